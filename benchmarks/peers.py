@@ -1,0 +1,66 @@
+"""The ways that people score text today. Each returns total log-probabilities, to be checked against logprobe's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
+
+
+def pretrained(name: str, device: torch.device, masked: bool = False) -> tuple[Any, Any]:
+    auto = AutoModelForMaskedLM if masked else AutoModelForCausalLM
+    return auto.from_pretrained(name, dtype=torch.float32).to(device).eval(), AutoTokenizer.from_pretrained(name)
+
+
+def minicons(name: str, device: torch.device, masked: bool) -> Callable[[Sequence[str], int], list[float]]:
+    from minicons import scorer
+
+    module, tokenizer = pretrained(name, device, masked)
+    if masked:
+        tokenizer.batch_encode_plus = tokenizer.__call__  # minicons 0.3.39 calls a method that transformers 5 removed
+        peer = scorer.MaskedLMScorer(module, str(device), tokenizer=tokenizer)
+        options: dict[str, Any] = {"PLL_metric": "within_word_l2r"}
+    else:
+        tokenizer.pad_token = tokenizer.eos_token
+        peer = scorer.IncrementalLMScorer(module, str(device), tokenizer=tokenizer)
+        options = {"bos_token": True}
+
+    def run(texts: Sequence[str], batch_size: int) -> list[float]:
+        totals = []
+        for first in range(0, len(texts), batch_size):
+            batch = list(texts[first : first + batch_size])
+            totals += peer.sequence_score(batch, reduction=lambda scores: scores.sum(0).item(), **options)
+        return totals
+
+    return run
+
+
+@torch.inference_mode()
+def sorted_padded_loop(module: Any, tokenizer: Any, texts: Sequence[str], batch_size: int) -> list[float]:
+    """What a careful engineer writes by hand: sort by length, pad, and take the cross-entropy of the full logits."""
+    rows = [torch.tensor([tokenizer.bos_token_id, *ids]) for ids in tokenizer(list(texts)).input_ids]
+    order = sorted(range(len(rows)), key=lambda i: len(rows[i]))
+    totals = torch.empty(len(rows))
+    for first in range(0, len(rows), batch_size):
+        batch = order[first : first + batch_size]
+        ids = torch.nn.utils.rnn.pad_sequence([rows[i] for i in batch], True, -100).to(module.device)
+        logits = module(ids[:, :-1].clamp_min(0), use_cache=False).logits
+        losses = torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten(), reduction="none")
+        totals[batch] = -losses.view(len(batch), -1).sum(1).cpu()
+    return totals.tolist()
+
+
+def guide_loop(module: Any, tokenizer: Any, text: str, window: int, stride: int) -> list[float]:
+    """The recipe of Hugging Face's perplexity guide: a window at a time, with the overlap's labels set to -100."""
+    ids = tokenizer(text, return_tensors="pt").input_ids.to(module.device)
+    total, done = 0.0, 0
+    for begin in range(0, ids.shape[1], stride):
+        inputs = ids[:, begin : begin + window]
+        labels = inputs.clone()
+        labels[:, : done - begin] = -100
+        with torch.no_grad():
+            total -= module(inputs, labels=labels).loss.item() * (labels[:, 1:] != -100).sum().item()
+        done = begin + inputs.shape[1]
+        if done == ids.shape[1]:
+            break
+    return [total]

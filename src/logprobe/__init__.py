@@ -1,0 +1,36 @@
+"""Exact, fast probabilities of text under causal and masked language models.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from logprobe.errors import LogprobeError, LogprobeWarning
+from logprobe.version import __version__
+
+if TYPE_CHECKING:
+    from logprobe.models.loading import load
+    from logprobe.models.model import Model
+    from logprobe.results.scores import Scores
+    from logprobe.scoring.score import score
+
+__all__ = ["LogprobeError", "LogprobeWarning", "Model", "Scores", "__version__", "load", "score"]
+
+# Imported on first use, because torch takes seconds to import.
+_HOMES = {
+    "Model": "models.model",
+    "Scores": "results.scores",
+    "load": "models.loading",
+    "score": "scoring.score",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'logprobe' has no attribute {name!r}")
+    return getattr(import_module(f"logprobe.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from logprobe.cli import main
+
+main()

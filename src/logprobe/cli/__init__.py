@@ -1,0 +1,61 @@
+"""The command line: parse, call, print. Heavy imports wait until a verb runs, so that `--help` answers at once."""
+
+import signal
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from logprobe.cli.score import score
+from logprobe.errors import LogprobeError, LogprobeWarning
+from logprobe.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(score)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"logprobe {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Exact, fast probabilities of text under causal and masked language models."""
+
+
+def main(args: list[str] | None = None) -> None:
+    """Exit with status 0, or 2 for bad input, or 130 when interrupted."""
+    # As an exception, a request to end unwinds through the code that removes temporary files.
+    previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", LogprobeWarning)
+            warnings.showwarning = _note
+            app(args, prog_name="logprobe")
+    except LogprobeError as error:
+        _say(f"error: {error}")
+        sys.exit(2)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _note(message: Warning | str, *where: Any, **more: Any) -> None:
+    _say(f"note: {message}")
+
+
+def _say(message: str) -> None:
+    from logprobe.display.terminal import harmless
+
+    print(harmless(message), file=sys.stderr)

@@ -1,0 +1,48 @@
+"""The options that verbs share, so that each has one name and one description."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+DEFAULT_MODEL = "openai-community/gpt2"
+
+
+def option(panel: str, help: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, **{"show_default": False} | settings)
+
+
+Inputs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[INPUT]...", help="Files to read; - is standard input.", show_default=False),
+]
+Texts = Annotated[list[str] | None, option("Input", "A text. May be repeated.", "--text", "-t")]
+Split = Annotated[
+    Literal["line", "paragraph"] | None, option("Input", "Cut a text file into texts. By default it is one.")
+]
+Encoding = Annotated[str | None, option("Input", "The files' encoding, if it is not UTF-8.")]
+Context = Annotated[str | None, option("Input", "Text that comes before each text, and is not scored.")]
+Joiner = Annotated[str | None, option("Input", "What goes between the parts of a text. By default a space, if needed.")]
+
+ModelName = Annotated[str, option("Model", "A hub name or a folder.", "--model", "-m", show_default=True)]
+Revision = Annotated[str | None, option("Model", "A branch, tag or commit on the hub.")]
+Device = Annotated[str | None, option("Model", "cpu, cuda, cuda:1, mps… By default the best there is.")]
+Dtype = Annotated[str | None, option("Model", "float32 (the default), bfloat16, float16, float64 or auto.")]
+TrustRemoteCode = Annotated[bool, option("Model", "Let the model run its repository's code.", "--trust-remote-code")]
+
+Window = Annotated[
+    int | None, option("Scoring", "Most tokens seen at once. By default the model's limit, up to 4,096.")
+]
+Stride = Annotated[int | None, option("Scoring", "Tokens between the starts of windows. By default half a window.")]
+Temperature = Annotated[float, option("Scoring", "Divides the logits.", show_default=True)]
+Bos = Annotated[
+    bool | None, option("Causal models", "Begin with a start token. By default if there is one.", "--bos/--no-bos")
+]
+Eos = Annotated[bool, option("Causal models", "Also score the end of each text.", "--eos")]
+Method = Annotated[str | None, option("Masked models", "word-l2r (the default), original, whole-word or random.")]
+
+Output = Annotated[Path | None, option("Output", "A file to write. Its suffix picks the format.", "--output", "-o")]
+Format = Annotated[
+    Literal["csv", "tsv", "jsonl", "parquet"] | None,
+    option("Output", "The format for standard output. A pipe gets tsv by default.", "--format"),
+]

@@ -1,0 +1,1 @@
+"""Plain tables drawn for people."""

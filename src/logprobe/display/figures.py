@@ -1,0 +1,50 @@
+"""A summary in words and rounded numbers."""
+
+import math
+from typing import Any
+
+
+def number(value: float | None) -> str:
+    """Four significant digits or so, without an exponent in the range that people read."""
+    if value is None or math.isnan(value):
+        return "–"
+    if math.isinf(value):
+        return "∞" if value > 0 else "-∞"
+    size = abs(value)
+    if size >= 1e9 or 0 < size < 1e-3:
+        return f"{value:.2e}"
+    return f"{value:,.{0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 10 else 3}f}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
+    """(label, value) pairs. Figures that the run doesn't have are left out."""
+
+    def with_error(name: str, unit: str = "") -> str:
+        error = summary[f"{name}_se"]
+        return number(summary[name]) + ("" if error is None else f" ± {number(error)}") + unit
+
+    pseudo = "pseudo-" if settings["kind"] == "masked" else ""
+    method = f", {settings['method']}" if pseudo else ""
+    counted = summary.get("analysed") or f"{summary['n_scored']:,} of {plural(summary['n_tokens'], 'token')} scored"
+    unknown = f", {summary['n_unknown']:,} unknown" if summary["n_unknown"] else ""
+    low, high = summary["perplexity_low"], summary["perplexity_high"]
+    interval = "" if low is None else f"  (95% interval {number(low)} to {number(high)})"
+    lines = [
+        ("model", f"{settings['model']} ({settings['dtype']}{method})"),
+        ("input", f"{plural(summary['n_texts'], 'text')}, {plural(summary['n_words'], 'word')}, {counted}{unknown}"),
+        (f"{pseudo}perplexity", number(summary["perplexity"]) + interval),
+    ]
+    figures = {
+        "cross_entropy": ("cross-entropy", " nats a token"),
+        "word_perplexity": ("word perplexity", ""),
+        "bits_per_byte": ("bits per byte", ""),
+        "bits_per_character": ("bits per character", ""),
+    }
+    lines += [(label, with_error(name, unit)) for name, (label, unit) in figures.items() if summary[name] is not None]
+    if summary.get("top1_accuracy") is not None:
+        lines.append(("accuracy", f"top-1 {summary['top1_accuracy']:.1%}, top-5 {summary['top5_accuracy']:.1%}"))
+    return lines

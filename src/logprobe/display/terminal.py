@@ -1,0 +1,101 @@
+"""Scores for a terminal. Users' text is never taken for markup, and never reaches the terminal as control codes."""
+
+import re
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+from rich.color import Color
+from rich.console import Group, RenderableType
+from rich.style import Style
+from rich.table import Table
+from rich.text import Text
+
+from logprobe.display.figures import number, plural
+from logprobe.display.palette import INK, REDDEST_BITS, colour
+
+_MOST_TEXTS, _MOST_TOKENS, _MOST_ROWS = 30, 2000, 60
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def harmless(text: str) -> str:
+    """Control codes as visible symbols, one for one, so that offsets still hold. Tabs and line feeds stay."""
+    return _CONTROL.sub(lambda found: chr(0x2400 + ord(found[0])) if found[0] < " " else "\ufffd", text)
+
+
+def coloured_texts(texts: pa.Table, tokens: pa.Table, label: str) -> RenderableType:
+    """The first texts, each with its perplexity under `label`, and a legend."""
+    first_tokens = tokens.slice(0, _MOST_TOKENS).select(["text_id", "start", "end", "surprisal_bits"]).to_pylist()
+    by_text = {text: list(own) for text, own in groupby(first_tokens, lambda token: token["text_id"])}
+    grid = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim", show_header=len(texts) > 1)
+    if len(texts) > 1:
+        grid.add_column(label, justify="right", no_wrap=True)
+    grid.add_column("text", overflow="fold")
+    n_shown = 0
+    for row in texts.slice(0, _MOST_TEXTS).to_pylist():
+        own = by_text.get(row["text_id"], [])
+        if row["n_tokens"] and not own:
+            break
+        n_shown += len(own)
+        line = _coloured(row["text"], own, cut=len(own) < row["n_tokens"])
+        grid.add_row(*([number(row["perplexity"])] if len(texts) > 1 else []), line)
+    notes = [_legend(tokens["surprisal_bits"].null_count > 0)]
+    if n_shown < len(tokens):
+        notes.append(Text(f"Showing {n_shown:,} of {plural(len(tokens), 'token')}. -o FILE writes them all.", "dim"))
+    return Group(grid, "", *notes)
+
+
+def figures(lines: list[tuple[str, str]]) -> RenderableType:
+    grid = Table.grid(padding=(0, 2))
+    for label, value in lines:
+        grid.add_row(Text(harmless(label), "dim"), Text(harmless(value), overflow="fold"))
+    return grid
+
+
+def rows(table: pa.Table) -> RenderableType:
+    """The first rows of any table."""
+    grid = Table(box=None, pad_edge=False, header_style="dim")
+    for field in table.schema:
+        numeric = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
+        grid.add_column(Text(harmless(field.name)), justify="right" if numeric else "left", overflow="fold")
+    for row in table.slice(0, _MOST_ROWS).to_pylist():
+        grid.add_row(*(Text(_cell(value)) for value in row.values()))
+    if len(table) <= _MOST_ROWS:
+        return grid
+    return Group(grid, Text(f"Showing {_MOST_ROWS} of {len(table):,} rows. -o FILE writes them all.", "dim"))
+
+
+def _cell(value: Any) -> str:
+    if value is None or isinstance(value, float):
+        return number(value)
+    if isinstance(value, list):
+        return " | ".join(map(_cell, value))
+    text = harmless(str(value)).replace("\n", "↵").replace("\t", "⇥")
+    return text if len(text) <= 80 else text[:79] + "…"
+
+
+def _coloured(text: str, tokens: list[dict[str, Any]], cut: bool) -> Text:
+    """The byte pieces of one character overlap, and are drawn as one."""
+    spans: list[list[Any]] = []
+    for token in tokens:
+        start, end, bits = token["start"], token["end"], token["surprisal_bits"]
+        if spans and start < spans[-1][1]:
+            spans[-1][1:] = end, None if bits is None or spans[-1][2] is None else spans[-1][2] + bits
+        else:
+            spans.append([start, end, bits])
+    shown = text[: spans[-1][1]] + " …" if cut else text.rstrip()
+    line = Text(harmless(shown.replace("\r\n", " \n")))
+    for start, end, bits in spans:
+        line.stylize(_style(bits), start, min(end, len(shown)))
+    return line
+
+
+def _legend(with_gray: bool) -> Text:
+    legend = Text.assemble(("surprisal in bits ", "dim"))
+    for bits in range(0, REDDEST_BITS + 1, 4):
+        legend.append(f" {bits}{'+' if bits == REDDEST_BITS else ''} ", _style(bits))
+    return legend.append(" ").append(" not scored ", _style(None)) if with_gray else legend
+
+
+def _style(bits: float | None) -> Style:
+    return Style(color=Color.from_rgb(*INK), bgcolor=Color.from_rgb(*colour(bits)))

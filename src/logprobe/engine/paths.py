@@ -1,0 +1,29 @@
+"""The shortcuts that a run takes. The defaults take none: each row runs alone through the model's own forward pass."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from logprobe.engine.trees import Packing
+
+
+@dataclass(frozen=True)
+class Paths:
+    # "equal" batches rows of one length. "padded" also pads on the right, and leaves out a sequence's last token.
+    batching: Literal["none", "equal", "padded"] = "none"
+    # "own" runs the model's head only where it is read. "chunked" also never holds a whole row of logits.
+    head: Literal["full", "own", "chunked"] = "full"
+    fused: bool = False  # slow activations are swapped for equal ones
+    narrowed: tuple[str, ...] = ()  # late layers that are computed only where a score is read
+    packing: Packing = field(default_factory=Packing)
+    max_keys: int = 0  # if set, a large tree runs in stages, with its trunk cached and at most this many keys in all
+
+    def describe(self) -> str:
+        parts = [
+            {"none": "one row at a time", "equal": "equal-length batches", "padded": "padded batches"}[self.batching],
+            "prefix trees" if self.packing.max_path else "",
+            "cached trunks" if self.max_keys else "",
+            "narrowed last layer" if self.narrowed else "",
+            "fused activations" if self.fused else "",
+            {"full": "full logits", "own": "model's own head", "chunked": "chunked head"}[self.head],
+        ]
+        return ", ".join(filter(None, parts))

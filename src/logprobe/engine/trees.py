@@ -1,0 +1,82 @@
+"""Repack a causal plan so that rows which begin alike share the work on their common prefix."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from logprobe.engine.plan import Plan, Trees
+from logprobe.ragged import Bools, Ints, bounds_of, owners, ranges
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How large a tree may grow. With the defaults no row branches, but a row still absorbs its own prefixes."""
+
+    max_path: int = 0  # the longest sequence that the model runs exactly inside a tree
+    max_nodes: int = 0  # the largest tree that it runs exactly
+    nodes: int = 160  # attention is quadratic in a tree's size, so trees stop here…
+    long_prefix: int = 32  # …unless the next sequence shares this much, which would be dearer to run again
+
+
+def pack_trees(plan: Plan, packing: Packing) -> Plan:
+    """The same reads, in the same order, on rows that are prefix trees."""
+    if not len(plan.lengths):
+        return plan
+    order = _lexical_order(plan)
+    lengths = plan.lengths[order]
+    ids = plan.pool[ranges(plan.starts[order], lengths)]
+    bounds, sequence, depth = bounds_of(lengths), owners(lengths), ranges(0, lengths)
+
+    shared = _shared_prefixes(ids, lengths, sequence, depth)
+    firsts = _first_of_each_tree(lengths.tolist(), shared.tolist(), packing)
+    shared[firsts] = 0
+    is_node = depth >= shared[sequence]
+    node = _nodes(is_node, depth)
+
+    starts = node[bounds[firsts]]
+    sizes = np.diff(starts, append=is_node.sum())
+    tree = owners(sizes)
+    reach = np.zeros(len(tree), np.int64)
+    np.maximum.at(reach, node, node[bounds[1:] - 1][sequence] + 1)
+
+    read = node[bounds[np.argsort(order)[plan.reads.row]] + plan.reads.column]
+    reads = replace(plan.reads, row=tree[read], column=read - starts[tree[read]])
+    return Plan(ids[is_node], starts, sizes, reads, trees=Trees(depth[is_node], reach - starts[tree]))
+
+
+def _lexical_order(plan: Plan) -> Ints:
+    data = plan.pool.astype(">u4").tobytes()  # big-endian bytes sort as their numbers do
+    spans = zip((4 * plan.starts).tolist(), (4 * (plan.starts + plan.lengths)).tolist(), strict=True)
+    keys = [data[start:stop] for start, stop in spans]
+    return np.array(sorted(range(len(keys)), key=keys.__getitem__))
+
+
+def _shared_prefixes(ids: Ints, lengths: Ints, sequence: Ints, depth: Ints) -> Ints:
+    """How many leading tokens each sequence has in common with the one before it."""
+    previous = np.concatenate([[0], lengths[:-1]])[sequence]
+    same = (depth < previous) & (ids == ids[np.arange(len(ids)) - previous])
+    return np.minimum.reduceat(np.where(same, lengths[sequence], depth), bounds_of(lengths)[:-1])
+
+
+def _first_of_each_tree(lengths: list[int], shared: list[int], packing: Packing) -> Ints:
+    firsts, size, longest = [0], lengths[0], lengths[0]
+    for i in range(1, len(lengths)):
+        grown, longest = size + lengths[i] - shared[i], max(longest, lengths[i])
+        unbranched = shared[i] == size
+        exact = longest <= packing.max_path and grown <= packing.max_nodes
+        pays = grown <= packing.nodes or grown == size or shared[i] >= packing.long_prefix
+        if unbranched or (exact and pays):
+            size = grown
+        else:
+            firsts.append(i)
+            size = longest = lengths[i]
+    return np.array(firsts)
+
+
+def _nodes(is_node: Bools, depth: Ints) -> Ints:
+    """The node of each token: its own, or else the latest node at its depth."""
+    by_depth = np.argsort(depth, kind="stable")
+    latest = np.maximum.accumulate(np.where(is_node[by_depth], np.arange(len(depth)), 0))
+    node = np.empty(len(depth), np.int64)
+    node[by_depth] = (np.cumsum(is_node) - 1)[by_depth[latest]]
+    return node

@@ -1,0 +1,27 @@
+"""What logprobe raises and warns about."""
+
+import inspect
+import warnings
+from pathlib import Path
+
+
+class LogprobeError(Exception):
+    """Base of every error that a user can cause. The message names the cause and the fix."""
+
+
+class LogprobeWarning(UserWarning):
+    """The result stands, but there is something about it that the user should know."""
+
+
+def warn(message: str) -> None:
+    """Issue a LogprobeWarning that points at the caller's line, however deep in the package it arises."""
+    package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, LogprobeWarning, stacklevel=level)
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error, short enough to quote in ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(". ") if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""Loading a model, learning what it is, and turning text into its tokens."""

@@ -1,0 +1,100 @@
+"""Texts, each after its context, as one stream of tokens that know their place in the user's text."""
+
+import unicodedata
+from dataclasses import dataclass
+
+import numpy as np
+
+from logprobe.models.vocabulary import Vocabulary
+from logprobe.ragged import Bools, Ints, bounds_of, owners
+from logprobe.text.characters import Characters
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The tokens of text t and its context are `bounds[t]:bounds[t + 1]` in the arrays that have one entry a token."""
+
+    bounds: Ints
+    ids: Ints
+    own: Bools  # the token belongs to the text, not to its context
+    start: Ints  # offsets into the text, clipped to it
+    end: Ints
+    shared: Bools  # it also holds characters of the context, other than whitespace
+    word: Ints  # the tokenizer's word, numbered through all texts
+
+    @property
+    def text(self) -> Ints:
+        return owners(np.diff(self.bounds))
+
+
+def encode(vocabulary: Vocabulary, texts: list[str], leads: list[str] | None) -> Encoded:
+    """Tokenize each lead (a context and its separator) and text as one string. A blank text gets no tokens."""
+    pairs = zip(leads or [""] * len(texts), texts, strict=True)
+    strings = [lead + text if text and not text.isspace() else "" for lead, text in pairs]
+    joined = Characters(strings)
+    pieces = vocabulary.tokenize(strings)
+    text = owners(pieces.counts)
+    base = joined.base[text]
+    start, end = pieces.start + base, pieces.end + base
+    origin = base + np.fromiter(map(len, leads), np.int64, len(leads))[text] if leads else base
+
+    # The space at a join belongs to the word after it, on whichever side it was typed, even as a token by itself.
+    lone_space = (end == origin) & (end - start == 1) & (joined.codes[start] == 32) & ~joined.is_space[origin]
+    opens_word = np.diff(pieces.word, prepend=-1) != 0
+    opens_word[1:] |= text[1:] != text[:-1]
+    if not vocabulary.splits_at_spaces:
+        opens_word |= joined.is_space[start] | joined.is_space[start - 1]
+    return Encoded(
+        bounds=bounds_of(pieces.counts),
+        ids=pieces.ids,
+        own=(end > origin) | (start >= origin) | lone_space,
+        start=np.maximum(start - origin, 0),
+        end=np.maximum(_past_combining_marks(joined, start, end) - origin, 0),
+        shared=joined.count_solid(np.minimum(start, origin), origin) > 0,
+        word=np.cumsum(opens_word),
+    )
+
+
+def with_end_token(encoded: Encoded, end_id: int, lengths: Ints) -> tuple[Encoded, Bools]:
+    """Add a token of no width after each text that has tokens. Also says which tokens are the added ones."""
+    texts = np.unique(encoded.text[encoded.own])
+    at = encoded.bounds[texts + 1]
+    extended = Encoded(
+        bounds=encoded.bounds + np.searchsorted(texts, np.arange(len(encoded.bounds))),
+        ids=np.insert(encoded.ids, at, end_id),
+        own=np.insert(encoded.own, at, True),
+        start=np.insert(encoded.start, at, lengths[texts]),
+        end=np.insert(encoded.end, at, lengths[texts]),
+        shared=np.insert(encoded.shared, at, False),
+        word=np.insert(encoded.word, at, encoded.word[at - 1]),
+    )
+    return extended, np.insert(np.zeros(len(encoded.ids), bool), at, True)
+
+
+def count_unknown(encoded: Encoded, vocabulary: Vocabulary, characters: Characters) -> Ints:
+    """For each text: its unknown tokens, plus the characters other than whitespace that no token covers."""
+    text = encoded.text[encoded.own]
+    base = characters.base[text]
+    dropped = _uncovered(characters, encoded.start[encoded.own] + base, encoded.end[encoded.own] + base)
+    unknown = text[encoded.ids[encoded.own] == vocabulary.unknown_id]
+    return np.bincount(np.concatenate([unknown, characters.text_at(dropped)]), minlength=len(characters.lengths))
+
+
+def _uncovered(characters: Characters, start: Ints, end: Ints) -> Ints:
+    size = len(characters.codes)
+    cover = np.cumsum(np.bincount(start, minlength=size) - np.bincount(end, minlength=size))
+    return np.flatnonzero((cover == 0) & ~characters.is_space)
+
+
+def _past_combining_marks(characters: Characters, start: Ints, end: Ints) -> Ints:
+    """A normaliser that composes "e" and an accent reports the offsets of "e" alone. Give the token both."""
+    stretched: dict[int, int] = {}  # a token's new end → the end that was reported
+    for place in _uncovered(characters, start, end).tolist():
+        character = characters.string[place]
+        if unicodedata.category(character).startswith("M") or "\u1160" <= character <= "\u11ff":  # or a Hangul jamo
+            stretched[place + 1] = stretched.pop(place, place)
+    if not stretched:
+        return end
+    moved = np.arange(len(characters.codes))
+    moved[list(stretched.values())] = list(stretched)
+    return np.where(end > start, moved[end], end)

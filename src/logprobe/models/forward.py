@@ -1,0 +1,64 @@
+"""Calling a module of any make, and judging how closely two calls agree."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def placement(module: nn.Module) -> tuple[torch.device, torch.dtype]:
+    """The device that takes the module's input, and the coarsest floating-point type among its weights."""
+    weights = [weight for weight in module.parameters() if weight.is_floating_point()]
+    device = next((weight.device for weight in weights if not weight.is_meta), torch.device("cpu"))
+    return device, max({weight.dtype for weight in weights}, key=lambda d: torch.finfo(d).eps, default=torch.float32)
+
+
+def arguments(module: nn.Module) -> set[str]:
+    """The arguments that the forward pass names. It would swallow others without using them."""
+    inner = module.get_base_model() if hasattr(module, "peft_config") else module  # type: ignore[operator]
+    return set(inspect.signature(inner.forward).parameters)
+
+
+def forward(module: nn.Module, ids: Tensor, **inputs: Any) -> Tensor | None:
+    """The logits for `ids` [batch, time], or None if the module returns none."""
+    named = arguments(module)
+    if "attention_mask" in named:
+        inputs.setdefault("attention_mask", torch.ones_like(ids))
+    if "use_cache" in named:
+        inputs.setdefault("use_cache", False)
+    output = module(input_ids=ids, **inputs) if "input_ids" in named else module(ids, **inputs)
+    if isinstance(output, dict):
+        output = output.get("logits")
+    elif isinstance(output, tuple | list) and output:
+        output = output[0]
+    logits = getattr(output, "logits", output)
+    return logits if isinstance(logits, Tensor) else None
+
+
+@contextmanager
+def evaluating(device: torch.device) -> Iterator[None]:
+    """No gradients, and no half precision leaking in from an autocast block of the caller's."""
+    _settle_vector_math()
+    with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+@cache
+def _settle_vector_math() -> None:
+    """Call MKL's vector functions once on one thread. When threads race for the first call, one of them can get a
+    low-accuracy kernel, which moved GPT-2's logits by 1e-3: https://github.com/pytorch/pytorch/issues/188792"""
+    for dtype in (torch.float32, torch.float64):
+        for function in (torch.cos, torch.erf, torch.exp, torch.log, torch.sin, torch.sqrt, torch.tanh):
+            function(torch.ones(1, dtype=dtype, device="cpu"))
+
+
+def rounding_noise(logits: Tensor, dtype: torch.dtype) -> float:
+    """The mean difference that rounding alone may put between two ways to compute these logits."""
+    roundings = 1 if torch.finfo(dtype).bits < 32 else 64  # half precision accumulates its sums in float32
+    epsilon = max(torch.finfo(dtype).eps, torch.finfo(torch.float32).eps)
+    largest = logits[logits.abs() < 1e4].abs().max().item()  # a head may rule tokens out with a huge negative logit
+    return float(roundings * epsilon * max(largest, 1.0))

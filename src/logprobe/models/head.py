@@ -1,0 +1,70 @@
+"""The output layer, and logits that are computed a block of the vocabulary at a time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def output_layer(module: nn.Module) -> nn.Module | None:
+    """The layer that maps hidden states to the vocabulary, if the model names one."""
+    find: Any = getattr(module, "get_output_embeddings", None)
+    layer = find() if find else None
+    return layer if isinstance(layer, nn.Module) else None
+
+
+@dataclass(frozen=True)
+class LinearLogits:
+    """`(features @ weight.T + bias) / temperature`, in float32 whatever the weights are, and never all at once."""
+
+    features: Tensor  # [positions, width], already divided by the temperature
+    weight: Tensor  # [vocabulary, width]
+    bias: Tensor | None
+
+    @classmethod
+    def of(cls, layer: Any, features: Tensor, temperature: float) -> "LinearLogits":
+        bias = None if layer.bias is None else layer.bias.float() / temperature
+        return cls(features.to(layer.weight.device, torch.float32) / temperature, layer.weight, bias)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.features), len(self.weight)
+
+    @property
+    def device(self) -> torch.device:
+        return self.features.device
+
+    def block(self, tokens: slice | Tensor) -> Tensor:
+        """[positions, tokens], which the caller may overwrite."""
+        bias = None if self.bias is None else self.bias[tokens]
+        return nn.functional.linear(self.features, self.weight[tokens].float(), bias)
+
+    def at(self, position: Tensor, token: Tensor) -> Tensor:
+        logits = (self.features[position] * self.weight[token].float()).sum(-1)
+        return logits if self.bias is None else logits + self.bias[token]
+
+
+@dataclass(frozen=True)
+class GivenLogits:
+    """The same view of logits that the model computed itself."""
+
+    values: Tensor  # [positions, vocabulary]
+    temperature: float
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.values), self.values.shape[1]
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+    def block(self, tokens: slice | Tensor) -> Tensor:
+        return self.values[:, tokens].float() / self.temperature
+
+    def at(self, position: Tensor, token: Tensor) -> Tensor:
+        return self.values[position, token].float() / self.temperature
+
+
+Logits = LinearLogits | GivenLogits

@@ -1,0 +1,35 @@
+"""A loaded model, with what is known about it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from logprobe.models.forward import placement
+from logprobe.models.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A language model that is ready to score. Make one with `logprobe.load`."""
+
+    module: nn.Module
+    tokenizer: Any
+    name: str
+    revision: str | None  # the hub's commit, where the model came from the hub
+    kind: Literal["causal", "masked"]
+    context_length: int | None  # None for an architecture without a limit
+    _vocabulary: Vocabulary = field(kw_only=True)
+    _n_logits: int = field(kw_only=True)  # the head can be wider than the tokenizer
+
+    @property
+    def device(self) -> torch.device:
+        return placement(self.module)[0]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return placement(self.module)[1]
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, {self.kind}, context {self.context_length}, {self.dtype}, {self.device})"

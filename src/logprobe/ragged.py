@@ -1,0 +1,33 @@
+"""Runs of unequal length, stored end to end in one array."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+
+
+def bounds_of(lengths: ArrayLike) -> Ints:
+    """Where each run begins, and where the last ends: [2, 0, 3] → [0, 2, 2, 5]."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def owners(lengths: Ints) -> Ints:
+    """The run that each element is in: [2, 0, 3] → [0, 0, 2, 2, 2]."""
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
+def ranges(starts: Ints | int, lengths: Ints) -> Ints:
+    """The concatenation of range(start, start + length): [5, 1], [2, 3] → [5, 6, 1, 2, 3]."""
+    bounds = bounds_of(lengths)
+    return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], lengths)
+
+
+def changes(*keys: Ints) -> Bools:
+    """True at the first element, and wherever any key differs from the element before."""
+    changed = np.zeros(len(keys[0]), bool)
+    changed[:1] = True
+    for key in keys:
+        changed[1:] |= key[1:] != key[:-1]
+    return changed

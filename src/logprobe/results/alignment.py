@@ -1,0 +1,28 @@
+"""Which word, or which of the user's rows, each token belongs to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from logprobe.ragged import Bools, Ints
+from logprobe.text.characters import Characters
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Spans that divide the texts, such as words, and the tokens in them. All places are in `Characters.string`."""
+
+    start: Ints
+    end: Ints
+    span: Ints  # of each token
+    straddles: Bools  # the token reaches into a second span
+
+
+def align(characters: Characters, start: Ints, end: Ints, text: Ints, token_start: Ints, token_end: Ints) -> Alignment:
+    """A token belongs to the span that holds its first non-space character; a blank one to the next, or the last.
+
+    The spans ascend, and hold every character that is not whitespace.
+    """
+    last_of_text = np.searchsorted(start, characters.base + characters.lengths) - 1
+    span = np.minimum(np.searchsorted(end, token_start, "right"), last_of_text[text])
+    return Alignment(start, end, span, straddles=np.append(start, len(characters.codes))[span + 1] < token_end)

@@ -1,0 +1,52 @@
+"""Files that appear whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from logprobe.errors import LogprobeError
+
+
+def check_writable(path: Path) -> None:
+    """Fail now, and not after the work, if `path` can't be written."""
+    if path.is_dir():
+        raise LogprobeError(f"{path} is a folder. Give a file name, such as {path / 'scores.csv'}.")
+    with _explained(path):
+        trial = _beside(path.resolve())
+        trial.touch()
+        trial.unlink()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a temporary path, which takes the place of `path` once the block has ended well."""
+    target = path.resolve()  # write through a link
+    temporary = _beside(target)
+    try:
+        with _explained(path):
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
+    finally:
+        if temporary.exists():
+            temporary.unlink()
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise LogprobeError(f"Can't write {path}: the folder {path.parent} doesn't exist. Create it.") from error
+    except OSError as error:
+        raise LogprobeError(f"Can't write {path}: {error.strerror or error}. Choose another place.") from error

@@ -1,0 +1,1 @@
+"""texts → encode → plan → run → Scores."""

@@ -1,0 +1,149 @@
+"""The options of a run, checked against the model and with every default filled in."""
+
+import math
+import platform
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from numbers import Integral, Real
+from typing import Any
+
+from logprobe.engine.paths import Paths
+from logprobe.errors import LogprobeError
+from logprobe.models.model import Model
+from logprobe.results.summary import Sampling
+from logprobe.version import __version__
+
+METHODS = ("word-l2r", "original", "whole-word", "random")
+_DEFAULT_WINDOW = 4096  # at most: longer windows cost quadratic time and gain little
+_DEFAULT_MASK_PROBABILITY = 0.15
+
+
+@dataclass(frozen=True)
+class Options:
+    window: int
+    stride: int
+    bos: bool
+    eos: bool
+    temperature: float
+    entropy: bool
+    rank: bool
+    top_k: int
+    word_boundary: bool
+    method: str
+    mask_probability: float | None
+    select: str
+    seed: int
+
+    @property
+    def sampling(self) -> Sampling:
+        return "draws" if self.method == "random" else "tokens" if (self.mask_probability or 1) < 1 else "none"
+
+
+def resolve(
+    model: Model,
+    *,
+    window: int | None = None,
+    stride: int | None = None,
+    bos: bool | None = None,
+    eos: bool = False,
+    temperature: float = 1.0,
+    entropy: bool = False,
+    rank: bool = False,
+    top_k: int = 0,
+    word_boundary: bool = False,
+    method: str | None = None,
+    mask_probability: float | None = None,
+    select: str = "random",
+    seed: int = 0,
+) -> Options:
+    vocabulary = model._vocabulary
+    if model.kind == "causal":
+        for_masked = {"method": method not in (None, "causal"), "mask_probability": mask_probability is not None}
+        _refuse(model, for_masked, "masked")
+        method, added = "causal", 1
+        if bos and start_token(model) is None:
+            raise LogprobeError(f"The tokenizer of {model.name} has no BOS or EOS to start with. Leave bos unset.")
+        if eos and vocabulary.eos_id is None:
+            raise LogprobeError(f"The tokenizer of {model.name} has no end token to score. Leave eos off.")
+        bos = start_token(model) is not None if bos is None else bos
+    else:
+        _refuse(model, {"bos": bos is not None, "eos": eos, "word_boundary": word_boundary}, "causal")
+        method, added = _one_of("method", method or METHODS[0], METHODS), len(vocabulary.prefix + vocabulary.suffix)
+        if mask_probability is None and method == "random":
+            mask_probability = _DEFAULT_MASK_PROBABILITY
+        if mask_probability is not None and not (isinstance(mask_probability, Real) and 0 < mask_probability <= 1):
+            raise LogprobeError(f"mask_probability must be above 0 and at most 1, not {mask_probability!r}.")
+    if not (isinstance(temperature, Real) and 1e-6 <= temperature < math.inf):
+        raise LogprobeError(f"temperature must be a finite number, 1e-6 or more, not {temperature!r}.")
+
+    limit = model.context_length
+    if window is None:
+        window = min(limit or _DEFAULT_WINDOW, _DEFAULT_WINDOW)
+    why = f" ({model.name} takes at most {limit:,} tokens at once; longer texts use several windows)" if limit else ""
+    window = whole_number("window", window, added + 1, limit, why)
+    widest = window - added
+    stride = min(window // 2, widest) if stride is None else stride
+    return Options(
+        window=window,
+        stride=whole_number("stride", stride, 1, widest, f" (a wider step would skip tokens with window {window:,})"),
+        bos=bool(bos),
+        eos=bool(eos),
+        temperature=float(temperature),
+        entropy=bool(entropy),
+        rank=bool(rank),
+        top_k=whole_number("top_k", top_k, 0, model._n_logits),
+        word_boundary=bool(word_boundary),
+        method=method,
+        mask_probability=None if mask_probability is None else float(mask_probability),
+        select=_one_of("select", select, ("random",)),
+        seed=whole_number("seed", seed, 0),
+    )
+
+
+def start_token(model: Model) -> int | None:
+    vocabulary = model._vocabulary
+    return vocabulary.eos_id if vocabulary.bos_id is None else vocabulary.bos_id
+
+
+def settings_of(model: Model, options: Options, paths: Paths) -> dict[str, Any]:
+    """The record of a run, in plain values that JSON can hold."""
+    if model.kind == "masked":
+        start, source = next(iter(model._vocabulary.prefix), None), "tokenizer"
+    else:
+        start, source = (
+            start_token(model) if options.bos else None,
+            "eos" if model._vocabulary.bos_id is None else "bos",
+        )
+    libraries = {name: version(name) for name in ("torch", "transformers", "tokenizers")}
+    return {
+        "model": model.name,
+        "revision": model.revision,
+        "tokenizer": model.tokenizer.name_or_path or type(model.tokenizer).__name__,
+        "kind": model.kind,
+        "dtype": str(model.dtype).removeprefix("torch."),
+        "device": str(model.device),
+        **asdict(options),
+        "bos": options.bos if model.kind == "causal" else None,
+        "start_token": None if start is None else model.tokenizer.convert_ids_to_tokens(start),
+        "start_token_source": None if start is None else source,
+        "engine": paths.describe(),
+        "versions": {"logprobe": __version__, **libraries, "python": platform.python_version()},
+    }
+
+
+def whole_number(name: str, value: object, low: int, high: int | None = None, why: str = "") -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and low <= int(value) <= (high or math.inf):
+        return int(value)
+    allowed = f"of {low:,} or more" if high is None else f"from {low:,} to {high:,}"
+    raise LogprobeError(f"{name} must be a whole number {allowed}, not {value!r}{why}.")
+
+
+def _one_of(name: str, value: str, allowed: tuple[str, ...]) -> str:
+    if value not in allowed:
+        raise LogprobeError(f"Unknown {name} {value!r}. Use {', '.join(allowed)}.")
+    return value
+
+
+def _refuse(model: Model, given: dict[str, bool], other_kind: str) -> None:
+    for name in filter(given.get, given):
+        raise LogprobeError(f"{name} is for {other_kind} models, and {model.name} is {model.kind}. Leave it unset.")

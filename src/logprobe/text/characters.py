@@ -1,0 +1,52 @@
+"""Many texts as one array of characters, so that offsets are worked on with array operations."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from logprobe.errors import LogprobeError
+from logprobe.ragged import Bools, Ints, bounds_of
+
+_IS_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # U+3000 is the last space
+
+
+class Characters:
+    """Text i lies at `string[base[i]:base[i] + lengths[i]]`. A line break follows each, so no word joins two."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.string = "\n".join([*texts, ""])
+        self.lengths: Ints = np.fromiter(map(len, texts), np.int64, len(texts))
+        self.base = bounds_of(self.lengths + 1)[:-1]
+        try:
+            self.codes = np.frombuffer(self.string.encode("utf-32-le"), np.uint32)
+        except UnicodeEncodeError as error:
+            text = int(self.text_at(np.array([error.start]))[0])
+            raise LogprobeError(
+                f"Text {text} holds a lone surrogate, U+{ord(self.string[error.start]):04X}, which is not a "
+                "character. It comes from decoding with the wrong encoding: decode the source again, or remove it."
+            ) from None
+        self.is_space: Bools = _IS_SPACE[np.minimum(self.codes, len(_IS_SPACE) - 1)]
+
+    def text_at(self, places: Ints) -> Ints:
+        return np.searchsorted(self.base, places, "right") - 1
+
+    def slices(self, start: Ints, end: Ints) -> list[str]:
+        string = self.string
+        return [string[a:b] for a, b in zip(start.tolist(), end.tolist(), strict=True)]
+
+    def count_solid(self, start: Ints, end: Ints) -> Ints:
+        """How many characters of each span are not whitespace."""
+        return self._solid_before[end] - self._solid_before[start]
+
+    def count_bytes(self, start: Ints, end: Ints) -> Ints:
+        """The length of each span in UTF-8."""
+        return self._bytes_before[end] - self._bytes_before[start]
+
+    @cached_property
+    def _solid_before(self) -> Ints:
+        return bounds_of(~self.is_space)
+
+    @cached_property
+    def _bytes_before(self) -> Ints:
+        return bounds_of(np.int8(1) + (self.codes > 0x7F) + (self.codes > 0x7FF) + (self.codes > 0xFFFF))

@@ -1,0 +1,40 @@
+"""Where words lie: between spaces, or by ICU's dictionaries in scripts that are written without them."""
+
+import numpy as np
+import regex
+from icu4py.breakers import WordBreaker
+
+from logprobe.ragged import Ints
+from logprobe.text.characters import Characters
+
+# The scripts, then the punctuation, length marks and full-width forms that are written with them.
+UNSPACED = regex.compile(
+    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+    r"\u3001-\u303f\u3099-\u309c\u30fb\u30fc\uff01-\uff9f]"
+)
+
+
+def word_spans(characters: Characters) -> tuple[Ints, Ints]:
+    """The start and end of every word, as places in `characters.string`."""
+    solid = ~characters.is_space
+    opens = solid & np.roll(characters.is_space, 1)
+    closes = solid & np.roll(characters.is_space, -1)
+    cuts = _dictionary_cuts(characters.string, np.flatnonzero(opens), np.flatnonzero(closes) + 1)
+    opens[cuts] = closes[cuts - 1] = True
+    return np.flatnonzero(opens), np.flatnonzero(closes) + 1
+
+
+def _dictionary_cuts(string: str, starts: Ints, ends: Ints) -> Ints:
+    """ICU's word boundaries beside a character of an unspaced script. "e-mail" stays whole among Chinese."""
+    cuts = []
+    found = None if string.isascii() else UNSPACED.search(string)
+    while found:
+        run = np.searchsorted(starts, found.start(), "right") - 1
+        at, end = int(starts[run]), int(ends[run])
+        # Lengths are taken from the segments, because ICU's own offsets count UTF-16 units.
+        for segment in list(WordBreaker(string[at:end], "und"))[:-1]:
+            at += len(segment)
+            if UNSPACED.search(string, at - 1, at + 1):
+                cuts.append(at)
+        found = UNSPACED.search(string, end)
+    return np.array(cuts, np.int64)
