@@ -23,9 +23,8 @@ def measure(name: str, wikitext: Path) -> None:
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak of loading
     loaded = megabytes("VmRSS")
     n_scored = lp.score(model, text).summary["n_scored"]
-    print(
-        f"{name}, {n_scored:,} tokens: {loaded:,.0f} MB after loading, {megabytes('VmHWM') - loaded:,.0f} MB more at peak"
-    )
+    more = megabytes("VmHWM") - loaded
+    print(f"{name}, {n_scored:,} tokens: {loaded:,.0f} MB after loading, {more:,.0f} MB more at the peak")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import corpora
 import numpy as np
 import peers
 import torch
+import transformers
 
 import logprobe as lp
 
@@ -97,6 +98,11 @@ def scaling(args: argparse.Namespace) -> None:
     )
 
 
+def matrix_rate() -> float:
+    matrix = torch.randn(4096, 4096)
+    return 2 * 4096**3 / 1e9 / statistics.median(timed(lambda: matrix @ matrix)[0] for _ in range(5))
+
+
 def warm(name: str) -> lp.Model:
     model = lp.load(name)
     ours(model, ["The first call probes the model."])
@@ -112,6 +118,9 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, float32")
+    print(f"the CPU multiplies 4096 × 4096 matrices at {matrix_rate():.0f} GFLOP/s")
     for workload in arguments.only:
         WORKLOADS[workload](arguments)

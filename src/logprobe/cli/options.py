@@ -8,8 +8,8 @@ import typer
 DEFAULT_MODEL = "openai-community/gpt2"
 
 
-def option(panel: str, help: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=panel, **{"show_default": False} | settings)
+def option(panel: str, help: str, *names: str, show_default: bool = False) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=show_default)
 
 
 Inputs = Annotated[

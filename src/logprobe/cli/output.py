@@ -23,7 +23,7 @@ class Destination:
     def check(self, inputs: list[str]) -> None:
         """Refuse before the work starts what would fail after it."""
         if self.path is None:
-            if self.format == "parquet" and sys.stdout.isatty():
+            if self.format == "parquet" and _is_terminal():
                 raise LogprobeError("Parquet is not for a terminal. Use -o FILE.parquet.")
             return
         check_writable(self.path)
@@ -37,7 +37,7 @@ class Destination:
         if self.path is not None:
             export.write_file(table, self.path)
             figures = [*figures, ("wrote", f"{plural(len(table), 'row')} to {self.path}")]
-        elif not sys.stdout.isatty():
+        elif not _is_terminal():
             self._pipe(table)
         elif self.format is not None:
             buffer = io.BytesIO()
@@ -56,3 +56,7 @@ class Destination:
             raise  # the reader has had enough, and typer ends quietly
         except OSError as error:
             raise LogprobeError(f"Can't write to standard output: {error.strerror}. Choose another place.") from error
+
+
+def _is_terminal() -> bool:
+    return sys.stdout.isatty()

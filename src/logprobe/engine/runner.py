@@ -32,7 +32,7 @@ class Budget:
     @classmethod
     def for_device(cls, device: torch.device) -> "Budget":
         if device.type == "cpu":
-            return cls(tokens=1536, stage=512, positions=1536, logits=2**25)
+            return cls(tokens=2048, stage=512, positions=2048, logits=2**25)
         return cls(tokens=32768 if device.type == "cuda" else 8192, stage=2048, positions=8192)
 
 

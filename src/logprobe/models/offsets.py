@@ -33,7 +33,7 @@ def _spans(word: re.Match[str], surfaces: list[str]) -> list[tuple[int, int]]:
     """Tokens get their own characters as far as they spell the word. The others share what is left of it."""
     string, end = word.string, word.end()
     at = end - len(word[0].lstrip())
-    spans = []
+    spans: list[tuple[int, int]] = []
     for surface in surfaces:
         if not spans and not surface and at > word.start():
             spans.append((word.start(), at))

@@ -26,7 +26,7 @@ class ScoredTokens:
     logprob: Floats
     context_length: pa.Array
     optional: dict[str, pa.Array] = field(default_factory=dict)  # the columns that were asked for
-    # For the word-boundary correction: the log of the denominator if a word begins here, and of the numerator if one ends.
+    # The word-boundary correction, as logs: its denominator if a word begins here, its numerator if one ends here.
     boundary: tuple[Floats, Floats] | None = None
 
 

@@ -106,7 +106,7 @@ def _check_ids(model: Model, encoded: Encoded) -> None:
 
 
 def _one_for_each_token(token: Ints, readings: Readings) -> tuple[Ints, Readings]:
-    """Random masking reads a token in several draws. Its logprob and entropy are means; the rest is its first draw's."""
+    """Random masking reads a token in several draws. Logprob and entropy are means, the rest its first draw's."""
     if np.all(token[1:] > token[:-1]):
         return token, readings
     distinct, first, index, counts = np.unique(token, return_index=True, return_inverse=True, return_counts=True)

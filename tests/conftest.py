@@ -1,0 +1,66 @@
+import io
+import sys
+from dataclasses import dataclass
+
+import pytest
+import tiny
+from hypothesis import settings
+
+import logprobe as lp
+from logprobe.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def causal():
+    return lp.load(tiny.module("gpt2"), tokenizer=tiny.causal_tokenizer())
+
+
+@pytest.fixture(scope="session")
+def masked():
+    return lp.load(tiny.module("bert", masked=True), tokenizer=tiny.masked_tokenizer())
+
+
+@pytest.fixture(scope="session")
+def distilgpt2():
+    return lp.load("distilbert/distilgpt2", device="cpu")
+
+
+def saved(model, folder):
+    model.module.save_pretrained(folder)
+    model.tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def causal_folder(causal, tmp_path_factory):
+    return saved(causal, tmp_path_factory.mktemp("causal"))
+
+
+@pytest.fixture(scope="session")
+def masked_folder(masked, tmp_path_factory):
+    return saved(masked, tmp_path_factory.mktemp("masked"))
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(causal_folder, capsys, monkeypatch, tmp_path):
+    """Runs a command as it is typed, in an empty folder, with the tiny causal model unless -m names another."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(verb, *args, stdin=b""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main([verb, "-m", str(causal_folder), *map(str, args)])
+        return Ran(stopped.value.code, *capsys.readouterr())
+
+    return run

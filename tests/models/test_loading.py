@@ -1,0 +1,170 @@
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import oracle
+import pytest
+import tiny
+import torch
+import transformers
+from numpy.testing import assert_allclose
+from tiny import STORY
+
+import logprobe as lp
+
+
+def test_a_folder_loads_as_float32_unless_asked(tmp_path):
+    tiny.module("gpt2").half().save_pretrained(tmp_path)
+    tiny.causal_tokenizer().save_pretrained(tmp_path)
+    assert lp.load(tmp_path).dtype == torch.float32
+    assert lp.load(tmp_path, dtype="bfloat16").dtype == torch.bfloat16
+    assert lp.load(str(tmp_path), dtype="auto").dtype == torch.float16
+
+
+def test_kind_and_context_length(causal_folder, masked_folder):
+    assert lp.load(causal_folder).kind == "causal"
+    assert lp.load(masked_folder).kind == "masked"
+    assert lp.load(tiny.module("roberta", masked=True), tokenizer=tiny.masked_tokenizer()).context_length == 254
+    unlimited = lp.load(tiny.module("mamba", max_position_embeddings=...), tokenizer=tiny.causal_tokenizer())
+    assert unlimited.context_length is None
+    assert lp.score(unlimited, "The").settings["window"] == 4096
+
+
+def test_bert_through_a_causal_class_is_masked(masked, masked_folder):
+    model = lp.load(transformers.AutoModelForCausalLM.from_pretrained(masked_folder))
+    assert model.kind == "masked"
+    assert_allclose(lp.score(model, "the sea").tokens.logprob, lp.score(masked, "the sea").tokens.logprob, atol=1e-5)
+
+
+@pytest.mark.parametrize("leak", [lambda x: x + 0.01 * x.roll(-1, 1), lambda x: x + x.mean(1, keepdim=True)])
+def test_a_causal_model_that_sees_the_future_is_refused(leak):
+    module = tiny.module("gpt2")
+    module.transformer.drop.register_forward_hook(lambda _, args, x: leak(x))
+    with pytest.raises(lp.LogprobeError, match="change when later tokens do"):
+        lp.load(module, tokenizer=tiny.causal_tokenizer())
+
+
+def test_the_callers_objects_are_left_as_they_were():
+    module, tokenizer = tiny.module("gpt2").train(), tiny.causal_tokenizer(padding_side="left")
+    tokenizer.backend_tokenizer.enable_truncation(4)
+    module.transformer.h[0].eval()
+
+    def state():
+        layers = [(id(m), m.training, len(m._forward_hooks), len(m._forward_pre_hooks)) for m in module.modules()]
+        backend = tokenizer.backend_tokenizer
+        return (
+            layers,
+            backend.to_str(),
+            backend.encode_special_tokens,
+            tokenizer.pad_token,
+            torch.get_rng_state().tolist(),
+        )
+
+    before = state()
+    scores = lp.score(lp.load(module, tokenizer=tokenizer), ["Go.", STORY])
+    assert state() == before
+    assert_allclose(oracle.logprobs(scores, 1), oracle.causal(module.eval(), tokenizer, STORY), atol=1e-4)
+
+
+@pytest.mark.parametrize("wrap", ["compile", "parallel", "patched forward"])
+def test_wrapped_modules_in_training_mode(causal, wrap):
+    module = tiny.module("gpt2").train()
+    if wrap == "patched forward":  # as accelerate does for a device map
+        inner = module.transformer
+        inner.old_forward = inner.forward
+        inner.forward = partial(lambda self, *args, **kwargs: self.old_forward(*args, **kwargs), inner)
+    else:
+        module = torch.compile(module) if wrap == "compile" else torch.nn.DataParallel(module)
+    scores = lp.score(lp.load(module, tokenizer=causal.tokenizer), STORY)
+    assert_allclose(scores.tokens.logprob, lp.score(causal, STORY).tokens.logprob, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda c: transformers.GPT2ForSequenceClassification(c), "no language-model head"),
+        (lambda c: transformers.GPT2ForTokenClassification(c), "no language-model head"),
+        (
+            lambda c: transformers.T5Model(transformers.T5Config(vocab_size=99, d_model=8, num_layers=1)),
+            "encoder-decoder",
+        ),
+        (lambda c: transformers.BertModel(tiny.module("bert", masked=True).config), "language-model head"),
+    ],
+)
+def test_other_kinds_of_model_are_refused_as_modules_and_as_folders(causal, tmp_path, make, message):
+    module = make(causal.module.config.from_dict(causal.module.config.to_dict()))
+    module.save_pretrained(tmp_path)
+    for model in (module, tmp_path):
+        with pytest.raises(lp.LogprobeError, match=message):
+            lp.load(model, tokenizer=causal.tokenizer)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "content", "message"),
+    [
+        ("config.json", None, "no config.json"),
+        ("config.json", b"{", "whole"),
+        ("*.safetensors", b"cut off", "whole"),
+        ("tokenizer*", None, "tokenizer"),
+    ],
+)
+def test_a_damaged_folder(causal_folder, tmp_path, pattern, content, message):
+    folder = shutil.copytree(causal_folder, tmp_path / "model")
+    for file in folder.glob(pattern):
+        file.unlink() if content is None else file.write_bytes(content)
+    with pytest.raises(lp.LogprobeError, match=message):
+        lp.load(folder)
+
+
+def test_remote_code_does_not_run_unasked(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}')
+    (tmp_path / "mine.py").write_text("raise SystemExit('it ran')")
+    with pytest.raises(lp.LogprobeError, match="trust_remote_code=True"):
+        lp.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"dtype": "int3"}, "Unknown dtype"), ({"device": "abacus"}, "Use cpu"), ({"device": "cuda:99"}, "Use cpu")],
+)
+def test_bad_options(causal_folder, options, message):
+    with pytest.raises(lp.LogprobeError, match=message):
+        lp.load(causal_folder, **options)
+
+
+def test_a_token_that_the_model_lacks(causal):
+    tokenizer = tiny.causal_tokenizer()
+    module = tiny.module("gpt2", vocab_size=len(tokenizer))
+    tokenizer.add_tokens(["zebra"])
+    with pytest.raises(lp.LogprobeError, match="tokenizer"):
+        lp.score(lp.load(module, tokenizer=tokenizer), "a zebra")
+
+
+class EmptyHub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(404)
+        self.send_header("X-Error-Code", "RepoNotFound")
+        self.end_headers()
+
+    do_HEAD = do_GET
+
+
+@pytest.mark.parametrize(("offline", "message"), [("0", "Check the spelling"), ("1", "can't be reached")])
+def test_a_wrong_name_or_no_network_is_one_line_and_status_2(tmp_path, offline, message):
+    with HTTPServer(("127.0.0.1", 0), EmptyHub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        env = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HOME": str(tmp_path),
+            "HF_HUB_OFFLINE": offline,
+        }
+        command = [sys.executable, "-m", "logprobe", "score", "-t", "a", "-m", "nobody/gtp2"]
+        ran = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+        hub.shutdown()
+    assert ran.returncode == 2
+    assert message in ran.stderr
+    assert len(ran.stderr.splitlines()) == 1

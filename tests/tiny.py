@@ -1,0 +1,73 @@
+"""Tiny random models and tokenizers, made on the spot."""
+
+from functools import cache
+
+import torch
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedTokenizerFast
+
+STORY = (
+    "The ferry left at dawn, and the gulls followed it past the lighthouse and out to the open sea. "
+    "She drank tea on the deck while the football team slept. The keys are here, said the old man, "
+    "but nobody waved and the dog would not bark at the cats."
+)
+VOCABULARY = 1200  # wider than the tokenizers, and than one block of the head
+
+
+@cache
+def _byte_pairs():
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=500,
+        special_tokens=["<s>", "<pad>", "</s>", "<mask>"],
+        initial_alphabet=alphabet,
+        show_progress=False,
+    )
+    backend.train_from_iterator([STORY], trainer)
+    return backend.to_str()
+
+
+def causal_tokenizer(adds_bos=False, **special):
+    backend = Tokenizer.from_str(_byte_pairs())
+    if adds_bos:
+        backend.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **{"bos_token": "<s>", "eos_token": "</s>"} | special)
+
+
+def masked_tokenizer():
+    letters = list("abcdefghijklmnopqrstuvwxyz")
+    words = ["the", "ferry", "left", "at", "and", "light", "##house", "foot", "##ball", "tea", "she", "dog", "sea"]
+    tokens = ["[CLS]", "[PAD]", "[SEP]", "[MASK]", "[UNK]", *letters, *(f"##{c}" for c in letters), *words, *".,[]"]
+    backend = Tokenizer(models.WordPiece({token: i for i, token in enumerate(tokens)}, unk_token="[UNK]"))
+    backend.normalizer = normalizers.BertNormalizer()
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    backend.decoder = decoders.WordPiece(cleanup=False)
+    backend.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 0))
+    names = ["cls_token", "pad_token", "sep_token", "mask_token", "unk_token"]
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **dict(zip(names, tokens, strict=False)))
+
+
+def module(family, masked=False, noise=0.15, **changes):
+    """Every weight is disturbed, zero biases too, so that dropping one shows."""
+    torch.manual_seed(0)
+    size = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "max_position_embeddings": 256,
+        "bos_token_id": 0,
+        "pad_token_id": 1,
+        "eos_token_id": 2,
+    }
+    settings = {key: value for key, value in (size | changes).items() if value is not ...}  # ... leaves a key out
+    auto = AutoModelForMaskedLM if masked else AutoModelForCausalLM
+    made = auto.from_config(AutoConfig.for_model(family, **settings)).eval()
+    with torch.no_grad():
+        for parameter in made.parameters():
+            parameter.add_(noise * torch.randn_like(parameter))
+    return made
