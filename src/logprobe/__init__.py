@@ -10,18 +10,42 @@ from logprobe.errors import LogprobeError, LogprobeWarning
 from logprobe.version import __version__
 
 if TYPE_CHECKING:
+    from logprobe.analysis.pairs import Pairs, pairs
+    from logprobe.analysis.predict import predict
     from logprobe.models.loading import load
     from logprobe.models.model import Model
-    from logprobe.results.scores import Scores
+    from logprobe.results.scores import Scores, open
     from logprobe.scoring.score import score
+    from logprobe.text.read import read
+    from logprobe.text.texts import Texts
 
-__all__ = ["LogprobeError", "LogprobeWarning", "Model", "Scores", "__version__", "load", "score"]
+__all__ = [
+    "LogprobeError",
+    "LogprobeWarning",
+    "Model",
+    "Pairs",
+    "Scores",
+    "Texts",
+    "__version__",
+    "load",
+    "open",
+    "pairs",
+    "predict",
+    "read",
+    "score",
+]
 
 # Imported on first use, because torch takes seconds to import.
 _HOMES = {
     "Model": "models.model",
+    "Pairs": "analysis.pairs",
     "Scores": "results.scores",
+    "Texts": "text.texts",
     "load": "models.loading",
+    "open": "results.scores",
+    "pairs": "analysis.pairs",
+    "predict": "analysis.predict",
+    "read": "text.read",
     "score": "scoring.score",
 }
 

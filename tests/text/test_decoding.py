@@ -1,8 +1,8 @@
 import pytest
 
 import logprobe as lp
-from logprobe.text.decoding import decode
-from logprobe.text.plain import split_text
+from logprobe.text.files.decoding import decode
+from logprobe.text.files.plain import split_text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from logprobe.cli.pairs import pairs
+from logprobe.cli.predict import predict
 from logprobe.cli.score import score
 from logprobe.errors import LogprobeError, LogprobeWarning
 from logprobe.version import __version__
@@ -18,6 +20,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(score)
+app.command()(predict)
+app.command()(pairs)
 
 
 def _print_version(asked: bool) -> None:

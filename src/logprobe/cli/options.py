@@ -14,7 +14,7 @@ def option(panel: str, help: str, *names: str, show_default: bool = False) -> An
 
 Inputs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[INPUT]...", help="Files to read; - is standard input.", show_default=False),
+    typer.Argument(metavar="[INPUT]...", help="Files, globs or folders; - is standard input.", show_default=False),
 ]
 Texts = Annotated[list[str] | None, option("Input", "A text. May be repeated.", "--text", "-t")]
 Split = Annotated[
@@ -23,6 +23,13 @@ Split = Annotated[
 Encoding = Annotated[str | None, option("Input", "The files' encoding, if it is not UTF-8.")]
 Context = Annotated[str | None, option("Input", "Text that comes before each text, and is not scored.")]
 Joiner = Annotated[str | None, option("Input", "What goes between the parts of a text. By default a space, if needed.")]
+
+Columns = Annotated[list[str] | None, option("Tables", "The text column. May be repeated.", "--column", "-c")]
+ContextColumns = Annotated[list[str] | None, option("Tables", "A column that comes before the text. May be repeated.")]
+Sheet = Annotated[str | None, option("Tables", "A workbook's sheet, by name or by number from 1.")]
+Delimiter = Annotated[str | None, option("Tables", "What separates cells, if the file doesn't show it.")]
+Quoting = Annotated[Literal["standard", "none"] | None, option("Tables", "Whether quotes enclose cells, or are text.")]
+HeaderRow = Annotated[int | None, option("Tables", "The header's line, from 1; 0 if there is none.")]
 
 ModelName = Annotated[str, option("Model", "A hub name or a folder.", "--model", "-m", show_default=True)]
 Revision = Annotated[str | None, option("Model", "A branch, tag or commit on the hub.")]
@@ -39,10 +46,15 @@ Bos = Annotated[
     bool | None, option("Causal models", "Begin with a start token. By default if there is one.", "--bos/--no-bos")
 ]
 Eos = Annotated[bool, option("Causal models", "Also score the end of each text.", "--eos")]
+WordBoundary = Annotated[bool, option("Causal models", "Correct word scores for the word's end.", "--word-boundary")]
 Method = Annotated[str | None, option("Masked models", "word-l2r (the default), original, whole-word or random.")]
 
 Output = Annotated[Path | None, option("Output", "A file to write. Its suffix picks the format.", "--output", "-o")]
 Format = Annotated[
-    Literal["csv", "tsv", "jsonl", "parquet"] | None,
+    Literal["csv", "tsv", "jsonl", "parquet", "xlsx"] | None,
     option("Output", "The format for standard output. A pipe gets tsv by default.", "--format"),
 ]
+GuardFormulas = Annotated[
+    bool, option("Output", "In csv and tsv, put ' before text that a spreadsheet would run.", "--guard-formulas")
+]
+Plot = Annotated[Path | None, option("Output", "Draw a plot to this png, svg or pdf file.")]

@@ -1,13 +1,14 @@
 """`logprobe score`."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import logprobe
 from logprobe.cli import options as shared
 from logprobe.cli.options import option
-from logprobe.errors import warn
+from logprobe.errors import LogprobeError, warn
 
-By = Literal["text", "word", "token"]
+By = Literal["text", "word", "token", "row", "region"]
 
 
 def score(
@@ -17,6 +18,18 @@ def score(
     encoding: shared.Encoding = None,
     context: shared.Context = None,
     joiner: shared.Joiner = None,
+    column: shared.Columns = None,
+    context_column: shared.ContextColumns = None,
+    group: Annotated[list[str] | None, option("Tables", "Rows that agree here are one text. May be repeated.")] = None,
+    order: Annotated[str | None, option("Tables", "A column of numbers that puts a text's rows in order.")] = None,
+    region_marker: Annotated[str | None, option("Tables", "What separates regions inside a text, such as '*'.")] = None,
+    position: Annotated[
+        list[str] | None, option("Tables", "A column with the critical word's number, from 1. One for each --column.")
+    ] = None,
+    sheet: shared.Sheet = None,
+    delimiter: shared.Delimiter = None,
+    quoting: shared.Quoting = None,
+    header_row: shared.HeaderRow = None,
     model: shared.ModelName = shared.DEFAULT_MODEL,
     revision: shared.Revision = None,
     device: shared.Device = None,
@@ -28,35 +41,65 @@ def score(
     entropy: Annotated[bool, option("Scoring", "Add the entropy of each prediction.", "--entropy")] = False,
     rank: Annotated[bool, option("Scoring", "Add each token's rank, and top-1 and top-5 accuracy.", "--rank")] = False,
     top_k: Annotated[int, option("Scoring", "Add this many of the likeliest tokens at each position.")] = 0,
+    context_gain: Annotated[bool, option("Scoring", "Add how many bits the context saves.", "--context-gain")] = False,
     bos: shared.Bos = None,
     eos: shared.Eos = False,
-    word_boundary: Annotated[
-        bool, option("Causal models", "Add word scores corrected for the word's end.", "--word-boundary")
-    ] = False,
+    word_boundary: shared.WordBoundary = False,
     method: shared.Method = None,
     mask_probability: Annotated[
         float | None, option("Masked models", "The share of tokens to analyse; with random, to hide at once (0.15).")
     ] = None,
     select: Annotated[str, option("Masked models", "How analysed tokens are chosen.", show_default=True)] = "random",
     seed: Annotated[int, option("Masked models", "Fixes that choice.", show_default=True)] = 0,
-    by: Annotated[By | None, option("Output", "The table to write. By default a row for each text.")] = None,
+    by: Annotated[By | None, option("Output", "The table to write. By default your rows, regions or texts.")] = None,
     output: shared.Output = None,
     format: shared.Format = None,
+    guard_formulas: shared.GuardFormulas = False,
+    save: Annotated[Path | None, option("Output", "Keep all the tables in this folder, for logprobe.open.")] = None,
+    plot: shared.Plot = None,
+    condition: Annotated[list[str] | None, option("Output", "A column whose values are the plot's lines.")] = None,
+    label: Annotated[str | None, option("Output", "A column that names the regions in the plot.")] = None,
 ) -> None:
     """Score every token, word and text."""
-    from logprobe.cli.inputs import gather
+    from logprobe.cli.inputs import sources
     from logprobe.cli.output import Destination
     from logprobe.display import terminal
     from logprobe.display.figures import summary_lines
+    from logprobe.results import store
+    from logprobe.results.scores import NO_REGIONS
+    from logprobe.text.columns import find_column
 
-    destination = Destination(output, format)
-    destination.check(inputs or [])
-    texts = gather(inputs or [], text or [], split, encoding)
+    texts = logprobe.read(
+        sources(inputs, text),
+        column=column,
+        context_column=context_column,
+        group=group,
+        order=order,
+        region_marker=region_marker,
+        position=position,
+        sheet=sheet,
+        split=split,
+        encoding=encoding,
+        delimiter=delimiter,
+        quoting=quoting,
+        header_row=header_row,
+    )
+    table, has_regions = texts._table, bool(group or order or region_marker or position)
+    destination = Destination(output, format, guard_formulas, plot)
+    destination.check(table.paths)
+    if save is not None:
+        store.check_folder(save)
+    if (by == "region" or condition or label) and not has_regions:
+        raise LogprobeError(NO_REGIONS)
+    for name in [*(condition or []), *([label] if label else [])]:
+        find_column(table.frame.columns, name, table.name)
+
     scores = logprobe.score(
         logprobe.load(model, device=device, dtype=dtype, revision=revision, trust_remote_code=trust_remote_code),
         texts,
         context=context,
         joiner=joiner,
+        context_gain=context_gain,
         window=window,
         stride=stride,
         bos=bos,
@@ -71,9 +114,14 @@ def score(
         select=select,
         seed=seed,
     )
-    tables, label = scores._tables, "pseudo-perplexity" if scores.settings["kind"] == "masked" else "perplexity"
-    picture = None if by else terminal.coloured_texts(tables["texts"], tables["tokens"], label)
-    table = tables[f"{by or 'text'}s"]
-    if by != "token" and (entropy or top_k):
+    if save is not None:
+        scores.save(save)
+    if by != "token" and (entropy or top_k) and save is None:
         warn("Entropy and the likeliest tokens are in the token table. Add --by token to get them.")
-    destination.deliver(table, summary_lines(scores.summary, scores.settings), picture)
+    usual = "region" if region_marker else "text" if table.plain and table.file_column is None else "row"
+    picture = None if by else terminal.coloured_texts(scores.texts, scores.tokens, scores.settings["kind"])
+    destination.deliver(scores._table(by or usual), summary_lines(scores.summary, scores.settings), picture)
+    if plot is not None and has_regions:
+        scores.plot_regions(plot, condition=condition, label=label)
+    elif plot is not None:
+        scores.plot(plot)

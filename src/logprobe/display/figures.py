@@ -28,13 +28,12 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
         return number(summary[name]) + ("" if error is None else f" ± {number(error)}") + unit
 
     pseudo = "pseudo-" if settings["kind"] == "masked" else ""
-    method = f", {settings['method']}" if pseudo else ""
     counted = summary.get("analysed") or f"{summary['n_scored']:,} of {plural(summary['n_tokens'], 'token')} scored"
     unknown = f", {summary['n_unknown']:,} unknown" if summary["n_unknown"] else ""
     low, high = summary["perplexity_low"], summary["perplexity_high"]
     interval = "" if low is None else f"  (95% interval {number(low)} to {number(high)})"
     lines = [
-        ("model", f"{settings['model']} ({settings['dtype']}{method})"),
+        _model_line(settings),
         ("input", f"{plural(summary['n_texts'], 'text')}, {plural(summary['n_words'], 'word')}, {counted}{unknown}"),
         (f"{pseudo}perplexity", number(summary["perplexity"]) + interval),
     ]
@@ -47,4 +46,23 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
     lines += [(label, with_error(name, unit)) for name, (label, unit) in figures.items() if summary[name] is not None]
     if summary.get("top1_accuracy") is not None:
         lines.append(("accuracy", f"top-1 {summary['top1_accuracy']:.1%}, top-5 {summary['top5_accuracy']:.1%}"))
+    if summary.get("gain_bits") is not None:
+        gain = f"{number(summary['gain_bits'])} bits, {number(summary['gain_bits_per_word'])} a word"
+        lines.append(("context gain", gain))
     return lines
+
+
+def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
+    n, correct, ties = summary["n_pairs"], summary["n_correct"], summary["n_ties"]
+    unscored = f", {summary['n_unscored']:,} left out for an empty text" if summary["n_unscored"] else ""
+    accuracy = f"{summary['accuracy']:.1%}  (95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%})"
+    return [
+        _model_line(settings),
+        ("pairs", f"{correct:,} right, {n - correct - ties:,} wrong, {ties:,} tied{unscored}"),
+        ("accuracy", accuracy if n else number(None)),
+    ]
+
+
+def _model_line(settings: dict[str, Any]) -> tuple[str, str]:
+    method = f", {settings['method']}" if settings["kind"] == "masked" else ""
+    return "model", f"{settings['model']} ({settings['dtype']}{method})"

@@ -4,7 +4,8 @@ import re
 from itertools import groupby
 from typing import Any
 
-import pyarrow as pa
+import numpy as np
+import pandas as pd
 from rich.color import Color
 from rich.console import Group, RenderableType
 from rich.style import Style
@@ -14,7 +15,7 @@ from rich.text import Text
 from logprobe.display.figures import number, plural
 from logprobe.display.palette import INK, REDDEST_BITS, colour
 
-_MOST_TEXTS, _MOST_TOKENS, _MOST_ROWS = 30, 2000, 60
+_MOST_TEXTS, _MOST_TOKENS, _MOST_ROWS = 30, 2000, 80
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -23,23 +24,23 @@ def harmless(text: str) -> str:
     return _CONTROL.sub(lambda found: chr(0x2400 + ord(found[0])) if found[0] < " " else "\ufffd", text)
 
 
-def coloured_texts(texts: pa.Table, tokens: pa.Table, label: str) -> RenderableType:
-    """The first texts, each with its perplexity under `label`, and a legend."""
-    first_tokens = tokens.slice(0, _MOST_TOKENS).select(["text_id", "start", "end", "surprisal_bits"]).to_pylist()
+def coloured_texts(texts: pd.DataFrame, tokens: pd.DataFrame, kind: str) -> RenderableType:
+    """The first texts, each with its perplexity, and a legend."""
+    first_tokens = tokens.head(_MOST_TOKENS).to_dict("records")
     by_text = {text: list(own) for text, own in groupby(first_tokens, lambda token: token["text_id"])}
     grid = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim", show_header=len(texts) > 1)
     if len(texts) > 1:
-        grid.add_column(label, justify="right", no_wrap=True)
+        grid.add_column("pseudo-perplexity" if kind == "masked" else "perplexity", justify="right", no_wrap=True)
     grid.add_column("text", overflow="fold")
     n_shown = 0
-    for row in texts.slice(0, _MOST_TEXTS).to_pylist():
+    for row in texts.head(_MOST_TEXTS).to_dict("records"):
         own = by_text.get(row["text_id"], [])
         if row["n_tokens"] and not own:
             break
         n_shown += len(own)
         line = _coloured(row["text"], own, cut=len(own) < row["n_tokens"])
         grid.add_row(*([number(row["perplexity"])] if len(texts) > 1 else []), line)
-    notes = [_legend(tokens["surprisal_bits"].null_count > 0)]
+    notes = [_legend(tokens.surprisal_bits.hasnans)]
     if n_shown < len(tokens):
         notes.append(Text(f"Showing {n_shown:,} of {plural(len(tokens), 'token')}. -o FILE writes them all.", "dim"))
     return Group(grid, "", *notes)
@@ -52,24 +53,24 @@ def figures(lines: list[tuple[str, str]]) -> RenderableType:
     return grid
 
 
-def rows(table: pa.Table) -> RenderableType:
+def rows(table: pd.DataFrame) -> RenderableType:
     """The first rows of any table."""
     grid = Table(box=None, pad_edge=False, header_style="dim")
-    for field in table.schema:
-        numeric = pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
-        grid.add_column(Text(harmless(field.name)), justify="right" if numeric else "left", overflow="fold")
-    for row in table.slice(0, _MOST_ROWS).to_pylist():
-        grid.add_row(*(Text(_cell(value)) for value in row.values()))
+    for name, column in table.items():
+        numeric = pd.api.types.is_numeric_dtype(column)
+        grid.add_column(Text(harmless(str(name))), justify="right" if numeric else "left", overflow="fold")
+    for row in table.head(_MOST_ROWS).itertuples(index=False):
+        grid.add_row(*(Text(_cell(value)) for value in row))
     if len(table) <= _MOST_ROWS:
         return grid
     return Group(grid, Text(f"Showing {_MOST_ROWS} of {len(table):,} rows. -o FILE writes them all.", "dim"))
 
 
 def _cell(value: Any) -> str:
-    if value is None or isinstance(value, float):
-        return number(value)
-    if isinstance(value, list):
+    if isinstance(value, list | np.ndarray):
         return " | ".join(map(_cell, value))
+    if value is None or value is pd.NA or isinstance(value, float):
+        return number(value if isinstance(value, float) else None)
     text = harmless(str(value)).replace("\n", "↵").replace("\t", "⇥")
     return text if len(text) <= 80 else text[:79] + "…"
 
@@ -80,7 +81,7 @@ def _coloured(text: str, tokens: list[dict[str, Any]], cut: bool) -> Text:
     for token in tokens:
         start, end, bits = token["start"], token["end"], token["surprisal_bits"]
         if spans and start < spans[-1][1]:
-            spans[-1][1:] = end, None if bits is None or spans[-1][2] is None else spans[-1][2] + bits
+            spans[-1][1:] = end, spans[-1][2] + bits
         else:
             spans.append([start, end, bits])
     shown = text[: spans[-1][1]] + " …" if cut else text.rstrip()
@@ -94,8 +95,8 @@ def _legend(with_gray: bool) -> Text:
     legend = Text.assemble(("surprisal in bits ", "dim"))
     for bits in range(0, REDDEST_BITS + 1, 4):
         legend.append(f" {bits}{'+' if bits == REDDEST_BITS else ''} ", _style(bits))
-    return legend.append(" ").append(" not scored ", _style(None)) if with_gray else legend
+    return legend.append(" ").append(" not scored ", _style(np.nan)) if with_gray else legend
 
 
-def _style(bits: float | None) -> Style:
+def _style(bits: float) -> Style:
     return Style(color=Color.from_rgb(*INK), bgcolor=Color.from_rgb(*colour(bits)))

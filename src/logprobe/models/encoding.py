@@ -55,6 +55,17 @@ def encode(vocabulary: Vocabulary, texts: list[str], leads: list[str] | None) ->
     )
 
 
+def encode_gaps(vocabulary: Vocabulary, befores: list[str], afters: list[str]) -> Encoded:
+    """Each pair of strings around one stand-in token, which alone is marked as the text's own."""
+    Characters([before + after for before, after in zip(befores, afters, strict=True)])  # valid Unicode?
+    pieces = vocabulary.tokenize([side for pair in zip(befores, afters, strict=True) for side in pair])
+    edges = bounds_of(pieces.counts)
+    ids = np.insert(pieces.ids, edges[1::2], vocabulary.anchor_id)
+    own = np.insert(np.zeros(len(pieces.ids), bool), edges[1::2], True)
+    zeros = np.zeros(len(ids), np.int64)
+    return Encoded(edges[::2] + np.arange(len(befores) + 1), ids, own, zeros, zeros, zeros > 0, np.arange(len(ids)))
+
+
 def with_end_token(encoded: Encoded, end_id: int, lengths: Ints) -> tuple[Encoded, Bools]:
     """Add a token of no width after each text that has tokens. Also says which tokens are the added ones."""
     texts = np.unique(encoded.text[encoded.own])
@@ -76,7 +87,8 @@ def count_unknown(encoded: Encoded, vocabulary: Vocabulary, characters: Characte
     text = encoded.text[encoded.own]
     base = characters.base[text]
     dropped = _uncovered(characters, encoded.start[encoded.own] + base, encoded.end[encoded.own] + base)
-    unknown = text[encoded.ids[encoded.own] == vocabulary.unknown_id]
+    # GPT-2's unknown token is its end token, which has no width.
+    unknown = text[((encoded.ids == vocabulary.unknown_id) & (encoded.end > encoded.start))[encoded.own]]
     return np.bincount(np.concatenate([unknown, characters.text_at(dropped)]), minlength=len(characters.lengths))
 
 

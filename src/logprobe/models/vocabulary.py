@@ -72,6 +72,13 @@ class Vocabulary:
         ]
 
     @cached_property
+    def with_markers(self) -> Tokenizer:
+        """A tokenizer that does read special tokens, for the text of a chat template."""
+        backend = _plain_copy(self.tokenizer.backend_tokenizer)
+        backend.encode_special_tokens = False
+        return backend
+
+    @cached_property
     def opens_word(self) -> Bools:
         """For each token, whether it begins with a space."""
         opens = np.array([label.startswith(" ") for label in self.labels(np.arange(self.size))])

@@ -14,6 +14,10 @@ def check_writable(path: Path) -> None:
     """Fail now, and not after the work, if `path` can't be written."""
     if path.is_dir():
         raise LogprobeError(f"{path} is a folder. Give a file name, such as {path / 'scores.csv'}.")
+    check_creatable(path)
+
+
+def check_creatable(path: Path) -> None:
     with _explained(path):
         trial = _beside(path.resolve())
         trial.touch()
@@ -36,6 +40,29 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         if temporary.exists():
             temporary.unlink()
+
+
+@contextmanager
+def replacing_folder(path: Path, ours: set[str]) -> Iterator[Path]:
+    """Yields a temporary folder, which takes the place of `path`. Files in it that are not `ours` move along."""
+    target = path.resolve()
+    temporary, old = _beside(target), _beside(target)
+    try:
+        with _explained(path):
+            temporary.mkdir()
+            yield temporary
+            if target.exists():
+                target.rename(old)
+            temporary.rename(target)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+        if old.exists() and not target.exists():
+            old.rename(target)
+        elif old.exists():
+            for file in old.iterdir():
+                if file.name not in ours:
+                    file.rename(target / file.name)
+            shutil.rmtree(old)
 
 
 def _beside(path: Path) -> Path:

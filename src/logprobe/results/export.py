@@ -2,71 +2,67 @@
 
 import csv
 import io
-import json
-import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+import pandas as pd
 
 from logprobe.errors import LogprobeError
 from logprobe.results.atomic import replacing
+from logprobe.results.parquet import write_parquet
+from logprobe.results.values import cells, plain_values, to_json
+from logprobe.results.xlsx import write_xlsx
 
-FORMATS = ("csv", "tsv", "jsonl", "parquet")
+FORMATS = ("csv", "tsv", "jsonl", "parquet", "xlsx")
+BINARY = ("parquet", "xlsx")
+
+_FORMULA = re.compile(r"(?![+-]?[\d.,]+\Z)(\s*[=+@-]|[\t\r])")  # but not a signed number
+_ROWS_AT_ONCE = 10_000
 
 
-def format_of(path: Path) -> str:
+def format_of(path: Path, formats: tuple[str, ...] = FORMATS) -> str:
     suffix = path.suffix.lower().removeprefix(".")
-    if suffix not in FORMATS:
-        raise LogprobeError(f"Can't tell a format from the name {path}. End it with .{', .'.join(FORMATS)}.")
+    if suffix not in formats:
+        raise LogprobeError(f"Can't tell a format from the name {path}. End it with .{', .'.join(formats)}.")
     return suffix
 
 
-def write_file(table: pa.Table, path: Path) -> None:
+def write_file(frame: pd.DataFrame, path: Path, guard_formulas: bool = False) -> None:
+    format = format_of(path)
     with replacing(path) as temporary, temporary.open("wb") as file:
-        write(table, file, format_of(path))
+        write(frame, file, format, guard_formulas)
 
 
-def write(table: pa.Table, file: BinaryIO, format: str) -> None:
+def write(frame: pd.DataFrame, file: BinaryIO, format: str, guard_formulas: bool = False) -> None:
+    """`guard_formulas` puts an apostrophe before text in csv and tsv that a spreadsheet would run."""
     if format == "parquet":
-        pq.write_table(table, file)
-        return
-    blocks = _json_lines(table) if format == "jsonl" else _delimited(table, "," if format == "csv" else "\t")
-    for block in blocks:
-        file.write(block.encode())
+        write_parquet(frame, file, keep_index=False)
+    elif format == "xlsx":
+        write_xlsx(frame, file)
+    elif format == "jsonl":
+        names = list(map(str, frame.columns))
+        for rows in _blocks(frame, plain_values):
+            file.write("".join(to_json(dict(zip(names, row, strict=True))) + "\n" for row in rows).encode())
+    else:
+        delimiter = "," if format == "csv" else "\t"
+        file.write(_delimited([frame.columns], delimiter, guard_formulas))
+        for rows in _blocks(frame, cells):
+            file.write(_delimited(rows, delimiter, guard_formulas))
 
 
-def to_json(value: Any) -> str:
-    """Valid JSON, which has no infinity: such a perplexity is written as null, beside its logarithm."""
-    return json.dumps(_finite(value), ensure_ascii=False, default=str)
+def _blocks(frame: pd.DataFrame, values: Any) -> Iterator[Iterable[tuple[Any, ...]]]:
+    for first in range(0, len(frame), _ROWS_AT_ONCE):
+        yield zip(*(values(column) for _, column in frame.iloc[first : first + _ROWS_AT_ONCE].items()), strict=True)
 
 
-def _finite(value: Any) -> Any:
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    return [_finite(item) for item in value] if isinstance(value, list) else value
-
-
-def _json_lines(table: pa.Table) -> Iterator[str]:
-    for batch in table.to_batches(10_000):
-        yield "".join(to_json(row) + "\n" for row in batch.to_pylist())
-
-
-def _delimited(table: pa.Table, delimiter: str) -> Iterator[str]:
-    """Null is an empty cell, and a list is JSON."""
-
-    def lines(rows: Any) -> str:
-        buffer = _UnixLines()
-        csv.writer(buffer, delimiter=delimiter).writerows(rows)
-        return buffer.getvalue()
-
-    yield lines([table.column_names])
-    for batch in table.to_batches(10_000):
-        yield lines(zip(*map(cells, batch.columns), strict=True))
+def _delimited(rows: Iterable[Iterable[Any]], delimiter: str, guard_formulas: bool) -> bytes:
+    if guard_formulas:
+        rows = ([f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row] for row in rows)
+    buffer = _UnixLines()
+    csv.writer(buffer, delimiter=delimiter).writerows(rows)
+    return buffer.getvalue().encode()
 
 
 class _UnixLines(io.StringIO):
@@ -74,11 +70,3 @@ class _UnixLines(io.StringIO):
 
     def write(self, row: str) -> int:
         return super().write(row[:-2] + "\n")
-
-
-def cells(column: pa.Array) -> list[Any]:
-    """A column's values, each of which fits one cell."""
-    values: list[Any] = column.to_pylist()
-    return (
-        [None if value is None else to_json(value) for value in values] if pa.types.is_nested(column.type) else values
-    )

@@ -1,12 +1,22 @@
 """The result of `logprobe.score`."""
 
-from functools import cached_property
-from typing import Any
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
-import pyarrow as pa
 
 from logprobe.display.figures import summary_lines
+from logprobe.errors import LogprobeError
+from logprobe.results import export, store
+from logprobe.results.charts import finished, regions_chart, sentences_chart
+from logprobe.text.columns import Names
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+By = Literal["text", "word", "token", "row", "region"]
+AnyPath = str | os.PathLike[str]
 
 
 class Scores:
@@ -17,33 +27,79 @@ class Scores:
         settings: All that is needed to repeat the run.
     """
 
-    def __init__(self, tables: dict[str, pa.Table], summary: dict[str, Any], settings: dict[str, Any]) -> None:
+    def __init__(self, tables: dict[str, pd.DataFrame], summary: dict[str, Any], settings: dict[str, Any]) -> None:
         self._tables = tables
         self.summary = summary
         self.settings = settings
 
-    @cached_property
+    @property
     def tokens(self) -> pd.DataFrame:
         """A row for each token."""
-        return _frame(self._tables["tokens"])
+        return self._tables["tokens"]
 
-    @cached_property
+    @property
     def words(self) -> pd.DataFrame:
         """A row for each word."""
-        return _frame(self._tables["words"])
+        return self._tables["words"]
 
-    @cached_property
+    @property
     def texts(self) -> pd.DataFrame:
         """A row for each text."""
-        return _frame(self._tables["texts"])
+        return self._tables["texts"]
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """The table that was read, with the same rows in the same order, and their scores. For strings, `texts`."""
+        return self._tables.get("rows", self.texts)
+
+    @property
+    def regions(self) -> pd.DataFrame | None:
+        """A row for each region beside the columns of the row that it came from, if the texts have regions."""
+        return self._tables.get("regions")
+
+    def save(self, folder: AnyPath) -> None:
+        """Keep everything in a folder, for `logprobe.open`. Scores that were saved there before are replaced."""
+        store.save(Path(folder).expanduser(), self._tables, self.summary, self.settings)
+
+    def export(self, path: AnyPath, *, by: By = "row", guard_formulas: bool = False) -> None:
+        """Write one table as csv, tsv, jsonl, parquet or xlsx, by the path's suffix.
+
+        Args:
+            by: Which table.
+            guard_formulas: In csv and tsv, put an apostrophe before text that a spreadsheet would run as a formula.
+        """
+        export.write_file(self._table(by), Path(path).expanduser(), guard_formulas)
+
+    def plot(self, path: AnyPath | None = None, *, text_id: int | list[int] | None = None) -> "Figure":
+        """Surprisal word by word, for the given texts or the first few. `path` may end in png, svg or pdf."""
+        return finished(sentences_chart(self.words, len(self.texts), text_id), path)
+
+    def plot_regions(
+        self, path: AnyPath | None = None, *, condition: Names = None, label: str | None = None
+    ) -> "Figure":
+        """Mean surprisal of each region with its 95% interval, and a line for each condition.
+
+        Args:
+            condition: Columns of the table that was read. Several text columns are conditions too.
+            label: A column that names the regions. By default they are numbered.
+        """
+        return finished(regions_chart(self._table("region"), self.settings["input"], condition, label), path)
+
+    def _table(self, by: str) -> pd.DataFrame:
+        if by not in ("text", "word", "token", "row", "region"):
+            raise LogprobeError(f"Unknown table {by!r}. Use text, word, token, row or region.")
+        if (table := getattr(self, f"{by}s")) is None:
+            raise LogprobeError(NO_REGIONS)
+        return table
 
     def __repr__(self) -> str:
         lines = summary_lines(self.summary, self.settings)
         return "\n".join(["Scores", *(f"  {label:<20}{value}" for label, value in lines)])
 
 
-def _frame(table: pa.Table) -> pd.DataFrame:
-    frame = table.to_pandas()
-    for name in {"rank", "context_length"} & set(table.column_names):  # whole numbers that can be null
-        frame[name] = frame[name].astype("Int64")
-    return frame
+NO_REGIONS = "These texts have no regions. Read them with --group, --region-marker or --position."
+
+
+def open(folder: AnyPath) -> Scores:
+    """Open what `Scores.save` wrote. It needs neither the model nor torch."""
+    return Scores(*store.load(Path(folder).expanduser()))

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from logprobe.ragged import Bools, Floats, Ints, changes
 from logprobe.results.alignment import Alignment, align
 from logprobe.results.summary import Sampling, TokenCosts, exp, sample_intervals, summarise
 from logprobe.text.characters import Characters
+from logprobe.text.passages import Spans
 from logprobe.text.words import word_spans
 
 
@@ -31,12 +33,15 @@ class ScoredTokens:
 
 
 def build_tables(
-    characters: Characters, tokens: ScoredTokens, n_unknown: Ints, method: str, sampling: Sampling
-) -> tuple[dict[str, pa.Table], dict[str, Any]]:
-    """The tables by name, and the summary."""
+    characters: Characters, tokens: ScoredTokens, n_unknown: Ints, parts: Spans | None, method: str, sampling: Sampling
+) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    """The tables by name, and the summary. With `parts`, a table of that name has their scores."""
     base = characters.base[tokens.text]
     start, end = tokens.start + base, tokens.end + base
-    words = align(characters, *word_spans(characters), tokens.text, start, end)
+    edges = None if parts is None else np.stack([parts.start, parts.end]) + characters.base[parts.text]
+    words = align(
+        characters, *word_spans(characters, None if edges is None else edges.ravel()), tokens.text, start, end
+    )
     word_text = characters.text_at(words.start)
     first_word = np.searchsorted(word_text, np.arange(len(characters.base) + 1))
 
@@ -66,7 +71,30 @@ def build_tables(
         "words": pa.table(word_table | span_scores(tokens, words)),
         "texts": texts,
     }
-    return tables, summarise(texts, costs, tokens.optional.get("rank"), sampling)
+    if edges is not None:
+        filled = np.flatnonzero(edges[1] > edges[0])
+        aligned = align(characters, edges[0, filled], edges[1, filled], tokens.text, start, end)
+        tables["parts"] = _with_gaps(pa.table(span_scores(tokens, aligned)), filled, edges.shape[1])
+    frames = {name: _frame(table) for name, table in tables.items()}
+    return frames, summarise(texts, costs, tokens.optional.get("rank"), sampling)
+
+
+def _with_gaps(scores: pa.Table, filled: Ints, n: int) -> pa.Table:
+    """Spread the rows out to the places `filled` among n. The others are empty parts: no tokens, and null scores."""
+    source = np.full(n, -1)
+    source[filled] = np.arange(len(filled))
+    spread = scores.take(pa.array(source, mask=source < 0))
+    columns = {name: spread[name] for name in spread.column_names}
+    return pa.table(
+        columns | {"n_tokens": spread["n_tokens"].fill_null(0), "straddles": spread["straddles"].fill_null(False)}
+    )
+
+
+def _frame(table: pa.Table) -> pd.DataFrame:
+    frame = table.to_pandas()
+    for name in {"rank", "context_length"} & set(table.column_names):  # whole numbers that can be null
+        frame[name] = frame[name].astype("Int64")
+    return frame
 
 
 def span_scores(tokens: ScoredTokens, spans: Alignment) -> dict[str, Any]:
@@ -119,7 +147,7 @@ def _token_costs(characters: Characters, tokens: ScoredTokens, end: Ints, word: 
         nats=0.0 - tokens.logprob[scored],
         words=words[scored],
         bytes=characters.count_bytes(begin, stop)[scored],
-        characters=(stop - begin)[scored],
+        characters=characters.count_characters(begin, stop)[scored],
     )
 
 

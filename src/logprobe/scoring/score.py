@@ -2,17 +2,23 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from logprobe.display.figures import plural
 from logprobe.display.progress import progress_bar
 from logprobe.engine.probe import exact_paths
 from logprobe.errors import LogprobeError, warn
-from logprobe.models.encoding import count_unknown, encode
+from logprobe.models.encoding import Encoded, count_unknown, encode
 from logprobe.models.loading import load
 from logprobe.models.model import Model
+from logprobe.models.template import render
 from logprobe.ragged import Ints
+from logprobe.results.gain import add_gain
+from logprobe.results.rows import user_tables
 from logprobe.results.scores import Scores
 from logprobe.results.tables import build_tables
 from logprobe.scoring.options import resolve, settings_of
@@ -23,10 +29,11 @@ from logprobe.text.passages import passages_of
 
 def score(
     model: Model | str | os.PathLike[str],
-    texts: str | Iterable[str | None],
+    texts: str | Iterable[Any],
     *,
     context: str | Iterable[str | None] | None = None,
     joiner: str | None = None,
+    context_gain: bool = False,
     window: int | None = None,
     stride: int | None = None,
     bos: bool | None = None,
@@ -46,9 +53,11 @@ def score(
 
     Args:
         model: What `logprobe.load` returns, or a name or folder to load.
-        texts: A string, or strings, of any length. An empty one gets a row of nulls.
+        texts: A string, strings, lists of chat messages, or what `logprobe.read` returns. Any length will do, and an
+            empty text gets a row of nulls.
         context: What comes before the texts and is not scored: one string, or one for each text.
-        joiner: What goes between a context and its text. By default a space, where a writer would put one.
+        joiner: What goes between a context and its text, or between rows. By default a space, where one is due.
+        context_gain: Also score each text without its context, and add how many bits the context saves.
         window: The most tokens that the model sees at once. By default its context length, at most 4,096.
         stride: How many tokens apart the windows of a long text begin. By default half a window.
         bos: Causal models: begin with a start token, so that the first token is scored. By default if there is one.
@@ -66,7 +75,6 @@ def score(
         progress: Show a bar on long work. By default only in a terminal.
     """
     passages = passages_of(texts, context, joiner)
-    characters = Characters(passages.texts)
     model = as_model(model)
     options = resolve(
         model,
@@ -84,14 +92,40 @@ def score(
         select=select,
         seed=seed,
     )
-    encoded = encode(model._vocabulary, passages.texts, passages.leads)
+    if context_gain and (passages.leads is None or options.sampling != "none"):
+        raise LogprobeError("context_gain needs a context, and every token scored. Give one, and no mask_probability.")
+    if passages.conversations is None:
+        characters, encoded = Characters(passages.texts), encode(model._vocabulary, passages.texts, passages.leads)
+        token_options = options
+    else:
+        if model.kind == "masked" or bos is not None or word_boundary:
+            raise LogprobeError("A conversation needs a causal chat model, with bos and word_boundary left unset.")
+        chat = render(model._vocabulary, passages.conversations, model.name, end_of_turn=eos)
+        passages, options = replace(passages, texts=chat.texts), replace(options, bos=chat.bos)
+        characters, encoded = Characters(chat.texts, chat.spacers), chat.encoded
+        token_options = replace(options, eos=False)  # the template has supplied the end tokens
     n_unknown = count_unknown(encoded, model._vocabulary, characters)
     _warn_of_unknown(model, n_unknown)
     paths = exact_paths(model, options.window)
-    with progress_bar("Scoring", progress) as report:
-        tokens = score_tokens(model, paths, encoded, passages.texts, options, report)
-    tables, summary = build_tables(characters, tokens, n_unknown, options.method, options.sampling)
-    return Scores(tables, summary, settings_of(model, options, paths) | passages.settings)
+
+    def tables_for(encoded: Encoded, label: str) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+        with progress_bar(label, progress) as report:
+            tokens = score_tokens(model, paths, encoded, passages.texts, token_options, report)
+        return build_tables(characters, tokens, n_unknown, passages.parts, options.method, options.sampling)
+
+    tables, summary = tables_for(encoded, "Scoring")
+    if context_gain:
+        alone, _ = tables_for(encode(model._vocabulary, passages.texts, None), "Scoring without context")
+        summary |= add_gain(tables, alone)
+    if (source := passages.source) is not None:
+        if len(names := source._roles.column) > 1:
+            tables["texts"].insert(1, "column", [str(names[i]) for i in source._column])
+        parts = tables.pop("parts", None)
+        tables |= user_tables(source, tables["texts"], tables["words"], parts)
+    settings = settings_of(model, options, paths) | passages.settings
+    return Scores(
+        tables, summary, settings | {"context_gain": context_gain, "chat": passages.conversations is not None}
+    )
 
 
 def as_model(model: object) -> Model:

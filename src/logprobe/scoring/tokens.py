@@ -38,7 +38,7 @@ def score_tokens(
         end_id = model._vocabulary.eos_id
         lengths = np.fromiter(map(len, texts), np.int64, len(texts))
         encoded, is_end = with_end_token(encoded, model._vocabulary.anchor_id if end_id is None else end_id, lengths)
-    _check_ids(model, encoded)
+    check_ids(model, encoded)
 
     classes = _boundary_classes(model) if options.word_boundary else None
     wanted = Statistics(options.temperature, options.entropy, options.rank, options.top_k, classes)
@@ -97,7 +97,7 @@ def plan_for(model: Model, paths: Paths, encoded: Encoded, texts: list[str], opt
     return plan_words(ids, bounds, token, encoded.word, options.method, layout)
 
 
-def _check_ids(model: Model, encoded: Encoded) -> None:
+def check_ids(model: Model, encoded: Encoded) -> None:
     if (highest := int(encoded.ids.max(initial=0))) >= model._n_logits:
         raise LogprobeError(
             f"The tokenizer gives the id {highest:,} ({model.tokenizer.convert_ids_to_tokens(highest)!r}), but "

@@ -14,7 +14,9 @@ _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # U+3000 
 class Characters:
     """Text i lies at `string[base[i]:base[i] + lengths[i]]`. A line break follows each, so no word joins two."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
+    def __init__(self, texts: Sequence[str], spacers: Ints | None = None) -> None:
+        """`spacers` are the places of characters that we put between a text's turns, and that count for nothing."""
+        self._spacers = np.empty(0, np.int64) if spacers is None else spacers
         self.string = "\n".join([*texts, ""])
         self.lengths: Ints = np.fromiter(map(len, texts), np.int64, len(texts))
         self.base = bounds_of(self.lengths + 1)[:-1]
@@ -41,7 +43,13 @@ class Characters:
 
     def count_bytes(self, start: Ints, end: Ints) -> Ints:
         """The length of each span in UTF-8."""
-        return self._bytes_before[end] - self._bytes_before[start]
+        return self._bytes_before[end] - self._bytes_before[start] - self._count_spacers(start, end)
+
+    def count_characters(self, start: Ints, end: Ints) -> Ints:
+        return end - start - self._count_spacers(start, end)
+
+    def _count_spacers(self, start: Ints, end: Ints) -> Ints:
+        return np.searchsorted(self._spacers, end) - np.searchsorted(self._spacers, start)
 
     @cached_property
     def _solid_before(self) -> Ints:

@@ -1,5 +1,10 @@
 """What goes between two parts of a text."""
 
+from itertools import pairwise
+
+import numpy as np
+
+from logprobe.ragged import Ints
 from logprobe.text.words import UNSPACED
 
 _CLOSING = frozenset(",.;:!?)]" + "，。、；：！？）」』】")
@@ -15,3 +20,17 @@ def separator(left: str, right: str, joiner: str | None) -> str:
     if before.isspace() or after.isspace() or after in _CLOSING:
         return ""
     return "" if not before.isascii() and UNSPACED.match(before) and UNSPACED.match(after) else " "
+
+
+def join(parts: list[str], bounds: Ints, joiner: str | None) -> tuple[list[str], Ints]:
+    """Text t is `parts[bounds[t]:bounds[t + 1]]` joined. Also gives the offset of each part in its text."""
+    texts, starts = [], []
+    for first, stop in pairwise(bounds.tolist()):
+        pieces, length, last = [], 0, ""
+        for part in parts[first:stop]:
+            between = separator(last, part, joiner)
+            pieces += [between, part]
+            starts.append(length + len(between))
+            length, last = starts[-1] + len(part), part or last
+        texts.append("".join(pieces))
+    return texts, np.array(starts, np.int64)

@@ -1,13 +1,26 @@
 """What a caller passed, as the strings to score and what goes before each."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from logprobe.errors import LogprobeError
-from logprobe.text.joining import separator
+from logprobe.ragged import Ints, owners
+from logprobe.text.chat import Conversation, conversation, is_conversation
+from logprobe.text.joining import join, separator
+from logprobe.text.texts import Texts
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Where the user's rows or regions lie in the texts. An empty one has no width."""
+
+    text: Ints
+    start: Ints
+    end: Ints
 
 
 @dataclass(frozen=True)
@@ -15,30 +28,48 @@ class Passages:
     texts: list[str]
     leads: list[str] | None  # each text's context, with the separator after it
     settings: dict[str, Any]
+    source: Texts | None = None
+    parts: Spans | None = None
+    conversations: list[Conversation] | None = None  # then the texts depend on the model's template
 
 
-def passages_of(texts: object, context: object, joiner: str | None) -> Passages:
+def passages_of(given: object, context: object, joiner: str | None) -> Passages:
     if joiner is not None and not isinstance(joiner, str):
         raise LogprobeError(f"joiner must be a string, not {joiner!r}.")
-    strings = as_strings(texts, "texts")
-    settings = {"context": context if context is None or isinstance(context, str) else "one for each text"}
-    if context is None:
-        return Passages(strings, None, settings | {"joiner": joiner})
-    contexts = [context] * len(strings) if isinstance(context, str) else as_strings(context, "context")
-    if len(contexts) != len(strings):
-        raise LogprobeError(
-            f"There are {len(strings):,} texts but {len(contexts):,} contexts. Give one string, or one for each text."
-        )
-    leads = [before + separator(before, text, joiner) for before, text in zip(contexts, strings, strict=True)]
-    return Passages(strings, leads, settings | {"joiner": joiner})
+    shown = context if context is None or isinstance(context, str) else "one for each text"
+    settings: dict[str, Any] = {"context": shown, "joiner": joiner}
+    source = given if isinstance(given, Texts) else None
+    if source is not None:
+        settings["input"] = {"source": source._table.name} | asdict(source._roles)
+    if (conversations := source._conversations if source is not None else _conversations(given)) is not None:
+        if context is not None:
+            raise LogprobeError("A conversation carries its own context. Put yours in a system or user message.")
+        return Passages([], None, settings, source, conversations=conversations)
+
+    spans, contexts = None, [] if source is None else source._contexts
+    if source is None:
+        texts = as_strings(given, "texts")
+    elif (parts := source._parts) is not None:
+        texts, starts = join(parts.strings, parts.bounds, joiner)
+        spans = Spans(owners(np.diff(parts.bounds)), starts, starts + np.fromiter(map(len, parts.strings), np.int64))
+    else:
+        texts = [text.strip() for text in source._strings] if contexts else source._strings
+    if context is not None:
+        contexts = [_for_each(context, len(texts)), *contexts]
+    leads = [_lead(before, text, joiner) for *before, text in zip(*contexts, texts, strict=True)] if contexts else None
+    return Passages(texts, leads, settings, source, spans)
 
 
 def as_strings(values: object, name: str) -> list[str]:
     """A string or strings as a list. A missing value (None, NaN) is an empty string."""
     if isinstance(values, str):
         return [values]
-    if not isinstance(values, Iterable) or isinstance(values, bytes | Mapping | set | pd.DataFrame):
-        raise LogprobeError(f"{name} must be a string or a list of strings, not a {type(values).__name__}.")
+    is_table = hasattr(type(values), "columns") or hasattr(values, "column_names") or isinstance(values, pd.DataFrame)
+    if not isinstance(values, Iterable) or isinstance(values, bytes | Mapping | set) or is_table:
+        raise LogprobeError(
+            f"{name} must be a string or a list of strings, not a {type(values).__name__}. "
+            "For a file or a table, use logprobe.read."
+        )
     strings = list(values)
     for i, value in enumerate(strings):
         if not isinstance(value, str):
@@ -46,3 +77,27 @@ def as_strings(values: object, name: str) -> list[str]:
                 raise LogprobeError(f"{name}[{i}] is a {type(value).__name__}, not a string. Convert it with str().")
             strings[i] = ""
     return strings
+
+
+def _conversations(given: object) -> list[Conversation] | None:
+    """One list of messages, or a list of them. A string stays a text here, even if it is their JSON."""
+    if not isinstance(given, list | tuple) or not given or isinstance(given[0], str):
+        return None
+    cells = [given] if is_conversation(given) else given
+    return [conversation(cell, f"texts[{i}]") for i, cell in enumerate(cells)] if is_conversation(cells[0]) else None
+
+
+def _for_each(context: object, n_texts: int) -> list[str]:
+    contexts = [context] * n_texts if isinstance(context, str) else as_strings(context, "context")
+    if len(contexts) != n_texts:
+        raise LogprobeError(
+            f"There are {n_texts:,} texts but {len(contexts):,} contexts. Give one string, or one for each text."
+        )
+    return contexts
+
+
+def _lead(contexts: list[str], text: str, joiner: str | None) -> str:
+    lead = ""
+    for context in contexts:
+        lead += separator(lead, context, joiner) + context
+    return lead + separator(lead, text, joiner)

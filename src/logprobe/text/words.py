@@ -14,12 +14,17 @@ UNSPACED = regex.compile(
 )
 
 
-def word_spans(characters: Characters) -> tuple[Ints, Ints]:
-    """The start and end of every word, as places in `characters.string`."""
+def word_spans(characters: Characters, cuts: Ints | None = None) -> tuple[Ints, Ints]:
+    """The start and end of every word, as places in `characters.string`.
+
+    `cuts` are the edges of the user's own rows or regions, which take the place of the dictionaries.
+    """
     solid = ~characters.is_space
     opens = solid & np.roll(characters.is_space, 1)
     closes = solid & np.roll(characters.is_space, -1)
-    cuts = _dictionary_cuts(characters.string, np.flatnonzero(opens), np.flatnonzero(closes) + 1)
+    if cuts is None:
+        cuts = _dictionary_cuts(characters.string, np.flatnonzero(opens), np.flatnonzero(closes) + 1)
+    cuts = cuts[solid[cuts] & solid[cuts - 1]]
     opens[cuts] = closes[cuts - 1] = True
     return np.flatnonzero(opens), np.flatnonzero(closes) + 1
 

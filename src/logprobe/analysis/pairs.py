@@ -1,0 +1,192 @@
+"""`logprobe.pairs`: does a model prefer the good sentence of each minimal pair?"""
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.display.figures import pair_lines
+from logprobe.errors import LogprobeError
+from logprobe.models.model import Model
+from logprobe.results.charts import finished
+from logprobe.results.rows import attached
+from logprobe.scoring.score import score
+from logprobe.text.columns import as_names, find_column
+from logprobe.text.passages import as_strings
+from logprobe.text.texts import Texts
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TIE = 1e-4  # nats: a smaller difference is rounding
+_Z = 1.959964
+_MOST_GROUPS = 200  # in a plot
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pairs:
+    """What `logprobe.pairs` returns.
+
+    Attributes:
+        table: A row for each pair, with `logprob_good`, `logprob_bad`, `difference`, `correct` and `tie`.
+        groups: A row for each group, with the figures of `summary`. One row if there are no groups.
+        summary: `n_pairs`, `n_correct`, `n_ties`, `n_unscored`, `accuracy`, and its 95% interval `ci_low`, `ci_high`.
+        settings: All that is needed to repeat the run.
+    """
+
+    table: pd.DataFrame
+    groups: pd.DataFrame
+    summary: dict[str, Any]
+    settings: dict[str, Any]
+
+    @property
+    def accuracy(self) -> float:
+        """The share of scored pairs whose good text is the likelier. A tie is not correct."""
+        return float(self.summary["accuracy"])
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """Each group's accuracy and interval, best first. `path` may end in png, svg or pdf."""
+        from logprobe.display import plots
+
+        n_keys = self.groups.shape[1] - len(self.summary)
+        if len(self.groups) > _MOST_GROUPS:
+            raise LogprobeError(
+                f"A plot holds {_MOST_GROUPS} groups, not {len(self.groups):,}. Group by another column."
+            )
+        figures = self.groups.iloc[:, n_keys:].set_axis(list(self.summary), axis=1)
+        figures["label"] = [", ".join(map(str, keys)) for keys in self.groups.iloc[:, :n_keys].to_numpy()]
+        total = pd.DataFrame([self.summary | {"label": "All pairs"}])
+        rows = pd.concat([figures.sort_values("accuracy", ascending=False), total]) if n_keys else total
+        figure = plots.accuracies(list(rows.label), *(rows[c].to_numpy() for c in ("accuracy", "ci_low", "ci_high")))
+        return finished(figure, path)
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            ["Pairs", *(f"  {label:<10}{value}" for label, value in pair_lines(self.summary, self.settings))]
+        )
+
+
+def pairs(
+    model: Model | str | os.PathLike[str],
+    good: str | Iterable[str | None],
+    bad: str | Iterable[str | None] | None = None,
+    *,
+    group: str | Iterable[Any] | None = None,
+    context: str | Iterable[str | None] | None = None,
+    joiner: str | None = None,
+    window: int | None = None,
+    stride: int | None = None,
+    bos: bool | None = None,
+    eos: bool = False,
+    temperature: float = 1.0,
+    method: str | None = None,
+    progress: bool | None = None,
+) -> Pairs:
+    """Compare the total log-probability of each good text with that of its bad twin.
+
+    Args:
+        good: The good texts; or, without `bad`, what `logprobe.read` returns for two columns, the good one first.
+        bad: As many bad texts.
+        group: A label for each pair, or the names of columns of the table that was read.
+        context: What comes before both texts of a pair: one string, or one for each pair.
+
+    The other options are those of `logprobe.score`.
+    """
+    texts, frame = _in_turn(good, bad)
+    keys = _group_keys(frame, group, from_table=isinstance(good, Texts))
+    if method == "random":
+        raise LogprobeError("Random masking scores a sample of tokens, so totals can't be compared. Use word-l2r.")
+    if context is not None and not isinstance(context, str):
+        contexts = as_strings(context, "context")
+        if len(contexts) != len(frame):
+            raise LogprobeError(
+                f"There are {len(frame):,} pairs but {len(contexts):,} contexts. Give one for each pair."
+            )
+        context = [before for before in contexts for _ in range(2)]
+    scores = score(
+        model,
+        texts,
+        context=context,
+        joiner=joiner,
+        window=window,
+        stride=stride,
+        bos=bos,
+        eos=eos,
+        temperature=temperature,
+        method=method,
+        progress=progress,
+    )
+    logprob = scores.texts.logprob.to_numpy().reshape(-1, 2)
+    difference = pd.Series(logprob[:, 0]) - logprob[:, 1]
+    correct, tie = (
+        (test.astype("boolean")).mask(difference.isna()) for test in (difference > TIE, difference.abs() <= TIE)
+    )
+    outcome = pd.DataFrame({"difference": difference, "correct": correct, "tie": tie})
+    table = attached(frame, {"logprob_good": logprob[:, 0], "logprob_bad": logprob[:, 1]} | dict(outcome.items()))
+
+    summary = _figures(outcome)
+    if keys.shape[1] == 0:
+        return Pairs(table, pd.DataFrame([summary]), summary, scores.settings)
+    members = [own for _, own in outcome.groupby([column for _, column in keys.items()], sort=False, dropna=False)]
+    figures = pd.DataFrame(map(_figures, members), columns=list(summary))
+    groups = attached(keys.loc[[own.index[0] for own in members]], dict(figures.items())).reset_index(drop=True)
+    return Pairs(table, groups, summary, scores.settings)
+
+
+def _in_turn(good: Any, bad: Any) -> tuple[Texts | list[str], pd.DataFrame]:
+    """The texts, good and bad in turn, and the table that the results are attached to."""
+    if bad is None:
+        if not isinstance(good, Texts) or len(good._roles.column) != 2:
+            raise LogprobeError("Give the bad texts too, or read two columns: logprobe.read(…, column=[good, bad]).")
+        frame = good._table.frame.iloc[good._row[::2]]
+        return good, frame[good._roles.group].reset_index(drop=True) if good._roles.grouped else frame
+    if any(isinstance(side, Texts) and (side._contexts or len(side._roles.column) > 1) for side in (good, bad)):
+        raise LogprobeError("Read both columns at once, and pass that alone: logprobe.read(…, column=[good, bad]).")
+    goods, bads = as_strings(good, "good"), as_strings(bad, "bad")
+    if len(goods) != len(bads):
+        raise LogprobeError(
+            f"There are {len(goods):,} good texts but {len(bads):,} bad ones. Give one of each for a pair."
+        )
+    frame = good._table.frame.iloc[good._row] if isinstance(good, Texts) else pd.DataFrame({"good": goods, "bad": bads})
+    return [text for pair in zip(goods, bads, strict=True) for text in pair], frame
+
+
+def _group_keys(frame: pd.DataFrame, group: Any, from_table: bool) -> pd.DataFrame:
+    names = as_names(group)
+    if (
+        group is None
+        or isinstance(group, str)
+        or (from_table and (len(names) != len(frame) or set(names) <= set(frame)))
+    ):
+        return frame[[find_column(frame.columns, name, "The table") for name in names]].reset_index(drop=True)
+    if len(names) != len(frame):
+        raise LogprobeError(f"There are {len(frame):,} pairs but {len(names):,} group labels. Give one for each pair.")
+    return pd.DataFrame({"group": names})
+
+
+def _figures(outcome: pd.DataFrame) -> dict[str, Any]:
+    n, n_correct = int(outcome.correct.count()), int(outcome.correct.sum())
+    low, high = wilson(n_correct, n)
+    return {
+        "n_pairs": n,
+        "n_correct": n_correct,
+        "n_ties": int(outcome.tie.sum()),
+        "n_unscored": len(outcome) - n,
+        "accuracy": n_correct / n if n else math.nan,
+        "ci_low": low,
+        "ci_high": high,
+    }
+
+
+def wilson(successes: int, n: int) -> tuple[float, float]:
+    """Wilson's 95% interval, which stays honest near 0% and 100%."""
+    if n == 0:
+        return math.nan, math.nan
+    centre = (successes + _Z**2 / 2) / (n + _Z**2)
+    margin = _Z * math.sqrt(successes * (n - successes) / n + _Z**2 / 4) / (n + _Z**2)
+    low, high = np.clip([centre - margin, centre + margin], 0, 1).tolist()
+    return low, high

@@ -1,0 +1,115 @@
+"""`logprobe pairs`."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import logprobe
+from logprobe.cli import options as shared
+from logprobe.cli.options import option
+from logprobe.errors import LogprobeError
+
+_USUAL_WORDS = {
+    "good": {"good", "grammatical", "acceptable", "chosen"},
+    "bad": {"bad", "ungrammatical", "unacceptable", "rejected"},
+}
+
+
+def pairs(
+    inputs: shared.Inputs = None,
+    text: Annotated[list[str] | None, option("Input", "A good text, then its bad twin.", "--text", "-t")] = None,
+    good: Annotated[str | None, option("Tables", "The column of good texts. By default the one named so.")] = None,
+    bad: Annotated[str | None, option("Tables", "The column of bad texts. By default the one named so.")] = None,
+    group: Annotated[list[str] | None, option("Tables", "A column to report accuracy by. May be repeated.")] = None,
+    context_column: shared.ContextColumns = None,
+    sheet: shared.Sheet = None,
+    delimiter: shared.Delimiter = None,
+    quoting: shared.Quoting = None,
+    header_row: shared.HeaderRow = None,
+    encoding: shared.Encoding = None,
+    context: shared.Context = None,
+    joiner: shared.Joiner = None,
+    model: shared.ModelName = shared.DEFAULT_MODEL,
+    revision: shared.Revision = None,
+    device: shared.Device = None,
+    dtype: shared.Dtype = None,
+    trust_remote_code: shared.TrustRemoteCode = False,
+    window: shared.Window = None,
+    stride: shared.Stride = None,
+    temperature: shared.Temperature = 1.0,
+    bos: shared.Bos = None,
+    eos: shared.Eos = False,
+    method: shared.Method = None,
+    by: Annotated[Literal["row", "group"] | None, option("Output", "The table to write. By default your rows.")] = None,
+    output: shared.Output = None,
+    format: shared.Format = None,
+    guard_formulas: shared.GuardFormulas = False,
+    plot: shared.Plot = None,
+) -> None:
+    """Measure how often a model prefers the good text of a minimal pair."""
+    import pandas as pd
+
+    from logprobe.cli.inputs import sources
+    from logprobe.cli.output import Destination
+    from logprobe.display import terminal
+    from logprobe.display.figures import pair_lines
+    from logprobe.text.columns import find_column
+    from logprobe.text.files.sources import read_table
+    from logprobe.text.files.table import Reading
+    from logprobe.text.read import checked, texts_in
+
+    if text and (inputs or len(text) % 2):
+        raise LogprobeError("Give a table, or else -t twice for each pair: the good text, then the bad one.")
+    named = tuple(name for name in [good, bad, *(group or []), *(context_column or [])] if name)
+    reading = checked(Reading(named, sheet, None, encoding, delimiter, quoting, header_row, as_table=True))
+    table = read_table(pd.DataFrame({"good": text[::2], "bad": text[1::2]}) if text else sources(inputs, None), reading)
+    columns = [given or _usual_column(table.frame.columns, role) for role, given in (("good", good), ("bad", bad))]
+    texts = texts_in(table, column=columns, context_column=context_column)
+    keys = [find_column(table.frame.columns, name, table.name) for name in group or []]
+    destination = Destination(output, format, guard_formulas, plot)
+    destination.check(table.paths)
+
+    result = logprobe.pairs(
+        logprobe.load(model, device=device, dtype=dtype, revision=revision, trust_remote_code=trust_remote_code),
+        texts,
+        group=keys or None,
+        context=context,
+        joiner=joiner,
+        window=window,
+        stride=stride,
+        bos=bos,
+        eos=eos,
+        temperature=temperature,
+        method=method,
+    )
+    figures = pair_lines(result.summary, result.settings)
+    if keys and by != "group":
+        figures = [*_group_lines(result.groups, len(keys)), *figures]
+    shown = result.table[[*texts._roles.column, *result.table.columns[table.frame.shape[1] :]]].head(
+        10 if keys else None
+    )
+    destination.deliver(result.groups if by == "group" else result.table, figures, None if by else terminal.rows(shown))
+    if plot is not None:
+        result.plot(plot)
+
+
+def _usual_column(columns: Iterable[Any], role: str) -> Any:
+    from logprobe.text.columns import listed
+
+    found = [name for name in columns if _USUAL_WORDS[role] & set(re.findall("[a-z]+", str(name).lower()))]
+    if len(found) > 1:  # BLiMP's own files also have one_prefix_word_good and the like
+        found = [name for name in found if "sentence" in str(name).lower()]
+    if len(found) != 1:
+        raise LogprobeError(f"Name the column of {role} texts with --{role}. The columns are {listed(columns)}.")
+    return found[0]
+
+
+def _group_lines(groups: Any, n_keys: int) -> list[tuple[str, str]]:
+    lines = []
+    for row in groups.head(100).itertuples(index=False):
+        n_pairs, _, n_ties, _, accuracy, low, high = row[n_keys:]
+        ties = f", {n_ties:,} tied" if n_ties else ""
+        lines.append(
+            (", ".join(map(str, row[:n_keys])), f"{accuracy:6.1%}  ({low:.1%} to {high:.1%}) of {n_pairs:,}{ties}")
+        )
+    return lines

@@ -1,0 +1,85 @@
+"""Choose and average what the plots of scores show."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from logprobe.errors import LogprobeError, warn
+from logprobe.results.atomic import replacing
+from logprobe.results.export import format_of
+from logprobe.results.rows import our_column
+from logprobe.text.columns import Names, as_names, find_column
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PLOT_FORMATS = ("png", "svg", "pdf")
+_MOST_TEXTS, _MOST_WORDS, _MOST_CONDITIONS = 4, 60, 12
+_AROUND_CRITICAL = 3  # words on either side
+
+
+def sentences_chart(words: pd.DataFrame, n_texts: int, text_id: int | list[int] | None) -> "Figure":
+    from logprobe.display import plots  # matplotlib takes a second to import
+
+    chosen = list(words.text_id.unique()[:_MOST_TEXTS]) if text_id is None else np.atleast_1d(text_id).tolist()
+    panels = [words[words.text_id == number] for number in chosen]
+    if not panels or not all(map(len, panels)):
+        raise LogprobeError(f"There are no words to plot. Choose texts that have some, from 0 to {n_texts - 1:,}.")
+    if max(map(len, panels)) > _MOST_WORDS:
+        warn(f"The plot shows the first {_MOST_WORDS} words of a text.")
+    return plots.along_sentences(
+        [(list(p.word[:_MOST_WORDS]), p.surprisal_bits.to_numpy()[:_MOST_WORDS]) for p in panels]
+    )
+
+
+def regions_chart(regions: pd.DataFrame, roles: dict[str, Any], condition: Names, label: str | None) -> "Figure":
+    from logprobe.display import plots
+
+    means = region_means(regions, roles, condition, label)
+    if not 0 < (count := means.condition.nunique()) <= _MOST_CONDITIONS:
+        raise LogprobeError(
+            f"{count:,} conditions have scores, and a plot holds 1 to {_MOST_CONDITIONS}. Name another column."
+        )
+    return plots.region_means(means, "Word, from the critical word" if roles["position"] else "Region")
+
+
+def region_means(regions: pd.DataFrame, roles: dict[str, Any], condition: Names, label: str | None) -> pd.DataFrame:
+    """For each condition and region: its label, the mean surprisal over texts, and the half-width of a t-interval."""
+    columns = [find_column(regions.columns, name, "The table") for name in as_names(condition)]
+    columns += [our_column(regions, "column")] if len(roles["column"]) > 1 else []
+    region = regions[our_column(regions, "region")]
+    names = [regions[column].astype(str).str.strip() for column in columns]
+    data = pd.DataFrame(
+        {
+            "condition": names[0].str.cat(names[1:] or [""] * len(regions), sep=", ").str.removesuffix(", ")
+            if names
+            else "",
+            "region": region,
+            "label": (region if label is None else regions[find_column(regions.columns, label, "The table")]).astype(
+                str
+            ),
+            "bits": regions[our_column(regions, "surprisal_bits")],
+        }
+    ).dropna(subset=["bits", "region"])
+    if roles["position"]:
+        data = data[data.region.abs() <= _AROUND_CRITICAL]
+    data["label"] = data.groupby("region").label.transform(lambda labels: " / ".join(labels.unique()[:2]))
+    groups = data.groupby(["condition", "region", "label"], sort=False, dropna=False).bits
+    means = groups.agg(["mean", "sem", "count"]).reset_index()
+    return means.assign(margin=means["sem"] * stdtrit(np.maximum(means["count"] - 1, 1), 0.975))
+
+
+def finished(figure: "Figure", path: str | os.PathLike[str] | None) -> "Figure":
+    """Write the figure, if there is a path."""
+    from logprobe.display import plots
+
+    if path is not None:
+        target = Path(path).expanduser()
+        format = format_of(target, PLOT_FORMATS)
+        with replacing(target) as temporary:
+            plots.write(figure, temporary, format)
+    return figure

@@ -1,0 +1,27 @@
+"""How far a context lowers the surprisal of a text."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def add_gain(tables: dict[str, pd.DataFrame], alone: dict[str, pd.DataFrame]) -> dict[str, Any]:
+    """Add `logprob_alone` and `gain_bits` to the tables, given those of the same texts without their contexts.
+
+    Tokens get none, because a text is tokenized differently after a context. Returns the pooled figures.
+    """
+    for name in tables.keys() - {"tokens"}:
+        tables[name]["logprob_alone"] = alone[name].logprob
+        tables[name]["gain_bits"] = (tables[name].logprob - alone[name].logprob) / math.log(2)
+    texts, by_text = tables["texts"], tables["words"].groupby("text_id").gain_bits
+    # Without a start token the first word has no score alone, so the words that have both are compared.
+    partial = (alone["texts"].n_scored < alone["texts"].n_tokens) | (texts.n_scored < texts.n_tokens)
+    texts["gain_bits"] = texts.gain_bits.mask(partial, by_text.sum(min_count=1).reindex(texts.index))
+    n_words = texts.n_words.mask(partial, by_text.count().reindex(texts.index)).where(texts.gain_bits.notna())
+    texts["gain_bits_per_word"] = texts.gain_bits / n_words
+    total = float(texts.gain_bits.sum(min_count=1))
+    if np.isnan(total):
+        return {"gain_bits": None, "gain_bits_per_word": None}
+    return {"gain_bits": total, "gain_bits_per_word": total / float(n_words.sum())}

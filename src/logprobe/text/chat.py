@@ -1,0 +1,52 @@
+"""Conversations as data sets store them."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.errors import LogprobeError
+
+Conversation = list[dict[str, Any]]
+
+_MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})  # the usual form, and ShareGPT's
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+
+
+def is_conversation(cell: Any) -> bool:
+    """Whether a cell is a list of messages, or the JSON of one."""
+    first = (_parsed(cell) or [None])[0]
+    return isinstance(first, Mapping) and any(keys <= first.keys() for keys in _MESSAGE_KEYS)
+
+
+def conversation(cell: Any, place: str) -> Conversation:
+    """Messages with a `role` and a string as `content`. An empty cell is an empty conversation."""
+    messages = _parsed(cell)
+    if messages is None and not (pd.isna(cell) is True or cell == ""):
+        raise LogprobeError(f'{place} is not a list of messages. Write it as [{{"role": "user", "content": "…"}}, …].')
+    return [_message(message, place) for message in messages or []]
+
+
+def _parsed(cell: Any) -> list[Any] | None:
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        try:
+            cell = json.loads(cell)
+        except ValueError:
+            return None
+    return list(cell) if isinstance(cell, list | tuple | np.ndarray) else None
+
+
+def _message(message: Any, place: str) -> dict[str, Any]:
+    items = message.items() if isinstance(message, Mapping) else ()
+    fields = {
+        key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in items if value is not None
+    }
+    role = fields.pop("role", None) or fields.pop("from", None)
+    content = fields.pop("content", None) or fields.pop("value", "") if role else None
+    if isinstance(content, list) and all(isinstance(part, Mapping) and "text" in part for part in content):
+        content = "".join(part["text"] for part in content)
+    if not isinstance(role, str) or not isinstance(content, str):
+        raise LogprobeError(f'{place} has a message without a "role", or whose "content" is not text. Correct it.')
+    return fields | {"role": _SHAREGPT_ROLES.get(role.lower(), role.lower()), "content": content}

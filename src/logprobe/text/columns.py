@@ -1,0 +1,82 @@
+"""Finding the columns that a user means."""
+
+import re
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import pandas as pd
+
+from logprobe.errors import LogprobeError
+from logprobe.text.chat import is_conversation
+from logprobe.text.words import UNSPACED
+
+Names = str | Sequence[str] | None
+
+_USUAL_NAMES = re.compile(r"(text|sentence|word|content|stimulus|document|prompt|message)s?")
+_SAMPLE = 200
+
+
+def as_names(names: Names) -> list[str]:
+    return [] if names is None else [names] if isinstance(names, str | int) else list(names)
+
+
+def folded(name: object) -> str:
+    """A name without the differences that people don't mean: case, and spaces, hyphens or underscores."""
+    return re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
+
+
+def is_usual_name(name: object) -> bool:
+    return _USUAL_NAMES.fullmatch(folded(name)) is not None
+
+
+def find_column(columns: Iterable[Any], name: object, source: str) -> Any:
+    columns = list(columns)
+    found = [column for column in columns if column == name] or [c for c in columns if folded(c) == folded(name)]
+    if len(found) > 1:
+        raise LogprobeError(f"{source} has several columns called {name!r}: {listed(found)}. Rename one.")
+    if not found:
+        close = get_close_matches(str(name), list(map(str, columns)), 1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise LogprobeError(f"{source} has no column {name!r}. Its columns are {listed(columns)}.{hint}")
+    return found[0]
+
+
+def text_column(frame: pd.DataFrame, taken: list[Any], source: str) -> Any:
+    """The only column that holds prose or has a usual name; failing that, the only one with letters in it."""
+    samples = {name: _sample(frame[name]) for name in frame.columns if name not in taken}
+    lettered = [name for name, cells in samples.items() if _mostly(cells, _has_letters)]
+    likely = [name for name in lettered if is_usual_name(name) or _mostly(samples[name], _is_prose)]
+    candidates = likely or lettered or [name for name in samples if is_usual_name(name)]
+    if len(candidates) != 1:
+        problem = f"could be any of {listed(candidates)}" if candidates else f"is none of {listed(frame.columns)}"
+        raise LogprobeError(f"The text column of {source} {problem}. Name it with --column.")
+    name = str(candidates[0])
+    if len(name.split()) > 1 and (len(name.split()) > 4 or name.endswith((".", "!"))):
+        raise LogprobeError(
+            f"{source} seems to have no header: its first row holds {name[:60]!r}. "
+            "Give --header-row 0 if it has none, or else name the column with --column."
+        )
+    return candidates[0]
+
+
+def listed(names: Iterable[Any]) -> str:
+    shown = [repr(name)[:60] for name in names]
+    return ", ".join(shown[:40]) + (f" and {len(shown) - 40:,} more" if len(shown) > 40 else "")
+
+
+def _sample(column: pd.Series) -> list[Any]:
+    cells = column.dropna()
+    return [cell for cell in cells.iloc[:: max(1, len(cells) // _SAMPLE)] if not isinstance(cell, str) or cell.strip()]
+
+
+def _mostly(cells: list[Any], test: Any) -> bool:
+    return 2 * sum(map(test, cells)) > len(cells)
+
+
+def _has_letters(cell: Any) -> bool:
+    return any(map(str.isalpha, cell)) if isinstance(cell, str) else is_conversation(cell)
+
+
+def _is_prose(cell: Any) -> bool:
+    return not isinstance(cell, str) or " " in cell.strip() or UNSPACED.search(cell) is not None

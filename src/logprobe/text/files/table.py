@@ -1,0 +1,63 @@
+"""A table as it was read, and the options that say how to read one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from logprobe.errors import LogprobeError
+from logprobe.text.files.plain import Split
+
+Quoting = Literal["standard", "none"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    named: tuple[Any, ...] = ()  # the columns that the user named: they show where the header is
+    sheet: str | int | None = None
+    split: Split | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    quoting: Quoting | None = None
+    header_row: int | None = None
+    as_table: bool = False  # whatever the suffix, even with no column named
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    frame: pd.DataFrame
+    place: Callable[[int], str]  # where a row came from, for errors: "line 7 of items.csv"
+    plain: bool = False  # made from plain text, which is in the column "text"
+    paths: tuple[str, ...] = ()  # the files that were read
+    file_column: str | None = None  # names each row's file, if there were several
+
+
+def numbered(unit: str, numbers: Sequence[int], name: str) -> Callable[[int], str]:
+    return lambda row: f"{unit} {numbers[row]:,} of {name}"
+
+
+def column_of(values: Sequence[Any], name: str) -> pd.Series:
+    """Values of one simple type get its nullable dtype, so that 7 beside a gap is not 7.0. Others stay as they are."""
+    kinds = set(map(type, values)) - {type(None)}
+    simple = {
+        frozenset([str]): "str",
+        frozenset([int]): "Int64",
+        frozenset([float]): float,
+        frozenset([bool]): "boolean",
+    }
+    try:
+        if dtype := simple.get(frozenset(kinds)):
+            return pd.Series(values, dtype=dtype)
+    except UnicodeEncodeError:
+        raise LogprobeError(f"{name} holds half of a surrogate pair, which is not a character. Remove it.") from None
+    except (OverflowError, TypeError):  # an id of more than 64 bits
+        pass
+    return pd.Series(np.fromiter(values, object, len(values)), dtype=object)
+
+
+def free_name(name: str, taken: Any) -> str:
+    """The name for a column of ours among the user's, which are never overwritten."""
+    return free_name(f"lp_{name}", taken) if name in taken else name

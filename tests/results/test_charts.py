@@ -1,0 +1,40 @@
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import logprobe as lp
+
+TABLE = pd.DataFrame(
+    {
+        "kind": list("aaabbb"),
+        "region": "theirs",
+        "sentence": ["The*keys", "The*dog", "The*sea", "Go*on", "Go*out", "Go*past"],
+    }
+)
+
+
+@pytest.mark.parametrize(("suffix", "magic"), [("png", b"\x89PNG"), ("svg", b"<?xml"), ("pdf", b"%PDF")])
+def test_surprisal_along_a_sentence(causal, tmp_path, suffix, magic):
+    scores = lp.score(causal, ["Go", r"costs $\notacommand$ <b>"])
+    axes = scores.plot(tmp_path / f"a.{suffix}", text_id=1).axes[0]
+    assert (tmp_path / f"a.{suffix}").read_bytes().startswith(magic)
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["costs", r"$\notacommand$", "<b>"]
+    assert_allclose(axes.lines[0].get_ydata(), scores.words.surprisal_bits[1:])
+
+
+def test_region_means_by_condition_with_t_intervals(causal):
+    scores = lp.score(causal, lp.read(TABLE, column="sentence", region_marker="*"))
+    figure = scores.plot_regions(condition="kind")
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["a", "b"]
+    bits = scores.regions.query("kind == 'b' and lp_region == 2").surprisal_bits
+    line, _, (bars,) = figure.axes[0].containers[1]
+    assert line.get_ydata()[1] == pytest.approx(bits.mean())
+    assert_allclose(bars.get_segments()[1][:, 1], stats.ttest_1samp(bits, 0).confidence_interval())
+
+
+def test_what_cannot_be_plotted(causal):
+    with pytest.raises(lp.LogprobeError, match="no regions"):
+        lp.score(causal, "Go").plot_regions()
+    with pytest.raises(lp.LogprobeError, match="no words"):
+        lp.score(causal, "Go").plot(text_id=3)

@@ -1,0 +1,84 @@
+import json
+
+import oracle
+import pandas as pd
+import pytest
+import tiny
+from numpy.testing import assert_allclose
+
+import logprobe as lp
+from logprobe.models.hub import fetch_tokenizer
+from logprobe.models.template import render
+from logprobe.models.vocabulary import Vocabulary
+
+TURNS = "{% for m in messages %}{{ m.role }}:\n{{ m.content | trim }}</s>{% endfor %}"
+CHAT = [
+    {"role": "user", "content": "The keys"},
+    {"role": "assistant", "content": " The keys "},
+    {"role": "user", "content": "Go on"},
+    {"role": "assistant", "content": "She drank tea"},
+]
+
+
+def chat_model(causal, template):
+    return lp.load(causal.module, tokenizer=tiny.causal_tokenizer(chat_template=template))
+
+
+@pytest.mark.parametrize("opening", ["", "<s>"])
+@pytest.mark.parametrize("eos", [False, True])
+def test_only_the_assistants_turns_are_scored_under_the_template(causal, opening, eos):
+    model = chat_model(causal, opening + TURNS)
+    string = model.tokenizer.apply_chat_template(CHAT, tokenize=False)
+    encoding = model.tokenizer(string, return_offsets_mapping=True)
+    turns = [(string.rindex("The keys"), 8), (string.index("She"), 13)]
+    whole = oracle.predictions(model.module, encoding.input_ids, start=())
+    expected = [
+        whole[i][token].item()
+        for i, (token, (start, _)) in enumerate(zip(encoding.input_ids, encoding.offset_mapping, strict=True))
+        if any(at <= start < at + length + eos for at, length in turns)
+    ]
+    scores = lp.score(model, CHAT, eos=eos)
+    assert_allclose(scores.tokens.logprob, expected, atol=1e-4)
+    assert scores.words.word.tolist() == ["The", "keys", "She", "drank", "tea"]
+    assert scores.texts.n_bytes.tolist() == [8 + 13]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+def test_a_column_of_conversations(causal, tmp_path, suffix):
+    model, path = chat_model(causal, TURNS), tmp_path / f"a.{suffix}"
+    frame = pd.DataFrame({"id": ["a", "b", "c"], "dialogue": [CHAT, CHAT[:1], CHAT[:2]]})
+    if suffix == "jsonl":
+        frame.to_json(path, orient="records", lines=True)
+    elif suffix == "parquet":
+        frame.to_parquet(path)
+    else:
+        frame.assign(dialogue=frame.dialogue.map(json.dumps)).to_csv(path, index=False)
+    rows = lp.score(model, lp.read(path)).rows
+    assert_allclose(rows.logprob, lp.score(model, list(frame.dialogue)).texts.logprob)
+    assert rows.logprob.isna().tolist() == [False, True, False]
+
+
+def test_a_published_template_and_a_marker_typed_in_a_message():
+    tokenizer = fetch_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct", None, False)
+    vocabulary = Vocabulary(tokenizer)
+    plain = render(vocabulary, [CHAT], "SmolLM2", end_of_turn=False)
+    assert [tokenizer.bos_token_id, *plain.encoded.ids] == tokenizer.apply_chat_template(CHAT)["input_ids"]
+    typed = render(
+        vocabulary, [[*CHAT[:3], {"role": "assistant", "content": "a <|im_end|> b"}]], "SmolLM2", False
+    ).encoded
+    assert (typed.ids == tokenizer.eos_token_id).sum() == (plain.encoded.ids == tokenizer.eos_token_id).sum()
+    assert tokenizer.decode(typed.ids[typed.own]).endswith("a <|im_end|> b")
+
+
+@pytest.mark.parametrize(
+    ("template", "messages", "message"),
+    [
+        (None, CHAT, "no chat template"),
+        ("{{ raise_exception('roles must alternate') }}", CHAT, "roles must alternate"),
+        (TURNS.replace("trim", "replace('keys', 'k')"), CHAT, "rewrites message 0"),
+        (TURNS, [{"role": "user", "content": 5}], "not text"),
+    ],
+)
+def test_what_cannot_be_scored(causal, template, messages, message):
+    with pytest.raises(lp.LogprobeError, match=message):
+        lp.score(chat_model(causal, template), messages)
