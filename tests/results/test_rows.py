@@ -29,7 +29,11 @@ def test_rows_are_joined_in_numeric_order_and_come_back_as_given(causal):
 
 def test_regions_with_a_comma_a_gap_and_stray_spaces(causal):
     table = pd.DataFrame(
-        {"item": 1, "kind": list("aaaabb"), "content": [" She drank ", None, ", the dog", "said", "Go", ""]}
+        {
+            "item": ["1", " 1", "１", 1, 1.0, 1],
+            "kind": list("aaaabb"),
+            "content": [" She drank ", None, ", the dog", "said", "Go", ""],
+        }
     )
     scores = lp.score(causal, lp.read(table, column="content", group=["item", "kind"]))
     assert scores.texts.text.tolist() == ["She drank, the dog said", "Go"]

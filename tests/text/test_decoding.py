@@ -32,6 +32,10 @@ def test_other_encodings_are_not_guessed(text, encoding):
     assert decode(text.encode(encoding), "a.txt", encoding) == text
 
 
+def test_a_stray_nul_is_text():
+    assert decode(b"one\0two", "a.txt") == "one\0two"
+
+
 def test_utf8_with_one_bad_byte_is_not_taken_for_cp1252():
     with pytest.raises(lp.LogprobeError, match="line 2"):
         decode("café\n".encode() + b"\xe9", "a.txt")

@@ -119,9 +119,14 @@ def strings_in(table: Table, name: Any) -> list[str]:
     return cells
 
 
+def _keys_in(table: Table, name: Any) -> pd.Series:
+    """Cells that identify or number rows, without stray spaces, and with full-width digits as plain ones."""
+    return pd.Series(strings_in(table, name), dtype="str").str.normalize("NFKC").str.strip()
+
+
 def _numbers_in(table: Table, name: Any) -> Floats:
     """A column as numbers, NaN where it is empty."""
-    cells = pd.Series(strings_in(table, name), dtype="str").str.strip()
+    cells = _keys_in(table, name)
     numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float)
     for row in np.flatnonzero(~np.isfinite(numbers) & ~cells.isin(["", "NA"]).to_numpy())[:1]:
         raise LogprobeError(f"{table.place(row)}: {name!r} is {cells[row]!r}, which is not a number. Correct it.")
@@ -135,7 +140,7 @@ def _grouped_rows(table: Table, roles: Roles) -> tuple[Ints, Ints, Ints | Floats
         return np.arange(n), np.arange(n + 1), np.ones(n, np.int64)
     group = np.zeros(n, np.int64)
     for name in dict.fromkeys([*([table.file_column] if table.file_column else []), *roles.group]):
-        cells = pd.Series(strings_in(table, name), dtype="str").str.strip()
+        cells = _keys_in(table, name)
         _require(table, roles, name, (cells == "").to_numpy())
         group = pd.factorize(group * n + pd.factorize(cells)[0])[0]  # numbered as they first appear
     order = np.arange(n, dtype=float) if roles.order is None else _numbers_in(table, roles.order)

@@ -15,14 +15,14 @@ _BOMS = {  # UTF-32 first, because its little-endian mark begins with UTF-16's
 }
 # Other encodings, read as cp1252, give runs of accented letters, symbols inside words, or the marks of broken UTF-8.
 _NOT_WESTERN = regex.compile(
-    r"[\p{L}--\p{ASCII}]{4}|[^\p{ASCII}\s]{6}|\p{L}[¢-¬®-³¶¸¹¼-¾×÷†‡ˆ‰˜]\p{L}|[ÂÃ][\x80-\xbf]|â€|[\x01-\x08]", regex.V1
+    r"[\p{L}--\p{ASCII}]{4}|[^\p{ASCII}\s]{6}|\p{L}[¢-¬®-³¶¸¹¼-¾×÷†‡ˆ‰˜]\p{L}|[ÂÃ][\x80-\xbf]|â€|[\x00-\x08]", regex.V1
 )
 
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     """Use the given encoding, else a byte-order mark, else UTF-8, else cp1252 if it reads as Western text."""
     known = encoding or next((codec for mark, codec in _BOMS.items() if data.startswith(mark)), None)
-    if known is None and b"\0" in data[:65536]:
+    if known is None and _looks_binary(data[:65536]):
         raise LogprobeError(
             f"{name} has NUL bytes, so it is not text, or it is UTF-16 without a byte-order mark. "
             "If it is text, name its encoding, such as --encoding utf-16-le or --encoding utf-8."
@@ -40,6 +40,14 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
         f"{name} is not valid {known or 'UTF-8'} at line {line:,}. Save it as UTF-8, or name its encoding, "
         "such as --encoding cp1251, gb18030 or shift_jis."
     )
+
+
+def _looks_binary(head: bytes) -> bool:
+    """Scraped text has a stray NUL now and then. Binary data and UTF-16 have many, or aren't UTF-8 either."""
+    if b"\0" not in head:
+        return False
+    n_control = len(head) - len(head.translate(None, bytes(range(9))))
+    return n_control > max(1, len(head) / 10) or "\ufffd" in head.decode(errors="replace")[:-1]
 
 
 def _western(data: bytes) -> str | None:

@@ -14,6 +14,8 @@ from logprobe.text.files.table import Reading, Table, column_of, numbered
 
 def read_json(text: str, name: str, reading: Reading) -> Table:
     """One JSON document, or one on each line: people use either suffix for both."""
+    if not text.strip():
+        raise LogprobeError(f"{name} is empty. Give a file with a record for each row.")
     try:
         document = json.loads(text)
     except RecursionError:

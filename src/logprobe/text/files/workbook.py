@@ -59,10 +59,11 @@ def _choose_sheet(book: CalamineWorkbook, name: str, reading: Reading) -> str:
         return visible[0]
     tops = {sheet: book.get_sheet_by_name(sheet).to_python(nrows=20) for sheet in visible}
     used = [sheet for sheet, rows in tops.items() if rows] or names[:1]
-    fitting = [sheet for sheet in used if all(row_with_names(tops[sheet], (n,)) is not None for n in reading.named)]
-    if len(fitting or used) > 1:
+    hits = {sheet: sum(row_with_names(tops[sheet], (n,)) is not None for n in reading.named) for sheet in used}
+    fitting = [sheet for sheet in used if hits[sheet] == max(hits.values())]
+    if len(fitting) > 1:
         raise LogprobeError(f"{name} has several sheets: {listed(used)}. Choose one with --sheet, by name or number.")
-    return (fitting or used)[0]
+    return fitting[0]
 
 
 def _check_size(data: bytes, name: str) -> None:
