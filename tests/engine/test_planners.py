@@ -125,4 +125,4 @@ def test_texts_that_differ_in_one_token_share_the_copy_that_hides_it():
 
 
 def test_a_share_is_not_rounded_up_by_floating_point():
-    assert len(sampling.sample(["a"], np.array([0, 100]), np.ones(100, bool), 0.07, seed=0)) == 7
+    assert sampling.front(np.arange(100), np.array([0, 100]), 0.07).sum() == 7

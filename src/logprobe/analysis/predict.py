@@ -101,7 +101,7 @@ def _likeliest(
     encoded = encode_gaps(model._vocabulary, befores, afters)
     check_ids(model, encoded)
     paths = exact_paths(model, options.window)
-    plan = plan_for(model, paths, encoded, befores, options)
+    plan = plan_for(model, paths, encoded, befores, options, encoded.own)
     if len(plan.reads.token) < len(prompts):
         raise LogprobeError("Without a start token there is nothing to predict from. Give a text.")
     readings = run(model, paths, plan, Statistics(options.temperature, top_k=k), progress=report)

@@ -10,6 +10,7 @@ import typer
 from logprobe.cli.pairs import pairs
 from logprobe.cli.predict import predict
 from logprobe.cli.score import score
+from logprobe.cli.view import view
 from logprobe.errors import LogprobeError, LogprobeWarning
 from logprobe.version import __version__
 
@@ -22,6 +23,7 @@ app = typer.Typer(
 app.command()(score)
 app.command()(predict)
 app.command()(pairs)
+app.command()(view)
 
 
 def _print_version(asked: bool) -> None:

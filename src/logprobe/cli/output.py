@@ -22,6 +22,11 @@ class Destination:
     format: str | None
     guard_formulas: bool
     plot: Path | None = None
+    formats: tuple[str, ...] = export.FORMATS  # what the verb can write to `path`
+
+    @property
+    def is_page(self) -> bool:
+        return self.path is not None and export.format_of(self.path, self.formats) == "html"
 
     def check(self, inputs: tuple[str, ...]) -> None:
         """Refuse before the work starts what would fail after it."""
@@ -33,7 +38,7 @@ class Destination:
                 raise LogprobeError(f"{self.format} is not for a terminal. Use -o FILE.{self.format}.")
             return
         check_writable(self.path)
-        if self.format not in (None, export.format_of(self.path)):
+        if self.format not in (None, export.format_of(self.path, self.formats)):
             raise LogprobeError(f"--format {self.format} contradicts the name {self.path}. Leave --format out.")
         if self.path.exists() and any(map(self.path.samefile, inputs)):
             raise LogprobeError(f"{self.path} is also an input, and would be lost. Give -o another name.")
@@ -54,7 +59,7 @@ class Destination:
         else:
             Console().print(picture or terminal.rows(table), "", terminal.figures(figures), sep="\n")
             return
-        Console(stderr=True, width=None if sys.stderr.isatty() else 200).print(terminal.figures(figures))
+        tell(figures)
 
     def _pipe(self, table: pd.DataFrame) -> None:
         try:
@@ -64,6 +69,12 @@ class Destination:
             raise  # the reader has had enough, and typer ends quietly
         except OSError as error:
             raise LogprobeError(f"Can't write to standard output: {error.strerror}. Choose another place.") from error
+
+
+def tell(figures: list[tuple[str, str]]) -> None:
+    width = max(len(label) for label, _ in figures)
+    for label, value in figures:
+        print(terminal.harmless(f"{label:{width}}  {value}"), file=sys.stderr)
 
 
 def _is_terminal() -> bool:

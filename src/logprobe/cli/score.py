@@ -49,7 +49,9 @@ def score(
     mask_probability: Annotated[
         float | None, option("Masked models", "The share of tokens to analyse; with random, to hide at once (0.15).")
     ] = None,
-    select: Annotated[str, option("Masked models", "How analysed tokens are chosen.", show_default=True)] = "random",
+    select: Annotated[
+        str, option("Masked models", "Which to analyse: random, content or adaptive.", show_default=True)
+    ] = "random",
     seed: Annotated[int, option("Masked models", "Fixes that choice.", show_default=True)] = 0,
     by: Annotated[By | None, option("Output", "The table to write. By default your rows, regions or texts.")] = None,
     output: shared.Output = None,
@@ -62,10 +64,10 @@ def score(
 ) -> None:
     """Score every token, word and text."""
     from logprobe.cli.inputs import sources
-    from logprobe.cli.output import Destination
+    from logprobe.cli.output import Destination, tell
     from logprobe.display import terminal
     from logprobe.display.figures import summary_lines
-    from logprobe.results import store
+    from logprobe.results import export, store
     from logprobe.results.scores import NO_REGIONS
     from logprobe.text.columns import find_column
 
@@ -85,7 +87,7 @@ def score(
         header_row=header_row,
     )
     table, has_regions = texts._table, bool(group or order or region_marker or position)
-    destination = Destination(output, format, guard_formulas, plot)
+    destination = Destination(output, format, guard_formulas, plot, (*export.FORMATS, "html"))
     destination.check(table.paths)
     if save is not None:
         store.check_folder(save)
@@ -94,6 +96,8 @@ def score(
     for name in [*(condition or []), *([label] if label else [])]:
         find_column(table.frame.columns, name, table.name)
 
+    if destination.is_page:  # its tooltips show them
+        entropy, rank, top_k = True, True, top_k or 5
     scores = logprobe.score(
         logprobe.load(model, device=device, dtype=dtype, revision=revision, trust_remote_code=trust_remote_code),
         texts,
@@ -116,11 +120,16 @@ def score(
     )
     if save is not None:
         scores.save(save)
-    if by != "token" and (entropy or top_k) and save is None:
-        warn("Entropy and the likeliest tokens are in the token table. Add --by token to get them.")
-    usual = "region" if region_marker else "text" if table.plain and table.file_column is None else "row"
-    picture = None if by else terminal.coloured_texts(scores.texts, scores.tokens, scores.settings["kind"])
-    destination.deliver(scores._table(by or usual), summary_lines(scores.summary, scores.settings), picture)
+    figures = summary_lines(scores.summary, scores.settings)
+    if output is not None and destination.is_page:
+        scores.to_html(output)
+        tell([*figures, ("wrote", str(output))])
+    else:
+        if by != "token" and (entropy or top_k) and save is None:
+            warn("Entropy and the likeliest tokens are in the token table. Add --by token to get them.")
+        usual = "region" if region_marker else "text" if table.plain and table.file_column is None else "row"
+        picture = None if by else terminal.coloured_texts(scores.texts, scores.tokens, scores.settings["kind"])
+        destination.deliver(scores._table(by or usual), figures, picture)
     if plot is not None and has_regions:
         scores.plot_regions(plot, condition=condition, label=label)
     elif plot is not None:

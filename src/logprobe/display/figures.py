@@ -32,6 +32,8 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
     unknown = f", {summary['n_unknown']:,} unknown" if summary["n_unknown"] else ""
     low, high = summary["perplexity_low"], summary["perplexity_high"]
     interval = "" if low is None else f"  (95% interval {number(low)} to {number(high)})"
+    if summary.get("representative") is False:
+        interval = f"  (select={settings['select']}: not representative of the whole text)"
     lines = [
         _model_line(settings),
         ("input", f"{plural(summary['n_texts'], 'text')}, {plural(summary['n_words'], 'word')}, {counted}{unknown}"),

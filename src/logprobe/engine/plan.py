@@ -1,6 +1,7 @@
 """The one description of work that the runner takes: rows to run and positions to read."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -68,6 +69,13 @@ class Plan:
         if self.trees is None:
             return np.zeros(len(self.lengths), bool)
         return np.asarray(self.trees.depth[self.starts + self.lengths - 1] != self.lengths - 1)
+
+    def in_steps(self, slots: int) -> Iterator["Plan"]:
+        """The same work as several plans of about `slots` each, from the first row to the last."""
+        cost = np.where(np.bincount(self.reads.row, minlength=len(self.lengths)) > 0, self.lengths, 0)
+        step = ((np.cumsum(cost) - cost) // slots)[self.reads.row]
+        for number in np.unique(step):
+            yield replace(self, reads=Reads(*(column[step == number] for column in vars(self.reads).values())))
 
 
 def framed(ids: Ints, starts: Ints, lengths: Ints, prefix: tuple[int, ...], suffix: tuple[int, ...] = ()) -> Ints:

@@ -57,7 +57,7 @@ def run(
     queue = np.lexsort((-plan.lengths, branched))  # longest first, so that a lack of memory shows at once
     queue = queue[n_reads[queue] > 0]
     done, total = 0, int(plan.lengths[queue].sum())
-    readings = _blank(len(plan.reads.row), wanted)
+    readings = blank_readings(len(plan.reads.row), wanted)
 
     with closing(Network(model, paths)) as network, evaluating(network.device):
         while len(queue):
@@ -128,7 +128,7 @@ def _smaller(budget: Budget, rows: int, longest: int, reads: int, staged: bool) 
     )
 
 
-def _blank(n: int, wanted: Statistics) -> Readings:
+def blank_readings(n: int, wanted: Statistics) -> Readings:
     readings: Readings = {"logprob": np.full(n, np.nan)}
     if wanted.entropy:
         readings["entropy"] = np.empty(n)

@@ -6,17 +6,25 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from logprobe.ragged import Bools, Ints
+from logprobe.ragged import Bools, Floats, Ints, owners
 
 DRAWS = 10
 
 
-def sample(texts: Sequence[str], bounds: Ints, eligible: Bools, share: float, seed: int) -> Ints:
-    """The first ⌈share · n⌉ eligible tokens of each text's own random order, ascending."""
-    chosen = [
-        _shuffled(tokens, bits)[: _count(share, len(tokens))] for tokens, bits in _each(texts, bounds, eligible, seed)
-    ]
-    return np.sort(np.concatenate([np.empty(0, np.int64), *chosen]))
+def order(texts: Sequence[str], bounds: Ints, eligible: Bools, seed: int, priority: Floats | None = None) -> Ints:
+    """Each eligible token's place in its text, from 0: by falling priority, and else at random. The others get -1."""
+    place = np.full(len(eligible), -1)
+    for tokens, bits in _each(texts, bounds, eligible, seed):
+        deck = _shuffled(tokens, bits)
+        place[deck if priority is None else deck[np.argsort(-priority[deck], kind="stable")]] = np.arange(len(deck))
+    return place
+
+
+def front(place: Ints, bounds: Ints, share: float) -> Bools:
+    """Which tokens are among the first ⌈share · n⌉ of their text."""
+    text = owners(np.diff(bounds))
+    counts = [_count(share, n) for n in np.bincount(text[place >= 0], minlength=len(bounds) - 1).tolist()]
+    return (place >= 0) & (place < np.array(counts, np.int64)[text])
 
 
 def draws(texts: Sequence[str], bounds: Ints, eligible: Bools, share: float, seed: int) -> tuple[Ints, Ints]:

@@ -7,9 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from logprobe.display.figures import summary_lines
+from logprobe.display.page import framed
+from logprobe.display.palette import Look
 from logprobe.errors import LogprobeError
 from logprobe.results import export, store
+from logprobe.results.atomic import replacing
 from logprobe.results.charts import finished, regions_chart, sentences_chart
+from logprobe.results.page import saved_page
 from logprobe.text.columns import Names
 
 if TYPE_CHECKING:
@@ -17,6 +21,8 @@ if TYPE_CHECKING:
 
 By = Literal["text", "word", "token", "row", "region"]
 AnyPath = str | os.PathLike[str]
+
+_NOTEBOOK_TOKENS = 20_000  # a notebook stores what it shows
 
 
 class Scores:
@@ -70,6 +76,11 @@ class Scores:
         """
         export.write_file(self._table(by), Path(path).expanduser(), guard_formulas)
 
+    def to_html(self, path: AnyPath) -> None:
+        """Write the viewer with these scores in it, as one file that works offline."""
+        with replacing(Path(path).expanduser()) as temporary:
+            temporary.write_bytes(self._page(Look()).encode())
+
     def plot(self, path: AnyPath | None = None, *, text_id: int | list[int] | None = None) -> "Figure":
         """Surprisal word by word, for the given texts or the first few. `path` may end in png, svg or pdf."""
         return finished(sentences_chart(self.words, len(self.texts), text_id), path)
@@ -84,6 +95,12 @@ class Scores:
             label: A column that names the regions. By default they are numbered.
         """
         return finished(regions_chart(self._table("region"), self.settings["input"], condition, label), path)
+
+    def _page(self, look: Look, most_tokens: int | None = None) -> str:
+        return saved_page(self._tables, self.summary, self.settings, look, most_tokens)
+
+    def _repr_html_(self) -> str:
+        return framed(self._page(Look(), _NOTEBOOK_TOKENS))
 
     def _table(self, by: str) -> pd.DataFrame:
         if by not in ("text", "word", "token", "row", "region"):

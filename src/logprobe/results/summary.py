@@ -11,7 +11,8 @@ from scipy.special import stdtrit
 from logprobe.ragged import Floats, Ints, changes
 
 # "tokens": a sample of tokens, each scored exactly. "draws": random masking, in which each score is itself random.
-Sampling = Literal["none", "tokens", "draws"]
+# "uneven": tokens that were chosen for what they are, and so say nothing of the others.
+Sampling = Literal["none", "tokens", "draws", "uneven"]
 
 _ENOUGH_TEXTS = 10  # to estimate the spread between texts
 
@@ -45,6 +46,7 @@ def summarise(texts: pa.Table, costs: TokenCosts, rank: pa.Array | None, samplin
         pooled = sample_intervals(0 * costs.text, costs.nats, np.array([summary["n_tokens"]]), sampling)
         error, low, high = (float(figure[0]) for figure in pooled)
         summary["analysed"] = f"{summary['n_scored']:,}/{summary['n_tokens']:,} tokens analysed"
+        summary["representative"] = sampling != "uneven"
 
     perplexity, word_perplexity = float(exp(mean)), float(exp(word[0]))
     figures = {
@@ -77,7 +79,7 @@ def sample_intervals(group: Ints, nats: Floats, population: Ints, sampling: Samp
         variance = np.bincount(group, (nats - mean[group]) ** 2, len(n)) / (n - 1) / n
         if sampling == "tokens":
             variance = np.where(n < population, variance * (1 - n / population), 0 * mean)
-        error = np.sqrt(variance)
+        error = np.sqrt(variance) if sampling != "uneven" else np.full(len(n), np.nan)
         margin = error * stdtrit(np.maximum(n - 1, 1), 0.975)
     return error, np.maximum(mean - margin, 0), mean + margin
 

@@ -22,7 +22,7 @@ def cells(column: pd.Series) -> list[Any]:
 
 def to_json(value: Any) -> str:
     """Valid JSON, which has no infinity: such a perplexity is written as null, beside its logarithm."""
-    return json.dumps(_finite(value), ensure_ascii=False, default=str)
+    return json.dumps(finite(value), ensure_ascii=False, default=str)
 
 
 def _plain(value: Any) -> Any:
@@ -33,9 +33,9 @@ def _plain(value: Any) -> Any:
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
-def _finite(value: Any) -> Any:
+def finite(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    return list(map(_finite, value)) if isinstance(value, list) else value
+        return {key: finite(item) for key, item in value.items()}
+    return list(map(finite, value)) if isinstance(value, list) else value

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from numbers import Integral, Real
 from typing import Any
 
+from logprobe.engine.masks import Layout
 from logprobe.engine.paths import Paths
 from logprobe.errors import LogprobeError
 from logprobe.models.model import Model
@@ -36,7 +37,9 @@ class Options:
 
     @property
     def sampling(self) -> Sampling:
-        return "draws" if self.method == "random" else "tokens" if (self.mask_probability or 1) < 1 else "none"
+        if self.method == "random":
+            return "draws"
+        return "none" if (self.mask_probability or 1) == 1 else "tokens" if self.select == "random" else "uneven"
 
 
 def resolve(
@@ -73,6 +76,11 @@ def resolve(
             mask_probability = _DEFAULT_MASK_PROBABILITY
         if mask_probability is not None and not (isinstance(mask_probability, Real) and 0 < mask_probability <= 1):
             raise LogprobeError(f"mask_probability must be above 0 and at most 1, not {mask_probability!r}.")
+    if select in ("content", "adaptive") and (mask_probability is None or method == "random"):
+        raise LogprobeError(
+            f"select={select} chooses which tokens a masked model analyses. "
+            "Give mask_probability with it, and a method other than random."
+        )
     if not (isinstance(temperature, Real) and 1e-6 <= temperature < math.inf):
         raise LogprobeError(f"temperature must be a finite number, 1e-6 or more, not {temperature!r}.")
 
@@ -95,7 +103,7 @@ def resolve(
         word_boundary=bool(word_boundary),
         method=method,
         mask_probability=None if mask_probability is None else float(mask_probability),
-        select=_one_of("select", select, ("random",)),
+        select=_one_of("select", select, ("random", "content", "adaptive")),
         seed=whole_number("seed", seed, 0),
     )
 
@@ -103,6 +111,12 @@ def resolve(
 def start_token(model: Model) -> int | None:
     vocabulary = model._vocabulary
     return vocabulary.eos_id if vocabulary.bos_id is None else vocabulary.bos_id
+
+
+def layout_of(model: Model, options: Options) -> Layout:
+    vocabulary = model._vocabulary
+    assert vocabulary.mask_id is not None
+    return Layout(options.window, options.stride, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
 
 
 def settings_of(model: Model, options: Options, paths: Paths) -> dict[str, Any]:

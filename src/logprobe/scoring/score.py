@@ -70,7 +70,8 @@ def score(
         method: Masked models: "word-l2r" (the default), "original", "whole-word" or "random".
         mask_probability: Masked models: the share of tokens to analyse (by default all), or with "random" the share
             to hide at once (by default 0.15).
-        select: Masked models: how the analysed tokens are chosen.
+        select: Masked models: how the analysed tokens are chosen: "random", "content" (rare and content words first)
+            or "adaptive" (where a cheap first pass finds the text hard). Only the first gives a representative figure.
         seed: Masked models: fixes that choice.
         progress: Show a bar on long work. By default only in a terminal.
     """

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from logprobe.engine import sampling
 from logprobe.engine.causal import plan_causal
-from logprobe.engine.masks import Layout, plan_draws, plan_words
+from logprobe.engine.masks import plan_draws, plan_words
 from logprobe.engine.paths import Paths
 from logprobe.engine.plan import Plan
 from logprobe.engine.reduce import Statistics
@@ -20,7 +20,8 @@ from logprobe.models.encoding import Encoded, with_end_token
 from logprobe.models.model import Model
 from logprobe.ragged import Bools, Floats, Ints, bounds_of, changes
 from logprobe.results.tables import ScoredTokens, nullable, strings
-from logprobe.scoring.options import Options, start_token
+from logprobe.scoring.options import Options, layout_of, start_token
+from logprobe.scoring.selection import first_pass, selection_order
 
 _INSIDE_WORD, _OPENS_WORD, _END_OF_TEXT = range(3)
 
@@ -40,12 +41,33 @@ def score_tokens(
         encoded, is_end = with_end_token(encoded, model._vocabulary.anchor_id if end_id is None else end_id, lengths)
     check_ids(model, encoded)
 
-    classes = _boundary_classes(model) if options.word_boundary else None
-    wanted = Statistics(options.temperature, options.entropy, options.rank, options.top_k, classes)
-    plan = plan_for(model, paths, encoded, texts, options)
-    readings = run(model, paths, plan, wanted, progress=progress) | {"visible": plan.reads.visible}
-    token, readings = _one_for_each_token(plan.reads.token, readings)
+    wanted, order = encoded.own, None
+    if options.mask_probability is not None and options.method != "random":
+        order = selection_order(encoded, texts, options, _rough_scores(model, paths, encoded, texts, options, progress))
+        wanted = sampling.front(order, encoded.bounds, options.mask_probability)
+    plan = plan_for(model, paths, encoded, texts, options, wanted)
+    readings = run(model, paths, plan, statistics_for(model, options), progress=progress)
+    token, readings = _one_for_each_token(plan.reads.token, readings | {"visible": plan.reads.visible})
+    return scored_tokens(model, encoded, options, token, readings, is_end, order)
 
+
+def statistics_for(model: Model, options: Options) -> Statistics:
+    classes = _boundary_classes(model) if options.word_boundary else None
+    return Statistics(options.temperature, options.entropy, options.rank, options.top_k, classes)
+
+
+def scored_tokens(
+    model: Model,
+    encoded: Encoded,
+    options: Options,
+    token: Ints,
+    readings: Readings,
+    is_end: Bools | None = None,
+    order: Ints | None = None,
+) -> ScoredTokens:
+    """The texts' own tokens, with the `readings` of those listed in `token`, and nulls for the others."""
+    is_end = np.zeros(len(encoded.ids), bool) if is_end is None else is_end
+    classes = _boundary_classes(model) if options.word_boundary else None
     kept = encoded.own & (options.eos | ~is_end)
     source = np.full(len(encoded.ids), -1)
     source[token] = np.arange(len(token))
@@ -58,7 +80,7 @@ def score_tokens(
     def column(values: Any) -> pa.Array:
         return pa.array(values).take(pa.array(source[kept], mask=source[kept] < 0))
 
-    optional = {}
+    optional = {} if order is None else {"selection_order": pa.array(order[kept])}
     if options.entropy:
         optional["entropy_bits"] = nullable(floats("entropy")[kept] / math.log(2))
     if options.rank:
@@ -83,18 +105,32 @@ def score_tokens(
     )
 
 
-def plan_for(model: Model, paths: Paths, encoded: Encoded, texts: list[str], options: Options) -> Plan:
-    ids, bounds, vocabulary = encoded.ids, encoded.bounds, model._vocabulary
-    window, stride, share = options.window, options.stride, options.mask_probability or 1.0
+def plan_for(model: Model, paths: Paths, encoded: Encoded, texts: list[str], options: Options, wanted: Bools) -> Plan:
+    ids, bounds = encoded.ids, encoded.bounds
     if model.kind == "causal":
         start_id = start_token(model) if options.bos else None
-        return plan_causal(ids, bounds, encoded.own, paths, window=window, stride=stride, start_id=start_id)
-    assert vocabulary.mask_id is not None
-    layout = Layout(window, stride, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
+        return plan_causal(ids, bounds, wanted, paths, window=options.window, stride=options.stride, start_id=start_id)
+    layout = layout_of(model, options)
     if options.method == "random":
-        return plan_draws(ids, bounds, *sampling.draws(texts, bounds, encoded.own, share, options.seed), layout)
-    token = sampling.sample(texts, bounds, encoded.own, share, options.seed) if share < 1 else encoded.own.nonzero()[0]
-    return plan_words(ids, bounds, token, encoded.word, options.method, layout)
+        assert options.mask_probability is not None
+        draws = sampling.draws(texts, bounds, wanted, options.mask_probability, options.seed)
+        return plan_draws(ids, bounds, *draws, layout)
+    return plan_words(ids, bounds, np.flatnonzero(wanted), encoded.word, options.method, layout)
+
+
+def _rough_scores(
+    model: Model,
+    paths: Paths,
+    encoded: Encoded,
+    texts: list[str],
+    options: Options,
+    progress: Callable[[int, int], None],
+) -> Floats | None:
+    if options.select != "adaptive":
+        return None
+    plan, rough = first_pass(model, encoded, texts, options), np.zeros(len(encoded.ids))
+    rough[plan.reads.token] = run(model, paths, plan, Statistics(options.temperature), progress=progress)["logprob"]
+    return rough
 
 
 def check_ids(model: Model, encoded: Encoded) -> None:

@@ -1,0 +1,41 @@
+// Elements, numbers and colours. Users' text only ever enters the page as a text node.
+
+const $ = (id) => document.getElementById(id);
+
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.filter((child) => child !== null));
+  return made;
+}
+
+const count = (n) => n.toLocaleString("en-US");
+
+function number(value, decimals = value < 1000 ? 1 : 0) {
+  if (value === null) return "–";
+  if (!Number.isFinite(value)) return "∞";
+  if (value >= 1e9) return value.toExponential(1);
+  return value.toLocaleString("en-US", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
+}
+
+function percent(logprob) {
+  const share = 100 * Math.exp(logprob);
+  return `${share >= 1 ? share.toFixed(1) : share >= 0.001 ? share.toPrecision(2) : share.toExponential(1)}%`;
+}
+
+/** A token by itself, with the whitespace that tells it from its neighbours made visible. */
+const visible = (token) => token.replaceAll(" ", "·").replace(/\r?\n/g, "↵").replaceAll("\t", "⇥") || "end of text";
+
+/** Each way to colour: a cell's place on the scale from 0 to 1, and the legend's labels at even steps. */
+const METRICS = {
+  surprisal: { title: "Perplexity", place: (cell) => cell.bits / 16, ticks: ["1", "16", "256", "4k", "66k+"] },
+  rank: { title: "Rank", place: (cell) => Math.log10(cell.rank) / 4, ticks: ["1", "10", "100", "1k", "10k+"] },
+  entropy: { title: "Entropy, bits", place: (cell) => cell.entropy / 12, ticks: ["0", "3", "6", "9", "12+"] },
+};
+
+const rgb = (channels) => `rgb(${channels.join(", ")})`;
+
+function blend(stops, place) {
+  const at = Math.min(1, Math.max(0, place)) * (stops.length - 1);
+  const low = Math.min(Math.floor(at), stops.length - 2);
+  return rgb(stops[low].map((channel, i) => Math.round(channel + (stops[low + 1][i] - channel) * (at - low))));
+}

@@ -1,0 +1,115 @@
+// The coloured text. Only blocks near the screen get an element for each cell; the others stay plain text.
+
+const BLOCK_CELLS = 250; // a block ends at the first line break after this many cells…
+const LONGEST_BLOCK = 1500; // …or, in a paragraph without end, before a space after this many
+
+class TextView {
+  /** `look(cell)` gives a colour, or null for a cell whose score is on its way. */
+  constructor(container, result, cells, shows, look) {
+    Object.assign(this, { container, result, cells, shows, look, spans: new Map() });
+    this.blocks = this.cut();
+    const charactersALine = Math.max(20, container.clientWidth / 8.5);
+    for (const block of this.blocks) {
+      const text = result.slice(block.start, block.end);
+      const lines = text.split("\n").reduce((sum, line) => sum + Math.ceil((line.length || 1) / charactersALine), 0);
+      block.node = element("div", { className: "block far" }, text);
+      block.node.style.containIntrinsicBlockSize = `auto ${lines * 1.85}em`;
+    }
+    container.replaceChildren(...this.blocks.map((block) => block.node));
+    const byNode = new Map(this.blocks.map((block) => [block.node, block]));
+    const draw = (entries) => entries.forEach((entry) => entry.isIntersecting && this.draw(byNode.get(entry.target)));
+    this.observer = new IntersectionObserver(draw, { root: container, rootMargin: "600px" });
+    for (const block of this.blocks) this.observer.observe(block.node);
+    this.draw(this.blocks[0]);
+  }
+
+  cut() {
+    const blocks = [{ first: 0, start: 0 }];
+    for (let i = 1; i < this.cells.length; i++) {
+      const size = i - blocks.at(-1).first;
+      if (size < BLOCK_CELLS) continue;
+      const { start } = this.cells[i];
+      const around = this.result.slice(Math.max(0, start - 1), start + 1);
+      if (around[0] === "\n" || (size >= LONGEST_BLOCK && around.includes(" ")) || size >= 2 * LONGEST_BLOCK) {
+        blocks.push({ first: i, start });
+      }
+    }
+    const after = { first: this.cells.length, start: this.result.data.length };
+    return blocks.map((block, i) => ({ ...block, stop: (blocks[i + 1] ?? after).first, end: (blocks[i + 1] ?? after).start }));
+  }
+
+  draw(block) {
+    if (block.drawn) return;
+    block.drawn = true;
+    this.observer.unobserve(block.node);
+    const { result } = this;
+    const parts = new DocumentFragment();
+    let at = block.start;
+    for (let i = block.first; i < block.stop; i++) {
+      const cell = this.cells[i];
+      const text = result.textOf[cell.first];
+      if (result.data.texts.start.length > 1 && text !== result.textOf[cell.first - 1]) {
+        const start = Math.max(at, result.data.texts.start[text]);
+        parts.append(result.slice(at, start), this.label(text, cell.first));
+        at = start;
+      }
+      if (cell.start > at) parts.append(result.slice(at, cell.start));
+      const span = element("span", { className: "token", textContent: result.slice(cell.start, cell.end) });
+      if (/^\s*\n\s*$/.test(span.textContent)) span.classList.add("break");
+      span.dataset.cell = i;
+      this.spans.set(i, span);
+      this.paint(i, span);
+      parts.append(span);
+      at = cell.end;
+    }
+    parts.append(result.slice(at, block.end));
+    block.node.replaceChildren(parts);
+  }
+
+  /** A text's perplexity, drawn by the style sheet so that copying the text leaves it behind. */
+  label(text, first) {
+    const label = element("span", { className: "score", title: `Perplexity of text ${text}` });
+    const update = () => {
+      const stop = first + this.result.data.texts.n_tokens[text];
+      label.dataset.value = number(this.result.pooled(this.shows, first, stop).perplexity);
+    };
+    (this.labels ??= []).push(update);
+    update();
+    return label;
+  }
+
+  paint(index, span) {
+    const colour = this.look(this.cells[index], this.shows);
+    span.classList.toggle("pending", colour === null);
+    span.style.backgroundColor = colour ?? "";
+  }
+
+  repaint() {
+    this.spans.forEach((span, index) => this.paint(index, span));
+    this.labels?.forEach((update) => update());
+  }
+
+  span(index) {
+    this.draw(this.blocks[firstWhere(this.blocks.length, (i) => this.blocks[i].stop > index)]);
+    return this.spans.get(index);
+  }
+
+  /** The cell on the next or previous line that is nearest across. */
+  onOtherLine(index, step) {
+    const box = (i) => this.span(i).getClientRects()[0] ?? this.span(i).getBoundingClientRect();
+    const from = box(index);
+    let [best, line] = [index, null];
+    for (let i = index + step; i >= 0 && i < this.cells.length; i += step) {
+      const { top, left } = box(i);
+      if (Math.abs(top - from.top) < 10) continue;
+      if (line !== null && Math.abs(top - line) > 10) break;
+      if (line === null || Math.abs(left - from.left) < Math.abs(box(best).left - from.left)) best = i;
+      line ??= top;
+    }
+    return best;
+  }
+
+  close() {
+    this.observer.disconnect();
+  }
+}

@@ -1,0 +1,51 @@
+// What a cell's score is made of, and what the model expected instead.
+
+/** `choose(label)` puts an alternative in the text; without it they are only listed. */
+function describe(view, index, { pending, pinned, choose, analyze }) {
+  const { result, shows } = view;
+  const cell = view.cells[index];
+  const typed = result.slice(cell.start, cell.end);
+  const title = element("h3", {}, element("bdi", {}, visible(typed)));
+  const line = (text, className = "") => element("p", { className }, text);
+  const measured = result.measure(cell, shows);
+  if (!measured) {
+    if (pending) return [title, line("Being analyzed…")];
+    const hint = result.masked ? analyze && "Click to analyze it." : "Nothing comes before it to predict it from.";
+    return [title, line("Not analyzed"), ...(hint ? [line(hint, "muted")] : [])];
+  }
+
+  const pieces = cell.stop - cell.first;
+  const parts = [
+    title,
+    element("p", {}, element("strong", {}, `Perplexity: ${number(Math.exp(-measured.logprob))}`)),
+    line(`Probability: ${percent(measured.logprob)}`),
+    line(`Surprisal: ${number(measured.bits, 2)} bits${pieces > 1 ? ` in ${pieces} tokens` : ""}`),
+  ];
+  if (measured.rank !== null) parts.push(line(`Rank: ${count(measured.rank)}${pieces > 1 ? " (its worst token)" : ""}`));
+  if (measured.entropy !== null) parts.push(line(`Entropy: ${number(measured.entropy, 2)} bits`));
+
+  const labels = result.tokens.top_tokens?.[cell.first] ?? [];
+  if (labels.length) parts.push(element("hr"));
+  labels.slice(0, 10).forEach((label, i) => {
+    const logprob = result.tokens.top_logprobs[cell.first][i];
+    const disabled = !choose || /\ufffd|^<unused \d+>$/.test(label); // half a character can't be typed
+    const button = element("button", { className: "alternative", disabled, tabIndex: -1 });
+    button.append(element("bdi", {}, visible(label)), percent(logprob));
+    button.classList.toggle("actual", result.tokens.rank?.[cell.first] === i + 1);
+    button.style.setProperty("--share", `${100 * Math.exp(logprob)}%`);
+    button.onclick = () => choose(label);
+    parts.push(button);
+  });
+  if (labels.length && choose) {
+    parts.push(element("small", { className: "muted" }, pinned ? "Click one to put it in the text." : "Click to try one."));
+  }
+  return parts;
+}
+
+function placeTooltip(span) {
+  const tooltip = $("tooltip");
+  const box = [...span.getClientRects()].at(-1) ?? span.getBoundingClientRect();
+  const fitsBelow = box.bottom + 4 + tooltip.offsetHeight < innerHeight;
+  tooltip.style.top = `${fitsBelow ? box.bottom + 4 : Math.max(4, box.top - 4 - tooltip.offsetHeight)}px`;
+  tooltip.style.left = `${Math.max(4, Math.min(box.left, document.body.clientWidth - tooltip.offsetWidth - 4))}px`;
+}

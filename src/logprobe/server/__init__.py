@@ -1,0 +1,1 @@
+"""The local viewer: its settings, its guards and its routes."""

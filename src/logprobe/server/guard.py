@@ -1,0 +1,51 @@
+"""Who may talk to the viewer, and how much they may send."""
+
+import ipaddress
+import secrets
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from fastapi import HTTPException, Request
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Without a token only this machine's own names are served, which defeats DNS rebinding."""
+
+    token: str | None
+
+    async def __call__(self, request: Request) -> None:
+        host, origin = request.headers.get("host", ""), request.headers.get("origin")
+        try:
+            name, sender = urlsplit(f"//{host}").hostname, None if origin is None else urlsplit(origin).netloc
+        except ValueError:
+            raise HTTPException(400, "The Host or Origin header is malformed.") from None
+        if self.token is None and not is_loopback(name):
+            raise HTTPException(403, "This viewer answers only at localhost. To serve others, start it with --host.")
+        if sender not in (None, host):
+            raise HTTPException(403, "Requests from other sites are refused. Use the viewer's own page.")
+        if self.token is not None:
+            given = request.headers.get("authorization", "").removeprefix("Bearer ") or request.query_params.get(
+                "token", ""
+            )
+            if not secrets.compare_digest(given.encode(), self.token.encode()):
+                raise HTTPException(401, "This viewer needs its token. Open the address that logprobe view printed.")
+
+
+async def bounded_body(request: Request, limit: int, refusal: str) -> bytes:
+    """The JSON that was sent, refused as soon as it outgrows `limit` bytes."""
+    if request.headers.get("content-type", "").split(";")[0].strip().lower() != "application/json":
+        raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise HTTPException(413, refusal)
+    return bytes(body)

@@ -1,0 +1,40 @@
+"""Listen on an address, and run an app there until the user stops it."""
+
+import errno
+import socket
+import sys
+import threading
+import webbrowser
+from urllib.parse import quote
+
+import uvicorn
+from fastapi import FastAPI
+
+from logprobe.errors import LogprobeError
+
+USUAL_PORT = 7350
+
+
+def listen(host: str, port: int | None) -> socket.socket:
+    """Without a port, the usual one, or any that is free if it is taken."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, USUAL_PORT if port is None else port), family=family)
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return listen(host, 0)
+        raise LogprobeError(
+            f"Can't listen on {host}, port {port or USUAL_PORT}: {error.strerror}. Choose another --port or --host."
+        ) from error
+
+
+def serve(app: FastAPI, listener: socket.socket, token: str | None, browser: bool) -> None:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    address = f"http://{f'[{host}]' if ':' in host else host}:{port}/" + (f"?token={quote(token)}" if token else "")
+    print(f"The viewer is at {address}  (Ctrl-C stops it)", file=sys.stderr, flush=True)
+    if browser:
+        threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+    # No access log: it would hold the token.
+    config = uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", timeout_graceful_shutdown=1)
+    uvicorn.Server(config).run([listener])

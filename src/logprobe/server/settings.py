@@ -1,0 +1,69 @@
+"""The viewer's settings, from flags and one TOML file."""
+
+import math
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from logprobe.display.palette import GRAY, Look
+from logprobe.errors import LogprobeError, first_line
+from logprobe.text.files.decoding import decode
+
+CAUSAL_MODEL, MASKED_MODEL = "openai-community/gpt2", "google-bert/bert-base-cased"
+
+Share = Annotated[float, Field(ge=0.01, le=1, multiple_of=0.01)]
+Channel = Annotated[int, Field(ge=0, le=255)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    models: list[str] = Field([CAUSAL_MODEL, MASKED_MODEL], min_length=1)
+    device: str | None = None
+    dtype: str | None = None
+    mask_probability: Share = 0.15
+    mask_probability_range: tuple[Share, Share] = (0.01, 1.0)
+    palette: Literal["classic", "colorblind"] = "classic"
+    gray: tuple[Channel, Channel, Channel] = GRAY
+    baseline_perplexity: float | None = Field(None, ge=1, lt=math.inf)
+    max_characters: int = Field(100_000, ge=1)
+    max_requests: int = Field(16, ge=1)
+    max_models: int = Field(2, ge=1)
+
+    @field_validator("gray", "mask_probability_range", mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        """Flags give "200,200,200"; a colour may also be "rgb(200, 200, 200)" or "#c8c8c8"."""
+        if not isinstance(value, str):
+            return value
+        return tuple(bytes.fromhex(value[1:])) if value.startswith("#") else value.strip("rgb() ").split(",")
+
+    @model_validator(mode="after")
+    def _default_is_in_range(self) -> Self:
+        low, high = self.mask_probability_range
+        if not low <= self.mask_probability <= high:
+            raise ValueError(f"mask_probability {self.mask_probability} is outside its range, {low} to {high}")
+        return self
+
+    @property
+    def look(self) -> Look:
+        return Look(self.palette, self.gray, self.baseline_perplexity)
+
+
+def read_settings(file: Path | None, flags: dict[str, Any]) -> Settings:
+    """A flag that was given wins over the file."""
+    try:
+        stored = {} if file is None else tomllib.loads(decode(file.read_bytes(), str(file)))
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise LogprobeError(f"Can't read the settings in {file}: {first_line(error)}. Correct the file.") from error
+    try:
+        return Settings(**stored | {name: value for name, value in flags.items() if value is not None})
+    except ValidationError as error:
+        raise LogprobeError(f"{explain(error)}. The settings are {', '.join(Settings.model_fields)}.") from error
+
+
+def explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return ": ".join([*map(str, first["loc"][:1]), first["msg"].removeprefix("Value error, ")])
