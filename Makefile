@@ -7,6 +7,7 @@ READY := .venv/.installed
 demo: $(READY)
 	$(BIN)/logprobe score --by word -t "The horse raced past the barn fell."
 	$(BIN)/logprobe score -t "The keys to the cabinet are on the table." -t "The keys to the cabinet is on the table."
+	@echo "To explore your own text in a browser, run: $(BIN)/logprobe view"
 
 test: $(READY)
 	$(BIN)/python -m pytest

@@ -1,13 +1,18 @@
 import io
 import sys
+import threading
 from dataclasses import dataclass
 
 import pytest
 import tiny
+import uvicorn
 from hypothesis import settings
 
 import logprobe as lp
 from logprobe.cli import main
+from logprobe.server.app import live_app
+from logprobe.server.serve import listen
+from logprobe.server.settings import Settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -64,3 +69,23 @@ def cli(causal_folder, capsys, monkeypatch, tmp_path):
         return Ran(stopped.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def viewer(causal_folder, masked_folder):
+    """Starts the live viewer on a free port of this machine, offering the tiny models, and gives (address, app)."""
+    running = []
+
+    def start(token=None, **settings):
+        app = live_app(Settings(**{"models": [str(causal_folder), str(masked_folder)]} | settings), token)
+        listener = listen("127.0.0.1", 0)
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=1))
+        running.append((server, thread := threading.Thread(target=server.run, args=([listener],))))
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread.start()
+        return address, app
+
+    yield start
+    for server, thread in running:
+        server.should_exit = True
+        thread.join()

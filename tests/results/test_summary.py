@@ -42,6 +42,13 @@ def test_a_sample_of_tokens(n):
     assert 0.92 < coverage(summaries, nats.mean()) < 0.98
 
 
+def test_a_small_sample_of_skewed_surprisals():
+    random = np.random.default_rng(0)
+    samples = (random.gamma(0.35, 4, 7) for _ in range(1000))
+    summaries = [summary_of(np.zeros(7, np.int64), sample, np.array([10**6]), "tokens") for sample in samples]
+    assert coverage(summaries, 1.4) > 0.86  # a symmetric interval covers about 0.81
+
+
 @pytest.mark.parametrize("sampling", ["none", "tokens", "draws"])
 def test_one_token_has_no_error_bar(sampling):
     summary = summary_of(np.zeros(1, np.int64), np.array([2.0]), np.array([5]), sampling)

@@ -74,6 +74,28 @@ def test_random_masking_averages_a_tokens_draws(masked, share):
     assert_allclose(scores.tokens.logprob, [np.mean(draws) if draws else np.nan for draws in found], atol=1e-4)
 
 
+def test_content_selection_takes_words_of_several_pieces_first_and_punctuation_last(masked):
+    scores = lp.score(masked, "the, the zebra.", mask_probability=0.5, select="content")
+    assert "".join(scores.tokens.dropna().token) == "zebra"
+    assert set(scores.tokens.nlargest(2, "selection_order").token) == {",", "."}
+    assert (scores.summary["representative"], scores.summary["perplexity_low"]) == (False, None)
+    assert "not representative" in repr(scores)
+
+
+@pytest.mark.parametrize("select", ["content", "adaptive"])
+def test_an_uneven_choice_only_adds_tokens_and_keeps_their_scores(masked, select):
+    few = lp.score(masked, ["go", TEXT], mask_probability=0.2, select=select).tokens.query("text_id == 1")
+    many = lp.score(masked, TEXT, mask_probability=0.6, select=select).tokens
+    assert few.selection_order.tolist() == many.selection_order.tolist()
+    chosen = few.logprob.notna().to_numpy()
+    assert_allclose(few.logprob[chosen], oracle.logprobs(lp.score(masked, TEXT))[chosen], atol=1e-4)
+
+
+def test_adaptive_selection_finds_the_hard_tokens(masked):
+    hard = lp.score(masked, STORY, mask_probability=0.2, select="adaptive").summary["cross_entropy"]
+    assert hard > lp.score(masked, STORY).tokens.logprob.mul(-1).quantile(0.75)
+
+
 def test_unknown_tokens_and_dropped_characters_are_counted(masked):
     with pytest.warns(lp.LogprobeWarning, match=r"2 texts \(the first is text 1\)") as caught:
         scores = lp.score(masked, ["the café", "🦊 🐻 🐼", "the \x00 sea\u200b"])
@@ -93,6 +115,7 @@ def test_unknown_tokens_and_dropped_characters_are_counted(masked):
         ({"word_boundary": True}, "for causal models"),
         ({"eos": True}, "for causal models"),
         ({"select": "best"}, "Unknown select"),
+        ({"select": "content"}, "Give mask_probability"),
     ],
 )
 def test_bad_options_name_the_cause(masked, options, message):

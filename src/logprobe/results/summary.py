@@ -72,7 +72,11 @@ def summarise(texts: pa.Table, costs: TokenCosts, rank: pa.Array | None, samplin
 
 
 def sample_intervals(group: Ints, nats: Floats, population: Ints, sampling: Sampling) -> tuple[Floats, Floats, Floats]:
-    """For each group, the standard error and 95% t-interval of the mean surprisal that all its tokens would give."""
+    """For each group, the standard error and 95% interval of the mean surprisal that all its tokens would give.
+
+    Most tokens cost little and a few cost much, so a small sample's mean is usually too low. A t-interval for the
+    mean's logarithm allows for that, where a symmetric one does not.
+    """
     n = np.bincount(group, minlength=len(population))
     with np.errstate(invalid="ignore", divide="ignore"):  # one token has no spread: NaN, and so null
         mean = np.bincount(group, nats, len(n)) / n
@@ -80,8 +84,8 @@ def sample_intervals(group: Ints, nats: Floats, population: Ints, sampling: Samp
         if sampling == "tokens":
             variance = np.where(n < population, variance * (1 - n / population), 0 * mean)
         error = np.sqrt(variance) if sampling != "uneven" else np.full(len(n), np.nan)
-        margin = error * stdtrit(np.maximum(n - 1, 1), 0.975)
-    return error, np.maximum(mean - margin, 0), mean + margin
+        factor = exp(error / np.maximum(mean, 1e-12) * stdtrit(np.maximum(n - 1, 1), 0.975))
+        return error, mean / factor, mean * factor
 
 
 def exp(values: Floats | float) -> Any:

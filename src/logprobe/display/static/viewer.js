@@ -216,6 +216,7 @@ class Viewer {
       else if (!event.target.closest("#tooltip, #curve, tr")) this.attend(null);
     });
     document.addEventListener("focusin", ({ target }) => {
+      if ($("tooltip").contains(target)) return;
       const view = this.views.find((each) => each.container === target);
       if (!view) this.attend(null);
       else if (!this.attention && target.matches(":focus-visible")) this.goTo(view, Math.min(this.cursor ?? 0, view.cells.length - 1));
