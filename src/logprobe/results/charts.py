@@ -75,11 +75,11 @@ def region_means(regions: pd.DataFrame, roles: dict[str, Any], condition: Names,
 
 def finished(figure: "Figure", path: str | os.PathLike[str] | None) -> "Figure":
     """Write the figure, if there is a path."""
-    from logprobe.display import plots
+    from logprobe.display import drawing
 
     if path is not None:
         target = Path(path).expanduser()
         format = format_of(target, PLOT_FORMATS)
         with replacing(target) as temporary:
-            plots.write(figure, temporary, format)
+            drawing.write(figure, temporary, format)
     return figure

@@ -1,0 +1,52 @@
+"""What all plots share. They use no global state of matplotlib's, and users' text is never read as a formula."""
+
+import warnings
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from logprobe.display.terminal import harmless
+from logprobe.errors import warn
+
+# Okabe & Ito's colours, which colour-blind readers can tell apart; the markers do the same in gray print.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+MARKERS = "osD^vP"
+
+
+def write(figure: Figure, path: Path | BinaryIO, format: str) -> None:
+    # TrueType in a PDF, because journals refuse matplotlib's default Type 3 fonts.
+    with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(path, format=format, dpi=200)
+
+
+def short(label: str, most: int = 32) -> str:
+    return harmless(label if len(label) <= most else label[: most - 1] + "…")
+
+
+def tidy(axes: Axes, grid: Any) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis=grid, color="#e6e6e6")
+    axes.set_axisbelow(True)
+
+
+def with_fonts(figure: Figure) -> Figure:
+    """The last step of every plot: turn formulas off, and add installed fonts for scripts that the default lacks."""
+    texts = figure.findobj(Text)
+    families = list(matplotlib.rcParams["font.family"])
+    missing = {ord(c) for text in texts for c in text.get_text() if not c.isspace()}
+    missing -= font_manager.get_font(font_manager.findfont(font_manager.FontProperties())).get_charmap().keys()
+    for font in font_manager.fontManager.ttflist:
+        usable = font.style == "normal" and "Last Resort" not in font.name and Path(font.fname).exists()
+        if missing and usable and (covered := missing & font_manager.get_font(font.fname).get_charmap().keys()):
+            families, missing = [*families, font.name], missing - covered
+    if missing:
+        warn(f"No installed font has {chr(min(missing))!r}, so a PNG or PDF shows boxes. Install one, or write SVG.")
+    for text in texts:
+        text.set(fontfamily=families, parse_math=False)
+    return figure
