@@ -50,3 +50,12 @@ def test_the_plot_has_a_row_for_each_group_and_the_total(causal):
     axes = lp.pairs(causal, TABLE.good, TABLE.bad, group=list("abbba")).plot().axes[0]
     assert [label.get_text() for label in axes.get_yticklabels()] == ["a", "b", "All pairs"]
     assert axes.collections[1].get_offsets()[:, 0].tolist() == [1, 0, 0.5]
+
+
+def test_stray_spaces_make_no_groups_of_their_own(causal):
+    assert lp.pairs(causal, TABLE.good, TABLE.bad, group=["x", "x ", " y", "y", "y"]).groups.group.tolist() == [
+        "x",
+        "y",
+    ]
+    with pytest.raises(lp.LogprobeError, match="can't be a list"):
+        lp.pairs(causal, TABLE.good, TABLE.bad, group=[["x"]] * 5)

@@ -6,6 +6,9 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
+from logprobe.models.encoding import encode_gaps
+from logprobe.models.hub import fetch_tokenizer
+from logprobe.models.vocabulary import Vocabulary
 
 
 def at_first_mask(model, text):
@@ -29,8 +32,8 @@ def test_next_tokens(causal, text, prompt):
 def test_fillers_of_a_blank(masked):
     best = at_first_mask(masked, "the [MASK] left.").topk(3)
     found = lp.predict(masked, ["", "the ___ left."], k=3)
-    assert (found.text_id.tolist(), found.token_id.tolist()) == ([1] * 3, best.indices.tolist())
-    assert_allclose(found.logprob, best.values, atol=1e-4)
+    assert (found.text_id.tolist(), found.token_id.tolist()) == ([0, 1, 1, 1], [pd.NA, *best.indices.tolist()])
+    assert_allclose(found.logprob[1:], best.values, atol=1e-4)
 
 
 @pytest.mark.parametrize("word_boundary", [False, True])
@@ -67,3 +70,24 @@ def test_prompts_that_a_model_cannot_answer(causal, masked):
             lp.predict(model, text)
     with pytest.warns(lp.LogprobeWarning, match="ends with a space"):
         lp.predict(causal, "The ")
+    with pytest.warns(lp.LogprobeWarning, match="ends with a line break"):
+        lp.predict(causal, "The\n")
+
+
+@pytest.mark.parametrize("prompt", ["She drank", "She drank ___", "She drank "])
+def test_a_candidate_gets_one_space_or_none_as_it_is_due(causal, prompt):
+    found = lp.predict(causal, prompt, candidates=["tea", " tea", ","], context="Go.", joiner="\n")
+    expected = lp.score(causal, ["tea", "tea", ","], context="Go.\nShe drank").texts.logprob
+    assert_allclose(found.logprob, expected, atol=1e-4)
+
+
+def test_an_empty_text_continues_its_context(causal):
+    found = lp.predict(causal, ["", "", "Go"], context=["She drank", "", ""], k=1)
+    assert found.logprob.isna().tolist() == [False, True, False]
+    assert found.logprob[0] == pytest.approx(lp.predict(causal, "She drank", k=1).logprob[0], abs=1e-4)
+
+
+def test_sentencepiece_puts_no_space_after_a_blank():
+    tokenizer = fetch_tokenizer("FacebookAI/xlm-roberta-base", None, False)
+    encoded = encode_gaps(Vocabulary(tokenizer), ["It is"], [", he said"])
+    assert encoded.ids.tolist() == tokenizer("It is a, he said", add_special_tokens=False).input_ids

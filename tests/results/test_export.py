@@ -63,3 +63,13 @@ def test_guarding_formulas_in_csv_spares_numbers(tmp_path):
     frame = pd.DataFrame({"@text": ["=1+1", " +A1", "-1.5", "fine"], "n": -2.0})
     export.write_file(frame, path := tmp_path / "a.csv", guard_formulas=True)
     assert path.read_text() == "'@text,n\n'=1+1,-2.0\n' +A1,-2.0\n-1.5,-2.0\nfine,-2.0\n"
+
+
+def test_a_named_index_is_not_lost(causal, tmp_path):
+    table = pd.DataFrame({"item": ["a", "b"], "text": ["The*keys", "Go*on"]}).set_index("item")
+    scores = lp.score(causal, lp.read(table, region_marker="*"))
+    scores.export(tmp_path / "a.csv")
+    assert pd.read_csv(tmp_path / "a.csv").item.tolist() == ["a", "b"]
+    assert scores.regions.item.tolist() == list("aabb")
+    table.to_parquet(tmp_path / "a.parquet")
+    assert lp.read(tmp_path / "a.parquet", column="item").table.item.tolist() == ["a", "b"]

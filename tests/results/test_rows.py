@@ -53,7 +53,7 @@ def test_a_token_across_two_rows_leaves_the_second_null(causal):
 
 
 def test_marked_regions(causal):
-    table = pd.DataFrame({"id": ["x", "y"], "sentence": ["*我们*喜欢吃*寿司。*", "She drank * * tea"]})
+    table = pd.DataFrame({"id": ["x", "y"], "sentence": ["*我们*喜欢吃*寿司。*", "*She drank * * tea*"]})
     scores = lp.score(causal, lp.read(table, region_marker="*"))
     assert scores.texts.text.tolist() == ["我们喜欢吃寿司。", "She drank tea"]
     assert scores.rows.id.tolist() == ["x", "y"]

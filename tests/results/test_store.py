@@ -1,3 +1,4 @@
+import datetime
 import json
 import math
 import subprocess
@@ -58,7 +59,7 @@ def test_an_interrupted_save_leaves_the_earlier_scores(scores, causal, tmp_path,
         raise KeyboardInterrupt
 
     scores.save(tmp_path / "run")
-    monkeypatch.setattr(store, "write_parquet", interrupt)
+    monkeypatch.setattr(store, "store_parquet", interrupt)
     with pytest.raises(KeyboardInterrupt):
         lp.score(causal, "Go").save(tmp_path / "run")
     assert lp.open(tmp_path / "run").summary == scores.summary
@@ -78,3 +79,21 @@ def test_what_cannot_be_opened(scores, tmp_path, file, content, message):
     (tmp_path / file).write_text(content)
     with pytest.raises(lp.LogprobeError, match=message):
         lp.open(tmp_path)
+
+
+def test_cells_that_arrow_would_alter_come_back_as_they_were(causal, tmp_path):
+    columns = {"number": [1, 1.5], "when": [datetime.date(2020, 1, 2), 5], "meta": [{"a": 1}, {"b": 2}]}
+    table = pd.DataFrame(columns, index=[1, "x"], dtype=object).assign(text="Go", bin=pd.cut([1, 2], [0, 1, 2]))
+    scores = lp.score(causal, lp.read(table, column="text"))
+    scores.save(tmp_path / "run")
+    rows = lp.open(tmp_path / "run").rows
+    assert repr({name: rows[name].tolist() for name in columns}) == repr(columns)
+    assert rows.bin.tolist() == ["(0, 1]", "(1, 2]"]
+    scores.export(tmp_path / "a.parquet")
+    assert pd.read_parquet(tmp_path / "a.parquet").when.tolist() == ["2020-01-02", "5"]
+
+
+def test_the_working_folder_is_never_replaced(scores, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(lp.LogprobeError, match="working folder"):
+        scores.save(".")

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import oracle
 import pandas as pd
 import pytest
@@ -82,3 +83,21 @@ def test_a_published_template_and_a_marker_typed_in_a_message():
 def test_what_cannot_be_scored(causal, template, messages, message):
     with pytest.raises(lp.LogprobeError, match=message):
         lp.score(chat_model(causal, template), messages)
+
+
+def test_the_end_of_a_turn_belongs_to_that_turns_last_word(causal):
+    tokens = lp.score(chat_model(causal, TURNS), CHAT, eos=True).tokens
+    assert tokens.word_index[tokens.start == tokens.end].tolist() == [1, 4]
+
+
+@pytest.mark.parametrize("cell", [CHAT, np.array(CHAT)], ids=["list", "array"])
+def test_conversations_that_pandas_wrote_to_csv(cell, tmp_path):
+    pd.DataFrame({"id": [1], "messages": [cell]}).to_csv(tmp_path / "a.csv", index=False)
+    assert list(lp.read(tmp_path / "a.csv")) == [CHAT]
+
+
+def test_other_names_for_the_assistant(causal):
+    model = chat_model(causal, TURNS)
+    assert lp.score(model, [CHAT[0], {"role": "model", "content": "Go"}]).texts.text[0] == "Go"
+    with pytest.raises(lp.LogprobeError, match="the roles here are 'tutor', 'user'"):
+        lp.score(model, [CHAT[0], {"role": "tutor", "content": "Go"}])

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import ANY
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -74,9 +73,10 @@ def test_a_masked_sample_is_the_librarys(viewer, masked, masked_folder, select):
     found = events(viewer()[0], text=STORY, model=str(masked_folder), select=select, **options)
     expected = lp.score(masked, STORY, select=select, **options)
     assert_allclose(logprobs(found), expected.tokens.logprob, atol=1e-4)
-    assert last(found, "summary") == pytest.approx(
-        {"event": "summary", "top1_accuracy": ANY, "top5_accuracy": ANY} | expected.summary, rel=1e-4
-    )
+    assert {name: last(found, "summary")[name] for name in expected.summary} == {
+        name: pytest.approx(value, rel=1e-4) if isinstance(value, float) else value
+        for name, value in expected.summary.items()
+    }
     random = lp.score(masked, STORY, method="random", **options).summary["perplexity"]
     assert last(found, "random_masking")["perplexity"] == pytest.approx(random, rel=1e-4)
 

@@ -148,6 +148,7 @@ def test_a_table_without_a_header(file):
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
 )
 @pytest.mark.filterwarnings("ignore:.*quotes around cells")
+@pytest.mark.filterwarnings("ignore:.*quotes join several lines")
 def test_whatever_a_csv_writer_writes_is_read_back(rows, delimiter, quoting):
     text = delimited([HEADER, *rows], delimiter=delimiter, quoting=quoting, lineterminator="\r\n")
     table = read_delimited(text, "a.csv", ",", Reading(named=("sentence",)))

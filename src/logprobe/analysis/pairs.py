@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from logprobe.results.charts import finished
 from logprobe.results.rows import attached
 from logprobe.scoring.score import score
 from logprobe.text.columns import as_names, find_column
+from logprobe.text.files.table import renumbered
 from logprobe.text.passages import as_strings
 from logprobe.text.texts import Texts
 
@@ -97,7 +98,7 @@ def pairs(
     The other options are those of `logprobe.score`.
     """
     texts, frame = _in_turn(good, bad)
-    keys = _group_keys(frame, group, from_table=isinstance(good, Texts))
+    keys = _group_keys(renumbered(frame), group, from_table=isinstance(good, Texts)).map(_label)
     if method == "random":
         raise LogprobeError("Random masking scores a sample of tokens, so totals can't be compared. Use word-l2r.")
     if context is not None and not isinstance(context, str):
@@ -166,6 +167,12 @@ def _group_keys(frame: pd.DataFrame, group: Any, from_table: bool) -> pd.DataFra
     if len(names) != len(frame):
         raise LogprobeError(f"There are {len(frame):,} pairs but {len(names):,} group labels. Give one for each pair.")
     return pd.DataFrame({"group": names})
+
+
+def _label(value: Any) -> Any:
+    if not isinstance(value, Hashable):
+        raise LogprobeError(f"A group's label can't be a {type(value).__name__}. Group by a column of single values.")
+    return value.strip() if isinstance(value, str) else value
 
 
 def _figures(outcome: pd.DataFrame) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from logprobe.scoring.options import Options, resolve, whole_number
 from logprobe.scoring.score import as_model
 from logprobe.scoring.tokens import check_ids, plan_for, score_tokens
 from logprobe.text.characters import Characters
+from logprobe.text.files.table import renumbered
 from logprobe.text.joining import separator
 from logprobe.text.passages import as_strings, passages_of
 
@@ -53,7 +54,8 @@ def predict(
 
     Returns:
         Rows of `text_id`, `rank`, `token`, `logprob` and `probability`, with `token_id` for the model's own choices,
-        or `n_tokens` for candidates. The other options are those of `logprobe.score`.
+        or `n_tokens` for candidates. An empty text among others gets a row of nulls. The other options are those of
+        `logprobe.score`.
     """
     passages = passages_of(text, context, joiner)
     if passages.conversations is not None:
@@ -62,21 +64,30 @@ def predict(
     options = resolve(model, window=window, bos=bos, temperature=temperature, word_boundary=word_boundary)
     leads = passages.leads or [""] * len(passages.texts)
     prompts = {
-        i: _prompt(model, i, leads[i], each) for i, each in enumerate(passages.texts) if each.strip() or text == ""
+        i: _prompt(model, i, lead, each)
+        for i, (lead, each) in enumerate(zip(leads, passages.texts, strict=True))
+        if each.strip() or len(leads) == 1 or (lead and model.kind == "causal")
     }
+    if any(after is None and before.endswith("\n") for before, after in prompts.values()):
+        warn("A text ends with a line break, so this is what follows one. To continue the line, remove it.")
     with progress_bar("Predicting", progress) as report:
         if candidates is not None:
-            found = _weigh(model, list(prompts.values()), as_strings(candidates, "candidates"), joiner, options, report)
+            found = _weigh(model, list(prompts.values()), as_strings(candidates, "candidates"), options, report)
         elif word_boundary:
             raise LogprobeError("word_boundary corrects the probability of whole words. Give candidates with it.")
         else:
             found = _likeliest(model, list(prompts.values()), whole_number("k", k, 1, model._n_logits), options, report)
     found["text_id"] = np.array(list(prompts), np.int64)[found.text_id]
     found["probability"] = np.exp(found.logprob)
+    if empty := sorted(set(range(len(leads))) - prompts.keys()):
+        found = found.astype({name: "Int64" for name in ("rank", "token_id", "n_tokens") if name in found})
+        found = pd.concat([found, pd.DataFrame({"text_id": empty})]).sort_values("text_id", kind="stable")
+        found = found.reset_index(drop=True)
     source = passages.source
     if source is None or source._table.plain or source._roles.grouped:
         return found
-    return attached(source._table.frame.iloc[source._row[found.text_id]], dict(found.items())).reset_index(drop=True)
+    rows = renumbered(source._table.frame).iloc[source._row[found.text_id]]
+    return attached(rows, dict(found.items())).reset_index(drop=True)
 
 
 def _prompt(model: Model, number: int, lead: str, text: str) -> Prompt:
@@ -89,6 +100,13 @@ def _prompt(model: Model, number: int, lead: str, text: str) -> Prompt:
             "End the text at the blank, or use a masked model such as google-bert/bert-base-cased."
         )
     return lead + before, after[0] if after else None
+
+
+def _lead_to(word: str, before: str, after: str | None) -> str:
+    """What precedes a candidate. One that brings its own space, or takes none, replaces the space before the gap."""
+    if not separator("a", word, None):
+        return before.rstrip(" ")
+    return before + (separator(before, word, None) if after is None else "")
 
 
 def _likeliest(
@@ -121,7 +139,6 @@ def _weigh(
     model: Model,
     prompts: list[Prompt],
     candidates: list[str],
-    joiner: str | None,
     options: Options,
     report: Callable[[int, int], None],
 ) -> pd.DataFrame:
@@ -130,9 +147,7 @@ def _weigh(
         raise LogprobeError("A candidate is empty. Give words or phrases.")
     words = candidates * len(prompts)
     each = [prompt for prompt in prompts for _ in candidates]
-    leads = [
-        b + (separator(b, word, joiner) if after is None else "") for (b, after), word in zip(each, words, strict=True)
-    ]
+    leads = [_lead_to(word, *prompt) for prompt, word in zip(each, words, strict=True)]
     texts = [
         word + (after or "" if model.kind == "masked" else "") for (_, after), word in zip(each, words, strict=True)
     ]

@@ -8,7 +8,7 @@ from torch import nn
 from logprobe.models.forward import arguments
 
 _CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "n_positions", "context_length")
-_LOCAL_ATTENTION_KEY = re.compile(r"(window|window_size|attention_chunk_size|local_attention|index_topk)$")
+_LOCAL_ATTENTION_KEY = re.compile(r"(window|window_size|attention_chunk_size|local_attention|index_topk|floor_scale)$")
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
@@ -35,7 +35,8 @@ def context_length(module: nn.Module) -> int | None:
 
 
 def attention_span(module: nn.Module) -> int | None:
-    """The length past which some layer stops attending to everything. A mask of ours would override that."""
+    """The length past which some layer stops attending to everything, or scales attention by a token's place in the
+    row. A tree of ours would upset that."""
     settings = getattr(text_config(module), "__dict__", {})
     spans = [v for key, v in settings.items() if _LOCAL_ATTENTION_KEY.search(key) and type(v) is int and v > 0]
     return min(spans, default=None)

@@ -58,12 +58,20 @@ def encode(vocabulary: Vocabulary, texts: list[str], leads: list[str] | None) ->
 def encode_gaps(vocabulary: Vocabulary, befores: list[str], afters: list[str]) -> Encoded:
     """Each pair of strings around one stand-in token, which alone is marked as the text's own."""
     Characters([before + after for before, after in zip(befores, afters, strict=True)])  # valid Unicode?
-    pieces = vocabulary.tokenize([side for pair in zip(befores, afters, strict=True) for side in pair])
-    edges = bounds_of(pieces.counts)
-    ids = np.insert(pieces.ids, edges[1::2], vocabulary.anchor_id)
-    own = np.insert(np.zeros(len(pieces.ids), bool), edges[1::2], True)
-    zeros = np.zeros(len(ids), np.int64)
-    return Encoded(edges[::2] + np.arange(len(befores) + 1), ids, own, zeros, zeros, zeros > 0, np.arange(len(ids)))
+    leading = vocabulary.tokenize(befores)
+    trailing = {after: _continuing(vocabulary, after) for after in set(afters)}
+    pairs = zip(np.split(leading.ids, bounds_of(leading.counts)[1:]), afters, strict=False)
+    rows = [np.concatenate([before, [vocabulary.anchor_id], trailing[after]]) for before, after in pairs]
+    ids, bounds = np.concatenate([np.empty(0, np.int64), *rows]), bounds_of([len(row) for row in rows])
+    own, zeros = np.isin(np.arange(len(ids)), bounds[:-1] + leading.counts), np.zeros(len(ids), np.int64)
+    return Encoded(bounds, ids, own, zeros, zeros, zeros > 0, np.arange(len(ids)))
+
+
+def _continuing(vocabulary: Vocabulary, string: str) -> Ints:
+    """The tokens of a string that follows a word. Alone, SentencePiece would put a space before it."""
+    pieces = vocabulary.tokenize([f"a{string}"])
+    merged = ((pieces.start == 0) & (pieces.end > 1)).any()
+    return vocabulary.tokenize([string]).ids if merged else pieces.ids[pieces.start > 0]
 
 
 def with_end_token(encoded: Encoded, end_id: int, lengths: Ints) -> tuple[Encoded, Bools]:

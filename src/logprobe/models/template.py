@@ -12,6 +12,7 @@ from logprobe.models.vocabulary import Vocabulary
 from logprobe.ragged import Ints, bounds_of
 from logprobe.text.characters import Characters
 from logprobe.text.chat import Conversation
+from logprobe.text.columns import listed
 
 _PLACEHOLDER = re.compile("\ue000([0-9]+)\ue001")  # private-use characters, which no template writes
 
@@ -30,6 +31,12 @@ def render(vocabulary: Vocabulary, conversations: list[Conversation], name: str,
         raise LogprobeError(
             f"The tokenizer of {name} has no chat template. Use a chat model, such as "
             "HuggingFaceTB/SmolLM2-135M-Instruct, or give the turns as a context column and a text column."
+        )
+    roles = {message["role"] for messages in conversations for message in messages}
+    if roles and "assistant" not in roles:
+        raise LogprobeError(
+            f"Only an assistant's turns are scored, and the roles here are {listed(sorted(roles))}. "
+            "Call the one to score 'assistant'."
         )
     Characters(["".join(message["content"] for message in messages) for messages in conversations])  # valid Unicode?
     texts: list[str] = []

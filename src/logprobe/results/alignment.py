@@ -21,8 +21,12 @@ class Alignment:
 def align(characters: Characters, start: Ints, end: Ints, text: Ints, token_start: Ints, token_end: Ints) -> Alignment:
     """A token belongs to the span that holds its first non-space character; a blank one to the next, or the last.
 
-    The spans ascend, and hold every character that is not whitespace.
+    One of no width between spans, such as the end of a turn, closes the span before it. The spans ascend,
+    and hold every character that is not whitespace.
     """
     last_of_text = np.searchsorted(start, characters.base + characters.lengths) - 1
     span = np.minimum(np.searchsorted(end, token_start, "right"), last_of_text[text])
+    closing = np.flatnonzero(token_start == token_end)
+    begun = np.searchsorted(start, token_start[closing], "right") - 1
+    span[closing] = np.maximum(begun, np.searchsorted(start, characters.base[text[closing]]))
     return Alignment(start, end, span, straddles=np.append(start, len(characters.codes))[span + 1] < token_end)

@@ -11,9 +11,10 @@ import pandas as pd
 
 from logprobe.errors import LogprobeError
 from logprobe.results.atomic import replacing
-from logprobe.results.parquet import write_parquet
+from logprobe.results.parquet import export_parquet
 from logprobe.results.values import cells, plain_values, to_json
 from logprobe.results.xlsx import write_xlsx
+from logprobe.text.files.table import renumbered
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "xlsx")
 BINARY = ("parquet", "xlsx")
@@ -37,8 +38,9 @@ def write_file(frame: pd.DataFrame, path: Path, guard_formulas: bool = False) ->
 
 def write(frame: pd.DataFrame, file: BinaryIO, format: str, guard_formulas: bool = False) -> None:
     """`guard_formulas` puts an apostrophe before text in csv and tsv that a spreadsheet would run."""
+    frame = renumbered(frame)
     if format == "parquet":
-        write_parquet(frame, file, keep_index=False)
+        export_parquet(frame, file)
     elif format == "xlsx":
         write_xlsx(frame, file)
     elif format == "jsonl":

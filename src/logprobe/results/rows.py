@@ -7,7 +7,7 @@ import pandas as pd
 
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Ints, owners
-from logprobe.text.files.table import free_name
+from logprobe.text.files.table import free_name, renumbered
 from logprobe.text.texts import Texts
 
 _NOT_SCORES = ["text", "column", "word", "word_index", "start", "end"]
@@ -74,7 +74,7 @@ def _regions(source: Texts, text: Ints, row: Ints, number: Any, strings: Any, sc
     names = np.array(list(map(str, source._roles.column)))
     ours = {"column": names[source._column[text]]} if len(names) > 1 else {}
     ours |= {"text_id": text, "region": number, "region_text": strings} | dict(scores.items())
-    return attached(source._table.frame.iloc[row], ours).reset_index(drop=True)
+    return attached(renumbered(source._table.frame).iloc[row], ours).reset_index(drop=True)
 
 
 def _check_positions(source: Texts, texts: pd.DataFrame) -> None:

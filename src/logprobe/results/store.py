@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from logprobe.errors import LogprobeError, first_line
 from logprobe.results.atomic import check_creatable, replacing_folder
-from logprobe.results.parquet import read_parquet, write_parquet
+from logprobe.results.parquet import read_parquet, store_parquet
 
 FORMAT, VERSION, MANIFEST = "logprobe.scores", 1, "scores.json"
 _TABLES = ("tokens", "words", "texts", "rows", "regions")
@@ -22,6 +22,8 @@ def check_folder(folder: Path) -> None:
     """Fail now if scores can't be saved there. Only earlier scores are ever replaced."""
     if folder.exists() and not (folder.is_dir() and (not any(folder.iterdir()) or _holds_scores(folder))):
         raise LogprobeError(f"{folder} exists and doesn't hold saved scores. Choose a new or empty folder.")
+    if Path.cwd().is_relative_to(folder.resolve()):  # it would be swapped for a new one under the user's feet
+        raise LogprobeError(f"{folder} is or holds the working folder. Choose one inside it, such as run.")
     check_creatable(folder)
 
 
@@ -38,7 +40,7 @@ def save(folder: Path, tables: dict[str, pd.DataFrame], summary: dict[str, Any],
     with replacing_folder(folder, ours={MANIFEST, *(f"{name}.parquet" for name in _TABLES)}) as temporary:
         for name, frame in tables.items():
             with (temporary / f"{name}.parquet").open("wb") as file:
-                write_parquet(frame, file, keep_index=True)
+                store_parquet(frame, file)
         (temporary / MANIFEST).write_text(json.dumps(manifest, indent=2, default=str) + "\n")
 
 

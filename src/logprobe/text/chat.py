@@ -1,6 +1,8 @@
 """Conversations as data sets store them."""
 
+import ast
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,11 +14,11 @@ from logprobe.errors import LogprobeError
 Conversation = list[dict[str, Any]]
 
 _MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})  # the usual form, and ShareGPT's
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+_ROLES = {"human": "user"} | dict.fromkeys(("gpt", "model", "bot", "ai"), "assistant")
 
 
 def is_conversation(cell: Any) -> bool:
-    """Whether a cell is a list of messages, or the JSON of one."""
+    """Whether a cell is a list of messages, or one as JSON or as pandas writes it to a CSV file."""
     first = (_parsed(cell) or [None])[0]
     return isinstance(first, Mapping) and any(keys <= first.keys() for keys in _MESSAGE_KEYS)
 
@@ -32,8 +34,9 @@ def conversation(cell: Any, place: str) -> Conversation:
 def _parsed(cell: Any) -> list[Any] | None:
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         try:
-            cell = json.loads(cell)
-        except ValueError:
+            is_python = re.match(r"\s*\[\{'", cell)  # NumPy also leaves out the commas between items
+            cell = ast.literal_eval(cell.strip().replace("}\n {", "}, {")) if is_python else json.loads(cell)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return None
     return list(cell) if isinstance(cell, list | tuple | np.ndarray) else None
 
@@ -49,4 +52,4 @@ def _message(message: Any, place: str) -> dict[str, Any]:
         content = "".join(part["text"] for part in content)
     if not isinstance(role, str) or not isinstance(content, str):
         raise LogprobeError(f'{place} has a message without a "role", or whose "content" is not text. Correct it.')
-    return fields | {"role": _SHAREGPT_ROLES.get(role.lower(), role.lower()), "content": content}
+    return fields | {"role": _ROLES.get(role.lower(), role.lower()), "content": content}

@@ -9,11 +9,12 @@ import pandas as pd
 
 from logprobe.errors import LogprobeError
 from logprobe.text.chat import is_conversation
+from logprobe.text.files.table import Table
 from logprobe.text.words import UNSPACED
 
 Names = str | Sequence[str] | None
 
-_USUAL_NAMES = re.compile(r"(text|sentence|word|content|stimulus|document|prompt|message)s?")
+_USUAL_NAMES = re.compile(r"(text|sentence|word|token|content|stimulus|document|prompt|message)s?")
 _SAMPLE = 200
 
 
@@ -42,17 +43,26 @@ def find_column(columns: Iterable[Any], name: object, source: str) -> Any:
     return found[0]
 
 
-def text_column(frame: pd.DataFrame, taken: list[Any], source: str) -> Any:
-    """The only column that holds prose or has a usual name; failing that, the only one with letters in it."""
+def text_column(table: Table, taken: list[Any], groups: list[Any]) -> Any:
+    """The only column that holds prose or has a usual name; failing that, the only one with letters in it.
+
+    The pieces of a grouped text differ from row to row, and needn't be prose.
+    """
+    frame, source = table.frame, table.name
     samples = {name: _sample(frame[name]) for name in frame.columns if name not in taken}
     lettered = [name for name, cells in samples.items() if _mostly(cells, _has_letters)]
-    likely = [name for name in lettered if is_usual_name(name) or _mostly(samples[name], _is_prose)]
+    if groups:
+        top = frame.head(10_000).astype(str)
+        lettered = [name for name in lettered if top.groupby(groups)[name].nunique().max() > 1] or lettered
+    likely = [name for name in lettered if is_usual_name(name) or (not groups and _mostly(samples[name], _is_prose))]
     candidates = likely or lettered or [name for name in samples if is_usual_name(name)]
     if len(candidates) != 1:
         problem = f"could be any of {listed(candidates)}" if candidates else f"is none of {listed(frame.columns)}"
         raise LogprobeError(f"The text column of {source} {problem}. Name it with --column.")
     name = str(candidates[0])
-    if len(name.split()) > 1 and (len(name.split()) > 4 or name.endswith((".", "!"))):
+    is_sentence = len(name.split()) > 1 and (len(name.split()) > 4 or name.endswith((".", "!")))
+    like_its_cells = frame.shape[1] == 1 and _is_prose(name) == _mostly(samples[candidates[0]], _is_prose)
+    if table.assumed_header and not is_usual_name(name) and (is_sentence or like_its_cells):
         raise LogprobeError(
             f"{source} seems to have no header: its first row holds {name[:60]!r}. "
             "Give --header-row 0 if it has none, or else name the column with --column."

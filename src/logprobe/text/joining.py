@@ -1,5 +1,6 @@
 """What goes between two parts of a text."""
 
+import re
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +9,8 @@ from logprobe.ragged import Ints
 from logprobe.text.words import UNSPACED
 
 _CLOSING = frozenset(",.;:!?)]" + "，。、；：！？）」』】")
+_CLINGS_LEFT = re.compile(r"(?i)(['’](s|re|ve|d|ll|m|t)?|n['’]t|[\"”»])(?!\w)|[-/%…]")
+_CLINGS_RIGHT = re.compile(r"([-/(\[“‘«$]|(^|\s)[\"'])\Z")
 
 
 def separator(left: str, right: str, joiner: str | None) -> str:
@@ -22,13 +25,28 @@ def separator(left: str, right: str, joiner: str | None) -> str:
     return "" if not before.isascii() and UNSPACED.match(before) and UNSPACED.match(after) else " "
 
 
-def join(parts: list[str], bounds: Ints, joiner: str | None) -> tuple[list[str], Ints]:
-    """Text t is `parts[bounds[t]:bounds[t + 1]]` joined. Also gives the offset of each part in its text."""
+def marker_separator(left: str, right: str, joiner: str | None, spaced: bool) -> str:
+    """What replaces a region marker. A space typed beside it stays, and "John*'s" gets none."""
+    if spaced:
+        return separator(left, right, joiner or None)
+    clings = _CLINGS_LEFT.match(right) or _CLINGS_RIGHT.search(left[-2:])
+    return "" if joiner is None and clings else separator(left, right, joiner)
+
+
+def join(
+    parts: list[str], bounds: Ints, joiner: str | None, spaced: list[bool] | None = None
+) -> tuple[list[str], Ints]:
+    """Text t is `parts[bounds[t]:bounds[t + 1]]` joined. Also gives the offset of each part in its text.
+
+    For marked regions, `spaced` says whether whitespace stood at the marker before each.
+    """
     texts, starts = [], []
     for first, stop in pairwise(bounds.tolist()):
         pieces, length, last = [], 0, ""
-        for part in parts[first:stop]:
-            between = separator(last, part, joiner)
+        for i, part in enumerate(parts[first:stop], first):
+            between = (
+                separator(last, part, joiner) if spaced is None else marker_separator(last, part, joiner, spaced[i])
+            )
             pieces += [between, part]
             starts.append(length + len(between))
             length, last = starts[-1] + len(part), part or last

@@ -50,7 +50,7 @@ def passages_of(given: object, context: object, joiner: str | None) -> Passages:
     if source is None:
         texts = as_strings(given, "texts")
     elif (parts := source._parts) is not None:
-        texts, starts = join(parts.strings, parts.bounds, joiner)
+        texts, starts = join(parts.strings, parts.bounds, joiner, parts.spaced)
         spans = Spans(owners(np.diff(parts.bounds)), starts, starts + np.fromiter(map(len, parts.strings), np.int64))
     else:
         texts = [text.strip() for text in source._strings] if contexts else source._strings

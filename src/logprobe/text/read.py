@@ -75,7 +75,7 @@ def texts_in(
         raise LogprobeError(f"{table.name} is empty. Give a table with a header and rows.")
     contexts, groups, orders, positions = found(context_column), found(group), found(order), found(position)
     taken = [*contexts, *groups, *orders, *positions, table.file_column]
-    columns = found(column) or ["text" if table.plain else text_column(table.frame, taken, table.name)]
+    columns = found(column) or ["text" if table.plain else text_column(table, taken, groups)]
     if len(set(columns)) < len(columns) or len(orders) > 1:
         raise LogprobeError("Name each text column once, and one order column at most.")
     if bool(groups or orders) + bool(region_marker) + bool(positions) > 1:

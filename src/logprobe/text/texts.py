@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logprobe.errors import LogprobeError
+from logprobe.errors import LogprobeError, warn
 from logprobe.ragged import Floats, Ints, bounds_of, changes, owners, ranges
 from logprobe.text.chat import Conversation, conversation, is_conversation
 from logprobe.text.columns import listed
@@ -39,6 +40,7 @@ class Parts:
     bounds: Ints
     row: Ints
     number: Ints | Floats  # its order value, or else its place in the text, from 1
+    spaced: list[bool] | None = None  # for marked regions: whitespace stood at the marker before it
 
 
 class Texts:
@@ -72,6 +74,8 @@ class Texts:
             ]
             return
         cells = [strings_in(table, name) for name in roles.column]
+        if table.hides_formats:
+            _warn_of_numbers(table, roles.column, cells)
         if roles.grouped:
             sizes = np.repeat(np.diff(bounds), n_columns)
             index = ranges(np.repeat(bounds[:-1], n_columns), sizes)
@@ -97,7 +101,7 @@ class Texts:
     def __iter__(self) -> Iterator[Any]:
         """Each text, joined in the default way; or each conversation."""
         if self._parts is not None:
-            return iter(join(self._parts.strings, self._parts.bounds, None)[0])
+            return iter(join(self._parts.strings, self._parts.bounds, None, self._parts.spaced)[0])
         return iter(self._strings if self._conversations is None else self._conversations)
 
     def __repr__(self) -> str:
@@ -117,6 +121,16 @@ def strings_in(table: Table, name: Any) -> list[str]:
             )
         cells[row] = "" if pd.isna(cell) else str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
     return cells
+
+
+def _warn_of_numbers(table: Table, names: list[Any], texts: list[list[str]]) -> None:
+    for name, strings in zip(names, texts, strict=True):
+        for row, cell in enumerate(table.frame[name].tolist()):
+            if strings[row] and not isinstance(cell, str):
+                return warn(
+                    f"{table.place(row)}: {name!r} is stored as a number or a date, and is scored as {strings[row]!r}. "
+                    "If the sheet shows it otherwise, format the column as text and type it again."
+                )
 
 
 def _keys_in(table: Table, name: Any) -> pd.Series:
@@ -184,7 +198,17 @@ def _marked_regions(texts: list[str], row: Ints, marker: str, source: str) -> Pa
         raise LogprobeError(
             f"No text of {source} has the region marker {marker!r}. Check --region-marker and --column."
         )
-    regions = [text.strip().removeprefix(marker).removesuffix(marker).split(marker) for text in texts]
+    texts = [text.strip() for text in texts]
+    # A marker at an edge of every text frames it. At the edge of some, it marks an empty region.
+    if all(text.startswith(marker) for text in texts if text):
+        texts = [text.removeprefix(marker) for text in texts]
+    if all(text.endswith(marker) for text in texts if text):
+        texts = [text.removesuffix(marker) for text in texts]
+    regions = [text.split(marker) for text in texts]
+    spaced, gap = [], False
+    for region in chain.from_iterable(regions):
+        spaced.append(gap or region[:1].isspace())
+        gap = region[-1].isspace() if region else gap
     sizes = np.fromiter(map(len, regions), np.int64, len(regions))
     strings = [region.strip() for own in regions for region in own]
-    return Parts(strings, bounds_of(sizes), np.repeat(row, sizes), ranges(1, sizes))
+    return Parts(strings, bounds_of(sizes), np.repeat(row, sizes), ranges(1, sizes), spaced)

@@ -26,6 +26,7 @@ class _Grid:
     lines: "array[int]" = field(default_factory=lambda: array("q"))
     header: int = 0
     fault: str | None = None
+    uneven: bool = False  # empty cells had to be added to a row, or dropped
 
 
 def read_delimited(text: str, name: str, usual: str, reading: Reading) -> Table:
@@ -40,7 +41,9 @@ def read_delimited(text: str, name: str, usual: str, reading: Reading) -> Table:
     if not grid.rows:
         raise LogprobeError(f"{name} is empty. Give a table with a header and rows.")
     place = numbered("line", grid.lines[grid.header + 1 :], name)
-    return Table(name, frame_of(grid.rows, grid.header, name, reading), place)
+    return Table(
+        name, frame_of(grid.rows, grid.header, name, reading), place, assumed_header=reading.header_row is None
+    )
 
 
 def _delimiter(text: str, usual: str, reading: Reading) -> str:
@@ -75,8 +78,17 @@ def _best_grid(text: str, delimiter: str, name: str, reading: Reading) -> _Grid:
     if reading.quoting == "standard" or delimiter != "\t":
         return quoted
     bare = grid(text, False)
-    if bare.fault or (bare.header >= 0 and any(map(_QUOTED.fullmatch, bare.rows[bare.header]))):
-        return bare if quoted.fault and len(bare.rows) > len(quoted.rows) and bare.fault else quoted
+    neater = bare.uneven and not (quoted.uneven or quoted.fault)
+    if bare.fault or neater or (bare.header >= 0 and any(map(_QUOTED.fullmatch, bare.rows[bare.header]))):
+        if quoted.fault:
+            return bare if bare.fault and len(bare.rows) > len(quoted.rows) else quoted
+        for row, line in zip(quoted.rows, quoted.lines, strict=True):
+            if any("\t" in cell and "\n" in cell for cell in row):
+                warn(f"{name}, line {line:,}: quotes join several lines. If they are text, give --quoting none.")
+                break
+        return quoted
+    if not quoted.fault and len(quoted.rows) < len(bare.rows) and len(bare.rows[0]) == 1:
+        warn(f"{name}: quotes were taken as text. If they enclose cells of several lines, give --quoting standard.")
     if quoted.fault or len(bare.rows) != len(quoted.rows) or bare.rows == quoted.rows:
         return bare
     return quoted if _was_quoted(bare.rows[bare.header + 1 :], name) else bare
@@ -101,7 +113,10 @@ def _was_quoted(rows: list[tuple[str, ...]], name: str) -> bool:
 
 def _parse(text: str, delimiter: str, quoted: bool, limit: int | None = None) -> _Grid:
     quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, quoting=quoting, strict=True)
+    top = text[:10_000].splitlines()[:5]
+    padded = delimiter in ",;" and delimiter in "".join(top[:1]) and not re.search(rf"{delimiter}\S", "\n".join(top))
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=padded, strict=True)  # a, "b"
     grid, line = _Grid(), 1
     try:
         for row in islice(reader, limit):
@@ -136,5 +151,5 @@ def _squared(grid: _Grid, reading: Reading, begins_with_quote: bool) -> _Grid:
                 "Mend the line, or if the file is whole, give --delimiter, --quoting or --header-row."
             )
             break
-        rows[i] = (rows[i] + ("",) * width)[:width]
+        rows[i], grid.uneven = (rows[i] + ("",) * width)[:width], True
     return grid

@@ -43,14 +43,23 @@ def find_header(rows: Sequence[Row], numbers: Sequence[int], reading: Reading) -
     )
     by_name = row_with_names(rows, reading.named)
     # A name that turns up far down, after rows like its own, is a word of the data and not a header.
-    return by_name if by_name is not None and by_name - by_shape < 8 else by_shape
+    found = by_name if by_name is not None and by_name - by_shape < 8 else by_shape
+    # A title may hold a column's name, or fill several cells. Then a fuller row with such a name follows it.
+    below = range(found + 1, min(found + 4, len(counts))) if counts[found] < usual else ()
+    return next((i for i in below if counts[i] >= usual and _names_columns(rows[i], reading.named)), found)
+
+
+def _names_columns(row: Row, named: tuple[Any, ...]) -> bool:
+    names = [str(cell) for cell in row if filled([cell])]
+    has_name = set(map(folded, named)) <= set(map(folded, names)) if named else any(map(is_usual_name, names))
+    return has_name and all(any(map(str.isalpha, name)) for name in names)
 
 
 def frame_of(rows: Sequence[Row], header: int, source: str, reading: Reading) -> pd.DataFrame:
     """The rows below the header, which are all as wide as it is. A column without a name is called column_N."""
     body = rows[header + 1 :]
     names = rows[header] if header >= 0 else [None] * len(rows[0])
-    if header > 0 and reading.header_row is None and row_with_names(rows, reading.named) != header:
+    if header > 0 and reading.header_row is None and row_with_names([names], reading.named) is None:
         title = next(cell for cell in rows[0] if filled([cell]))
         warn(f"{source}: {str(title)[:60]!r} was taken for a title above the header. If it is not, give --header-row.")
     columns: dict[str, pd.Series] = {}

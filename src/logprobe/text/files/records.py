@@ -8,7 +8,7 @@ import pandas as pd
 
 from logprobe.errors import LogprobeError
 from logprobe.text.chat import is_conversation
-from logprobe.text.columns import folded
+from logprobe.text.columns import folded, is_usual_name
 from logprobe.text.files.table import Reading, Table, column_of, numbered
 
 
@@ -53,7 +53,8 @@ def _records_in(document: Any, reading: Reading) -> list[Any]:
     if any(map(is_conversation, lists)):
         return [document]
     if len(lists) == 1 and lists[0] and isinstance(lists[0][0], dict):
-        return [document] if set(map(folded, reading.named)) & set(map(folded, document)) else lists[0]
+        has_text = not reading.named and any(is_usual_name(k) and isinstance(v, str) for k, v in document.items())
+        return [document] if has_text or set(map(folded, reading.named)) & set(map(folded, document)) else lists[0]
     if len(lists) == len(values) and len(set(map(len, lists))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):

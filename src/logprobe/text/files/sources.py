@@ -22,7 +22,7 @@ from logprobe.text.files.header import filled
 from logprobe.text.files.plain import split_text
 from logprobe.text.files.records import read_json
 from logprobe.text.files.stream import PARQUET, ZIP, read_bytes
-from logprobe.text.files.table import Reading, Table, column_of, free_name, numbered
+from logprobe.text.files.table import Reading, Table, column_of, free_name, numbered, renumbered
 from logprobe.text.files.workbook import read_workbook
 
 _JSON = {".json", ".jsonl", ".ndjson"}
@@ -122,7 +122,7 @@ def _from_frame(source: Any, name: str = "the table") -> Table:
     elif hasattr(source, "to_arrow"):
         source = source.to_arrow()
     if isinstance(source, pa.Table):
-        source = source.to_pandas(integer_object_nulls=True)
+        source = renumbered(source.to_pandas(integer_object_nulls=True))
     elif isinstance(source, pd.Series):
         source = source.to_frame(source.name or "text")
     if not isinstance(source, pd.DataFrame):
@@ -153,7 +153,7 @@ def _stacked(tables: list[Table], reading: Reading) -> Table:
             find_column(table.frame.columns, name, table.name)
         distinct = len(set(map(folded, table.frame.columns))) == table.frame.shape[1]
         renamed = table.frame.rename(columns=lambda name: spelling.setdefault(folded(name), name))
-        frames.append(renamed if distinct else table.frame)
+        frames.append(renumbered(renamed if distinct else table.frame))
     frame = pd.concat(frames, ignore_index=True)
     file_column = free_name("file", frame.columns)
     frame.insert(0, file_column, np.repeat([table.name for table in tables], list(map(len, frames))))

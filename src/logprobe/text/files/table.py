@@ -33,6 +33,8 @@ class Table:
     plain: bool = False  # made from plain text, which is in the column "text"
     paths: tuple[str, ...] = ()  # the files that were read
     file_column: str | None = None  # names each row's file, if there were several
+    assumed_header: bool = False  # the file doesn't say that its first row is one, and nor did the user
+    hides_formats: bool = False  # a workbook that may show a number otherwise than it stores it: 50% for 0.5
 
 
 def numbered(unit: str, numbers: Sequence[int], name: str) -> Callable[[int], str]:
@@ -56,6 +58,12 @@ def column_of(values: Sequence[Any], name: str) -> pd.Series:
     except (OverflowError, TypeError):  # an id of more than 64 bits
         pass
     return pd.Series(np.fromiter(values, object, len(values)), dtype=object)
+
+
+def renumbered(frame: pd.DataFrame) -> pd.DataFrame:
+    """Rows numbered from 0. An index with a name is the user's data, and becomes a column."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return (frame.reset_index(named) if named else frame).reset_index(drop=True)
 
 
 def free_name(name: str, taken: Any) -> str:

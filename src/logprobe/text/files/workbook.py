@@ -5,7 +5,7 @@ import re
 import zipfile
 from typing import Any
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from logprobe.errors import LogprobeError, first_line
 from logprobe.text.columns import folded, listed
@@ -16,6 +16,7 @@ MAX_UNPACKED_BYTES = 500_000_000
 MAX_CELLS = 100_000_000  # in the rectangle that a sheet spans, all of which the reader allocates
 
 _LAST_CELL = re.compile(rb'dimension ref="(?:[A-Z]+\d+:)?([A-Z]+)(\d+)"')
+_NUMBER_FORMAT = re.compile(rb'numFmtId="(?!0"|49")')  # neither General nor Text
 
 
 def read_workbook(data: bytes, name: str, reading: Reading) -> Table:
@@ -23,7 +24,7 @@ def read_workbook(data: bytes, name: str, reading: Reading) -> Table:
         _check_size(data, name)
         with CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
             sheet = _choose_sheet(book, name, reading)
-            cells = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+            cells = _unmerged(book.get_sheet_by_name(sheet))
     except (CalamineError, zipfile.BadZipFile) as error:
         raise LogprobeError(
             f"Can't read {name} as a workbook ({first_line(error)}). Save it again as .xlsx, without a password."
@@ -34,7 +35,24 @@ def read_workbook(data: bytes, name: str, reading: Reading) -> Table:
         raise LogprobeError(f"{source} is empty. Choose another with --sheet.")
     rows = [tuple(map(_as_typed, cells[number - 1])) for number in numbers]
     header = find_header(rows, numbers, reading)
-    return Table(source, frame_of(rows, header, source, reading), numbered("row", numbers[header + 1 :], source))
+    frame, place = frame_of(rows, header, source, reading), numbered("row", numbers[header + 1 :], source)
+    return Table(source, frame, place, assumed_header=reading.header_row is None, hides_formats=_has_formats(data))
+
+
+def _unmerged(sheet: CalamineSheet) -> list[list[Any]]:
+    """A cell that is merged over several rows holds for each of them, but is stored in the first alone."""
+    cells = sheet.to_python(skip_empty_area=False)
+    for (top, column), (bottom, right) in sheet.merged_cell_ranges or ():
+        for row in cells[top + 1 : bottom + 1] if column == right else ():
+            if filled(row) and column < len(row):
+                row[column] = cells[top][column]
+    return cells
+
+
+def _has_formats(data: bytes) -> bool:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        styles = archive.read("xl/styles.xml") if "xl/styles.xml" in archive.namelist() else b""
+    return _NUMBER_FORMAT.search(styles.partition(b"cellXfs")[2]) is not None
 
 
 def _as_typed(cell: Any) -> Any:
