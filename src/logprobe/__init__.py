@@ -10,43 +10,90 @@ from logprobe.errors import LogprobeError, LogprobeWarning
 from logprobe.version import __version__
 
 if TYPE_CHECKING:
+    from logprobe.analysis.compare import compare
+    from logprobe.analysis.generate import Generation, generate, logits_processor
+    from logprobe.analysis.head_bias import head_bias
     from logprobe.analysis.pairs import Pairs, pairs
     from logprobe.analysis.predict import predict
+    from logprobe.analysis.sweep import Sweep, sweep
+    from logprobe.analysis.temperature import TemperatureFit, fit_temperature
+    from logprobe.analysis.unigrams import unigrams
     from logprobe.models.loading import load
     from logprobe.models.model import Model
+    from logprobe.models.unigrams import Unigrams
+    from logprobe.results.calibration import Calibration, fit_length
+    from logprobe.results.comparison import Comparison
+    from logprobe.results.head_bias import HeadBias
+    from logprobe.results.jacobian import Jacobian, jacobian, jacobian_matrix
     from logprobe.results.scores import Scores, open
     from logprobe.scoring.score import score
     from logprobe.text.read import read
     from logprobe.text.texts import Texts
 
 __all__ = [
+    "Calibration",
+    "Comparison",
+    "Generation",
+    "HeadBias",
+    "Jacobian",
     "LogprobeError",
     "LogprobeWarning",
     "Model",
     "Pairs",
     "Scores",
+    "Sweep",
+    "TemperatureFit",
     "Texts",
+    "Unigrams",
     "__version__",
+    "compare",
+    "fit_length",
+    "fit_temperature",
+    "generate",
+    "head_bias",
+    "jacobian",
+    "jacobian_matrix",
     "load",
+    "logits_processor",
     "open",
     "pairs",
     "predict",
     "read",
     "score",
+    "sweep",
+    "unigrams",
 ]
 
 # Imported on first use, because torch takes seconds to import.
 _HOMES = {
+    "Calibration": "results.calibration",
+    "Comparison": "results.comparison",
+    "Generation": "analysis.generate",
+    "HeadBias": "results.head_bias",
+    "Jacobian": "results.jacobian",
     "Model": "models.model",
     "Pairs": "analysis.pairs",
     "Scores": "results.scores",
+    "Sweep": "analysis.sweep",
+    "TemperatureFit": "analysis.temperature",
     "Texts": "text.texts",
+    "Unigrams": "models.unigrams",
+    "compare": "analysis.compare",
+    "fit_length": "results.calibration",
+    "fit_temperature": "analysis.temperature",
+    "generate": "analysis.generate",
+    "head_bias": "analysis.head_bias",
+    "jacobian": "results.jacobian",
+    "jacobian_matrix": "results.jacobian",
     "load": "models.loading",
+    "logits_processor": "analysis.generate",
     "open": "results.scores",
     "pairs": "analysis.pairs",
     "predict": "analysis.predict",
     "read": "text.read",
     "score": "scoring.score",
+    "sweep": "analysis.sweep",
+    "unigrams": "analysis.unigrams",
 }
 
 

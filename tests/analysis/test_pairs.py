@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import binomtest
 
 import logprobe as lp
-from logprobe.analysis.pairs import wilson
+from logprobe.results.intervals import wilson
 
 TABLE = pd.DataFrame(
     {

@@ -257,3 +257,34 @@ def test_the_command_writes_a_page(page, cli, tmp_path):
     assert analysed(page) == {1}
     page.locator(".token").last.hover()
     expect(page.locator(".alternative")).to_have_count(5)
+
+
+def test_the_difference_view_of_a_saved_comparison(page, causal, tmp_path):
+    scores = [lp.score(causal, STORY, temperature=value) for value in (1, 2, 3)]
+    comparison = lp.compare(scores)
+    comparison.to_html(tmp_path / "page.html")
+    page.goto((tmp_path / "page.html").as_uri())
+    page.select_option("#rival", index=1)
+    expect(page.locator("#notes")).to_contain_text(comparison.models.sentence[2])
+    words = comparison.words[comparison.words.model == comparison.models.model[2]].reset_index()
+    bluer = [int(blue) > int(red) for red, _, blue in (colour[4:-1].split(", ") for colour in colours(page))]
+    clear = words.delta_bits.abs() > 0.5
+    assert pd.Series(bluer)[clear].tolist() == (words.delta_bits < 0)[clear].tolist()
+    page.keyboard.press("n")
+    most = words.loc[words.delta_bits.abs().idxmax()]
+    expect(page.locator("#tooltip")).to_contain_text(f"{most.surprisal_bits:.2f} bits for the word")
+
+
+def test_the_bias_slider_steers_scores_and_continuations(page, viewer, causal, causal_folder):
+    live(page, viewer()[0], "The keys")
+    page.fill("#bias", "0.5")
+    expect(page.locator("#notes")).to_contain_text("norm bias is scaled by 0.5")
+    expect(page.locator("#figures")).to_contain_text(
+        shown(lp.score(causal, "The keys", bias_scale=0.5).summary["perplexity"])
+    )
+    page.click("#continue")
+    expect(page.locator("#notes")).to_contain_text("The model wrote")
+    written = lp.generate(causal, "The keys", bias_scale=0.5, max_new_tokens=30).continuations[0]
+    assert "".join(page.locator(".written").all_text_contents()) == written.replace("\r\n", "\n").replace("\r", "\n")
+    page.select_option("#versus", str(causal_folder))
+    expect(page.locator("#metric")).to_have_value("difference")

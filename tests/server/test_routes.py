@@ -117,7 +117,7 @@ def test_a_full_queue_refuses_and_a_client_that_leaves_stops_its_work(viewer, ma
     assert last(events(address, text="Go"), "summary")["n_scored"] > 0
     slot = app.state.worker.slots[str(masked_folder)]
     assert slot.users == 0
-    assert np.isnan(slot.analyses[ENDLESS, 1.0].readings["logprob"]).mean() > 0.5
+    assert np.isnan(slot.analyses[ENDLESS, 1.0, 1.0].readings["logprob"]).mean() > 0.5
 
 
 @pytest.mark.parametrize(
@@ -214,3 +214,26 @@ def test_bad_settings(tmp_path, content, message):
     (file := tmp_path / "viewer.toml").write_text(content)
     with pytest.raises(lp.LogprobeError, match=message):
         read_settings(file, {})
+
+
+def test_a_second_model_is_compared_even_with_room_for_one(viewer, causal, causal_folder, masked_folder):
+    address = viewer(max_models=1)[0]
+    found = events(address, text=STORY, bias_scale=0.5, versus=str(causal_folder))
+    steered, plain = lp.score(causal, STORY, bias_scale=0.5), lp.score(causal, STORY)
+    assert_allclose(logprobs(found), steered.tokens.logprob, atol=1e-4)
+    assert_allclose(last(found, "versus")["logprob"], plain.words.logprob, atol=1e-4)
+    expected = lp.compare([steered, plain]).models.iloc[1]
+    assert last(found, "versus")["ci_low"] == pytest.approx(expected.ci_low, abs=1e-4)
+    assert "can't be ranked" in last(events(address, text=STORY, versus=str(masked_folder)), "error")["error"]
+
+
+def test_an_open_viewer_compares_only_with_its_own_models(viewer, tmp_path):
+    wish = {"text": "Go", "versus": str(tmp_path)}
+    assert send(f"{viewer(token='secret')[0]}/api/score", wish, Authorization="Bearer secret").status == 403
+
+
+def test_a_continuation_is_the_librarys(viewer, causal):
+    options = {"bias_scale": 0.5, "seed": 3, "max_new_tokens": 12}
+    with send(f"{viewer()[0]}/api/generate", {"text": "The keys"} | options) as response:
+        found = last(list(map(json.loads, response)), "continuation")
+    assert [found["text"]] == lp.generate(causal, "The keys", **options).continuations

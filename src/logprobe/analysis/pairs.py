@@ -6,13 +6,15 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from logprobe.display.figures import pair_lines
 from logprobe.errors import LogprobeError
 from logprobe.models.model import Model
+from logprobe.models.unigrams import Unigrams
 from logprobe.results.charts import finished
+from logprobe.results.frequency import penalised
+from logprobe.results.intervals import wilson
 from logprobe.results.rows import attached
 from logprobe.scoring.score import score
 from logprobe.text.columns import as_names, find_column
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TIE = 1e-4  # nats: a smaller difference is rounding
-_Z = 1.959964
+CRITERIA = ("logprob", "slor", "norm_lp", "pen_lp")
 _MOST_GROUPS = 200  # in a plot
 
 
@@ -34,6 +36,7 @@ class Pairs:
 
     Attributes:
         table: A row for each pair, with `logprob_good`, `logprob_bad`, `difference`, `correct` and `tie`.
+            Another criterion adds its own two columns, and `difference` is theirs.
         groups: A row for each group, with the figures of `summary`. One row if there are no groups.
         summary: `n_pairs`, `n_correct`, `n_ties`, `n_unscored`, `accuracy`, and its 95% interval `ci_low`, `ci_high`.
         settings: All that is needed to repeat the run.
@@ -77,6 +80,8 @@ def pairs(
     bad: str | Iterable[str | None] | None = None,
     *,
     group: str | Iterable[Any] | None = None,
+    criterion: str = "logprob",
+    unigrams: Unigrams | None = None,
     context: str | Iterable[str | None] | None = None,
     joiner: str | None = None,
     window: int | None = None,
@@ -93,12 +98,18 @@ def pairs(
         good: The good texts; or, without `bad`, what `logprobe.read` returns for two columns, the good one first.
         bad: As many bad texts.
         group: A label for each pair, or the names of columns of the table that was read.
+        criterion: What is compared: "logprob"; "pen_lp", which allows for length; or "slor" or "norm_lp", which allow
+            for word frequency too, and need `unigrams`.
         context: What comes before both texts of a pair: one string, or one for each pair.
 
     The other options are those of `logprobe.score`.
     """
     texts, frame = _in_turn(good, bad)
     keys = _group_keys(renumbered(frame), group, from_table=isinstance(good, Texts)).map(_label)
+    if criterion not in CRITERIA:
+        raise LogprobeError(f"Unknown criterion {criterion!r}. Use {', '.join(CRITERIA)}.")
+    if criterion in ("slor", "norm_lp") and unigrams is None:
+        raise LogprobeError(f"{criterion} needs word frequencies. Give unigrams from a corpus.")
     if method == "random":
         raise LogprobeError("Random masking scores a sample of tokens, so totals can't be compared. Use word-l2r.")
     if context is not None and not isinstance(context, str):
@@ -119,23 +130,29 @@ def pairs(
         eos=eos,
         temperature=temperature,
         method=method,
+        unigrams=unigrams,
         progress=progress,
     )
-    logprob = scores.texts.logprob.to_numpy().reshape(-1, 2)
-    difference = pd.Series(logprob[:, 0]) - logprob[:, 1]
+    scored, settings = scores.texts.assign(pen_lp=penalised), scores.settings | {"criterion": criterion}
+    sides = {
+        f"{name}_{side}": scored[name].to_numpy()[i::2]
+        for name in ("logprob", criterion)
+        for i, side in enumerate(("good", "bad"))
+    }
+    difference = pd.Series(sides[f"{criterion}_good"]) - sides[f"{criterion}_bad"]
     correct, tie = (
         (test.astype("boolean")).mask(difference.isna()) for test in (difference > TIE, difference.abs() <= TIE)
     )
     outcome = pd.DataFrame({"difference": difference, "correct": correct, "tie": tie})
-    table = attached(frame, {"logprob_good": logprob[:, 0], "logprob_bad": logprob[:, 1]} | dict(outcome.items()))
+    table = attached(frame, sides | dict(outcome.items()))
 
     summary = _figures(outcome)
     if keys.shape[1] == 0:
-        return Pairs(table, pd.DataFrame([summary]), summary, scores.settings)
+        return Pairs(table, pd.DataFrame([summary]), summary, settings)
     members = [own for _, own in outcome.groupby([column for _, column in keys.items()], sort=False, dropna=False)]
     figures = pd.DataFrame(map(_figures, members), columns=list(summary))
     groups = attached(keys.loc[[own.index[0] for own in members]], dict(figures.items())).reset_index(drop=True)
-    return Pairs(table, groups, summary, scores.settings)
+    return Pairs(table, groups, summary, settings)
 
 
 def _in_turn(good: Any, bad: Any) -> tuple[Texts | list[str], pd.DataFrame]:
@@ -187,13 +204,3 @@ def _figures(outcome: pd.DataFrame) -> dict[str, Any]:
         "ci_low": low,
         "ci_high": high,
     }
-
-
-def wilson(successes: int, n: int) -> tuple[float, float]:
-    """Wilson's 95% interval, which stays honest near 0% and 100%."""
-    if n == 0:
-        return math.nan, math.nan
-    centre = (successes + _Z**2 / 2) / (n + _Z**2)
-    margin = _Z * math.sqrt(successes * (n - successes) / n + _Z**2 / 4) / (n + _Z**2)
-    low, high = np.clip([centre - margin, centre + margin], 0, 1).tolist()
-    return low, high

@@ -7,6 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
+from logprobe.cli.bias import bias
+from logprobe.cli.calibrate import calibrate
+from logprobe.cli.compare import compare
+from logprobe.cli.generate import generate
 from logprobe.cli.pairs import pairs
 from logprobe.cli.predict import predict
 from logprobe.cli.score import score
@@ -23,6 +27,10 @@ app = typer.Typer(
 app.command()(score)
 app.command()(predict)
 app.command()(pairs)
+app.command()(compare)
+app.add_typer(calibrate, name="calibrate")
+app.command()(bias)
+app.command()(generate)
 app.command()(view)
 
 

@@ -12,3 +12,10 @@ def sources(inputs: list[str] | None, typed: list[str] | None) -> list[str | Typ
             raise LogprobeError('There is nothing to read. Give a file, or a text: -t "The keys are here."')
         return ["-"]
     return [*(inputs or []), *([Typed(typed)] if typed else [])]
+
+
+def numbers(flag: str, typed: str | None) -> list[float]:
+    try:
+        return [float(each) for each in (typed or "").replace(",", " ").split()]
+    except ValueError:
+        raise LogprobeError(f"{flag} takes numbers with commas between them, such as 0.5,1, not {typed!r}.") from None

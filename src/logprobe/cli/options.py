@@ -49,6 +49,13 @@ Eos = Annotated[bool, option("Causal models", "Also score the end of each text."
 WordBoundary = Annotated[bool, option("Causal models", "Correct word scores for the word's end.", "--word-boundary")]
 Method = Annotated[str | None, option("Masked models", "word-l2r (the default), original, whole-word or random.")]
 
+BiasName = Annotated[
+    str | None, option("Head bias", "norm, dense, output, mean_hidden or frequency. By default the head's first.")
+]
+BiasScale = Annotated[float, option("Head bias", "1 is the untouched model, and 0 removes the bias.")]
+BiasCorpus = Annotated[str | None, option("Head bias", "A corpus to take frequency or mean_hidden from.")]
+Unigrams = Annotated[str | None, option("Fair scores", "A corpus to count tokens in, for SLOR and NormLP.")]
+
 Output = Annotated[Path | None, option("Output", "A file to write. Its suffix picks the format.", "--output", "-o")]
 Format = Annotated[
     Literal["csv", "tsv", "jsonl", "parquet", "xlsx"] | None,

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,6 +61,12 @@ class Destination:
             Console().print(picture or terminal.rows(table), "", terminal.figures(figures), sep="\n")
             return
         tell(figures)
+
+    def deliver_page(self, write: Callable[[Path], None], figures: list[tuple[str, str]]) -> None:
+        """For a result that writes its own kind of file."""
+        assert self.path is not None
+        write(self.path)
+        tell([*figures, ("wrote", str(self.path))])
 
     def _pipe(self, table: pd.DataFrame) -> None:
         try:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
+from logprobe.cli.groups import ModelChoice, with_groups
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
 
@@ -15,7 +16,9 @@ _USUAL_WORDS = {
 }
 
 
+@with_groups
 def pairs(
+    choice: ModelChoice,
     inputs: shared.Inputs = None,
     text: Annotated[list[str] | None, option("Input", "A good text, then its bad twin.", "--text", "-t")] = None,
     good: Annotated[str | None, option("Tables", "The column of good texts. By default the one named so.")] = None,
@@ -29,17 +32,16 @@ def pairs(
     encoding: shared.Encoding = None,
     context: shared.Context = None,
     joiner: shared.Joiner = None,
-    model: shared.ModelName = shared.DEFAULT_MODEL,
-    revision: shared.Revision = None,
-    device: shared.Device = None,
-    dtype: shared.Dtype = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
     window: shared.Window = None,
     stride: shared.Stride = None,
     temperature: shared.Temperature = 1.0,
     bos: shared.Bos = None,
     eos: shared.Eos = False,
     method: shared.Method = None,
+    criterion: Annotated[
+        str, option("Fair scores", "What to compare: logprob, slor, norm_lp or pen_lp.", show_default=True)
+    ] = "logprob",
+    unigrams: shared.Unigrams = None,
     by: Annotated[Literal["row", "group"] | None, option("Output", "The table to write. By default your rows.")] = None,
     output: shared.Output = None,
     format: shared.Format = None,
@@ -69,10 +71,13 @@ def pairs(
     destination = Destination(output, format, guard_formulas, plot)
     destination.check(table.paths)
 
+    corpus, model = None if unigrams is None else logprobe.read(unigrams), choice.load()
     result = logprobe.pairs(
-        logprobe.load(model, device=device, dtype=dtype, revision=revision, trust_remote_code=trust_remote_code),
+        model,
         texts,
         group=keys or None,
+        criterion=criterion,
+        unigrams=None if corpus is None else logprobe.unigrams(model, corpus),
         context=context,
         joiner=joiner,
         window=window,

@@ -5,20 +5,20 @@ from typing import Annotated, Literal
 
 import logprobe
 from logprobe.cli import options as shared
+from logprobe.cli.groups import BiasChoice, ModelChoice, Source, with_groups
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, warn
 
 By = Literal["text", "word", "token", "row", "region"]
 
 
+@with_groups
 def score(
-    inputs: shared.Inputs = None,
-    text: shared.Texts = None,
-    split: shared.Split = None,
-    encoding: shared.Encoding = None,
+    source: Source,
+    choice: ModelChoice,
+    steering: BiasChoice,
     context: shared.Context = None,
     joiner: shared.Joiner = None,
-    column: shared.Columns = None,
     context_column: shared.ContextColumns = None,
     group: Annotated[list[str] | None, option("Tables", "Rows that agree here are one text. May be repeated.")] = None,
     order: Annotated[str | None, option("Tables", "A column of numbers that puts a text's rows in order.")] = None,
@@ -26,15 +26,6 @@ def score(
     position: Annotated[
         list[str] | None, option("Tables", "A column with the critical word's number, from 1. One for each --column.")
     ] = None,
-    sheet: shared.Sheet = None,
-    delimiter: shared.Delimiter = None,
-    quoting: shared.Quoting = None,
-    header_row: shared.HeaderRow = None,
-    model: shared.ModelName = shared.DEFAULT_MODEL,
-    revision: shared.Revision = None,
-    device: shared.Device = None,
-    dtype: shared.Dtype = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
     window: shared.Window = None,
     stride: shared.Stride = None,
     temperature: shared.Temperature = 1.0,
@@ -53,6 +44,16 @@ def score(
         str, option("Masked models", "Which to analyse: random, content or adaptive.", show_default=True)
     ] = "random",
     seed: Annotated[int, option("Masked models", "Fixes that choice.", show_default=True)] = 0,
+    calibration: Annotated[
+        Path | None, option("Fair scores", "A file from calibrate length: add adjusted perplexity and percentile.")
+    ] = None,
+    unigrams: shared.Unigrams = None,
+    jacobian: Annotated[
+        bool,
+        option(
+            "Fair scores", "Add the Jacobian adjustment. It is not fair to length: use --calibration.", "--jacobian"
+        ),
+    ] = False,
     by: Annotated[By | None, option("Output", "The table to write. By default your rows, regions or texts.")] = None,
     output: shared.Output = None,
     format: shared.Format = None,
@@ -63,28 +64,19 @@ def score(
     label: Annotated[str | None, option("Output", "A column that names the regions in the plot.")] = None,
 ) -> None:
     """Score every token, word and text."""
-    from logprobe.cli.inputs import sources
-    from logprobe.cli.output import Destination, tell
+    from logprobe.cli.output import Destination
     from logprobe.display import terminal
     from logprobe.display.figures import summary_lines
     from logprobe.results import export, store
     from logprobe.results.scores import NO_REGIONS
     from logprobe.text.columns import find_column
 
-    texts = logprobe.read(
-        sources(inputs, text),
-        column=column,
+    texts = source.read(
         context_column=context_column,
         group=group,
         order=order,
         region_marker=region_marker,
         position=position,
-        sheet=sheet,
-        split=split,
-        encoding=encoding,
-        delimiter=delimiter,
-        quoting=quoting,
-        header_row=header_row,
     )
     table, has_regions = texts._table, bool(group or order or region_marker or position)
     destination = Destination(output, format, guard_formulas, plot, (*export.FORMATS, "html"))
@@ -98,8 +90,10 @@ def score(
 
     if destination.is_page:  # its tooltips show them
         entropy, rank, top_k = True, True, top_k or 5
+    fit = None if calibration is None else logprobe.Calibration.open(calibration)
+    corpus, model = None if unigrams is None else logprobe.read(unigrams), choice.load()
     scores = logprobe.score(
-        logprobe.load(model, device=device, dtype=dtype, revision=revision, trust_remote_code=trust_remote_code),
+        model,
         texts,
         context=context,
         joiner=joiner,
@@ -117,18 +111,25 @@ def score(
         mask_probability=mask_probability,
         select=select,
         seed=seed,
+        calibration=fit,
+        unigrams=None if corpus is None else logprobe.unigrams(model, corpus),
+        jacobian=jacobian,
+        bias=steering.chosen(model),
+        bias_scale=steering.bias_scale,
     )
     if save is not None:
         scores.save(save)
     figures = summary_lines(scores.summary, scores.settings)
-    if output is not None and destination.is_page:
-        scores.to_html(output)
-        tell([*figures, ("wrote", str(output))])
+    if destination.is_page:
+        destination.deliver_page(scores.to_html, figures)
     else:
         if by != "token" and (entropy or top_k) and save is None:
             warn("Entropy and the likeliest tokens are in the token table. Add --by token to get them.")
         usual = "region" if region_marker else "text" if table.plain and table.file_column is None else "row"
         picture = None if by else terminal.coloured_texts(scores.texts, scores.tokens, scores.settings["kind"])
+        if not by and (calibration or unigrams or jacobian):
+            added = scores.texts.loc[:, "bits_per_byte":].columns[1:]
+            picture = terminal.rows(scores.texts[["text", "n_scored", "perplexity", *added]])
         destination.deliver(scores._table(by or usual), figures, picture)
     if plot is not None and has_regions:
         scores.plot_regions(plot, condition=condition, label=label)

@@ -7,8 +7,10 @@ from typing import Any, BinaryIO
 import matplotlib
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import LogLocator, NullLocator
 
 from logprobe.display.terminal import harmless
 from logprobe.errors import warn
@@ -50,3 +52,14 @@ def with_fonts(figure: Figure) -> Figure:
     for text in texts:
         text.set(fontfamily=families, parse_math=False)
     return figure
+
+
+def log_scale(*each: Axis) -> None:
+    """With plain numbers at the ticks, which would otherwise be formulas. Call it once the data are drawn."""
+    for axis in each:
+        axis.axes.set(**{"xscale" if axis is axis.axes.xaxis else "yscale": "log"})
+        low, high = axis.get_view_interval()
+        steps = (1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
+        axis.set_major_locator(LogLocator(subs=steps))
+        axis.set_major_formatter(lambda value, _: f"{value:,g}" if value >= 1e-3 else f"{value:.0e}")
+        axis.set_minor_locator(NullLocator())

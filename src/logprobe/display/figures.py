@@ -57,14 +57,25 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
 def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
     n, correct, ties = summary["n_pairs"], summary["n_correct"], summary["n_ties"]
     unscored = f", {summary['n_unscored']:,} left out for an empty text" if summary["n_unscored"] else ""
+    by = "" if settings["criterion"] == "logprob" else f", by {settings['criterion']}"
     accuracy = f"{summary['accuracy']:.1%}  (95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%})"
     return [
         _model_line(settings),
         ("pairs", f"{correct:,} right, {n - correct - ties:,} wrong, {ties:,} tied{unscored}"),
-        ("accuracy", accuracy if n else number(None)),
+        ("accuracy", (accuracy if n else number(None)) + by),
+    ]
+
+
+def generation_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
+    return [
+        _model_line(settings),
+        ("generated", f"{plural(summary['n_tokens'], 'token')} after {plural(summary['n_prompts'], 'prompt')}"),
+        ("distinct-1 to -4", ", ".join(number(summary[f"distinct_{n}"]) for n in range(1, 5))),
+        ("repetition", number(summary["repetition"])),
     ]
 
 
 def _model_line(settings: dict[str, Any]) -> tuple[str, str]:
     method = f", {settings['method']}" if settings["kind"] == "masked" else ""
-    return "model", f"{settings['model']} ({settings['dtype']}{method})"
+    bias = f", {settings['bias']} bias × {settings['bias_scale']:g}" if settings.get("bias") else ""
+    return "model", f"{settings['model']} ({settings['dtype']}{method}{bias})"

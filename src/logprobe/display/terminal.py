@@ -46,6 +46,14 @@ def coloured_texts(texts: pd.DataFrame, tokens: pd.DataFrame, kind: str) -> Rend
     return Group(grid, "", *notes)
 
 
+def continued(prompts: list[str], continuations: list[str]) -> RenderableType:
+    pairs = list(zip(prompts, continuations, strict=True))
+    lines = [Text.assemble((harmless(before), "dim"), harmless(after)) for before, after in pairs[:_MOST_TEXTS]]
+    if len(pairs) > _MOST_TEXTS:
+        lines.append(Text(f"Showing {_MOST_TEXTS} of {len(pairs):,} texts. -o FILE writes them all.", "dim"))
+    return Text("\n\n").join(lines)
+
+
 def figures(lines: list[tuple[str, str]]) -> RenderableType:
     grid = Table.grid(padding=(0, 2))
     for label, value in lines:

@@ -1,5 +1,6 @@
 """A model rewired for one run: it stops short of the output layer, and computes late layers only where read."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from logprobe.engine.paths import Paths
 from logprobe.models.architecture import first_position
 from logprobe.models.forward import forward, placement
 from logprobe.models.fused import fuse
-from logprobe.models.head import GivenLogits, LinearLogits, Logits, output_layer
+from logprobe.models.head import GivenLogits, LinearLogits, Logits, Shift, output_layer
 from logprobe.models.model import Model
 from logprobe.models.twin import twin
 
@@ -42,7 +43,7 @@ class Network:
             self.output_layer.register_forward_pre_hook(self._intercept, prepend=True)
 
     def features(self, ids: Tensor, row: Tensor, column: Tensor, **inputs: Any) -> Tensor:
-        """What `logits` needs at each of the distinct positions (row, column): [positions, width]."""
+        """What the head needs at each of the distinct positions (row, column): [positions, width]."""
         self._shape = tuple(ids.shape)
         self._narrow_to = (row, column) if len(row) < _DENSE * ids.numel() else None
         try:
@@ -54,11 +55,6 @@ class Network:
         finally:
             self._narrow_to = None
         return states[row.to(states.device), column.to(states.device)]
-
-    def logits(self, features: Tensor, temperature: float) -> Logits:
-        if self.paths.head == "chunked":
-            return LinearLogits.of(self.output_layer, features, temperature)
-        return GivenLogits(self.own_head(features) if self.paths.head == "own" else features, temperature)
 
     def own_head(self, features: Tensor) -> Tensor:
         """The model's own logits, with any cap or scale: run two filler tokens, and swap `features` in at the head."""
@@ -86,3 +82,22 @@ class Network:
         if self._narrow_to is None:
             return None
         return output.new_zeros(*self._shape, output.shape[-1]).index_put_(self._narrow_to, output[0])
+
+
+@dataclass(frozen=True)
+class Head:
+    """A network's predictions at some positions, not yet computed."""
+
+    network: Network
+    features: Tensor
+
+    def logits(self, temperature: float = 1.0, shift: Shift | None = None) -> Logits:
+        network = self.network
+        if network.paths.head == "chunked":
+            return LinearLogits.of(network.output_layer, self.features, temperature, shift)
+        values = network.own_head(self.features) if network.paths.head == "own" else self.features
+        return GivenLogits(values if shift is None else shift(values), temperature)
+
+    def rows(self) -> Tensor:
+        """All the logits, [positions, vocabulary], in float32. A token that is ruled out gets -1e9."""
+        return self.logits().block(slice(None)).clamp_min_(-1e9)

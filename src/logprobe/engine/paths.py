@@ -1,6 +1,6 @@
 """The shortcuts that a run takes. The defaults take none: each row runs alone through the model's own forward pass."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from logprobe.engine.trees import Packing
@@ -27,3 +27,11 @@ class Paths:
             {"full": "full logits", "own": "model's own head", "chunked": "chunked head"}[self.head],
         ]
         return ", ".join(filter(None, parts))
+
+
+def in_step(each: list[Paths]) -> list[Paths]:
+    """Paths under which several models can run one plan. Each keeps the shortcuts that lie inside it."""
+    batching = min((paths.batching for paths in each), key=("none", "equal", "padded").index)
+    packing = Packing(min(paths.packing.max_path for paths in each), min(paths.packing.max_nodes for paths in each))
+    max_keys = min(paths.max_keys for paths in each)
+    return [replace(paths, batching=batching, packing=packing, max_keys=max_keys) for paths in each]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logprobe.models.head import Logits
+from logprobe.models.head import Logits, Shift
 from logprobe.ragged import Ints
 
 _FLOOR = -80.0  # exp of less than this adds nothing to a sum, and denormal results are forty times slower
@@ -24,6 +24,7 @@ class Statistics:
     rank: bool = False
     top_k: int = 0
     classes: Ints | None = None  # a class for each token of the tokenizer; tokens past its end are in class 0
+    shift: Shift | None = None
 
     @property
     def n_classes(self) -> int:

@@ -1,15 +1,16 @@
 """The one loop that executes every plan: batches under a token budget, which shrinks if memory runs out."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from logprobe.engine.network import Network
+from logprobe.engine.network import Head, Network
 from logprobe.engine.paths import Paths
 from logprobe.engine.plan import Plan
 from logprobe.engine.reduce import Statistics, reduce
@@ -20,6 +21,9 @@ from logprobe.models.model import Model
 from logprobe.ragged import Ints, bounds_of, ranges
 
 Readings = dict[str, NDArray[Any]]
+# From each model's head at some positions, and the position and target of each read there, to an entry for each read.
+# An entry whose name begins with "total" is instead a sum over those reads.
+Reader = Callable[[list[Head], Ints, Ints], dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,33 @@ def run(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Readings:
     """What `reduce` reports, for every read of the plan in its order. `progress` is told the slots done and in all."""
+
+    def reader(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
+        return reduce(heads[0].logits(wanted.temperature, wanted.shift), position, target, wanted)
+
+    found = execute([(model, paths)], plan, reader, whole_rows=0, budget=budget, progress=progress)
+    return found or blank_readings(0, wanted)
+
+
+def execute(
+    models: Sequence[tuple[Model, Paths]],
+    plan: Plan,
+    reader: Reader,
+    *,
+    whole_rows: int,
+    budget: Budget | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Readings:
+    """Run the plan through models in step, whose paths must batch alike, and collect what `reader` makes of them.
+
+    `whole_rows` is how many rows of logits the reader holds at once for each position.
+    """
+    model, paths = models[0]
     budget = budget or Budget.for_device(model.device)
-    if paths.head != "chunked":
-        at_once = max(1, budget.logits // model._n_logits)
-        tokens = min(budget.tokens, at_once) if paths.head == "full" else budget.tokens
+    heads = {own.head for _, own in models}
+    if whole_rows or heads != {"chunked"}:
+        at_once = max(1, budget.logits // (model._n_logits * max(1, whole_rows)))
+        tokens = min(budget.tokens, at_once) if "full" in heads else budget.tokens
         budget = replace(budget, tokens=tokens, positions=min(budget.positions, at_once))
     n_reads = np.bincount(plan.reads.row, minlength=len(plan.lengths))
     reads_by_row, first_read = np.argsort(plan.reads.row, kind="stable"), bounds_of(n_reads)
@@ -57,21 +84,24 @@ def run(
     queue = np.lexsort((-plan.lengths, branched))  # longest first, so that a lack of memory shows at once
     queue = queue[n_reads[queue] > 0]
     done, total = 0, int(plan.lengths[queue].sum())
-    readings = blank_readings(len(plan.reads.row), wanted)
+    readings: Readings = {}
 
-    with closing(Network(model, paths)) as network, evaluating(network.device):
+    with ExitStack() as stack:
+        networks = [stack.enter_context(closing(Network(*each))) for each in models]
+        for device in {network.device for network in networks}:
+            stack.enter_context(evaluating(device))
         while len(queue):
             tree, longest = bool(branched[queue[0]]), int(plan.lengths[queue[0]])
             staged = tree and 0 < min(budget.stage, paths.max_keys) < longest
             rows = queue[:1] if staged else _next_batch(queue, plan.lengths, branched, paths, budget.tokens)
             reads = reads_by_row[ranges(first_read[rows], n_reads[rows])]
             if staged:
-                passes = run_in_stages(network, plan, rows[0], reads, budget.stage)
+                passes = [run_in_stages(network, plan, rows[0], reads, budget.stage) for network in networks]
             else:
-                passes = run_batch(network, plan, rows, reads, tree)
-            slots = 0
+                passes = [run_batch(network, plan, rows, reads, tree) for network in networks]
+            slots, attempt = 0, dict(readings)  # totals count only once the batch is through
             try:
-                for step in _record(passes, network, plan, wanted, budget.positions, readings):
+                for step in _record(passes, networks, plan, reader, budget.positions, attempt):
                     slots += step
                     progress(done + slots, total)
             except (MemoryError, RuntimeError) as error:
@@ -79,10 +109,11 @@ def run(
                     raise
                 budget = _smaller(budget, len(rows), longest, len(reads), staged)
             else:
-                done, queue = done + slots, queue[len(rows) :]
+                done, queue, readings = done + slots, queue[len(rows) :], attempt
 
-    if np.isnan(readings["logprob"]).any():
-        raise LogprobeError(f"{model.name} returned NaN. Use float32, and if that doesn't help, check its weights.")
+    if np.isnan(readings.get("logprob", 0)).any():
+        names = " or ".join(dict.fromkeys(each.name for each, _ in models))
+        raise LogprobeError(f"{names} returned NaN. Use float32, and if that doesn't help, check its weights.")
     return readings
 
 
@@ -101,15 +132,22 @@ def _next_batch(queue: Ints, lengths: Ints, branched: NDArray[np.bool_], paths: 
 
 
 def _record(
-    passes: Iterator[Pass], network: Network, plan: Plan, wanted: Statistics, at_once: int, readings: Readings
+    passes: list[Iterator[Pass]], networks: list[Network], plan: Plan, reader: Reader, at_once: int, readings: Readings
 ) -> Iterator[int]:
     """Reduce each pass's features into `readings`, and yield the number of slots that it ran."""
-    for reads, position, features, slots in passes:
+    for together in zip(*passes, strict=True):
+        reads, position, features, slots = together[0]
         for first in range(0, len(features), at_once):
             here = (position >= first) & (position < first + at_once)
-            logits = network.logits(features[first : first + at_once], wanted.temperature)
-            for name, values in reduce(logits, position[here] - first, plan.reads.target[reads[here]], wanted).items():
-                readings[name][reads[here]] = values.cpu().numpy()
+            heads = [Head(n, own[2][first : first + at_once]) for n, own in zip(networks, together, strict=True)]
+            for name, found in reader(heads, position[here] - first, plan.reads.target[reads[here]]).items():
+                values = found.cpu().numpy().astype(float if found.is_floating_point() else np.int64)
+                if name.startswith("total"):
+                    readings[name] = readings.get(name, 0) + values
+                    continue
+                if name not in readings:
+                    readings[name] = np.empty((len(plan.reads.row), *values.shape[1:]), values.dtype)
+                readings[name][reads[here]] = values
         yield slots
 
 

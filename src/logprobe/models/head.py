@@ -15,6 +15,26 @@ def output_layer(module: nn.Module) -> nn.Module | None:
 
 
 @dataclass(frozen=True)
+class Shift:
+    """Adds `offset` to each row of logits, before the head's soft cap if it has one."""
+
+    offset: Tensor  # [vocabulary], in float32
+    cap: float | None = None
+
+    def __call__(self, logits: Tensor) -> Tensor:
+        offset = self.offset.to(logits.device)
+        if self.cap is None:
+            return logits + offset
+        shifted = self.cap * torch.tanh((uncapped(logits, self.cap) + offset) / self.cap)
+        return torch.where(logits < -1.01 * self.cap, logits, shifted)  # a token that was ruled out stays so
+
+
+def uncapped(logits: Tensor, cap: float | None) -> Tensor:
+    """What went into `cap × tanh(x / cap)`."""
+    return logits.float() if cap is None else cap * torch.atanh((logits.float() / cap).clamp(-1 + 1e-7, 1 - 1e-7))
+
+
+@dataclass(frozen=True)
 class LinearLogits:
     """`(features @ weight.T + bias) / temperature`, in float32 whatever the weights are, and never all at once."""
 
@@ -23,8 +43,10 @@ class LinearLogits:
     bias: Tensor | None
 
     @classmethod
-    def of(cls, layer: Any, features: Tensor, temperature: float) -> "LinearLogits":
+    def of(cls, layer: Any, features: Tensor, temperature: float, shift: Shift | None = None) -> "LinearLogits":
         bias = None if layer.bias is None else layer.bias.float() / temperature
+        if shift is not None:
+            bias = shift.offset.to(layer.weight.device) / temperature + (0 if bias is None else bias)
         return cls(features.to(layer.weight.device, torch.float32) / temperature, layer.weight, bias)
 
     @property

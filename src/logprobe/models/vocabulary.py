@@ -1,5 +1,7 @@
 """A tokenizer as the engine needs it: typed text stays text, nothing is cut or added, and the caller's is untouched."""
 
+import hashlib
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -60,16 +62,33 @@ class Vocabulary:
 
     def labels(self, ids: Ints) -> list[str]:
         """How each token reads after another, with its leading space if it has one."""
-        anchor = self.anchor_id
-        pairs = [[anchor], *([anchor, min(number, self.size - 1)] for number in ids.tolist())]
+        decoded = self.decode(list(ids[:, None]))
+        return [
+            text if number < self.size else f"<unused {number}>"  # a head can be wider
+            for number, text in zip(ids.tolist(), decoded, strict=True)
+        ]
+
+    def decode(self, rows: list[Ints]) -> list[str]:
+        """How each row of tokens reads after another token. Ids that the tokenizer lacks are left out."""
+        anchor, size = self.anchor_id, self.size
+        pairs = [[anchor], *([anchor, *(number for number in row.tolist() if number < size)] for row in rows)]
         if self._backend is None:
             first, *decoded = self.tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)
         else:
             first, *decoded = self._backend.decode_batch(pairs, skip_special_tokens=False)
-        return [
-            text.removeprefix(first) if number < self.size else f"<unused {number}>"  # a head can be wider
-            for number, text in zip(ids.tolist(), decoded, strict=True)
-        ]
+        return [text.removeprefix(first) for text in decoded]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that give the same tokens the same ids, whatever they are called."""
+        return hashlib.blake2b(
+            json.dumps(self.tokenizer.get_vocab(), sort_keys=True).encode(), digest_size=8
+        ).hexdigest()
+
+    def agrees_with(self, other: "Vocabulary") -> bool:
+        """Whether every id that both have is the same token. A fine-tuned model may have added some."""
+        smaller, larger = sorted((self.tokenizer.get_vocab(), other.tokenizer.get_vocab()), key=len)
+        return bool(smaller.items() <= larger.items())
 
     @cached_property
     def with_markers(self) -> Tokenizer:

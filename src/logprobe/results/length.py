@@ -48,7 +48,7 @@ def fit_by_length(n: Ints, mean: Floats) -> LengthCurve:
     """From each text's number of scored tokens and its mean surprisal. Texts without a finite mean are left out."""
     usable = np.isfinite(mean) & (n > 0)
     n, mean = n[usable], mean[usable]
-    _check_enough(len(n))
+    check_enough(len(n))
     lengths, fold = _grid(n.min(), n.max()), np.arange(len(n)) % _FOLDS
     expected = _smooth(lengths, n, mean, np.ones(len(n)), fold)
     spread = _spread(lengths, n, mean - _at(n, lengths, expected), fold)
@@ -63,7 +63,7 @@ def fit_by_position(n: Ints, nats: Floats) -> LengthCurve:
     Later text never changes a score, so every beginning of a reference text is a reference text too.
     """
     n = n[n > 0]
-    _check_enough(len(n))
+    check_enough(len(n))
     lengths, every = _grid(1, n.max()), np.arange(1, n.max() + 1)
     by_position = _smooth(lengths, ranges(1, n), nats, np.ones(len(nats)), owners(n) % _FOLDS)
     expected = _at(lengths, every, np.cumsum(_at(every, lengths, by_position)) / every)
@@ -91,7 +91,7 @@ def _curve(
     return LengthCurve(lengths, expected, spread, by_position, quantiles, int(ends[0]), int(ends[1]), float(level))
 
 
-def _check_enough(n_texts: int) -> None:
+def check_enough(n_texts: int) -> None:
     if n_texts < FEWEST_TEXTS:
         raise LogprobeError(
             f"A length calibration needs at least {FEWEST_TEXTS} scored texts, and there are {n_texts}. "

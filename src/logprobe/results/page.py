@@ -42,7 +42,8 @@ def page_data(
         "settings": {
             key: settings[key]
             for key in ("model", "kind", "dtype", "temperature", "method", "mask_probability", "select", "seed")
-        },
+        }
+        | {"bias": settings.get("bias"), "bias_scale": settings.get("bias_scale", 1.0)},
     }
 
 
@@ -60,12 +61,19 @@ def score_columns(tokens: pd.DataFrame) -> dict[str, list[Any]]:
     return {name: plain_values(rounded(name)) for name in names if name in tokens}
 
 
+def versus_data(models: pd.DataFrame, i: int, words: pd.DataFrame) -> dict[str, Any]:
+    """Model i of a comparison, for the difference view: its figures, and the log-probability of each word."""
+    figures = models[["model", "bits_per_byte", "delta_bits_per_byte", "ci_low", "ci_high", "verdict", "sentence"]]
+    return finite(figures.to_dict("records")[i]) | score_columns(words[["logprob"]])
+
+
 def saved_page(
     tables: dict[str, pd.DataFrame],
     summary: dict[str, Any],
     settings: dict[str, Any],
     look: Look,
     most_tokens: int | None = None,
+    versus: list[dict[str, Any]] | None = None,
 ) -> str:
     """A page that holds its scores. Its slider, if it has one, reaches up to the share that was analysed."""
     n_tokens = len(tables["tokens"])
@@ -75,6 +83,8 @@ def saved_page(
         data["note"] = f"This is the first {most_tokens:,} of {n_tokens:,} tokens. Scores.to_html writes them all."
     else:
         data = page_data(tables, summary, settings)
+    if versus:
+        data["versus"] = [each | {"logprob": each["logprob"][: len(data["words"]["start"])]} for each in versus]
     share = float(np.ceil(round(100 * (settings["mask_probability"] or 1), 6)) / 100)  # the slider's steps are 0.01
     return page(
         {

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 By = Literal["text", "word", "token", "row", "region"]
 AnyPath = str | os.PathLike[str]
 
-_NOTEBOOK_TOKENS = 20_000  # a notebook stores what it shows
+NOTEBOOK_TOKENS = 20_000  # a notebook stores what it shows
 
 
 class Scores:
@@ -100,7 +100,7 @@ class Scores:
         return saved_page(self._tables, self.summary, self.settings, look, most_tokens)
 
     def _repr_html_(self) -> str:
-        return framed(self._page(Look(), _NOTEBOOK_TOKENS))
+        return framed(self._page(Look(), NOTEBOOK_TOKENS))
 
     def _table(self, by: str) -> pd.DataFrame:
         if by not in ("text", "word", "token", "row", "region"):

@@ -133,6 +133,7 @@ def settings_of(model: Model, options: Options, paths: Paths) -> dict[str, Any]:
         "model": model.name,
         "revision": model.revision,
         "tokenizer": model.tokenizer.name_or_path or type(model.tokenizer).__name__,
+        "fingerprint": {"weights": model._fingerprint(), "vocabulary": model._vocabulary.fingerprint},
         "kind": model.kind,
         "dtype": str(model.dtype).removeprefix("torch."),
         "device": str(model.device),

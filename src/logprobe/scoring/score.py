@@ -5,25 +5,20 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from logprobe.display.figures import plural
 from logprobe.display.progress import progress_bar
-from logprobe.engine.probe import exact_paths
-from logprobe.errors import LogprobeError, warn
-from logprobe.models.encoding import Encoded, count_unknown, encode
+from logprobe.errors import LogprobeError
+from logprobe.models.encoding import encode
 from logprobe.models.loading import load
 from logprobe.models.model import Model
-from logprobe.models.template import render
-from logprobe.ragged import Ints
+from logprobe.models.unigrams import Unigrams, checked_unigrams
+from logprobe.results.calibration import Calibration, as_calibration
+from logprobe.results.frequency import frequency_columns
 from logprobe.results.gain import add_gain
-from logprobe.results.rows import user_tables
+from logprobe.results.jacobian import jacobian_columns
 from logprobe.results.scores import Scores
-from logprobe.results.tables import build_tables
-from logprobe.scoring.options import resolve, settings_of
-from logprobe.scoring.tokens import score_tokens
-from logprobe.text.characters import Characters
+from logprobe.scoring.job import prepare
+from logprobe.scoring.options import resolve
+from logprobe.scoring.steering import BiasLike, steer
 from logprobe.text.passages import passages_of
 
 
@@ -47,6 +42,11 @@ def score(
     mask_probability: float | None = None,
     select: str = "random",
     seed: int = 0,
+    calibration: Calibration | str | os.PathLike[str] | None = None,
+    unigrams: Unigrams | None = None,
+    jacobian: bool = False,
+    bias: BiasLike = None,
+    bias_scale: float = 1.0,
     progress: bool | None = None,
 ) -> Scores:
     """Score every token, word and text.
@@ -73,6 +73,11 @@ def score(
         select: Masked models: how the analysed tokens are chosen: "random", "content" (rare and content words first)
             or "adaptive" (where a cheap first pass finds the text hard). Only the first gives a representative figure.
         seed: Masked models: fixes that choice.
+        calibration: What `logprobe.fit_length` returns, or its file: add figures that are fair to a text's length.
+        unigrams: What `logprobe.unigrams` returns: add SLOR, NormLP and PenLP, which allow for frequency and length.
+        jacobian: Add the three readings of the Jacobian adjustment. None is length-invariant; use `calibration`.
+        bias: Which of the head's biases `bias_scale` acts on, as in `logprobe.generate`.
+        bias_scale: 1 is the untouched model, and 0 removes the bias.
         progress: Show a bar on long work. By default only in a terminal.
     """
     passages = passages_of(texts, context, joiner)
@@ -95,38 +100,29 @@ def score(
     )
     if context_gain and (passages.leads is None or options.sampling != "none"):
         raise LogprobeError("context_gain needs a context, and every token scored. Give one, and no mask_probability.")
-    if passages.conversations is None:
-        characters, encoded = Characters(passages.texts), encode(model._vocabulary, passages.texts, passages.leads)
-        token_options = options
-    else:
-        if model.kind == "masked" or bos is not None or word_boundary:
-            raise LogprobeError("A conversation needs a causal chat model, with bos and word_boundary left unset.")
-        chat = render(model._vocabulary, passages.conversations, model.name, end_of_turn=eos)
-        passages, options = replace(passages, texts=chat.texts), replace(options, bos=chat.bos)
-        characters, encoded = Characters(chat.texts, chat.spacers), chat.encoded
-        token_options = replace(options, eos=False)  # the template has supplied the end tokens
-    n_unknown = count_unknown(encoded, model._vocabulary, characters)
-    _warn_of_unknown(model, n_unknown)
-    paths = exact_paths(model, options.window)
+    if (unigrams is not None or jacobian) and options.sampling != "none":
+        raise LogprobeError("unigrams and jacobian need every token scored. Leave mask_probability and random out.")
+    if unigrams is not None:
+        unigrams = checked_unigrams(unigrams, model)
+    job, steering = prepare(model, passages, options), steer(model, bias, bias_scale)
+    settings = job.settings() | steering.settings | {"context_gain": context_gain}
+    if calibration is not None:
+        calibration = as_calibration(calibration)
+        calibration._check(settings)
 
-    def tables_for(encoded: Encoded, label: str) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
-        with progress_bar(label, progress) as report:
-            tokens = score_tokens(model, paths, encoded, passages.texts, token_options, report)
-        return build_tables(characters, tokens, n_unknown, passages.parts, options.method, options.sampling)
-
-    tables, summary = tables_for(encoded, "Scoring")
+    with progress_bar("Scoring", progress) as report:
+        tables, summary = job.tables(job.tokens(report, steering))
     if context_gain:
-        alone, _ = tables_for(encode(model._vocabulary, passages.texts, None), "Scoring without context")
-        summary |= add_gain(tables, alone)
-    if (source := passages.source) is not None:
-        if len(names := source._roles.column) > 1:
-            tables["texts"].insert(1, "column", [str(names[i]) for i in source._column])
-        parts = tables.pop("parts", None)
-        tables |= user_tables(source, tables["texts"], tables["words"], parts)
-    settings = settings_of(model, options, paths) | passages.settings
-    return Scores(
-        tables, summary, settings | {"context_gain": context_gain, "chat": passages.conversations is not None}
-    )
+        bare = replace(job, encoded=encode(model._vocabulary, passages.texts, None))
+        with progress_bar("Scoring without context", progress) as report:
+            summary |= add_gain(tables, bare.tables(bare.tokens(report, steering))[0])
+    if calibration is not None:
+        tables["texts"] = calibration._applied(tables["texts"])
+    if unigrams is not None:
+        tables["texts"] = tables["texts"].assign(**frequency_columns(tables, unigrams.logprobs))
+    if jacobian:
+        tables["texts"] = tables["texts"].assign(**jacobian_columns(tables))
+    return job.scores(tables, summary, settings)
 
 
 def as_model(model: object) -> Model:
@@ -138,12 +134,3 @@ def as_model(model: object) -> Model:
             "Pass a name, or what logprobe.load(module, tokenizer=tokenizer) returns."
         )
     return model
-
-
-def _warn_of_unknown(model: Model, n_unknown: Ints) -> None:
-    if len(affected := np.flatnonzero(n_unknown)):
-        warn(
-            f"The tokenizer of {model.name} has no token for parts of {plural(len(affected), 'text')} (the first is "
-            f"text {affected[0]}). It drops them or puts its unknown token there, which makes scores too good. "
-            "The column n_unknown counts them."
-        )

@@ -17,6 +17,7 @@ from logprobe.engine.reduce import Statistics
 from logprobe.engine.runner import Readings, run
 from logprobe.errors import LogprobeError
 from logprobe.models.encoding import Encoded, with_end_token
+from logprobe.models.head import Shift
 from logprobe.models.model import Model
 from logprobe.ragged import Bools, Floats, Ints, bounds_of, changes
 from logprobe.results.tables import ScoredTokens, nullable, strings
@@ -33,6 +34,7 @@ def score_tokens(
     texts: list[str],
     options: Options,
     progress: Callable[[int, int], None],
+    shift: Shift | None = None,
 ) -> ScoredTokens:
     is_end = np.zeros(len(encoded.ids), bool)
     if options.eos or options.word_boundary:  # the correction needs the prediction after the last token too
@@ -46,14 +48,14 @@ def score_tokens(
         order = selection_order(encoded, texts, options, _rough_scores(model, paths, encoded, texts, options, progress))
         wanted = sampling.front(order, encoded.bounds, options.mask_probability)
     plan = plan_for(model, paths, encoded, texts, options, wanted)
-    readings = run(model, paths, plan, statistics_for(model, options), progress=progress)
+    readings = run(model, paths, plan, statistics_for(model, options, shift), progress=progress)
     token, readings = _one_for_each_token(plan.reads.token, readings | {"visible": plan.reads.visible})
     return scored_tokens(model, encoded, options, token, readings, is_end, order)
 
 
-def statistics_for(model: Model, options: Options) -> Statistics:
+def statistics_for(model: Model, options: Options, shift: Shift | None = None) -> Statistics:
     classes = _boundary_classes(model) if options.word_boundary else None
-    return Statistics(options.temperature, options.entropy, options.rank, options.top_k, classes)
+    return Statistics(options.temperature, options.entropy, options.rank, options.top_k, classes, shift)
 
 
 def scored_tokens(

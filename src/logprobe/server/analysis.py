@@ -14,14 +14,18 @@ from logprobe.engine.probe import exact_paths
 from logprobe.engine.reduce import Statistics
 from logprobe.engine.runner import Budget, Readings, blank_readings, run
 from logprobe.errors import LogprobeError
+from logprobe.models.biases import find_biases
 from logprobe.models.encoding import count_unknown, encode
 from logprobe.models.model import Model
 from logprobe.ragged import Bools, Floats, Ints
-from logprobe.results.page import page_data, score_columns
+from logprobe.results.comparison import check_comparable, compared
+from logprobe.results.page import page_data, score_columns, versus_data
+from logprobe.results.scores import Scores
 from logprobe.results.summary import Sampling, exp
 from logprobe.results.tables import build_tables
 from logprobe.scoring.options import Options, resolve, settings_of
 from logprobe.scoring.selection import first_pass, selection_order
+from logprobe.scoring.steering import steer
 from logprobe.scoring.tokens import check_ids, plan_for, scored_tokens, statistics_for
 from logprobe.server.wish import Wish
 from logprobe.text.characters import Characters
@@ -33,12 +37,13 @@ _FIRST_SCREEN = 64  # tokens of a long causal text that are sent ahead of their 
 
 
 class Analysis:
-    def __init__(self, model: Model, text: str, temperature: float) -> None:
+    def __init__(self, model: Model, text: str, temperature: float, bias_scale: float) -> None:
         self.model, self.texts, self.characters = model, [text], Characters([text])
         self.options = self._resolve(temperature=temperature)
         self.encoded = encode(model._vocabulary, self.texts, None)
         check_ids(model, self.encoded)
         self.paths = exact_paths(model, self.options.window)
+        self.steering = steer(model, usual_bias(model, bias_scale), bias_scale)
         self.readings = blank_readings(len(self.encoded.ids), statistics_for(model, self.options))
         self.readings["visible"] = np.zeros(len(self.encoded.ids), np.int64)
         self.orders: dict[tuple[str, int], Ints] = {}
@@ -61,7 +66,7 @@ class Analysis:
             wanted[wish.tokens] = True
             sampled = "none" if wanted.all() else "uneven" if by_hand or wish.select != "random" else "tokens"
 
-        settings = settings_of(self.model, options, self.paths)
+        settings = settings_of(self.model, options, self.paths) | self.steering.settings
         yield {"event": "tokens"} | page_data(self._tables(np.zeros_like(wanted), order)[0], None, settings)
         if (ready := wanted & self._known).any():
             yield self._scores(np.flatnonzero(ready)) | {"computed": False}
@@ -71,6 +76,18 @@ class Analysis:
         yield {"event": "summary"} | self._tables(wanted, None, sampled)[1]
         if self.model.kind == "masked" and len(wanted):
             yield from self._random_masking(replace(options, method="random"))
+
+    def against(self, first: Scores) -> Iterator[Event]:
+        """Score every token, and compare the result with another model's."""
+        check_comparable([first.settings, self.scores().settings])
+        yield from (event for event in self._compute(self.encoded.own) if event["event"] == "progress")
+        comparison = compared([first, self.scores()], {})
+        yield {"event": "versus"} | versus_data(comparison.models, 1, comparison.scores[1].words)
+
+    def scores(self) -> Scores:
+        """Of the tokens that are known so far."""
+        settings = settings_of(self.model, self.options, self.paths) | self.steering.settings | {"context": None}
+        return Scores(*self._tables(self.encoded.own, None), settings)
 
     @property
     def _known(self) -> Bools:
@@ -122,7 +139,8 @@ class Analysis:
     def _steps(self, plan: Plan, statistics: Statistics, task: str) -> Iterator[tuple[Ints, Readings, Event]]:
         done = 0
         for step in plan.in_steps(Budget.for_device(self.model.device).tokens // 4):
-            found = run(self.model, self.paths, step, statistics) | {"visible": step.reads.visible}
+            found = run(self.steering.model, self.paths, step, replace(statistics, shift=self.steering.shift))
+            found |= {"visible": step.reads.visible}
             done += len(step.reads.token)
             yield (
                 step.reads.token,
@@ -150,6 +168,11 @@ class Analysis:
         found = {name: values[token] for name, values in self.readings.items()}
         tokens = scored_tokens(self.model, self.encoded, self.options, token, found, order=order)
         return build_tables(self.characters, tokens, self._n_unknown, None, self.options.method, sampled)
+
+
+def usual_bias(model: Model, scale: float) -> str | None:
+    """The one that the slider scales. The page names it, so it needs no warning."""
+    return None if scale == 1 or find_biases(model) else "mean_hidden"
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:

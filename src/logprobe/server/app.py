@@ -19,7 +19,7 @@ from logprobe.results.values import to_json
 from logprobe.server.examples import examples, masked_model_among
 from logprobe.server.guard import Guard, bounded_body
 from logprobe.server.settings import Settings, explain
-from logprobe.server.wish import Wish
+from logprobe.server.wish import Prompt, Wish
 
 if TYPE_CHECKING:
     from logprobe.server.worker import Worker
@@ -70,7 +70,7 @@ def live_app(settings: Settings, token: str | None, text: str | None = None) -> 
         app.state.worker = Worker(settings)
         return app.state.worker
 
-    async def lines(name: str, wish: Wish) -> AsyncGenerator[str]:
+    async def lines(name: str, wish: Wish | Prompt) -> AsyncGenerator[str]:
         try:
             async with starting:
                 started = await asyncio.to_thread(worker)
@@ -92,15 +92,22 @@ def live_app(settings: Settings, token: str | None, text: str | None = None) -> 
 
     @app.post("/api/score")
     async def score(request: Request) -> StreamingResponse:
+        return await accept(request, Wish)
+
+    @app.post("/api/generate")
+    async def generate(request: Request) -> StreamingResponse:
+        return await accept(request, Prompt)
+
+    async def accept(request: Request, form: type[Wish] | type[Prompt]) -> StreamingResponse:
         body = await bounded_body(request, 4096 + _BYTES_A_CHARACTER * settings.max_characters, too_long)
         try:
-            wish = Wish.model_validate_json(body)
+            wish = form.model_validate_json(body)
         except ValidationError as error:
             raise HTTPException(422, f"{explain(error)}.") from error
         if len(wish.text) > settings.max_characters:
             raise HTTPException(413, too_long)
         name = wish.model or settings.models[0]
-        if not any_model and name not in settings.models:
+        if not any_model and not {name, getattr(wish, "versus", None)} <= {*settings.models, None}:
             raise HTTPException(403, f"This viewer offers only {', '.join(settings.models)}.")
         if app.state.requests >= settings.max_requests:
             raise HTTPException(429, "The viewer's queue is full. Try again in a moment.", {"Retry-After": "2"})

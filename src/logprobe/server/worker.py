@@ -2,16 +2,19 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from logprobe.analysis.generate import generate
 from logprobe.models.loading import load
 from logprobe.models.model import Model
-from logprobe.server.analysis import Analysis, Event
+from logprobe.results.scores import Scores
+from logprobe.server.analysis import Analysis, Event, usual_bias
 from logprobe.server.settings import Settings
-from logprobe.server.wish import Wish
+from logprobe.server.wish import Prompt, Wish
 
 T = TypeVar("T")
 
@@ -24,7 +27,7 @@ class _Slot:
 
     users: int = 0
     model: Model | None = None
-    analyses: OrderedDict[tuple[str, float], Analysis] = field(default_factory=OrderedDict)
+    analyses: OrderedDict[tuple[str, float, float], Analysis] = field(default_factory=OrderedDict)
 
 
 class Worker:
@@ -33,7 +36,37 @@ class Worker:
         self.slots: OrderedDict[str, _Slot] = OrderedDict()  # the least recently used first
         self._thread = ThreadPoolExecutor(1, "logprobe")
 
-    async def events(self, name: str, wish: Wish) -> AsyncGenerator[Event]:
+    async def events(self, name: str, wish: Wish | Prompt) -> AsyncGenerator[Event]:
+        """A second model's turn comes once the first has given up its place, so that one place is enough."""
+        first: list[Scores] = []
+
+        def write(slot: _Slot, model: Model, prompt: Prompt) -> Iterator[Event]:
+            yield {"event": "progress", "task": "Continuing…", "done": 0, "total": 0}
+            options, bias = prompt.model_dump(exclude={"text", "model"}), usual_bias(model, prompt.bias_scale)
+            written = generate(model, prompt.text, bias=bias, progress=False, **options)
+            yield {"event": "continuation", "text": written.continuations[0]}
+
+        def score(slot: _Slot, model: Model, wish: Wish) -> Iterator[Event]:
+            analysis = _analysis(slot, model, (wish.text, wish.temperature, wish.bias_scale))
+            whole = wish.model_copy(update={"up_to": 1}) if wish.versus else wish
+            yield from analysis.events(whole, self.settings.mask_probability)
+            if wish.versus:
+                first.append(analysis.scores())
+
+        def compare(slot: _Slot, model: Model, wish: Wish) -> Iterator[Event]:
+            yield from _analysis(slot, model, (wish.text, wish.temperature, 1.0)).against(first[0])
+
+        turns: list[tuple[str, Any]] = [(name, write if isinstance(wish, Prompt) else score)]
+        if isinstance(wish, Wish) and wish.versus:
+            turns.append((wish.versus, compare))
+        for own, task in turns:
+            async with aclosing(self._turn(own, task, wish)) as events:
+                async for event in events:
+                    yield event
+
+    async def _turn(
+        self, name: str, task: Callable[..., Iterator[Event]], wish: Wish | Prompt
+    ) -> AsyncGenerator[Event]:
         if name not in self.slots or self.slots[name].model is None:
             yield {"event": "progress", "task": f"Loading {name}…", "done": 0, "total": 0}
         while not self._has_room_for(name):
@@ -42,8 +75,7 @@ class Worker:
         self.slots.move_to_end(name)
         slot.users += 1
         try:
-            analysis = await self._call(self._analysis, slot, name, wish)
-            events = analysis.events(wish, self.settings.mask_probability)
+            events = task(slot, await self._call(self._loaded, slot, name), wish)
             while (event := await self._call(next, events, None)) is not None:
                 yield event
         finally:
@@ -58,16 +90,19 @@ class Worker:
             del self.slots[min(idle, key=lambda other: self.slots[other].model is not None)]  # a failed load first
         return bool(idle)
 
-    def _analysis(self, slot: _Slot, name: str, wish: Wish) -> Analysis:
+    def _loaded(self, slot: _Slot, name: str) -> Model:
         if slot.model is None:
             slot.model = load(name, device=self.settings.device, dtype=self.settings.dtype, trust_remote_code=False)
-        key = wish.text, wish.temperature
-        if key not in slot.analyses:
-            slot.analyses[key] = Analysis(slot.model, *key)
-        slot.analyses.move_to_end(key)
-        if len(slot.analyses) > _ANALYSES_KEPT:
-            slot.analyses.popitem(last=False)
-        return slot.analyses[key]
+        return slot.model
 
     async def _call(self, function: Callable[..., T], *args: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *args)
+
+
+def _analysis(slot: _Slot, model: Model, key: tuple[str, float, float]) -> Analysis:
+    if key not in slot.analyses:
+        slot.analyses[key] = Analysis(model, *key)
+    slot.analyses.move_to_end(key)
+    if len(slot.analyses) > _ANALYSES_KEPT:
+        slot.analyses.popitem(last=False)
+    return slot.analyses[key]

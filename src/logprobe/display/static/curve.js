@@ -1,6 +1,6 @@
 // Surprisal along the text. Where cells outnumber pixels, a bar is their mean and a thin line their maximum.
 
-const AXIS_WIDTH = 44;
+const AXIS_WIDTH = 54;
 
 function curveSteps(canvas, nCells) {
   const width = Math.max(1, canvas.clientWidth - AXIS_WIDTH);
@@ -8,18 +8,21 @@ function curveSteps(canvas, nCells) {
   return { bars, step: width / bars, firstOf: (bar) => Math.ceil((bar * nCells) / bars) };
 }
 
-/** `bits` has each cell's surprisal, or null. */
-function drawCurve(canvas, bits, stops, current) {
+/** `bits` has each cell's surprisal, or null. With a `reach` they are differences, and that is the colours' range. */
+function drawCurve(canvas, bits, stops, current, reach) {
   const { clientWidth: width, clientHeight: height } = canvas;
   Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
   const pen = canvas.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
   const theme = (name) => getComputedStyle(canvas).getPropertyValue(name);
-  const top = Math.ceil(bits.reduce((most, value) => Math.max(most, value ?? 0), 8) / 4) * 4;
-  const y = (value) => height - 6 - (value / top) * (height - 14);
+  const unit = reach ?? 4;
+  const largest = bits.reduce((most, value) => Math.max(most, Math.abs(value ?? 0)), reach ?? 8);
+  const top = Number((Math.ceil(largest / unit) * unit).toPrecision(3));
+  const bottom = reach ? -top : 0;
+  const y = (value) => height - 6 - ((value - bottom) / (top - bottom)) * (height - 14);
 
   Object.assign(pen, { font: "11px system-ui, sans-serif", textAlign: "right", textBaseline: "middle" });
-  for (const level of [0, top / 2, top]) {
+  for (const level of [bottom, (top + bottom) / 2, top]) {
     pen.fillStyle = theme("--line");
     pen.fillRect(AXIS_WIDTH, Math.round(y(level)), width, 1);
     pen.fillStyle = theme("--muted");
@@ -41,7 +44,7 @@ function drawCurve(canvas, bits, stops, current) {
       const thickness = Math.min(18, step * 0.8);
       pen.fillStyle = theme("--line");
       pen.fillRect(x - 0.5, y(Math.max(...values)), 1, y(mean) - y(Math.max(...values)));
-      pen.fillStyle = blend(stops, METRICS.surprisal.place({ bits: mean }));
+      pen.fillStyle = blend(stops, reach ? 0.5 + mean / reach / 2 : METRICS.surprisal.place({ bits: mean }));
       pen.fillRect(x - thickness / 2, y(mean) - 1, thickness, y(0) - y(mean) + 1);
       line[joined ? "lineTo" : "moveTo"](x, y(mean));
     }
@@ -56,6 +59,6 @@ function cellOnCurve(canvas, bits, event) {
   const { bars, step, firstOf } = curveSteps(canvas, bits.length);
   const bar = Math.min(bars - 1, Math.max(0, Math.floor((event.offsetX - AXIS_WIDTH) / step)));
   let best = firstOf(bar);
-  for (let i = best; i < firstOf(bar + 1); i++) if ((bits[i] ?? -1) > (bits[best] ?? -1)) best = i;
+  for (let i = best; i < firstOf(bar + 1); i++) if (Math.abs(bits[i]) > Math.abs(bits[best])) best = i;
   return best;
 }

@@ -32,6 +32,9 @@ const METRICS = {
   entropy: { title: "Entropy, bits", place: (cell) => cell.entropy / 12, ticks: ["0", "3", "6", "9", "12+"] },
 };
 
+const DIVERGING = [[96, 165, 235], [244, 244, 240], [240, 140, 50]]; // blue against orange suits every eye
+const signed = (value, digits = 2) => `${value > 0 ? "+" : ""}${Number(value.toPrecision(digits))}`.replace("-", "−");
+
 const rgb = (channels) => `rgb(${channels.join(", ")})`;
 
 function blend(stops, place) {

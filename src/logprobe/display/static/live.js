@@ -9,6 +9,7 @@ class Live {
     viewer.live = this;
     this.token = new URLSearchParams(location.search).get("token");
     $("model").append(...server.models.map((name) => new Option(name)));
+    $("versus").append(...server.models.map((name) => new Option(name)));
     if (server.any_model) $("model").append(new Option("Another model…", OTHER_MODEL));
     $("examples").append(...server.examples.map((example, i) => new Option(example.title, i)));
     $("input").value = server.text ?? server.examples[0].text;
@@ -36,14 +37,17 @@ class Live {
     const subject = JSON.stringify([model, text]);
     if (subject !== this.subject) Object.assign(viewer, { picked: new Set(), all: false });
     this.subject = subject;
+    const versus = $("versus").value || null;
+    viewer.all ||= Boolean(versus);
     $("error").hidden = true;
-    $("temperature-value").value = Number($("temperature").value).toFixed(2);
+    $("again").hidden = text !== this.continued?.text;
+    this.showSliders();
     if (!text.trim()) {
       this.shownFor = null;
       viewer.show(null);
       return this.finish("");
     }
-    const choices = { temperature: Number($("temperature").value), select: $("select").value, seed: Number($("seed").value) };
+    const choices = { ...this.sliders, versus, select: $("select").value, seed: Number($("seed").value) };
     const wanted = {
       mask_probability: Number($("probability").value),
       up_to: viewer.all ? 1 : Math.max(0, ...viewer.compared),
@@ -56,23 +60,54 @@ class Live {
     viewer.refresh();
     try {
       const began = performance.now();
-      for await (const event of this.events({ model, text, ...choices, ...wanted }, controller.signal)) {
+      for await (const event of this.events("score", { model, text, ...choices, ...wanted }, controller.signal)) {
         if (controller.signal.aborted) return;
         this.handle(event, key);
       }
       this.finish(`Done in ${((performance.now() - began) / 1000).toFixed(1)} s`);
     } catch (error) {
-      if (controller.signal.aborted) return;
-      const unreachable = error instanceof TypeError;
-      $("error").textContent = unreachable ? "The server doesn't answer. Start logprobe view again." : error.message;
-      $("error").hidden = false;
-      this.finish("", true);
+      if (!controller.signal.aborted) this.fail(error);
     }
   }
 
-  async *events(body, signal) {
+  /** Have the model write on from a prompt, then score the whole. */
+  async write(prompt) {
+    this.stop();
+    const { signal } = (this.controller = new AbortController());
+    const seed = (this.continued?.seed ?? -1) + 1;
+    $("error").hidden = true;
+    this.working("Continuing…");
+    try {
+      for await (const event of this.events("generate", { model: $("model").value, text: prompt, seed, ...this.sliders }, signal)) {
+        if (signal.aborted) return;
+        if (event.event === "continuation") $("input").value = prompt + event.text;
+        else this.handle(event);
+      }
+      this.continued = { prompt, text: $("input").value, seed };
+      this.request();
+    } catch (error) {
+      if (!signal.aborted) this.fail(error);
+    }
+  }
+
+  get sliders() {
+    return { temperature: Number($("temperature").value), bias_scale: Number($("bias").value) };
+  }
+
+  showSliders() {
+    for (const id of ["temperature", "bias"]) $(`${id}-value`).value = Number($(id).value).toFixed(2);
+  }
+
+  fail(error) {
+    const unreachable = error instanceof TypeError;
+    $("error").textContent = unreachable ? "The server doesn't answer. Start logprobe view again." : error.message;
+    $("error").hidden = false;
+    this.finish("", true);
+  }
+
+  async *events(route, body, signal) {
     const headers = { "Content-Type": "application/json", ...(this.token && { Authorization: `Bearer ${this.token}` }) };
-    const response = await fetch("api/score", { method: "POST", headers, body: JSON.stringify(body), signal });
+    const response = await fetch(`api/${route}`, { method: "POST", headers, body: JSON.stringify(body), signal });
     if (!response.ok) throw new Error((await response.json()).error);
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let rest = "";
@@ -89,12 +124,16 @@ class Live {
     if (event === "progress") return this.working(content.task, content.total ? content.done / content.total : null);
     if (event === "tokens" && key !== this.shownFor) {
       this.shownFor = key;
-      viewer.show(new Result(content));
+      const result = new Result(content);
+      if (content.string === this.continued?.text) result.written = [...this.continued.prompt].length;
+      $("continue").hidden = result.masked;
+      viewer.show(result);
       if (viewer.compared.length && this.comparedFor !== key) {
         this.comparedFor = key; // the first request for a masked model couldn't know that it has panels to fill
         this.request();
       }
     }
+    if (event === "versus") viewer.offer([content]);
     if (event === "scores") viewer.result.fill(content);
     if (event === "summary" || event === "random_masking") viewer.result.data[event] = content;
     this.frame ||= requestAnimationFrame(() => {
@@ -151,15 +190,17 @@ class Live {
   listen() {
     const { viewer } = this;
     $("input").oninput = () => this.requestSoon();
-    $("temperature").oninput = () => {
-      $("temperature-value").value = Number($("temperature").value).toFixed(2);
+    $("temperature").oninput = $("bias").oninput = () => {
+      this.showSliders();
       this.requestSoon();
     };
+    $("continue").onclick = () => this.write($("input").value.trimEnd());
+    $("again").onclick = () => this.write(this.continued.prompt);
     $("select").onchange = $("seed").onchange = () => {
       viewer.picked.clear();
       this.request();
     };
-    $("resume").onclick = () => this.request();
+    $("resume").onclick = $("versus").onchange = () => this.request();
     $("cancel").onclick = () => {
       this.stop();
       this.finish("Cancelled", true);
@@ -204,7 +245,10 @@ class Live {
 
   useModel(name) {
     if (!name) return;
-    if (![...$("model").options].some((option) => option.value === name)) $("model").prepend(new Option(name));
+    if (![...$("model").options].some((option) => option.value === name)) {
+      $("model").prepend(new Option(name));
+      $("versus").append(new Option(name));
+    }
     $("model").value = name;
     $("other-model").hidden = true;
   }

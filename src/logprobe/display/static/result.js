@@ -77,6 +77,25 @@ class Result {
     return { n, perplexity: n ? Math.exp(-total / n) : null };
   }
 
+  /** Take up another model's scores of the same words, or none. Words are what any two tokenizers have in common. */
+  compareWith(rival) {
+    this.rival = rival;
+    this.differences = [];
+    for (const cell of rival ? this.cells("word") : []) {
+      const word = this.tokens.word[cell.first];
+      const own = this.measure(cell, () => true);
+      if (own && rival.logprob[word] !== null) this.differences[word] = (own.logprob - rival.logprob[word]) / Math.LN2;
+    }
+    // The scale fits the models: a quantised copy differs by hundredths of a bit, and another model by several.
+    const sizes = Object.values(this.differences).map(Math.abs).sort((a, b) => a - b);
+    this.reach = Math.max(0.01, Number((sizes[Math.floor(0.95 * sizes.length)] ?? 1).toPrecision(1)));
+  }
+
+  /** How many more bits the other model needs for a cell's word, or null. */
+  difference(cell) {
+    return this.differences?.[this.tokens.word[cell.first]] ?? null;
+  }
+
   fill({ index, ...columns }) {
     for (const name of ["logprob", "entropy_bits", "rank", "top_tokens", "top_logprobs"]) {
       index.forEach((token, i) => (this.tokens[name][token] = columns[name][i]));

@@ -21,6 +21,10 @@ function drawSummary(result, shows, { probability, uneven, busy }) {
   if (random?.mask_probability === probability) figures.push(figure("Random-masking perplexity", number(random.perplexity ?? Infinity)));
   else if (result.masked && busy) figures.push(figure("Random-masking perplexity", "…"));
   if (summary.bits_per_byte) figures.push(figure("Bits per byte", number(summary.bits_per_byte, 3)));
+  if (result.rival) {
+    const { delta_bits_per_byte: delta, ci_low: low, ci_high: high } = result.rival;
+    figures.push(figure("The other model, bits per byte", signed(delta ?? Infinity), low === null ? null : `95%: ${signed(low)} to ${signed(high)}`));
+  }
   if ("top1_accuracy" in summary && n) figures.push(figure("Likeliest token", `${number(100 * summary.top1_accuracy, 0)}%`));
   if (result.data.texts.start.length > 1) figures.push(figure("Texts", count(result.data.texts.start.length)));
   figures.push(figure("Tokens", count(result.size)));
@@ -30,15 +34,18 @@ function drawSummary(result, shows, { probability, uneven, busy }) {
     result.masked && maskingLine(probability, n, result.size),
     isUneven && `${uneven}, so the figure is not representative of the whole text.`,
     result.data.n_unknown && `The tokenizer has no token for ${count(result.data.n_unknown)} of the text's parts, which makes scores too good.`,
+    settings.bias && `The head's ${settings.bias} bias is scaled by ${settings.bias_scale}.`,
+    result.written !== undefined && "The model wrote the underlined text.",
+    result.rival?.sentence,
     result.data.note,
   ];
   $("notes").replaceChildren(...notes.filter(Boolean).map((note) => element("span", {}, note)));
 }
 
-function drawLegend(metric, stops, gray) {
-  const scale = element("div", { className: "scale" }, ...METRICS[metric].ticks.map((tick) => element("span", {}, tick)));
+function drawLegend({ title, ticks }, stops, gray) {
+  const scale = element("div", { className: "scale" }, ...ticks.map((tick) => element("span", {}, tick)));
   scale.style.background = `linear-gradient(90deg, ${stops.map(rgb).join(", ")})`;
   const swatch = gray && element("span", { className: "swatch" }, "Not analyzed");
   if (swatch) swatch.style.backgroundColor = gray;
-  $("legend").replaceChildren(METRICS[metric].title, scale, swatch || "");
+  $("legend").replaceChildren(title, scale, swatch || "");
 }

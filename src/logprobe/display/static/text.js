@@ -56,6 +56,7 @@ class TextView {
       if (cell.start > at) parts.append(result.slice(at, cell.start));
       const span = element("span", { className: "token", textContent: result.slice(cell.start, cell.end) });
       if (/^\s*\n\s*$/.test(span.textContent)) span.classList.add("break");
+      if (cell.end > result.written) span.classList.add("written");
       span.dataset.cell = i;
       this.spans.set(i, span);
       this.paint(i, span);

@@ -21,6 +21,10 @@ function describe(view, index, { pending, pinned, choose, analyze }) {
     line(`Probability: ${percent(measured.logprob)}`),
     line(`Surprisal: ${number(measured.bits, 2)} bits${pieces > 1 ? ` in ${pieces} tokens` : ""}`),
   ];
+  if (result.difference(cell) !== null) {
+    const bits = -result.rival.logprob[result.tokens.word[cell.first]] / Math.LN2;
+    parts.push(line(`${result.rival.model}: ${number(bits, 2)} bits for the word (${signed(result.difference(cell))})`));
+  }
   if (measured.rank !== null) parts.push(line(`Rank: ${count(measured.rank)}${pieces > 1 ? " (its worst token)" : ""}`));
   if (measured.entropy !== null) parts.push(line(`Entropy: ${number(measured.entropy, 2)} bits`));
 

@@ -27,11 +27,25 @@ class Viewer {
     return numbers.filter((p) => p > 0 && p <= (this.live ? 1 : Number($("probability").max))).slice(0, 4);
   }
 
+  get differing() {
+    return $("metric").value === "difference";
+  }
+
+  /** What the curve shows for a cell, in bits, or null. */
+  height(cell, shows) {
+    return this.differing ? this.result.difference(cell) : (this.result.measure(cell, shows)?.bits ?? null);
+  }
+
   get stops() {
+    if (this.differing) return DIVERGING;
     return this.options.palettes[$("safe").checked ? "colorblind" : "classic"];
   }
 
   look(cell, shows) {
+    if (this.differing) {
+      const difference = this.result.difference(cell);
+      return difference === null ? rgb(this.options.gray) : blend(this.stops, 0.5 + difference / this.result.reach / 2);
+    }
     const measured = this.result.measure(cell, shows);
     if (measured) return blend(this.stops, METRICS[$("metric").value].place(measured));
     return this.isPending(cell, shows) ? null : rgb(this.options.gray);
@@ -51,12 +65,25 @@ class Viewer {
     for (const [metric, column] of [["rank", "rank"], ["entropy", "entropy_bits"]]) {
       $("metric").querySelector(`[value=${metric}]`).disabled = !result.tokens[column];
     }
+    this.offer(result.data.versus ?? []);
+  }
+
+  /** Offer other models' scores for the difference view, and turn to it if there are any. */
+  offer(versus) {
+    this.result.data.versus = versus;
+    $("rival").replaceChildren(...versus.map((rival) => new Option(rival.model)));
+    $("rival").hidden = versus.length < 2;
+    $("metric").querySelector("[value=difference]").hidden = !versus.length;
+    if (versus.length || this.differing) $("metric").value = versus.length ? "difference" : "surprisal";
     this.layOut();
   }
 
   /** Build the text anew: for another result, another unit, or other panels. */
   layOut() {
     const { result, compared } = this;
+    result.compareWith(result.data.versus[$("rival").selectedIndex]);
+    $("unit").disabled = this.differing;
+    if (this.differing) $("unit").value = "word";
     const cells = result.cells($("unit").value);
     const scrolled = $("text").scrollTop;
     this.attend(null);
@@ -87,7 +114,8 @@ class Viewer {
     const uneven = chosen ?? (byHand ? "Some tokens were picked by hand" : null);
     drawSummary(result, shows, { probability, uneven, busy: this.busy });
     const hasGray = result.masked || (!this.busy && result.pooled(shows).n < result.size);
-    drawLegend($("metric").value, this.stops, hasGray && rgb(this.options.gray));
+    const differences = { title: "Bits with the other model", ticks: [`${result.reach} fewer`, "same", `${result.reach} more`] };
+    drawLegend(METRICS[$("metric").value] ?? differences, this.stops, hasGray && rgb(this.options.gray));
     this.views.forEach((view) => view.repaint());
     this.compared.forEach((p, i) => {
       const { n, perplexity } = result.pooled(this.views[i].shows);
@@ -96,7 +124,7 @@ class Viewer {
       line.textContent = `Pseudo-perplexity ${number(perplexity)}${chosen && n < result.size ? ", not representative" : ""}`;
     });
     const last = this.views.at(-1);
-    this.bits = last.cells.map((cell) => result.measure(cell, last.shows)?.bits ?? null);
+    this.bits = last.cells.map((cell) => this.height(cell, last.shows));
     this.tour = null;
     this.table.show(result, shows, this.look);
     this.attend(this.attention);
@@ -108,7 +136,7 @@ class Viewer {
     this.attention?.view.spans.get(this.attention.index)?.classList.remove("current");
     this.attention = attention;
     $("tooltip").hidden = !attention;
-    if (this.result && this.bits) drawCurve($("curve"), this.bits, this.stops, attention?.index ?? null);
+    if (this.result && this.bits) drawCurve($("curve"), this.bits, this.stops, attention?.index ?? null, this.differing ? this.result.reach : null);
     if (!attention) return;
     const { view, index, pinned } = attention;
     const cell = view.cells[index];
@@ -134,11 +162,11 @@ class Viewer {
     this.goTo(view, firstWhere(view.cells.length, (i) => view.cells[i].stop > token));
   }
 
-  /** Step through the cells from the most surprising to the least. */
+  /** Step through the cells from the most surprising, or the most disputed, to the least. */
   goToSurprise(view, step) {
     if (this.tour?.view !== view) {
-      const bits = view.cells.map((cell) => this.result.measure(cell, view.shows)?.bits ?? null);
-      const order = [...bits.keys()].filter((i) => bits[i] !== null).sort((i, j) => bits[j] - bits[i]);
+      const bits = view.cells.map((cell) => this.height(cell, view.shows));
+      const order = [...bits.keys()].filter((i) => bits[i] !== null).sort((i, j) => Math.abs(bits[j]) - Math.abs(bits[i]));
       this.tour = { view, order, at: -1 };
     }
     const { order } = this.tour;
@@ -232,8 +260,8 @@ class Viewer {
     addEventListener("resize", () => this.attend(this.attention));
     matchMedia("(prefers-color-scheme: dark)").onchange = () => this.refresh();
 
-    $("metric").onchange = $("safe").onchange = () => this.refresh();
-    $("unit").onchange = () => this.layOut();
+    $("safe").onchange = () => this.refresh();
+    $("metric").onchange = $("rival").onchange = $("unit").onchange = () => this.layOut();
     $("compare").onchange = $("compared").onchange = () => {
       this.layOut();
       this.live?.request();

@@ -1,0 +1,110 @@
+"""`logprobe.compare`."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from logprobe.display.progress import progress_bar
+from logprobe.engine.paths import in_step
+from logprobe.engine.readers import divergence
+from logprobe.engine.runner import execute
+from logprobe.errors import LogprobeError
+from logprobe.models.model import Model
+from logprobe.results.comparison import Comparison, Divergence, check_comparable, compared
+from logprobe.results.scores import Scores
+from logprobe.scoring.job import Job, prepare
+from logprobe.scoring.options import resolve, start_token
+from logprobe.scoring.score import as_model
+from logprobe.scoring.tokens import scored_tokens
+from logprobe.text.passages import passages_of
+
+
+def compare(
+    models: Sequence[Model | str | os.PathLike[str]] | Sequence[Scores],
+    texts: str | Iterable[Any] | None = None,
+    *,
+    context: str | Iterable[str | None] | None = None,
+    joiner: str | None = None,
+    window: int | None = None,
+    stride: int | None = None,
+    bos: bool | None = None,
+    method: str | None = None,
+    progress: bool | None = None,
+) -> Comparison:
+    """Compare models on the same texts by bits per byte, which is fair across tokenizers.
+
+    Args:
+        models: Two or more of one kind. The first is the reference. Those that share its vocabulary run in step with
+            it, in windows of one size, which gives their KL too. Or else `Scores` of the same texts, without `texts`.
+
+    The other options are those of `logprobe.score`.
+    """
+    if not isinstance(models, Sequence) or isinstance(models, str) or len(models) < 2:
+        raise LogprobeError("Give a list of two or more models: the reference, then those to compare with it.")
+    if runs := [each for each in models if isinstance(each, Scores)]:
+        if len(runs) < len(models) or any(x is not None for x in (texts, context, joiner, window, stride, bos, method)):
+            raise LogprobeError("Scores are compared as they are. Give only scores, or else models and texts.")
+        return compared(runs, {})
+    if texts is None:
+        raise LogprobeError("Give the texts to compare the models on.")
+
+    passages, loaded = passages_of(texts, context, joiner), list(map(as_model, models))
+    if len({model.kind for model in loaded}) > 1:
+        check_comparable([{"kind": model.kind, "model": model.name} for model in loaded])
+    kin = [i for i, model in enumerate(loaded) if _same_tokens(loaded[0], model)]
+    common = window if window is not None else min(resolve(loaded[i]).window for i in kin)
+    jobs = [
+        prepare(
+            model,
+            passages,
+            resolve(model, window=common if i in kin else window, stride=stride, bos=bos, method=method),
+        )
+        for i, model in enumerate(loaded)
+    ]
+    check_comparable([job.settings() for job in jobs])
+    kin = [i for i in kin if _same_input(jobs[0], jobs[i])]
+
+    scores: dict[int, Scores] = {}
+    divergences: dict[int, Divergence] = {}
+    if len(kin) > 1:
+        with progress_bar("Scoring in step", progress) as report:
+            for i, found in zip(kin, _in_step([jobs[i] for i in kin], report), strict=True):
+                scores[i], divergences[i] = found
+        del divergences[0]
+    for i, job in enumerate(jobs):
+        if i not in scores:
+            with progress_bar(f"Scoring with model {i + 1} of {len(jobs)}", progress) as report:
+                scores[i] = job.scores(*job.tables(job.tokens(report)), job.settings())
+    return compared([scores[i] for i in range(len(jobs))], divergences)
+
+
+def _same_tokens(first: Model, other: Model) -> bool:
+    def frame(model: Model) -> tuple[Any, ...]:
+        return model._vocabulary.prefix, model._vocabulary.suffix, model._vocabulary.mask_id
+
+    return first._vocabulary.agrees_with(other._vocabulary) and (first.kind == "causal" or frame(first) == frame(other))
+
+
+def _same_input(first: Job, other: Job) -> bool:
+    """One vocabulary can still cut a text differently, or come with another start token or chat template."""
+    starts = {start_token(job.model) if job.options.bos else None for job in (first, other)}
+    fields = ("bounds", "ids", "own", "word")
+    return len(starts) == 1 and all(np.array_equal(*(getattr(j.encoded, f) for j in (first, other))) for f in fields)
+
+
+def _in_step(jobs: list[Job], report: Callable[[int, int], None]) -> list[tuple[Scores, Divergence]]:
+    jobs = [replace(job, paths=paths) for job, paths in zip(jobs, in_step([job.paths for job in jobs]), strict=True)]
+    plan, own = jobs[0].plan(), jobs[0].encoded.own
+    found = execute([(job.model, job.paths) for job in jobs], plan, divergence, whole_rows=4, progress=report)
+    found = found or dict.fromkeys(("logprob", "kl", "top"), np.empty((0, len(jobs))))
+    token, results = plan.reads.token, []
+    for i, job in enumerate(jobs):
+        readings = {"logprob": found["logprob"][:, i], "visible": plan.reads.visible}
+        tables = job.tables(scored_tokens(job.model, job.encoded, job.options, token, readings))
+        kl, agrees = np.full((2, len(own)), np.nan)
+        kl[token], agrees[token] = found["kl"][:, i], found["top"][:, i] == found["top"][:, 0]
+        results.append((job.scores(*tables, job.settings()), Divergence(kl[own], agrees[own])))
+    return results

@@ -1,0 +1,52 @@
+"""`logprobe bias`."""
+
+from typing import Annotated, Literal
+
+import logprobe
+from logprobe.cli import options as shared
+from logprobe.cli.groups import ModelChoice, Source, with_groups
+from logprobe.cli.options import option
+
+
+@with_groups
+def bias(
+    source: Source,
+    choice: ModelChoice,
+    window: shared.Window = None,
+    stride: shared.Stride = None,
+    by: Annotated[
+        Literal["bias", "token"] | None, option("Output", "The table to write. By default the biases.")
+    ] = None,
+    output: shared.Output = None,
+    format: shared.Format = None,
+    guard_formulas: shared.GuardFormulas = False,
+    plot: shared.Plot = None,
+) -> None:
+    """Measure how far the biases of a model's head encode the word frequencies of a corpus. -o FILE.html: a report."""
+    from logprobe.cli.output import Destination
+    from logprobe.display import terminal
+    from logprobe.results.export import FORMATS
+
+    texts = source.read()
+    destination = Destination(output, format, guard_formulas, plot, (*FORMATS, "html"))
+    destination.check(texts._table.paths)
+    result = logprobe.head_bias(choice.load(), texts, window=window, stride=stride)
+
+    figures = [
+        ("model", choice.model),
+        ("corpus", "{n_tokens:,} tokens, {n_types:,} different".format(**result.summary)),
+    ]
+    extremes = result.extremes(8)
+    for row in result.table.itertuples():
+        figures.append((row.bias, result._sentence(row)))
+        for way, own in extremes[extremes.bias == row.bias].groupby("direction"):
+            figures.append((f"  {way}", " ".join(map(repr, own.token))))
+    if destination.is_page:
+        destination.deliver_page(result.to_html, figures)
+    else:
+        brief = result.table[["bias", "spearman", "kl_with", "kl_without", "isotropy_with", "isotropy_without"]]
+        destination.deliver(
+            result.tokens if by == "token" else result.table, figures, None if by else terminal.rows(brief)
+        )
+    if plot is not None:
+        result.plot(plot)

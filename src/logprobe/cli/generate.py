@@ -1,0 +1,73 @@
+"""`logprobe generate`."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+import logprobe
+from logprobe.cli import options as shared
+from logprobe.cli.groups import BiasChoice, ModelChoice, Source, with_groups
+from logprobe.cli.options import option
+from logprobe.errors import LogprobeError
+
+_JUDGE = "HuggingFaceTB/SmolLM2-135M"
+
+
+@with_groups
+def generate(
+    source: Source,
+    choice: ModelChoice,
+    steering: BiasChoice,
+    max_new_tokens: Annotated[int, option("Sampling", "The longest continuation.", show_default=True)] = 60,
+    temperature: Annotated[float, option("Sampling", "Divides the logits. 0 is greedy.", show_default=True)] = 1.0,
+    top_k: Annotated[int, option("Sampling", "Sample from this many of the likeliest tokens.")] = 0,
+    top_p: Annotated[float, option("Sampling", "Sample from this much probability.", show_default=True)] = 0.9,
+    seed: Annotated[int, option("Sampling", "Makes it repeatable.", show_default=True)] = 0,
+    sweep: Annotated[
+        bool,
+        option("Sweep", "Take INPUT as human texts, and find the scale that continues them most alike.", "--sweep"),
+    ] = False,
+    judge: Annotated[
+        str | None, option("Sweep", f"The model whose perplexity is quality. By default {_JUDGE}.")
+    ] = None,
+    bias_scales: Annotated[str | None, option("Sweep", "By default 1,0.9,0.8,0.7,0.6,0.5.")] = None,
+    temperatures: Annotated[str | None, option("Sweep", "By default 0.9,1.05,1.1,1.2.")] = None,
+    prompt_tokens: Annotated[int | None, option("Sweep", "How much of a text is the prompt. By default 16.")] = None,
+    output: shared.Output = None,
+    format: shared.Format = None,
+    guard_formulas: shared.GuardFormulas = False,
+    plot: shared.Plot = None,
+) -> None:
+    """Continue prompts, with the head's frequency bias turned down or up."""
+    from logprobe.cli.inputs import numbers
+    from logprobe.cli.output import Destination
+    from logprobe.display import terminal
+    from logprobe.display.figures import generation_lines
+
+    if not sweep and any(each is not None for each in (judge, bias_scales, temperatures, prompt_tokens, plot)):
+        raise LogprobeError("--judge, --bias-scales, --temperatures, --prompt-tokens and --plot need --sweep. Add it.")
+    if sweep and (steering.bias_scale != 1 or temperature != 1):
+        raise LogprobeError("A sweep sets the scale and the temperature itself. Give --bias-scales and --temperatures.")
+    grids = {
+        "bias_scales": numbers("--bias-scales", bias_scales),
+        "temperatures": numbers("--temperatures", temperatures),
+    }
+    texts = source.read()
+    destination = Destination(output, format, guard_formulas, plot)
+    destination.check(texts._table.paths)
+    model = choice.load()
+    common: Any = {"max_new_tokens": max_new_tokens, "top_k": top_k, "top_p": top_p, "seed": seed}
+    common["bias"] = steering.chosen(model)
+
+    if not sweep:
+        result = logprobe.generate(model, texts, bias_scale=steering.bias_scale, temperature=temperature, **common)
+        picture = terminal.continued(list(texts), result.continuations)
+        return destination.deliver(result.table, generation_lines(result.summary, result.settings), picture)
+    common |= {name: values for name, values in grids.items() if values}
+    common |= {} if prompt_tokens is None else {"prompt_tokens": prompt_tokens}
+    swept = logprobe.sweep(model, texts, judge=replace(choice, model=judge or _JUDGE, revision=None).load(), **common)
+    brief = swept.table[["method", "value", "distinct_1", "distinct_2", "repetition", "perplexity", "distance"]]
+    figures = [(name, swept.settings[name]) for name in ("model", "judge", "bias")]
+    figures += [("prompts", f"{swept.summary['n_prompts']:,}"), ("result", swept.summary["sentence"])]
+    destination.deliver(swept.table, figures, terminal.rows(brief))
+    if plot is not None:
+        swept.plot(plot)

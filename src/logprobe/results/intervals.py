@@ -1,0 +1,46 @@
+"""95% intervals for proportions, and for anything that is a function of sums."""
+
+import math
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from logprobe.ragged import Floats, Ints, changes
+
+_Z = 1.959964
+_ENOUGH_UNITS, _MOST_UNITS = 10, 1000
+_DRAWS = 4000
+
+
+def wilson(successes: int, n: int) -> tuple[float, float]:
+    """Wilson's interval, which stays honest near 0% and 100%."""
+    if n == 0:
+        return math.nan, math.nan
+    centre = (successes + _Z**2 / 2) / (n + _Z**2)
+    margin = _Z * math.sqrt(successes * (n - successes) / n + _Z**2 / 4) / (n + _Z**2)
+    low, high = np.clip([centre - margin, centre + margin], 0, 1).tolist()
+    return low, high
+
+
+def units_of(text: Ints) -> tuple[Ints, str]:
+    """What to resample, for items in order: their texts if there are ten, and else about √n blocks of neighbours."""
+    opens, n = changes(text), len(text)
+    if (n_texts := opens.sum()) >= _ENOUGH_UNITS:
+        return (np.cumsum(opens) - 1) * min(n_texts, _MOST_UNITS) // n_texts, "texts"
+    return np.arange(n) * min(n, max(_ENOUGH_UNITS, math.isqrt(n)), _MOST_UNITS) // max(n, 1), "blocks"
+
+
+def resampled(values: Floats, unit: Ints) -> tuple[Floats, int]:
+    """The column sums of `values` [items, columns] in each bootstrap draw of units, and the number of units."""
+    sums = np.add.reduceat(values, np.flatnonzero(changes(unit)))
+    counts = np.random.default_rng(0).multinomial(len(sums), np.full(len(sums), 1 / len(sums)), _DRAWS)
+    return counts.astype(float) @ sums, len(sums)
+
+
+def bootstrap_interval(draws: Floats, n_units: int) -> tuple[float, float]:
+    """Percentiles of the draws, moved outward by as much as a t-interval is wider than a normal one with few units."""
+    if n_units < _ENOUGH_UNITS:
+        return math.nan, math.nan
+    tail = ndtr(math.sqrt(n_units / (n_units - 1)) * stdtrit(n_units - 1, 0.025))
+    low, high = np.quantile(draws, [tail, 1 - tail]).tolist()
+    return low, high

@@ -1,0 +1,89 @@
+"""Texts made ready for one model, and the steps from there to `Scores`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.display.figures import plural
+from logprobe.engine.paths import Paths
+from logprobe.engine.plan import Plan
+from logprobe.engine.probe import exact_paths
+from logprobe.errors import LogprobeError, warn
+from logprobe.models.encoding import Encoded, count_unknown, encode
+from logprobe.models.model import Model
+from logprobe.models.template import render
+from logprobe.ragged import Ints
+from logprobe.results.rows import user_tables
+from logprobe.results.scores import Scores
+from logprobe.results.tables import ScoredTokens, build_tables
+from logprobe.scoring.options import Options, settings_of, start_token
+from logprobe.scoring.steering import Steering
+from logprobe.scoring.tokens import check_ids, plan_for, score_tokens
+from logprobe.text.characters import Characters
+from logprobe.text.passages import Passages
+
+Tables = dict[str, pd.DataFrame]
+
+
+@dataclass(frozen=True)
+class Job:
+    model: Model
+    paths: Paths
+    options: Options
+    passages: Passages
+    characters: Characters
+    encoded: Encoded
+    n_unknown: Ints
+
+    def plan(self) -> Plan:
+        """For reading every token of the texts, with a reader of the caller's."""
+        return plan_for(self.model, self.paths, self.encoded, self.passages.texts, self.options, self.encoded.own)
+
+    def tokens(self, report: Callable[[int, int], None], steering: Steering | None = None) -> ScoredTokens:
+        model, shift = (self.model, None) if steering is None else (steering.model, steering.shift)
+        # A chat template has supplied the end tokens.
+        options = self.options if self.passages.conversations is None else replace(self.options, eos=False)
+        return score_tokens(model, self.paths, self.encoded, self.passages.texts, options, report, shift)
+
+    def tables(self, tokens: ScoredTokens) -> tuple[Tables, dict[str, Any]]:
+        parts, options = self.passages.parts, self.options
+        return build_tables(self.characters, tokens, self.n_unknown, parts, options.method, options.sampling)
+
+    def settings(self) -> dict[str, Any]:
+        chat = self.passages.conversations is not None
+        return settings_of(self.model, self.options, self.paths) | self.passages.settings | {"chat": chat}
+
+    def scores(self, tables: Tables, summary: dict[str, Any], settings: dict[str, Any]) -> Scores:
+        if (source := self.passages.source) is not None:
+            if len(names := source._roles.column) > 1:
+                tables["texts"].insert(1, "column", [str(names[i]) for i in source._column])
+            parts = tables.pop("parts", None)
+            tables |= user_tables(source, tables["texts"], tables["words"], parts)
+        return Scores(tables, summary, settings)
+
+
+def prepare(model: Model, passages: Passages, options: Options) -> Job:
+    if passages.conversations is None:
+        characters, encoded = Characters(passages.texts), encode(model._vocabulary, passages.texts, passages.leads)
+    else:
+        if model.kind == "masked" or options.word_boundary or options.bos != (start_token(model) is not None):
+            raise LogprobeError("A conversation needs a causal chat model, with bos and word_boundary left unset.")
+        chat = render(model._vocabulary, passages.conversations, model.name, end_of_turn=options.eos)
+        passages, options = replace(passages, texts=chat.texts), replace(options, bos=chat.bos)
+        characters, encoded = Characters(chat.texts, chat.spacers), chat.encoded
+    check_ids(model, encoded)
+    n_unknown = count_unknown(encoded, model._vocabulary, characters)
+    _warn_of_unknown(model, n_unknown)
+    return Job(model, exact_paths(model, options.window), options, passages, characters, encoded, n_unknown)
+
+
+def _warn_of_unknown(model: Model, n_unknown: Ints) -> None:
+    if len(affected := np.flatnonzero(n_unknown)):
+        warn(
+            f"The tokenizer of {model.name} has no token for parts of {plural(len(affected), 'text')} (the first is "
+            f"text {affected[0]}). It drops them or puts its unknown token there, which makes scores too good. "
+            "The column n_unknown counts them."
+        )

@@ -1,0 +1,62 @@
+"""Prompts as rows of tokens, and the options of generation, checked against the model."""
+
+import math
+from numbers import Real
+
+import numpy as np
+
+from logprobe.engine.generation import Decoding
+from logprobe.errors import LogprobeError
+from logprobe.models.model import Model
+from logprobe.ragged import Ints
+from logprobe.scoring.job import Job, prepare
+from logprobe.scoring.options import resolve, start_token, whole_number
+from logprobe.text.passages import Passages
+
+
+def checked_decoding(
+    model: Model, max_new_tokens: int, temperature: float, top_k: int, top_p: float, seed: int
+) -> Decoding:
+    if model.kind == "masked":
+        raise LogprobeError(
+            f"{model.name} is masked, and can't continue a text. Use a causal model such as openai-community/gpt2, "
+            "or fill a blank with logprobe predict."
+        )
+    if not (isinstance(temperature, Real) and (temperature == 0 or 1e-6 <= temperature < math.inf)):
+        raise LogprobeError(f"temperature must be 0, for greedy decoding, or 1e-6 or more, not {temperature!r}.")
+    if not (isinstance(top_p, Real) and 0 < top_p <= 1):
+        raise LogprobeError(f"top_p must be above 0 and at most 1, not {top_p!r}.")
+    return Decoding(
+        max_new_tokens=whole_number("max_new_tokens", max_new_tokens, 1),
+        temperature=float(temperature),
+        top_k=whole_number("top_k", top_k, 0),
+        top_p=float(top_p),
+        seed=whole_number("seed", seed, 0, 2**63 - 1),
+    )
+
+
+def prompted(model: Model, passages: Passages, decoding: Decoding) -> tuple[Job, list[Ints]]:
+    """Each prompt after its context and the start token, as it would be scored."""
+    if passages.conversations is not None:
+        raise LogprobeError(
+            "Prompts are plain texts. For a conversation, use logprobe.logits_processor with your own call."
+        )
+    job = prepare(model, passages, resolve(model))
+    # Scoring gives a blank text no tokens, but here its spaces and its context are the prompt.
+    leads = passages.leads or [""] * len(passages.texts)
+    pieces = model._vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)])
+    start = np.array([] if (first := start_token(model)) is None else [first], np.int64)
+    rows = [np.concatenate([start, row]) for row in np.split(pieces.ids, np.cumsum(pieces.counts))[:-1]]
+    for number, row in enumerate(rows):
+        if not len(row):
+            raise LogprobeError(f"Prompt {number} is empty, and {model.name} has no start token. Give it a word.")
+        check_room(model, len(row), decoding, f"Prompt {number}")
+    return job, rows
+
+
+def check_room(model: Model, n_tokens: int, decoding: Decoding, what: str) -> None:
+    if model.context_length is not None and n_tokens + decoding.max_new_tokens > model.context_length:
+        raise LogprobeError(
+            f"{what} has {n_tokens:,} tokens, and with {decoding.max_new_tokens:,} more would pass the context of "
+            f"{model.name}, {model.context_length:,} tokens. Shorten it, or lower max_new_tokens."
+        )

@@ -1,0 +1,58 @@
+import io
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from tiny import STORY
+
+import logprobe as lp
+from logprobe.cli import main
+
+LINES = [STORY[i:] for i in range(0, 150, 6)]
+
+
+@pytest.fixture(autouse=True)
+def corpus(cli):
+    pd.DataFrame({"text": LINES}).to_csv("corpus.csv", index=False)
+
+
+def piped(ran):
+    assert ran.status == 0, ran.err
+    return pd.read_csv(io.StringIO(ran.out), sep="\t")
+
+
+def test_compare_a_model_with_its_half_precision_copy(cli):
+    models = piped(cli("compare", "corpus.csv", "--dtype", "float32", "--dtype", "bfloat16", "--plot", "a.png"))
+    assert models.model[1].endswith("(bfloat16)")
+    assert 0 < models.kl[1] < 0.01
+    assert Path("a.png").exists()
+    assert "two or more models" in cli("compare", "corpus.csv").err
+
+
+def test_compare_saved_scores_into_a_page(cli):
+    for name, temperature in (("a", 1), ("b", 2)):
+        cli("score", "corpus.csv", "--temperature", temperature, "--save", name)
+    with pytest.raises(SystemExit, match="0"):
+        main(["compare", "a", "b", "-o", "page.html"])
+    assert "(temperature 2.0) predicts this text better" in Path("page.html").read_text()
+
+
+def test_calibrate_and_score_fairly(cli, causal_folder, causal):
+    for kind, output in (("length", "fit.json"), ("temperature", "curve.csv")):
+        with pytest.raises(SystemExit, match="0"):
+            main(["calibrate", kind, "corpus.csv", "-m", str(causal_folder), "-o", output, "--plot", f"{kind}.svg"])
+    curve = pd.read_csv("curve.csv").set_index("temperature")
+    assert curve.perplexity[1.0] == pytest.approx(lp.score(causal, LINES).summary["perplexity"], rel=1e-4)
+    texts = piped(cli("score", "-t", "The keys", "--calibration", "fit.json", "--unigrams", "corpus.csv", "--jacobian"))
+    assert texts[["percentile", "slor", "log_perplexity_code"]].notna().all(axis=None)
+    assert "slor_good" in piped(cli("pairs", "-t", "a", "-t", "b", "--criterion", "slor", "--unigrams", "corpus.csv"))
+
+
+def test_bias_and_generate(cli, causal):
+    assert piped(cli("bias", "corpus.csv")).bias.tolist() == ["norm"]
+    assert cli("bias", "corpus.csv", "-o", "report.html").status == 0
+    flags = ["--bias", "frequency", "--bias-corpus", "corpus.csv", "--bias-scale", 0.5, "--max-new-tokens", 9]
+    assert cli("generate", "-t", "The keys", *flags, "-o", "a.parquet").status == 0
+    expected = lp.generate(causal, "The keys", bias=lp.unigrams(causal, LINES), bias_scale=0.5, max_new_tokens=9)
+    assert pd.read_parquet("a.parquet").continuation.tolist() == expected.continuations
+    assert "need --sweep" in cli("generate", "-t", "Go", "--judge", "x").err
