@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from logprobe.cli.audit import audit
 from logprobe.cli.pairs import pairs
 from logprobe.cli.predict import predict
 from logprobe.cli.score import score
@@ -23,6 +24,7 @@ app = typer.Typer(
 app.command()(score)
 app.command()(predict)
 app.command()(pairs)
+app.command()(audit)
 app.command()(view)
 
 
