@@ -1,1 +1,114 @@
-def audit() -> None: ...
+"""`logprobe audit`."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+import typer
+
+from logprobe.cli import options as shared
+from logprobe.cli.options import option
+from logprobe.errors import LogprobeError, first_line
+
+
+def audit(
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[MODEL]",
+            help="A hub name, a folder, or file.py:factory, a function that returns a model or (model, example).",
+            show_default=False,
+        ),
+    ] = None,
+    model: Annotated[
+        str | None, option("Model", f"The same as MODEL. By default {shared.DEFAULT_MODEL}.", "--model", "-m")
+    ] = None,
+    revision: shared.Revision = None,
+    device: shared.Device = None,
+    dtype: shared.Dtype = None,
+    trust_remote_code: shared.TrustRemoteCode = False,
+    length: Annotated[int | None, option("Example", "Positions to try in a language model. By default 32.")] = None,
+    padding: Annotated[bool, option("Example", "Also try a language model with left padding.", "--padding")] = False,
+    shape: Annotated[str | None, option("Example", "Try random floats of this shape, such as 4,16,8.")] = None,
+    vocabulary: Annotated[int | None, option("Example", "With --shape: try ids below this number instead.")] = None,
+    time_dim: Annotated[int | None, option("Example", "The axis of positions. By default 1.")] = None,
+    batch_dim: Annotated[int | None, option("Example", "The axis of rows. By default 0, or 1 if time is 0.")] = None,
+    training: Annotated[
+        bool | None, option("Audit", "Also try training mode, as by default.", "--training/--no-training")
+    ] = None,
+    seed: Annotated[int, option("Audit", "Fixes the inputs and every random draw.", show_default=True)] = 0,
+    output: shared.Output = None,
+    format: shared.Format = None,
+    guard_formulas: shared.GuardFormulas = False,
+    plot: shared.Plot = None,
+) -> None:
+    """Test whether a model sees the future, other rows or padding. Exits with 1 if it does."""
+    from logprobe.cli.output import Destination, tell
+    from logprobe.display.dependence import grid
+    from logprobe.leaks import sources
+    from logprobe.leaks.audit import check_seed, named_audit
+    from logprobe.leaks.state import seeded
+    from logprobe.results.export import FORMATS
+
+    if target and model:
+        raise LogprobeError(f"Both {target} and -m {model} name a model. Give one.")
+    name = target or model or shared.DEFAULT_MODEL
+    check_seed(seed)
+    if sources.is_factory(name) and (revision or device or dtype or trust_remote_code):
+        raise LogprobeError("The Model options are for a hub name or a folder. Set them in the factory.")
+    if (shape and (length is not None or padding)) or (vocabulary is not None and not shape):
+        raise LogprobeError("Use --length and --padding for a language model, or --shape and --vocabulary for another.")
+    destination = Destination(output, format, guard_formulas, plot, (*FORMATS, "html"))
+    destination.check(())
+
+    with redirect_stdout(sys.stderr), seeded(seed):  # what the user's code prints is not data
+        example = _random(shape, vocabulary) if shape else None
+        if sources.is_factory(name):
+            arguments = sources.from_factory(name)
+        else:
+            loading: dict[str, Any] = {"device": device, "dtype": dtype, "revision": revision}
+            arguments = {"model": sources.from_hub(name, **loading, trust_remote_code=trust_remote_code)}
+        if length is not None or padding:
+            example = _tokens(arguments["model"], length, padding, seed)
+        if time_dim == 0 and batch_dim is None and arguments.get("batch_dim", 0) == 0:
+            batch_dim = 1
+        given = {"example": example, "time_dim": time_dim, "batch_dim": batch_dim, "training": training}
+        arguments |= {key: value for key, value in given.items() if value is not None}
+        result = named_audit(name, **arguments, seed=seed)
+
+    if plot is not None:
+        result.plot(plot)
+    if output is not None and destination.is_page:
+        result.to_html(output)
+        tell([*result._lines(), ("wrote", str(output))])
+    else:
+        destination.deliver(result.checks, result._lines(), grid(result.dependence))
+    if result.leaks:
+        raise typer.Exit(1)
+
+
+def _random(shape: str, vocabulary: int | None) -> Any:
+    import torch
+
+    if vocabulary is not None and vocabulary < 2:
+        raise LogprobeError(f"--vocabulary {vocabulary} leaves no other id to change one to. Give 2 or more.")
+    try:
+        sizes = [int(size) for size in shape.split(",")]
+        return torch.randn(sizes) if vocabulary is None else torch.randint(vocabulary, sizes)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise LogprobeError(f"Can't use --shape {shape} ({first_line(error)}). Give sizes such as 4,16,8.") from error
+
+
+def _tokens(model: Any, length: int | None, padding: bool, seed: int) -> Any:
+    import torch
+
+    from logprobe.leaks.sources import trial_ids
+
+    if length is not None and length < 2:
+        raise LogprobeError(f"--length {length} leaves no future to change. Give 2 or more.")
+    ids = trial_ids(model, length, seed)
+    if not padding:
+        return ids
+    mask = torch.ones_like(ids)
+    mask[1, : max(1, ids.shape[1] // 4)] = 0
+    return {"input_ids": ids, "attention_mask": mask}

@@ -1,0 +1,65 @@
+"""Which outputs depend on which inputs: a matrix of [output position, input position], with 0 for none."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from logprobe.ragged import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_CELLS = 32
+_LEAK, _PAST, _NONE = ("X", "bold #D55E00"), ("o", "#0072B2"), (".", "dim")  # the marks differ without colour too
+
+
+def grid(dependence: Floats) -> RenderableType:
+    """For a terminal. In a long input a cell stands for several positions, and shows a leak if any of them has one."""
+    step = -(-len(dependence) // _MOST_CELLS)
+    starts = np.arange(0, len(dependence), step)
+    future, past = (
+        np.logical_or.reduceat(np.logical_or.reduceat(part > 0, starts, 0), starts, 1)
+        for part in (np.triu(dependence, 1), np.tril(dependence))
+    )
+    lines = [Text("output  input " + ("→" if step == 1 else f"→ ({step} positions a cell)"), "dim")]
+    lines.append(Text(" " * 8 + "".join(f"{start:<8}" for start in starts[::4]).rstrip(), "dim"))
+    for start, leaks, reads in zip(starts, future, past, strict=True):
+        marks = (_LEAK if leak else _PAST if read else _NONE for leak, read in zip(leaks, reads, strict=True))
+        lines.append(Text.assemble((f"{start:>6} ", "dim"), *((f" {mark}", style) for mark, style in marks)))
+    legend = Text.assemble(" " * 8, _PAST, " past or present  ", _LEAK, " future: a leak  ", _NONE, " no effect")
+    return Group(*lines, legend)
+
+
+def plot(dependence: Floats, title: str) -> "Figure":
+    from matplotlib.colors import LinearSegmentedColormap, LogNorm  # matplotlib takes a second to import
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    from logprobe.display.drawing import COLOURS, short, with_fonts
+
+    finite = dependence[(dependence > 0) & np.isfinite(dependence)]
+    top = finite.max(initial=0) or 1.0
+    norm = LogNorm(min(finite.min(initial=top), top / 10), top)
+    figure = Figure((6.6, 4.7), layout="constrained")
+    axes = figure.subplots()
+    parts = [
+        (np.triu(dependence, 1), "#F6C9A6", COLOURS[1], "Movement with a later input: a leak"),
+        (np.tril(dependence), "#C4DFEE", COLOURS[0], "Movement with a past or present input"),
+    ]
+    for part, pale, full, label in parts:
+        if part.any():
+            shades = LinearSegmentedColormap.from_list(label, [pale, full])
+            image = axes.imshow(np.ma.masked_equal(part.clip(max=top), 0), shades, norm, interpolation="none")
+            figure.colorbar(image, label=label, shrink=0.85, pad=0.02)
+    edges = -0.5, len(dependence) - 0.5
+    axes.plot(edges, edges, color="gray", linestyle=":", linewidth=0.8)
+    axes.set(xlim=edges, ylim=edges[::-1], aspect="equal", xlabel="Input position", ylabel="Output position")
+    axes.set_title(short(title, 44))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+    for scale in figure.axes[1:]:  # their labels would be formulas
+        scale.yaxis.set_major_formatter("{x:g}")
+        scale.minorticks_off()
+    return with_fonts(figure)

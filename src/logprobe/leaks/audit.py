@@ -1,0 +1,184 @@
+"""`logprobe.audit`: does a model see inputs that it shouldn't?"""
+
+import os
+from collections.abc import Callable, Mapping
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from logprobe.errors import LogprobeError, warn
+from logprobe.leaks import findings, sources
+from logprobe.leaks.example import Example, as_tensor, read_example
+from logprobe.leaks.labels import copies
+from logprobe.leaks.layout import choose_rows, output_axes
+from logprobe.leaks.probes import Bench, Measured, measure
+from logprobe.leaks.report import Audit, Check
+from logprobe.leaks.state import seeded
+from logprobe.leaks.subject import Subject
+from logprobe.models.forward import arguments, placement
+from logprobe.models.loading import _unwrapped
+from logprobe.models.model import Model
+from logprobe.models.twin import twin
+from logprobe.version import __version__
+
+
+def audit(
+    model: Callable[..., Any] | Model | str | os.PathLike[str],
+    example: Any = None,
+    *,
+    time_dim: int = 1,
+    batch_dim: int | None = 0,
+    labels: Any = None,
+    training: bool = True,
+    seed: int = 0,
+) -> Audit:
+    """Change a model's later inputs, other rows and padding, and see whether outputs move that must not.
+
+    The model's mode, weights and buffers, and the random state, are afterwards as they were.
+
+    Args:
+        model: A torch module, a function, what `load` returns, a hub name or folder, or "file.py:factory". It returns
+            an output for each position: a tensor, or a tuple, dict or transformers output that holds one.
+        example: An input of ids or floats. A tuple is positional arguments and a dict keyword arguments; the first
+            is changed. With an `attention_mask` or `…key_padding_mask` that marks padding, that is checked too.
+            For a language model, by default 32 random tokens.
+        time_dim: The example's axis of positions.
+        batch_dim: Its axis of rows, or None if it has none.
+        labels: What the loss compares each position's output with: class indices, one-hot or soft labels.
+        training: Also try the model in training mode.
+        seed: Fixes the changed inputs and the model's own random draws.
+    """
+    check_seed(seed)
+    if isinstance(model, str | os.PathLike):
+        name = os.fspath(model)
+        with seeded(seed):
+            made = sources.from_factory(name) if sources.is_factory(name) else {"model": sources.from_hub(name)}
+        given = {key: value for key, value in {"example": example, "labels": labels}.items() if value is not None}
+        given |= {} if (time_dim, batch_dim) == (1, 0) else {"time_dim": time_dim, "batch_dim": batch_dim}
+        return named_audit(name, **made | given | ({} if training else {"training": False}), seed=int(seed))
+    name = model.name if isinstance(model, Model) else getattr(model, "name_or_path", None)
+    name = name or getattr(model, "__name__", type(model).__name__)
+    return named_audit(name, model, example, time_dim, batch_dim, labels, training, int(seed))
+
+
+def check_seed(seed: int) -> None:
+    if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
+        raise LogprobeError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
+
+
+def named_audit(
+    name: str,
+    model: Any,
+    example: Any = None,
+    time_dim: int = 1,
+    batch_dim: int | None = 0,
+    labels: Any = None,
+    training: bool = True,
+    seed: int = 0,
+) -> Audit:
+    function, given = _prepared(model, example, time_dim, batch_dim, seed)
+    copied = None if labels is None else copies(given, labels)
+    with Subject(function, given, seed) as subject:
+        if not isinstance(function, nn.Module):
+            subject.discover()
+        with subject.mode(training=False):
+            bench, base = _bench(subject)
+            measured = measure(bench, base, with_dependence=True)
+            _check_axes(measured)
+            checks = findings.checks(measured, "evaluation", [])
+        cautions = findings.cautions(measured)
+        in_training, more, note = _in_training(bench, base, checks) if training else (None, [], "training mode")
+    checks += more
+    if in_training is not None and in_training.leaks("future") and not measured.leaks("future"):
+        measured = in_training
+    assert measured.dependence is not None
+    if copied is not None:
+        checks.append(findings.of_labels(copied, measured.dependence))
+    for caution in cautions:
+        warn(caution)
+    settings = {
+        "model": name,
+        "shape": given.shape,
+        "dtype": str(given.values.dtype).removeprefix("torch."),
+        "time_dim": given.axes.time,
+        "batch_dim": given.axes.batch,
+        "training": training,
+        "seed": seed,
+        "n_rows": subject.n_rows,
+        "n_passes": subject.n_passes,
+        "logprobe": __version__,
+        "torch": str(torch.__version__),
+    }
+    untried = findings.untried(checks) + ([note] if note and subject.roots else [])
+    return Audit(measured.dependence.numpy(), settings, _checks=checks, _untried=untried, _cautions=cautions)
+
+
+def _prepared(model: Any, example: Any, time_dim: int, batch_dim: int | None, seed: int) -> tuple[Any, Example]:
+    if not callable(model) and not isinstance(model, Model):
+        raise LogprobeError(
+            f"A model is a torch module, a function, a hub name or 'file.py:factory', not {type(model).__name__}."
+        )
+    if isinstance(model, type):
+        raise LogprobeError(f"{model.__name__} is a class. Build the model first: {model.__name__}(…).")
+    model = _unwrapped(model) if isinstance(model, nn.Module) else model
+    if example is None:
+        if (time_dim, batch_dim) != (1, 0):
+            raise LogprobeError("time_dim and batch_dim describe an example. Give one, or leave them out.")
+        example = sources.trial_ids(model, None, seed)
+    function = twin(model.module) if isinstance(model, Model) else model  # another thread may be scoring with it
+    device = None
+    if isinstance(model, Model) or (isinstance(model, nn.Module) and hasattr(model, "config")):
+        device, named = placement(function)[0], arguments(function)
+        if "input_ids" in named and not isinstance(example, tuple | Mapping):
+            example = as_tensor(example, "example")
+            example = {
+                "inputs_embeds" if example.is_floating_point() and "inputs_embeds" in named else "input_ids": example
+            }
+    return function, read_example(example, time_dim, batch_dim, device)
+
+
+def _bench(subject: Subject) -> tuple[Bench, Tensor]:
+    output = subject.output(subject.example.values)
+    axes = output_axes(subject, output)
+    rows, output = choose_rows(subject, axes, output)
+    bench = Bench(subject, axes, rows)
+    return bench, _without_nan(bench, bench.by_position(output))
+
+
+def _without_nan(bench: Bench, output: Tensor) -> Tensor:
+    if output.isnan().any(-1).cpu()[bench.real].any():
+        raise LogprobeError(
+            "The model returns NaN, which would hide a leak. Check its weights, and that the example is like its "
+            "real inputs. Attention gives NaN at a position whose mask hides every position."
+        )
+    return output
+
+
+def _check_axes(measured: Measured) -> None:
+    """Swapped axes give shapes that fit. What shows them is a model that is causal along the rows."""
+    if measured.leaks("batch") and not measured.reads_later_rows and not findings.mixes_time(measured):
+        example = measured.bench.subject.example
+        time, batch = example.axes.time, example.axes.batch
+        raise LogprobeError(
+            f"Time seems to run along axis {batch} of the input, whose shape is {example.shape}: outputs depend on "
+            f"earlier places along it, and on no other place along axis {time}. Use time_dim={batch}, "
+            f"batch_dim={time}. If axis {time} really is time, a layer has the wrong batch_first."
+        )
+
+
+def _in_training(bench: Bench, base: Tensor, earlier: list[Check]) -> tuple[Measured | None, list[Check], str | None]:
+    """The measurements and checks in training mode, or else what to list as not tried."""
+    if not bench.subject.roots:
+        return None, [], None
+    with bench.subject.mode(training=True):
+        try:
+            output = _without_nan(bench, bench.run(bench.rows.original))
+            if output.shape == base.shape and not bench.moved(output, base).any():
+                return None, [], "training mode apart: without dropout its outputs are those of evaluation mode"
+            measured = measure(bench, output, with_dependence=False)
+        except LogprobeError as error:
+            warn(f"Training mode was not tried. {error} Or turn it off with training=False.")
+            return None, [], "training mode, in which the model failed"
+        return measured, findings.checks(measured, "training", earlier), None

@@ -1,0 +1,67 @@
+"""The rows that an audit runs, and what it puts in the place of their values."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Three versions of one batch, [row, position, …], which differ from one another everywhere."""
+
+    original: Tensor
+    opposite: Tensor  # as unlike as can be, so that a sign, a threshold or an argmax is sure to change
+    random: Tensor  # for what the opposite would leave as it was, such as a square or an id's parity
+
+    def changed(self, where: Tensor, *, opposite: bool) -> Tensor:
+        where = where.to(self.original.device).reshape(*where.shape, *[1] * (self.original.ndim - 2))
+        return torch.where(where, self.opposite if opposite else self.random, self.original)
+
+
+def draw_rows(example: Tensor, n_rows: int, seed: int) -> Rows:
+    """The example's first rows, and more like them if it has too few. Ids stay within the example's range."""
+    generator = torch.Generator().manual_seed(seed)
+    values = example.cpu().double()
+    if one_hot := is_one_hot(example):
+        values = values.argmax(-1).double()
+    low, high = (0.0, example.shape[-1] - 1.0) if one_hot else (values.min().item(), values.max().item())
+    cells, shape = values.flatten(0, 1), (n_rows, *values.shape[1:])
+    rows = cells[torch.randint(len(cells), shape[:2], generator=generator)]
+    rows[: len(values)] = values[:n_rows]
+    constant = bool((values == values.flatten()[0]).all())  # such as torch.zeros: only its shape and type say anything
+    if one_hot or not example.is_floating_point() or (not constant and (values == values.round()).all()):
+        if low == high:
+            low, high = min(low, 0), max(high, 1)
+        if constant:
+            rows = torch.randint(int(low), int(high) + 1, shape, generator=generator).double()
+        versions = _of_ids(rows.long(), int(low), int(high), generator)
+    else:
+        if constant:
+            rows = torch.randn(shape, generator=generator).double()
+            low, high = -2.0, 2.0
+        versions = _of_floats(rows, low, high, generator)
+    if one_hot:
+        versions = [torch.nn.functional.one_hot(version, example.shape[-1]) for version in versions]
+    return Rows(*(version.to(example.dtype).to(example.device) for version in versions))
+
+
+def is_one_hot(values: Tensor) -> bool:
+    """For [row, position, class]."""
+    if values.ndim != 3 or values.shape[2] < 2:
+        return False
+    return bool(((values == 0) | (values == 1)).all() and (values.sum(-1) == 1).all())
+
+
+def _of_ids(ids: Tensor, low: int, high: int, generator: torch.Generator) -> list[Tensor]:
+    count = high - low + 1
+    drawn = torch.randint(low, high + 1, ids.shape, generator=generator)
+    neighbour = torch.where(drawn < high, drawn + 1, drawn - 1)
+    return [ids, low + (ids - low + count // 2) % count, torch.where((drawn - ids) % 2 == 0, neighbour, drawn)]
+
+
+def _of_floats(values: Tensor, low: float, high: float, generator: torch.Generator) -> list[Tensor]:
+    drawn = low + (high - low) * torch.rand(values.shape, generator=generator, dtype=torch.float64)
+    # Values of one sign keep their range: the model may take their logarithm.
+    opposite = -1.5 * values if low < 0 < high else low + high - values
+    return [values, torch.where(opposite == values, drawn, opposite), drawn]

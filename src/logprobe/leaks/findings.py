@@ -1,0 +1,90 @@
+"""From measurements to checks: what leaked, where, and what to do about it."""
+
+from torch import Tensor
+
+from logprobe.display.figures import number, plural
+from logprobe.leaks import advice
+from logprobe.leaks.labels import Copy, visible_copy
+from logprobe.leaks.layers import first_at_fault
+from logprobe.leaks.probes import Measured
+from logprobe.leaks.report import Check
+
+_WANTED = {
+    "batch": "other rows (that needs an example with two or more)",
+    "padding": "padding (that needs an attention_mask with some)",
+    "labels": "labels",
+}
+
+
+def checks(measured: Measured, mode: str, earlier: list[Check]) -> list[Check]:
+    """A check for each probe. A leak that an `earlier` check has found isn't traced or told again."""
+    known = {check.check for check in earlier if check.leaks}
+    names, made = measured.bench.subject.names(), []
+    for kind, probe in measured.probes.items():
+        leaks = measured.leaks(kind)
+        layer = first_at_fault(measured, probe) if leaks and kind not in known else None
+        finding = fix = None
+        if leaks and kind not in known:
+            if kind == "future":
+                finding = f"Outputs see up to {plural(measured.reach, 'position')} ahead"
+                fix = advice.for_future(layer, measured.reach)
+            elif kind == "batch":
+                finding, fix = (
+                    "Outputs depend on other rows of the batch",
+                    advice.for_batch(layer, mixes_time(measured)),
+                )
+            else:
+                finding, fix = "Outputs depend on what the padding holds", advice.for_padding()
+            finding += ", in training mode only." if earlier else "."
+        made.append(
+            Check(
+                check=kind,
+                mode=mode,
+                leaks=leaks,
+                change=probe.change,
+                tolerance=measured.tolerance,
+                noise=measured.noise,
+                in_float64=measured.bench.in_float64,
+                reach=measured.reach if kind == "future" else None,
+                layer=None if layer is None else names[layer],
+                layer_type=None if layer is None else type(layer).__name__,
+                finding=finding,
+                fix=fix,
+            )
+        )
+    return made
+
+
+def of_labels(copies: list[Copy], dependence: Tensor) -> Check:
+    if (copy := visible_copy(copies, dependence)) is None:
+        return Check("labels", None, leaks=False)
+    side = "later" if copy.offset > 0 else "earlier"
+    where = f"{plural(abs(copy.offset), 'position')} {side}" if copy.offset else "at the same position (unshifted)"
+    finding = f"{copy.share:.0%} of the labels equal the input {where}, which the model can see."
+    return Check("labels", None, leaks=True, offset=copy.offset, finding=finding, fix=advice.for_labels(copy.offset))
+
+
+def mixes_time(measured: Measured) -> bool:
+    dependence = measured.dependence
+    return dependence is None or measured.reach > 0 or bool(dependence.tril(-1).any())
+
+
+def cautions(measured: Measured) -> list[str]:
+    """Reasons why a pass would say little."""
+    if any(map(measured.leaks, measured.probes)):
+        return []
+    if measured.noise > 1e-3 * measured.scale:
+        return [
+            f"Two runs on one input differ by {number(measured.noise)} even with the seeds fixed, so a leak below "
+            f"{number(measured.tolerance)} can't be seen. Turn off the model's own source of randomness."
+        ]
+    if measured.dependence is not None and not measured.dependence.any():
+        return [
+            "No output moved with any input, so a leak could not have shown. "
+            "If the last layer starts at zero, audit after a training step."
+        ]
+    return []
+
+
+def untried(made: list[Check]) -> list[str]:
+    return [wanted for kind, wanted in _WANTED.items() if all(check.check != kind for check in made)]

@@ -1,0 +1,117 @@
+"""Find the first layer at fault: the innermost that takes a clean input and gives an output that has leaked."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map
+
+from logprobe.errors import LogprobeError
+from logprobe.leaks.precision import distance, magnitude
+from logprobe.leaks.probes import Measured, Probe
+from logprobe.nn.shapes import main_tensor
+
+Call = tuple[nn.Module, int]  # a module, and how often its caller had called it before
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One pass, with the tensors of the calls that one module makes."""
+
+    result: Tensor
+    inputs: dict[Call, list[Tensor]]
+    outputs: dict[Call, Tensor]
+
+
+def first_at_fault(measured: Measured, probe: Probe) -> nn.Module | None:
+    """From the outside in, so that a sound block is never opened, whatever it does with time inside."""
+    path: list[Call] = []
+    try:
+        while (call := _leaking_call(measured, probe, path)) is not None:
+            path.append(call)
+            if not any(True for _ in call[0].children()):
+                break
+    except LogprobeError:  # the model doesn't run with hooks, or with an output replaced: the verdict stands
+        pass
+    return path[-1][0] if path else None
+
+
+def _leaking_call(measured: Measured, probe: Probe, path: list[Call]) -> Call | None:
+    """The call in which the leak arises, among those made by the last of `path`; None if it is in that one's code."""
+    before, after = (_trace(measured, values, path) for values in (measured.bench.rows.original, probe.inputs))
+    share = measured.tolerance / (measured.scale or 1)
+
+    def leaked(one: Tensor, other: Tensor) -> bool:
+        if one.shape != other.shape:
+            return False
+        moved = (distance(one, other) > (share * magnitude(one) if one.is_floating_point() else 0)).cpu()
+        return bool(moved.any()) and all(part.any() for part in _readings(moved, probe.protected))
+
+    def matters(call: Call) -> bool:
+        """Whether the outputs that leak take anything from this call. A side branch may see what it likes."""
+        undone = _trace(measured, probe.inputs, path, {call: before.outputs[call]}).result
+        moved = measured.bench.moved(undone, after.result).movedim(probe.along, 0)
+        return bool(moved[probe.protected].max() > measured.tolerance)
+
+    repeats = Counter(module for module, _ in before.outputs)
+    for call, output in before.outputs.items():
+        if probe.along == 1 and repeats[call[0]] >= len(probe.protected) - 1 > 1:
+            continue  # a cell that is called at each position: the later calls may well move
+        if (
+            call in after.outputs
+            and leaked(output, after.outputs[call])
+            and (len(before.outputs) == 1 or matters(call))
+        ):
+            return None if any(map(leaked, before.inputs[call], after.inputs[call])) else call
+    return None
+
+
+def _readings(moved: Tensor, protected: Tensor) -> Iterator[Tensor]:
+    """The protected part of a tensor, for each place where its positions (or rows) could be."""
+    length = len(protected)
+    for axis, size in enumerate(moved.shape):
+        along = moved.movedim(axis, 0).reshape(size, -1).any(1)
+        if size % length == 0:  # the axis itself, or it is flattened together with others
+            others = size // length
+            for outer in (outer for outer in range(1, others + 1) if others % outer == 0):
+                yield along.reshape(outer, length, -1)[:, protected]
+        if size > length and (size % length or (moved.ndim > 2 and length not in moved.shape)):  # padded
+            yield along[:length][protected]
+    if moved.ndim > 2 and moved.shape[-2:] == (length, length):  # attention scores, before their mask
+        yield moved[..., protected, :][..., protected]
+
+
+def _trace(measured: Measured, values: Tensor, path: list[Call], replaced: dict[Call, Tensor] | None = None) -> Trace:
+    inputs: dict[Call, list[Tensor]] = {}
+    outputs: dict[Call, Tensor] = {}
+    stack: list[Call] = []
+    counts: list[Counter[nn.Module]] = [Counter()]
+
+    def enter(module: nn.Module, args: Any, kwargs: Any) -> None:
+        call = module, counts[-1][module]
+        counts[-1][module] += 1
+        if stack == path:
+            inputs[call] = [value.clone() for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        stack.append(call)
+        counts.append(Counter())
+
+    def leave(module: nn.Module, args: Any, output: Any) -> Any:
+        call = stack.pop()
+        counts.pop()
+        if stack != path or (tensor := main_tensor(output)) is None:
+            return None
+        if replaced and call in replaced:
+            return tree_map(lambda leaf: replaced[call].clone() if leaf is tensor else leaf, output)
+        outputs[call] = tensor.clone()
+        return None
+
+    with ExitStack() as hooks:
+        for module in measured.bench.subject.names():
+            if not isinstance(module, torch.jit.ScriptModule):
+                hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
+                hooks.enter_context(module.register_forward_hook(leave, always_call=True))
+        return Trace(measured.bench.run(values), inputs, outputs)

@@ -1,0 +1,170 @@
+"""The interventions: change some inputs, and measure the outputs that must not move."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from logprobe.errors import LogprobeError
+from logprobe.leaks.changes import Rows
+from logprobe.leaks.example import Axes
+from logprobe.leaks.precision import distance, doubt, magnitude, rounding
+from logprobe.leaks.subject import Subject
+
+_MARGIN = 4  # times the largest difference between two runs on one input
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A model in one mode, and the batch that it is tried on."""
+
+    subject: Subject
+    axes: Axes  # of the output
+    rows: Rows
+    in_float64: bool = False
+
+    @property
+    def real(self) -> Tensor:
+        """[row, position], false at padding."""
+        real = self.subject.example.real
+        return torch.ones(self.rows.original.shape[:2], dtype=torch.bool) if real is None else real
+
+    def run(self, values: Tensor) -> Tensor:
+        return self.by_position(self.subject.output(values, self.in_float64))
+
+    def by_position(self, output: Tensor) -> Tensor:
+        """[row, position, feature]."""
+        size = self.rows.original.shape[:2]
+        if output.ndim <= max(self.axes.time, self.axes.batch or 0) or self.axes.arranged(output).shape[:2] != size:
+            raise LogprobeError(
+                f"The output's shape changed to {list(output.shape)}, for {size[0]} rows of {size[1]} positions. "
+                "Audit a function that always returns an output for each position."
+            )
+        return self.axes.arranged(output).reshape(*size, -1)
+
+    def moved(self, output: Tensor, base: Tensor) -> Tensor:
+        """[row, position]: the most that any feature has moved. Outputs at padding mean nothing, and count as still."""
+        if output.shape != base.shape:
+            raise LogprobeError(
+                f"The output's size at a position changed with the input's values, from {base.shape[2]} to "
+                f"{output.shape[2]}. Audit a function whose output has a fixed shape, as with num_classes in one_hot."
+            )
+        moved = (output - base).abs().amax(-1) if output.is_floating_point() else None
+        if moved is None or not moved.isfinite().all():
+            moved = distance(output, base).amax(-1)
+        return moved.cpu().double().masked_fill(~self.real, 0)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The intervention of its kind that moved an output most."""
+
+    change: float
+    inputs: Tensor
+    along: int  # 0 for rows, 1 for positions
+    protected: Tensor  # those of them whose outputs must not move
+
+
+@dataclass(frozen=True)
+class Measured:
+    bench: Bench
+    noise: float  # the largest difference between runs on one input
+    scale: float  # the largest output
+    tolerance: float
+    probes: dict[str, Probe]  # by check: future, batch, padding
+    reach: int
+    dependence: Tensor | None  # [output position, input position]
+    reads_later_rows: bool
+
+    def leaks(self, check: str) -> bool:
+        return check in self.probes and self.probes[check].change > self.tolerance
+
+
+def measure(bench: Bench, base: Tensor, *, with_dependence: bool) -> Measured:
+    """Every check, and all of them again in float64 if something moved by so little that it might be rounding."""
+    measured = _measure(bench, base, with_dependence)
+    least, most = _MARGIN * measured.noise, doubt(bench.subject.coarsest(base)) * measured.scale
+    if any(least < probe.change <= most for probe in measured.probes.values()):
+        exact = Bench(bench.subject, bench.axes, bench.rows, in_float64=True)
+        try:
+            return _measure(exact, exact.run(bench.rows.original), with_dependence)
+        except LogprobeError:  # some kernels and devices have no float64
+            return measured
+    return measured
+
+
+def _measure(bench: Bench, base: Tensor, with_dependence: bool) -> Measured:
+    def moved(values: Tensor) -> Tensor:
+        return bench.moved(bench.run(values), base)
+
+    rows, real = bench.rows, bench.real
+    noise = float(moved(rows.original).max())
+    if noise:
+        noise = max(noise, *(float(moved(rows.original).max()) for _ in range(3)))
+    scale = magnitude(base)
+    dtype = torch.float64 if bench.in_float64 else bench.subject.coarsest(base)
+    tolerance = max(_MARGIN * noise, rounding(dtype) * scale if base.is_floating_point() or base.is_complex() else 0)
+
+    across = _across_rows(moved, rows, real)
+    probes = {"batch": max(across, key=lambda probe: probe.change)} if across else {}
+    # Each row can take a cut of its own, unless rows reach one another or the cut might fall in the row's padding.
+    packed = bool(real.all()) and all(probe.change <= tolerance for probe in across)
+    length = real.shape[1]
+    onward, alone = torch.ones(length, length).triu().bool(), torch.eye(length).bool()
+
+    by_cut = torch.zeros(length, length, dtype=torch.float64)  # [output position, first changed position]
+    by_cut[:, 1:] = _sweep(moved, rows, real, onward[1:], packed, opposite=True)
+    future, dependence = _strongest(by_cut, rows, real, onward, opposite=True), None
+    if with_dependence or future.change > tolerance:
+        dependence = _sweep(moved, rows, real, alone, packed, opposite=False)
+        future = max(future, _strongest(dependence, rows, real, alone, opposite=False), key=lambda probe: probe.change)
+        by_cut = by_cut.maximum(dependence)
+        dependence = dependence.masked_fill(dependence <= tolerance, 0)
+    outputs, inputs = (by_cut.triu(1) > tolerance).nonzero().T
+    probes = {"future": future} | probes | ({} if real.all() else {"padding": _through_padding(moved, rows, real)})
+    reach = int((inputs - outputs).max()) if len(inputs) else 0
+    return Measured(
+        bench, noise, scale, tolerance, probes, reach, dependence, bool(across and across[0].change > tolerance)
+    )
+
+
+Moved = Callable[[Tensor], Tensor]
+
+
+def _sweep(moved: Moved, rows: Rows, real: Tensor, patterns: Tensor, packed: bool, *, opposite: bool) -> Tensor:
+    """[output position, pattern]: the movement when the positions of each pattern are changed."""
+    if not packed:
+        return torch.stack([moved(rows.changed(real & one, opposite=opposite)).amax(0) for one in patterns], 1)
+    columns = []
+    for some in patterns.split(len(real)):
+        where = torch.zeros_like(real)
+        where[: len(some)] = some
+        columns.append(moved(rows.changed(where, opposite=opposite))[: len(some)])
+    return torch.cat(columns).T
+
+
+def _strongest(movement: Tensor, rows: Rows, real: Tensor, patterns: Tensor, *, opposite: bool) -> Probe:
+    change, cut = movement.triu(1).amax(0).max(0)
+    inputs = rows.changed(real & patterns[cut], opposite=opposite)
+    return Probe(float(change), inputs, 1, torch.arange(len(patterns)) < cut)
+
+
+def _across_rows(moved: Moved, rows: Rows, real: Tensor) -> list[Probe]:
+    """Keep the first row and change the others; then the last; then every second one."""
+    number = torch.arange(len(real))
+    probes = []
+    for turn, kept in enumerate([number == 0, number == number[-1], number % 2 == 1][: len(real) * (len(real) > 1)]):
+        inputs = rows.changed(real & ~kept[:, None], opposite=turn < 2)
+        probes.append(Probe(float(moved(inputs)[kept].max()), inputs, 0, kept))
+    return probes
+
+
+def _through_padding(moved: Moved, rows: Rows, real: Tensor) -> Probe:
+    by_row, opposite = max(
+        ((moved(rows.changed(~real, opposite=opposite)).amax(1), opposite) for opposite in (True, False)),
+        key=lambda tried: float(tried[0].max()),
+    )
+    row = by_row.masked_fill(real.all(1), -1).argmax()  # one row's padding is enough to find the layer
+    inputs = rows.changed(~real & (torch.arange(len(real)) == row)[:, None], opposite=opposite)
+    return Probe(float(by_row.max()), inputs, 1, real[row])

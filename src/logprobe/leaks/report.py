@@ -1,0 +1,147 @@
+"""What an audit found, in words, as a table and as a picture."""
+
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from logprobe.display import dependence as pictures
+from logprobe.display import report
+from logprobe.display.figures import number, plural
+from logprobe.display.terminal import harmless
+from logprobe.ragged import Floats
+from logprobe.results.atomic import replacing
+from logprobe.results.charts import finished
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TRIED = {
+    "future": "later inputs",
+    "batch": "other rows",
+    "padding": "padding",
+}
+_TYPES = {"reach": "Int64", "offset": "Int64", "in_float64": "boolean"}
+_TYPES |= dict.fromkeys(("change", "tolerance", "noise"), "float64")
+_TYPES |= dict.fromkeys(("mode", "layer", "layer_type", "finding", "fix"), "str")
+
+
+@dataclass(frozen=True)
+class Check:
+    """A row of `Audit.checks`."""
+
+    check: str
+    mode: str | None
+    leaks: bool
+    change: float | None = None
+    tolerance: float | None = None
+    noise: float | None = None
+    in_float64: bool | None = None
+    reach: int | None = None
+    offset: int | None = None
+    layer: str | None = None
+    layer_type: str | None = None
+    finding: str | None = None
+    fix: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """What `logprobe.audit` returns. Print it for the report.
+
+    Attributes:
+        dependence: [output position, input position]: how far the output moved when that input alone was changed,
+            or 0 if within the tolerance. Above the diagonal is the future.
+        settings: What was audited and how, with the cost: `n_rows` in `n_passes`.
+    """
+
+    dependence: Floats
+    settings: dict[str, Any]
+    _checks: list[Check] = field(kw_only=True)
+    _untried: list[str] = field(kw_only=True)
+    _cautions: list[str] = field(kw_only=True)
+
+    @property
+    def leaks(self) -> bool:
+        """Whether any check found a leak."""
+        return any(check.leaks for check in self._checks)
+
+    @property
+    def reach(self) -> int:
+        """How many positions ahead the model was found to see, at most."""
+        return max(check.reach or 0 for check in self._checks)
+
+    @property
+    def layer(self) -> str | None:
+        """The first layer at fault, by its name in `named_modules`, where "" is the model's own forward code.
+        None if nothing leaks, or if the leak is in no module."""
+        return next((check.layer for check in self._checks if check.layer is not None), None)
+
+    @property
+    def fix(self) -> str | None:
+        """The likely fix of the first leak."""
+        return next((check.fix for check in self._checks if check.fix), None)
+
+    @property
+    def checks(self) -> pd.DataFrame:
+        """A row for each check that was made (future, batch, padding, labels) in each mode."""
+        return pd.DataFrame(map(asdict, self._checks)).astype(_TYPES)
+
+    def assert_no_leak(self) -> None:
+        """For a test suite: raise AssertionError, with the report, if there is a leak."""
+        __tracebackhide__ = True  # pytest shows the caller's line
+        if self.leaks:
+            raise AssertionError(repr(self))
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """Which outputs depend on which inputs. `path` may end in png, svg or pdf."""
+        return finished(pictures.plot(self.dependence, self.settings["model"]), path)
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the report with its picture, as one file that works offline."""
+        lines = [report.paragraph(f"{label.capitalize()}: {value}") for label, value in self._lines()[1:]]
+        table = self.checks.drop(columns=["finding", "fix"]).dropna(axis=1, how="all").astype(object)
+        parts = [
+            *lines,
+            report.heading("Which outputs depend on which inputs"),
+            report.picture(self.plot(), "Output positions against input positions; above the diagonal is the future"),
+            report.heading("Checks"),
+            report.table(table.assign(leaks=["yes" if leaks else "no" for leaks in table.leaks])),
+        ]
+        with replacing(Path(path).expanduser()) as temporary:
+            temporary.write_bytes(report.report(f"Audit of {self.settings['model']}", parts).encode())
+
+    def __repr__(self) -> str:
+        return harmless("\n".join(["Audit", *(f"  {label:<11}{value}" for label, value in self._lines())]))
+
+    def _lines(self) -> list[tuple[str, str]]:
+        verdict = "LEAKS" if self.leaks else "No leak found. That is evidence, not a proof for all inputs."
+        lines = [("model", self.settings["model"]), ("verdict", verdict)]
+        told = [check for check in self._checks if check.finding]
+        for check, following in zip(told, [*told[1:], None], strict=False):
+            lines.append((check.check, f"{check.finding}{_amount(check)}"))
+            if following is not None and (following.layer, following.fix) == (check.layer, check.fix):
+                continue
+            if check.layer is not None:
+                lines.append(("layer", f"{check.layer or 'the model itself'} ({check.layer_type})"))
+            lines.append(("fix", str(check.fix)))
+        lines += [("caution", caution) for caution in self._cautions]
+        return [*lines, ("tried", self._tried()), *([("not tried", "; ".join(self._untried))] if self._untried else [])]
+
+    def _tried(self) -> str:
+        settings, measured = self.settings, [check for check in self._checks if check.mode]
+        kinds = ", ".join(dict.fromkeys(_TRIED[check.check] for check in measured))
+        modes = " and ".join(dict.fromkeys(str(check.mode) for check in measured))
+        tolerance = max(check.tolerance or 0 for check in measured)
+        return (
+            f"changing {kinds} of {settings['dtype']} {settings['shape']}, at all {len(self.dependence):,} positions, "
+            f"in {modes} mode: {plural(settings['n_rows'], 'row')} in {settings['n_passes']:,} passes, "
+            f"tolerance {number(tolerance)}{' in float64' if all(check.in_float64 for check in measured) else ''}"
+            f"{'; labels against the input at every offset' if len(measured) < len(self._checks) else ''}"
+        )
+
+
+def _amount(check: Check) -> str:
+    return "" if check.change is None else f" They move by up to {number(check.change)}."

@@ -1,0 +1,94 @@
+"""Models by name, `file.py:factory` or a hub name or folder, and an example for those that say what they take."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from logprobe.errors import LogprobeError, first_line
+from logprobe.models.architecture import context_length, text_config
+from logprobe.models.hub import fetch_module
+from logprobe.models.loading import _device, _dtype, _moved
+from logprobe.models.model import Model
+
+_ARGUMENTS = ("model", "example", "time_dim", "batch_dim", "labels", "training")
+_LENGTH = 32
+
+
+def is_factory(name: str) -> bool:
+    return name.endswith(".py") or name.rpartition(":")[0].endswith(".py")
+
+
+def from_hub(
+    name: str,
+    *,
+    device: str | None = None,
+    dtype: str | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> torch.nn.Module:
+    """Not through `load`, which refuses the very models that an audit is for."""
+    target = _device(device)
+    return _moved(fetch_module(os.path.expanduser(name), _dtype(dtype), revision, trust_remote_code), target)
+
+
+def from_factory(name: str) -> dict[str, Any]:
+    """Run the file and call the factory. The result is arguments of `audit`."""
+    file, _, function = (name, "", "") if name.endswith(".py") else name.rpartition(":")
+    path = Path(file).expanduser().resolve()
+    if not path.is_file():
+        raise LogprobeError(f"There is no file {file}. Check the path.")
+    if not function:
+        raise LogprobeError(f"Name the function in {file} that builds the model, as in {file}:build.")
+    spec = importlib.util.spec_from_file_location(f"_audited_{path.stem}", path)
+    assert spec is not None and spec.loader is not None  # noqa: PT018
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))  # as for a script, so that it can import the files beside it
+    try:
+        spec.loader.exec_module(module)
+        found = hasattr(module, function)
+        made = getattr(module, function)() if found else None
+    except (Exception, SystemExit) as error:  # the user's code raises what it likes
+        raise LogprobeError(
+            f"{name} failed: {type(error).__name__}: {first_line(error)}. The factory must take no arguments, and "
+            "code that is only for running the file belongs under if __name__ == '__main__'."
+        ) from error
+    finally:
+        sys.path.remove(str(path.parent))
+    if not found:
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
+        raise LogprobeError(f"{file} has no {function}. Name one of its functions: {', '.join(own) or 'it has none'}.")
+    if isinstance(made, tuple) and len(made) in (2, 3):
+        made = dict(zip(("model", "example", "labels"), made, strict=False))
+    arguments = dict(made) if isinstance(made, Mapping) else {"model": made}
+    if not set(arguments) <= set(_ARGUMENTS) or not (
+        callable(model := arguments.get("model")) or isinstance(model, Model)
+    ):
+        raise LogprobeError(
+            f"{name} must return a model, or (model, example), or (model, example, labels), "
+            f"or a dict with some of the keys {', '.join(_ARGUMENTS)}."
+        )
+    return arguments
+
+
+def trial_ids(model: Any, length: int | None, seed: int) -> Tensor:
+    """Random ids of shape [2, length], for a model that knows its vocabulary."""
+    if isinstance(model, Model):
+        size, limit = model._vocabulary.size, model.context_length
+    elif isinstance(size := getattr(text_config(model), "vocab_size", 0), int) and size > 1:
+        limit = context_length(model)
+    else:
+        raise LogprobeError(
+            "The audit needs an example of this model's input, such as torch.randint(100, (2, 16)). On the command "
+            "line, have the factory return (model, example), or give --shape and, for ids, --vocabulary."
+        )
+    if length is not None and limit is not None and length > limit:
+        raise LogprobeError(f"The model takes at most {limit:,} positions. Choose a shorter length.")
+    shape = 2, length or min(_LENGTH, limit or _LENGTH)
+    # Special tokens are at the ends of a vocabulary.
+    return torch.randint(size // 8, size - size // 8, shape, generator=torch.Generator().manual_seed(seed))
