@@ -12,7 +12,7 @@ from logprobe.errors import LogprobeError, warn
 from logprobe.leaks import findings, sources
 from logprobe.leaks.example import Example, as_tensor, read_example
 from logprobe.leaks.labels import copies
-from logprobe.leaks.layout import choose_rows, output_axes
+from logprobe.leaks.layout import check_axes, choose_rows, output_axes
 from logprobe.leaks.probes import Bench, Measured, measure
 from logprobe.leaks.report import Audit, Check
 from logprobe.leaks.state import seeded
@@ -58,8 +58,8 @@ def audit(
         given = {key: value for key, value in {"example": example, "labels": labels}.items() if value is not None}
         given |= {} if (time_dim, batch_dim) == (1, 0) else {"time_dim": time_dim, "batch_dim": batch_dim}
         return named_audit(name, **made | given | ({} if training else {"training": False}), seed=int(seed))
-    name = model.name if isinstance(model, Model) else getattr(model, "name_or_path", None)
-    name = name or getattr(model, "__name__", type(model).__name__)
+    name = model.name if isinstance(model, Model) else getattr(model, "name_or_path", "")
+    name = str(name or getattr(model, "__name__", type(model).__name__))
     return named_audit(name, model, example, time_dim, batch_dim, labels, training, int(seed))
 
 
@@ -86,7 +86,7 @@ def named_audit(
         with subject.mode(training=False):
             bench, base = _bench(subject)
             measured = measure(bench, base, with_dependence=True)
-            _check_axes(measured)
+            check_axes(measured)
             checks = findings.checks(measured, "evaluation", [])
         cautions = findings.cautions(measured)
         in_training, more, note = _in_training(bench, base, checks) if training else (None, [], "training mode")
@@ -154,18 +154,6 @@ def _without_nan(bench: Bench, output: Tensor) -> Tensor:
             "real inputs. Attention gives NaN at a position whose mask hides every position."
         )
     return output
-
-
-def _check_axes(measured: Measured) -> None:
-    """Swapped axes give shapes that fit. What shows them is a model that is causal along the rows."""
-    if measured.leaks("batch") and not measured.reads_later_rows and not findings.mixes_time(measured):
-        example = measured.bench.subject.example
-        time, batch = example.axes.time, example.axes.batch
-        raise LogprobeError(
-            f"Time seems to run along axis {batch} of the input, whose shape is {example.shape}: outputs depend on "
-            f"earlier places along it, and on no other place along axis {time}. Use time_dim={batch}, "
-            f"batch_dim={time}. If axis {time} really is time, a layer has the wrong batch_first."
-        )
 
 
 def _in_training(bench: Bench, base: Tensor, earlier: list[Check]) -> tuple[Measured | None, list[Check], str | None]:

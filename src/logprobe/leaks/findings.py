@@ -31,7 +31,7 @@ def checks(measured: Measured, mode: str, earlier: list[Check]) -> list[Check]:
             elif kind == "batch":
                 finding, fix = (
                     "Outputs depend on other rows of the batch",
-                    advice.for_batch(layer, mixes_time(measured)),
+                    advice.for_batch(layer, measured.mixes_time),
                 )
             else:
                 finding, fix = "Outputs depend on what the padding holds", advice.for_padding()
@@ -62,11 +62,6 @@ def of_labels(copies: list[Copy], dependence: Tensor) -> Check:
     where = f"{plural(abs(copy.offset), 'position')} {side}" if copy.offset else "at the same position (unshifted)"
     finding = f"{copy.share:.0%} of the labels equal the input {where}, which the model can see."
     return Check("labels", None, leaks=True, offset=copy.offset, finding=finding, fix=advice.for_labels(copy.offset))
-
-
-def mixes_time(measured: Measured) -> bool:
-    dependence = measured.dependence
-    return dependence is None or measured.reach > 0 or bool(dependence.tril(-1).any())
 
 
 def cautions(measured: Measured) -> list[str]:

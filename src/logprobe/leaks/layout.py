@@ -2,11 +2,13 @@
 
 from contextlib import suppress
 
+import torch
 from torch import Tensor
 
 from logprobe.errors import LogprobeError
 from logprobe.leaks.changes import Rows, draw_rows
 from logprobe.leaks.example import Axes
+from logprobe.leaks.probes import Measured
 from logprobe.leaks.subject import Subject
 
 _MOST_OUTPUTS = 2**25  # numbers in one pass
@@ -48,3 +50,29 @@ def choose_rows(subject: Subject, axes: Axes, output: Tensor) -> tuple[Rows, Ten
                 return rows, resized
     rows = draw_rows(example.values, given, subject.seed)
     return rows, subject.output(rows.original)
+
+
+def check_axes(measured: Measured) -> None:
+    """Swapped axes give shapes that fit. They show as a model that mixes rows and never positions, and that is causal
+    along the rows or takes only one number of them."""
+    if not measured.leaks("batch") or measured.mixes_time:
+        return
+    subject = measured.bench.subject
+    example = subject.example
+    values, time, batch = example.values, example.axes.time, example.axes.batch
+    if not measured.reads_later_rows or (
+        not _takes(subject, torch.cat([values, values[:1]])) and _takes(subject, values[:, :-1])
+    ):
+        raise LogprobeError(
+            f"Time seems to run along axis {batch} of the input, whose shape is {example.shape}: outputs depend on "
+            f"other places along it, and on no other place along axis {time}. Use time_dim={batch}, "
+            f"batch_dim={time}. If axis {time} really is time, a layer has the wrong batch_first."
+        )
+
+
+def _takes(subject: Subject, values: Tensor) -> bool:
+    try:
+        subject.output(values)
+    except LogprobeError:
+        return False
+    return True

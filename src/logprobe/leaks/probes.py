@@ -77,6 +77,10 @@ class Measured:
     dependence: Tensor | None  # [output position, input position]
     reads_later_rows: bool
 
+    @property
+    def mixes_time(self) -> bool:
+        return self.dependence is None or self.reach > 0 or bool(self.dependence.tril(-1).any())
+
     def leaks(self, check: str) -> bool:
         return check in self.probes and self.probes[check].change > self.tolerance
 
