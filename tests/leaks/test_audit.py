@@ -199,6 +199,24 @@ def test_padding_in_torchs_convention():
     assert audit(lambda x, src_key_padding_mask: x.cumsum(0)) == [("padding", "evaluation")]
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_torchs_own_encoder_with_padding():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1)
+    example = {"src": torch.randn(2, 6, 4), "src_key_padding_mask": torch.arange(6) >= torch.tensor([[6], [4]])}
+    assert lp.audit(encoder, example).layer == "layers.0.self_attn"
+    assert not lp.audit(encoder, example | {"mask": torch.ones(6, 6).triu(1).bool()}).leaks
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_scripted_model():
+    model = torch.jit.script(nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)).eval())
+    assert found(lp.audit(model, torch.randn(2, 3, 3), time_dim=2, training=False)) == [("future", "evaluation")]
+    assert lp.audit(model, torch.randn(2, 3, 3)).leaks
+    assert not model.training
+    assert not model.state_dict()["1.running_mean"].any()
+
+
 @pytest.mark.parametrize("form", [lambda y: y, lambda y: F.one_hot(y, 11), lambda y: 0.9 * F.one_hot(y, 11) + 0.1 / 11])
 def test_labels_that_copy_what_the_model_sees(form):
     model, ids = lp.nn.CausalMLP(11, 11, 12, width=8, time_dim=0), torch.randint(11, (14, 3))
@@ -232,7 +250,9 @@ def test_labels_that_match_by_nature_or_are_partly_ignored_or_are_floats():
 
 
 def test_loaded_models_and_folders(causal, masked, masked_folder):
-    assert not lp.audit(causal).leaks
+    result = lp.audit(causal)
+    assert not result.leaks
+    assert result.settings["n_rows"] < 3 * 32  # dropout is no reason to go through training mode too
     assert not lp.audit(causal.module, torch.randn(1, 6, 32)).leaks
     assert lp.audit(masked).layer == lp.audit(masked_folder).layer == "bert.encoder.layer.0.attention.self"
     assert not lp.audit(lp.nn.mask_future(masked.module, fill=3), torch.randint(5, 50, (2, 4))).leaks

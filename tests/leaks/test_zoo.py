@@ -40,12 +40,12 @@ class Experts(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.experts = nn.ModuleList(nn.Sequential(nn.Linear(E, E), nn.Dropout(0.5)) for _ in range(E))
+        self.experts = nn.ModuleList(nn.Linear(E, E) for _ in range(E))
 
     def forward(self, x):
         output, choice = torch.zeros_like(x), x.argmax(-1)
         for number, expert in enumerate(self.experts):
-            output[choice == number] = expert(x[choice == number])
+            output[choice == number] = F.dropout(expert(x[choice == number]), 0.5, self.training)
         return output
 
 
@@ -204,3 +204,10 @@ def test_causal_transformers_pass(family, dtype):
 def test_bert_leaks_even_untrained(dtype):
     result = lp.audit(tiny.module("bert", masked=True, noise=0).to(dtype), torch.arange(5, 5 + 2 * T).view(2, T))
     assert (result.leaks, result.reach, result.layer) == (True, ALL, "bert.encoder.layer.0.attention.self")
+
+
+def test_rounding_in_a_mixture_of_experts_vanishes_in_float64():
+    module = tiny.module("mixtral", num_key_value_heads=2)
+    result = lp.audit(lambda ids: by_fft(module(ids).logits), torch.arange(5, 5 + 2 * T).view(2, T), training=False)
+    assert not result.leaks
+    assert result.checks.in_float64.all()

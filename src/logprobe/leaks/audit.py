@@ -122,7 +122,8 @@ def _prepared(model: Any, example: Any, time_dim: int, batch_dim: int | None, se
         )
     if isinstance(model, type):
         raise LogprobeError(f"{model.__name__} is a class. Build the model first: {model.__name__}(…).")
-    model = _unwrapped(model) if isinstance(model, nn.Module) else model
+    if isinstance(model, nn.Module) and not isinstance(model, torch.jit.ScriptModule):
+        model = _unwrapped(model)
     if example is None:
         if (time_dim, batch_dim) != (1, 0):
             raise LogprobeError("time_dim and batch_dim describe an example. Give one, or leave them out.")
@@ -164,7 +165,7 @@ def _in_training(bench: Bench, base: Tensor, earlier: list[Check]) -> tuple[Meas
         try:
             output = _without_nan(bench, bench.run(bench.rows.original))
             if output.shape == base.shape and not bench.moved(output, base).any():
-                return None, [], "training mode apart: without dropout its outputs are those of evaluation mode"
+                return None, [], "training mode, where dropout aside the outputs are the same"
             measured = measure(bench, output, with_dependence=False)
         except LogprobeError as error:
             warn(f"Training mode was not tried. {error} Or turn it off with training=False.")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -85,6 +85,10 @@ def _readings(moved: Tensor, protected: Tensor) -> Iterator[Tensor]:
         yield moved[..., protected, :][..., protected]
 
 
+def _is_plain(value: Any) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and value.layout == torch.strided and not (value.is_nested or value.is_quantized)
+
+
 def _trace(measured: Measured, values: Tensor, path: list[Call], replaced: dict[Call, Tensor] | None = None) -> Trace:
     inputs: dict[Call, list[Tensor]] = {}
     outputs: dict[Call, Tensor] = {}
@@ -95,14 +99,14 @@ def _trace(measured: Measured, values: Tensor, path: list[Call], replaced: dict[
         call = module, counts[-1][module]
         counts[-1][module] += 1
         if stack == path:
-            inputs[call] = [value.clone() for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+            inputs[call] = [value.clone() for value in (*args, *kwargs.values()) if _is_plain(value)]
         stack.append(call)
         counts.append(Counter())
 
     def leave(module: nn.Module, args: Any, output: Any) -> Any:
         call = stack.pop()
         counts.pop()
-        if stack != path or (tensor := main_tensor(output)) is None:
+        if stack != path or not _is_plain(tensor := main_tensor(output)):
             return None
         if replaced and call in replaced:
             return tree_map(lambda leaf: replaced[call].clone() if leaf is tensor else leaf, output)
@@ -110,6 +114,9 @@ def _trace(measured: Measured, values: Tensor, path: list[Call], replaced: dict[
         return None
 
     with ExitStack() as hooks:
+        # The fast path of torch's transformer layers passes nested tensors around, which can't be compared.
+        hooks.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
         for module in measured.bench.subject.names():
             if not isinstance(module, torch.jit.ScriptModule):
                 hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))

@@ -15,7 +15,6 @@ from torch.utils._pytree import tree_map
 
 _WIDER = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64)
 _WIDER[torch.complex64] = torch.complex128
-_CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
 
 
 def rounding(dtype: torch.dtype) -> float:
@@ -45,6 +44,17 @@ def as_floats(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
+def _grouped_mm(rows: Tensor, weights: Tensor, offs: Tensor, bias: None = None, out_dtype: Any = None) -> Tensor:
+    """The product in transformers' mixtures of experts, which torch doesn't have in float64."""
+    *groups, unused = torch.tensor_split(rows, offs.tolist())
+    products = [group @ weight for group, weight in zip(groups, weights, strict=True)]
+    return torch.cat([*products, unused.new_zeros(len(unused), weights.shape[-1])])
+
+
+_STAND_INS: dict[Any, Callable[..., Tensor]] = {torch._grouped_mm: _grouped_mm}
+_STAND_INS |= dict.fromkeys((Tensor.float, Tensor.half, Tensor.bfloat16), Tensor.double)
+
+
 class InFloat64(TorchFunctionMode):
     """Runs every torch operation in float64, whatever casts the code makes. No module is converted or copied."""
 
@@ -54,7 +64,7 @@ class InFloat64(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = tree_map(self._widened, (args, kwargs or {}))
-        result = (Tensor.double if func in _CASTS else func)(*args, **kwargs)
+        result = _STAND_INS.get(func, func)(*args, **kwargs)
         return result.to(_WIDER[result.dtype]) if isinstance(result, Tensor) and result.dtype in _WIDER else result
 
     def _widened(self, value: Any) -> Any:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from logprobe.errors import LogprobeError, first_line
+from logprobe.leaks.dropout import WithoutDropout
 from logprobe.leaks.example import Example
 from logprobe.leaks.precision import InFloat64
 from logprobe.leaks.state import Restore, remember, seeded
@@ -26,6 +27,7 @@ class Subject:
         self.n_passes = self.n_rows = 0
         self._known: set[nn.Module] = set()
         self._devices = {example.values.device}
+        self._training = False
         self._cleanup = ExitStack()
         self._before_pass: Restore = lambda: None
 
@@ -54,21 +56,17 @@ class Subject:
 
     @contextmanager
     def mode(self, training: bool) -> Iterator[None]:
-        """In training, dropout layers stay off, since they could only hide a leak; and so do layers that the caller
-        has frozen in a model that is otherwise training."""
+        """Layers that the caller has frozen, in a model that is otherwise training, stay frozen."""
         were = {module: module.training for module in self._known}
         for root in self.roots:
             if not (training and were[root]):
                 root.train(training)
-        for module in self._known:
-            if type(module).__module__ == nn.Dropout.__module__:
-                module.training = False
-        self._before_pass = remember(self.roots, weights=False)
+        self._before_pass, self._training = remember(self.roots, weights=False), training
         try:
             yield
         finally:
             self._before_pass()
-            self._before_pass = lambda: None
+            self._before_pass, self._training = lambda: None, False
             for root in self.roots:
                 root.train(were[root])  # for what an override of train() does
             for module, was in were.items():
@@ -86,6 +84,7 @@ class Subject:
                 torch.inference_mode(False),
                 torch.no_grad(),
                 seeded(self.seed, self._devices),
+                WithoutDropout() if self._training else nullcontext(),
                 InFloat64() if in_float64 else nullcontext(),
             ):
                 output = call()
@@ -106,10 +105,9 @@ class Subject:
 
     def names(self) -> dict[nn.Module, str]:
         """As `named_modules` gives them. Modules that a function calls side by side begin with their class."""
-        alone = len(self.roots) == 1 or self.model is self.roots[0] if self.roots else True
         names: dict[nn.Module, str] = {}
-        for number, root in enumerate(self.roots):
-            for name, module in root.named_modules(prefix="" if alone and not number else type(root).__name__):
+        for root in self.roots:
+            for name, module in root.named_modules(prefix="" if len(self.roots) == 1 else type(root).__name__):
                 names.setdefault(module, name)
         return names
 
