@@ -166,7 +166,7 @@ def test_noise_is_measured_and_a_weak_pass_says_so():
     with pytest.warns(lp.LogprobeWarning, match="Two runs on one input differ"):
         assert not lp.audit(noisy(0.3, torch.tanh), x).leaks
     with pytest.warns(lp.LogprobeWarning, match="No output moved"):
-        assert "No output moved" in repr(lp.audit(torch.zeros_like, x))
+        assert "could not have shown" in repr(lp.audit(torch.zeros_like, x))
 
 
 @pytest.mark.parametrize("ruled_out", [-1e4, -1e9, -torch.inf])
@@ -271,7 +271,7 @@ def test_the_assertion_carries_the_report():
 
 def test_a_pass_says_what_was_tried():
     report = repr(lp.audit(nn.Tanh(), torch.randn(2, 5)))
-    for words in ("not a proof", "later inputs, other rows of float32 [2, 5]", "not tried  padding"):
+    for words in ("not a proof", "later inputs, other rows of float32 [2, 5]", "No output moved", "not tried  padding"):
         assert words in report
 
 
@@ -321,7 +321,7 @@ def test_a_model_that_fails_in_training_is_still_audited():
             return x - targets if self.training else x
 
     with pytest.warns(lp.LogprobeWarning, match="Training mode was not tried"):
-        assert "training mode, in which the model failed" in repr(lp.audit(NeedsTargets(), torch.randn(2, 5)))
+        assert "Training mode was not tried" in repr(lp.audit(NeedsTargets(), torch.randn(2, 5)))
 
 
 def test_a_leaky_causal_model_that_load_refuses_can_be_audited():

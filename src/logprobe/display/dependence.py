@@ -40,8 +40,9 @@ def plot(dependence: Floats, title: str) -> "Figure":
     from logprobe.display.drawing import COLOURS, short, with_fonts
 
     finite = dependence[(dependence > 0) & np.isfinite(dependence)]
-    top = finite.max(initial=0) or 1.0
-    norm = LogNorm(min(finite.min(initial=top), top / 10), top)
+    top = float(finite.max(initial=0)) or 1.0
+    least = min(finite.min(initial=top), top / 10)
+    norm = LogNorm(10 ** np.floor(np.log10(least)), top)  # from a power of ten, so that two of them are marked
     figure = Figure((6.6, 4.7), layout="constrained")
     axes = figure.subplots()
     parts = [

@@ -88,11 +88,16 @@ def named_audit(
             measured = measure(bench, base, with_dependence=True)
             check_axes(measured)
             checks = findings.checks(measured, "evaluation", [])
-        cautions = findings.cautions(measured)
-        in_training, more, note = _in_training(bench, base, checks) if training else (None, [], "training mode")
-    checks += more
-    if in_training is not None and in_training.leaks("future") and not measured.leaks("future"):
-        measured = in_training
+        cautions, same_in_training = findings.cautions(measured), False
+        if training and subject.roots:
+            try:
+                in_training, more = _in_training(bench, base, checks)
+            except LogprobeError as error:
+                cautions.append(f"Training mode was not tried. {error} Or leave it out with training=False.")
+            else:
+                checks, same_in_training = checks + more, in_training is None
+                if in_training is not None and in_training.leaks("future") and not measured.leaks("future"):
+                    measured = in_training  # for the picture
     assert measured.dependence is not None
     if copied is not None:
         checks.append(findings.of_labels(copied, measured.dependence))
@@ -111,8 +116,14 @@ def named_audit(
         "logprobe": __version__,
         "torch": str(torch.__version__),
     }
-    untried = findings.untried(checks) + ([note] if note and subject.roots else [])
-    return Audit(measured.dependence.numpy(), settings, _checks=checks, _untried=untried, _cautions=cautions)
+    return Audit(
+        measured.dependence.numpy(),
+        settings,
+        _checks=checks,
+        _untried=findings.untried(checks) + ([] if training else ["training mode"]),
+        _same_in_training=same_in_training,
+        _cautions=cautions,
+    )
 
 
 def _prepared(model: Any, example: Any, time_dim: int, batch_dim: int | None, seed: int) -> tuple[Any, Example]:
@@ -157,17 +168,11 @@ def _without_nan(bench: Bench, output: Tensor) -> Tensor:
     return output
 
 
-def _in_training(bench: Bench, base: Tensor, earlier: list[Check]) -> tuple[Measured | None, list[Check], str | None]:
-    """The measurements and checks in training mode, or else what to list as not tried."""
-    if not bench.subject.roots:
-        return None, [], None
+def _in_training(bench: Bench, base: Tensor, earlier: list[Check]) -> tuple[Measured | None, list[Check]]:
+    """The measurements and checks in training mode, or none if its outputs are those of evaluation mode."""
     with bench.subject.mode(training=True):
-        try:
-            output = _without_nan(bench, bench.run(bench.rows.original))
-            if output.shape == base.shape and not bench.moved(output, base).any():
-                return None, [], "training mode, where dropout aside the outputs are the same"
-            measured = measure(bench, output, with_dependence=False)
-        except LogprobeError as error:
-            warn(f"Training mode was not tried. {error} Or turn it off with training=False.")
-            return None, [], "training mode, in which the model failed"
-        return measured, findings.checks(measured, "training", earlier), None
+        output = _without_nan(bench, bench.run(bench.rows.original))
+        if output.shape == base.shape and not bench.moved(output, base).any():
+            return None, []
+        measured = measure(bench, output, with_dependence=False)
+        return measured, findings.checks(measured, "training", earlier)

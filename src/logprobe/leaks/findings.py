@@ -10,9 +10,9 @@ from logprobe.leaks.probes import Measured
 from logprobe.leaks.report import Check
 
 _WANTED = {
-    "batch": "other rows (that needs an example with two or more)",
-    "padding": "padding (that needs an attention_mask with some)",
-    "labels": "labels",
+    "batch": "other rows (the example has one)",
+    "padding": "padding (no mask marks any)",
+    "labels": "labels (none given)",
 }
 
 

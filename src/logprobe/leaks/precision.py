@@ -64,7 +64,8 @@ class InFloat64(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = tree_map(self._widened, (args, kwargs or {}))
-        result = _STAND_INS.get(func, func)(*args, **kwargs)
+        func = _STAND_INS.get(func, func)
+        result = func(*args, **kwargs)
         return result.to(_WIDER[result.dtype]) if isinstance(result, Tensor) and result.dtype in _WIDER else result
 
     def _widened(self, value: Any) -> Any:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from logprobe.display import dependence as pictures
 from logprobe.display import report
-from logprobe.display.figures import number, plural
+from logprobe.display.figures import number
 from logprobe.display.terminal import harmless
 from logprobe.ragged import Floats
 from logprobe.results.atomic import replacing
@@ -18,11 +18,7 @@ from logprobe.results.charts import finished
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TRIED = {
-    "future": "later inputs",
-    "batch": "other rows",
-    "padding": "padding",
-}
+_TRIED = {"future": "later inputs", "batch": "other rows", "padding": "padding"}
 _TYPES = {"reach": "Int64", "offset": "Int64", "in_float64": "boolean"}
 _TYPES |= dict.fromkeys(("change", "tolerance", "noise"), "float64")
 _TYPES |= dict.fromkeys(("mode", "layer", "layer_type", "finding", "fix"), "str")
@@ -61,6 +57,7 @@ class Audit:
     settings: dict[str, Any]
     _checks: list[Check] = field(kw_only=True)
     _untried: list[str] = field(kw_only=True)
+    _same_in_training: bool = field(kw_only=True)
     _cautions: list[str] = field(kw_only=True)
 
     @property
@@ -102,7 +99,7 @@ class Audit:
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report with its picture, as one file that works offline."""
         lines = [report.paragraph(f"{label.capitalize()}: {value}") for label, value in self._lines()[1:]]
-        table = self.checks.drop(columns=["finding", "fix"]).dropna(axis=1, how="all").astype(object)
+        table = self.checks.drop(columns=["layer_type", "finding", "fix"]).dropna(axis=1, how="all").astype(object)
         parts = [
             *lines,
             report.heading("Which outputs depend on which inputs"),
@@ -128,19 +125,24 @@ class Audit:
                 lines.append(("layer", f"{check.layer or 'the model itself'} ({check.layer_type})"))
             lines.append(("fix", str(check.fix)))
         lines += [("caution", caution) for caution in self._cautions]
-        return [*lines, ("tried", self._tried()), *([("not tried", "; ".join(self._untried))] if self._untried else [])]
+        lines += [("tried", self._tried()), *([("not tried", "; ".join(self._untried))] if self._untried else [])]
+        return [*lines, ("cost", f"{self.settings['n_rows']:,} rows in {self.settings['n_passes']:,} passes")]
 
     def _tried(self) -> str:
-        settings, measured = self.settings, [check for check in self._checks if check.mode]
+        measured = [check for check in self._checks if check.mode]
         kinds = ", ".join(dict.fromkeys(_TRIED[check.check] for check in measured))
         modes = " and ".join(dict.fromkeys(str(check.mode) for check in measured))
-        tolerance = max(check.tolerance or 0 for check in measured)
-        return (
-            f"changing {kinds} of {settings['dtype']} {settings['shape']}, at all {len(self.dependence):,} positions, "
-            f"in {modes} mode: {plural(settings['n_rows'], 'row')} in {settings['n_passes']:,} passes, "
-            f"tolerance {number(tolerance)}{' in float64' if all(check.in_float64 for check in measured) else ''}"
-            f"{'; labels against the input at every offset' if len(measured) < len(self._checks) else ''}"
-        )
+        sentences = [f"Changing {kinds} of {self.settings['dtype']} {self.settings['shape']}, in {modes} mode."]
+        if not any(check.leaks for check in measured):
+            most = max(measured, key=lambda check: check.change or 0)
+            amount = f"{number(most.change)}{' in float64' if most.in_float64 else ''}"
+            within = f"Outputs moved by {amount} at most, and noise may reach {number(most.tolerance)}."
+            sentences.append(within if most.change else "No output moved that must not.")
+        if self._same_in_training:
+            sentences.append("Training mode gives the same outputs, dropout aside.")
+        if len(measured) < len(self._checks):
+            sentences.append("Labels were compared with the input at every offset.")
+        return " ".join(sentences)
 
 
 def _amount(check: Check) -> str:
