@@ -75,9 +75,13 @@ def main():
     parser.add_argument("file", nargs="?", type=Path, help="a text; by default Python's own reference manual")
     parser.add_argument("--steps", type=int, default=1500)
     options = parser.parse_args()
+    if options.file and not options.file.is_file():
+        parser.error(f"there is no file {options.file}")
     text = options.file.read_text(errors="replace") if options.file else " ".join(topics.values())
     ids = torch.tensor(list(" ".join(text.split()).encode("ascii", "replace")))
     cut = len(ids) * 9 // 10
+    if len(ids) - cut <= SEQ_LEN or options.steps < 1:
+        parser.error("give a text of some hundred characters or more, and at least one step")
     attempts = {
         "leaky MLP": FlatMLP,
         "logit masking": lambda: FlatMLP(mask_logits=True),
