@@ -22,9 +22,8 @@ def test_a_built_wheel_runs_outside_the_checkout(causal_folder, tmp_path):
 
 
 def test_every_public_name_resolves_to_itself():
-    assert [getattr(lp, name).__name__ for name in lp.__all__ if name != "__version__"] == [
-        name for name in lp.__all__ if name != "__version__"
-    ]
+    names = [name for name in lp.__all__ if name != "__version__"]
+    assert [getattr(lp, name).__name__.removeprefix("logprobe.") for name in names] == names
 
 
 def test_the_mask_probability_example(masked_folder, monkeypatch, capsys):

@@ -1,6 +1,6 @@
 """Exact, fast probabilities of text under causal and masked language models.
 
-The names in `__all__` are the public interface. Every submodule is private.
+The names in `__all__` are the public interface. Every submodule but `nn` is private.
 """
 
 from importlib import import_module
@@ -10,6 +10,7 @@ from logprobe.errors import LogprobeError, LogprobeWarning
 from logprobe.version import __version__
 
 if TYPE_CHECKING:
+    from logprobe import nn
     from logprobe.analysis.compare import compare
     from logprobe.analysis.generate import Generation, generate, logits_processor
     from logprobe.analysis.head_bias import head_bias
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from logprobe.analysis.sweep import Sweep, sweep
     from logprobe.analysis.temperature import TemperatureFit, fit_temperature
     from logprobe.analysis.unigrams import unigrams
+    from logprobe.leaks.audit import audit
+    from logprobe.leaks.report import Audit
     from logprobe.models.loading import load
     from logprobe.models.model import Model
     from logprobe.models.unigrams import Unigrams
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
     from logprobe.text.texts import Texts
 
 __all__ = [
+    "Audit",
     "Calibration",
     "Comparison",
     "Generation",
@@ -46,6 +50,7 @@ __all__ = [
     "Texts",
     "Unigrams",
     "__version__",
+    "audit",
     "compare",
     "fit_length",
     "fit_temperature",
@@ -55,6 +60,7 @@ __all__ = [
     "jacobian_matrix",
     "load",
     "logits_processor",
+    "nn",
     "open",
     "pairs",
     "predict",
@@ -66,6 +72,7 @@ __all__ = [
 
 # Imported on first use, because torch takes seconds to import.
 _HOMES = {
+    "Audit": "leaks.report",
     "Calibration": "results.calibration",
     "Comparison": "results.comparison",
     "Generation": "analysis.generate",
@@ -78,6 +85,7 @@ _HOMES = {
     "TemperatureFit": "analysis.temperature",
     "Texts": "text.texts",
     "Unigrams": "models.unigrams",
+    "audit": "leaks.audit",
     "compare": "analysis.compare",
     "fit_length": "results.calibration",
     "fit_temperature": "analysis.temperature",
@@ -87,6 +95,7 @@ _HOMES = {
     "jacobian_matrix": "results.jacobian",
     "load": "models.loading",
     "logits_processor": "analysis.generate",
+    "nn": "nn",
     "open": "results.scores",
     "pairs": "analysis.pairs",
     "predict": "analysis.predict",
@@ -100,7 +109,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'logprobe' has no attribute {name!r}")
-    return getattr(import_module(f"logprobe.{_HOMES[name]}"), name)
+    home = import_module(f"logprobe.{_HOMES[name]}")
+    return home if name == "nn" else getattr(home, name)
 
 
 def __dir__() -> list[str]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from logprobe.cli.audit import audit
 from logprobe.cli.bias import bias
 from logprobe.cli.calibrate import calibrate
 from logprobe.cli.compare import compare
@@ -31,6 +32,7 @@ app.command()(compare)
 app.add_typer(calibrate, name="calibrate")
 app.command()(bias)
 app.command()(generate)
+app.command()(audit)
 app.command()(view)
 
 
@@ -50,7 +52,7 @@ def _root(
 
 
 def main(args: list[str] | None = None) -> None:
-    """Exit with status 0, or 2 for bad input, or 130 when interrupted."""
+    """Exit with status 0, or 1 for a leak, or 2 for bad input, or 130 when interrupted."""
     # As an exception, a request to end unwinds through the code that removes temporary files.
     previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
