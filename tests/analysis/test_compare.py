@@ -122,3 +122,34 @@ def test_the_interval_covers_the_truth_with_few_units():
     draws = (resampled(random.normal(size=(10, 1)), np.arange(10))[0] for _ in range(400))
     intervals = pd.DataFrame([bootstrap_interval(each[:, 0], 10) for each in draws])
     assert 0.92 < ((intervals[0] < 0) & (intervals[1] > 0)).mean() < 0.98
+
+
+def test_contexts_are_told_apart_though_they_are_not_stored(causal):
+    for one, other in [
+        ({"context": ["a", "b"]}, {"context": ["a", "c"]}),
+        ({"context": "a"}, {"context": "a", "joiner": ""}),
+    ]:
+        with pytest.raises(lp.LogprobeError, match="differ in context"):
+            lp.compare([lp.score(causal, ["Go", "Stop"], **options) for options in (one, other)])
+
+
+def test_a_book_and_a_few_notes_are_resampled_in_blocks(causal):
+    assert lp.compare([causal, causal], [STORY * 3, *"a" * 12]).summary["resampled"] == "blocks"
+
+
+def test_heads_of_two_widths_and_a_token_that_is_ruled_out():
+    wide, narrow = loaded("phi"), loaded("phi", vocab_size=600)
+    wide.module.lm_head.bias.data[700] = 20
+    ids = oracle.ids_of(wide.tokenizer, STORY)
+    p, q = (torch.stack(oracle.predictions(m.module, ids))[:, :600].log_softmax(1) for m in (wide, narrow))
+    assert_allclose(lp.compare([wide, narrow], STORY).tokens.kl, (p.exp() * (p - q)).sum(1), atol=1e-4)
+    narrow.module.lm_head.bias.data[ids[3]] = -math.inf
+    second = lp.compare([wide, narrow], STORY).models.iloc[1]
+    assert (second.bits_per_byte, second.kl, second.verdict) == (math.inf, math.inf, "worse")
+
+
+def test_another_start_token_gets_a_note_in_place_of_kl(causal):
+    other = lp.load(causal.module, tokenizer=tiny.causal_tokenizer(bos_token="<pad>"))
+    with pytest.warns(lp.LogprobeWarning, match="gets no KL"):
+        assert lp.compare([causal, other], STORY).models.kl.isna().all()
+    assert lp.compare([causal, other], STORY, bos=False).models.kl[1] == 0

@@ -119,3 +119,10 @@ def test_a_sweep_measures_the_human_text_and_recommends_the_closest_scale():
     assert len(result.plot().axes) == 8
     with pytest.raises(lp.LogprobeError, match="another causal model"):
         lp.sweep(model, texts, judge=model)
+
+
+def test_a_sweep_never_cuts_the_human_text_inside_a_character():
+    texts = ["渡轮在黎明时分离开港口海鸥跟着它飞过灯塔"[i:] for i in range(10)]
+    options = {"bias_scales": [1], "temperatures": [], "prompt_tokens": 4, "max_new_tokens": 7}
+    human = lp.sweep(small("gpt2"), texts, judge=small("gpt2", noise=0.2), **options).samples.iloc[0]
+    assert (human.prompt, human.continuation) == ("渡轮", "在黎明")

@@ -31,6 +31,7 @@ HEADS = {
     "albert": ({"embedding_size": 16}, BERT),
     "mobilebert": ({"embedding_size": 16, "intra_bottleneck_size": 16}, BERT),
     "esm": ({"position_embedding_type": "rotary", "mask_token_id": 3}, BERT),
+    "deberta-v2": ({"legacy": False, "tie_word_embeddings": False}, BERT),
     "modernbert": ({"cls_token_id": 0, "sep_token_id": 2}, ["output"]),
 }
 
@@ -140,3 +141,11 @@ def test_a_corpus_that_is_too_small(causal):
     for corpus, message in [("The keys", "too few for frequencies"), ("The keys " * 200, "too few to correlate")]:
         with pytest.raises(lp.LogprobeError, match=message):
             lp.head_bias(causal, corpus)
+
+
+def test_half_precision_does_not_round_the_effect():
+    module = tiny.module("gpt_neox").bfloat16()
+    module.get_output_embeddings().weight.data += 20 * module.gpt_neox.final_layer_norm.bias.data.sign()
+    expected = module.get_output_embeddings().weight.float() @ module.gpt_neox.final_layer_norm.bias.float()
+    effect = find_biases(lp.load(module, tokenizer=tiny.causal_tokenizer()))["norm"].effect
+    assert_allclose(effect, expected.detach(), atol=1e-3)

@@ -11,7 +11,7 @@ from logprobe.engine.network import Network
 
 
 def test_the_best_temperature_and_the_calibration_error(distilgpt2):
-    fit = lp.fit_temperature(distilgpt2, STORY, temperatures=[0.9])
+    fit = lp.fit_temperature(distilgpt2, STORY, temperatures=[*np.arange(0.5, 1.5, 0.1), 1.0001])
     ids = torch.tensor(oracle.ids_of(distilgpt2.tokenizer, STORY))
     rows = torch.stack(oracle.predictions(distilgpt2.module, ids.tolist(), start=(50256,)))
 

@@ -67,3 +67,10 @@ def test_format_version_1(distilgpt2, tmp_path):
         (tmp_path / "fit.json").write_text(content)
         with pytest.raises(lp.LogprobeError, match=message):
             lp.Calibration.open(tmp_path / "fit.json")
+
+
+def test_an_end_token_is_fitted_by_length_and_single_words_will_do(causal):
+    assert lp.fit_length(lp.score(causal, REFERENCE, eos=True)).summary["shortest"] > 3
+    assert (
+        lp.fit_length(lp.score(causal, [*"abcdefghijklmnopqrst", *["The keys are here"] * 3])).summary["longest"] == 4
+    )

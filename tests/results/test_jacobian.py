@@ -57,3 +57,9 @@ def test_probabilities_are_refused():
 def test_as_columns_of_the_text_table(causal):
     scores = lp.score(causal, ["The keys are here", ""], bos=False, jacobian=True)
     assert_allclose(scores.texts.iloc[:, -4:], [by_the_recipe(scores.tokens.logprob[1:]), [np.nan] * 4])
+
+
+def test_what_a_decoding_loop_collects():
+    tensors = [torch.tensor(value, dtype=torch.bfloat16, requires_grad=True) for value in (-1.0, -2.0)]
+    for form in (tensors, iter([-1, -2]), np.ma.array([-1, -2, -9], mask=[0, 0, 1])):
+        assert lp.jacobian(form).log_perplexity["matrix"] == 1.5

@@ -11,7 +11,7 @@ from logprobe.display.progress import progress_bar
 from logprobe.engine.paths import in_step
 from logprobe.engine.readers import divergence
 from logprobe.engine.runner import execute
-from logprobe.errors import LogprobeError
+from logprobe.errors import LogprobeError, warn
 from logprobe.models.model import Model
 from logprobe.results.comparison import Comparison, Divergence, check_comparable, compared
 from logprobe.results.scores import Scores
@@ -65,7 +65,12 @@ def compare(
         for i, model in enumerate(loaded)
     ]
     check_comparable([job.settings() for job in jobs])
-    kin = [i for i in kin if _same_input(jobs[0], jobs[i])]
+    for i in [i for i in kin if not _same_input(jobs[0], jobs[i])]:
+        kin.remove(i)
+        warn(
+            f"{loaded[i].name} shares the first's vocabulary, but has another start token, template or way to cut "
+            "the text, so it gets no KL. bos=False leaves the start tokens out."
+        )
 
     scores: dict[int, Scores] = {}
     divergences: dict[int, Divergence] = {}

@@ -61,7 +61,7 @@ def head_bias(
         raise LogprobeError(
             f"The corpus has {n_types} different tokens, which is too few to correlate. Give a larger one."
         )
-    biases = list(find_biases(model).values()) or [_mean_hidden(job, plan, progress)]
+    biases = list(find_biases(model).values()) or [_mean_hidden(job, plan, unigrams._source, progress)]
 
     # A bias that adds the same to every prediction is taken off the logits. Any other needs a pass without it.
     rerun, shifted = ([bias for bias in biases if (bias.effect is None) == wanted] for wanted in (True, False))
@@ -108,14 +108,14 @@ def _plan(job: Job) -> Plan:
     return plan_draws(encoded.ids, encoded.bounds, token, order[token] % _DRAWS, layout_of(job.model, job.options))
 
 
-def _mean_hidden(job: Job, plan: Plan, progress: bool | None) -> Bias:
+def _mean_hidden(job: Job, plan: Plan, source: str, progress: bool | None) -> Bias:
     if job.paths.head == "full":
         raise LogprobeError(
             f"No bias and no output layer was found in {job.model.name}. Give it a get_output_embeddings method."
         )
     with progress_bar("Averaging hidden states", progress) as report:
         total = execute([(job.model, job.paths)], plan, mean_state, whole_rows=0, progress=report)["total_state"]
-    return state_bias(job.model, torch.from_numpy(total / len(plan.reads.target)).float())
+    return state_bias(job.model, torch.from_numpy(total / len(plan.reads.target)).float(), source)
 
 
 def _against_frequency(effect: Floats, counts: Ints) -> dict[str, float]:

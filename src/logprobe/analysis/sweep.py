@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from logprobe.display.progress import progress_bar
 from logprobe.engine.generation import continue_rows, exact_manner
 from logprobe.errors import LogprobeError
 from logprobe.models.model import Model
+from logprobe.models.vocabulary import Pieces
 from logprobe.ragged import Ints, bounds_of
 from logprobe.results.charts import finished
 from logprobe.results.diversity import FREQUENT, diversity
@@ -94,48 +96,65 @@ def sweep(
         raise LogprobeError("Give one or more numbers as bias_scales, and numbers as temperatures.")
     for value in (value for method, value in conditions if method == "temperature"):
         checked_decoding(model, max_new_tokens, value, top_k, top_p, seed)
-    check_room(model, 1 + whole_number("prompt_tokens", prompt_tokens, 1), decoding, "A prompt")
+    whole_number("prompt_tokens", prompt_tokens, 1)
     job, chosen = prepare(model, passages, resolve(model)), choose_bias(model, bias)
 
-    vocabulary, length = model._vocabulary, prompt_tokens + max_new_tokens
-    pieces = vocabulary.tokenize(job.passages.texts)
-    kept = np.flatnonzero(pieces.counts >= length)
-    if len(kept) < _FEWEST_PROMPTS:
-        raise LogprobeError(
-            f"A sweep needs {_FEWEST_PROMPTS} texts of {length} tokens or more, and there are {len(kept)}. "
-            "Give more, or cut a long file into texts with --split."
-        )
-    place = bounds_of(pieces.counts)[kept, None] + np.arange(length)
-    prompts = [
-        job.passages.texts[i][:end] for i, end in zip(kept, pieces.end[place[:, prompt_tokens - 1]], strict=True)
-    ]
+    vocabulary, pieces = model._vocabulary, model._vocabulary.tokenize(job.passages.texts)
+    cases = _cases(job.passages.texts, pieces, prompt_tokens, max_new_tokens)
     start = np.array([] if (first := start_token(model)) is None else [first], np.int64)
-    rows = [np.concatenate([start, ids]) for ids in pieces.ids[place[:, :prompt_tokens]]]
+    prompts, rows = [case.prompt for case in cases], [np.concatenate([start, case.prompt_ids]) for case in cases]
+    check_room(model, max(map(len, rows)), decoding, "A prompt")
     frequent = np.argsort(-np.bincount(pieces.ids), kind="stable")[: min(FREQUENT, len(set(pieces.ids)) // 4 + 1)]
 
     measured, samples = [], []
     with progress_bar("Sweeping", progress) as report:
         for step, (method, value) in enumerate([("human", np.nan), *conditions]):
             if method == "human":
-                new = list(pieces.ids[place[:, prompt_tokens:]])
+                new, written = [case.ids for case in cases], [case.continuation for case in cases]
             else:
                 steering = steer(model, chosen, value if method == "bias_scale" else 1)
                 own = replace(decoding, temperature=float(value)) if method == "temperature" else decoding
                 new = continue_rows(steering.model, exact_manner(model), rows, own, steering.shift)
-            written = vocabulary.decode(new)
+                written = [text.rstrip("\ufffd") for text in vocabulary.decode(new)]  # it may stop inside a character
             judged = score(judge, written, context=prompts, joiner="", progress=False).texts
             measured.append(_jackknifed(new, judged, frequent))
             samples += [(method, value, *pair) for pair in zip(prompts, written, strict=True)]
             report(step + 1, len(conditions) + 1)
 
     table = pd.DataFrame([("human", np.nan), *conditions], columns=["method", "value"]).join(
-        _table(measured, len(kept))
+        _table(measured, len(cases))
     )
     settings = {"model": model.name, "judge": judge.name, "bias": chosen.name, "prompt_tokens": prompt_tokens}
     settings |= {key: value for key, value in asdict(decoding).items() if key not in ("may_end", "temperature")}
     settings |= {key: job.settings()[key] for key in ("revision", "kind", "dtype", "versions")}
     columns = ["method", "value", "prompt", "continuation"]
-    return Sweep(table, pd.DataFrame(samples, columns=columns), _summary(table, len(kept)), settings)
+    return Sweep(table, pd.DataFrame(samples, columns=columns), _summary(table, len(cases)), settings)
+
+
+@dataclass(frozen=True)
+class _Case:
+    prompt: str
+    prompt_ids: Ints
+    continuation: str
+    ids: Ints
+
+
+def _cases(texts: list[str], pieces: Pieces, prompt_tokens: int, new_tokens: int) -> list[_Case]:
+    """A prompt runs on to the end of a character, whose bytes may be several tokens."""
+    cases = []
+    for text, (first, stop) in zip(texts, pairwise(bounds_of(pieces.counts)), strict=True):
+        cut = first + prompt_tokens
+        while cut < stop and pieces.start[cut] < pieces.end[cut - 1]:
+            cut += 1
+        if (last := cut + new_tokens) <= stop:
+            at, end = pieces.end[[cut - 1, last - 1]]
+            cases.append(_Case(text[:at], pieces.ids[first:cut], text[at:end], pieces.ids[cut:last]))
+    if len(cases) < _FEWEST_PROMPTS:
+        raise LogprobeError(
+            f"A sweep needs {_FEWEST_PROMPTS} texts of {prompt_tokens + new_tokens} tokens or more, and there are "
+            f"{len(cases)}. Give more, or cut a long file into texts with --split."
+        )
+    return cases
 
 
 def _jackknifed(rows: list[Ints], judged: pd.DataFrame, frequent: Ints) -> tuple[pd.Series, pd.Series]:

@@ -19,6 +19,7 @@ from logprobe.errors import LogprobeError, warn
 from logprobe.models.model import Model
 from logprobe.ragged import Bools, Floats
 from logprobe.results.charts import finished
+from logprobe.results.conditions import require_whole
 from logprobe.results.intervals import bootstrap_interval, resampled, units_of, wilson
 from logprobe.results.summary import exp
 from logprobe.scoring.job import prepare
@@ -83,8 +84,9 @@ def fit_temperature(
 
     The other options are those of `logprobe.score`.
     """
-    grid, passages, model = _grid(temperatures), passages_of(texts, context, joiner), as_model(model)
+    (grid, knots), passages, model = _grid(temperatures), passages_of(texts, context, joiner), as_model(model)
     job = prepare(model, passages, resolve(model, window=window, stride=stride, bos=bos, method=method))
+    require_whole(job.settings(), "Fitting a temperature")
     plan = job.plan()
     if (n := len(plan.reads.token)) < _FEWEST_TOKENS:
         raise LogprobeError(f"A temperature can't be fitted to {n} tokens. Give some thousands, or at least 20.")
@@ -92,11 +94,13 @@ def fit_temperature(
         found = execute([(model, job.paths)], plan, partial(tempered, grid), whole_rows=2, progress=report)
     in_order = np.argsort(plan.reads.token, kind="stable")
     gap, confidence = found["gap"][in_order], found["confidence"][in_order]
+    if gap.max() > 1e8:
+        raise LogprobeError(f"{model.name} rules out a token of these texts, at any temperature. Use other texts.")
     nats, right = gap[:, None] / grid - confidence, gap == 0
 
     # A spline is linear in its data, so one matrix takes any figure from the grid to a far finer one.
     fine = np.geomspace(grid[0], grid[-1], 6001)
-    refine = CubicSpline(np.log(grid), np.eye(len(grid)))(np.log(fine))
+    refine = CubicSpline(np.log(grid[knots]), np.eye(len(grid))[knots])(np.log(fine))
     best = int((refine @ nats.mean(0)).argmin())
     if best in (0, len(fine) - 1):
         warn(f"The best temperature is at the grid's edge, {fine[best]:g}. Extend it with temperatures.")
@@ -121,15 +125,15 @@ def fit_temperature(
     return TemperatureFit(summary["temperature"], curve, reliability.reset_index(drop=True), summary, job.settings())
 
 
-def _grid(temperatures: Iterable[float]) -> Floats:
+def _grid(temperatures: Iterable[float]) -> tuple[Floats, Bools]:
+    """All temperatures, and the evenly spaced ones. A spline through two that nearly coincide would swing wildly."""
     extra = list(temperatures) if isinstance(temperatures, Iterable) else [temperatures]
     if not all(isinstance(value, Real) and 1e-3 <= value <= 1e3 for value in extra):
         raise LogprobeError(f"temperatures must be numbers from 0.001 to 1,000, not {extra!r}.")
     first, last = 6 * np.log2([min([_GRID[0], *extra]), max([_GRID[-1], *extra])])
-    usual = 2 ** (np.arange(np.ceil(first), np.floor(last) + 1) / 6)
-    # Two points that nearly coincide would turn rounding into a slope of the spline.
-    apart = np.abs(np.log(usual[:, None] / np.array(extra, float))).min(1, initial=1) > 0.01
-    return np.union1d(usual[apart | (usual == 1)], extra)
+    even = 2 ** (np.arange(np.floor(first), np.ceil(last) + 1) / 6)
+    grid = np.union1d(even, np.round(extra, 9))
+    return grid, np.isin(grid, even)
 
 
 def _bins(confidence: Floats, right: Bools) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import typer
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import ModelChoice, Source, with_groups
+from logprobe.cli.groups import ModelChoice, Source, refuse_for_saved, with_groups
 from logprobe.cli.options import option
 
 calibrate = typer.Typer(no_args_is_help=True, help="Fit the best temperature, or how perplexity depends on length.")
@@ -84,6 +84,9 @@ def length(
 
     destination = Destination(output, format, False, plot, ("json", *FORMATS))
     if source.inputs and len(source.inputs) == 1 and Path(source.inputs[0], MANIFEST).is_file():
+        values = {"window": window, "stride": stride, "bos": bos, "method": method}
+        given = {name: value is not None for name, value in values.items()}
+        refuse_for_saved(**given, model=choice != ModelChoice(), eos=eos, temperature=temperature != 1)
         destination.check((str(Path(source.inputs[0], MANIFEST)),))
         scores = logprobe.open(source.inputs[0])
     else:

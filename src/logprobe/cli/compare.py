@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import ModelChoice, Source, with_groups
+from logprobe.cli.groups import ModelChoice, Source, refuse_for_saved, with_groups
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
 
@@ -53,6 +53,7 @@ def compare(
         "method": method,
     }
     if not model and any(Path(each, MANIFEST).is_file() for each in source.inputs or []):
+        refuse_for_saved(dtype=bool(dtype), revision=bool(revision), text=bool(source.text))
         destination.check(())
         result = logprobe.compare([logprobe.open(each) for each in source.inputs or []], **options)
     else:

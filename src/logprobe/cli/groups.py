@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import logprobe
 from logprobe.cli import options as shared
+from logprobe.errors import LogprobeError
 
 if TYPE_CHECKING:
     from logprobe import Model, Texts
@@ -57,8 +58,15 @@ class BiasChoice:
         corpus = logprobe.read(self.bias_corpus)
         if self.bias == "frequency":
             return logprobe.unigrams(model, corpus)
+        if self.bias not in (None, "mean_hidden"):
+            raise LogprobeError(f"--bias-corpus is for frequency and mean_hidden. Leave it out for {self.bias}.")
         measured = logprobe.head_bias(model, corpus)
         return measured if self.bias is None else measured[self.bias]
+
+
+def refuse_for_saved(**given: bool) -> None:
+    for name in filter(given.get, given):
+        raise LogprobeError(f"Saved scores are used as they are, so --{name} can't apply. Leave it out, or give texts.")
 
 
 _GROUPS = (Source, ModelChoice, BiasChoice)

@@ -88,6 +88,14 @@ def score(
     for name in [*(condition or []), *([label] if label else [])]:
         find_column(table.frame.columns, name, table.name)
 
+    if (
+        (calibration or unigrams or jacobian)
+        and save is None
+        and (destination.is_page or by in ("word", "token", "region"))
+    ):
+        raise LogprobeError(
+            "--calibration, --unigrams and --jacobian add to the table of texts. Write that, or --save."
+        )
     if destination.is_page:  # its tooltips show them
         entropy, rank, top_k = True, True, top_k or 5
     fit = None if calibration is None else logprobe.Calibration.open(calibration)

@@ -8,21 +8,28 @@ from logprobe.models.head import Shift
 from logprobe.ragged import Floats, Ints
 
 _FLOOR = -80.0  # as in reduce.py: denormal results of exp are forty times slower
+_RULED_OUT = 1e8  # Head.rows puts such a token ten times as far down
 
 
 def divergence(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
-    """[reads, models]: `logprob`, the likeliest token `top`, and `kl` of the first model's prediction from each."""
+    """[reads, models]: `logprob`, the likeliest token `top`, and `kl` of the first model's prediction from each.
+
+    One head may be padded, or have added tokens. KL is then between the predictions among the tokens that both have.
+    """
     first = heads[0].rows().log_softmax(1)
-    weights = first.clamp_min(_FLOOR).exp_()
     logprob, top, kl = [first[position, target]], [first.argmax(1)], [first.new_zeros(len(first))]
     for head in heads[1:]:
         other = head.rows().to(first.device).log_softmax(1)
         logprob.append(other[position, target])
         top.append(other.argmax(1))
-        shared = slice(min(first.shape[1], other.shape[1]))  # one head may be padded, or have added tokens
-        kl.append(other[:, shared].sub_(first[:, shared]).mul_(weights[:, shared]).sum(1).neg_().clamp_min_(0))
+        shared = min(first.shape[1], other.shape[1])
+        p, q = (rows if rows.shape[1] == shared else rows[:, :shared].log_softmax(1) for rows in (first, other))
+        gaps = q.sub_(p).neg_()
+        mean = p.clamp_min(_FLOOR).exp_().mul_(gaps).sum(1).clamp_min_(0)  # rounding can leave it just below
+        kl.append(mean.masked_fill_(gaps.amax(1) > _RULED_OUT, torch.inf))
     by_position = {"top": torch.stack(top, 1)[position], "kl": torch.stack(kl, 1)[position]}
-    return by_position | {"logprob": torch.stack(logprob, 1)}
+    logprobs = torch.stack(logprob, 1)
+    return by_position | {"logprob": logprobs.masked_fill(logprobs < -_RULED_OUT, -torch.inf)}
 
 
 def tempered(temperatures: Floats, heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:

@@ -27,6 +27,7 @@ class Bias:
     direction: Tensor | None = None  # what it adds to the output layer's input
     cap: float | None = None
     weights: str | None = None  # the fingerprint of the model that it holds for, if it is not one of its weights
+    source: str | None = None  # and then what text it was taken from
 
     def shift(self, scale: float) -> Shift:
         assert self.effect is not None
@@ -48,7 +49,7 @@ def find_biases(model: Model) -> dict[str, Bias]:
     return _found[model][1]
 
 
-def state_bias(model: Model, mean: Tensor) -> Bias:
+def state_bias(model: Model, mean: Tensor, source: str) -> Bias:
     """The mean input of the output layer, which does a bias's work in a head that has none."""
 
     def response(state: Tensor) -> Tensor:
@@ -60,7 +61,7 @@ def state_bias(model: Model, mean: Tensor) -> Bias:
 
     with evaluating(model.device):
         cap = _cap(model)
-        return Bias("mean_hidden", None, response(mean) - response(0 * mean), mean, cap, model._fingerprint())
+        return Bias("mean_hidden", None, response(mean) - response(0 * mean), mean, cap, model._fingerprint(), source)
 
 
 def frequency_bias(model: Model, unigrams: Unigrams) -> Bias:
@@ -70,13 +71,15 @@ def frequency_bias(model: Model, unigrams: Unigrams) -> Bias:
     effect[: len(logprobs)] = logprobs - logprobs.exp() @ logprobs
     effect[[number for number in model._vocabulary.special_ids if number < len(effect)]] = 0
     with evaluating(model.device):
-        return Bias("frequency", None, effect.to(model.device), None, _cap(model), model._fingerprint())
+        return Bias(
+            "frequency", None, effect.to(model.device), None, _cap(model), model._fingerprint(), unigrams._source
+        )
 
 
 def with_scaled(module: nn.Module, parameter: str, scale: float) -> nn.Module:
     """A twin that has its own, scaled, copy of one weight, wherever that is tied."""
     original, copy = module.get_parameter(parameter), twin(module)
-    scaled = nn.Parameter(original.detach() * scale, requires_grad=False)
+    scaled = nn.Parameter(torch.where(original.isfinite(), original * scale, original).detach(), requires_grad=False)
     for child in copy.modules():
         child._parameters.update({name: scaled for name, own in child._parameters.items() if own is original})
     return copy
@@ -108,9 +111,20 @@ def _search(model: Model) -> list[Bias]:
 
 def _logits(model: Model, module: nn.Module) -> Tensor:
     """For three arbitrary tokens, [3, vocabulary]. Give it a twin."""
+    layer = output_layer(module)
+    if type(layer) is nn.Linear and layer.out_features == model._n_logits:
+        layer.register_forward_hook(_in_float32, prepend=True)
     logits = forward(module, torch.from_numpy(model._vocabulary.arbitrary_ids(1, 3)).to(model.device))
     assert logits is not None
     return logits[0].float().clamp_min(-1e9)
+
+
+def _in_float32(layer: nn.Linear, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    """Pythia's bias adds about 400 to every logit, and bfloat16 would round that to steps of 2."""
+    if torch.finfo(output.dtype).bits >= 32:
+        return output
+    logits = torch.cat([args[0].float() @ block.float().T for block in layer.weight.split(8192)], -1)
+    return logits if layer.bias is None else logits + layer.bias
 
 
 def _overridden(module: nn.Module, name: str | None, change: Callable[[Tensor], Tensor]) -> nn.Module:
@@ -140,11 +154,12 @@ def _last_layers(model: Model) -> list[tuple[str, int]]:
     module, calls = twin(model.module), []
 
     def note(name: str, layer: nn.Module, args: object, output: object) -> None:
-        if isinstance(output, Tensor) and output.ndim > 1:
+        is_head = layer is output_layer(module) and isinstance(output, Tensor) and output.shape[-1] == model._n_logits
+        if isinstance(output, Tensor) and output.ndim > 1 and not is_head:
             calls.append((name, output.shape[-1]))
 
     for name, layer in module.named_modules():
-        if not any(True for _ in layer.children()) and layer is not output_layer(module):
+        if not any(True for _ in layer.children()):
             layer.register_forward_hook(partial(note, name))
     _logits(model, module)
     return calls[::-1][:_HEAD_DEPTH]

@@ -34,11 +34,13 @@ class Model:
 
     def _fingerprint(self) -> str:
         """A hash of a sample of every weight. It tells models apart where names can't, and takes milliseconds."""
-        weights = [weight.detach().flatten() for weight in self.module.parameters() if not weight.is_meta]
-        samples = [weight[:: len(weight) // 61 | 1].to(self.device, torch.float32) for weight in weights]
-        return hashlib.blake2b(
-            torch.cat([torch.zeros(0, device=self.device), *samples]).cpu().numpy().tobytes(), digest_size=8
-        ).hexdigest()
+        device, weights = (
+            self.device,
+            (each.detach().flatten() for each in self.module.parameters() if not each.is_meta),
+        )
+        samples = [weight[:: len(weight) // 61 | 1].to(device, torch.float32) for weight in weights]
+        sample = torch.cat([torch.zeros(0, device=device), *samples])
+        return hashlib.blake2b(sample.cpu().numpy().tobytes(), digest_size=8).hexdigest()
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {self.kind}, context {self.context_length}, {self.dtype}, {self.device})"

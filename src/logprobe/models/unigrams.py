@@ -1,5 +1,6 @@
 """How often each of a model's tokens occurs in a corpus."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,11 @@ class Unigrams:
     def logprobs(self) -> Floats:
         """For each token id. Every count is raised by one, so that an unseen token is not impossible."""
         return np.log((self.counts + 1) / (self.counts.sum() + len(self.counts)))
+
+    @property
+    def _source(self) -> str:
+        digest = hashlib.blake2b(self.counts.tobytes(), digest_size=4).hexdigest()
+        return f"a corpus of {self.counts.sum():,} tokens ({digest})"
 
     def __repr__(self) -> str:
         return f"Unigrams({self.counts.sum():,} tokens, {np.count_nonzero(self.counts):,} different)"

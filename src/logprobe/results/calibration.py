@@ -130,12 +130,12 @@ class Calibration:
 def fit_length(reference: Scores) -> Calibration:
     """Learn how perplexity depends on length, from the scores of 20 or more texts like those that you will judge.
 
-    A causal model is fitted by position, so long reference texts serve every shorter length. A masked model is fitted
-    by length, so its reference needs texts of all the lengths that you will judge.
+    A causal model is fitted by position, so long reference texts serve every shorter length. A masked model, or a run
+    with `eos`, is fitted by length, so its reference needs texts of all the lengths that you will judge.
     """
     require_whole(_as_scores(reference).settings, "A length calibration")
     n, mean = _means(reference.texts)
-    if reference.settings["kind"] == "masked":
+    if reference.settings["kind"] == "masked" or reference.settings["eos"]:  # a beginning has no end token
         curve = fit_by_length(n, mean)
     else:
         tokens = reference.tokens.dropna(subset="logprob")

@@ -13,7 +13,7 @@ from logprobe.errors import LogprobeError
 from logprobe.ragged import Floats
 from logprobe.results.atomic import replacing
 from logprobe.results.charts import finished
-from logprobe.results.conditions import conditions_of, require_whole
+from logprobe.results.conditions import require_whole
 from logprobe.results.difference import pooled_differences, verdict
 from logprobe.results.page import saved_page, versus_data
 from logprobe.results.scores import NOTEBOOK_TOKENS, AnyPath, Scores
@@ -132,9 +132,9 @@ def check_comparable(settings: list[dict[str, Any]]) -> None:
         )
     for each in settings:
         require_whole(each, "A comparison")
-    for name in ("method", "eos", "context", "chat"):
-        if len(values := {repr(conditions_of(each)[name])[:80] for each in settings}) > 1:
-            raise LogprobeError(f"The runs differ in {name}: {', '.join(sorted(values))}. Score them alike.")
+    for name in ("method", "eos", "chat", "context_hash"):
+        if len({each.get(name) for each in settings}) > 1:
+            raise LogprobeError(f"The runs differ in {name.removesuffix('_hash')}. Score them alike.")
 
 
 def labels(settings: list[dict[str, Any]]) -> list[str]:
@@ -190,7 +190,10 @@ def _token_rows(first: pd.DataFrame, other: pd.DataFrame, divergence: Divergence
 def _divergence_figures(tokens: pd.DataFrame) -> dict[str, float]:
     return {
         "kl": tokens.kl.mean(),
-        **{name: tokens.kl.quantile(level) for name, level in _KL_LEVELS.items()},
+        **{
+            name: tokens.kl.quantile(level, "linear" if tokens.kl.max() < np.inf else "higher")
+            for name, level in _KL_LEVELS.items()
+        },
         "top1_agreement": tokens.top1_agrees.astype(float).mean(),
         "delta_probability": tokens.delta_probability.mean(),
         "delta_probability_rms": (tokens.delta_probability**2).mean() ** 0.5,

@@ -12,7 +12,9 @@ def conditions_of(settings: dict[str, Any]) -> dict[str, Any]:
     from_columns = "one for each text" if settings.get("input", {}).get("context_column") else None
     return {name: settings.get(name) for name in _OPTIONS} | {
         "context": settings["context"] or from_columns,
+        "joiner": settings.get("joiner"),
         "bias": settings.get("bias"),
+        "bias_source": settings.get("bias_source"),
         "bias_scale": settings.get("bias_scale", 1.0),
     }
 

@@ -36,9 +36,15 @@ def verdict(models: pd.DataFrame, i: int) -> tuple[str, str]:
     if i == 0:
         return "reference", f"{own.model} needs {number(own.bits_per_byte)} bits per byte."
     delta, names = own.delta_bits_per_byte, f"{own.model} and {first.model}"
-    amount = f"{delta:+.2g} bits per byte" + (f", or {delta / first.bits_per_byte:+.1%}" if first.bits_per_byte else "")
+    amount = f"{delta:+.2g} bits per byte" + (
+        f", or {delta / first.bits_per_byte:+.1%}" if 0 < first.bits_per_byte < np.inf else ""
+    )
     interval = f"(95% interval {own.ci_low:+.2g} to {own.ci_high:+.2g})"
-    if np.isnan(own.ci_low):
+    if not np.isfinite(delta):
+        word = "worse" if delta > 0 else "better" if delta < 0 else "no clear difference"
+        culprits = " and ".join(row.model for row in (first, own) if np.isinf(row.bits_per_byte))
+        sentence = f"A token of this text is impossible for {culprits}, so its bits per byte are infinite."
+    elif np.isnan(own.ci_low):
         word, sentence = "too little text", f"There is too little text to tell {names} apart: {amount}."
     elif own.ci_low > _ROUNDING or own.ci_high < -_ROUNDING:
         word = "worse" if delta > 0 else "better"

@@ -8,10 +8,11 @@ from logprobe.ragged import Floats
 _PENALTY_POWER = 0.8
 
 
-def frequency_columns(tables: dict[str, pd.DataFrame], unigram_logprobs: Floats) -> dict[str, pd.Series]:
+def frequency_columns(tables: dict[str, pd.DataFrame], unigram_logprobs: Floats, eos: bool) -> dict[str, pd.Series]:
     """Over each text's scored tokens. Higher is more acceptable. An end token has no unigram cost."""
     texts, tokens = tables["texts"], tables["tokens"].dropna(subset="logprob")
-    tokens = tokens[tokens.end > tokens.start]
+    if eos:
+        tokens = tokens[tokens.text_id.duplicated(keep="last")]
     unigram = pd.Series(np.bincount(tokens.text_id, unigram_logprobs[tokens.token_id], len(texts)), dtype=float)
     unigram = unigram.where(unigram < 0)
     return {

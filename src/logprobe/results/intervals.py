@@ -22,10 +22,17 @@ def wilson(successes: int, n: int) -> tuple[float, float]:
     return low, high
 
 
+def has_enough_texts(text: Ints) -> bool:
+    """Whether the spread between texts can be estimated: there are ten, and they are not one book and nine notes."""
+    sizes = np.diff(np.flatnonzero(changes(text)), append=len(text)).astype(float)
+    return len(sizes) >= _ENOUGH_UNITS and bool(sizes.sum() ** 2 / (sizes**2).sum() >= _ENOUGH_UNITS / 2)
+
+
 def units_of(text: Ints) -> tuple[Ints, str]:
-    """What to resample, for items in order: their texts if there are ten, and else about √n blocks of neighbours."""
+    """What to resample, for items in order: their texts if there are enough, and else about √n blocks of neighbours."""
     opens, n = changes(text), len(text)
-    if (n_texts := opens.sum()) >= _ENOUGH_UNITS:
+    if has_enough_texts(text):
+        n_texts = opens.sum()
         return (np.cumsum(opens) - 1) * min(n_texts, _MOST_UNITS) // n_texts, "texts"
     return np.arange(n) * min(n, max(_ENOUGH_UNITS, math.isqrt(n)), _MOST_UNITS) // max(n, 1), "blocks"
 

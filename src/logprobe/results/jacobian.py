@@ -1,5 +1,6 @@
 """The Jacobian adjustment of perplexity, in its three readings. None is length-invariant: see docs/jacobian.md."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -66,10 +67,11 @@ def jacobian(logprobs: Any) -> Jacobian:
     Args:
         logprobs: One sequence; or a batch × time array, padded with NaN; or a list of sequences of any lengths.
     """
+    logprobs = _unwrapped(logprobs)
     is_batch = getattr(logprobs, "ndim", 1) == 2 or (
         isinstance(logprobs, list | tuple | pd.Series) and any(np.ndim(row) for row in logprobs)
     )
-    rows = [_checked(row) for row in _unwrapped(logprobs)] if is_batch else [_checked(logprobs)]
+    rows = [_checked(row) for row in logprobs] if is_batch else [_checked(logprobs)]
     if any(row.ndim != 1 for row in rows):
         raise LogprobeError("Give one sequence of log-probabilities, or a batch of shape [batch, time].")
     text = owners(np.array([len(row) for row in rows], np.int64))
@@ -108,6 +110,10 @@ def _of_texts(text: Ints, logprob: Floats, n_texts: int) -> Jacobian:
 def _unwrapped(values: Any) -> Any:
     if hasattr(values, "detach"):  # a tensor, on any device and in any precision
         return values.detach().cpu().double().numpy()
+    if isinstance(values, np.ma.MaskedArray):
+        return values.astype(float).filled(np.nan)
+    if isinstance(values, list | tuple | Iterator):
+        return list(map(_unwrapped, values))
     return values.to_numpy() if isinstance(values, pd.DataFrame) else values
 
 

@@ -86,7 +86,7 @@ def _curve(
     residual = mean - _at(n, lengths, expected)
     spread = _spread(lengths, n, residual, fold)
     # The first few tokens take few distinct values, so their distribution is no guide to that of longer texts.
-    z = (residual / _at(n, lengths, spread))[n >= min(4, ends[1])]
+    z = (residual / _at(n, lengths, spread))[n >= min(4, np.sort(n)[-FEWEST_TEXTS])]
     quantiles = np.quantile(z, _levels(min(200, len(z) // 4)), method="hazen")
     return LengthCurve(lengths, expected, spread, by_position, quantiles, int(ends[0]), int(ends[1]), float(level))
 

@@ -9,12 +9,11 @@ import pyarrow as pa
 from scipy.special import stdtrit
 
 from logprobe.ragged import Floats, Ints, changes
+from logprobe.results.intervals import has_enough_texts
 
 # "tokens": a sample of tokens, each scored exactly. "draws": random masking, in which each score is itself random.
 # "uneven": tokens that were chosen for what they are, and so say nothing of the others.
 Sampling = Literal["none", "tokens", "draws", "uneven"]
-
-_ENOUGH_TEXTS = 10  # to estimate the spread between texts
 
 
 @dataclass(frozen=True)
@@ -96,9 +95,8 @@ def exp(values: Floats | float) -> Any:
 
 def _independent_units(text: Ints) -> tuple[Ints, str]:
     """Neighbouring tokens are correlated, so errors are taken over texts, or else over √n blocks of √n tokens."""
-    opens = changes(text)
-    if opens.sum() >= _ENOUGH_TEXTS:
-        return np.cumsum(opens) - 1, "texts"
+    if has_enough_texts(text):
+        return np.cumsum(changes(text)) - 1, "texts"
     return np.arange(len(text)) * round(math.sqrt(len(text))) // max(len(text), 1), "blocks"
 
 

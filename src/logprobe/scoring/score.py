@@ -119,7 +119,7 @@ def score(
     if calibration is not None:
         tables["texts"] = calibration._applied(tables["texts"])
     if unigrams is not None:
-        tables["texts"] = tables["texts"].assign(**frequency_columns(tables, unigrams.logprobs))
+        tables["texts"] = tables["texts"].assign(**frequency_columns(tables, unigrams.logprobs, options.eos))
     if jacobian:
         tables["texts"] = tables["texts"].assign(**jacobian_columns(tables))
     return job.scores(tables, summary, settings)

@@ -45,8 +45,8 @@ def steer(model: Model, bias: BiasLike, scale: float) -> Steering:
         raise LogprobeError(f"bias_scale must be a finite number, not {scale!r}. 1 is the untouched model.")
     chosen = None if bias is None and scale == 1 else choose_bias(model, bias)
     if chosen is None or scale == 1:
-        return Steering(model, None, {"bias": None, "bias_scale": 1.0})
-    settings = {"bias": chosen.name, "bias_scale": float(scale)}
+        return Steering(model, None, {"bias": None, "bias_scale": 1.0, "bias_source": None})
+    settings = {"bias": chosen.name, "bias_scale": float(scale), "bias_source": chosen.source}
     if chosen.effect is not None:
         return Steering(model, chosen.shift(float(scale)), settings)
     assert chosen.parameter is not None
@@ -91,5 +91,5 @@ def _own_mean(model: Model) -> Bias:
         rows = [np.array([model._vocabulary.anchor_id if start is None else start])] * _OWN_TEXTS
         decoding = Decoding(min(_OWN_TOKENS, (model.context_length or 2 * _OWN_TOKENS) - 1), may_end=False)
         continue_rows(replace(model, module=module), exact_manner(model), rows, decoding)
-        _means[model] = state_bias(model, torch.cat(states).mean(0))
+        _means[model] = state_bias(model, torch.cat(states).mean(0), "the model's own text")
     return _means[model]

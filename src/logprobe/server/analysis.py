@@ -86,7 +86,7 @@ class Analysis:
 
     def scores(self) -> Scores:
         """Of the tokens that are known so far."""
-        settings = settings_of(self.model, self.options, self.paths) | self.steering.settings | {"context": None}
+        settings = settings_of(self.model, self.options, self.paths) | self.steering.settings
         return Scores(*self._tables(self.encoded.own, None), settings)
 
     @property

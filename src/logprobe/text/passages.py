@@ -1,5 +1,7 @@
 """What a caller passed, as the strings to score and what goes before each."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -44,6 +46,8 @@ def passages_of(given: object, context: object, joiner: str | None) -> Passages:
     if (conversations := source._conversations if source is not None else _conversations(given)) is not None:
         if context is not None:
             raise LogprobeError("A conversation carries its own context. Put yours in a system or user message.")
+        prompts = [[m["content"] for m in messages if m["role"] != "assistant"] for messages in conversations]
+        settings["context_hash"] = _hash(prompts)
         return Passages([], None, settings, source, conversations=conversations)
 
     spans, contexts = None, [] if source is None else source._contexts
@@ -57,6 +61,7 @@ def passages_of(given: object, context: object, joiner: str | None) -> Passages:
     if context is not None:
         contexts = [_for_each(context, len(texts)), *contexts]
     leads = [_lead(before, text, joiner) for *before, text in zip(*contexts, texts, strict=True)] if contexts else None
+    settings["context_hash"] = _hash(leads) if leads and any(leads) else None
     return Passages(texts, leads, settings, source, spans)
 
 
@@ -77,6 +82,11 @@ def as_strings(values: object, name: str) -> list[str]:
                 raise LogprobeError(f"{name}[{i}] is a {type(value).__name__}, not a string. Convert it with str().")
             strings[i] = ""
     return strings
+
+
+def _hash(contexts: list[Any]) -> str:
+    """Contexts are not stored, but two runs can be compared only if they had the same."""
+    return hashlib.blake2b(json.dumps(contexts).encode(), digest_size=8).hexdigest()
 
 
 def _conversations(given: object) -> list[Conversation] | None:
