@@ -12,6 +12,7 @@ from logprobe.version import __version__
 if TYPE_CHECKING:
     from logprobe.analysis.pairs import Pairs, pairs
     from logprobe.analysis.predict import predict
+    from logprobe.corpus.score import score_corpus
     from logprobe.models.loading import load
     from logprobe.models.model import Model
     from logprobe.results.scores import Scores, open
@@ -33,6 +34,7 @@ __all__ = [
     "predict",
     "read",
     "score",
+    "score_corpus",
 ]
 
 # Imported on first use, because torch takes seconds to import.
@@ -47,6 +49,7 @@ _HOMES = {
     "predict": "analysis.predict",
     "read": "text.read",
     "score": "scoring.score",
+    "score_corpus": "corpus.score",
 }
 
 

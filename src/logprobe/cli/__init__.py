@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from logprobe.cli.corpus import corpus
+from logprobe.cli.filter import filter
 from logprobe.cli.pairs import pairs
 from logprobe.cli.predict import predict
 from logprobe.cli.score import score
@@ -23,6 +25,8 @@ app = typer.Typer(
 app.command()(score)
 app.command()(predict)
 app.command()(pairs)
+app.command()(corpus)
+app.command()(filter)
 app.command()(view)
 
 
