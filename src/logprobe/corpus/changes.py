@@ -1,0 +1,64 @@
+"""What differs between a manifest and the run that would resume it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from logprobe.corpus.files.sources import Source
+from logprobe.corpus.manifest import Input
+from logprobe.errors import LogprobeError
+
+_MOST_SHOWN = 10
+
+
+def refuse(folder: Path, changes: list[str]) -> None:
+    if changes:
+        more = f"; and {len(changes) - _MOST_SHOWN:,} more" if len(changes) > _MOST_SHOWN else ""
+        raise LogprobeError(
+            f"{folder} holds another run: {'; '.join(changes[:_MOST_SHOWN])}{more}. "
+            "Put that back to resume, or choose a new folder."
+        )
+
+
+def changed_values(before: dict[str, Any], now: dict[str, Any], prefix: str = "") -> list[str]:
+    """Only what both know is compared, because a later release of a library may know more."""
+    return [
+        f"{prefix}{key} was {before[key]!r:.80} and is now {value!r:.80}"
+        for key, value in now.items()
+        if key in before and before[key] != value
+    ]
+
+
+def changed_model(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """A model is known by its content, so its folder may move."""
+    if before["dtype"] != now["dtype"]:
+        return [f"dtype was {before['dtype']} and is now {now['dtype']}"]
+    was, is_now = (each["name"] + (f" at {each['revision']}" if each["revision"] else "") for each in (before, now))
+    changes = [] if before["tokenizer"] == now["tokenizer"] else [f"the tokenizer of {is_now} has changed"]
+    if before["weights"] == now["weights"]:
+        return changes + changed_values(before["config"], now["config"], "the model's ")
+    if was == is_now:
+        return [f"the weights of the model {was} have changed", *changes]
+    return [f"the model was {was} and is now {is_now}"]
+
+
+def changed_content(pairs: list[tuple[Input, Source]], digests: Callable[[list[Source]], dict[str, str]]) -> list[str]:
+    """A file is read again only if its stamp can't vouch for it. `digests` gives the SHA-256 for each URL."""
+    resized = [(old, new) for old, new in pairs if old.source.size != new.size]
+    if resized:
+        return [f"{new.name} had {old.source.size:,} bytes and now has {new.size:,}" for old, new in resized]
+    doubtful = [(old, new) for old, new in pairs if new.stamp is None or new.stamp != old.source.stamp]
+    found = digests([new for _, new in doubtful])
+    return [f"the content of {new.name} has changed" for old, new in doubtful if found[new.url] != old.sha256]
+
+
+def paired(inputs: list[Input], sources: list[Source], folder: Path) -> list[tuple[Input, Source]]:
+    """Each input with the file that it is now."""
+    left, pairs, changes = {source.url: source for source in sources}, [], []
+    for each in inputs:
+        if url := next((url for url in each.places(folder) if url in left), None):
+            pairs.append((each, left.pop(url)))
+        else:
+            changes.append(f"{each.source.name} is no longer among the inputs")
+    refuse(folder, changes + [f"{source.name} is a new input" for source in left.values()])
+    return pairs

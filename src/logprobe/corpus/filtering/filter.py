@@ -1,0 +1,67 @@
+"""Apply rules to a scored corpus: count, copy what is kept, and report."""
+
+from pathlib import Path
+
+from logprobe.corpus.files.sources import SUFFIXES, is_local, suffix_of
+from logprobe.corpus.filtering.copying import copy_kept, current_inputs
+from logprobe.corpus.filtering.page import page_of
+from logprobe.corpus.filtering.ranking import judged, scales_of
+from logprobe.corpus.filtering.rules import Rules
+from logprobe.corpus.filtering.samples import samples_of
+from logprobe.corpus.filtering.scored import Scored
+from logprobe.corpus.filtering.tally import Tally, tally_of
+from logprobe.display.progress import progress_bar
+from logprobe.errors import LogprobeError
+from logprobe.results.atomic import check_creatable, check_writable, replacing
+
+
+def filter_corpus(
+    scored: Scored,
+    rules: Rules,
+    *,
+    output: Path | None = None,
+    report: Path | None = None,
+    model: str | None = None,
+    trust_remote_code: bool = False,
+) -> Tally:
+    rules.check()
+    _check_targets(scored, output, report)
+    inputs = current_inputs(scored) if output else []
+    scales, cuts = scales_of(scored, rules), rules.cuts()
+    tally = tally_of(judged(scored, rules, scales), cuts)
+    if not tally.totals.outcome.any():
+        is_sampled = rules.measure == "bits_per_byte" and scored.counts.n_scored
+        fix = "A sampled run has only perplexity: leave --measure out." if is_sampled else "Check its text column."
+        raise LogprobeError(f"No document of {scored.folder} has a {rules.measure}. {fix}")
+    if output is not None:
+        with progress_bar("Copying", None) as progress:
+            copy_kept(inputs, scored.manifest.reading, judged(scored, rules, scales), cuts, output, progress)
+    if report is not None:
+        page = page_of(scored, rules, tally, samples_of(scored, tally.shown, model, trust_remote_code))
+        with replacing(report) as temporary:
+            temporary.write_bytes(page.encode())
+    return tally
+
+
+def _check_targets(scored: Scored, output: Path | None, report: Path | None) -> None:
+    """Refuse before the work what would fail after it, or harm the input or the scores."""
+    for path in filter(None, (output, report)):
+        if path.resolve().is_relative_to(scored.folder.resolve()):
+            raise LogprobeError(f"{path} is inside {scored.folder}, which would no longer open. Choose another place.")
+    if output is not None:
+        if output.exists() and not (output.is_dir() and not any(output.iterdir())):
+            raise LogprobeError(f"{output} exists and is not an empty folder. Give -o a new one.")
+        if suffix_of(output.name) in (*SUFFIXES, ".html"):
+            raise LogprobeError(
+                f"-o names a folder, which gets a file for each input in that input's format. Leave the suffix off "
+                f"{output}, and use --report for the page."
+            )
+        check_creatable(output)
+    if report is not None:
+        if report.suffix.lower() not in (".html", ".htm"):
+            raise LogprobeError(f"The report is a web page. Give it a name such as {report.stem}.html.")
+        places = (url for each in scored.manifest.inputs for url in each.places(scored.folder) if is_local(url))
+        if report.exists() and any(Path(url).exists() and report.samefile(url) for url in places):
+            raise LogprobeError(f"{report} is also an input, and would be lost. Give --report another name.")
+        if output is None or report.resolve().parent != output.resolve():
+            check_writable(report)

@@ -1,0 +1,97 @@
+"""The report of a filtering: the distribution, what each rule did, and documents to read."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from logprobe.corpus.filtering.ranking import MOST_RANKED
+from logprobe.corpus.filtering.rules import Rules
+from logprobe.corpus.filtering.samples import SHOWN_CHARACTERS, Sample
+from logprobe.corpus.filtering.scored import Scored
+from logprobe.corpus.filtering.tally import Tally
+from logprobe.display.figures import number, plural
+from logprobe.display.palette import REDDEST_BITS
+from logprobe.display.report import Part, coloured, heading, paragraph, picture, report, table
+
+_MOST_GROUPS = 50
+
+
+def page_of(scored: Scored, rules: Rules, tally: Tally, samples: dict[int, Sample]) -> str:
+    is_pseudo = rules.measure == "perplexity" and scored.manifest.model["kind"] == "masked"
+    measure = "pseudo-" * is_pseudo + rules.measure.replace("_", " ")
+
+    def documents(rows: pd.DataFrame) -> Iterator[Part]:
+        for row in rows.to_dict("records"):
+            sample = samples[row["text_id"]]
+            group = f" · {rules.within} {row['group']}" if rules.within else ""
+            percentile = "" if pd.isna(row["percentile"]) else f" · percentile {row['percentile']:.1f}"
+            yield paragraph(
+                f"{sample.file}, row {sample.row:,}{group} · {measure} {number(row['value'])}{percentile} · "
+                f"{plural(row['n_words'], 'word')} · repetition {row['repetition']:.2f}"
+            )
+            yield coloured(sample.text + " …" * sample.is_cut, sample.spans)
+
+    parts = [*_overview(scored, rules, tally, measure), heading("Samples from each band")]
+    parts.append(
+        paragraph(
+            f"Drawn at random, and cut to {SHOWN_CHARACTERS} characters. Tokens run from green, which the model "
+            f"expected, to red, at {REDDEST_BITS} bits of surprisal or more."
+        )
+    )
+    for i, cut in sorted(enumerate(tally.cuts), key=lambda each: each[1].band is None):
+        if i and len(rows := tally.examples(i)):  # the first cut takes what has no text to show
+            parts += [heading(cut.name.capitalize() if cut.band else f"Removed by {cut.name}", 3), *documents(rows)]
+    sides = [(cut, *tally.beside(i)) for i, cut in enumerate(tally.cuts) if cut.key != "has_value"]
+    parts += [heading("Either side of each cut")] * bool(sides)
+    for cut, taken, passed in sides:
+        after = tally.cuts[tally.cuts.index(cut) + 1].name
+        titles = (f"Last of the {cut.name}", f"First of the {after}") if cut.band else ("Just removed", "Just passed")
+        parts.append(heading(f"Between {cut.name} and {after}" if cut.band else cut.name, 3))
+        for title, rows in zip(titles, (taken, passed), strict=True):
+            parts += [heading(title, 4), *(documents(rows) if len(rows) else [paragraph("None.")])]
+    return report(f"Filtering {scored.folder.resolve().name}", parts)
+
+
+def _overview(scored: Scored, rules: Rules, tally: Tally, measure: str) -> Iterator[Part]:
+    counts, outcomes = scored.counts, tally.by_outcome()
+    n_kept = int(outcomes.documents[outcomes.outcome == "kept"].sum())
+    yield paragraph(
+        f"{n_kept:,} of {plural(counts.n_documents, 'document')} kept ({n_kept / counts.n_documents:.1%}), by "
+        f"{measure} under {scored.manifest.model['name']}. Records that were set aside when the corpus was scored, "
+        f"and are not counted here: {counts.n_set_aside:,}."
+    )
+    yield heading("What each rule did")
+    yield paragraph(
+        f"A document counts toward the first rule that takes it. {'Length-fair p' if rules.length_fair else 'P'}"
+        f"ercentiles are taken {f'within each {rules.within}, ' if rules.within else ''}among the documents that pass "
+        f"the other rules{f', or a sample of {MOST_RANKED:,}' if counts.n_documents > MOST_RANKED else ''}. "
+        f"Lowest and highest are of {measure}."
+    )
+    yield table(outcomes.assign(percent=outcomes.percent.round(1)))
+    if rules.within:
+        yield from _groups(rules.within, tally)
+    if len(plotted := tally.plotted[tally.plotted.value.between(0, float("inf"), inclusive="neither")]):
+        from logprobe.display.distribution import distribution  # matplotlib takes a second to import
+
+        yield heading("Distribution")
+        if len(tally.plotted) < counts.n_documents:
+            yield paragraph(f"Of a random {len(tally.plotted):,} documents.")
+        names = [cut.name for cut in tally.cuts]
+        figure = distribution(
+            plotted.value.to_numpy(), plotted.n_words.to_numpy(), plotted.outcome.to_numpy(), names, measure
+        )
+        yield picture(figure, f"A histogram of {measure}, and {measure} against length, by outcome")
+
+
+def _groups(within: str, tally: Tally) -> Iterator[Part]:
+    totals, bands = tally.totals, {i: cut.band for i, cut in enumerate(tally.cuts) if cut.band}
+    sizes = totals.groupby("group").documents.sum().sort_values(ascending=False, kind="stable")
+    frame = sizes.head(_MOST_GROUPS).to_frame()
+    for outcome, band in bands.items():
+        own = totals[totals.outcome == outcome].set_index("group").reindex(frame.index)
+        frame[band] = own.documents.fillna(0).astype(int)
+        frame[f"{band} from"], frame[f"{band} to"] = own.lowest, own.highest
+    yield heading(f"By {within}")
+    if len(sizes) > _MOST_GROUPS:
+        yield paragraph(f"The {_MOST_GROUPS} largest of {len(sizes):,} groups.")
+    yield table(frame.reset_index())

@@ -1,0 +1,69 @@
+"""What the cuts did: exact totals, and a bounded number of documents to look at."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from logprobe.corpus.filtering.rules import Cut
+
+MOST_PLOTTED = 20_000
+_EXAMPLES, _AT_A_CUT = 3, 2
+_TOTALS = {"documents": "sum", "words": "sum", "lowest": "min", "highest": "max"}
+
+
+@dataclass(frozen=True)
+class Tally:
+    cuts: list[Cut]
+    totals: pd.DataFrame  # a row for each group and outcome
+    plotted: pd.DataFrame  # a random sample of all documents
+    shown: pd.DataFrame  # a few among which are all that `examples` and `beside` give
+
+    def by_outcome(self) -> pd.DataFrame:
+        """A row for each cut, also if it took nothing."""
+        totals = self.totals.groupby("outcome").agg(_TOTALS).reindex(range(len(self.cuts)))
+        counts = totals[["documents", "words"]].fillna(0).astype(int)
+        return pd.DataFrame(
+            {
+                "rule": [cut.name for cut in self.cuts],
+                "outcome": ["kept" if cut.band else "removed" for cut in self.cuts],
+                "documents": counts.documents,
+                "percent": (100 * counts.documents / counts.documents.sum()).round(2),
+                "words": counts.words,
+                "lowest": totals.lowest,
+                "highest": totals.highest,
+            }
+        )
+
+    def examples(self, outcome: int) -> pd.DataFrame:
+        return _examples(self.shown[self.shown.outcome == outcome])
+
+    def beside(self, outcome: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The documents that this cut only just took, and those that only just passed it."""
+        return _beside(self.shown, outcome, self.cuts[outcome])
+
+
+def tally_of(shards: Iterable[pd.DataFrame], cuts: list[Cut]) -> Tally:
+    totals = plotted = shown = None  # which pandas leaves out of a concatenation
+    for documents in shards:
+        own = documents.assign(documents=1, words=documents.n_words, lowest=documents.value, highest=documents.value)
+        own = own[["group", "outcome", *_TOTALS]]
+        totals = pd.concat([totals, own]).groupby(["group", "outcome"], as_index=False).agg(_TOTALS)
+        plotted = pd.concat([plotted, documents], ignore_index=True).nsmallest(MOST_PLOTTED, "draw")
+        pool = pd.concat([shown, documents], ignore_index=True).sort_values("draw")
+        sides = [side for i, cut in enumerate(cuts) for side in _beside(pool, i, cut)]
+        shown = pd.concat([_examples(pool), *sides]).drop_duplicates("text_id").sort_values("draw")
+    return Tally(cuts, totals, plotted, shown)
+
+
+def _examples(documents: pd.DataFrame) -> pd.DataFrame:
+    return documents.groupby("outcome").head(_EXAMPLES)
+
+
+def _beside(documents: pd.DataFrame, outcome: int, cut: Cut) -> tuple[pd.DataFrame, pd.DataFrame]:
+    if cut.key == "has_value":
+        return documents[:0], documents[:0]
+    taken, passed = documents[documents.outcome == outcome], documents[documents.outcome > outcome]
+    if cut.takes == "below":
+        return taken.nlargest(_AT_A_CUT, cut.key), passed.nsmallest(_AT_A_CUT, cut.key)
+    return taken.nsmallest(_AT_A_CUT, cut.key), passed.nlargest(_AT_A_CUT, cut.key)

@@ -1,0 +1,116 @@
+"""The manifest: all that decides what the shards hold. docs/corpus.md describes the format."""
+
+import base64
+import json
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from logprobe.corpus.files.record import Layout, Reading
+from logprobe.corpus.files.sources import Source, is_local
+from logprobe.errors import LogprobeError, first_line
+from logprobe.results.atomic import replacing
+
+FORMAT, VERSION = "logprobe.corpus", 1
+# pandas passes over a name that begins with one underscore, and `datasets` over a folder that begins with two.
+SIDE = "__logprobe"
+
+
+class Piece(NamedTuple):
+    """A run of one file's records, all in one shard."""
+
+    shard: int
+    text_id: int  # of its first record, as are the next three
+    row: int
+    offset: int
+    line: int
+    n_records: int
+    n_bytes: int
+
+
+@dataclass(frozen=True)
+class Input:
+    source: Source
+    relative: str | None  # a local file's path from the output folder, so that the two can move together
+    sha256: str
+    layout: Layout
+    pieces: list[Piece]
+
+    def places(self, folder: Path) -> list[str]:
+        """Where the file may be now, the likelier first."""
+        moved = [os.path.normpath(folder.resolve() / self.relative)] if self.relative else []
+        return [*moved, self.source.url]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    id: str  # every shard carries it
+    model: dict[str, Any]
+    settings: dict[str, Any]
+    reading: Reading
+    schema: pa.Schema  # of the user's columns
+    columns: dict[str, str]  # what each of ours is called beside those
+    versions: dict[str, str]
+    inputs: list[Input]
+
+    def shards(self) -> list[list[tuple[Input, Piece]]]:
+        shards: dict[int, list[tuple[Input, Piece]]] = {}
+        for each in self.inputs:
+            for piece in each.pieces:
+                shards.setdefault(piece.shard, []).append((each, piece))
+        return list(shards.values())
+
+
+def manifest_path(folder: Path) -> Path:
+    return folder / SIDE / "manifest.json"
+
+
+def relative_path(url: str, folder: Path) -> str | None:
+    same_drive = is_local(url) and Path(url).drive == folder.resolve().drive
+    return os.path.relpath(url, folder.resolve()) if same_drive else None
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    schema = base64.b64encode(manifest.schema.serialize().to_pybytes()).decode()
+    fields = {"format": FORMAT, "version": VERSION} | asdict(replace(manifest, schema=schema, inputs=[]))
+    head = json.dumps(fields, indent=2).removesuffix("]\n}")
+    inputs = ",\n".join(f"    {json.dumps(asdict(each))}" for each in manifest.inputs)  # a line each
+    with replacing(manifest_path(folder)) as temporary:
+        temporary.write_text(f"{head}\n{inputs}\n  ]\n}}\n")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = manifest_path(folder)
+    if not path.is_file():
+        raise LogprobeError(f"{folder} holds no scored corpus. Give a folder that `logprobe corpus` wrote.")
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] != FORMAT:
+            raise ValueError(f"its format is {stored['format']!r}")
+        if stored["version"] > VERSION:
+            raise LogprobeError(
+                f"{folder} has format version {stored['version']}, and this logprobe reads up to {VERSION}. "
+                "Upgrade logprobe."
+            )
+        return Manifest(
+            id=stored["id"],
+            model=stored["model"],
+            settings=stored["settings"],
+            reading=Reading(**stored["reading"]),
+            schema=pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored["schema"]))),
+            columns=stored["columns"],
+            versions=stored["versions"],
+            inputs=[_input(**each) for each in stored["inputs"]],
+        )
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+        raise LogprobeError(
+            f"{path} is damaged ({first_line(error)}). Copy it again, or score into a new folder."
+        ) from error
+
+
+def _input(source: Any, relative: str | None, sha256: str, layout: Any, pieces: Any) -> Input:
+    layout = Layout(**layout | {"header": tuple(layout["header"])})
+    return Input(Source(**source), relative, sha256, layout, [Piece(*piece) for piece in pieces])

@@ -1,0 +1,161 @@
+"""The steps of a run: begin or resume a manifest, score the shards that are missing, and add up."""
+
+import json
+import secrets
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from logprobe.corpus.changes import changed_content, changed_model, changed_values, paired, refuse
+from logprobe.corpus.cluster import Cluster
+from logprobe.corpus.files.record import Reading
+from logprobe.corpus.files.sources import Source, sha256_of
+from logprobe.corpus.folder import Counts, finished, set_aside_path
+from logprobe.corpus.manifest import Manifest, read_manifest, write_manifest
+from logprobe.corpus.progress import corpus_progress
+from logprobe.corpus.scorer import Recipe, describe
+from logprobe.corpus.shard import Job, Shard, score_shard
+from logprobe.corpus.survey import in_groups, place_of, schema_of, share_out, survey, usual_shard_bytes
+from logprobe.display.figures import plural
+from logprobe.display.progress import progress_bar
+from logprobe.errors import LogprobeError, warn
+from logprobe.results.summary import exp
+from logprobe.text.files.table import free_name
+
+Result = TypeVar("Result")
+
+
+def begin(
+    cluster: Cluster,
+    folder: Path,
+    sources: list[Source],
+    reading: Reading,
+    recipe: Recipe,
+    tokens: bool,
+    progress: bool | None,
+    shard_bytes: int | None,
+) -> Manifest:
+    shard_bytes = shard_bytes or usual_shard_bytes(sources)
+    read = partial(survey, reading=reading, shard_bytes=shard_bytes)
+    # The first file, and then the model, so that a mistake in either shows before a long reading.
+    surveys = _for_each(cluster, read, sources[:1], "Reading", progress)
+    if len(sources) == 1:
+        schema_of(list(surveys.values()))
+    description = _description(cluster, recipe)
+    surveys |= _for_each(cluster, read, sources[1:], "Reading", progress)
+    ordered = [surveys[source.url] for source in sources]
+    schema = schema_of(ordered)
+    taken = {name.lower() for name in schema.names}  # SQL doesn't tell cases apart
+    ours = ["file", "row", "text_id", *description["columns"], "repetition"]
+    manifest = Manifest(
+        id=secrets.token_hex(16),
+        model=description["model"],
+        settings=description["settings"] | {"tokens": tokens},
+        reading=reading,
+        schema=schema,
+        columns={name: free_name(name, taken) for name in ours},
+        versions=description["versions"],
+        inputs=share_out(ordered, shard_bytes, folder),
+    )
+    write_manifest(folder, manifest)
+    return manifest
+
+
+def resume(
+    cluster: Cluster,
+    folder: Path,
+    sources: list[Source],
+    reading: Reading,
+    recipe: Recipe,
+    tokens: bool,
+    progress: bool | None,
+) -> Manifest:
+    """The stored manifest, with its inputs where they are now."""
+    manifest = read_manifest(folder)
+    refuse(folder, changed_values(asdict(manifest.reading) | manifest.settings, asdict(reading) | {"tokens": tokens}))
+    pairs = paired(manifest.inputs, sources, folder)
+    refuse(folder, changed_content(pairs, lambda files: _for_each(cluster, sha256_of, files, "Checking", progress)))
+    now = _description(cluster, recipe)
+    refuse(folder, changed_model(manifest.model, now["model"]) or changed_values(manifest.settings, now["settings"]))
+    return replace(manifest, inputs=[replace(old, source=replace(new, name=old.source.name)) for old, new in pairs])
+
+
+def score_shards(
+    cluster: Cluster, folder: Path, manifest: Manifest, recipe: Recipe, progress: bool | None
+) -> dict[str, Any]:
+    shards = [
+        Shard(number, [(each.source, each.layout, piece) for each, piece in pieces])
+        for number, pieces in enumerate(manifest.shards())
+    ]
+    survey_folder = partial(finished, folder, manifest.id, len(shards), manifest.settings["tokens"])
+    before = survey_folder()
+    missing = [shard for shard in shards if shard.number not in before]
+    n_read = sum(shard.n_records for shard in shards)
+    n_done = n_read - sum(shard.n_records for shard in missing)
+    with corpus_progress(n_read, n_done, sum(shard.n_bytes for shard in missing), progress) as advance:
+        is_here = cluster.client is None  # then each batch is reported, and not only each shard
+        job = Job(folder.resolve(), replace(manifest, inputs=[]), recipe, advance if is_here else None)
+        try:
+            for shard, counts in cluster.map(partial(score_shard, job), missing):
+                advance(*(Counts(n_set_aside=counts.n_set_aside), 0) if is_here else (counts, shard.n_bytes))
+        except LogprobeError as error:
+            raise LogprobeError(f"{error} Finished shards are kept, and the same command resumes.") from error
+
+    after = survey_folder()  # what is on the disk, and not what workers said
+    if len(after) < len(shards):
+        raise LogprobeError(
+            f"{len(shards) - len(after):,} of the shards that were written are not in {folder}. "
+            "Choose a folder that all workers share, or if this is one, run the same command again."
+        )
+    total = sum(after.values(), Counts())
+    _warn_of(folder, manifest, after, total)
+    return {
+        "n_files": len(manifest.inputs),
+        "n_shards": len(shards),
+        "n_shards_resumed": len(before),
+        "n_read": n_read,
+        **asdict(total),
+        "logprob": total.logprob if total.n_scored else None,
+        "perplexity": float(exp(-total.logprob / total.n_scored)) if total.n_scored else None,
+    }
+
+
+def _description(cluster: Cluster, recipe: Recipe) -> dict[str, Any]:
+    """Every worker is asked, so that all load the model at the same time."""
+    return [description for _, description in cluster.map(describe, [recipe] * max(1, cluster.n_workers))].pop()
+
+
+def _for_each(
+    cluster: Cluster, function: Callable[[Source], Result], sources: list[Source], label: str, progress: bool | None
+) -> dict[str, Result]:
+    """The function's result for each file, by its URL."""
+    results: dict[str, Result] = {}
+    done, total = 0, sum(source.size for source in sources)
+    with progress_bar(label, progress) as report:
+        report(done, total)
+        for group, found in cluster.map(partial(_by_url, function), in_groups(sources)):
+            results |= found
+            report(done := done + sum(source.size for source in group), total)
+    return results
+
+
+def _by_url(function: Callable[[Source], Result], sources: list[Source]) -> dict[str, Result]:
+    return {source.url: function(source) for source in sources}
+
+
+def _warn_of(folder: Path, manifest: Manifest, shards: dict[int, Counts], total: Counts) -> None:
+    if total.n_set_aside:
+        path = set_aside_path(folder, next(number for number, counts in shards.items() if counts.n_set_aside))
+        with path.open() as file:
+            first = json.loads(file.readline())
+        warn(
+            f"{plural(total.n_set_aside, 'record')} set aside, and listed in {path.parent}. "
+            f"The first is {place_of(first['file'], first['row'], first['line'])}: {first['reason']}."
+        )
+    if total.n_unknown:
+        warn(
+            f"The tokenizer of {manifest.model['name']} has no token for {plural(total.n_unknown, 'part')} of the "
+            f"corpus, which makes scores too good. The column {manifest.columns['n_unknown']} counts them."
+        )

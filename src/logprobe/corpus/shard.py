@@ -1,0 +1,193 @@
+"""One shard's work: read its pieces, score them a batch at a time, and put the files in place."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from logprobe.corpus.changes import changed_model
+from logprobe.corpus.files.columns import array_of, converted
+from logprobe.corpus.files.fields import BadRecord, fields_of
+from logprobe.corpus.files.parquet import rows_at
+from logprobe.corpus.files.record import Layout, Record
+from logprobe.corpus.files.sources import Source, check_unchanged
+from logprobe.corpus.folder import Counts, footer, set_aside_path, shard_path, tokens_path
+from logprobe.corpus.manifest import Manifest, Piece, manifest_path
+from logprobe.corpus.repetition import repetition
+from logprobe.corpus.scorer import Recipe, Scorer, scorer_for
+from logprobe.errors import LogprobeError
+from logprobe.results.atomic import replacing
+from logprobe.results.scores import Scores
+
+_BATCH_BYTES_CPU, _BATCH_BYTES_GPU = 128_000, 2_000_000  # some 15 passes of the model on either
+_EXCERPT_BYTES = 300
+
+Report = Callable[[Counts, int], None]  # told the counts and the bytes of each batch
+
+
+@dataclass(frozen=True)
+class Shard:
+    number: int
+    pieces: list[tuple[Source, Layout, Piece]]
+
+    @property
+    def n_records(self) -> int:
+        return sum(piece.n_records for _, _, piece in self.pieces)
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(piece.n_bytes for _, _, piece in self.pieces)
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    manifest: Manifest  # without its inputs, of which each shard brings its own
+    recipe: Recipe
+    report: Report | None = None
+
+
+class _Document(NamedTuple):
+    file: str
+    row: int
+    text_id: int
+    layout: Layout
+    record: Record
+    fields: dict[str, Any]
+
+
+def score_shard(job: Job, shard: Shard) -> Counts:
+    """It gives the same files whoever runs it and however often. The shard itself appears last."""
+    with scorer_for(job.recipe) as scorer, ExitStack() as outer:
+        _check_worker(job, scorer)
+        scores = _Output(outer, shard_path(job.folder, shard.number))
+        scores.open()
+        with ExitStack() as inner:
+            tokens = _Output(inner, tokens_path(job.folder, shard.number))
+            aside = _Output(inner, set_aside_path(job.folder, shard.number))
+            counts = Counts()
+            for batch in _batches(job, shard, scorer, aside):
+                scored = scorer.score([each.fields[each.layout.column] for each in batch])
+                scores.write_table(_document_table(job.manifest, batch, scored))
+                if job.manifest.settings["tokens"]:
+                    tokens.write_table(_token_table(batch, scored))
+                counts += (added := _counts(scored))
+                if job.report is not None:
+                    job.report(added, sum(each.record.weight for each in batch))
+        counts += Counts(n_set_aside=aside.n_lines)
+        if counts.n_documents + counts.n_set_aside != shard.n_records:
+            raise LogprobeError(f"{shard.pieces[0][0].name} has lost records since it was counted. Put it back.")
+        scores.writer.add_key_value_metadata(footer(job.manifest.id, shard.number, counts))
+    return counts
+
+
+class _Output:
+    """A file that is begun at its first write, and takes its place when the stack ends well."""
+
+    def __init__(self, stack: ExitStack, path: Path) -> None:
+        self._stack, self._path, self.n_lines = stack, path, 0
+        self._file: Any = None
+        self.writer: Any = None
+
+    def open(self) -> Any:
+        if self._file is None:
+            self._path.parent.mkdir(exist_ok=True)
+            self._file = self._stack.enter_context(self._stack.enter_context(replacing(self._path)).open("wb"))
+        return self._file
+
+    def write_table(self, table: pa.Table) -> None:
+        if self.writer is None:
+            self.writer = self._stack.enter_context(pq.ParquetWriter(self.open(), table.schema, compression="zstd"))
+        self.writer.write_table(table)
+
+    def write_line(self, value: Any) -> None:
+        self.open().write(f"{json.dumps(value)}\n".encode())
+        self.n_lines += 1
+
+
+def _check_worker(job: Job, scorer: Scorer) -> None:
+    if not manifest_path(job.folder).exists():
+        raise LogprobeError(f"A worker doesn't see {job.folder}. Choose a folder that all workers share.")
+    if changes := changed_model(job.manifest.model, scorer.description["model"]):
+        raise LogprobeError(f"A worker has another model: {changes[0]}. Give every worker the same files.")
+
+
+def _batches(job: Job, shard: Shard, scorer: Scorer, aside: _Output) -> Iterator[list[_Document]]:
+    reading = job.manifest.reading
+    most = _BATCH_BYTES_CPU if scorer.model.device.type == "cpu" else _BATCH_BYTES_GPU
+    batch: list[_Document] = []
+    size = 0
+    for source, layout, piece in shard.pieces:
+        for i, record in enumerate(scorer.records(source, layout, reading, piece)):
+            place = (source.name, piece.row + i, piece.text_id + i)
+            try:
+                batch.append(_Document(*place, layout, record, fields_of(record, layout, reading)))
+            except BadRecord as fault:
+                excerpt = record.raw[:_EXCERPT_BYTES].decode(errors="backslashreplace")
+                names = ("file", "row", "text_id", "line", "reason", "excerpt")
+                aside.write_line(dict(zip(names, (*place, record.line, str(fault), excerpt), strict=True)))
+                continue
+            size += record.weight
+            if size >= most:
+                check_unchanged(source)
+                yield batch
+                batch, size = [], 0
+        check_unchanged(source)
+    if batch:
+        yield batch
+
+
+def _document_table(manifest: Manifest, batch: list[_Document], scored: Scores) -> pa.Table:
+    # Documents go together if they are of one file and, in Parquet, of one batch.
+    runs = groupby(batch, lambda d: (d.file, id(d.record.cells[0]) if d.layout.format == "parquet" else None))
+    users = pa.concat_tables([_user_table(manifest, list(run)) for _, run in runs])
+    ours = {
+        "file": pa.array([each.file for each in batch], pa.string()),
+        "row": pa.array([each.row for each in batch], pa.int64()),
+        "text_id": pa.array([each.text_id for each in batch], pa.int64()),
+        **{name: _plain(column) for name, column in scored.texts.drop(columns=["text_id", "text"]).items()},
+        "repetition": pa.array([repetition(each.fields[each.layout.column]) for each in batch], pa.float64()),
+    }
+    columns = [(stored, ours[name]) for name, stored in manifest.columns.items()]
+    return pa.table(dict([*columns[:2], *zip(users.column_names, users.columns, strict=True), *columns[2:]]))
+
+
+def _user_table(manifest: Manifest, run: list[_Document]) -> pa.Table:
+    layout, rows = run[0].layout, None
+    if layout.format == "parquet":
+        rows = rows_at(run[0].record.cells[0], [each.record.cells[1] for each in run])
+
+    def column(name: str, kind: pa.DataType) -> Any:
+        if name == manifest.reading.column:
+            return pa.array([each.fields[layout.column] for each in run], kind)
+        if name == layout.column:
+            return pa.nulls(len(run), kind)
+        if rows is not None and name in rows.column_names:
+            return converted(rows[name], kind)
+        return array_of([each.fields.get(name) for each in run], kind)
+
+    return pa.table([column(field.name, field.type) for field in manifest.schema], schema=manifest.schema)
+
+
+def _token_table(batch: list[_Document], scored: Scores) -> pa.Table:
+    text_id = np.array([each.text_id for each in batch], np.int64)[scored.tokens.text_id.to_numpy()]
+    return pa.table({name: _plain(column) for name, column in scored.tokens.assign(text_id=text_id).items()})
+
+
+def _plain(column: Any) -> pa.Array:
+    array = pa.array(column, from_pandas=True)
+    return array.cast(pa.string()) if pa.types.is_large_string(array.type) else array
+
+
+def _counts(scored: Scores) -> Counts:
+    summary = scored.summary
+    return Counts(
+        summary["n_texts"], 0, summary["n_tokens"], summary["n_scored"], summary["n_unknown"], summary["logprob"] or 0.0
+    )
