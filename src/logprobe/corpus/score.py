@@ -83,7 +83,7 @@ def score_corpus(
     if workers is not None and scheduler is not None:
         raise LogprobeError("workers starts a cluster here, and scheduler uses yours. Give one of them.")
     loading = {"device": device, "dtype": dtype, "revision": revision, "trust_remote_code": trust_remote_code}
-    options = {"window": window, "stride": stride, "bos": bos, "eos": eos, "temperature": temperature}
+    options: dict[str, Any] = {"window": window, "stride": stride, "bos": bos, "eos": eos, "temperature": temperature}
     options |= {"method": method, "mask_probability": mask_probability, "seed": seed}
     named = _named(model, loading, is_remote=workers is not None or scheduler is not None)
     recipe = Recipe(secrets.token_hex(8), named, loading, options, spread=workers is not None)

@@ -43,8 +43,8 @@ class Scorer:
 
         if not isinstance(self.recipe.model, str):
             return self.recipe.model
-        loading = self.recipe.loading
-        return load(self.recipe.model, **loading | {"device": _device(loading["device"], self.recipe.spread)})
+        loading = dict(self.recipe.loading)
+        return load(self.recipe.model, device=_device(loading.pop("device"), self.recipe.spread), **loading)
 
     @cached_property
     def description(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from logprobe.corpus.files.columns import Types, merged, shape_of, storable, typ
 from logprobe.corpus.files.fields import BadRecord, fields_of
 from logprobe.corpus.files.reader import layout_of, records_of
 from logprobe.corpus.files.record import Layout, Reading, Record
-from logprobe.corpus.files.sources import Source, check_unchanged, opened, path_in, sha256_of, suffix_of
+from logprobe.corpus.files.sources import Source, check_unchanged, path_in, sha256_of, suffix_of
 from logprobe.corpus.manifest import Input, Piece, relative_path
 from logprobe.errors import LogprobeError
 
@@ -114,8 +114,7 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
 def _declared_types(source: Source, layout: Layout) -> Types:
     if layout.format != "parquet":
         return dict.fromkeys(layout.header, pa.string())
-    with opened(source) as file:
-        return {field.name: storable(field.type) for field in parquet.schema_of(file)}
+    return {field.name: storable(field.type) for field in parquet.schema_of(source)}
 
 
 def _checked(types: Types, source: Source) -> Types:

@@ -4,7 +4,6 @@ Where they disagree the column is text: strings as they are, and anything else a
 """
 
 import json
-from collections.abc import Hashable
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +14,7 @@ _DEEPEST, _WIDEST = 6, 200  # an object that is deeper, or has more distinct key
 Types = dict[str, pa.DataType]
 
 
-def shape_of(value: Any, depth: int = 0) -> Hashable:
+def shape_of(value: Any, depth: int = 0) -> Any:
     """A JSON value without its content. It is far cheaper to make than an Arrow type, and most records repeat one."""
     kind = type(value)
     if kind is dict and depth < _DEEPEST:

@@ -6,11 +6,12 @@ import lzma
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from logprobe.corpus.files.sources import Source, opened
 from logprobe.errors import first_line
 
 _MAGIC = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd", "bz2": rb"BZh\d(1AY&SY|\x17rE8P)", "xz": rb"\xfd7zXZ\x00"}
@@ -21,15 +22,15 @@ class Damaged(Exception):
     """The rest of a compressed stream can't be unpacked."""
 
 
-def compression_of(head: bytes) -> str | None:
+def compression_of(source: Source) -> str | None:
+    head = first_bytes(source, None, 16)
     return next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
 
 
-def chunks_of(file: BinaryIO, compression: str | None, offset: int) -> Iterator[bytes]:
+def chunks_of(source: Source, compression: str | None, offset: int) -> Iterator[bytes]:
     """The unpacked bytes from `offset` on. In a compressed file, all before it must be unpacked too."""
-    file.seek(0 if compression else offset)
-    skip = offset if compression else 0
-    with _coded(file, compression, "rb") as stream:
+    with opened(source) as file, _coded(file, compression, "rb") as stream:
+        skip = offset if compression else offset - file.seek(offset)
         read = stream.read if compression == "zstd" else stream.read1  # which gives up what it has before it fails
         try:
             while chunk := read(_CHUNK):
@@ -39,6 +40,16 @@ def chunks_of(file: BinaryIO, compression: str | None, offset: int) -> Iterator[
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             why = f"the {compression} stream is cut off or damaged, and the rest can't be read ({first_line(error)})"
             raise Damaged(why) from error
+
+
+def first_bytes(source: Source, compression: str | None, size: int) -> bytes:
+    head = bytearray()
+    with suppress(Damaged):
+        for chunk in chunks_of(source, compression, 0):
+            head += chunk
+            if len(head) >= size:
+                break
+    return bytes(head[:size])
 
 
 def compressing(file: BinaryIO, compression: str | None) -> Any:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from logprobe.corpus.files.record import Record, too_long
+from logprobe.corpus.files.sources import Source, opened
 from logprobe.errors import LogprobeError, first_line
 from logprobe.text.columns import find_column
 
@@ -21,9 +22,10 @@ def parquet_file(file: BinaryIO) -> Any:
     return pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
 
 
-def schema_of(file: BinaryIO) -> pa.Schema:
+def schema_of(source: Source) -> pa.Schema:
     try:
-        return parquet_file(file).schema_arrow
+        with opened(source) as file:
+            return parquet_file(file).schema_arrow
     except UNREADABLE:
         return pa.schema([])
 

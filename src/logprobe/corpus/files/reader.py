@@ -3,13 +3,11 @@
 import codecs
 import re
 from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
-from typing import BinaryIO
 
 from logprobe.corpus.files import delimited, parquet
-from logprobe.corpus.files.compression import Damaged, chunks_of, compression_of
+from logprobe.corpus.files.compression import chunks_of, compression_of, first_bytes
 from logprobe.corpus.files.fields import spelling_in
 from logprobe.corpus.files.lines import lines_of, paragraphs_of, whole_of
 from logprobe.corpus.files.record import Layout, Reading, Record
@@ -21,60 +19,47 @@ _HEAD_BYTES = 1 << 20
 
 
 def layout_of(source: Source, reading: Reading) -> Layout:
-    suffix, name = suffix_of(source.url), source.name
-    with opened(source) as file:
-        compression = compression_of(file.read(16))
-        head = first_bytes(file, compression, _HEAD_BYTES)
-        if head.startswith(PARQUET) and compression:
+    suffix, name, compression = suffix_of(source.url), source.name, compression_of(source)
+    head = first_bytes(source, compression, _HEAD_BYTES)
+    if suffix == ".parquet" or (head.startswith(PARQUET) and suffix not in SUFFIXES):
+        if compression:
             raise LogprobeError(f"{name} is Parquet inside {compression}. Unpack it first.")
-        if suffix == ".parquet" or (head.startswith(PARQUET) and suffix not in SUFFIXES):
-            return Layout("parquet", parquet.text_column(parquet.schema_of(file), reading.column, name), line=0)
-        _check_is_text(head, name)
-        offset = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
-        newline = "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
-        layout = Layout("text", reading.column, compression, newline, offset)
-        format = SUFFIXES.get(suffix) or ("jsonl" if re.match(rb'\s*\{\s*"', head[offset:]) else "text")
-        if format == "jsonl":
-            layout = replace(layout, format="jsonl", newline="\n" if b"\n" in head else newline)
-            return replace(layout, column=spelling_in(islice(_lines(file, layout, reading), 100), reading))
-        if format == "csv":
-            layout, usual = replace(layout, format="csv"), "," if suffix == ".csv" else "\t"
-            layout = delimited.with_header(layout, _lines(file, layout, reading), usual, reading, name)
-            if not layout.quoted and reading.quoting is None:
-                return replace(layout, quoted=delimited.quotes_enclose(_lines(file, layout, reading), layout, reading))
-        return layout
+        return Layout("parquet", parquet.text_column(parquet.schema_of(source), reading.column, name), line=0)
+    _check_is_text(head, name)
+    offset = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
+    format = SUFFIXES.get(suffix) or ("jsonl" if re.match(rb'\s*\{\s*"', head[offset:]) else "text")
+    # A file whose rows end in a carriage return may still have a few line feeds inside cells.
+    newline = "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
+    layout = Layout(format, reading.column, compression, newline, offset)
+    if format == "jsonl":
+        return replace(layout, column=spelling_in(islice(_lines(source, layout, reading), 100), reading))
+    if format == "csv":
+        usual = "," if suffix == ".csv" else "\t"
+        layout = delimited.with_header(layout, _lines(source, layout, reading), usual, reading, name)
+        if not layout.quoted and reading.quoting is None:
+            return replace(layout, quoted=delimited.quotes_enclose(_lines(source, layout, reading), layout, reading))
+    return layout
 
 
 def records_of(source: Source, layout: Layout, reading: Reading) -> Generator[Record, None, None]:
     """From the layout's offset and line on, which must be where a record begins."""
-    with opened(source) as file:
-        if layout.format == "parquet":
+    lines = _lines(source, layout, reading)
+    if layout.format == "parquet":
+        with opened(source) as file:
             yield from parquet.rows_of(file, layout.column, layout.offset, reading.max_bytes)
-            return
-        with closing(_lines(file, layout, reading)) as lines:
-            if layout.format == "jsonl":
-                yield from (line for line in lines if line.fault or not line.raw.isspace())
-            elif layout.format == "csv":
-                yield from delimited.rows_of(lines, layout, reading)
-            elif reading.split == "paragraph":
-                yield from paragraphs_of(lines, reading.encoding or "utf-8", reading.max_bytes)
-            else:
-                yield from lines if reading.split == "line" else whole_of(lines, layout.offset, reading.max_bytes)
+    elif layout.format == "jsonl":
+        yield from (line for line in lines if line.fault or not line.raw.isspace())
+    elif layout.format == "csv":
+        yield from delimited.rows_of(lines, layout, reading)
+    elif reading.split == "paragraph":
+        yield from paragraphs_of(lines, reading.encoding or "utf-8", reading.max_bytes)
+    else:
+        yield from lines if reading.split == "line" else whole_of(lines, layout.offset, reading.max_bytes)
 
 
-def first_bytes(file: BinaryIO, compression: str | None, size: int) -> bytes:
-    head = bytearray()
-    with suppress(Damaged):
-        for chunk in chunks_of(file, compression, 0):
-            head += chunk
-            if len(head) >= size:
-                break
-    return bytes(head[:size])
-
-
-def _lines(file: BinaryIO, layout: Layout, reading: Reading) -> Generator[Record, None, None]:
-    chunks: Iterator[bytes] = chunks_of(file, layout.compression, layout.offset)
-    yield from lines_of(chunks, layout.newline.encode(), layout.offset, layout.line, reading.max_bytes)
+def _lines(source: Source, layout: Layout, reading: Reading) -> Iterator[Record]:
+    chunks = chunks_of(source, layout.compression, layout.offset)
+    return lines_of(chunks, layout.newline.encode(), layout.offset, layout.line, reading.max_bytes)
 
 
 def _check_is_text(head: bytes, name: str) -> None:

@@ -13,9 +13,10 @@ from urllib.parse import urlsplit
 
 import fsspec
 
+from logprobe.corpus.files.record import Format
 from logprobe.errors import LogprobeError, first_line
 
-SUFFIXES = {
+SUFFIXES: dict[str, Format] = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
     **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
     ".parquet": "parquet",
@@ -40,11 +41,10 @@ def find_sources(patterns: list[str], output: Path) -> list[Source]:
     for pattern in patterns:
         if pattern == "-":
             raise LogprobeError("A corpus is read more than once, so it can't be standard input. Give its files.")
-        urls = [url for url in _matches(pattern) if not (is_local(url) and os.path.realpath(url).startswith(inside))]
-        if not urls:
-            raise LogprobeError(
-                f"No file to read matches {pattern[:200]!r}. Check the path, and keep the output in another folder."
-            )
+        if not (urls := _matches(pattern)):
+            raise LogprobeError(f"No file to read matches {pattern[:200]!r}. Check the path.")
+        if not (urls := [url for url in urls if not (is_local(url) and os.path.realpath(url).startswith(inside))]):
+            raise LogprobeError(f"{pattern} is inside the output folder {output}. Give the output a folder of its own.")
         is_relative = is_local(pattern) and not os.path.isabs(os.path.expanduser(pattern))
         for url in sorted(urls, key=_with_numbers):
             found.setdefault(url, source_at(url, os.path.relpath(url) if is_relative else url))

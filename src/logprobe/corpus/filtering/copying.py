@@ -1,11 +1,10 @@
 """The kept records, copied from the input as they stand there: a file for each input, in its format."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import repeat
+from itertools import repeat, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,8 @@ import pyarrow.parquet as pq
 
 from logprobe.corpus.changes import changed_content
 from logprobe.corpus.files import parquet
-from logprobe.corpus.files.compression import compressing
-from logprobe.corpus.files.reader import first_bytes, records_of
+from logprobe.corpus.files.compression import compressing, first_bytes
+from logprobe.corpus.files.reader import records_of
 from logprobe.corpus.files.record import Reading, Record
 from logprobe.corpus.files.sources import check_unchanged, is_local, opened, path_in, sha256_of, source_at
 from logprobe.corpus.filtering.rules import Cut
@@ -55,13 +54,17 @@ def copy_kept(
         for i, (each, name) in enumerate(zip(inputs, _names(inputs), strict=True)):
             with ExitStack() as stack:
                 writers: dict[str, Callable[[Record], Any]] = {}
+                n_left = sum(piece.n_records for piece in each.pieces)
                 for record in records_of(each.source, each.layout, reading):
+                    n_left -= 1
                     if (band := next(bands)) is None:
                         continue
                     if band not in writers:
                         writers[band] = _writer(stack, temporary / (band if several else "") / name, each)
                     writers[band](record)
             check_unchanged(each.source)
+            if n_left:  # then scores and records are out of step
+                raise LogprobeError(f"{each.source.name} no longer reads as it did. Score it again into a new folder.")
             progress(i + 1, len(inputs))
 
 
@@ -78,8 +81,10 @@ def _bands(shards: Iterable[pd.DataFrame], cuts: list[Cut]) -> Iterator[str | No
 
 def _names(inputs: list[Input]) -> list[Path]:
     """Each input's path from the folder that they all share."""
-    paths = [[part for part in re.split(r"[/\\:]", path_in(each.source.url)) if part.strip(".")] for each in inputs]
-    shared = len(os.path.commonprefix([path[:-1] for path in paths]))
+    urls = (path_in(each.source.url).partition("::")[0].replace(os.sep, "/") for each in inputs)
+    paths = [[part.rstrip(":") for part in url.split("/") if part.strip(".:")] for url in urls]
+    levels = zip(*(path[:-1] for path in paths), strict=False)
+    shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
     names: dict[Path, None] = {}
     for path in paths:
         name = Path(*path[shared:])
@@ -91,14 +96,13 @@ def _writer(stack: ExitStack, path: Path, each: Input) -> Callable[[Record], Any
     path.parent.mkdir(parents=True, exist_ok=True)
     stack.callback(_sync, path)
     file, layout = stack.enter_context(path.open("xb")), each.layout
-    with opened(each.source) as original:
-        if layout.format == "parquet":
+    if layout.format == "parquet":
+        with opened(each.source) as original:
             rows = _Rows(stack.enter_context(_parquet_writer(file, parquet.parquet_file(original))))
-            stack.callback(rows.flush)
-            return rows.add
-        head = first_bytes(original, layout.compression, layout.offset)
+        stack.callback(rows.flush)
+        return rows.add
     stream = stack.enter_context(compressing(file, layout.compression))
-    stream.write(head)
+    stream.write(first_bytes(each.source, layout.compression, layout.offset))  # any byte-order mark, title and header
     return lambda record: stream.write(record.raw)
 
 

@@ -1,0 +1,195 @@
+"""`logprobe filter`, as it is typed."""
+
+import gzip
+import html
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import logprobe as lp
+from logprobe.corpus.filtering import ranking
+
+FIXTURE = Path(__file__).parent.parent / "fixtures/corpus-v1"
+
+
+@pytest.fixture(scope="module")
+def run(causal, documents, jsonl, tmp_path_factory):
+    """A scored folder of 120 ordinary documents and an empty one, and the table of the ordinary ones."""
+    folder = tmp_path_factory.mktemp("run")
+    records = [each | {"meta": {"language": each["language"]}} for each in documents(120, longest=60)]
+    jsonl(folder / "a.jsonl", [*records, {"id": 120, "text": ""}])
+    lp.score_corpus(causal, folder / "a.jsonl", folder / "out", shard_bytes=9000)
+    return folder / "out", pd.read_parquet(folder / "out")[:120]
+
+
+@pytest.fixture
+def kept(cli, run):
+    """Filters that folder, and gives the ids in each band."""
+
+    def ids(*rules):
+        shutil.rmtree("kept", ignore_errors=True)
+        ran = cli("filter", run[0], "-o", "kept", *rules)
+        assert ran.status == 0, ran.err
+        found = {file.parent.name: set(pd.read_json(file, lines=True).id) for file in Path("kept").rglob("*.jsonl")}
+        table = pd.read_csv(io.StringIO(ran.out), sep="\t").set_index("rule")
+        assert table.documents.sum() == 121
+        assert table.documents[list(found)].tolist() == list(map(len, found.values()))
+        return found
+
+    return ids
+
+
+def test_a_band_of_percentiles_or_of_values(kept, run):
+    table = run[1]
+    ranked = table.sort_values("perplexity")
+    assert kept("--min-percentile", 10, "--max-percentile", 75) == {"kept": set(ranked.id[12:90])}
+    low, high = map(float, ranked.perplexity.iloc[[5, 50]])
+    assert kept("--min-value", low, "--max-value", high) == {"kept": set(ranked.id[5:51])}
+    by_bytes = table.sort_values("bits_per_byte").id
+    assert kept("--measure", "bits_per_byte", "--max-percentile", 50) == {"kept": set(by_bytes[:60])}
+
+
+@pytest.mark.parametrize("within", ["language", "meta.language"])
+def test_thirds_within_a_column(within, kept, run):
+    third = run[1].groupby("language").perplexity.transform(lambda values: pd.qcut(values, 3, labels=False))
+    expected = {band: set(run[1].id[third == i]) for i, band in enumerate(["head", "middle", "tail"])}
+    assert kept("--thirds", "--within", within) == expected
+
+
+def test_percentiles_are_among_what_passes_the_other_rules(kept, run):
+    long = run[1][run[1].n_words >= 20].sort_values("perplexity")
+    assert kept("--min-words", 20, "--max-percentile", 50) == {"kept": set(long.id[: len(long) // 2])}
+
+
+def test_length_fair_percentiles_dont_pick_on_short_documents(kept, run):
+    short = set(run[1].nsmallest(24, "n_scored").id)
+    band = ["--min-percentile", 20, "--max-percentile", 80]
+    plain, fair = kept(*band)["kept"], kept(*band, "--length-fair")["kept"]
+    assert len(plain) == len(fair) == 72
+    assert abs(len(fair & short) - 0.6 * 24) < abs(len(plain & short) - 0.6 * 24)
+
+
+def test_a_large_group_is_ranked_against_a_sample(kept, run, monkeypatch):
+    monkeypatch.setattr(ranking, "MOST_RANKED", 40)
+    ids = kept("--max-percentile", 50)["kept"]
+    assert ids == set(run[1].nsmallest(len(ids), "perplexity").id)
+    assert 45 < len(ids) < 75
+
+
+def test_kept_records_are_copied_as_they_stand(cli, scored):
+    spam = b"buy now " * 20
+    files = {  # what is kept, and between its halves what is not
+        "a/x.jsonl.gz": (
+            b'{ "text":"caf\\u00e9 one", "n": 1.10 }\r\n',
+            b'{broken\n{"text": "%s"}\n',
+            b'{"text":"two"}',
+        ),
+        "b/x.csv": (b'\xef\xbb\xbfTitle\r\nid;text\r\n007;"one\r\n""two"""\r\n', b"8;%s\r\n", b'"9";three\r\n'),
+        "b/x.txt": (b"One\ntwo\n\n\n", b"%s\n\n", b"Three\n"),
+    }
+    for name, (first, removed, last) in files.items():
+        Path("in", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("in", name).write_bytes((gzip.compress if "gz" in name else bytes)(first + removed % spam + last))
+    columns = {"text": pa.array(["One", spam.decode(), "two"], pa.large_string()), "at": np.arange(3).astype("M8[ns]")}
+    pq.write_table(original := pa.table(columns, metadata={"by": "me"}), "in/b/x.parquet")
+    before = {path: path.read_bytes() for path in Path("in").rglob("x.*")}
+    with pytest.warns(lp.LogprobeWarning, match="1 record"):
+        scored("in/*/*", split="paragraph", shard_bytes=200)
+    assert (
+        "8 of 12 documents, besides 1 record set aside"
+        in cli("filter", "out", "--max-repetition", 0.5, "-o", "kept").err
+    )
+    for name, (first, _, last) in files.items():
+        assert (gzip.decompress if "gz" in name else bytes)(Path("kept", name).read_bytes()) == first + last
+    assert pq.read_table("kept/b/x.parquet").equals(original.take([0, 2]), check_metadata=True)
+    assert {path: path.read_bytes() for path in Path("in").rglob("x.*")} == before
+
+
+@pytest.mark.parametrize("codec", ["zstd", "bz2"])
+def test_compression_is_kept(codec, cli, scored):
+    with pa.output_stream("a.packed", compression=codec) as file:
+        file.write(b"One\nTwo words\n")
+    scored("a.packed", split="line")
+    assert cli("filter", "out", "--min-words", 2, "-o", "kept").status == 0
+    assert pa.input_stream("kept/a.packed", compression=codec).read() == b"Two words\n"
+
+
+def texts_under(page, title):
+    section = re.split("<h[2-4]>", page.split(f">{title}</h")[1])[0]
+    return [html.unescape(re.sub("<[^>]*>", "", text)) for text in re.findall('<p class="text".*?</p>', section)]
+
+
+def test_the_report_shows_the_nearest_documents_on_either_side(cli, run):
+    ran = cli("filter", run[0], "--max-percentile", 90, "--within", "file", "-o", "kept", "--report", "kept/a.html")
+    assert "note" not in ran.err
+    page, ranked = Path("kept/a.html").read_text(), run[1].sort_values("perplexity").text.tolist()
+    assert texts_under(page, "Just removed") == ranked[108:110]
+    assert texts_under(page, "Just passed") == ranked[107:105:-1]
+    assert len(set(texts_under(page, "Kept")) & set(ranked[:108])) == 3
+    assert len(set(texts_under(page, "Removed by --max-percentile 90")) & set(ranked[108:])) == 3
+    assert page.count("<img") == 1
+    assert page.count("background:rgb") > 100
+
+
+def test_the_report_keeps_text_as_text_and_does_without_a_lost_model(cli, scored, jsonl, masked_folder):
+    jsonl("a.jsonl", [{"text": "<script>alert(1)</script>", "kind": "<b>"}])
+    scored("a.jsonl")
+    ran = cli("filter", "out", "--thirds", "--within", "kind", "--report", "a.html", "-m", masked_folder)
+    assert "no colours" in ran.err
+    page = Path("a.html").read_text()
+    assert "&lt;script&gt;" in page
+    assert not re.search("<script|<b>|background:rgb", page)
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["-o", "."], "not an empty folder"),
+        (["-o", "out/kept"], "inside out"),
+        (["-o", "kept.jsonl"], "names a folder"),
+        (["--report", "a.html"], "also an input"),
+        (["--report", "b.pdf"], "b.html"),
+        (["--min-percentile", 90, "--max-percentile", 10], "Swap"),
+        (["--max-percentile", 101], "from 0 to 100"),
+        (["--max-value", "nan"], "0 or more"),
+        (["--thirds", "--within", "langauge"], "Did you mean 'language'"),
+        (["--thirds", "--within", "meta"], "such as meta.a"),
+        (["--thirds", "--length-fair"], "needs 20 documents"),
+    ],
+)
+def test_bad_options_are_refused(args, message, cli, scored, jsonl):
+    jsonl("a.html", [{"text": "Go", "language": "en", "meta": {"a": 1}}])
+    scored("a.html")
+    ran = cli("filter", "out", *args)
+    assert (ran.status, sorted(os.listdir())) == (2, ["a.html", "out"])
+    assert message in ran.err
+
+
+def test_changed_input_and_unfinished_runs_are_refused(cli, scored, jsonl):
+    jsonl("a.jsonl", [{"text": "Go"}, {"text": "on"}])
+    scored("a.jsonl", shard_bytes=1)
+    jsonl("a.jsonl", [{"text": "on"}, {"text": "Go"}])
+    assert "the content of" in cli("filter", "out", "-o", "kept").err
+    Path("out/part-000001.parquet").unlink()
+    assert "1 of its 2 shards" in cli("filter", "out").err
+    assert not Path("kept").exists()
+
+
+def test_format_1_is_filtered_and_coloured_without_torch():
+    script = "import sys, logprobe.cli; sys.modules['torch'] = None; logprobe.cli.main(sys.argv[1:])"
+    rules = ["--min-words", "3", "--max-repetition", "0.5", "--within", "language", "-o", "kept", "--report", "a.html"]
+    ran = subprocess.run([sys.executable, "-c", script, "filter", FIXTURE / "out", *rules], capture_output=True)
+    assert b"2 of 4 documents, besides 1 record set aside" in ran.stderr
+    assert Path("kept/a.jsonl").read_text() == '{"text": "The ferry left at dawn.", "language": "en"}\n'
+    assert Path("kept/b.csv").read_text() == 'language,text\nfr,"Le chien dort, le chat aussi."\n'
+    assert "background:rgb" in Path("a.html").read_text()
