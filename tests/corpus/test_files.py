@@ -150,7 +150,7 @@ def test_a_failing_disk_is_not_taken_for_a_damaged_file(scored, documents, jsonl
         return self.f.read(size)
 
     monkeypatch.setattr(fsspec.implementations.local.LocalFileOpener, "read", read)
-    with pytest.raises(lp.LogprobeError, match="Can't read a.jsonl.gz: Input/output error"):
+    with pytest.raises(lp.LogprobeError, match=r"Can't read a\.jsonl\.gz: Input/output error"):
         scored("a.jsonl.gz")
 
 

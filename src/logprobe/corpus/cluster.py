@@ -75,7 +75,7 @@ def _local(workers: int) -> Iterator[str]:
     threads = os.environ.get("OMP_NUM_THREADS") or max(1, CPU_COUNT // workers)
     # This replaces Dask's own list, whose MALLOC_TRIM_THRESHOLD_ has glibc map fresh pages for every tensor.
     variables = dict.fromkeys(_THREAD_VARIABLES, threads)
-    before = {name: os.environ.get(name) for name in (*variables, "PYTHONHASHSEED")}
+    before = {name: os.environ.get(name) for name in (*variables, "PYTHONHASHSEED", "__DASK_PARENT_PID")}
     try:
         with dask.config.set({"distributed.nanny.pre-spawn-environ": variables}), ExitStack() as stack:
             try:

@@ -37,7 +37,7 @@ def begin(
     progress: bool | None,
     shard_bytes: int | None,
 ) -> Manifest:
-    shard_bytes = shard_bytes or usual_shard_bytes(sources)
+    shard_bytes = shard_bytes or usual_shard_bytes(sources, cluster.n_workers)
     read = partial(survey, reading=reading, shard_bytes=shard_bytes)
     # The first file, and then the model, so that a mistake in either shows before a long reading.
     surveys = _for_each(cluster, read, sources[:1], "Reading", progress)
@@ -89,8 +89,8 @@ def score_shards(
         Shard(number, [(each.source, each.layout, piece) for each, piece in pieces])
         for number, pieces in enumerate(manifest.shards())
     ]
-    survey_folder = partial(finished, folder, manifest.id, len(shards), manifest.settings["tokens"])
-    before = survey_folder()
+    on_disk = partial(finished, folder, manifest.id, len(shards), manifest.settings["tokens"])
+    before = on_disk()
     missing = [shard for shard in shards if shard.number not in before]
     n_read = sum(shard.n_records for shard in shards)
     n_done = n_read - sum(shard.n_records for shard in missing)
@@ -103,7 +103,7 @@ def score_shards(
         except LogprobeError as error:
             raise LogprobeError(f"{error} Finished shards are kept, and the same command resumes.") from error
 
-    after = survey_folder()  # what is on the disk, and not what workers said
+    after = on_disk()  # and not what workers said
     if len(after) < len(shards):
         raise LogprobeError(
             f"{len(shards) - len(after):,} of the shards that were written are not in {folder}. "

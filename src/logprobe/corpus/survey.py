@@ -18,6 +18,7 @@ from logprobe.errors import LogprobeError
 
 _MOST_COLUMNS, _MOST_SHAPES = 1000, 1000
 _FILES_A_TASK, _BYTES_A_TASK = 500, 16_000_000
+_SHARDS_A_WORKER = 12  # at least, so that none waits long for the last to finish
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,11 @@ class Survey:
     first_fault: str | None
 
 
-def usual_shard_bytes(sources: list[Source]) -> int:
+def usual_shard_bytes(sources: list[Source], n_workers: int) -> int:
     """The size and the number of shards grow alike: a small corpus can be shared out, and a large one listed."""
     total = sum(s.size * (1 if path_in(s.url).lower().endswith(suffix_of(s.url)) else 3) for s in sources)
-    return min(max(48 * math.isqrt(total), 16_000), 64_000_000)
+    size = min(max(48 * math.isqrt(total), 32_000), 64_000_000)
+    return size if n_workers < 2 else min(size, max(total // (_SHARDS_A_WORKER * n_workers), 4_000))
 
 
 def in_groups(sources: list[Source]) -> Iterator[list[Source]]:

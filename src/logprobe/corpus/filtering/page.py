@@ -49,7 +49,7 @@ def page_of(scored: Scored, rules: Rules, tally: Tally, samples: dict[int, Sampl
         parts.append(heading(f"Between {cut.name} and {after}" if cut.band else cut.name, 3))
         for title, rows in zip(titles, (taken, passed), strict=True):
             parts += [heading(title, 4), *(documents(rows) if len(rows) else [paragraph("None.")])]
-    return report(f"Filtering {scored.folder.resolve().name}", parts)
+    return report(f"Filter report: {scored.folder.resolve().name}", parts)
 
 
 def _overview(scored: Scored, rules: Rules, tally: Tally, measure: str) -> Iterator[Part]:
@@ -57,9 +57,10 @@ def _overview(scored: Scored, rules: Rules, tally: Tally, measure: str) -> Itera
     n_kept = int(outcomes.documents[outcomes.outcome == "kept"].sum())
     yield paragraph(
         f"{n_kept:,} of {plural(counts.n_documents, 'document')} kept ({n_kept / counts.n_documents:.1%}), by "
-        f"{measure} under {scored.manifest.model['name']}. Records that were set aside when the corpus was scored, "
-        f"and are not counted here: {counts.n_set_aside:,}."
+        f"{measure} under {scored.manifest.model['name']}."
     )
+    if counts.n_set_aside:
+        yield paragraph(f"Not counted: {plural(counts.n_set_aside, 'record')} set aside when the corpus was scored.")
     yield heading("What each rule did")
     yield paragraph(
         f"A document counts toward the first rule that takes it. {'Length-fair p' if rules.length_fair else 'P'}"
@@ -67,7 +68,7 @@ def _overview(scored: Scored, rules: Rules, tally: Tally, measure: str) -> Itera
         f"the other rules{f', or a sample of {MOST_RANKED:,}' if counts.n_documents > MOST_RANKED else ''}. "
         f"Lowest and highest are of {measure}."
     )
-    yield table(outcomes.assign(percent=outcomes.percent.round(1)))
+    yield table(outcomes.assign(percent=outcomes.percent.map("{:.1f}%".format)))
     if rules.within:
         yield from _groups(rules.within, tally)
     if len(plotted := tally.plotted[tally.plotted.value.between(0, float("inf"), inclusive="neither")]):

@@ -33,7 +33,7 @@ def samples_of(scored: Scored, wanted: pd.DataFrame, model: str | None, trust_re
     for shard, own in wanted.groupby("shard"):
         columns = [ours["text_id"], ours["file"], ours["row"], scored.manifest.reading.column]
         for text_id, file, row, text in _rows(shard_path(folder, shard), columns, own).itertuples(index=False):
-            samples[text_id] = Sample(file, row, text[:SHOWN_CHARACTERS], len(text) > SHOWN_CHARACTERS, [])
+            samples[text_id] = Sample(file, row, _beginning(text), len(text) > SHOWN_CHARACTERS, [])
         if has_tokens:
             stored.append(_rows(tokens_path(folder, shard), ["text_id", *_SPAN], own))
     try:
@@ -41,9 +41,18 @@ def samples_of(scored: Scored, wanted: pd.DataFrame, model: str | None, trust_re
     except LogprobeError as error:
         warn(f"The samples have no colours. {error} If the model has moved, give --model.")
         return samples
-    for text_id, own in tokens[tokens.start < SHOWN_CHARACTERS].groupby("text_id"):
-        samples[text_id] = replace(samples[text_id], spans=list(own[_SPAN].itertuples(index=False, name=None)))
+    for text_id, own in tokens.groupby("text_id"):
+        spans = own[_SPAN][own.end <= len(samples[text_id].text)]
+        samples[text_id] = replace(samples[text_id], spans=list(spans.itertuples(index=False, name=None)))
     return samples
+
+
+def _beginning(text: str) -> str:
+    """Up to a space if one is near, since half a word would be scored as a surprise."""
+    if len(text) <= SHOWN_CHARACTERS:
+        return text
+    space = text.rfind(" ", SHOWN_CHARACTERS - 40, SHOWN_CHARACTERS + 1)
+    return text[: SHOWN_CHARACTERS if space < 0 else space]
 
 
 def _rows(path: Path, columns: list[str], wanted: pd.DataFrame) -> pd.DataFrame:
