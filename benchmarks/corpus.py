@@ -69,7 +69,7 @@ def memory(texts: list[str], scales: list[int], folder: Path) -> None:
     model = tiny_model(texts, folder / "model")
     for scale in scales:
         corpus, out = write_corpus(folder / f"memory-{scale}.jsonl.gz", texts, scale), folder / f"memory-{scale}"
-        scoring = peak("corpus", corpus, "-m", model, "-o", out, "--device", "cpu")
+        scoring = peak("corpus", corpus, "-m", model, "-o", out, "--device", "cpu", "--stride", 127)
         filtering = peak("filter", out, "--thirds", "--length-fair", "-o", folder / f"kept-{scale}")
         size = f"{scale * len(texts):,} documents, {scale * sum(len(text.encode()) for text in texts) / 1e6:.1f} MB"
         print(f"{scale}× ({size}): corpus peaks at {scoring:,.0f} MB, filter at {filtering:,.0f} MB")
@@ -88,7 +88,7 @@ def tiny_model(texts: list[str], folder: Path) -> Path:
     backend.train_from_iterator(texts, vocab_size=1000, special_tokens=["<s>"], show_progress=False)
     plain = tokenizers.Tokenizer.from_str(backend.to_str())
     transformers.PreTrainedTokenizerFast(tokenizer_object=plain, bos_token="<s>").save_pretrained(folder)
-    size = {"vocab_size": 1000, "n_positions": 1024, "n_embd": 8, "n_layer": 1, "n_head": 1}
+    size = {"vocab_size": 1000, "n_positions": 128, "n_embd": 8, "n_layer": 1, "n_head": 1}
     transformers.utils.logging.disable_progress_bar()
     transformers.GPT2LMHeadModel(transformers.GPT2Config(**size, bos_token_id=0, eos_token_id=0)).save_pretrained(
         folder

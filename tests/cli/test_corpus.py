@@ -38,6 +38,7 @@ def test_progress_is_a_bar_in_a_terminal_and_can_be_turned_off(cli, monkeypatch)
         (["corpus", "-", "-o", "out"], "standard input"),
         (["corpus", "a.txt", "-o", "out", "-m", "./no such model"], "no such model"),
         (["corpus", "a.txt", "-o", "a.txt"], "new or empty folder"),
+        (["corpus", "a.txt", "-o", "out", "--scheduler", "127.0.0.1"], "missing port"),
         (["filter", "."], "no scored corpus"),
     ],
 )

@@ -229,7 +229,7 @@ def test_urls_folders_and_names_that_look_like_globs(scored, jsonl):
     [
         ("a.jsonl", b'{"body": "a"}\n', "only 'body'.*--column"),
         ("a.json", b'[\n  {\n    "text": "a"\n  }\n]', "on each line"),
-        ("a.csv", b"id,body\n1,a\n", "'id', 'body'.*--column"),
+        ("a.csv", b"id,body\n1,a\n2,text\n3,b\n", "'id', 'body'.*--column"),
         ("a.csv", "text\na\n".encode("utf-16"), "UTF-16"),
         ("a.csv", b"text\n", "no document"),
         ("a.txt", b"word " * 100, "--split"),

@@ -71,6 +71,11 @@ def test_percentiles_are_among_what_passes_the_other_rules(kept, run):
     assert kept("--min-words", 20, "--max-percentile", 50) == {"kept": set(long.id[: len(long) // 2])}
 
 
+def test_rules_that_keep_nothing(kept):
+    assert kept("--max-value", 0, "--thirds", "--length-fair", "--within", "language", "--report", "a.html") == {}
+    assert "0 of 121 documents kept" in Path("a.html").read_text()
+
+
 def test_length_fair_percentiles_dont_pick_on_short_documents(kept, run):
     short = set(run[1].nsmallest(24, "n_scored").id)
     band = ["--min-percentile", 20, "--max-percentile", 80]

@@ -17,6 +17,8 @@ Result = TypeVar("Result")
 
 _RETRIES = 2
 _MOST_TASKS = 4096  # that the scheduler knows of at once
+# Ctrl-C reaches every process of a terminal. The driver answers it, and stops its workers.
+_IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
 
 
@@ -53,7 +55,12 @@ def cluster_for(workers: int | None, scheduler: str | None) -> Iterator[Cluster]
         raise LogprobeError("workers and scheduler need Dask. Install it: pip install 'logprobe[cluster]'.") from None
     with ExitStack() as stack:
         address = scheduler or stack.enter_context(_local(workers or 1))
+        # We say what went wrong, and the client would add tracebacks of its own.
+        logger = logging.getLogger("distributed.client")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
         try:
+            distributed.comm.get_address_host_port(address)
             client = stack.enter_context(distributed.Client(address, set_as_default=False))
         except (OSError, ValueError) as error:
             raise LogprobeError(
@@ -89,6 +96,7 @@ def _local(workers: int) -> Iterator[str]:
                     scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # for its health routes, else on 8787
                     memory_limit=0,  # Dask would pause a worker for holding the model
                     silence_logs=logging.CRITICAL,
+                    preload=[_IGNORE_INTERRUPTS],
                 )
             except (OSError, RuntimeError) as error:
                 raise LogprobeError(

@@ -10,8 +10,16 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress
 
 from logprobe.corpus.folder import Counts
+from logprobe.display.figures import plural
 
 _LOG_SECONDS = 30
+_LONG_READING_BYTES = 100_000_000
+
+
+def announce_reading(label: str, n_files: int, n_bytes: int, show: bool | None) -> None:
+    """A bar moves only when a file is done, which for a large one is long in coming."""
+    if n_bytes > _LONG_READING_BYTES and (_is_terminal() if show is None else show):
+        print(f"{label} {plural(n_files, 'file')}, {n_bytes / 1e9:,.1f} GB, before scoring", file=sys.stderr)
 
 
 @contextmanager
@@ -19,7 +27,7 @@ def corpus_progress(
     n_records: int, n_done: int, bytes_left: int, show: bool | None
 ) -> Iterator[Callable[[Counts, int], None]]:
     """Yields a function to call with the counts and bytes of newly finished work. Rates are those of this run."""
-    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    is_terminal = _is_terminal()
     show = is_terminal if show is None else show
     bar = Progress(
         "Scoring",
@@ -53,3 +61,7 @@ def corpus_progress(
     finally:
         if bar.live.is_started:
             bar.stop()
+
+
+def _is_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()

@@ -14,7 +14,7 @@ from logprobe.corpus.files.record import Reading
 from logprobe.corpus.files.sources import Source, sha256_of
 from logprobe.corpus.folder import Counts, finished, set_aside_path
 from logprobe.corpus.manifest import Manifest, read_manifest, write_manifest
-from logprobe.corpus.progress import corpus_progress
+from logprobe.corpus.progress import announce_reading, corpus_progress
 from logprobe.corpus.scorer import Recipe, describe
 from logprobe.corpus.shard import Job, Shard, score_shard
 from logprobe.corpus.survey import in_groups, place_of, schema_of, share_out, survey, usual_shard_bytes
@@ -133,8 +133,8 @@ def _for_each(
     """The function's result for each file, by its URL."""
     results: dict[str, Result] = {}
     done, total = 0, sum(source.size for source in sources)
+    announce_reading(label, len(sources), total, progress)
     with progress_bar(label, progress) as report:
-        report(done, total)
         for group, found in cluster.map(partial(_by_url, function), in_groups(sources)):
             results |= found
             report(done := done + sum(source.size for source in group), total)

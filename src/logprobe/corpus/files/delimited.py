@@ -11,7 +11,7 @@ from typing import Any
 from logprobe.corpus.files.record import Layout, Reading, Record, too_long
 from logprobe.errors import LogprobeError
 from logprobe.text.columns import find_column, folded
-from logprobe.text.files.header import FIRST_ROWS
+from logprobe.text.files.header import FIRST_ROWS, filled
 
 _DELIMITERS = ",\t;|"
 _TAB_CELL = rb'(?:"(?:[^"]|"")*+"|[^"\t]*+)'
@@ -24,13 +24,16 @@ def with_header(layout: Layout, lines: Iterable[Record], usual: str, reading: Re
     """The header is the first line that has the text column, under the suffix's `usual` delimiter or another."""
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     first: list[str] = []
+    widest: Counter[str] = Counter()  # under each delimiter, of the lines so far
     for line in islice(lines, FIRST_ROWS):
         if line.fault:
             break
         text = line.raw.decode(reading.encoding or "utf-8", "replace")
         options = [(_cells(text, delimiter), delimiter) for delimiter in dict.fromkeys(usual + _DELIMITERS)]
         for cells, delimiter in options:
-            if folded(reading.column) in map(folded, cells):
+            # What is above a header is a title. After a row as wide as its own, the name is a word of the data.
+            if folded(reading.column) in map(folded, cells) and filled(cells) > widest[delimiter]:
+                is_quoted = delimiter != "\t" or '"' in text
                 return replace(
                     layout,
                     column=find_column([cell.strip() for cell in cells], reading.column, name),
@@ -38,9 +41,10 @@ def with_header(layout: Layout, lines: Iterable[Record], usual: str, reading: Re
                     line=(line.line or 0) + 1,
                     header=_names(cells),
                     delimiter=delimiter,
-                    quoted=reading.quoting == "standard"
-                    or (not reading.quoting and (delimiter != "\t" or '"' in text)),
+                    quoted=is_quoted if reading.quoting is None else reading.quoting == "standard",
                 )
+            if not text.startswith(("# ", "sep=")):
+                widest[delimiter] = max(widest[delimiter], filled(cells))
         first = first or max((cells for cells, _ in options), key=len)
     if first:
         try:

@@ -18,7 +18,7 @@ from logprobe.errors import LogprobeError, first_line
 from logprobe.ragged import Ints
 from logprobe.text.columns import find_column
 
-NO_GROUP = "(missing)"
+_NO_GROUP = "(missing)"
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,10 @@ def _groups(table: pa.Table, path: list[str]) -> pd.Series:
     column = table[path[0]]
     for name in path[1:]:
         column = pc.struct_field(column, column.type.get_field_index(name))
-    return column.cast(pa.string()).fill_null(NO_GROUP).to_pandas()
+    try:
+        return column.cast(pa.string()).fill_null(_NO_GROUP).to_pandas()
+    except pa.ArrowException as error:
+        raise LogprobeError(f"The values of {'.'.join(path)!r} are not names. Give --within another column.") from error
 
 
 def _shuffled(numbers: Ints) -> np.ndarray:
