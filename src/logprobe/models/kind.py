@@ -65,6 +65,6 @@ def observe(
     if leaks:
         raise LogprobeError(
             f"{name} should be causal, but its predictions change when later tokens do, so its scores would be "
-            "too good. Fix its attention mask, or if it is a masked model, load it with AutoModelForMaskedLM."
+            "too good. logprobe audit finds the layer. If it is a masked model, load it with AutoModelForMaskedLM."
         )
     return "causal", logits.shape[2]

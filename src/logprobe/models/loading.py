@@ -42,13 +42,17 @@ def load(
             raise LogprobeError(
                 "device, dtype and revision apply to a name or a folder. Move your own module with .to() first."
             )
-        module = _unwrapped(model)
+        if isinstance(model, torch.jit.ScriptModule):
+            raise LogprobeError(
+                "A TorchScript module can't be rewired for scoring. Pass the module that it was made from."
+            )
+        module = unwrapped(model)
         source = getattr(module, "name_or_path", None)
         name, commit = source or type(module).__name__, None
     elif isinstance(model, str | os.PathLike):
         name = source = os.path.expanduser(model)
-        target = _device(device)
-        module = _moved(fetch_module(name, _dtype(dtype), revision, trust_remote_code), target)
+        target = usable_device(device)
+        module = moved(fetch_module(name, named_dtype(dtype), revision, trust_remote_code), target)
         commit = commit_of(name, revision)
     else:
         raise LogprobeError(f"A model is a hub name, a folder or a torch module, not {type(model).__name__}.")
@@ -66,22 +70,22 @@ def load(
     return Model(module, tokenizer, name, commit, kind, context, _vocabulary=vocabulary, _n_logits=n_logits)
 
 
-def _unwrapped(module: nn.Module) -> nn.Module:
+def unwrapped(module: nn.Module) -> nn.Module:
     """The model inside torch.compile's and data parallelism's wrappers."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _unwrapped(module.module)
-    inner = module._modules.get("_orig_mod")
-    return module if inner is None else _unwrapped(inner)
+        return unwrapped(module.module)
+    inner = dict(module.named_children()).get("_orig_mod")
+    return module if inner is None else unwrapped(inner)
 
 
-def _dtype(dtype: str | torch.dtype | None) -> torch.dtype | str:
+def named_dtype(dtype: str | torch.dtype | None) -> torch.dtype | str:
     name = "float32" if dtype is None else str(dtype).removeprefix("torch.")
     if name != "auto" and name not in _DTYPES:
         raise LogprobeError(f"Unknown dtype {name!r}. Use {', '.join(_DTYPES)} or auto.")
     return _DTYPES.get(name, name)
 
 
-def _device(device: str | torch.device | None) -> torch.device:
+def usable_device(device: str | torch.device | None) -> torch.device:
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
@@ -93,7 +97,7 @@ def _device(device: str | torch.device | None) -> torch.device:
     return torch.device(device)
 
 
-def _moved(module: nn.Module, device: torch.device) -> nn.Module:
+def moved(module: nn.Module, device: torch.device) -> nn.Module:
     try:
         return module.to(device)
     except torch.OutOfMemoryError as error:
