@@ -100,7 +100,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a csv with a column `text`, such as IMDb reviews")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="for speed and workers")
-    parser.add_argument("--documents", type=int, default=60, help="for speed and workers; memory takes them all")
+    parser.add_argument("--documents", type=int, default=50, help="for speed and workers; memory takes them all")
     parser.add_argument("--scales", type=int, nargs="+", default=[1, 10], help="copies of the data, for memory")
     parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
     args = parser.parse_args()

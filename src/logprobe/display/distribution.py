@@ -2,9 +2,8 @@
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from logprobe.display.drawing import COLOURS, short, tidy, with_fonts
+from logprobe.display.drawing import COLOURS, log_scale, short, tidy, with_fonts
 from logprobe.ragged import Floats, Ints
 
 _BINS = 50
@@ -20,17 +19,12 @@ def distribution(values: Floats, n_words: Ints, outcome: Ints, names: list[str],
     edges = np.geomspace(values.min() / 1.01, values.max() * 1.01, _BINS + 1).tolist()
     labels = [short(names[each]) for each in present]
     counts.hist([values[mask] for mask in own], edges, stacked=True, color=colours, label=labels)
-    counts.set(xscale="log", xlabel=measure.capitalize(), ylabel="Documents")
+    counts.set(xlabel=measure.capitalize(), ylabel="Documents")
     size = float(np.clip(400 / np.sqrt(len(values)), 2, 20))
     for mask, colour in zip(own, colours, strict=True):
         lengths.scatter(n_words[mask].clip(1), values[mask], size, colour, alpha=0.7, linewidths=0, rasterized=True)
-    lengths.set(xscale="log", yscale="log", xlabel="Words", ylabel=measure.capitalize())
-    for axis in (counts.xaxis, lengths.xaxis, lengths.yaxis):
-        low, high = axis.get_view_interval()
-        steps = [1] if high / low > 300 else [1, 2, 5] if high / low > 10 else list(range(1, 10))
-        axis.set_major_locator(LogLocator(subs=steps))
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-        axis.set_minor_formatter(NullFormatter())
+    lengths.set(xlabel="Words", ylabel=measure.capitalize())
+    log_scale(counts.xaxis, lengths.xaxis, lengths.yaxis)
     tidy(counts, "y")
     tidy(lengths, "both")
     figure.legend(loc="outside upper center", ncols=min(len(present), 4), frameon=False)
