@@ -22,7 +22,7 @@ import logprobe as lp
 from logprobe.corpus.scorer import _device
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-SHARD_BYTES = 1500
+SHARD_BYTES = 800  # some 50 shards, so that a run is still going when it is broken
 
 
 def start(module, *args, **options):
@@ -192,10 +192,10 @@ def test_local_workers_take_the_gpus_in_turn(monkeypatch):
     assert _device(None, spread=False) is None
 
 
-def test_only_a_cluster_needs_dask(corpus, monkeypatch):
+def test_only_a_cluster_needs_dask(causal_folder, jsonl, monkeypatch):
+    jsonl("a.jsonl", [{"text": "Go"}])
     monkeypatch.setitem(sys.modules, "distributed", None)
     monkeypatch.setitem(sys.modules, "dask", None)
     with pytest.raises(lp.LogprobeError, match=r"logprobe\[cluster\]"):
-        corpus.score(workers=2)
-    corpus.score()
-    corpus.check()
+        lp.score_corpus(causal_folder, "a.jsonl", "out", workers=2)
+    assert lp.score_corpus(causal_folder, "a.jsonl", "out")["n_documents"] == 1
