@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from logprobe.analysis.sweep import Sweep, sweep
     from logprobe.analysis.temperature import TemperatureFit, fit_temperature
     from logprobe.analysis.unigrams import unigrams
+    from logprobe.corpus.score import score_corpus
     from logprobe.leaks.audit import audit
     from logprobe.leaks.report import Audit
     from logprobe.models.loading import load
@@ -66,6 +67,7 @@ __all__ = [
     "predict",
     "read",
     "score",
+    "score_corpus",
     "sweep",
     "unigrams",
 ]
@@ -101,6 +103,7 @@ _HOMES = {
     "predict": "analysis.predict",
     "read": "text.read",
     "score": "scoring.score",
+    "score_corpus": "corpus.score",
     "sweep": "analysis.sweep",
     "unigrams": "analysis.unigrams",
 }

@@ -11,6 +11,8 @@ from logprobe.cli.audit import audit
 from logprobe.cli.bias import bias
 from logprobe.cli.calibrate import calibrate
 from logprobe.cli.compare import compare
+from logprobe.cli.corpus import corpus
+from logprobe.cli.filter import filter
 from logprobe.cli.generate import generate
 from logprobe.cli.pairs import pairs
 from logprobe.cli.predict import predict
@@ -28,6 +30,8 @@ app = typer.Typer(
 app.command()(score)
 app.command()(predict)
 app.command()(pairs)
+app.command()(corpus)
+app.command()(filter)
 app.command()(compare)
 app.add_typer(calibrate, name="calibrate")
 app.command()(bias)
