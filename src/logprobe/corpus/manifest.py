@@ -13,6 +13,7 @@ from logprobe.corpus.files.record import Layout, Reading
 from logprobe.corpus.files.sources import Source, is_local
 from logprobe.errors import LogprobeError, first_line
 from logprobe.results.atomic import replacing
+from logprobe.results.versions import read_versioned
 
 FORMAT, VERSION = "logprobe.corpus", 1
 # pandas passes over a name that begins with one underscore, and `datasets` over a folder that begins with two.
@@ -87,14 +88,7 @@ def read_manifest(folder: Path) -> Manifest:
     if not path.is_file():
         raise LogprobeError(f"{folder} holds no scored corpus. Give a folder that `logprobe corpus` wrote.")
     try:
-        stored = json.loads(path.read_bytes())
-        if stored["format"] != FORMAT:
-            raise ValueError(f"its format is {stored['format']!r}")
-        if stored["version"] > VERSION:
-            raise LogprobeError(
-                f"{folder} has format version {stored['version']}, and this logprobe reads up to {VERSION}. "
-                "Upgrade logprobe."
-            )
+        stored = read_versioned(path, FORMAT, VERSION)
         return Manifest(
             id=stored["id"],
             model=stored["model"],

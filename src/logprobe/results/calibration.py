@@ -17,6 +17,7 @@ from logprobe.results.conditions import conditions_of, differences, require_whol
 from logprobe.results.length import LengthCurve, fit_by_length, fit_by_position
 from logprobe.results.scores import AnyPath, Scores
 from logprobe.results.summary import exp
+from logprobe.results.versions import read_versioned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -85,14 +86,7 @@ class Calibration:
     @classmethod
     def open(cls, path: AnyPath) -> "Calibration":
         try:
-            stored = json.loads(Path(path).expanduser().read_bytes())
-            if stored["format"] != FORMAT:
-                raise ValueError(f"its format is {stored['format']!r}")
-            if stored["version"] > VERSION:
-                raise LogprobeError(
-                    f"{path} has format version {stored['version']}, and this logprobe reads up to {VERSION}. "
-                    "Upgrade logprobe."
-                )
+            stored = read_versioned(Path(path).expanduser(), FORMAT, VERSION)
             fields: Any = {k: np.array(v, float) if isinstance(v, list) else v for k, v in stored["curve"].items()}
             return cls(LengthCurve(**fields), stored["n_texts"], stored["settings"])
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from logprobe.errors import LogprobeError, first_line
 from logprobe.results.atomic import check_creatable, replacing_folder
 from logprobe.results.parquet import read_parquet, store_parquet
+from logprobe.results.versions import read_versioned
 
 FORMAT, VERSION, MANIFEST = "logprobe.scores", 1, "scores.json"
 _TABLES = ("tokens", "words", "texts", "rows", "regions")
@@ -48,14 +49,7 @@ def load(folder: Path) -> Stored:
     if not (folder / MANIFEST).is_file():
         raise LogprobeError(f"{folder} holds no saved scores. Give a folder that Scores.save or --save wrote.")
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["format"] != FORMAT:
-            raise ValueError(f"its format is {manifest['format']!r}")
-        if manifest["version"] > VERSION:
-            raise LogprobeError(
-                f"{folder} has format version {manifest['version']}, and this logprobe reads up to {VERSION}. "
-                "Upgrade logprobe."
-            )
+        manifest = read_versioned(folder / MANIFEST, FORMAT, VERSION)
         tables = {name: read_parquet(folder / f"{name}.parquet") for name in _TABLES if name in manifest["tables"]}
         if {name: len(frame) for name, frame in tables.items()} != manifest["tables"]:
             raise ValueError("a table has lost or gained rows")
