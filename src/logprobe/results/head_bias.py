@@ -111,7 +111,7 @@ class HeadBias:
             f"{_TITLES[row.bias]} {verdict}: Spearman {row.spearman:.2f} (95% interval {row.spearman_low:.2f} to "
             f"{row.spearman_high:.2f}). Without it, KL from the frequencies goes from {number(row.kl_with)} to "
             f"{number(row.kl_without)}, and {measure} from {number(row.perplexity_with)} to "
-            f"{number(row.perplexity_without)}. {row.alpha:.2f} × log frequency explains {row.r_squared:.0%} of it."
+            f"{number(row.perplexity_without)}. Log frequency × {row.alpha:.2f} explains {row.r_squared:.0%} of it."
         )
 
     def __repr__(self) -> str:
