@@ -7,9 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
+from logprobe.cli.audit import audit
 from logprobe.cli.pairs import pairs
 from logprobe.cli.predict import predict
 from logprobe.cli.score import score
+from logprobe.cli.train import train
 from logprobe.cli.view import view
 from logprobe.errors import LogprobeError, LogprobeWarning
 from logprobe.version import __version__
@@ -23,6 +25,8 @@ app = typer.Typer(
 app.command()(score)
 app.command()(predict)
 app.command()(pairs)
+app.command()(audit)
+app.command()(train)
 app.command()(view)
 
 
