@@ -1,0 +1,106 @@
+"""`logprobe train`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import logprobe
+from logprobe.cli import options as shared
+from logprobe.cli.options import option
+from logprobe.errors import LogprobeError
+
+
+def train(
+    inputs: shared.Inputs = None,
+    text: shared.Texts = None,
+    split: shared.Split = None,
+    encoding: shared.Encoding = None,
+    column: shared.Columns = None,
+    context_column: Annotated[list[str] | None, option("Tables", "A column that comes before the text.")] = None,
+    group: Annotated[list[str] | None, option("Tables", "Rows that agree here are one text. May be repeated.")] = None,
+    order: Annotated[str | None, option("Tables", "A column of numbers that puts a text's rows in order.")] = None,
+    region_marker: Annotated[str | None, option("Tables", "What separates regions in a text. It is left out.")] = None,
+    sheet: shared.Sheet = None,
+    delimiter: shared.Delimiter = None,
+    quoting: shared.Quoting = None,
+    header_row: shared.HeaderRow = None,
+    kind: Annotated[Literal["causal", "masked", "mlp"] | None, option("Model", "By default causal.")] = None,
+    size: Annotated[
+        Literal["tiny", "small", "base"], option("Model", "Sets dimensions, batch and steps.", show_default=True)
+    ] = "tiny",
+    tokenizer: Annotated[str | None, option("Model", "char (the default), bpe, or a hub name or folder.")] = None,
+    from_model: Annotated[
+        str | None, option("Model", "A hub name or folder to fine-tune.", "--from", "--from-model")
+    ] = None,
+    vocab_size: Annotated[int | None, option("Model", "The most tokens of a char or bpe tokenizer.")] = None,
+    width: Annotated[int | None, option("Model", "The size of the hidden state.")] = None,
+    heads: Annotated[int | None, option("Model", "Attention heads, or an MLP's matrices over positions.")] = None,
+    layers: Annotated[int | None, option("Model", "The number of blocks.")] = None,
+    feed_forward: Annotated[int | None, option("Model", "Hidden features of a feed-forward layer.")] = None,
+    context_length: Annotated[int | None, option("Model", "The most tokens seen at once.")] = None,
+    head_bias: Annotated[bool, option("Model", "Give a causal model's head a bias.", "--head-bias")] = False,
+    steps: Annotated[int | None, option("Training", "By default the size's, or fewer on a short text.")] = None,
+    batch_size: Annotated[int | None, option("Training", "Windows of text in a step, over all processes.")] = None,
+    learning_rate: Annotated[float | None, option("Training", "By default 0.003, or 0.0001 with --from.")] = None,
+    mask_probability: Annotated[float | None, option("Training", "A masked model's share to predict (0.15).")] = None,
+    held_out: Annotated[
+        float, option("Training", "The share at the text's end that is kept for validation.", show_default=True)
+    ] = 0.1,
+    eval_every: Annotated[int | None, option("Training", "Steps between validations. By default a tenth.")] = None,
+    eval_tokens: Annotated[
+        int, option("Training", "The most held-out tokens that a validation reads.", show_default=True)
+    ] = 32_768,
+    seed: Annotated[int, option("Training", "Fixes all that is random.", show_default=True)] = 0,
+    device: Annotated[str | None, option("Hardware", "cpu, cuda, cuda:1, mps… By default the best there is.")] = None,
+    precision: Annotated[
+        str | None, option("Hardware", "float32, bfloat16 or float16. By default mixed on CUDA alone.")
+    ] = None,
+    micro_batch_size: Annotated[int | None, option("Hardware", "The most windows in one pass, to save memory.")] = None,
+    output: Annotated[Path | None, option("Output", "The folder for the model and its run.", "--output", "-o")] = None,
+) -> None:
+    """Train or fine-tune a causal, masked or MLP model. The same command again continues a stopped run."""
+    from logprobe.cli.inputs import sources
+    from logprobe.training.source import strings_in
+
+    if output is None:
+        raise LogprobeError("Training needs a folder to write to. Add -o FOLDER.")
+    texts = strings_in(
+        sources(inputs, text),
+        output,
+        column=column,
+        context_column=context_column,
+        group=group,
+        order=order,
+        region_marker=region_marker,
+        sheet=sheet,
+        split=split,
+        encoding=encoding,
+        delimiter=delimiter,
+        quoting=quoting,
+        header_row=header_row,
+    )
+    logprobe.train(
+        texts,
+        output,
+        kind=kind,
+        size=size,
+        steps=steps,
+        tokenizer=tokenizer,
+        from_model=from_model,
+        vocab_size=vocab_size,
+        width=width,
+        heads=heads,
+        layers=layers,
+        feed_forward=feed_forward,
+        context_length=context_length,
+        head_bias=head_bias,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        mask_probability=mask_probability,
+        held_out=held_out,
+        eval_every=eval_every,
+        eval_tokens=eval_tokens,
+        seed=seed,
+        device=device,
+        precision=precision,
+        micro_batch_size=micro_batch_size,
+    )

@@ -1,0 +1,120 @@
+"""A training run as it goes, on standard error, and its loss plot."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+from logprobe.display.drawing import COLOURS, tidy, with_fonts
+from logprobe.display.figures import number, plural
+from logprobe.display.terminal import harmless
+
+Row = dict[str, Any]  # a line of the metrics file
+
+_COLUMNS = "{:>8}{:>8}{:>12}{:>12}{:>10}{:>10}"
+
+
+class Monitor:
+    """A line for each validation, and under them a bar, if the bar is shown."""
+
+    def __init__(self, bar: Progress, steps: int, first_step: int) -> None:
+        self._bar, self._steps, self._first_step = bar, steps, first_step
+        self._task = bar.add_task("", total=steps, completed=first_step)
+        self._began = time.monotonic()
+
+    def begin(self, n_parameters: int, n_training: int, n_held_out: int, unigram_loss: float) -> None:
+        self._say(
+            f"{plural(n_parameters, 'parameter')}, {plural(self._steps, 'step')}, "
+            f"{plural(n_training, 'token')} to train on, {n_held_out:,} held out"
+        )
+        self._say(f"Token frequencies alone give a validation loss of {number(unigram_loss)} nats a token.")
+        if self._first_step == self._steps:
+            self._say("This run had already finished.")
+            return
+        if self._first_step:
+            self._say(f"Continuing from step {self._first_step:,}.")
+        self._say(_COLUMNS.format("step", "loss", "validation", "perplexity", "tokens/s", "left"))
+
+    def stepped(self, step: int) -> None:
+        self._bar.update(self._task, completed=step)
+
+    def logged(self, row: Row, is_best: bool) -> None:
+        step, speed, left = row["step"], number(row["tokens_per_second"]), number(None)
+        if step > self._first_step:
+            seconds = (time.monotonic() - self._began) * (self._steps - step) / (step - self._first_step)
+            left = str(timedelta(seconds=round(seconds)))
+            state = f"loss {number(row['loss'])}, perplexity {_perplexity(row['loss'])}, {speed} tokens/s, {left} left"
+            self._bar.update(self._task, description=state)
+        if (loss := row["validation_loss"]) is not None:
+            line = _COLUMNS.format(f"{step:,}", number(row["loss"]), number(loss), _perplexity(loss), speed, left)
+            self._say(line + ("  best" if is_best and step else ""))
+
+    def end(self, best: Row, folder: Path) -> None:
+        loss = best["validation_loss"]
+        self._say(
+            f"{folder} holds the model of step {best['step']:,}: "
+            f"validation loss {number(loss)} nats a token, perplexity {_perplexity(loss)}."
+        )
+
+    def _say(self, line: str) -> None:
+        self._bar.console.out(harmless(line), highlight=False)
+
+
+@contextmanager
+def monitoring(steps: int, first_step: int, show: bool) -> Iterator[Monitor]:
+    console = Console(stderr=True, quiet=not show)
+    bar = Progress(
+        BarColumn(),
+        MofNCompleteColumn(),
+        "{task.description}",
+        console=console,
+        transient=True,
+        refresh_per_second=2,
+        redirect_stdout=False,
+    )
+    if show and console.is_terminal:
+        bar.start()
+    try:
+        yield Monitor(bar, steps, first_step)
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def loss_curve(history: list[Row], best: Row, unigram_loss: float) -> Figure:
+    """Both losses by step, and below them, for a head with a bias, how closely that follows token frequency."""
+
+    def series(name: str) -> tuple[list[int], list[float]]:
+        rows = [row for row in history if row[name] is not None]
+        return [row["step"] for row in rows], [row[name] for row in rows]
+
+    heights = [3, 1.3] if series("bias_spearman")[0] else [3]
+    figure = Figure((6.5, 0.8 + sum(heights)), layout="constrained")
+    top, *below = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    top.axhline(unigram_loss, color="gray", linestyle=":", linewidth=1, label="token frequencies alone")
+    top.plot(*series("loss"), color=COLOURS[0], linewidth=1.2, label="training")
+    top.plot(*series("validation_loss"), color=COLOURS[1], marker="o", markersize=4, label="validation")
+    kept = f"kept: {number(best['validation_loss'])} at step {best['step']:,}"
+    top.plot(best["step"], best["validation_loss"], "o", color="black", markersize=9, fillstyle="none", label=kept)
+    top.set(ylabel="Loss (nats a token)")
+    top.legend(frameon=False)
+    for axes in below:
+        axes.plot(*series("bias_spearman"), color=COLOURS[2])
+        axes.set(ylabel="Head bias against\nfrequency (Spearman)")
+    for axes in figure.axes:
+        tidy(axes, "y")
+    figure.axes[-1].set(xlabel="Step")
+    figure.axes[-1].xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    return with_fonts(figure)
+
+
+def _perplexity(loss: float) -> str:
+    return number(math.exp(loss) if loss < 700 else math.inf)

@@ -1,0 +1,94 @@
+"""The batch of each step, which follows from the seed and the step's number alone.
+
+A row is a window of one text, framed as scoring frames it. So a run's random state and its place in the data are
+those two numbers, however many processes share the work.
+"""
+
+import hashlib
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from logprobe.models.model import Model
+from logprobe.nn.masking import IGNORED, mask_tokens
+from logprobe.ragged import Ints, bounds_of
+from logprobe.scoring.options import start_token
+from logprobe.training.tokens import Tokens
+
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Tensors of shape [rows, time], padded on the right."""
+
+    ids: Tensor
+    present: Tensor  # 0 on padding
+    labels: Tensor  # what each position should predict, or IGNORED
+
+
+def chance(*key: object) -> int:
+    """63 random bits that depend on the key alone, and on no library's version."""
+    return int.from_bytes(hashlib.blake2b(":".join(map(str, key)).encode(), digest_size=8).digest()) >> 1
+
+
+class Batches:
+    def __init__(self, model: Model, tokens: Tokens, window: int, mask_probability: float | None, seed: int) -> None:
+        self._tokenizer, self._tokens = model.tokenizer, tokens
+        self._mask_probability, self._seed = mask_probability, seed
+        vocabulary, start = model._vocabulary, start_token(model)
+        self._filler = vocabulary.anchor_id if vocabulary.mask_id is None else vocabulary.mask_id  # is never chosen
+        if model.kind == "masked":
+            self._prefix, self._suffix, self._end = list(vocabulary.prefix), list(vocabulary.suffix), []
+            self._room = window - len(self._prefix) - len(self._suffix)
+        else:
+            self._prefix, self._suffix = [] if start is None else [start], []
+            self._end = [] if vocabulary.eos_id is None else [vocabulary.eos_id]
+            self._room = window - len(self._prefix) + 1  # the last token is only predicted
+        lengths = np.diff(tokens.bounds)
+        useful = lengths > (0 if self._prefix or self._end or model.kind == "masked" else 1)
+        self._first_window = bounds_of(-(-(lengths + len(self._end)) // self._room) * useful)
+
+    @property
+    def n_windows(self) -> int:
+        """The rows in one pass over the texts."""
+        return int(self._first_window[-1])
+
+    def at(self, step: int, size: int) -> Batch:
+        rows = [self._row(number) for number in range(step * size, (step + 1) * size)]
+        lengths = torch.tensor([len(row) for row in rows])
+        present = torch.arange(int(lengths.max())) < lengths[:, None]
+        ids = torch.full(present.shape, self._filler).masked_scatter(present, torch.from_numpy(np.concatenate(rows)))
+        if self._mask_probability is None:
+            return Batch(ids[:, :-1], present[:, :-1].long(), ids.masked_fill(~present, IGNORED)[:, 1:])
+        generator = torch.Generator().manual_seed(chance(self._seed, "mask", step))
+        ids, labels = mask_tokens(ids, self._tokenizer, probability=self._mask_probability, generator=generator)
+        return Batch(ids, present.long(), labels)
+
+    @cached_property
+    def _leap(self) -> int:
+        """Leaps of this size visit every window once, and keep far apart. A shuffled list would take memory."""
+        leap = round(_GOLDEN * self.n_windows)
+        while math.gcd(leap, self.n_windows) != 1:
+            leap += 1
+        return leap
+
+    def _row(self, number: int) -> Ints:
+        epoch, place = divmod(number, self.n_windows)
+        window = (chance(self._seed, "order", epoch) + place * self._leap) % self.n_windows
+        text = int(np.searchsorted(self._first_window, window, "right")) - 1
+        first, stop = self._tokens.bounds[text : text + 2].tolist()
+        low, high = self._first_window[text : text + 2].tolist()
+        # A text's windows are spread evenly from its start to its end. The inner ones shift in each pass.
+        slack = max(0, stop - first + len(self._end) - self._room)
+        start = slack * (window - low) // max(1, high - low - 1)
+        if low < window < high - 1:
+            start += chance(self._seed, "shift", epoch) % self._room - self._room // 2
+        start = first + min(max(start, 0), slack)
+        content = self._tokens.ids[start : min(start + self._room, stop)]
+        end = self._end if len(content) < self._room else []
+        return np.concatenate([self._prefix, content, end, self._suffix]).astype(np.int64)

@@ -1,0 +1,90 @@
+"""A model with its optimisers, which takes one step at a time."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from logprobe.errors import LogprobeError
+from logprobe.models.forward import forward
+from logprobe.models.model import Model
+from logprobe.nn.masking import IGNORED
+from logprobe.training.batches import Batch, chance
+from logprobe.training.optimizers import optimizers_for, set_rates
+from logprobe.training.settings import Settings
+from logprobe.training.team import Team
+
+PRECISIONS = ("float32", "bfloat16", "float16")
+_LARGEST_GRADIENT = 1.0
+_LOGITS_AT_ONCE = {"cpu": 2**26, "other": 2**29}
+
+
+class Learner:
+    def __init__(
+        self, model: Model, settings: Settings, team: Team, precision: str | None, micro_batch_size: int | None
+    ) -> None:
+        self.module: Any = model.module.train()
+        for weight in self.module.parameters():
+            # Loaded weights lie in the mapped file, at any alignment, and a CPU's rounding depends on that.
+            weight.data = weight.data.clone()
+        self.optimizers = optimizers_for(self.module, settings.learning_rate, settings.from_model is not None)
+        self._dtype = getattr(torch, precision or _usual_precision(team.device))
+        self.scaler = torch.amp.GradScaler(team.device.type, enabled=self._dtype == torch.float16)
+        self._team, self._seed = team, settings.seed
+        self._micro_batch_size, self._n_logits = micro_batch_size, model._n_logits
+
+    @property
+    def rate(self) -> float:
+        return self.optimizers[0].param_groups[0]["lr"]
+
+    def step(self, batch: Batch, step: int, steps: int) -> float:
+        """Learn from the batch, and return its loss. That is NaN, and nothing changes, if the gradient is no number."""
+        torch.manual_seed(chance(self._seed, "dropout", step, self._team.rank))
+        set_rates(self.optimizers, step, steps)
+        self.module.zero_grad()
+        loss = self._backward(batch)
+        if self._team.size > 1:
+            for weight in self.module.parameters():  # a process may have had no rows, or no use for a weight
+                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            self._team.add_up([loss, *(weight.grad for weight in self.module.parameters())])
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
+        finite = bool(nn.utils.clip_grad_norm_(self.module.parameters(), _LARGEST_GRADIENT).isfinite())
+        for optimizer in self.optimizers if finite else ():
+            optimizer.step()
+        self.scaler.update()
+        # In float16 a gradient overflows now and then. The step is skipped, and the scaler backs off.
+        return loss.item() if finite or self.scaler.get_scale() > 1 else math.nan
+
+    def _backward(self, batch: Batch) -> Tensor:
+        """This process's part of the batch's mean loss and of its gradient."""
+        team, n_labels = self._team, max(1, int((batch.labels != IGNORED).sum()))
+        budget = _LOGITS_AT_ONCE["cpu" if team.device.type == "cpu" else "other"]
+        at_once = self._micro_batch_size or max(1, budget // (batch.ids.shape[1] * self._n_logits))
+        own = [tensor[team.rank :: team.size].to(team.device) for tensor in (batch.ids, batch.present, batch.labels)]
+        total = torch.zeros((), device=team.device)
+        self.scaler.scale(total)  # a scaler starts on first use, which a process without rows would not reach
+        for start in range(0, len(own[0]), at_once):
+            ids, present, labels = (tensor[start : start + at_once] for tensor in own)
+            try:
+                with torch.autocast(team.device.type, self._dtype, enabled=self._dtype != torch.float32):
+                    logits = forward(self.module, ids, attention_mask=present)
+                assert logits is not None
+                summed = nn.functional.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="sum")
+                self.scaler.scale(summed / n_labels).backward()
+            except RuntimeError as error:
+                if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+                    raise
+                fix = "with a smaller micro_batch_size" if len(ids) > 1 else "on a larger device"
+                raise LogprobeError(
+                    f"A pass over {len(ids)} rows doesn't fit in the memory of {team.device}. Run again {fix}."
+                ) from error
+            total += summed.detach() / n_labels
+        return total
+
+
+def _usual_precision(device: torch.device) -> str:
+    if device.type != "cuda":
+        return "float32"
+    return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"

@@ -1,0 +1,82 @@
+"""What the leading process keeps as a run goes on: the best model, checkpoints, the metrics file and the plot."""
+
+import json
+import math
+import time
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from logprobe.display.training import Row, loss_curve
+from logprobe.errors import LogprobeError
+from logprobe.ragged import Ints
+from logprobe.results.atomic import replacing
+from logprobe.results.charts import finished
+from logprobe.training.architectures import bias_effect
+from logprobe.training.checkpoint import save_checkpoint
+from logprobe.training.folder import CHECKPOINT, METRICS, PLOT, explained, keep_as_best
+from logprobe.training.learner import Learner
+from logprobe.training.validation import Validation
+
+_SECONDS_BETWEEN = 30  # checkpoints and plots, apart from those at validations and at the end
+_WORK_PER_SAVE = 30  # a large model is saved less often: at most this part of the time goes into it
+
+
+class Record:
+    def __init__(self, folder: Path, learner: Learner, validation: Validation, counts: Ints, history: list[Row]) -> None:
+        self._folder, self._learner, self._validation, self._counts = folder, learner, validation, counts
+        self.history, self.unigram_loss = history, validation.unigram_loss(counts)
+        self._save_at = self._plot_at = time.monotonic() + _SECONDS_BETWEEN
+
+    def rewrite_metrics(self) -> None:
+        """The file of a stopped run may have run ahead of its checkpoint."""
+        with replacing(self._folder / METRICS) as temporary:
+            temporary.write_text("".join(json.dumps(row) + "\n" for row in self.history))
+
+    @property
+    def best(self) -> Row:
+        validated = (row for row in self.history if row["validation_loss"] is not None)
+        return min(validated, key=lambda row: row["validation_loss"])
+
+    def add(self, row: Row, validate: bool) -> None:
+        """Each file is replaced whole, in an order after any part of which the run can go on."""
+        module, folder = self._learner.module, self._folder
+        loss = self._validation.loss() if validate else None
+        saves = validate or time.monotonic() > self._save_at
+        if math.isnan(loss or 0) or (saves and not all(weight.isfinite().all() for weight in module.parameters())):
+            raise diverged(folder, row["step"])
+        perplexity = math.exp(loss) if loss is not None and loss < 700 else None
+        row |= {"validation_loss": loss, "validation_perplexity": perplexity, "bias_spearman": self._bias_spearman()}
+        self.history.append(row)
+        with explained(folder):
+            if validate and row is self.best and row["step"]:  # the untrained model is there already
+                keep_as_best(module, folder)
+            if saves:
+                began = time.monotonic()
+                save_checkpoint(folder / CHECKPOINT, self._learner, self.history)
+                self._save_at = began + max(_SECONDS_BETWEEN, _WORK_PER_SAVE * (time.monotonic() - began))
+            with (folder / METRICS).open("a") as file:
+                file.write(json.dumps(row) + "\n")
+        if time.monotonic() > self._plot_at:
+            self.plot()
+
+    def plot(self) -> None:
+        finished(loss_curve(self.history, self.best, self.unigram_loss), self._folder / PLOT)
+        self._plot_at = time.monotonic() + _SECONDS_BETWEEN
+
+    def _bias_spearman(self) -> float | None:
+        """How well the head's bias ranks the tokens of the training text by their frequency."""
+        if (effect := bias_effect(self._learner.module)) is None:
+            return None
+        seen = np.flatnonzero(self._counts)
+        pair = effect.detach().cpu().numpy()[seen], self._counts[seen]
+        varies = all(np.isfinite(values).all() and values.min() < values.max() for values in pair)
+        return float(spearmanr(*pair).statistic) if varies else None
+
+
+def diverged(folder: Path, step: int) -> LogprobeError:
+    return LogprobeError(
+        f"The loss went to NaN or infinity at step {step:,}. The best model so far and the last good checkpoint stay "
+        f"in {folder}. Train in a new folder with a lower learning_rate, or with precision float32."
+    )

@@ -1,0 +1,128 @@
+"""What decides the weights that a run ends with: the presets, and the user's changes to them, checked."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from logprobe.errors import LogprobeError
+from logprobe.scoring.options import whole_number
+
+KINDS = ("causal", "masked", "mlp")
+TRAINED_TOKENIZERS = ("char", "bpe")
+SMALLEST_VOCABULARY = 260  # every byte, and the markers
+_FROM_SCRATCH_RATE, _FINE_TUNING_RATE = 3e-3, 1e-4
+_MIXING_MATRICES = 8  # an MLP's "heads"
+_FEWEST_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Preset:
+    vocab_size: int
+    width: int
+    heads: int
+    layers: int
+    context_length: int
+    batch_size: int
+    steps: int
+
+
+PRESETS = {
+    "tiny": Preset(2_048, 128, 4, 4, 64, 12, 2_000),
+    "small": Preset(8_192, 256, 4, 6, 256, 32, 5_000),
+    "base": Preset(30_000, 512, 8, 6, 512, 32, 20_000),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A run is continued only under equal settings. None is left to the text, or to the model that is fine-tuned."""
+
+    kind: str | None
+    size: str
+    from_model: str | None
+    tokenizer: str | None
+    vocab_size: int | None
+    width: int | None
+    heads: int | None
+    layers: int | None
+    feed_forward: int | None
+    head_bias: bool
+    context_length: int | None
+    steps: int | None
+    batch_size: int
+    learning_rate: float
+    mask_probability: float | None
+    held_out: float
+    eval_every: int | None
+    eval_tokens: int
+    seed: int
+
+
+def settings_from(*, kind: str | None, size: str, from_model: str | None, **given: Any) -> Settings:
+    if kind not in (None, *KINDS):
+        raise LogprobeError(f"Unknown kind {kind!r}. Use {', '.join(KINDS)}.")
+    if not isinstance(size, str) or size not in PRESETS:
+        raise LogprobeError(f"Unknown size {size!r}. Use {', '.join(PRESETS)}.")
+    lowest = dict.fromkeys(("width", "heads", "layers", "feed_forward", "steps", "batch_size", "eval_every"), 1)
+    for name, low in (lowest | {"vocab_size": SMALLEST_VOCABULARY, "context_length": 4}).items():
+        given[name] = None if given[name] is None else whole_number(name, given[name], low)
+    for name, high in {"learning_rate": math.inf, "mask_probability": 1}.items():
+        given[name] = None if given[name] is None else _positive(name, given[name], high)
+    given |= {
+        "head_bias": bool(given["head_bias"]),
+        "batch_size": given["batch_size"] or PRESETS[size].batch_size,
+        "learning_rate": given["learning_rate"] or (_FINE_TUNING_RATE if from_model else _FROM_SCRATCH_RATE),
+        "held_out": _positive("held_out", given["held_out"], 1),
+        "eval_tokens": whole_number("eval_tokens", given["eval_tokens"], 100),
+        "seed": whole_number("seed", given["seed"], 0, 2**32 - 1),
+    }
+    if from_model is None:
+        kind = kind or "causal"
+        given |= _shape(kind, PRESETS[size], given)
+    else:
+        for name in ("tokenizer", "vocab_size", "width", "heads", "layers", "feed_forward", "head_bias"):
+            if given[name]:
+                raise LogprobeError(f"{from_model} keeps its own shape and tokenizer in fine-tuning. Leave {name} out.")
+    return Settings(kind=kind, size=size, from_model=from_model, **given)
+
+
+def usual_steps(settings: Settings, kind: str, n_windows: int) -> int:
+    """The preset's steps, or fewer on a text that they would pass over so often that it is learned by heart."""
+    passes = 3 if settings.from_model else 40 if kind == "masked" else 10
+    return min(PRESETS[settings.size].steps, max(_FEWEST_STEPS, passes * n_windows // settings.batch_size))
+
+
+def _shape(kind: str, preset: Preset, given: dict[str, Any]) -> dict[str, Any]:
+    tokenizer = given["tokenizer"] or "char"
+    if tokenizer not in TRAINED_TOKENIZERS and given["vocab_size"]:
+        raise LogprobeError("An existing tokenizer has its own vocabulary. Leave vocab_size out, or use tokenizer bpe.")
+    width, heads = given["width"] or preset.width, given["heads"] or preset.heads
+    if kind == "mlp":
+        heads = given["heads"] or _MIXING_MATRICES
+        if (given["feed_forward"] or 0) % heads:
+            raise LogprobeError(
+                f"An MLP's {heads} heads don't divide its feed_forward of {given['feed_forward']}. Change one."
+            )
+    # Rotary positions turn a head's features in pairs.
+    unit = (given["heads"] or 1) if kind == "mlp" else 2 * heads
+    if width % unit:
+        fault = "don't divide" if width % heads else "would each get an odd share of"
+        raise LogprobeError(
+            f"{heads} heads {fault} a width of {width}. "
+            f"Use a width that is a multiple of {unit}, such as {-(-width // unit) * unit}, or change heads."
+        )
+    return {
+        "tokenizer": tokenizer,
+        "vocab_size": (given["vocab_size"] or preset.vocab_size) if tokenizer in TRAINED_TOKENIZERS else None,
+        "width": width,
+        "heads": heads,
+        "layers": given["layers"] or preset.layers,
+        "context_length": given["context_length"] or preset.context_length,
+    }
+
+
+def _positive(name: str, value: object, high: float) -> float:
+    if isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < high:
+        return float(value)
+    raise LogprobeError(f"{name} must be above 0 and {'below 1' if high == 1 else 'finite'}, not {value!r}.")

@@ -1,0 +1,52 @@
+"""Whatever the user gave, as a stream of strings. Files are read one at a time."""
+
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from logprobe.errors import warn
+from logprobe.text.columns import as_names
+from logprobe.text.files.sources import _paths
+from logprobe.text.files.table import Reading
+from logprobe.text.passages import passages_of
+from logprobe.text.read import read
+
+_TEXTS_AT_ONCE = 1024
+
+
+def strings_of(given: Any, output: Path) -> Iterator[str]:
+    """A string is a text, as in `score`. A path object or a table is read."""
+    sources = given if isinstance(given, list | tuple) else [given]
+    if sources and isinstance(sources[0], os.PathLike):
+        yield from strings_in(sources, output)
+    elif hasattr(type(given), "columns") or hasattr(type(given), "column_names"):
+        yield from _strings(read(given))
+    elif isinstance(given, Iterator):
+        while some := list(islice(given, _TEXTS_AT_ONCE)):
+            yield from _strings(some)
+    else:
+        yield from _strings(given)
+
+
+def strings_in(sources: Any, output: Path, **options: Any) -> Iterator[str]:
+    """What `read(sources, **options)` holds. The run's own files are no input, though a folder may hold them."""
+    named = [name for role in ("column", "context_column", "group", "order") for name in as_names(options.get(role))]
+    for source in sources:
+        if not isinstance(source, str | os.PathLike):
+            yield from _strings(read(source, **options))
+            continue
+        for path in _paths(os.fspath(source), Reading(tuple(named))):
+            if path == "-" or not Path(path).resolve().is_relative_to(output.expanduser().resolve()):
+                yield from _strings(read(path, **options))
+
+
+def _strings(given: object) -> list[str]:
+    passages = passages_of(given, None, None)
+    if passages.conversations is not None:
+        warn("A conversation is trained on as its turns, a line each, without a chat template.")
+        return ["\n".join(message["content"] for message in messages) for messages in passages.conversations]
+    if passages.leads is None:
+        return passages.texts
+    return [lead + text for lead, text in zip(passages.leads, passages.texts, strict=True)]

@@ -1,0 +1,140 @@
+"""`logprobe.train`."""
+
+import hashlib
+import json
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from logprobe.errors import LogprobeError
+from logprobe.models.loading import load
+from logprobe.models.model import Model
+from logprobe.models.vocabulary import Vocabulary
+from logprobe.scoring.options import whole_number
+from logprobe.training.folder import claimed
+from logprobe.training.learner import PRECISIONS
+from logprobe.training.loop import fit
+from logprobe.training.prepare import prepare
+from logprobe.training.settings import settings_from
+from logprobe.training.source import strings_of
+from logprobe.training.team import join
+
+
+def train(
+    texts: Any,
+    output: str | os.PathLike[str],
+    *,
+    kind: str | None = None,
+    size: str = "tiny",
+    steps: int | None = None,
+    tokenizer: Any = None,
+    from_model: Model | str | os.PathLike[str] | None = None,
+    vocab_size: int | None = None,
+    width: int | None = None,
+    heads: int | None = None,
+    layers: int | None = None,
+    feed_forward: int | None = None,
+    context_length: int | None = None,
+    head_bias: bool = False,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    mask_probability: float | None = None,
+    held_out: float = 0.1,
+    eval_every: int | None = None,
+    eval_tokens: int = 32_768,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    precision: str | None = None,
+    micro_batch_size: int | None = None,
+    progress: bool = True,
+) -> Model:
+    """Train a language model, and return it as it was at its lowest validation loss.
+
+    The same call again continues a run that was stopped. Only the last four options may differ.
+
+    Args:
+        texts: A string, strings (a generator is streamed), what `logprobe.read` returns, a data frame, or `Path`
+            objects, which are read a file at a time.
+        output: A new or empty folder, which gets the model, its checkpoint, metrics.jsonl and loss.png.
+        kind: "causal" (the default), "masked" or "mlp".
+        size: "tiny", "small" or "base": the defaults for the dimensions, the batch and the steps.
+        steps: By default the size's, or fewer on a short text.
+        tokenizer: "char" (the default), "bpe", or an existing tokenizer, its name or its folder.
+        from_model: A model to fine-tune, or its name or folder. It keeps its kind, shape and tokenizer.
+        vocab_size: The most tokens that a "char" or "bpe" tokenizer may have.
+        width: The size of the hidden state.
+        heads: Attention heads; in an MLP, the matrices that mix positions.
+        layers: The number of blocks.
+        feed_forward: The hidden features of a block's feed-forward layer. By default 2.625 times the width.
+        context_length: The most tokens that the model sees at once.
+        head_bias: Give a causal model's head a bias. The other kinds always have one.
+        batch_size: Windows of text in a step, over all processes.
+        learning_rate: AdamW's peak rate: by default 0.003, or 0.0001 in fine-tuning. Muon's is 10/3 of it.
+        mask_probability: Masked models: the share of tokens to predict. By default 0.15.
+        held_out: The share of the text, at its end, that is kept for validation.
+        eval_every: Steps between validations. By default a tenth of the run, and at most 1,000.
+        eval_tokens: The most held-out tokens that a validation reads. Of more, it reads an even sample.
+        seed: Fixes the first weights, the order of the text, the masks and dropout.
+        device: By default CUDA if there is one, else MPS, else the CPU.
+        precision: "float32", or mixed with "bfloat16" or "float16". By default mixed on CUDA alone.
+        micro_batch_size: The most windows in one pass. Fewer take less memory, and give the same step.
+        progress: Report on standard error.
+    """
+    if not isinstance(output, str | os.PathLike):
+        raise LogprobeError(f"The second argument is the folder to write, not a {type(output).__name__}. Give a path.")
+    folder, from_model, tokenizer = Path(output).expanduser(), _expanded(from_model), _expanded(tokenizer)
+    if not isinstance(from_model, Model | str | None):
+        raise LogprobeError("from_model is a name, a folder, or what logprobe.load(module, tokenizer=…) returns.")
+    settings = settings_from(
+        kind=kind,
+        size=size,
+        steps=steps,
+        tokenizer=_name_of(tokenizer),
+        from_model=from_model.name if isinstance(from_model, Model) else from_model,
+        vocab_size=vocab_size,
+        width=width,
+        heads=heads,
+        layers=layers,
+        feed_forward=feed_forward,
+        context_length=context_length,
+        head_bias=head_bias,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        mask_probability=mask_probability,
+        held_out=held_out,
+        eval_every=eval_every,
+        eval_tokens=eval_tokens,
+        seed=seed,
+    )
+    if precision not in (None, *PRECISIONS):
+        raise LogprobeError(f"Unknown precision {precision!r}. Use {', '.join(PRECISIONS)}.")
+    if micro_batch_size is not None:
+        micro_batch_size = whole_number("micro_batch_size", micro_batch_size, 1)
+
+    team = join(device)
+    devices = [] if team.device.type == "cpu" else [team.device.index or 0]
+    own_chance = torch.random.fork_rng(devices, device_type=team.device.type)
+    with own_chance, torch.inference_mode(False), torch.enable_grad(), ExitStack() as held:
+
+        def set_up() -> None:
+            held.enter_context(claimed(folder))
+            prepare(folder, strings_of(texts, folder), settings, tokenizer, from_model, team.device)
+
+        team.after_leader(set_up)
+        fit(folder, settings, team, precision, micro_batch_size, progress)
+        return load(folder, device=team.device)
+
+
+def _expanded(value: Any) -> Any:
+    return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
+
+
+def _name_of(tokenizer: Any) -> str | None:
+    """A tokenizer object is known again by its vocabulary."""
+    if tokenizer is None or isinstance(tokenizer, str):
+        return tokenizer
+    tokens = json.dumps(Vocabulary(tokenizer).tokenizer.get_vocab(), sort_keys=True)
+    return f"sha256:{hashlib.sha256(tokens.encode()).hexdigest()[:16]}"
