@@ -37,7 +37,9 @@ class KneserNey:
             grams = windows[..., -n:] @ self.size ** np.arange(n)[::-1]
             total, kinds = (look_up(histories, values, grams // self.size) for values in (totals, followers))
             own = np.maximum(look_up(distinct, counts, grams) - DISCOUNT, 0)
-            probability = np.where(total > 0, (own + DISCOUNT * kinds * probability) / np.maximum(total, 1), probability)
+            probability = np.where(
+                total > 0, (own + DISCOUNT * kinds * probability) / np.maximum(total, 1), probability
+            )
         return np.log(probability)
 
     def forward_loss(self, ids, places):

@@ -1,6 +1,7 @@
 """All that a run needs to go on, in one safetensors file. docs/training.md describes it."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from torch import Tensor
 from logprobe.display.training import Row
 from logprobe.errors import LogprobeError, first_line
 from logprobe.results.atomic import replacing
+from logprobe.training.folder import MANIFEST
 from logprobe.training.learner import Learner
 
 
@@ -26,6 +28,7 @@ def save_checkpoint(path: Path, learner: Learner, history: list[Row]) -> None:
     notes = {"history": json.dumps(history), "scaler": json.dumps(learner.scaler.state_dict())}
     with replacing(path) as temporary:
         save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, temporary, notes)
+        shutil.copymode(path.with_name(MANIFEST), temporary)  # safetensors lets only the owner read
 
 
 @torch.no_grad()

@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -101,10 +101,11 @@ def publish(path: Path, folder: Path) -> None:
 
 def save_module(module: Any, folder: Path) -> None:
     """In one file, so that one rename replaces it."""
-    with ExitStack() as stack:
-        hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
-        stack.callback(logging.set_tqdm_hook, hook)
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
         module.save_pretrained(folder, max_shard_size=2**60)
+    finally:
+        logging.set_tqdm_hook(hook)
     shutil.copymode(folder / CONFIG, folder / WEIGHTS)  # safetensors lets only the owner read
 
 

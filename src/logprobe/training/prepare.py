@@ -100,7 +100,9 @@ def _given(settings: Settings, tokenizer: Any, from_model: Any) -> tuple[Any, An
     return module, tokenizer
 
 
-def _untrained(module: Any, tokenizer: Any, text: Spool, settings: Settings, place: Path, device: torch.device) -> Model:
+def _untrained(
+    module: Any, tokenizer: Any, text: Spool, settings: Settings, place: Path, device: torch.device
+) -> Model:
     """Saved and opened again, so that the texts are tokenized just as they will be for the trained model."""
     if tokenizer is None:
         assert settings.tokenizer is not None
@@ -146,7 +148,7 @@ def _tokenize(text: Spool, settings: Settings, vocabulary: Vocabulary, place: Pa
 
 def _audit(model: Model, window: int) -> None:
     length = min(window, 64, max(8, int((_AUDITED_LOGITS / (2 * model._n_logits)) ** 0.5)))
-    verdict = audit(model.module, torch.from_numpy(model._vocabulary.arbitrary_ids(2, length)).to(model.device))
+    verdict = audit(model, torch.from_numpy(model._vocabulary.arbitrary_ids(2, length)).to(model.device))
     if verdict.leaks:
         where = f", first in {verdict.layer}" if verdict.layer else ""
         raise LogprobeError(

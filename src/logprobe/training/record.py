@@ -24,7 +24,9 @@ _WORK_PER_SAVE = 30  # a large model is saved less often: at most this part of t
 
 
 class Record:
-    def __init__(self, folder: Path, learner: Learner, validation: Validation, counts: Ints, history: list[Row]) -> None:
+    def __init__(
+        self, folder: Path, learner: Learner, validation: Validation, counts: Ints, history: list[Row]
+    ) -> None:
         self._folder, self._learner, self._validation, self._counts = folder, learner, validation, counts
         self.history, self.unigram_loss = history, validation.unigram_loss(counts)
         self._save_at = self._plot_at = time.monotonic() + _SECONDS_BETWEEN

@@ -1,4 +1,4 @@
-"""Whatever the user gave, as a stream of strings. Files are read one at a time."""
+"""Whatever the user gave, as a stream of strings. No more than one file is in memory at a time."""
 
 import os
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from logprobe.text.files.sources import _paths
 from logprobe.text.files.table import Reading
 from logprobe.text.passages import passages_of
 from logprobe.text.read import read
+from logprobe.training.large_files import parts_of
 
 _TEXTS_AT_ONCE = 1024
 
@@ -39,7 +40,8 @@ def strings_in(sources: Any, output: Path, **options: Any) -> Iterator[str]:
             continue
         for path in _paths(os.fspath(source), Reading(tuple(named))):
             if path == "-" or not Path(path).resolve().is_relative_to(output.expanduser().resolve()):
-                yield from _strings(read(path, **options))
+                for part in parts_of(path, options):
+                    yield from _strings(part)
 
 
 def _strings(given: object) -> list[str]:

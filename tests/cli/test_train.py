@@ -1,0 +1,63 @@
+"""`logprobe train`, as it is typed."""
+
+import inspect
+import io
+import json
+import sys
+
+import pytest
+import tiny
+
+import logprobe as lp
+from logprobe.cli import main
+from logprobe.cli.train import train as command
+
+SMALL = ["--width", 16, "--layers", 1, "--context-length", 16, "--steps", 4, "--eval-every", 2]
+
+
+@pytest.fixture
+def train(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*args, stdin=""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        with pytest.raises(SystemExit) as stopped:
+            main(["train", *map(str, args)])
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_train_on_a_table_then_score_and_fine_tune(train, cli, tmp_path):
+    rows = [{"id": number, "body": tiny.STORY[number:]} for number in range(30)]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    status, out, err = train("a.jsonl", "-c", "body", "--kind", "mlp", "-o", "runs/a", *SMALL)
+    assert (status, out) == (0, "")
+    assert err.splitlines()[2].split() == ["step", "loss", "validation", "perplexity", "tokens/s", "left"]
+    assert "runs/a holds the model of step 4" in err
+    assert "had already finished" in train("a.jsonl", "-c", "body", "--kind", "mlp", "-o", "runs/a", *SMALL)[2]
+
+    assert train("--from", "runs/a", "-o", "runs/b", "--steps", 2, stdin=tiny.STORY * 3)[0] == 0
+    assert json.loads(cli("score", "-m", "runs/b", "-t", "Go on", "--format", "jsonl").out)["n_scored"] == 5
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["-t", tiny.STORY], "Add -o FOLDER"),
+        (["-t", "Too short.", "-o", "run"], "too little text"),
+        (["missing.txt", "-o", "run"], "There is no file"),
+        (["-t", tiny.STORY, "-o", "run", "--width", 130], "4 heads don't divide a width of 130"),
+    ],
+)
+def test_bad_input_exits_with_2(train, args, message, tmp_path):
+    status, _, err = train(*args)
+    assert (status, err.count("\n")) == (2, 1)
+    assert message in err
+    assert not (tmp_path / "run").exists()
+
+
+def test_options_carry_the_python_names_and_defaults():
+    ours, theirs = (inspect.signature(function).parameters for function in (command, lp.train))
+    names = theirs.keys() - {"texts", "output", "progress"}
+    assert {name: ours[name].default for name in names} == {name: theirs[name].default for name in names}

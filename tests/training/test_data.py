@@ -1,0 +1,140 @@
+"""From texts to batches."""
+
+import gzip
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+import logprobe as lp
+from logprobe.models.vocabulary import Vocabulary
+from logprobe.training import large_files, tokens
+from logprobe.training.batches import Batches
+from logprobe.training.source import strings_in, strings_of
+from logprobe.training.spool import spool
+from logprobe.training.tokenizer import train_tokenizer
+
+TOKENIZERS = {name: train_tokenizer(name, [tiny.STORY + " 寿司 寿 é"] * 2, 500, 300, False) for name in ("char", "bpe")}
+
+
+def tokenized(vocabulary, texts, folder):
+    tokens.write_tokens(texts, vocabulary, folder / "part")
+    return tokens.open_tokens(vocabulary, folder / "part")
+
+
+@pytest.mark.parametrize("name", TOKENIZERS)
+@given(st.text() | st.sampled_from(["a  b\r\n", " <0x41> .", "<s> a 🦊", "cafe\u0301"]))
+def test_a_trained_tokenizer_spells_any_text(name, text):
+    ids = TOKENIZERS[name](text, add_special_tokens=False, split_special_tokens=True).input_ids
+    assert TOKENIZERS[name].decode(ids) == text
+
+
+def test_characters_are_tokens_as_far_as_there_is_room():
+    assert TOKENIZERS["char"].tokenize("a 寿司é") == list("a 寿司é")
+    crowded = train_tokenizer("char", ["寿司 寿"], 4, 260, False)
+    assert (len(crowded), crowded.tokenize("寿司")) == (260, ["寿", "<0xE5>", "<0x8F>", "<0xB8>"])
+
+
+@pytest.mark.parametrize("tokenizer", [*TOKENIZERS.values(), tiny.masked_tokenizer()])
+def test_a_long_text_is_tokenized_in_pieces_as_it_is_whole(tokenizer, tmp_path, monkeypatch):
+    monkeypatch.setattr(tokens, "_PIECE", 37)
+    monkeypatch.setattr(tokens, "_CHARACTERS_AT_ONCE", 1000)
+    texts, vocabulary = ["Go.", (tiny.STORY + "\n\n 🦊寿司 <s>") * 5, "x" * 37, "end "], Vocabulary(tokenizer)
+    stored, whole = tokenized(vocabulary, texts, tmp_path), vocabulary.tokenize(texts)
+    assert isinstance(stored.ids, np.memmap)
+    assert stored.ids.tolist() == whole.ids.tolist()
+    assert np.diff(stored.bounds).tolist() == whole.counts.tolist()
+
+
+def test_the_end_is_held_out_and_only_a_long_text_is_cut(tmp_path):
+    assert list(spool(["a" * 95 + "b" * 5], tmp_path / "s").split(0.1)) == [(False, "a" * 90), (True, "aaaaabbbbb")]
+    short = [f"{number:03}" for number in range(205)]
+    held = [text for held_out, text in spool([" ", *short, ""], tmp_path / "s").split(0.1) if held_out]
+    assert held == short[184:]
+
+
+def test_a_pass_shows_each_text_once_framed_as_scoring_frames_it(causal, tmp_path):
+    texts = tiny.STORY.replace(", ", ". ").split(". ")
+    batches = Batches(causal, tokenized(causal._vocabulary, texts, tmp_path), 64, None, seed=0)
+    batch, decode = batches.at(0, len(texts)), causal.tokenizer.decode
+    shown = [decode(ids[labels != -100]) for ids, labels in zip(batch.ids, batch.labels, strict=True)]
+    assert sorted(shown) == sorted(f"<s>{text}" for text in texts)
+    assert [decode(labels[labels != -100]) for labels in batch.labels] == [f"{row[3:]}</s>" for row in shown]
+    assert shown != [f"<s>{text}" for text in texts]
+
+
+def test_windows_cover_a_long_text_and_move_between_passes(causal):
+    text = tokens.Tokens(np.arange(10, 1010), np.array([0, 1000]))
+    batches = Batches(causal, text, 16, None, seed=0)
+    passes = [batches.at(number, batches.n_windows) for number in range(3)]
+    for batch in passes:
+        assert batch.ids.shape == (63, 16)
+        assert (batch.ids[:, 0] == causal.tokenizer.bos_token_id).all()
+        assert (batch.ids[:, 1:] == batch.labels[:, :-1]).all()
+        assert {10, 1009, causal.tokenizer.eos_token_id} <= set(batch.labels.flatten().tolist())
+        assert len(batch.labels.unique()) >= 1000 - 16
+    assert set(passes[0].labels[:, 0].tolist()) != set(passes[1].labels[:, 0].tolist())
+
+
+def test_without_a_start_token_the_first_token_is_not_predicted(causal):
+    bare = Vocabulary(tiny.causal_tokenizer(bos_token=None, eos_token=None))
+    texts = tokens.Tokens(np.array([9, 10, 11, 12]), np.array([0, 1, 4]))
+    batch = Batches(replace(causal, _vocabulary=bare), texts, 16, None, seed=0).at(0, 2)
+    assert (batch.ids.tolist(), batch.labels.tolist()) == ([[10, 11]] * 2, [[11, 12]] * 2)
+
+
+def test_masked_rows_keep_their_frame_and_padding_is_never_chosen(masked, tmp_path):
+    stored = tokenized(masked._vocabulary, ["the dog", tiny.STORY], tmp_path)
+    batch = Batches(masked, stored, 32, 0.3, seed=0).at(0, 400)
+    assert batch.ids.shape == (400, 32)
+    assert (batch.ids[:, 0] == masked.tokenizer.cls_token_id).all()
+    assert (batch.ids[range(400), batch.present.sum(1) - 1] == masked.tokenizer.sep_token_id).all()
+    assert (batch.labels[batch.present == 0] == -100).all()
+    assert (batch.labels != -100).sum() / (batch.present.sum() - 800) == pytest.approx(0.3, abs=0.02)
+
+
+def test_every_kind_of_input_gives_its_strings(tmp_path):
+    (tmp_path / "a.txt").write_text("one")
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/config.json").write_text("{}")
+    frame = pd.DataFrame({"before": ["She drank"], "text": ["tea"]})
+    inputs = {
+        "a.txt": "a.txt",
+        "one": tmp_path,
+        "tea": frame[["text"]],
+        "She drank tea": lp.read(frame, column="text", context_column="before"),
+        "streamed": iter(["streamed"]),
+    }
+    for expected, source in inputs.items():
+        assert list(strings_of(source, tmp_path / "run")) == [expected]
+    chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    with pytest.warns(lp.LogprobeWarning, match="without a chat template"):
+        assert list(strings_of([chat], tmp_path / "run")) == ["Hi\nHello"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.txt", {"split": "line"}),
+        ("a.txt", {"split": "paragraph"}),
+        ("a.jsonl.gz", {}),
+        ("a.parquet", {"column": "text"}),
+    ],
+)
+def test_a_large_file_is_read_in_parts_as_it_is_whole(name, options, tmp_path, monkeypatch):
+    monkeypatch.setattr(large_files, "_PART_BYTES", 100)
+    monkeypatch.setattr(large_files, "_PART_ROWS", 7)
+    texts, path = [f"{word} 寿司\r\n{number}" for number, word in enumerate(tiny.STORY.split())], tmp_path / name
+    if name == "a.parquet":
+        pd.DataFrame({"text": texts}).to_parquet(path)
+    elif name == "a.txt":
+        path.write_bytes("\r\n\r\n".join(texts).encode())
+    else:
+        path.write_bytes(gzip.compress("\n".join(json.dumps({"text": text}) for text in texts).encode()))
+    assert len(list(large_files.parts_of(str(path), options))) > 3
+    assert list(strings_in([path], tmp_path / "run", **options)) == list(lp.read(path, **options))

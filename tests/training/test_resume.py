@@ -1,0 +1,194 @@
+"""Runs that are killed, fail, are shared among processes, or were stored by an earlier release."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from filelock import FileLock
+from safetensors.torch import load_file
+
+import logprobe as lp
+from logprobe.training.learner import Learner
+
+TEXT = " ".join([tiny.STORY] * 20)
+SMALL = {"width": 16, "heads": 2, "layers": 1, "context_length": 16, "batch_size": 5}
+BRIEF = SMALL | {"steps": 6, "eval_every": 2}
+FIXTURE = Path(__file__).parent.parent / "fixtures/training-v1"
+
+
+def command(folder, **options):
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    return ["-m", "logprobe", "train", "-t", TEXT, "-o", folder, "--device=cpu", *flags]
+
+
+def outcome(folder):
+    """The bytes of the best model, every tensor of the last step, and the metrics apart from timings."""
+    rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    tensors = {name: tensor.tolist() for name, tensor in load_file(folder / "checkpoint.safetensors").items()}
+    metrics = [row | {"seconds": None, "tokens_per_second": None} for row in rows]
+    return (folder / "model.safetensors").read_bytes(), tensors, metrics
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    lp.train(TEXT, folder, device="cpu", **BRIEF)
+    return folder
+
+
+@pytest.fixture
+def copied(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(masked_folder, tmp_path, capsys):
+    """Fine-tuning BERT draws on every source of chance: the order, the masks and dropout."""
+    options = {"from_model": str(masked_folder), "steps": 60, "eval_every": 7, "context_length": 16, "batch_size": 5}
+    threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+    metrics, deadline = tmp_path / "killed/metrics.jsonl", time.monotonic() + 200
+    with subprocess.Popen([sys.executable, *command(metrics.parent, **options)], env=os.environ | threads) as process:
+        while not (metrics.exists() and metrics.read_text().count("\n") > 10):
+            if process.poll() is not None or time.monotonic() > deadline:
+                break
+            time.sleep(0.002)
+        process.kill()
+    assert 10 < metrics.read_text().count("\n") < 60
+    lp.train(TEXT, tmp_path / "killed", device="cpu", **options)
+    assert "Continuing from step" in capsys.readouterr().err
+    lp.train(TEXT, tmp_path / "unbroken", device="cpu", **options)
+    assert outcome(tmp_path / "killed") == outcome(tmp_path / "unbroken")
+
+
+def test_a_run_goes_on_from_the_moment_before_any_rename(finished, tmp_path, monkeypatch):
+    """Only renames change what a second run finds. The copies hold half-done work, as after a kill."""
+    moments, replace = [], Path.replace
+
+    def copy_first(path, target):
+        moments.append(shutil.copytree(tmp_path / "run", tmp_path / str(len(moments))))
+        return replace(path, target)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Path, "replace", copy_first)
+        lp.train(TEXT, tmp_path / "run", device="cpu", **BRIEF)
+    assert len(moments) > 12
+    for folder in moments:
+        lp.train(TEXT, folder, device="cpu", **BRIEF)
+        assert outcome(folder) == outcome(finished)
+        assert sorted(file.name for file in folder.iterdir()) == sorted(file.name for file in finished.iterdir())
+
+
+def test_two_processes_take_the_steps_of_one(finished, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": "2"}
+    meeting |= {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "OMP_NUM_THREADS": "1"}  # the loopback interface
+    processes = [
+        subprocess.Popen(
+            [sys.executable, *command(tmp_path, **BRIEF)],
+            env=os.environ | meeting | {"RANK": rank, "LOCAL_RANK": rank},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in "01"
+    ]
+    try:
+        reports = [process.communicate(timeout=200)[1] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0, 0], reports
+    assert ["holds the model of step 6" in report for report in reports] == [True, False]
+    shared, alone = (load_file(folder / "checkpoint.safetensors") for folder in (tmp_path, finished))
+    torch.testing.assert_close(shared, alone, atol=1e-4, rtol=0)
+
+
+def test_a_nan_stops_the_run_and_the_last_good_checkpoint_stays(finished, tmp_path, monkeypatch):
+    step = Learner.step
+
+    def poisoned(learner, batch, number, steps):
+        if number == 3:
+            next(learner.module.parameters()).data.fill_(float("nan"))
+        return step(learner, batch, number, steps)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Learner, "step", poisoned)
+        with pytest.raises(lp.LogprobeError, match=r"NaN or infinity at step 4.*lower learning_rate"):
+            lp.train(TEXT, tmp_path, device="cpu", **BRIEF)
+    scored = lp.score(tmp_path, TEXT[int(0.9 * len(TEXT)) :]).summary["cross_entropy"]
+    assert scored == pytest.approx(outcome(finished)[2][2]["validation_loss"], abs=1e-4)
+    lp.train(TEXT, tmp_path, device="cpu", **BRIEF)
+    assert outcome(tmp_path) == outcome(finished)
+
+
+@pytest.mark.parametrize("rate", [1e12, 1e38, 1e300])
+def test_a_wild_learning_rate_leaves_finite_weights(rate, tmp_path):
+    with pytest.raises(lp.LogprobeError, match="learning_rate"):
+        lp.train(TEXT, tmp_path, learning_rate=rate, **BRIEF)
+    assert all(
+        tensor.isfinite().all() for file in tmp_path.glob("*.safetensors") for tensor in load_file(file).values()
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"width": 32}, "width 16, not 32"), ({"texts": TEXT[1:]}, "another run, with other text")]
+)
+def test_another_run_is_refused_and_untouched(change, message, copied):
+    before = contents(copied)
+    with pytest.raises(lp.LogprobeError, match=message):
+        lp.train(**{"texts": TEXT, "output": copied} | BRIEF | change)
+    assert contents(copied) == before
+
+
+def test_a_folder_in_use_or_with_other_files_is_refused(copied, causal_folder):
+    with FileLock(copied / ".training.lock"), pytest.raises(lp.LogprobeError, match="Another process"):
+        lp.train(TEXT, copied, **BRIEF)
+    before = contents(causal_folder)
+    for output in (causal_folder, causal_folder / "config.json"):
+        with pytest.raises(lp.LogprobeError, match="doesn't hold a training run"):
+            lp.train(TEXT, output, **BRIEF)
+    assert contents(causal_folder) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("checkpoint.safetensors", "damaged"), ("training.json", "Can't read"), ("tokens/training.ids", "Delete that")],
+)
+def test_a_damaged_file_is_named(name, message, copied):
+    os.truncate(copied / name, 100)
+    with pytest.raises(lp.LogprobeError, match=message):
+        lp.train(TEXT, copied, **BRIEF)
+
+
+def test_tokens_are_made_again_but_a_model_without_its_checkpoint_is_not(copied, finished):
+    shutil.rmtree(copied / "tokens")
+    lp.train(TEXT, copied, **BRIEF)
+    assert (copied / "tokens/training.ids").read_bytes() == (finished / "tokens/training.ids").read_bytes()
+    (copied / "checkpoint.safetensors").unlink()
+    with pytest.raises(lp.LogprobeError, match="has lost its checkpoint"):
+        lp.train(TEXT, copied, **BRIEF)
+
+
+def test_a_run_of_format_1_opens_and_goes_on(tmp_path):
+    """The fixture is an MLP that was stopped after step 4 of 8. Never make it anew: users hold such folders."""
+    folder = shutil.copytree(FIXTURE, tmp_path / "run")
+    text = "The ferry left at dawn, and the gulls followed it. " * 6
+    options = {"kind": "mlp", "width": 4, "heads": 2, "layers": 1, "context_length": 8, "steps": 8, "eval_every": 4}
+    assert lp.score(folder, text[275:]).summary["cross_entropy"] == pytest.approx(AT4, abs=1e-4)
+    model = lp.train(text, folder, learning_rate=0.05, **options)
+    assert lp.score(model, text[275:]).summary["cross_entropy"] == pytest.approx(AT8, abs=1e-4)
+
+    manifest = json.loads((folder / "training.json").read_text())
+    (folder / "training.json").write_text(json.dumps(manifest | {"version": 99}))
+    with pytest.raises(lp.LogprobeError, match="Upgrade logprobe"):
+        lp.train(text, folder, **options)
