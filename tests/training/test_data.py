@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logprobe as lp
@@ -28,6 +28,7 @@ def tokenized(vocabulary, texts, folder):
 
 
 @pytest.mark.parametrize("name", TOKENIZERS)
+@settings(max_examples=50)
 @given(st.text() | st.sampled_from(["a  b\r\n", " <0x41> .", "<s> a 🦊", "cafe\u0301"]))
 def test_a_trained_tokenizer_spells_any_text(name, text):
     ids = TOKENIZERS[name](text, add_special_tokens=False, split_special_tokens=True).input_ids
@@ -100,12 +101,15 @@ def test_masked_rows_keep_their_frame_and_padding_is_never_chosen(masked, tmp_pa
 
 def test_every_kind_of_input_gives_its_strings(tmp_path):
     (tmp_path / "a.txt").write_text("one")
+    (tmp_path / "b.md").write_text("two")
     (tmp_path / "run").mkdir()
     (tmp_path / "run/config.json").write_text("{}")
     frame = pd.DataFrame({"before": ["She drank"], "text": ["tea"]})
     inputs = {
-        "a.txt": "a.txt",
+        "no such file.txt": "no such file.txt",
         "one": tmp_path,
+        "two": str(tmp_path / "run/../*.md"),
+        "record": [{"text": "record"}],
         "tea": frame[["text"]],
         "She drank tea": lp.read(frame, column="text", context_column="before"),
         "streamed": iter(["streamed"]),

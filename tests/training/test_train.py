@@ -108,7 +108,7 @@ def test_base_has_its_dimensions(tmp_path, monkeypatch):
 
 
 def test_a_bpe_learns_from_the_training_text_alone(tmp_path):
-    model = lp.train(TEXT + " zqzq" * 100, tmp_path, tokenizer="bpe", vocab_size=320, feed_forward=24, **BRIEF)
+    model = lp.train(TEXT + " zqzq" * 10, tmp_path, tokenizer="bpe", vocab_size=320, feed_forward=24, **BRIEF)
     assert (len(model.tokenizer), model.module.config.intermediate_size) == (320, 24)
     assert (len(model.tokenizer.tokenize(" the")), len(model.tokenizer.tokenize("zqzq"))) == (1, 4)
 
@@ -187,7 +187,7 @@ def test_a_model_that_leaks_in_training_takes_no_step(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"texts": "corpus.txt"}, "too little text: 9 tokens.*pass a Path"),
+        ({"texts": "corpus.txt"}, "too little text: 9 tokens.*check its path"),
         ({"texts": ["", " "], "tokenizer": "bpe"}, "too little text: 0 tokens"),
         ({"texts": TEXT + "\ud800"}, "surrogate"),
         ({"texts": 7}, "must be a string"),

@@ -97,15 +97,20 @@ def loss_curve(history: list[Row], best: Row, unigram_loss: float) -> Figure:
         return [row["step"] for row in rows], [row[name] for row in rows]
 
     heights = [3, 1.3] if series("bias_spearman")[0] else [3]
-    figure = Figure((6.5, 0.8 + sum(heights)), layout="constrained")
+    figure = Figure((6.5, 1.2 + sum(heights)), layout="constrained")
     top, *below = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    top.axhline(unigram_loss, color="gray", linestyle=":", linewidth=1, label="token frequencies alone")
+    first, *later = series("validation_loss")[1]
+    if first > unigram_loss:  # a model that is fine-tuned begins far below
+        top.axhline(unigram_loss, color="gray", linestyle=":", linewidth=1, label="token frequencies alone")
     top.plot(*series("loss"), color=COLOURS[0], linewidth=1.2, label="training")
     top.plot(*series("validation_loss"), color=COLOURS[1], marker="o", markersize=4, label="validation")
     kept = f"kept: {number(best['validation_loss'])} at step {best['step']:,}"
     top.plot(best["step"], best["validation_loss"], "o", color="black", markersize=9, fillstyle="none", label=kept)
+    if later and first > (ceiling := 1.15 * max(unigram_loss, *later)):  # random weights would flatten the rest
+        lowest = min(*later, *series("loss")[1])
+        top.set_ylim(lowest - 0.05 * (ceiling - lowest), ceiling)
     top.set(ylabel="Loss (nats a token)")
-    top.legend(frameon=False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     for axes in below:
         axes.plot(*series("bias_spearman"), color=COLOURS[2])
         axes.set(ylabel="Head bias against\nfrequency (Spearman)")

@@ -20,7 +20,14 @@ from logprobe.training.tokens import open_tokens
 from logprobe.training.validation import Validation
 
 _ROWS, _MOST_STEPS_A_ROW = 100, 20  # of the metrics file
-_FIRST_ROW = {"step": 0, "tokens": 0, "seconds": 0.0, "tokens_per_second": None, "learning_rate": None, "loss": None}
+_FIRST_ROW: Row = {
+    "step": 0,
+    "tokens": 0,
+    "seconds": 0.0,
+    "tokens_per_second": None,
+    "learning_rate": None,
+    "loss": None,
+}
 
 
 def fit(

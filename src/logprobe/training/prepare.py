@@ -123,8 +123,8 @@ def _plan(model: Model, text: Spool, settings: Settings, place: Path) -> Plan:
     if n_training < (needed := max(_FEWEST_TRAINING_TOKENS, window)) or n_held_out < _FEWEST_HELD_OUT_TOKENS:
         raise LogprobeError(
             f"There is too little text: {plural(n_training, 'token')} to train on and {n_held_out:,} held out, where "
-            f"{needed:,} and {_FEWEST_HELD_OUT_TOKENS} are the least. Give more. In Python a string is the text "
-            "itself: for a file, pass a Path or logprobe.read(path)."
+            f"{needed:,} and {_FEWEST_HELD_OUT_TOKENS} are the least. Give more, or if you meant a file, "
+            "check its path."
         )
     tokens = open_tokens(model._vocabulary, place / "training")
     if max(tokens.ids.max(), open_tokens(model._vocabulary, place / "held_out").ids.max()) >= model._n_logits:

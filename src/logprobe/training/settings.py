@@ -1,6 +1,5 @@
 """What decides the weights that a run ends with: the presets, and the user's changes to them, checked."""
 
-import math
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -12,6 +11,7 @@ KINDS = ("causal", "masked", "mlp")
 TRAINED_TOKENIZERS = ("char", "bpe")
 SMALLEST_VOCABULARY = 260  # every byte, and the markers
 _FROM_SCRATCH_RATE, _FINE_TUNING_RATE = 3e-3, 1e-4
+_HIGHEST_RATE = 1e36  # beyond it the size of a step overflows float32
 _MIXING_MATRICES = 8  # an MLP's "heads"
 _FEWEST_STEPS = 100
 
@@ -67,7 +67,7 @@ def settings_from(*, kind: str | None, size: str, from_model: str | None, **give
     lowest = dict.fromkeys(("width", "heads", "layers", "feed_forward", "steps", "batch_size", "eval_every"), 1)
     for name, low in (lowest | {"vocab_size": SMALLEST_VOCABULARY, "context_length": 4}).items():
         given[name] = None if given[name] is None else whole_number(name, given[name], low)
-    for name, high in {"learning_rate": math.inf, "mask_probability": 1}.items():
+    for name, high in {"learning_rate": _HIGHEST_RATE, "mask_probability": 1}.items():
         given[name] = None if given[name] is None else _positive(name, given[name], high)
     given |= {
         "head_bias": bool(given["head_bias"]),
@@ -125,4 +125,4 @@ def _shape(kind: str, preset: Preset, given: dict[str, Any]) -> dict[str, Any]:
 def _positive(name: str, value: object, high: float) -> float:
     if isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < high:
         return float(value)
-    raise LogprobeError(f"{name} must be above 0 and {'below 1' if high == 1 else 'finite'}, not {value!r}.")
+    raise LogprobeError(f"{name} must be above 0 and below {high:g}, not {value!r}.")

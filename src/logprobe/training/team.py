@@ -1,5 +1,6 @@
 """The processes that share a run: one, or those that `accelerate launch` or `torchrun` started."""
 
+import atexit
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ def join(device: str | torch.device | None) -> Team:
     if os.environ.get("WORLD_SIZE", "1") == "1":
         return Team(_device(device))
     on_cpu = not torch.cuda.is_available() if device is None else _device(device).type == "cpu"
+    ours = not torch.distributed.is_initialized()
     try:
         state = PartialState(cpu=on_cpu, timeout=_PATIENCE)
     except (RuntimeError, ValueError) as error:
@@ -60,4 +62,6 @@ def join(device: str | torch.device | None) -> Team:
             f"WORLD_SIZE says that several processes share this run, but they can't meet ({first_line(error)}). "
             "Start them with accelerate launch or torchrun, or unset WORLD_SIZE."
         ) from error
+    if ours:
+        atexit.register(state.destroy_process_group)
     return Team(state.device, state.process_index, state.num_processes)

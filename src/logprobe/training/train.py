@@ -56,8 +56,8 @@ def train(
     The same call again continues a run that was stopped. Only the last four options may differ.
 
     Args:
-        texts: A string, strings (a generator is streamed), what `logprobe.read` returns, a data frame, or `Path`
-            objects, which are read a file at a time.
+        texts: A string, strings (a generator is streamed), what `logprobe.read` returns, or what it takes: paths,
+            globs, folders or a data frame. Files given so need not fit in memory together.
         output: A new or empty folder, which gets the model, its checkpoint, metrics.jsonl and loss.png.
         kind: "causal" (the default), "masked" or "mlp".
         size: "tiny", "small" or "base": the defaults for the dimensions, the batch and the steps.
