@@ -63,9 +63,21 @@ def _build(settings: Settings, tokenizer: Any, feed_forward: int) -> Any:
     shape |= {"num_attention_heads": settings.heads, "tie_word_embeddings": True}
     if settings.kind == "masked":
         shape |= {name: getattr(tokenizer, name) for name in ("cls_token_id", "sep_token_id")}
-        shape |= {"global_attn_every_n_layers": 1, "global_rope_theta": 10_000.0, "norm_bias": True}
-        return transformers.ModernBertForMaskedLM(transformers.ModernBertConfig(**shape))
+        return transformers.ModernBertForMaskedLM(transformers.ModernBertConfig(**shape, **_masked_design(shape)))
     shape |= {"num_key_value_heads": settings.heads}
     if settings.head_bias:  # Llama's design, with LayerNorm in place of RMSNorm
         return transformers.StableLmForCausalLM(transformers.StableLmConfig(partial_rotary_factor=1.0, **shape))
     return transformers.LlamaForCausalLM(transformers.LlamaConfig(**shape))
+
+
+def _masked_design(shape: dict[str, Any]) -> dict[str, Any]:
+    """ModernBERT's defaults suit 8,192 positions and a width of 768. Scaled down, a small model learns much sooner."""
+    context = shape["max_position_embeddings"]
+    return {
+        "local_attention": max(16, context // 4),
+        "local_rope_theta": 2.0 * context,
+        "global_rope_theta": 2.0 * context,
+        "initializer_range": (2 * shape["hidden_size"]) ** -0.5,
+        "attention_bias": True,  # lets a head attend by distance alone
+        "norm_bias": True,
+    }
