@@ -113,7 +113,8 @@ def loss_curve(history: list[Row], best: Row, unigram_loss: float) -> Figure:
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     for axes in below:
         axes.plot(*series("bias_spearman"), color=COLOURS[2])
-        axes.set(ylabel="Head bias against\nfrequency (Spearman)")
+        lowest = min(0, *series("bias_spearman")[1])
+        axes.set(ylim=(lowest - 0.05, 1.05), ylabel="Head bias against\nfrequency (ρ)")
     for axes in figure.axes:
         tidy(axes, "y")
     figure.axes[-1].set(xlabel="Step")
