@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from logprobe.scoring.score import score
     from logprobe.text.read import read
     from logprobe.text.texts import Texts
+    from logprobe.training.train import train
 
 __all__ = [
     "Audit",
@@ -69,6 +70,7 @@ __all__ = [
     "score",
     "score_corpus",
     "sweep",
+    "train",
     "unigrams",
 ]
 
@@ -105,6 +107,7 @@ _HOMES = {
     "score": "scoring.score",
     "score_corpus": "corpus.score",
     "sweep": "analysis.sweep",
+    "train": "training.train",
     "unigrams": "analysis.unigrams",
 }
 

@@ -15,11 +15,12 @@ from logprobe.results.diversity import diversity
 PROMPTS = ["The keys", "", STORY[:70], "She drank"]
 
 
-def greedy(module, tokenizer, prompt, n, offset=0):
+def greedy(module, tokenizer, prompt, n, offset=0, context=256):
     ids, new = [0, *oracle.ids_of(tokenizer, prompt)], []
     with torch.no_grad():
-        while len(new) < n and (token := int((module(torch.tensor([ids + new])).logits[0, -1] + offset).argmax())) != 2:
+        while len(new) < n and (token := int((module(torch.tensor([ids])).logits[0, -1] + offset).argmax())) != 2:
             new.append(token)
+            ids = [*ids, token] if len(ids) + 1 < context else [0, *[*ids, token][-((context - 1) // 2) :]]
     return tokenizer.decode(new)
 
 
@@ -37,6 +38,13 @@ def test_batched_greedy_text_is_that_of_a_model_with_the_bias_scaled(family):
     found = lp.generate(model, PROMPTS, bias_scale=-3, temperature=0, max_new_tokens=8).continuations
     assert found == [greedy(module, model.tokenizer, prompt, 8) for prompt in PROMPTS]
     assert found != lp.generate(model, PROMPTS, temperature=0, max_new_tokens=8).continuations
+
+
+def test_a_text_that_outgrows_the_context_goes_on_from_its_last_half():
+    model = small("gpt2", max_position_embeddings=24)
+    found = lp.generate(model, PROMPTS, temperature=0, max_new_tokens=40)
+    assert found.continuations == [greedy(model.module, model.tokenizer, prompt, 40, context=24) for prompt in PROMPTS]
+    assert found.table.n_tokens.max() == 40
 
 
 def test_an_ordinary_model_is_padded_and_cached(causal):
@@ -83,7 +91,7 @@ def test_a_head_without_a_bias_is_steered_by_its_own_mean_state():
 def test_what_cannot_be_generated(causal, masked):
     for model, prompt, options, message in [
         (masked, "the", {}, "can't continue"),
-        (causal, STORY * 4, {}, "would pass the context"),
+        (causal, STORY * 6, {}, "leaves no room"),
         (causal, "The", {"bias": "dense"}, "Use norm, mean_hidden"),
         (causal, "The", {"top_p": 0}, "top_p must be"),
     ]:

@@ -63,6 +63,7 @@ def generate(
         bias: "norm", "output" or "mean_hidden", by default the first that the head has. Or a `logprobe.head_bias`
             result, or one of its entries; or `logprobe.unigrams`, for plain logit adjustment.
         bias_scale: 1 is the untouched model, and 0 removes the bias.
+        max_new_tokens: A text that outgrows the model's context goes on from its last half.
         temperature: Divides the logits. 0 always takes the likeliest token.
         top_k: Sample from this many of the likeliest tokens. 0 sets no limit.
         top_p: Sample from the fewest tokens that hold this much probability.
@@ -70,7 +71,7 @@ def generate(
     """
     passages, model = passages_of(prompts, None, None), as_model(model)
     decoding = checked_decoding(model, max_new_tokens, temperature, top_k, top_p, seed)
-    job, rows = prompted(model, passages, decoding)
+    job, rows = prompted(model, passages)
     steering = steer(model, bias, bias_scale)
     with progress_bar("Generating", progress) as report:
         new = continue_rows(steering.model, exact_manner(model), rows, decoding, steering.shift, report)

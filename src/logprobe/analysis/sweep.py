@@ -103,7 +103,7 @@ def sweep(
     cases = _cases(job.passages.texts, pieces, prompt_tokens, max_new_tokens)
     start = np.array([] if (first := start_token(model)) is None else [first], np.int64)
     prompts, rows = [case.prompt for case in cases], [np.concatenate([start, case.prompt_ids]) for case in cases]
-    check_room(model, max(map(len, rows)), decoding, "A prompt")
+    check_room(model, max(map(len, rows)), "A prompt")
     frequent = np.argsort(-np.bincount(pieces.ids), kind="stable")[: min(FREQUENT, len(set(pieces.ids)) // 4 + 1)]
 
     measured, samples = [], []

@@ -17,6 +17,7 @@ from logprobe.cli.generate import generate
 from logprobe.cli.pairs import pairs
 from logprobe.cli.predict import predict
 from logprobe.cli.score import score
+from logprobe.cli.train import train
 from logprobe.cli.view import view
 from logprobe.errors import LogprobeError, LogprobeWarning
 from logprobe.version import __version__
@@ -30,13 +31,14 @@ app = typer.Typer(
 app.command()(score)
 app.command()(predict)
 app.command()(pairs)
-app.command()(corpus)
-app.command()(filter)
 app.command()(compare)
 app.add_typer(calibrate, name="calibrate")
 app.command()(bias)
 app.command()(generate)
 app.command()(audit)
+app.command()(train)
+app.command()(corpus)
+app.command()(filter)
 app.command()(view)
 
 

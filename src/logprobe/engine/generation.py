@@ -1,8 +1,9 @@
 """Continue rows of tokens through transformers' own `generate`, in seeded batches."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 from weakref import WeakKeyDictionary
 
@@ -80,30 +81,42 @@ def continue_rows(
     shift: Shift | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[Ints]:
-    """The new tokens of each row, up to but without an end token."""
+    """The new tokens of each row, up to but without an end token.
+
+    A row that fills the model's context goes on from its start token and its last half, as a scoring window does.
+    """
     processors = [] if shift is None else [ShiftProcessor(shift)]
-    lengths = np.array([len(row) for row in rows], np.int64)
-    queue, tokens = np.argsort(-lengths, kind="stable"), 4 * Budget.for_device(model.device).tokens
-    found, ends = list(rows), _end_ids(model)
+    context, wanted, ends = model.context_length or sys.maxsize, decoding.max_new_tokens, _end_ids(model)
+    fed, found = list(rows), [np.empty(0, np.int64)] * len(rows)
+    waiting, tokens = set(range(len(rows))), 4 * Budget.for_device(model.device).tokens
     with _seeded(model.device, decoding.seed):
-        while len(queue):
-            length = lengths[queue[0]] + decoding.max_new_tokens
-            batch = queue[: 1 if manner.batching == "none" else np.clip(tokens // length, 1, _MOST_ROWS)]
-            batch = batch if manner.batching == "padded" else batch[lengths[batch] == lengths[batch[0]]]
+        while waiting:
+            queue = sorted(waiting, key=lambda i: (-len(fed[i]), i))
+            longest = len(fed[queue[0]])
+            size = 1 if manner.batching == "none" else np.clip(tokens // (longest + wanted), 1, _MOST_ROWS)
+            batch = [i for i in queue[:size] if manner.batching == "padded" or len(fed[i]) == longest]
+            steps = replace(decoding, max_new_tokens=min(context - longest, wanted - min(len(found[i]) for i in batch)))
             try:
-                written = _generate(model, manner, [rows[i] for i in batch], decoding, processors)
+                written = _generate(model, manner, [fed[i] for i in batch], steps, processors)
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
                 if len(batch) == 1:
                     raise LogprobeError("Out of memory on one prompt. Shorten it, or use dtype bfloat16.") from error
-                tokens = len(batch) * length // 2
+                tokens = len(batch) * (longest + wanted) // 2
                 continue
             for i, new in zip(batch, written, strict=True):
-                found[i] = new[np.cumsum(np.isin(new, ends)) == 0]
-            queue = queue[len(batch) :]
-            progress(len(rows) - len(queue), len(rows))
+                kept = new[np.cumsum(np.isin(new, ends)) == 0]
+                found[i], fed[i] = np.append(found[i], kept)[:wanted], _within(np.append(fed[i], kept), context, model)
+                if len(kept) < len(new) or len(found[i]) == wanted:
+                    waiting.remove(i)
+            progress(len(rows) - len(waiting), len(rows))
     return found
+
+
+def _within(row: Ints, context: int, model: Model) -> Ints:
+    n_start = int(row[0] in (model._vocabulary.bos_id, model._vocabulary.eos_id))
+    return row if len(row) < context else np.append(row[:n_start], row[len(row) - (context - 1) // 2 :])
 
 
 def _generate(model: Model, manner: Manner, rows: list[Ints], decoding: Decoding, processors: list[Any]) -> Ints:

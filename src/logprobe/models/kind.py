@@ -9,6 +9,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from logprobe.errors import LogprobeError, first_line
 from logprobe.models.forward import evaluating, forward, placement, rounding_noise
+from logprobe.models.mlp import MLPConfig
 from logprobe.models.twin import twin
 from logprobe.models.vocabulary import Vocabulary
 
@@ -28,7 +29,7 @@ def declared_kind(name: str, config: Any, classes: list[str]) -> Kind | None:
     decoder = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
     if model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not decoder:
         return "masked"
-    return "causal" if model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES else None
+    return "causal" if model_type in (*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MLPConfig.model_type) else None
 
 
 def observe(

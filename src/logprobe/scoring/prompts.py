@@ -35,7 +35,7 @@ def checked_decoding(
     )
 
 
-def prompted(model: Model, passages: Passages, decoding: Decoding) -> tuple[Job, list[Ints]]:
+def prompted(model: Model, passages: Passages) -> tuple[Job, list[Ints]]:
     """Each prompt after its context and the start token, as it would be scored."""
     if passages.conversations is not None:
         raise LogprobeError(
@@ -50,13 +50,13 @@ def prompted(model: Model, passages: Passages, decoding: Decoding) -> tuple[Job,
     for number, row in enumerate(rows):
         if not len(row):
             raise LogprobeError(f"Prompt {number} is empty, and {model.name} has no start token. Give it a word.")
-        check_room(model, len(row), decoding, f"Prompt {number}")
+        check_room(model, len(row), f"Prompt {number}")
     return job, rows
 
 
-def check_room(model: Model, n_tokens: int, decoding: Decoding, what: str) -> None:
-    if model.context_length is not None and n_tokens + decoding.max_new_tokens > model.context_length:
+def check_room(model: Model, n_tokens: int, what: str) -> None:
+    if model.context_length is not None and n_tokens >= model.context_length:
         raise LogprobeError(
-            f"{what} has {n_tokens:,} tokens, and with {decoding.max_new_tokens:,} more would pass the context of "
-            f"{model.name}, {model.context_length:,} tokens. Shorten it, or lower max_new_tokens."
+            f"{what} has {n_tokens:,} tokens, and the context of {model.name} holds {model.context_length:,}, "
+            "which leaves no room to continue it. Shorten it."
         )

@@ -45,7 +45,7 @@ def read_table(source: object, reading: Reading) -> Table:
     paths: list[str] = []
     for each in sources:
         if isinstance(each, str | os.PathLike):
-            found = _paths(os.fspath(each), reading)
+            found = paths_of(os.fspath(each), reading)
             tables += [_read_file(path, reading) for path in found]
             paths += [path for path in found if path != "-"]
         else:
@@ -55,16 +55,16 @@ def read_table(source: object, reading: Reading) -> Table:
     return replace(tables[0] if len(tables) == 1 else _stacked(tables, reading), paths=tuple(paths))
 
 
-def _paths(pattern: str, reading: Reading) -> list[str]:
+def paths_of(pattern: str, reading: Reading) -> list[str]:
     path = Path(os.path.expanduser(pattern))
     if pattern == "-" or (os.path.exists(path) and not path.is_dir()):
         return [pattern if pattern == "-" else str(path)]
     if os.path.isdir(path):
         found = [
-            p for p in glob.glob(f"{glob.escape(str(path))}/**", recursive=True) if _suffix(p) in {*_TABLES, ".txt"}
+            p for p in glob.glob(f"{glob.escape(str(path))}/**", recursive=True) if suffix_of(p) in {*_TABLES, ".txt"}
         ]
         # A folder of tables often has a README.txt or a licence beside them.
-        found = [p for p in found if (reading.named or reading.as_table) and _suffix(p) in _TABLES] or found
+        found = [p for p in found if (reading.named or reading.as_table) and suffix_of(p) in _TABLES] or found
     else:
         found = glob.glob(str(path), recursive=True)
     files = [file for file in found if os.path.isfile(file) and not Path(file).name.startswith("~$")]  # Excel's locks
@@ -77,12 +77,12 @@ def _paths(pattern: str, reading: Reading) -> list[str]:
     return sorted(files, key=lambda file: [int(s) if i % 2 else s for i, s in enumerate(re.split(r"([0-9]+)", file))])
 
 
-def _suffix(path: str) -> str:
+def suffix_of(path: str) -> str:
     return Path(re.sub(r"\.(gz|zst|zstd)$", "", path.lower())).suffix
 
 
 def _read_file(path: str, reading: Reading) -> Table:
-    name, suffix = "standard input" if path == "-" else path, _suffix(path)
+    name, suffix = "standard input" if path == "-" else path, suffix_of(path)
     data = read_bytes(path, name)
     if suffix == ".xls":
         raise LogprobeError(f"{name} is in Excel's old format. Save it as .xlsx.")

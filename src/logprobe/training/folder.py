@@ -1,0 +1,159 @@
+"""A run's folder: the best model as transformers saves it, and beside it what the run needs to go on."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+from transformers.utils import logging
+
+from logprobe.errors import LogprobeError, first_line
+from logprobe.training.settings import Settings
+from logprobe.version import __version__
+
+FORMAT, VERSION = "logprobe.training", 1
+MANIFEST, CHECKPOINT, METRICS, PLOT = "training.json", "checkpoint.safetensors", "metrics.jsonl", "loss.png"
+CONFIG, WEIGHTS, TOKENS = "config.json", "model.safetensors", "tokens"
+_LOCK = ".training.lock"
+_TEMPORARY = re.compile(r"\.training\.\w{8}\.tmp|\..+\.[0-9a-f]{8}\.tmp|\.tmp[0-9A-Za-z]{6}")  # the last: safetensors'
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the settings came to, for this text and this model."""
+
+    steps: int
+    eval_every: int
+    context_length: int
+    mask_probability: float | None  # None unless the model is masked
+
+
+@dataclass(frozen=True)
+class Manifest:
+    settings: dict[str, Any]
+    text_sha256: str
+    plan: Plan
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Hold the folder for this process alone. One that never comes to hold a run is left as it was found."""
+    if folder.exists() and not (folder / MANIFEST).is_file():
+        with explained(folder):
+            if not folder.is_dir() or any(not _is_temporary(file) and file.name != _LOCK for file in folder.iterdir()):
+                raise LogprobeError(f"{folder} exists and doesn't hold a training run. Choose a new or empty folder.")
+    new = [path for path in (folder, *folder.parents) if not path.exists()]
+    lock = FileLock(folder / _LOCK, blocking=False)
+    with explained(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise LogprobeError(f"Another process is training in {folder}. Stop it, or use another folder.") from None
+    try:
+        for file in filter(_is_temporary, folder.iterdir()):  # what a killed run left
+            shutil.rmtree(file) if file.is_dir() else file.unlink()
+        yield
+    finally:
+        lock.release()
+        if not (folder / MANIFEST).exists():
+            with suppress(OSError):
+                (folder / _LOCK).unlink(missing_ok=True)
+                for path in new:
+                    path.rmdir()
+
+
+@contextmanager
+def scratch(folder: Path) -> Iterator[Path]:
+    """A temporary folder inside the run's, from which files can be moved into place in one step."""
+    with explained(folder), tempfile.TemporaryDirectory(".tmp", ".training.", folder) as name:
+        yield Path(name)
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise LogprobeError(
+            f"Can't write in {folder}: {getattr(error, 'strerror', None) or first_line(error)}. "
+            "Make room there or choose another place, and run again."
+        ) from error
+
+
+def publish(path: Path, folder: Path) -> None:
+    """Move a finished file or folder into place, once it is on the disk."""
+    for file in path.iterdir() if path.is_dir() else [path]:
+        with file.open("rb+") as opened:
+            os.fsync(opened.fileno())
+    if path.is_dir():
+        shutil.rmtree(folder / path.name, ignore_errors=True)
+    path.replace(folder / path.name)
+
+
+def save_module(module: Any, folder: Path) -> None:
+    """In one file, so that one rename replaces it."""
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        module.save_pretrained(folder, max_shard_size=2**60)
+    finally:
+        logging.set_tqdm_hook(hook)
+    shutil.copymode(folder / CONFIG, folder / WEIGHTS)  # safetensors lets only the owner read
+
+
+def keep_as_best(module: Any, folder: Path) -> None:
+    with scratch(folder) as place:
+        save_module(module, place)
+        publish(place / WEIGHTS, folder)
+
+
+def write_manifest(path: Path, manifest: Manifest) -> None:
+    header = {"format": FORMAT, "version": VERSION, "logprobe": __version__}
+    path.write_text(json.dumps(header | asdict(manifest), indent=2) + "\n")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        stored = json.loads((folder / MANIFEST).read_bytes())
+        if stored["format"] != FORMAT:
+            raise ValueError(f"its format is {stored['format']!r}")
+        if stored["version"] > VERSION:
+            raise LogprobeError(
+                f"{folder} has format version {stored['version']}, and this logprobe reads up to {VERSION}. "
+                "Upgrade logprobe."
+            )
+        return Manifest(dict(stored["settings"]), stored["text_sha256"], Plan(**stored["plan"]))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise LogprobeError(
+            f"Can't read {folder / MANIFEST} ({first_line(error)}). Copy it again, or choose a new folder."
+        ) from error
+
+
+def check_same_run(folder: Path, manifest: Manifest, settings: Settings, text_sha256: str | None = None) -> None:
+    def shown(value: object) -> str:
+        return "unset" if value is None else str(value)
+
+    differences = [
+        f"{name} {shown(manifest.settings[name])}, not {shown(value)}"
+        for name, value in asdict(settings).items()
+        if manifest.settings.get(name, value) != value
+    ]
+    if text_sha256 not in (None, manifest.text_sha256):
+        differences.append("other text")
+    if differences:
+        raise LogprobeError(
+            f"{folder} holds another run, with {'; '.join(differences)}. Repeat its command to continue it, or "
+            f"choose a new folder. To train its model further, add --from {folder}."
+        )
+
+
+def _is_temporary(path: Path) -> bool:
+    return _TEMPORARY.fullmatch(path.name) is not None

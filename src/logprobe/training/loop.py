@@ -1,0 +1,92 @@
+"""Take a prepared folder's run from its last checkpoint to its last step."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from logprobe.display.training import Row, monitoring
+from logprobe.errors import warn
+from logprobe.models.loading import load
+from logprobe.training.batches import Batches
+from logprobe.training.checkpoint import load_checkpoint
+from logprobe.training.folder import CHECKPOINT, TOKENS, Plan, read_manifest
+from logprobe.training.learner import Learner
+from logprobe.training.record import Record, diverged
+from logprobe.training.settings import Settings
+from logprobe.training.team import Team
+from logprobe.training.tokens import open_tokens
+from logprobe.training.validation import Validation
+
+_ROWS, _MOST_STEPS_A_ROW = 100, 20  # of the metrics file
+_FIRST_ROW: Row = {
+    "step": 0,
+    "tokens": 0,
+    "seconds": 0.0,
+    "tokens_per_second": None,
+    "learning_rate": None,
+    "loss": None,
+}
+
+
+def fit(
+    folder: Path, settings: Settings, team: Team, precision: str | None, micro_batch_size: int | None, progress: bool
+) -> None:
+    plan, model = read_manifest(folder).plan, load(folder, device=team.device)
+    training, held_out = (open_tokens(model._vocabulary, folder / TOKENS / name) for name in ("training", "held_out"))
+    learner = Learner(model, settings, team, precision, micro_batch_size)
+    history = load_checkpoint(folder / CHECKPOINT, learner) if (folder / CHECKPOINT).exists() else []
+    last = history[-1] if history else dict(_FIRST_ROW)
+    batches = Batches(model, training, plan.context_length, plan.mask_probability, settings.seed)
+    validation = Validation(model, held_out, plan.context_length, plan.mask_probability, settings.eval_tokens)
+    record = Record(folder, learner, validation, training.counts(model._n_logits), history)
+
+    with monitoring(plan.steps, last["step"], progress and team.leads) as monitor:
+
+        def keep(row: Row) -> None:
+            record.add(row, validate=row["step"] % plan.eval_every == 0 or row["step"] == plan.steps)
+            monitor.logged(row, is_best=row is record.best)
+
+        monitor.begin(learner.module.num_parameters(), len(training.ids), len(held_out.ids), record.unigram_loss)
+        team.after_leader(record.rewrite_metrics if history else partial(keep, last))
+        try:
+            for row in _steps(folder, learner, batches, settings.batch_size, plan, last, monitor.stepped):
+                team.after_leader(partial(keep, row))
+        finally:
+            if team.leads:
+                record.plot()
+        if team.leads:
+            monitor.end(record.best, folder)
+    if team.leads and record.best["step"] == 0:
+        warn(
+            f"Training never lowered the validation loss, so {folder} holds the model as it was before. "
+            "Try a lower learning_rate, or more text."
+        )
+
+
+def _steps(
+    folder: Path, learner: Learner, batches: Batches, size: int, plan: Plan, last: Row, stepped: Callable[[int], None]
+) -> Iterator[Row]:
+    """Train, and yield a row of metrics now and then, and wherever a validation is due."""
+    every = min(max(1, plan.steps // _ROWS), _MOST_STEPS_A_ROW)
+    losses, tokens, began = [], 0, time.perf_counter()
+    for step in range(last["step"] + 1, plan.steps + 1):
+        batch = batches.at(step - 1, size)
+        losses.append(learner.step(batch, step - 1, plan.steps))
+        if not math.isfinite(losses[-1]):
+            raise diverged(folder, step)
+        tokens += int(batch.present.sum())
+        stepped(step)
+        if step % every == 0 or step % plan.eval_every == 0 or step == plan.steps:
+            seconds = time.perf_counter() - began
+            last = {
+                "step": step,
+                "tokens": last["tokens"] + tokens,
+                "seconds": round(last["seconds"] + seconds, 3),
+                "tokens_per_second": round(tokens / seconds, 1),
+                "learning_rate": learner.rate,
+                "loss": sum(losses) / len(losses),
+            }
+            yield last
+            losses, tokens, began = [], 0, time.perf_counter()
