@@ -1,21 +1,50 @@
 """The ways that people score text today. Each returns total log-probabilities, to be checked against logprobe's."""
 
+import copy
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
+
+Peer = Callable[[Sequence[str], int], list[float]]  # texts and a batch size
 
 
-def pretrained(name: str, device: torch.device, masked: bool = False) -> tuple[Any, Any]:
-    auto = AutoModelForMaskedLM if masked else AutoModelForCausalLM
-    return auto.from_pretrained(name, dtype=torch.float32).to(device).eval(), AutoTokenizer.from_pretrained(name)
+def harness(module: Any, tokenizer: Any, **options: Any) -> Any:
+    """lm-evaluation-harness around a loaded module. Nothing is fetched, and no task is loaded."""
+    from lm_eval.models.huggingface import HFLM
+
+    return HFLM(module, tokenizer=copy.deepcopy(tokenizer), backend="causal", **options)
 
 
-def minicons(name: str, device: torch.device, masked: bool) -> Callable[[Sequence[str], int], list[float]]:
+def loglikelihood(module: Any, tokenizer: Any) -> Peer:
+    peer = harness(module, tokenizer)
+
+    def run(texts: Sequence[str], batch_size: int) -> list[float]:
+        peer.batch_size_per_gpu = batch_size
+        return [total for total, _ in peer.loglikelihood([SimpleNamespace(args=("", text)) for text in texts], True)]
+
+    return run
+
+
+def loglikelihood_rolling(module: Any, tokenizer: Any, text: str) -> Peer:
+    """Windows of 1,024 tokens that overlap by one. The text's own first token is the start, as with bos=False."""
+    first = tokenizer(text[:100], add_special_tokens=False).encodings[0]
+    peer = harness(module, tokenizer, max_length=1023, prefix_token_id=first.ids[0])
+
+    def run(texts: Sequence[str], batch_size: int) -> list[float]:
+        peer.batch_size_per_gpu = batch_size
+        return peer.loglikelihood_rolling(
+            [SimpleNamespace(args=(each[first.offsets[0][1] :],)) for each in texts], True
+        )
+
+    return run
+
+
+def minicons(module: Any, tokenizer: Any, masked: bool) -> Peer:
     from minicons import scorer
 
-    module, tokenizer = pretrained(name, device, masked)
+    tokenizer, device = copy.deepcopy(tokenizer), module.device
     if masked:
         tokenizer.batch_encode_plus = tokenizer.__call__  # minicons 0.3.39 calls a method that transformers 5 removed
         peer = scorer.MaskedLMScorer(module, str(device), tokenizer=tokenizer)
@@ -29,7 +58,7 @@ def minicons(name: str, device: torch.device, masked: bool) -> Callable[[Sequenc
         totals = []
         for first in range(0, len(texts), batch_size):
             batch = list(texts[first : first + batch_size])
-            totals += peer.sequence_score(batch, reduction=lambda scores: scores.sum(0).item(), **options)
+            totals += peer.sequence_score(batch, reduction=lambda scores: scores.float().sum(0).item(), **options)
         return totals
 
     return run
@@ -45,7 +74,7 @@ def sorted_padded_loop(module: Any, tokenizer: Any, texts: Sequence[str], batch_
         batch = order[first : first + batch_size]
         ids = torch.nn.utils.rnn.pad_sequence([rows[i] for i in batch], True, -100).to(module.device)
         logits = module(ids[:, :-1].clamp_min(0), use_cache=False).logits
-        losses = torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten(), reduction="none")
+        losses = torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), ids[:, 1:].flatten(), reduction="none")
         totals[batch] = -losses.view(len(batch), -1).sum(1).cpu()
     return totals.tolist()
 

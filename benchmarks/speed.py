@@ -1,126 +1,136 @@
-"""Time logprobe and its peers in one run, with tokenizing and tables included, and check that the scores agree."""
+"""Time logprobe and its peers in one run, on a CPU or a GPU, with tokenizing and tables included."""
 
 import argparse
-import statistics
-import time
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import corpora
+import limit
 import numpy as np
 import peers
+import subjects
 import torch
 import transformers
+from race import Run, Track, at_best_batch_size, timed
 
 import logprobe as lp
-
-GPT2, BERT = "openai-community/gpt2", "google-bert/bert-base-cased"
-Run = Callable[[], Sequence[float]]
+from logprobe.engine.fused_head import exact_tiling, fused_logprobs
+from logprobe.engine.reduce import Statistics, reduce
+from logprobe.models.head import LinearLogits
 
 
 def ours(model: lp.Model, texts: Sequence[str], **options: Any) -> Sequence[float]:
-    scores = lp.score(model, texts, progress=False, **options)
-    assert len(scores.tokens) >= len(scores.words) > 0  # the frames are built on first use, and that is timed too
-    return list(scores.texts.logprob)
+    return list(lp.score(model, texts, progress=False, **options).texts.logprob)
 
 
-def timed(run: Run) -> tuple[float, Sequence[float]]:
-    began = time.perf_counter()
-    totals = run()
-    return time.perf_counter() - began, totals
+def stretches(texts: list[str], size: int, step: int) -> list[int]:
+    """The first `size` of every `step`: stretches of a paradigm, so that a peer pads no more than in the whole."""
+    return [i for i in range(len(texts)) if i % step < size]
 
 
-def at_best_batch_size(
-    name: str, peer: Callable[[Sequence[str], int], list[float]], texts: list[str], trial: list[str], sizes: list[int]
-) -> dict[str, Run]:
-    peer(trial[: sizes[0]], sizes[0])
-    seconds = {size: timed(partial(peer, trial, size))[0] for size in sizes}
-    print(f"  {name}, trial seconds by batch size:", ", ".join(f"{size}: {s:.1f}" for size, s in seconds.items()))
-    best = min(seconds, key=seconds.__getitem__)
-    return {f"{name}, batch {best}": partial(peer, texts, best)}
-
-
-def race(runs: dict[str, Run], repeats: int) -> None:
-    """The first run is logprobe's. The contestants take turns, so that a slow spell of the machine hits them alike."""
-    results: dict[str, list[tuple[float, Sequence[float]]]] = {name: [] for name in runs}
-    for _ in range(repeats):
-        for name, run in runs.items():
-            results[name].append(timed(run))
-    first = next(iter(results.values()))
-    for name, timings in results.items():
-        np.testing.assert_allclose(timings[0][1], first[0][1], atol=2e-3, rtol=1e-5, err_msg=name)
-        seconds = [timing[0] for timing in timings]
-        ratio = statistics.median(seconds) / statistics.median(timing[0] for timing in first)
-        gap = np.abs(np.subtract(timings[0][1], first[0][1])).max()
-        print(
-            f"  {name:34} {ratio:5.2f}×  seconds {', '.join(f'{s:.1f}' for s in seconds)}  largest gap {gap:.0e} nats"
-        )
-
-
-def short_causal(args: argparse.Namespace) -> None:
-    model, texts = warm(GPT2), corpora.blimp(args.blimp, 50)
-    print(f"GPT-2, {len(texts):,} sentences of BLiMP")
-    # Whole stretches of one paradigm, so that the trial's batches are padded no more than the real ones.
-    trial = [text for first in (0, 2000, 4000) for text in texts[first : first + 128]]
-    loop = partial(peers.sorted_padded_loop, *peers.pretrained(GPT2, model.device))
+def short_causal(args: argparse.Namespace, track: Track) -> None:
+    model, texts = subjects.load(args), corpora.blimp(args.blimp, 1000 if args.full else 50)
+    print(f"{len(texts):,} sentences of BLiMP")
+    tenth = stretches(texts, 200, 2000)
+    part = [texts[i] for i in tenth] if args.full else texts
+    texts = part + [texts[i] for i in sorted(set(range(len(texts))) - set(tenth))] if args.full else texts
+    trial = part if args.full else [texts[i] for i in stretches(texts, 128, 4000)]
+    sizes, pair = [128, 256, 512, 1024] if args.full else [16, 32, 64], (model.module, model.tokenizer)
     runs: dict[str, Run] = {"logprobe": partial(ours, model, texts)}
-    runs |= at_best_batch_size("minicons", peers.minicons(GPT2, model.device, False), texts, trial, [16, 32, 64, 128])
-    runs |= at_best_batch_size("sorted padded loop", loop, texts, trial, [16, 32, 64, 128])
-    race(runs, args.repeats)
+    runs |= at_best_batch_size("minicons", peers.minicons(*pair, masked=False), part, trial, sizes)
+    runs |= at_best_batch_size("lm-eval loglikelihood", peers.loglikelihood(*pair), part, trial, sizes)
+    runs |= at_best_batch_size("sorted padded loop", partial(peers.sorted_padded_loop, *pair), part, trial, sizes)
+    track.race(runs, limit.of_sentences(model, texts), every=10 if args.full else 1)
 
 
-def short_masked(args: argparse.Namespace) -> None:
-    model, texts = warm(BERT), corpora.blimp(args.blimp, 5)
-    print(f"BERT, {len(texts):,} sentences of BLiMP")
-    peer = peers.minicons(BERT, model.device, True)
+def short_masked(args: argparse.Namespace, track: Track) -> None:
+    model, texts = subjects.load(args, masked=True), corpora.blimp(args.blimp, 100 if args.full else 5)
+    print(f"{len(texts):,} sentences of BLiMP")
+    peer = peers.minicons(model.module, model.tokenizer, masked=True)
+    trial, sizes = (texts[:2048], [32, 64, 128, 256]) if args.full else (texts[:24], [1, 2, 4, 8])
     runs: dict[str, Run] = {"logprobe": partial(ours, model, texts)}
-    race(runs | at_best_batch_size("minicons", peer, texts, texts[:64], [2, 4, 8, 16, 32]), args.repeats)
+    track.race(runs | at_best_batch_size("minicons", peer, texts, trial, sizes), limit.of_masked(model, texts))
 
 
-def long_causal(args: argparse.Namespace) -> None:
-    model = warm(GPT2)
-    text = corpora.first_tokens(corpora.wikitext(args.wikitext), model.tokenizer, 20_000)
-    print("GPT-2, 20,000 tokens of WikiText-2, window 1024, stride 512")
-    guide = partial(peers.guide_loop, *peers.pretrained(GPT2, model.device), window=1024, stride=512)
-    guide(text[:6000])
-    runs: dict[str, Run] = {"logprobe": partial(ours, model, [text], bos=False, window=1024, stride=512)}
-    race(runs | {"the guide's loop": partial(guide, text)}, args.repeats)
+def long_text(args: argparse.Namespace, model: lp.Model, n_tokens: int) -> str:
+    return corpora.first_tokens(corpora.wikitext(args.wikitext), model.tokenizer, n_tokens)
 
 
-def scaling(args: argparse.Namespace) -> None:
-    model, texts = warm(GPT2), list(dict.fromkeys(corpora.blimp(args.blimp, 1000)))
+def long_causal(args: argparse.Namespace, track: Track) -> None:
+    model, n = subjects.load(args), 287_644 if args.full else 20_000
+    text = long_text(args, model, n)
+    print(f"{n:,} tokens of WikiText-2, window 1024, stride 512")
+    guide = partial(peers.guide_loop, model.module, model.tokenizer, window=1024, stride=512)
+    guide(text[:3000])
+    plain = partial(ours, model, [text], bos=False, window=1024, stride=512)
+    everything = partial(plain, entropy=True, rank=True, top_k=5, word_boundary=True)
+    runs: dict[str, Run] = {"logprobe": plain, "with entropy, rank, top-5 and word boundary": everything}
+    track.race(runs | {"the guide's loop": partial(guide, text)}, limit.of_windows(model, n, 1024, 512))
+
+
+def rolling(args: argparse.Namespace, track: Track) -> None:
+    model, n = subjects.load(args), 1 + 1023 * (280 if args.full else 10)
+    text = long_text(args, model, n)
+    print(f"{n:,} tokens of WikiText-2, window 1024, stride 1023")
+    peer = peers.loglikelihood_rolling(model.module, model.tokenizer, text)
+    trial, sizes = ([text], [4, 16, 32]) if args.full else ([long_text(args, model, 2047)], [1, 2])
+    runs: dict[str, Run] = {"logprobe": partial(ours, model, [text], bos=False, window=1024, stride=1023)}
+    runs |= at_best_batch_size("lm-eval loglikelihood_rolling", peer, [text], trial, sizes)
+    track.race(runs, limit.of_windows(model, n, 1024, 1023))
+
+
+def head(args: argparse.Namespace, track: Track) -> None:
+    model, n = subjects.load(args), 32_768 if args.full else 2048
+    layer, tiling = model.module.get_output_embeddings(), exact_tiling(model)
+    states, target = torch.randn(n, layer.weight.shape[1]).to(layer.weight), np.arange(n) % len(layer.weight)
+    print(f"the head alone, {n:,} positions")
+
+    def fused() -> Sequence[float]:
+        inputs = LinearLogits.of(layer, states, 1.0), np.arange(n), target
+        found = reduce(*inputs, Statistics())["logprob"] if tiling is None else fused_logprobs(*inputs, tiling)
+        return found.cpu().numpy()
+
+    def full() -> Sequence[float]:
+        labels = torch.from_numpy(target).to(states.device)
+        return -torch.nn.functional.cross_entropy(layer(states).float(), labels, reduction="none").cpu().numpy()
+
+    runs: dict[str, Run] = {"logprobe": fused, "full logits and cross-entropy": full}
+    with torch.inference_mode():
+        track.race(runs, 2 * n * layer.weight.numel())
+        for name, run in runs.items() if states.is_cuda else ():
+            torch.cuda.reset_peak_memory_stats()
+            before = torch.cuda.memory_allocated()
+            run()
+            print(f"  {name}: {(torch.cuda.max_memory_allocated() - before) / 1e6:,.0f} MB at the peak")
+
+
+def scaling(args: argparse.Namespace, track: Track) -> None:
+    model, texts = subjects.load(args), list(dict.fromkeys(corpora.blimp(args.blimp, 1000)))
     chosen = [texts[i] for i in np.random.default_rng(0).permutation(len(texts))[:5000]]
     few, many = (timed(partial(ours, model, chosen[:n]))[0] for n in (500, 5000))
-    print(
-        f"GPT-2, distinct sentences of BLiMP: 500 in {few:.1f} s, 5,000 in {many:.1f} s, {many / few:.1f} times as long"
-    )
+    print(f"distinct sentences of BLiMP: 500 in {few:.1f} s, 5,000 in {many:.1f} s, {many / few:.1f} times as long")
 
 
-def matrix_rate() -> float:
-    matrix = torch.randn(4096, 4096)
-    return 2 * 4096**3 / 1e9 / statistics.median(timed(lambda: matrix @ matrix)[0] for _ in range(5))
-
-
-def warm(name: str) -> lp.Model:
-    model = lp.load(name)
-    ours(model, ["The first call probes the model."])
-    return model
-
-
-WORKLOADS = {"short": short_causal, "masked": short_masked, "long": long_causal, "scaling": scaling}
+WORKLOADS = {"short": short_causal, "masked": short_masked, "long": long_causal}
+WORKLOADS |= {"rolling": rolling, "head": head, "scaling": scaling}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--blimp", type=Path, required=True, help="BLiMP's JSON Lines: a folder or one file")
     parser.add_argument("--wikitext", type=Path, required=True, help="wiki.test.raw of WikiText-2")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--full", action="store_true", help="whole data sets and large batches, for a GPU")
     parser.add_argument("--repeats", type=int, default=1)
+    subjects.add_options(parser)
     arguments = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads, float32")
-    print(f"the CPU multiplies 4096 × 4096 matrices at {matrix_rate():.0f} GFLOP/s")
+    logging.getLogger("lm_eval").setLevel(logging.ERROR)
+    print(f"torch {torch.__version__}, {arguments.device}, {torch.get_num_threads()} threads, {arguments.dtype}")
     for workload in arguments.only:
-        WORKLOADS[workload](arguments)
+        WORKLOADS[workload](
+            arguments, Track(torch.device(arguments.device), getattr(torch, arguments.dtype), arguments.repeats)
+        )

@@ -10,7 +10,9 @@ Bools = NDArray[np.bool_]
 
 def bounds_of(lengths: ArrayLike) -> Ints:
     """Where each run begins, and where the last ends: [2, 0, 3] → [0, 2, 2, 5]."""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    bounds = np.zeros(np.size(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=bounds[1:])
+    return bounds
 
 
 def owners(lengths: Ints) -> Ints:
@@ -21,7 +23,9 @@ def owners(lengths: Ints) -> Ints:
 def ranges(starts: Ints | int, lengths: Ints) -> Ints:
     """The concatenation of range(start, start + length): [5, 1], [2, 3] → [5, 6, 1, 2, 3]."""
     bounds = bounds_of(lengths)
-    return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], lengths)
+    places = np.repeat(starts - bounds[:-1], lengths)
+    places += np.arange(bounds[-1])
+    return places
 
 
 def changes(*keys: Ints) -> Bools:

@@ -18,7 +18,7 @@ from logprobe.text.words import word_spans
 )
 def test_words(text, words):
     characters = Characters(["before", text])
-    assert characters.slices(*word_spans(characters)) == ["before", *words]
+    assert characters.slices(*word_spans(characters)).to_pylist() == ["before", *words]
 
 
 def test_whitespace_is_pythons():

@@ -1,10 +1,12 @@
 """A model rewired for one run: it stops short of the output layer, and computes late layers only where read."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from logprobe.engine.paths import Paths
 from logprobe.models.architecture import first_position
@@ -19,6 +21,12 @@ _DENSE = 0.9  # when this share of positions is read, gathering them costs more 
 
 class _ReachedHead(Exception):
     """Carries the output layer's input out of the forward pass."""
+
+
+def _attention_kernels(device: torch.device) -> AbstractContextManager[Any]:
+    """All but cuDNN's, which builds a graph for every new shape. Nearly each batch of ours has a shape of its own."""
+    others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    return sdpa_kernel(others) if device.type == "cuda" else nullcontext()
 
 
 class Network:
@@ -47,7 +55,8 @@ class Network:
         self._shape = tuple(ids.shape)
         self._narrow_to = (row, column) if len(row) < _DENSE * ids.numel() else None
         try:
-            states = forward(self.module, ids, **inputs)
+            with _attention_kernels(self.device):
+                states = forward(self.module, ids, **inputs)
             assert states is not None
             assert self.output_layer is None, "the model did not call its output layer"
         except _ReachedHead as reached:

@@ -12,6 +12,7 @@ class Paths:
     batching: Literal["none", "equal", "padded"] = "none"
     # "own" runs the model's head only where it is read. "chunked" also never holds a whole row of logits.
     head: Literal["full", "own", "chunked"] = "full"
+    tiling: int | None = None  # if set, plain scores come from the chunked head's Triton kernel, in this tiling
     fused: bool = False  # slow activations are swapped for equal ones
     narrowed: tuple[str, ...] = ()  # late layers that are computed only where a score is read
     packing: Packing = field(default_factory=Packing)
@@ -25,6 +26,7 @@ class Paths:
             "narrowed last layer" if self.narrowed else "",
             "fused activations" if self.fused else "",
             {"full": "full logits", "own": "model's own head", "chunked": "chunked head"}[self.head],
+            "" if self.tiling is None else "Triton kernel",
         ]
         return ", ".join(filter(None, parts))
 

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from logprobe.engine.causal import plan_causal
+from logprobe.engine.fused_head import exact_tiling
 from logprobe.engine.masks import Layout, plan_words
 from logprobe.engine.network import Network
 from logprobe.engine.paths import Paths
@@ -48,7 +49,8 @@ def exact_paths(model: Model, window: int) -> Paths:
     structure = [(id(m), *m._forward_hooks, *m._forward_pre_hooks) for m in model.module.modules()]
     state = (model.device, model.dtype, tuple(structure))
     if model not in _found or _found[model][0] != state:
-        _found[model] = state, _probe(model)
+        paths = _probe(model)
+        _found[model] = state, replace(paths, tiling=exact_tiling(model) if paths.head == "chunked" else None)
     paths = _found[model][1]
     steady = architecture.steady_length(model.module)
     if paths.batching == "padded" and steady is not None and window > steady:

@@ -27,6 +27,10 @@ class Statistics:
     shift: Shift | None = None
 
     @property
+    def is_plain(self) -> bool:
+        return not (self.entropy or self.rank or self.top_k) and self.classes is None
+
+    @property
     def n_classes(self) -> int:
         return 1 if self.classes is None else int(self.classes.max()) + 1
 

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from logprobe.engine.fused_head import fused_logprobs
 from logprobe.engine.network import Head, Network
 from logprobe.engine.paths import Paths
 from logprobe.engine.plan import Plan
@@ -17,6 +18,7 @@ from logprobe.engine.reduce import Statistics, reduce
 from logprobe.engine.stages import Pass, run_batch, run_in_stages
 from logprobe.errors import LogprobeError
 from logprobe.models.forward import evaluating
+from logprobe.models.head import LinearLogits
 from logprobe.models.model import Model
 from logprobe.ragged import Ints, bounds_of, ranges
 
@@ -52,8 +54,13 @@ def run(
     """What `reduce` reports, for every read of the plan in its order. `progress` is told the slots done and in all."""
 
     def reader(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
-        return reduce(heads[0].logits(wanted.temperature, wanted.shift), position, target, wanted)
+        logits = heads[0].logits(wanted.temperature, wanted.shift)
+        if paths.tiling is not None and wanted.is_plain and isinstance(logits, LinearLogits):
+            return {"logprob": fused_logprobs(logits, position, target, paths.tiling)}
+        return reduce(logits, position, target, wanted)
 
+    if budget is None and paths.tiling is not None and wanted.is_plain:  # then a batch is copied back in one piece
+        budget = replace(usual := Budget.for_device(model.device), positions=usual.tokens)
     found = execute([(model, paths)], plan, reader, whole_rows=0, budget=budget, progress=progress)
     return found or blank_readings(0, wanted)
 

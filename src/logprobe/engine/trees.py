@@ -1,6 +1,6 @@
 """Repack a causal plan so that rows which begin alike share the work on their common prefix."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -60,22 +60,23 @@ def _shared_prefixes(ids: Ints, lengths: Ints, sequence: Ints, depth: Ints) -> I
 
 def _first_of_each_tree(lengths: list[int], shared: list[int], packing: Packing) -> Ints:
     firsts, size, longest = [0], lengths[0], lengths[0]
-    for i in range(1, len(lengths)):
-        grown, longest = size + lengths[i] - shared[i], max(longest, lengths[i])
-        unbranched = shared[i] == size
-        exact = longest <= packing.max_path and grown <= packing.max_nodes
-        pays = grown <= packing.nodes or grown == size or shared[i] >= packing.long_prefix
-        if unbranched or (exact and pays):
+    max_path, max_nodes, nodes, long_prefix = astuple(packing)
+    for i, length, common in zip(range(1, len(lengths)), lengths[1:], shared[1:], strict=True):
+        grown = size + length - common
+        if length > longest:
+            longest = length
+        pays = grown <= nodes or grown == size or common >= long_prefix
+        if common == size or (pays and longest <= max_path and grown <= max_nodes):  # unbranched, or exact and worth it
             size = grown
         else:
             firsts.append(i)
-            size = longest = lengths[i]
+            size = longest = length
     return np.array(firsts)
 
 
 def _nodes(is_node: Bools, depth: Ints) -> Ints:
     """The node of each token: its own, or else the latest node at its depth."""
-    by_depth = np.argsort(depth, kind="stable")
+    by_depth = np.argsort(depth.astype(np.min_scalar_type(depth.max())), kind="stable")  # a radix sort, up to 16 bits
     latest = np.maximum.accumulate(np.where(is_node[by_depth], np.arange(len(depth)), 0))
     node = np.empty(len(depth), np.int64)
     node[by_depth] = (np.cumsum(is_node) - 1)[by_depth[latest]]

@@ -1,6 +1,7 @@
 """The output layer, and logits that are computed a block of the vocabulary at a time."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -36,26 +37,31 @@ def uncapped(logits: Tensor, cap: float | None) -> Tensor:
 
 @dataclass(frozen=True)
 class LinearLogits:
-    """`(features @ weight.T + bias) / temperature`, in float32 whatever the weights are, and never all at once."""
+    """`(states @ weight.T + bias) / temperature`, in float32 whatever the weights are, and never all at once."""
 
-    features: Tensor  # [positions, width], already divided by the temperature
+    states: Tensor  # [positions, width], in the model's precision
     weight: Tensor  # [vocabulary, width]
-    bias: Tensor | None
+    bias: Tensor | None  # already divided by the temperature
+    temperature: float
 
     @classmethod
     def of(cls, layer: Any, features: Tensor, temperature: float, shift: Shift | None = None) -> "LinearLogits":
         bias = None if layer.bias is None else layer.bias.float() / temperature
         if shift is not None:
             bias = shift.offset.to(layer.weight.device) / temperature + (0 if bias is None else bias)
-        return cls(features.to(layer.weight.device, torch.float32) / temperature, layer.weight, bias)
+        return cls(features.to(layer.weight.device), layer.weight, bias, temperature)
+
+    @cached_property
+    def features(self) -> Tensor:
+        return self.states.float() / self.temperature
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.features), len(self.weight)
+        return len(self.states), len(self.weight)
 
     @property
     def device(self) -> torch.device:
-        return self.features.device
+        return self.states.device
 
     def block(self, tokens: slice | Tensor) -> Tensor:
         """[positions, tokens], which the caller may overwrite."""

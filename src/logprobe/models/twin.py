@@ -1,6 +1,5 @@
 """A stand-in for a module that shares its weights and can be rewired without touching it."""
 
-import copy
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -35,4 +34,4 @@ def _rebound(value: Any, original: nn.Module, new: nn.Module) -> Any:
         return MethodType(value.__func__, new)
     if isinstance(value, partial) and value.args and value.args[0] is original:
         return partial(value.func, new, *value.args[1:], **value.keywords)
-    return copy.copy(value) if isinstance(value, dict | set) else value
+    return value.copy() if isinstance(value, dict | set) else value

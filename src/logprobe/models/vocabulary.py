@@ -11,10 +11,12 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from logprobe.errors import LogprobeError
+from logprobe.models.chunks import in_chunks, is_exact_in_chunks
 from logprobe.models.offsets import Piece, tokenize_with_offsets
 from logprobe.ragged import Bools, Ints
 
 _TEXTS_AT_ONCE = 4096  # bounds the memory that the tokenizer's own result objects take
+_WORTH_CHUNKING = 20_000  # characters
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,8 @@ class Vocabulary:
         self.prefix, self.suffix = self._frame()
 
     def tokenize(self, strings: list[str]) -> Pieces:
-        batches = [self._tokenize(strings[i : i + _TEXTS_AT_ONCE]) for i in range(0, len(strings) or 1, _TEXTS_AT_ONCE)]
-        return Pieces(*(np.concatenate(arrays) for arrays in zip(*batches, strict=True)))
+        chunked = sum(map(len, strings)) >= _WORTH_CHUNKING and self._chunks_are_exact
+        return Pieces(*(in_chunks(self._in_batches, strings) if chunked else self._in_batches(strings)))
 
     def arbitrary_ids(self, rows: int, length: int) -> Ints:
         """Ordinary tokens for trial runs: always the same ones, and all different if the vocabulary allows."""
@@ -114,6 +116,14 @@ class Vocabulary:
         """One plain token, for when any will do."""
         ordinary = [number for number in self.tokenize(["a"]).ids.tolist() if number not in self.special_ids]
         return int(ordinary[-1] if ordinary else self.arbitrary_ids(1, 1)[0, 0])
+
+    @cached_property
+    def _chunks_are_exact(self) -> bool:
+        return self._backend is not None and is_exact_in_chunks(self._backend, self._in_batches)
+
+    def _in_batches(self, strings: list[str]) -> tuple[Ints, ...]:
+        batches = [self._tokenize(strings[i : i + _TEXTS_AT_ONCE]) for i in range(0, len(strings) or 1, _TEXTS_AT_ONCE)]
+        return tuple(np.concatenate(arrays) for arrays in zip(*batches, strict=True))
 
     def _frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The tokens that the tokenizer puts before and after a text, such as [CLS] and [SEP]."""

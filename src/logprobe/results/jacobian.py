@@ -111,7 +111,7 @@ def _unwrapped(values: Any) -> Any:
     if hasattr(values, "detach"):  # a tensor, on any device and in any precision
         return values.detach().cpu().double().numpy()
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     if isinstance(values, list | tuple | Iterator):
         return list(map(_unwrapped, values))
     return values.to_numpy() if isinstance(values, pd.DataFrame) else values

@@ -47,7 +47,7 @@ def build_tables(
 
     token_table = {
         "text_id": tokens.text,
-        "token": strings(characters.slices(start, end)),
+        "token": characters.slices(start, end),
         "token_id": tokens.ids,
         "start": tokens.start,
         "end": tokens.end,
@@ -60,7 +60,7 @@ def build_tables(
     word_table = {
         "text_id": word_text,
         "word_index": np.arange(len(word_text)) - first_word[word_text],
-        "word": strings(characters.slices(words.start, words.end)),
+        "word": characters.slices(words.start, words.end),
         "start": words.start - characters.base[word_text],
         "end": words.end - characters.base[word_text],
     }
@@ -91,10 +91,12 @@ def _with_gaps(scores: pa.Table, filled: Ints, n: int) -> pa.Table:
 
 
 def _frame(table: pa.Table) -> pd.DataFrame:
-    frame = table.to_pandas()
-    for name in {"rank", "context_length"} & set(table.column_names):  # whole numbers that can be null
-        frame[name] = frame[name].astype("Int64")
-    return frame
+    def series(name: str) -> pd.Series:
+        can_be_null = name in ("rank", "context_length")
+        column = table[name].to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if can_be_null else None)
+        return column.copy()  # Arrow's own memory is read-only
+
+    return pd.DataFrame({name: series(name) for name in table.column_names}, copy=False)
 
 
 def span_scores(tokens: ScoredTokens, spans: Alignment) -> dict[str, Any]:
@@ -164,7 +166,7 @@ def _text_table(
 
     columns = {
         "text_id": np.arange(n),
-        "text": strings(characters.slices(characters.base, ends)),
+        "text": characters.slices(characters.base, ends),
         "method": pa.repeat(pa.scalar(method, pa.large_string()), n),
         "n_tokens": costs.n_tokens,
         "n_scored": n_scored,

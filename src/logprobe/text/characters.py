@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from logprobe.errors import LogprobeError
-from logprobe.ragged import Bools, Ints, bounds_of
+from logprobe.ragged import Bools, Ints, bounds_of, ranges
 
 _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # U+3000 is the last space
 
@@ -33,9 +34,15 @@ class Characters:
     def text_at(self, places: Ints) -> Ints:
         return np.searchsorted(self.base, places, "right") - 1
 
-    def slices(self, start: Ints, end: Ints) -> list[str]:
-        string = self.string
-        return [string[a:b] for a, b in zip(start.tolist(), end.tolist(), strict=True)]
+    def slices(self, start: Ints, end: Ints) -> pa.Array:
+        """As strings, gathered without making a Python object for each."""
+        edges = np.column_stack([start, end]).ravel()
+        if (edges[1:] >= edges[:-1]).all() and len(edges):  # then they are every other stretch of the string
+            edges = edges if self.string.isascii() else self._bytes_before[edges]
+            return _strings(edges, self.string.encode()).take(np.arange(0, len(edges), 2))
+        first = self._bytes_before[start]
+        sizes = self._bytes_before[end] - first
+        return _strings(bounds_of(sizes), np.frombuffer(self.string.encode(), np.uint8)[ranges(first, sizes)])
 
     def count_solid(self, start: Ints, end: Ints) -> Ints:
         """How many characters of each span are not whitespace."""
@@ -57,4 +64,10 @@ class Characters:
 
     @cached_property
     def _bytes_before(self) -> Ints:
+        if self.string.isascii():
+            return np.arange(len(self.codes) + 1)
         return bounds_of(np.int8(1) + (self.codes > 0x7F) + (self.codes > 0x7FF) + (self.codes > 0xFFFF))
+
+
+def _strings(edges: Ints, octets: object) -> pa.Array:
+    return pa.LargeStringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges), pa.py_buffer(octets))

@@ -23,23 +23,22 @@ def word_spans(characters: Characters, cuts: Ints | None = None) -> tuple[Ints, 
     opens = solid & np.roll(characters.is_space, 1)
     closes = solid & np.roll(characters.is_space, -1)
     if cuts is None:
-        cuts = _dictionary_cuts(characters.string, np.flatnonzero(opens), np.flatnonzero(closes) + 1)
+        cuts = _dictionary_cuts(characters, np.flatnonzero(opens), np.flatnonzero(closes) + 1)
     cuts = cuts[solid[cuts] & solid[cuts - 1]]
     opens[cuts] = closes[cuts - 1] = True
     return np.flatnonzero(opens), np.flatnonzero(closes) + 1
 
 
-def _dictionary_cuts(string: str, starts: Ints, ends: Ints) -> Ints:
+def _dictionary_cuts(characters: Characters, starts: Ints, ends: Ints) -> Ints:
     """ICU's word boundaries beside a character of an unspaced script. "e-mail" stays whole among Chinese."""
-    cuts = []
-    found = None if string.isascii() else UNSPACED.search(string)
-    while found:
-        run = np.searchsorted(starts, found.start(), "right") - 1
+    string, cuts = characters.string, []
+    places = np.flatnonzero(characters.codes >= 0x0E00)  # Thai is the first such script
+    unspaced = [code for code in np.unique(characters.codes[places]).tolist() if UNSPACED.match(chr(code))]
+    for run in np.unique(np.searchsorted(starts, places[np.isin(characters.codes[places], unspaced)], "right") - 1):
         at, end = int(starts[run]), int(ends[run])
         # Lengths are taken from the segments, because ICU's own offsets count UTF-16 units.
         for segment in list(WordBreaker(string[at:end], "und"))[:-1]:
             at += len(segment)
             if UNSPACED.search(string, at - 1, at + 1):
                 cuts.append(at)
-        found = UNSPACED.search(string, end)
     return np.array(cuts, np.int64)
