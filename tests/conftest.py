@@ -3,6 +3,7 @@ import sys
 import threading
 from dataclasses import dataclass
 
+import interpreter  # noqa: F401
 import pytest
 import tiny
 import uvicorn

@@ -163,12 +163,14 @@ def test_a_local_cluster_stays_on_loopback_and_leaves_nothing(corpus, monkeypatc
     monkeypatch.setattr(dask.system, "CPU_COUNT", 2)
     me = psutil.Process()
     before, others, hosts, threads = dict(os.environ), set(me.children(recursive=True)), set(), {}
+    earlier = {each.laddr for each in me.net_connections()}  # other tests leave a connection to the hub open
     with ThreadPoolExecutor() as pool:
         run = pool.submit(corpus.score, workers=2)
         wait_for(lambda: n_shards() or run.done())
         for process in {me, *me.children(recursive=True)} - others:
             with suppress(psutil.NoSuchProcess):
-                ends = [end.ip for each in process.net_connections() for end in (each.laddr, each.raddr) if end]
+                opened = [each for each in process.net_connections() if each.laddr not in earlier]
+                ends = [end.ip for each in opened for end in (each.laddr, each.raddr) if end]
                 hosts.update(ends)
                 if ends and process != me:
                     threads[process] = process.environ()["OMP_NUM_THREADS"]
