@@ -22,8 +22,8 @@ from logprobe.results.charts import finished
 from logprobe.results.diversity import FREQUENT, diversity
 from logprobe.results.summary import exp
 from logprobe.scoring.job import prepare
-from logprobe.scoring.options import resolve, start_token, whole_number
-from logprobe.scoring.prompts import check_room, checked_decoding
+from logprobe.scoring.options import resolve, whole_number
+from logprobe.scoring.prompts import after_start, check_room, checked_decoding
 from logprobe.scoring.score import as_model, score
 from logprobe.scoring.steering import BiasLike, choose_bias, steer
 from logprobe.text.passages import passages_of
@@ -101,8 +101,7 @@ def sweep(
 
     vocabulary, pieces = model._vocabulary, model._vocabulary.tokenize(job.passages.texts)
     cases = _cases(job.passages.texts, pieces, prompt_tokens, max_new_tokens)
-    start = np.array([] if (first := start_token(model)) is None else [first], np.int64)
-    prompts, rows = [case.prompt for case in cases], [np.concatenate([start, case.prompt_ids]) for case in cases]
+    prompts, rows = [case.prompt for case in cases], after_start(model, [case.prompt_ids for case in cases])
     check_room(model, max(map(len, rows)), "A prompt")
     frequent = np.argsort(-np.bincount(pieces.ids), kind="stable")[: min(FREQUENT, len(set(pieces.ids)) // 4 + 1)]
 
@@ -126,7 +125,8 @@ def sweep(
     )
     settings = {"model": model.name, "judge": judge.name, "bias": chosen.name, "prompt_tokens": prompt_tokens}
     settings |= {key: value for key, value in asdict(decoding).items() if key not in ("may_end", "temperature")}
-    settings |= {key: job.settings()[key] for key in ("revision", "kind", "dtype", "versions")}
+    run = job.settings()
+    settings |= {key: run[key] for key in ("revision", "kind", "dtype", "versions")}
     columns = ["method", "value", "prompt", "continuation"]
     return Sweep(table, pd.DataFrame(samples, columns=columns), _summary(table, len(cases)), settings)
 

@@ -86,7 +86,8 @@ def fit_temperature(
     """
     (grid, knots), passages, model = _grid(temperatures), passages_of(texts, context, joiner), as_model(model)
     job = prepare(model, passages, resolve(model, window=window, stride=stride, bos=bos, method=method))
-    require_whole(job.settings(), "Fitting a temperature")
+    settings = job.settings()
+    require_whole(settings, "Fitting a temperature")
     plan = job.plan()
     if (n := len(plan.reads.token)) < _FEWEST_TOKENS:
         raise LogprobeError(f"A temperature can't be fitted to {n} tokens. Give some thousands, or at least 20.")
@@ -122,7 +123,7 @@ def fit_temperature(
     }
     reliability = pd.concat({1.0: before} | {fine[best]: after}, names=["temperature"]).reset_index(0)
     summary["sentence"] = _sentence(summary, "pseudo-perplexity" if model.kind == "masked" else "perplexity")
-    return TemperatureFit(summary["temperature"], curve, reliability.reset_index(drop=True), summary, job.settings())
+    return TemperatureFit(summary["temperature"], curve, reliability.reset_index(drop=True), summary, settings)
 
 
 def _grid(temperatures: Iterable[float]) -> tuple[Floats, Bools]:

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from logprobe.engine.network import Head
+from logprobe.engine.reduce import FLOOR
 from logprobe.models.head import Shift
 from logprobe.ragged import Floats, Ints
 
-_FLOOR = -80.0  # as in reduce.py: denormal results of exp are forty times slower
 _RULED_OUT = 1e8  # Head.rows puts such a token ten times as far down
 
 
@@ -25,7 +25,7 @@ def divergence(heads: list[Head], position: Ints, target: Ints) -> dict[str, Ten
         shared = min(first.shape[1], other.shape[1])
         p, q = (rows if rows.shape[1] == shared else rows[:, :shared].log_softmax(1) for rows in (first, other))
         gaps = q.sub_(p).neg_()
-        mean = p.clamp_min(_FLOOR).exp_().mul_(gaps).sum(1).clamp_min_(0)  # rounding can leave it just below
+        mean = p.clamp_min(FLOOR).exp_().mul_(gaps).sum(1).clamp_min_(0)  # rounding can leave it just below
         kl.append(mean.masked_fill_(gaps.amax(1) > _RULED_OUT, torch.inf))
     by_position = {"top": torch.stack(top, 1)[position], "kl": torch.stack(kl, 1)[position]}
     logprobs = torch.stack(logprob, 1)
@@ -42,7 +42,7 @@ def tempered(temperatures: Floats, heads: list[Head], position: Ints, target: In
     for part, total in zip(rows.split(at_once), totals.split(at_once), strict=True):
         scratch = torch.empty_like(part)
         for i, temperature in enumerate(temperatures.tolist()):
-            total[:, i] = torch.mul(part, 1 / temperature, out=scratch).clamp_min_(_FLOOR).exp_().sum(1)
+            total[:, i] = torch.mul(part, 1 / temperature, out=scratch).clamp_min_(FLOOR).exp_().sum(1)
     gap, confidence = -rows[position, target], -totals.log()[position]
     return {"gap": gap, "confidence": confidence, "logprob": confidence[:, 0] - gap / temperatures[0]}
 
@@ -63,6 +63,6 @@ def predictions(shifts: list[Shift], heads: list[Head], position: Ints, target: 
         change.append(counts @ (logits - base) if isinstance(variant, Head) else torch.zeros_like(base[0]))
         logits = logits.log_softmax(1)
         logprob.append(logits[position, target])
-        prediction.append(counts @ logits.clamp_min_(_FLOOR).exp_())
+        prediction.append(counts @ logits.clamp_min_(FLOOR).exp_())
     totals = {"total_prediction": torch.stack(prediction), "total_change": torch.stack(change)}
     return totals | {"logprob": torch.stack(logprob, 1)}

@@ -11,7 +11,7 @@ from torch import Tensor
 from logprobe.models.head import Logits, Shift
 from logprobe.ragged import Ints
 
-_FLOOR = -80.0  # exp of less than this adds nothing to a sum, and denormal results are forty times slower
+FLOOR = -80.0  # exp of less than this adds nothing to a sum, and denormal results are forty times slower
 _LOWEST = torch.finfo(torch.float32).min
 
 
@@ -59,7 +59,7 @@ def reduce(logits: Logits, position: Ints, target: Ints, wanted: Statistics) -> 
             ranks.add(block)
         if top:
             top.add(block, peak, ids)
-        block.sub_(peak[:, None]).clamp_min_(_FLOOR)
+        block.sub_(peak[:, None]).clamp_min_(FLOOR)
         weights = block.exp() if wanted.entropy else block.exp_()
         peaks.append(peak)
         sums.append(weights.sum(1))

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -12,7 +11,7 @@ from logprobe.display import report
 from logprobe.display.figures import number
 from logprobe.display.terminal import harmless
 from logprobe.ragged import Floats
-from logprobe.results.atomic import replacing
+from logprobe.results.atomic import write_text
 from logprobe.results.charts import finished
 
 if TYPE_CHECKING:
@@ -107,8 +106,7 @@ class Audit:
             report.heading("Checks"),
             report.table(table.assign(leaks=["yes" if leaks else "no" for leaks in table.leaks])),
         ]
-        with replacing(Path(path).expanduser()) as temporary:
-            temporary.write_bytes(report.report(f"Audit of {self.settings['model']}", parts).encode())
+        write_text(path, report.report(f"Audit of {self.settings['model']}", parts))
 
     def __repr__(self) -> str:
         return harmless("\n".join(["Audit", *(f"  {label:<11}{value}" for label, value in self._lines())]))

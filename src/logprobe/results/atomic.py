@@ -42,6 +42,12 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """As UTF-8, with its line ends as they are."""
+    with replacing(Path(path).expanduser()) as temporary:
+        temporary.write_bytes(text.encode())
+
+
 @contextmanager
 def replacing_folder(path: Path, ours: set[str]) -> Iterator[Path]:
     """Yields a temporary folder, which takes the place of `path`. Files in it that are not `ours` move along."""

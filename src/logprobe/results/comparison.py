@@ -1,7 +1,6 @@
 """The result of `logprobe.compare`."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from logprobe.display.page import framed
 from logprobe.display.palette import Look
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Floats
-from logprobe.results.atomic import replacing
+from logprobe.results.atomic import write_text
 from logprobe.results.charts import finished
 from logprobe.results.conditions import require_whole
 from logprobe.results.difference import pooled_differences, verdict
@@ -71,8 +70,7 @@ class Comparison:
 
     def to_html(self, path: AnyPath) -> None:
         """Write the viewer with the texts coloured by difference, as one file that works offline."""
-        with replacing(Path(path).expanduser()) as temporary:
-            temporary.write_bytes(self._page().encode())
+        write_text(path, self._page())
 
     def _page(self, most_tokens: int | None = None) -> str:
         first = self.scores[0]

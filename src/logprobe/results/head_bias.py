@@ -1,7 +1,6 @@
 """The result of `logprobe.head_bias`."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 from logprobe.display import report
 from logprobe.display.figures import number
 from logprobe.errors import LogprobeError
-from logprobe.results.atomic import replacing
+from logprobe.results.atomic import write_text
 from logprobe.results.charts import finished
 from logprobe.results.scores import AnyPath
 
@@ -90,10 +89,7 @@ class HeadBias:
             parts.append(report.picture(self._figure([row.bias]), f"The {row.bias} bias against token frequency"))
             for way, own in extremes[extremes.bias == row.bias].groupby("direction"):
                 parts.append(report.paragraph(f"It {way} most: " + "  ".join(map(repr, own.token))))
-        with replacing(Path(path).expanduser()) as temporary:
-            temporary.write_bytes(
-                report.report(f"Word frequency in the head of {self.settings['model']}", parts).encode()
-            )
+        write_text(path, report.report(f"Word frequency in the head of {self.settings['model']}", parts))
 
     def _figure(self, names: list[str]) -> "Figure":
         from logprobe.display import bias_plots

@@ -11,7 +11,7 @@ from logprobe.display.page import framed
 from logprobe.display.palette import Look
 from logprobe.errors import LogprobeError
 from logprobe.results import export, store
-from logprobe.results.atomic import replacing
+from logprobe.results.atomic import write_text
 from logprobe.results.charts import finished, regions_chart, sentences_chart
 from logprobe.results.page import saved_page
 from logprobe.text.columns import Names
@@ -78,8 +78,7 @@ class Scores:
 
     def to_html(self, path: AnyPath) -> None:
         """Write the viewer with these scores in it, as one file that works offline."""
-        with replacing(Path(path).expanduser()) as temporary:
-            temporary.write_bytes(self._page(Look()).encode())
+        write_text(path, self._page(Look()))
 
     def plot(self, path: AnyPath | None = None, *, text_id: int | list[int] | None = None) -> "Figure":
         """Surprisal word by word, for the given texts or the first few. `path` may end in png, svg or pdf."""

@@ -45,13 +45,17 @@ def prompted(model: Model, passages: Passages) -> tuple[Job, list[Ints]]:
     # Scoring gives a blank text no tokens, but here its spaces and its context are the prompt.
     leads = passages.leads or [""] * len(passages.texts)
     pieces = model._vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)])
-    start = np.array([] if (first := start_token(model)) is None else [first], np.int64)
-    rows = [np.concatenate([start, row]) for row in np.split(pieces.ids, np.cumsum(pieces.counts))[:-1]]
+    rows = after_start(model, np.split(pieces.ids, np.cumsum(pieces.counts))[:-1])
     for number, row in enumerate(rows):
         if not len(row):
             raise LogprobeError(f"Prompt {number} is empty, and {model.name} has no start token. Give it a word.")
         check_room(model, len(row), f"Prompt {number}")
     return job, rows
+
+
+def after_start(model: Model, rows: list[Ints]) -> list[Ints]:
+    start = np.array([] if (first := start_token(model)) is None else [first], np.int64)
+    return [np.concatenate([start, row]) for row in rows]
 
 
 def check_room(model: Model, n_tokens: int, what: str) -> None:
