@@ -1,10 +1,14 @@
 import io
+import shlex
+import shutil
 import sys
 import threading
 from dataclasses import dataclass
+from pathlib import Path
 
 import interpreter  # noqa: F401
 import pytest
+import samples
 import tiny
 import uvicorn
 from hypothesis import settings
@@ -58,16 +62,41 @@ class Ran:
 
 
 @pytest.fixture
-def cli(causal_folder, capsys, monkeypatch, tmp_path):
-    """Runs a command as it is typed, in an empty folder, with the tiny causal model unless -m names another."""
+def typed(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
-    def run(verb, *args, stdin=b""):
+    def run(args, stdin=b""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
         capsys.readouterr()
         with pytest.raises(SystemExit) as stopped:
-            main([verb, "-m", str(causal_folder), *map(str, args)])
+            main(list(map(str, args)))
         return Ran(stopped.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def cli(typed, causal_folder):
+    """Runs a verb in an empty folder, with the tiny causal model unless -m names another."""
+    return lambda verb, *args, stdin=b"": typed([verb, "-m", causal_folder, *args], stdin)
+
+
+@pytest.fixture(scope="session")
+def sample_folder(tmp_path_factory):
+    samples.write_all(folder := tmp_path_factory.mktemp("samples"))
+    return folder
+
+
+@pytest.fixture
+def shell(typed, sample_folder, tmp_path):
+    """Runs a whole command line among the manual's sample files. It may begin with `cat FILE |`."""
+    shutil.copytree(sample_folder, tmp_path, symlinks=True, dirs_exist_ok=True)
+
+    def run(line):
+        words = shlex.split(line)
+        stdin, words = (Path(words[1]).read_bytes(), words[3:]) if words[0] == "cat" else (b"", words)
+        assert words[0] == "logprobe"
+        return typed(words[1:], stdin)
 
     return run
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from logprobe.checks import one_of
 from logprobe.display.figures import pair_lines
 from logprobe.errors import LogprobeError
 from logprobe.models.model import Model
@@ -106,8 +107,7 @@ def pairs(
     """
     texts, frame = _in_turn(good, bad)
     keys = _group_keys(renumbered(frame), group, from_table=isinstance(good, Texts)).map(_label)
-    if criterion not in CRITERIA:
-        raise LogprobeError(f"Unknown criterion {criterion!r}. Use {', '.join(CRITERIA)}.")
+    one_of("criterion", criterion, CRITERIA)
     if criterion in ("slor", "norm_lp") and unigrams is None:
         raise LogprobeError(f"{criterion} needs word frequencies. Give unigrams from a corpus.")
     if method == "random":

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from logprobe.checks import check_unicode, whole_number
 from logprobe.display.progress import progress_bar
 from logprobe.engine.probe import exact_paths
 from logprobe.engine.reduce import Statistics
@@ -17,7 +18,7 @@ from logprobe.models.encoding import count_unknown, encode, encode_gaps
 from logprobe.models.model import Model
 from logprobe.ragged import changes
 from logprobe.results.rows import attached
-from logprobe.scoring.options import Options, resolve, whole_number
+from logprobe.scoring.options import Options, resolve
 from logprobe.scoring.score import as_model
 from logprobe.scoring.tokens import check_ids, plan_for, score_tokens
 from logprobe.text.characters import Characters
@@ -145,6 +146,7 @@ def _weigh(
     """A candidate's tokens are scored left to right. A masked model sees all but its later tokens."""
     if not candidates or not all(map(str.strip, candidates)):
         raise LogprobeError("A candidate is empty. Give words or phrases.")
+    check_unicode(candidates, "Candidate {}")
     words = candidates * len(prompts)
     each = [prompt for prompt in prompts for _ in candidates]
     leads = [_lead_to(word, *prompt) for prompt, word in zip(each, words, strict=True)]

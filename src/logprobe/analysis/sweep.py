@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from logprobe.checks import whole_number
 from logprobe.display.figures import number
 from logprobe.display.progress import progress_bar
 from logprobe.engine.generation import continue_rows, exact_manner
@@ -22,7 +23,7 @@ from logprobe.results.charts import finished
 from logprobe.results.diversity import FREQUENT, diversity
 from logprobe.results.summary import exp
 from logprobe.scoring.job import prepare
-from logprobe.scoring.options import resolve, whole_number
+from logprobe.scoring.options import resolve
 from logprobe.scoring.prompts import after_start, check_room, checked_decoding
 from logprobe.scoring.score import as_model, score
 from logprobe.scoring.steering import BiasLike, choose_bias, steer

@@ -8,7 +8,6 @@ from logprobe.errors import LogprobeError
 from logprobe.models.model import Model
 from logprobe.models.unigrams import Unigrams, counted
 from logprobe.scoring.score import as_model
-from logprobe.text.characters import Characters
 from logprobe.text.passages import passages_of
 
 
@@ -17,6 +16,5 @@ def unigrams(model: Model | str | os.PathLike[str], texts: str | Iterable[Any]) 
     passages = passages_of(texts, None, None)
     if passages.conversations is not None:
         raise LogprobeError("Unigrams are counted in plain texts. Give the messages' content.")
-    Characters(passages.texts)  # valid Unicode?
     model = as_model(model)
     return counted(model, model._vocabulary.tokenize(passages.texts).ids)

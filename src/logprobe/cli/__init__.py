@@ -14,6 +14,7 @@ from logprobe.cli.compare import compare
 from logprobe.cli.corpus import corpus
 from logprobe.cli.filter import filter
 from logprobe.cli.generate import generate
+from logprobe.cli.messages import say, with_flags
 from logprobe.cli.pairs import pairs
 from logprobe.cli.predict import predict
 from logprobe.cli.score import score
@@ -61,23 +62,28 @@ def main(args: list[str] | None = None) -> None:
     """Exit with status 0, or 1 for a leak, or 2 for bad input, or 130 when interrupted."""
     # As an exception, a request to end unwinds through the code that removes temporary files.
     previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    command = typer.main.get_command(app)
+    options = _options_of(command, sys.argv[1:] if args is None else args)
+
+    def note(message: Warning | str, *where: Any, **more: Any) -> None:
+        say(f"note: {with_flags(str(message), options)}")
+
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", LogprobeWarning)
-            warnings.showwarning = _note
-            app(args, prog_name="logprobe")
+            warnings.showwarning = note
+            command(args, prog_name="logprobe")
     except LogprobeError as error:
-        _say(f"error: {error}")
+        say(f"error: {with_flags(str(error), options)}")
+        sys.exit(2)
+    except MemoryError:
+        say("error: The input doesn't fit in memory. Give it in parts, or score it with logprobe corpus.")
         sys.exit(2)
     finally:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _note(message: Warning | str, *where: Any, **more: Any) -> None:
-    _say(f"note: {message}")
-
-
-def _say(message: str) -> None:
-    from logprobe.display.terminal import harmless
-
-    print(harmless(message), file=sys.stderr)
+def _options_of(command: Any, args: list[str]) -> set[str]:
+    for word in args[:2]:
+        command = getattr(command, "commands", {}).get(word, command)
+    return {each.name for each in command.params if each.param_type_name == "option"}

@@ -7,11 +7,17 @@ from typing import Annotated, Any
 import typer
 
 from logprobe.cli import options as shared
+from logprobe.cli.groups import (
+    PlottedOutput,
+    with_groups,
+)
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, first_line
 
 
+@with_groups
 def audit(
+    *,
     target: Annotated[
         str | None,
         typer.Argument(
@@ -37,18 +43,13 @@ def audit(
         bool | None, option("Audit", "Also try training mode, as by default.", "--training/--no-training")
     ] = None,
     seed: Annotated[int, option("Audit", "Fixes the inputs and every random draw.", show_default=True)] = 0,
-    output: shared.Output = None,
-    format: shared.Format = None,
-    guard_formulas: shared.GuardFormulas = False,
-    plot: shared.Plot = None,
+    out: PlottedOutput,
 ) -> None:
     """Test whether a model sees the future, other rows or padding. Exits with 1 if it does."""
-    from logprobe.cli.output import Destination
     from logprobe.display.dependence import grid
     from logprobe.leaks import sources
     from logprobe.leaks.audit import check_seed, named_audit
-    from logprobe.leaks.state import seeded
-    from logprobe.results.export import FORMATS
+    from logprobe.models.chance import seeded
 
     if target and model:
         raise LogprobeError(f"Both {target} and -m {model} name a model. Give one.")
@@ -58,8 +59,7 @@ def audit(
         raise LogprobeError("The Model options are for a hub name or a folder. Set them in the factory.")
     if (shape and (length is not None or padding)) or (vocabulary is not None and not shape):
         raise LogprobeError("Use --length and --padding for a language model, or --shape and --vocabulary for another.")
-    destination = Destination(output, format, guard_formulas, plot, (*FORMATS, "html"))
-    destination.check(())
+    destination = out.checked((), "html")
 
     with redirect_stdout(sys.stderr), seeded(seed):  # what the user's code prints is not data
         example = _random(shape, vocabulary) if shape else None
@@ -76,12 +76,11 @@ def audit(
         arguments |= {key: value for key, value in given.items() if value is not None}
         result = named_audit(name, **arguments, seed=seed)
 
-    if plot is not None:
-        result.plot(plot)
     if destination.is_page:
         destination.deliver_page(result.to_html, result._lines())
     else:
         destination.deliver(result.checks, result._lines(), grid(result.dependence))
+    destination.draw(result.plot)
     if result.leaks:
         raise typer.Exit(1)
 

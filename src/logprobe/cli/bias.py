@@ -4,12 +4,18 @@ from typing import Annotated, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import ModelChoice, Source, with_groups
+from logprobe.cli.groups import (
+    ModelChoice,
+    PlottedOutput,
+    Source,
+    with_groups,
+)
 from logprobe.cli.options import option
 
 
 @with_groups
 def bias(
+    *,
     source: Source,
     choice: ModelChoice,
     window: shared.Window = None,
@@ -17,20 +23,15 @@ def bias(
     by: Annotated[
         Literal["bias", "token"] | None, option("Output", "The table to write. By default the biases.")
     ] = None,
-    output: shared.Output = None,
-    format: shared.Format = None,
-    guard_formulas: shared.GuardFormulas = False,
-    plot: shared.Plot = None,
+    out: PlottedOutput,
+    progress: shared.Progress = None,
 ) -> None:
     """Measure how far the biases of a model's head encode the word frequencies of a corpus. -o FILE.html: a report."""
-    from logprobe.cli.output import Destination
     from logprobe.display import terminal
-    from logprobe.results.export import FORMATS
 
     texts = source.read()
-    destination = Destination(output, format, guard_formulas, plot, (*FORMATS, "html"))
-    destination.check(texts._table.paths)
-    result = logprobe.head_bias(choice.load(), texts, window=window, stride=stride)
+    destination = out.checked(texts._table.paths, "html")
+    result = logprobe.head_bias(choice.load(), texts, window=window, stride=stride, progress=progress)
 
     figures = [
         ("model", choice.model),
@@ -48,5 +49,4 @@ def bias(
         destination.deliver(
             result.tokens if by == "token" else result.table, figures, None if by else terminal.rows(brief)
         )
-    if plot is not None:
-        result.plot(plot)
+    destination.draw(result.plot)

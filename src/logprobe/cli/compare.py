@@ -1,13 +1,22 @@
 """`logprobe compare`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import ModelChoice, Source, refuse_for_saved, with_groups
+from logprobe.cli.groups import (
+    Contexts,
+    ModelChoice,
+    PlottedOutput,
+    Source,
+    Windows,
+    refuse_for_saved,
+    with_groups,
+)
 from logprobe.cli.options import option
-from logprobe.errors import LogprobeError
+from logprobe.errors import LogprobeError, warn
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -17,10 +26,9 @@ By = Literal["model", "text", "word", "token"]
 
 @with_groups
 def compare(
+    *,
     source: Source,
-    context_column: shared.ContextColumns = None,
-    context: shared.Context = None,
-    joiner: shared.Joiner = None,
+    contexts: Contexts,
     model: Annotated[
         list[str] | None, option("Model", "The reference, then each other model.", "--model", "-m")
     ] = None,
@@ -28,34 +36,18 @@ def compare(
     revision: Annotated[list[str] | None, option("Model", "One for all models, or one for each.")] = None,
     device: shared.Device = None,
     trust_remote_code: shared.TrustRemoteCode = False,
-    window: shared.Window = None,
-    stride: shared.Stride = None,
-    bos: shared.Bos = None,
-    method: shared.Method = None,
+    windows: Windows,
     by: Annotated[By | None, option("Output", "The table to write. By default a row for each model.")] = None,
-    output: shared.Output = None,
-    format: shared.Format = None,
-    guard_formulas: shared.GuardFormulas = False,
-    plot: shared.Plot = None,
+    out: PlottedOutput,
+    progress: shared.Progress = None,
 ) -> None:
     """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more folders of saved scores."""
-    from logprobe.cli.output import Destination
-    from logprobe.results.export import FORMATS
     from logprobe.results.store import MANIFEST
 
-    destination = Destination(output, format, guard_formulas, plot, (*FORMATS, "html"))
-    options: Any = {
-        "context": context,
-        "joiner": joiner,
-        "window": window,
-        "stride": stride,
-        "bos": bos,
-        "method": method,
-    }
     if not model and any(Path(each, MANIFEST).is_file() for each in source.inputs or []):
-        refuse_for_saved(dtype=bool(dtype), revision=bool(revision), text=bool(source.text))
-        destination.check(())
-        result = logprobe.compare([logprobe.open(each) for each in source.inputs or []], **options)
+        refuse_for_saved(contexts, windows, dtype=dtype, revision=revision, text=source.text)
+        destination = out.checked((), "html")
+        result = logprobe.compare([logprobe.open(each) for each in source.inputs or []])
     else:
         lists: list[list[Any]] = [model or [shared.DEFAULT_MODEL], revision or [None], dtype or [None]]
         if (count := max(map(len, lists))) < 2 or any(len(each) not in (1, count) for each in lists):
@@ -63,23 +55,21 @@ def compare(
                 "Name two or more models with -m. Give --dtype and --revision once, or once for each: "
                 "-m NAME --dtype float32 --dtype bfloat16 compares one model with itself."
             )
-        texts = source.read(context_column=context_column)
-        destination.check(texts._table.paths)
+        texts = source.read(context_column=contexts.context_column)
+        destination = out.checked(texts._table.paths, "html")
         each = zip(*(values * (count // len(values)) for values in lists), strict=True)
         models = [ModelChoice(name, commit, device, kind, trust_remote_code).load() for name, commit, kind in each]
-        result = logprobe.compare(models, texts, **options)
+        result = logprobe.compare(models, texts, **contexts.options, **asdict(windows), progress=progress)
 
     figures = [(row.verdict, row.sentence) for row in result.models.itertuples()]
     if destination.is_page:
         destination.deliver_page(result.to_html, figures)
     elif by == "token" and result.tokens.empty:
-        raise LogprobeError(
-            "Tokens are compared only between models that run in step on one vocabulary. Use --by word."
-        )
+        warn("Tokens are compared only between models that run in step on one vocabulary, so these are the words.")
+        destination.deliver(result.words, figures)
     else:
         destination.deliver(getattr(result, f"{by or 'model'}s"), figures, None if by else _overview(result))
-    if plot is not None:
-        result.plot(plot)
+    destination.draw(result.plot)
 
 
 def _overview(result: "logprobe.Comparison") -> "RenderableType":

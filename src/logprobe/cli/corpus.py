@@ -1,15 +1,23 @@
 """`logprobe corpus`."""
 
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 import logprobe
 from logprobe.cli import options as shared
+from logprobe.cli.groups import (
+    ModelChoice,
+    Scoring,
+    with_groups,
+)
 from logprobe.cli.options import option
 
 
+@with_groups
 def corpus(
+    *,
     inputs: Annotated[
         list[str],
         typer.Argument(
@@ -29,24 +37,13 @@ def corpus(
     shard_bytes: Annotated[
         int | None, option("Output", "About how much input goes into a shard. By default it grows with the corpus.")
     ] = None,
-    progress: Annotated[bool, option("Output", "Show documents, tokens a second and time left.")] = True,
+    progress: shared.Progress = None,
     workers: Annotated[int | None, option("Cluster", "Start this many Dask workers on this machine.")] = None,
     scheduler: Annotated[str | None, option("Cluster", "Use the Dask cluster at this address.")] = None,
-    model: shared.ModelName = shared.DEFAULT_MODEL,
-    revision: shared.Revision = None,
-    device: shared.Device = None,
-    dtype: shared.Dtype = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
-    window: shared.Window = None,
-    stride: shared.Stride = None,
-    temperature: shared.Temperature = 1.0,
-    bos: shared.Bos = None,
-    eos: shared.Eos = False,
-    method: shared.Method = None,
-    mask_probability: Annotated[
-        float | None, option("Masked models", "The share of each document's tokens to analyse.")
-    ] = None,
-    seed: Annotated[int, option("Masked models", "Fixes which those are.", show_default=True)] = 0,
+    choice: ModelChoice,
+    scoring: Scoring,
+    mask_probability: shared.MaskProbability = None,
+    seed: shared.MaskSeed = 0,
 ) -> None:
     """Score a corpus of any size into Parquet shards. The same command resumes."""
     from pathlib import Path
@@ -56,9 +53,9 @@ def corpus(
     from logprobe.display.figures import number, plural
 
     summary = logprobe.score_corpus(
-        model,
-        inputs,
-        output,
+        **asdict(choice),
+        inputs=inputs,
+        output=output,
         column=column,
         split=split,
         encoding=encoding,
@@ -68,19 +65,10 @@ def corpus(
         shard_bytes=shard_bytes,
         workers=workers,
         scheduler=scheduler,
-        device=device,
-        dtype=dtype,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-        window=window,
-        stride=stride,
-        bos=bos,
-        eos=eos,
-        temperature=temperature,
-        method=method,
+        **asdict(scoring),
         mask_probability=mask_probability,
         seed=seed,
-        progress=progress,
+        progress=progress is not False,
     )
     used = read_manifest(Path(output.removeprefix("file://")).expanduser()).model
     read = f"{summary['n_read']:,} read = {summary['n_documents']:,} scored + {summary['n_set_aside']:,} set aside"

@@ -6,6 +6,9 @@ from typing import Annotated, Literal
 import typer
 
 from logprobe.cli import options as shared
+from logprobe.cli.groups import (
+    Output,
+)
 from logprobe.cli.options import option
 
 
@@ -37,13 +40,13 @@ def filter(
         option("Output", "A new folder for the kept documents. Without it they are counted.", "--output", "-o"),
     ] = None,
     report: Annotated[Path | None, option("Output", "An html file with the distribution and coloured samples.")] = None,
+    format: shared.Format = None,
     model: Annotated[
         str | None, option("Model", "Where the model is now, if it has moved. It colours the samples.", "--model", "-m")
     ] = None,
     trust_remote_code: shared.TrustRemoteCode = False,
 ) -> None:
     """Keep a band of a scored corpus, or split it into head, middle and tail."""
-    from logprobe.cli.output import Destination
     from logprobe.corpus.filtering.filter import filter_corpus
     from logprobe.corpus.filtering.rules import Rules
     from logprobe.corpus.filtering.scored import open_scored
@@ -61,7 +64,7 @@ def filter(
         length_fair=length_fair,
         within=within,
     )
-    scored = open_scored(folder)
+    scored, destination = open_scored(folder), Output(format=format).checked(())
     tally = filter_corpus(scored, rules, output=output, report=report, model=model, trust_remote_code=trust_remote_code)
     table, counts = tally.by_outcome(), scored.counts
     n_kept = int(table.documents[table.outcome == "kept"].sum())
@@ -71,4 +74,4 @@ def filter(
         ("kept", f"{n_kept:,} of {plural(counts.n_documents, 'document')}{aside}"),
         ("wrote", wrote or "nothing: -o FOLDER writes the kept documents, and --report FILE.html a report"),
     ]
-    Destination(None, None, False).deliver(table, figures)
+    destination.deliver(table, figures)

@@ -5,7 +5,13 @@ from typing import Annotated, Any
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import BiasChoice, ModelChoice, Source, with_groups
+from logprobe.cli.groups import (
+    BiasChoice,
+    ModelChoice,
+    PlottedOutput,
+    Source,
+    with_groups,
+)
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
 
@@ -14,6 +20,7 @@ _JUDGE = "HuggingFaceTB/SmolLM2-135M"
 
 @with_groups
 def generate(
+    *,
     source: Source,
     choice: ModelChoice,
     steering: BiasChoice,
@@ -32,18 +39,15 @@ def generate(
     bias_scales: Annotated[str | None, option("Sweep", "By default 1,0.9,0.8,0.7,0.6,0.5.")] = None,
     temperatures: Annotated[str | None, option("Sweep", "By default 0.9,1.05,1.1,1.2.")] = None,
     prompt_tokens: Annotated[int | None, option("Sweep", "How much of a text is the prompt. By default 16.")] = None,
-    output: shared.Output = None,
-    format: shared.Format = None,
-    guard_formulas: shared.GuardFormulas = False,
-    plot: shared.Plot = None,
+    out: PlottedOutput,
+    progress: shared.Progress = None,
 ) -> None:
     """Continue prompts, with the head's frequency bias turned down or up."""
     from logprobe.cli.inputs import numbers
-    from logprobe.cli.output import Destination
     from logprobe.display import terminal
     from logprobe.display.figures import generation_lines
 
-    if not sweep and any(each is not None for each in (judge, bias_scales, temperatures, prompt_tokens, plot)):
+    if not sweep and any(each is not None for each in (judge, bias_scales, temperatures, prompt_tokens, out.plot)):
         raise LogprobeError("--judge, --bias-scales, --temperatures, --prompt-tokens and --plot need --sweep. Add it.")
     if sweep and (steering.bias_scale != 1 or temperature != 1):
         raise LogprobeError("A sweep sets the scale and the temperature itself. Give --bias-scales and --temperatures.")
@@ -52,11 +56,10 @@ def generate(
         "temperatures": numbers("--temperatures", temperatures),
     }
     texts = source.read()
-    destination = Destination(output, format, guard_formulas, plot)
-    destination.check(texts._table.paths)
+    destination = out.checked(texts._table.paths)
     model = choice.load()
     common: Any = {"max_new_tokens": max_new_tokens, "top_k": top_k, "top_p": top_p, "seed": seed}
-    common["bias"] = steering.chosen(model)
+    common |= {"bias": steering.chosen(model), "progress": progress}
 
     if not sweep:
         result = logprobe.generate(model, texts, bias_scale=steering.bias_scale, temperature=temperature, **common)
@@ -69,5 +72,4 @@ def generate(
     figures = [(name, swept.settings[name]) for name in ("model", "judge", "bias")]
     figures += [("prompts", f"{swept.summary['n_prompts']:,}"), ("result", swept.summary["sentence"])]
     destination.deliver(swept.table, figures, terminal.rows(brief))
-    if plot is not None:
-        swept.plot(plot)
+    destination.draw(swept.plot)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from typing import TYPE_CHECKING, Any
 
 import logprobe
@@ -12,6 +12,7 @@ from logprobe.errors import LogprobeError
 
 if TYPE_CHECKING:
     from logprobe import Model, Texts
+    from logprobe.cli.output import Destination
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,69 @@ class Source:
     header_row: shared.HeaderRow = None
 
     def read(self, **roles: Any) -> "Texts":
+        sources, options = self.parts()
+        return logprobe.read(sources, **options, **roles)
+
+    def parts(self) -> tuple[list[Any], dict[str, Any]]:
+        """What to read, and how."""
         from logprobe.cli.inputs import sources
 
         options = asdict(self)
-        return logprobe.read(sources(options.pop("inputs"), options.pop("text")), **options, **roles)
+        return sources(options.pop("inputs"), options.pop("text")), options
+
+
+@dataclass(frozen=True)
+class Layout:
+    group: shared.Group = None
+    order: shared.Order = None
+    region_marker: shared.RegionMarker = None
+
+
+@dataclass(frozen=True)
+class Contexts:
+    context: shared.Context = None
+    joiner: shared.Joiner = None
+    context_column: shared.ContextColumns = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"context": self.context, "joiner": self.joiner}
+
+
+@dataclass(frozen=True)
+class Windows:
+    """What the model sees when it predicts a token."""
+
+    window: shared.Window = None
+    stride: shared.Stride = None
+    bos: shared.Bos = None
+    method: shared.Method = None
+
+
+@dataclass(frozen=True)
+class Scoring(Windows):
+    temperature: shared.Temperature = 1.0
+    eos: shared.Eos = False
+
+
+@dataclass(frozen=True)
+class Output:
+    output: shared.Output = None
+    format: shared.Format = None
+    guard_formulas: shared.GuardFormulas = False
+
+    def checked(self, inputs: tuple[str, ...], *more_formats: str) -> "Destination":
+        """Refuse before the work starts what would fail after it, or overwrite one of `inputs`."""
+        from logprobe.cli.output import Destination
+
+        destination = Destination(**asdict(self), more_formats=more_formats)
+        destination.check(inputs)
+        return destination
+
+
+@dataclass(frozen=True)
+class PlottedOutput(Output):
+    plot: shared.Plot = None
 
 
 @dataclass(frozen=True)
@@ -64,18 +124,17 @@ class BiasChoice:
         return measured if self.bias is None else measured[self.bias]
 
 
-def refuse_for_saved(**given: bool) -> None:
-    for name in filter(given.get, given):
-        raise LogprobeError(f"Saved scores are used as they are, so --{name} can't apply. Leave it out, or give texts.")
-
-
-_GROUPS = (Source, ModelChoice, BiasChoice)
+def refuse_for_saved(*groups: Any, **others: object) -> None:
+    changed = [field.name for group in groups for field in fields(group) if getattr(group, field.name) != field.default]
+    for name in [*changed, *filter(others.get, others)]:
+        flag = name.replace("_", "-")
+        raise LogprobeError(f"Saved scores are used as they are, so --{flag} can't apply. Leave it out, or give texts.")
 
 
 def with_groups(verb: Callable[..., None]) -> Callable[..., None]:
     """Show typer the fields of each group in its place, and gather them again for the call."""
     declared = inspect.signature(verb).parameters
-    groups = {name: each.annotation for name, each in declared.items() if each.annotation in _GROUPS}
+    groups = {name: each.annotation for name, each in declared.items() if is_dataclass(each.annotation)}
 
     @functools.wraps(verb)
     def flat(**given: Any) -> None:
@@ -86,7 +145,7 @@ def with_groups(verb: Callable[..., None]) -> Callable[..., None]:
         inspect.signature(groups[name]).parameters.values() if name in groups else [each]
         for name, each in declared.items()
     )
-    parameters = [each for own in spread for each in own]
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for own in spread for each in own]
     flat.__dict__["__signature__"] = inspect.Signature(parameters)
     flat.__annotations__ = {each.name: each.annotation for each in parameters}
     return flat

@@ -26,6 +26,9 @@ Joiner = Annotated[str | None, option("Input", "What goes between the parts of a
 
 Columns = Annotated[list[str] | None, option("Tables", "The text column. May be repeated.", "--column", "-c")]
 ContextColumns = Annotated[list[str] | None, option("Tables", "A column that comes before the text. May be repeated.")]
+Group = Annotated[list[str] | None, option("Tables", "Rows that agree here are one text. May be repeated.")]
+Order = Annotated[str | None, option("Tables", "A column of numbers that puts a text's rows in order.")]
+RegionMarker = Annotated[str | None, option("Tables", "What separates regions inside a text, such as '*'.")]
 Sheet = Annotated[str | None, option("Tables", "A workbook's sheet, by name or by number from 1.")]
 Delimiter = Annotated[str | None, option("Tables", "What separates cells, if the file doesn't show it.")]
 Quoting = Annotated[Literal["standard", "none"] | None, option("Tables", "Whether quotes enclose cells, or are text.")]
@@ -49,6 +52,10 @@ Eos = Annotated[bool, option("Causal models", "Also score the end of each text."
 WordBoundary = Annotated[bool, option("Causal models", "Correct word scores for the word's end.", "--word-boundary")]
 Method = Annotated[str | None, option("Masked models", "word-l2r (the default), original, whole-word or random.")]
 
+MaskProbability = Annotated[
+    float | None, option("Masked models", "The share of tokens to analyse; with random, to hide at once (0.15).")
+]
+MaskSeed = Annotated[int, option("Masked models", "Fixes which tokens those are.", show_default=True)]
 BiasName = Annotated[
     str | None, option("Head bias", "norm, dense, output, mean_hidden or frequency. By default the head's first.")
 ]
@@ -65,3 +72,6 @@ GuardFormulas = Annotated[
     bool, option("Output", "In csv and tsv, put ' before text that a spreadsheet would run.", "--guard-formulas")
 ]
 Plot = Annotated[Path | None, option("Output", "Draw a plot to this png, svg or pdf file.")]
+Progress = Annotated[
+    bool | None, option("Output", "Show progress even without a terminal, or hide it.", "--progress/--no-progress")
+]

@@ -2,13 +2,16 @@
 
 import io
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 from rich.console import Console, RenderableType
 
+from logprobe.cli.messages import discard, say
 from logprobe.display import terminal
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError
@@ -19,40 +22,43 @@ from logprobe.results.charts import PLOT_FORMATS
 
 @dataclass(frozen=True)
 class Destination:
-    path: Path | None
+    output: Path | None
     format: str | None
     guard_formulas: bool
     plot: Path | None = None
-    formats: tuple[str, ...] = export.FORMATS  # what the verb can write to `path`
+    more_formats: tuple[str, ...] = ()  # that the verb's result writes itself, such as html
 
     @property
     def is_page(self) -> bool:
-        return self.path is not None and export.format_of(self.path, self.formats) == "html"
+        return self.output is not None and self._format_of(self.output) in self.more_formats
 
     def check(self, inputs: tuple[str, ...]) -> None:
-        """Refuse before the work starts what would fail after it."""
         if self.plot is not None:
             export.format_of(self.plot, PLOT_FORMATS)
             check_writable(self.plot)
-        if self.path is None:
+        if self.output is None:
+            if sys.stdout is None:
+                raise LogprobeError("Standard output is closed. Give -o FILE.")
             if self.format in export.BINARY and _is_terminal():
                 raise LogprobeError(f"{self.format} is not for a terminal. Use -o FILE.{self.format}.")
             return
-        check_writable(self.path)
-        if self.format not in (None, export.format_of(self.path, self.formats)):
-            raise LogprobeError(f"--format {self.format} contradicts the name {self.path}. Leave --format out.")
-        if self.path.exists() and any(map(self.path.samefile, inputs)):
-            raise LogprobeError(f"{self.path} is also an input, and would be lost. Give -o another name.")
+        check_writable(self.output)
+        if self.format not in (None, self._format_of(self.output)):
+            raise LogprobeError(f"--format {self.format} contradicts the name {self.output}. Leave --format out.")
+        if self.output.exists() and any(map(self.output.samefile, inputs)):
+            raise LogprobeError(f"{self.output} is also an input, and would be lost. Give -o another name.")
 
     def deliver(
         self, table: pd.DataFrame, figures: list[tuple[str, str]], picture: RenderableType | None = None
     ) -> None:
         """A terminal gets `picture`, or else the table's first rows. Everything else gets the whole table."""
-        if self.path is not None:
-            export.write_file(table, self.path, self.guard_formulas)
-            figures = [*figures, ("wrote", f"{plural(len(table), 'row')} to {self.path}")]
+        if self.output is not None:
+            with _rescuing(table):
+                export.write_file(table, self.output, self.guard_formulas)
+            figures = [*figures, ("wrote", f"{plural(len(table), 'row')} to {self.output}")]
         elif not _is_terminal():
-            self._pipe(table)
+            with _rescuing(table):
+                self._pipe(table)
         elif self.format is not None:
             buffer = io.BytesIO()
             export.write(table, buffer, self.format, self.guard_formulas)
@@ -64,24 +70,44 @@ class Destination:
 
     def deliver_page(self, write: Callable[[Path], None], figures: list[tuple[str, str]]) -> None:
         """For a result that writes its own kind of file."""
-        assert self.path is not None
-        write(self.path)
-        tell([*figures, ("wrote", str(self.path))])
+        assert self.output is not None
+        write(self.output)
+        tell([*figures, ("wrote", str(self.output))])
+
+    def draw(self, plot: Callable[[Path], object]) -> None:
+        if self.plot is not None:
+            plot(self.plot)
+
+    def _format_of(self, path: Path) -> str:
+        return export.format_of(path, (*export.FORMATS, *self.more_formats))
 
     def _pipe(self, table: pd.DataFrame) -> None:
         try:
             export.write(table, sys.stdout.buffer, self.format or "tsv", self.guard_formulas)
             sys.stdout.buffer.flush()
-        except BrokenPipeError:
-            raise  # the reader has had enough, and typer ends quietly
+        except BrokenPipeError:  # the reader has had enough, which changes neither the rest of the work nor the status
+            discard(sys.stdout)
         except OSError as error:
+            discard(sys.stdout)
             raise LogprobeError(f"Can't write to standard output: {error.strerror}. Choose another place.") from error
+
+
+@contextmanager
+def _rescuing(table: pd.DataFrame) -> Iterator[None]:
+    """The work is done, so a table that a full disk or a sheet's limits refuse is kept somewhere else."""
+    try:
+        yield
+    except LogprobeError as error:
+        with suppress(LogprobeError, OSError):
+            export.write_file(table, kept := Path(tempfile.mkdtemp(prefix="logprobe-"), "table.csv"))
+            error.args = (f"{error} The table is kept in {kept}.",)
+        raise
 
 
 def tell(figures: list[tuple[str, str]]) -> None:
     width = max(len(label) for label, _ in figures)
     for label, value in figures:
-        print(terminal.harmless(f"{label:{width}}  {value}"), file=sys.stderr)
+        say(f"{label:{width}}  {value}")
 
 
 def _is_terminal() -> bool:

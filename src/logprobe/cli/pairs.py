@@ -2,11 +2,18 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import ModelChoice, with_groups
+from logprobe.cli.groups import (
+    Contexts,
+    ModelChoice,
+    PlottedOutput,
+    Scoring,
+    with_groups,
+)
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
 
@@ -18,41 +25,32 @@ _USUAL_WORDS = {
 
 @with_groups
 def pairs(
-    choice: ModelChoice,
+    *,
     inputs: shared.Inputs = None,
     text: Annotated[list[str] | None, option("Input", "A good text, then its bad twin.", "--text", "-t")] = None,
     good: Annotated[str | None, option("Tables", "The column of good texts. By default the one named so.")] = None,
     bad: Annotated[str | None, option("Tables", "The column of bad texts. By default the one named so.")] = None,
     group: Annotated[list[str] | None, option("Tables", "A column to report accuracy by. May be repeated.")] = None,
-    context_column: shared.ContextColumns = None,
     sheet: shared.Sheet = None,
     delimiter: shared.Delimiter = None,
     quoting: shared.Quoting = None,
     header_row: shared.HeaderRow = None,
     encoding: shared.Encoding = None,
-    context: shared.Context = None,
-    joiner: shared.Joiner = None,
-    window: shared.Window = None,
-    stride: shared.Stride = None,
-    temperature: shared.Temperature = 1.0,
-    bos: shared.Bos = None,
-    eos: shared.Eos = False,
-    method: shared.Method = None,
+    contexts: Contexts,
+    choice: ModelChoice,
+    scoring: Scoring,
     criterion: Annotated[
         str, option("Fair scores", "What to compare: logprob, slor, norm_lp or pen_lp.", show_default=True)
     ] = "logprob",
     unigrams: shared.Unigrams = None,
     by: Annotated[Literal["row", "group"] | None, option("Output", "The table to write. By default your rows.")] = None,
-    output: shared.Output = None,
-    format: shared.Format = None,
-    guard_formulas: shared.GuardFormulas = False,
-    plot: shared.Plot = None,
+    out: PlottedOutput,
+    progress: shared.Progress = None,
 ) -> None:
     """Measure how often a model prefers the good text of a minimal pair."""
     import pandas as pd
 
     from logprobe.cli.inputs import sources
-    from logprobe.cli.output import Destination
     from logprobe.display import terminal
     from logprobe.display.figures import pair_lines
     from logprobe.text.columns import find_column
@@ -62,30 +60,25 @@ def pairs(
 
     if text and (inputs or len(text) % 2):
         raise LogprobeError("Give a table, or else -t twice for each pair: the good text, then the bad one.")
-    named = tuple(name for name in [good, bad, *(group or []), *(context_column or [])] if name)
+    named = tuple(name for name in [good, bad, *(group or []), *(contexts.context_column or [])] if name)
     reading = checked(Reading(named, sheet, None, encoding, delimiter, quoting, header_row, as_table=True))
     table = read_table(pd.DataFrame({"good": text[::2], "bad": text[1::2]}) if text else sources(inputs, None), reading)
     columns = [given or _usual_column(table.frame.columns, role) for role, given in (("good", good), ("bad", bad))]
-    texts = texts_in(table, column=columns, context_column=context_column)
+    texts = texts_in(table, column=columns, context_column=contexts.context_column)
     keys = [find_column(table.frame.columns, name, table.name) for name in group or []]
-    destination = Destination(output, format, guard_formulas, plot)
-    destination.check(table.paths)
+    corpus = None if unigrams is None else logprobe.read(unigrams)
+    destination = out.checked(table.paths + (() if corpus is None else corpus._table.paths))
 
-    corpus, model = None if unigrams is None else logprobe.read(unigrams), choice.load()
+    model = choice.load()
     result = logprobe.pairs(
         model,
         texts,
         group=keys or None,
         criterion=criterion,
         unigrams=None if corpus is None else logprobe.unigrams(model, corpus),
-        context=context,
-        joiner=joiner,
-        window=window,
-        stride=stride,
-        bos=bos,
-        eos=eos,
-        temperature=temperature,
-        method=method,
+        **contexts.options,
+        **asdict(scoring),
+        progress=progress,
     )
     figures = pair_lines(result.summary, result.settings)
     if keys and by != "group":
@@ -94,8 +87,7 @@ def pairs(
         10 if keys else None
     )
     destination.deliver(result.groups if by == "group" else result.table, figures, None if by else terminal.rows(shown))
-    if plot is not None:
-        result.plot(plot)
+    destination.draw(result.plot)
 
 
 def _usual_column(columns: Iterable[Any], role: str) -> Any:

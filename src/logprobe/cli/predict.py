@@ -4,35 +4,36 @@ from typing import Annotated
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import ModelChoice, Source, with_groups
+from logprobe.cli.groups import (
+    Contexts,
+    ModelChoice,
+    Output,
+    Source,
+    with_groups,
+)
 from logprobe.cli.options import option
 
 
 @with_groups
 def predict(
+    *,
     source: Source,
     choice: ModelChoice,
     k: Annotated[int, option("Prediction", "How many tokens to list.", "-k", "--k", show_default=True)] = 10,
     candidates: Annotated[
         list[str] | None, option("Prediction", "Your own words to weigh: is,are. Repeat it for words with commas.")
     ] = None,
-    context: shared.Context = None,
-    joiner: shared.Joiner = None,
-    context_column: shared.ContextColumns = None,
+    contexts: Contexts,
     window: shared.Window = None,
     temperature: shared.Temperature = 1.0,
     bos: shared.Bos = None,
     word_boundary: shared.WordBoundary = False,
-    output: shared.Output = None,
-    format: shared.Format = None,
-    guard_formulas: shared.GuardFormulas = False,
+    out: Output,
+    progress: shared.Progress = None,
 ) -> None:
     """List the likeliest next tokens, or the fillers of a ___, or weigh your own candidates."""
-    from logprobe.cli.output import Destination
-
-    texts = source.read(context_column=context_column)
-    destination = Destination(output, format, guard_formulas)
-    destination.check(texts._table.paths)
+    texts = source.read(context_column=contexts.context_column)
+    destination = out.checked(texts._table.paths)
     if candidates and len(candidates) == 1 and candidates[0].strip(", "):
         candidates = [word.strip() for word in candidates[0].split(",")]
     predictions = logprobe.predict(
@@ -40,11 +41,11 @@ def predict(
         texts,
         k=k,
         candidates=candidates,
-        context=context,
-        joiner=joiner,
+        **contexts.options,
         window=window,
         bos=bos,
         temperature=temperature,
         word_boundary=word_boundary,
+        progress=progress,
     )
     destination.deliver(predictions, [("model", choice.model)])

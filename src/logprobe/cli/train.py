@@ -1,28 +1,26 @@
 """`logprobe train`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
 import logprobe
 from logprobe.cli import options as shared
+from logprobe.cli.groups import (
+    Layout,
+    Source,
+    with_groups,
+)
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
 
 
+@with_groups
 def train(
-    inputs: shared.Inputs = None,
-    text: shared.Texts = None,
-    split: shared.Split = None,
-    encoding: shared.Encoding = None,
-    column: shared.Columns = None,
-    context_column: Annotated[list[str] | None, option("Tables", "A column that comes before the text.")] = None,
-    group: Annotated[list[str] | None, option("Tables", "Rows that agree here are one text. May be repeated.")] = None,
-    order: Annotated[str | None, option("Tables", "A column of numbers that puts a text's rows in order.")] = None,
-    region_marker: Annotated[str | None, option("Tables", "What separates regions in a text. It is left out.")] = None,
-    sheet: shared.Sheet = None,
-    delimiter: shared.Delimiter = None,
-    quoting: shared.Quoting = None,
-    header_row: shared.HeaderRow = None,
+    *,
+    source: Source,
+    context_column: shared.ContextColumns = None,
+    layout: Layout,
     kind: Annotated[Literal["causal", "masked", "mlp"] | None, option("Model", "By default causal.")] = None,
     size: Annotated[
         Literal["tiny", "small", "base"], option("Model", "Sets dimensions, batch and steps.", show_default=True)
@@ -56,28 +54,15 @@ def train(
     ] = None,
     micro_batch_size: Annotated[int | None, option("Hardware", "The most windows in one pass, to save memory.")] = None,
     output: Annotated[Path | None, option("Output", "The folder for the model and its run.", "--output", "-o")] = None,
+    progress: shared.Progress = None,
 ) -> None:
     """Train or fine-tune a causal, masked or MLP model. The same command again continues a stopped run."""
-    from logprobe.cli.inputs import sources
     from logprobe.training.source import strings_in
 
     if output is None:
         raise LogprobeError("Training needs a folder to write to. Add -o FOLDER.")
-    texts = strings_in(
-        sources(inputs, text),
-        output,
-        column=column,
-        context_column=context_column,
-        group=group,
-        order=order,
-        region_marker=region_marker,
-        sheet=sheet,
-        split=split,
-        encoding=encoding,
-        delimiter=delimiter,
-        quoting=quoting,
-        header_row=header_row,
-    )
+    sources, options = source.parts()
+    texts = strings_in(sources, output, **options, context_column=context_column, **asdict(layout))
     logprobe.train(
         texts,
         output,
@@ -103,4 +88,5 @@ def train(
         device=device,
         precision=precision,
         micro_batch_size=micro_batch_size,
+        progress=progress is not False,
     )

@@ -1,7 +1,6 @@
 """The output folder: what is where, who may write there, and which shards are finished."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, astuple, dataclass
@@ -9,10 +8,9 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock, Timeout
 
 from logprobe.corpus.manifest import SIDE, manifest_path
-from logprobe.errors import LogprobeError
+from logprobe.results.claims import claim
 
 _FOOTER = "logprobe.shard"
 
@@ -62,34 +60,14 @@ def finished(folder: Path, run: str, n_shards: int, tokens: bool) -> dict[int, C
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Keep other runs out. The system frees the lock of a killed one, and a run that never began leaves nothing."""
-    side, is_new = folder / SIDE, not folder.exists()
-    try:
-        if not is_new and not manifest_path(folder).exists() and not _is_unused(folder):
-            raise LogprobeError(f"{folder} exists and doesn't hold a scored corpus. Choose a new or empty folder.")
-        side.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(side / "lock")
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise LogprobeError(f"Another run is writing to {folder}. Wait for it, or choose another folder.") from None
-    except OSError as error:
-        raise LogprobeError(f"Can't write to {folder}: {error.strerror or error}. Choose another place.") from error
-    try:
+    with claim(
+        folder, folder / SIDE / "lock", manifest_path(folder), "a scored corpus", lambda path: path.name == SIDE
+    ):
         _remove_temporaries(folder)
-        yield
-    finally:
-        _remove_temporaries(folder)
-        if not manifest_path(folder).exists():
-            with suppress(OSError):
-                os.unlink(lock.lock_file)
-                side.rmdir()
-                if is_new:
-                    folder.rmdir()
-        lock.release()
-
-
-def _is_unused(folder: Path) -> bool:
-    return folder.is_dir() and all(each.name == SIDE for each in folder.iterdir())
+        try:
+            yield
+        finally:
+            _remove_temporaries(folder)
 
 
 def _remove_temporaries(folder: Path) -> None:

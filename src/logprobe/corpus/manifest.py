@@ -12,7 +12,7 @@ import pyarrow as pa
 from logprobe.corpus.files.record import Layout, Reading
 from logprobe.corpus.files.sources import Source, is_local
 from logprobe.errors import LogprobeError, first_line
-from logprobe.results.atomic import replacing
+from logprobe.results.atomic import write_text
 from logprobe.results.versions import read_versioned
 
 FORMAT, VERSION = "logprobe.corpus", 1
@@ -79,8 +79,7 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
     fields = {"format": FORMAT, "version": VERSION} | asdict(replace(manifest, schema=schema, inputs=[]))
     head = json.dumps(fields, indent=2).removesuffix("]\n}")
     inputs = ",\n".join(f"    {json.dumps(asdict(each))}" for each in manifest.inputs)  # a line each
-    with replacing(manifest_path(folder)) as temporary:
-        temporary.write_text(f"{head}\n{inputs}\n  ]\n}}\n")
+    write_text(manifest_path(folder), f"{head}\n{inputs}\n  ]\n}}\n")
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress
+from rich.progress import BarColumn
 
 from logprobe.corpus.folder import Counts
 from logprobe.display.figures import plural
+from logprobe.display.progress import has_terminal, hidden_bar
 
 _LOG_SECONDS = 30
 _LONG_READING_BYTES = 100_000_000
@@ -18,7 +18,7 @@ _LONG_READING_BYTES = 100_000_000
 
 def announce_reading(label: str, n_files: int, n_bytes: int, show: bool | None) -> None:
     """A bar moves only when a file is done, which for a large one is long in coming."""
-    if n_bytes > _LONG_READING_BYTES and (_is_terminal() if show is None else show):
+    if n_bytes > _LONG_READING_BYTES and (has_terminal() if show is None else show):
         print(f"{label} {plural(n_files, 'file')}, {n_bytes / 1e9:,.1f} GB, before scoring", file=sys.stderr)
 
 
@@ -27,18 +27,8 @@ def corpus_progress(
     n_records: int, n_done: int, bytes_left: int, show: bool | None
 ) -> Iterator[Callable[[Counts, int], None]]:
     """Yields a function to call with the counts and bytes of newly finished work. Rates are those of this run."""
-    is_terminal = _is_terminal()
+    is_terminal = has_terminal()
     show = is_terminal if show is None else show
-    bar = Progress(
-        "Scoring",
-        BarColumn(20),
-        "{task.description}",
-        console=Console(stderr=True),
-        transient=True,
-        refresh_per_second=2,
-        redirect_stdout=False,
-    )
-    task = bar.add_task(f"{n_done:,} of {n_records:,} documents", total=bytes_left)
     began, logged, total, n_bytes = time.monotonic(), -float(_LOG_SECONDS), Counts(n_documents=n_done), 0
 
     def advance(counts: Counts, size: int) -> None:
@@ -54,14 +44,8 @@ def corpus_progress(
             print(line, file=sys.stderr, flush=True)
             logged = seconds
 
-    try:
+    with hidden_bar("Scoring", BarColumn(20), "{task.description}") as bar:
+        task = bar.add_task(f"{n_done:,} of {n_records:,} documents", total=bytes_left)
         if show and is_terminal:
             bar.start()
         yield advance
-    finally:
-        if bar.live.is_started:
-            bar.stop()
-
-
-def _is_terminal() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty()

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from logprobe.checks import whole_number
 from logprobe.corpus.cluster import cluster_for
 from logprobe.corpus.files.record import Reading
 from logprobe.corpus.files.sources import find_sources, is_local
@@ -79,7 +80,7 @@ def score_corpus(
     folder, reading = _folder(output), _reading(column, split, encoding, quoting, max_bytes)
     for name, value in {"shard_bytes": shard_bytes, "workers": workers}.items():
         if value is not None:
-            _check_count(name, value)
+            whole_number(name, value, 1)
     if workers is not None and scheduler is not None:
         raise LogprobeError("workers starts a cluster here, and scheduler uses yours. Give one of them.")
     loading = {"device": device, "dtype": dtype, "revision": revision, "trust_remote_code": trust_remote_code}
@@ -115,7 +116,7 @@ def _patterns(inputs: Any) -> list[str]:
 
 def _reading(column: str, split: Split | None, encoding: str | None, quoting: Any, max_bytes: int) -> Reading:
     checked(table.Reading(split=split, quoting=quoting))
-    _check_count("max_bytes", max_bytes)
+    whole_number("max_bytes", max_bytes, 1)
     if not isinstance(column, str):
         raise LogprobeError(f"column must be one name, not {column!r}. Score each column into a folder of its own.")
     try:
@@ -128,11 +129,6 @@ def _reading(column: str, split: Split | None, encoding: str | None, quoting: An
             f"Files in {encoding} can't be read by the line. Convert them to UTF-8, such as with iconv."
         )
     return Reading(column, split, None if codec == "utf-8" else codec, quoting, max_bytes)
-
-
-def _check_count(name: str, value: object) -> None:
-    if not isinstance(value, int) or isinstance(value, bool) or value < 1:
-        raise LogprobeError(f"{name} must be a whole number of 1 or more, not {value!r}.")
 
 
 def _named(model: Any, loading: dict[str, Any], is_remote: bool) -> "str | Model":

@@ -10,11 +10,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from logprobe.display.drawing import COLOURS, tidy, with_fonts
 from logprobe.display.figures import number, plural
+from logprobe.display.progress import hidden_bar
 from logprobe.display.terminal import harmless
 
 Row = dict[str, Any]  # a line of the metrics file
@@ -70,23 +70,10 @@ class Monitor:
 
 @contextmanager
 def monitoring(steps: int, first_step: int, show: bool) -> Iterator[Monitor]:
-    console = Console(stderr=True, quiet=not show)
-    bar = Progress(
-        BarColumn(),
-        MofNCompleteColumn(),
-        "{task.description}",
-        console=console,
-        transient=True,
-        refresh_per_second=2,
-        redirect_stdout=False,
-    )
-    if show and console.is_terminal:
-        bar.start()
-    try:
+    with hidden_bar(BarColumn(), MofNCompleteColumn(), "{task.description}", quiet=not show) as bar:
+        if show and bar.console.is_terminal:
+            bar.start()
         yield Monitor(bar, steps, first_step)
-    finally:
-        if bar.live.is_started:
-            bar.stop()
 
 
 def loss_curve(history: list[Row], best: Row, unigram_loss: float) -> Figure:

@@ -1,8 +1,7 @@
 """Continue rows of tokens through transformers' own `generate`, in seeded batches."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 from weakref import WeakKeyDictionary
@@ -15,6 +14,7 @@ from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 from logprobe.engine.runner import Budget, is_out_of_memory
 from logprobe.errors import LogprobeError, first_line
 from logprobe.models.architecture import steady_length
+from logprobe.models.chance import seeded
 from logprobe.models.forward import evaluating, forward, rounding_noise
 from logprobe.models.head import Shift
 from logprobe.models.model import Model
@@ -89,7 +89,7 @@ def continue_rows(
     context, wanted, ends = model.context_length or sys.maxsize, decoding.max_new_tokens, _end_ids(model)
     fed, found = list(rows), [np.empty(0, np.int64)] * len(rows)
     waiting, tokens = set(range(len(rows))), 4 * Budget.for_device(model.device).tokens
-    with _seeded(model.device, decoding.seed):
+    with seeded(decoding.seed, [model.device]):
         while waiting:
             queue = sorted(waiting, key=lambda i: (-len(fed[i]), i))
             longest = len(fed[queue[0]])
@@ -168,12 +168,3 @@ def _end_ids(model: Model) -> list[int]:
     declared = getattr(getattr(model.module, "generation_config", None), "eos_token_id", None)
     ends = {model._vocabulary.eos_id, *(declared if isinstance(declared, list | tuple) else [declared])}
     return sorted(end for end in ends if end is not None and end < model._n_logits)
-
-
-@contextmanager
-def _seeded(device: torch.device, seed: int) -> Iterator[None]:
-    """`generate` draws from torch's global generator, whose state is the caller's and is given back."""
-    on_cpu = device.type == "cpu"
-    with torch.random.fork_rng([] if on_cpu else None, device_type="cuda" if on_cpu else device.type):
-        (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
-        yield

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from logprobe.checks import whole_number
 from logprobe.errors import LogprobeError, warn
 from logprobe.leaks import findings, sources
 from logprobe.leaks.example import Example, as_tensor, read_example
@@ -15,8 +15,8 @@ from logprobe.leaks.labels import copies
 from logprobe.leaks.layout import check_axes, choose_rows, output_axes
 from logprobe.leaks.probes import Bench, Measured, measure
 from logprobe.leaks.report import Audit, Check
-from logprobe.leaks.state import seeded
 from logprobe.leaks.subject import Subject
+from logprobe.models.chance import seeded
 from logprobe.models.forward import arguments, placement
 from logprobe.models.loading import unwrapped
 from logprobe.models.model import Model
@@ -64,8 +64,7 @@ def audit(
 
 
 def check_seed(seed: int) -> None:
-    if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
-        raise LogprobeError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
+    whole_number("seed", seed, 0, 2**32 - 1)
 
 
 def named_audit(

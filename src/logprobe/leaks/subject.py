@@ -13,7 +13,8 @@ from logprobe.errors import LogprobeError, first_line
 from logprobe.leaks.dropout import WithoutDropout
 from logprobe.leaks.example import Example
 from logprobe.leaks.precision import InFloat64
-from logprobe.leaks.state import Restore, remember, seeded
+from logprobe.leaks.state import Restore, remember
+from logprobe.models.chance import seeded
 from logprobe.models.forward import evaluating, placement
 from logprobe.nn.shapes import main_tensor
 

@@ -57,7 +57,6 @@ def encode(vocabulary: Vocabulary, texts: list[str], leads: list[str] | None) ->
 
 def encode_gaps(vocabulary: Vocabulary, befores: list[str], afters: list[str]) -> Encoded:
     """Each pair of strings around one stand-in token, which alone is marked as the text's own."""
-    Characters([before + after for before, after in zip(befores, afters, strict=True)])  # valid Unicode?
     leading = vocabulary.tokenize(befores)
     trailing = {after: _continuing(vocabulary, after) for after in set(afters)}
     pairs = zip(np.split(leading.ids, bounds_of(leading.counts)[1:]), afters, strict=False)

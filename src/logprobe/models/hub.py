@@ -73,22 +73,32 @@ def _restore_splitting_rules(backend: Tokenizer, file: Path) -> None:
 
 
 @contextmanager
+def without_bars() -> Iterator[None]:
+    """Hide transformers' own progress bars. Those of downloads stay."""
+    logging = transformers.utils.logging
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(hook)
+
+
+@contextmanager
 def _loading(name: str, revision: str | None) -> Iterator[None]:
     """Silence transformers' reports, which we act on ourselves, and turn its errors into ours."""
     logging = transformers.utils.logging
     verbosity, conversion = logging.get_verbosity(), os.environ.get(_NO_CONVERSION)
     logging.set_verbosity_error()
-    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     os.environ.setdefault(_NO_CONVERSION, "1")
     try:
-        yield
+        with without_bars():
+            yield
     except LogprobeError:
         raise
     except Exception as error:  # damaged files raise every type, in several libraries
         raise LogprobeError(_explain(name, revision, error)) from error
     finally:
         logging.set_verbosity(verbosity)
-        logging.set_tqdm_hook(hook)
         if conversion is None:
             os.environ.pop(_NO_CONVERSION, None)
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from logprobe.checks import one_of
 from logprobe.errors import LogprobeError, first_line
 from logprobe.models.architecture import context_length
 from logprobe.models.hub import commit_of, fetch_module, fetch_tokenizer
@@ -80,9 +81,7 @@ def unwrapped(module: nn.Module) -> nn.Module:
 
 def named_dtype(dtype: str | torch.dtype | None) -> torch.dtype | str:
     name = "float32" if dtype is None else str(dtype).removeprefix("torch.")
-    if name != "auto" and name not in _DTYPES:
-        raise LogprobeError(f"Unknown dtype {name!r}. Use {', '.join(_DTYPES)} or auto.")
-    return _DTYPES.get(name, name)
+    return _DTYPES.get(one_of("dtype", name, (*_DTYPES, "auto")), name)
 
 
 def usable_device(device: str | torch.device | None) -> torch.device:

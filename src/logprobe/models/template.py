@@ -10,7 +10,6 @@ from logprobe.errors import LogprobeError, first_line
 from logprobe.models.encoding import Encoded
 from logprobe.models.vocabulary import Vocabulary
 from logprobe.ragged import Ints, bounds_of
-from logprobe.text.characters import Characters
 from logprobe.text.chat import Conversation
 from logprobe.text.columns import listed
 
@@ -38,7 +37,6 @@ def render(vocabulary: Vocabulary, conversations: list[Conversation], name: str,
             f"Only an assistant's turns are scored, and the roles here are {listed(sorted(roles))}. "
             "Call the one to score 'assistant'."
         )
-    Characters(["".join(message["content"] for message in messages) for messages in conversations])  # valid Unicode?
     texts: list[str] = []
     spacers: list[int] = []
     sequences, base = [], 0

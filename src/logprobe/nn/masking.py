@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from logprobe.checks import share
 from logprobe.errors import LogprobeError
 
 IGNORED = -100  # the label that torch's and transformers' losses skip
@@ -28,8 +29,7 @@ def mask_tokens(
     if not isinstance(ids, Tensor) or ids.is_floating_point() or ids.dtype == torch.bool:
         given = ids.dtype if isinstance(ids, Tensor) else type(ids).__name__
         raise LogprobeError(f"ids must be a tensor of integers, not {given}. Tokenize with return_tensors='pt'.")
-    if not 0 < probability <= 1:
-        raise LogprobeError(f"probability must be above 0 and at most 1, such as 0.15, not {probability!r}.")
+    share("probability", probability)
     if getattr(tokenizer, "mask_token_id", None) is None:
         raise LogprobeError(
             "The tokenizer has no mask token. Use a masked model's, "

@@ -7,13 +7,13 @@ from typing import Any
 
 from torch import Tensor
 
+from logprobe.checks import whole_number
 from logprobe.errors import LogprobeError
 
 
 def check_sizes(**sizes: Any) -> None:
     for name, size in sizes.items():
-        if not isinstance(size, Integral) or isinstance(size, bool) or size < 1:
-            raise LogprobeError(f"{name} must be a whole number, 1 or more, not {size!r}.")
+        whole_number(name, size, 1)
 
 
 def axis(name: str, dim: Any, tensor: Tensor) -> int:

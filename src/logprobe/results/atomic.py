@@ -18,7 +18,7 @@ def check_writable(path: Path) -> None:
 
 
 def check_creatable(path: Path) -> None:
-    with _explained(path):
+    with explained(path):
         trial = _beside(path.resolve())
         trial.touch()
         trial.unlink()
@@ -30,7 +30,7 @@ def replacing(path: Path) -> Iterator[Path]:
     target = path.resolve()  # write through a link
     temporary = _beside(target)
     try:
-        with _explained(path):
+        with explained(path):
             yield temporary
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
@@ -54,7 +54,7 @@ def replacing_folder(path: Path, ours: set[str]) -> Iterator[Path]:
     target = path.resolve()
     temporary, old = _beside(target), _beside(target)
     try:
-        with _explained(path):
+        with explained(path):
             temporary.mkdir()
             yield temporary
             if target.exists():
@@ -76,7 +76,7 @@ def _beside(path: Path) -> Path:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from logprobe.display.figures import number, plural
 from logprobe.errors import LogprobeError, first_line, warn
-from logprobe.results.atomic import replacing
+from logprobe.results.atomic import write_text
 from logprobe.results.charts import finished
 from logprobe.results.conditions import conditions_of, differences, require_whole
 from logprobe.results.length import LengthCurve, fit_by_length, fit_by_position
@@ -80,8 +80,7 @@ class Calibration:
     def save(self, path: AnyPath) -> None:
         """Write it as one JSON file, for `Calibration.open` and `calibration=` of `logprobe.score`."""
         head = {"format": FORMAT, "version": VERSION, "n_texts": self.summary["n_texts"], "settings": self.settings}
-        with replacing(Path(path).expanduser()) as temporary:
-            temporary.write_text(json.dumps(head | {"curve": asdict(self._curve)}, default=np.ndarray.tolist) + "\n")
+        write_text(path, json.dumps(head | {"curve": asdict(self._curve)}, default=np.ndarray.tolist) + "\n")
 
     @classmethod
     def open(cls, path: AnyPath) -> "Calibration":

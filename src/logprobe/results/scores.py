@@ -2,10 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import pandas as pd
 
+from logprobe.checks import one_of
 from logprobe.display.figures import summary_lines
 from logprobe.display.page import framed
 from logprobe.display.palette import Look
@@ -102,8 +103,7 @@ class Scores:
         return framed(self._page(Look(), NOTEBOOK_TOKENS))
 
     def _table(self, by: str) -> pd.DataFrame:
-        if by not in ("text", "word", "token", "row", "region"):
-            raise LogprobeError(f"Unknown table {by!r}. Use text, word, token, row or region.")
+        one_of("by", by, get_args(By))
         if (table := getattr(self, f"{by}s")) is None:
             raise LogprobeError(NO_REGIONS)
         return table

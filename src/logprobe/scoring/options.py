@@ -4,9 +4,10 @@ import math
 import platform
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
+from logprobe.checks import one_of, share, whole_number
 from logprobe.engine.masks import Layout
 from logprobe.engine.paths import Paths
 from logprobe.errors import LogprobeError
@@ -71,11 +72,9 @@ def resolve(
         bos = start_token(model) is not None if bos is None else bos
     else:
         _refuse(model, {"bos": bos is not None, "eos": eos, "word_boundary": word_boundary}, "causal")
-        method, added = _one_of("method", method or METHODS[0], METHODS), len(vocabulary.prefix + vocabulary.suffix)
+        method, added = one_of("method", method or METHODS[0], METHODS), len(vocabulary.prefix + vocabulary.suffix)
         if mask_probability is None and method == "random":
             mask_probability = _DEFAULT_MASK_PROBABILITY
-        if mask_probability is not None and not (isinstance(mask_probability, Real) and 0 < mask_probability <= 1):
-            raise LogprobeError(f"mask_probability must be above 0 and at most 1, not {mask_probability!r}.")
     if select in ("content", "adaptive") and (mask_probability is None or method == "random"):
         raise LogprobeError(
             f"select={select} chooses which tokens a masked model analyses. "
@@ -102,8 +101,8 @@ def resolve(
         top_k=whole_number("top_k", top_k, 0, model._n_logits),
         word_boundary=bool(word_boundary),
         method=method,
-        mask_probability=None if mask_probability is None else float(mask_probability),
-        select=_one_of("select", select, ("random", "content", "adaptive")),
+        mask_probability=None if mask_probability is None else share("mask_probability", mask_probability),
+        select=one_of("select", select, ("random", "content", "adaptive")),
         seed=whole_number("seed", seed, 0),
     )
 
@@ -144,19 +143,6 @@ def settings_of(model: Model, options: Options, paths: Paths) -> dict[str, Any]:
         "engine": paths.describe(),
         "versions": {"logprobe": __version__, **libraries, "python": platform.python_version()},
     }
-
-
-def whole_number(name: str, value: object, low: int, high: int | None = None, why: str = "") -> int:
-    if isinstance(value, Integral) and not isinstance(value, bool) and low <= int(value) <= (high or math.inf):
-        return int(value)
-    allowed = f"of {low:,} or more" if high is None else f"from {low:,} to {high:,}"
-    raise LogprobeError(f"{name} must be a whole number {allowed}, not {value!r}{why}.")
-
-
-def _one_of(name: str, value: str, allowed: tuple[str, ...]) -> str:
-    if value not in allowed:
-        raise LogprobeError(f"Unknown {name} {value!r}. Use {', '.join(allowed)}.")
-    return value
 
 
 def _refuse(model: Model, given: dict[str, bool], other_kind: str) -> None:

@@ -5,12 +5,13 @@ from numbers import Real
 
 import numpy as np
 
+from logprobe.checks import share, whole_number
 from logprobe.engine.generation import Decoding
 from logprobe.errors import LogprobeError
 from logprobe.models.model import Model
 from logprobe.ragged import Ints
 from logprobe.scoring.job import Job, prepare
-from logprobe.scoring.options import resolve, start_token, whole_number
+from logprobe.scoring.options import resolve, start_token
 from logprobe.text.passages import Passages
 
 
@@ -24,13 +25,11 @@ def checked_decoding(
         )
     if not (isinstance(temperature, Real) and (temperature == 0 or 1e-6 <= temperature < math.inf)):
         raise LogprobeError(f"temperature must be 0, for greedy decoding, or 1e-6 or more, not {temperature!r}.")
-    if not (isinstance(top_p, Real) and 0 < top_p <= 1):
-        raise LogprobeError(f"top_p must be above 0 and at most 1, not {top_p!r}.")
     return Decoding(
         max_new_tokens=whole_number("max_new_tokens", max_new_tokens, 1),
         temperature=float(temperature),
         top_k=whole_number("top_k", top_k, 0),
-        top_p=float(top_p),
+        top_p=share("top_p", top_p),
         seed=whole_number("seed", seed, 0, 2**63 - 1),
     )
 

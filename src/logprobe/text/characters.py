@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from logprobe.errors import LogprobeError
 from logprobe.ragged import Bools, Ints, bounds_of, ranges
 
 _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # U+3000 is the last space
@@ -21,14 +20,7 @@ class Characters:
         self.string = "\n".join([*texts, ""])
         self.lengths: Ints = np.fromiter(map(len, texts), np.int64, len(texts))
         self.base = bounds_of(self.lengths + 1)[:-1]
-        try:
-            self.codes = np.frombuffer(self.string.encode("utf-32-le"), np.uint32)
-        except UnicodeEncodeError as error:
-            text = int(self.text_at(np.array([error.start]))[0])
-            raise LogprobeError(
-                f"Text {text} holds a lone surrogate, U+{ord(self.string[error.start]):04X}, which is not a "
-                "character. It comes from decoding with the wrong encoding: decode the source again, or remove it."
-            ) from None
+        self.codes = np.frombuffer(self.string.encode("utf-32-le"), np.uint32)
         self.is_space: Bools = _IS_SPACE[np.minimum(self.codes, len(_IS_SPACE) - 1)]
 
     def text_at(self, places: Ints) -> Ints:

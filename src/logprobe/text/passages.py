@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logprobe.checks import check_unicode
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Ints, owners
 from logprobe.text.chat import Conversation, conversation, is_conversation
@@ -46,6 +47,7 @@ def passages_of(given: object, context: object, joiner: str | None) -> Passages:
     if (conversations := source._conversations if source is not None else _conversations(given)) is not None:
         if context is not None:
             raise LogprobeError("A conversation carries its own context. Put yours in a system or user message.")
+        check_unicode(("".join(m["content"] for m in messages) for messages in conversations), "Conversation {}")
         prompts = [[m["content"] for m in messages if m["role"] != "assistant"] for messages in conversations]
         settings["context_hash"] = _hash(prompts)
         return Passages([], None, settings, source, conversations=conversations)
@@ -61,6 +63,8 @@ def passages_of(given: object, context: object, joiner: str | None) -> Passages:
     if context is not None:
         contexts = [_for_each(context, len(texts)), *contexts]
     leads = [_lead(before, text, joiner) for *before, text in zip(*contexts, texts, strict=True)] if contexts else None
+    check_unicode(texts)
+    check_unicode(leads or (), "The context of text {}")
     settings["context_hash"] = _hash(leads) if leads and any(leads) else None
     return Passages(texts, leads, settings, source, spans)
 

@@ -1,8 +1,9 @@
 """`logprobe.read`."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
+from logprobe.checks import one_of, whole_number
 from logprobe.errors import LogprobeError
 from logprobe.text.columns import Names, as_names, find_column, text_column
 from logprobe.text.files.plain import Split
@@ -89,10 +90,8 @@ def checked(reading: Reading) -> Reading:
     delimiter = {"\\t": "\t", "tab": "\t"}.get(reading.delimiter or "", reading.delimiter)
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise LogprobeError(f"delimiter must be one character, or 'tab', not {delimiter!r}.")
-    if reading.split not in (None, "line", "paragraph"):
-        raise LogprobeError(f"Unknown split {reading.split!r}. Use line or paragraph.")
-    if reading.quoting not in (None, "standard", "none"):
-        raise LogprobeError(f"Unknown quoting {reading.quoting!r}. Use standard or none.")
-    if reading.header_row is not None and not (isinstance(reading.header_row, int) and reading.header_row >= 0):
-        raise LogprobeError(f"header_row must be a line number, or 0 for no header, not {reading.header_row!r}.")
+    one_of("split", reading.split, (None, *get_args(Split)))
+    one_of("quoting", reading.quoting, (None, *get_args(Quoting)))
+    if reading.header_row is not None:
+        whole_number("header_row", reading.header_row, 0, why=" (it is the header's line, or 0 if there is none)")
     return replace(reading, delimiter=delimiter)

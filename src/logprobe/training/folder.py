@@ -6,16 +6,17 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError
-from transformers.utils import logging
 
 from logprobe.errors import LogprobeError, first_line
+from logprobe.models.hub import without_bars
+from logprobe.results.claims import claim
+from logprobe.results.versions import read_versioned
 from logprobe.training.settings import Settings
 from logprobe.version import __version__
 
@@ -45,30 +46,13 @@ class Manifest:
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Hold the folder for this process alone. One that never comes to hold a run is left as it was found."""
-    if folder.exists() and not (folder / MANIFEST).is_file():
-        with explained(folder):
-            if not folder.is_dir() or any(not _is_temporary(file) and file.name != _LOCK for file in folder.iterdir()):
-                raise LogprobeError(f"{folder} exists and doesn't hold a training run. Choose a new or empty folder.")
-    new = [path for path in (folder, *folder.parents) if not path.exists()]
-    lock = FileLock(folder / _LOCK, blocking=False)
-    with explained(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise LogprobeError(f"Another process is training in {folder}. Stop it, or use another folder.") from None
-    try:
+    def is_leftover(path: Path) -> bool:
+        return _is_temporary(path) or path.name == _LOCK
+
+    with claim(folder, folder / _LOCK, folder / MANIFEST, "a training run", is_leftover):
         for file in filter(_is_temporary, folder.iterdir()):  # what a killed run left
             shutil.rmtree(file) if file.is_dir() else file.unlink()
         yield
-    finally:
-        lock.release()
-        if not (folder / MANIFEST).exists():
-            with suppress(OSError):
-                (folder / _LOCK).unlink(missing_ok=True)
-                for path in new:
-                    path.rmdir()
 
 
 @contextmanager
@@ -101,11 +85,8 @@ def publish(path: Path, folder: Path) -> None:
 
 def save_module(module: Any, folder: Path) -> None:
     """In one file, so that one rename replaces it."""
-    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
-    try:
+    with without_bars():
         module.save_pretrained(folder, max_shard_size=2**60)
-    finally:
-        logging.set_tqdm_hook(hook)
     shutil.copymode(folder / CONFIG, folder / WEIGHTS)  # safetensors lets only the owner read
 
 
@@ -122,14 +103,7 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
 
 def read_manifest(folder: Path) -> Manifest:
     try:
-        stored = json.loads((folder / MANIFEST).read_bytes())
-        if stored["format"] != FORMAT:
-            raise ValueError(f"its format is {stored['format']!r}")
-        if stored["version"] > VERSION:
-            raise LogprobeError(
-                f"{folder} has format version {stored['version']}, and this logprobe reads up to {VERSION}. "
-                "Upgrade logprobe."
-            )
+        stored = read_versioned(folder / MANIFEST, FORMAT, VERSION)
         return Manifest(dict(stored["settings"]), stored["text_sha256"], Plan(**stored["plan"]))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise LogprobeError(

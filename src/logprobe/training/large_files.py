@@ -11,15 +11,15 @@ import pyarrow.parquet as pq
 
 from logprobe.errors import LogprobeError, first_line
 from logprobe.text.files.decoding import decode
+from logprobe.text.files.names import suffix_of
 from logprobe.text.files.plain import split_text
 from logprobe.text.files.records import read_json
-from logprobe.text.files.sources import suffix_of
+from logprobe.text.files.stream import unpacked
 from logprobe.text.files.table import Reading
 from logprobe.text.read import read, texts_in
 
 _PART_BYTES = 1 << 24
 _PART_ROWS = 4096
-_CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 _BY_ROW = {"column", "context_column", "region_marker"}  # options of `read` under which each row stands alone
 _OPTIONS = {".txt": {"split"}, ".jsonl": _BY_ROW, ".ndjson": _BY_ROW, ".parquet": _BY_ROW}
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
@@ -47,13 +47,9 @@ def parts_of(path: str, options: dict[str, Any]) -> Iterator[Any]:
         raise LogprobeError(f"Can't read {path}: {first_line(error)}. Check that it is whole and readable.") from error
 
 
-def _opened(path: str) -> Any:
-    return pa.input_stream(path, _CODECS.get(os.path.splitext(path)[1].lower()))
-
-
 def _is_wide(path: str) -> bool:
     """In UTF-16 and UTF-32, the byte of a line feed can be half of any character."""
-    with _opened(path) as file:
+    with unpacked(path, path) as file:
         return file.read(4).startswith(_WIDE_MARKS)
 
 
@@ -61,7 +57,7 @@ def _blocks(path: str, by_paragraph: bool) -> Iterator[tuple[str, str]]:
     """(a name for errors, whole lines or paragraphs)."""
     through_last_break = re.compile(rb"(?s).*\n[^\S\n]*\n" if by_paragraph else rb"(?s).*\n")
     rest, line = b"", 1
-    with _opened(path) as file:
+    with unpacked(path, path) as file:
         while (more := file.read(_PART_BYTES)) or rest:
             data = rest + more
             found = through_last_break.match(data)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from logprobe.engine.runner import is_out_of_memory
 from logprobe.errors import LogprobeError
 from logprobe.models.forward import forward
 from logprobe.models.model import Model
@@ -73,8 +74,8 @@ class Learner:
                 assert logits is not None
                 summed = nn.functional.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="sum")
                 self.scaler.scale(summed / n_labels).backward()
-            except RuntimeError as error:
-                if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
                     raise
                 fix = "with a smaller micro_batch_size" if len(ids) > 1 else "on a larger device"
                 raise LogprobeError(

@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 from logprobe.display.training import Row, loss_curve
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Ints
-from logprobe.results.atomic import replacing
+from logprobe.results.atomic import write_text
 from logprobe.results.charts import finished
 from logprobe.training.architectures import bias_effect
 from logprobe.training.checkpoint import save_checkpoint
@@ -33,8 +33,7 @@ class Record:
 
     def rewrite_metrics(self) -> None:
         """The file of a stopped run may have run ahead of its checkpoint."""
-        with replacing(self._folder / METRICS) as temporary:
-            temporary.write_text("".join(json.dumps(row) + "\n" for row in self.history))
+        write_text(self._folder / METRICS, "".join(json.dumps(row) + "\n" for row in self.history))
 
     @property
     def best(self) -> Row:

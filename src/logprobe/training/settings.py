@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from logprobe.checks import one_of, whole_number
 from logprobe.errors import LogprobeError
-from logprobe.scoring.options import whole_number
 
 KINDS = ("causal", "masked", "mlp")
 TRAINED_TOKENIZERS = ("char", "bpe")
@@ -60,10 +60,8 @@ class Settings:
 
 
 def settings_from(*, kind: str | None, size: str, from_model: str | None, **given: Any) -> Settings:
-    if kind not in (None, *KINDS):
-        raise LogprobeError(f"Unknown kind {kind!r}. Use {', '.join(KINDS)}.")
-    if not isinstance(size, str) or size not in PRESETS:
-        raise LogprobeError(f"Unknown size {size!r}. Use {', '.join(PRESETS)}.")
+    one_of("kind", kind, (None, *KINDS))
+    one_of("size", size, PRESETS)
     lowest = dict.fromkeys(("width", "heads", "layers", "feed_forward", "steps", "batch_size", "eval_every"), 1)
     for name, low in (lowest | {"vocab_size": SMALLEST_VOCABULARY, "context_length": 4}).items():
         given[name] = None if given[name] is None else whole_number(name, given[name], low)

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from logprobe.errors import LogprobeError
-
 _HEADER = 8  # bytes before each text, which give its length
 
 
@@ -42,15 +40,10 @@ def spool(texts: Iterable[str], path: Path) -> Spool:
     """Blank texts are dropped: scoring gives them no tokens either."""
     digest, n_characters = hashlib.sha256(), 0
     with path.open("wb") as file:
-        for number, text in enumerate(texts):
+        for text in texts:
             if not text or text.isspace():
                 continue
-            try:
-                data = text.encode()
-            except UnicodeEncodeError:
-                raise LogprobeError(
-                    f"Text {number} holds half of a surrogate pair, which is not a character. Remove it."
-                ) from None
+            data = text.encode()
             for part in (len(data).to_bytes(_HEADER), data):
                 file.write(part)
                 digest.update(part)

@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
+from logprobe.checks import one_of, whole_number
 from logprobe.errors import LogprobeError
+from logprobe.models.chance import seeded
 from logprobe.models.loading import load
 from logprobe.models.model import Model
 from logprobe.models.vocabulary import Vocabulary
-from logprobe.scoring.options import whole_number
 from logprobe.training.folder import claimed
 from logprobe.training.learner import PRECISIONS
 from logprobe.training.loop import fit
@@ -109,15 +110,12 @@ def train(
         eval_tokens=eval_tokens,
         seed=seed,
     )
-    if precision not in (None, *PRECISIONS):
-        raise LogprobeError(f"Unknown precision {precision!r}. Use {', '.join(PRECISIONS)}.")
+    one_of("precision", precision, (None, *PRECISIONS))
     if micro_batch_size is not None:
         micro_batch_size = whole_number("micro_batch_size", micro_batch_size, 1)
 
     team = join(device)
-    devices = [] if team.device.type == "cpu" else [team.device.index or 0]
-    own_chance = torch.random.fork_rng(devices, device_type=team.device.type)
-    with own_chance, torch.inference_mode(False), torch.enable_grad(), ExitStack() as held:
+    with seeded(settings.seed, [team.device]), torch.inference_mode(False), torch.enable_grad(), ExitStack() as held:
 
         def set_up() -> None:
             held.enter_context(claimed(folder))

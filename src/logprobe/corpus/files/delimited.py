@@ -11,9 +11,9 @@ from typing import Any
 from logprobe.corpus.files.record import Layout, Reading, Record, too_long
 from logprobe.errors import LogprobeError
 from logprobe.text.columns import find_column, folded
-from logprobe.text.files.header import FIRST_ROWS, filled
+from logprobe.text.files.delimited import DELIMITERS, allow_long_cells
+from logprobe.text.files.header import FIRST_ROWS, column_name, filled
 
-_DELIMITERS = ",\t;|"
 _TAB_CELL = rb'(?:"(?:[^"]|"")*+"|[^"\t]*+)'
 _WELL_QUOTED = re.compile(_TAB_CELL + rb"(?:\t" + _TAB_CELL + rb")*+")
 _OVERRUN = 4  # a quote that stays open for this many times max_bytes is taken for a stray one
@@ -22,14 +22,14 @@ _WITNESSES = 200
 
 def with_header(layout: Layout, lines: Iterable[Record], usual: str, reading: Reading, name: str) -> Layout:
     """The header is the first line that has the text column, under the suffix's `usual` delimiter or another."""
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    allow_long_cells()
     first: list[str] = []
     widest: Counter[str] = Counter()  # under each delimiter, of the lines so far
     for line in islice(lines, FIRST_ROWS):
         if line.fault:
             break
         text = line.raw.decode(reading.encoding or "utf-8", "replace")
-        options = [(_cells(text, delimiter), delimiter) for delimiter in dict.fromkeys(usual + _DELIMITERS)]
+        options = [(_cells(text, delimiter), delimiter) for delimiter in dict.fromkeys(usual + DELIMITERS)]
         for cells, delimiter in options:
             # What is above a header is a title. After a row as wide as its own, the name is a word of the data.
             if folded(reading.column) in map(folded, cells) and filled(cells) > widest[delimiter]:
@@ -68,6 +68,7 @@ def quotes_enclose(lines: Iterable[Record], layout: Layout, reading: Reading) ->
 
 def rows_of(lines: Iterable[Record], layout: Layout, reading: Reading) -> Iterator[Record]:
     """A stray quote costs only its own line: the lines that it swallowed are read again."""
+    allow_long_cells()
     source, encoding = iter(lines), reading.encoding or "utf-8"
     again: deque[Record] = deque()
     taken: list[Record] = []
@@ -118,11 +119,8 @@ def _cells(text: str, delimiter: str) -> list[str]:
 
 
 def _names(cells: list[str]) -> tuple[str, ...]:
-    """As `logprobe.read` names them. Empty cells at the end of the header are not columns."""
+    """Empty cells at the end of the header are not columns."""
     names: list[str] = []
     for i, cell in enumerate(cells[: max(i for i, cell in enumerate(cells) if cell.strip()) + 1], 1):
-        name = cell.strip() or f"column_{i}"
-        while name in names:
-            name = f"{name}_{i}"
-        names.append(name)
+        names.append(column_name(cell, i, names))
     return tuple(names)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from logprobe.corpus.files.compression import Damaged
+from logprobe.corpus.files.chunks import Damaged
 from logprobe.corpus.files.record import Record, too_long
 
 

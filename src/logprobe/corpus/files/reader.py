@@ -7,19 +7,22 @@ from dataclasses import replace
 from itertools import islice
 
 from logprobe.corpus.files import delimited, parquet
-from logprobe.corpus.files.compression import chunks_of, compression_of, first_bytes
+from logprobe.corpus.files.chunks import chunks_of, first_bytes
 from logprobe.corpus.files.fields import spelling_in
 from logprobe.corpus.files.lines import lines_of, paragraphs_of, whole_of
 from logprobe.corpus.files.record import Layout, Reading, Record
 from logprobe.corpus.files.sources import SUFFIXES, Source, opened, suffix_of
 from logprobe.errors import LogprobeError
+from logprobe.text.files.compression import MAGIC_BYTES, compression_of
+from logprobe.text.files.names import DELIMITER_OF
 from logprobe.text.files.stream import PARQUET, ZIP
 
 _HEAD_BYTES = 1 << 20
 
 
 def layout_of(source: Source, reading: Reading) -> Layout:
-    suffix, name, compression = suffix_of(source.url), source.name, compression_of(source)
+    suffix, name = suffix_of(source.url), source.name
+    compression = compression_of(first_bytes(source, None, MAGIC_BYTES))
     head = first_bytes(source, compression, _HEAD_BYTES)
     if suffix == ".parquet" or (head.startswith(PARQUET) and suffix not in SUFFIXES):
         if compression:
@@ -34,8 +37,7 @@ def layout_of(source: Source, reading: Reading) -> Layout:
     if format == "jsonl":
         return replace(layout, column=spelling_in(islice(_lines(source, layout, reading), 100), reading))
     if format == "csv":
-        usual = "," if suffix == ".csv" else "\t"
-        layout = delimited.with_header(layout, _lines(source, layout, reading), usual, reading, name)
+        layout = delimited.with_header(layout, _lines(source, layout, reading), DELIMITER_OF[suffix], reading, name)
         if not layout.quoted and reading.quoting is None:
             return replace(layout, quoted=delimited.quotes_enclose(_lines(source, layout, reading), layout, reading))
     return layout

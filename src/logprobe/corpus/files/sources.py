@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,10 +14,11 @@ import fsspec
 
 from logprobe.corpus.files.record import Format
 from logprobe.errors import LogprobeError, first_line
+from logprobe.text.files import names
 
 SUFFIXES: dict[str, Format] = {
-    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
-    **dict.fromkeys([".csv", ".tsv", ".tab"], "csv"),
+    **dict.fromkeys(names.JSON_SUFFIXES, "jsonl"),
+    **dict.fromkeys(names.DELIMITER_OF, "csv"),
     ".parquet": "parquet",
     ".txt": "text",
 }
@@ -46,7 +46,7 @@ def find_sources(patterns: list[str], output: Path) -> list[Source]:
         if not (urls := [url for url in urls if not (is_local(url) and os.path.realpath(url).startswith(inside))]):
             raise LogprobeError(f"{pattern} is inside the output folder {output}. Give the output a folder of its own.")
         is_relative = is_local(pattern) and not os.path.isabs(os.path.expanduser(pattern))
-        for url in sorted(urls, key=_with_numbers):
+        for url in sorted(urls, key=names.natural_order):
             found.setdefault(url, source_at(url, os.path.relpath(url) if is_relative else url))
     return list(found.values())
 
@@ -72,7 +72,7 @@ def path_in(url: str) -> str:
 
 
 def suffix_of(url: str) -> str:
-    return Path(re.sub(r"\.(gz|bz2|xz|zst|zstd)$", "", path_in(url).lower())).suffix
+    return names.suffix_of(path_in(url))
 
 
 def sha256_of(source: Source) -> str:
@@ -145,10 +145,6 @@ def _matches(pattern: str) -> list[str]:
     if prefix == bare.rstrip("/"):
         return [system.unstrip_protocol(p) for p in paths]
     return [prefix + p.lstrip("/") + (f"::{behind}" if behind else "") for p in paths]
-
-
-def _with_numbers(url: str) -> list[int | str]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", url))]
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from logprobe.corpus.changes import changed_content
 from logprobe.corpus.files import parquet
-from logprobe.corpus.files.compression import compressing, first_bytes
+from logprobe.corpus.files.chunks import first_bytes
 from logprobe.corpus.files.reader import records_of
 from logprobe.corpus.files.record import Reading, Record
 from logprobe.corpus.files.sources import check_unchanged, is_local, opened, path_in, sha256_of, source_at
@@ -23,6 +23,7 @@ from logprobe.corpus.filtering.scored import Scored
 from logprobe.corpus.manifest import Input
 from logprobe.errors import LogprobeError
 from logprobe.results.atomic import replacing_folder
+from logprobe.text.files.compression import coded
 
 _ROW_GROUP_BYTES = 32_000_000
 
@@ -101,7 +102,7 @@ def _writer(stack: ExitStack, path: Path, each: Input) -> Callable[[Record], Any
             rows = _Rows(stack.enter_context(_parquet_writer(file, parquet.parquet_file(original))))
         stack.callback(rows.flush)
         return rows.add
-    stream = stack.enter_context(compressing(file, layout.compression))
+    stream = stack.enter_context(coded(file, layout.compression, "wb"))
     stream.write(first_bytes(each.source, layout.compression, layout.offset))  # any byte-order mark, title and header
     return lambda record: stream.write(record.raw)
 

@@ -12,7 +12,7 @@ from logprobe.corpus.filtering.scored import Scored
 from logprobe.corpus.filtering.tally import Tally, tally_of
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
-from logprobe.results.atomic import check_creatable, check_writable, replacing
+from logprobe.results.atomic import check_creatable, check_writable, write_text
 
 
 def filter_corpus(
@@ -37,9 +37,7 @@ def filter_corpus(
         with progress_bar("Copying", None) as progress:
             copy_kept(inputs, scored.manifest.reading, judged(scored, rules, scales), cuts, output, progress)
     if report is not None:
-        page = page_of(scored, rules, tally, samples_of(scored, tally.shown, model, trust_remote_code))
-        with replacing(report) as temporary:
-            temporary.write_bytes(page.encode())
+        write_text(report, page_of(scored, rules, tally, samples_of(scored, tally.shown, model, trust_remote_code)))
     return tally
 
 

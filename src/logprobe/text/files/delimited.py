@@ -12,7 +12,7 @@ from logprobe.errors import LogprobeError, warn
 from logprobe.text.files.header import FIRST_ROWS, filled, find_header, frame_of, row_with_names
 from logprobe.text.files.table import Reading, Table, numbered
 
-_DELIMITERS = ",\t;|"
+DELIMITERS = ",\t;|"
 _DECLARED = re.compile(r'"?sep=(.)"?(?=[\r\n])')  # Excel's first line
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _SAMPLE_CHARACTERS = 1 << 20
@@ -31,7 +31,7 @@ class _Grid:
 
 def read_delimited(text: str, name: str, usual: str, reading: Reading) -> Table:
     """`usual` is the delimiter that the file's suffix suggests."""
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    allow_long_cells()
     declared = _DECLARED.match(text)
     text = text[declared.end() :] if declared else text
     delimiter = reading.delimiter or (declared[1] if declared else _delimiter(text, usual, reading))
@@ -44,6 +44,10 @@ def read_delimited(text: str, name: str, usual: str, reading: Reading) -> Table:
     return Table(
         name, frame_of(grid.rows, grid.header, name, reading), place, assumed_header=reading.header_row is None
     )
+
+
+def allow_long_cells() -> None:
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
 
 def _delimiter(text: str, usual: str, reading: Reading) -> str:
@@ -60,7 +64,7 @@ def _delimiter(text: str, usual: str, reading: Reading) -> str:
         # Any delimiter that doesn't occur gives one column, so that is the last resort.
         return is_named, (0.01 * alike if width == 1 else (0.5 + alike) / (1 + header / len(rest)))
 
-    candidates = dict.fromkeys(usual + _DELIMITERS)
+    candidates = dict.fromkeys(usual + DELIMITERS)
     return max(candidates, key=lambda delimiter: max(merit(delimiter, True), merit(delimiter, False)))
 
 

@@ -1,7 +1,7 @@
 """Find the header among the first rows of a grid, and turn the rest into columns."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import pandas as pd
@@ -67,10 +67,14 @@ def frame_of(rows: Sequence[Row], header: int, source: str, reading: Reading) ->
         values = [row[i] for row in body]
         if not filled([cell]) and not filled(values):
             continue
-        name = str(cell).strip() if filled([cell]) else f"column_{i + 1}"
-        if name in columns and folded(name) in map(folded, reading.named):
+        if (name := str(cell).strip()) in columns and folded(name) in map(folded, reading.named):
             raise LogprobeError(f"{source} has two columns called {name!r}. Rename one, or ask for '{name}_{i + 1}'.")
-        while name in columns:
-            name = f"{name}_{i + 1}"
-        columns[name] = column_of(values, source)
+        columns[column_name(cell, i + 1, columns)] = column_of(values, source)
     return pd.DataFrame(columns)
+
+
+def column_name(cell: Any, number: int, taken: Container[str]) -> str:
+    name = str(cell).strip() if filled([cell]) else f"column_{number}"
+    while name in taken:
+        name = f"{name}_{number}"
+    return name

@@ -19,15 +19,14 @@ from logprobe.text.columns import find_column, folded
 from logprobe.text.files.decoding import decode
 from logprobe.text.files.delimited import read_delimited
 from logprobe.text.files.header import filled
+from logprobe.text.files.names import DELIMITER_OF, JSON_SUFFIXES, natural_order, suffix_of
 from logprobe.text.files.plain import split_text
 from logprobe.text.files.records import read_json
 from logprobe.text.files.stream import PARQUET, ZIP, read_bytes
 from logprobe.text.files.table import Reading, Table, column_of, free_name, numbered, renumbered
 from logprobe.text.files.workbook import read_workbook
 
-_JSON = {".json", ".jsonl", ".ndjson"}
-_DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
-_TABLES = {*_JSON, *_DELIMITERS, ".parquet", ".xlsx", ".xlsm"}
+_TABLES = {*JSON_SUFFIXES, *DELIMITER_OF, ".parquet", ".xlsx", ".xlsm"}
 
 
 @dataclass(frozen=True)
@@ -74,11 +73,7 @@ def paths_of(pattern: str, reading: Reading) -> list[str]:
             if os.path.isdir(path)
             else f"There is no file {pattern[:200]!r}. Check the path, or to score it as a text, use -t."
         )
-    return sorted(files, key=lambda file: [int(s) if i % 2 else s for i, s in enumerate(re.split(r"([0-9]+)", file))])
-
-
-def suffix_of(path: str) -> str:
-    return Path(re.sub(r"\.(gz|zst|zstd)$", "", path.lower())).suffix
+    return sorted(files, key=natural_order)
 
 
 def _read_file(path: str, reading: Reading) -> Table:
@@ -105,9 +100,9 @@ def _read_file(path: str, reading: Reading) -> Table:
                 f"Can't read {name} as Parquet ({first_line(error)}). Check that it is whole."
             ) from error
     text = decode(data, name, reading.encoding)
-    if suffix in _JSON or (suffix not in _DELIMITERS and re.match(r'\s*(\{\s*"|\[\s*[{"\[])', text)):
+    if suffix in JSON_SUFFIXES or (suffix not in DELIMITER_OF and re.match(r'\s*(\{\s*"|\[\s*[{"\[])', text)):
         return read_json(text, name, reading)
-    return read_delimited(text, name, _DELIMITERS.get(suffix, "\t"), reading)
+    return read_delimited(text, name, DELIMITER_OF.get(suffix, "\t"), reading)
 
 
 def _plain(texts: list[str], name: str) -> Table:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from logprobe.errors import LogprobeError
+from logprobe.checks import check_unicode
 from logprobe.text.files.plain import Split
 
 Quoting = Literal["standard", "none"]
@@ -54,7 +54,7 @@ def column_of(values: Sequence[Any], name: str) -> pd.Series:
         if dtype := simple.get(frozenset(kinds)):
             return pd.Series(values, dtype=dtype)
     except UnicodeEncodeError:
-        raise LogprobeError(f"{name} holds half of a surrogate pair, which is not a character. Remove it.") from None
+        check_unicode(filter(None, values), f"Row {{}} of {name}")
     except (OverflowError, TypeError):  # an id of more than 64 bits
         pass
     return pd.Series(np.fromiter(values, object, len(values)), dtype=object)

@@ -1,0 +1,43 @@
+"""Errors and notes, on standard error and in the command line's spelling."""
+
+import os
+import re
+import sys
+from collections.abc import Collection
+from typing import TextIO
+
+# Beside other words: a name with underscores, one that is given a value, or one that is the subject of the message.
+_OPTION = re.compile(
+    r"(?<![^\s(])(?:(?P<name>[a-z]+(?:_[a-z]+)+|[a-z]+(?==))(?:=(?P<value>\w+))?(?=[,.;:)]?(?:\s|$))"
+    r"|^(?P<subject>[a-z]+)(?= (?:must|is for) ))"
+)
+
+
+def with_flags(message: str, options: Collection[str]) -> str:
+    """The library's `top_k` and `bos=False` as `--top-k` and `--no-bos`. Quoted text and paths stay as they are."""
+
+    def flag(found: re.Match[str]) -> str:
+        name, value = found["name"] or found["subject"], found["value"]
+        if name not in options:
+            return found[0]
+        ending = "" if value in (None, "True", "False") else f" {value}"
+        return f"--{'no-' * (value == 'False')}{name.replace('_', '-')}{ending}"
+
+    parts = re.split(r"""((?<!\w)(?:'[^']*'|"[^"]*"))""", message)
+    return "".join(part if i % 2 else _OPTION.sub(flag, part) for i, part in enumerate(parts))
+
+
+def say(message: str) -> None:
+    from logprobe.display.terminal import harmless
+
+    if sys.stderr is not None:
+        try:
+            print(harmless(message), file=sys.stderr, flush=True)
+        except OSError:
+            discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Send the rest of a stream that has failed to nowhere. Python would fail on it again as it exits."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

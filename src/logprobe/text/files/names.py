@@ -1,0 +1,17 @@
+"""What the name of a file says."""
+
+import re
+from pathlib import Path
+
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+DELIMITER_OF = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
+
+
+def suffix_of(path: str) -> str:
+    """The format's, under that of any compression."""
+    return Path(re.sub(r"\.(gz|bz2|xz|zst|zstd)$", "", path.lower())).suffix
+
+
+def natural_order(path: str) -> list[int | str]:
+    """A key that puts part2 before part10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))]

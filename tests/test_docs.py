@@ -1,0 +1,91 @@
+"""The manual is true: its examples run, its links lead somewhere, and its command reference is current."""
+
+import os
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import warnings
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from samples import ROOT
+
+import logprobe as lp
+
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+BLOCK = re.compile(r"^```(sh|console|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+LEAKY = ("leaky_mlp.py:leaky", "bert-base-cased")  # auditing these ends with status 1
+ELSEWHERE = ("make", "pip", "accelerate", ".venv/bin/python")  # installing, testing, and several GPUs
+
+
+def commands(language, block):
+    lines = block.replace("\\\n", " ").splitlines()
+    if language == "console":
+        lines = [line.removeprefix("$ ") for line in lines if line.startswith("$ ")]
+    return filter(None, (shlex.split(line, comments=True) for line in lines))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+def test_the_examples_run_in_their_order(page, shell, viewer, monkeypatch):
+    monkeypatch.setattr("logprobe.server.serve.serve", lambda *app: None)
+    monkeypatch.setattr("logprobe.training.prepare.usual_steps", lambda *settings: 2)
+    warnings.simplefilter("ignore", lp.LogprobeWarning)  # random models earn many
+    names = {}
+    for language, block in BLOCK.findall(page.read_text()):
+        if language == "python":
+            code = compile(block, page.name, "exec")
+            if "SLURM" not in block:
+                exec(code, names)
+            continue
+        for words in commands(language, block):
+            if words[0] == "python":  # benchmarks and studies, which need public data
+                script = (ROOT / words[1]).read_text()
+                assert [flag for flag in words if flag.startswith("--") and f'"{flag}"' not in script + SUBJECTS] == []
+            elif words[0] == "curl":
+                assert b'"event": "summary"' in curl(words, viewer()[0])
+            elif words[0] not in ELSEWHERE:
+                ran = shell(shlex.join(words))
+                assert ran.status == (words[1] == "audit" and words[2].endswith(LEAKY)), (words, ran.err)
+
+
+SUBJECTS = (ROOT / "benchmarks/subjects.py").read_text()
+
+
+def curl(words, address):
+    if not shutil.which("curl"):
+        pytest.skip("curl is not installed")
+    words = [word.replace("localhost:7350", address) for word in words]
+    return subprocess.run(words, capture_output=True, check=True, env=os.environ | {"no_proxy": "*"}).stdout
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            assert not anchor or anchor in anchors(target), (page.name, file, anchor)
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_command_reference_is_current():
+    reference = runpy.run_path(ROOT / "scripts/command_reference.py")["reference"]()
+    assert (ROOT / "docs/commands.md").read_text() == reference, "run make docs"
+
+
+def test_the_notebook_runs_and_draws(tmp_path):
+    notebook = nbformat.read(ROOT / "examples/tour.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("<iframe" in data.get("text/html", "") for data in shown) == 2
+    assert any("image/png" in data for data in shown)
