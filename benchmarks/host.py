@@ -26,6 +26,7 @@ if __name__ == "__main__":
     budget = runner.Budget(tokens=32768, stage=2048, positions=32768)
     with (
         patch.object(runner.Budget, "for_device", lambda device: budget),
+        patch.object(runner, "suits_lanes", lambda module: False),
         patch.object(stages, "_tree_inputs", lambda *arrays: {}),
         patch.object(Network, "features", lambda self, ids, row, column: torch.zeros(len(row), 1)),
         patch.object(Head, "logits", lambda *options: None),

@@ -35,3 +35,8 @@ def changes(*keys: Ints) -> Bools:
     for key in keys:
         changed[1:] |= key[1:] != key[:-1]
     return changed
+
+
+def selecting(chosen: Bools) -> Bools | slice:
+    """An index for the chosen elements, which copies nothing if they are all."""
+    return slice(None) if chosen.all() else chosen

@@ -22,9 +22,9 @@ LONGROPE = {
 FAST = "prefix trees, cached trunks, narrowed last layer"
 # name: (model type, config, what the engine's record must say, what it must not)
 CAUSAL = {
-    "gpt2": ("gpt2", {}, f"{FAST}, fused activations, chunked head", None),
+    "gpt2": ("gpt2", {}, f"{FAST}, fused layers, chunked head", None),
     "gpt2, eager attention": ("gpt2", {"attn_implementation": "eager"}, FAST, None),
-    "llama": ("llama", GROUPED, f"{FAST}, chunked head", None),
+    "llama": ("llama", GROUPED, f"{FAST}, fused layers, chunked head", None),
     "gpt_neox": ("gpt_neox", {}, "prefix trees, cached trunks", None),
     "opt": ("opt", {"ffn_dim": 64, "word_embed_proj_dim": 16}, "prefix trees", None),
     "gptj": ("gptj", {"rotary_dim": 4}, "prefix trees", None),

@@ -1,7 +1,10 @@
 import gc
+import signal
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import oracle
 import pytest
 import tiny
@@ -11,6 +14,7 @@ from tiny import STORY
 
 import logprobe as lp
 from logprobe.engine import network, runner
+from logprobe.engine.lanes import suits_lanes
 
 TEXTS = [STORY[i:] for i in range(40)]
 
@@ -96,3 +100,62 @@ def test_scoring_keeps_no_weights_alive():
     gc.collect()
     assert weight() is None
     assert scores.summary["n_scored"] > 0
+
+
+@pytest.fixture
+def lanes(monkeypatch):
+    """Gives torch two threads, and records which thread ran each pass, with how many of them."""
+    seen, before, features = [], torch.get_num_threads(), network.Network.features
+
+    def watched(self, *args, **inputs):
+        seen.append((threading.current_thread() is threading.main_thread(), torch.get_num_threads()))
+        return features(self, *args, **inputs)
+
+    monkeypatch.setattr(network.Network, "features", watched)
+    torch.set_num_threads(2)
+    if not suits_lanes(torch.nn.Identity()):
+        pytest.skip("lanes need two cores and OpenMP")
+    yield seen
+    torch.set_num_threads(before)
+
+
+def test_lanes_give_the_reference_scores_and_leave_the_thread_count_alone(causal, masked, lanes):
+    texts = [f"{text} {STORY}" for text in TEXTS]
+    expected = np.concatenate([oracle.causal(causal.module, causal.tokenizer, text) for text in texts])
+    assert_allclose(lp.score(causal, texts).tokens.logprob, expected, atol=1e-4)
+    assert set(lanes) - {(True, 2)} == {(False, 1)}
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
+    in_lanes = lp.head_bias(masked, texts).tokens.predicted
+    torch.set_num_threads(1)
+    assert_allclose(in_lanes, lp.head_bias(masked, texts).tokens.predicted, rtol=1e-4)
+
+
+def test_lanes_give_way_when_memory_runs_out(masked, memory, lanes):
+    expected = oracle.logprobs(lp.score(masked, STORY))
+    memory.limit = 400
+    assert_allclose(oracle.logprobs(lp.score(masked, STORY)), expected, atol=1e-4)
+    assert (False, 1) in lanes
+
+
+def test_a_model_with_hooks_runs_one_pass_at_a_time(lanes):
+    model = lp.load(tiny.module("bert", masked=True), tokenizer=tiny.masked_tokenizer())
+    model.module.bert.register_forward_hook(lambda *call: None)
+    lp.score(model, STORY)
+    assert set(lanes) == {(True, 2)}
+
+
+def test_ctrl_c_stops_the_lanes_inside_their_passes(masked, lanes, monkeypatch):
+    features, first, threads = network.Network.features, threading.Lock(), set(threading.enumerate())
+
+    def endless(self, *args, **inputs):
+        while threading.current_thread() is not threading.main_thread():
+            features(self, *args, **inputs)
+            if first.acquire(blocking=False):
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return features(self, *args, **inputs)
+
+    monkeypatch.setattr(network.Network, "features", endless)
+    with pytest.raises(KeyboardInterrupt):
+        lp.score(masked, STORY)
+    assert set(threading.enumerate()) <= threads

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 from logprobe.results.summary import TokenCosts, summarise
@@ -11,7 +10,7 @@ from logprobe.results.summary import TokenCosts, summarise
 
 def summary_of(text, nats, n_tokens, sampling="none"):
     counts = dict.fromkeys(("n_tokens", "n_unknown", "n_words", "n_bytes"), n_tokens)
-    texts = pa.table(counts | {"n_scored": np.bincount(text)})
+    texts = dict(counts | {"n_scored": np.bincount(text)})
     ones = np.ones(len(text), np.int64)
     return summarise(texts, TokenCosts(n_tokens, text, nats, ones, 4 * ones, 4 * ones), None, sampling)
 

@@ -19,7 +19,7 @@ def test_distilgpt2(distilgpt2):
     assert scores.texts.logprob[3] > scores.texts.logprob[4]
     assert scores.summary["top1_accuracy"] == (scores.tokens["rank"] == 1).mean() > 0
     assert scores.summary["top5_accuracy"] == (scores.tokens["rank"] <= 5).mean()
-    assert scores.settings["engine"].endswith("cached trunks, narrowed last layer, fused activations, chunked head")
+    assert scores.settings["engine"].endswith("cached trunks, narrowed last layer, fused layers, chunked head")
     assert len(scores.settings["revision"]) == 40
 
 

@@ -82,7 +82,7 @@ def compare(
     for i, job in enumerate(jobs):
         if i not in scores:
             with progress_bar(f"Scoring with model {i + 1} of {len(jobs)}", progress) as report:
-                scores[i] = job.scores(*job.tables(job.tokens(report)), job.settings())
+                scores[i] = job.scores(*job.scored(report), job.settings())
     return compared([scores[i] for i in range(len(jobs))], divergences)
 
 
@@ -108,7 +108,7 @@ def _in_step(jobs: list[Job], report: Callable[[int, int], None]) -> list[tuple[
     token, results = plan.reads.token, []
     for i, job in enumerate(jobs):
         readings = {"logprob": found["logprob"][:, i], "visible": plan.reads.visible}
-        tables = job.tables(scored_tokens(job.model, job.encoded, job.options, token, readings))
+        tables = job.tables(scored_tokens(job.model, job.encoded, job.options, token, readings), job.outline())
         kl, agrees = np.full((2, len(own)), np.nan)
         kl[token], agrees[token] = found["kl"][:, i], found["top"][:, i] == found["top"][:, 0]
         results.append((job.scores(*tables, job.settings()), Divergence(kl[own], agrees[own])))

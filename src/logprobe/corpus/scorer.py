@@ -1,7 +1,6 @@
 """What a process keeps from one shard to the next: the model, and its place in a file."""
 
 import threading
-import warnings
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,11 +12,12 @@ from logprobe.corpus.files.reader import records_of
 from logprobe.corpus.files.record import Layout, Reading, Record
 from logprobe.corpus.files.sources import Source
 from logprobe.corpus.manifest import Piece
-from logprobe.errors import LogprobeWarning
 from logprobe.results.scores import Scores
+from logprobe.text.passages import passages_of
 
 if TYPE_CHECKING:
     from logprobe.models.model import Model
+    from logprobe.scoring.job import Job
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,17 @@ class Scorer:
             "versions": empty.settings["versions"],
         }
 
-    def score(self, texts: list[str]) -> Scores:
-        from logprobe.scoring.score import score
+    def prepare(self, texts: list[str]) -> "Job":
+        from logprobe.scoring.job import prepare
+        from logprobe.scoring.options import resolve
 
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", LogprobeWarning)  # unknown tokens are reported once, for the corpus
-            return score(self.model, texts, progress=False, **self.recipe.options)
+        options = resolve(self.model, **self.recipe.options)
+        # Unknown tokens are reported once, for the corpus.
+        return prepare(self.model, passages_of(texts, None, None), options, quiet=True)
+
+    def score(self, texts: list[str]) -> Scores:
+        job = self.prepare(texts)
+        return job.scores(*job.scored(lambda done, total: None), job.settings())
 
     def records(self, source: Source, layout: Layout, reading: Reading, piece: Piece) -> Iterator[Record]:
         """A compressed file can't be entered in the middle, so the stream is kept for a later piece of it."""

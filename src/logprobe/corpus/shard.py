@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -25,6 +25,7 @@ from logprobe.corpus.scorer import Recipe, Scorer, scorer_for
 from logprobe.errors import LogprobeError
 from logprobe.results.atomic import replacing
 from logprobe.results.scores import Scores
+from logprobe.scoring.meanwhile import ahead
 
 _BATCH_BYTES_CPU, _BATCH_BYTES_GPU = 128_000, 2_000_000  # some 15 passes of the model on either
 _EXCERPT_BYTES = 300
@@ -69,12 +70,16 @@ def score_shard(job: Job, shard: Shard) -> Counts:
         _check_worker(job, scorer)
         scores = _Output(outer, shard_path(job.folder, shard.number))
         scores.open()
-        with ExitStack() as inner:
-            tokens = _Output(inner, tokens_path(job.folder, shard.number))
-            aside = _Output(inner, set_aside_path(job.folder, shard.number))
+        with ExitStack() as files, ExitStack() as inner:  # the reading thread ends before its file does
+            tokens = _Output(files, tokens_path(job.folder, shard.number))
+            aside = _Output(files, set_aside_path(job.folder, shard.number))
             counts = Counts()
-            for batch in _batches(job, shard, scorer, aside):
-                scored = scorer.score([each.fields[each.layout.column] for each in batch])
+            prepared = (
+                (batch, scorer.prepare([each.fields[each.layout.column] for each in batch]))
+                for batch in _batches(job, shard, scorer, aside)
+            )
+            for batch, ready in inner.enter_context(closing(ahead(prepared))):
+                scored = Scores(*ready.scored(lambda done, total: None), {})
                 scores.write_table(_document_table(job.manifest, batch, scored))
                 if job.manifest.settings["tokens"]:
                     tokens.write_table(_token_table(batch, scored))

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 
-from logprobe.engine.runner import Budget, is_out_of_memory
+from logprobe.engine.batches import Budget
+from logprobe.engine.runner import is_out_of_memory
 from logprobe.errors import LogprobeError, first_line
 from logprobe.models.architecture import steady_length
 from logprobe.models.forward import evaluating, forward, rounding_noise

@@ -1,5 +1,6 @@
 """A model rewired for one run: it stops short of the output layer, and computes late layers only where read."""
 
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -74,6 +75,15 @@ class Network:
             self._head_input = None
         assert logits is not None
         return logits[0]
+
+    def interrupt(self) -> None:
+        """End a pass that another thread is in, at its next layer."""
+
+        def refuse(layer: nn.Module, args: object) -> None:
+            raise CancelledError
+
+        for layer in self.module.modules():
+            layer.register_forward_pre_hook(refuse)
 
     def close(self) -> None:
         """Break the cycle through the hooks, so that the weights are freed as soon as the caller drops the model."""

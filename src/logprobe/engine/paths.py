@@ -13,7 +13,7 @@ class Paths:
     # "own" runs the model's head only where it is read. "chunked" also never holds a whole row of logits.
     head: Literal["full", "own", "chunked"] = "full"
     tiling: int | None = None  # if set, plain scores come from the chunked head's Triton kernel, in this tiling
-    fused: bool = False  # slow activations are swapped for equal ones
+    fused: bool = False  # slow activations and norms are swapped for equal ones
     narrowed: tuple[str, ...] = ()  # late layers that are computed only where a score is read
     packing: Packing = field(default_factory=Packing)
     max_keys: int = 0  # if set, a large tree runs in stages, with its trunk cached and at most this many keys in all
@@ -24,7 +24,7 @@ class Paths:
             "prefix trees" if self.packing.max_path else "",
             "cached trunks" if self.max_keys else "",
             "narrowed last layer" if self.narrowed else "",
-            "fused activations" if self.fused else "",
+            "fused layers" if self.fused else "",
             {"full": "full logits", "own": "model's own head", "chunked": "chunked head"}[self.head],
             "" if self.tiling is None else "Triton kernel",
         ]

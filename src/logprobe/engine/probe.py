@@ -4,39 +4,32 @@ Its config and structure rule out those that would fail only on long input. A sh
 decides on the rest.
 """
 
-import re
 import sys
 from collections.abc import Callable, Hashable
-from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import torch
-from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
+from logprobe.engine.anatomy import anatomy_of
+from logprobe.engine.batches import Budget
 from logprobe.engine.causal import plan_causal
 from logprobe.engine.fused_head import exact_tiling
 from logprobe.engine.masks import Layout, plan_words
-from logprobe.engine.network import Network
 from logprobe.engine.paths import Paths
 from logprobe.engine.plan import Plan
 from logprobe.engine.reduce import Statistics
 from logprobe.engine.reference import reference_logits
-from logprobe.engine.runner import Budget, run
+from logprobe.engine.runner import run
 from logprobe.engine.trees import Packing
 from logprobe.models import architecture
-from logprobe.models.forward import evaluating, forward, rounding_noise
+from logprobe.models.forward import rounding_noise
 from logprobe.models.fused import slow_modules
 from logprobe.models.head import output_layer
 from logprobe.models.model import Model
-from logprobe.models.twin import twin
 from logprobe.ragged import bounds_of
 
-_KEY_OR_VALUE = re.compile(r"(^|[._])(k|v|kv|key|value|w?qkv|c_attn|in_proj)([._]|$)", re.IGNORECASE)
 _SMALLEST_TREE = 32  # a model whose attention spans less gains nothing from trees, and the trial wouldn't fit
 _LARGEST_TREE = 2048  # of those that run in one pass: the mask is quadratic
 _SMALLEST_STAGE = 16
@@ -92,15 +85,14 @@ def _holds(check: Callable[[], bool]) -> bool:
 
 
 def _trial(model: Model, paths: Paths) -> Plan:
-    """Three sequences with a common beginning. Some tokens are not read, so that a narrowed layer has gaps."""
+    """Two sequences with a common beginning. Tokens that are not read leave gaps in a narrowed layer, and padding."""
     vocabulary = model._vocabulary
     longest = min(12, (model.context_length or 16) - len(vocabulary.prefix) - len(vocabulary.suffix) - 1)
-    rows = vocabulary.arbitrary_ids(3, longest)
+    rows = np.sort(vocabulary.arbitrary_ids(2, longest), 0)  # so that the longer comes first in a tree
     rows[1, : longest // 3] = rows[0, : longest // 3]
-    lengths = [longest, longest, longest // 2 + 1]
-    ids, bounds = np.concatenate([row[:n] for row, n in zip(rows, lengths, strict=True)]), bounds_of(lengths)
+    ids, bounds = rows.ravel(), bounds_of([longest, longest])
     if model.kind == "causal":
-        wanted = np.arange(len(ids)) % 3 != 0
+        wanted = (np.arange(len(ids)) % 3 != 0) & (np.arange(len(ids)) < len(ids) - longest // 4)
         return plan_causal(ids, bounds, wanted, paths, window=16, stride=8, start_id=vocabulary.anchor_id)
     assert vocabulary.mask_id is not None
     layout = Layout(32, 8, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
@@ -110,14 +102,14 @@ def _trial(model: Model, paths: Paths) -> Plan:
 
 def _candidates(model: Model) -> list[dict[str, Any]]:
     """Changes to `Paths` that are worth a trial. A later one may build on an earlier."""
-    module = model.module
+    module, anatomy = model.module, anatomy_of(model)
     changes: list[dict[str, Any]] = [{"batching": "equal"}]
     if output_layer(module) is not None:
-        changes.append({"head": "chunked" if _holds(lambda: _head_is_linear(model)) else "own"})
+        changes.append({"head": "chunked" if anatomy.linear_head else "own"})
     if slow_modules(module):
         changes.append({"fused": True})
-    if getattr(module, "_supports_sdpa", False) and (narrowed := _after_last_attention(model)):
-        changes.append({"narrowed": narrowed})
+    if getattr(module, "_supports_sdpa", False) and anatomy.late_layers:
+        changes.append({"narrowed": anatomy.late_layers})
     if model.kind == "masked":
         return changes
 
@@ -132,44 +124,3 @@ def _candidates(model: Model) -> list[dict[str, Any]]:
         keys = min(span, context) if buffered else span
         changes.append({"packing": Packing(keys - _SMALLEST_STAGE, sys.maxsize), "max_keys": min(keys, 2**40)})
     return changes
-
-
-def _head_is_linear(model: Model) -> bool:
-    """Whether the logits are the output layer's product and no more. Large inputs expose a cap, zero a second bias."""
-    with closing(Network(model, Paths(head="own"))) as network, evaluating(network.device):
-        layer: Any = network.output_layer
-        direction = torch.randn(layer.weight.shape[1], generator=torch.Generator().manual_seed(0))
-        features = (torch.tensor([0, 1, 30, 300])[:, None] * direction).to(layer.weight)
-        product = nn.functional.linear(features[None], layer.weight, layer.bias)[0].float()
-        error = (network.own_head(features).float() - product).abs().amax(1)
-        return bool((error <= 1e-5 * product.abs().amax(1)).all())
-
-
-def _after_last_attention(model: Model) -> tuple[str, ...]:
-    """The linear layers whose output no other position should see: the last block's, but for its keys and values,
-    and any later ones. A layer that runs twice, or on something other than [batch, time, width], is left alone."""
-    module = twin(model.module)
-    head = output_layer(module)
-    calls: list[tuple[str, tuple[int, ...]]] = []
-
-    def note(name: str, layer: nn.Module, args: tuple[Tensor, ...]) -> None:
-        calls.append((name, tuple(args[0].shape[:-1]) if args else ()))
-
-    for name, layer in module.named_modules():
-        if isinstance(layer, nn.Linear | Conv1D) and layer is not head:
-            layer.register_forward_pre_hook(partial(note, name))
-    with evaluating(model.device):
-        forward(module, torch.full((2, 3), model._vocabulary.anchor_id, device=model.device))
-
-    names = [name for name, _ in calls]
-    last = max((i for i, name in enumerate(names) if _KEY_OR_VALUE.search(name)), default=None)
-    if last is None or not (block := re.match(r".*?\.\d+\.", names[last])):
-        return ()
-    return tuple(
-        name
-        for i, (name, shape) in enumerate(calls)
-        if (i > last or name.startswith(block[0]))
-        and not _KEY_OR_VALUE.search(name)
-        and shape == (2, 3)
-        and names.count(name) == 1
-    )

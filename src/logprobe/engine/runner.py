@@ -1,8 +1,9 @@
 """The one loop that executes every plan: batches under a token budget, which shrinks if memory runs out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from logprobe.engine.batches import Batch, Budget, batches_of
 from logprobe.engine.fused_head import fused_logprobs
+from logprobe.engine.lanes import LANES, evenly_shared, in_lanes, suits_lanes
 from logprobe.engine.network import Head, Network
 from logprobe.engine.paths import Paths
 from logprobe.engine.plan import Plan
 from logprobe.engine.reduce import Statistics, reduce
-from logprobe.engine.stages import Pass, run_batch, run_in_stages
+from logprobe.engine.stages import passes_of
 from logprobe.errors import LogprobeError
 from logprobe.models.forward import evaluating
 from logprobe.models.head import LinearLogits
 from logprobe.models.model import Model
-from logprobe.ragged import Ints, bounds_of, ranges
+from logprobe.ragged import Ints
 
 Readings = dict[str, NDArray[Any]]
 # From each model's head at some positions, and the position and target of each read there, to an entry for each read.
@@ -28,18 +31,8 @@ Readings = dict[str, NDArray[Any]]
 Reader = Callable[[list[Head], Ints, Ints], dict[str, Tensor]]
 
 
-@dataclass(frozen=True)
-class Budget:
-    tokens: int  # slots in a batch; a longer row still runs, alone
-    stage: int  # nodes of a large tree in one pass
-    positions: int  # positions at the head at once
-    logits: int = 2**26  # logits at once, where the model computes them itself
-
-    @classmethod
-    def for_device(cls, device: torch.device) -> "Budget":
-        if device.type == "cpu":
-            return cls(tokens=2048, stage=512, positions=2048, logits=2**25)
-        return cls(tokens=32768 if device.type == "cuda" else 8192, stage=2048, positions=8192)
+# A pass's slots, and for each call of the reader: the reads, and what it made of them.
+_Step = tuple[int, list[tuple[Ints, Readings]]]
 
 
 def run(
@@ -85,39 +78,25 @@ def execute(
         at_once = max(1, budget.logits // (model._n_logits * max(1, whole_rows)))
         tokens = min(budget.tokens, at_once) if "full" in heads else budget.tokens
         budget = replace(budget, tokens=tokens, positions=min(budget.positions, at_once))
-    n_reads = np.bincount(plan.reads.row, minlength=len(plan.lengths))
-    reads_by_row, first_read = np.argsort(plan.reads.row, kind="stable"), bounds_of(n_reads)
-    branched = plan.branched()
-    queue = np.lexsort((-plan.lengths, branched))  # longest first, so that a lack of memory shows at once
-    queue = queue[n_reads[queue] > 0]
-    done, total = 0, int(plan.lengths[queue].sum())
+    waiting = np.bincount(plan.reads.row, minlength=len(plan.lengths)) > 0
+    done, total = 0, int(plan.lengths[waiting].sum())
     readings: Readings = {}
-
-    with ExitStack() as stack:
-        networks = [stack.enter_context(closing(Network(*each))) for each in models]
-        for device in {network.device for network in networks}:
-            stack.enter_context(evaluating(device))
-        while len(queue):
-            tree, longest = bool(branched[queue[0]]), int(plan.lengths[queue[0]])
-            staged = tree and 0 < min(budget.stage, paths.max_keys) < longest
-            rows = queue[:1] if staged else _next_batch(queue, plan.lengths, branched, paths, budget.tokens)
-            reads = reads_by_row[ranges(first_read[rows], n_reads[rows])]
-            if staged:
-                passes = [run_in_stages(network, plan, rows[0], reads, budget.stage) for network in networks]
-            else:
-                passes = [run_batch(network, plan, rows, reads, tree) for network in networks]
-            slots, attempt = 0, dict(readings)  # totals count only once the batch is through
-            try:
-                for step in _record(passes, networks, plan, reader, budget.positions, attempt):
-                    slots += step
-                    progress(done + slots, total)
-            except (MemoryError, RuntimeError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                budget = _smaller(budget, len(rows), longest, len(reads), staged)
-            else:
-                done, queue, readings = done + slots, queue[len(rows) :], attempt
-
+    together = total >= budget.tokens and all(suits_lanes(each.module) for each, _ in models)
+    while waiting.any():
+        batches = batches_of(plan, waiting, paths, budget.shared(LANES) if together else budget)
+        with closing(_schedule(models, plan, batches, reader, budget, together)) as scheduled:
+            for batch, steps in scheduled:
+                slots, attempt = 0, dict(readings)  # totals count only once the batch is through
+                try:
+                    for step, found in steps:
+                        _record(found, attempt, len(plan.reads.row))
+                        progress(done + (slots := slots + step), total)
+                except (MemoryError, RuntimeError) as error:
+                    if not is_out_of_memory(error):
+                        raise
+                    budget, together = budget.shared(LANES) if together else budget.after_running_out(batch), False
+                    break
+                done, readings, waiting[batch.rows] = done + slots, attempt, False
     if np.isnan(readings.get("logprob", 0)).any():
         names = " or ".join(dict.fromkeys(each.name for each, _ in models))
         raise LogprobeError(f"{names} returned NaN. Use float32, and if that doesn't help, check its weights.")
@@ -130,47 +109,74 @@ def is_out_of_memory(error: BaseException) -> bool:
     return any(sign in str(error) for sign in ("out of memory", "can't allocate memory", "not enough memory"))
 
 
-def _next_batch(queue: Ints, lengths: Ints, branched: NDArray[np.bool_], paths: Paths, tokens: int) -> Ints:
-    longest = lengths[queue[0]]
-    rows = queue[: 1 if paths.batching == "none" else max(1, tokens // longest)]
-    rows = rows[branched[rows] == branched[rows[0]]]
-    allowed = tokens // 24 if paths.batching == "padded" else 0  # about what one more pass would cost
-    return rows[np.cumsum(longest - lengths[rows]) <= allowed]
+def _schedule(
+    models: Sequence[tuple[Model, Paths]],
+    plan: Plan,
+    batches: list[Batch],
+    reader: Reader,
+    budget: Budget,
+    together: bool,
+) -> Generator[tuple[Batch, Iterator[_Step]], None, None]:
+    """Each batch, with its steps. A long row gets all threads, and so does a batch that would leave a lane idle."""
+    share = budget.shared(LANES)
+    narrow = [batch for batch in batches if together and not batch.staged and batch.longest <= share.tokens]
+    narrow.sort(key=lambda batch: -batch.slots)
+    narrow = narrow[: evenly_shared([batch.slots for batch in narrow])]
+    taken = set(map(id, narrow))
+    with ExitStack() as stack:
+
+        def networks() -> list[Network]:
+            return [stack.enter_context(closing(Network(*each))) for each in models]
+
+        def stop() -> None:
+            for network in chain(*lanes):
+                network.interrupt()
+
+        def next_steps() -> Iterator[_Step]:
+            yield from next(results)
+
+        own = networks()
+        yield from ((batch, _steps(own, plan, batch, reader, budget)) for batch in batches if id(batch) not in taken)
+        if narrow:
+            lanes = [own, *(networks() for _ in range(LANES - 1))]
+            results = in_lanes(lambda lane, batch: list(_steps(lane, plan, batch, reader, share)), lanes, narrow, stop)
+            stack.enter_context(closing(results))
+            yield from ((batch, next_steps()) for batch in narrow)
 
 
-def _record(
-    passes: list[Iterator[Pass]], networks: list[Network], plan: Plan, reader: Reader, at_once: int, readings: Readings
-) -> Iterator[int]:
-    """Reduce each pass's features into `readings`, and yield the number of slots that it ran."""
-    for together in zip(*passes, strict=True):
-        reads, position, features, slots = together[0]
-        for first in range(0, len(features), at_once):
-            here = (position >= first) & (position < first + at_once)
-            heads = [Head(n, own[2][first : first + at_once]) for n, own in zip(networks, together, strict=True)]
-            for name, found in reader(heads, position[here] - first, plan.reads.target[reads[here]]).items():
-                values = found.cpu().numpy().astype(float if found.is_floating_point() else np.int64)
-                if name.startswith("total"):
-                    readings[name] = readings.get(name, 0) + values
-                    continue
-                if name not in readings:
-                    readings[name] = np.empty((len(plan.reads.row), *values.shape[1:]), values.dtype)
-                readings[name][reads[here]] = values
-        yield slots
+def _steps(networks: list[Network], plan: Plan, batch: Batch, reader: Reader, budget: Budget) -> Iterator[_Step]:
+    passes = zip(*(passes_of(network, plan, batch, budget.stage) for network in networks), strict=True)
+
+    def step() -> _Step | None:
+        if (each := next(passes, None)) is None:
+            return None
+        (reads, position, features, slots), found = each[0], []
+        for first in range(0, len(features), budget.positions):
+            stop = first + budget.positions
+            here = slice(None) if len(features) <= budget.positions else (position >= first) & (position < stop)
+            heads = [Head(network, own[2][first:stop]) for network, own in zip(networks, each, strict=True)]
+            tensors = reader(heads, position[here] - first, plan.reads.target[reads[here]])
+            found.append((reads[here], {name: tensor.cpu().numpy() for name, tensor in tensors.items()}))
+        return slots, found
+
+    while True:
+        with evaluating(*(network.device for network in networks)):
+            made = step()
+        if made is None:
+            return
+        yield made
 
 
-def _smaller(budget: Budget, rows: int, longest: int, reads: int, staged: bool) -> Budget:
-    """A budget under which the work that just ran out of memory is done in smaller steps."""
-    positions = min(budget.positions, reads)
-    if rows > 1:
-        return replace(budget, tokens=rows * longest // 2)
-    if staged and budget.stage > 16:
-        return replace(budget, stage=budget.stage // 2, positions=max(16, positions // 2))
-    if positions > 16:
-        return replace(budget, positions=positions // 2)
-    raise LogprobeError(
-        f"Out of memory on a single row of {longest:,} tokens. "
-        "Use a smaller window, dtype bfloat16, or a device with more memory."
-    )
+def _record(found: list[tuple[Ints, Readings]], readings: Readings, n_reads: int) -> None:
+    for reads, entries in found:
+        for name, values in entries.items():
+            kind = float if values.dtype.kind == "f" else np.int64
+            if name.startswith("total"):
+                readings[name] = readings.get(name, 0) + values.astype(kind)
+                continue
+            if name not in readings:
+                readings[name] = np.empty((n_reads, *values.shape[1:]), kind)
+            readings[name][reads] = values
 
 
 def blank_readings(n: int, wanted: Statistics) -> Readings:

@@ -8,30 +8,36 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from logprobe.engine.batches import Batch
 from logprobe.engine.network import Network
 from logprobe.engine.plan import Plan
 from logprobe.models.forward import arguments
-from logprobe.ragged import Ints
+from logprobe.ragged import Ints, owners
 
 # The reads that a pass serves, the index of each one's position among the features, the features, and the slots run.
 Pass = tuple[Ints, Ints, Tensor, int]
 
 
-def run_batch(network: Network, plan: Plan, rows: Ints, reads: Ints, branched: bool) -> Iterator[Pass]:
-    ids = plan.ids(rows)
+def passes_of(network: Network, plan: Plan, batch: Batch, stage: int) -> Iterator[Pass]:
+    if batch.staged:
+        return _in_stages(network, plan, batch.rows[0], batch.reads, stage)
+    return _at_once(network, plan, batch)
+
+
+def _at_once(network: Network, plan: Plan, batch: Batch) -> Iterator[Pass]:
+    rows, reads, ids = batch.rows, batch.reads, plan.ids(batch.rows)
     inputs: dict[str, Any] = {}
-    if branched:
+    if batch.branched:
         assert plan.trees is not None
         slots, columns = plan.slots(rows), np.arange(ids.shape[1])
         # A padding slot sees itself alone: a row of the mask that hides everything would give NaN.
         reach = np.maximum(plan.trees.reach[slots], columns + 1)
         inputs = _tree_inputs(network, plan.trees.depth[slots], columns, columns, reach)
-    by_number = np.argsort(rows)
-    row = by_number[np.searchsorted(rows, plan.reads.row[reads], sorter=by_number)]
+    row = owners(batch.n_reads)
     yield reads, *_features(network, ids, row, plan.reads.column[reads], inputs), int(plan.lengths[rows].sum())
 
 
-def run_in_stages(network: Network, plan: Plan, row: int, reads: Ints, stage: int) -> Iterator[Pass]:
+def _in_stages(network: Network, plan: Plan, row: int, reads: Ints, stage: int) -> Iterator[Pass]:
     """Run a tree `stage` nodes at a time. The cache keeps only the nodes that later ones descend from."""
     assert plan.trees is not None
     slots = slice(plan.starts[row], plan.starts[row] + plan.lengths[row])
@@ -58,7 +64,9 @@ def run_in_stages(network: Network, plan: Plan, row: int, reads: Ints, stage: in
 
 
 def _features(network: Network, ids: Ints, row: Ints, column: Ints, inputs: dict[str, Any]) -> tuple[Ints, Tensor]:
-    distinct, position = np.unique(row * ids.shape[1] + column, return_inverse=True)
+    slot, is_read = row * ids.shape[1] + column, np.zeros(ids.size, bool)
+    is_read[slot] = True
+    distinct, position = np.flatnonzero(is_read), np.cumsum(is_read)[slot] - 1
     tensors = (torch.from_numpy(array).to(network.device) for array in (ids, *np.divmod(distinct, ids.shape[1])))
     return position, network.features(*tensors, **inputs)
 

@@ -3,6 +3,8 @@
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from logprobe.engine.plan import Plan, Trees
 from logprobe.ragged import Bools, Ints, bounds_of, owners, ranges
@@ -29,6 +31,8 @@ def pack_trees(plan: Plan, packing: Packing) -> Plan:
 
     shared = _shared_prefixes(ids, lengths, sequence, depth)
     firsts = _first_of_each_tree(lengths.tolist(), shared.tolist(), packing)
+    if len(firsts) == len(lengths):  # such as the windows of a long text
+        return plan
     shared[firsts] = 0
     is_node = depth >= shared[sequence]
     node = _nodes(is_node, depth)
@@ -45,10 +49,10 @@ def pack_trees(plan: Plan, packing: Packing) -> Plan:
 
 
 def _lexical_order(plan: Plan) -> Ints:
-    data = plan.pool.astype(">u4").tobytes()  # big-endian bytes sort as their numbers do
-    spans = zip((4 * plan.starts).tolist(), (4 * (plan.starts + plan.lengths)).tolist(), strict=True)
-    keys = [data[start:stop] for start, stop in spans]
-    return np.array(sorted(range(len(keys)), key=keys.__getitem__))
+    """Of rows that lie end to end in the pool. Big-endian bytes sort as their numbers do."""
+    buffers = [None, pa.py_buffer(4 * bounds_of(plan.lengths)), pa.py_buffer(plan.pool.astype(">u4"))]
+    rows = pa.Array.from_buffers(pa.large_binary(), len(plan.lengths), buffers)
+    return pc.sort_indices(rows).to_numpy().astype(np.int64)
 
 
 def _shared_prefixes(ids: Ints, lengths: Ints, sequence: Ints, depth: Ints) -> Ints:

@@ -5,7 +5,7 @@ A chunk begins at each space that follows a visible ASCII character. Most tokeni
 
 import json
 from collections.abc import Callable
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from logprobe.ragged import Ints, bounds_of, owners, ranges
 Arrays = tuple[Ints, ...]  # the tokens in each string; then each token's id, start, end and word
 Tokenize = Callable[[list[str]], Arrays]
 
+_RUN = 128  # chunks
 _LOCAL_NORMALIZERS = {"NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "BertNormalizer"}
 _ENDS, _BEGINNINGS = (
     ["of", "A", "12", ".", "'", "_", ")"],
@@ -34,20 +35,35 @@ def in_chunks(tokenize: Tokenize, strings: list[str]) -> Arrays:
     cuts = np.flatnonzero(opens)
     chunks = pa.LargeStringArray.from_buffers(len(cuts) - 1, pa.py_buffer(cuts), buffer).dictionary_encode()
     distinct, which = chunks.dictionary.to_pylist(), chunks.indices.to_numpy()
-    counts, ids, start, end, word = tokenize(distinct)
+    sizes = np.fromiter(map(len, distinct), np.int64, len(distinct))
+    counts, ids, start, end, word = _in_runs(tokenize, distinct, sizes)
 
     first_chunk, n_tokens = np.searchsorted(cuts, edges), counts[which]
     string, chunk, source = owners(np.diff(first_chunk)), owners(n_tokens), ranges(bounds_of(counts)[which], n_tokens)
 
-    def before(sizes: Ints) -> Ints:
+    def before(each: Ints) -> Ints:
         """For each token, the total size of the earlier chunks of its string."""
-        total = bounds_of(sizes[which])
+        total = bounds_of(each[which])
         return (total[:-1] - total[first_chunk[string]])[chunk]
 
-    offset = before(np.fromiter(map(len, distinct), np.int64, len(distinct)))
+    offset = before(sizes)
     n_words = np.where(counts > 0, np.append(word, 0)[np.cumsum(counts) - 1] + 1, 0)
     in_strings = np.diff(bounds_of(n_tokens)[first_chunk])
     return in_strings, ids[source], start[source] + offset, end[source] + offset, word[source] + before(n_words)
+
+
+def _in_runs(tokenize: Tokenize, chunks: list[str], sizes: Ints) -> Arrays:
+    """What `tokenize` gives, at half the cost: chunks that could follow one another in a text go in as one string."""
+    joins = np.array([b[0] == " " and " " < a[-1] < "\x7f" for a, b in pairwise(chunks)], bool)
+    opens = np.append(True, ~joins)[: len(chunks)] | (np.arange(len(chunks)) % _RUN == 0)
+    firsts, place = np.flatnonzero(opens), bounds_of(sizes)
+    counts, ids, start, end, word = tokenize(
+        ["".join(chunks[a:b]) for a, b in pairwise([*firsts.tolist(), len(chunks)])]
+    )
+    run_start = np.repeat(place[firsts], counts)
+    chunk = np.searchsorted(place, run_start + start, "right") - 1
+    counts, shift = np.bincount(chunk, minlength=len(chunks)), place[chunk] - run_start
+    return counts, ids, start - shift, end - shift, word - word[bounds_of(counts)[chunk]]
 
 
 def is_exact_in_chunks(backend: Tokenizer, tokenize: Tokenize) -> bool:

@@ -2,11 +2,12 @@
 
 import unicodedata
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from logprobe.models.vocabulary import Vocabulary
-from logprobe.ragged import Bools, Ints, bounds_of, owners
+from logprobe.ragged import Bools, Ints, bounds_of, changes, owners, ranges
 from logprobe.text.characters import Characters
 
 
@@ -22,35 +23,37 @@ class Encoded:
     shared: Bools  # it also holds characters of the context, other than whitespace
     word: Ints  # the tokenizer's word, numbered through all texts
 
-    @property
+    @cached_property
     def text(self) -> Ints:
         return owners(np.diff(self.bounds))
 
 
 def encode(vocabulary: Vocabulary, texts: list[str], leads: list[str] | None) -> Encoded:
     """Tokenize each lead (a context and its separator) and text as one string. A blank text gets no tokens."""
-    pairs = zip(leads or [""] * len(texts), texts, strict=True)
-    strings = [lead + text if text and not text.isspace() else "" for lead, text in pairs]
+    strings = ["" if text.isspace() else text for text in texts]
+    if leads:
+        strings = [text and lead + text for lead, text in zip(leads, strings, strict=True)]
     joined = Characters(strings)
     pieces = vocabulary.tokenize(strings)
-    text = owners(pieces.counts)
-    base = joined.base[text]
+    base = np.repeat(joined.base, pieces.counts)
     start, end = pieces.start + base, pieces.end + base
-    origin = base + np.fromiter(map(len, leads), np.int64, len(leads))[text] if leads else base
-
-    # The space at a join belongs to the word after it, on whichever side it was typed, even as a token by itself.
-    lone_space = (end == origin) & (end - start == 1) & (joined.codes[start] == 32) & ~joined.is_space[origin]
-    opens_word = np.diff(pieces.word, prepend=-1) != 0
-    opens_word[1:] |= text[1:] != text[:-1]
+    own, shared, origin = np.ones(len(base), bool), np.zeros(len(base), bool), base
+    if leads:
+        origin = base + np.repeat(np.fromiter(map(len, leads), np.int64, len(leads)), pieces.counts)
+        # The space at a join belongs to the word after it, on whichever side it was typed, even as a token by itself.
+        lone_space = (end == origin) & (end - start == 1) & (joined.codes[start] == 32) & ~joined.is_space[origin]
+        own = (end > origin) | (start >= origin) | lone_space
+        shared = joined.count_solid(np.minimum(start, origin), origin) > 0
+    opens_word = changes(pieces.word, base)
     if not vocabulary.splits_at_spaces:
         opens_word |= joined.is_space[start] | joined.is_space[start - 1]
     return Encoded(
         bounds=bounds_of(pieces.counts),
         ids=pieces.ids,
-        own=(end > origin) | (start >= origin) | lone_space,
+        own=own,
         start=np.maximum(start - origin, 0),
         end=np.maximum(_past_combining_marks(joined, start, end) - origin, 0),
-        shared=joined.count_solid(np.minimum(start, origin), origin) > 0,
+        shared=shared,
         word=np.cumsum(opens_word),
     )
 
@@ -101,9 +104,13 @@ def count_unknown(encoded: Encoded, vocabulary: Vocabulary, characters: Characte
 
 
 def _uncovered(characters: Characters, start: Ints, end: Ints) -> Ints:
-    size = len(characters.codes)
-    cover = np.cumsum(np.bincount(start, minlength=size) - np.bincount(end, minlength=size))
-    return np.flatnonzero((cover == 0) & ~characters.is_space)
+    """The characters, other than whitespace, that are in none of the spans."""
+    if (start[1:] < start[:-1]).any():
+        start, end = np.sort(start), np.sort(end)
+    reached, resumed = np.maximum.accumulate(np.append(0, end)), np.append(start, len(characters.codes))
+    gaps = np.flatnonzero(resumed > reached)
+    places = ranges(reached[gaps], resumed[gaps] - reached[gaps])
+    return places[~characters.is_space[places]]
 
 
 def _past_combining_marks(characters: Characters, start: Ints, end: Ints) -> Ints:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -40,10 +40,12 @@ def forward(module: nn.Module, ids: Tensor, **inputs: Any) -> Tensor | None:
 
 
 @contextmanager
-def evaluating(device: torch.device) -> Iterator[None]:
+def evaluating(*devices: torch.device) -> Iterator[None]:
     """No gradients, and no half precision leaking in from an autocast block of the caller's."""
     _settle_vector_math()
-    with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+    with torch.inference_mode(), ExitStack() as stack:
+        for kind in {device.type for device in devices}:
+            stack.enter_context(torch.autocast(kind, enabled=False))
         yield
 
 

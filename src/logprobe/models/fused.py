@@ -1,6 +1,7 @@
 """Faster modules that compute the same function as a model's own."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,15 +21,34 @@ class TanhGelu(nn.Module):
         return torch.addcmul(x.new_tensor(_SLOPE), x, x, value=0.044715 * _SLOPE).mul_(x).sigmoid_().mul_(x)
 
 
+class RmsNorm(nn.Module):
+    """Llama's norm, which transformers computes in eight kernels, mostly in float32. On CUDA torch has it as one."""
+
+    def __init__(self, weight: Tensor, epsilon: float) -> None:
+        super().__init__()
+        self.weight, self.epsilon = weight, epsilon
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.rms_norm(x, self.weight.shape, self.weight, self.epsilon)
+
+
 def slow_modules(module: nn.Module) -> list[str]:
-    return [
-        name
-        for name, child in module.named_modules()
-        if type(child) in _TANH_GELUS and not child._forward_hooks and not child._forward_pre_hooks
-    ]
+    return [name for name, child in module.named_modules() if _faster(child) is not None]
 
 
 def fuse(module: nn.Module) -> None:
     """Swap the slow modules in place, so give it a twin."""
-    for name in slow_modules(module):
-        module.set_submodule(name, TanhGelu())
+    for name, child in list(module.named_modules()):
+        if (faster := _faster(child)) is not None:
+            module.set_submodule(name, faster)
+
+
+def _faster(layer: Any) -> nn.Module | None:
+    """A guess by its class, which the probe then tries."""
+    if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
+        return None
+    if type(layer) in _TANH_GELUS:
+        return TanhGelu()
+    if type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon") and hasattr(layer, "weight"):
+        return RmsNorm(layer.weight, layer.variance_epsilon)
+    return None

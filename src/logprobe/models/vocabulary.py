@@ -165,13 +165,18 @@ class Vocabulary:
 
 
 def _plain_copy(backend: Tokenizer) -> Tokenizer:
-    plain = Tokenizer.from_str(backend.to_str())
-    plain.no_truncation()
-    plain.no_padding()
-    plain.post_processor = None  # it adds tokens, and RoBERTa's trims spaces off the offsets
+    """Without truncation, padding or the post-processor, which adds tokens and may trim spaces off the offsets."""
+    added, plain = backend.get_added_tokens_decoder(), Tokenizer(backend.model)  # sharing it saves most of the time
+    plain.normalizer, plain.pre_tokenizer, plain.decoder = backend.normalizer, backend.pre_tokenizer, backend.decoder
+    plain.add_tokens([added[number] for number in sorted(added)])
+    if getattr(plain.model, "dropout", None) or plain.get_added_tokens_decoder() != added:
+        plain = Tokenizer.from_str(backend.to_str())
+        plain.no_truncation()
+        plain.no_padding()
+        plain.post_processor = None
+        if getattr(plain.model, "dropout", None):
+            plain.model.dropout = None
     plain.encode_special_tokens = True
-    if getattr(plain.model, "dropout", None):
-        plain.model.dropout = None
     return plain
 
 

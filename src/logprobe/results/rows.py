@@ -7,8 +7,10 @@ import pandas as pd
 
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Ints, owners
+from logprobe.text.characters import Characters
 from logprobe.text.files.table import free_name, renumbered
 from logprobe.text.texts import Texts
+from logprobe.text.words import word_spans
 
 _NOT_SCORES = ["text", "column", "word", "word_index", "start", "end"]
 
@@ -29,7 +31,6 @@ def user_tables(
     if source._positions is None:
         return {"rows": _wide(source, whole, source._row, source._column)}
 
-    _check_positions(source, texts)
     offset = (words.word_index + 1).to_numpy() - source._positions[words.text_id]
     words, offset = words[~np.isnan(offset)].reset_index(drop=True), offset[~np.isnan(offset)].astype(np.int64)
     text, scores = words.text_id.to_numpy(), _scores_of(words).drop(columns="text_id")
@@ -77,9 +78,10 @@ def _regions(source: Texts, text: Ints, row: Ints, number: Any, strings: Any, sc
     return attached(renumbered(source._table.frame).iloc[row], ours).reset_index(drop=True)
 
 
-def _check_positions(source: Texts, texts: pd.DataFrame) -> None:
-    assert source._positions is not None
-    position, n_words = source._positions, texts.n_words.to_numpy()
+def check_positions(source: Texts, characters: Characters) -> None:
+    if (position := source._positions) is None:
+        return
+    n_words = np.bincount(characters.text_at(word_spans(characters)[0]), minlength=len(position))
     for i in np.flatnonzero((n_words > 0) & ((position < 1) | (position > n_words) | (position % 1 > 0)))[:1]:
         raise LogprobeError(
             f"{source._table.place(source._row[i])}: the position is {position[i]:g}, but the text has words "

@@ -28,10 +28,10 @@ class TokenCosts:
     characters: Ints
 
 
-def summarise(texts: pa.Table, costs: TokenCosts, rank: pa.Array | None, sampling: Sampling) -> dict[str, Any]:
+def summarise(texts: dict[str, Any], costs: TokenCosts, rank: pa.Array | None, sampling: Sampling) -> dict[str, Any]:
     """Sums are pooled before they are divided. A figure that can't be had is None."""
     counts = ("n_tokens", "n_scored", "n_unknown", "n_words", "n_bytes")
-    summary: dict[str, Any] = {"n_texts": len(texts)} | {name: int(texts[name].to_numpy().sum()) for name in counts}
+    summary: dict[str, Any] = {"n_texts": len(costs.n_tokens)} | {name: int(texts[name].sum()) for name in counts}
     unknown = (math.nan, math.nan)
     if sampling == "none":
         unit, errors_over = _independent_units(costs.text)

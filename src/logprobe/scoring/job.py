@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,15 @@ from logprobe.errors import LogprobeError, warn
 from logprobe.models.encoding import Encoded, count_unknown, encode
 from logprobe.models.model import Model
 from logprobe.models.template import render
-from logprobe.ragged import Ints
-from logprobe.results.rows import user_tables
+from logprobe.ragged import Ints, selecting
+from logprobe.results.outline import Outline, outline_of
+from logprobe.results.rows import check_positions, user_tables
 from logprobe.results.scores import Scores
 from logprobe.results.tables import ScoredTokens, build_tables
+from logprobe.scoring.meanwhile import meanwhile
 from logprobe.scoring.options import Options, settings_of, start_token
 from logprobe.scoring.steering import Steering
-from logprobe.scoring.tokens import check_ids, plan_for, score_tokens
+from logprobe.scoring.tokens import check_ids, plan_for, score_tokens, with_ends
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
 
@@ -42,15 +45,26 @@ class Job:
         """For reading every token of the texts, with a reader of the caller's."""
         return plan_for(self.model, self.paths, self.encoded, self.passages.texts, self.options, self.encoded.own)
 
-    def tokens(self, report: Callable[[int, int], None], steering: Steering | None = None) -> ScoredTokens:
+    def scored(
+        self, report: Callable[[int, int], None], steering: Steering | None = None
+    ) -> tuple[Tables, dict[str, Any]]:
+        """The tables and the summary."""
         model, shift = (self.model, None) if steering is None else (steering.model, steering.shift)
-        # A chat template has supplied the end tokens.
-        options = self.options if self.passages.conversations is None else replace(self.options, eos=False)
-        return score_tokens(model, self.paths, self.encoded, self.passages.texts, options, report, shift)
+        run = partial(score_tokens, model, self.paths, self.encoded, self.passages.texts, self._scoring, report, shift)
+        return self.tables(*meanwhile(run, self.outline))
 
-    def tables(self, tokens: ScoredTokens) -> tuple[Tables, dict[str, Any]]:
-        parts, options = self.passages.parts, self.options
-        return build_tables(self.characters, tokens, self.n_unknown, parts, options.method, options.sampling)
+    def outline(self) -> Outline:
+        encoded = with_ends(self.model, self.encoded, self.passages.texts)[0] if self._scoring.eos else self.encoded
+        own = selecting(encoded.own)
+        return outline_of(self.characters, encoded.text[own], encoded.start[own], encoded.end[own], self.passages.parts)
+
+    def tables(self, tokens: ScoredTokens, outline: Outline) -> tuple[Tables, dict[str, Any]]:
+        return build_tables(outline, tokens, self.n_unknown, self.options.method, self.options.sampling)
+
+    @property
+    def _scoring(self) -> Options:
+        """A chat template has supplied the end tokens."""
+        return self.options if self.passages.conversations is None else replace(self.options, eos=False)
 
     def settings(self) -> dict[str, Any]:
         chat = self.passages.conversations is not None
@@ -65,7 +79,7 @@ class Job:
         return Scores(tables, summary, settings)
 
 
-def prepare(model: Model, passages: Passages, options: Options) -> Job:
+def prepare(model: Model, passages: Passages, options: Options, quiet: bool = False) -> Job:
     if passages.conversations is None:
         characters, encoded = Characters(passages.texts), encode(model._vocabulary, passages.texts, passages.leads)
     else:
@@ -76,7 +90,10 @@ def prepare(model: Model, passages: Passages, options: Options) -> Job:
         characters, encoded = Characters(chat.texts, chat.spacers), chat.encoded
     check_ids(model, encoded)
     n_unknown = count_unknown(encoded, model._vocabulary, characters)
-    _warn_of_unknown(model, n_unknown)
+    if not quiet:
+        _warn_of_unknown(model, n_unknown)
+    if passages.source is not None:
+        check_positions(passages.source, characters)
     return Job(model, exact_paths(model, options.window), options, passages, characters, encoded, n_unknown)
 
 

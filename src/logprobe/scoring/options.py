@@ -3,9 +3,12 @@
 import math
 import platform
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 from numbers import Integral, Real
 from typing import Any
+
+import tokenizers
+import torch
+import transformers
 
 from logprobe.engine.masks import Layout
 from logprobe.engine.paths import Paths
@@ -128,7 +131,7 @@ def settings_of(model: Model, options: Options, paths: Paths) -> dict[str, Any]:
             start_token(model) if options.bos else None,
             "eos" if model._vocabulary.bos_id is None else "bos",
         )
-    libraries = {name: version(name) for name in ("torch", "transformers", "tokenizers")}
+    libraries = {library.__name__: str(library.__version__) for library in (torch, transformers, tokenizers)}
     return {
         "model": model.name,
         "revision": model.revision,

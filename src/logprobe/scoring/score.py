@@ -111,11 +111,11 @@ def score(
         calibration._check(settings)
 
     with progress_bar("Scoring", progress) as report:
-        tables, summary = job.tables(job.tokens(report, steering))
+        tables, summary = job.scored(report, steering)
     if context_gain:
         bare = replace(job, encoded=encode(model._vocabulary, passages.texts, None))
         with progress_bar("Scoring without context", progress) as report:
-            summary |= add_gain(tables, bare.tables(bare.tokens(report, steering))[0])
+            summary |= add_gain(tables, bare.scored(report, steering)[0])
     if calibration is not None:
         tables["texts"] = calibration._applied(tables["texts"])
     if unigrams is not None:

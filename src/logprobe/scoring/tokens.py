@@ -19,8 +19,8 @@ from logprobe.errors import LogprobeError
 from logprobe.models.encoding import Encoded, with_end_token
 from logprobe.models.head import Shift
 from logprobe.models.model import Model
-from logprobe.ragged import Bools, Floats, Ints, bounds_of, changes
-from logprobe.results.tables import ScoredTokens, nullable, strings
+from logprobe.ragged import Bools, Floats, Ints, bounds_of, changes, selecting
+from logprobe.results.tables import ScoredTokens, strings
 from logprobe.scoring.options import Options, layout_of, start_token
 from logprobe.scoring.selection import first_pass, selection_order
 
@@ -38,9 +38,7 @@ def score_tokens(
 ) -> ScoredTokens:
     is_end = np.zeros(len(encoded.ids), bool)
     if options.eos or options.word_boundary:  # the correction needs the prediction after the last token too
-        end_id = model._vocabulary.eos_id
-        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-        encoded, is_end = with_end_token(encoded, model._vocabulary.anchor_id if end_id is None else end_id, lengths)
+        encoded, is_end = with_ends(model, encoded, texts)
     check_ids(model, encoded)
 
     wanted, order = encoded.own, None
@@ -51,6 +49,11 @@ def score_tokens(
     readings = run(model, paths, plan, statistics_for(model, options, shift), progress=progress)
     token, readings = _one_for_each_token(plan.reads.token, readings | {"visible": plan.reads.visible})
     return scored_tokens(model, encoded, options, token, readings, is_end, order)
+
+
+def with_ends(model: Model, encoded: Encoded, texts: list[str]) -> tuple[Encoded, Bools]:
+    end_id, lengths = model._vocabulary.eos_id, np.fromiter(map(len, texts), np.int64, len(texts))
+    return with_end_token(encoded, model._vocabulary.anchor_id if end_id is None else end_id, lengths)
 
 
 def statistics_for(model: Model, options: Options, shift: Shift | None = None) -> Statistics:
@@ -70,7 +73,7 @@ def scored_tokens(
     """The texts' own tokens, with the `readings` of those listed in `token`, and nulls for the others."""
     is_end = np.zeros(len(encoded.ids), bool) if is_end is None else is_end
     classes = _boundary_classes(model) if options.word_boundary else None
-    kept = encoded.own & (options.eos | ~is_end)
+    kept = selecting(encoded.own & (options.eos | ~is_end))
     source = np.full(len(encoded.ids), -1)
     source[token] = np.arange(len(token))
 
@@ -84,7 +87,7 @@ def scored_tokens(
 
     optional = {} if order is None else {"selection_order": pa.array(order[kept])}
     if options.entropy:
-        optional["entropy_bits"] = nullable(floats("entropy")[kept] / math.log(2))
+        optional["entropy_bits"] = floats("entropy")[kept] / math.log(2)
     if options.rank:
         optional["rank"] = column(readings["rank"])
     if options.top_k:
@@ -167,7 +170,9 @@ def _boundary_classes(model: Model) -> Ints:
     return classes
 
 
-def _boundary(encoded: Encoded, is_end: Bools, kept: Bools, classes: Ints, mass: Floats) -> tuple[Floats, Floats]:
+def _boundary(
+    encoded: Encoded, is_end: Bools, kept: Bools | slice, classes: Ints, mass: Floats
+) -> tuple[Floats, Floats]:
     """The factors of Pimentel & Meister (2024) for a word that begins or ends at each kept token, as logs."""
     ending = mass[:, _END_OF_TEXT] if mass.shape[1] > _END_OF_TEXT else -np.inf
     with np.errstate(invalid="ignore"):  # NaN for the tokens that weren't read

@@ -9,16 +9,18 @@ import numpy as np
 import pandas as pd
 
 from logprobe.engine import sampling
+from logprobe.engine.batches import Budget
 from logprobe.engine.plan import Plan
 from logprobe.engine.probe import exact_paths
 from logprobe.engine.reduce import Statistics
-from logprobe.engine.runner import Budget, Readings, blank_readings, run
+from logprobe.engine.runner import Readings, blank_readings, run
 from logprobe.errors import LogprobeError
 from logprobe.models.biases import find_biases
 from logprobe.models.encoding import count_unknown, encode
 from logprobe.models.model import Model
 from logprobe.ragged import Bools, Floats, Ints
 from logprobe.results.comparison import check_comparable, compared
+from logprobe.results.outline import Outline, outline_of
 from logprobe.results.page import page_data, score_columns, versus_data
 from logprobe.results.scores import Scores
 from logprobe.results.summary import Sampling, exp
@@ -97,6 +99,10 @@ class Analysis:
     def _n_unknown(self) -> Ints:
         return count_unknown(self.encoded, self.model._vocabulary, self.characters)
 
+    @cached_property
+    def _outline(self) -> Outline:
+        return outline_of(self.characters, self.encoded.text, self.encoded.start, self.encoded.end, None)
+
     def _resolve(self, **chosen: Any) -> Options:
         return resolve(self.model, entropy=True, rank=True, top_k=min(_ALTERNATIVES, self.model._n_logits), **chosen)
 
@@ -167,7 +173,7 @@ class Analysis:
         token = np.flatnonzero(shown & self._known)
         found = {name: values[token] for name, values in self.readings.items()}
         tokens = scored_tokens(self.model, self.encoded, self.options, token, found, order=order)
-        return build_tables(self.characters, tokens, self._n_unknown, None, self.options.method, sampled)
+        return build_tables(self._outline, tokens, self._n_unknown, self.options.method, sampled)
 
 
 def usual_bias(model: Model, scale: float) -> str | None:

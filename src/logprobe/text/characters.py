@@ -29,20 +29,18 @@ class Characters:
                 f"Text {text} holds a lone surrogate, U+{ord(self.string[error.start]):04X}, which is not a "
                 "character. It comes from decoding with the wrong encoding: decode the source again, or remove it."
             ) from None
-        self.is_space: Bools = _IS_SPACE[np.minimum(self.codes, len(_IS_SPACE) - 1)]
+        self.is_space: Bools = _IS_SPACE.take(self.codes, mode="clip")
 
     def text_at(self, places: Ints) -> Ints:
         return np.searchsorted(self.base, places, "right") - 1
 
     def slices(self, start: Ints, end: Ints) -> pa.Array:
         """As strings, gathered without making a Python object for each."""
-        edges = np.column_stack([start, end]).ravel()
+        first, last = self._bytes_before(start), self._bytes_before(end)
+        edges = np.column_stack([first, last]).ravel()
         if (edges[1:] >= edges[:-1]).all() and len(edges):  # then they are every other stretch of the string
-            edges = edges if self.string.isascii() else self._bytes_before[edges]
-            return _strings(edges, self.string.encode()).take(np.arange(0, len(edges), 2))
-        first = self._bytes_before[start]
-        sizes = self._bytes_before[end] - first
-        return _strings(bounds_of(sizes), np.frombuffer(self.string.encode(), np.uint8)[ranges(first, sizes)])
+            return _strings(edges, self._octets).take(np.arange(0, len(edges), 2))
+        return _strings(bounds_of(last - first), np.frombuffer(self._octets, np.uint8)[ranges(first, last - first)])
 
     def count_solid(self, start: Ints, end: Ints) -> Ints:
         """How many characters of each span are not whitespace."""
@@ -50,23 +48,33 @@ class Characters:
 
     def count_bytes(self, start: Ints, end: Ints) -> Ints:
         """The length of each span in UTF-8."""
-        return self._bytes_before[end] - self._bytes_before[start] - self._count_spacers(start, end)
+        return self._bytes_before(end) - self._bytes_before(start) - self._count_spacers(start, end)
 
     def count_characters(self, start: Ints, end: Ints) -> Ints:
         return end - start - self._count_spacers(start, end)
 
-    def _count_spacers(self, start: Ints, end: Ints) -> Ints:
-        return np.searchsorted(self._spacers, end) - np.searchsorted(self._spacers, start)
+    def _count_spacers(self, start: Ints, end: Ints) -> Ints | int:
+        return np.searchsorted(self._spacers, end) - np.searchsorted(self._spacers, start) if len(self._spacers) else 0
+
+    def _bytes_before(self, places: Ints) -> Ints:
+        if self.string.isascii():
+            return places
+        wide, extra = self._wide
+        return places + extra[np.searchsorted(wide, places)]
 
     @cached_property
     def _solid_before(self) -> Ints:
         return bounds_of(~self.is_space)
 
     @cached_property
-    def _bytes_before(self) -> Ints:
-        if self.string.isascii():
-            return np.arange(len(self.codes) + 1)
-        return bounds_of(np.int8(1) + (self.codes > 0x7F) + (self.codes > 0x7FF) + (self.codes > 0xFFFF))
+    def _octets(self) -> bytes:
+        return self.string.encode()
+
+    @cached_property
+    def _wide(self) -> tuple[Ints, Ints]:
+        """The characters that take several bytes, and how many bytes the first n of them add."""
+        places = np.flatnonzero(self.codes > 0x7F)
+        return places, bounds_of(1 + (self.codes[places] > 0x7FF) + (self.codes[places] > 0xFFFF))
 
 
 def _strings(edges: Ints, octets: object) -> pa.Array:
