@@ -16,7 +16,8 @@ This page is generated from `--help` by `make docs`.
 |---|---|
 | Names | A flag has its Python argument's name: `top_k=5` is `--top-k 5`. |
 | Input | `-` is standard input, which is also read if there is no INPUT and no `-t`. |
-| Output | Data goes to `-o` or standard output, and progress and notes go to standard error. A terminal gets a picture and a summary, and a pipe gets tsv. See [Output](output.md). |
+| Output | Data goes to `-o` or standard output. Progress and notes go to standard error. |
+| Formats | A terminal gets a picture and a summary, and a pipe gets tsv. See [Output](output.md#formats). |
 | Exit status | 0 for success, even if the pipe's reader has left; 1 for a leak; 2 for bad input; 130 after Ctrl-C. |
 """
 

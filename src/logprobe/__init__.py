@@ -1,6 +1,7 @@
 """Exact, fast probabilities of text under causal and masked language models.
 
-The names in `__all__` are the public interface. Every submodule but `nn` is private.
+The names in `__all__` are the public interface. Every submodule but `nn` is private, and so is the constructor
+of a class that a function returns.
 """
 
 from importlib import import_module

@@ -38,5 +38,5 @@ def check_unicode(strings: Iterable[str], what: str = "Text {}") -> None:
         except UnicodeEncodeError as error:
             raise LogprobeError(
                 f"{what.replace('{}', str(number))} holds a lone surrogate, U+{ord(string[error.start]):04X}, which is "
-                "not a character. It comes from decoding with the wrong encoding: decode the source again, or remove it."
+                "not a character. It comes from a wrong encoding or a cut string: read the source again, or remove it."
             ) from None

@@ -1,6 +1,7 @@
 """Reading: every format and compression, bad records, and one schema."""
 
 import bz2
+import csv
 import gzip
 import json
 import lzma
@@ -20,6 +21,9 @@ import logprobe as lp
 from logprobe.corpus.files import compression
 from logprobe.corpus.files.columns import array_of, merged, shape_of, storable, types_in
 from logprobe.corpus.files.lines import lines_of
+from logprobe.corpus.files.reader import layout_of, records_of
+from logprobe.corpus.files.record import Reading
+from logprobe.corpus.files.sources import source_at
 
 PACKERS = {
     "": bytes,
@@ -241,3 +245,11 @@ def test_a_corpus_with_nothing_to_score_is_refused_before_the_model_loads(name, 
     with pytest.raises(lp.LogprobeError, match=message):
         lp.score_corpus("./no such model", name, "out", max_bytes=100)
     assert not Path("out").exists()
+
+
+def test_a_worker_that_never_saw_the_header_reads_a_long_cell(tmp_path):
+    (path := tmp_path / "a.csv").write_text("id,text\n1," + "a" * 200_000 + "\n")
+    source, reading = source_at(str(path), "a.csv"), Reading("text", None, None, None, 10**6)
+    layout = layout_of(source, reading)
+    csv.field_size_limit(131_072)  # as in a new process
+    assert [len(record.cells[1]) for record in records_of(source, layout, reading)] == [200_000]

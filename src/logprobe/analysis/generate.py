@@ -18,6 +18,7 @@ from logprobe.results.diversity import diversity
 from logprobe.results.rows import attached
 from logprobe.scoring.prompts import checked_decoding, prompted
 from logprobe.scoring.score import as_model
+from logprobe.scoring.settings import model_settings
 from logprobe.scoring.steering import BiasLike, choose_bias, steer
 from logprobe.text.files.table import renumbered
 from logprobe.text.passages import passages_of
@@ -71,7 +72,7 @@ def generate(
     """
     passages, model = passages_of(prompts, None, None), as_model(model)
     decoding = checked_decoding(model, max_new_tokens, temperature, top_k, top_p, seed)
-    job, rows = prompted(model, passages)
+    rows = prompted(model, passages)
     steering = steer(model, bias, bias_scale)
     with progress_bar("Generating", progress) as report:
         new = continue_rows(steering.model, exact_manner(model), rows, decoding, steering.shift, report)
@@ -82,8 +83,7 @@ def generate(
     if (source := passages.source) is not None and not source._table.plain and not source._roles.grouped:
         table = attached(renumbered(source._table.frame).iloc[source._row], dict(table.drop(columns="prompt").items()))
     figures = {name: None if math.isnan(value) else value for name, value in diversity(new).items()}
-    run = job.settings()
-    settings = {key: run[key] for key in ("model", "revision", "fingerprint", "kind", "dtype", "device", "versions")}
+    settings = model_settings(model)
     settings |= steering.settings | {key: value for key, value in asdict(decoding).items() if key != "may_end"}
     summary = {"n_prompts": len(rows), "n_tokens": sum(counts)} | figures
     return Generation(continuations, table.reset_index(drop=True), summary, settings)

@@ -100,6 +100,12 @@ def head_bias(
     return HeadBias(pd.DataFrame(rows), pd.DataFrame(tokens), settings, usable)
 
 
+def mean_hidden(model: Model, texts: Iterable[Any]) -> Bias:
+    """That bias alone, even for a head that has others."""
+    job = prepare(model, passages_of(texts, None, None), resolve(model))
+    return _mean_hidden(job, plan := _plan(job), counted(model, plan.reads.target)._source, None)
+
+
 def _plan(job: Job) -> Plan:
     if job.model.kind == "causal":
         return job.plan()

@@ -22,10 +22,9 @@ from logprobe.ragged import Ints, bounds_of
 from logprobe.results.charts import finished
 from logprobe.results.diversity import FREQUENT, diversity
 from logprobe.results.summary import exp
-from logprobe.scoring.job import prepare
-from logprobe.scoring.options import resolve
-from logprobe.scoring.prompts import after_start, check_room, checked_decoding
+from logprobe.scoring.prompts import after_start, check_room, checked_decoding, tokenized
 from logprobe.scoring.score import as_model, score
+from logprobe.scoring.settings import model_settings
 from logprobe.scoring.steering import BiasLike, choose_bias, steer
 from logprobe.text.passages import passages_of
 
@@ -98,10 +97,10 @@ def sweep(
     for value in (value for method, value in conditions if method == "temperature"):
         checked_decoding(model, max_new_tokens, value, top_k, top_p, seed)
     whole_number("prompt_tokens", prompt_tokens, 1)
-    job, chosen = prepare(model, passages, resolve(model)), choose_bias(model, bias)
+    chosen = choose_bias(model, bias)
 
-    vocabulary, pieces = model._vocabulary, model._vocabulary.tokenize(job.passages.texts)
-    cases = _cases(job.passages.texts, pieces, prompt_tokens, max_new_tokens)
+    vocabulary, pieces = model._vocabulary, tokenized(model, replace(passages, leads=None))
+    cases = _cases(passages.texts, pieces, prompt_tokens, max_new_tokens)
     prompts, rows = [case.prompt for case in cases], after_start(model, [case.prompt_ids for case in cases])
     check_room(model, max(map(len, rows)), "A prompt")
     frequent = np.argsort(-np.bincount(pieces.ids), kind="stable")[: min(FREQUENT, len(set(pieces.ids)) // 4 + 1)]
@@ -124,10 +123,8 @@ def sweep(
     table = pd.DataFrame([("human", np.nan), *conditions], columns=["method", "value"]).join(
         _table(measured, len(cases))
     )
-    settings = {"model": model.name, "judge": judge.name, "bias": chosen.name, "prompt_tokens": prompt_tokens}
+    settings = model_settings(model) | {"judge": judge.name, "bias": chosen.name, "prompt_tokens": prompt_tokens}
     settings |= {key: value for key, value in asdict(decoding).items() if key not in ("may_end", "temperature")}
-    run = job.settings()
-    settings |= {key: run[key] for key in ("revision", "kind", "dtype", "versions")}
     columns = ["method", "value", "prompt", "continuation"]
     return Sweep(table, pd.DataFrame(samples, columns=columns), _summary(table, len(cases)), settings)
 

@@ -33,11 +33,14 @@ class Calibration:
         settings: The model and the options that scores must share with the reference.
     """
 
+    summary: dict[str, Any]
+    settings: dict[str, Any]
+
     def __init__(self, curve: LengthCurve, n_texts: int, settings: dict[str, Any]) -> None:
         self._curve, self.settings = curve, settings
         usual = self.curve.set_index("n_tokens").perplexity
         short, long = usual[usual.index >= min(8, usual.index[-1])].index[[0, -1]]
-        self.summary: dict[str, Any] = {
+        self.summary = {
             "n_texts": n_texts,
             "shortest": curve.shortest,
             "longest": curve.longest,

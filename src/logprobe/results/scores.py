@@ -34,6 +34,9 @@ class Scores:
         settings: All that is needed to repeat the run.
     """
 
+    summary: dict[str, Any]
+    settings: dict[str, Any]
+
     def __init__(self, tables: dict[str, pd.DataFrame], summary: dict[str, Any], settings: dict[str, Any]) -> None:
         self._tables = tables
         self.summary = summary

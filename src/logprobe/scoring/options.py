@@ -1,19 +1,14 @@
 """The options of a run, checked against the model and with every default filled in."""
 
 import math
-import platform
-from dataclasses import asdict, dataclass
-from importlib.metadata import version
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 from logprobe.checks import one_of, share, whole_number
 from logprobe.engine.masks import Layout
-from logprobe.engine.paths import Paths
 from logprobe.errors import LogprobeError
 from logprobe.models.model import Model
 from logprobe.results.summary import Sampling
-from logprobe.version import __version__
 
 METHODS = ("word-l2r", "original", "whole-word", "random")
 _DEFAULT_WINDOW = 4096  # at most: longer windows cost quadratic time and gain little
@@ -116,33 +111,6 @@ def layout_of(model: Model, options: Options) -> Layout:
     vocabulary = model._vocabulary
     assert vocabulary.mask_id is not None
     return Layout(options.window, options.stride, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
-
-
-def settings_of(model: Model, options: Options, paths: Paths) -> dict[str, Any]:
-    """The record of a run, in plain values that JSON can hold."""
-    if model.kind == "masked":
-        start, source = next(iter(model._vocabulary.prefix), None), "tokenizer"
-    else:
-        start, source = (
-            start_token(model) if options.bos else None,
-            "eos" if model._vocabulary.bos_id is None else "bos",
-        )
-    libraries = {name: version(name) for name in ("torch", "transformers", "tokenizers")}
-    return {
-        "model": model.name,
-        "revision": model.revision,
-        "tokenizer": model.tokenizer.name_or_path or type(model.tokenizer).__name__,
-        "fingerprint": {"weights": model._fingerprint(), "vocabulary": model._vocabulary.fingerprint},
-        "kind": model.kind,
-        "dtype": str(model.dtype).removeprefix("torch."),
-        "device": str(model.device),
-        **asdict(options),
-        "bos": options.bos if model.kind == "causal" else None,
-        "start_token": None if start is None else model.tokenizer.convert_ids_to_tokens(start),
-        "start_token_source": None if start is None else source,
-        "engine": paths.describe(),
-        "versions": {"logprobe": __version__, **libraries, "python": platform.python_version()},
-    }
 
 
 def _refuse(model: Model, given: dict[str, bool], other_kind: str) -> None:

@@ -8,10 +8,13 @@ import numpy as np
 from logprobe.checks import share, whole_number
 from logprobe.engine.generation import Decoding
 from logprobe.errors import LogprobeError
+from logprobe.models.encoding import encode
 from logprobe.models.model import Model
+from logprobe.models.vocabulary import Pieces
 from logprobe.ragged import Ints
-from logprobe.scoring.job import Job, prepare
-from logprobe.scoring.options import resolve, start_token
+from logprobe.scoring.job import checked_tokens
+from logprobe.scoring.options import start_token
+from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
 
 
@@ -34,22 +37,26 @@ def checked_decoding(
     )
 
 
-def prompted(model: Model, passages: Passages) -> tuple[Job, list[Ints]]:
-    """Each prompt after its context and the start token, as it would be scored."""
+def tokenized(model: Model, passages: Passages) -> Pieces:
+    """Each text after its context. Scoring gives a blank text no tokens, but here its spaces are the prompt."""
     if passages.conversations is not None:
         raise LogprobeError(
             "Prompts are plain texts. For a conversation, use logprobe.logits_processor with your own call."
         )
-    job = prepare(model, passages, resolve(model))
-    # Scoring gives a blank text no tokens, but here its spaces and its context are the prompt.
+    checked_tokens(model, encode(model._vocabulary, passages.texts, passages.leads), Characters(passages.texts))
     leads = passages.leads or [""] * len(passages.texts)
-    pieces = model._vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)])
+    return model._vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)])
+
+
+def prompted(model: Model, passages: Passages) -> list[Ints]:
+    """Each prompt after the start token, as it would be scored."""
+    pieces = tokenized(model, passages)
     rows = after_start(model, np.split(pieces.ids, np.cumsum(pieces.counts))[:-1])
     for number, row in enumerate(rows):
         if not len(row):
             raise LogprobeError(f"Prompt {number} is empty, and {model.name} has no start token. Give it a word.")
         check_room(model, len(row), f"Prompt {number}")
-    return job, rows
+    return rows
 
 
 def after_start(model: Model, rows: list[Ints]) -> list[Ints]:

@@ -13,6 +13,8 @@ from logprobe.errors import LogprobeError
 from logprobe.ragged import Ints
 from logprobe.results.atomic import write_text
 from logprobe.results.charts import finished
+from logprobe.results.summary import exp
+from logprobe.results.values import finite
 from logprobe.training.architectures import bias_effect
 from logprobe.training.checkpoint import save_checkpoint
 from logprobe.training.folder import CHECKPOINT, METRICS, PLOT, explained, keep_as_best
@@ -47,7 +49,7 @@ class Record:
         saves = validate or time.monotonic() > self._save_at
         if math.isnan(loss or 0) or (saves and not all(weight.isfinite().all() for weight in module.parameters())):
             raise diverged(folder, row["step"])
-        perplexity = math.exp(loss) if loss is not None and loss < 700 else None
+        perplexity = None if loss is None else finite(float(exp(loss)))
         row |= {"validation_loss": loss, "validation_perplexity": perplexity, "bias_spearman": self._bias_spearman()}
         self.history.append(row)
         with explained(folder):

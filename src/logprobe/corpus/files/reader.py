@@ -14,6 +14,7 @@ from logprobe.corpus.files.record import Layout, Reading, Record
 from logprobe.corpus.files.sources import SUFFIXES, Source, opened, suffix_of
 from logprobe.errors import LogprobeError
 from logprobe.text.files.compression import MAGIC_BYTES, compression_of
+from logprobe.text.files.decoding import count_controls
 from logprobe.text.files.names import DELIMITER_OF
 from logprobe.text.files.stream import PARQUET, ZIP
 
@@ -72,3 +73,6 @@ def _check_is_text(head: bytes, name: str) -> None:
         raise LogprobeError(
             f"{name} is UTF-16, UTF-32 or not text. Convert it to UTF-8, such as with iconv -f utf-16 -t utf-8."
         )
+    # Text has a bad record now and then, which is set aside. Here one byte in fifty is a control code.
+    if count_controls(head) > max(100, len(head) / 50) and head.decode(errors="replace").count("\ufffd") > 100:
+        raise LogprobeError(f"{name} is binary data, not text. Leave it out of the inputs.")

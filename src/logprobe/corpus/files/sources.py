@@ -59,7 +59,7 @@ def source_at(url: str, name: str) -> Source:
     if info.get("size") is None:
         raise LogprobeError(f"The server doesn't tell the size of {name}. Download the file, and give its path.")
     stamp = " ".join(str(info[key]) for key in _STAMPS if info.get(key))
-    return Source(name.encode(errors="replace").decode(), url, info["size"], stamp or None)
+    return Source(names.as_text(name), url, info["size"], stamp or None)
 
 
 def is_local(url: str) -> bool:

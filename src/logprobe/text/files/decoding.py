@@ -42,12 +42,15 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     )
 
 
+def count_controls(data: bytes) -> int:
+    return len(data) - len(data.translate(None, bytes(range(9))))
+
+
 def _looks_binary(head: bytes) -> bool:
     """Scraped text has a stray NUL now and then. Binary data and UTF-16 have many, or aren't UTF-8 either."""
     if b"\0" not in head:
         return False
-    n_control = len(head) - len(head.translate(None, bytes(range(9))))
-    return n_control > max(1, len(head) / 10) or "\ufffd" in head.decode(errors="replace")[:-1]
+    return count_controls(head) > max(1, len(head) / 10) or "\ufffd" in head.decode(errors="replace")[:-1]
 
 
 def _western(data: bytes) -> str | None:

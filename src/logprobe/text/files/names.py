@@ -1,5 +1,6 @@
 """What the name of a file says."""
 
+import os
 import re
 from pathlib import Path
 
@@ -15,3 +16,8 @@ def suffix_of(path: str) -> str:
 def natural_order(path: str) -> list[int | str]:
     """A key that puts part2 before part10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))]
+
+
+def as_text(path: str) -> str:
+    """A name's bytes need not be UTF-8, and a table can hold only text that is."""
+    return os.fsencode(path).decode(errors="replace")

@@ -19,7 +19,7 @@ from logprobe.text.columns import find_column, folded
 from logprobe.text.files.decoding import decode
 from logprobe.text.files.delimited import read_delimited
 from logprobe.text.files.header import filled
-from logprobe.text.files.names import DELIMITER_OF, JSON_SUFFIXES, natural_order, suffix_of
+from logprobe.text.files.names import DELIMITER_OF, JSON_SUFFIXES, as_text, natural_order, suffix_of
 from logprobe.text.files.plain import split_text
 from logprobe.text.files.records import read_json
 from logprobe.text.files.stream import PARQUET, ZIP, read_bytes
@@ -77,7 +77,7 @@ def paths_of(pattern: str, reading: Reading) -> list[str]:
 
 
 def _read_file(path: str, reading: Reading) -> Table:
-    name, suffix = "standard input" if path == "-" else path, suffix_of(path)
+    name, suffix = "standard input" if path == "-" else as_text(path), suffix_of(path)
     data = read_bytes(path, name)
     if suffix == ".xls":
         raise LogprobeError(f"{name} is in Excel's old format. Save it as .xlsx.")
