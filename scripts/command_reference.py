@@ -1,5 +1,6 @@
 """Print docs/commands.md, from the same declarations as `--help`. `make docs` writes it."""
 
+import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -30,15 +31,18 @@ def verbs(command: Any = None, path: str = "logprobe") -> Iterator[tuple[str, An
         yield from verbs(child, f"{path} {name}")
 
 
+def value_of(parameter: Any) -> str:
+    """What follows a flag, such as `<int>` or `<line|paragraph>`. That it may be repeated is in its description."""
+    return "" if parameter.is_flag else re.sub(r"list\[(.*)\]", r"\1", parameter.display_type(None))
+
+
 def row(parameter: Any) -> str:
-    choices = getattr(parameter.type, "choices", None)
     if parameter.param_type_name == "argument":
         name = f"`{parameter.metavar}`"
     else:
-        value = "" if parameter.is_flag or choices else f" {parameter.type.name.upper()}"
-        name = ", ".join(f"`{flag}`" for flag in [*parameter.opts, *parameter.secondary_opts]) + value
+        flags = ", ".join([*parameter.opts, *parameter.secondary_opts])
+        name = "`" + f"{flags} {value_of(parameter)}".strip().replace("|", "\\|") + "`"
     notes = [parameter.help]
-    notes += [f"One of {', '.join(choices)}."] if choices else []
     notes += [f"By default {parameter.default}."] if parameter.show_default and parameter.default is not None else []
     notes += ["Required."] if parameter.required else []
     return f"| {name} | {' '.join(notes).replace('___', '`___`')} |"

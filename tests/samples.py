@@ -63,6 +63,8 @@ def write_texts(folder):
 def write_stimuli(folder):
     good, bad = sentences(6, 5), sentences(6, 5, seed=1)
     write_file(pd.DataFrame({"item": range(6), "sentence": good}), folder / "items.xlsx")
+    garden = {"construction": ["NP/Z", "MV/RR"] * 3, "ambiguous": bad, "ambiguous_at": 3, "control": good}
+    write_file(pd.DataFrame(garden | {"control_at": 4}), folder / "garden.xlsx")
     write_file(pd.DataFrame({"good": good, "bad": bad}), folder / "pairs.csv")
     (folder / "blimp").mkdir()
     write_file(pd.DataFrame({"sentence_good": good, "sentence_bad": bad, "UID": "a"}), folder / "blimp/a.jsonl")

@@ -13,7 +13,8 @@ from logprobe.server.app import live_app
 from logprobe.server.settings import Settings
 from logprobe.server.wish import Prompt, Wish
 
-VERBS = dict(runpy.run_path(ROOT / "scripts/command_reference.py")["verbs"]())
+REFERENCE = runpy.run_path(ROOT / "scripts/command_reference.py")
+VERBS, value_of = dict(REFERENCE["verbs"]()), REFERENCE["value_of"]
 MADE_BY_USERS = (lp.Jacobian, lp.nn.CausalLinear, lp.nn.CausalMLP)  # other classes are only ever returned
 
 
@@ -47,10 +48,9 @@ def library(module):
 def flag(parameter):
     if parameter.param_type_name == "argument":
         return parameter.metavar
-    choices = getattr(parameter.type, "choices", None)
     default = "" if parameter.default in (None, False) else f"={parameter.default}"
     names = "/".join([*parameter.opts, *parameter.secondary_opts]) + "…" * parameter.multiple
-    return names + (f"{{{','.join(choices)}}}" if choices else "") + default
+    return names + value_of(parameter) + default
 
 
 def surface():
@@ -69,8 +69,8 @@ def test_the_public_surface_is_as_pinned():
 def test_a_flag_takes_one_kind_of_value_and_has_one_short_form_in_every_verb():
     kinds, meanings = defaultdict(set), defaultdict(set)
     for parameter in (each for command in VERBS.values() for each in command.params):
-        if parameter.param_type_name == "option":
-            kinds[parameter.name].add(({"path": "text"}.get(parameter.type.name, parameter.type.name), *parameter.opts))
+        if parameter.param_type_name == "option" and parameter.name != "by":  # each verb has tables of its own
+            kinds[parameter.name].add((value_of(parameter).replace("path", "str"), *parameter.opts))
             for name in parameter.opts:
                 meanings[name].add(parameter.name)
     assert {name: found for name, found in (kinds | meanings).items() if len(found) > 1} == {}

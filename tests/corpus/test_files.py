@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import logprobe as lp
-from logprobe.corpus.files import compression
+from logprobe.corpus.files import chunks
 from logprobe.corpus.files.columns import array_of, merged, shape_of, storable, types_in
 from logprobe.corpus.files.lines import lines_of
 from logprobe.corpus.files.reader import layout_of, records_of
@@ -164,9 +164,7 @@ def test_a_compressed_file_is_unpacked_once_for_all_its_shards(scored, documents
     for shard in sorted(Path("out").glob("*.parquet"))[1::2]:
         shard.unlink()
     openings = []
-    monkeypatch.setattr(
-        compression, "opened", lambda source, real=compression.opened: openings.append(1) or real(source)
-    )
+    monkeypatch.setattr(chunks, "opened", lambda source, real=chunks.opened: openings.append(1) or real(source))
     assert scored("a.jsonl.gz").id.tolist() == list(range(30))
     assert len(openings) == 1
 

@@ -146,6 +146,7 @@ def test_a_model_with_hooks_runs_one_pass_at_a_time(lanes):
 
 
 def test_ctrl_c_stops_the_lanes_inside_their_passes(masked, lanes, monkeypatch):
+    signal.siginterrupt(signal.SIGINT, False)  # as polars leaves it
     features, first, threads = network.Network.features, threading.Lock(), set(threading.enumerate())
 
     def endless(self, *args, **inputs):

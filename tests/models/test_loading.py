@@ -129,7 +129,7 @@ def test_remote_code_does_not_run_unasked(tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"dtype": "int3"}, "Unknown dtype"), ({"device": "abacus"}, "Use cpu"), ({"device": "cuda:99"}, "Use cpu")],
+    [({"dtype": "int3"}, "dtype must be"), ({"device": "abacus"}, "Use cpu"), ({"device": "cuda:99"}, "Use cpu")],
 )
 def test_bad_options(causal_folder, options, message):
     with pytest.raises(lp.LogprobeError, match=message):

@@ -33,6 +33,21 @@ def test_region_means_by_condition_with_t_intervals(causal):
     assert_allclose(bars.get_segments()[1][:, 1], stats.ttest_1samp(bits, 0).confidence_interval())
 
 
+def test_two_factors_are_a_colour_and_a_kind_of_line(causal):
+    table = TABLE.assign(control=TABLE.sentence + " now")
+    figure = lp.score(causal, lp.read(table, column=["sentence", "control"], region_marker="*")).plot_regions(
+        condition="kind"
+    )
+    names = [text.get_text() for text in figure.legends[0].get_texts()]
+    lines = dict(zip(names, (bars[0] for bars in figure.axes[0].containers), strict=True))
+    assert lines["a, sentence"].get_color() == lines["a, control"].get_color() != lines["b, control"].get_color()
+    assert [lines[f"{kind}, {text}"].get_linestyle() for kind in "ab" for text in ("sentence", "control")] == [
+        "-",
+        "--",
+    ] * 2
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
 def test_what_cannot_be_plotted(causal):
     with pytest.raises(lp.LogprobeError, match="no regions"):
         lp.score(causal, "Go").plot_regions()

@@ -114,7 +114,7 @@ def test_unknown_tokens_and_dropped_characters_are_counted(masked):
         ({"window": 16, "stride": 15}, "1 to 14"),
         ({"word_boundary": True}, "for causal models"),
         ({"eos": True}, "for causal models"),
-        ({"select": "best"}, "Unknown select"),
+        ({"select": "best"}, "select must be"),
         ({"select": "content"}, "Give mask_probability"),
     ],
 )

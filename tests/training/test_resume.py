@@ -151,7 +151,7 @@ def test_another_run_is_refused_and_untouched(change, message, copied):
 
 
 def test_a_folder_in_use_or_with_other_files_is_refused(copied, causal_folder):
-    with FileLock(copied / ".training.lock"), pytest.raises(lp.LogprobeError, match="Another process"):
+    with FileLock(copied / ".training.lock"), pytest.raises(lp.LogprobeError, match="Another run"):
         lp.train(TEXT, copied, **BRIEF)
     before = contents(causal_folder)
     for output in (causal_folder, causal_folder / "config.json"):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from logprobe.checks import one_of
+from logprobe.checks import check_unicode, one_of
 from logprobe.display.figures import pair_lines
 from logprobe.errors import LogprobeError
 from logprobe.models.model import Model
@@ -169,6 +169,8 @@ def _in_turn(good: Any, bad: Any) -> tuple[Texts | list[str], pd.DataFrame]:
         raise LogprobeError(
             f"There are {len(goods):,} good texts but {len(bads):,} bad ones. Give one of each for a pair."
         )
+    check_unicode(goods, "good[{}]")
+    check_unicode(bads, "bad[{}]")
     frame = good._table.frame.iloc[good._row] if isinstance(good, Texts) else pd.DataFrame({"good": goods, "bad": bads})
     return [text for pair in zip(goods, bads, strict=True) for text in pair], frame
 

@@ -135,7 +135,7 @@ def refuse_for_saved(*groups: Any, **others: object) -> None:
 def with_groups(verb: Callable[..., None]) -> Callable[..., None]:
     """Show typer the fields of each group in its place, and gather them again for the call."""
     declared = inspect.signature(verb).parameters
-    groups = {name: each.annotation for name, each in declared.items() if is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {name: each.annotation for name, each in declared.items() if is_dataclass(each.annotation)}
 
     @functools.wraps(verb)
     def flat(**given: Any) -> None:

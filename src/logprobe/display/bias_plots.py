@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from logprobe.display.drawing import COLOURS, MARKERS, log_scale, tidy, with_fonts
+from logprobe.display.drawing import COLOURS, MARKERS, blank, log_scale, tidy, with_fonts
 
 _MEASURES = {
     **{f"distinct_{n}": f"Distinct {n}-grams" for n in range(1, 5)},
@@ -18,7 +18,7 @@ _METHODS = {"bias_scale": "Bias scale", "temperature": "Temperature", "human": "
 
 def against_frequency(tokens: pd.DataFrame, biases: pd.DataFrame) -> Figure:
     """A row of two panels for each row of `biases`, whose index has their names."""
-    figure = Figure((9.5, 3.7 * len(biases)), layout="constrained")
+    figure = blank(9.5, 3.7 * len(biases))
     bins = tokens.drop(columns="token").groupby(np.log2(tokens["count"]).astype(int)).mean()
     ends = np.array([tokens.frequency.min(), tokens.frequency.max()])
     for (left, right), bias in zip(figure.subplots(len(biases), 2, squeeze=False), biases.itertuples(), strict=True):
@@ -42,7 +42,7 @@ def against_frequency(tokens: pd.DataFrame, biases: pd.DataFrame) -> Figure:
 
 
 def sweep(table: pd.DataFrame) -> Figure:
-    figure = Figure((13, 6.4), layout="constrained")
+    figure = blank(13, 6.4)
     *panels, key = figure.subplots(2, 4).flat
     for axes, (measure, label) in zip(panels, _MEASURES.items(), strict=True):
         for i, method in enumerate(_METHODS):

@@ -5,14 +5,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from logprobe.display.drawing import COLOURS, MARKERS, log_scale, short, tidy, with_fonts
+from logprobe.display.drawing import COLOURS, MARKERS, blank, log_scale, short, tidy, with_fonts
 from logprobe.ragged import Floats
 
 
 def differences(models: pd.DataFrame, kl: dict[str, Floats]) -> Figure:
     """Each later model's difference from the first, and the distribution of KL over tokens where there is one."""
     others = models.iloc[1:]
-    figure = Figure((10.5 if kl else 7, max(2.8, 1.4 + 0.4 * len(others))), layout="constrained")
+    figure = blank(10.5 if kl else 7, max(2.8, 1.4 + 0.4 * len(others)))
     left, *right = figure.subplots(1, 1 + bool(kl), squeeze=False)[0]
     y, colours = np.arange(len(others)), [COLOURS[i % len(COLOURS)] for i in range(len(others))]
     left.axvline(0, color="gray", linestyle=":", linewidth=1)
@@ -36,7 +36,7 @@ def differences(models: pd.DataFrame, kl: dict[str, Floats]) -> Figure:
 
 
 def temperature(curve: pd.DataFrame, reliability: pd.DataFrame, best: float, perplexity: float) -> Figure:
-    figure = Figure((9.5, 3.9), layout="constrained")
+    figure = blank(9.5, 3.9)
     left, right = figure.subplots(1, 2)
     shown = curve[curve.perplexity <= max(10 * perplexity, curve.perplexity.nsmallest(5).max())]
     left.plot(shown.temperature, shown.perplexity, color=COLOURS[0], marker=".")
@@ -56,7 +56,7 @@ def temperature(curve: pd.DataFrame, reliability: pd.DataFrame, best: float, per
 
 
 def by_length(curve: pd.DataFrame, level: float) -> Figure:
-    figure = Figure((6.5, 3.9), layout="constrained")
+    figure = blank(6.5, 3.9)
     axes = figure.subplots()
     band = (curve.n_tokens, curve.perplexity_low, curve.perplexity_high)
     axes.fill_between(*band, color=COLOURS[0], alpha=0.15, linewidth=0, label="95% of texts")

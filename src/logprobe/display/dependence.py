@@ -34,16 +34,15 @@ def grid(dependence: Floats) -> RenderableType:
 
 def plot(dependence: Floats, title: str) -> "Figure":
     from matplotlib.colors import LinearSegmentedColormap, LogNorm  # matplotlib takes a second to import
-    from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    from logprobe.display.drawing import COLOURS, short, with_fonts
+    from logprobe.display.drawing import COLOURS, blank, short, with_fonts
 
     finite = dependence[(dependence > 0) & np.isfinite(dependence)]
     top = float(finite.max(initial=0)) or 1.0
     least = min(finite.min(initial=top), top / 10)
     norm = LogNorm(10 ** np.floor(np.log10(least)), top)  # from a power of ten, so that two of them are marked
-    figure = Figure((6.6, 4.7), layout="constrained")
+    figure = blank(6.6, 4.7)
     axes = figure.subplots()
     parts = [
         (np.triu(dependence, 1), "#F6C9A6", COLOURS[1], "Movement with a later input: a leak"),

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from logprobe.display.drawing import COLOURS, log_scale, short, tidy, with_fonts
+from logprobe.display.drawing import COLOURS, blank, log_scale, short, tidy, with_fonts
 from logprobe.ragged import Floats, Ints
 
 _BINS = 50
@@ -12,7 +12,7 @@ _COLOURS = [*COLOURS, "#999999", "#7F3C8D"]
 
 def distribution(values: Floats, n_words: Ints, outcome: Ints, names: list[str], measure: str) -> Figure:
     """A histogram, and beside it each document against its length. `outcome` indexes `names`."""
-    figure = Figure((9.6, 4), layout="constrained")
+    figure = blank(9.6, 4)
     counts, lengths = figure.subplots(1, 2)
     present = np.unique(outcome)[::-1]  # what is kept comes last, and so always gets the first colour
     colours, own = _COLOURS[: len(present)], [outcome == each for each in present]

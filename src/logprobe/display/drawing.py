@@ -1,5 +1,6 @@
 """What all plots share. They use no global state of matplotlib's, and users' text is never read as a formula."""
 
+import io
 import warnings
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,11 +21,22 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = "osD^vP"
 
 
-def write(figure: Figure, path: Path | BinaryIO, format: str) -> None:
+class _ShownFigure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain Figure only once pyplot has been used."""
+        write(self, buffer := io.BytesIO(), "png", dpi=100)
+        return buffer.getvalue()
+
+
+def blank(width: float, height: float) -> Figure:
+    return _ShownFigure((width, height), layout="constrained")
+
+
+def write(figure: Figure, path: Path | BinaryIO, format: str, dpi: int = 200) -> None:
     # TrueType in a PDF, because journals refuse matplotlib's default Type 3 fonts.
     with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(path, format=format, dpi=200)
+        figure.savefig(path, format=format, dpi=dpi)
 
 
 def short(label: str, most: int = 32) -> str:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
-from logprobe.display.drawing import COLOURS, tidy, with_fonts
+from logprobe.display.drawing import COLOURS, blank, tidy, with_fonts
 from logprobe.display.figures import number, plural
 from logprobe.display.progress import hidden_bar
 from logprobe.display.terminal import harmless
@@ -84,7 +84,7 @@ def loss_curve(history: list[Row], best: Row, unigram_loss: float) -> Figure:
         return [row["step"] for row in rows], [row[name] for row in rows]
 
     heights = [3, 1.3] if series("bias_spearman")[0] else [3]
-    figure = Figure((6.5, 1.2 + sum(heights)), layout="constrained")
+    figure = blank(6.5, 1.2 + sum(heights))
     top, *below = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     first, *later = series("validation_loss")[1]
     if first > unigram_loss:  # a model that is fine-tuned begins far below

@@ -7,7 +7,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -67,10 +67,17 @@ def in_lanes(
         for item in items:
             running.append(pool.submit(lambda item: work(own.lane, item), item))
             if len(running) > 2 * len(lanes):
-                yield running.popleft().result()
+                yield _awaited(running.popleft())
         while running:
-            yield running.popleft().result()
+            yield _awaited(running.popleft())
     finally:
         ready.abort()
         stop()
         pool.shutdown(cancel_futures=True)
+
+
+def _awaited(future: Future[Result]) -> Result:
+    """Ctrl-C doesn't end an endless wait on Windows, or once a library such as polars has put in its own handler."""
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()

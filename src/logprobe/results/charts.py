@@ -1,6 +1,7 @@
 """Choose and average what the plots of scores show."""
 
 import os
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,27 +49,30 @@ def regions_chart(regions: pd.DataFrame, roles: dict[str, Any], condition: Names
 
 
 def region_means(regions: pd.DataFrame, roles: dict[str, Any], condition: Names, label: str | None) -> pd.DataFrame:
-    """For each condition and region: its label, the mean surprisal over texts, and the half-width of a t-interval."""
+    """For each condition and region: its label, the mean surprisal over texts, and the half-width of a t-interval.
+
+    Where several factors make a condition, `level` is its value of the last one.
+    """
     columns = [find_column(regions.columns, name, "The table") for name in as_names(condition)]
     columns += [our_column(regions, "column")] if len(roles["column"]) > 1 else []
     region = regions[our_column(regions, "region")]
-    names = [regions[column].astype(str).str.strip() for column in columns]
+    factors = [regions[column].astype(str).str.strip().fillna("") for column in columns] or [
+        pd.Series("", region.index)
+    ]
+    labels = region if label is None else regions[find_column(regions.columns, label, "The table")]
     data = pd.DataFrame(
         {
-            "condition": names[0].str.cat(names[1:] or [""] * len(regions), sep=", ").str.removesuffix(", ")
-            if names
-            else "",
+            "condition": reduce(lambda first, second: first + ", " + second, factors),
+            "level": factors[-1] if len(factors) > 1 else "",
             "region": region,
-            "label": (region if label is None else regions[find_column(regions.columns, label, "The table")]).astype(
-                str
-            ),
+            "label": labels.astype(str),
             "bits": regions[our_column(regions, "surprisal_bits")],
         }
     ).dropna(subset=["bits", "region"])
     if roles["position"]:
         data = data[data.region.abs() <= _AROUND_CRITICAL]
     data["label"] = data.groupby("region").label.transform(lambda labels: " / ".join(labels.unique()[:2]))
-    groups = data.groupby(["condition", "region", "label"], sort=False, dropna=False).bits
+    groups = data.groupby(["condition", "level", "region", "label"], sort=False, dropna=False).bits
     means = groups.agg(["mean", "sem", "count"]).reset_index()
     return means.assign(margin=means["sem"] * stdtrit(np.maximum(means["count"] - 1, 1), 0.975))
 

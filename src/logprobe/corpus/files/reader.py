@@ -32,8 +32,8 @@ def layout_of(source: Source, reading: Reading) -> Layout:
     _check_is_text(head, name)
     offset = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
     format = SUFFIXES.get(suffix) or ("jsonl" if re.match(rb'\s*\{\s*"', head[offset:]) else "text")
-    # A file whose rows end in a carriage return may still have a few line feeds inside cells.
-    newline = "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
+    bare = re.sub(rb'"[^"]*("|$)', b"", head) if format == "csv" else head  # a cell's line breaks end no row
+    newline = "\r" if bare.count(b"\r") > 2 * bare.count(b"\n") else "\n"
     layout = Layout(format, reading.column, compression, newline, offset)
     if format == "jsonl":
         return replace(layout, column=spelling_in(islice(_lines(source, layout, reading), 100), reading))
