@@ -186,6 +186,13 @@ def test_a_closed_pipe_ends_quietly_and_spares_the_other_outputs(shell):
     assert "Surprisal" in Path("out.svg").read_text()
 
 
+def test_a_terminal_without_utf_8_gets_what_it_can_show():
+    command = [sys.executable, "-m", "logprobe", "score", "--help"]
+    ran = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert ran.returncode == 0
+    assert b"mps?" in ran.stdout
+
+
 def test_a_table_that_cannot_be_written_after_the_work_is_kept_elsewhere(shell, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     Path("long.txt").write_text(text := "the ferry " * 4000)

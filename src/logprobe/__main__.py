@@ -1,3 +1,3 @@
-from logprobe.cli import main
+from logprobe.cli import program
 
-main()
+program()

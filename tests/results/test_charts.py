@@ -48,6 +48,15 @@ def test_two_factors_are_a_colour_and_a_kind_of_line(causal):
     assert figure._repr_png_().startswith(b"\x89PNG")
 
 
+def test_the_plots_show_the_word_boundary_correction_if_it_was_asked_for(causal):
+    scores = lp.score(causal, lp.read(TABLE[:2], column="sentence", region_marker="*"), word_boundary=True)
+    words, regions = scores.plot().axes[0], scores.plot_regions().axes[0]
+    assert_allclose(words.lines[0].get_ydata(), scores.words.surprisal_corrected_bits[:2])
+    means = scores.regions.groupby("lp_region").surprisal_corrected_bits.mean()
+    assert_allclose(regions.containers[0][0].get_ydata().astype(float), means)
+    assert "corrected" in regions.get_ylabel()
+
+
 def test_what_cannot_be_plotted(causal):
     with pytest.raises(lp.LogprobeError, match="no regions"):
         lp.score(causal, "Go").plot_regions()

@@ -7,10 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    PlottedOutput,
-    with_groups,
-)
+from logprobe.cli.groups import PlottedOutput, with_groups
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, first_line
 

@@ -4,12 +4,7 @@ from typing import Annotated, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    ModelChoice,
-    PlottedOutput,
-    Source,
-    with_groups,
-)
+from logprobe.cli.groups import ModelChoice, PlottedOutput, Source, with_groups
 from logprobe.cli.options import option
 
 

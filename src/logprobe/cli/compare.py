@@ -6,15 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    Contexts,
-    ModelChoice,
-    PlottedOutput,
-    Source,
-    Windows,
-    refuse_for_saved,
-    with_groups,
-)
+from logprobe.cli.groups import Contexts, ModelChoice, PlottedOutput, Source, Windows, refuse_for_saved, with_groups
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, warn
 

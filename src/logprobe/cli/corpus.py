@@ -1,17 +1,14 @@
 """`logprobe corpus`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    ModelChoice,
-    Scoring,
-    with_groups,
-)
+from logprobe.cli.groups import ModelChoice, Scoring, with_groups
 from logprobe.cli.options import option
 
 
@@ -46,8 +43,6 @@ def corpus(
     seed: shared.MaskSeed = 0,
 ) -> None:
     """Score a corpus of any size into Parquet shards. The same command resumes."""
-    from pathlib import Path
-
     from logprobe.cli.output import tell
     from logprobe.corpus.manifest import read_manifest
     from logprobe.display.figures import number, plural

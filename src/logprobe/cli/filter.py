@@ -6,9 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    Output,
-)
+from logprobe.cli.groups import Output
 from logprobe.cli.options import option
 
 
@@ -41,6 +39,7 @@ def filter(
     ] = None,
     report: Annotated[Path | None, option("Output", "An html file with the distribution and coloured samples.")] = None,
     format: shared.Format = None,
+    progress: shared.Progress = None,
     model: Annotated[
         str | None, option("Model", "Where the model is now, if it has moved. It colours the samples.", "--model", "-m")
     ] = None,
@@ -65,7 +64,9 @@ def filter(
         within=within,
     )
     scored, destination = open_scored(folder), Output(format=format).checked(())
-    tally = filter_corpus(scored, rules, output=output, report=report, model=model, trust_remote_code=trust_remote_code)
+    tally = filter_corpus(
+        scored, rules, output=output, report=report, model=model, trust_remote_code=trust_remote_code, progress=progress
+    )
     table, counts = tally.by_outcome(), scored.counts
     n_kept = int(table.documents[table.outcome == "kept"].sum())
     aside = f", besides {plural(counts.n_set_aside, 'record')} set aside" if counts.n_set_aside else ""

@@ -5,13 +5,7 @@ from typing import Annotated, Any
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    BiasChoice,
-    ModelChoice,
-    PlottedOutput,
-    Source,
-    with_groups,
-)
+from logprobe.cli.groups import BiasChoice, ModelChoice, PlottedOutput, Source, with_groups
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
 

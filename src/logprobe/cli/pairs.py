@@ -7,13 +7,7 @@ from typing import Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    Contexts,
-    ModelChoice,
-    PlottedOutput,
-    Scoring,
-    with_groups,
-)
+from logprobe.cli.groups import Contexts, ModelChoice, PlottedOutput, Scoring, with_groups
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
 

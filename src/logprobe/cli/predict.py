@@ -4,13 +4,7 @@ from typing import Annotated
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    Contexts,
-    ModelChoice,
-    Output,
-    Source,
-    with_groups,
-)
+from logprobe.cli.groups import Contexts, ModelChoice, Output, Source, with_groups
 from logprobe.cli.options import option
 
 

@@ -7,16 +7,7 @@ from typing import Annotated, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    BiasChoice,
-    Contexts,
-    Layout,
-    ModelChoice,
-    PlottedOutput,
-    Scoring,
-    Source,
-    with_groups,
-)
+from logprobe.cli.groups import BiasChoice, Contexts, Layout, ModelChoice, PlottedOutput, Scoring, Source, with_groups
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, warn
 

@@ -6,11 +6,7 @@ from typing import Annotated, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    Layout,
-    Source,
-    with_groups,
-)
+from logprobe.cli.groups import Layout, Source, with_groups
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
 
@@ -48,7 +44,7 @@ def train(
         int, option("Training", "The most held-out tokens that a validation reads.", show_default=True)
     ] = 32_768,
     seed: Annotated[int, option("Training", "Fixes all that is random.", show_default=True)] = 0,
-    device: Annotated[str | None, option("Hardware", "cpu, cuda, cuda:1, mps… By default the best there is.")] = None,
+    device: shared.Device = None,
     precision: Annotated[
         str | None, option("Hardware", "float32, bfloat16 or float16. By default mixed on CUDA alone.")
     ] = None,

@@ -12,20 +12,20 @@ from logprobe.display.drawing import COLOURS, MARKERS, blank, short, tidy, with_
 from logprobe.ragged import Floats
 
 
-def along_sentences(panels: Sequence[tuple[list[str], Floats]]) -> Figure:
+def along_sentences(panels: Sequence[tuple[list[str], Floats]], measure: str) -> Figure:
     """A panel for each (words, surprisal in bits), on one scale."""
     longest = max(len(words) for words, _ in panels)
     figure = blank(max(4.5, 1 + 0.42 * longest), 2.3 * len(panels))
     for (axes,), (words, bits) in zip(figure.subplots(len(panels), sharey=True, squeeze=False), panels, strict=True):
         axes.plot(bits, marker="o", color=COLOURS[0], clip_on=False)
         axes.set_xticks(range(len(words)), list(map(short, words)), rotation=40, ha="right", rotation_mode="anchor")
-        axes.set(xlim=(-0.5, longest - 0.5), ylabel="Surprisal (bits)")
+        axes.set(xlim=(-0.5, longest - 0.5), ylabel=f"{measure.capitalize()} (bits)")
         tidy(axes, "y")
     figure.axes[0].set_ylim(bottom=0)
     return with_fonts(figure)
 
 
-def region_means(means: pd.DataFrame, x_label: str) -> Figure:
+def region_means(means: pd.DataFrame, x_label: str, measure: str) -> Figure:
     """`means` has the columns condition, level, region, label, mean and margin."""
     labels = means.groupby("region").label.first()
     conditions = means.groupby("condition", sort=False, dropna=False)
@@ -39,7 +39,7 @@ def region_means(means: pd.DataFrame, x_label: str) -> Figure:
     step = -(-len(labels) // 25)
     slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if labels.str.len().max() > 6 else {}
     axes.set_xticks(range(0, len(labels), step), list(map(short, labels.iloc[::step])), **slant)
-    axes.set(xlabel=x_label, ylabel="Mean surprisal (bits), 95% interval")
+    axes.set(xlabel=x_label, ylabel=f"Mean {measure} (bits), 95% interval")
     axes.set_ylim(bottom=0)
     tidy(axes, "y")
     if len(conditions) > 1:

@@ -21,9 +21,13 @@ if TYPE_CHECKING:
 PLOT_FORMATS = ("png", "svg", "pdf")
 _MOST_TEXTS, _MOST_WORDS, _MOST_CONDITIONS = 4, 60, 12
 _AROUND_CRITICAL = 3  # words on either side
+# The column that is plotted and its name, with and without the word-boundary correction.
+_MEASURES = {True: ("surprisal_corrected_bits", "corrected surprisal"), False: ("surprisal_bits", "surprisal")}
 
 
-def sentences_chart(words: pd.DataFrame, n_texts: int, text_id: int | list[int] | None) -> "Figure":
+def sentences_chart(
+    words: pd.DataFrame, settings: dict[str, Any], n_texts: int, text_id: int | list[int] | None
+) -> "Figure":
     from logprobe.display import plots  # matplotlib takes a second to import
 
     chosen = list(words.text_id.unique()[:_MOST_TEXTS]) if text_id is None else np.atleast_1d(text_id).tolist()
@@ -32,23 +36,26 @@ def sentences_chart(words: pd.DataFrame, n_texts: int, text_id: int | list[int] 
         raise LogprobeError(f"There are no words to plot. Choose texts that have some, from 0 to {n_texts - 1:,}.")
     if max(map(len, panels)) > _MOST_WORDS:
         warn(f"The plot shows the first {_MOST_WORDS} words of a text.")
-    return plots.along_sentences(
-        [(list(p.word[:_MOST_WORDS]), p.surprisal_bits.to_numpy()[:_MOST_WORDS]) for p in panels]
-    )
+    column, measure = _MEASURES[settings["word_boundary"]]
+    shown = [panel[:_MOST_WORDS] for panel in panels]
+    return plots.along_sentences([(list(panel.word), panel[column].to_numpy()) for panel in shown], measure)
 
 
-def regions_chart(regions: pd.DataFrame, roles: dict[str, Any], condition: Names, label: str | None) -> "Figure":
+def regions_chart(regions: pd.DataFrame, settings: dict[str, Any], condition: Names, label: str | None) -> "Figure":
     from logprobe.display import plots
 
-    means = region_means(regions, roles, condition, label)
+    roles, (column, measure) = settings["input"], _MEASURES[settings["word_boundary"]]
+    means = region_means(regions, roles, condition, label, column)
     if not 0 < (count := means.condition.nunique()) <= _MOST_CONDITIONS:
         raise LogprobeError(
             f"{count:,} conditions have scores, and a plot holds 1 to {_MOST_CONDITIONS}. Name another column."
         )
-    return plots.region_means(means, "Word, from the critical word" if roles["position"] else "Region")
+    return plots.region_means(means, "Word, from the critical word" if roles["position"] else "Region", measure)
 
 
-def region_means(regions: pd.DataFrame, roles: dict[str, Any], condition: Names, label: str | None) -> pd.DataFrame:
+def region_means(
+    regions: pd.DataFrame, roles: dict[str, Any], condition: Names, label: str | None, bits: str
+) -> pd.DataFrame:
     """For each condition and region: its label, the mean surprisal over texts, and the half-width of a t-interval.
 
     Where several factors make a condition, `level` is its value of the last one.
@@ -66,7 +73,7 @@ def region_means(regions: pd.DataFrame, roles: dict[str, Any], condition: Names,
             "level": factors[-1] if len(factors) > 1 else "",
             "region": region,
             "label": labels.astype(str),
-            "bits": regions[our_column(regions, "surprisal_bits")],
+            "bits": regions[our_column(regions, bits)],
         }
     ).dropna(subset=["bits", "region"])
     if roles["position"]:

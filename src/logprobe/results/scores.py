@@ -86,7 +86,7 @@ class Scores:
 
     def plot(self, path: AnyPath | None = None, *, text_id: int | list[int] | None = None) -> "Figure":
         """Surprisal word by word, for the given texts or the first few. `path` may end in png, svg or pdf."""
-        return finished(sentences_chart(self.words, len(self.texts), text_id), path)
+        return finished(sentences_chart(self.words, self.settings, len(self.texts), text_id), path)
 
     def plot_regions(
         self, path: AnyPath | None = None, *, condition: Names = None, label: str | None = None
@@ -97,7 +97,7 @@ class Scores:
             condition: Columns of the table that was read. Several text columns are conditions too.
             label: A column that names the regions. By default they are numbered.
         """
-        return finished(regions_chart(self._table("region"), self.settings["input"], condition, label), path)
+        return finished(regions_chart(self._table("region"), self.settings, condition, label), path)
 
     def _page(self, look: Look, most_tokens: int | None = None) -> str:
         return saved_page(self._tables, self.summary, self.settings, look, most_tokens)

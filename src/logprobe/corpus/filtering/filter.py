@@ -23,6 +23,7 @@ def filter_corpus(
     report: Path | None = None,
     model: str | None = None,
     trust_remote_code: bool = False,
+    progress: bool | None = None,
 ) -> Tally:
     rules.check()
     _check_targets(scored, output, report)
@@ -34,8 +35,8 @@ def filter_corpus(
         fix = "A sampled run has only perplexity: leave --measure out." if is_sampled else "Check its text column."
         raise LogprobeError(f"No document of {scored.folder} has a {rules.measure}. {fix}")
     if output is not None:
-        with progress_bar("Copying", None) as progress:
-            copy_kept(inputs, scored.manifest.reading, judged(scored, rules, scales), cuts, output, progress)
+        with progress_bar("Copying", progress) as copied:
+            copy_kept(inputs, scored.manifest.reading, judged(scored, rules, scales), cuts, output, copied)
     if report is not None:
         write_text(report, page_of(scored, rules, tally, samples_of(scored, tally.shown, model, trust_remote_code)))
     return tally
