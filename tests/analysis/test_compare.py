@@ -153,3 +153,29 @@ def test_another_start_token_gets_a_note_in_place_of_kl(causal):
     with pytest.warns(lp.LogprobeWarning, match="gets no KL"):
         assert lp.compare([causal, other], STORY).models.kl.isna().all()
     assert lp.compare([causal, other], STORY, bos=False).models.kl[1] == 0
+
+
+def test_kl_needs_the_same_tokens_and_not_the_same_idea_of_a_word(causal):
+    tokenizer = tiny.causal_tokenizer()
+    steps = [pre_tokenizers.Digits(individual_digits=True), tokenizer.backend_tokenizer.pre_tokenizer]
+    tokenizer.backend_tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    assert lp.compare([causal, lp.load(causal.module, tokenizer=tokenizer)], "(8675)").models.kl[1] == 0
+
+
+def test_a_copy_saved_in_half_precision_gets_a_note_unless_it_runs_so(causal, causal_folder, tmp_path):
+    tiny.module("gpt2").bfloat16().save_pretrained(tmp_path)
+    with pytest.raises(lp.LogprobeError, match="has no tokenizer"):
+        lp.load(tmp_path)
+    with pytest.warns(lp.LogprobeWarning, match="stored in bfloat16, and both models run in float32"):
+        lp.compare([causal_folder, lp.load(tmp_path, tokenizer=causal_folder)], STORY)
+    names = lp.compare([causal_folder, lp.load(tmp_path, tokenizer=causal_folder, dtype="auto")], STORY).models.model
+    assert [name.split()[-1] for name in names] == ["(float32)", "(bfloat16)"]
+
+
+def test_a_difference_that_lies_in_the_first_tokens_is_said_to(causal):
+    texts = [f"The {STORY[i : i + 60]}" for i in range(12)]
+    first, other = lp.score(causal, texts), lp.score(causal, texts)
+    other.tokens.loc[other.tokens.start == 0, "surprisal_bits"] += 1
+    assert "Most of that is in the texts' first tokens" in lp.compare([first, other]).summary["sentence"]
+    other.tokens["surprisal_bits"] += 1
+    assert "Most of that" not in lp.compare([first, other]).summary["sentence"]

@@ -72,3 +72,10 @@ def test_bad_input_is_refused_before_a_model_is_loaded(cli, args, message):
     ran = cli(*args, "-m", "./no such model")
     assert (ran.status, os.listdir()) == (2, ["pairs.csv"])
     assert message in ran.err
+
+
+def test_effects_and_the_critical_words_of_a_wide_table(shell):
+    ran = shell("logprobe score garden.xlsx -c control -c ambiguous --position control_at --by effect")
+    assert ran.out.startswith("condition\tlevel\treference\tregion\tn\tdelta_bits")
+    assert f"control: {next(iter(lp.read('garden.xlsx', column='control'))).split()[3]} " in ran.err
+    assert "No item has scores" in shell("logprobe score garden.xlsx -c control --position control_at --by effect").err

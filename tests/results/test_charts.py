@@ -33,19 +33,25 @@ def test_region_means_by_condition_with_t_intervals(causal):
     assert_allclose(bars.get_segments()[1][:, 1], stats.ttest_1samp(bits, 0).confidence_interval())
 
 
-def test_two_factors_are_a_colour_and_a_kind_of_line(causal):
-    table = TABLE.assign(control=TABLE.sentence + " now")
-    figure = lp.score(causal, lp.read(table, column=["sentence", "control"], region_marker="*")).plot_regions(
-        condition="kind"
-    )
-    names = [text.get_text() for text in figure.legends[0].get_texts()]
-    lines = dict(zip(names, (bars[0] for bars in figure.axes[0].containers), strict=True))
-    assert lines["a, sentence"].get_color() == lines["a, control"].get_color() != lines["b, control"].get_color()
-    assert [lines[f"{kind}, {text}"].get_linestyle() for kind in "ab" for text in ("sentence", "control")] == [
-        "-",
-        "--",
-    ] * 2
+def test_effects_are_paired_by_item_in_either_layout(causal):
+    wide = TABLE.assign(item=range(6), other="Now " + TABLE.sentence)
+    long = wide.melt(["kind", "item"], ["sentence", "other"], "version", "text").sort_values("item", kind="stable")
+    pieces = long.assign(text=long.text.str.split("*")).explode("text")
+    scores = lp.score(causal, lp.read(wide, column=["sentence", "other"], region_marker="*"))
+    found = scores.effects(condition="kind")
+    bits = scores.regions.query("kind == 'b' and lp_region == 2").groupby("column").surprisal_bits.agg(list)
+    test = stats.ttest_rel(bits["other"], bits["sentence"])
+    assert found.iloc[-1].tolist()[:5] == ["b", "other", "sentence", 2, 3]
+    assert_allclose(found.iloc[-1].tolist()[-2:], test.confidence_interval())
+    grouped = lp.score(causal, lp.read(pieces, column="text", group=["item", "version"]))
+    pd.testing.assert_frame_equal(grouped.effects(condition=["kind", "version"]), found, atol=1e-4, check_dtype=False)
+
+    figure = scores.plot_regions(condition="kind")
+    assert [axes.get_title() for axes in figure.axes] == ["a", "b", "", ""]
+    assert_allclose(figure.axes[3].containers[0][0].get_ydata().astype(float), found.delta_bits[2:])
     assert figure._repr_png_().startswith(b"\x89PNG")
+    with pytest.raises(lp.LogprobeError, match="No item has scores in two conditions"):
+        grouped.effects(condition="kind")
 
 
 def test_the_plots_show_the_word_boundary_correction_if_it_was_asked_for(causal):

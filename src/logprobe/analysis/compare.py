@@ -66,12 +66,11 @@ def compare(
     ]
     settings = [job.settings() for job in jobs]
     check_comparable(settings)
-    for i in [i for i in kin if not _same_input(jobs[0], jobs[i])]:
-        kin.remove(i)
-        warn(
-            f"{loaded[i].name} shares the first's vocabulary, but has another start token, template or way to cut "
-            "the text, so it gets no KL. bos=False leaves the start tokens out."
-        )
+    for i in kin[1:]:
+        _note_precision(loaded[0], loaded[i])
+        if reason := _other_input(jobs[0], jobs[i]):
+            kin.remove(i)
+            warn(f"{loaded[i].name} shares the first's vocabulary, but gets no KL: {reason}")
 
     scores: dict[int, Scores] = {}
     divergences: dict[int, Divergence] = {}
@@ -94,11 +93,30 @@ def _same_tokens(first: Model, other: Model) -> bool:
     return first._vocabulary.agrees_with(other._vocabulary) and (first.kind == "causal" or frame(first) == frame(other))
 
 
-def _same_input(first: Job, other: Job) -> bool:
-    """One vocabulary can still cut a text differently, or come with another start token or chat template."""
-    starts = {start_token(job.model) if job.options.bos else None for job in (first, other)}
-    fields = ("bounds", "ids", "own", "word")
-    return len(starts) == 1 and all(np.array_equal(*(getattr(j.encoded, f) for j in (first, other))) for f in fields)
+def _other_input(first: Job, other: Job) -> str:
+    """Why two models of one vocabulary aren't fed the same, and the fix; or "" if they are."""
+    if len({start_token(job.model) if job.options.bos else None for job in (first, other)}) > 1:
+        return "it has another start token. Leave both out with bos=False."
+    fields = ("bounds", "ids", "own", *["word"] * (first.model.kind == "masked"))
+    if not all(np.array_equal(getattr(first.encoded, name), getattr(other.encoded, name)) for name in fields):
+        return "its tokenizer or template cuts the text otherwise. Give both the first's, with tokenizer=."
+    return ""
+
+
+def _note_precision(first: Model, other: Model) -> None:
+    """A copy that was saved in half precision is run in float32 like any other, which is not how it will be used."""
+    if other.dtype != first.dtype or other.name == first.name or other._stored_dtype is None:
+        return
+    stored, used = (str(dtype).removeprefix("torch.") for dtype in (other._stored_dtype, other.dtype))
+    sizes = {sum(weight.numel() for weight in model.module.parameters()) for model in (first, other)}
+    is_copy = len(sizes) == 1 and (
+        first._stored_dtype != other._stored_dtype or first._fingerprint() == other._fingerprint()
+    )
+    if is_copy and other._stored_dtype.itemsize == 2:
+        warn(
+            f"{other.name} is stored in {stored}, and both models run in {used}, so only their weights are compared. "
+            f"To include the arithmetic, give each its dtype: float32 for the first, and {stored} for this one."
+        )
 
 
 def _in_step(jobs: list[Job], report: Callable[[int, int], None]) -> list[tuple[Scores, Divergence]]:

@@ -26,6 +26,7 @@ def compare(
     ] = None,
     dtype: Annotated[list[str] | None, option("Model", "One for all models, or one for each.")] = None,
     revision: Annotated[list[str] | None, option("Model", "One for all models, or one for each.")] = None,
+    tokenizer: Annotated[str | None, option("Model", "One for all models. By default each has its own.")] = None,
     device: shared.Device = None,
     trust_remote_code: shared.TrustRemoteCode = False,
     windows: Windows,
@@ -37,7 +38,7 @@ def compare(
     from logprobe.results.store import MANIFEST
 
     if not model and any(Path(each, MANIFEST).is_file() for each in source.inputs or []):
-        refuse_for_saved(contexts, windows, dtype=dtype, revision=revision, text=source.text)
+        refuse_for_saved(contexts, windows, dtype=dtype, revision=revision, tokenizer=tokenizer, text=source.text)
         destination = out.checked((), "html")
         result = logprobe.compare([logprobe.open(each) for each in source.inputs or []])
     else:
@@ -50,7 +51,9 @@ def compare(
         texts = source.read(context_column=contexts.context_column)
         destination = out.checked(texts._table.paths, "html")
         each = zip(*(values * (count // len(values)) for values in lists), strict=True)
-        models = [ModelChoice(name, commit, device, kind, trust_remote_code).load() for name, commit, kind in each]
+        models = [
+            ModelChoice(name, commit, device, kind, trust_remote_code, tokenizer).load() for name, commit, kind in each
+        ]
         result = logprobe.compare(models, texts, **contexts.options, **asdict(windows), progress=progress)
 
     figures = [(row.verdict, row.sentence) for row in result.models.itertuples()]
@@ -72,10 +75,10 @@ def _overview(result: "logprobe.Comparison") -> "RenderableType":
     models = result.models.sort_values("rank").rename(columns={"delta_bits_per_byte": "delta"})
     parts = [terminal.rows(models[["rank", "model", "bits_per_byte", "delta", "ci_low", "ci_high", "perplexity"]])]
     if len(shared_vocabulary := models.dropna(subset="kl_max")):
-        columns = ["model", "kl", "kl_median", "kl_p99", "kl_max", "top1_agreement", "delta_probability_rms"]
+        columns = ["model", "kl", "kl_median", "kl_p99", "kl_max", "top1_agreement"]
         parts.append(terminal.rows(shared_vocabulary[columns]))
-    places = result.disagreements(5)[["model", "before", "word", "delta_bits"]]
-    parts.append(
-        terminal.rows(places.iloc[:, int(len(models) == 2) :].rename(columns={"before": "they differ most after"}))
-    )
+    places = result.disagreements(5).query("delta_bits != 0")[["model", "before", "word", "delta_bits"]]
+    if len(places):
+        places = places.assign(before=places.before.replace("", "(the start)")).iloc[:, int(len(models) == 2) :]
+        parts.append(terminal.rows(places.rename(columns={"before": "they differ most after"})))
     return Group(*[piece for part in parts for piece in ("", part)][1:])

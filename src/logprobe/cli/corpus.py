@@ -8,7 +8,7 @@ import typer
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import ModelChoice, Scoring, with_groups
+from logprobe.cli.groups import Checkpoint, Scoring, with_groups
 from logprobe.cli.options import option
 
 
@@ -37,7 +37,7 @@ def corpus(
     progress: shared.Progress = None,
     workers: Annotated[int | None, option("Cluster", "Start this many Dask workers on this machine.")] = None,
     scheduler: Annotated[str | None, option("Cluster", "Use the Dask cluster at this address.")] = None,
-    choice: ModelChoice,
+    choice: Checkpoint,
     scoring: Scoring,
     mask_probability: shared.MaskProbability = None,
     seed: shared.MaskSeed = 0,

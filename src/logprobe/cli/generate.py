@@ -61,7 +61,9 @@ def generate(
         return destination.deliver(result.table, generation_lines(result.summary, result.settings), picture)
     common |= {name: values for name, values in grids.items() if values}
     common |= {} if prompt_tokens is None else {"prompt_tokens": prompt_tokens}
-    swept = logprobe.sweep(model, texts, judge=replace(choice, model=judge or _JUDGE, revision=None).load(), **common)
+    swept = logprobe.sweep(
+        model, texts, judge=replace(choice, model=judge or _JUDGE, revision=None, tokenizer=None).load(), **common
+    )
     brief = swept.table[["method", "value", "distinct_1", "distinct_2", "repetition", "perplexity", "distance"]]
     figures = [(name, swept.settings[name]) for name in ("model", "judge", "bias")]
     figures += [("prompts", f"{swept.summary['n_prompts']:,}"), ("result", swept.summary["sentence"])]

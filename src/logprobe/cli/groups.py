@@ -94,12 +94,17 @@ class PlottedOutput(Output):
 
 
 @dataclass(frozen=True)
-class ModelChoice:
+class Checkpoint:
     model: shared.ModelName = shared.DEFAULT_MODEL
     revision: shared.Revision = None
     device: shared.Device = None
     dtype: shared.Dtype = None
     trust_remote_code: shared.TrustRemoteCode = False
+
+
+@dataclass(frozen=True)
+class ModelChoice(Checkpoint):
+    tokenizer: shared.Tokenizer = None
 
     def load(self) -> "Model":
         return logprobe.load(**asdict(self))

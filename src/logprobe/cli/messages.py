@@ -8,7 +8,7 @@ from typing import TextIO
 
 # Beside other words: a name with underscores, one that is given a value, or one that is the subject of the message.
 _OPTION = re.compile(
-    r"(?<![^\s(])(?:(?P<name>[a-z]+(?:_[a-z]+)+|[a-z]+(?==))(?:=(?P<value>\w+))?(?=[,.;:)]?(?:\s|$))"
+    r"(?<![^\s(])(?:(?P<name>[a-z]+(?:_[a-z]+)+|[a-z]+(?==))(?:=(?P<value>\w*))?(?=[,.;:)]?(?:\s|$))"
     r"|^(?P<subject>[a-z]+)(?= (?:must|is for) ))"
 )
 
@@ -20,7 +20,7 @@ def with_flags(message: str, options: Collection[str]) -> str:
         name, value = found["name"] or found["subject"], found["value"]
         if name not in options:
             return found[0]
-        ending = "" if value in (None, "True", "False") else f" {value}"
+        ending = "" if value in (None, "", "True", "False") else f" {value}"
         return f"--{'no-' * (value == 'False')}{name.replace('_', '-')}{ending}"
 
     parts = re.split(r"""((?<!\w)(?:'[^']*'|"[^"]*"))""", message)

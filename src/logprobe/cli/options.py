@@ -36,6 +36,7 @@ HeaderRow = Annotated[int | None, option("Tables", "The header's line, from 1; 0
 
 ModelName = Annotated[str, option("Model", "A hub name or a folder.", "--model", "-m", show_default=True)]
 Revision = Annotated[str | None, option("Model", "A branch, tag or commit on the hub.")]
+Tokenizer = Annotated[str | None, option("Model", "A hub name or a folder. By default the model's own.")]
 Device = Annotated[str | None, option("Model", "cpu, cuda, cuda:1, mps… By default the best there is.")]
 Dtype = Annotated[str | None, option("Model", "float32 (the default), bfloat16, float16, float64 or auto.")]
 TrustRemoteCode = Annotated[bool, option("Model", "Let the model run its repository's code.", "--trust-remote-code")]

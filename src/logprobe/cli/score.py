@@ -11,7 +11,7 @@ from logprobe.cli.groups import BiasChoice, Contexts, Layout, ModelChoice, Plott
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, warn
 
-By = Literal["text", "word", "token", "row", "region"]
+By = Literal["text", "word", "token", "row", "region", "effect"]
 
 
 @with_groups
@@ -49,15 +49,17 @@ def score(
     by: Annotated[By | None, option("Output", "The table to write. By default your rows, regions or texts.")] = None,
     out: PlottedOutput,
     save: Annotated[Path | None, option("Output", "Keep all the tables in this folder, for logprobe.open.")] = None,
-    condition: Annotated[list[str] | None, option("Output", "A column whose values are the plot's lines.")] = None,
+    condition: Annotated[
+        list[str] | None, option("Output", "A column of conditions, for the plot and effects. May be repeated.")
+    ] = None,
     label: Annotated[str | None, option("Output", "A column that names the regions in the plot.")] = None,
     progress: shared.Progress = None,
 ) -> None:
     """Score every token, word and text."""
     from logprobe.display import terminal
-    from logprobe.display.figures import summary_lines
+    from logprobe.display.figures import critical_lines, summary_lines
     from logprobe.results import store
-    from logprobe.results.scores import NO_REGIONS
+    from logprobe.results.scores import NO_PAIRS, NO_REGIONS
     from logprobe.text.columns import find_column
 
     texts = source.read(context_column=contexts.context_column, position=position, **asdict(layout))
@@ -66,15 +68,17 @@ def score(
     destination = out.checked(table.paths + (() if corpus is None else corpus._table.paths), "html")
     if save is not None:
         store.check_folder(save)
-    if (by == "region" or condition or label) and not has_regions:
+    if (by in ("region", "effect") or condition or label) and not has_regions:
         raise LogprobeError(NO_REGIONS)
     for name in [*(condition or []), *([label] if label else [])]:
         find_column(table.frame.columns, name, table.name)
 
+    if by == "effect" and len(texts._roles.column) < 2 and not (condition and layout.group):
+        raise LogprobeError(NO_PAIRS)
     if (
         (calibration or unigrams or jacobian)
         and save is None
-        and (destination.is_page or by in ("word", "token", "region"))
+        and (destination.is_page or by in ("word", "token", "region", "effect"))
     ):
         raise LogprobeError(
             "--calibration, --unigrams and --jacobian add to the table of texts. Write that, or --save."
@@ -106,6 +110,8 @@ def score(
     if save is not None:
         scores.save(save)
     figures = summary_lines(scores.summary, scores.settings)
+    if position:  # so that a position that counts otherwise than it was meant to is seen at once
+        figures += critical_lines(scores.rows, texts._roles.column)
     if destination.is_page:
         destination.deliver_page(scores.to_html, figures)
     else:
@@ -116,5 +122,6 @@ def score(
         if not by and (calibration or unigrams or jacobian):
             added = scores.texts.loc[:, "bits_per_byte":].columns[1:]
             picture = terminal.rows(scores.texts[["text", "n_scored", "perplexity", *added]])
-        destination.deliver(scores._table(by or usual), figures, picture)
+        chosen = scores.effects(condition=condition) if by == "effect" else scores._table(by or usual)
+        destination.deliver(chosen, figures, picture)
     destination.draw(partial(scores.plot_regions, condition=condition, label=label) if has_regions else scores.plot)

@@ -1,5 +1,7 @@
 """Plots of comparisons and calibrations."""
 
+from textwrap import fill
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -18,9 +20,9 @@ def differences(models: pd.DataFrame, kl: dict[str, Floats]) -> Figure:
     left.axvline(0, color="gray", linestyle=":", linewidth=1)
     left.hlines(y, others.ci_low, others.ci_high, colours)
     left.scatter(others.delta_bits_per_byte, y, 28, colours, zorder=3)
-    left.set_yticks(y, [short(name, 44) for name in others.model])
+    left.set_yticks(y, [fill(short(name, 60), 26) for name in others.model])
     left.set(ylim=(len(others) - 0.4, -0.6), xlabel="Bits per byte (lower is better), 95% interval")
-    left.set_title(f"Difference from {short(models.model.iloc[0], 44)}", fontsize=10)
+    left.set_title(f"Difference from\n{short(models.model.iloc[0], 44)}", fontsize=10)
     left.locator_params(axis="x", nbins=5)
     tidy(left, "x")
     for axes in right:
@@ -28,7 +30,7 @@ def differences(models: pd.DataFrame, kl: dict[str, Floats]) -> Figure:
         for name, colour in zip(others.model, colours, strict=True):
             if name in kl:
                 axes.plot(np.quantile(kl[name].clip(1e-8), shares), shares, color=colour)
-        axes.set(xlabel="KL from the first model (nats)", ylabel="Tokens with no more", ylim=(0, 1))
+        axes.set(xlabel="KL from the first model (nats)", ylabel="Share of tokens at or below", ylim=(0, 1))
         log_scale(axes.xaxis)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         tidy(axes, "both")

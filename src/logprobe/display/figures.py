@@ -1,7 +1,10 @@
 """A summary in words and rounded numbers."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def number(value: float | None) -> str:
@@ -52,6 +55,13 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
         gain = f"{number(summary['gain_bits'])} bits, {number(summary['gain_bits_per_word'])} a word"
         lines.append(("context gain", gain))
     return lines
+
+
+def critical_lines(rows: "pd.DataFrame", columns: list[Any]) -> list[tuple[str, str]]:
+    """The first critical words of each text column. Ours are the last columns that are named for them."""
+    ours = [name for name in rows.columns if str(name).endswith("critical_word")][-len(columns) :]
+    shown = (rows[name].dropna().drop_duplicates().head(5).str.slice(0, 30).tolist() for name in ours)
+    return [("critical words", f"{name}: {' '.join(words)} …") for name, words in zip(columns, shown, strict=True)]
 
 
 def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:

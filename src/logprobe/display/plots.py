@@ -1,6 +1,7 @@
 """Plots of scores and minimal pairs, for papers."""
 
 from collections.abc import Sequence
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -19,46 +20,47 @@ def along_sentences(panels: Sequence[tuple[list[str], Floats]], measure: str) ->
     for (axes,), (words, bits) in zip(figure.subplots(len(panels), sharey=True, squeeze=False), panels, strict=True):
         axes.plot(bits, marker="o", color=COLOURS[0], clip_on=False)
         axes.set_xticks(range(len(words)), list(map(short, words)), rotation=40, ha="right", rotation_mode="anchor")
-        axes.set(xlim=(-0.5, longest - 0.5), ylabel=f"{measure.capitalize()} (bits)")
+        axes.set(xlim=(-0.5, longest - 0.5), ylabel=fill(f"{measure.capitalize()} (bits)", 18))
         tidy(axes, "y")
     figure.axes[0].set_ylim(bottom=0)
     return with_fonts(figure)
 
 
-def region_means(means: pd.DataFrame, x_label: str, measure: str) -> Figure:
-    """`means` has the columns condition, level, region, label, mean and margin."""
-    labels = means.groupby("region").label.first()
-    conditions = means.groupby("condition", sort=False, dropna=False)
-    figure = blank(min(14, max(6.5, 2.5 + 0.6 * len(labels))), 3.8)
-    axes = figure.subplots()
-    lines: list[Any] = []
-    for i, ((_, own), style) in enumerate(zip(conditions, _styles(conditions["level"].first()), strict=True)):
-        own = own.sort_values("region")
-        x = labels.index.get_indexer(own.region) + 0.4 * ((i + 0.5) / len(conditions) - 0.5)
-        lines.append(axes.errorbar(x, own["mean"], own.margin, capsize=2, markersize=4.5, elinewidth=1, **style))
+def region_means(means: pd.DataFrame, effects: pd.DataFrame, labels: pd.Series, x_label: str, measure: str) -> Figure:
+    """A column of panels for each condition: a line of `means` for each level, and below them any paired `effects`."""
+    conditions, levels = means.condition.unique(), list(means["level"].unique())
+    width = min(14, max(4.5 if len(conditions) == 1 else 2.7, 0.4 * len(labels)) * len(conditions))
+    figure = blank(width + 1, 3.8 if effects.empty else 6)
+    grid = figure.subplots(1 + (not effects.empty), len(conditions), sharex=True, sharey="row", squeeze=False)
+    lines: dict[str, Any] = {}
+    for row, table in zip(grid, (means, effects.rename(columns={"delta_bits": "bits"})), strict=False):
+        for axes, condition in zip(row, conditions, strict=True):
+            for level, own in table[table.condition == condition].groupby("level", sort=False):
+                i, own = levels.index(level), own.set_index("region").reindex(labels.index)  # an empty region is a gap
+                x = np.arange(len(labels)) + 0.3 * ((i + 0.5) / len(levels) - 0.5)
+                style: dict[str, Any] = {"color": COLOURS[i % len(COLOURS)], "marker": MARKERS[i % len(MARKERS)]}
+                lines[str(level)] = axes.errorbar(
+                    x, own.bits, own.ci_high - own.bits, capsize=2, markersize=4.5, elinewidth=1, **style
+                )
+            tidy(axes, "y")
+    for axes, condition in zip(grid[0], conditions, strict=True):
+        axes.set_title(short(condition), fontsize=10)
+    grid[0, 0].set(ylabel=f"Mean {measure} (bits),\n95% interval", ylim=(0, None))
+    if not effects.empty:
+        references = effects.reference.unique()
+        reference = short(references[0], 20) if len(references) == 1 else "the first line"
+        grid[1, 0].set_ylabel(f"Minus {reference} (bits),\npaired 95% interval")
+        for axes in grid[1]:
+            axes.axhline(0, color="gray", linestyle=":", linewidth=1)
     step = -(-len(labels) // 25)
     slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if labels.str.len().max() > 6 else {}
-    axes.set_xticks(range(0, len(labels), step), list(map(short, labels.iloc[::step])), **slant)
-    axes.set(xlabel=x_label, ylabel=f"Mean {measure} (bits), 95% interval")
-    axes.set_ylim(bottom=0)
-    tidy(axes, "y")
-    if len(conditions) > 1:
-        figure.legend(lines, [short(str(name)) for name, _ in conditions], loc="outside right upper", frameon=False)
+    for axes in grid[-1]:
+        axes.set_xticks(range(0, len(labels), step), list(map(short, labels.iloc[::step])), **slant)
+        axes.set_xlabel(x_label)
+    if len(levels) > 1:
+        handles, ncols = [lines[level] for level in levels], min(len(levels), 2 * len(conditions))
+        figure.legend(handles, list(map(short, levels)), loc="outside upper center", ncols=ncols, frameon=False)
     return with_fonts(figure)
-
-
-def _styles(levels: pd.Series) -> list[dict[str, Any]]:
-    """Conditions that differ only in the level that ends their name share a colour, and differ in their line."""
-    lines = ["-", "--", ":", "-."]
-    hue = pd.Series([str(name).removesuffix(level) for name, level in levels.items()]).factorize()[0]
-    line = levels.factorize()[0]
-    if line.max() >= len(lines):
-        hue, line = np.arange(len(levels)), 0 * line
-    return [
-        {"color": COLOURS[i % len(COLOURS)], "marker": MARKERS[i % len(MARKERS)], "linestyle": lines[j]}
-        | ({"markerfacecolor": "white"} if j % 2 else {})
-        for i, j in zip(hue, line, strict=True)
-    ]
 
 
 def accuracies(labels: list[str], accuracy: Floats, low: Floats, high: Floats) -> Figure:

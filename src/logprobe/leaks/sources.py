@@ -34,7 +34,7 @@ def from_hub(
 ) -> torch.nn.Module:
     """Not through `load`, which refuses the very models that an audit is for."""
     target = usable_device(device)
-    return moved(fetch_module(os.path.expanduser(name), named_dtype(dtype), revision, trust_remote_code), target)
+    return moved(fetch_module(os.path.expanduser(name), named_dtype(dtype), revision, trust_remote_code)[0], target)
 
 
 def from_factory(name: str) -> dict[str, Any]:

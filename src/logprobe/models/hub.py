@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,9 +20,13 @@ from logprobe.models.kind import USE_ANOTHER, declared_kind
 
 # Without this, transformers asks a Space, in a background thread, to convert any checkpoint that is in .bin files.
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+_TOKENIZER_FILE = re.compile(r"token|vocab|tekken|\.(model|spm)$")
 
 
-def fetch_module(name: str, dtype: torch.dtype | str, revision: str | None, trust_remote_code: bool) -> nn.Module:
+def fetch_module(
+    name: str, dtype: torch.dtype | str, revision: str | None, trust_remote_code: bool
+) -> tuple[nn.Module, torch.dtype | None]:
+    """The module, and the type that its weights are stored in."""
     options = {"revision": revision, "trust_remote_code": trust_remote_code}
     with _loading(name, revision):
         config = transformers.AutoConfig.from_pretrained(name, **options)
@@ -38,10 +43,14 @@ def fetch_module(name: str, dtype: torch.dtype | str, revision: str | None, trus
             f"{name} has no complete language-model head: {len(missing)} weights, such as {missing[0]}, "
             f"are not in its checkpoint and would be random. {USE_ANOTHER}"
         )
-    return module
+    return module, config.dtype if isinstance(config.dtype, torch.dtype) else None
 
 
 def fetch_tokenizer(name: str, revision: str | None, trust_remote_code: bool) -> Any:
+    if Path(name).is_dir() and not any(_TOKENIZER_FILE.search(file) for file in os.listdir(name)):
+        raise LogprobeError(
+            f"The folder {name} has no tokenizer. Save one there with save_pretrained, or name one with tokenizer=."
+        )
     with _loading(name, revision):
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             name, revision=revision, trust_remote_code=trust_remote_code

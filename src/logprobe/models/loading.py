@@ -49,12 +49,12 @@ def load(
             )
         module = unwrapped(model)
         source = getattr(module, "name_or_path", None)
-        name, commit = source or type(module).__name__, None
+        name, commit, stored = source or type(module).__name__, None, None
     elif isinstance(model, str | os.PathLike):
         name = source = os.path.expanduser(model)
         target = usable_device(device)
-        module = moved(fetch_module(name, named_dtype(dtype), revision, trust_remote_code), target)
-        commit = commit_of(name, revision)
+        module, stored = fetch_module(name, named_dtype(dtype), revision, trust_remote_code)
+        module, commit = moved(module, target), commit_of(name, revision)
     else:
         raise LogprobeError(f"A model is a hub name, a folder or a torch module, not {type(model).__name__}.")
 
@@ -68,7 +68,9 @@ def load(
     vocabulary = Vocabulary(tokenizer)
     context = context_length(module)
     kind, n_logits = observe(name, module, vocabulary, declared, length=min(8, context or 8))
-    return Model(module, tokenizer, name, commit, kind, context, _vocabulary=vocabulary, _n_logits=n_logits)
+    return Model(
+        module, tokenizer, name, commit, kind, context, _vocabulary=vocabulary, _n_logits=n_logits, _stored_dtype=stored
+    )
 
 
 def unwrapped(module: nn.Module) -> nn.Module:

@@ -23,6 +23,7 @@ class Model:
     context_length: int | None  # None for an architecture without a limit
     _vocabulary: Vocabulary = field(kw_only=True)
     _n_logits: int = field(kw_only=True)  # the head can be wider than the tokenizer
+    _stored_dtype: torch.dtype | None = field(kw_only=True, default=None)  # as a checkpoint's config gives it
 
     @property
     def device(self) -> torch.device:

@@ -1,28 +1,24 @@
 """Choose and average what the plots of scores show."""
 
 import os
-from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from logprobe.errors import LogprobeError, warn
 from logprobe.results.atomic import replacing
+from logprobe.results.effects import MEASURES, effects, means, observations
 from logprobe.results.export import format_of
-from logprobe.results.rows import our_column
-from logprobe.text.columns import Names, as_names, find_column
+from logprobe.text.columns import Names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PLOT_FORMATS = ("png", "svg", "pdf")
-_MOST_TEXTS, _MOST_WORDS, _MOST_CONDITIONS = 4, 60, 12
+_MOST_TEXTS, _MOST_WORDS, _MOST_PANELS, _MOST_LINES = 4, 60, 8, 12
 _AROUND_CRITICAL = 3  # words on either side
-# The column that is plotted and its name, with and without the word-boundary correction.
-_MEASURES = {True: ("surprisal_corrected_bits", "corrected surprisal"), False: ("surprisal_bits", "surprisal")}
 
 
 def sentences_chart(
@@ -36,7 +32,7 @@ def sentences_chart(
         raise LogprobeError(f"There are no words to plot. Choose texts that have some, from 0 to {n_texts - 1:,}.")
     if max(map(len, panels)) > _MOST_WORDS:
         warn(f"The plot shows the first {_MOST_WORDS} words of a text.")
-    column, measure = _MEASURES[settings["word_boundary"]]
+    column, measure = MEASURES[settings["word_boundary"]]
     shown = [panel[:_MOST_WORDS] for panel in panels]
     return plots.along_sentences([(list(panel.word), panel[column].to_numpy()) for panel in shown], measure)
 
@@ -44,44 +40,22 @@ def sentences_chart(
 def regions_chart(regions: pd.DataFrame, settings: dict[str, Any], condition: Names, label: str | None) -> "Figure":
     from logprobe.display import plots
 
-    roles, (column, measure) = settings["input"], _MEASURES[settings["word_boundary"]]
-    means = region_means(regions, roles, condition, label, column)
-    if not 0 < (count := means.condition.nunique()) <= _MOST_CONDITIONS:
-        raise LogprobeError(
-            f"{count:,} conditions have scores, and a plot holds 1 to {_MOST_CONDITIONS}. Name another column."
-        )
-    return plots.region_means(means, "Word, from the critical word" if roles["position"] else "Region", measure)
-
-
-def region_means(
-    regions: pd.DataFrame, roles: dict[str, Any], condition: Names, label: str | None, bits: str
-) -> pd.DataFrame:
-    """For each condition and region: its label, the mean surprisal over texts, and the half-width of a t-interval.
-
-    Where several factors make a condition, `level` is its value of the last one.
-    """
-    columns = [find_column(regions.columns, name, "The table") for name in as_names(condition)]
-    columns += [our_column(regions, "column")] if len(roles["column"]) > 1 else []
-    region = regions[our_column(regions, "region")]
-    factors = [regions[column].astype(str).str.strip().fillna("") for column in columns] or [
-        pd.Series("", region.index)
-    ]
-    labels = region if label is None else regions[find_column(regions.columns, label, "The table")]
-    data = pd.DataFrame(
-        {
-            "condition": reduce(lambda first, second: first + ", " + second, factors),
-            "level": factors[-1] if len(factors) > 1 else "",
-            "region": region,
-            "label": labels.astype(str),
-            "bits": regions[our_column(regions, bits)],
-        }
-    ).dropna(subset=["bits", "region"])
-    if roles["position"]:
+    data, by_position = observations(regions, settings, condition, label), settings["input"]["position"]
+    if by_position:
         data = data[data.region.abs() <= _AROUND_CRITICAL]
-    data["label"] = data.groupby("region").label.transform(lambda labels: " / ".join(labels.unique()[:2]))
-    groups = data.groupby(["condition", "level", "region", "label"], sort=False, dropna=False).bits
-    means = groups.agg(["mean", "sem", "count"]).reset_index()
-    return means.assign(margin=means["sem"] * stdtrit(np.maximum(means["count"] - 1, 1), 0.975))
+    n_panels, n_lines = data.condition.nunique(), data["level"].nunique()
+    if not (0 < n_panels <= _MOST_PANELS and n_lines <= _MOST_LINES):
+        raise LogprobeError(
+            f"These conditions make {n_panels:,} panels of {n_lines:,} lines, and a plot holds 1 to {_MOST_PANELS} "
+            f"of up to {_MOST_LINES}. Name another column."
+        )
+    return plots.region_means(
+        means(data, ["condition", "level"]),
+        effects(data),
+        data.groupby("region").label.agg(lambda labels: " / ".join(labels.dropna().unique()[:2])),
+        "Word, from the critical word" if by_position else "Region",
+        MEASURES[settings["word_boundary"]][1],
+    )
 
 
 def finished(figure: "Figure", path: str | os.PathLike[str] | None) -> "Figure":

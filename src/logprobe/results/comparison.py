@@ -75,7 +75,7 @@ class Comparison:
     def _page(self, most_tokens: int | None = None) -> str:
         first = self.scores[0]
         versus = [versus_data(self.models, i, self.scores[i].words) for i in range(1, len(self.scores))]
-        settings = first.settings | {"model": self.models.model[0]}
+        settings = first.settings | {"model": self.models.model[0].removesuffix(f" ({first.settings['dtype']})")}
         return saved_page(first._tables, first.summary, settings, Look(), most_tokens, versus)
 
     def _repr_html_(self) -> str:
@@ -89,7 +89,7 @@ def compared(scores: list[Scores], divergences: dict[int, Divergence]) -> Compar
     check_comparable([each.settings for each in scores])
     _check_texts(scores)
     names, first = labels([each.settings for each in scores]), scores[0]
-    figures, by_text, resampled = pooled_differences(scores)
+    figures, by_text, resampled, from_start = pooled_differences(scores)
     models = pd.DataFrame({"model": names, "rank": figures.bits_per_byte.rank(method="min").astype(int)}).join(figures)
     tokens = {i: _token_rows(first.tokens, scores[i].tokens, each) for i, each in divergences.items()}
     nothing = _token_rows(first.tokens[:0], first.tokens[:0], Divergence(np.empty(0), np.empty(0)))
@@ -98,7 +98,9 @@ def compared(scores: list[Scores], divergences: dict[int, Divergence]) -> Compar
         models.loc[0, ["kl", "top1_agreement"]] = 0.0, 1.0
     for name in ("perplexity", "n_tokens", "n_unknown"):
         models[name] = [each.summary[name] for each in scores]
-    models["verdict"], models["sentence"] = zip(*(verdict(models, i) for i in range(len(scores))), strict=True)
+    models["verdict"], models["sentence"] = zip(
+        *(verdict(models, i, from_start[i]) for i in range(len(scores))), strict=True
+    )
 
     def stacked(tables: dict[int, pd.DataFrame]) -> pd.DataFrame:
         return (
@@ -136,12 +138,12 @@ def check_comparable(settings: list[dict[str, Any]]) -> None:
 
 
 def labels(settings: list[dict[str, Any]]) -> list[str]:
-    """Each model's name, with what tells it from others of that name."""
+    """Each model's name, with what tells it from others of that name, and its dtype if they are not all alike."""
     names = []
     for own in settings:
         twins = [other for other in settings if other["model"] == own["model"]]
         keys = ("dtype", "revision", "temperature", "window", "bias_scale")
-        differing = [key for key in keys if len({other.get(key) for other in twins}) > 1]
+        differing = [k for k in keys if len({other.get(k) for other in (settings if k == "dtype" else twins)}) > 1]
         details = [own[key] if key == "dtype" else f"{key} {own.get(key)!s:.8}" for key in differing]
         names.append(own["model"] + (f" ({', '.join(details)})" if details else ""))
     return [name if names.count(name) == 1 else f"{name} #{i + 1}" for i, name in enumerate(names)]

@@ -15,8 +15,9 @@ from logprobe.text.characters import Characters
 _ROUNDING = 1e-5  # bits per byte
 
 
-def pooled_differences(scores: list[Scores]) -> tuple[pd.DataFrame, Floats, str]:
-    """Each model's bits per byte and paired difference from the first; the same [texts, models]; what was resampled."""
+def pooled_differences(scores: list[Scores]) -> tuple[pd.DataFrame, Floats, str, Floats]:
+    """Each model's bits per byte and paired difference from the first; the same [texts, models]; what was resampled;
+    and the share of each difference that is owed to the prediction after the start token."""
     text, n_bytes, bits = _shared_stretches(scores)
     if not n_bytes.sum():
         raise LogprobeError("No text has anything that all the models scored. Give longer texts.")
@@ -27,19 +28,24 @@ def pooled_differences(scores: list[Scores]) -> tuple[pd.DataFrame, Floats, str]
         low, high = np.array([bootstrap_interval(column / draws[:, 0], n_units) for column in draws.T[1:]]).T
         sums = np.column_stack([np.bincount(text, each, len(scores[0].texts)) for each in (n_bytes, *bits.T)])
         figures = {"bits_per_byte": total, "delta_bits_per_byte": total - total[0], "ci_low": low, "ci_high": high}
-        return pd.DataFrame(figures), sums[:, 1:] / sums[:, :1], over
+        return pd.DataFrame(figures), sums[:, 1:] / sums[:, :1], over, _from_start(scores, text, bits - bits[:, :1])
 
 
-def verdict(models: pd.DataFrame, i: int) -> tuple[str, str]:
+def _from_start(scores: list[Scores], text: Ints, delta: Floats) -> Floats:
+    first = changes(text)
+    all_alike = all(s.settings["bos"] and not (s.settings.get("context_hash") or s.settings["chat"]) for s in scores)
+    return delta[first].sum(0) / delta.sum(0) * (all_alike and first.sum() > 1 and first.mean() < 0.25)
+
+
+def verdict(models: pd.DataFrame, i: int, from_start: float) -> tuple[str, str]:
     """A word or three on model i against the first, and a sentence."""
     first, own = models.iloc[0], models.iloc[i]
     if i == 0:
         return "reference", f"{own.model} needs {number(own.bits_per_byte)} bits per byte."
     delta, names = own.delta_bits_per_byte, f"{own.model} and {first.model}"
-    amount = f"{delta:+.2g} bits per byte" + (
-        f", or {delta / first.bits_per_byte:+.1%}" if 0 < first.bits_per_byte < np.inf else ""
-    )
-    interval = f"(95% interval {own.ci_low:+.2g} to {own.ci_high:+.2g})"
+    interval = "" if np.isnan(own.ci_low) else f" (95% interval {own.ci_low:+.2g} to {own.ci_high:+.2g})"
+    relative = f", or {delta / first.bits_per_byte:+.1%}" if 0 < first.bits_per_byte < np.inf else ""
+    amount = f"{delta:+.2g} bits per byte{interval}{relative}"
     if not np.isfinite(delta):
         word = "worse" if delta > 0 else "better" if delta < 0 else "no clear difference"
         culprits = " and ".join(row.model for row in (first, own) if np.isinf(row.bits_per_byte))
@@ -48,9 +54,16 @@ def verdict(models: pd.DataFrame, i: int) -> tuple[str, str]:
         word, sentence = "too little text", f"There is too little text to tell {names} apart: {amount}."
     elif own.ci_low > _ROUNDING or own.ci_high < -_ROUNDING:
         word = "worse" if delta > 0 else "better"
-        sentence = f"{own.model} predicts this text {word} than {first.model}: {amount} {interval}."
+        sentence = f"{own.model} predicts this text {word} than {first.model}: {amount}."
+        if from_start > 0.5:
+            sentence += (
+                " Most of that is in the texts' first tokens, which are one prediction over and over, so check it "
+                "without a start token (--no-bos)."
+            )
+    elif delta == own.ci_low == own.ci_high == 0:
+        word, sentence = "no clear difference", f"{names} give the very same scores."
     else:
-        word, sentence = "no clear difference", f"There is no clear difference between {names}: {amount} {interval}."
+        word, sentence = "no clear difference", f"There is no clear difference between {names}: {amount}."
     if not np.isnan(own.kl):
         sentence += (
             f" Their mean KL is {number(own.kl)} nats, and they agree on {own.top1_agreement:.1%} of top tokens."

@@ -14,6 +14,7 @@ from logprobe.errors import LogprobeError
 from logprobe.results import export, store
 from logprobe.results.atomic import write_text
 from logprobe.results.charts import finished, regions_chart, sentences_chart
+from logprobe.results.effects import effects, observations
 from logprobe.results.page import saved_page
 from logprobe.text.columns import Names
 
@@ -67,6 +68,18 @@ class Scores:
         """A row for each region beside the columns of the row that it came from, if the texts have regions."""
         return self._tables.get("regions")
 
+    def effects(self, *, condition: Names = None) -> pd.DataFrame:
+        """How much more surprising each region is in each later text column than in the first, paired by item.
+
+        Args:
+            condition: Columns of the table that was read, for whose values the effects are taken apart. With one
+                text column, the values of the last are compared, and the other `group` columns name the item.
+        """
+        found = effects(observations(self._table("region"), self.settings, condition, None))
+        if found.empty:
+            raise LogprobeError(NO_PAIRS)
+        return found
+
     def save(self, folder: AnyPath) -> None:
         """Keep everything in a folder, for `logprobe.open`. Scores that were saved there before are replaced."""
         store.save(Path(folder).expanduser(), self._tables, self.summary, self.settings)
@@ -91,10 +104,11 @@ class Scores:
     def plot_regions(
         self, path: AnyPath | None = None, *, condition: Names = None, label: str | None = None
     ) -> "Figure":
-        """Mean surprisal of each region with its 95% interval, and a line for each condition.
+        """Mean surprisal of each region with its 95% interval, and below it the `effects`, if items can be paired.
 
         Args:
-            condition: Columns of the table that was read. Several text columns are conditions too.
+            condition: Columns of the table that was read. Several text columns count as one more, at the end. The
+                last gets a line for each value, and the others a panel.
             label: A column that names the regions. By default they are numbered.
         """
         return finished(regions_chart(self._table("region"), self.settings, condition, label), path)
@@ -117,6 +131,10 @@ class Scores:
 
 
 NO_REGIONS = "These texts have no regions. Read them with --group, --region-marker or --position."
+NO_PAIRS = (
+    "No item has scores in two conditions. Read a text column for each, or name both the item's and the condition's "
+    "column with --group, and the latter with --condition."
+)
 
 
 def open(folder: AnyPath) -> Scores:

@@ -23,7 +23,7 @@ function drawSummary(result, shows, { probability, uneven, busy }) {
   if (summary.bits_per_byte) figures.push(figure("Bits per byte", number(summary.bits_per_byte, 3)));
   if (result.rival) {
     const { delta_bits_per_byte: delta, ci_low: low, ci_high: high } = result.rival;
-    figures.push(figure("The other model, bits per byte", signed(delta ?? Infinity), low === null ? null : `95%: ${signed(low)} to ${signed(high)}`));
+    figures.push(figure("Change with the other model", signed(delta ?? Infinity), low === null ? null : `95%: ${signed(low)} to ${signed(high)}`));
   }
   if ("top1_accuracy" in summary && n) figures.push(figure("Likeliest token", `${number(100 * summary.top1_accuracy, 0)}%`));
   if (result.data.texts.start.length > 1) figures.push(figure("Texts", count(result.data.texts.start.length)));
