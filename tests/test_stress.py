@@ -1,5 +1,6 @@
 """Huge, odd and interrupted work gets a right result or a quick, clear refusal, and loses nothing."""
 
+import json
 import os
 import random
 import re
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
@@ -176,14 +178,50 @@ def test_ctrl_c_leaves_the_old_output_and_the_same_command_then_works(shell, ver
     assert shell(command(verb)).status == 0
 
 
-def test_a_closed_pipe_ends_quietly_and_spares_the_other_outputs(shell):
+@pytest.mark.parametrize(
+    ("arguments", "last_output"),
+    [("score corpus.txt --by token --format xlsx --plot out.svg", "out.svg"), (VERBS["train"], "OUT/loss.png")],
+)
+def test_a_closed_pipe_ends_quietly_and_spares_the_other_outputs(shell, arguments, last_output):
     reader, writer = os.pipe()
     os.close(reader)
-    arguments = ["score", "corpus.txt", "--split", "line", "--by", "token", "--plot", "out.svg"]
-    ran = subprocess.run([sys.executable, "-m", "logprobe", *arguments], stdout=writer, stderr=writer)
+    words = arguments.replace("INPUT", "corpus.txt").split()
+    ran = subprocess.run([sys.executable, "-m", "logprobe", *words], stdout=writer, stderr=writer)
     os.close(writer)
     assert ran.returncode == 0
-    assert "Surprisal" in Path("out.svg").read_text()
+    assert Path(last_output).exists()
+
+
+def test_ctrl_c_stops_a_busy_viewer_quietly(shell):
+    command = [
+        sys.executable,
+        "-m",
+        "logprobe",
+        "view",
+        "-m",
+        "google-bert/bert-base-cased",
+        "--no-browser",
+        "--port=0",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as viewer:
+        try:
+            connection = HTTPConnection(re.search(r"127[\d.:]+", viewer.stderr.readline())[0], timeout=120)
+            body = json.dumps({"text": "the ferry " * 9000, "mask_probability": 1})
+            connection.request("POST", "/api/score", body, {"Content-Type": "application/json"})
+            events = connection.getresponse()
+            assert b"Loading" in events.readline()
+            events.readline()
+            viewer.send_signal(signal.SIGINT)
+            assert (viewer.communicate(timeout=120)[1], viewer.returncode) == ("", 130)
+        finally:
+            viewer.kill()
+
+
+@pytest.mark.parametrize("verb", ["score", "pairs", "view"])
+def test_an_argument_that_is_not_utf_8_is_refused(typed, verb):
+    ran = typed([verb, "-m", "missing", "-t", "Go", "-t", os.fsdecode(b"G\xff")])
+    assert ran.status == 2
+    assert "surrogate" in ran.err
 
 
 def test_a_terminal_without_utf_8_gets_what_it_can_show():
@@ -195,11 +233,12 @@ def test_a_terminal_without_utf_8_gets_what_it_can_show():
 
 def test_a_table_that_cannot_be_written_after_the_work_is_kept_elsewhere(shell, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    Path("long.txt").write_text(text := "the ferry " * 4000)
-    ran = shell("logprobe score long.txt -o out.xlsx")
+    Path("long.txt").write_text(text := "theferry" * 5000)
+    assert shell("logprobe score long.txt -m missing -o out.xlsx").err.endswith("32,767. Write csv or parquet.\n")
+    ran = shell("logprobe score long.txt --by word -o out.xlsx")
     assert ran.status == 2
     assert not Path("out.xlsx").exists()
-    assert pd.read_csv(re.search(r"The table is kept in (.*)\.\n", ran.err)[1]).text.tolist() == [text]
+    assert pd.read_csv(re.search(r"The table is kept in (.*)\.\n", ran.err)[1]).word.tolist() == [text]
 
 
 def test_a_wrong_position_is_refused_before_the_work(causal, monkeypatch):

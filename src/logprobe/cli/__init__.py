@@ -1,7 +1,5 @@
 """The command line: parse, call, print. Heavy imports wait until a verb runs, so that `--help` answers at once."""
 
-import gc
-import io
 import signal
 import sys
 import warnings
@@ -83,14 +81,6 @@ def main(args: list[str] | None = None) -> None:
         sys.exit(2)
     finally:
         signal.signal(signal.SIGTERM, previous)
-
-
-def program() -> None:
-    """`main` in a process of its own, where it may change what is global."""
-    gc.set_threshold(100_000)  # else the search for garbage during the imports takes a tenth of a short command's time
-    if isinstance(sys.stdout, io.TextIOWrapper):  # this is for a terminal: tables go out as bytes, always in UTF-8
-        sys.stdout.reconfigure(errors="replace")
-    main()
 
 
 def _options_of(command: Any, args: list[str]) -> set[str]:

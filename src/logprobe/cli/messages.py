@@ -1,10 +1,8 @@
 """Errors and notes, on standard error and in the command line's spelling."""
 
-import os
 import re
 import sys
 from collections.abc import Collection
-from typing import TextIO
 
 # Beside other words: a name with underscores, one that is given a value, or one that is the subject of the message.
 _OPTION = re.compile(
@@ -31,13 +29,4 @@ def say(message: str) -> None:
     from logprobe.display.terminal import harmless
 
     if sys.stderr is not None:
-        try:
-            print(harmless(message), file=sys.stderr, flush=True)
-        except OSError:
-            discard(sys.stderr)
-
-
-def discard(stream: TextIO) -> None:
-    """Send the rest of a stream that has failed to nowhere. Python would fail on it again as it exits."""
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), stream.fileno())
+        print(harmless(message), file=sys.stderr, flush=True)

@@ -1,6 +1,7 @@
 """Where a verb's table goes: data to a file or standard output, and notes to standard error."""
 
 import io
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,13 +12,14 @@ from pathlib import Path
 import pandas as pd
 from rich.console import Console, RenderableType
 
-from logprobe.cli.messages import discard, say
+from logprobe.cli.messages import say
 from logprobe.display import terminal
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError
 from logprobe.results import export
 from logprobe.results.atomic import check_writable
 from logprobe.results.charts import PLOT_FORMATS
+from logprobe.results.xlsx import check_fits
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ class Destination:
             raise LogprobeError(f"--format {self.format} contradicts the name {self.output}. Leave --format out.")
         if self.output.exists() and any(map(self.output.samefile, inputs)):
             raise LogprobeError(f"{self.output} is also an input, and would be lost. Give -o another name.")
+
+    def check_holds(self, table: pd.DataFrame) -> None:
+        """For a table whose rows and columns will all be in the output."""
+        if (self.format if self.output is None else self._format_of(self.output)) == "xlsx":
+            check_fits(table)
 
     def deliver(
         self, table: pd.DataFrame, figures: list[tuple[str, str]], picture: RenderableType | None = None
@@ -86,9 +93,9 @@ class Destination:
             export.write(table, sys.stdout.buffer, self.format or "tsv", self.guard_formulas)
             sys.stdout.buffer.flush()
         except BrokenPipeError:  # the reader has had enough, which changes neither the rest of the work nor the status
-            discard(sys.stdout)
+            _discard_output()
         except OSError as error:
-            discard(sys.stdout)
+            _discard_output()
             raise LogprobeError(f"Can't write to standard output: {error.strerror}. Choose another place.") from error
 
 
@@ -112,3 +119,9 @@ def tell(figures: list[tuple[str, str]]) -> None:
 
 def _is_terminal() -> bool:
     return sys.stdout.isatty()
+
+
+def _discard_output() -> None:
+    """Send the rest of standard output to nowhere. Python would fail on it again as it exits."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 import logprobe
+from logprobe.checks import check_unicode
 from logprobe.cli import options as shared
 from logprobe.cli.groups import Contexts, ModelChoice, PlottedOutput, Scoring, with_groups
 from logprobe.cli.options import option
@@ -54,6 +55,7 @@ def pairs(
 
     if text and (inputs or len(text) % 2):
         raise LogprobeError("Give a table, or else -t twice for each pair: the good text, then the bad one.")
+    check_unicode(text or ())
     named = tuple(name for name in [good, bad, *(group or []), *(contexts.context_column or [])] if name)
     reading = checked(Reading(named, sheet, None, encoding, delimiter, quoting, header_row, as_table=True))
     table = read_table(pd.DataFrame({"good": text[::2], "bad": text[1::2]}) if text else sources(inputs, None), reading)

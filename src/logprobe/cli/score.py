@@ -66,6 +66,8 @@ def score(
     table, has_regions = texts._table, bool(position or layout != Layout())
     corpus = None if unigrams is None else logprobe.read(unigrams)
     destination = out.checked(table.paths + (() if corpus is None else corpus._table.paths), "html")
+    if by in (None, "row", "region"):
+        destination.check_holds(table.frame)
     if save is not None:
         store.check_folder(save)
     if (by in ("region", "effect") or condition or label) and not has_regions:

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 import typer
 
 import logprobe
+from logprobe.checks import check_unicode, whole_number
 from logprobe.cli import options as shared
 from logprobe.cli.options import option
-from logprobe.errors import LogprobeError
 
 
 def view(
@@ -59,8 +59,9 @@ def view(
         "max_models": max_models,
     }
     settings = read_settings(config, flags)
-    if port is not None and not 0 <= port < 2**16:
-        raise LogprobeError(f"--port must be from 0 to 65535, not {port}.")
+    check_unicode([text or ""], "The text")
+    if port is not None:
+        whole_number("port", port, 0, 2**16 - 1)
     with listen(host, port) as listener:
         token = token or (None if is_loopback(listener.getsockname()[0]) else secrets.token_urlsafe(24))
         if source is not None and Path(source).is_dir():

@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from logprobe.errors import LogprobeError, first_line, warn
@@ -84,7 +85,11 @@ def _local(workers: int) -> Iterator[str]:
     variables = dict.fromkeys(_THREAD_VARIABLES, threads)
     before = {name: os.environ.get(name) for name in (*variables, "PYTHONHASHSEED", "__DASK_PARENT_PID")}
     try:
-        with dask.config.set({"distributed.nanny.pre-spawn-environ": variables}), ExitStack() as stack:
+        with (
+            TemporaryDirectory(prefix="logprobe-", ignore_cleanup_errors=True) as scratch,
+            dask.config.set({"distributed.nanny.pre-spawn-environ": variables, "temporary-directory": scratch}),
+            ExitStack() as stack,
+        ):
             try:
                 cluster = LocalCluster(
                     n_workers=workers,

@@ -7,11 +7,14 @@ import pandas as pd
 
 from logprobe.display.page import page
 from logprobe.display.palette import Look
+from logprobe.errors import warn
 from logprobe.ragged import bounds_of
 from logprobe.results.values import finite, plain_values
 
 _LOWEST = -1e30  # JSON has no infinity, and null would mean unscored
 _DECIMALS = {"logprob": 6, "entropy_bits": 4, "top_logprobs": 4}
+
+_MANY_TOKENS = 500_000  # about 80 MB
 
 
 def page_data(
@@ -82,6 +85,10 @@ def saved_page(
         data["tokens"].pop("order", None)
         data["note"] = f"This is the first {most_tokens:,} of {n_tokens:,} tokens. Scores.to_html writes them all."
     else:
+        if n_tokens > _MANY_TOKENS:
+            warn(
+                f"A page of {n_tokens:,} tokens is large, and may be too much for a browser. Tables have no such limit."
+            )
         data = page_data(tables, summary, settings)
     if versus:
         data["versus"] = [each | {"logprob": each["logprob"][: len(data["words"]["start"])]} for each in versus]

@@ -1,6 +1,7 @@
 """Workbooks in which text is always text: never a formula, a link or a number."""
 
 import datetime
+import io
 import math
 from typing import Any, BinaryIO
 
@@ -13,12 +14,24 @@ from logprobe.results.values import cells
 _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's, below a header
 
 
-def write_xlsx(frame: pd.DataFrame, file: BinaryIO) -> None:
+def check_fits(frame: pd.DataFrame) -> None:
     if len(frame) > _MAX_ROWS or frame.shape[1] > _MAX_COLUMNS:
         raise LogprobeError(
             f"A sheet can't hold {len(frame):,} rows of {frame.shape[1]:,} columns. Write csv or parquet."
         )
-    book = xlsxwriter.Workbook(file, {"in_memory": True, "remove_timezone": True})
+    for name, values in frame.items():
+        for row, value in enumerate([name, *([] if pd.api.types.is_numeric_dtype(values) else cells(values))]):
+            if (length := len(str(value))) > _MAX_CHARACTERS:
+                raise LogprobeError(
+                    f"Row {row:,} of {name!r:.60} has {length:,} characters, and a cell of a workbook holds "
+                    f"{_MAX_CHARACTERS:,}. Write csv or parquet."
+                )
+
+
+def write_xlsx(frame: pd.DataFrame, file: BinaryIO) -> None:
+    check_fits(frame)
+    packed = io.BytesIO()  # XlsxWriter would wrap the file's errors in its own, and write to it again after Ctrl-C
+    book = xlsxwriter.Workbook(packed, {"in_memory": True, "remove_timezone": True})
     sheet, ordinary = book.add_worksheet("scores"), book.add_format()
     formats = {datetime.date: "yyyy-mm-dd", datetime.datetime: "yyyy-mm-dd hh:mm:ss"}
     dates = {kind: book.add_format({"num_format": pattern}) for kind, pattern in formats.items()}
@@ -32,12 +45,9 @@ def write_xlsx(frame: pd.DataFrame, file: BinaryIO) -> None:
             sheet.write_number(row, column, value)
         elif isinstance(value, datetime.date):
             sheet.write_datetime(row, column, value, dates.get(type(value), dates[datetime.datetime]))
-        elif len(text := str(value)) > _MAX_CHARACTERS:
-            raise LogprobeError(
-                f"Row {row:,} of {frame.columns[column]!r} has {len(text):,} characters, and a cell of a workbook "
-                f"holds {_MAX_CHARACTERS:,}. Write csv or parquet."
-            )
-        elif text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter would take it for its own markup
+        elif (text := str(value)).startswith("<r>") and text.endswith(
+            "</r>"
+        ):  # XlsxWriter would take it for its own markup
             sheet.write_rich_string(row, column, text[:1], ordinary, text[1:])
         elif text:
             sheet.write_string(row, column, text)
@@ -47,3 +57,4 @@ def write_xlsx(frame: pd.DataFrame, file: BinaryIO) -> None:
             if value is not None:
                 write(row, column, value)
     book.close()
+    file.write(packed.getbuffer())

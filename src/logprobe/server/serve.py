@@ -1,6 +1,7 @@
 """Listen on an address, and run an app there until the user stops it."""
 
 import errno
+import logging
 import socket
 import sys
 import threading
@@ -37,4 +38,6 @@ def serve(app: FastAPI, listener: socket.socket, token: str | None, browser: boo
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
     # No access log: it would hold the token.
     config = uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", timeout_graceful_shutdown=1)
-    uvicorn.Server(config).run([listener])
+    server = uvicorn.Server(config)
+    logging.getLogger("uvicorn.error").addFilter(lambda _: not server.should_exit)  # stopping cancels what is running
+    server.run([listener])
