@@ -33,7 +33,7 @@ def pooled_differences(scores: list[Scores]) -> tuple[pd.DataFrame, Floats, str,
 
 def _from_start(scores: list[Scores], text: Ints, delta: Floats) -> Floats:
     first = changes(text)
-    all_alike = all(s.settings["bos"] and not (s.settings.get("context_hash") or s.settings["chat"]) for s in scores)
+    all_alike = all(s.settings["bos"] and not any(map(s.settings.get, ("context_hash", "chat"))) for s in scores)
     return delta[first].sum(0) / delta.sum(0) * (all_alike and first.sum() > 1 and first.mean() < 0.25)
 
 
