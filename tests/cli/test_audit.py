@@ -88,6 +88,7 @@ def test_a_terminal_gets_the_picture(audit, capsys, monkeypatch, length, first_r
         (["centred", "--plot", "a.gif"], ".png"),
         (["centred", "other"], "Give one"),
         (["recurrent", "--shape", "9,2", "--vocabulary", 7], "--time-dim 0"),
+        (["recurrent", "--shape", "9,2"], "add --vocabulary"),
         (["missing"], "centred, recurrent"),
         (["broken"], "SystemExit"),
         (["nothing"], "must return a model"),

@@ -35,6 +35,12 @@ class Attention(nn.Module):
         return self.dropout(weights) @ v
 
 
+class MergedWithoutTranspose(Attention):
+    def forward(self, x):
+        q, k, v = (part.unflatten(-1, (2, -1)).transpose(1, 2) for part in self.qkv(x).chunk(3, -1))
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True).reshape(x.shape)
+
+
 class Experts(nn.Module):
     """How many tokens an expert gets, and so how they are rounded and dropped out, depends on the future."""
 
@@ -100,6 +106,7 @@ LEAKY = {
         ),
         *("2.1", ALL, "CausalMLP"),
     ),
+    "heads merged by a reshape": (MergedWithoutTranspose, "2", None, "transpose"),
     "token mixer": (lambda: over_channels(nn.Linear(T, T)), "2.parts.0", ALL, "CausalLinear"),
     "centred convolution": (lambda: over_channels(nn.Conv1d(E, E, 5, padding=2)), "2.parts.0", 2, "left"),
     "dilated convolution": (lambda: over_channels(nn.Conv1d(E, E, 3, padding=3, dilation=3)), "2.parts.0", 3, "left"),

@@ -15,7 +15,8 @@ _FOR_FUTURE = {
     "RNN|LSTM|GRU": "Set bidirectional=False, and check that batch_first matches the input.",
     "Att(entio)?n|Transformer": (
         "Give attention a causal mask: is_causal=True, or -inf wherever torch.ones(T, T).triu(diagonal=1) is set, "
-        "before the softmax. If it has a mask, check that diagonal. An encoder such as BERT sees both ways by design."
+        "before the softmax. If it has a mask, check that diagonal, and that heads are split and merged with a "
+        "transpose: a reshape alone mixes positions. An encoder such as BERT sees both ways by design."
     ),
     "Softmax": "The softmax takes in later positions. Check its dim, and set those to -inf before it, not to 0 after.",
     "Linear": (

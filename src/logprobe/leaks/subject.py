@@ -91,10 +91,11 @@ class Subject:
                 output = call()
         except Exception as error:  # the user's code raises what it likes
             axes = self.example.axes
+            ids = " If it takes ids, give integers: on the command line, add --vocabulary." * values.is_floating_point()
             raise LogprobeError(
                 f"The model failed on a {values.dtype} input of shape {list(axes.as_given(values).shape)}: "
                 f"{type(error).__name__}: {first_line(error)}. Give an example like its real inputs, "
-                f"and check time_dim={axes.time} and batch_dim={axes.batch}."
+                f"and check time_dim={axes.time} and batch_dim={axes.batch}.{ids}"
             ) from error
         if (tensor := main_tensor(output)) is None:
             what = "a single number" if isinstance(output, Tensor) else f"a {type(output).__name__} without a tensor"
