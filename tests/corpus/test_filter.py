@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +92,37 @@ def test_a_large_group_is_ranked_against_a_sample(kept, run, monkeypatch):
     assert 45 < len(ids) < 75
 
 
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "xlsx"])
+def test_the_removed_documents_are_listed_with_their_rule(suffix, kept, run):
+    ids = kept("--min-words", 20, "--max-percentile", 50, "--removed", name := f"removed.{suffix}")["kept"]
+    removed = {
+        "csv": pd.read_csv,
+        "tsv": pd.read_table,
+        "jsonl": partial(pd.read_json, lines=True),
+        "parquet": pd.read_parquet,
+        "xlsx": partial(pd.read_excel, engine="calamine"),
+    }[suffix](name)
+    expected = run[1][~run[1].id.isin(ids)]
+    assert list(removed.columns) == [*expected.columns, "percentile", "rule"]
+    assert removed.id.tolist() == [*expected.id, 120]
+    assert removed.text[:-1].tolist() == expected.text.tolist()
+    rules = np.where(expected.n_words < 20, "--min-words 20", "--max-percentile 50")
+    assert removed.rule.tolist() == [*rules, "empty or unscored"]
+    assert (removed.percentile > 50).equals(removed.rule == "--max-percentile 50")
+
+
+def test_the_list_keeps_your_columns_and_can_guard_formulas(cli, scored, jsonl):
+    jsonl("a.jsonl", [{"text": "=1+1", "rule": 2**60 + 1}, {"text": "Go"}, None, {"text": "Go on"}])
+    with pytest.warns(lp.LogprobeWarning, match="1 record"):
+        scored("a.jsonl", shard_bytes=1)
+    cli("filter", "out", "--min-words", 2, "--removed", "removed.csv", "--guard-formulas")
+    removed = pd.read_csv("removed.csv", dtype=str, keep_default_na=False)[["text", "rule", "lp_rule"]]
+    assert removed.values.tolist() == [["'=1+1", str(2**60 + 1), "'--min-words 2"], ["Go", "", "'--min-words 2"]]
+    cli("filter", "out", "--removed", "none.parquet")
+    assert pd.read_parquet("none.parquet").lp_rule.empty
+    assert "also an input" in cli("filter", "out", "--removed", "a.jsonl").err
+
+
 def test_kept_records_are_copied_as_they_stand(cli, scored):
     spam = b"buy now " * 20
     files = {  # what is kept, and between its halves what is not
@@ -163,6 +195,9 @@ def test_the_report_keeps_text_as_text_and_does_without_a_lost_model(cli, scored
         (["-o", "out/kept"], "inside out"),
         (["-o", "kept.jsonl"], "names a folder"),
         (["--report", "a.html"], "also an input"),
+        (["--removed", "out/b.csv"], "inside out"),
+        (["--removed", "b.txt"], "End it with .csv"),
+        (["--removed", "kept/b.csv", "-o", "kept"], "among the kept"),
         (["--report", "b.pdf"], "b.html"),
         (["--min-percentile", 90, "--max-percentile", 10], "Swap"),
         (["--max-percentile", 101], "from 0 to 100"),

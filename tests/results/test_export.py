@@ -73,3 +73,10 @@ def test_a_named_index_is_not_lost(causal, tmp_path):
     assert scores.regions.item.tolist() == list("aabb")
     table.to_parquet(tmp_path / "a.parquet")
     assert lp.read(tmp_path / "a.parquet", column="item").table.item.tolist() == ["a", "b"]
+
+
+def test_a_very_large_page_is_written_with_a_note(causal, tmp_path, monkeypatch):
+    monkeypatch.setattr("logprobe.results.page._MANY_TOKENS", 2)
+    with pytest.warns(lp.LogprobeWarning, match="too much for a browser"):
+        lp.score(causal, "The ferry left at dawn.").to_html(tmp_path / "a.html")
+    assert "The ferry left at dawn." in (tmp_path / "a.html").read_text()

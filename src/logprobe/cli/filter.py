@@ -37,8 +37,12 @@ def filter(
         Path | None,
         option("Output", "A new folder for the kept documents. Without it they are counted.", "--output", "-o"),
     ] = None,
+    removed: Annotated[
+        Path | None, option("Output", "A table of the removed documents, with their scores and the rule for each.")
+    ] = None,
     report: Annotated[Path | None, option("Output", "An html file with the distribution and coloured samples.")] = None,
     format: shared.Format = None,
+    guard_formulas: shared.GuardFormulas = False,
     progress: shared.Progress = None,
     model: Annotated[
         str | None, option("Model", "Where the model is now, if it has moved. It colours the samples.", "--model", "-m")
@@ -63,16 +67,27 @@ def filter(
         length_fair=length_fair,
         within=within,
     )
-    scored, destination = open_scored(folder), Output(format=format).checked(())
+    scored, destination = open_scored(folder), Output(format=format, guard_formulas=guard_formulas).checked(())
     tally = filter_corpus(
-        scored, rules, output=output, report=report, model=model, trust_remote_code=trust_remote_code, progress=progress
+        scored,
+        rules,
+        output=output,
+        removed=removed,
+        report=report,
+        guard_formulas=guard_formulas,
+        model=model,
+        trust_remote_code=trust_remote_code,
+        progress=progress,
     )
     table, counts = tally.by_outcome(), scored.counts
     n_kept = int(table.documents[table.outcome == "kept"].sum())
     aside = f", besides {plural(counts.n_set_aside, 'record')} set aside" if counts.n_set_aside else ""
-    wrote = " and ".join(str(path) for path in (output, report) if path)
+    wrote = ", ".join(str(path) for path in (output, removed, report) if path)
     figures = [
         ("kept", f"{n_kept:,} of {plural(counts.n_documents, 'document')}{aside}"),
-        ("wrote", wrote or "nothing: -o FOLDER writes the kept documents, and --report FILE.html a report"),
+        (
+            "wrote",
+            wrote or "nothing: -o FOLDER writes the kept documents, --removed FILE the rest, --report FILE.html a page",
+        ),
     ]
     destination.deliver(table, figures)

@@ -4,10 +4,13 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from logprobe.errors import LogprobeError
 from logprobe.results.atomic import replacing
@@ -36,7 +39,23 @@ def write_file(frame: pd.DataFrame, path: Path, guard_formulas: bool = False) ->
         write(frame, file, format, guard_formulas)
 
 
-def write(frame: pd.DataFrame, file: BinaryIO, format: str, guard_formulas: bool = False) -> None:
+def write_parts(parts: Iterator[pa.Table], path: Path, guard_formulas: bool = False) -> None:
+    """One or more tables of one schema as one file. Only a workbook needs them all in memory."""
+    format = format_of(path)
+    if format == "xlsx":
+        parts = iter([pa.concat_tables(parts)])
+    first = next(parts)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        if format == "parquet":
+            with pq.ParquetWriter(file, first.schema) as writer:
+                for part in chain([first], filter(len, parts)):
+                    writer.write_table(part)
+        else:
+            for part in chain([first], parts):
+                write(part.to_pandas(integer_object_nulls=True), file, format, guard_formulas, header=part is first)
+
+
+def write(frame: pd.DataFrame, file: BinaryIO, format: str, guard_formulas: bool = False, header: bool = True) -> None:
     """`guard_formulas` puts an apostrophe before text in csv and tsv that a spreadsheet would run."""
     frame = renumbered(frame)
     if format == "parquet":
@@ -49,7 +68,7 @@ def write(frame: pd.DataFrame, file: BinaryIO, format: str, guard_formulas: bool
             file.write("".join(to_json(dict(zip(names, row, strict=True))) + "\n" for row in rows).encode())
     else:
         delimiter = "," if format == "csv" else "\t"
-        file.write(_delimited([frame.columns], delimiter, guard_formulas))
+        file.write(_delimited([frame.columns] * header, delimiter, guard_formulas))
         for rows in _blocks(frame, cells):
             file.write(_delimited(rows, delimiter, guard_formulas))
 

@@ -1,4 +1,4 @@
-"""Apply rules to a scored corpus: count, copy what is kept, and report."""
+"""Apply rules to a scored corpus: count, copy what is kept, list what is not, and report."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from logprobe.corpus.files.sources import SUFFIXES, is_local, suffix_of
 from logprobe.corpus.filtering.copying import copy_kept, current_inputs
 from logprobe.corpus.filtering.page import page_of
 from logprobe.corpus.filtering.ranking import judged, scales_of
+from logprobe.corpus.filtering.removed import removed_from
 from logprobe.corpus.filtering.rules import Rules
 from logprobe.corpus.filtering.samples import samples_of
 from logprobe.corpus.filtering.scored import Scored
@@ -13,6 +14,7 @@ from logprobe.corpus.filtering.tally import Tally, tally_of
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
 from logprobe.results.atomic import check_creatable, check_writable, write_text
+from logprobe.results.export import format_of, write_parts
 
 
 def filter_corpus(
@@ -20,13 +22,15 @@ def filter_corpus(
     rules: Rules,
     *,
     output: Path | None = None,
+    removed: Path | None = None,
     report: Path | None = None,
+    guard_formulas: bool = False,
     model: str | None = None,
     trust_remote_code: bool = False,
     progress: bool | None = None,
 ) -> Tally:
     rules.check()
-    _check_targets(scored, output, report)
+    _check_targets(scored, output, removed, report)
     inputs = current_inputs(scored) if output else []
     scales, cuts = scales_of(scored, rules), rules.cuts()
     tally = tally_of(judged(scored, rules, scales), cuts)
@@ -34,6 +38,8 @@ def filter_corpus(
         is_sampled = rules.measure == "bits_per_byte" and scored.counts.n_scored
         fix = "A sampled run has only perplexity: leave --measure out." if is_sampled else "Check its text column."
         raise LogprobeError(f"No document of {scored.folder} has a {rules.measure}. {fix}")
+    if removed is not None:
+        write_parts(removed_from(scored, judged(scored, rules, scales), cuts), removed, guard_formulas)
     if output is not None:
         with progress_bar("Copying", progress) as copied:
             copy_kept(inputs, scored.manifest.reading, judged(scored, rules, scales), cuts, output, copied)
@@ -42,9 +48,9 @@ def filter_corpus(
     return tally
 
 
-def _check_targets(scored: Scored, output: Path | None, report: Path | None) -> None:
+def _check_targets(scored: Scored, output: Path | None, removed: Path | None, report: Path | None) -> None:
     """Refuse before the work what would fail after it, or harm the input or the scores."""
-    for path in filter(None, (output, report)):
+    for path in filter(None, (output, removed, report)):
         if path.resolve().is_relative_to(scored.folder.resolve()):
             raise LogprobeError(f"{path} is inside {scored.folder}, which would no longer open. Choose another place.")
     if output is not None:
@@ -56,11 +62,21 @@ def _check_targets(scored: Scored, output: Path | None, report: Path | None) -> 
                 f"{output}, and use --report for the page."
             )
         check_creatable(output)
+    if removed is not None:
+        format_of(removed)
+        if output is not None and removed.resolve().is_relative_to(output.resolve()):
+            raise LogprobeError(f"{removed} would lie among the kept documents. Put it outside {output}.")
+        _check_no_input(scored, removed, "--removed")
+        check_writable(removed)
     if report is not None:
         if report.suffix.lower() not in (".html", ".htm"):
             raise LogprobeError(f"The report is a web page. Give it a name such as {report.stem}.html.")
-        places = (url for each in scored.manifest.inputs for url in each.places(scored.folder) if is_local(url))
-        if report.exists() and any(Path(url).exists() and report.samefile(url) for url in places):
-            raise LogprobeError(f"{report} is also an input, and would be lost. Give --report another name.")
+        _check_no_input(scored, report, "--report")
         if output is None or report.resolve().parent != output.resolve():
             check_writable(report)
+
+
+def _check_no_input(scored: Scored, path: Path, flag: str) -> None:
+    places = (url for each in scored.manifest.inputs for url in each.places(scored.folder) if is_local(url))
+    if path.exists() and any(Path(url).exists() and path.samefile(url) for url in places):
+        raise LogprobeError(f"{path} is also an input, and would be lost. Give {flag} another name.")

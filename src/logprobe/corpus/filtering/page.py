@@ -68,7 +68,7 @@ def _overview(scored: Scored, rules: Rules, tally: Tally, measure: str) -> Itera
         f"the other rules{f', or a sample of {MOST_RANKED:,}' if counts.n_documents > MOST_RANKED else ''}. "
         f"Lowest and highest are of {measure}."
     )
-    yield table(outcomes.assign(percent=outcomes.percent.map("{:.1f}%".format)))
+    yield table(outcomes)
     if rules.within:
         yield from _groups(rules.within, tally)
     if len(plotted := tally.plotted[tally.plotted.value.between(0, float("inf"), inclusive="neither")]):
