@@ -3,6 +3,7 @@
 import gzip
 import json
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -80,6 +81,14 @@ def test_windows_cover_a_long_text_and_move_between_passes(causal):
         assert {10, 1009, causal.tokenizer.eos_token_id} <= set(batch.labels.flatten().tolist())
         assert len(batch.labels.unique()) >= 1000 - 16
     assert set(passes[0].labels[:, 0].tolist()) != set(passes[1].labels[:, 0].tolist())
+
+
+def test_a_pass_does_not_replay_the_order_of_the_last(causal):
+    batches = Batches(causal, tokens.Tokens(np.arange(10, 1010), np.arange(1001)), 16, None, seed=0)
+    orders = [batches.at(number, 1000).labels[:, 0].tolist() for number in range(5)]
+    for last, following in pairwise(orders):
+        assert sorted(following) == list(range(10, 1010))
+        assert len(set(pairwise(last)) & set(pairwise(following))) < 10
 
 
 def test_without_a_start_token_the_first_token_is_not_predicted(causal):

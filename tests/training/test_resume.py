@@ -186,7 +186,7 @@ def test_a_run_of_format_1_opens_and_goes_on(tmp_path):
     options = {"kind": "mlp", "width": 4, "heads": 2, "layers": 1, "context_length": 8, "steps": 8, "eval_every": 4}
     assert lp.score(folder, text[275:]).summary["cross_entropy"] == pytest.approx(4.5265, abs=1e-4)
     model = lp.train(text, folder, learning_rate=0.05, **options)
-    assert lp.score(model, text[275:]).summary["cross_entropy"] == pytest.approx(3.9265, abs=1e-4)
+    assert lp.score(model, text[275:]).summary["cross_entropy"] == pytest.approx(3.9528, abs=1e-4)
 
     manifest = json.loads((folder / "training.json").read_text())
     (folder / "training.json").write_text(json.dumps(manifest | {"version": 99}))

@@ -8,6 +8,7 @@ import hashlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 import torch
@@ -19,7 +20,9 @@ from logprobe.ragged import Ints, bounds_of
 from logprobe.scoring.options import start_token
 from logprobe.training.tokens import Tokens
 
-_GOLDEN = (math.sqrt(5) - 1) / 2
+# Shares of the corpus that no simple fraction is near. Passes take them in turn: with one alone, a pass could begin by
+# replaying the end of the last.
+_LEAPS = ((math.sqrt(5) - 1) / 2, math.sqrt(2) - 1, math.sqrt(3) - 1)
 
 
 @dataclass(frozen=True)
@@ -70,16 +73,14 @@ class Batches:
         return Batch(ids, present.long(), labels)
 
     @cached_property
-    def _leap(self) -> int:
-        """Leaps of this size visit every window once, and keep far apart. A shuffled list would take memory."""
-        leap = round(_GOLDEN * self.n_windows)
-        while math.gcd(leap, self.n_windows) != 1:
-            leap += 1
-        return leap
+    def _leaps(self) -> list[int]:
+        """Leaps of such a size visit every window once, and keep far apart. A shuffled list would take memory."""
+        n = self.n_windows
+        return [next(leap for leap in count(round(share * n)) if math.gcd(leap, n) == 1) for share in _LEAPS]
 
     def _row(self, number: int) -> Ints:
         epoch, place = divmod(number, self.n_windows)
-        window = (chance(self._seed, "order", epoch) + place * self._leap) % self.n_windows
+        window = (chance(self._seed, "order", epoch) + place * self._leaps[epoch % len(_LEAPS)]) % self.n_windows
         text = int(np.searchsorted(self._first_window, window, "right")) - 1
         first, stop = self._tokens.bounds[text : text + 2].tolist()
         low, high = self._first_window[text : text + 2].tolist()
