@@ -17,7 +17,7 @@ from logprobe.display import terminal
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError
 from logprobe.results import export
-from logprobe.results.atomic import check_writable
+from logprobe.results.atomic import check_no_input, check_writable
 from logprobe.results.charts import PLOT_FORMATS
 from logprobe.results.xlsx import check_fits
 
@@ -47,8 +47,7 @@ class Destination:
         check_writable(self.output)
         if self.format not in (None, self._format_of(self.output)):
             raise LogprobeError(f"--format {self.format} contradicts the name {self.output}. Leave --format out.")
-        if self.output.exists() and any(map(self.output.samefile, inputs)):
-            raise LogprobeError(f"{self.output} is also an input, and would be lost. Give -o another name.")
+        check_no_input(self.output, inputs, "-o")
 
     def check_holds(self, table: pd.DataFrame) -> None:
         """For a table whose rows and columns will all be in the output."""

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +15,11 @@ def check_writable(path: Path) -> None:
     if path.is_dir():
         raise LogprobeError(f"{path} is a folder. Give a file name, such as {path / 'scores.csv'}.")
     check_creatable(path)
+
+
+def check_no_input(path: Path, inputs: Iterable[str], flag: str) -> None:
+    if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
+        raise LogprobeError(f"{path} is also an input, and would be lost. Give {flag} another name.")
 
 
 def check_creatable(path: Path) -> None:

@@ -1,5 +1,6 @@
 """Apply rules to a scored corpus: count, copy what is kept, list what is not, and report."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from logprobe.corpus.files.sources import SUFFIXES, is_local, suffix_of
@@ -13,7 +14,7 @@ from logprobe.corpus.filtering.scored import Scored
 from logprobe.corpus.filtering.tally import Tally, tally_of
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
-from logprobe.results.atomic import check_creatable, check_writable, write_text
+from logprobe.results.atomic import check_creatable, check_no_input, check_writable, write_text
 from logprobe.results.export import format_of, write_parts
 
 
@@ -66,17 +67,15 @@ def _check_targets(scored: Scored, output: Path | None, removed: Path | None, re
         format_of(removed)
         if output is not None and removed.resolve().is_relative_to(output.resolve()):
             raise LogprobeError(f"{removed} would lie among the kept documents. Put it outside {output}.")
-        _check_no_input(scored, removed, "--removed")
+        check_no_input(removed, _local_inputs(scored), "--removed")
         check_writable(removed)
     if report is not None:
         if report.suffix.lower() not in (".html", ".htm"):
             raise LogprobeError(f"The report is a web page. Give it a name such as {report.stem}.html.")
-        _check_no_input(scored, report, "--report")
+        check_no_input(report, _local_inputs(scored), "--report")
         if output is None or report.resolve().parent != output.resolve():
             check_writable(report)
 
 
-def _check_no_input(scored: Scored, path: Path, flag: str) -> None:
-    places = (url for each in scored.manifest.inputs for url in each.places(scored.folder) if is_local(url))
-    if path.exists() and any(Path(url).exists() and path.samefile(url) for url in places):
-        raise LogprobeError(f"{path} is also an input, and would be lost. Give {flag} another name.")
+def _local_inputs(scored: Scored) -> Iterator[str]:
+    return (url for each in scored.manifest.inputs for url in each.places(scored.folder) if is_local(url))
