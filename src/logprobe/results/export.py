@@ -4,17 +4,15 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from logprobe.errors import LogprobeError
 from logprobe.results.atomic import replacing
-from logprobe.results.parquet import export_parquet
+from logprobe.results.parquet import export_parquet, export_parquet_parts
 from logprobe.results.values import cells, plain_values, to_json
 from logprobe.results.xlsx import write_xlsx
 from logprobe.text.files.table import renumbered
@@ -42,17 +40,12 @@ def write_file(frame: pd.DataFrame, path: Path, guard_formulas: bool = False) ->
 def write_parts(parts: Iterator[pa.Table], path: Path, guard_formulas: bool = False) -> None:
     """One or more tables of one schema as one file. Only a workbook needs them all in memory."""
     format = format_of(path)
-    if format == "xlsx":
-        parts = iter([pa.concat_tables(parts)])
-    first = next(parts)
     with replacing(path) as temporary, temporary.open("wb") as file:
         if format == "parquet":
-            with pq.ParquetWriter(file, first.schema) as writer:
-                for part in chain([first], filter(len, parts)):
-                    writer.write_table(part)
+            export_parquet_parts(parts, file)
         else:
-            for part in chain([first], parts):
-                write(part.to_pandas(integer_object_nulls=True), file, format, guard_formulas, header=part is first)
+            for number, part in enumerate([pa.concat_tables(parts)] if format == "xlsx" else parts):
+                write(part.to_pandas(integer_object_nulls=True), file, format, guard_formulas, header=number == 0)
 
 
 def write(frame: pd.DataFrame, file: BinaryIO, format: str, guard_formulas: bool = False, header: bool = True) -> None:

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -28,6 +29,14 @@ def export_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
         if not _survives_arrow(column) and not _has_one_type(column):
             frame[name] = pd.array([None if cell is None else str(cell) for cell in cells(column)], "str")
     pq.write_table(pa.Table.from_pandas(frame, preserve_index=False), file)
+
+
+def export_parquet_parts(parts: Iterator[pa.Table], file: BinaryIO) -> None:
+    first = next(parts)
+    with pq.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for part in filter(len, parts):
+            writer.write_table(part)
 
 
 def store_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
