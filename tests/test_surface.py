@@ -1,69 +1,35 @@
-"""Whatever is public is kept for good. surface.txt lists it: a change may add to a line or add one, and no more."""
+"""Whatever is released is kept for good. surface.txt lists it, and a change may only add to it."""
 
-import dataclasses
 import inspect
-import runpy
 from collections import defaultdict
-from pathlib import Path
 
-from samples import ROOT
+import surface
+from surface import REFERENCE, VERBS
 
 import logprobe as lp
-from logprobe.server.app import live_app
-from logprobe.server.settings import Settings
-from logprobe.server.wish import Prompt, Wish
 
-REFERENCE = runpy.run_path(ROOT / "scripts/command_reference.py")
-VERBS, value_of = dict(REFERENCE["verbs"]()), REFERENCE["value_of"]
-MADE_BY_USERS = (lp.Jacobian, lp.nn.CausalLinear, lp.nn.CausalMLP)  # other classes are only ever returned
+value_of = REFERENCE["value_of"]
 
 
-def signature(name, function):
-    parameters = inspect.signature(function).parameters.values()
-    bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
-    return f"{name}{inspect.Signature(bare)}"
+def test_nothing_that_was_released_is_removed_or_changed(shell):
+    now = surface.surface()
+    lost = [
+        (subject, fact) for subject, facts in surface.pinned().items() for fact in facts if fact not in now[subject]
+    ]
+    assert lost == []
 
 
-def members(name, cls):
-    if cls in MADE_BY_USERS:
-        yield signature(name, cls)
-    fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    public = sorted(each for each in {*fields, *vars(cls), *inspect.get_annotations(cls)} if not each.startswith("_"))
-    methods = [each for each in public if inspect.isroutine(getattr(cls, each, None))]
-    yield f"class {name}: {' '.join(each for each in public if each not in methods)}".rstrip(": ")
-    yield from (signature(f"{name}.{each}", getattr(cls, each)) for each in methods)
-
-
-def library(module):
-    for short in module.__all__:
-        name, value = f"{module.__name__}.{short}", getattr(module, short)
-        if inspect.ismodule(value):
-            yield from library(value)
-        elif inspect.isclass(value):
-            yield from members(name, value)
-        else:
-            yield signature(name, value) if callable(value) else name
-
-
-def flag(parameter):
-    if parameter.param_type_name == "argument":
-        return parameter.metavar
-    default = "" if parameter.default in (None, False) else f"={parameter.default}"
-    names = "/".join([*parameter.opts, *parameter.secondary_opts]) + "…" * parameter.multiple
-    return names + value_of(parameter) + default
-
-
-def surface():
-    yield from library(lp)
-    yield from (" ".join([verb, *sorted(map(flag, command.params))]) for verb, command in VERBS.items())
-    bodies = {"/api/score": Wish.model_fields, "/api/generate": Prompt.model_fields}
-    for route in live_app(Settings(), None).routes:
-        yield " ".join([*route.methods, route.path, *bodies.get(route.path, ())])
-    yield " ".join(["view --config:", *Settings.model_fields])
-
-
-def test_the_public_surface_is_as_pinned():
-    assert list(surface()) == Path(__file__).with_name("surface.txt").read_text().splitlines()
+def test_an_addition_keeps_every_fact_and_a_break_loses_one():
+    released = set(surface.arguments(lambda model, texts=None, *, k=10: None))
+    assert released <= set(surface.arguments(lambda model, texts=None, more=0, *, new=1, k=10: None))
+    breaks = [
+        lambda model, texts=None, *, k=5: None,
+        lambda model, texts=None, *, top=10: None,
+        lambda model, more=0, texts=None, *, k=10: None,
+        lambda model, *, texts=None, k=10: None,
+        lambda model, texts=None, *, k=10, new: None,
+    ]
+    assert not any(released <= set(surface.arguments(function)) for function in breaks)
 
 
 def test_a_flag_takes_one_kind_of_value_and_has_one_short_form_in_every_verb():
