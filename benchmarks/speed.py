@@ -17,9 +17,9 @@ import transformers
 from race import Run, Track, at_best_batch_size, timed
 
 import logprobe as lp
-from logprobe.engine.fused_head import exact_tiling, fused_logprobs
-from logprobe.engine.reduce import Statistics, reduce
-from logprobe.models.head import LinearLogits
+from logprobe.backends.torch.fused_head import exact_tiling, fused_logprobs
+from logprobe.backends.torch.head import LinearLogits
+from logprobe.backends.torch.reduce import Statistics, reduce
 
 
 def ours(model: lp.Model, texts: Sequence[str], **options: Any) -> Sequence[float]:

@@ -15,9 +15,9 @@ from hypothesis import settings
 
 import logprobe as lp
 from logprobe.cli import main
-from logprobe.server.app import live_app
-from logprobe.server.serve import listen
-from logprobe.server.settings import Settings
+from logprobe.viewer.app import live_app
+from logprobe.viewer.serve import listen
+from logprobe.viewer.settings import Settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")

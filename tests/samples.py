@@ -9,7 +9,7 @@ import pandas as pd
 import tiny
 
 import logprobe as lp
-from logprobe.results.export import write_file
+from logprobe.files.writing.export import write_file
 
 ROOT = Path(__file__).parent.parent
 TEMPLATE = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>\n{% endfor %}"

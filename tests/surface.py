@@ -19,9 +19,9 @@ import tiny
 from fastapi.testclient import TestClient
 
 import logprobe as lp
-from logprobe.server.app import live_app
-from logprobe.server.settings import Settings
-from logprobe.server.wish import Prompt, Wish
+from logprobe.viewer.app import live_app
+from logprobe.viewer.forms import Prompt, Wish
+from logprobe.viewer.settings import Settings
 
 REFERENCE = runpy.run_path(samples.ROOT / "scripts/command_reference.py")
 VERBS = dict(REFERENCE["verbs"]())

@@ -30,7 +30,7 @@ def commands(language, block):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_the_examples_run_in_their_order(page, shell, viewer, monkeypatch):
-    monkeypatch.setattr("logprobe.server.serve.serve", lambda *app: None)
+    monkeypatch.setattr("logprobe.viewer.serve.serve", lambda *app: None)
     monkeypatch.setattr("logprobe.training.prepare.usual_steps", lambda *settings: 2)
     warnings.simplefilter("ignore", lp.LogprobeWarning)  # random models earn many
     names = {}

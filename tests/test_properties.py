@@ -14,7 +14,7 @@ from logprobe.corpus.files.fields import BadRecord, fields_of
 from logprobe.corpus.files.reader import layout_of, records_of
 from logprobe.corpus.files.record import Reading
 from logprobe.corpus.files.sources import source_at
-from logprobe.results.export import write
+from logprobe.files.writing.export import write
 from logprobe.text.files.compression import coded
 
 AWKWARD = [

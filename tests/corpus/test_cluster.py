@@ -91,14 +91,14 @@ def test_each_worker_loads_the_model_once_and_shares_the_work(cluster, corpus):
     def count_calls():
         from unittest.mock import Mock
 
+        from logprobe.backends.torch import loading
         from logprobe.corpus import shard
-        from logprobe.models import loading
 
         loading.load, shard.repetition = Mock(wraps=loading.load), Mock(wraps=shard.repetition)
 
     def calls():
+        from logprobe.backends.torch import loading
         from logprobe.corpus import scorer, shard
-        from logprobe.models import loading
 
         return loading.load.call_count, shard.repetition.call_count > 0, len(scorer._scorers)
 

@@ -8,9 +8,9 @@ import tiny
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.models.hub import fetch_tokenizer
-from logprobe.models.template import render
-from logprobe.models.vocabulary import Vocabulary
+from logprobe.backends.torch.hub import fetch_tokenizer
+from logprobe.tokens.template import render
+from logprobe.tokens.vocabulary import Vocabulary
 
 TURNS = "{% for m in messages %}{{ m.role }}:\n{{ m.content | trim }}</s>{% endfor %}"
 CHAT = [

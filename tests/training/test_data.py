@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logprobe as lp
-from logprobe.models.vocabulary import Vocabulary
+from logprobe.tokens.vocabulary import Vocabulary
 from logprobe.training import large_files, tokens
 from logprobe.training.batches import Batches
 from logprobe.training.source import strings_in, strings_of

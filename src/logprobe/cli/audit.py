@@ -43,10 +43,10 @@ def audit(
     out: PlottedOutput,
 ) -> None:
     """Test whether a model sees the future, other rows or padding. Exits with 1 if it does."""
-    from logprobe.display.dependence import grid
+    from logprobe.backends.torch.chance import seeded
     from logprobe.leaks import sources
     from logprobe.leaks.audit import check_seed, named_audit
-    from logprobe.models.chance import seeded
+    from logprobe.leaks.dependence import grid
 
     if target and model:
         raise LogprobeError(f"Both {target} and -m {model} name a model. Give one.")

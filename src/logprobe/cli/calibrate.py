@@ -60,8 +60,8 @@ def length(
 
     INPUT is 20 or more reference texts, or a folder of their saved scores.
     """
-    from logprobe.results.length import check_enough
-    from logprobe.results.store import MANIFEST
+    from logprobe.calibration.length import check_enough
+    from logprobe.scores.store import MANIFEST
 
     if source.inputs and len(source.inputs) == 1 and Path(source.inputs[0], MANIFEST).is_file():
         refuse_for_saved(choice, scoring, text=source.text)

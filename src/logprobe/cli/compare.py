@@ -35,7 +35,7 @@ def compare(
     progress: shared.Progress = None,
 ) -> None:
     """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more folders of saved scores."""
-    from logprobe.results.store import MANIFEST
+    from logprobe.scores.store import MANIFEST
 
     if not model and any(Path(each, MANIFEST).is_file() for each in source.inputs or []):
         refuse_for_saved(contexts, windows, dtype=dtype, revision=revision, tokenizer=tokenizer, text=source.text)

@@ -37,9 +37,9 @@ def generate(
     progress: shared.Progress = None,
 ) -> None:
     """Continue prompts, with the head's frequency bias turned down or up."""
+    from logprobe.bias.generate import generation_lines
     from logprobe.cli.inputs import numbers
     from logprobe.display import terminal
-    from logprobe.display.figures import generation_lines
 
     if not sweep and any(each is not None for each in (judge, bias_scales, temperatures, prompt_tokens, out.plot)):
         raise LogprobeError("--judge, --bias-scales, --temperatures, --prompt-tokens and --plot need --sweep. Add it.")

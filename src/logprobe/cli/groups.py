@@ -125,7 +125,7 @@ class BiasChoice:
             return logprobe.unigrams(model, corpus)
         if self.bias not in (None, "mean_hidden"):
             raise LogprobeError(f"--bias-corpus is for frequency and mean_hidden. Leave it out for {self.bias}.")
-        from logprobe.analysis.head_bias import mean_hidden
+        from logprobe.bias.measure import mean_hidden
 
         return logprobe.head_bias(model, corpus) if self.bias is None else mean_hidden(model, corpus)
 

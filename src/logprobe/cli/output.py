@@ -14,12 +14,12 @@ from rich.console import Console, RenderableType
 
 from logprobe.cli.messages import say
 from logprobe.display import terminal
+from logprobe.display.charts import PLOT_FORMATS
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError
-from logprobe.results import export
-from logprobe.results.atomic import check_no_input, check_writable
-from logprobe.results.charts import PLOT_FORMATS
-from logprobe.results.xlsx import check_fits
+from logprobe.files.writing import export
+from logprobe.files.writing.atomic import check_no_input, check_writable
+from logprobe.files.writing.xlsx import check_fits
 
 
 @dataclass(frozen=True)

@@ -45,10 +45,10 @@ def pairs(
     """Measure how often a model prefers the good text of a minimal pair."""
     import pandas as pd
 
+    from logprobe.choices.pairs import pair_lines
     from logprobe.cli.inputs import sources
     from logprobe.display import terminal
-    from logprobe.display.figures import pair_lines
-    from logprobe.text.columns import find_column
+    from logprobe.files.columns import find_column
     from logprobe.text.files.sources import read_table
     from logprobe.text.files.table import Reading
     from logprobe.text.read import checked, texts_in
@@ -87,7 +87,7 @@ def pairs(
 
 
 def _usual_column(columns: Iterable[Any], role: str) -> Any:
-    from logprobe.text.columns import listed
+    from logprobe.files.columns import listed
 
     found = [name for name in columns if _USUAL_WORDS[role] & set(re.findall("[a-z]+", str(name).lower()))]
     if len(found) > 1:  # BLiMP's own files also have one_prefix_word_good and the like

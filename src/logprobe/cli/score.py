@@ -57,10 +57,10 @@ def score(
 ) -> None:
     """Score every token, word and text."""
     from logprobe.display import terminal
-    from logprobe.display.figures import critical_lines, summary_lines
-    from logprobe.results import store
-    from logprobe.results.scores import NO_PAIRS, NO_REGIONS
-    from logprobe.text.columns import find_column
+    from logprobe.files.columns import find_column
+    from logprobe.scores import store
+    from logprobe.scores.lines import critical_lines, summary_lines
+    from logprobe.scores.scores import NO_PAIRS, NO_REGIONS
 
     texts = source.read(context_column=contexts.context_column, position=position, **asdict(layout))
     table, has_regions = texts._table, bool(position or layout != Layout())

@@ -40,10 +40,10 @@ def view(
     max_models: Annotated[int | None, option("Server", "Models held in memory. By default 2.")] = None,
 ) -> None:
     """See where a model is surprised, in a browser."""
-    from logprobe.server.app import live_app, page_app
-    from logprobe.server.guard import is_loopback
-    from logprobe.server.serve import listen, serve
-    from logprobe.server.settings import read_settings
+    from logprobe.viewer.app import live_app, page_app
+    from logprobe.viewer.guard import is_loopback
+    from logprobe.viewer.serve import listen, serve
+    from logprobe.viewer.settings import read_settings
 
     flags = {
         "models": model,

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logprobe.corpus.manifest import SIDE, manifest_path
-from logprobe.results.claims import claim
+from logprobe.files.writing.claims import claim
 
 _FOOTER = "logprobe.shard"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from logprobe.models.model import Model
+from logprobe.backends.model import Model
 
 _NOT_THE_MODEL = {"_name_or_path", "transformers_version", "architectures", "dtype", "torch_dtype", "use_cache"}
 

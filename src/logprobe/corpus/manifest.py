@@ -12,8 +12,8 @@ import pyarrow as pa
 from logprobe.corpus.files.record import Layout, Reading
 from logprobe.corpus.files.sources import Source, is_local
 from logprobe.errors import LogprobeError, first_line
-from logprobe.results.atomic import write_text
-from logprobe.results.versions import read_versioned
+from logprobe.files.versions import read_versioned
+from logprobe.files.writing.atomic import write_text
 
 FORMAT, VERSION = "logprobe.corpus", 1
 # pandas passes over a name that begins with one underscore, and `datasets` over a folder that begins with two.

@@ -21,8 +21,8 @@ from logprobe.corpus.survey import in_groups, place_of, schema_of, share_out, su
 from logprobe.display.figures import plural
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError, warn
-from logprobe.results.summary import exp
-from logprobe.text.files.table import free_name
+from logprobe.files.columns import free_name
+from logprobe.scores.summary import exp
 
 Result = TypeVar("Result")
 

@@ -21,7 +21,7 @@ from logprobe.text.files.plain import Split
 from logprobe.text.read import checked
 
 if TYPE_CHECKING:
-    from logprobe.models.model import Model
+    from logprobe.backends.model import Model
 
 AnyPath = str | os.PathLike[str]
 
@@ -135,7 +135,7 @@ def _named(model: Any, loading: dict[str, Any], is_remote: bool) -> "str | Model
     if isinstance(model, str | os.PathLike):
         name = os.path.expanduser(model)
         return os.path.abspath(name) if os.path.isdir(name) else name  # a worker may run in another folder
-    from logprobe.scoring.score import as_model
+    from logprobe.api import as_model
 
     if is_remote:
         raise LogprobeError(

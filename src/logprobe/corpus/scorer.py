@@ -12,11 +12,11 @@ from logprobe.corpus.files.reader import records_of
 from logprobe.corpus.files.record import Layout, Reading, Record
 from logprobe.corpus.files.sources import Source
 from logprobe.corpus.manifest import Piece
-from logprobe.results.scores import Scores
+from logprobe.scores.scores import Scores
 from logprobe.text.passages import passages_of
 
 if TYPE_CHECKING:
-    from logprobe.models.model import Model
+    from logprobe.backends.model import Model
     from logprobe.scoring.job import Job
 
 
@@ -39,7 +39,7 @@ class Scorer:
 
     @cached_property
     def model(self) -> "Model":
-        from logprobe.models.loading import load  # a cluster's driver and scheduler need no torch
+        from logprobe.backends.torch.loading import load  # a cluster's driver and scheduler need no torch
 
         if not isinstance(self.recipe.model, str):
             return self.recipe.model

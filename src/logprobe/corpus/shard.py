@@ -23,8 +23,8 @@ from logprobe.corpus.manifest import Manifest, Piece, manifest_path
 from logprobe.corpus.repetition import repetition
 from logprobe.corpus.scorer import Recipe, Scorer, scorer_for
 from logprobe.errors import LogprobeError
-from logprobe.results.atomic import replacing
-from logprobe.results.scores import Scores
+from logprobe.files.writing.atomic import replacing
+from logprobe.scores.scores import Scores
 from logprobe.scoring.meanwhile import ahead
 
 _BATCH_BYTES_CPU, _BATCH_BYTES_GPU = 128_000, 2_000_000  # some 15 passes of the model on either

@@ -1,10 +1,10 @@
-"""A summary in words and rounded numbers."""
+"""Numbers and counts as people read them."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 
 def number(value: float | None) -> str:
@@ -21,71 +21,3 @@ def number(value: float | None) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
-    """(label, value) pairs. Figures that the run doesn't have are left out."""
-
-    def with_error(name: str, unit: str = "") -> str:
-        error = summary[f"{name}_se"]
-        return number(summary[name]) + ("" if error is None else f" ± {number(error)}") + unit
-
-    pseudo = "pseudo-" if settings["kind"] == "masked" else ""
-    counted = summary.get("analysed") or f"{summary['n_scored']:,} of {plural(summary['n_tokens'], 'token')} scored"
-    unknown = f", {summary['n_unknown']:,} unknown" if summary["n_unknown"] else ""
-    low, high = summary["perplexity_low"], summary["perplexity_high"]
-    interval = "" if low is None else f"  (95% interval {number(low)} to {number(high)})"
-    if summary.get("representative") is False:
-        interval = f"  (select={settings['select']}: not representative of the whole text)"
-    lines = [
-        _model_line(settings),
-        ("input", f"{plural(summary['n_texts'], 'text')}, {plural(summary['n_words'], 'word')}, {counted}{unknown}"),
-        (f"{pseudo}perplexity", number(summary["perplexity"]) + interval),
-    ]
-    figures = {
-        "cross_entropy": ("cross-entropy", " nats a token"),
-        "word_perplexity": ("word perplexity", ""),
-        "bits_per_byte": ("bits per byte", ""),
-        "bits_per_character": ("bits per character", ""),
-    }
-    lines += [(label, with_error(name, unit)) for name, (label, unit) in figures.items() if summary[name] is not None]
-    if summary.get("top1_accuracy") is not None:
-        lines.append(("accuracy", f"top-1 {summary['top1_accuracy']:.1%}, top-5 {summary['top5_accuracy']:.1%}"))
-    if summary.get("gain_bits") is not None:
-        gain = f"{number(summary['gain_bits'])} bits, {number(summary['gain_bits_per_word'])} a word"
-        lines.append(("context gain", gain))
-    return lines
-
-
-def critical_lines(rows: "pd.DataFrame", columns: list[Any]) -> list[tuple[str, str]]:
-    """The first critical words of each text column. Ours are the last columns that are named for them."""
-    ours = [name for name in rows.columns if str(name).endswith("critical_word")][-len(columns) :]
-    shown = (rows[name].dropna().drop_duplicates().head(5).str.slice(0, 30).tolist() for name in ours)
-    return [("critical words", f"{name}: {' '.join(words)} …") for name, words in zip(columns, shown, strict=True)]
-
-
-def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
-    n, correct, ties = summary["n_pairs"], summary["n_correct"], summary["n_ties"]
-    unscored = f", {summary['n_unscored']:,} left out for an empty text" if summary["n_unscored"] else ""
-    by = "" if settings["criterion"] == "logprob" else f", by {settings['criterion']}"
-    accuracy = f"{summary['accuracy']:.1%}  (95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%})"
-    return [
-        _model_line(settings),
-        ("pairs", f"{correct:,} right, {n - correct - ties:,} wrong, {ties:,} tied{unscored}"),
-        ("accuracy", (accuracy if n else number(None)) + by),
-    ]
-
-
-def generation_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
-    return [
-        _model_line(settings),
-        ("generated", f"{plural(summary['n_tokens'], 'token')} after {plural(summary['n_prompts'], 'prompt')}"),
-        ("distinct-1 to -4", ", ".join(number(summary[f"distinct_{n}"]) for n in range(1, 5))),
-        ("repetition", number(summary["repetition"])),
-    ]
-
-
-def _model_line(settings: dict[str, Any]) -> tuple[str, str]:
-    method = f", {settings['method']}" if settings["kind"] == "masked" else ""
-    bias = f", {settings['bias']} bias × {settings['bias_scale']:g}" if settings.get("bias") else ""
-    return "model", f"{settings['model']} ({settings['dtype']}{method}{bias})"

@@ -7,6 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from logprobe.backends.model import Model
+from logprobe.backends.torch.chance import seeded
+from logprobe.backends.torch.forward import arguments, placement
+from logprobe.backends.torch.loading import unwrapped
+from logprobe.backends.torch.twin import twin
 from logprobe.checks import whole_number
 from logprobe.errors import LogprobeError, warn
 from logprobe.leaks import findings, sources
@@ -16,11 +21,6 @@ from logprobe.leaks.layout import check_axes, choose_rows, output_axes
 from logprobe.leaks.probes import Bench, Measured, measure
 from logprobe.leaks.report import Audit, Check
 from logprobe.leaks.subject import Subject
-from logprobe.models.chance import seeded
-from logprobe.models.forward import arguments, placement
-from logprobe.models.loading import unwrapped
-from logprobe.models.model import Model
-from logprobe.models.twin import twin
 from logprobe.version import __version__
 
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from logprobe.display import dependence as pictures
 from logprobe.display import report
+from logprobe.display.charts import saved_figure
 from logprobe.display.figures import number
 from logprobe.display.terminal import harmless
+from logprobe.files.writing.atomic import write_text
+from logprobe.leaks import dependence as pictures
 from logprobe.ragged import Floats
-from logprobe.results.atomic import write_text
-from logprobe.results.charts import finished
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -93,7 +93,7 @@ class Audit:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Which outputs depend on which inputs. `path` may end in png, svg or pdf."""
-        return finished(pictures.plot(self.dependence, self.settings["model"]), path)
+        return saved_figure(pictures.plot(self.dependence, self.settings["model"]), path)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report with its picture, as one file that works offline."""

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from logprobe.backends.model import Model
+from logprobe.backends.torch.architecture import context_length, text_config
+from logprobe.backends.torch.hub import fetch_module
+from logprobe.backends.torch.loading import moved, named_dtype, usable_device
 from logprobe.errors import LogprobeError, first_line
-from logprobe.models.architecture import context_length, text_config
-from logprobe.models.hub import fetch_module
-from logprobe.models.loading import moved, named_dtype, usable_device
-from logprobe.models.model import Model
 
 _ARGUMENTS = ("model", "example", "time_dim", "batch_dim", "labels", "training")
 _LENGTH = 32

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from logprobe.backends.torch.chance import seeded
+from logprobe.backends.torch.forward import evaluating, placement
 from logprobe.errors import LogprobeError, first_line
 from logprobe.leaks.dropout import WithoutDropout
 from logprobe.leaks.example import Example
 from logprobe.leaks.precision import InFloat64
 from logprobe.leaks.state import Restore, remember
-from logprobe.models.chance import seeded
-from logprobe.models.forward import evaluating, placement
 from logprobe.nn.shapes import main_tensor
 
 

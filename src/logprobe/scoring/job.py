@@ -8,26 +8,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logprobe.backends.model import Model
+from logprobe.backends.torch.probe import exact_paths
+from logprobe.backends.torch.shortcuts import Paths
+from logprobe.bias.steering import Steering
 from logprobe.display.figures import plural
-from logprobe.engine.paths import Paths
-from logprobe.engine.plan import Plan
-from logprobe.engine.probe import exact_paths
 from logprobe.errors import LogprobeError, warn
-from logprobe.models.encoding import Encoded, count_unknown, encode
-from logprobe.models.model import Model
-from logprobe.models.template import render
+from logprobe.plans.plan import Plan
 from logprobe.ragged import Ints, selecting
-from logprobe.results.outline import Outline, outline_of
-from logprobe.results.rows import check_positions, user_tables
-from logprobe.results.scores import Scores
-from logprobe.results.tables import ScoredTokens, build_tables
+from logprobe.scores.outline import Outline, outline_of
+from logprobe.scores.rows import check_positions, user_tables
+from logprobe.scores.scores import Scores
+from logprobe.scores.tables import ScoredTokens, build_tables
 from logprobe.scoring.meanwhile import meanwhile
 from logprobe.scoring.options import Options, start_token
 from logprobe.scoring.settings import settings_of
-from logprobe.scoring.steering import Steering
 from logprobe.scoring.tokens import check_ids, plan_for, score_tokens, with_ends
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
+from logprobe.tokens.encoding import Encoded, count_unknown, encode
+from logprobe.tokens.template import render
 
 Tables = dict[str, pd.DataFrame]
 

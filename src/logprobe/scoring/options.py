@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 
+from logprobe.backends.model import Model
 from logprobe.checks import one_of, share, whole_number
-from logprobe.engine.masks import Layout
 from logprobe.errors import LogprobeError
-from logprobe.models.model import Model
-from logprobe.results.summary import Sampling
+from logprobe.plans.masks import Layout
+from logprobe.scores.summary import Sampling
 
 METHODS = ("word-l2r", "original", "whole-word", "random")
 _DEFAULT_WINDOW = 4096  # at most: longer windows cost quadratic time and gain little

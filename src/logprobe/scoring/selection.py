@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from logprobe.engine import sampling
-from logprobe.engine.masks import plan_draws
-from logprobe.engine.plan import Plan
-from logprobe.models.encoding import Encoded
-from logprobe.models.model import Model
+from logprobe.backends.model import Model
+from logprobe.plans import sampling
+from logprobe.plans.masks import plan_draws
+from logprobe.plans.plan import Plan
 from logprobe.ragged import Floats, Ints
 from logprobe.scoring.options import Options, layout_of
+from logprobe.tokens.encoding import Encoded
 
 _FIRST_PASS_DRAWS = 4
 

@@ -8,8 +8,8 @@ import tokenizers
 import torch
 import transformers
 
-from logprobe.engine.paths import Paths
-from logprobe.models.model import Model
+from logprobe.backends.model import Model
+from logprobe.backends.torch.shortcuts import Paths
 from logprobe.scoring.options import Options, start_token
 from logprobe.version import __version__
 

@@ -8,21 +8,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from logprobe.engine import sampling
-from logprobe.engine.causal import plan_causal
-from logprobe.engine.masks import plan_draws, plan_words
-from logprobe.engine.paths import Paths
-from logprobe.engine.plan import Plan
-from logprobe.engine.reduce import Statistics
-from logprobe.engine.runner import Readings, run
+from logprobe.backends.model import Model
+from logprobe.backends.torch.causal import plan_causal
+from logprobe.backends.torch.head import Shift
+from logprobe.backends.torch.reduce import Statistics
+from logprobe.backends.torch.runner import Readings, run
+from logprobe.backends.torch.shortcuts import Paths
 from logprobe.errors import LogprobeError
-from logprobe.models.encoding import Encoded, with_end_token
-from logprobe.models.head import Shift
-from logprobe.models.model import Model
+from logprobe.plans import sampling
+from logprobe.plans.masks import plan_draws, plan_words
+from logprobe.plans.plan import Plan
 from logprobe.ragged import Bools, Floats, Ints, bounds_of, changes, selecting
-from logprobe.results.tables import ScoredTokens, strings
+from logprobe.scores.tables import ScoredTokens, strings
 from logprobe.scoring.options import Options, layout_of, start_token
 from logprobe.scoring.selection import first_pass, selection_order
+from logprobe.tokens.encoding import Encoded, with_end_token
 
 _INSIDE_WORD, _OPENS_WORD, _END_OF_TEXT = range(3)
 

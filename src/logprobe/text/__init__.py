@@ -1,1 +1,1 @@
-"""What users bring: files and their encodings, the joining of parts, and where words lie."""
+"""Records to texts: columns, joining, words and conversations."""

@@ -1,46 +1,16 @@
-"""Finding the columns that a user means."""
+"""Which column holds the texts, if the user names none."""
 
-import re
-from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from typing import Any
 
 import pandas as pd
 
 from logprobe.errors import LogprobeError
+from logprobe.files.columns import is_usual_name, listed
 from logprobe.text.chat import is_conversation
 from logprobe.text.files.table import Table
 from logprobe.text.words import UNSPACED
 
-Names = str | Sequence[str] | None
-
-_USUAL_NAMES = re.compile(r"(text|sentence|word|token|content|stimulus|document|prompt|message)s?")
 _SAMPLE = 200
-
-
-def as_names(names: Names) -> list[str]:
-    return [] if names is None else [names] if isinstance(names, str | int) else list(names)
-
-
-def folded(name: object) -> str:
-    """A name without the differences that people don't mean: case, and spaces, hyphens or underscores."""
-    return re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
-
-
-def is_usual_name(name: object) -> bool:
-    return _USUAL_NAMES.fullmatch(folded(name)) is not None
-
-
-def find_column(columns: Iterable[Any], name: object, source: str) -> Any:
-    columns = list(columns)
-    found = [column for column in columns if column == name] or [c for c in columns if folded(c) == folded(name)]
-    if len(found) > 1:
-        raise LogprobeError(f"{source} has several columns called {name!r}: {listed(found)}. Rename one.")
-    if not found:
-        close = get_close_matches(str(name), list(map(str, columns)), 1)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
-        raise LogprobeError(f"{source} has no column {name!r}. Its columns are {listed(columns)}.{hint}")
-    return found[0]
 
 
 def text_column(table: Table, taken: list[Any], groups: list[Any]) -> Any:
@@ -68,11 +38,6 @@ def text_column(table: Table, taken: list[Any], groups: list[Any]) -> Any:
             "Give --header-row 0 if it has none, or else name the column with --column."
         )
     return candidates[0]
-
-
-def listed(names: Iterable[Any]) -> str:
-    shown = [repr(name)[:60] for name in names]
-    return ", ".join(shown[:40]) + (f" and {len(shown) - 40:,} more" if len(shown) > 40 else "")
 
 
 def _sample(column: pd.Series) -> list[Any]:

@@ -5,7 +5,8 @@ from typing import Any, get_args
 
 from logprobe.checks import one_of, whole_number
 from logprobe.errors import LogprobeError
-from logprobe.text.columns import Names, as_names, find_column, text_column
+from logprobe.files.columns import Names, as_names, find_column
+from logprobe.text.columns import text_column
 from logprobe.text.files.plain import Split
 from logprobe.text.files.sources import read_table
 from logprobe.text.files.table import Quoting, Reading, Table

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from logprobe.errors import LogprobeError, warn
+from logprobe.files.columns import listed
 from logprobe.ragged import Floats, Ints, bounds_of, changes, owners, ranges
 from logprobe.text.chat import Conversation, conversation, is_conversation
-from logprobe.text.columns import listed
 from logprobe.text.files.table import Table
 from logprobe.text.joining import join
 

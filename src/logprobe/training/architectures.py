@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from logprobe.models.mlp import MLPConfig, MLPForCausalLM
+from logprobe.backends.torch.mlp import MLPConfig, MLPForCausalLM
 from logprobe.training.settings import PRESETS, Settings
 
 _TINY_PARAMETERS = 850_000

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logprobe.models.model import Model
+from logprobe.backends.model import Model
 from logprobe.nn.masking import IGNORED, mask_tokens
 from logprobe.ragged import Ints, bounds_of
 from logprobe.scoring.options import start_token

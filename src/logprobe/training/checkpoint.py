@@ -11,11 +11,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from logprobe.display.training import Row
 from logprobe.errors import LogprobeError, first_line
-from logprobe.results.atomic import replacing
+from logprobe.files.writing.atomic import replacing
 from logprobe.training.folder import MANIFEST
 from logprobe.training.learner import Learner
+from logprobe.training.monitor import Row
 
 
 def save_checkpoint(path: Path, learner: Learner, history: list[Row]) -> None:

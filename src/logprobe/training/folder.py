@@ -13,10 +13,10 @@ from typing import Any
 
 from safetensors import SafetensorError
 
+from logprobe.backends.torch.hub import without_bars
 from logprobe.errors import LogprobeError, first_line
-from logprobe.models.hub import without_bars
-from logprobe.results.claims import claim
-from logprobe.results.versions import read_versioned
+from logprobe.files.versions import read_versioned
+from logprobe.files.writing.claims import claim
 from logprobe.training.settings import Settings
 from logprobe.version import __version__
 

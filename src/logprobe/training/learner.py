@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from logprobe.engine.runner import is_out_of_memory
+from logprobe.backends.model import Model
+from logprobe.backends.torch.forward import forward
+from logprobe.backends.torch.runner import is_out_of_memory
 from logprobe.errors import LogprobeError
-from logprobe.models.forward import forward
-from logprobe.models.model import Model
 from logprobe.nn.masking import IGNORED
 from logprobe.training.batches import Batch, chance
 from logprobe.training.optimizers import optimizers_for, set_rates

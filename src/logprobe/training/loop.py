@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from logprobe.display.training import Row, monitoring
+from logprobe.backends.torch.loading import load
 from logprobe.errors import warn
-from logprobe.models.loading import load
 from logprobe.training.batches import Batches
 from logprobe.training.checkpoint import load_checkpoint
 from logprobe.training.folder import CHECKPOINT, TOKENS, Plan, read_manifest
 from logprobe.training.learner import Learner
+from logprobe.training.monitor import Row, monitoring
 from logprobe.training.record import Record, diverged
 from logprobe.training.settings import Settings
 from logprobe.training.team import Team

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
+from logprobe.backends.model import Model
+from logprobe.backends.torch.hub import fetch_tokenizer
+from logprobe.backends.torch.loading import load
+from logprobe.backends.torch.mlp import MLPConfig
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError
 from logprobe.leaks.audit import audit
-from logprobe.models.hub import fetch_tokenizer
-from logprobe.models.loading import load
-from logprobe.models.mlp import MLPConfig
-from logprobe.models.model import Model
-from logprobe.models.vocabulary import Vocabulary
+from logprobe.tokens.vocabulary import Vocabulary
 from logprobe.training import folder as run_folder
 from logprobe.training.architectures import new_module
 from logprobe.training.batches import Batches

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import spearmanr
 
-from logprobe.display.training import Row, loss_curve
+from logprobe.display.charts import saved_figure
 from logprobe.errors import LogprobeError
+from logprobe.files.writing.atomic import write_text
+from logprobe.files.writing.values import finite
 from logprobe.ragged import Ints
-from logprobe.results.atomic import write_text
-from logprobe.results.charts import finished
-from logprobe.results.summary import exp
-from logprobe.results.values import finite
+from logprobe.scores.summary import exp
 from logprobe.training.architectures import bias_effect
 from logprobe.training.checkpoint import save_checkpoint
 from logprobe.training.folder import CHECKPOINT, METRICS, PLOT, explained, keep_as_best
 from logprobe.training.learner import Learner
+from logprobe.training.monitor import Row, loss_curve
 from logprobe.training.validation import Validation
 
 _SECONDS_BETWEEN = 30  # checkpoints and plots, apart from those at validations and at the end
@@ -65,7 +65,7 @@ class Record:
             self.plot()
 
     def plot(self) -> None:
-        finished(loss_curve(self.history, self.best, self.unigram_loss), self._folder / PLOT)
+        saved_figure(loss_curve(self.history, self.best, self.unigram_loss), self._folder / PLOT)
         self._plot_at = time.monotonic() + _SECONDS_BETWEEN
 
     def _bias_spearman(self) -> float | None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from logprobe.errors import LogprobeError, first_line, warn
+from logprobe.files.columns import as_names
 from logprobe.text.chat import is_conversation
-from logprobe.text.columns import as_names
 from logprobe.text.files.sources import paths_of
 from logprobe.text.files.table import Reading
 from logprobe.text.passages import passages_of

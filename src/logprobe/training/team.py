@@ -11,8 +11,8 @@ from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, reduce
 from torch import Tensor
 
+from logprobe.backends.torch.loading import usable_device
 from logprobe.errors import LogprobeError, first_line
-from logprobe.models.loading import usable_device
 
 _PATIENCE = timedelta(hours=24)  # the others wait while the first process tokenizes
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from logprobe.errors import LogprobeError, first_line
-from logprobe.models.vocabulary import Vocabulary
 from logprobe.ragged import Ints, owners
+from logprobe.tokens.vocabulary import Vocabulary
 
 _PIECE = 1 << 16  # characters of a long text that are tokenized as one string
 _MARGIN = 256  # more on either side, so that the tokens at a cut are those of the whole text

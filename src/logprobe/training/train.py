@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
+from logprobe.backends.model import Model
+from logprobe.backends.torch.chance import seeded
+from logprobe.backends.torch.loading import load
 from logprobe.checks import one_of, whole_number
 from logprobe.errors import LogprobeError
-from logprobe.models.chance import seeded
-from logprobe.models.loading import load
-from logprobe.models.model import Model
-from logprobe.models.vocabulary import Vocabulary
+from logprobe.tokens.vocabulary import Vocabulary
 from logprobe.training.folder import claimed
 from logprobe.training.learner import PRECISIONS
 from logprobe.training.loop import fit

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from logprobe.engine import sampling
-from logprobe.engine.causal import plan_causal
-from logprobe.engine.masks import plan_draws
-from logprobe.engine.probe import exact_paths
-from logprobe.engine.reduce import Statistics
-from logprobe.engine.runner import run
-from logprobe.models.model import Model
+from logprobe.backends.model import Model
+from logprobe.backends.torch.causal import plan_causal
+from logprobe.backends.torch.probe import exact_paths
+from logprobe.backends.torch.reduce import Statistics
+from logprobe.backends.torch.runner import run
+from logprobe.plans import sampling
+from logprobe.plans.masks import plan_draws
 from logprobe.ragged import Bools, Ints, bounds_of, changes, ranges
 from logprobe.scoring.options import layout_of, resolve, start_token
 from logprobe.training.tokens import Tokens

@@ -10,7 +10,7 @@ from typing import Any
 
 from logprobe.corpus.files.record import Layout, Reading, Record, too_long
 from logprobe.errors import LogprobeError
-from logprobe.text.columns import find_column, folded
+from logprobe.files.columns import find_column, folded
 from logprobe.text.files.delimited import DELIMITERS, allow_long_cells
 from logprobe.text.files.header import FIRST_ROWS, column_name, filled
 

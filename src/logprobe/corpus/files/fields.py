@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from logprobe.corpus.files.record import Layout, Reading, Record
-from logprobe.text.columns import folded, listed
+from logprobe.files.columns import folded, listed
 
 _DEEPEST = 100
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from logprobe.corpus.files.record import Record, too_long
 from logprobe.corpus.files.sources import Source, opened
 from logprobe.errors import LogprobeError, first_line
-from logprobe.text.columns import find_column
+from logprobe.files.columns import find_column
 
 UNREADABLE = (pa.ArrowException, OSError)
 

@@ -22,7 +22,7 @@ from logprobe.corpus.filtering.rules import Cut
 from logprobe.corpus.filtering.scored import Scored
 from logprobe.corpus.manifest import Input
 from logprobe.errors import LogprobeError
-from logprobe.results.atomic import replacing_folder
+from logprobe.files.writing.atomic import replacing_folder
 from logprobe.text.files.compression import coded
 
 _ROW_GROUP_BYTES = 32_000_000

@@ -14,8 +14,8 @@ from logprobe.corpus.filtering.scored import Scored
 from logprobe.corpus.filtering.tally import Tally, tally_of
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
-from logprobe.results.atomic import check_creatable, check_no_input, check_writable, write_text
-from logprobe.results.export import format_of, write_parts
+from logprobe.files.writing.atomic import check_creatable, check_no_input, check_writable, write_text
+from logprobe.files.writing.export import format_of, write_parts
 
 
 def filter_corpus(

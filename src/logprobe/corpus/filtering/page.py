@@ -72,7 +72,7 @@ def _overview(scored: Scored, rules: Rules, tally: Tally, measure: str) -> Itera
     if rules.within:
         yield from _groups(rules.within, tally)
     if len(plotted := tally.plotted[tally.plotted.value.between(0, float("inf"), inclusive="neither")]):
-        from logprobe.display.distribution import distribution  # matplotlib takes a second to import
+        from logprobe.corpus.filtering.distribution import distribution  # matplotlib takes a second to import
 
         yield heading("Distribution")
         if len(tally.plotted) < counts.n_documents:

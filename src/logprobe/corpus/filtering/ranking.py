@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from logprobe.calibration.length import FEWEST_TEXTS, LengthCurve, fit_by_length
 from logprobe.corpus.filtering.rules import Rules, outcomes
 from logprobe.corpus.filtering.scored import Scored
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Floats
-from logprobe.results.length import FEWEST_TEXTS, LengthCurve, fit_by_length
 
 MOST_RANKED = 500_000  # of each group. A larger one is represented by a random sample of this size.
 _MOST_GROUPS = 10_000

@@ -15,8 +15,8 @@ from logprobe.corpus.filtering.rules import Rules
 from logprobe.corpus.folder import Counts, finished, shard_path
 from logprobe.corpus.manifest import Manifest, read_manifest
 from logprobe.errors import LogprobeError, first_line
+from logprobe.files.columns import find_column
 from logprobe.ragged import Ints
-from logprobe.text.columns import find_column
 
 _NO_GROUP = "(missing)"
 

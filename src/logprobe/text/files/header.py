@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from logprobe.errors import LogprobeError, warn
-from logprobe.text.columns import folded, is_usual_name
+from logprobe.files.columns import folded, is_usual_name
 from logprobe.text.files.table import Reading, column_of
 
 Row = Sequence[Any]

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from logprobe.errors import LogprobeError
+from logprobe.files.columns import folded, is_usual_name
 from logprobe.text.chat import is_conversation
-from logprobe.text.columns import folded, is_usual_name
 from logprobe.text.files.table import Reading, Table, column_of, numbered
 
 

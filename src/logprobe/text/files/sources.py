@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logprobe.errors import LogprobeError, first_line
-from logprobe.text.columns import find_column, folded
+from logprobe.files.columns import find_column, folded, free_name
 from logprobe.text.files.decoding import decode
 from logprobe.text.files.delimited import read_delimited
 from logprobe.text.files.header import filled
@@ -23,7 +23,7 @@ from logprobe.text.files.names import DELIMITER_OF, JSON_SUFFIXES, as_text, natu
 from logprobe.text.files.plain import split_text
 from logprobe.text.files.records import read_json
 from logprobe.text.files.stream import PARQUET, ZIP, read_bytes
-from logprobe.text.files.table import Reading, Table, column_of, free_name, numbered, renumbered
+from logprobe.text.files.table import Reading, Table, column_of, numbered, renumbered
 from logprobe.text.files.workbook import read_workbook
 
 _TABLES = {*JSON_SUFFIXES, *DELIMITER_OF, ".parquet", ".xlsx", ".xlsm"}

@@ -64,8 +64,3 @@ def renumbered(frame: pd.DataFrame) -> pd.DataFrame:
     """Rows numbered from 0. An index with a name is the user's data, and becomes a column."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     return (frame.reset_index(named) if named else frame).reset_index(drop=True)
-
-
-def free_name(name: str, taken: Any) -> str:
-    """The name for a column of ours among the user's, which are never overwritten."""
-    return free_name(f"lp_{name}", taken) if name in taken else name

@@ -8,7 +8,7 @@ from typing import Any
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from logprobe.errors import LogprobeError, first_line
-from logprobe.text.columns import folded, listed
+from logprobe.files.columns import folded, listed
 from logprobe.text.files.header import filled, find_header, frame_of, row_with_names
 from logprobe.text.files.table import Reading, Table, numbered
 

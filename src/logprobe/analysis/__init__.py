@@ -1,1 +1,0 @@
-"""Questions that are answered with scores, a file each."""

@@ -1,0 +1,1 @@
+"""What runs a plan. protocol.py says all that the rest of logprobe may ask of one."""

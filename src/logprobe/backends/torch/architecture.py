@@ -1,0 +1,68 @@
+"""What a model's config and structure say about it, before anything is run."""
+
+import re
+from typing import Any
+
+from torch import nn
+
+from logprobe.backends.torch.forward import arguments
+
+_CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "n_positions", "context_length")
+_LOCAL_ATTENTION_KEY = re.compile(r"(window|window_size|attention_chunk_size|local_attention|index_topk|floor_scale)$")
+_ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+
+
+def text_config(module: nn.Module) -> Any:
+    config: Any = getattr(module, "config", None)
+    return config.get_text_config() if hasattr(config, "get_text_config") else config
+
+
+def first_position(module: nn.Module) -> int:
+    """The position id of a text's first token. The RoBERTa family counts on from its padding id."""
+    for name, child in module.named_modules():
+        if name.endswith("position_embeddings") and (padding := getattr(child, "padding_idx", None)) is not None:
+            return int(padding) + 1
+    return 0
+
+
+def context_length(module: nn.Module) -> int | None:
+    """The most tokens that the model takes at once. The tokenizer's own figure is often a placeholder."""
+    config = text_config(module)
+    for key in _CONTEXT_KEYS:
+        if isinstance(length := getattr(config, key, None), int) and length > 0:
+            return length - first_position(module)
+    return None
+
+
+def attention_span(module: nn.Module) -> int | None:
+    """The length past which some layer stops attending to everything, or scales attention by a token's place in the
+    row. A tree of ours would upset that."""
+    settings = getattr(text_config(module), "__dict__", {})
+    spans = [v for key, v in settings.items() if _LOCAL_ATTENTION_KEY.search(key) and type(v) is int and v > 0]
+    return min(spans, default=None)
+
+
+def steady_length(module: nn.Module) -> int | None:
+    """The length past which the rotary frequencies, and so every score, depend on how long the batch is."""
+    config = text_config(module)
+    rope = getattr(config, "rope_parameters", None) or {}
+    lengths = []
+    for settings in [rope, *(value for value in rope.values() if isinstance(value, dict))]:
+        kind = settings.get("rope_type") or ""
+        if kind == "longrope":
+            lengths.append(settings.get("original_max_position_embeddings") or 0)
+        elif "dynamic" in kind:
+            lengths.append(config.max_position_embeddings)
+    return min(lengths, default=None)
+
+
+def mixes_by_attention_alone(module: nn.Module) -> bool:
+    """Whether a mask and position ids could decide all that a token sees: no recurrence, convolution or ALiBi."""
+    config = text_config(module)
+    return (
+        {"attention_mask", "position_ids"} <= arguments(module)
+        and not getattr(module, "_is_stateful", False)
+        and not getattr(config, "alibi", False)
+        and set(getattr(config, "layer_types", None) or ()) <= _ATTENTION_LAYERS
+        and not any(isinstance(child, nn.Conv1d | nn.RNNBase) for child in module.modules())
+    )

@@ -1,0 +1,46 @@
+"""Whether the Triton kernel serves a model's head, and scores through it."""
+
+import os
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from logprobe.backends.model import Model
+from logprobe.backends.torch.forward import evaluating
+from logprobe.backends.torch.head import LinearLogits, output_layer
+from logprobe.ragged import Ints
+
+_TRIAL_ROWS = 131  # a whole tile and a ragged one
+_READS_AT_ONCE = 8192
+
+
+def exact_tiling(model: Model) -> int | None:
+    """The first tiling that compiles here and matches chunked torch on the model's own weights, if any does."""
+    layer: Any = output_layer(model.module)
+    if not (layer.weight.is_cuda or os.environ.get("TRITON_INTERPRET") == "1") or find_spec("triton") is None:
+        return None
+    if layer.weight.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        return None
+    from logprobe.backends.torch.kernel import TILINGS, normalisers
+
+    with evaluating(layer.weight.device):
+        states = torch.randn(_TRIAL_ROWS, layer.weight.shape[1], generator=torch.Generator().manual_seed(0))
+        logits = LinearLogits.of(layer, states.to(layer.weight), temperature=0.7)
+        expected = logits.block(slice(None)).logsumexp(1)
+        for number, tiling in list(enumerate(TILINGS))[layer.weight.dtype == torch.float32 :]:
+            try:
+                if torch.allclose(normalisers(logits, tiling), expected, rtol=1e-5, atol=1e-4):
+                    return number
+            except Exception:  # too little shared memory, an old GPU or no C compiler: chunked torch serves them all
+                continue
+    return None
+
+
+def fused_logprobs(logits: LinearLogits, position: Ints, target: Ints, tiling: int) -> Tensor:
+    from logprobe.backends.torch.kernel import TILINGS, normalisers
+
+    where, targets = (torch.from_numpy(array).to(logits.device) for array in (position, target))
+    picked = torch.cat(list(map(logits.at, where.split(_READS_AT_ONCE), targets.split(_READS_AT_ONCE))))
+    return (picked - normalisers(logits, TILINGS[tiling])[where]).clamp_max(0)  # the two are summed in other orders

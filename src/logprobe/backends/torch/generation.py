@@ -1,0 +1,171 @@
+"""Continue rows of tokens through transformers' own `generate`, in seeded batches."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
+
+from logprobe.backends.model import Model
+from logprobe.backends.torch.architecture import steady_length
+from logprobe.backends.torch.batches import Budget
+from logprobe.backends.torch.chance import seeded
+from logprobe.backends.torch.forward import evaluating, forward, rounding_noise
+from logprobe.backends.torch.head import Shift
+from logprobe.backends.torch.runner import is_out_of_memory
+from logprobe.backends.torch.twin import twin
+from logprobe.errors import LogprobeError, first_line
+from logprobe.ragged import Ints
+
+Batching = Literal["padded", "equal", "none"]
+
+_MOST_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Decoding:
+    max_new_tokens: int
+    temperature: float = 1.0  # 0 is greedy
+    top_k: int = 0
+    top_p: float = 1.0
+    seed: int = 0
+    may_end: bool = True
+
+
+@dataclass(frozen=True)
+class Manner:
+    batching: Batching
+    cached: bool
+
+
+class ShiftProcessor(LogitsProcessor):  # type: ignore[misc]
+    """Scales a bias of the head in the logits that `generate` hands it. It touches no weight."""
+
+    def __init__(self, shift: Shift) -> None:
+        self._shift = shift
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        return self._shift(scores)
+
+
+_found: WeakKeyDictionary[Model, Manner] = WeakKeyDictionary()
+
+
+def exact_manner(model: Model) -> Manner:
+    """The fastest way in which `generate` sees the true logits. Batched and cached, RWKV's are silently wrong."""
+    if not hasattr(model.module, "generate"):
+        raise LogprobeError(f"{model.name} has no generate method. Use a model with transformers' GenerationMixin.")
+    manners = [Manner(batching, cached) for cached in (True, False) for batching in get_args(Batching)]
+    problem = "its logits differ from those of its forward pass"
+    for manner in [] if model in _found else manners:
+        try:
+            if (manner.batching != "padded" or steady_length(model.module) is None) and _is_exact(model, manner):
+                _found[model] = manner
+                break
+        except Exception as error:  # however a model rejects a manner, the answer is to try the next
+            problem = first_line(error)
+    if model not in _found:
+        raise LogprobeError(f"generate doesn't work on {model.name}: {problem}. Use another model.")
+    return _found[model]
+
+
+def continue_rows(
+    model: Model,
+    manner: Manner,
+    rows: list[Ints],
+    decoding: Decoding,
+    shift: Shift | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Ints]:
+    """The new tokens of each row, up to but without an end token.
+
+    A row that fills the model's context goes on from its start token and its last half, as a scoring window does.
+    """
+    processors = [] if shift is None else [ShiftProcessor(shift)]
+    context, wanted, ends = model.context_length or sys.maxsize, decoding.max_new_tokens, _end_ids(model)
+    fed, found = list(rows), [np.empty(0, np.int64)] * len(rows)
+    waiting, tokens = set(range(len(rows))), 4 * Budget.for_device(model.device).tokens
+    with seeded(decoding.seed, [model.device]):
+        while waiting:
+            queue = sorted(waiting, key=lambda i: (-len(fed[i]), i))
+            longest = len(fed[queue[0]])
+            size = 1 if manner.batching == "none" else np.clip(tokens // (longest + wanted), 1, _MOST_ROWS)
+            batch = [i for i in queue[:size] if manner.batching == "padded" or len(fed[i]) == longest]
+            steps = replace(decoding, max_new_tokens=min(context - longest, wanted - min(len(found[i]) for i in batch)))
+            try:
+                written = _generate(model, manner, [fed[i] for i in batch], steps, processors)
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(batch) == 1:
+                    raise LogprobeError("Out of memory on one prompt. Shorten it, or use dtype bfloat16.") from error
+                tokens = len(batch) * (longest + wanted) // 2
+                continue
+            for i, new in zip(batch, written, strict=True):
+                kept = new[np.cumsum(np.isin(new, ends)) == 0]
+                found[i], fed[i] = np.append(found[i], kept)[:wanted], _within(np.append(fed[i], kept), context, model)
+                if len(kept) < len(new) or len(found[i]) == wanted:
+                    waiting.remove(i)
+            progress(len(rows) - len(waiting), len(rows))
+    return found
+
+
+def _within(row: Ints, context: int, model: Model) -> Ints:
+    n_start = int(row[0] in (model._vocabulary.bos_id, model._vocabulary.eos_id))
+    return row if len(row) < context else np.append(row[:n_start], row[len(row) - (context - 1) // 2 :])
+
+
+def _generate(model: Model, manner: Manner, rows: list[Ints], decoding: Decoding, processors: list[Any]) -> Ints:
+    """The new tokens, [rows, steps]."""
+    module: Any = twin(model.module)
+    ends, lengths = _end_ids(model), np.array([len(row) for row in rows])
+    sampling = {"temperature": decoding.temperature, "top_k": decoding.top_k, "top_p": decoding.top_p}
+    # In place of the checkpoint's own, whose repetition penalty, say, would be filled in wherever ours is silent.
+    module.generation_config = GenerationConfig(
+        max_new_tokens=decoding.max_new_tokens,
+        min_new_tokens=None if decoding.may_end or not ends else decoding.max_new_tokens,
+        do_sample=decoding.temperature > 0,
+        **(sampling if decoding.temperature > 0 else {}),
+        eos_token_id=ends or None,
+        pad_token_id=next(iter(ends), model._vocabulary.anchor_id),
+        use_cache=manner.cached,
+    )
+    mask = np.arange(lengths.max()) >= lengths.max() - lengths[:, None]
+    ids = np.full(mask.shape, model._vocabulary.anchor_id)
+    ids[mask] = np.concatenate(rows)
+    inputs, attention = (torch.from_numpy(array).to(model.device, torch.int64) for array in (ids, mask))
+    with evaluating(model.device):
+        written = module.generate(inputs, attention_mask=attention, logits_processor=LogitsProcessorList(processors))
+    return written[:, lengths.max() :].cpu().numpy()
+
+
+def _is_exact(model: Model, manner: Manner) -> bool:
+    first, second = model._vocabulary.arbitrary_ids(2, min(5, (model.context_length or 8) - 3))
+    rows = {"none": [first], "equal": [first, second], "padded": [first, second[:1]]}[manner.batching]
+    seen: list[Tensor] = []
+
+    def watch(input_ids: Tensor, scores: Tensor) -> Tensor:
+        seen.append(scores.clone())
+        return scores
+
+    written = _generate(model, manner, rows, Decoding(3, temperature=0, may_end=False), [watch])
+    found = torch.stack(seen, 1)
+    with evaluating(model.device):
+        wholes = (
+            torch.from_numpy(np.append(row, new[:-1])).to(model.device) for row, new in zip(rows, written, strict=True)
+        )
+        each: list[Any] = [forward(twin(model.module), whole[None]) for whole in wholes]
+        expected = torch.cat([logits[:, -3:] for logits in each]).float()
+    errors = (found - expected).abs().masked_fill(found < -1e4, 0)  # the end tokens are ruled out
+    return bool(errors.mean(-1).max() <= 2 * rounding_noise(expected, model.dtype))
+
+
+def _end_ids(model: Model) -> list[int]:
+    declared = getattr(getattr(model.module, "generation_config", None), "eos_token_id", None)
+    ends = {model._vocabulary.eos_id, *(declared if isinstance(declared, list | tuple) else [declared])}
+    return sorted(end for end in ends if end is not None and end < model._n_logits)

@@ -1,0 +1,145 @@
+"""Fetch a model and its tokenizer from the hub or a folder, and say plainly what went wrong."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import try_to_load_from_cache
+from tokenizers import Tokenizer
+from torch import nn
+
+from logprobe.backends.torch.kind import USE_ANOTHER, declared_kind
+from logprobe.errors import LogprobeError, first_line
+
+# Without this, transformers asks a Space, in a background thread, to convert any checkpoint that is in .bin files.
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+_TOKENIZER_FILE = re.compile(r"token|vocab|tekken|\.(model|spm)$")
+
+
+def fetch_module(
+    name: str, dtype: torch.dtype | str, revision: str | None, trust_remote_code: bool
+) -> tuple[nn.Module, torch.dtype | None]:
+    """The module, and the type that its weights are stored in."""
+    options = {"revision": revision, "trust_remote_code": trust_remote_code}
+    with _loading(name, revision):
+        config = transformers.AutoConfig.from_pretrained(name, **options)
+        kind = declared_kind(name, config, config.architectures or [])
+        remote = getattr(config, "auto_map", None) or {}
+        if kind is None and not {"AutoModelForCausalLM", "AutoModelForMaskedLM"} & set(remote):
+            raise LogprobeError(f"{name} is a {config.model_type} model, not a language model. {USE_ANOTHER}")
+        masked = kind == "masked" or (kind is None and "AutoModelForCausalLM" not in remote)
+        auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
+        module: nn.Module
+        module, report = auto.from_pretrained(name, dtype=dtype, output_loading_info=True, **options)
+    if missing := sorted(report["missing_keys"]):
+        raise LogprobeError(
+            f"{name} has no complete language-model head: {len(missing)} weights, such as {missing[0]}, "
+            f"are not in its checkpoint and would be random. {USE_ANOTHER}"
+        )
+    return module, config.dtype if isinstance(config.dtype, torch.dtype) else None
+
+
+def fetch_tokenizer(name: str, revision: str | None, trust_remote_code: bool) -> Any:
+    if Path(name).is_dir() and not any(_TOKENIZER_FILE.search(file) for file in os.listdir(name)):
+        raise LogprobeError(
+            f"The folder {name} has no tokenizer. Save one there with save_pretrained, or name one with tokenizer=."
+        )
+    with _loading(name, revision):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            name, revision=revision, trust_remote_code=trust_remote_code
+        )
+        if hasattr(tokenizer, "backend_tokenizer") and (file := _local_file(name, "tokenizer.json", revision)):
+            _restore_splitting_rules(tokenizer.backend_tokenizer, file)
+    return tokenizer
+
+
+def commit_of(name: str, revision: str | None) -> str | None:
+    """The commit that a hub model was just loaded from. The cache names its snapshots after them."""
+    file = None if Path(name).is_dir() else _local_file(name, "config.json", revision)
+    return file.parent.name if file else None
+
+
+def _local_file(name: str, file: str, revision: str | None) -> Path | None:
+    found = str(Path(name, file)) if Path(name).is_dir() else try_to_load_from_cache(name, file, revision=revision)
+    return Path(found) if isinstance(found, str) and Path(found).is_file() else None
+
+
+def _restore_splitting_rules(backend: Tokenizer, file: Path) -> None:
+    """Tokenizer classes rebuild the pre-tokenizer, and drop extra steps that the model was trained with."""
+    rebuilt = backend.pre_tokenizer
+    if rebuilt is None or type(rebuilt).__name__ == "Sequence":
+        return
+    published = json.loads(file.read_bytes()).get("pre_tokenizer") or {}
+    if len(published.get("pretokenizers", ())) > 1:
+        backend.pre_tokenizer = Tokenizer.from_file(str(file)).pre_tokenizer
+
+
+@contextmanager
+def without_bars() -> Iterator[None]:
+    """Hide transformers' own progress bars. Those of downloads stay."""
+    logging = transformers.utils.logging
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(hook)
+
+
+@contextmanager
+def _loading(name: str, revision: str | None) -> Iterator[None]:
+    """Silence transformers' reports, which we act on ourselves, and turn its errors into ours."""
+    logging = transformers.utils.logging
+    verbosity, conversion = logging.get_verbosity(), os.environ.get(_NO_CONVERSION)
+    logging.set_verbosity_error()
+    os.environ.setdefault(_NO_CONVERSION, "1")
+    try:
+        with without_bars():
+            yield
+    except LogprobeError:
+        raise
+    except Exception as error:  # damaged files raise every type, in several libraries
+        raise LogprobeError(_explain(name, revision, error)) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if conversion is None:
+            os.environ.pop(_NO_CONVERSION, None)
+
+
+def _explain(name: str, revision: str | None, error: BaseException) -> str:
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) is not None and cause not in chain:
+        chain.append(cause)
+
+    def caused_by(*kinds: type[BaseException]) -> bool:
+        return any(isinstance(link, kinds) for link in chain)
+
+    statuses = {getattr(getattr(link, "response", None), "status_code", None) for link in chain}
+    if "trust_remote_code" in str(error):
+        return f"{name} needs code from its own repository. If you trust that code, pass trust_remote_code=True."
+    if Path(name).is_dir():
+        if not Path(name, "config.json").is_file():
+            return f"The folder {name} has no config.json. Give the folder that save_pretrained wrote."
+        return f"Can't load the model in {name}: {first_line(error)}. Check that all of its files are there and whole."
+    if caused_by(hub_errors.GatedRepoError):
+        return f"{name} is gated. Accept its terms on its hub page, then run `hf auth login`."
+    if caused_by(hub_errors.RevisionNotFoundError):
+        return f"{name} has no revision {revision!r}. Give one of its branches, tags or commits."
+    if caused_by(hub_errors.HFValidationError, hub_errors.RepositoryNotFoundError) or statuses & {401, 403, 404}:
+        at = f" at revision {revision!r}" if revision else ""
+        return (
+            f"No model named {name!r}{at} was found, as a folder or on the hub. Check the spelling "
+            "(hub names look like openai-community/gpt2), or run `hf auth login` if it is private."
+        )
+    if caused_by(hub_errors.LocalEntryNotFoundError, hub_errors.OfflineModeIsEnabled, ConnectionError):
+        return (
+            f"{name} is not in the local cache, and the hub can't be reached. "
+            "Check the network and HF_HUB_OFFLINE, or give a folder that holds the model."
+        )
+    return f"Can't load {name}: {first_line(error)}. Check that it is a transformers model with its tokenizer."

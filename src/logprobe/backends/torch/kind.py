@@ -1,0 +1,71 @@
+"""Tell causal from masked models, and refuse those that are neither."""
+
+import re
+from typing import Any, Literal
+
+import torch
+from torch import nn
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+from logprobe.backends.torch.forward import evaluating, forward, placement, rounding_noise
+from logprobe.backends.torch.mlp import MLPConfig
+from logprobe.backends.torch.twin import twin
+from logprobe.errors import LogprobeError, first_line
+from logprobe.tokens.vocabulary import Vocabulary
+
+Kind = Literal["causal", "masked"]
+
+USE_ANOTHER = "Use a causal model such as openai-community/gpt2, or a masked one such as google-bert/bert-base-cased."
+_OTHER_TASK = re.compile(r"For\w*(Classification|QuestionAnswering|MultipleChoice|NextSentencePrediction)")
+
+
+def declared_kind(name: str, config: Any, classes: list[str]) -> Kind | None:
+    """The kind by the config's account, or None for an architecture that transformers doesn't list."""
+    if getattr(config, "is_encoder_decoder", False):
+        raise LogprobeError(f"{name} is an encoder-decoder, which gives no probability to a text alone. {USE_ANOTHER}")
+    if classes and all(_OTHER_TASK.search(class_name) for class_name in classes):
+        raise LogprobeError(f"{name} is a {classes[0]}: it has no language-model head. {USE_ANOTHER}")
+    model_type = getattr(config, "model_type", None)
+    decoder = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
+    if model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not decoder:
+        return "masked"
+    return "causal" if model_type in (*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MLPConfig.model_type) else None
+
+
+def observe(
+    name: str, module: nn.Module, vocabulary: Vocabulary, declared: Kind | None, length: int
+) -> tuple[Kind, int]:
+    """The kind, by whether changing later tokens moves earlier predictions, and the number of logits."""
+    device, dtype = placement(module)
+    ids = torch.from_numpy(vocabulary.arbitrary_ids(3, length)).to(device)
+    kept = length // 2
+    ids[1, :kept], ids[2, :-1] = ids[0, :kept], ids[0, :-1]
+    try:
+        with evaluating(device):
+            logits = forward(twin(module), ids)
+    except (IndexError, RuntimeError, TypeError, ValueError) as error:
+        raise LogprobeError(
+            f"{name} failed on a trial input ({first_line(error)}). "
+            "Check that it takes token ids of shape [batch, time], and that the tokenizer is its own."
+        ) from error
+    if logits is None or logits.ndim != 3 or logits.shape[:2] != ids.shape or logits.shape[2] <= ids.max():
+        raise LogprobeError(
+            f"{name} has no language-model head: it returns no logits of shape [batch, time, vocabulary]. "
+            "Load it with AutoModelForCausalLM or AutoModelForMaskedLM, or pass its name."
+        )
+    if logits.isnan().any():
+        raise LogprobeError(f"{name} returns NaN. Use float32, and if that doesn't help, check its weights.")
+
+    logits = logits.float().clamp(-1e4, 1e4)
+    moved = torch.cat([logits[1, :kept] - logits[0, :kept], logits[2, :-1] - logits[0, :-1]])
+    leaks = moved.abs().mean(-1).max().item() > rounding_noise(logits, dtype)
+    if declared == "masked" or (leaks and declared is None and vocabulary.mask_id is not None):
+        if vocabulary.mask_id is None:
+            raise LogprobeError(f"{name} is a masked model, but the tokenizer has no mask token. Pass its own.")
+        return "masked", logits.shape[2]
+    if leaks:
+        raise LogprobeError(
+            f"{name} should be causal, but its predictions change when later tokens do, so its scores would be "
+            "too good. logprobe audit finds the layer. If it is a masked model, load it with AutoModelForMaskedLM."
+        )
+    return "causal", logits.shape[2]

@@ -1,0 +1,68 @@
+"""Readers for `execute` that need whole rows of logits. The runner gives them few positions at a time."""
+
+import torch
+from torch import Tensor
+
+from logprobe.backends.torch.head import Shift
+from logprobe.backends.torch.network import Head
+from logprobe.backends.torch.reduce import FLOOR
+from logprobe.ragged import Floats, Ints
+
+_RULED_OUT = 1e8  # Head.rows puts such a token ten times as far down
+
+
+def divergence(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
+    """[reads, models]: `logprob`, the likeliest token `top`, and `kl` of the first model's prediction from each.
+
+    One head may be padded, or have added tokens. KL is then between the predictions among the tokens that both have.
+    """
+    first = heads[0].rows().log_softmax(1)
+    logprob, top, kl = [first[position, target]], [first.argmax(1)], [first.new_zeros(len(first))]
+    for head in heads[1:]:
+        other = head.rows().to(first.device).log_softmax(1)
+        logprob.append(other[position, target])
+        top.append(other.argmax(1))
+        shared = min(first.shape[1], other.shape[1])
+        p, q = (rows if rows.shape[1] == shared else rows[:, :shared].log_softmax(1) for rows in (first, other))
+        gaps = q.sub_(p).neg_()
+        mean = p.clamp_min(FLOOR).exp_().mul_(gaps).sum(1).clamp_min_(0)  # rounding can leave it just below
+        kl.append(mean.masked_fill_(gaps.amax(1) > _RULED_OUT, torch.inf))
+    by_position = {"top": torch.stack(top, 1)[position], "kl": torch.stack(kl, 1)[position]}
+    logprobs = torch.stack(logprob, 1)
+    return by_position | {"logprob": logprobs.masked_fill(logprobs < -_RULED_OUT, -torch.inf)}
+
+
+def tempered(temperatures: Floats, heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
+    """`gap`, by which the target's logit trails the largest, and `confidence` [reads, temperatures], the likeliest
+    token's log-probability. At temperature T the target's log-probability is confidence − gap / T."""
+    rows = heads[0].rows()
+    rows -= rows.amax(1, keepdim=True)
+    totals = rows.new_empty(len(rows), len(temperatures))
+    at_once = max(1, 2**17 // rows.shape[1]) if rows.device.type == "cpu" else len(rows)  # so as to stay in cache
+    for part, total in zip(rows.split(at_once), totals.split(at_once), strict=True):
+        scratch = torch.empty_like(part)
+        for i, temperature in enumerate(temperatures.tolist()):
+            total[:, i] = torch.mul(part, 1 / temperature, out=scratch).clamp_min_(FLOOR).exp_().sum(1)
+    gap, confidence = -rows[position, target], -totals.log()[position]
+    return {"gap": gap, "confidence": confidence, "logprob": confidence[:, 0] - gap / temperatures[0]}
+
+
+def mean_state(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
+    """`total_state`: the sum over reads of the output layer's input."""
+    return {"total_state": heads[0].features[position].float().sum(0)}
+
+
+def predictions(shifts: list[Shift], heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
+    """For each model, and then for the first under each shift: `logprob` [reads, variants], and two sums over
+    reads, [variants, tokens]: `total_prediction` of the distribution, and `total_change` of a later model's logits."""
+    base = heads[0].rows()
+    counts = torch.bincount(torch.from_numpy(position), minlength=len(base)).to(base)
+    logprob, prediction, change = [], [], []
+    for variant in [None, *heads[1:], *shifts]:
+        logits = base if variant is None else variant.rows() if isinstance(variant, Head) else variant(base)
+        change.append(counts @ (logits - base) if isinstance(variant, Head) else torch.zeros_like(base[0]))
+        logits = logits.log_softmax(1)
+        logprob.append(logits[position, target])
+        prediction.append(counts @ logits.clamp_min_(FLOOR).exp_())
+    totals = {"total_prediction": torch.stack(prediction), "total_change": torch.stack(change)}
+    return totals | {"logprob": torch.stack(logprob, 1)}

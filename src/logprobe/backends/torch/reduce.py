@@ -1,0 +1,133 @@
+"""From logits to the numbers that users want, one cache-sized block of the vocabulary at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from logprobe.backends.torch.head import Logits, Shift
+from logprobe.ragged import Ints
+
+FLOOR = -80.0  # exp of less than this adds nothing to a sum, and denormal results are forty times slower
+_LOWEST = torch.finfo(torch.float32).min
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """What to report about each prediction, besides the target's log-probability."""
+
+    temperature: float = 1.0
+    entropy: bool = False
+    rank: bool = False
+    top_k: int = 0
+    classes: Ints | None = None  # a class for each token of the tokenizer; tokens past its end are in class 0
+    shift: Shift | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.entropy or self.rank or self.top_k) and self.classes is None
+
+    @property
+    def n_classes(self) -> int:
+        return 1 if self.classes is None else int(self.classes.max()) + 1
+
+
+def reduce(logits: Logits, position: Ints, target: Ints, wanted: Statistics) -> dict[str, Tensor]:
+    """One entry for each (position, target): `logprob`, and on request `entropy` (nats), `rank`, `top_ids`,
+    `top_logprobs` and `class_logprobs`."""
+    n_positions, size = logits.shape
+    device = logits.device
+    where, targets = torch.from_numpy(position).to(device), torch.from_numpy(target).to(device)
+    picked = torch.empty(len(target), device=device)
+    ranks = _Ranks(logits, where, targets, np.array_equal(position, np.arange(n_positions))) if wanted.rank else None
+    top = _Top(n_positions, wanted.top_k, device) if wanted.top_k else None
+    peaks, sums, moments, labels = [], [], [], []
+
+    width = max(1024, (2**20 if device.type == "cpu" else 2**26) // n_positions)
+    for tokens, label in _blocks(size, width, wanted):
+        ids = torch.from_numpy(tokens).to(device)
+        contiguous = tokens[-1] - tokens[0] == len(tokens) - 1
+        block = logits.block(slice(int(tokens[0]), int(tokens[-1]) + 1) if contiguous else ids)
+        place = np.searchsorted(tokens, target).clip(max=len(tokens) - 1)
+        inside = np.flatnonzero(tokens[place] == target)
+        picked[inside] = block[position[inside], place[inside]]
+        peak = block.amax(1).clamp_min_(_LOWEST)
+        if ranks:
+            ranks.add(block)
+        if top:
+            top.add(block, peak, ids)
+        block.sub_(peak[:, None]).clamp_min_(FLOOR)
+        weights = block.exp() if wanted.entropy else block.exp_()
+        peaks.append(peak)
+        sums.append(weights.sum(1))
+        labels.append(label)
+        if wanted.entropy:
+            moments.append(weights.mul_(block).sum(1))
+
+    # Everything is relative to the largest logit from here on, so that logits near 1,000 lose no precision.
+    highest = torch.stack(peaks).amax(0)
+    shifts, totals = torch.stack(peaks) - highest, torch.stack(sums)  # [blocks, positions]
+    masses = shifts + totals.log()
+    normaliser = masses.logsumexp(0)
+    found = {"logprob": picked - highest[where] - normaliser[where]}
+    if wanted.entropy:
+        mean_logit = (masses - normaliser).exp() * (shifts.clamp_min(_LOWEST) + torch.stack(moments) / totals)
+        found["entropy"] = (normaliser - mean_logit.sum(0)).clamp_min(0)[where]
+    if ranks:
+        found["rank"] = ranks.finish(picked)
+    if top:
+        found["top_ids"] = top.ids[where]
+        found["top_logprobs"] = (top.values - highest[:, None] - normaliser[:, None])[where]
+    if wanted.classes is not None:
+        of_class = [masses[np.flatnonzero(np.equal(labels, label))].logsumexp(0) for label in range(wanted.n_classes)]
+        found["class_logprobs"] = (torch.stack(of_class, 1) - normaliser[:, None])[where]
+    return found
+
+
+def _blocks(size: int, width: int, wanted: Statistics) -> Iterator[tuple[Ints, int]]:
+    """Ascending token ids, and their class. A block holds one class, so its mass counts toward that class alone."""
+    classes = np.zeros(size, np.int64)
+    if wanted.classes is not None:
+        classes[: len(wanted.classes)] = wanted.classes[:size]
+    for label in range(wanted.n_classes):
+        members = np.flatnonzero(classes == label)
+        for first in range(0, len(members), width):
+            yield members[first : first + width], label
+
+
+class _Ranks:
+    """Counts the logits above each target's."""
+
+    def __init__(self, logits: Logits, where: Tensor, targets: Tensor, one_each: bool) -> None:
+        self.where = None if one_each else where.split(logits.shape[0])  # reads can far outnumber positions
+        self.threshold = logits.at(where, targets)[:, None]
+        self.above = torch.zeros(len(targets), device=logits.device)
+
+    def add(self, block: Tensor) -> None:
+        parts = [block] if self.where is None else (block[where] for where in self.where)
+        for part, threshold, above in zip(
+            parts, self.threshold.split(len(block)), self.above.split(len(block)), strict=True
+        ):
+            above += torch.gt(part, threshold, out=torch.empty_like(part)).sum(1)  # a float sum is faster than a bool's
+
+    def finish(self, picked: Tensor) -> Tensor:
+        # The threshold was summed in another order, so a target may have counted as above itself.
+        return 1 + self.above.long() - (picked > self.threshold[:, 0]).long()
+
+
+class _Top:
+    """Keeps the k largest logits of each position."""
+
+    def __init__(self, n_positions: int, k: int, device: torch.device) -> None:
+        self.values = torch.full((n_positions, k), -math.inf, device=device)
+        self.ids = torch.zeros((n_positions, k), dtype=torch.int64, device=device)
+
+    def add(self, block: Tensor, peak: Tensor, ids: Tensor) -> None:
+        k = self.values.shape[1]
+        rows = (peak > self.values[:, -1]).nonzero()[:, 0]  # after the first blocks, few rows have anything to add
+        values, columns = block[rows].topk(min(k, block.shape[1]))
+        self.values[rows], best = torch.cat([self.values[rows], values], 1).topk(k)
+        self.ids[rows] = torch.cat([self.ids[rows], ids[columns]], 1).gather(1, best)

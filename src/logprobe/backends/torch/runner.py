@@ -1,0 +1,193 @@
+"""The one loop that executes every plan: batches under a token budget, which shrinks if memory runs out."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from logprobe.backends.model import Model
+from logprobe.backends.torch.batches import Batch, Budget, batches_of
+from logprobe.backends.torch.forward import evaluating
+from logprobe.backends.torch.fused_head import fused_logprobs
+from logprobe.backends.torch.head import LinearLogits
+from logprobe.backends.torch.lanes import LANES, evenly_shared, in_lanes, suits_lanes
+from logprobe.backends.torch.network import Head, Network
+from logprobe.backends.torch.reduce import Statistics, reduce
+from logprobe.backends.torch.shortcuts import Paths
+from logprobe.backends.torch.stages import passes_of
+from logprobe.errors import LogprobeError
+from logprobe.plans.plan import Plan
+from logprobe.ragged import Ints
+
+Readings = dict[str, NDArray[Any]]
+# From each model's head at some positions, and the position and target of each read there, to an entry for each read.
+# An entry whose name begins with "total" is instead a sum over those reads.
+Reader = Callable[[list[Head], Ints, Ints], dict[str, Tensor]]
+
+
+# A pass's slots, and for each call of the reader: the reads, and what it made of them.
+_Step = tuple[int, list[tuple[Ints, Readings]]]
+
+
+def run(
+    model: Model,
+    paths: Paths,
+    plan: Plan,
+    wanted: Statistics,
+    *,
+    budget: Budget | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Readings:
+    """What `reduce` reports, for every read of the plan in its order. `progress` is told the slots done and in all."""
+
+    def reader(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
+        logits = heads[0].logits(wanted.temperature, wanted.shift)
+        if paths.tiling is not None and wanted.is_plain and isinstance(logits, LinearLogits):
+            return {"logprob": fused_logprobs(logits, position, target, paths.tiling)}
+        return reduce(logits, position, target, wanted)
+
+    if budget is None and paths.tiling is not None and wanted.is_plain:  # then a batch is copied back in one piece
+        budget = replace(usual := Budget.for_device(model.device), positions=usual.tokens)
+    found = execute([(model, paths)], plan, reader, whole_rows=0, budget=budget, progress=progress)
+    return found or blank_readings(0, wanted)
+
+
+def execute(
+    models: Sequence[tuple[Model, Paths]],
+    plan: Plan,
+    reader: Reader,
+    *,
+    whole_rows: int,
+    budget: Budget | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Readings:
+    """Run the plan through models in step, whose paths must batch alike, and collect what `reader` makes of them.
+
+    `whole_rows` is how many rows of logits the reader holds at once for each position.
+    """
+    model, paths = models[0]
+    budget = budget or Budget.for_device(model.device)
+    heads = {own.head for _, own in models}
+    if whole_rows or heads != {"chunked"}:
+        at_once = max(1, budget.logits // (model._n_logits * max(1, whole_rows)))
+        tokens = min(budget.tokens, at_once) if "full" in heads else budget.tokens
+        budget = replace(budget, tokens=tokens, positions=min(budget.positions, at_once))
+    waiting = np.bincount(plan.reads.row, minlength=len(plan.lengths)) > 0
+    done, total = 0, int(plan.lengths[waiting].sum())
+    readings: Readings = {}
+    together = total >= budget.tokens and all(suits_lanes(each.module) for each, _ in models)
+    while waiting.any():
+        batches = batches_of(plan, waiting, paths, budget.shared(LANES) if together else budget)
+        with closing(_schedule(models, plan, batches, reader, budget, together)) as scheduled:
+            for batch, steps in scheduled:
+                slots, attempt = 0, dict(readings)  # totals count only once the batch is through
+                try:
+                    for step, found in steps:
+                        _record(found, attempt, len(plan.reads.row))
+                        progress(done + (slots := slots + step), total)
+                except (MemoryError, RuntimeError) as error:
+                    if not is_out_of_memory(error):
+                        raise
+                    budget, together = budget.shared(LANES) if together else budget.after_running_out(batch), False
+                    break
+                done, readings, waiting[batch.rows] = done + slots, attempt, False
+    if np.isnan(readings.get("logprob", 0)).any():
+        names = " or ".join(dict.fromkeys(each.name for each, _ in models))
+        raise LogprobeError(f"{names} returned NaN. Use float32, and if that doesn't help, check its weights.")
+    return readings
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    return any(sign in str(error) for sign in ("out of memory", "can't allocate memory", "not enough memory"))
+
+
+def _schedule(
+    models: Sequence[tuple[Model, Paths]],
+    plan: Plan,
+    batches: list[Batch],
+    reader: Reader,
+    budget: Budget,
+    together: bool,
+) -> Generator[tuple[Batch, Iterator[_Step]], None, None]:
+    """Each batch, with its steps. A long row gets all threads, and so does a batch that would leave a lane idle."""
+    share = budget.shared(LANES)
+    narrow = [batch for batch in batches if together and not batch.staged and batch.longest <= share.tokens]
+    narrow.sort(key=lambda batch: -batch.slots)
+    narrow = narrow[: evenly_shared([batch.slots for batch in narrow])]
+    taken = set(map(id, narrow))
+    with ExitStack() as stack:
+
+        def networks() -> list[Network]:
+            return [stack.enter_context(closing(Network(*each))) for each in models]
+
+        def stop() -> None:
+            for network in chain(*lanes):
+                network.interrupt()
+
+        def next_steps() -> Iterator[_Step]:
+            yield from next(results)
+
+        own = networks()
+        yield from ((batch, _steps(own, plan, batch, reader, budget)) for batch in batches if id(batch) not in taken)
+        if narrow:
+            lanes = [own, *(networks() for _ in range(LANES - 1))]
+            results = in_lanes(lambda lane, batch: list(_steps(lane, plan, batch, reader, share)), lanes, narrow, stop)
+            stack.enter_context(closing(results))
+            yield from ((batch, next_steps()) for batch in narrow)
+
+
+def _steps(networks: list[Network], plan: Plan, batch: Batch, reader: Reader, budget: Budget) -> Iterator[_Step]:
+    passes = zip(*(passes_of(network, plan, batch, budget.stage) for network in networks), strict=True)
+
+    def step() -> _Step | None:
+        if (each := next(passes, None)) is None:
+            return None
+        (reads, position, features, slots), found = each[0], []
+        for first in range(0, len(features), budget.positions):
+            stop = first + budget.positions
+            here = slice(None) if len(features) <= budget.positions else (position >= first) & (position < stop)
+            heads = [Head(network, own[2][first:stop]) for network, own in zip(networks, each, strict=True)]
+            tensors = reader(heads, position[here] - first, plan.reads.target[reads[here]])
+            found.append((reads[here], {name: tensor.cpu().numpy() for name, tensor in tensors.items()}))
+        return slots, found
+
+    while True:
+        with evaluating(*(network.device for network in networks)):
+            made = step()
+        if made is None:
+            return
+        yield made
+
+
+def _record(found: list[tuple[Ints, Readings]], readings: Readings, n_reads: int) -> None:
+    for reads, entries in found:
+        for name, values in entries.items():
+            kind = float if values.dtype.kind == "f" else np.int64
+            if name.startswith("total"):
+                readings[name] = readings.get(name, 0) + values.astype(kind)
+                continue
+            if name not in readings:
+                readings[name] = np.empty((n_reads, *values.shape[1:]), kind)
+            readings[name][reads] = values
+
+
+def blank_readings(n: int, wanted: Statistics) -> Readings:
+    readings: Readings = {"logprob": np.full(n, np.nan)}
+    if wanted.entropy:
+        readings["entropy"] = np.empty(n)
+    if wanted.rank:
+        readings["rank"] = np.empty(n, np.int64)
+    if wanted.top_k:
+        readings["top_ids"] = np.empty((n, wanted.top_k), np.int64)
+        readings["top_logprobs"] = np.empty((n, wanted.top_k))
+    if wanted.classes is not None:
+        readings["class_logprobs"] = np.empty((n, wanted.n_classes))
+    return readings

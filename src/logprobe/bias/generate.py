@@ -1,0 +1,115 @@
+"""`logprobe.generate` and `logprobe.logits_processor`."""
+
+import math
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from transformers import LogitsProcessor
+
+from logprobe.api import as_model
+from logprobe.backends.model import Model
+from logprobe.backends.torch.generation import ShiftProcessor, continue_rows, exact_manner
+from logprobe.bias.diversity import diversity
+from logprobe.bias.prompts import checked_decoding, prompted
+from logprobe.bias.steering import BiasLike, choose_bias, steer
+from logprobe.display.figures import number, plural
+from logprobe.display.progress import progress_bar
+from logprobe.errors import LogprobeError
+from logprobe.scores.lines import model_line
+from logprobe.scores.rows import attached
+from logprobe.scoring.settings import model_settings
+from logprobe.text.files.table import renumbered
+from logprobe.text.passages import passages_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Generation:
+    """What `logprobe.generate` returns.
+
+    Attributes:
+        continuations: The new text for each prompt, with its leading space if it has one.
+        table: `text_id`, `prompt`, `continuation` and `n_tokens`, after the columns of the table that was read.
+        summary: `n_prompts`, `n_tokens`, `distinct_1` to `distinct_4`, `repetition` and `zipf_slope`.
+        settings: All that is needed to repeat the run.
+    """
+
+    continuations: list[str]
+    table: pd.DataFrame
+    summary: dict[str, Any]
+    settings: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"Generation({self.continuations[:3]!r}{' …' if len(self.continuations) > 3 else ''})"
+
+
+def generate(
+    model: Model | str | os.PathLike[str],
+    prompts: str | Iterable[str | None],
+    *,
+    bias: BiasLike = None,
+    bias_scale: float = 1.0,
+    max_new_tokens: int = 60,
+    temperature: float = 1.0,
+    top_k: int = 0,
+    top_p: float = 0.9,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Generation:
+    """Continue each prompt, with a bias of the head turned down or up. The model's weights are never edited.
+
+    Args:
+        prompts: A string, strings, or what `logprobe.read` returns. An empty one starts a text.
+        bias: "norm", "output" or "mean_hidden", by default the first that the head has. Or a `logprobe.head_bias`
+            result, or one of its entries; or `logprobe.unigrams`, for plain logit adjustment.
+        bias_scale: 1 is the untouched model, and 0 removes the bias.
+        max_new_tokens: A text that outgrows the model's context goes on from its last half.
+        temperature: Divides the logits. 0 always takes the likeliest token.
+        top_k: Sample from this many of the likeliest tokens. 0 sets no limit.
+        top_p: Sample from the fewest tokens that hold this much probability.
+        seed: The same prompts, options and seed give the same text on one machine.
+    """
+    passages, model = passages_of(prompts, None, None), as_model(model)
+    decoding = checked_decoding(model, max_new_tokens, temperature, top_k, top_p, seed)
+    rows = prompted(model, passages)
+    steering = steer(model, bias, bias_scale)
+    with progress_bar("Generating", progress) as report:
+        new = continue_rows(steering.model, exact_manner(model), rows, decoding, steering.shift, report)
+
+    continuations, counts = model._vocabulary.decode(new), [len(row) for row in new]
+    columns = {"text_id": np.arange(len(rows)), "prompt": passages.texts, "continuation": continuations}
+    table = pd.DataFrame(columns | {"n_tokens": counts})
+    if (source := passages.source) is not None and not source._table.plain and not source._roles.grouped:
+        table = attached(renumbered(source._table.frame).iloc[source._row], dict(table.drop(columns="prompt").items()))
+    figures = {name: None if math.isnan(value) else value for name, value in diversity(new).items()}
+    settings = model_settings(model)
+    settings |= steering.settings | {key: value for key, value in asdict(decoding).items() if key != "may_end"}
+    summary = {"n_prompts": len(rows), "n_tokens": sum(counts)} | figures
+    return Generation(continuations, table.reset_index(drop=True), summary, settings)
+
+
+def logits_processor(model: Model, *, bias: BiasLike = None, bias_scale: float) -> LogitsProcessor:
+    """The steering of `logprobe.generate`, for your own call: `module.generate(…, logits_processor=[processor])`.
+
+    It expects the model's own logits. transformers runs it before temperature, top-k and top-p, but after a
+    repetition penalty, so pass such a penalty as a later processor.
+    """
+    model = as_model(model)
+    chosen = choose_bias(model, bias)
+    if chosen.effect is None:
+        raise LogprobeError(
+            f"What the {chosen.name} bias adds depends on the text, so logits can't undo it. Use another."
+        )
+    return ShiftProcessor(steer(model, chosen, bias_scale).shift or chosen.shift(1))
+
+
+def generation_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
+    return [
+        model_line(settings),
+        ("generated", f"{plural(summary['n_tokens'], 'token')} after {plural(summary['n_prompts'], 'prompt')}"),
+        ("distinct-1 to -4", ", ".join(number(summary[f"distinct_{n}"]) for n in range(1, 5))),
+        ("repetition", number(summary["repetition"])),
+    ]

@@ -1,0 +1,114 @@
+"""The result of `logprobe.head_bias`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.display import report
+from logprobe.display.charts import saved_figure
+from logprobe.display.figures import number
+from logprobe.errors import LogprobeError
+from logprobe.files.writing.atomic import write_text
+from logprobe.scores.scores import AnyPath
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TITLES = {
+    "norm": "The last LayerNorm's bias",
+    "dense": "The dense layer's bias",
+    "output": "The output layer's bias",
+    "mean_hidden": "The mean final hidden state (logprobe's extension, for a head without a bias)",
+}
+_METHOD = (
+    "A bias's effect is what it adds to a token's logit, less the mean over tokens seen. KL is that of the corpus's "
+    "unigram distribution from the model's mean prediction, in nats: the lower, the better the model matches the "
+    "frequencies. Isotropy is 1 minus the mean cosine between output embeddings. The method follows Kobayashi, "
+    "Kuribayashi, Yokoi & Inui (2023)."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HeadBias:
+    """What `logprobe.head_bias` returns. Pass it as `bias=`, or pick one: `result["output"]`, `result["frequency"]`.
+
+    Attributes:
+        table: A row for each bias. docs/head-bias.md lists the columns.
+        tokens: A row for each token seen: its `count`, `frequency` and mean `predicted` probability, and for each bias
+            `effect_NAME` and `predicted_without_NAME`.
+        settings: All that is needed to repeat the run.
+    """
+
+    table: pd.DataFrame
+    tokens: pd.DataFrame
+    settings: dict[str, Any]
+    _biases: dict[str, Any]
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._biases:
+            raise LogprobeError(f"There is no bias {name!r} here. Use {', '.join(self._biases)}.")
+        return self._biases[name]
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """`n_tokens`, `n_types`, and a `sentence` that says what the table shows."""
+        sentence = " ".join(self._sentence(row) for row in self.table.itertuples())
+        return {"n_tokens": int(self.tokens["count"].sum()), "n_types": len(self.tokens), "sentence": sentence}
+
+    def extremes(self, n: int = 10) -> pd.DataFrame:
+        """For each `bias`, the n tokens seen that it `lifts` most and the n that it `lowers` most."""
+        tables = {
+            (name, way): self.tokens[["token", "count"]].assign(effect=effect).loc[pick(effect, n).index]
+            for name in self.table.bias
+            for effect in [self.tokens[f"effect_{name}"]]
+            for way, pick in (("lifts", pd.Series.nlargest), ("lowers", pd.Series.nsmallest))
+        }
+        return pd.concat(tables, names=["bias", "direction"]).reset_index([0, 1]).reset_index(drop=True)
+
+    def plot(self, path: AnyPath | None = None) -> "Figure":
+        """For each bias: effect against frequency, and predicted against true frequency. png, svg or pdf."""
+        return saved_figure(self._figure(list(self.table.bias)), path)
+
+    def to_html(self, path: AnyPath) -> None:
+        """Write the table, the plots and the extreme tokens as one report that works offline."""
+        summary, extremes = self.summary, self.extremes(15)
+        figures = self.table.drop(columns=["parameter", "extension"]).set_index("bias").T
+        parts = [
+            report.paragraph(
+                f"Measured on {summary['n_tokens']:,} tokens, {summary['n_types']:,} of them different. {_METHOD}"
+            ),
+            report.table(figures.rename_axis(index="figure", columns=None).reset_index()),
+        ]
+        for row in self.table.itertuples():
+            parts += [
+                report.heading(f"{row.bias}: {row.parameter or 'no weight'}"),
+                report.paragraph(self._sentence(row)),
+            ]
+            parts.append(report.picture(self._figure([row.bias]), f"The {row.bias} bias against token frequency"))
+            for way, own in extremes[extremes.bias == row.bias].groupby("direction"):
+                parts.append(report.paragraph(f"It {way} most: " + "  ".join(map(repr, own.token))))
+        write_text(path, report.report(f"Word frequency in the head of {self.settings['model']}", parts))
+
+    def _figure(self, names: list[str]) -> "Figure":
+        from logprobe.bias import plots
+
+        return plots.against_frequency(self.tokens, self.table.set_index("bias").loc[names])
+
+    def _sentence(self, row: Any) -> str:
+        if np.isnan(row.spearman):
+            return f"{_TITLES[row.bias]} can't be correlated: it, or the frequency, is the same for every token."
+        verdict = "has no clear link with frequency"
+        if row.spearman_low > 0 or row.spearman_high < 0:
+            verdict = f"favours {'frequent' if row.spearman > 0 else 'rare'} tokens"
+        measure = "random-masking perplexity" if self.settings["kind"] == "masked" else "perplexity"
+        return (
+            f"{_TITLES[row.bias]} {verdict}: Spearman {row.spearman:.2f} (95% interval {row.spearman_low:.2f} to "
+            f"{row.spearman_high:.2f}). Without it, KL from the frequencies goes from {number(row.kl_with)} to "
+            f"{number(row.kl_without)}, and {measure} from {number(row.perplexity_with)} to "
+            f"{number(row.perplexity_without)}. Log frequency × {row.alpha:.2f} explains {row.r_squared:.0%} of it."
+        )
+
+    def __repr__(self) -> str:
+        return f"HeadBias({self.summary['sentence']})"

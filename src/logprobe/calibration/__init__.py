@@ -1,0 +1,1 @@
+"""The best temperature, and how perplexity depends on length."""

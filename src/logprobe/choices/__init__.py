@@ -1,0 +1,1 @@
+"""Which continuation a model prefers: minimal pairs, next tokens and candidates."""

@@ -1,1 +1,0 @@
-"""Planners turn tokens into rows to run and positions to read. One runner executes every plan."""

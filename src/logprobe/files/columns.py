@@ -1,0 +1,46 @@
+"""The names of columns, and finding the one that a user means."""
+
+import re
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+from logprobe.errors import LogprobeError
+
+Names = str | Sequence[str] | None
+_USUAL_NAMES = re.compile(r"(text|sentence|word|token|content|stimulus|document|prompt|message)s?")
+
+
+def as_names(names: Names) -> list[str]:
+    return [] if names is None else [names] if isinstance(names, str | int) else list(names)
+
+
+def folded(name: object) -> str:
+    """A name without the differences that people don't mean: case, and spaces, hyphens or underscores."""
+    return re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
+
+
+def is_usual_name(name: object) -> bool:
+    return _USUAL_NAMES.fullmatch(folded(name)) is not None
+
+
+def find_column(columns: Iterable[Any], name: object, source: str) -> Any:
+    columns = list(columns)
+    found = [column for column in columns if column == name] or [c for c in columns if folded(c) == folded(name)]
+    if len(found) > 1:
+        raise LogprobeError(f"{source} has several columns called {name!r}: {listed(found)}. Rename one.")
+    if not found:
+        close = get_close_matches(str(name), list(map(str, columns)), 1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise LogprobeError(f"{source} has no column {name!r}. Its columns are {listed(columns)}.{hint}")
+    return found[0]
+
+
+def listed(names: Iterable[Any]) -> str:
+    shown = [repr(name)[:60] for name in names]
+    return ", ".join(shown[:40]) + (f" and {len(shown) - 40:,} more" if len(shown) > 40 else "")
+
+
+def free_name(name: str, taken: Any) -> str:
+    """The name for a column of ours among the user's, which are never overwritten."""
+    return free_name(f"lp_{name}", taken) if name in taken else name

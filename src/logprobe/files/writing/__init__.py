@@ -1,0 +1,1 @@
+"""Tables to files, which appear whole or not at all."""

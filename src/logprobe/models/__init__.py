@@ -1,1 +1,0 @@
-"""Loading a model, learning what it is, and turning text into its tokens."""

@@ -1,0 +1,33 @@
+"""Plan causal scoring: a row for each window that has something to score."""
+
+import numpy as np
+
+from logprobe.plans.plan import Plan, Reads, framed
+from logprobe.ragged import Bools, Ints, bounds_of, changes, owners
+
+
+def plan_windows(
+    ids: Ints, bounds: Ints, wanted: Bools, *, window: int, stride: int, start_id: int | None, whole: bool = False
+) -> Plan:
+    """Read each wanted token in the first window of its sequence that holds it.
+
+    Sequence s is `ids[bounds[s]:bounds[s + 1]]`, and its window k begins at token k × `stride`. Without a start
+    token a sequence's first token is not read. A row stops at its last read, so the last token is never fed,
+    unless `whole` asks for all of each window.
+    """
+    prefix = () if start_id is None else (start_id,)
+    room = window - len(prefix)
+    sequence = owners(np.diff(bounds))
+    index = np.arange(len(ids)) - bounds[sequence]
+    token = np.flatnonzero(wanted & (index + len(prefix) > 0))
+    sequence, index = sequence[token], index[token]
+
+    begin = np.maximum(0, (index - room) // stride + 1) * stride
+    opens = changes(sequence, begin)
+    starts = (bounds[sequence] + begin)[opens]
+    stops = np.minimum(starts + room, bounds[sequence[opens] + 1]) if whole else token[np.roll(opens, -1)]
+
+    visible = index - begin + len(prefix)
+    reads = Reads(row=np.cumsum(opens) - 1, column=visible - 1, target=ids[token], token=token, visible=visible)
+    lengths = stops - starts + len(prefix)
+    return Plan(framed(ids, starts, stops - starts, prefix), bounds_of(lengths)[:-1], lengths, reads)

@@ -1,0 +1,53 @@
+"""Choose and average what the plots of scores show."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.errors import LogprobeError, warn
+from logprobe.files.columns import Names
+from logprobe.scores.effects import MEASURES, effects, means, observations
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_TEXTS, _MOST_WORDS, _MOST_PANELS, _MOST_LINES = 4, 60, 8, 12
+_AROUND_CRITICAL = 3  # words on either side
+
+
+def sentences_chart(
+    words: pd.DataFrame, settings: dict[str, Any], n_texts: int, text_id: int | list[int] | None
+) -> "Figure":
+    from logprobe.scores import plots  # matplotlib takes a second to import
+
+    chosen = list(words.text_id.unique()[:_MOST_TEXTS]) if text_id is None else np.atleast_1d(text_id).tolist()
+    panels = [words[words.text_id == number] for number in chosen]
+    if not panels or not all(map(len, panels)):
+        raise LogprobeError(f"There are no words to plot. Choose texts that have some, from 0 to {n_texts - 1:,}.")
+    if max(map(len, panels)) > _MOST_WORDS:
+        warn(f"The plot shows the first {_MOST_WORDS} words of a text.")
+    column, measure = MEASURES[settings["word_boundary"]]
+    shown = [panel[:_MOST_WORDS] for panel in panels]
+    return plots.along_sentences([(list(panel.word), panel[column].to_numpy()) for panel in shown], measure)
+
+
+def regions_chart(regions: pd.DataFrame, settings: dict[str, Any], condition: Names, label: str | None) -> "Figure":
+    from logprobe.scores import plots
+
+    data, by_position = observations(regions, settings, condition, label), settings["input"]["position"]
+    if by_position:
+        data = data[data.region.abs() <= _AROUND_CRITICAL]
+    n_panels, n_lines = data.condition.nunique(), data["level"].nunique()
+    if not (0 < n_panels <= _MOST_PANELS and n_lines <= _MOST_LINES):
+        raise LogprobeError(
+            f"These conditions make {n_panels:,} panels of {n_lines:,} lines, and a plot holds 1 to {_MOST_PANELS} "
+            f"of up to {_MOST_LINES}. Name another column."
+        )
+    return plots.region_means(
+        means(data, ["condition", "level"]),
+        effects(data),
+        data.groupby("region").label.agg(lambda labels: " / ".join(labels.dropna().unique()[:2])),
+        "Word, from the critical word" if by_position else "Region",
+        MEASURES[settings["word_boundary"]][1],
+    )

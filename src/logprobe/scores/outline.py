@@ -1,0 +1,73 @@
+"""All of the tables that needs no score, so that it can be made while the model runs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from logprobe.ragged import Ints, bounds_of
+from logprobe.scores.alignment import Alignment, align
+from logprobe.text.characters import Characters
+from logprobe.text.passages import Spans
+from logprobe.text.words import word_spans
+
+Columns = dict[str, Any]  # NumPy's arrays, in which NaN is null, or Arrow's
+
+
+@dataclass(frozen=True)
+class Outline:
+    tokens: Columns
+    words: Columns
+    texts: Columns
+    in_words: Alignment
+    in_parts: Alignment | None  # among the user's rows or regions that are not empty
+    is_filled: Any  # for each of those rows or regions
+    shares: dict[str, Ints]  # of its text's words, bytes and characters, for each token
+
+
+def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts: Spans | None) -> Outline:
+    """From each token's text, and its offsets there."""
+    base, stops = characters.base, characters.base + characters.lengths
+    first, last = start + base[text], end + base[text]
+    edges = None if parts is None else np.stack([parts.start, parts.end]) + base[parts.text]
+    words = align(characters, *word_spans(characters, None if edges is None else edges.ravel()), text, first, last)
+    first_word = np.searchsorted(words.start, np.append(base, len(characters.codes)))
+    word_text, n_tokens = np.repeat(np.arange(len(base)), np.diff(first_word)), np.bincount(text, minlength=len(base))
+    is_filled = None if edges is None else edges[1] > edges[0]
+    span = _stretches(n_tokens, np.maximum.accumulate(last), base, stops)
+    words_before, words_done = _stretches(n_tokens, words.span + 1, first_word[:-1], first_word[1:])
+    return Outline(
+        tokens={"token": characters.slices(first, last), "word_index": words.span - first_word[text]},
+        words={
+            "text_id": word_text,
+            "word_index": np.arange(len(word_text)) - first_word[word_text],
+            "word": characters.slices(words.start, words.end),
+            "start": words.start - base[word_text],
+            "end": words.end - base[word_text],
+        },
+        texts={
+            "text": characters.slices(base, stops),
+            "n_tokens": n_tokens,
+            "n_words": np.diff(first_word),
+            "n_bytes": characters.count_bytes(base, stops),
+        },
+        in_words=words,
+        in_parts=None
+        if edges is None
+        else align(characters, edges[0, is_filled], edges[1, is_filled], text, first, last),
+        is_filled=is_filled,
+        shares={
+            "words": words_done - words_before,
+            "bytes": characters.count_bytes(*span),
+            "characters": characters.count_characters(*span),
+        },
+    )
+
+
+def _stretches(n_tokens: Ints, stop: Ints, text_start: Ints, text_stop: Ints) -> tuple[Ints, Ints]:
+    """Share each text out among its tokens, so that an unscored one takes its share with it."""
+    bounds, filled = bounds_of(n_tokens), np.flatnonzero(n_tokens)
+    stop[bounds[filled + 1] - 1] = text_stop[filled]
+    begin = np.roll(stop, 1)
+    begin[bounds[filled]] = text_start[filled]
+    return begin, stop

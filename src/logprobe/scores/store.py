@@ -1,0 +1,68 @@
+"""Saved scores: a folder of Parquet tables and a manifest. docs/output.md describes the format."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from logprobe.errors import LogprobeError, first_line
+from logprobe.files.versions import read_versioned
+from logprobe.files.writing.atomic import check_creatable, replacing_folder
+from logprobe.files.writing.parquet import read_parquet, store_parquet
+
+FORMAT, VERSION, MANIFEST = "logprobe.scores", 1, "scores.json"
+_TABLES = ("tokens", "words", "texts", "rows", "regions")
+
+Stored = tuple[dict[str, pd.DataFrame], dict[str, Any], dict[str, Any]]  # tables, summary, settings
+
+
+def check_folder(folder: Path) -> None:
+    """Fail now if scores can't be saved there. Only earlier scores are ever replaced."""
+    if folder.exists() and not (folder.is_dir() and (not any(folder.iterdir()) or _holds_scores(folder))):
+        raise LogprobeError(f"{folder} exists and doesn't hold saved scores. Choose a new or empty folder.")
+    if Path.cwd().is_relative_to(folder.resolve()):  # it would be swapped for a new one under the user's feet
+        raise LogprobeError(f"{folder} is or holds the working folder. Choose one inside it, such as run.")
+    check_creatable(folder)
+
+
+def save(folder: Path, tables: dict[str, pd.DataFrame], summary: dict[str, Any], settings: dict[str, Any]) -> None:
+    check_folder(folder)
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "tables": {name: len(frame) for name, frame in tables.items()},
+        "settings": settings,
+        # JSON has no infinity.
+        "summary": {key: str(v) if isinstance(v, float) and math.isinf(v) else v for key, v in summary.items()},
+    }
+    with replacing_folder(folder, ours={MANIFEST, *(f"{name}.parquet" for name in _TABLES)}) as temporary:
+        for name, frame in tables.items():
+            with (temporary / f"{name}.parquet").open("wb") as file:
+                store_parquet(frame, file)
+        (temporary / MANIFEST).write_text(json.dumps(manifest, indent=2, default=str) + "\n")
+
+
+def load(folder: Path) -> Stored:
+    if not (folder / MANIFEST).is_file():
+        raise LogprobeError(f"{folder} holds no saved scores. Give a folder that Scores.save or --save wrote.")
+    try:
+        manifest = read_versioned(folder / MANIFEST, FORMAT, VERSION)
+        tables = {name: read_parquet(folder / f"{name}.parquet") for name in _TABLES if name in manifest["tables"]}
+        if {name: len(frame) for name, frame in tables.items()} != manifest["tables"]:
+            raise ValueError("a table has lost or gained rows")
+        summary = {key: float(v) if v in ("inf", "-inf") else v for key, v in manifest["summary"].items()}
+        return tables, summary, manifest["settings"]
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+        raise LogprobeError(
+            f"The scores in {folder} are damaged ({first_line(error)}). Copy the whole folder again, or score again."
+        ) from error
+
+
+def _holds_scores(folder: Path) -> bool:
+    try:
+        return bool(json.loads((folder / MANIFEST).read_bytes())["format"] == FORMAT)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

@@ -1,0 +1,112 @@
+"""Figures pooled over all texts, and how far they can be trusted."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import stdtrit
+
+from logprobe.ragged import Floats, Ints, changes
+from logprobe.scores.intervals import has_enough_texts
+
+# "tokens": a sample of tokens, each scored exactly. "draws": random masking, in which each score is itself random.
+# "uneven": tokens that were chosen for what they are, and so say nothing of the others.
+Sampling = Literal["none", "tokens", "draws", "uneven"]
+
+
+@dataclass(frozen=True)
+class TokenCosts:
+    """Each scored token's surprisal, and how much of its text it accounts for."""
+
+    n_tokens: Ints  # in each text, scored or not
+    text: Ints
+    nats: Floats
+    words: Ints
+    bytes: Ints
+    characters: Ints
+
+
+def summarise(texts: dict[str, Any], costs: TokenCosts, rank: pa.Array | None, sampling: Sampling) -> dict[str, Any]:
+    """Sums are pooled before they are divided. A figure that can't be had is None."""
+    counts = ("n_tokens", "n_scored", "n_unknown", "n_words", "n_bytes")
+    summary: dict[str, Any] = {"n_texts": len(costs.n_tokens)} | {name: int(texts[name].sum()) for name in counts}
+    unknown = (math.nan, math.nan)
+    if sampling == "none":
+        unit, errors_over = _independent_units(costs.text)
+        mean, error = _ratio(costs.nats, np.ones(len(unit), np.int64), unit)
+        margin = error * stdtrit(max(unit.max(initial=0), 1), 0.975)
+        low, high = mean - margin, mean + margin
+        word, byte, character = (_ratio(costs.nats, per, unit) for per in (costs.words, costs.bytes, costs.characters))
+    else:
+        errors_over, word, byte, character = "sampled tokens", unknown, unknown, unknown
+        mean = float(costs.nats.mean()) if len(costs.nats) else math.nan
+        pooled = sample_intervals(0 * costs.text, costs.nats, np.array([summary["n_tokens"]]), sampling)
+        error, low, high = (float(figure[0]) for figure in pooled)
+        summary["analysed"] = f"{summary['n_scored']:,}/{summary['n_tokens']:,} tokens analysed"
+        summary["representative"] = sampling != "uneven"
+
+    perplexity, word_perplexity = float(exp(mean)), float(exp(word[0]))
+    figures = {
+        "logprob": -costs.nats.sum() if len(costs.nats) else math.nan,
+        "cross_entropy": mean,
+        "cross_entropy_se": error,
+        "perplexity": perplexity,
+        "perplexity_se": perplexity * error,
+        "perplexity_low": exp(np.maximum(low, 0)),
+        "perplexity_high": exp(high),
+        "word_perplexity": word_perplexity,
+        "word_perplexity_se": word_perplexity * word[1],
+        "bits_per_byte": byte[0] / math.log(2),
+        "bits_per_byte_se": byte[1] / math.log(2),
+        "bits_per_character": character[0] / math.log(2),
+        "bits_per_character_se": character[1] / math.log(2),
+    }
+    if rank is not None:
+        ranks = rank.drop_null().to_numpy()
+        figures |= {f"top{k}_accuracy": (ranks <= k).mean() if len(ranks) else math.nan for k in (1, 5)}
+    summary |= {name: None if math.isnan(value) else float(value) for name, value in figures.items()}
+    return summary | {"errors_over": errors_over}
+
+
+def sample_intervals(group: Ints, nats: Floats, population: Ints, sampling: Sampling) -> tuple[Floats, Floats, Floats]:
+    """For each group, the standard error and 95% interval of the mean surprisal that all its tokens would give.
+
+    Most tokens cost little and a few cost much, so a small sample's mean is usually too low. A t-interval for the
+    mean's logarithm allows for that, where a symmetric one does not.
+    """
+    n = np.bincount(group, minlength=len(population))
+    with np.errstate(invalid="ignore", divide="ignore"):  # one token has no spread: NaN, and so null
+        mean = np.bincount(group, nats, len(n)) / n
+        variance = np.bincount(group, (nats - mean[group]) ** 2, len(n)) / (n - 1) / n
+        if sampling == "tokens":
+            variance = np.where(n < population, variance * (1 - n / population), 0 * mean)
+        error = np.sqrt(variance) if sampling != "uneven" else np.full(len(n), np.nan)
+        factor = exp(error / np.maximum(mean, 1e-12) * stdtrit(np.maximum(n - 1, 1), 0.975))
+        return error, mean / factor, mean * factor
+
+
+def exp(values: Floats | float) -> Any:
+    """Infinite past about 709 nats. The logarithm is always reported beside it."""
+    with np.errstate(over="ignore"):
+        return np.exp(values)
+
+
+def _independent_units(text: Ints) -> tuple[Ints, str]:
+    """Neighbouring tokens are correlated, so errors are taken over texts, or else over √n blocks of √n tokens."""
+    if has_enough_texts(text):
+        return np.cumsum(changes(text)) - 1, "texts"
+    return np.arange(len(text)) * round(math.sqrt(len(text))) // max(len(text), 1), "blocks"
+
+
+def _ratio(nats: Floats, per: Ints, unit: Ints) -> tuple[float, float]:
+    """Σ nats / Σ per, and its standard error by the delta method with the units as clusters."""
+    total = per.sum()
+    if total == 0:
+        return math.nan, math.nan
+    ratio = float(nats.sum() / total)
+    if unit[-1] == 0 or math.isinf(ratio):
+        return ratio, math.nan
+    residuals = np.bincount(unit, nats - ratio * per)
+    return ratio, float(math.sqrt((residuals**2).sum() * len(residuals) / (len(residuals) - 1)) / total)

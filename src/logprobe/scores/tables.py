@@ -1,0 +1,140 @@
+"""The token, word and text tables, built from scored tokens with array operations."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from logprobe.ragged import Bools, Floats, Ints, changes, selecting
+from logprobe.scores.alignment import Alignment
+from logprobe.scores.outline import Columns, Outline
+from logprobe.scores.summary import Sampling, TokenCosts, exp, sample_intervals, summarise
+
+
+@dataclass(frozen=True)
+class ScoredTokens:
+    """An entry for each token of the texts, in order. Offsets are within a text, and NaN means unscored."""
+
+    text: Ints
+    ids: Ints
+    start: Ints
+    end: Ints
+    shared: Bools  # with the context
+    logprob: Floats
+    context_length: pa.Array
+    optional: Columns = field(default_factory=dict)  # the columns that were asked for
+    # The word-boundary correction, as logs: its denominator if a word begins here, its numerator if one ends here.
+    boundary: tuple[Floats, Floats] | None = None
+
+
+def build_tables(
+    outline: Outline, tokens: ScoredTokens, n_unknown: Ints, method: str, sampling: Sampling
+) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    """The tables by name, and the summary. If the outline has parts, a table of that name has their scores."""
+    token_table = {
+        "text_id": tokens.text,
+        "token": outline.tokens["token"],
+        "token_id": tokens.ids,
+        "start": tokens.start,
+        "end": tokens.end,
+        "word_index": outline.tokens["word_index"],
+        "straddles": outline.in_words.straddles | tokens.shared,
+        "context_length": tokens.context_length,
+        "logprob": tokens.logprob,
+        "surprisal_bits": bits(tokens.logprob),
+    }
+    scored = selecting(~np.isnan(tokens.logprob))
+    shares = {name: values[scored] for name, values in outline.shares.items()}
+    costs = TokenCosts(outline.texts["n_tokens"], tokens.text[scored], 0.0 - tokens.logprob[scored], **shares)
+    tables = {
+        "tokens": token_table | tokens.optional,
+        "words": outline.words | span_scores(tokens, outline.in_words),
+        "texts": _text_table(outline.texts, costs, n_unknown, method, sampling),
+    }
+    if outline.in_parts is not None:
+        tables["parts"] = _with_gaps(span_scores(tokens, outline.in_parts), outline.is_filled)
+    frames = {name: _frame(table) for name, table in tables.items()}
+    return frames, summarise(tables["texts"], costs, tokens.optional.get("rank"), sampling)
+
+
+def _with_gaps(scores: Columns, filled: Bools) -> Columns:
+    """Spread the rows out to the places that are `filled`. The others are empty parts: no tokens, and null scores."""
+    spread = {
+        name: np.full(len(filled), np.nan if own.dtype == float else 0, own.dtype) for name, own in scores.items()
+    }
+    for name, own in scores.items():
+        spread[name][filled] = own
+    return spread
+
+
+def _frame(columns: Columns) -> pd.DataFrame:
+    def series(name: str, values: Any) -> Any:
+        if not isinstance(values, pa.Array):
+            return values
+        can_be_null = name in ("rank", "context_length")
+        column = values.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if can_be_null else None)
+        return column.copy()  # Arrow's own memory is read-only
+
+    return pd.DataFrame({name: series(name, values) for name, values in columns.items()}, copy=False)
+
+
+def span_scores(tokens: ScoredTokens, spans: Alignment) -> Columns:
+    """The score columns of words or rows. A span with no token, or with an unscored one, is null."""
+    n = len(spans.start)
+    n_tokens = np.bincount(spans.span, minlength=n)
+    logprob = np.where(n_tokens > 0, np.bincount(spans.span, tokens.logprob, n), np.nan)
+    touched = np.bincount(spans.span, spans.straddles | tokens.shared, n) > 0
+    touched[spans.span[spans.straddles] + 1] = True
+    columns = {
+        "n_tokens": n_tokens,
+        "straddles": touched,
+        "logprob": logprob,
+        "surprisal_bits": bits(logprob),
+    }
+    if tokens.boundary is not None:
+        denominator, numerator = tokens.boundary
+        first = changes(spans.span)
+        corrected = logprob.copy()
+        corrected[spans.span[first]] += numerator[np.roll(first, -1)] - denominator[first]
+        columns |= {"logprob_corrected": corrected, "surprisal_corrected_bits": bits(corrected)}
+    return columns
+
+
+def strings(values: list[str]) -> pa.Array:
+    return pa.array(values, pa.large_string())
+
+
+def bits(logprob: Floats) -> Floats:
+    return 0.0 - logprob / math.log(2)  # a certain token costs 0, not -0
+
+
+def _text_table(texts: Columns, costs: TokenCosts, n_unknown: Ints, method: str, sampling: Sampling) -> Columns:
+    n = len(costs.n_tokens)
+    n_scored = np.bincount(costs.text, minlength=n)
+    nats = np.where(n_scored > 0, np.bincount(costs.text, costs.nats, n), np.nan)
+
+    def per(units: Ints) -> Floats:
+        total = np.bincount(costs.text, units, n)
+        return np.divide(nats, total, out=np.full(n, np.nan), where=(total > 0) & (sampling == "none"))
+
+    columns = {
+        "text_id": np.arange(n),
+        "text": texts["text"],
+        "method": pa.repeat(pa.scalar(method, pa.large_string()), n),
+        "n_tokens": costs.n_tokens,
+        "n_scored": n_scored,
+        "n_unknown": n_unknown,
+        "n_words": texts["n_words"],
+        "n_bytes": texts["n_bytes"],
+        "logprob": 0.0 - nats,
+        "perplexity": exp(nats / np.maximum(n_scored, 1)),
+        "word_perplexity": exp(per(costs.words)),
+        "bits_per_byte": per(costs.bytes) / math.log(2),
+    }
+    if sampling != "none":
+        _, low, high = sample_intervals(costs.text, costs.nats, costs.n_tokens, sampling)
+        columns |= {"perplexity_low": exp(low), "perplexity_high": exp(high)}
+    return columns

@@ -1,0 +1,1 @@
+"""What can be added to the scores of texts."""

@@ -1,0 +1,54 @@
+"""How often each of a model's tokens occurs in a corpus."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from logprobe.backends.model import Model
+from logprobe.errors import LogprobeError
+from logprobe.ragged import Floats, Ints
+
+FEWEST_TOKENS = 200
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unigrams:
+    """What `logprobe.unigrams` returns.
+
+    Attributes:
+        counts: For each token id.
+    """
+
+    counts: Ints
+    _vocabulary: str  # its fingerprint
+
+    @property
+    def logprobs(self) -> Floats:
+        """For each token id. Every count is raised by one, so that an unseen token is not impossible."""
+        return np.log((self.counts + 1) / (self.counts.sum() + len(self.counts)))
+
+    @property
+    def _source(self) -> str:
+        digest = hashlib.blake2b(self.counts.tobytes(), digest_size=4).hexdigest()
+        return f"a corpus of {self.counts.sum():,} tokens ({digest})"
+
+    def __repr__(self) -> str:
+        return f"Unigrams({self.counts.sum():,} tokens, {np.count_nonzero(self.counts):,} different)"
+
+
+def counted(model: Model, ids: Ints) -> Unigrams:
+    if len(ids) < FEWEST_TOKENS:
+        raise LogprobeError(
+            f"The corpus has {len(ids):,} tokens, which is too few for frequencies. "
+            f"Give at least {FEWEST_TOKENS}, and better 50,000 or more."
+        )
+    return Unigrams(np.bincount(ids, minlength=model._vocabulary.size), model._vocabulary.fingerprint)
+
+
+def checked_unigrams(unigrams: object, model: Model) -> Unigrams:
+    if not isinstance(unigrams, Unigrams):
+        raise LogprobeError("unigrams takes counts, not a corpus. Pass logprobe.unigrams(model, corpus).")
+    if unigrams._vocabulary != model._vocabulary.fingerprint:
+        raise LogprobeError(f"The unigrams were counted with another tokenizer. Count them again with {model.name}.")
+    return unigrams

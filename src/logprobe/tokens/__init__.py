@@ -1,0 +1,1 @@
+"""Texts to token ids that know their place in the text."""

@@ -1,0 +1,126 @@
+"""Texts, each after its context, as one stream of tokens that know their place in the user's text."""
+
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from logprobe.ragged import Bools, Ints, bounds_of, changes, owners, ranges
+from logprobe.text.characters import Characters
+from logprobe.tokens.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The tokens of text t and its context are `bounds[t]:bounds[t + 1]` in the arrays that have one entry a token."""
+
+    bounds: Ints
+    ids: Ints
+    own: Bools  # the token belongs to the text, not to its context
+    start: Ints  # offsets into the text, clipped to it
+    end: Ints
+    shared: Bools  # it also holds characters of the context, other than whitespace
+    word: Ints  # the tokenizer's word, numbered through all texts
+
+    @cached_property
+    def text(self) -> Ints:
+        return owners(np.diff(self.bounds))
+
+
+def encode(vocabulary: Vocabulary, texts: list[str], leads: list[str] | None) -> Encoded:
+    """Tokenize each lead (a context and its separator) and text as one string. A blank text gets no tokens."""
+    strings = ["" if text.isspace() else text for text in texts]
+    if leads:
+        strings = [text and lead + text for lead, text in zip(leads, strings, strict=True)]
+    joined = Characters(strings)
+    pieces = vocabulary.tokenize(strings)
+    base = np.repeat(joined.base, pieces.counts)
+    start, end = pieces.start + base, pieces.end + base
+    own, shared, origin = np.ones(len(base), bool), np.zeros(len(base), bool), base
+    if leads:
+        origin = base + np.repeat(np.fromiter(map(len, leads), np.int64, len(leads)), pieces.counts)
+        # The space at a join belongs to the word after it, on whichever side it was typed, even as a token by itself.
+        lone_space = (end == origin) & (end - start == 1) & (joined.codes[start] == 32) & ~joined.is_space[origin]
+        own = (end > origin) | (start >= origin) | lone_space
+        shared = joined.count_solid(np.minimum(start, origin), origin) > 0
+    opens_word = changes(pieces.word, base)
+    if not vocabulary.splits_at_spaces:
+        opens_word |= joined.is_space[start] | joined.is_space[start - 1]
+    return Encoded(
+        bounds=bounds_of(pieces.counts),
+        ids=pieces.ids,
+        own=own,
+        start=np.maximum(start - origin, 0),
+        end=np.maximum(_past_combining_marks(joined, start, end) - origin, 0),
+        shared=shared,
+        word=np.cumsum(opens_word),
+    )
+
+
+def encode_gaps(vocabulary: Vocabulary, befores: list[str], afters: list[str]) -> Encoded:
+    """Each pair of strings around one stand-in token, which alone is marked as the text's own."""
+    leading = vocabulary.tokenize(befores)
+    trailing = {after: _continuing(vocabulary, after) for after in set(afters)}
+    pairs = zip(np.split(leading.ids, bounds_of(leading.counts)[1:]), afters, strict=False)
+    rows = [np.concatenate([before, [vocabulary.anchor_id], trailing[after]]) for before, after in pairs]
+    ids, bounds = np.concatenate([np.empty(0, np.int64), *rows]), bounds_of([len(row) for row in rows])
+    own, zeros = np.isin(np.arange(len(ids)), bounds[:-1] + leading.counts), np.zeros(len(ids), np.int64)
+    return Encoded(bounds, ids, own, zeros, zeros, zeros > 0, np.arange(len(ids)))
+
+
+def _continuing(vocabulary: Vocabulary, string: str) -> Ints:
+    """The tokens of a string that follows a word. Alone, SentencePiece would put a space before it."""
+    pieces = vocabulary.tokenize([f"a{string}"])
+    merged = ((pieces.start == 0) & (pieces.end > 1)).any()
+    return vocabulary.tokenize([string]).ids if merged else pieces.ids[pieces.start > 0]
+
+
+def with_end_token(encoded: Encoded, end_id: int, lengths: Ints) -> tuple[Encoded, Bools]:
+    """Add a token of no width after each text that has tokens. Also says which tokens are the added ones."""
+    texts = np.unique(encoded.text[encoded.own])
+    at = encoded.bounds[texts + 1]
+    extended = Encoded(
+        bounds=encoded.bounds + np.searchsorted(texts, np.arange(len(encoded.bounds))),
+        ids=np.insert(encoded.ids, at, end_id),
+        own=np.insert(encoded.own, at, True),
+        start=np.insert(encoded.start, at, lengths[texts]),
+        end=np.insert(encoded.end, at, lengths[texts]),
+        shared=np.insert(encoded.shared, at, False),
+        word=np.insert(encoded.word, at, encoded.word[at - 1]),
+    )
+    return extended, np.insert(np.zeros(len(encoded.ids), bool), at, True)
+
+
+def count_unknown(encoded: Encoded, vocabulary: Vocabulary, characters: Characters) -> Ints:
+    """For each text: its unknown tokens, plus the characters other than whitespace that no token covers."""
+    text = encoded.text[encoded.own]
+    base = characters.base[text]
+    dropped = _uncovered(characters, encoded.start[encoded.own] + base, encoded.end[encoded.own] + base)
+    # GPT-2's unknown token is its end token, which has no width.
+    unknown = text[((encoded.ids == vocabulary.unknown_id) & (encoded.end > encoded.start))[encoded.own]]
+    return np.bincount(np.concatenate([unknown, characters.text_at(dropped)]), minlength=len(characters.lengths))
+
+
+def _uncovered(characters: Characters, start: Ints, end: Ints) -> Ints:
+    """The characters, other than whitespace, that are in none of the spans."""
+    if (start[1:] < start[:-1]).any():
+        start, end = np.sort(start), np.sort(end)
+    reached, resumed = np.maximum.accumulate(np.append(0, end)), np.append(start, len(characters.codes))
+    gaps = np.flatnonzero(resumed > reached)
+    places = ranges(reached[gaps], resumed[gaps] - reached[gaps])
+    return places[~characters.is_space[places]]
+
+
+def _past_combining_marks(characters: Characters, start: Ints, end: Ints) -> Ints:
+    """A normaliser that composes "e" and an accent reports the offsets of "e" alone. Give the token both."""
+    stretched: dict[int, int] = {}  # a token's new end → the end that was reported
+    for place in _uncovered(characters, start, end).tolist():
+        character = characters.string[place]
+        if unicodedata.category(character).startswith("M") or "\u1160" <= character <= "\u11ff":  # or a Hangul jamo
+            stretched[place + 1] = stretched.pop(place, place)
+    if not stretched:
+        return end
+    moved = np.arange(len(characters.codes))
+    moved[list(stretched.values())] = list(stretched)
+    return np.where(end > start, moved[end], end)

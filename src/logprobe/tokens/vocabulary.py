@@ -1,0 +1,185 @@
+"""A tokenizer as the engine needs it: typed text stays text, nothing is cut or added, and the caller's is untouched."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from logprobe.errors import LogprobeError
+from logprobe.ragged import Bools, Ints
+from logprobe.tokens.chunks import in_chunks, is_exact_in_chunks
+from logprobe.tokens.offsets import Piece, tokenize_with_offsets
+
+_TEXTS_AT_ONCE = 4096  # bounds the memory that the tokenizer's own result objects take
+_WORTH_CHUNKING = 20_000  # characters
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """The tokens of several strings, end to end."""
+
+    counts: Ints  # tokens in each string
+    ids: Ints
+    start: Ints
+    end: Ints
+    word: Ints  # the tokenizer's own word number, within the string
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any) -> None:
+        if not hasattr(tokenizer, "all_special_ids"):
+            raise LogprobeError(
+                f"A {type(tokenizer).__name__} is not a tokenizer of transformers. Pass one from AutoTokenizer, "
+                "or wrap yours: PreTrainedTokenizerFast(tokenizer_object=…)."
+            )
+        self.tokenizer = tokenizer
+        self.size: int = len(tokenizer)
+        self.bos_id: int | None = tokenizer.bos_token_id
+        self.eos_id: int | None = tokenizer.eos_token_id
+        self.mask_id: int | None = tokenizer.mask_token_id
+        self.unknown_id: int | None = tokenizer.unk_token_id
+        added = {number for number, token in tokenizer.added_tokens_decoder.items() if token.special}
+        self.special_ids = frozenset(added | set(tokenizer.all_special_ids))
+        if self.size <= len(self.special_ids) + 1:
+            raise LogprobeError(
+                "The tokenizer has no vocabulary, so its files are probably missing. "
+                "Save it beside the model, or pass tokenizer=."
+            )
+        self._backend = _plain_copy(tokenizer.backend_tokenizer) if hasattr(tokenizer, "backend_tokenizer") else None
+        self.prefix, self.suffix = self._frame()
+
+    def tokenize(self, strings: list[str]) -> Pieces:
+        chunked = sum(map(len, strings)) >= _WORTH_CHUNKING and self._chunks_are_exact
+        return Pieces(*(in_chunks(self._in_batches, strings) if chunked else self._in_batches(strings)))
+
+    def arbitrary_ids(self, rows: int, length: int) -> Ints:
+        """Ordinary tokens for trial runs: always the same ones, and all different if the vocabulary allows."""
+        ordinary = np.setdiff1d(np.arange(min(self.size, 2000)), list(self.special_ids))
+        return np.resize(np.random.default_rng(0).permutation(ordinary), (rows, length))
+
+    def labels(self, ids: Ints) -> list[str]:
+        """How each token reads after another, with its leading space if it has one."""
+        decoded = self.decode(list(ids[:, None]))
+        return [
+            text if number < self.size else f"<unused {number}>"  # a head can be wider
+            for number, text in zip(ids.tolist(), decoded, strict=True)
+        ]
+
+    def decode(self, rows: list[Ints]) -> list[str]:
+        """How each row of tokens reads after another token. Ids that the tokenizer lacks are left out."""
+        anchor, size = self.anchor_id, self.size
+        pairs = [[anchor], *([anchor, *(number for number in row.tolist() if number < size)] for row in rows)]
+        if self._backend is None:
+            first, *decoded = self.tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)
+        else:
+            first, *decoded = self._backend.decode_batch(pairs, skip_special_tokens=False)
+        return [text.removeprefix(first) for text in decoded]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that give the same tokens the same ids, whatever they are called."""
+        return hashlib.blake2b(
+            json.dumps(self.tokenizer.get_vocab(), sort_keys=True).encode(), digest_size=8
+        ).hexdigest()
+
+    def agrees_with(self, other: "Vocabulary") -> bool:
+        """Whether every id that both have is the same token. A fine-tuned model may have added some."""
+        smaller, larger = sorted((self.tokenizer.get_vocab(), other.tokenizer.get_vocab()), key=len)
+        return bool(smaller.items() <= larger.items())
+
+    @cached_property
+    def with_markers(self) -> Tokenizer:
+        """A tokenizer that does read special tokens, for the text of a chat template."""
+        backend = _plain_copy(self.tokenizer.backend_tokenizer)
+        backend.encode_special_tokens = False
+        return backend
+
+    @cached_property
+    def opens_word(self) -> Bools:
+        """For each token, whether it begins with a space."""
+        opens = np.array([label.startswith(" ") for label in self.labels(np.arange(self.size))])
+        opens[[number for number in self.special_ids if number < self.size]] = False
+        return opens
+
+    @cached_property
+    def splits_at_spaces(self) -> bool:
+        """Whether the tokenizer's words are words at all. Without a pre-tokenizer a whole text is one."""
+        return len(set(self.tokenize(["a b"]).word.tolist())) > 1
+
+    @cached_property
+    def anchor_id(self) -> int:
+        """One plain token, for when any will do."""
+        ordinary = [number for number in self.tokenize(["a"]).ids.tolist() if number not in self.special_ids]
+        return int(ordinary[-1] if ordinary else self.arbitrary_ids(1, 1)[0, 0])
+
+    @cached_property
+    def _chunks_are_exact(self) -> bool:
+        return self._backend is not None and is_exact_in_chunks(self._backend, self._in_batches)
+
+    def _in_batches(self, strings: list[str]) -> tuple[Ints, ...]:
+        batches = [self._tokenize(strings[i : i + _TEXTS_AT_ONCE]) for i in range(0, len(strings) or 1, _TEXTS_AT_ONCE)]
+        return tuple(np.concatenate(arrays) for arrays in zip(*batches, strict=True))
+
+    def _frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The tokens that the tokenizer puts before and after a text, such as [CLS] and [SEP]."""
+        if self._backend is None:
+            ids = self.tokenizer("a")["input_ids"]
+            inner = self.tokenizer("a", add_special_tokens=False)["input_ids"]
+        else:
+            encoding = self._backend.encode("a")
+            processor = self.tokenizer.backend_tokenizer.post_processor
+            inner, ids = encoding.ids, (processor.process(encoding) if processor else encoding).ids
+        at = next(i for i in range(len(ids) + 1) if ids[i : i + len(inner)] == inner)
+        return tuple(ids[:at]), tuple(ids[at + len(inner) :])
+
+    def _tokenize(self, strings: list[str]) -> tuple[Ints, ...]:
+        if self._backend is None:
+            return _as_arrays([tokenize_with_offsets(self.tokenizer, string) for string in strings])
+        encodings = self._backend.encode_batch(strings)
+        ids = np.fromiter(chain.from_iterable(e.ids for e in encodings), np.int64)
+        if np.isin(ids, list(self.special_ids)).any():
+            return _as_arrays([self._spelled_out(e, string) for e, string in zip(encodings, strings, strict=True)])
+        offsets = np.fromiter(chain.from_iterable(chain.from_iterable(e.offsets for e in encodings)), np.int64)
+        word = np.fromiter(chain.from_iterable(e.word_ids for e in encodings), np.int64)
+        return np.array([len(e) for e in encodings], np.int64), ids, offsets[0::2], offsets[1::2], word
+
+    def _spelled_out(self, encoding: Any, string: str) -> list[Piece]:
+        """The tokens, with typed markers split up. SentencePiece vocabularies hold `<mask>` as an ordinary piece."""
+        assert self._backend is not None
+        pieces = []
+        for number, (start, end), word in zip(encoding.ids, encoding.offsets, encoding.word_ids, strict=True):
+            typed = string[start:end]
+            if number in self.special_ids and len(typed) > 1 and typed == self._backend.id_to_token(number):
+                for at, part in ((start, typed[0]), (start + 1, typed[1:])):
+                    for token in self._backend.model.tokenize(part):
+                        first, last = (len(part.encode()[:byte].decode(errors="ignore")) for byte in token.offsets)
+                        pieces.append((token.id, at + first, at + last, word))
+            else:
+                pieces.append((number, start, end, word))
+        return pieces
+
+
+def _plain_copy(backend: Tokenizer) -> Tokenizer:
+    """Without truncation, padding or the post-processor, which adds tokens and may trim spaces off the offsets."""
+    added, plain = backend.get_added_tokens_decoder(), Tokenizer(backend.model)  # sharing it saves most of the time
+    plain.normalizer, plain.pre_tokenizer, plain.decoder = backend.normalizer, backend.pre_tokenizer, backend.decoder
+    plain.add_tokens([added[number] for number in sorted(added)])
+    if getattr(plain.model, "dropout", None) or plain.get_added_tokens_decoder() != added:
+        plain = Tokenizer.from_str(backend.to_str())
+        plain.no_truncation()
+        plain.no_padding()
+        plain.post_processor = None
+        if getattr(plain.model, "dropout", None):
+            plain.model.dropout = None
+    plain.encode_special_tokens = True
+    return plain
+
+
+def _as_arrays(strings: list[list[Piece]]) -> tuple[Ints, ...]:
+    columns = np.array(list(chain.from_iterable(strings)), np.int64).reshape(-1, 4).T
+    return np.array([len(pieces) for pieces in strings], np.int64), *columns

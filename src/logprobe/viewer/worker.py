@@ -1,0 +1,108 @@
+"""All model work, on one thread, a step at a time, so that clients take turns and any of them can stop."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from logprobe.backends.model import Model
+from logprobe.backends.torch.loading import load
+from logprobe.bias.generate import generate
+from logprobe.scores.scores import Scores
+from logprobe.viewer.analysis import Analysis, Event, usual_bias
+from logprobe.viewer.forms import Prompt, Wish
+from logprobe.viewer.settings import Settings
+
+T = TypeVar("T")
+
+_ANALYSES_KEPT = 32  # for each model
+
+
+@dataclass
+class _Slot:
+    """A place in memory for one model. Only the worker's thread touches `model` and `analyses`."""
+
+    users: int = 0
+    model: Model | None = None
+    analyses: OrderedDict[tuple[str, float, float], Analysis] = field(default_factory=OrderedDict)
+
+
+class Worker:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.slots: OrderedDict[str, _Slot] = OrderedDict()  # the least recently used first
+        self._thread = ThreadPoolExecutor(1, "logprobe")
+
+    async def events(self, name: str, wish: Wish | Prompt) -> AsyncGenerator[Event]:
+        """A second model's turn comes once the first has given up its place, so that one place is enough."""
+        first: list[Scores] = []
+
+        def write(slot: _Slot, model: Model, prompt: Prompt) -> Iterator[Event]:
+            yield {"event": "progress", "task": "Continuing…", "done": 0, "total": 0}
+            options, bias = prompt.model_dump(exclude={"text", "model"}), usual_bias(model, prompt.bias_scale)
+            written = generate(model, prompt.text, bias=bias, progress=False, **options)
+            yield {"event": "continuation", "text": written.continuations[0]}
+
+        def score(slot: _Slot, model: Model, wish: Wish) -> Iterator[Event]:
+            analysis = _analysis(slot, model, (wish.text, wish.temperature, wish.bias_scale))
+            whole = wish.model_copy(update={"up_to": 1}) if wish.versus else wish
+            yield from analysis.events(whole, self.settings.mask_probability)
+            if wish.versus:
+                first.append(analysis.scores())
+
+        def compare(slot: _Slot, model: Model, wish: Wish) -> Iterator[Event]:
+            yield from _analysis(slot, model, (wish.text, wish.temperature, 1.0)).against(first[0])
+
+        turns: list[tuple[str, Any]] = [(name, write if isinstance(wish, Prompt) else score)]
+        if isinstance(wish, Wish) and wish.versus:
+            turns.append((wish.versus, compare))
+        for own, task in turns:
+            async with aclosing(self._turn(own, task, wish)) as events:
+                async for event in events:
+                    yield event
+
+    async def _turn(
+        self, name: str, task: Callable[..., Iterator[Event]], wish: Wish | Prompt
+    ) -> AsyncGenerator[Event]:
+        if name not in self.slots or self.slots[name].model is None:
+            yield {"event": "progress", "task": f"Loading {name}…", "done": 0, "total": 0}
+        while not self._has_room_for(name):
+            await asyncio.sleep(0.05)
+        slot = self.slots.setdefault(name, _Slot())
+        self.slots.move_to_end(name)
+        slot.users += 1
+        try:
+            events = task(slot, await self._call(self._loaded, slot, name), wish)
+            while (event := await self._call(next, events, None)) is not None:
+                yield event
+        finally:
+            slot.users -= 1
+
+    def _has_room_for(self, name: str) -> bool:
+        """Drop an idle model if that is what it takes. One in use is waited for, so the bound always holds."""
+        if name in self.slots or len(self.slots) < self.settings.max_models:
+            return True
+        idle = [other for other, slot in self.slots.items() if not slot.users]
+        if idle:
+            del self.slots[min(idle, key=lambda other: self.slots[other].model is not None)]  # a failed load first
+        return bool(idle)
+
+    def _loaded(self, slot: _Slot, name: str) -> Model:
+        if slot.model is None:
+            slot.model = load(name, device=self.settings.device, dtype=self.settings.dtype, trust_remote_code=False)
+        return slot.model
+
+    async def _call(self, function: Callable[..., T], *args: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, function, *args)
+
+
+def _analysis(slot: _Slot, model: Model, key: tuple[str, float, float]) -> Analysis:
+    if key not in slot.analyses:
+        slot.analyses[key] = Analysis(model, *key)
+    slot.analyses.move_to_end(key)
+    if len(slot.analyses) > _ANALYSES_KEPT:
+        slot.analyses.popitem(last=False)
+    return slot.analyses[key]

@@ -1,0 +1,61 @@
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.stats import binomtest
+
+import logprobe as lp
+from logprobe.scores.intervals import wilson
+
+TABLE = pd.DataFrame(
+    {
+        "kind": ["x", "x", "y", "y", "y"],
+        "good": ["The", "The keys are here, said the old man", "Same", "", "Go"],
+        "bad": ["The keys are here, said the old man", "The", "Same", "Go", "Go to the open sea"],
+    }
+)
+
+
+def test_ties_and_empty_texts_are_counted_apart(causal):
+    result = lp.pairs(causal, TABLE.good, TABLE.bad, group=TABLE.kind)
+    assert_allclose(result.table.logprob_bad, lp.score(causal, TABLE.bad).texts.logprob, atol=1e-4)
+    assert result.table.correct.tolist() == [True, False, False, pd.NA, True]
+    assert result.accuracy == 0.5
+    assert result.groups[["group", "n_pairs", "n_ties", "n_unscored"]].to_numpy().tolist() == [
+        ["x", 2, 0, 0],
+        ["y", 2, 1, 1],
+    ]
+    assert "2 right, 1 wrong, 1 tied" in repr(result)
+
+
+def test_a_table_keeps_its_columns_and_groups_by_name(causal):
+    texts = lp.read(TABLE.assign(correct="mine", before="She drank"), column=["good", "bad"], context_column="before")
+    result = lp.pairs(causal, texts, group="Kind")
+    assert (result.table.correct == "mine").all()
+    assert result.groups.kind.tolist() == ["x", "y"]
+    plain = lp.pairs(causal, TABLE.good, TABLE.bad, context=["She drank"] * 5)
+    assert_allclose(result.table.difference, plain.table.difference, atol=1e-4)
+
+
+@pytest.mark.parametrize(("successes", "n"), [(0, 5), (3, 8), (881, 1000), (9, 9)])
+def test_the_interval_is_wilsons(successes, n):
+    assert_allclose(wilson(successes, n), binomtest(successes, n).proportion_ci(method="wilson"), atol=1e-6)
+
+
+def test_lists_of_different_lengths(causal):
+    with pytest.raises(lp.LogprobeError, match="2 good texts but 1 bad"):
+        lp.pairs(causal, ["a", "b"], ["c"])
+
+
+def test_the_plot_has_a_row_for_each_group_and_the_total(causal):
+    axes = lp.pairs(causal, TABLE.good, TABLE.bad, group=list("abbba")).plot().axes[0]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["a", "b", "All pairs"]
+    assert axes.collections[1].get_offsets()[:, 0].tolist() == [1, 0, 0.5]
+
+
+def test_stray_spaces_make_no_groups_of_their_own(causal):
+    assert lp.pairs(causal, TABLE.good, TABLE.bad, group=["x", "x ", " y", "y", "y"]).groups.group.tolist() == [
+        "x",
+        "y",
+    ]
+    with pytest.raises(lp.LogprobeError, match="can't be a list"):
+        lp.pairs(causal, TABLE.good, TABLE.bad, group=[["x"]] * 5)

@@ -1,0 +1,239 @@
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, Request, build_opener
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from tiny import STORY
+
+import logprobe as lp
+from logprobe.viewer import serve, worker
+from logprobe.viewer.settings import read_settings
+
+ENDLESS = "the ferry left at sea and " * 3800
+
+
+def send(url, body=None, **headers):
+    data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+    headers = {"Content-Type": "application/json"} | headers
+    try:
+        return build_opener(ProxyHandler({})).open(Request(url, data, headers), timeout=120)
+    except HTTPError as refusal:
+        return refusal
+
+
+def events(address, **wish):
+    with send(f"{address}/api/score", wish) as response:
+        return [json.loads(line) for line in response]
+
+
+def last(found, kind):
+    return [event for event in found if event["event"] == kind][-1]
+
+
+def logprobs(found):
+    values = np.full(len(last(found, "tokens")["tokens"]["start"]), np.nan)
+    for event in found:
+        if event["event"] == "scores":
+            values[event["index"]] = event["logprob"]
+    return values
+
+
+def computed(found):
+    return {i for event in found if event["event"] == "scores" and event["computed"] for i in event["index"]}
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
+def test_a_long_text_streams_the_librarys_scores(viewer, causal):
+    found = events(viewer()[0], text=STORY * 20, temperature=1.5)
+    expected = lp.score(causal, STORY * 20, temperature=1.5)
+    assert sum(event["event"] == "scores" for event in found) > 3
+    assert_allclose(logprobs(found), expected.tokens.logprob, atol=1e-4)
+    assert last(found, "summary")["bits_per_byte"] == pytest.approx(expected.summary["bits_per_byte"])
+
+
+@pytest.mark.parametrize("select", ["random", "content", "adaptive"])
+def test_a_masked_sample_is_the_librarys(viewer, masked, masked_folder, select):
+    options = {"mask_probability": 0.3, "seed": 4}
+    found = events(viewer()[0], text=STORY, model=str(masked_folder), select=select, **options)
+    expected = lp.score(masked, STORY, select=select, **options)
+    assert_allclose(logprobs(found), expected.tokens.logprob, atol=1e-4)
+    assert {name: last(found, "summary")[name] for name in expected.summary} == {
+        name: pytest.approx(value, rel=1e-4) if isinstance(value, float) else value
+        for name, value in expected.summary.items()
+    }
+    random = lp.score(masked, STORY, method="random", **options).summary["perplexity"]
+    assert last(found, "random_masking")["perplexity"] == pytest.approx(random, rel=1e-4)
+
+
+def test_no_token_is_computed_twice_or_enters_a_figure_unasked(viewer, masked_folder):
+    address, wish = viewer()[0], {"text": STORY, "model": str(masked_folder)}
+    low, high, again = (events(address, mask_probability=p, **wish) for p in (0.2, 0.6, 0.2))
+    assert computed(low).isdisjoint(computed(high))
+    assert computed(low) | computed(high) == set(np.flatnonzero(np.isfinite(logprobs(high))))
+    assert not computed(again)
+    assert last(again, "summary") == last(low, "summary")
+    gray = int(np.flatnonzero(np.isnan(logprobs(high)))[0])
+    picked = events(address, mask_probability=0.2, tokens=[gray], **wish)
+    assert computed(picked) == {gray}
+    assert last(picked, "summary")["representative"] is False
+
+
+def test_eight_clients_share_two_models_with_room_for_one(
+    viewer, causal, masked, causal_folder, masked_folder, monkeypatch
+):
+    address, app = viewer(max_models=1)
+    held, load = [], worker.load
+    monkeypatch.setattr(worker, "load", lambda *a, **k: held.append(len(app.state.worker.slots)) or load(*a, **k))
+    jobs = [(STORY[i : i + 90], *((causal, causal_folder), (masked, masked_folder))[i % 2]) for i in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda job: events(address, text=job[0], model=str(job[2]), up_to=1), jobs))
+    for (text, model, _), found in zip(jobs, answers, strict=True):
+        assert_allclose(logprobs(found), lp.score(model, text).tokens.logprob, atol=1e-4)
+    assert set(held) == {1}
+
+
+def test_a_full_queue_refuses_and_a_client_that_leaves_stops_its_work(viewer, masked_folder):
+    address, app = viewer(max_requests=1)
+    with send(f"{address}/api/score", {"text": ENDLESS, "model": str(masked_folder), "up_to": 1}) as slow:
+        next(line for line in slow if b'"scores"' in line)
+        assert send(f"{address}/api/score", {"text": "Go"}).status == 429
+    assert eventually(lambda: app.state.requests == 0)
+    assert last(events(address, text="Go"), "summary")["n_scored"] > 0
+    slot = app.state.worker.slots[str(masked_folder)]
+    assert slot.users == 0
+    assert np.isnan(slot.analyses[ENDLESS, 1.0, 1.0].readings["logprob"]).mean() > 0.5
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "status", "message"),
+    [
+        ({"text": "a"}, {"Host": "rebound.example"}, 403, "only at localhost"),
+        ({"text": "a"}, {"Origin": "https://other.example"}, 403, "other sites"),
+        ({"text": "a"}, {"Origin": "null"}, 403, "other sites"),
+        ({"text": "a"}, {"Content-Type": "text/plain"}, 415, "JSON"),
+        ({"text": "a" * 101}, {}, 413, "up to 100 characters"),
+        ({"text": "a" * 9000}, {}, 413, "up to 100 characters"),
+        ({"text": "a", "trust_remote_code": True}, {}, 422, "trust_remote_code"),
+        ({"text": "a", "mask_probability": 2}, {}, 422, "mask_probability"),
+        (b'{"text": "\\ud800"}', {}, 422, "JSON"),
+    ],
+)
+def test_refusals(viewer, body, headers, status, message):
+    response = send(f"{viewer(max_characters=100)[0]}/api/score", body, **headers)
+    assert response.status == status
+    assert message in json.load(response)["error"]
+
+
+def test_errors_after_the_stream_has_begun(viewer, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}')
+    (tmp_path / "mine.py").write_text("raise SystemExit('it ran')")
+    address, _ = viewer()
+    assert "needs code" in last(events(address, text="a", model=str(tmp_path)), "error")["error"]
+    assert "temperature" in last(events(address, text="a", temperature=0), "error")["error"]
+    assert last(events(address, text=""), "summary")["perplexity"] is None
+
+
+def test_with_a_token_only_its_holders_are_served_and_only_the_named_models(viewer, tmp_path):
+    address, _ = viewer(token="sesame")
+    assert [send(address + path).status for path in ("/", "/api/settings", "/?token=wrong")] == [401] * 3
+    assert send(f"{address}/?token=sesame", Host="lab.example").status == 200
+    assert send(f"{address}/api/score", {"text": "a"}, Authorization="Bearer sesame").status == 200
+    assert (
+        send(f"{address}/api/score", {"text": "a", "model": str(tmp_path)}, Authorization="Bearer sesame").status == 403
+    )
+
+
+def test_another_address_gets_a_token(cli, monkeypatch):
+    served = []
+    monkeypatch.setattr("logprobe.viewer.guard.is_loopback", lambda host: False)
+    monkeypatch.setattr(serve, "serve", lambda app, listener, token, browser: served.append(token))
+    assert cli("view", "--port", 0).status == 0
+    assert len(served[0]) >= 32
+
+
+def test_a_busy_port(cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        ran = cli("view", "--port", taken.getsockname()[1])
+    assert ran.status == 2
+    assert "another --port" in ran.err
+
+
+def test_saved_scores_are_served_without_torch(causal, tmp_path):
+    lp.score(causal, "The keys").save(tmp_path / "run")
+    (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
+    with subprocess.Popen(
+        [sys.executable, "-m", "logprobe", "view", tmp_path / "run", "--no-browser", "--port", "0"],
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert (
+                b'"string":"The keys"'
+                in send(re.search(r"http://127\.0\.0\.1:\d+/", process.stderr.readline())[0]).read()
+            )
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+
+
+def test_flags_win_over_the_settings_file(tmp_path):
+    (file := tmp_path / "viewer.toml").write_text('models = ["a"]\ngray = "#0a0b0c"\nmask_probability = 0.3\n')
+    settings = read_settings(file, {"mask_probability": 0.07, "mask_probability_range": "0.05,0.5", "models": None})
+    assert (settings.models, settings.gray, settings.baseline_perplexity) == (["a"], (10, 11, 12), None)
+    assert (settings.mask_probability, settings.mask_probability_range) == (0.07, (0.05, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("grey = 1", "grey"),
+        ("gray = [300, 0, 0]", "gray"),
+        ("mask_probability_range = [0.2, 0.5]", "outside"),
+        ("a =", "Correct"),
+    ],
+)
+def test_bad_settings(tmp_path, content, message):
+    (file := tmp_path / "viewer.toml").write_text(content)
+    with pytest.raises(lp.LogprobeError, match=message):
+        read_settings(file, {})
+
+
+def test_a_second_model_is_compared_even_with_room_for_one(viewer, causal, causal_folder, masked_folder):
+    address = viewer(max_models=1)[0]
+    found = events(address, text=STORY, bias_scale=0.5, versus=str(causal_folder))
+    steered, plain = lp.score(causal, STORY, bias_scale=0.5), lp.score(causal, STORY)
+    assert_allclose(logprobs(found), steered.tokens.logprob, atol=1e-4)
+    assert_allclose(last(found, "versus")["logprob"], plain.words.logprob, atol=1e-4)
+    expected = lp.compare([steered, plain]).models.iloc[1]
+    assert last(found, "versus")["ci_low"] == pytest.approx(expected.ci_low, abs=1e-4)
+    assert "can't be ranked" in last(events(address, text=STORY, versus=str(masked_folder)), "error")["error"]
+
+
+def test_an_open_viewer_compares_only_with_its_own_models(viewer, tmp_path):
+    wish = {"text": "Go", "versus": str(tmp_path)}
+    assert send(f"{viewer(token='secret')[0]}/api/score", wish, Authorization="Bearer secret").status == 403
+
+
+def test_a_continuation_is_the_librarys(viewer, causal):
+    options = {"bias_scale": 0.5, "seed": 3, "max_new_tokens": 12}
+    with send(f"{viewer()[0]}/api/generate", {"text": "The keys"} | options) as response:
+        found = last(list(map(json.loads, response)), "continuation")
+    assert [found["text"]] == lp.generate(causal, "The keys", **options).continuations
