@@ -1,6 +1,7 @@
 import io
 import shlex
 import shutil
+import signal
 import sys
 import threading
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from logprobe.viewer.settings import Settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it, and some tests send it
 
 
 @pytest.fixture(scope="session")

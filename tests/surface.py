@@ -20,7 +20,7 @@ from fastapi.testclient import TestClient
 
 import logprobe as lp
 from logprobe.viewer.app import live_app
-from logprobe.viewer.forms import Prompt, Wish
+from logprobe.viewer.forms import GenerateRequest, ScoreRequest
 from logprobe.viewer.settings import Settings
 
 REFERENCE = runpy.run_path(samples.ROOT / "scripts/command_reference.py")
@@ -144,8 +144,8 @@ def routes():
     client = TestClient(app, base_url="http://localhost")
     yield "routes", [f"{method} {route.path}" for route in app.routes for method in route.methods]
     yield "view --config", fields(Settings)
-    yield "POST /api/score", fields(Wish)
-    yield "POST /api/generate", fields(Prompt)
+    yield "POST /api/score", fields(ScoreRequest)
+    yield "POST /api/generate", fields(GenerateRequest)
     yield "GET /api/settings", keys(client.get("/api/settings").json())
     for path, body in [("score", {"versus": CHAT}), ("score", {"model": BERT}), ("generate", {})]:
         for event in map(json.loads, client.post(f"/api/{path}", json=body | {"text": tiny.STORY}).iter_lines()):

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logprobe as lp
-from logprobe.corpus.files.fields import BadRecord, fields_of
-from logprobe.corpus.files.reader import layout_of, records_of
-from logprobe.corpus.files.record import Reading
-from logprobe.corpus.files.sources import source_at
+from logprobe.corpus.documents import BadRecord, document_of, text_field
+from logprobe.corpus.manifest import reading_of
+from logprobe.files.compression import packing
+from logprobe.files.reader import read_records
+from logprobe.files.sources import source_at
 from logprobe.files.writing.export import write
-from logprobe.text.files.compression import coded
 
 AWKWARD = [
     *",;|\t\"'\\\n\r =#{[",
@@ -45,11 +45,12 @@ def folder(tmp_path_factory):
 
 def streamed(path, quoting=None):
     """The texts as a corpus reads them, with None for a record that is set aside."""
-    source, reading = source_at(str(path), path.name), Reading("text", None, None, quoting, 10**6)
-    layout = layout_of(source, reading)
-    for record in records_of(source, layout, reading):
+    reading = reading_of("text", quoting=quoting, max_bytes=10**6)
+    layout, records = read_records(source_at(str(path), path.name), reading)
+    field = text_field(layout, records := list(records), "text", path.name)
+    for record in records:
         try:
-            yield fields_of(record, layout, reading)[layout.column]
+            yield document_of(record, layout, field, None).text
         except BadRecord:
             yield None
 
@@ -59,14 +60,14 @@ def streamed(path, quoting=None):
     st.sampled_from(["csv", "tsv", "jsonl", "parquet", "xlsx"]),
     st.sampled_from([None, "gzip", "zstd", "bz2", "xz"]),
 )
-def test_both_readers_give_back_what_was_written(folder, texts, format, compression):
+def test_a_table_and_a_corpus_give_back_what_was_written(folder, texts, format, compression):
     write(pd.DataFrame({"id": range(len(texts)), "text": texts}), buffer := io.BytesIO(), format)
-    path, is_binary = folder / f"table.{format}", format in ("parquet", "xlsx")
-    with path.open("wb") as file, coded(file, None if is_binary else compression, "wb") as stream:
+    path = folder / f"table.{format}"
+    with path.open("wb") as file, packing(file, compression) as stream:
         stream.write(buffer.getvalue())
     quoting = "standard" if format == "tsv" else None
     assert list(lp.read(path, column="text", quoting=quoting)) == texts
-    assert format == "xlsx" or list(streamed(path, quoting)) == texts
+    assert list(streamed(path, quoting)) == texts
 
 
 @settings(max_examples=500)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.backends.torch.generation import Manner, exact_manner
+from logprobe.backends.torch.generation import Strategy, exact_strategy
 from logprobe.bias.diversity import diversity
 
 PROMPTS = ["The keys", "", STORY[:70], "She drank"]
@@ -48,7 +48,7 @@ def test_a_text_that_outgrows_the_context_goes_on_from_its_last_half():
 
 
 def test_an_ordinary_model_is_padded_and_cached(causal):
-    assert exact_manner(causal) == Manner("padded", cached=True)
+    assert exact_strategy(causal) == Strategy("padded", cached=True)
 
 
 def test_a_seed_fixes_the_text_and_the_callers_random_state_is_kept(causal):

@@ -29,7 +29,7 @@ def train(capsys, monkeypatch, tmp_path):
 
 
 def test_train_on_a_table_then_score_and_fine_tune(train, cli, tmp_path):
-    rows = [{"id": number, "body": tiny.STORY[number:]} for number in range(30)]
+    rows = [{"id": number, "body": tiny.STORY[number:].strip()} for number in range(30)]
     (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     status, out, err = train("a.jsonl", "-c", "body", "--kind", "mlp", "-o", "runs/a", *SMALL)
     assert (status, out) == (0, "")

@@ -3,6 +3,7 @@
 import bz2
 import csv
 import gzip
+import io
 import json
 import lzma
 import zipfile
@@ -18,12 +19,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import logprobe as lp
-from logprobe.corpus.files import chunks
-from logprobe.corpus.files.columns import array_of, merged, shape_of, storable, types_in
-from logprobe.corpus.files.lines import lines_of
-from logprobe.corpus.files.reader import layout_of, records_of
-from logprobe.corpus.files.record import Reading
-from logprobe.corpus.files.sources import source_at
+from logprobe.corpus.manifest import reading_of
+from logprobe.corpus.schema import array_of, merge_into, shape_of, storable, types_in
+from logprobe.files import chunks, sources
+from logprobe.files.lines import lines_in
+from logprobe.files.reader import read_records, records_from
+from logprobe.files.record import Layout
+from logprobe.files.sources import source_at
 
 PACKERS = {
     "": bytes,
@@ -104,7 +106,7 @@ def test_bad_json_records_are_set_aside_with_place_and_reason(causal):
         b"[" * 5000: "nested",
         b'{"text": "%s"}' % (b"a" * 200_000): "max_bytes is 10,000",
     }
-    Path("a.jsonl").write_bytes(b"".join(b'{"text": "Go"}\n\n%s\n' % line for line in bad))
+    Path("a.jsonl").write_bytes(b"".join('{"text": "Gö"}\n\n'.encode() + line + b"\n" for line in bad))
     with pytest.warns(lp.LogprobeWarning, match=r"10 records set aside.* a\.jsonl, line 3: not valid JSON"):
         summary = lp.score_corpus(causal, "a.jsonl", "out", max_bytes=10_000, shard_bytes=90)
     assert (summary["n_read"], summary["n_documents"], summary["n_set_aside"]) == (20, 10, 10)
@@ -115,7 +117,7 @@ def test_bad_json_records_are_set_aside_with_place_and_reason(causal):
 
 
 def test_a_stray_quote_costs_only_its_line(scored):
-    Path("a.csv").write_bytes(b'id,text\n1,"open\n2,b\n3,"c\nc"\n4\n5,\xff\n6,a,b\n7,"never closed\n8,d\n')
+    Path("a.csv").write_bytes(b'id,text\n1,"open\n2,b\n3,"c\nc"\n4\n5,\x81\n6,a,b\n7,"never closed\n8,d\n')
     with pytest.warns(lp.LogprobeWarning, match="5 records"):
         assert scored("a.csv", shard_bytes=20).text.tolist() == ["b", "c\nc", "d"]
     assert [record["line"] for record in set_aside()] == [2, 6, 7, 8, 9]
@@ -148,12 +150,15 @@ def test_files_that_are_empty_or_unreadable_dont_stop_the_others(scored):
 def test_a_failing_disk_is_not_taken_for_a_damaged_file(scored, documents, jsonl, monkeypatch):
     Path("a.jsonl.gz").write_bytes(gzip.compress(jsonl("plain", documents(900))))
 
-    def read(self, size):
-        if self.tell():
-            raise OSError(5, "Input/output error")
-        return self.f.read(size)
+    class Failing(io.FileIO):
+        def read(self, size):
+            if self.tell():
+                raise OSError(5, "Input/output error")
+            return super().read(min(size, 5000))
 
-    monkeypatch.setattr(fsspec.implementations.local.LocalFileOpener, "read", read)
+    monkeypatch.setattr(
+        sources, "_Explaining", lambda _, source, real=sources._Explaining: real(Failing(source.url), source)
+    )
     with pytest.raises(lp.LogprobeError, match=r"Can't read a\.jsonl\.gz: Input/output error"):
         scored("a.jsonl.gz")
 
@@ -199,15 +204,15 @@ JSON = st.recursive(
 def test_any_json_values_fit_their_common_type(values):
     types = {}
     for value in values:
-        types = merged(types, types_in(shape_of({"x": value})))
+        merge_into(types, types_in(shape_of({"x": value})))
     array = array_of(values, storable(types["x"]))
     pq.write_table(pa.table({"x": array}), pa.BufferOutputStream())
     assert array.is_null().to_pylist() == [value is None for value in values]
 
 
-@given(st.lists(st.text("a\n", min_size=1).map(str.encode)))
+@given(st.lists(st.text("a\n\r", min_size=1).map(str.encode)))
 def test_lines_are_the_same_however_the_stream_is_cut(chunks):
-    data, lines = b"".join(chunks), list(lines_of(chunks, b"\n", 0, 1, limit=4))
+    data, lines = b"".join(chunks), list(lines_in(chunks, Layout("text"), max_bytes=4))
     assert [data[line.offset :][: line.size] for line in lines] == data.splitlines(keepends=True)
     assert all(line.fault if line.size > 4 else line.raw == data[line.offset :][: line.size] for line in lines)
 
@@ -230,9 +235,8 @@ def test_urls_folders_and_names_that_look_like_globs(scored, jsonl):
     ("name", "content", "message"),
     [
         ("a.jsonl", b'{"body": "a"}\n', "only 'body'.*--column"),
-        ("a.json", b'[\n  {\n    "text": "a"\n  }\n]', "on each line"),
         ("a.csv", b"id,body\n1,a\n2,text\n3,b\n", "'id', 'body'.*--column"),
-        ("a.csv", "text\na\n".encode("utf-16"), "UTF-16"),
+        ("a.csv", "text\na\n".encode("utf-16-le"), "UTF-16"),
         ("a.csv", b"text\n", "no document"),
         ("a.txt", b"word " * 100, "--split"),
         ("a.xlsx", b"PK\x03\x04", "workbook"),
@@ -247,7 +251,7 @@ def test_a_corpus_with_nothing_to_score_is_refused_before_the_model_loads(name, 
 
 def test_a_worker_that_never_saw_the_header_reads_a_long_cell(tmp_path):
     (path := tmp_path / "a.csv").write_text("id,text\n1," + "a" * 200_000 + "\n")
-    source, reading = source_at(str(path), "a.csv"), Reading("text", None, None, None, 10**6)
-    layout = layout_of(source, reading)
+    source, reading = source_at(str(path), "a.csv"), reading_of("text")
+    layout, _ = read_records(source, reading)
     csv.field_size_limit(131_072)  # as in a new process
-    assert [len(record.cells[1]) for record in records_of(source, layout, reading)] == [200_000]
+    assert [len(record.cells[1]) for record in records_from(source, layout, reading)] == [200_000]

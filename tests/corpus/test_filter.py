@@ -123,6 +123,7 @@ def test_the_list_keeps_your_columns_and_can_guard_formulas(cli, scored, jsonl):
     assert "also an input" in cli("filter", "out", "--removed", "a.jsonl").err
 
 
+@pytest.mark.filterwarnings("ignore:.*space at the edge")
 def test_kept_records_are_copied_as_they_stand(cli, scored):
     spam = b"buy now " * 20
     files = {  # what is kept, and between its halves what is not

@@ -170,14 +170,14 @@ def test_a_write_that_fails_leaves_whole_shards_only(scored, documents, jsonl):
         ({"output": "."}, "inside the output folder"),
         ({"output": "mine/a.jsonl"}, "new or empty folder"),
         ({"output": "memory://out"}, "local or shared"),
-        ({"inputs": "missing*"}, "No file to read"),
+        ({"inputs": "missing*"}, "There is no file"),
         ({"inputs": "nosuch://a.jsonl"}, "Can't read nosuch://a.jsonl"),
         ({"inputs": [{"text": "a"}]}, "use logprobe.score"),
         ({"workers": 0}, "workers must be"),
         ({"workers": 2}, "Each worker loads the model"),
         ({"workers": 2, "scheduler": "tcp://127.0.0.1:1"}, "Give one"),
         ({"dtype": "float16"}, "logprobe.load"),
-        ({"encoding": "utf-16"}, "Convert"),
+        ({"encoding": "utf-61"}, "Unknown encoding"),
         ({"window": 1}, "window must be"),
     ],
 )
@@ -188,7 +188,7 @@ def test_bad_options_leave_nothing_behind(options, message, causal, jsonl):
     assert sorted(map(str, Path().rglob("*"))) == ["mine", "mine/a.jsonl"]
 
 
-@pytest.mark.parametrize(("edit", "message"), [({"version": 2}, "Upgrade"), ({"inputs": [{}]}, "damaged")])
+@pytest.mark.parametrize(("edit", "message"), [({"version": 3}, "Upgrade"), ({"inputs": [{}]}, "damaged")])
 def test_a_manifest_from_the_future_or_a_damaged_one(edit, message, scored, jsonl):
     jsonl("a.jsonl", [{"text": "Go"}])
     scored("a.jsonl")

@@ -46,7 +46,7 @@ def test_a_space_after_each_comma(read):
 
 
 def test_quotes_that_swallow_rows_get_a_note(read):
-    with pytest.warns(lp.LogprobeWarning, match="line 2: quotes join several lines"):
+    with pytest.warns(lp.LogprobeWarning, match="line 2, column 'word': quotes join several lines"):
         read("a.tsv", 'word\titem\n"Go\t1\non\nnow"\t1\n', column="word")
 
 
@@ -77,5 +77,5 @@ def test_merged_cells_and_formatted_numbers_in_a_workbook(tmp_path):
         sheet.merge_range("A2:A3", "It rose")
         sheet.write("B2", "a lot")
         sheet.write("B3", 0.5, book.add_format({"num_format": "0%"}))
-    with pytest.warns(lp.LogprobeWarning, match=r"row 3 .* is scored as '0\.5'"):
+    with pytest.warns(lp.LogprobeWarning, match="row 3, column 'text': a number or a date is scored as it is stored"):
         assert lp.read(tmp_path / "a.xlsx", column="text").table.before.tolist() == ["It rose"] * 2

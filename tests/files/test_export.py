@@ -42,6 +42,7 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path, mon
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("a.csv", "old")]
 
 
+@pytest.mark.filterwarnings("ignore:.*space at the edge")
 def test_no_text_becomes_a_formula_in_a_workbook(tmp_path):
     texts = ["=1+1", "{=SUM(A1)}", "http://example.com", "007", "<r>x</r>", " spaced ", "_x0041_"]
     export.write_file(

@@ -16,9 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import logprobe as lp
-from logprobe.text.files import stream, workbook
-from logprobe.text.files.delimited import read_delimited
-from logprobe.text.files.table import Reading
+from logprobe.files import limits
+from logprobe.files.record import Reading
+from logprobe.files.sources import InMemory
+from logprobe.files.tables import table_of
 
 HEADER = ["id", "sentence", "note"]
 ROWS = [["007", 'She said "no", twice.', "NA"], ["1.50", "Café; then tea", "null"], ["TRUE", "None of it", ""]]
@@ -151,7 +152,7 @@ def test_a_table_without_a_header(file):
 @pytest.mark.filterwarnings("ignore:.*quotes join several lines")
 def test_whatever_a_csv_writer_writes_is_read_back(rows, delimiter, quoting):
     text = delimited([HEADER, *rows], delimiter=delimiter, quoting=quoting, lineterminator="\r\n")
-    table = read_delimited(text, "a.csv", ",", Reading(named=("sentence",)))
+    table = table_of(InMemory("a.csv", "a.csv", 0, None, text.encode()), Reading(named=("sentence",)))
     assert table.frame.to_numpy().tolist() == list(map(list, rows))
 
 
@@ -173,7 +174,7 @@ def test_whatever_a_csv_writer_writes_is_read_back(rows, delimiter, quoting):
         ("a.csv", "", {}, "is empty"),
         ("a.csv", CSV, {"split": "line"}, "Leave --split out"),
         ("a.jsonl", '{"text": "a"}\n\n{"text": \n', {}, "line 3"),
-        ("a.jsonl", '{"text": "a"}\n5\n', {}, "line 2 of .* is not an object"),
+        ("a.jsonl", '{"text": "a"}\n5\n', {}, "line 2: it is not a JSON object"),
         ("a.jsonl", '{"text": "\\ud800"}\n', {}, "surrogate"),
         ("a.csv.gz", gzip.compress(CSV.encode() * 99)[:-30], {}, "whole"),
         ("a.parquet", SAVED["a.parquet"][:-20], {}, "whole"),
@@ -208,10 +209,11 @@ def test_limits_refuse_before_the_memory_is_spent(file, monkeypatch):
     with pytest.raises(lp.LogprobeError, match="XFD1048576"):
         lp.read(file("sparse.xlsx", buffer.getvalue()))
     size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(SAVED["a.xlsx"])).infolist())
-    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", size - 1)
-    with pytest.raises(lp.LogprobeError, match="limit for a workbook"):
+    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", size - 1)
+    with pytest.raises(lp.LogprobeError, match="limit for what is read whole"):
         lp.read(file("a.xlsx", SAVED["a.xlsx"]))
-    monkeypatch.setattr(stream, "MAX_LINE_BYTES", 2_000_000)
+    monkeypatch.undo()
+    monkeypatch.setattr(limits, "MAX_LINE_BYTES", 2_000_000)
     assert len(lp.read(file("a.csv", "text\n" + "a" * 1_900_000 + "\nb\n"))) == 2
     with pytest.raises(lp.LogprobeError, match="line 2: the line is over"):
         lp.read(file("a.txt.gz", gzip.compress(b"one\n" + b"a" * 4_000_000)))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from oracle import home_window
 
 from logprobe.plans import sampling
-from logprobe.plans.masks import Layout, plan_draws, plan_words
+from logprobe.plans.masks import Framing, plan_draws, plan_words
 from logprobe.plans.trees import Packing, pack_trees
 from logprobe.plans.windows import plan_windows
 from logprobe.ragged import bounds_of
@@ -78,7 +78,7 @@ def test_an_unbounded_tree_holds_each_prefix_once(sequences):
 
 def layouts(data):
     window = data.draw(st.integers(3, 14))
-    return Layout(window, data.draw(st.integers(1, window - 2)), (START,), (END,), MASK)
+    return Framing(window, data.draw(st.integers(1, window - 2)), (START,), (END,), MASK)
 
 
 def assert_copy(plan, read, sequences, bounds, layout, is_hidden):
@@ -120,7 +120,7 @@ def test_a_draw_hides_its_share_at_once(sequences, share, data):
 
 def test_texts_that_differ_in_one_token_share_the_copy_that_hides_it():
     ids, bounds = flat([[1, 2, 3], [1, 9, 3]])
-    plan = plan_words(ids, bounds, np.arange(6), np.arange(6), "original", Layout(9, 4, (START,), (END,), MASK))
+    plan = plan_words(ids, bounds, np.arange(6), np.arange(6), "original", Framing(9, 4, (START,), (END,), MASK))
     assert plan.reads.row.tolist() == [0, 1, 2, 3, 1, 5]
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import logprobe as lp
 from logprobe.tokens.vocabulary import Vocabulary
-from logprobe.training import large_files, tokens
+from logprobe.training import source, tokens
 from logprobe.training.batches import Batches
 from logprobe.training.source import strings_in, strings_of
 from logprobe.training.spool import spool
@@ -123,8 +123,8 @@ def test_every_kind_of_input_gives_its_strings(tmp_path):
         "She drank tea": lp.read(frame, column="text", context_column="before"),
         "streamed": iter(["streamed"]),
     }
-    for expected, source in inputs.items():
-        assert list(strings_of(source, tmp_path / "run")) == [expected]
+    for expected, given_texts in inputs.items():
+        assert list(strings_of(given_texts, tmp_path / "run")) == [expected]
     chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     with pytest.warns(lp.LogprobeWarning, match="without a chat template"):
         assert list(strings_of([chat], tmp_path / "run")) == ["Hi\nHello"]
@@ -140,14 +140,22 @@ def test_every_kind_of_input_gives_its_strings(tmp_path):
     ],
 )
 def test_a_large_file_is_read_in_parts_as_it_is_whole(name, options, tmp_path, monkeypatch):
-    monkeypatch.setattr(large_files, "_PART_BYTES", 100)
-    monkeypatch.setattr(large_files, "_PART_ROWS", 7)
+    monkeypatch.setattr(source, "_PART_BYTES", 100)
+    parts = []
+    monkeypatch.setattr(source, "_strings", lambda part, real=source._strings: parts.append(part) or real(part))
     texts, path = [f"{word} 寿司\r\n{number}" for number, word in enumerate(tiny.STORY.split())], tmp_path / name
     if name == "a.parquet":
-        pd.DataFrame({"text": texts}).to_parquet(path)
+        pd.DataFrame({"text": texts}).to_parquet(path, row_group_size=7)
     elif name == "a.txt":
         path.write_bytes("\r\n\r\n".join(texts).encode())
     else:
         path.write_bytes(gzip.compress("\n".join(json.dumps({"text": text}) for text in texts).encode()))
-    assert len(list(large_files.parts_of(str(path), options))) > 3
     assert list(strings_in([path], tmp_path / "run", **options)) == list(lp.read(path, **options))
+    assert len(parts) > 3
+
+
+def test_a_large_text_is_cut_at_the_last_line_end_before_each_multiple_of_the_part_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "_PART_BYTES", 10)
+    (tmp_path / "a.txt").write_bytes("\ufeffab\ncd\nef\ngh\n寿司寿司寿司\nij\nkl".encode())
+    strings = list(strings_in([tmp_path / "a.txt"], tmp_path / "run"))
+    assert strings == ["ab\ncd\n", "ef\ngh\n", "", "寿司寿司寿司\nij\n", "kl"]

@@ -12,17 +12,17 @@ from transformers import LogitsProcessor
 
 from logprobe.api import as_model
 from logprobe.backends.model import Model
-from logprobe.backends.torch.generation import ShiftProcessor, continue_rows, exact_manner
+from logprobe.backends.torch.generation import ShiftProcessor, continue_rows, exact_strategy
 from logprobe.bias.diversity import diversity
 from logprobe.bias.prompts import checked_decoding, prompted
 from logprobe.bias.steering import BiasLike, choose_bias, steer
 from logprobe.display.figures import number, plural
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
+from logprobe.files.table import renumbered
 from logprobe.scores.lines import model_line
 from logprobe.scores.rows import attached
 from logprobe.scoring.settings import model_settings
-from logprobe.text.files.table import renumbered
 from logprobe.text.passages import passages_of
 
 
@@ -77,13 +77,13 @@ def generate(
     rows = prompted(model, passages)
     steering = steer(model, bias, bias_scale)
     with progress_bar("Generating", progress) as report:
-        new = continue_rows(steering.model, exact_manner(model), rows, decoding, steering.shift, report)
+        new = continue_rows(steering.model, exact_strategy(model), rows, decoding, steering.shift, report)
 
     continuations, counts = model._vocabulary.decode(new), [len(row) for row in new]
     columns = {"text_id": np.arange(len(rows)), "prompt": passages.texts, "continuation": continuations}
     table = pd.DataFrame(columns | {"n_tokens": counts})
-    if (source := passages.source) is not None and not source._table.plain and not source._roles.grouped:
-        table = attached(renumbered(source._table.frame).iloc[source._row], dict(table.drop(columns="prompt").items()))
+    if (source := passages.source) is not None and not source.table.plain and not source.roles.grouped:
+        table = attached(renumbered(source.table.frame).iloc[source.row], dict(table.drop(columns="prompt").items()))
     figures = {name: None if math.isnan(value) else value for name, value in diversity(new).items()}
     settings = model_settings(model)
     settings |= steering.settings | {key: value for key, value in asdict(decoding).items() if key != "may_end"}

@@ -30,7 +30,7 @@ from logprobe.ragged import Floats, Ints
 from logprobe.scores.summary import exp
 from logprobe.scoring.job import Job, prepare
 from logprobe.scoring.measures.unigrams import counted
-from logprobe.scoring.options import layout_of, resolve
+from logprobe.scoring.options import framing_of, resolve
 from logprobe.text.passages import passages_of
 
 _DRAWS = 7  # a masked model sees each token hidden once, with a seventh of its text: BERT's own 15%
@@ -111,7 +111,7 @@ def _plan(job: Job) -> Plan:
         return job.plan()
     encoded, token = job.encoded, np.flatnonzero(job.encoded.own)
     order = sampling.order(job.passages.texts, encoded.bounds, encoded.own, seed=0)
-    return plan_draws(encoded.ids, encoded.bounds, token, order[token] % _DRAWS, layout_of(job.model, job.options))
+    return plan_draws(encoded.ids, encoded.bounds, token, order[token] % _DRAWS, framing_of(job.model, job.options))
 
 
 def _mean_hidden(job: Job, plan: Plan, source: str, progress: bool | None) -> Bias:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from logprobe.backends.model import Model
-from logprobe.backends.torch.generation import Decoding, continue_rows, exact_manner
+from logprobe.backends.torch.generation import Decoding, continue_rows, exact_strategy
 from logprobe.backends.torch.head import Shift, output_layer
 from logprobe.backends.torch.twin import twin
 from logprobe.bias.biases import Bias, find_biases, frequency_bias, state_bias, with_scaled
@@ -90,6 +90,6 @@ def _own_mean(model: Model) -> Bias:
         start = start_token(model)
         rows = [np.array([model._vocabulary.anchor_id if start is None else start])] * _OWN_TEXTS
         decoding = Decoding(min(_OWN_TOKENS, (model.context_length or 2 * _OWN_TOKENS) - 1), may_end=False)
-        continue_rows(replace(model, module=module), exact_manner(model), rows, decoding)
+        continue_rows(replace(model, module=module), exact_strategy(model), rows, decoding)
         _means[model] = state_bias(model, torch.cat(states).mean(0), "the model's own text")
     return _means[model]

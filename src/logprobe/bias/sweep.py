@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 
 from logprobe.api import as_model, score
 from logprobe.backends.model import Model
-from logprobe.backends.torch.generation import continue_rows, exact_manner
+from logprobe.backends.torch.generation import continue_rows, exact_strategy
 from logprobe.bias.diversity import FREQUENT, diversity
 from logprobe.bias.prompts import after_start, check_room, checked_decoding, tokenized
 from logprobe.bias.steering import BiasLike, choose_bias, steer
@@ -113,7 +113,7 @@ def sweep(
             else:
                 steering = steer(model, chosen, value if method == "bias_scale" else 1)
                 own = replace(decoding, temperature=float(value)) if method == "temperature" else decoding
-                new = continue_rows(steering.model, exact_manner(model), rows, own, steering.shift)
+                new = continue_rows(steering.model, exact_strategy(model), rows, own, steering.shift)
                 written = [text.rstrip("\ufffd") for text in vocabulary.decode(new)]  # it may stop inside a character
             judged = score(judge, written, context=prompts, joiner="", progress=False).texts
             measured.append(_jackknifed(new, judged, frequent))

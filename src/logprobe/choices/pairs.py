@@ -15,14 +15,14 @@ from logprobe.display.charts import saved_figure
 from logprobe.display.figures import number
 from logprobe.errors import LogprobeError
 from logprobe.files.columns import as_names, find_column
+from logprobe.files.table import renumbered
 from logprobe.scores.intervals import wilson
 from logprobe.scores.lines import model_line
 from logprobe.scores.rows import attached
 from logprobe.scoring.measures.frequency import penalised
 from logprobe.scoring.measures.unigrams import Unigrams
-from logprobe.text.files.table import renumbered
 from logprobe.text.passages import as_strings
-from logprobe.text.texts import Texts
+from logprobe.text.texts import Texts, arrangement_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -159,11 +159,14 @@ def pairs(
 def _in_turn(good: Any, bad: Any) -> tuple[Texts | list[str], pd.DataFrame]:
     """The texts, good and bad in turn, and the table that the results are attached to."""
     if bad is None:
-        if not isinstance(good, Texts) or len(good._roles.column) != 2:
+        if not isinstance(good, Texts) or len(arrangement_of(good).roles.column) != 2:
             raise LogprobeError("Give the bad texts too, or read two columns: logprobe.read(…, column=[good, bad]).")
-        frame = good._table.frame.iloc[good._row[::2]]
-        return good, frame[good._roles.group].reset_index(drop=True) if good._roles.grouped else frame
-    if any(isinstance(side, Texts) and (side._contexts or len(side._roles.column) > 1) for side in (good, bad)):
+        frame = arrangement_of(good).table.frame.iloc[arrangement_of(good).row[::2]]
+        return good, frame[arrangement_of(good).roles.group].reset_index(drop=True) if arrangement_of(
+            good
+        ).roles.grouped else frame
+    tables = [arrangement_of(side) for side in (good, bad) if isinstance(side, Texts)]
+    if any(table.contexts or len(table.roles.column) > 1 for table in tables):
         raise LogprobeError("Read both columns at once, and pass that alone: logprobe.read(…, column=[good, bad]).")
     goods, bads = as_strings(good, "good"), as_strings(bad, "bad")
     if len(goods) != len(bads):
@@ -172,7 +175,11 @@ def _in_turn(good: Any, bad: Any) -> tuple[Texts | list[str], pd.DataFrame]:
         )
     check_unicode(goods, "good[{}]")
     check_unicode(bads, "bad[{}]")
-    frame = good._table.frame.iloc[good._row] if isinstance(good, Texts) else pd.DataFrame({"good": goods, "bad": bads})
+    frame = (
+        arrangement_of(good).table.frame.iloc[arrangement_of(good).row]
+        if isinstance(good, Texts)
+        else pd.DataFrame({"good": goods, "bad": bads})
+    )
     return [text for pair in zip(goods, bads, strict=True) for text in pair], frame
 
 

@@ -16,12 +16,12 @@ from logprobe.backends.torch.runner import run
 from logprobe.checks import check_unicode, whole_number
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError, warn
+from logprobe.files.table import renumbered
 from logprobe.ragged import changes
 from logprobe.scores.rows import attached
 from logprobe.scoring.options import Options, resolve
 from logprobe.scoring.tokens import check_ids, plan_for, score_tokens
 from logprobe.text.characters import Characters
-from logprobe.text.files.table import renumbered
 from logprobe.text.joining import separator
 from logprobe.text.passages import as_strings, passages_of
 from logprobe.tokens.encoding import count_unknown, encode, encode_gaps
@@ -85,9 +85,9 @@ def predict(
         found = pd.concat([found, pd.DataFrame({"text_id": empty})]).sort_values("text_id", kind="stable")
         found = found.reset_index(drop=True)
     source = passages.source
-    if source is None or source._table.plain or source._roles.grouped:
+    if source is None or source.table.plain or source.roles.grouped:
         return found
-    rows = renumbered(source._table.frame).iloc[source._row[found.text_id]]
+    rows = renumbered(source.table.frame).iloc[source.row[found.text_id]]
     return attached(rows, dict(found.items())).reset_index(drop=True)
 
 

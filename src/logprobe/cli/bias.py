@@ -4,14 +4,15 @@ from typing import Annotated, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import ModelChoice, PlottedOutput, Source, with_groups
+from logprobe.cli.groups import ModelChoice, PlottedOutput, SourceFlags, with_groups
 from logprobe.cli.options import option
+from logprobe.text.texts import arrangement_of
 
 
 @with_groups
 def bias(
     *,
-    source: Source,
+    source: SourceFlags,
     choice: ModelChoice,
     window: shared.Window = None,
     stride: shared.Stride = None,
@@ -25,7 +26,7 @@ def bias(
     from logprobe.display import terminal
 
     texts = source.read()
-    destination = out.checked(texts._table.paths, "html")
+    destination = out.checked(arrangement_of(texts).table.paths, "html")
     result = logprobe.head_bias(choice.load(), texts, window=window, stride=stride, progress=progress)
 
     figures = [

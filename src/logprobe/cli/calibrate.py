@@ -13,12 +13,13 @@ from logprobe.cli.groups import (
     ModelChoice,
     PlottedOutput,
     Scoring,
-    Source,
+    SourceFlags,
     Windows,
     refuse_for_saved,
     with_groups,
 )
 from logprobe.cli.options import option
+from logprobe.text.texts import arrangement_of
 
 calibrate = typer.Typer(no_args_is_help=True, help="Fit the best temperature, or how perplexity depends on length.")
 
@@ -27,7 +28,7 @@ calibrate = typer.Typer(no_args_is_help=True, help="Fit the best temperature, or
 @with_groups
 def temperature(
     *,
-    source: Source,
+    source: SourceFlags,
     contexts: Contexts,
     choice: ModelChoice,
     temperatures: Annotated[str | None, option("Scoring", "More points for the grid of 0.25 to 8: 0.9,1.1.")] = None,
@@ -42,7 +43,7 @@ def temperature(
     from logprobe.cli.inputs import numbers
 
     texts, extra = source.read(context_column=contexts.context_column), numbers("--temperatures", temperatures)
-    destination = out.checked(texts._table.paths)
+    destination = out.checked(arrangement_of(texts).table.paths)
     fit = logprobe.fit_temperature(
         choice.load(), texts, temperatures=extra, **contexts.options, **asdict(windows), progress=progress
     )
@@ -54,7 +55,7 @@ def temperature(
 @calibrate.command()
 @with_groups
 def length(
-    *, source: Source, choice: ModelChoice, scoring: Scoring, out: PlottedOutput, progress: shared.Progress = None
+    *, source: SourceFlags, choice: ModelChoice, scoring: Scoring, out: PlottedOutput, progress: shared.Progress = None
 ) -> None:
     """Learn how perplexity depends on length. -o FILE.json keeps that for score --calibration.
 
@@ -69,7 +70,7 @@ def length(
         scores = logprobe.open(source.inputs[0])
     else:
         texts = source.read()
-        destination = out.checked(texts._table.paths, "json")
+        destination = out.checked(arrangement_of(texts).table.paths, "json")
         check_enough(len(texts))
         scores = logprobe.score(choice.load(), texts, **asdict(scoring), progress=progress)
     fit = logprobe.fit_length(scores)

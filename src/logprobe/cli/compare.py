@@ -6,9 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import Contexts, ModelChoice, PlottedOutput, Source, Windows, refuse_for_saved, with_groups
+from logprobe.cli.groups import (
+    Contexts,
+    ModelChoice,
+    PlottedOutput,
+    SourceFlags,
+    Windows,
+    refuse_for_saved,
+    with_groups,
+)
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, warn
+from logprobe.text.texts import arrangement_of
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -19,7 +28,7 @@ By = Literal["model", "text", "word", "token"]
 @with_groups
 def compare(
     *,
-    source: Source,
+    source: SourceFlags,
     contexts: Contexts,
     model: Annotated[
         list[str] | None, option("Model", "The reference, then each other model.", "--model", "-m")
@@ -49,7 +58,7 @@ def compare(
                 "-m NAME --dtype float32 --dtype bfloat16 compares one model with itself."
             )
         texts = source.read(context_column=contexts.context_column)
-        destination = out.checked(texts._table.paths, "html")
+        destination = out.checked(arrangement_of(texts).table.paths, "html")
         each = zip(*(values * (count // len(values)) for values in lists), strict=True)
         models = [
             ModelChoice(name, commit, device, kind, trust_remote_code, tokenizer).load() for name, commit, kind in each

@@ -19,7 +19,7 @@ def corpus(
         list[str],
         typer.Argument(
             metavar="INPUT...",
-            help="Files, globs, folders or URLs of jsonl, Parquet, csv, tsv or text, plain or compressed.",
+            help="Files, globs, folders or URLs.",
         ),
     ],
     output: Annotated[
@@ -28,7 +28,10 @@ def corpus(
     column: Annotated[str, option("Input", "The text's field.", "--column", "-c", show_default=True)] = "text",
     split: shared.Split = None,
     encoding: shared.Encoding = None,
+    sheet: shared.Sheet = None,
+    delimiter: shared.Delimiter = None,
     quoting: shared.Quoting = None,
+    header_row: shared.HeaderRow = None,
     max_bytes: Annotated[int, option("Input", "A larger record is set aside.", show_default=True)] = 10_000_000,
     tokens: Annotated[bool, option("Output", "Also keep the score of every token.", "--tokens")] = False,
     shard_bytes: Annotated[
@@ -55,6 +58,9 @@ def corpus(
         split=split,
         encoding=encoding,
         quoting=quoting,
+        sheet=sheet,
+        delimiter=delimiter,
+        header_row=header_row,
         max_bytes=max_bytes,
         tokens=tokens,
         shard_bytes=shard_bytes,

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import BiasChoice, ModelChoice, PlottedOutput, Source, with_groups
+from logprobe.cli.groups import BiasChoice, ModelChoice, PlottedOutput, SourceFlags, with_groups
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
+from logprobe.text.texts import arrangement_of
 
 _JUDGE = "HuggingFaceTB/SmolLM2-135M"
 
@@ -15,7 +16,7 @@ _JUDGE = "HuggingFaceTB/SmolLM2-135M"
 @with_groups
 def generate(
     *,
-    source: Source,
+    source: SourceFlags,
     choice: ModelChoice,
     steering: BiasChoice,
     max_new_tokens: Annotated[int, option("Sampling", "The longest continuation.", show_default=True)] = 60,
@@ -50,7 +51,7 @@ def generate(
         "temperatures": numbers("--temperatures", temperatures),
     }
     texts = source.read()
-    destination = out.checked(texts._table.paths)
+    destination = out.checked(arrangement_of(texts).table.paths)
     model = choice.load()
     common: Any = {"max_new_tokens": max_new_tokens, "top_k": top_k, "top_p": top_p, "seed": seed}
     common |= {"bias": steering.chosen(model), "progress": progress}

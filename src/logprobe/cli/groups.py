@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFlags:
     inputs: shared.Inputs = None
     text: shared.Texts = None
     split: shared.Split = None
@@ -40,7 +40,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RegionFlags:
     group: shared.Group = None
     order: shared.Order = None
     region_marker: shared.RegionMarker = None

@@ -3,7 +3,7 @@
 import sys
 
 from logprobe.errors import LogprobeError
-from logprobe.text.files.sources import Typed
+from logprobe.files.inputs import Typed
 
 
 def sources(inputs: list[str] | None, typed: list[str] | None) -> list[str | Typed]:

@@ -11,6 +11,7 @@ from logprobe.cli import options as shared
 from logprobe.cli.groups import Contexts, ModelChoice, PlottedOutput, Scoring, with_groups
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
+from logprobe.text.texts import arrangement_of
 
 _USUAL_WORDS = {
     "good": {"good", "grammatical", "acceptable", "chosen"},
@@ -49,21 +50,21 @@ def pairs(
     from logprobe.cli.inputs import sources
     from logprobe.display import terminal
     from logprobe.files.columns import find_column
-    from logprobe.text.files.sources import read_table
-    from logprobe.text.files.table import Reading
-    from logprobe.text.read import checked, texts_in
+    from logprobe.files.inputs import read_table
+    from logprobe.files.record import Reading
+    from logprobe.text.read import texts_in
 
     if text and (inputs or len(text) % 2):
         raise LogprobeError("Give a table, or else -t twice for each pair: the good text, then the bad one.")
     check_unicode(text or ())
     named = tuple(name for name in [good, bad, *(group or []), *(contexts.context_column or [])] if name)
-    reading = checked(Reading(named, sheet, None, encoding, delimiter, quoting, header_row, as_table=True))
+    reading = Reading(named, sheet, None, encoding, delimiter, quoting, header_row, as_table=True).checked()
     table = read_table(pd.DataFrame({"good": text[::2], "bad": text[1::2]}) if text else sources(inputs, None), reading)
     columns = [given or _usual_column(table.frame.columns, role) for role, given in (("good", good), ("bad", bad))]
     texts = texts_in(table, column=columns, context_column=contexts.context_column)
     keys = [find_column(table.frame.columns, name, table.name) for name in group or []]
     corpus = None if unigrams is None else logprobe.read(unigrams)
-    destination = out.checked(table.paths + (() if corpus is None else corpus._table.paths))
+    destination = out.checked(table.paths + (() if corpus is None else arrangement_of(corpus).table.paths))
 
     model = choice.load()
     result = logprobe.pairs(
@@ -79,7 +80,7 @@ def pairs(
     figures = pair_lines(result.summary, result.settings)
     if keys and by != "group":
         figures = [*_group_lines(result.groups, len(keys)), *figures]
-    shown = result.table[[*texts._roles.column, *result.table.columns[table.frame.shape[1] :]]].head(
+    shown = result.table[[*arrangement_of(texts).roles.column, *result.table.columns[table.frame.shape[1] :]]].head(
         10 if keys else None
     )
     destination.deliver(result.groups if by == "group" else result.table, figures, None if by else terminal.rows(shown))

@@ -4,14 +4,15 @@ from typing import Annotated
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import Contexts, ModelChoice, Output, Source, with_groups
+from logprobe.cli.groups import Contexts, ModelChoice, Output, SourceFlags, with_groups
 from logprobe.cli.options import option
+from logprobe.text.texts import arrangement_of
 
 
 @with_groups
 def predict(
     *,
-    source: Source,
+    source: SourceFlags,
     choice: ModelChoice,
     k: Annotated[int, option("Prediction", "How many tokens to list.", "-k", "--k", show_default=True)] = 10,
     candidates: Annotated[
@@ -27,7 +28,7 @@ def predict(
 ) -> None:
     """List the likeliest next tokens, or the fillers of a ___, or weigh your own candidates."""
     texts = source.read(context_column=contexts.context_column)
-    destination = out.checked(texts._table.paths)
+    destination = out.checked(arrangement_of(texts).table.paths)
     if candidates and len(candidates) == 1 and candidates[0].strip(", "):
         candidates = [word.strip() for word in candidates[0].split(",")]
     predictions = logprobe.predict(

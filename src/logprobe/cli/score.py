@@ -7,9 +7,19 @@ from typing import Annotated, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import BiasChoice, Contexts, Layout, ModelChoice, PlottedOutput, Scoring, Source, with_groups
+from logprobe.cli.groups import (
+    BiasChoice,
+    Contexts,
+    ModelChoice,
+    PlottedOutput,
+    RegionFlags,
+    Scoring,
+    SourceFlags,
+    with_groups,
+)
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, warn
+from logprobe.text.texts import arrangement_of
 
 By = Literal["text", "word", "token", "row", "region", "effect"]
 
@@ -17,9 +27,9 @@ By = Literal["text", "word", "token", "row", "region", "effect"]
 @with_groups
 def score(
     *,
-    source: Source,
+    source: SourceFlags,
     contexts: Contexts,
-    layout: Layout,
+    layout: RegionFlags,
     position: Annotated[
         list[str] | None, option("Tables", "A column with the critical word's number, from 1. One for each --column.")
     ] = None,
@@ -63,9 +73,9 @@ def score(
     from logprobe.scores.scores import NO_PAIRS, NO_REGIONS
 
     texts = source.read(context_column=contexts.context_column, position=position, **asdict(layout))
-    table, has_regions = texts._table, bool(position or layout != Layout())
+    table, has_regions = arrangement_of(texts).table, bool(position or layout != RegionFlags())
     corpus = None if unigrams is None else logprobe.read(unigrams)
-    destination = out.checked(table.paths + (() if corpus is None else corpus._table.paths), "html")
+    destination = out.checked(table.paths + (() if corpus is None else arrangement_of(corpus).table.paths), "html")
     if by in (None, "row", "region"):
         destination.check_holds(table.frame)
     if save is not None:
@@ -75,7 +85,7 @@ def score(
     for name in [*(condition or []), *([label] if label else [])]:
         find_column(table.frame.columns, name, table.name)
 
-    if by == "effect" and len(texts._roles.column) < 2 and not (condition and layout.group):
+    if by == "effect" and len(arrangement_of(texts).roles.column) < 2 and not (condition and layout.group):
         raise LogprobeError(NO_PAIRS)
     if (
         (calibration or unigrams or jacobian)
@@ -113,7 +123,7 @@ def score(
         scores.save(save)
     figures = summary_lines(scores.summary, scores.settings)
     if position:  # so that a position that counts otherwise than it was meant to is seen at once
-        figures += critical_lines(scores.rows, texts._roles.column)
+        figures += critical_lines(scores.rows, arrangement_of(texts).roles.column)
     if destination.is_page:
         destination.deliver_page(scores.to_html, figures)
     else:

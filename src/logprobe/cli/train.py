@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import Layout, Source, with_groups
+from logprobe.cli.groups import RegionFlags, SourceFlags, with_groups
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
 
@@ -14,9 +14,9 @@ from logprobe.errors import LogprobeError
 @with_groups
 def train(
     *,
-    source: Source,
+    source: SourceFlags,
     context_column: shared.ContextColumns = None,
-    layout: Layout,
+    layout: RegionFlags,
     kind: Annotated[Literal["causal", "masked", "mlp"] | None, option("Model", "By default causal.")] = None,
     size: Annotated[
         Literal["tiny", "small", "base"], option("Model", "Sets dimensions, batch and steps.", show_default=True)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from logprobe.corpus.files.sources import Source
 from logprobe.corpus.manifest import Input
 from logprobe.errors import LogprobeError
+from logprobe.files.sources import Source
 
 _MOST_SHOWN = 10
 

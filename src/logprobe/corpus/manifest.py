@@ -9,15 +9,19 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from logprobe.corpus.files.record import Layout, Reading
-from logprobe.corpus.files.sources import Source, is_local
+from logprobe.corpus.documents import Field
+from logprobe.corpus.released import migrated
 from logprobe.errors import LogprobeError, first_line
+from logprobe.files.names import is_local
+from logprobe.files.record import Layout, Reading
+from logprobe.files.sources import Source
 from logprobe.files.versions import read_versioned
 from logprobe.files.writing.atomic import write_text
 
-FORMAT, VERSION = "logprobe.corpus", 1
+FORMAT, VERSION = "logprobe.corpus", 2
 # pandas passes over a name that begins with one underscore, and `datasets` over a folder that begins with two.
 SIDE = "__logprobe"
+_READING = ("sheet", "split", "encoding", "delimiter", "quoting", "header_row", "max_bytes")
 
 
 class Piece(NamedTuple):
@@ -38,7 +42,12 @@ class Input:
     relative: str | None  # a local file's path from the output folder, so that the two can move together
     sha256: str
     layout: Layout
+    field: Field
     pieces: list[Piece]
+
+    @property
+    def n_records(self) -> int:
+        return sum(piece.n_records for piece in self.pieces)
 
     def places(self, folder: Path) -> list[str]:
         """Where the file may be now, the likelier first."""
@@ -56,6 +65,11 @@ class Manifest:
     columns: dict[str, str]  # what each of ours is called beside those
     versions: dict[str, str]
     inputs: list[Input]
+    version: int = VERSION
+
+    @property
+    def column(self) -> str:
+        return self.reading.named[0]
 
     def shards(self) -> list[list[tuple[Input, Piece]]]:
         shards: dict[int, list[tuple[Input, Piece]]] = {}
@@ -63,6 +77,16 @@ class Manifest:
             for piece in each.pieces:
                 shards.setdefault(piece.shard, []).append((each, piece))
         return list(shards.values())
+
+
+def reading_of(column: str, **options: Any) -> Reading:
+    if not isinstance(column, str):
+        raise LogprobeError(f"column must be one name, not {column!r}. Score each column into a folder of its own.")
+    return Reading((column,), may_be_plain=True, **options).checked()
+
+
+def options_of(reading: Reading) -> dict[str, Any]:
+    return {"column": reading.named[0]} | {name: getattr(reading, name) for name in _READING}
 
 
 def manifest_path(folder: Path) -> Path:
@@ -77,8 +101,9 @@ def relative_path(url: str, folder: Path) -> str | None:
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     schema = base64.b64encode(manifest.schema.serialize().to_pybytes()).decode()
     fields = {"format": FORMAT, "version": VERSION} | asdict(replace(manifest, schema=schema, inputs=[]))
+    fields["reading"] = options_of(manifest.reading)
     head = json.dumps(fields, indent=2).removesuffix("]\n}")
-    inputs = ",\n".join(f"    {json.dumps(asdict(each))}" for each in manifest.inputs)  # a line each
+    inputs = ",\n".join(f"    {json.dumps(_stored(each))}" for each in manifest.inputs)  # a line each
     write_text(manifest_path(folder), f"{head}\n{inputs}\n  ]\n}}\n")
 
 
@@ -88,11 +113,14 @@ def read_manifest(folder: Path) -> Manifest:
         raise LogprobeError(f"{folder} holds no scored corpus. Give a folder that `logprobe corpus` wrote.")
     try:
         stored = read_versioned(path, FORMAT, VERSION)
+        if stored["version"] == 1:
+            stored = migrated(stored)
         return Manifest(
+            version=stored["version"],
             id=stored["id"],
             model=stored["model"],
             settings=stored["settings"],
-            reading=Reading(**stored["reading"]),
+            reading=reading_of(**stored["reading"]),
             schema=pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored["schema"]))),
             columns=stored["columns"],
             versions=stored["versions"],
@@ -104,6 +132,15 @@ def read_manifest(folder: Path) -> Manifest:
         ) from error
 
 
-def _input(source: Any, relative: str | None, sha256: str, layout: Any, pieces: Any) -> Input:
-    layout = Layout(**layout | {"header": tuple(layout["header"])})
-    return Input(Source(**source), relative, sha256, layout, [Piece(*piece) for piece in pieces])
+def _stored(each: Input) -> dict[str, Any]:
+    """Of the layout, what differs from the defaults."""
+    usual = asdict(Layout("text"))
+    layout = asdict(replace(each.layout, notes=()))
+    own = {name: value for name, value in layout.items() if name == "format" or value != usual[name]}
+    return asdict(each) | {"layout": own}
+
+
+def _input(source: Any, relative: str | None, sha256: str, layout: Any, field: Any, pieces: Any) -> Input:
+    layout = {name: tuple(value) if isinstance(value, list) else value for name, value in layout.items()}
+    pieces = [Piece(*piece) for piece in pieces]
+    return Input(Source(**source), relative, sha256, Layout(**layout), tuple(field), pieces)

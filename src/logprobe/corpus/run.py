@@ -10,18 +10,19 @@ from typing import Any, TypeVar
 
 from logprobe.corpus.changes import changed_content, changed_model, changed_values, paired, refuse
 from logprobe.corpus.cluster import Cluster
-from logprobe.corpus.files.record import Reading
-from logprobe.corpus.files.sources import Source, sha256_of
 from logprobe.corpus.folder import Counts, finished, set_aside_path
-from logprobe.corpus.manifest import Manifest, read_manifest, write_manifest
+from logprobe.corpus.manifest import Manifest, options_of, read_manifest, write_manifest
 from logprobe.corpus.progress import announce_reading, corpus_progress
+from logprobe.corpus.released import note_lost_records
 from logprobe.corpus.scorer import Recipe, describe
 from logprobe.corpus.shard import Job, Shard, score_shard
-from logprobe.corpus.survey import in_groups, place_of, schema_of, share_out, survey, usual_shard_bytes
+from logprobe.corpus.survey import in_groups, schema_of, share_out, survey, usual_shard_bytes, warn_of_guesses
 from logprobe.display.figures import plural
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError, warn
 from logprobe.files.columns import free_name
+from logprobe.files.record import Reading
+from logprobe.files.sources import Source, sha256_of
 from logprobe.scores.summary import exp
 
 Result = TypeVar("Result")
@@ -47,6 +48,7 @@ def begin(
     surveys |= _for_each(cluster, read, sources[1:], "Reading", progress)
     ordered = [surveys[source.url] for source in sources]
     schema = schema_of(ordered)
+    warn_of_guesses(ordered)
     taken = {name.lower() for name in schema.names}  # SQL doesn't tell cases apart
     ours = ["file", "row", "text_id", *description["columns"], "repetition"]
     manifest = Manifest(
@@ -74,19 +76,26 @@ def resume(
 ) -> Manifest:
     """The stored manifest, with its inputs where they are now."""
     manifest = read_manifest(folder)
-    refuse(folder, changed_values(asdict(manifest.reading) | manifest.settings, asdict(reading) | {"tokens": tokens}))
+    if manifest.version == 1 and reading.encoding == "utf-8":  # which it stored as the default
+        reading = replace(reading, encoding=None)
+    before = options_of(manifest.reading) | manifest.settings
+    refuse(folder, changed_values(before, options_of(reading) | {"tokens": tokens}))
     pairs = paired(manifest.inputs, sources, folder)
     refuse(folder, changed_content(pairs, lambda files: _for_each(cluster, sha256_of, files, "Checking", progress)))
     now = _description(cluster, recipe)
     refuse(folder, changed_model(manifest.model, now["model"]) or changed_values(manifest.settings, now["settings"]))
-    return replace(manifest, inputs=[replace(old, source=replace(new, name=old.source.name)) for old, new in pairs])
+    inputs = [replace(old, source=replace(new, name=old.source.name)) for old, new in pairs]
+    manifest = replace(manifest, inputs=inputs)
+    if manifest.version == 1:
+        note_lost_records(manifest)
+    return manifest
 
 
 def score_shards(
     cluster: Cluster, folder: Path, manifest: Manifest, recipe: Recipe, progress: bool | None
 ) -> dict[str, Any]:
     shards = [
-        Shard(number, [(each.source, each.layout, piece) for each, piece in pieces])
+        Shard(number, [(replace(each, pieces=[]), piece) for each, piece in pieces])
         for number, pieces in enumerate(manifest.shards())
     ]
     on_disk = partial(finished, folder, manifest.id, len(shards), manifest.settings["tokens"])
@@ -150,9 +159,10 @@ def _warn_of(folder: Path, manifest: Manifest, shards: dict[int, Counts], total:
         path = set_aside_path(folder, next(number for number, counts in shards.items() if counts.n_set_aside))
         with path.open() as file:
             first = json.loads(file.readline())
+        where = f"row {first['row']:,}" if first["line"] is None else f"line {first['line']:,}"
         warn(
             f"{plural(total.n_set_aside, 'record')} set aside, and listed in {path.parent}. "
-            f"The first is {place_of(first['file'], first['row'], first['line'])}: {first['reason']}."
+            f"The first is {first['file']}, {where}: {first['reason']}."
         )
     if total.n_unknown:
         warn(

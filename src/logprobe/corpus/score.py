@@ -1,6 +1,5 @@
 """`logprobe.score_corpus`."""
 
-import codecs
 import os
 import secrets
 from collections.abc import Iterable
@@ -9,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from logprobe.checks import whole_number
 from logprobe.corpus.cluster import cluster_for
-from logprobe.corpus.files.record import Reading
-from logprobe.corpus.files.sources import find_sources, is_local
 from logprobe.corpus.folder import claimed
-from logprobe.corpus.manifest import manifest_path
+from logprobe.corpus.inputs import find_sources
+from logprobe.corpus.manifest import manifest_path, read_manifest, reading_of
+from logprobe.corpus.released import was_input
 from logprobe.corpus.run import begin, resume, score_shards
 from logprobe.corpus.scorer import Recipe, forget
 from logprobe.errors import LogprobeError
-from logprobe.text.files import table
-from logprobe.text.files.plain import Split
-from logprobe.text.read import checked
+from logprobe.files.names import is_local
+from logprobe.files.record import Quoting, Split
+from logprobe.files.sources import Source
 
 if TYPE_CHECKING:
     from logprobe.backends.model import Model
@@ -34,7 +33,10 @@ def score_corpus(
     column: str = "text",
     split: Split | None = None,
     encoding: str | None = None,
-    quoting: table.Quoting | None = None,
+    quoting: Quoting | None = None,
+    sheet: str | int | None = None,
+    delimiter: str | None = None,
+    header_row: int | None = None,
     max_bytes: int = 10_000_000,
     tokens: bool = False,
     shard_bytes: int | None = None,
@@ -56,17 +58,14 @@ def score_corpus(
 ) -> dict[str, Any]:
     """Score a corpus of any size into a folder of Parquet shards. The same call resumes a run that was broken off.
 
-    The options from `device` to `trust_remote_code` are those of `logprobe.load`, and from `window` to `seed` those
-    of `logprobe.score`.
+    The options from `split` to `header_row` are those of `logprobe.read`, from `device` to `trust_remote_code` those of
+    `logprobe.load`, and from `window` to `seed` those of `logprobe.score`.
 
     Args:
         model: A name or folder to load. Without a cluster, also what `logprobe.load` returns.
-        inputs: Paths, globs, folders or fsspec URLs of jsonl, Parquet, csv, tsv or text, plain or compressed.
+        inputs: Paths, globs, folders or fsspec URLs, of any file that `logprobe.read` takes.
         output: A new or empty folder, or that of the run to resume. Every worker must see it at the same path.
-        column: The field that holds the text.
-        split: Cut plain text into a document for each "line" or "paragraph". By default a file is one.
-        encoding: Needed only if the files are not UTF-8.
-        quoting: "standard" if quotes enclose cells, "none" if they are part of the text. By default the file tells.
+        column: The column that holds the text, or a field inside one, such as "page.text".
         max_bytes: A larger record is set aside.
         tokens: Also keep the score of every token.
         shard_bytes: About how much input goes into each shard of a new run. By default it grows with the corpus.
@@ -77,7 +76,17 @@ def score_corpus(
     Returns:
         The whole corpus's figures, in which `n_documents + n_set_aside == n_read`.
     """
-    folder, reading = _folder(output), _reading(column, split, encoding, quoting, max_bytes)
+    folder = _folder(output)
+    reading = reading_of(
+        column,
+        sheet=sheet,
+        split=split,
+        encoding=encoding,
+        delimiter=delimiter,
+        quoting=quoting,
+        header_row=header_row,
+        max_bytes=whole_number("max_bytes", max_bytes, 1),
+    )
     for name, value in {"shard_bytes": shard_bytes, "workers": workers}.items():
         if value is not None:
             whole_number(name, value, 1)
@@ -88,7 +97,7 @@ def score_corpus(
     options |= {"method": method, "mask_probability": mask_probability, "seed": seed}
     named = _named(model, loading, is_remote=workers is not None or scheduler is not None)
     recipe = Recipe(secrets.token_hex(8), named, loading, options, spread=workers is not None)
-    sources = find_sources(_patterns(inputs), folder)
+    sources = _sources(_patterns(inputs), folder)
 
     with claimed(folder), cluster_for(workers, scheduler) as cluster:
         try:
@@ -114,21 +123,10 @@ def _patterns(inputs: Any) -> list[str]:
     return list(map(os.fspath, given))
 
 
-def _reading(column: str, split: Split | None, encoding: str | None, quoting: Any, max_bytes: int) -> Reading:
-    checked(table.Reading(split=split, quoting=quoting))
-    whole_number("max_bytes", max_bytes, 1)
-    if not isinstance(column, str):
-        raise LogprobeError(f"column must be one name, not {column!r}. Score each column into a folder of its own.")
-    try:
-        codec = codecs.lookup(encoding or "utf-8").name.removesuffix("-sig")
-        is_narrow = b'\r\n",'.decode(codec, "replace") == '\r\n",'
-    except LookupError:
-        raise LogprobeError(f"Unknown encoding {encoding!r}. Use a name such as utf-8, cp1252 or shift_jis.") from None
-    if not is_narrow:
-        raise LogprobeError(
-            f"Files in {encoding} can't be read by the line. Convert them to UTF-8, such as with iconv."
-        )
-    return Reading(column, split, None if codec == "utf-8" else codec, quoting, max_bytes)
+def _sources(patterns: list[str], folder: Path) -> list[Source]:
+    if manifest_path(folder).exists() and (manifest := read_manifest(folder)).version == 1:
+        return find_sources(patterns, folder, was_input(manifest, folder))
+    return find_sources(patterns, folder)
 
 
 def _named(model: Any, loading: dict[str, Any], is_remote: bool) -> "str | Model":

@@ -8,10 +8,10 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from logprobe.corpus.files.reader import records_of
-from logprobe.corpus.files.record import Layout, Reading, Record
-from logprobe.corpus.files.sources import Source
-from logprobe.corpus.manifest import Piece
+from logprobe.corpus.manifest import Input, Piece
+from logprobe.files.chunks import is_seekable
+from logprobe.files.reader import records_from
+from logprobe.files.record import Reading, Record
 from logprobe.scores.scores import Scores
 from logprobe.text.passages import passages_of
 
@@ -71,16 +71,18 @@ class Scorer:
         job = self.prepare(texts)
         return job.scores(*job.scored(lambda done, total: None), job.settings())
 
-    def records(self, source: Source, layout: Layout, reading: Reading, piece: Piece) -> Iterator[Record]:
-        """A compressed file can't be entered in the middle, so the stream is kept for a later piece of it."""
-        (url, row), self._next = self._next, ("", 0)
-        goes_on = url == source.url and (row == piece.row or (row < piece.row and layout.compression is not None))
-        if self._records is None or not goes_on:
+    def records(self, each: Input, reading: Reading, piece: Piece) -> Iterator[Record]:
+        """Some files can't be entered in the middle, so the stream is kept for a later piece of the same."""
+        url, row = self._next
+        self._next = ("", 0)
+        is_ahead = row == piece.row or (row < piece.row and not is_seekable(each.layout))
+        if self._records is None or url != each.source.url or not is_ahead:
             self.close()
-            self._records = records_of(source, replace(layout, offset=piece.offset, line=piece.line), reading)
+            layout = replace(each.layout, offset=piece.offset, line=piece.line)
+            self._records = records_from(each.source, layout, reading)
             row = piece.row
         yield from islice(self._records, piece.row - row, piece.row - row + piece.n_records)
-        self._next = source.url, piece.row + piece.n_records
+        self._next = (each.source.url, piece.row + piece.n_records)
 
     def close(self) -> None:
         if self._records is not None:

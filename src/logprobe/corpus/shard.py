@@ -13,16 +13,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logprobe.corpus.changes import changed_model
-from logprobe.corpus.files.columns import array_of, converted
-from logprobe.corpus.files.fields import BadRecord, fields_of
-from logprobe.corpus.files.parquet import rows_at
-from logprobe.corpus.files.record import Layout, Record
-from logprobe.corpus.files.sources import Source, check_unchanged
+from logprobe.corpus.documents import BadRecord, Document, document_of
 from logprobe.corpus.folder import Counts, footer, set_aside_path, shard_path, tokens_path
-from logprobe.corpus.manifest import Manifest, Piece, manifest_path
+from logprobe.corpus.manifest import Input, Manifest, Piece, manifest_path
 from logprobe.corpus.repetition import repetition
+from logprobe.corpus.schema import array_of, converted
 from logprobe.corpus.scorer import Recipe, Scorer, scorer_for
 from logprobe.errors import LogprobeError
+from logprobe.files.columns import field_at
+from logprobe.files.formats.parquet import rows_at
+from logprobe.files.record import Record
+from logprobe.files.sources import check_unchanged
 from logprobe.files.writing.atomic import replacing
 from logprobe.scores.scores import Scores
 from logprobe.scoring.meanwhile import ahead
@@ -36,15 +37,15 @@ Report = Callable[[Counts, int], None]  # told the counts and the bytes of each 
 @dataclass(frozen=True)
 class Shard:
     number: int
-    pieces: list[tuple[Source, Layout, Piece]]
+    pieces: list[tuple[Input, Piece]]  # an input without its other pieces
 
     @property
     def n_records(self) -> int:
-        return sum(piece.n_records for _, _, piece in self.pieces)
+        return sum(piece.n_records for _, piece in self.pieces)
 
     @property
     def n_bytes(self) -> int:
-        return sum(piece.n_bytes for _, _, piece in self.pieces)
+        return sum(piece.n_bytes for _, piece in self.pieces)
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,12 @@ class Job:
     report: Report | None = None
 
 
-class _Document(NamedTuple):
-    file: str
+class _Entry(NamedTuple):
+    input: Input
     row: int
     text_id: int
-    layout: Layout
     record: Record
-    fields: dict[str, Any]
+    document: Document
 
 
 def score_shard(job: Job, shard: Shard) -> Counts:
@@ -75,7 +75,7 @@ def score_shard(job: Job, shard: Shard) -> Counts:
             aside = _Output(files, set_aside_path(job.folder, shard.number))
             counts = Counts()
             prepared = (
-                (batch, scorer.prepare([each.fields[each.layout.column] for each in batch]))
+                (batch, scorer.prepare([each.document.text for each in batch]))
                 for batch in _batches(job, shard, scorer, aside)
             )
             for batch, ready in inner.enter_context(closing(ahead(prepared))):
@@ -85,10 +85,10 @@ def score_shard(job: Job, shard: Shard) -> Counts:
                     tokens.write_table(_token_table(batch, scored))
                 counts += (added := _counts(scored))
                 if job.report is not None:
-                    job.report(added, sum(each.record.weight for each in batch))
+                    job.report(added, sum(each.document.weight for each in batch))
         counts += Counts(n_set_aside=aside.n_lines)
         if counts.n_documents + counts.n_set_aside != shard.n_records:
-            raise LogprobeError(f"{shard.pieces[0][0].name} has lost records since it was counted. Put it back.")
+            raise LogprobeError(f"{shard.pieces[0][0].source.name} has lost records since it was counted. Put it back.")
         scores.writer.add_key_value_metadata(footer(job.manifest.id, shard.number, counts))
     return counts
 
@@ -124,64 +124,79 @@ def _check_worker(job: Job, scorer: Scorer) -> None:
         raise LogprobeError(f"A worker has another model: {changes[0]}. Give every worker the same files.")
 
 
-def _batches(job: Job, shard: Shard, scorer: Scorer, aside: _Output) -> Iterator[list[_Document]]:
-    reading = job.manifest.reading
+def _batches(job: Job, shard: Shard, scorer: Scorer, aside: _Output) -> Iterator[list[_Entry]]:
     most = _BATCH_BYTES_CPU if scorer.model.device.type == "cpu" else _BATCH_BYTES_GPU
-    batch: list[_Document] = []
+    batch: list[_Entry] = []
     size = 0
-    for source, layout, piece in shard.pieces:
-        for i, record in enumerate(scorer.records(source, layout, reading, piece)):
-            place = (source.name, piece.row + i, piece.text_id + i)
+    for each, piece in shard.pieces:
+        for i, record in enumerate(scorer.records(each, job.manifest.reading, piece)):
+            row = piece.row + i
+            text_id = piece.text_id + i
             try:
-                batch.append(_Document(*place, layout, record, fields_of(record, layout, reading)))
-            except BadRecord as fault:
+                document = _document(record, each, job.manifest)
+            except BadRecord as reason:
+                place = {"file": each.source.name, "row": row, "text_id": text_id, "line": record.line}
                 excerpt = record.raw[:_EXCERPT_BYTES].decode(errors="backslashreplace")
-                names = ("file", "row", "text_id", "line", "reason", "excerpt")
-                aside.write_line(dict(zip(names, (*place, record.line, str(fault), excerpt), strict=True)))
+                aside.write_line(place | {"reason": str(reason), "excerpt": excerpt})
                 continue
-            size += record.weight
+            batch.append(_Entry(each, row, text_id, record, document))
+            size += document.weight
             if size >= most:
-                check_unchanged(source)
+                check_unchanged(each.source)
                 yield batch
-                batch, size = [], 0
-        check_unchanged(source)
+                batch = []
+                size = 0
+        check_unchanged(each.source)
     if batch:
         yield batch
 
 
-def _document_table(manifest: Manifest, batch: list[_Document], scored: Scores) -> pa.Table:
-    # Documents go together if they are of one file and, in Parquet, of one batch.
-    runs = groupby(batch, lambda d: (d.file, id(d.record.cells[0]) if d.layout.format == "parquet" else None))
-    users = pa.concat_tables([_user_table(manifest, list(run)) for _, run in runs])
+def _document(record: Record, each: Input, manifest: Manifest) -> Document:
+    document = document_of(record, each.layout, each.field, manifest.reading.max_bytes)
+    # Version 1 set such a record aside, so its schema may have no place for the other fields.
+    if manifest.version == 1 and not isinstance(field_at(document.fields, each.field), str | bytes):
+        raise BadRecord(f"the field {manifest.column!r} is not a string")
+    return document
+
+
+def _origin(entry: _Entry) -> tuple[str, int | None]:
+    """Documents go together if they are of one file and, in Parquet, of one batch."""
+    is_parquet = entry.input.layout.format == "parquet"
+    return entry.input.source.url, id(entry.record.cells[0]) if is_parquet else None
+
+
+def _document_table(manifest: Manifest, batch: list[_Entry], scored: Scores) -> pa.Table:
+    users = pa.concat_tables([_user_table(manifest, list(run)) for _, run in groupby(batch, _origin)])
     ours = {
-        "file": pa.array([each.file for each in batch], pa.string()),
+        "file": pa.array([each.input.source.name for each in batch], pa.string()),
         "row": pa.array([each.row for each in batch], pa.int64()),
         "text_id": pa.array([each.text_id for each in batch], pa.int64()),
         **{name: _plain(column) for name, column in scored.texts.drop(columns=["text_id", "text"]).items()},
-        "repetition": pa.array([repetition(each.fields[each.layout.column]) for each in batch], pa.float64()),
+        "repetition": pa.array([repetition(each.document.text) for each in batch], pa.float64()),
     }
     columns = [(stored, ours[name]) for name, stored in manifest.columns.items()]
     return pa.table(dict([*columns[:2], *zip(users.column_names, users.columns, strict=True), *columns[2:]]))
 
 
-def _user_table(manifest: Manifest, run: list[_Document]) -> pa.Table:
-    layout, rows = run[0].layout, None
-    if layout.format == "parquet":
+def _user_table(manifest: Manifest, run: list[_Entry]) -> pa.Table:
+    origin = run[0].input
+    rows = None
+    if origin.layout.format == "parquet":
         rows = rows_at(run[0].record.cells[0], [each.record.cells[1] for each in run])
 
     def column(name: str, kind: pa.DataType) -> Any:
-        if name == manifest.reading.column:
-            return pa.array([each.fields[layout.column] for each in run], kind)
-        if name == layout.column:
+        if name == manifest.column:
+            return pa.array([each.document.text for each in run], kind)
+        if (name,) == origin.field:  # another file has a column of this spelling beside the text's
             return pa.nulls(len(run), kind)
         if rows is not None and name in rows.column_names:
             return converted(rows[name], kind)
-        return array_of([each.fields.get(name) for each in run], kind)
+        return array_of([each.document.fields.get(name) for each in run], kind)
 
     return pa.table([column(field.name, field.type) for field in manifest.schema], schema=manifest.schema)
 
 
-def _token_table(batch: list[_Document], scored: Scores) -> pa.Table:
+def _token_table(batch: list[_Entry], scored: Scores) -> pa.Table:
     text_id = np.array([each.text_id for each in batch], np.int64)[scored.tokens.text_id.to_numpy()]
     return pa.table({name: _plain(column) for name, column in scored.tokens.assign(text_id=text_id).items()})
 

@@ -3,20 +3,26 @@
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
-from logprobe.corpus.files import parquet
-from logprobe.corpus.files.columns import Types, merged, shape_of, storable, types_in
-from logprobe.corpus.files.fields import BadRecord, fields_of
-from logprobe.corpus.files.reader import layout_of, records_of
-from logprobe.corpus.files.record import Layout, Reading, Record
-from logprobe.corpus.files.sources import Source, check_unchanged, path_in, sha256_of, suffix_of
+from logprobe.corpus.documents import BadRecord, Field, document_of, doubts_about, text_field
 from logprobe.corpus.manifest import Input, Piece, relative_path
-from logprobe.errors import LogprobeError
+from logprobe.corpus.schema import Types, merge_into, shape_of, storable, types_in
+from logprobe.errors import LogprobeError, warn
+from logprobe.files import limits
+from logprobe.files.formats import parquet
+from logprobe.files.formats.header import is_filled
+from logprobe.files.names import path_in, suffix_of
+from logprobe.files.reader import place_of, read_records
+from logprobe.files.record import Layout, Reading
+from logprobe.files.sources import Source, check_unchanged, sha256_of
+from logprobe.text.cells import Notes
 
-_MOST_COLUMNS, _MOST_SHAPES = 1000, 1000
+_MOST_SHAPES, _FIRST_RECORDS, _MOST_GUESSES = 1000, 100, 20
 _FILES_A_TASK, _BYTES_A_TASK = 500, 16_000_000
 _SHARDS_A_WORKER = 12  # at least, so that none waits long for the last to finish
 
@@ -26,14 +32,19 @@ class Survey:
     source: Source
     sha256: str
     layout: Layout
+    field: Field
     types: Types
     pieces: list[Piece]  # not yet given to shards. Only good records count toward their bytes.
     first_fault: str | None
+    notes: Notes
 
 
 def usual_shard_bytes(sources: list[Source], n_workers: int) -> int:
     """The size and the number of shards grow alike: a small corpus can be shared out, and a large one listed."""
-    total = sum(s.size * (1 if path_in(s.url).lower().endswith(suffix_of(s.url)) else 3) for s in sources)
+    total = 0
+    for source in sources:
+        is_packed = not path_in(source.url).lower().endswith(suffix_of(source.url))
+        total += source.size * (3 if is_packed else 1)
     size = min(max(48 * math.isqrt(total), 32_000), 64_000_000)
     return size if n_workers < 2 else min(size, max(total // (_SHARDS_A_WORKER * n_workers), 4_000))
 
@@ -57,82 +68,105 @@ def schema_of(surveys: list[Survey]) -> pa.Schema:
         raise LogprobeError(_why_nothing(surveys))
     types: Types = {}
     for survey in surveys:
-        types = _checked(merged(types, survey.types), survey.source)
+        merge_into(types, survey.types)
+        limits.check_columns(f"With {survey.source.name}, the corpus", len(types))
     return pa.schema({name: storable(kind) for name, kind in types.items()})
 
 
 def share_out(surveys: list[Survey], shard_bytes: int, folder: Path) -> list[Input]:
     """Number the records through the corpus, and put small pieces together. Every shard gets a good record."""
-    inputs, shard, size, text_id = [], 0, 0, 0
+    inputs = []
+    shard = size = text_id = 0
     for survey in surveys:
         pieces = []
         for piece in survey.pieces:
             if size and piece.n_bytes and size + piece.n_bytes > shard_bytes:
-                shard, size = shard + 1, 0
+                shard += 1
+                size = 0
             pieces.append(piece._replace(shard=shard, text_id=text_id))
-            size, text_id = size + piece.n_bytes, text_id + piece.n_records
+            size += piece.n_bytes
+            text_id += piece.n_records
         relative = relative_path(survey.source.url, folder)
-        inputs.append(Input(survey.source, relative, survey.sha256, survey.layout, pieces))
+        inputs.append(Input(survey.source, relative, survey.sha256, survey.layout, survey.field, pieces))
     return inputs
 
 
-def place_of(name: str, row: int, line: int | None) -> str:
-    return f"{name}, row {row:,}" if line is None else f"{name}, line {line:,}"
-
-
 def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
-    layout = layout_of(source, reading)
-    types, seen, first_fault = _declared_types(source, layout), set[Hashable](), None
-    pieces: list[Piece] = []
-    first: Record | None = None
-    first_row = n_rows = n_bytes = 0
-
-    def close_piece() -> None:
-        if first is not None:
-            pieces.append(Piece(0, 0, first_row, first.offset, first.line or 0, n_rows - first_row, n_bytes))
-
-    for record in records_of(source, layout, reading):
-        if first is None or n_bytes >= shard_bytes:
-            close_piece()
-            first, first_row, n_bytes = record, n_rows, 0
+    column = reading.named[0]
+    layout, records = read_records(source, reading)
+    first_records = list(islice(records, _FIRST_RECORDS if "json" in layout.format else 0))
+    field = text_field(layout, first_records, column, source.name)
+    columns = _Columns(source, layout)
+    notes = Notes()
+    first_fault = None
+    starts: list[Piece] = []
+    weights: list[int] = []
+    n_rows = 0
+    for record in chain(first_records, records):
+        if not weights or weights[-1] >= shard_bytes:
+            starts.append(Piece(0, 0, n_rows, record.offset, record.line or 0, 0, 0))
+            weights.append(0)
         try:
-            fields = fields_of(record, layout, reading)
-        except BadRecord as fault:
-            first_fault = first_fault or f"{place_of(source.name, n_rows, record.line)}: {fault}"
+            document = document_of(record, layout, field, reading.max_bytes)
+        except BadRecord as reason:
+            first_fault = first_fault or f"{place_of(source, layout, record, n_rows)}: {reason}"
         else:
-            n_bytes += record.weight
-            if layout.format == "jsonl" and (shape := shape_of(fields)) not in seen:
-                types = _checked(merged(types, types_in(shape)), source)
-                if len(seen) < _MOST_SHAPES:
-                    seen.add(shape)
+            weights[-1] += document.weight
+            columns.add(document.fields)
+            for doubt in doubts_about(document, record, layout, field):
+                notes.add(doubt, [place_of(source, layout, record, n_rows)])
         n_rows += 1
-    close_piece()
-    types = {reading.column if name == layout.column else name: kind for name, kind in types.items()}
+
+    stops = [*(piece.row for piece in starts[1:]), n_rows]
+    pieces = [
+        piece._replace(n_records=stop - piece.row, n_bytes=weight)
+        for piece, stop, weight in zip(starts, stops, weights, strict=False)
+    ]
+    types = {column if (name,) == field else name: kind for name, kind in columns.types().items()}
     sha256 = sha256_of(source)
     check_unchanged(source)
-    return Survey(source, sha256, layout, types | {reading.column: pa.string()}, pieces, first_fault)
+    return Survey(source, sha256, layout, field, types | {column: pa.string()}, pieces, first_fault, notes)
 
 
-def _declared_types(source: Source, layout: Layout) -> Types:
-    if layout.format != "parquet":
-        return dict.fromkeys(layout.header, pa.string())
-    return {field.name: storable(field.type) for field in parquet.schema_of(source)}
+def warn_of_guesses(surveys: list[Survey]) -> None:
+    """Surveys may have run in other processes, where nobody would see a note."""
+    guesses = [note for survey in surveys for note in survey.layout.notes]
+    if len(guesses) > _MOST_GUESSES:
+        guesses[_MOST_GUESSES:] = [f"{len(guesses) - _MOST_GUESSES:,} more such notes on other files are not shown."]
+    notes = Notes()
+    for survey in surveys:
+        notes.merge(survey.notes)
+    for sentence in [*guesses, *notes.sentences()]:
+        warn(sentence)
 
 
-def _checked(types: Types, source: Source) -> Types:
-    if len(types) > _MOST_COLUMNS:
-        raise LogprobeError(
-            f"With {source.name} the corpus has over {_MOST_COLUMNS:,} different fields. "
-            "Put those that vary inside one object."
-        )
-    return types
+class _Columns:
+    """The types of one file's columns. Those of JSON and of a workbook show only in its records."""
+
+    def __init__(self, source: Source, layout: Layout) -> None:
+        self._source = source
+        self._are_declared = layout.format in ("csv", "text", "parquet")
+        self._types = dict.fromkeys(layout.header, pa.string() if self._are_declared else pa.null())
+        if layout.format == "parquet":
+            self._types = {field.name: storable(field.type) for field in parquet.schema_of(source)}
+        self._blank = set(layout.unnamed)  # without a name, and so far without a value
+        self._shapes: set[Hashable] = set()
+
+    def add(self, fields: dict[str, Any]) -> None:
+        if self._blank:
+            self._blank = {name for name in self._blank if not is_filled(fields[name])}
+        if not self._are_declared and (shape := shape_of(fields)) not in self._shapes:
+            merge_into(self._types, types_in(shape))
+            limits.check_columns(self._source.name, len(self._types))
+            if len(self._shapes) < _MOST_SHAPES:
+                self._shapes.add(shape)
+
+    def types(self) -> Types:
+        return {name: kind for name, kind in self._types.items() if name not in self._blank}
 
 
 def _why_nothing(surveys: list[Survey]) -> str:
-    survey = next((survey for survey in surveys if survey.first_fault), None)
-    if survey is None:
+    fault = next((survey.first_fault for survey in surveys if survey.first_fault), None)
+    if fault is None:
         return f"There is no document in {surveys[0].source.name} or any other input. Give files that hold some."
-    fix = "Check --column, --encoding and --max-bytes."
-    if survey.layout.format == "jsonl" and "JSON" in (survey.first_fault or ""):
-        fix = "A corpus in JSON has an object on each line, which jq -c '.[]' makes of an array."
-    return f"No record can be scored. The first is {survey.first_fault}. {fix}"
+    return f"No record can be scored. The first is {fault}. Check --column, --encoding and --max-bytes."

@@ -1,9 +1,11 @@
 """The names of columns, and finding the one that a user means."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
+
+import numpy as np
 
 from logprobe.errors import LogprobeError
 
@@ -12,7 +14,9 @@ _USUAL_NAMES = re.compile(r"(text|sentence|word|token|content|stimulus|document|
 
 
 def as_names(names: Names) -> list[str]:
-    return [] if names is None else [names] if isinstance(names, str | int) else list(names)
+    if names is None:
+        return []
+    return [names] if isinstance(names, str | int) else list(names)
 
 
 def folded(name: object) -> str:
@@ -34,6 +38,30 @@ def find_column(columns: Iterable[Any], name: object, source: str) -> Any:
         hint = f" Did you mean {close[0]!r}?" if close else ""
         raise LogprobeError(f"{source} has no column {name!r}. Its columns are {listed(columns)}.{hint}")
     return found[0]
+
+
+def find_field(columns: Iterable[Any], name: object, source: str) -> tuple[Any, ...]:
+    """A column, and the keys of any field inside: page.text is ("page", "text"), unless a column is so called."""
+    columns = list(columns)
+    known = set(map(folded, columns))
+    parts = str(name).split(".")
+    for end in range(len(parts) - 1, 0, -1):
+        column = ".".join(parts[:end])
+        if folded(column) in known and folded(name) not in known:
+            return find_column(columns, column, source), *parts[end:]
+    return (find_column(columns, name, source),)
+
+
+def field_at(value: Any, keys: Iterable[str]) -> Any:
+    """What objects and lists hold under those keys and numbers, or None."""
+    for key in keys:
+        if isinstance(value, Mapping):
+            value = value.get(key)
+        elif isinstance(value, list | np.ndarray) and key.isdecimal() and int(key) < len(value):
+            value = value[int(key)]
+        else:
+            return None
+    return value
 
 
 def listed(names: Iterable[Any]) -> str:

@@ -12,7 +12,7 @@ _LONGEST_COMPARED = 64
 
 
 @dataclass(frozen=True)
-class Layout:
+class Framing:
     """How sequences are cut into windows, and the tokens that the model expects around and inside each."""
 
     window: int
@@ -26,33 +26,33 @@ class Layout:
         return self.window - len(self.prefix) - len(self.suffix)
 
 
-def plan_words(ids: Ints, bounds: Ints, token: Ints, word: Ints, method: str, layout: Layout) -> Plan:
+def plan_words(ids: Ints, bounds: Ints, token: Ints, word: Ints, method: str, framing: Framing) -> Plan:
     """Read each of the ascending `token`s with itself, the rest of its word or all of its word hidden.
 
     `word` numbers the tokenizer's words, and ascends through all sequences.
     """
-    start, stop = _home_windows(bounds, token, layout)
+    start, stop = _home_windows(bounds, token, framing)
     low = np.searchsorted(word, word[token], "left") if method == "whole-word" else token
     high = token + 1 if method == "original" else np.searchsorted(word, word[token], "right")
     low, high = np.maximum(low, start), np.minimum(high, stop)
     opens = changes(start, low, high)
     counts = (high - low)[opens]
-    return _copies(ids, token, start, stop, opens, ranges(low[opens], counts), counts, layout)
+    return _copies(ids, token, start, stop, opens, ranges(low[opens], counts), counts, framing)
 
 
-def plan_draws(ids: Ints, bounds: Ints, token: Ints, draw: Ints, layout: Layout) -> Plan:
+def plan_draws(ids: Ints, bounds: Ints, token: Ints, draw: Ints, framing: Framing) -> Plan:
     """Hide all the tokens of one draw at once, and read each. A token is listed once for each draw that it is in."""
     hidden = np.sort(draw * len(ids) + token)
     draw, token = np.divmod(hidden, max(len(ids), 1))
-    start, stop = _home_windows(bounds, token, layout)
+    start, stop = _home_windows(bounds, token, framing)
     opens = changes(draw, start)
     low, high = (np.searchsorted(hidden, (draw * len(ids) + edge)[opens]) for edge in (start, stop))
-    return _copies(ids, token, start, stop, opens, token[ranges(low, high - low)], high - low, layout)
+    return _copies(ids, token, start, stop, opens, token[ranges(low, high - low)], high - low, framing)
 
 
-def _home_windows(bounds: Ints, token: Ints, layout: Layout) -> tuple[Ints, Ints]:
+def _home_windows(bounds: Ints, token: Ints, framing: Framing) -> tuple[Ints, Ints]:
     """For each token, the start and stop of the window that holds it nearest to its centre; the earlier on a tie."""
-    room, stride = layout.room, layout.stride
+    room, stride = framing.room, framing.stride
     sequence = np.searchsorted(bounds, token, "right") - 1
     first, end = bounds[sequence], bounds[sequence + 1]
     last = first + np.maximum(0, -((room - (end - first)) // stride)) * stride
@@ -65,20 +65,20 @@ def _home_windows(bounds: Ints, token: Ints, layout: Layout) -> tuple[Ints, Ints
 
 
 def _copies(
-    ids: Ints, token: Ints, start: Ints, stop: Ints, opens: Bools, hidden: Ints, counts: Ints, layout: Layout
+    ids: Ints, token: Ints, start: Ints, stop: Ints, opens: Bools, hidden: Ints, counts: Ints, framing: Framing
 ) -> Plan:
     """A plan with a row wherever `opens`. Row r hides the next `counts[r]` tokens of `hidden`."""
     window_start, first, window = np.unique(start[opens], return_index=True, return_inverse=True)
     content = stop[opens][first] - window_start
-    sizes = content + len(layout.prefix) + len(layout.suffix)
+    sizes = content + len(framing.prefix) + len(framing.suffix)
     row = np.cumsum(opens) - 1
-    column_of_zero = len(layout.prefix) - start
+    column_of_zero = len(framing.prefix) - start
     plan = Plan(
-        pool=framed(ids, window_start, content, layout.prefix, layout.suffix),
+        pool=framed(ids, window_start, content, framing.prefix, framing.suffix),
         starts=bounds_of(sizes)[window],
         lengths=sizes[window],
         reads=Reads(row, token + column_of_zero, ids[token], token, visible=(sizes[window] - counts)[row]),
-        masks=Masks(hidden + column_of_zero[opens][owners(counts)], bounds_of(counts), layout.mask_id),
+        masks=Masks(hidden + column_of_zero[opens][owners(counts)], bounds_of(counts), framing.mask_id),
     )
     return _merge_equal_rows(plan)
 

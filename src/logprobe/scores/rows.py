@@ -7,39 +7,39 @@ import pandas as pd
 
 from logprobe.errors import LogprobeError
 from logprobe.files.columns import free_name
+from logprobe.files.table import renumbered
 from logprobe.ragged import Ints, owners
+from logprobe.text.arrangement import Arrangement
 from logprobe.text.characters import Characters
-from logprobe.text.files.table import renumbered
-from logprobe.text.texts import Texts
 from logprobe.text.words import word_spans
 
 _NOT_SCORES = ["text", "column", "word", "word_index", "start", "end"]
 
 
 def user_tables(
-    source: Texts, texts: pd.DataFrame, words: pd.DataFrame, parts: pd.DataFrame | None
+    source: Arrangement, texts: pd.DataFrame, words: pd.DataFrame, parts: pd.DataFrame | None
 ) -> dict[str, pd.DataFrame]:
     """`rows`, and `regions` if the texts have any. `parts` has the scores of the source's parts, in their order."""
     whole, text = _scores_of(texts), np.arange(len(texts))
-    if source._parts is not None:
+    if source.parts is not None:
         assert parts is not None
-        text = owners(np.diff(source._parts.bounds))
-        regions = _regions(source, text, source._parts.row, source._parts.number, source._parts.strings, parts)
-        if source._roles.grouped:
+        text = owners(np.diff(source.parts.bounds))
+        regions = _regions(source, text, source.parts.row, source.parts.number, source.parts.strings, parts)
+        if source.roles.grouped:
             pieces = pd.concat([pd.DataFrame({"text_id": text}), parts], axis=1)
-            return {"rows": _wide(source, pieces, source._parts.row, source._column[text]), "regions": regions}
-        return {"rows": _wide(source, whole, source._row, source._column), "regions": regions}
-    if source._positions is None:
-        return {"rows": _wide(source, whole, source._row, source._column)}
+            return {"rows": _wide(source, pieces, source.parts.row, source.column[text]), "regions": regions}
+        return {"rows": _wide(source, whole, source.row, source.column), "regions": regions}
+    if source.positions is None:
+        return {"rows": _wide(source, whole, source.row, source.column)}
 
-    offset = (words.word_index + 1).to_numpy() - source._positions[words.text_id]
+    offset = (words.word_index + 1).to_numpy() - source.positions[words.text_id]
     words, offset = words[~np.isnan(offset)].reset_index(drop=True), offset[~np.isnan(offset)].astype(np.int64)
     text, scores = words.text_id.to_numpy(), _scores_of(words).drop(columns="text_id")
     critical = pd.concat([words.word, scores.drop(columns=["n_tokens", "straddles"])], axis=1)[offset == 0]
     whole = whole.join(critical.set_axis(text[offset == 0]).add_prefix("critical_"))
     return {
-        "rows": _wide(source, whole, source._row, source._column),
-        "regions": _regions(source, text, source._row[text], offset, words.word, scores),
+        "rows": _wide(source, whole, source.row, source.column),
+        "regions": _regions(source, text, source.row[text], offset, words.word, scores),
     }
 
 
@@ -61,30 +61,32 @@ def _scores_of(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns=_NOT_SCORES, errors="ignore")
 
 
-def _wide(source: Texts, scores: pd.DataFrame, row: Ints, column: Ints) -> pd.DataFrame:
+def _wide(source: Arrangement, scores: pd.DataFrame, row: Ints, column: Ints) -> pd.DataFrame:
     """Each row has one line of `scores` for each text column, whose name is their prefix if there are several."""
-    names = source._roles.column
+    names = source.roles.column
     ours: dict[str, Any] = {}
     for i, name in enumerate(names):
         own = np.flatnonzero(column == i)
         block = scores.iloc[own[np.argsort(row[own])]]
         ours |= dict((block.add_prefix(f"{name}_") if len(names) > 1 else block).items())
-    return attached(source._table.frame, ours)
+    return attached(source.table.frame, ours)
 
 
-def _regions(source: Texts, text: Ints, row: Ints, number: Any, strings: Any, scores: pd.DataFrame) -> pd.DataFrame:
-    names = np.array(list(map(str, source._roles.column)))
-    ours = {"column": names[source._column[text]]} if len(names) > 1 else {}
+def _regions(
+    source: Arrangement, text: Ints, row: Ints, number: Any, strings: Any, scores: pd.DataFrame
+) -> pd.DataFrame:
+    names = np.array(list(map(str, source.roles.column)))
+    ours = {"column": names[source.column[text]]} if len(names) > 1 else {}
     ours |= {"text_id": text, "region": number, "region_text": strings} | dict(scores.items())
-    return attached(renumbered(source._table.frame).iloc[row], ours).reset_index(drop=True)
+    return attached(renumbered(source.table.frame).iloc[row], ours).reset_index(drop=True)
 
 
-def check_positions(source: Texts, characters: Characters) -> None:
-    if (position := source._positions) is None:
+def check_positions(source: Arrangement, characters: Characters) -> None:
+    if (position := source.positions) is None:
         return
     n_words = np.bincount(characters.text_at(word_spans(characters)[0]), minlength=len(position))
     for i in np.flatnonzero((n_words > 0) & ((position < 1) | (position > n_words) | (position % 1 > 0)))[:1]:
         raise LogprobeError(
-            f"{source._table.place(source._row[i])}: the position is {position[i]:g}, but the text has words "
+            f"{source.table.place(source.row[i])}: the position is {position[i]:g}, but the text has words "
             f"1 to {n_words[i]}. Positions count from 1."
         )

@@ -10,7 +10,7 @@ import pandas as pd
 
 from logprobe.backends.model import Model
 from logprobe.backends.torch.probe import exact_paths
-from logprobe.backends.torch.shortcuts import Paths
+from logprobe.backends.torch.shortcuts import Shortcuts
 from logprobe.bias.steering import Steering
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError, warn
@@ -35,7 +35,7 @@ Tables = dict[str, pd.DataFrame]
 @dataclass(frozen=True)
 class Job:
     model: Model
-    paths: Paths
+    paths: Shortcuts
     options: Options
     passages: Passages
     characters: Characters
@@ -73,8 +73,8 @@ class Job:
 
     def scores(self, tables: Tables, summary: dict[str, Any], settings: dict[str, Any]) -> Scores:
         if (source := self.passages.source) is not None:
-            if len(names := source._roles.column) > 1:
-                tables["texts"].insert(1, "column", [str(names[i]) for i in source._column])
+            if len(names := source.roles.column) > 1:
+                tables["texts"].insert(1, "column", [str(names[i]) for i in source.column])
             parts = tables.pop("parts", None)
             tables |= user_tables(source, tables["texts"], tables["words"], parts)
         return Scores(tables, summary, settings)

@@ -7,7 +7,7 @@ from numbers import Real
 from logprobe.backends.model import Model
 from logprobe.checks import one_of, share, whole_number
 from logprobe.errors import LogprobeError
-from logprobe.plans.masks import Layout
+from logprobe.plans.masks import Framing
 from logprobe.scores.summary import Sampling
 
 METHODS = ("word-l2r", "original", "whole-word", "random")
@@ -107,10 +107,10 @@ def start_token(model: Model) -> int | None:
     return vocabulary.eos_id if vocabulary.bos_id is None else vocabulary.bos_id
 
 
-def layout_of(model: Model, options: Options) -> Layout:
+def framing_of(model: Model, options: Options) -> Framing:
     vocabulary = model._vocabulary
     assert vocabulary.mask_id is not None
-    return Layout(options.window, options.stride, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
+    return Framing(options.window, options.stride, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
 
 
 def _refuse(model: Model, given: dict[str, bool], other_kind: str) -> None:

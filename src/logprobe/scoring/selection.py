@@ -7,7 +7,7 @@ from logprobe.plans import sampling
 from logprobe.plans.masks import plan_draws
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Floats, Ints
-from logprobe.scoring.options import Options, layout_of
+from logprobe.scoring.options import Options, framing_of
 from logprobe.tokens.encoding import Encoded
 
 _FIRST_PASS_DRAWS = 4
@@ -17,7 +17,7 @@ def first_pass(model: Model, encoded: Encoded, texts: list[str], options: Option
     """For `adaptive`: hide a quarter of the tokens at a time, which scores them all roughly in four passes."""
     order = sampling.order(texts, encoded.bounds, encoded.own, options.seed)
     token = np.flatnonzero(encoded.own)
-    return plan_draws(encoded.ids, encoded.bounds, token, order[token] % _FIRST_PASS_DRAWS, layout_of(model, options))
+    return plan_draws(encoded.ids, encoded.bounds, token, order[token] % _FIRST_PASS_DRAWS, framing_of(model, options))
 
 
 def selection_order(encoded: Encoded, texts: list[str], options: Options, rough: Floats | None = None) -> Ints:

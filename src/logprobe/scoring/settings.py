@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from logprobe.backends.model import Model
-from logprobe.backends.torch.shortcuts import Paths
+from logprobe.backends.torch.shortcuts import Shortcuts
 from logprobe.scoring.options import Options, start_token
 from logprobe.version import __version__
 
@@ -28,7 +28,7 @@ def model_settings(model: Model) -> dict[str, Any]:
     }
 
 
-def settings_of(model: Model, options: Options, paths: Paths) -> dict[str, Any]:
+def settings_of(model: Model, options: Options, paths: Shortcuts) -> dict[str, Any]:
     vocabulary = model._vocabulary
     if model.kind == "masked":
         start, source = next(iter(vocabulary.prefix), None), "tokenizer"

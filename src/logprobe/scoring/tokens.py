@@ -13,14 +13,14 @@ from logprobe.backends.torch.causal import plan_causal
 from logprobe.backends.torch.head import Shift
 from logprobe.backends.torch.reduce import Statistics
 from logprobe.backends.torch.runner import Readings, run
-from logprobe.backends.torch.shortcuts import Paths
+from logprobe.backends.torch.shortcuts import Shortcuts
 from logprobe.errors import LogprobeError
 from logprobe.plans import sampling
 from logprobe.plans.masks import plan_draws, plan_words
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Bools, Floats, Ints, bounds_of, changes, selecting
 from logprobe.scores.tables import ScoredTokens, strings
-from logprobe.scoring.options import Options, layout_of, start_token
+from logprobe.scoring.options import Options, framing_of, start_token
 from logprobe.scoring.selection import first_pass, selection_order
 from logprobe.tokens.encoding import Encoded, with_end_token
 
@@ -29,7 +29,7 @@ _INSIDE_WORD, _OPENS_WORD, _END_OF_TEXT = range(3)
 
 def score_tokens(
     model: Model,
-    paths: Paths,
+    paths: Shortcuts,
     encoded: Encoded,
     texts: list[str],
     options: Options,
@@ -110,22 +110,24 @@ def scored_tokens(
     )
 
 
-def plan_for(model: Model, paths: Paths, encoded: Encoded, texts: list[str], options: Options, wanted: Bools) -> Plan:
+def plan_for(
+    model: Model, paths: Shortcuts, encoded: Encoded, texts: list[str], options: Options, wanted: Bools
+) -> Plan:
     ids, bounds = encoded.ids, encoded.bounds
     if model.kind == "causal":
         start_id = start_token(model) if options.bos else None
         return plan_causal(ids, bounds, wanted, paths, window=options.window, stride=options.stride, start_id=start_id)
-    layout = layout_of(model, options)
+    framing = framing_of(model, options)
     if options.method == "random":
         assert options.mask_probability is not None
         draws = sampling.draws(texts, bounds, wanted, options.mask_probability, options.seed)
-        return plan_draws(ids, bounds, *draws, layout)
-    return plan_words(ids, bounds, np.flatnonzero(wanted), encoded.word, options.method, layout)
+        return plan_draws(ids, bounds, *draws, framing)
+    return plan_words(ids, bounds, np.flatnonzero(wanted), encoded.word, options.method, framing)
 
 
 def _rough_scores(
     model: Model,
-    paths: Paths,
+    paths: Shortcuts,
     encoded: Encoded,
     texts: list[str],
     options: Options,

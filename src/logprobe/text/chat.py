@@ -10,17 +10,16 @@ import numpy as np
 import pandas as pd
 
 from logprobe.errors import LogprobeError
+from logprobe.files.formats.json import are_messages
 
 Conversation = list[dict[str, Any]]
 
-_MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})  # the usual form, and ShareGPT's
 _ROLES = {"human": "user"} | dict.fromkeys(("gpt", "model", "bot", "ai"), "assistant")
 
 
 def is_conversation(cell: Any) -> bool:
     """Whether a cell is a list of messages, or one as JSON or as pandas writes it to a CSV file."""
-    first = (_parsed(cell) or [None])[0]
-    return isinstance(first, Mapping) and any(keys <= first.keys() for keys in _MESSAGE_KEYS)
+    return are_messages(_parsed(cell))
 
 
 def conversation(cell: Any, place: str) -> Conversation:

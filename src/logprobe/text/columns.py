@@ -6,8 +6,8 @@ import pandas as pd
 
 from logprobe.errors import LogprobeError
 from logprobe.files.columns import is_usual_name, listed
+from logprobe.files.table import Table
 from logprobe.text.chat import is_conversation
-from logprobe.text.files.table import Table
 from logprobe.text.words import UNSPACED
 
 _SAMPLE = 200

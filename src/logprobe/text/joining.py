@@ -40,15 +40,21 @@ def join(
 
     For marked regions, `spaced` says whether whitespace stood at the marker before each.
     """
-    texts, starts = [], []
+    texts = []
+    starts = []
     for first, stop in pairwise(bounds.tolist()):
-        pieces, length, last = [], 0, ""
+        pieces = []
+        length = 0
+        last = ""  # the latest part that is not empty
         for i, part in enumerate(parts[first:stop], first):
-            between = (
-                separator(last, part, joiner) if spaced is None else marker_separator(last, part, joiner, spaced[i])
-            )
+            if spaced is None:
+                between = separator(last, part, joiner)
+            else:
+                between = marker_separator(last, part, joiner, spaced[i])
             pieces += [between, part]
-            starts.append(length + len(between))
-            length, last = starts[-1] + len(part), part or last
+            length += len(between)
+            starts.append(length)
+            length += len(part)
+            last = part or last
         texts.append("".join(pieces))
     return texts, np.array(starts, np.int64)

@@ -12,9 +12,10 @@ import pandas as pd
 from logprobe.checks import check_unicode
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Ints, owners
+from logprobe.text.arrangement import Arrangement
 from logprobe.text.chat import Conversation, conversation, is_conversation
 from logprobe.text.joining import join, separator
-from logprobe.text.texts import Texts
+from logprobe.text.texts import Texts, arrangement_of
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Passages:
     texts: list[str]
     leads: list[str] | None  # each text's context, with the separator after it
     settings: dict[str, Any]
-    source: Texts | None = None
+    source: Arrangement | None = None
     parts: Spans | None = None
     conversations: list[Conversation] | None = None  # then the texts depend on the model's template
 
@@ -41,10 +42,11 @@ def passages_of(given: object, context: object, joiner: str | None) -> Passages:
         raise LogprobeError(f"joiner must be a string, not {joiner!r}.")
     shown = context if context is None or isinstance(context, str) else "one for each text"
     settings: dict[str, Any] = {"context": shown, "joiner": joiner}
-    source = given if isinstance(given, Texts) else None
+    source = arrangement_of(given) if isinstance(given, Texts) else None
     if source is not None:
-        settings["input"] = {"source": source._table.name} | asdict(source._roles)
-    if (conversations := source._conversations if source is not None else _conversations(given)) is not None:
+        settings["input"] = {"source": source.table.name} | asdict(source.roles)
+    conversations = _conversations(given) if source is None else source.conversations
+    if conversations is not None:
         if context is not None:
             raise LogprobeError("A conversation carries its own context. Put yours in a system or user message.")
         check_unicode(("".join(m["content"] for m in messages) for messages in conversations), "Conversation {}")
@@ -52,21 +54,34 @@ def passages_of(given: object, context: object, joiner: str | None) -> Passages:
         settings["context_hash"] = _hash(prompts)
         return Passages([], None, settings, source, conversations=conversations)
 
-    spans, contexts = None, [] if source is None else source._contexts
+    spans = None
+    contexts = []
     if source is None:
         texts = as_strings(given, "texts")
-    elif (parts := source._parts) is not None:
-        texts, starts = join(parts.strings, parts.bounds, joiner, parts.spaced)
-        spans = Spans(owners(np.diff(parts.bounds)), starts, starts + np.fromiter(map(len, parts.strings), np.int64))
     else:
-        texts = [text.strip() for text in source._strings] if contexts else source._strings
+        texts, spans = _joined(source, joiner)
+        contexts = source.contexts
     if context is not None:
         contexts = [_for_each(context, len(texts)), *contexts]
-    leads = [_lead(before, text, joiner) for *before, text in zip(*contexts, texts, strict=True)] if contexts else None
     check_unicode(texts)
-    check_unicode(leads or (), "The context of text {}")
-    settings["context_hash"] = _hash(leads) if leads and any(leads) else None
+    settings["context_hash"] = None
+    if not contexts:
+        return Passages(texts, None, settings, source, spans)
+    leads = [_lead(before, text, joiner) for *before, text in zip(*contexts, texts, strict=True)]
+    check_unicode(leads, "The context of text {}")
+    if any(leads):
+        settings["context_hash"] = _hash(leads)
     return Passages(texts, leads, settings, source, spans)
+
+
+def _joined(source: Arrangement, joiner: str | None) -> tuple[list[str], Spans | None]:
+    if (parts := source.parts) is not None:
+        texts, starts = join(parts.strings, parts.bounds, joiner, parts.spaced)
+        ends = starts + np.fromiter(map(len, parts.strings), np.int64)
+        return texts, Spans(owners(np.diff(parts.bounds)), starts, ends)
+    if source.contexts:
+        return [text.strip() for text in source.strings], None
+    return source.strings, None
 
 
 def as_strings(values: object, name: str) -> list[str]:

@@ -28,7 +28,7 @@ _TEMPORARY = re.compile(r"\.training\.\w{8}\.tmp|\..+\.[0-9a-f]{8}\.tmp|\.tmp[0-
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     """What the settings came to, for this text and this model."""
 
     steps: int
@@ -41,7 +41,7 @@ class Plan:
 class Manifest:
     settings: dict[str, Any]
     text_sha256: str
-    plan: Plan
+    plan: Schedule
 
 
 @contextmanager
@@ -97,18 +97,26 @@ def keep_as_best(module: Any, folder: Path) -> None:
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
-    header = {"format": FORMAT, "version": VERSION, "logprobe": __version__}
+    header = {"format": FORMAT, "version": VERSION, "logprobe": __version__, "missing_cells": "left out"}
     path.write_text(json.dumps(header | asdict(manifest), indent=2) + "\n")
 
 
 def read_manifest(folder: Path) -> Manifest:
     try:
         stored = read_versioned(folder / MANIFEST, FORMAT, VERSION)
-        return Manifest(dict(stored["settings"]), stored["text_sha256"], Plan(**stored["plan"]))
+        return Manifest(dict(stored["settings"]), stored["text_sha256"], Schedule(**stored["plan"]))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise LogprobeError(
             f"Can't read {folder / MANIFEST} ({first_line(error)}). Copy it again, or choose a new folder."
         ) from error
+
+
+def takes_cells_as_typed(folder: Path) -> bool:
+    """Whether the folder holds a run whose text has R's NA as a word. Read otherwise, it would be other text."""
+    try:
+        return "missing_cells" not in read_versioned(folder / MANIFEST, FORMAT, VERSION)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def check_same_run(folder: Path, manifest: Manifest, settings: Settings, text_sha256: str | None = None) -> None:

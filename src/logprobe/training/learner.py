@@ -13,8 +13,8 @@ from logprobe.errors import LogprobeError
 from logprobe.nn.masking import IGNORED
 from logprobe.training.batches import Batch, chance
 from logprobe.training.optimizers import optimizers_for, set_rates
+from logprobe.training.processes import Processes
 from logprobe.training.settings import Settings
-from logprobe.training.team import Team
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 _LARGEST_GRADIENT = 1.0
@@ -23,16 +23,21 @@ _LOGITS_AT_ONCE = {"cpu": 2**26, "other": 2**29}
 
 class Learner:
     def __init__(
-        self, model: Model, settings: Settings, team: Team, precision: str | None, micro_batch_size: int | None
+        self,
+        model: Model,
+        settings: Settings,
+        processes: Processes,
+        precision: str | None,
+        micro_batch_size: int | None,
     ) -> None:
         self.module: Any = model.module.train()
         for weight in self.module.parameters():
             # Loaded weights lie in the mapped file, at any alignment, and a CPU's rounding depends on that.
             weight.data = weight.data.clone()
         self.optimizers = optimizers_for(self.module, settings.learning_rate, settings.from_model is not None)
-        self._dtype = getattr(torch, precision or _usual_precision(team.device))
-        self.scaler = torch.amp.GradScaler(team.device.type, enabled=self._dtype == torch.float16)
-        self._team, self._seed = team, settings.seed
+        self._dtype = getattr(torch, precision or _usual_precision(processes.device))
+        self.scaler = torch.amp.GradScaler(processes.device.type, enabled=self._dtype == torch.float16)
+        self._team, self._seed = processes, settings.seed
         self._micro_batch_size, self._n_logits = micro_batch_size, model._n_logits
 
     @property
@@ -60,16 +65,19 @@ class Learner:
 
     def _backward(self, batch: Batch) -> Tensor:
         """This process's part of the batch's mean loss and of its gradient."""
-        team, n_labels = self._team, max(1, int((batch.labels != IGNORED).sum()))
-        budget = _LOGITS_AT_ONCE["cpu" if team.device.type == "cpu" else "other"]
+        processes, n_labels = self._team, max(1, int((batch.labels != IGNORED).sum()))
+        budget = _LOGITS_AT_ONCE["cpu" if processes.device.type == "cpu" else "other"]
         at_once = self._micro_batch_size or max(1, budget // (batch.ids.shape[1] * self._n_logits))
-        own = [tensor[team.rank :: team.size].to(team.device) for tensor in (batch.ids, batch.present, batch.labels)]
-        total = torch.zeros((), device=team.device)
+        own = [
+            tensor[processes.rank :: processes.size].to(processes.device)
+            for tensor in (batch.ids, batch.present, batch.labels)
+        ]
+        total = torch.zeros((), device=processes.device)
         self.scaler.scale(total)  # a scaler starts on first use, which a process without rows would not reach
         for start in range(0, len(own[0]), at_once):
             ids, present, labels = (tensor[start : start + at_once] for tensor in own)
             try:
-                with torch.autocast(team.device.type, self._dtype, enabled=self._dtype != torch.float32):
+                with torch.autocast(processes.device.type, self._dtype, enabled=self._dtype != torch.float32):
                     logits = forward(self.module, ids, attention_mask=present)
                 assert logits is not None
                 summed = nn.functional.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="sum")
@@ -79,7 +87,7 @@ class Learner:
                     raise
                 fix = "with a smaller micro_batch_size" if len(ids) > 1 else "on a larger device"
                 raise LogprobeError(
-                    f"A pass over {len(ids)} rows doesn't fit in the memory of {team.device}. Run again {fix}."
+                    f"A pass over {len(ids)} rows doesn't fit in the memory of {processes.device}. Run again {fix}."
                 ) from error
             total += summed.detach() / n_labels
         return total

@@ -10,12 +10,12 @@ from logprobe.backends.torch.loading import load
 from logprobe.errors import warn
 from logprobe.training.batches import Batches
 from logprobe.training.checkpoint import load_checkpoint
-from logprobe.training.folder import CHECKPOINT, TOKENS, Plan, read_manifest
+from logprobe.training.folder import CHECKPOINT, TOKENS, Schedule, read_manifest
 from logprobe.training.learner import Learner
 from logprobe.training.monitor import Row, monitoring
-from logprobe.training.record import Record, diverged
+from logprobe.training.processes import Processes
+from logprobe.training.record import Journal, diverged
 from logprobe.training.settings import Settings
-from logprobe.training.team import Team
 from logprobe.training.tokens import open_tokens
 from logprobe.training.validation import Validation
 
@@ -31,34 +31,39 @@ _FIRST_ROW: Row = {
 
 
 def fit(
-    folder: Path, settings: Settings, team: Team, precision: str | None, micro_batch_size: int | None, progress: bool
+    folder: Path,
+    settings: Settings,
+    processes: Processes,
+    precision: str | None,
+    micro_batch_size: int | None,
+    progress: bool,
 ) -> None:
-    plan, model = read_manifest(folder).plan, load(folder, device=team.device)
+    plan, model = read_manifest(folder).plan, load(folder, device=processes.device)
     training, held_out = (open_tokens(model._vocabulary, folder / TOKENS / name) for name in ("training", "held_out"))
-    learner = Learner(model, settings, team, precision, micro_batch_size)
+    learner = Learner(model, settings, processes, precision, micro_batch_size)
     history = load_checkpoint(folder / CHECKPOINT, learner) if (folder / CHECKPOINT).exists() else []
     last = history[-1] if history else dict(_FIRST_ROW)
     batches = Batches(model, training, plan.context_length, plan.mask_probability, settings.seed)
     validation = Validation(model, held_out, plan.context_length, plan.mask_probability, settings.eval_tokens)
-    record = Record(folder, learner, validation, training.counts(model._n_logits), history)
+    record = Journal(folder, learner, validation, training.counts(model._n_logits), history)
 
-    with monitoring(plan.steps, last["step"], progress and team.leads) as monitor:
+    with monitoring(plan.steps, last["step"], progress and processes.leads) as monitor:
 
         def keep(row: Row) -> None:
             record.add(row, validate=row["step"] % plan.eval_every == 0 or row["step"] == plan.steps)
             monitor.logged(row, is_best=row is record.best)
 
         monitor.begin(learner.module.num_parameters(), len(training.ids), len(held_out.ids), record.unigram_loss)
-        team.after_leader(record.rewrite_metrics if history else partial(keep, last))
+        processes.after_leader(record.rewrite_metrics if history else partial(keep, last))
         try:
             for row in _steps(folder, learner, batches, settings.batch_size, plan, last, monitor.stepped):
-                team.after_leader(partial(keep, row))
+                processes.after_leader(partial(keep, row))
         finally:
-            if team.leads:
+            if processes.leads:
                 record.plot()
-        if team.leads:
+        if processes.leads:
             monitor.end(record.best, folder)
-    if team.leads and record.best["step"] == 0:
+    if processes.leads and record.best["step"] == 0:
         warn(
             f"Training never lowered the validation loss, so {folder} holds the model as it was before. "
             "Try a lower learning_rate, or more text."
@@ -66,7 +71,13 @@ def fit(
 
 
 def _steps(
-    folder: Path, learner: Learner, batches: Batches, size: int, plan: Plan, last: Row, stepped: Callable[[int], None]
+    folder: Path,
+    learner: Learner,
+    batches: Batches,
+    size: int,
+    plan: Schedule,
+    last: Row,
+    stepped: Callable[[int], None],
 ) -> Iterator[Row]:
     """Train, and yield a row of metrics now and then, and wherever a validation is due."""
     every = min(max(1, plan.steps // _ROWS), _MOST_STEPS_A_ROW)

@@ -19,7 +19,7 @@ from logprobe.tokens.vocabulary import Vocabulary
 from logprobe.training import folder as run_folder
 from logprobe.training.architectures import new_module
 from logprobe.training.batches import Batches
-from logprobe.training.folder import CHECKPOINT, CONFIG, MANIFEST, METRICS, TOKENS, Manifest, Plan
+from logprobe.training.folder import CHECKPOINT, CONFIG, MANIFEST, METRICS, TOKENS, Manifest, Schedule
 from logprobe.training.settings import PRESETS, TRAINED_TOKENIZERS, Settings, usual_steps
 from logprobe.training.spool import Spool, spool
 from logprobe.training.tokenizer import train_tokenizer
@@ -116,7 +116,7 @@ def _untrained(
     return load(place, device=device)
 
 
-def _plan(model: Model, text: Spool, settings: Settings, place: Path) -> Plan:
+def _plan(model: Model, text: Spool, settings: Settings, place: Path) -> Schedule:
     usual = PRESETS[settings.size].context_length
     window = settings.context_length or min(usual, model.context_length or usual)
     n_training, n_held_out = _tokenize(text, settings, model._vocabulary, place)
@@ -134,7 +134,9 @@ def _plan(model: Model, text: Spool, settings: Settings, place: Path) -> Plan:
     if not n_windows:
         raise LogprobeError("No text has two tokens, and the tokenizer has no start token. Give longer texts.")
     steps = settings.steps or usual_steps(settings, model.kind, n_windows)
-    return Plan(steps, settings.eval_every or min(-(-steps // _EVALUATIONS), _MOST_STEPS_BETWEEN), window, probability)
+    return Schedule(
+        steps, settings.eval_every or min(-(-steps // _EVALUATIONS), _MOST_STEPS_BETWEEN), window, probability
+    )
 
 
 def _tokenize(text: Spool, settings: Settings, vocabulary: Vocabulary, place: Path) -> tuple[int, int]:

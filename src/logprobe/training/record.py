@@ -25,7 +25,7 @@ _SECONDS_BETWEEN = 30  # checkpoints and plots, apart from those at validations 
 _WORK_PER_SAVE = 30  # a large model is saved less often: at most this part of the time goes into it
 
 
-class Record:
+class Journal:
     def __init__(
         self, folder: Path, learner: Learner, validation: Validation, counts: Ints, history: list[Row]
     ) -> None:

@@ -1,23 +1,35 @@
-"""Whatever the user gave, as a stream of strings. No more than one file is in memory at a time."""
+"""Whatever the user gave, as a stream of strings. A file is read a part at a time, unless its rows are grouped."""
 
 import glob
+import math
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from logprobe.errors import LogprobeError, first_line, warn
-from logprobe.files.columns import as_names
+from logprobe.files.chunks import unpacked_whole
+from logprobe.files.decoding import line_encoding
+from logprobe.files.finding import find_files
+from logprobe.files.formats.plain import blocks_of
+from logprobe.files.names import TABLE_SUFFIXES, suffix_of
+from logprobe.files.reader import place_of, read_records
+from logprobe.files.record import Reading
+from logprobe.files.sources import Source, file_or_pipe
+from logprobe.files.table import Table
+from logprobe.files.tables import tables_of
 from logprobe.text.chat import is_conversation
-from logprobe.text.files.sources import paths_of
-from logprobe.text.files.table import Reading
 from logprobe.text.passages import passages_of
-from logprobe.text.read import read
-from logprobe.training.large_files import parts_of
+from logprobe.text.read import named_in, read, texts_in
+from logprobe.text.texts import arrangement_of
+from logprobe.training.folder import takes_cells_as_typed
 
 _TEXTS_AT_ONCE = 1024
 _LONGEST_PATH = 1024
+_PART_BYTES = 1 << 24  # a long text is cut by this, so a run's digest of its text depends on it
+_ROLES = ("column", "context_column", "group", "order")
 
 
 def strings_of(given: Any, output: Path) -> Iterator[str]:
@@ -37,17 +49,61 @@ def strings_of(given: Any, output: Path) -> Iterator[str]:
         yield from _strings(given)
 
 
-def strings_in(sources: Any, output: Path, **options: Any) -> Iterator[str]:
+def strings_in(sources: Any, output: Path, region_marker: str | None = None, **options: Any) -> Iterator[str]:
     """What `read(sources, **options)` holds. The run's own files are no input, though a folder may hold them."""
-    named = [name for role in ("column", "context_column", "group", "order") for name in as_names(options.get(role))]
+    roles = {role: options.pop(role, None) for role in _ROLES}
+    reading = Reading(named_in(roles), **options).checked()
+    output = output.expanduser().resolve()
+    as_typed = takes_cells_as_typed(output)
+
+    def is_input(path: str) -> bool:
+        return path == "-" or not Path(path).resolve().is_relative_to(output)
+
+    def in_file(file: Source) -> Iterator[str]:
+        is_grouped = roles["group"] or roles["order"]
+        is_one_text = not (reading.split or reading.wants_table or suffix_of(file.url) in TABLE_SUFFIXES)
+        if is_one_text and (blocks := _blocks(file, reading)):
+            yield from blocks
+            return
+        if is_grouped or is_one_text:
+            file = unpacked_whole(file)
+        own = dict(roles)
+        for table in tables_of(file, reading, math.inf if is_grouped else _PART_BYTES):
+            texts = texts_in(_as_typed(table) if as_typed else table, region_marker, **own)
+            own["column"] = arrangement_of(texts).roles.column  # the first part's guess holds for all
+            yield from _strings(texts)
+
     for source in sources:
-        if not isinstance(source, str | os.PathLike):
-            yield from _strings(read(source, **options))
-            continue
-        for path in paths_of(os.fspath(source), Reading(tuple(named))):
-            if path == "-" or not Path(path).resolve().is_relative_to(output.expanduser().resolve()):
-                for part in parts_of(path, options):
-                    yield from _strings(part)
+        if isinstance(source, str | os.PathLike):
+            for path in find_files(os.fspath(source), bool(reading.named), is_input):
+                yield from in_file(file_or_pipe(path))
+        else:
+            yield from _strings(read(source, region_marker=region_marker, **roles, **options))
+
+
+def _blocks(source: Source, reading: Reading) -> Iterator[str] | None:
+    """A large .txt file as several texts, so that it needn't fit in memory."""
+    if suffix_of(source.url) != ".txt" or source.size <= _PART_BYTES or reading.encoding:
+        return None
+    layout, _ = read_records(source, reading)
+    if layout.format != "text" or line_encoding(layout.encoding) != layout.encoding:
+        return None
+
+    def texts() -> Iterator[str]:
+        for note in layout.notes:
+            warn(note)
+        for block in blocks_of(source, layout, _PART_BYTES):
+            if block.fault:
+                raise block.fault.at(place_of(source, layout, block, 0))
+            yield block.cells[0]
+
+    return texts()
+
+
+def _as_typed(table: Table) -> Table:
+    """With R's NA as a word and a workbook's error as an empty cell, as a run that was begun so has them."""
+    errors = [(row, doubt._replace(effect="missing")) for row, doubt in table.doubts if doubt.effect == "fault"]
+    return replace(table, doubts=errors)
 
 
 def _names_files(source: object) -> bool:

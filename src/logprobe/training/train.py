@@ -19,9 +19,9 @@ from logprobe.training.folder import claimed
 from logprobe.training.learner import PRECISIONS
 from logprobe.training.loop import fit
 from logprobe.training.prepare import prepare
+from logprobe.training.processes import join
 from logprobe.training.settings import settings_from
 from logprobe.training.source import strings_of
-from logprobe.training.team import join
 
 
 def train(
@@ -114,16 +114,21 @@ def train(
     if micro_batch_size is not None:
         micro_batch_size = whole_number("micro_batch_size", micro_batch_size, 1)
 
-    team = join(device)
-    with seeded(settings.seed, [team.device]), torch.inference_mode(False), torch.enable_grad(), ExitStack() as held:
+    processes = join(device)
+    with (
+        seeded(settings.seed, [processes.device]),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        ExitStack() as held,
+    ):
 
         def set_up() -> None:
             held.enter_context(claimed(folder))
-            prepare(folder, strings_of(texts, folder), settings, tokenizer, from_model, team.device)
+            prepare(folder, strings_of(texts, folder), settings, tokenizer, from_model, processes.device)
 
-        team.after_leader(set_up)
-        fit(folder, settings, team, precision, micro_batch_size, progress)
-        return load(folder, device=team.device)
+        processes.after_leader(set_up)
+        fit(folder, settings, processes, precision, micro_batch_size, progress)
+        return load(folder, device=processes.device)
 
 
 def _expanded(value: Any) -> Any:

@@ -12,7 +12,7 @@ from logprobe.backends.torch.runner import run
 from logprobe.plans import sampling
 from logprobe.plans.masks import plan_draws
 from logprobe.ragged import Bools, Ints, bounds_of, changes, ranges
-from logprobe.scoring.options import layout_of, resolve, start_token
+from logprobe.scoring.options import framing_of, resolve, start_token
 from logprobe.training.tokens import Tokens
 
 _STRETCHES = 64  # of a sample
@@ -31,7 +31,7 @@ class Validation:
             names = list(map(str, range(len(bounds) - 1)))  # they only seed each text's draws
             token, draw = sampling.draws(names, bounds, wanted, mask_probability, seed=0)
             affordable = draw < max(1, most // wanted.sum())
-            self._plan = plan_draws(ids, bounds, token[affordable], draw[affordable], layout_of(model, options))
+            self._plan = plan_draws(ids, bounds, token[affordable], draw[affordable], framing_of(model, options))
 
     def loss(self) -> float:
         """Nats a token, under the weights as they are now."""

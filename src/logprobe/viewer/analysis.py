@@ -31,7 +31,7 @@ from logprobe.scoring.settings import settings_of
 from logprobe.scoring.tokens import check_ids, plan_for, scored_tokens, statistics_for
 from logprobe.text.characters import Characters
 from logprobe.tokens.encoding import count_unknown, encode
-from logprobe.viewer.forms import Wish
+from logprobe.viewer.forms import ScoreRequest
 
 Event = dict[str, Any]
 
@@ -52,22 +52,22 @@ class Analysis:
         self.orders: dict[tuple[str, int], Ints] = {}
         self.random_masking: dict[tuple[float, int], float] = {}
 
-    def events(self, wish: Wish, default_probability: float) -> Iterator[Event]:
+    def events(self, asked: ScoreRequest, default_probability: float) -> Iterator[Event]:
         """Between two events lies at most one step of work, so the caller can stop, or serve someone else."""
         options, wanted, order = self.options, self.encoded.own, None
         sampled: Sampling = "none"
         if self.model.kind == "masked":
-            share = wish.mask_probability or default_probability
+            share = asked.mask_probability or default_probability
             options = self._resolve(
-                temperature=wish.temperature, mask_probability=share, select=wish.select, seed=wish.seed
+                temperature=asked.temperature, mask_probability=share, select=asked.select, seed=asked.seed
             )
-            if max(wish.tokens, default=-1) >= len(wanted):
+            if max(asked.tokens, default=-1) >= len(wanted):
                 raise LogprobeError(f"The text has {len(wanted):,} tokens, counted from 0. Ask for one of them.")
             order = yield from self._order(options)
-            wanted = sampling.front(order, self.encoded.bounds, max(share, wish.up_to))
-            by_hand = not wanted[wish.tokens].all()
-            wanted[wish.tokens] = True
-            sampled = "none" if wanted.all() else "uneven" if by_hand or wish.select != "random" else "tokens"
+            wanted = sampling.front(order, self.encoded.bounds, max(share, asked.up_to))
+            by_hand = not wanted[asked.tokens].all()
+            wanted[asked.tokens] = True
+            sampled = "none" if wanted.all() else "uneven" if by_hand or asked.select != "random" else "tokens"
 
         settings = settings_of(self.model, options, self.paths) | self.steering.settings
         yield {"event": "tokens"} | page_data(self._tables(np.zeros_like(wanted), order)[0], None, settings)

@@ -17,7 +17,7 @@ from logprobe.display.page import page
 from logprobe.errors import LogprobeError, first_line
 from logprobe.files.writing.values import to_json
 from logprobe.viewer.examples import examples, masked_model_among
-from logprobe.viewer.forms import Prompt, Wish
+from logprobe.viewer.forms import GenerateRequest, ScoreRequest
 from logprobe.viewer.guard import Guard, bounded_body
 from logprobe.viewer.settings import Settings, explain
 
@@ -70,11 +70,11 @@ def live_app(settings: Settings, token: str | None, text: str | None = None) -> 
         app.state.worker = Worker(settings)
         return app.state.worker
 
-    async def lines(name: str, wish: Wish | Prompt) -> AsyncGenerator[str]:
+    async def lines(name: str, asked: ScoreRequest | GenerateRequest) -> AsyncGenerator[str]:
         try:
             async with starting:
                 started = await asyncio.to_thread(worker)
-            async with aclosing(started.events(name, wish)) as events:
+            async with aclosing(started.events(name, asked)) as events:
                 async for event in events:
                     yield to_json(event) + "\n"
         except LogprobeError as error:
@@ -92,27 +92,27 @@ def live_app(settings: Settings, token: str | None, text: str | None = None) -> 
 
     @app.post("/api/score")
     async def score(request: Request) -> StreamingResponse:
-        return await accept(request, Wish)
+        return await accept(request, ScoreRequest)
 
     @app.post("/api/generate")
     async def generate(request: Request) -> StreamingResponse:
-        return await accept(request, Prompt)
+        return await accept(request, GenerateRequest)
 
-    async def accept(request: Request, form: type[Wish] | type[Prompt]) -> StreamingResponse:
+    async def accept(request: Request, form: type[ScoreRequest] | type[GenerateRequest]) -> StreamingResponse:
         body = await bounded_body(request, 4096 + _BYTES_A_CHARACTER * settings.max_characters, too_long)
         try:
-            wish = form.model_validate_json(body)
+            asked = form.model_validate_json(body)
         except ValidationError as error:
             raise HTTPException(422, f"{explain(error)}.") from error
-        if len(wish.text) > settings.max_characters:
+        if len(asked.text) > settings.max_characters:
             raise HTTPException(413, too_long)
-        name = wish.model or settings.models[0]
-        if not any_model and not {name, getattr(wish, "versus", None)} <= {*settings.models, None}:
+        name = asked.model or settings.models[0]
+        if not any_model and not {name, getattr(asked, "versus", None)} <= {*settings.models, None}:
             raise HTTPException(403, f"This viewer offers only {', '.join(settings.models)}.")
         if app.state.requests >= settings.max_requests:
             raise HTTPException(429, "The viewer's queue is full. Try again in a moment.", {"Retry-After": "2"})
         app.state.requests += 1
-        return _Stream(lines(name, wish), leave)
+        return _Stream(lines(name, asked), leave)
 
     return app
 

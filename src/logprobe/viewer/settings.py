@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from logprobe.display.palette import GRAY, Look
 from logprobe.errors import LogprobeError, first_line
-from logprobe.text.files.decoding import decode
+from logprobe.files.reader import plain_text
 
 CAUSAL_MODEL, MASKED_MODEL = "openai-community/gpt2", "google-bert/bert-base-cased"
 
@@ -55,8 +55,8 @@ class Settings(BaseModel):
 def read_settings(file: Path | None, flags: dict[str, Any]) -> Settings:
     """A flag that was given wins over the file."""
     try:
-        stored = {} if file is None else tomllib.loads(decode(file.read_bytes(), str(file)))
-    except (OSError, tomllib.TOMLDecodeError) as error:
+        stored = {} if file is None else tomllib.loads(plain_text(file))
+    except (LogprobeError, tomllib.TOMLDecodeError) as error:
         raise LogprobeError(f"Can't read the settings in {file}: {first_line(error)}. Correct the file.") from error
     try:
         return Settings(**stored | {name: value for name, value in flags.items() if value is not None})

@@ -13,7 +13,7 @@ from logprobe.backends.torch.loading import load
 from logprobe.bias.generate import generate
 from logprobe.scores.scores import Scores
 from logprobe.viewer.analysis import Analysis, Event, usual_bias
-from logprobe.viewer.forms import Prompt, Wish
+from logprobe.viewer.forms import GenerateRequest, ScoreRequest
 from logprobe.viewer.settings import Settings
 
 T = TypeVar("T")
@@ -36,36 +36,36 @@ class Worker:
         self.slots: OrderedDict[str, _Slot] = OrderedDict()  # the least recently used first
         self._thread = ThreadPoolExecutor(1, "logprobe")
 
-    async def events(self, name: str, wish: Wish | Prompt) -> AsyncGenerator[Event]:
+    async def events(self, name: str, asked: ScoreRequest | GenerateRequest) -> AsyncGenerator[Event]:
         """A second model's turn comes once the first has given up its place, so that one place is enough."""
         first: list[Scores] = []
 
-        def write(slot: _Slot, model: Model, prompt: Prompt) -> Iterator[Event]:
+        def write(slot: _Slot, model: Model, prompt: GenerateRequest) -> Iterator[Event]:
             yield {"event": "progress", "task": "Continuing…", "done": 0, "total": 0}
             options, bias = prompt.model_dump(exclude={"text", "model"}), usual_bias(model, prompt.bias_scale)
             written = generate(model, prompt.text, bias=bias, progress=False, **options)
             yield {"event": "continuation", "text": written.continuations[0]}
 
-        def score(slot: _Slot, model: Model, wish: Wish) -> Iterator[Event]:
-            analysis = _analysis(slot, model, (wish.text, wish.temperature, wish.bias_scale))
-            whole = wish.model_copy(update={"up_to": 1}) if wish.versus else wish
+        def score(slot: _Slot, model: Model, asked: ScoreRequest) -> Iterator[Event]:
+            analysis = _analysis(slot, model, (asked.text, asked.temperature, asked.bias_scale))
+            whole = asked.model_copy(update={"up_to": 1}) if asked.versus else asked
             yield from analysis.events(whole, self.settings.mask_probability)
-            if wish.versus:
+            if asked.versus:
                 first.append(analysis.scores())
 
-        def compare(slot: _Slot, model: Model, wish: Wish) -> Iterator[Event]:
-            yield from _analysis(slot, model, (wish.text, wish.temperature, 1.0)).against(first[0])
+        def compare(slot: _Slot, model: Model, asked: ScoreRequest) -> Iterator[Event]:
+            yield from _analysis(slot, model, (asked.text, asked.temperature, 1.0)).against(first[0])
 
-        turns: list[tuple[str, Any]] = [(name, write if isinstance(wish, Prompt) else score)]
-        if isinstance(wish, Wish) and wish.versus:
-            turns.append((wish.versus, compare))
+        turns: list[tuple[str, Any]] = [(name, write if isinstance(asked, GenerateRequest) else score)]
+        if isinstance(asked, ScoreRequest) and asked.versus:
+            turns.append((asked.versus, compare))
         for own, task in turns:
-            async with aclosing(self._turn(own, task, wish)) as events:
+            async with aclosing(self._turn(own, task, asked)) as events:
                 async for event in events:
                     yield event
 
     async def _turn(
-        self, name: str, task: Callable[..., Iterator[Event]], wish: Wish | Prompt
+        self, name: str, task: Callable[..., Iterator[Event]], asked: ScoreRequest | GenerateRequest
     ) -> AsyncGenerator[Event]:
         if name not in self.slots or self.slots[name].model is None:
             yield {"event": "progress", "task": f"Loading {name}…", "done": 0, "total": 0}
@@ -75,7 +75,7 @@ class Worker:
         self.slots.move_to_end(name)
         slot.users += 1
         try:
-            events = task(slot, await self._call(self._loaded, slot, name), wish)
+            events = task(slot, await self._call(self._loaded, slot, name), asked)
             while (event := await self._call(next, events, None)) is not None:
                 yield event
         finally:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from logprobe.backends.torch.shortcuts import Paths
+from logprobe.backends.torch.shortcuts import Shortcuts
 from logprobe.errors import LogprobeError
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Bools, Ints, bounds_of, ranges
@@ -56,7 +56,7 @@ class Batch:
         return len(self.rows) * self.longest
 
 
-def batches_of(plan: Plan, waiting: Bools, paths: Paths, budget: Budget) -> list[Batch]:
+def batches_of(plan: Plan, waiting: Bools, paths: Shortcuts, budget: Budget) -> list[Batch]:
     """Those of the `waiting` rows. The longest come first, so that a lack of memory shows at once."""
     branched = plan.branched()
     queue = np.lexsort((-plan.lengths, branched))

@@ -38,7 +38,7 @@ class Decoding:
 
 
 @dataclass(frozen=True)
-class Manner:
+class Strategy:
     batching: Batching
     cached: bool
 
@@ -53,21 +53,21 @@ class ShiftProcessor(LogitsProcessor):  # type: ignore[misc]
         return self._shift(scores)
 
 
-_found: WeakKeyDictionary[Model, Manner] = WeakKeyDictionary()
+_found: WeakKeyDictionary[Model, Strategy] = WeakKeyDictionary()
 
 
-def exact_manner(model: Model) -> Manner:
+def exact_strategy(model: Model) -> Strategy:
     """The fastest way in which `generate` sees the true logits. Batched and cached, RWKV's are silently wrong."""
     if not hasattr(model.module, "generate"):
         raise LogprobeError(f"{model.name} has no generate method. Use a model with transformers' GenerationMixin.")
-    manners = [Manner(batching, cached) for cached in (True, False) for batching in get_args(Batching)]
+    strategies = [Strategy(batching, cached) for cached in (True, False) for batching in get_args(Batching)]
     problem = "its logits differ from those of its forward pass"
-    for manner in [] if model in _found else manners:
+    for strategy in [] if model in _found else strategies:
         try:
-            if (manner.batching != "padded" or steady_length(model.module) is None) and _is_exact(model, manner):
-                _found[model] = manner
+            if (strategy.batching != "padded" or steady_length(model.module) is None) and _is_exact(model, strategy):
+                _found[model] = strategy
                 break
-        except Exception as error:  # however a model rejects a manner, the answer is to try the next
+        except Exception as error:  # however a model rejects a strategy, the answer is to try the next
             problem = first_line(error)
     if model not in _found:
         raise LogprobeError(f"generate doesn't work on {model.name}: {problem}. Use another model.")
@@ -76,7 +76,7 @@ def exact_manner(model: Model) -> Manner:
 
 def continue_rows(
     model: Model,
-    manner: Manner,
+    strategy: Strategy,
     rows: list[Ints],
     decoding: Decoding,
     shift: Shift | None = None,
@@ -94,11 +94,11 @@ def continue_rows(
         while waiting:
             queue = sorted(waiting, key=lambda i: (-len(fed[i]), i))
             longest = len(fed[queue[0]])
-            size = 1 if manner.batching == "none" else np.clip(tokens // (longest + wanted), 1, _MOST_ROWS)
-            batch = [i for i in queue[:size] if manner.batching == "padded" or len(fed[i]) == longest]
+            size = 1 if strategy.batching == "none" else np.clip(tokens // (longest + wanted), 1, _MOST_ROWS)
+            batch = [i for i in queue[:size] if strategy.batching == "padded" or len(fed[i]) == longest]
             steps = replace(decoding, max_new_tokens=min(context - longest, wanted - min(len(found[i]) for i in batch)))
             try:
-                written = _generate(model, manner, [fed[i] for i in batch], steps, processors)
+                written = _generate(model, strategy, [fed[i] for i in batch], steps, processors)
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
@@ -120,7 +120,7 @@ def _within(row: Ints, context: int, model: Model) -> Ints:
     return row if len(row) < context else np.append(row[:n_start], row[len(row) - (context - 1) // 2 :])
 
 
-def _generate(model: Model, manner: Manner, rows: list[Ints], decoding: Decoding, processors: list[Any]) -> Ints:
+def _generate(model: Model, strategy: Strategy, rows: list[Ints], decoding: Decoding, processors: list[Any]) -> Ints:
     """The new tokens, [rows, steps]."""
     module: Any = twin(model.module)
     ends, lengths = _end_ids(model), np.array([len(row) for row in rows])
@@ -133,7 +133,7 @@ def _generate(model: Model, manner: Manner, rows: list[Ints], decoding: Decoding
         **(sampling if decoding.temperature > 0 else {}),
         eos_token_id=ends or None,
         pad_token_id=next(iter(ends), model._vocabulary.anchor_id),
-        use_cache=manner.cached,
+        use_cache=strategy.cached,
     )
     mask = np.arange(lengths.max()) >= lengths.max() - lengths[:, None]
     ids = np.full(mask.shape, model._vocabulary.anchor_id)
@@ -144,16 +144,16 @@ def _generate(model: Model, manner: Manner, rows: list[Ints], decoding: Decoding
     return written[:, lengths.max() :].cpu().numpy()
 
 
-def _is_exact(model: Model, manner: Manner) -> bool:
+def _is_exact(model: Model, strategy: Strategy) -> bool:
     first, second = model._vocabulary.arbitrary_ids(2, min(5, (model.context_length or 8) - 3))
-    rows = {"none": [first], "equal": [first, second], "padded": [first, second[:1]]}[manner.batching]
+    rows = {"none": [first], "equal": [first, second], "padded": [first, second[:1]]}[strategy.batching]
     seen: list[Tensor] = []
 
     def watch(input_ids: Tensor, scores: Tensor) -> Tensor:
         seen.append(scores.clone())
         return scores
 
-    written = _generate(model, manner, rows, Decoding(3, temperature=0, may_end=False), [watch])
+    written = _generate(model, strategy, rows, Decoding(3, temperature=0, may_end=False), [watch])
     found = torch.stack(seen, 1)
     with evaluating(model.device):
         wholes = (

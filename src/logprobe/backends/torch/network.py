@@ -14,7 +14,7 @@ from logprobe.backends.torch.architecture import first_position
 from logprobe.backends.torch.forward import forward, placement
 from logprobe.backends.torch.fused import fuse
 from logprobe.backends.torch.head import GivenLogits, LinearLogits, Logits, Shift, output_layer
-from logprobe.backends.torch.shortcuts import Paths
+from logprobe.backends.torch.shortcuts import Shortcuts
 from logprobe.backends.torch.twin import twin
 
 _DENSE = 0.9  # when this share of positions is read, gathering them costs more than it saves
@@ -31,7 +31,7 @@ def _attention_kernels(device: torch.device) -> AbstractContextManager[Any]:
 
 
 class Network:
-    def __init__(self, model: Model, paths: Paths) -> None:
+    def __init__(self, model: Model, paths: Shortcuts) -> None:
         self.paths = paths
         self.module = twin(model.module)
         self.device, self.dtype = placement(self.module)

@@ -24,8 +24,8 @@ from logprobe.backends.torch.head import output_layer
 from logprobe.backends.torch.reduce import Statistics
 from logprobe.backends.torch.reference import reference_logits
 from logprobe.backends.torch.runner import run
-from logprobe.backends.torch.shortcuts import Paths
-from logprobe.plans.masks import Layout, plan_words
+from logprobe.backends.torch.shortcuts import Shortcuts
+from logprobe.plans.masks import Framing, plan_words
 from logprobe.plans.plan import Plan
 from logprobe.plans.trees import Packing
 from logprobe.ragged import bounds_of
@@ -34,10 +34,10 @@ _SMALLEST_TREE = 32  # a model whose attention spans less gains nothing from tre
 _LARGEST_TREE = 2048  # of those that run in one pass: the mask is quadratic
 _SMALLEST_STAGE = 16
 
-_found: WeakKeyDictionary[Model, tuple[Hashable, Paths]] = WeakKeyDictionary()
+_found: WeakKeyDictionary[Model, tuple[Hashable, Shortcuts]] = WeakKeyDictionary()
 
 
-def exact_paths(model: Model, window: int) -> Paths:
+def exact_paths(model: Model, window: int) -> Shortcuts:
     """The fastest exact way to run windows of this length. The model is probed again if its owner changes it."""
     structure = [(id(m), *m._forward_hooks, *m._forward_pre_hooks) for m in model.module.modules()]
     state = (model.device, model.dtype, tuple(structure))
@@ -51,25 +51,25 @@ def exact_paths(model: Model, window: int) -> Paths:
     return paths
 
 
-def _probe(model: Model) -> Paths:
-    plain = _trial(model, Paths())
+def _probe(model: Model) -> Shortcuts:
+    plain = _trial(model, Shortcuts())
     logits = reference_logits(model, plain)
     expected = logits.log_softmax(-1)[np.arange(len(logits)), plain.reads.target].numpy()
     noise = rounding_noise(logits, model.dtype)
 
-    def agrees(paths: Paths) -> bool:
+    def agrees(paths: Shortcuts) -> bool:
         usual = Budget.for_device(model.device)
         budgets = [usual, replace(usual, stage=13)] if paths.max_keys else [usual]
         found = (run(model, paths, _trial(model, paths), Statistics(), budget=budget) for budget in budgets)
         return _holds(lambda: all(np.abs(each["logprob"] - expected).mean() <= noise for each in found))
 
     candidates = _candidates(model)
-    everything = Paths()
+    everything = Shortcuts()
     for change in candidates:
         everything = replace(everything, **change)
     if agrees(everything):
         return everything
-    paths = Paths()
+    paths = Shortcuts()
     for change in candidates:
         tried = replace(paths, **change)
         if (tried.batching == "padded" or not tried.packing.max_path) and agrees(tried):
@@ -84,7 +84,7 @@ def _holds(check: Callable[[], bool]) -> bool:
         return False
 
 
-def _trial(model: Model, paths: Paths) -> Plan:
+def _trial(model: Model, paths: Shortcuts) -> Plan:
     """Two sequences with a common beginning. Tokens that are not read leave gaps in a narrowed layer, and padding."""
     vocabulary = model._vocabulary
     longest = min(12, (model.context_length or 16) - len(vocabulary.prefix) - len(vocabulary.suffix) - 1)
@@ -95,13 +95,13 @@ def _trial(model: Model, paths: Paths) -> Plan:
         wanted = (np.arange(len(ids)) % 3 != 0) & (np.arange(len(ids)) < len(ids) - longest // 4)
         return plan_causal(ids, bounds, wanted, paths, window=16, stride=8, start_id=vocabulary.anchor_id)
     assert vocabulary.mask_id is not None
-    layout = Layout(32, 8, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
+    framing = Framing(32, 8, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
     word = np.arange(len(ids)) // 4
-    return plan_words(ids, bounds, np.flatnonzero(word % 3 == 1), word, "whole-word", layout)
+    return plan_words(ids, bounds, np.flatnonzero(word % 3 == 1), word, "whole-word", framing)
 
 
 def _candidates(model: Model) -> list[dict[str, Any]]:
-    """Changes to `Paths` that are worth a trial. A later one may build on an earlier."""
+    """Changes to `Shortcuts` that are worth a trial. A later one may build on an earlier."""
     module, anatomy = model.module, anatomy_of(model)
     changes: list[dict[str, Any]] = [{"batching": "equal"}]
     if output_layer(module) is not None:

@@ -19,7 +19,7 @@ from logprobe.backends.torch.head import LinearLogits
 from logprobe.backends.torch.lanes import LANES, evenly_shared, in_lanes, suits_lanes
 from logprobe.backends.torch.network import Head, Network
 from logprobe.backends.torch.reduce import Statistics, reduce
-from logprobe.backends.torch.shortcuts import Paths
+from logprobe.backends.torch.shortcuts import Shortcuts
 from logprobe.backends.torch.stages import passes_of
 from logprobe.errors import LogprobeError
 from logprobe.plans.plan import Plan
@@ -37,7 +37,7 @@ _Step = tuple[int, list[tuple[Ints, Readings]]]
 
 def run(
     model: Model,
-    paths: Paths,
+    paths: Shortcuts,
     plan: Plan,
     wanted: Statistics,
     *,
@@ -59,7 +59,7 @@ def run(
 
 
 def execute(
-    models: Sequence[tuple[Model, Paths]],
+    models: Sequence[tuple[Model, Shortcuts]],
     plan: Plan,
     reader: Reader,
     *,
@@ -110,7 +110,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def _schedule(
-    models: Sequence[tuple[Model, Paths]],
+    models: Sequence[tuple[Model, Shortcuts]],
     plan: Plan,
     batches: list[Batch],
     reader: Reader,

@@ -7,7 +7,7 @@ from logprobe.plans.trees import Packing
 
 
 @dataclass(frozen=True)
-class Paths:
+class Shortcuts:
     # "equal" batches rows of one length. "padded" also pads on the right, and leaves out a sequence's last token.
     batching: Literal["none", "equal", "padded"] = "none"
     # "own" runs the model's head only where it is read. "chunked" also never holds a whole row of logits.
@@ -31,8 +31,8 @@ class Paths:
         return ", ".join(filter(None, parts))
 
 
-def in_step(each: list[Paths]) -> list[Paths]:
-    """Paths under which several models can run one plan. Each keeps the shortcuts that lie inside it."""
+def in_step(each: list[Shortcuts]) -> list[Shortcuts]:
+    """Shortcuts under which several models can run one plan. Each keeps the shortcuts that lie inside it."""
     batching = min((paths.batching for paths in each), key=("none", "equal", "padded").index)
     packing = Packing(min(paths.packing.max_path for paths in each), min(paths.packing.max_nodes for paths in each))
     max_keys = min(paths.max_keys for paths in each)

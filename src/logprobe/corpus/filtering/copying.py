@@ -4,28 +4,23 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import repeat, takewhile
+from itertools import islice, repeat, takewhile
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from logprobe.corpus.changes import changed_content
-from logprobe.corpus.files import parquet
-from logprobe.corpus.files.chunks import first_bytes
-from logprobe.corpus.files.reader import records_of
-from logprobe.corpus.files.record import Reading, Record
-from logprobe.corpus.files.sources import check_unchanged, is_local, opened, path_in, sha256_of, source_at
 from logprobe.corpus.filtering.rules import Cut
 from logprobe.corpus.filtering.scored import Scored
 from logprobe.corpus.manifest import Input
 from logprobe.errors import LogprobeError
+from logprobe.files.names import is_local, path_in
+from logprobe.files.reader import records_from
+from logprobe.files.record import Reading, Record
+from logprobe.files.sources import check_unchanged, sha256_of, source_at
 from logprobe.files.writing.atomic import replacing_folder
-from logprobe.text.files.compression import coded
-
-_ROW_GROUP_BYTES = 32_000_000
+from logprobe.files.writing.copies import copier
 
 
 def current_inputs(scored: Scored) -> list[Input]:
@@ -50,18 +45,20 @@ def copy_kept(
     progress: Callable[[int, int], None],
 ) -> None:
     """With several bands each has a folder. An input from which a band has nothing gets no file there."""
-    bands, several = _bands(shards, cuts), sum(cut.band is not None for cut in cuts) > 1
+    bands = _bands(shards, cuts)
+    several = sum(cut.band is not None for cut in cuts) > 1
     with replacing_folder(folder, ours=set()) as temporary:
         for i, (each, name) in enumerate(zip(inputs, _names(inputs), strict=True)):
             with ExitStack() as stack:
                 writers: dict[str, Callable[[Record], Any]] = {}
-                n_left = sum(piece.n_records for piece in each.pieces)
-                for record in records_of(each.source, each.layout, reading):
+                n_left = each.n_records
+                for record in islice(records_from(each.source, each.layout, reading), each.n_records):
                     n_left -= 1
                     if (band := next(bands)) is None:
                         continue
                     if band not in writers:
-                        writers[band] = _writer(stack, temporary / (band if several else "") / name, each)
+                        place = temporary / band if several else temporary
+                        writers[band] = stack.enter_context(copier(each.source, each.layout, place / name))
                     writers[band](record)
             check_unchanged(each.source)
             if n_left:  # then scores and records are out of step
@@ -91,58 +88,3 @@ def _names(inputs: list[Input]) -> list[Path]:
         name = Path(*path[shared:])
         names[name.with_name(f"{len(names)}-{name.name}") if name in names else name] = None
     return list(names)
-
-
-def _writer(stack: ExitStack, path: Path, each: Input) -> Callable[[Record], Any]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    stack.callback(_sync, path)
-    file, layout = stack.enter_context(path.open("xb")), each.layout
-    if layout.format == "parquet":
-        with opened(each.source) as original:
-            rows = _Rows(stack.enter_context(_parquet_writer(file, parquet.parquet_file(original))))
-        stack.callback(rows.flush)
-        return rows.add
-    stream = stack.enter_context(coded(file, layout.compression, "wb"))
-    stream.write(first_bytes(each.source, layout.compression, layout.offset))  # any byte-order mark, title and header
-    return lambda record: stream.write(record.raw)
-
-
-def _sync(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
-
-
-def _parquet_writer(file: Any, original: Any) -> Any:
-    codec = original.metadata.row_group(0).column(0).compression.lower()
-    known = codec in ("snappy", "gzip", "brotli", "zstd", "lz4")
-    return pq.ParquetWriter(file, original.schema_arrow, compression=codec if known else "none")
-
-
-class _Rows:
-    """Gathers rows of Parquet into row groups."""
-
-    def __init__(self, writer: Any) -> None:
-        self._writer, self._size = writer, 0
-        self._batch: Any = None
-        self._places: list[int] = []
-        self._taken: list[pa.RecordBatch] = []
-
-    def add(self, record: Record) -> None:
-        batch, place = record.cells
-        if batch is not self._batch:
-            self._take()
-            if self._size > _ROW_GROUP_BYTES:
-                self.flush()
-        self._batch = batch
-        self._places.append(place)
-
-    def flush(self) -> None:
-        self._take()
-        if self._taken:
-            self._writer.write_table(pa.Table.from_batches(self._taken))
-        self._taken, self._size = [], 0
-
-    def _take(self) -> None:
-        if self._places:
-            self._taken.append(parquet.rows_at(self._batch, self._places))
-            self._places, self._size = [], self._size + self._taken[-1].nbytes

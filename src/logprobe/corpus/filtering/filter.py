@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from logprobe.corpus.files.sources import SUFFIXES, is_local, suffix_of
 from logprobe.corpus.filtering.copying import copy_kept, current_inputs
 from logprobe.corpus.filtering.page import page_of
 from logprobe.corpus.filtering.ranking import judged, scales_of
@@ -14,6 +13,7 @@ from logprobe.corpus.filtering.scored import Scored
 from logprobe.corpus.filtering.tally import Tally, tally_of
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
+from logprobe.files.names import TABLE_SUFFIXES, is_local, suffix_of
 from logprobe.files.writing.atomic import check_creatable, check_no_input, check_writable, write_text
 from logprobe.files.writing.export import format_of, write_parts
 
@@ -57,7 +57,7 @@ def _check_targets(scored: Scored, output: Path | None, removed: Path | None, re
     if output is not None:
         if output.exists() and not (output.is_dir() and not any(output.iterdir())):
             raise LogprobeError(f"{output} exists and is not an empty folder. Give -o a new one.")
-        if suffix_of(output.name) in (*SUFFIXES, ".html"):
+        if suffix_of(output.name) in (*TABLE_SUFFIXES, ".txt", ".html"):
             raise LogprobeError(
                 f"-o names a folder, which gets a file for each input in that input's format. Leave the suffix off "
                 f"{output}, and use --report for the page."

@@ -31,7 +31,7 @@ def samples_of(scored: Scored, wanted: pd.DataFrame, model: str | None, trust_re
     ours, folder = scored.manifest.columns, scored.folder
     has_tokens = all(tokens_path(folder, shard).exists() for shard in wanted.shard)
     for shard, own in wanted.groupby("shard"):
-        columns = [ours["text_id"], ours["file"], ours["row"], scored.manifest.reading.column]
+        columns = [ours["text_id"], ours["file"], ours["row"], scored.manifest.column]
         for text_id, file, row, text in _rows(shard_path(folder, shard), columns, own).itertuples(index=False):
             samples[text_id] = Sample(file, row, _beginning(text), len(text) > SHOWN_CHARACTERS, [])
         if has_tokens:

@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 
 from logprobe.errors import LogprobeError
+from logprobe.files.table import renumbered
 from logprobe.files.writing.atomic import replacing
 from logprobe.files.writing.parquet import export_parquet, export_parquet_parts
 from logprobe.files.writing.values import cells, plain_values, to_json
 from logprobe.files.writing.xlsx import write_xlsx
-from logprobe.text.files.table import renumbered
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "xlsx")
 BINARY = ("parquet", "xlsx")

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from logprobe.files.table import column_of
 from logprobe.files.writing.values import cells, plain_values
-from logprobe.text.files.table import column_of
 
 _JSON_COLUMNS = b"logprobe.json_columns"
 _TIMES: dict[str, Any] = {
@@ -57,7 +57,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
     frame = table.to_pandas(integer_object_nulls=True)
     for name in json.loads((table.schema.metadata or {}).get(_JSON_COLUMNS, "[]")):
         values = [None if cell is None else json.loads(cell, object_hook=_untagged) for cell in table[name].to_pylist()]
-        frame[name] = column_of(values, str(path)).set_axis(frame.index)
+        frame[name] = column_of(values).set_axis(frame.index)
     return frame
 
 

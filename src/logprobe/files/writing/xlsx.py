@@ -3,6 +3,7 @@
 import datetime
 import io
 import math
+import re
 from typing import Any, BinaryIO
 
 import pandas as pd
@@ -11,6 +12,8 @@ import xlsxwriter
 from logprobe.errors import LogprobeError
 from logprobe.files.writing.values import cells
 
+_MARKUP = re.compile(r"(?s)<r>.*</r>")  # XlsxWriter would take it for its own
+_FIRST_DAY = (1900, 3, 1)  # Excel has no year before 1900, and counts a 29 February in that one
 _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's, below a header
 
 
@@ -21,18 +24,19 @@ def check_fits(frame: pd.DataFrame) -> None:
         )
     for name, values in frame.items():
         for row, value in enumerate([name, *([] if pd.api.types.is_numeric_dtype(values) else cells(values))]):
-            if (length := len(str(value))) > _MAX_CHARACTERS:
+            if (length := len(str(value).encode("utf-16-le")) // 2) > _MAX_CHARACTERS:
                 raise LogprobeError(
-                    f"Row {row:,} of {name!r:.60} has {length:,} characters, and a cell of a workbook holds "
-                    f"{_MAX_CHARACTERS:,}. Write csv or parquet."
+                    f"Row {row:,} of {name!r:.60} has {length:,} characters, with an emoji counted as two, and a cell "
+                    f"of a workbook holds {_MAX_CHARACTERS:,}. Write csv or parquet."
                 )
 
 
-def write_xlsx(frame: pd.DataFrame, file: BinaryIO) -> None:
+def write_xlsx(frame: pd.DataFrame, file: BinaryIO, name: str = "scores") -> None:
     check_fits(frame)
     packed = io.BytesIO()  # XlsxWriter would wrap the file's errors in its own, and write to it again after Ctrl-C
     book = xlsxwriter.Workbook(packed, {"in_memory": True, "remove_timezone": True})
-    sheet, ordinary = book.add_worksheet("scores"), book.add_format()
+    sheet = book.add_worksheet(name)
+    ordinary = book.add_format()
     formats = {datetime.date: "yyyy-mm-dd", datetime.datetime: "yyyy-mm-dd hh:mm:ss"}
     dates = {kind: book.add_format({"num_format": pattern}) for kind, pattern in formats.items()}
     sheet.set_row(0, None, book.add_format({"bold": True}))
@@ -41,20 +45,25 @@ def write_xlsx(frame: pd.DataFrame, file: BinaryIO) -> None:
     def write(row: int, column: int, value: Any) -> None:
         if isinstance(value, bool):
             sheet.write_boolean(row, column, value)
-        elif (isinstance(value, float) and math.isfinite(value)) or (isinstance(value, int) and abs(value) < 10**15):
+        elif _fits_as_number(value):
             sheet.write_number(row, column, value)
-        elif isinstance(value, datetime.date):
+        elif isinstance(value, datetime.date) and _FIRST_DAY <= (value.year, value.month, value.day) < (10_000,):
             sheet.write_datetime(row, column, value, dates.get(type(value), dates[datetime.datetime]))
-        elif (text := str(value)).startswith("<r>") and text.endswith(
-            "</r>"
-        ):  # XlsxWriter would take it for its own markup
+        elif _MARKUP.fullmatch(text := str(value)):
             sheet.write_rich_string(row, column, text[:1], ordinary, text[1:])
         elif text:
             sheet.write_string(row, column, text)
 
-    for column, (name, values) in enumerate(frame.items()):
-        for row, value in enumerate([str(name), *cells(values)]):
+    for column, (label, values) in enumerate(frame.items()):
+        for row, value in enumerate([str(label), *cells(values)]):
             if value is not None:
                 write(row, column, value)
     book.close()
     file.write(packed.getbuffer())
+
+
+def _fits_as_number(value: Any) -> bool:
+    """Excel keeps 15 digits."""
+    if isinstance(value, int):
+        return abs(value) < 10**15
+    return isinstance(value, float) and math.isfinite(value)

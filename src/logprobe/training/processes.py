@@ -18,7 +18,7 @@ _PATIENCE = timedelta(hours=24)  # the others wait while the first process token
 
 
 @dataclass(frozen=True)
-class Team:
+class Processes:
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -49,10 +49,10 @@ class Team:
                 tensor.copy_(part.view_as(tensor))
 
 
-def join(device: str | torch.device | None) -> Team:
+def join(device: str | torch.device | None) -> Processes:
     """A lone process leaves accelerate alone, whose state is global and may be the caller's."""
     if os.environ.get("WORLD_SIZE", "1") == "1":
-        return Team(usable_device(device))
+        return Processes(usable_device(device))
     on_cpu = not torch.cuda.is_available() if device is None else usable_device(device).type == "cpu"
     ours = not torch.distributed.is_initialized()
     try:
@@ -64,4 +64,4 @@ def join(device: str | torch.device | None) -> Team:
         ) from error
     if ours:
         atexit.register(state.destroy_process_group)
-    return Team(state.device, state.process_index, state.num_processes)
+    return Processes(state.device, state.process_index, state.num_processes)

@@ -3,12 +3,14 @@
 Where they disagree the column is text: strings as they are, and anything else as JSON.
 """
 
+import datetime
 import json
 from typing import Any
 
 import pyarrow as pa
 
 _SIMPLE = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64(), type(None): pa.null()}
+_SIMPLE |= {datetime.date: pa.date32(), datetime.datetime: pa.timestamp("us")}  # of workbooks
 _DEEPEST, _WIDEST = 6, 200  # an object that is deeper, or has more distinct keys, is data and not a set of columns
 
 Types = dict[str, pa.DataType]
@@ -29,8 +31,8 @@ def types_in(shape: Any) -> Types:
     return {key: _type_of(item) for key, item in shape}
 
 
-def merged(first: Types, second: Types) -> Types:
-    return first | {name: _merged(first.get(name, pa.null()), kind) for name, kind in second.items()}
+def merge_into(types: Types, more: Types) -> None:
+    types.update({name: _merged(types.get(name, pa.null()), kind) for name, kind in more.items()})
 
 
 def storable(kind: pa.DataType) -> pa.DataType:
@@ -58,7 +60,7 @@ def _type_of(shape: Any) -> pa.DataType:
     if shape is list:
         return pa.list_(pa.null())
     if not isinstance(shape, tuple):
-        return _SIMPLE[shape]
+        return _SIMPLE.get(shape, pa.string())
     if not shape or shape[0][0] is not None:
         return pa.struct(types_in(shape)) if len(shape) <= _WIDEST else pa.string()
     kind = pa.null()
@@ -73,7 +75,8 @@ def _merged(first: pa.DataType, second: pa.DataType) -> pa.DataType:
     if pa.types.is_null(first):
         return second
     if pa.types.is_struct(first) and pa.types.is_struct(second):
-        fields = merged(*({field.name: field.type for field in kind} for kind in (first, second)))
+        fields = {field.name: field.type for field in first}
+        merge_into(fields, {field.name: field.type for field in second})
         return pa.struct(fields) if len(fields) <= _WIDEST else pa.string()
     if _is_list(first) and _is_list(second):
         return pa.list_(_merged(first.value_type, second.value_type))

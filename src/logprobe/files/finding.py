@@ -1,0 +1,91 @@
+"""The files that a path, a glob, a folder or a URL names."""
+
+import glob
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from logprobe.errors import LogprobeError, warn
+from logprobe.files.names import TABLE_SUFFIXES, is_local, natural_order, suffix_of
+from logprobe.files.sources import explained, located
+
+
+def find_files(pattern: str, wants_table: bool, is_input: Callable[[str], bool] = lambda path: True) -> list[str]:
+    """In natural order. `is_input` rules out some of what a folder or a glob holds, such as a run's own files."""
+    pattern = pattern.removeprefix("file://")
+    with explained(pattern):
+        paths, is_folder = _local(os.path.expanduser(pattern)) if is_local(pattern) else _remote(pattern)
+    paths = list(filter(is_input, paths))
+    if is_folder:
+        paths = _readable(paths, wants_table)
+    if paths:
+        return sorted(paths, key=natural_order)
+    if is_folder:
+        raise LogprobeError(
+            f"The folder {pattern} has no text or table files. Name the files, or use a pattern such as '*.tok'."
+        )
+    raise LogprobeError(f"There is no file {pattern[:200]!r}. Check the path, or to score it as a text, use -t.")
+
+
+def _readable(paths: list[str], wants_table: bool) -> list[str]:
+    """A folder of tables often has a README.txt or a licence beside them. An .xls is read only if it is named."""
+    known = [path for path in paths if suffix_of(path) in {*TABLE_SUFFIXES, ".txt"} - {".xls"}]
+    tables = [path for path in known if suffix_of(path) != ".txt"]
+    if known and (old := [path for path in paths if suffix_of(path) == ".xls"]):
+        warn(f"{old[0]} and any other .xls file in its folder are left out. To read one, name it.")
+    return tables if wants_table and tables else known
+
+
+def _local(pattern: str) -> tuple[list[str], bool]:
+    path = str(Path(pattern))
+    is_folder = os.path.isdir(path)
+    if pattern == "-" or (os.path.exists(path) and not is_folder):
+        return [path], False
+    found = _files_under(path) if is_folder else glob.glob(path, recursive=True)
+    files = []
+    for file in found:
+        if not os.path.exists(file):
+            warn(f"{file} is a link that leads nowhere, and is left out. Mend or remove it.")
+        elif os.path.isfile(file) and not Path(file).name.startswith("~$"):  # Excel's locks
+            files.append(file)
+    return files, is_folder
+
+
+def _files_under(top: str) -> Iterator[str]:
+    """Those that aren't hidden. Linked folders are entered last, and no folder twice, so links can't repeat a file."""
+    entered: set[str] = set()
+    folders = [top]
+    links: list[str] = []
+    while folders or links:
+        folder = folders.pop() if folders else links.pop(0)
+        if (real := os.path.realpath(folder)) in entered:
+            continue
+        entered.add(real)
+        for name in sorted(name for name in os.listdir(folder) if not name.startswith(".")):
+            path = os.path.join(folder, name)
+            if not os.path.isdir(path):
+                yield path
+            elif os.path.islink(path):
+                links.append(path)
+            else:
+                folders.append(path)
+
+
+def _remote(pattern: str) -> tuple[list[str], bool]:
+    system, path = located(pattern)
+    if system.isfile(path):
+        return [pattern], False
+    is_folder = system.isdir(path)
+    if is_folder:
+        found = [each for each in system.find(path) if "/." not in each.removeprefix(path)]
+    else:  # as in a shell, * doesn't match a hidden file
+        hidden = Path(path).name.startswith(".")
+        found = [each for each in system.glob(path) if Path(each).name.startswith(".") == hidden]
+        found = list(filter(system.isfile, found))
+
+    # A file system drops the protocol from its paths, and some drop the host too.
+    bare, chained, behind = pattern.partition("::")
+    prefix = bare.rstrip("/").removesuffix(path.strip("/"))
+    if prefix == bare.rstrip("/"):
+        return list(map(system.unstrip_protocol, found)), is_folder
+    return [prefix + each.lstrip("/") + chained + behind for each in found], is_folder

@@ -1,0 +1,143 @@
+"""The rows of csv and tsv, which may span lines."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from logprobe.files import limits
+from logprobe.files.decoding import line_encoding, undecodable
+from logprobe.files.lines import lines_of
+from logprobe.files.record import Doubt, Fault, Layout, Reading, Record, Records, too_long
+from logprobe.files.sources import Source
+
+STRAY_QUOTE = Fault(
+    "a quote opens a cell and doesn't close it at the cell's end",
+    "Mend the line, or give --quoting none if quotes are part of the text.",
+)
+_STRAY_RETURN = Fault("a carriage return is in a cell without quotes", "Mend the line.")
+_JOINED = "quotes join several lines. If they are text, give --quoting none."
+_BARE_NA = "NA without quotes among quoted strings is R's missing value, and gets no score. If it is a word, quote it."
+_OVERRUN = 4  # a quote that stays open for this many times the limit of a record is taken for a stray one
+
+
+def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
+    return under_header(rows_in(lines_of(source, layout, reading), layout, reading.max_bytes), layout)
+
+
+def rows_in(lines: Iterable[Record], layout: Layout, max_bytes: int | None) -> Records:
+    """Those that are not empty, however wide. A stray quote costs only its line: those after it are read again."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    feed = _Feed(lines, layout, _OVERRUN * (max_bytes or limits.MAX_LINE_BYTES))
+    dialect: dict[str, Any] = {
+        "delimiter": layout.delimiter,
+        "quoting": csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE,
+        "skipinitialspace": layout.padded,
+    }
+    taken = feed.taken
+    while True:
+        try:
+            for cells in csv.reader(feed.texts(), strict=True, **dialect):
+                row = taken[0] if len(taken) == 1 else _joined(taken, max_bytes)
+                taken.clear()
+                if any(map(str.strip, cells)):
+                    yield Record(row.offset, row.line, row.size, row.raw, feed.fault or row.fault, cells)
+                feed.fault = None
+            return
+        except csv.Error as error:
+            yield feed.after(error)
+
+
+def under_header(rows: Iterable[Record], layout: Layout) -> Records:
+    """Each row as wide as the header. Empty cells past the last named column may be there or not."""
+    width = len(layout.header)
+    n_named = max((i + 1 for i, name in enumerate(layout.header) if name not in layout.unnamed), default=width)
+    may_join = layout.quoted and layout.delimiter == "\t"
+    for row in rows:
+        if row.fault:
+            yield row
+            continue
+        if len(row.cells) != width:
+            _square(row, width, n_named)
+        if layout.quoted_columns and "NA" in row.cells:
+            row.doubts += _missing_values(row, layout)
+        if may_join and row.raw.count(b"\t") >= width:
+            cells = zip(layout.header, row.cells, strict=False)
+            row.doubts += tuple(Doubt(name, _JOINED) for name, cell in cells if "\t" in cell and "\n" in cell)
+        yield row
+
+
+def cells_as_typed(row: Record, layout: Layout) -> list[str]:
+    """With their quotes."""
+    delimiter = re.escape(layout.delimiter or ",")
+    padding = " *" * layout.padded
+    text = _text_of(row.raw.decode(line_encoding(layout.encoding), "replace"), layout).rstrip("\r\n")
+    return re.findall(rf'(?:\A|{delimiter}){padding}("(?:[^"]|"")*+"|[^{delimiter}]*)', text)
+
+
+class _Feed:
+    """Lines for csv.reader, with a record of those that the present row has taken."""
+
+    def __init__(self, lines: Iterable[Record], layout: Layout, longest: int) -> None:
+        self.taken: list[Record] = []
+        self.fault: Fault | None = None  # of one of them that can't be decoded
+        self._lines = iter(lines)
+        self._again: deque[Record] = deque()
+        self._layout = layout
+        self._longest = longest
+
+    def texts(self) -> Iterator[str]:
+        encoding = line_encoding(self._layout.encoding)
+        taken = self.taken
+        while line := (self._again.popleft() if self._again else next(self._lines, None)):
+            taken.append(line)
+            if line.fault or line.offset - taken[0].offset > self._longest:
+                raise csv.Error
+            try:
+                text = line.raw.decode(encoding)
+            except UnicodeDecodeError as error:
+                self.fault = undecodable(error, encoding)
+                text = line.raw.decode(encoding, "replace")
+            yield _text_of(text, self._layout)
+
+    def after(self, error: csv.Error) -> Record:
+        """The record that an error spoils. The lines that it doesn't will be fed again."""
+        first, *rest = self.taken
+        last = self.taken[-1]
+        if rest and last.fault and last.size <= self._longest / _OVERRUN:  # the stream ends inside this row
+            spoiled = replace(_joined(self.taken, None), fault=last.fault)
+        else:
+            fault = _STRAY_RETURN if "new-line" in str(error) else STRAY_QUOTE
+            spoiled = replace(first, fault=first.fault or fault)
+            self._again.extendleft(reversed(rest))
+        self.taken.clear()
+        self.fault = None
+        return spoiled
+
+
+def _text_of(text: str, layout: Layout) -> str:
+    return text.replace('\\"', '""') if layout.escaped else text
+
+
+def _joined(lines: list[Record], max_bytes: int | None) -> Record:
+    size = sum(line.size for line in lines)
+    raw = b"".join(line.raw for line in lines)
+    return Record(lines[0].offset, lines[0].line, size, raw, too_long(size, max_bytes))
+
+
+def _square(row: Record, width: int, n_named: int) -> None:
+    if len(row.cells) < n_named or any(map(str.strip, row.cells[width:])):
+        row.fault = Fault(
+            f"the row has {len(row.cells)} cells and the header has {width}",
+            "Mend the line, or if the file is whole, give --delimiter, --quoting or --header-row.",
+        )
+    else:
+        row.cells = (row.cells + [""] * width)[:width]
+
+
+def _missing_values(row: Record, layout: Layout) -> tuple[Doubt, ...]:
+    cells = zip(layout.header, cells_as_typed(row, layout), strict=False)
+    missing = (name for name, typed in cells if typed == "NA" and name in layout.quoted_columns)
+    return tuple(Doubt(name, _BARE_NA, "missing") for name in missing)

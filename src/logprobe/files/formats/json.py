@@ -1,0 +1,228 @@
+"""JSON Lines, and JSON documents. People use either suffix for both."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from logprobe.files import limits
+from logprobe.files.chunks import Damaged, all_bytes
+from logprobe.files.columns import field_at, folded, is_usual_name
+from logprobe.files.decoding import line_encoding, undecodable
+from logprobe.files.lines import lines_of
+from logprobe.files.record import Fault, Layout, Reading, Record, Records, too_long
+from logprobe.files.sources import Source
+
+_MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})  # the usual form, and ShareGPT's
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SPACE = re.compile(r"[ \t\r\n]*")
+_UNPARSED = (ValueError, RecursionError)
+_FIRST_LINES = 20
+_DECODER = json.JSONDecoder()
+
+
+def read(source: Source, layout: Layout, reading: Reading) -> tuple[Layout, Records]:
+    layout = replace(layout, format="jsonl")
+    lines = (line for line in lines_of(source, layout, reading) if line.fault or line.raw.strip())
+    first = list(islice(lines, 2))
+    if len(first) == 2 and _are_lines(first, lines):
+        return layout, records_of_lines(source, layout, reading)
+    if not first or (len(first) == 1 and _is_one_record(first[0], reading)):
+        return layout, records_of_lines(source, layout, reading)
+    layout = replace(layout, format="json", offset=0)
+    return layout, records_of_document(source, layout, reading)
+
+
+def records_of_lines(source: Source, layout: Layout, reading: Reading) -> Records:
+    encoding = line_encoding(layout.encoding)
+    for line in lines_of(source, layout, reading):
+        if line.fault:
+            yield line
+            continue
+        try:
+            text = line.raw.decode(encoding).removeprefix("\ufeff")  # files that were joined keep their marks
+            if not text.strip():
+                continue
+            _fill(line, _DECODER.decode(text.rstrip("\r\n")), text)
+        except _UNPARSED as error:
+            line.fault = _fault_of(error, encoding)
+        yield line
+
+
+def records_of_document(source: Source, layout: Layout, reading: Reading) -> Records:
+    """The layout's offset counts records."""
+    yield from islice(_in_document(source, layout, reading), layout.offset, None)
+
+
+def are_messages(values: Any) -> bool:
+    first = values[0] if isinstance(values, list) and values else None
+    return isinstance(first, Mapping) and any(keys <= first.keys() for keys in _MESSAGE_KEYS)
+
+
+def _are_lines(first: list[Record], more: Iterator[Record]) -> bool:
+    """A document's first line is no value by itself. Nor is a bad record, but whole objects follow that."""
+    if _value_of(first[0]) is not None:
+        return True
+    if first[0].raw.rstrip().endswith(b"["):
+        return False
+    later = [first[1], *islice(more, _FIRST_LINES)]
+    n_records = sum(line.fault is not None or isinstance(_value_of(line), dict) for line in later)
+    return 2 * n_records > len(later) or (first[0].fault is not None and first[0].raw.startswith(b"{"))
+
+
+def _value_of(line: Record) -> Any:
+    try:
+        return json.loads(line.raw.decode(errors="replace"))
+    except _UNPARSED:
+        return None
+
+
+def _is_one_record(line: Record, reading: Reading) -> bool:
+    """Whether a file's only line is a record, and not a document of several. A long one is not parsed twice."""
+    if line.size > 1_000_000 or line.raw.lstrip().startswith(b"["):
+        return False
+    value = _value_of(line)
+    return value is None or _records_in(value, reading)[:1] == [value]
+
+
+def _in_document(source: Source, layout: Layout, reading: Reading) -> Records:
+    encoding = line_encoding(layout.encoding)
+    data = b""
+    n_records = 0
+    try:
+        data = all_bytes(source, replace(layout, format="text", offset=0))
+        text = data.decode(encoding).removeprefix("\ufeff")
+        for line, typed, value in _values_in(text, reading):
+            raw = typed.encode(encoding)
+            record = Record(n_records, line, len(raw), raw, too_long(len(raw), reading.max_bytes))
+            if not record.fault:
+                _fill(record, value, typed)
+            yield record
+            n_records += 1
+    except Damaged as damage:
+        yield Record(0, 1, 0, b"", damage.fault)
+    except _UNPARSED as error:
+        reason, fix = _fault_of(error, encoding)
+        fault = Fault(f"{reason}, and the rest can't be read", fix)
+        yield Record(n_records, _line_of(error, data), 0, b"", fault)
+
+
+def _values_in(text: str, reading: Reading) -> Iterator[tuple[int | None, str, Any]]:
+    """Each record's line, its JSON, and its value. Those of an array are as they were typed."""
+    at = _after_space(text, 0)
+    if not text.startswith("[", at) or _is_conversation(text, at):
+        document = json.loads(text)
+        for value in _records_in(document, reading):
+            yield None, text.strip() if value is document else json.dumps(value), value
+        return
+    line = 1
+    counted = 0
+    at = _after_space(text, at + 1)
+    while not text.startswith("]", at):
+        line += text.count("\n", counted, at)
+        counted = at
+        try:
+            value, end = _DECODER.raw_decode(text, at)
+        except _UNPARSED as error:
+            error.__dict__.setdefault("lineno", line)
+            raise
+        yield line, text[at:end], value
+        at = _after_space(text, end)
+        if not text.startswith((",", "]"), at):
+            raise json.JSONDecodeError("Expecting ',' delimiter", text, at)
+        at = _after_space(text, at + (text[at] == ","))
+    if text[at + 1 :].strip():
+        raise json.JSONDecodeError("Extra data", text, _after_space(text, at + 1))
+
+
+def _after_space(text: str, at: int) -> int:
+    space = _SPACE.match(text, at)
+    return space.end() if space else at
+
+
+def _is_conversation(text: str, at: int) -> bool:
+    try:
+        return are_messages([_DECODER.raw_decode(text, _after_space(text, at + 1))[0]])
+    except _UNPARSED:
+        return False
+
+
+def _records_in(document: Any, reading: Reading) -> list[Any]:
+    """Of a list of records under one key; of a list or mapping for each column, as pandas writes; or one record."""
+    if not isinstance(document, dict):
+        return [document]
+    values = list(document.values())
+    lists = [value for value in values if isinstance(value, list)]
+    nested = (field_at(document, str(name).split(".")) for name in reading.named if "." in str(name))
+    if any(map(are_messages, lists)) or any(isinstance(value, str) for value in nested):
+        return [document]
+    if len(lists) == 1 and lists[0] and isinstance(lists[0][0], dict):
+        return [document] if _has_text(document, reading) else lists[0]
+    if len(lists) == len(values) and len(set(map(len, lists))) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
+    if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
+        if all(key.isdigit() for key in values[0]):
+            return [{name: column[key] for name, column in document.items()} for key in values[0]]
+        return [{"key": key} | record for key, record in document.items()]
+    return [document]
+
+
+def _has_text(document: dict[str, Any], reading: Reading) -> bool:
+    if reading.named:
+        return not set(map(folded, reading.named)).isdisjoint(map(folded, document))
+    return any(is_usual_name(key) and isinstance(value, str) for key, value in document.items())
+
+
+def _fill(record: Record, value: Any, text: str) -> None:
+    """Give the record its fields, or the fault that keeps them out of a table."""
+    if not isinstance(value, dict):
+        if not (isinstance(value, str) or are_messages(value)):
+            record.fault = Fault("it is not a JSON object or a string", 'Write it as {"text": "…"}.')
+            return
+        value = {"text": value}
+    if len(text) > 2 * limits.MAX_DEPTH and _is_too_deep(value, text):
+        record.fault = _fault_of(RecursionError(), "")
+    elif len(value) > limits.MAX_COLUMNS:
+        record.fault = Fault(f"it has more keys than the limit of {limits.MAX_COLUMNS:,}", "Put them in one object.")
+    elif "\\u" in text and _SURROGATE.search(text) and _has_lone_surrogate(value):
+        record.fault = Fault("it holds half of a surrogate pair, which is not a character", "Remove that half.")
+    else:
+        record.cells = value
+
+
+def _is_too_deep(fields: dict[str, Any], text: str) -> bool:
+    if text.count("[") + text.count("{") <= limits.MAX_DEPTH:
+        return False
+    level: list[Any] = [fields]
+    for _ in range(limits.MAX_DEPTH):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inside for item in items if isinstance(item, dict | list)]
+    return bool(level)
+
+
+def _has_lone_surrogate(value: Any) -> bool:
+    try:
+        json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        return True
+    return False
+
+
+def _fault_of(error: Exception, encoding: str) -> Fault:
+    if isinstance(error, UnicodeDecodeError):
+        return undecodable(error, encoding)
+    if isinstance(error, json.JSONDecodeError):
+        return Fault(f"not valid JSON at column {error.colno:,} ({error.msg.removesuffix(' at')})", "Mend the line.")
+    if isinstance(error, RecursionError):
+        return Fault(f"the JSON is nested deeper than the limit of {limits.MAX_DEPTH} levels", "Flatten it.")
+    digits = sys.get_int_max_str_digits()
+    return Fault(f"a number has more digits than the limit of {digits:,}", "Write it as a string.")
+
+
+def _line_of(error: Exception, data: bytes) -> int:
+    if isinstance(error, UnicodeDecodeError):
+        return data.count(b"\n", 0, error.start) + 1
+    return getattr(error, "lineno", 1)

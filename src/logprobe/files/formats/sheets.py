@@ -1,0 +1,86 @@
+"""What calamine doesn't tell of a workbook: how far each sheet reaches, and which of its cells hold errors."""
+
+import html
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from xml.etree import ElementTree
+
+from logprobe.errors import LogprobeError
+from logprobe.files import limits
+
+_CELL = rb"<(?:\w+:)?c\s"
+_ADDRESS = rb"""[^>]*?\br=["']([A-Z]{1,3})(\d{1,9})["']"""
+_FILLED = re.compile(_CELL + _ADDRESS + rb"[^>]*+(?<!/)>(?!</)")
+_ERROR = re.compile(_CELL + rb"""(?=[^>]*\bt=["']e["'])""" + _ADDRESS + rb"[^>]*>(?:[^#]*?>(#[^<]*)<)?")
+_UNCOMPUTED = re.compile(_CELL + rb'(?![^>]*\bt="str")' + _ADDRESS + rb"[^>]*><f>([^<]*)</f>(?:<v ?/>|<v></v>)?</c>")
+_NUMBER_FORMAT = re.compile(rb'numFmtId="(?!0"|49")')  # neither General nor Text
+
+
+@dataclass
+class Survey:
+    errors: dict[tuple[int, int], str] = field(default_factory=dict)  # what Excel shows, by row and column from 0
+    n_filled: int = 0
+    last_row: int = 0
+    last_column: bytes = b""
+
+
+def errors_in(archive: zipfile.ZipFile, sheet: str, name: str) -> dict[tuple[int, int], str]:
+    """calamine reads those cells as empty. It also allocates all that a sheet spans, so a stray cell is refused."""
+    survey = Survey()
+    for xml in _rows_of(archive, sheet):
+        _add(survey, xml)
+    if limits.is_too_sparse(survey.last_row * _number(survey.last_column), survey.n_filled):
+        raise LogprobeError(
+            f"The sheet {sheet!r} of {name} reaches to cell {survey.last_column.decode()}{survey.last_row}, and the "
+            f"limit is {limits.MAX_EMPTY_CELLS:,} empty cells. Delete the stray cells, or save the sheet as CSV."
+        )
+    return survey.errors
+
+
+def has_number_formats(archive: zipfile.ZipFile) -> bool:
+    if "xl/styles.xml" not in archive.namelist():
+        return False
+    return _NUMBER_FORMAT.search(archive.read("xl/styles.xml").partition(b"cellXfs")[2]) is not None
+
+
+def _add(survey: Survey, xml: bytes) -> None:
+    if cells := _FILLED.findall(xml):
+        columns, rows = zip(*cells, strict=True)
+        survey.n_filled += len(cells)
+        survey.last_row = max(survey.last_row, *map(int, set(rows)))
+        survey.last_column = max({survey.last_column, *columns}, key=_number)
+    if b'"e"' in xml or b"'e'" in xml:
+        for column, row, error in _ERROR.findall(xml):
+            survey.errors[int(row) - 1, _number(column) - 1] = error.decode() or "#VALUE!"
+    if b"<f>" in xml:  # a program that writes formulas leaves them for Excel to compute
+        for column, row, formula in _UNCOMPUTED.findall(xml):
+            survey.errors[int(row) - 1, _number(column) - 1] = "=" + html.unescape(formula.decode(errors="replace"))
+
+
+def _rows_of(archive: zipfile.ZipFile, sheet: str) -> Iterator[bytes]:
+    """The sheet's XML, some whole rows at a time. Other formats that calamine opens have none."""
+    if "xl/workbook.xml" not in archive.namelist():
+        return
+    sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    own = next(each for each in sheets if each.get("name") == sheet)
+    link = next(value for key, value in own.items() if key.endswith("}id"))
+    target = next(each.attrib["Target"] for each in links if each.get("Id") == link)
+    members = {member.lower(): member for member in archive.namelist()}
+    held = bytearray()
+    with archive.open(members["xl/" + target.lower().lstrip("/").removeprefix("xl/")]) as file:
+        for chunk in iter(partial(file.read, 1 << 20), b""):
+            end = chunk.rfind(b"row>") + 1
+            if end:
+                yield bytes(held) + chunk[:end]
+                held.clear()
+            held += chunk[end:]
+    yield bytes(held)
+
+
+def _number(column: bytes) -> int:
+    """A is 1, and AA is 27."""
+    return sum((letter - 64) * 26**i for i, letter in enumerate(reversed(column)))

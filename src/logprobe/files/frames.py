@@ -1,0 +1,109 @@
+"""Tables that are in memory already: pandas, polars, Arrow and Hugging Face data sets."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from logprobe.errors import LogprobeError, first_line
+from logprobe.files import limits
+from logprobe.files.formats.header import is_filled
+from logprobe.files.record import Fault, Place
+from logprobe.files.table import Origin, Table, renumbered
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_UNHELD = (OverflowError, ValueError, pa.ArrowException)  # Python's dates run from the year 1 to 9999
+
+
+def table_of_frame(source: Any, name: str = "the table", first_row: int = 1) -> Table:
+    """It imports none of the libraries that the user doesn't use."""
+    if isinstance(source, list):
+        _check_characters(source, name, "a field")
+        source = pd.DataFrame(source)
+    elif hasattr(source, "with_format") and hasattr(source, "__len__") and not isinstance(source, dict):
+        source = source.with_format("arrow")[:]  # this honours the data set's selection and shuffling
+    elif hasattr(source, "to_arrow"):
+        source = source.to_arrow()
+    if isinstance(source, pa.Table):
+        frame = renumbered(_with_plain_dates(source, name).to_pandas(integer_object_nulls=True))
+    else:
+        frame = _checked(source, name)
+    if frame.columns.has_duplicates or frame.columns.nlevels > 1:
+        raise LogprobeError(f"The columns of {name} need one distinct name each. Rename them.")
+    limits.check_columns(name, frame.shape[1])
+    kept = np.delete(np.arange(len(frame)), _empty_rows(frame))
+    return Table(frame.iloc[kept].copy(), [Origin(name, "row", (kept + first_row).tolist())])
+
+
+def _checked(source: Any, name: str) -> pd.DataFrame:
+    if isinstance(source, pd.Series):
+        source = source.to_frame(source.name or "text")
+    if not isinstance(source, pd.DataFrame):
+        raise LogprobeError(
+            f"Can't read a {type(source).__name__}. Give a path, a pandas or polars frame, or one split of a dataset."
+        )
+    for label, column in [*source.items(), ("index", source.index)]:
+        if column.dtype in (object, "category") or getattr(column.dtype, "storage", None) == "python":
+            _check_characters(column.tolist(), name, repr(label))
+    return source
+
+
+def _check_characters(cells: Iterable[Any], name: str, what: str) -> None:
+    """No file could be written with half a character in it, and that would show only after the scoring."""
+    for number, cell in enumerate(cells, 1):
+        if half := _surrogate_in(cell):
+            fault = Fault(f"{what} holds a lone surrogate, U+{ord(half):04X}, which is not a character", "Remove it.")
+            raise fault.at(Place(name, "row", number))
+
+
+def _surrogate_in(value: Any, depth: int = 0) -> str | None:
+    if isinstance(value, str):
+        found = _SURROGATE.search(value)
+        return found[0] if found else None
+    if isinstance(value, Mapping):
+        value = [*value.keys(), *value.values()]
+    is_nested = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype.kind in "OU")
+    if not is_nested or depth > limits.MAX_DEPTH:
+        return None
+    return next(filter(None, (_surrogate_in(item, depth + 1) for item in value)), None)
+
+
+def _with_plain_dates(table: pa.Table, name: str) -> pa.Table:
+    """A column with a date that Python can't hold is carried as text. Inside a list or an object, it is refused."""
+    for i, (column, field) in enumerate(zip(table.columns, table.schema, strict=True)):
+        if pa.types.is_date(field.type) or pa.types.is_timestamp(field.type):
+            try:
+                pc.min_max(column).as_py()
+            except _UNHELD:
+                table = table.set_column(i, field.name, column.cast(pa.string())).replace_schema_metadata()
+        elif pa.types.is_nested(field.type) and re.search(r"(date\d\d|timestamp|duration)\[", str(field.type)):
+            _check_dates(column, field.name, name)
+    return table
+
+
+def _check_dates(column: pa.ChunkedArray, label: str, name: str) -> None:
+    for number, cell in enumerate(column, 1):
+        try:
+            cell.as_py()
+        except _UNHELD as error:
+            fault = Fault(f"{label!r} holds a date outside the years 1 to 9999 ({first_line(error)})", "Correct it.")
+            raise fault.at(Place(name, "row", number)) from error
+
+
+def _empty_rows(frame: pd.DataFrame) -> Any:
+    if frame.shape[1] < 2:  # with one column, an empty row is an empty text
+        return []
+    empty = np.arange(len(frame))
+    for _, column in frame.items():
+        cells = column.iloc[empty]
+        is_empty = cells.isna().to_numpy()
+        if cells.dtype == "str":
+            is_empty = is_empty | (cells.str.strip() == "").to_numpy()
+        elif cells.dtype.kind == "O":
+            is_empty = is_empty | ~np.fromiter(map(is_filled, cells), bool, len(cells))
+        empty = empty[is_empty]
+    return empty

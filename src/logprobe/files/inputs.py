@@ -1,0 +1,81 @@
+"""From paths, globs, folders and data frames to one table."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.checks import check_unicode
+from logprobe.errors import LogprobeError
+from logprobe.files.columns import find_column, folded, free_name
+from logprobe.files.finding import find_files
+from logprobe.files.frames import table_of_frame
+from logprobe.files.record import Reading
+from logprobe.files.sources import file_or_pipe
+from logprobe.files.table import Origin, Table, column_of, renumbered
+from logprobe.files.tables import table_of, with_fields
+
+
+@dataclass(frozen=True)
+class Typed:
+    """Texts given on the command line."""
+
+    texts: list[str]
+
+
+def read_table(source: object, reading: Reading) -> Table:
+    sources = list(source) if isinstance(source, list | tuple) else [source]
+    if sources and isinstance(sources[0], dict):
+        return with_fields(table_of_frame(sources), reading.named)
+    tables: list[Table] = []
+    paths: list[str] = []
+    for each in sources:
+        if isinstance(each, str | os.PathLike):
+            found = find_files(os.fspath(each), bool(reading.named or reading.as_table))
+            tables += [table_of(file_or_pipe(path), reading) for path in found]
+            paths += [path for path in found if path != "-"]
+        elif isinstance(each, Typed):
+            tables.append(_typed(each.texts))
+        else:
+            tables.append(with_fields(table_of_frame(each), reading.named))
+    if not tables:
+        raise LogprobeError("There is nothing to read. Give a path or a data frame.")
+    table = tables[0] if len(tables) == 1 else _stacked(tables, reading)
+    return replace(table, paths=tuple(paths))
+
+
+def _typed(texts: list[str]) -> Table:
+    check_unicode(texts)
+    frame = pd.DataFrame({"text": column_of(texts)})
+    return Table(frame, [Origin("-t", "text", range(1, len(texts) + 1))], plain=True)
+
+
+def _stacked(tables: list[Table], reading: Reading) -> Table:
+    """One below the other, with a first column that names each row's file."""
+    kinds = {table.plain: table.name for table in reversed(tables)}
+    if len(kinds) > 1:
+        raise LogprobeError(f"{kinds[True]} is plain text and {kinds[False]} is a table. Read one kind at a time.")
+    spelling: dict[str, Any] = {}  # of each column, as the first file that has it spells it
+    frames, origins, doubts = [], [], []
+    first = 0
+    for table in tables:
+        columns = table.frame.columns
+        for name in reading.named:
+            find_column(columns, name, table.name)
+        renamed = {name: spelling.setdefault(folded(name), name) for name in columns}
+        if len(set(renamed.values())) < len(columns):
+            renamed = {}
+        frames.append(renumbered(table.frame.rename(columns=renamed)))
+        origins.append(replace(table.origins[0], first=first))
+        for row, doubt in table.doubts:
+            doubts.append((first + row, doubt._replace(column=renamed.get(doubt.column, doubt.column))))
+        first += len(table.frame)
+
+    frame = pd.concat(frames, ignore_index=True)
+    file_column = free_name("file", frame.columns)
+    frame.insert(0, file_column, np.repeat([table.name for table in tables], list(map(len, frames))))
+    hides_formats = any(table.hides_formats for table in tables)
+    stacked = replace(tables[0], frame=frame, origins=origins, doubts=doubts)
+    return replace(stacked, file_column=file_column, hides_formats=hides_formats)

@@ -1,0 +1,143 @@
+"""The one reader: what kind of file a source is, and its records from any place on. A bad one has a fault."""
+
+import codecs
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import filetype
+from filetype.types import archive
+
+from logprobe.errors import LogprobeError
+from logprobe.files.chunks import as_stored, first_bytes, skipping_to
+from logprobe.files.compression import CHUNK_BYTES
+from logprobe.files.decoding import encoding_of, is_utf8, with_byte_order
+from logprobe.files.formats import delimited, dialect, json, parquet, plain, workbook
+from logprobe.files.names import DELIMITER_OF, JSON_SUFFIXES, TABLE_SUFFIXES, WORKBOOK_SUFFIXES, suffix_of
+from logprobe.files.record import Format, Layout, Place, Reading, Record, Records
+from logprobe.files.sources import Source, file_or_pipe
+
+_READERS = {
+    "text": plain.records_of,
+    "csv": delimited.records_of,
+    "jsonl": json.records_of_lines,
+    "json": json.records_of_document,
+    "parquet": parquet.records_of,
+    "workbook": workbook.records_of,
+}
+_PARQUET = b"PAR1\x15"  # the format's mark, and the start of a page
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_JSON = re.compile(rb'\s*(\{\s*"|\[\s*[{"\[])')
+_CHARACTERS_UNCUT = re.compile(rb"(?s)(?:.{4})*..[\0-\x7f]{2}")  # ends between characters in any UTF
+
+
+def read_records(source: Source, reading: Reading) -> tuple[Layout, Records]:
+    layout = as_stored(source)
+    head = first_bytes(source, layout, CHUNK_BYTES)
+    suffix = suffix_of(source.url)
+    binary = _binary_format(head, suffix, source.name)
+    if reading.sheet is not None and binary != "workbook":
+        raise LogprobeError(f"{source.name} is not a workbook, so it has no sheets. Leave --sheet out.")
+    is_table = binary or suffix in TABLE_SUFFIXES or reading.wants_table
+    if is_table and reading.split is not None and not reading.may_be_plain:
+        raise LogprobeError(f"{source.name} is read as a table, which has a text in each row. Leave --split out.")
+
+    if binary == "workbook":
+        return workbook.read(source, layout, reading)
+    if binary == "parquet":
+        layout = parquet.layout_of(source, layout)
+        return layout, records_from(source, layout, reading)
+    layout = _as_text(source, layout, reading, head)
+    head = first_bytes(source, layout, CHUNK_BYTES)
+    _check_is_text(head, suffix, source.name)
+    if suffix in JSON_SUFFIXES or (is_table and _is_unnamed_json(head, suffix, reading)):
+        return json.read(source, layout, reading)
+    if suffix in DELIMITER_OF or (is_table and not reading.may_be_plain):
+        layout = dialect.layout_of(source, layout, reading, DELIMITER_OF.get(suffix, "\t"))
+    elif is_table:
+        layout = dialect.layout_if_table(source, layout, reading, head) or layout
+    if layout.format == "text":
+        layout = replace(layout, header=("text",))
+    return layout, records_from(source, layout, reading)
+
+
+def records_from(source: Source, layout: Layout, reading: Reading) -> Records:
+    """From the layout's offset and line on, which must be where a record begins."""
+    return _READERS[layout.format](source, layout, reading)
+
+
+def plain_text(path: Path) -> str:
+    """A file of settings, in whichever encoding it was saved."""
+    source = file_or_pipe(str(path))
+    stored = as_stored(source)
+    layout = _as_text(source, stored, Reading(), first_bytes(source, stored, CHUNK_BYTES))
+    whole = next(records_from(source, layout, Reading()))
+    if whole.fault:
+        raise whole.fault.at(place_of(source, layout, whole, 0))
+    return whole.cells[0]
+
+
+def place_of(source: Source, layout: Layout, record: Record, number: int) -> Place:
+    """`number` is the record's in its file, from 0."""
+    name = workbook.name_of_sheet(source, layout)
+    unit = "row" if layout.format in ("parquet", "workbook") else "line"
+    if record.line is None:
+        return Place(name, "record" if unit == "line" else unit, number + 1)
+    return Place(name, unit, record.line)
+
+
+def _binary_format(head: bytes, suffix: str, name: str) -> Format | None:
+    if head.startswith(_OLD_EXCEL):
+        raise LogprobeError(f"{name} is in Excel's old format, or has a password. Save it as .xlsx, without one.")
+    if filetype.match(head, [archive.Tar()]) and b"\0" in head:
+        raise LogprobeError(f"{name} is an archive. Unpack it, and give its files.")
+    if suffix in WORKBOOK_SUFFIXES or filetype.match(head, [archive.Zip()]):
+        return "workbook"
+    if suffix == ".parquet" or head.startswith(_PARQUET):
+        return "parquet"
+    return None
+
+
+def _as_text(source: Source, stored: Layout, reading: Reading, head: bytes) -> Layout:
+    """The layout with its encoding, and past any byte-order mark."""
+    encoding = with_byte_order(reading.encoding or _encoding(source, stored), head)
+    layout = replace(stored, encoding=encoding)
+    if reading.encoding is None and not encoding.startswith("utf"):
+        note = f"{source.name} is not UTF-8, and was read as {encoding}. If that is wrong, give --encoding."
+        layout = replace(layout, notes=(note,))
+    if first_bytes(source, layout, len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
+        return replace(layout, offset=len(codecs.BOM_UTF8))
+    return layout
+
+
+def _encoding(source: Source, stored: Layout) -> str:
+    """A file may be plain ASCII for long, so it is judged where that ends."""
+    telling = skipping_to(source, stored, lambda chunk: not chunk.isascii())
+    if telling is None:
+        return "utf-8"
+    sample = first_bytes(source, telling, dialect.SAMPLE_BYTES)
+    if len(sample) == dialect.SAMPLE_BYTES and (uncut := _CHARACTERS_UNCUT.match(sample)):
+        sample = uncut[0]
+    return "utf-8" if is_utf8(sample.splitlines()) else encoding_of(sample)
+
+
+def _check_is_text(head: bytes, suffix: str, name: str) -> None:
+    """Scraped text has a stray control code now and then. Binary data and unmarked UTF-16 have many."""
+    n_controls = len(head) - len(head.translate(None, bytes(range(9))))
+    usual = len(head) / 10 if head.isascii() else len(head) / 50
+    if b"\0" in head and n_controls > max(1, usual):
+        raise LogprobeError(
+            f"{name} has NUL bytes, so it is not text, or it is UTF-16 without a byte-order mark. "
+            "If it is text, name its encoding, such as --encoding utf-16-le."
+        )
+    if suffix == ".xls" and head.lstrip().startswith(b"<"):
+        raise LogprobeError(f"{name} is a web page or XML under Excel's name. Open it in Excel, and save it as .xlsx.")
+
+
+def _is_unnamed_json(head: bytes, suffix: str, reading: Reading) -> bool:
+    """Whether a file that is not called so holds records in JSON. A plain text may begin as JSON does."""
+    if suffix in DELIMITER_OF or not _JSON.match(head):
+        return False
+    if not reading.may_be_plain or (suffix != ".txt" and head.lstrip().startswith(b"{")):
+        return True
+    return reading.split is None and any(f'"{name.split(".")[0]}"'.encode() in head for name in reading.named)

@@ -1,0 +1,240 @@
+"""Which cells of a user's table make up which text."""
+
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.errors import LogprobeError, warn
+from logprobe.files.record import Doubt, Fault
+from logprobe.files.table import Table
+from logprobe.ragged import Floats, Ints, bounds_of, changes, owners, ranges
+from logprobe.text.cells import EDGE_SPACE, Notes, NotText, fault_of, has_edge_space, stored_number, text_of
+from logprobe.text.chat import Conversation, conversation, is_conversation
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the table's columns are for, by their true names."""
+
+    column: list[Any]
+    context_column: list[Any]
+    group: list[Any]
+    order: Any
+    position: list[Any]
+    region_marker: str | None
+
+    @property
+    def grouped(self) -> bool:
+        return bool(self.group) or self.order is not None
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The rows or marked regions that texts are joined from. Text t has the parts `bounds[t]:bounds[t + 1]`."""
+
+    strings: list[str]
+    bounds: Ints
+    row: Ints
+    number: Ints | Floats  # its order value, or else its place in the text, from 1
+    spaced: list[bool] | None = None  # for marked regions: whitespace stood at the marker before it
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """With several text columns, a row's texts follow one another."""
+
+    table: Table
+    roles: Roles
+    row: Ints  # each text's first
+    column: Ints  # each text's, among the text columns
+    contexts: list[list[str]]  # for each context column, each text's
+    strings: list[str] = field(default_factory=list)  # unless the texts are joined from rows, or conversations
+    parts: Parts | None = None
+    positions: Floats | None = None
+    conversations: list[Conversation] | None = None
+
+    @property
+    def has_own_rows(self) -> bool:
+        """Whether each text has a row with the user's columns, to which a result for it can be attached."""
+        return not self.table.plain and not self.roles.grouped
+
+
+def arranged(table: Table, roles: Roles) -> Arrangement:
+    notes = Notes()
+    table = _settled(table, roles, notes)
+    rows, bounds, numbers = _grouped_rows(table, roles)
+    n_columns = len(roles.column)
+    contexts = [_one_for_each_group(table, name, rows, bounds) for name in roles.context_column]
+    texts = Arrangement(
+        table,
+        roles,
+        row=np.repeat(rows[bounds[:-1]], n_columns),
+        column=np.tile(np.arange(n_columns), len(bounds) - 1),
+        contexts=[[cell for cell in cells for _ in range(n_columns)] for cells in contexts],
+    )
+    if any(map(is_conversation, table.frame[roles.column[0]].dropna().iloc[:20])):
+        texts = replace(texts, conversations=_conversations(table, roles))
+    else:
+        cells = [_strings_in(table, name) for name in roles.column]
+        _note_cells(table, roles, cells, notes)
+        texts = _in_groups(texts, cells, rows, bounds, numbers) if roles.grouped else _by_row(texts, cells)
+    for sentence in notes.sentences():
+        warn(sentence)
+    return texts
+
+
+def _settled(table: Table, roles: Roles, notes: Notes) -> Table:
+    """Act on the reader's doubts about the cells that will be used. Those that are only carried stay as typed."""
+    scored = {*roles.column, *roles.context_column}
+    used = {*scored, *roles.group, roles.order, *roles.position}
+    missing: dict[Any, list[int]] = {}
+    for row, doubt in table.doubts:
+        if doubt.effect == "fault" and doubt.column in used:
+            raise fault_of(doubt).at(table.place(row))
+        if doubt.effect == "missing" and doubt.column in scored:
+            missing.setdefault(doubt.column, []).append(row)
+        if doubt.column in scored or doubt.effect == "note":
+            notes.add(doubt, [table.place(row)])
+    frame = table.frame.copy(deep=False)
+    for name, rows in missing.items():
+        frame[name] = frame[name].mask(np.isin(np.arange(len(frame)), rows))
+    return replace(table, frame=frame, doubts=[])
+
+
+def _note_cells(table: Table, roles: Roles, cells: list[list[str]], notes: Notes) -> None:
+    def note(doubt: Doubt, rows: list[int]) -> None:
+        if rows:
+            notes.add(doubt, list(map(table.place, rows[:100])), len(rows))
+
+    is_trimmed = table.plain or roles.grouped or roles.context_column or roles.region_marker
+    for name, strings in zip(roles.column, cells, strict=True):
+        if table.hides_formats:
+            stored = enumerate(table.frame[name].tolist())
+            note(stored_number(name), [row for row, cell in stored if not isinstance(cell, str) and strings[row]])
+        if not is_trimmed:
+            untrimmed = (row for row, text in enumerate(strings) if text != text.strip())
+            note(Doubt(name, EDGE_SPACE), [row for row in untrimmed if has_edge_space(strings[row], table.has_cells)])
+
+
+def _conversations(table: Table, roles: Roles) -> list[Conversation]:
+    if roles.grouped or roles.context_column or roles.position or roles.region_marker:
+        raise LogprobeError("A conversation is scored whole. Leave out groups, contexts, positions and markers.")
+    rows = zip(*(table.frame[name] for name in roles.column), strict=True)
+    return [conversation(cell, str(table.place(row))) for row, cells in enumerate(rows) for cell in cells]
+
+
+def _in_groups(texts: Arrangement, cells: list[list[str]], rows: Ints, bounds: Ints, numbers: Any) -> Arrangement:
+    sizes = np.repeat(np.diff(bounds), len(cells))
+    index = ranges(np.repeat(bounds[:-1], len(cells)), sizes)
+    places = zip(texts.column[owners(sizes)].tolist(), rows[index].tolist(), strict=True)
+    strings = [cells[column][row].strip() for column, row in places]
+    return replace(texts, parts=Parts(strings, bounds_of(sizes), rows[index], numbers[index]))
+
+
+def _by_row(texts: Arrangement, cells: list[list[str]]) -> Arrangement:
+    roles = texts.roles
+    texts = replace(texts, strings=[cell for row in zip(*cells, strict=True) for cell in row])
+    if roles.region_marker:
+        return replace(texts, parts=_marked_regions(texts.strings, texts.row, roles.region_marker, texts.table.name))
+    if roles.position:
+        names = roles.position * (len(cells) // len(roles.position))
+        return replace(texts, positions=np.column_stack([_numbers_in(texts.table, name) for name in names]).ravel())
+    return texts
+
+
+def _strings_in(table: Table, name: Any) -> list[str]:
+    column = table.frame[name]
+    if column.dtype.kind in "iu" or column.dtype == "str":
+        return column.astype("str").fillna("").tolist()
+    cells = column.tolist()
+    for row, cell in enumerate(cells):
+        try:
+            cells[row] = text_of(cell)
+        except NotText as error:
+            fix = f"Name another column, or a field inside it, as in {name}.text."
+            raise Fault(f"{name!r} {error}", fix).at(table.place(row)) from None
+    return cells
+
+
+def _keys_in(table: Table, name: Any) -> pd.Series:
+    """Cells that identify or number rows, without stray spaces, and with full-width digits as plain ones."""
+    return pd.Series(_strings_in(table, name), dtype="str").str.normalize("NFKC").str.strip()
+
+
+def _numbers_in(table: Table, name: Any) -> Floats:
+    """A column as numbers, NaN where it is empty."""
+    cells = _keys_in(table, name)
+    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float)
+    for row in np.flatnonzero(~np.isfinite(numbers) & ~cells.isin(["", "NA"]).to_numpy())[:1]:
+        raise LogprobeError(f"{table.place(row)}: {name!r} is {cells[row]!r}, which is not a number. Correct it.")
+    return numbers
+
+
+def _grouped_rows(table: Table, roles: Roles) -> tuple[Ints, Ints, Ints | Floats]:
+    """The rows in the order in which they are joined, where each group begins, and each row's number in its group."""
+    n = len(table.frame)
+    if not roles.grouped:
+        return np.arange(n), np.arange(n + 1), np.ones(n, np.int64)
+    group = np.zeros(n, np.int64)
+    for name in dict.fromkeys([*([table.file_column] if table.file_column else []), *roles.group]):
+        cells = _keys_in(table, name)
+        _require(table, roles, name, (cells == "").to_numpy())
+        group = pd.factorize(group * n + pd.factorize(cells)[0])[0]  # numbered as they first appear
+    order = np.arange(n, dtype=float) if roles.order is None else _numbers_in(table, roles.order)
+    _require(table, roles, roles.order, np.isnan(order))
+    rows = np.lexsort((order, group))
+    bounds, order = np.append(np.flatnonzero(changes(group[rows])), n), order[rows]
+    for i in np.flatnonzero((group[rows][1:] == group[rows][:-1]) & (order[1:] == order[:-1]))[:1]:
+        raise LogprobeError(
+            f"{table.place(rows[i + 1])} repeats the {roles.order!r} of {table.place(rows[i])} ({order[i]:g}) in the "
+            "same text. Name every column that tells texts apart with --group, or remove the repeated rows."
+        )
+    if roles.order is None:
+        return rows, bounds, ranges(1, np.diff(bounds))
+    return rows, bounds, order.astype(np.int64) if (order % 1 == 0).all() else order
+
+
+def _require(table: Table, roles: Roles, name: Any, missing: Any) -> None:
+    """A row with text must say where it belongs. One without, such as a note under the table, needn't."""
+    if missing.any():
+        texts = [_strings_in(table, column) for column in roles.column]
+        for row in np.flatnonzero(missing).tolist():
+            if any(cells[row].strip() for cells in texts):
+                raise LogprobeError(f"{table.place(row)}: {name!r} is empty. Fill it in for every row.")
+
+
+def _one_for_each_group(table: Table, name: Any, rows: Ints, bounds: Ints) -> list[str]:
+    """A group's context may stand in one of its rows or in all of them."""
+    cells, found = _strings_in(table, name), [""] * (len(bounds) - 1)
+    for group, row in zip(owners(np.diff(bounds)).tolist(), rows.tolist(), strict=True):
+        if cell := cells[row].strip():
+            if found[group] not in ("", cell):
+                raise LogprobeError(
+                    f"{table.place(row)}: {name!r} differs within one text. Give each text one context."
+                )
+            found[group] = cell
+    return found
+
+
+def _marked_regions(texts: list[str], row: Ints, marker: str, source: str) -> Parts:
+    if texts and not any(marker in text for text in texts):
+        raise LogprobeError(
+            f"No text of {source} has the region marker {marker!r}. Check --region-marker and --column."
+        )
+    texts = [text.strip() for text in texts]
+    # A marker at an edge of every text frames it. At the edge of some, it marks an empty region.
+    if all(text.startswith(marker) for text in texts if text):
+        texts = [text.removeprefix(marker) for text in texts]
+    if all(text.endswith(marker) for text in texts if text):
+        texts = [text.removesuffix(marker) for text in texts]
+    regions = [text.split(marker) for text in texts]
+    spaced, gap = [], False
+    for region in chain.from_iterable(regions):
+        spaced.append(gap or region[:1].isspace())
+        gap = region[-1].isspace() if region else gap
+    sizes = np.fromiter(map(len, regions), np.int64, len(regions))
+    strings = [region.strip() for own in regions for region in own]
+    return Parts(strings, bounds_of(sizes), np.repeat(row, sizes), ranges(1, sizes), spaced)
