@@ -10,7 +10,7 @@ demo: $(READY)
 	@echo "To explore your own text in a browser, run: $(BIN)/logprobe view"
 
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -17,9 +17,10 @@ import transformers
 from race import Run, Track, at_best_batch_size, timed
 
 import logprobe as lp
+from logprobe.backends.protocol import Wanted
 from logprobe.backends.torch.fused_head import exact_tiling, fused_logprobs
 from logprobe.backends.torch.head import LinearLogits
-from logprobe.backends.torch.reduce import Statistics, reduce
+from logprobe.backends.torch.reduce import reduce
 
 
 def ours(model: lp.Model, texts: Sequence[str], **options: Any) -> Sequence[float]:
@@ -90,7 +91,7 @@ def head(args: argparse.Namespace, track: Track) -> None:
 
     def fused() -> Sequence[float]:
         inputs = LinearLogits.of(layer, states, 1.0), np.arange(n), target
-        found = reduce(*inputs, Statistics())["logprob"] if tiling is None else fused_logprobs(*inputs, tiling)
+        found = reduce(*inputs, Wanted())["logprob"] if tiling is None else fused_logprobs(*inputs, tiling)
         return found.cpu().numpy()
 
     def full() -> Sequence[float]:

@@ -15,6 +15,7 @@ import uvicorn
 from hypothesis import settings
 
 import logprobe as lp
+from logprobe.backends.torch import loading
 from logprobe.cli import main
 from logprobe.viewer.app import live_app
 from logprobe.viewer.serve import listen
@@ -23,6 +24,24 @@ from logprobe.viewer.settings import Settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it, and some tests send it
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="Where the models of the tests run: cpu, cuda or mps.")
+    parser.addoption("--require-browser", action="store_true", help="Fail without Chromium, and skip no test.")
+
+
+def pytest_configure(config):
+    """Tiny modules are made on the device, and names and folders are loaded there."""
+    try:
+        tiny.DEVICE = loading.usable_device(config.getoption("--device"))
+    except lp.LogprobeError as error:
+        raise pytest.UsageError(str(error)) from None
+    loading.best_device = lambda: str(tiny.DEVICE)
+
+
+def pytest_report_header():
+    return f"models run on: {tiny.DEVICE}"
 
 
 @pytest.fixture(scope="session")
@@ -37,7 +56,7 @@ def masked():
 
 @pytest.fixture(scope="session")
 def distilgpt2():
-    return lp.load("distilbert/distilgpt2", device="cpu")
+    return lp.load("distilbert/distilgpt2")
 
 
 def saved(model, folder):

@@ -10,13 +10,20 @@ def ids_of(tokenizer, text):
 
 
 @torch.inference_mode()
+def logits_of(module, ids, **inputs):
+    """For one row, in float64 on the CPU, wherever the module is."""
+    device = next(module.parameters()).device
+    return module(torch.as_tensor(ids, device=device)[None], **inputs).logits[0].cpu().double()
+
+
+@torch.inference_mode()
 def predictions(module, ids, start=(0,), window=256, stride=128, temperature=1.0):
     """The log-probabilities of the whole vocabulary before each token; None if nothing comes before it."""
     found = [] if start else [None]
     begin = 0
     while len(found) < len(ids):
         row = [*start, *ids[begin : begin + window - len(start)]]
-        logits = module(torch.tensor([row]), use_cache=False).logits[0].double() / temperature
+        logits = logits_of(module, row, use_cache=False) / temperature
         for column in range(len(row) - 1):
             if begin + column + 1 - len(start) == len(found):
                 found.append(logits[column].log_softmax(-1))
@@ -40,8 +47,8 @@ def masked(module, tokenizer, text, method="word-l2r", window=256, stride=128):
         same = [j for j in span if words[j] == words[i]]
         hidden = {"original": [i], "word-l2r": [j for j in same if j >= i], "whole-word": same}[method]
         inner = [tokenizer.mask_token_id if j in hidden else ids[j] for j in span]
-        logits = module(torch.tensor([[tokenizer.cls_token_id, *inner, tokenizer.sep_token_id]])).logits
-        scores.append(logits[0, 1 + i - span[0]].double().log_softmax(-1)[ids[i]].item())
+        logits = logits_of(module, [tokenizer.cls_token_id, *inner, tokenizer.sep_token_id])
+        scores.append(logits[1 + i - span[0]].log_softmax(-1)[ids[i]].item())
     return scores
 
 

@@ -11,6 +11,7 @@ STORY = (
     "She drank tea on the deck while the football team slept. The keys are here, said the old man, "
     "but nobody waved and the dog would not bark at the cats."
 )
+DEVICE = torch.device("cpu")  # pytest --device sets it
 VOCABULARY = 1200  # wider than the tokenizers, and than one block of the head
 
 
@@ -70,4 +71,4 @@ def module(family, masked=False, noise=0.15, **changes):
     with torch.no_grad():
         for parameter in made.parameters():
             parameter.add_(noise * torch.randn_like(parameter))
-    return made
+    return made.to(DEVICE)

@@ -1,8 +1,8 @@
 from . import nn as nn
 from .api import score as score
 from .api import unigrams as unigrams
+from .backends.loading import load as load
 from .backends.model import Model as Model
-from .backends.torch.loading import load as load
 from .bias.generate import Generation as Generation
 from .bias.generate import generate as generate
 from .bias.generate import logits_processor as logits_processor

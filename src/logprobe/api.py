@@ -1,29 +1,27 @@
-"""`logprobe.score`."""
+"""`logprobe.score` and `logprobe.unigrams`: the pipeline, with the measures and the steering that features supply."""
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from logprobe.backends.model import Model
-from logprobe.backends.torch.loading import load
-from logprobe.bias.steering import BiasLike, steer
-from logprobe.calibration.calibration import Calibration, as_calibration
-from logprobe.display.progress import progress_bar
+from logprobe.backends.loading import ModelLike, as_backend
+from logprobe.calibration.calibration import Calibration, LengthAdjustment, as_calibration
 from logprobe.errors import LogprobeError
 from logprobe.scores.scores import Scores
-from logprobe.scoring.job import prepare
-from logprobe.scoring.measures.frequency import frequency_columns
-from logprobe.scoring.measures.gain import add_gain
-from logprobe.scoring.measures.jacobian import jacobian_columns
-from logprobe.scoring.measures.unigrams import Unigrams, checked_unigrams, counted
-from logprobe.scoring.options import resolve
+from logprobe.scoring.job import Measure, prepare
+from logprobe.scoring.measures.frequency import Frequency
+from logprobe.scoring.measures.gain import ContextGain
+from logprobe.scoring.measures.jacobian import JacobianAdjustment
+from logprobe.scoring.measures.unigrams import Unigrams, counted
+from logprobe.scoring.options import Options
 from logprobe.text.passages import passages_of
-from logprobe.tokens.encoding import encode
+
+if TYPE_CHECKING:
+    from logprobe.bias.steering import BiasLike
 
 
 def score(
-    model: Model | str | os.PathLike[str],
+    model: ModelLike,
     texts: str | Iterable[Any],
     *,
     context: str | Iterable[str | None] | None = None,
@@ -45,7 +43,7 @@ def score(
     calibration: Calibration | str | os.PathLike[str] | None = None,
     unigrams: Unigrams | None = None,
     jacobian: bool = False,
-    bias: BiasLike = None,
+    bias: "BiasLike" = None,
     bias_scale: float = 1.0,
     progress: bool | None = None,
 ) -> Scores:
@@ -80,66 +78,31 @@ def score(
         bias_scale: 1 is the untouched model, and 0 removes the bias.
         progress: Show a bar on long work. By default only in a terminal.
     """
+    options = Options.among(locals())
     passages = passages_of(texts, context, joiner)
-    model = as_model(model)
-    options = resolve(
-        model,
-        window=window,
-        stride=stride,
-        bos=bos,
-        eos=eos,
-        temperature=temperature,
-        entropy=entropy,
-        rank=rank,
-        top_k=top_k,
-        word_boundary=word_boundary,
-        method=method,
-        mask_probability=mask_probability,
-        select=select,
-        seed=seed,
-    )
-    if context_gain and (passages.leads is None or options.sampling != "none"):
-        raise LogprobeError("context_gain needs a context, and every token scored. Give one, and no mask_probability.")
-    if (unigrams is not None or jacobian) and options.sampling != "none":
-        raise LogprobeError("unigrams and jacobian need every token scored. Leave mask_probability and random out.")
-    if unigrams is not None:
-        unigrams = checked_unigrams(unigrams, model)
-    job, steering = prepare(model, passages, options), steer(model, bias, bias_scale)
-    settings = job.settings() | steering.settings | {"context_gain": context_gain}
-    if calibration is not None:
-        calibration = as_calibration(calibration)
-        calibration._check(settings)
-
-    with progress_bar("Scoring", progress) as report:
-        tables, summary = job.scored(report, steering)
+    measures: list[Measure] = []
     if context_gain:
-        bare = replace(job, encoded=encode(model._vocabulary, passages.texts, None))
-        with progress_bar("Scoring without context", progress) as report:
-            summary |= add_gain(tables, bare.scored(report, steering)[0])
+        measures.append(ContextGain())
     if calibration is not None:
-        tables["texts"] = calibration._applied(tables["texts"])
+        measures.append(LengthAdjustment(as_calibration(calibration)))
     if unigrams is not None:
-        tables["texts"] = tables["texts"].assign(**frequency_columns(tables, unigrams.logprobs, options.eos))
+        measures.append(Frequency(unigrams))
     if jacobian:
-        tables["texts"] = tables["texts"].assign(**jacobian_columns(tables))
-    return job.scores(tables, summary, settings)
+        measures.append(JacobianAdjustment())
+
+    job = prepare(as_backend(model), passages, options)
+    job = job.on(job.backend, {"context_gain": context_gain})
+    if bias is not None or bias_scale != 1:
+        from logprobe.bias.steering import steer  # which needs torch
+
+        job = job.on(*steer(job.backend, bias, bias_scale))
+    return job.score(measures, progress)
 
 
-def as_model(model: object) -> Model:
-    if isinstance(model, str | os.PathLike):
-        return load(model)
-    if not isinstance(model, Model):
-        raise LogprobeError(
-            f"The first argument is the model, not a {type(model).__name__}. "
-            "Pass a name, or what logprobe.load(module, tokenizer=tokenizer) returns."
-        )
-    return model
-
-
-def unigrams(model: Model | str | os.PathLike[str], texts: str | Iterable[Any]) -> Unigrams:
+def unigrams(model: ModelLike, texts: str | Iterable[Any]) -> Unigrams:
     """Count the model's tokens in a corpus, for `unigrams=` of `score` and `pairs` or `bias=` of `generate`."""
     passages = passages_of(texts, None, None)
     if passages.conversations is not None:
         raise LogprobeError("Unigrams are counted in plain texts. Give the messages' content.")
-    model = as_model(model)
-    return counted(model, model._vocabulary.tokenize(passages.texts).ids)
+    backend = as_backend(model)
+    return counted(backend, backend.vocabulary.tokenize(passages.texts).ids)

@@ -149,6 +149,8 @@ def test_a_plain_torch_module_whose_rows_affect_each_other_runs_one_row_at_a_tim
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.bfloat16, 0.2), (torch.float16, 0.03), (torch.float64, 1e-4)])
 def test_other_precisions_keep_the_fast_paths(dtype, tolerance):
+    if (tiny.DEVICE.type, dtype) == ("mps", torch.float64):
+        pytest.skip("MPS has no float64")
     module, tokenizer = tiny.module("llama", **GROUPED), tiny.causal_tokenizer()
     expected = oracle.causal(module, tokenizer, TEXTS[1])
     scores = lp.score(lp.load(module.to(dtype), tokenizer=tokenizer), TEXTS)

@@ -15,7 +15,7 @@ import logprobe as lp
 from logprobe.backends.torch.head import LinearLogits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux only")
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # with a GPU Triton compiles, and runs nowhere else
 
 
 @pytest.fixture

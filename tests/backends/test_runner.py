@@ -113,8 +113,8 @@ def lanes(monkeypatch):
 
     monkeypatch.setattr(network.Network, "features", watched)
     torch.set_num_threads(2)
-    if not suits_lanes(torch.nn.Identity()):
-        pytest.skip("lanes need two cores and OpenMP")
+    if not suits_lanes(torch.nn.Linear(1, 1, device=tiny.DEVICE)):
+        pytest.skip("lanes need a CPU with two cores, and OpenMP")
     yield seen
     torch.set_num_threads(before)
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
+from logprobe.backends.model import backend_of
 from logprobe.backends.torch.generation import Strategy, exact_strategy
 from logprobe.bias.diversity import diversity
 
@@ -18,7 +19,7 @@ PROMPTS = ["The keys", "", STORY[:70], "She drank"]
 def greedy(module, tokenizer, prompt, n, offset=0, context=256):
     ids, new = [0, *oracle.ids_of(tokenizer, prompt)], []
     with torch.no_grad():
-        while len(new) < n and (token := int((module(torch.tensor([ids])).logits[0, -1] + offset).argmax())) != 2:
+        while len(new) < n and (token := int((oracle.logits_of(module, ids)[-1] + offset).argmax())) != 2:
             new.append(token)
             ids = [*ids, token] if len(ids) + 1 < context else [0, *[*ids, token][-((context - 1) // 2) :]]
     return tokenizer.decode(new)
@@ -48,7 +49,7 @@ def test_a_text_that_outgrows_the_context_goes_on_from_its_last_half():
 
 
 def test_an_ordinary_model_is_padded_and_cached(causal):
-    assert exact_strategy(causal) == Strategy("padded", cached=True)
+    assert exact_strategy(backend_of(causal)) == Strategy("padded", cached=True)
 
 
 def test_a_seed_fixes_the_text_and_the_callers_random_state_is_kept(causal):
@@ -72,10 +73,10 @@ def test_logit_adjustment_from_counts(causal):
 
 def test_the_processor_works_in_the_users_own_call():
     model = small("gpt2")
-    ids = torch.tensor([[0, *oracle.ids_of(model.tokenizer, "The keys")]])
+    ids = torch.tensor([[0, *oracle.ids_of(model.tokenizer, "The keys")]], device=model.device)
     processor = lp.logits_processor(model, bias_scale=0)
     written = model.module.generate(ids, max_new_tokens=8, logits_processor=[processor])[0, ids.shape[1] :]
-    offset = -model.module.lm_head.weight @ model.module.transformer.ln_f.bias
+    offset = -(model.module.lm_head.weight @ model.module.transformer.ln_f.bias).cpu()
     assert model.tokenizer.decode(written) == greedy(model.module, model.tokenizer, "The keys", 8, offset)
 
 

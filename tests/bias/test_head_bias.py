@@ -10,6 +10,7 @@ from scipy.stats import spearmanr
 from tiny import STORY
 
 import logprobe as lp
+from logprobe.backends.model import backend_of
 from logprobe.backends.torch import runner
 from logprobe.bias.biases import find_biases
 
@@ -48,7 +49,7 @@ def test_scaling_a_bias_is_scaling_its_weight(family):
     masked = "bert" in family or family == "esm"
     tokenizer = tiny.masked_tokenizer() if masked else tiny.causal_tokenizer()
     model = lp.load(tiny.module(family, masked, **changes), tokenizer=tokenizer)
-    before, biases = oracle.logprobs(lp.score(model, STORY[:40])), find_biases(model)
+    before, biases = oracle.logprobs(lp.score(model, STORY[:40])), find_biases(backend_of(model))
     assert list(biases) == names
     for name, bias in biases.items():
         assert (bias.effect is None) == (name == "dense")
@@ -81,7 +82,7 @@ def test_the_table(causal, tmp_path):
         causal.module.lm_head.weight.detach()[: len(causal.tokenizer)],
         causal.module.transformer.ln_f.bias.detach(),
     )
-    effect = (embeddings @ bias)[seen].numpy()
+    effect = (embeddings @ bias).cpu()[seen].numpy()
     assert row.spearman == pytest.approx(spearmanr(effect, counts)[0], abs=1e-4)
     assert row.alpha == pytest.approx(np.polyfit(np.log(counts), effect, 1)[0], abs=1e-4)
     projected = embeddings - (embeddings @ bias)[:, None] * bias / (bias @ bias)
@@ -101,7 +102,7 @@ def test_the_mean_hidden_state_comes_off_before_any_cap_or_scale(family, changes
     result = lp.head_bias(model, CORPUS)
     with torch.no_grad():
         rows = [torch.tensor([[0, *oracle.ids_of(model.tokenizer, text)[:-1]]]) for text in CORPUS]
-        mean = torch.cat([model.module.model(row).last_hidden_state[0] for row in rows]).mean(0)
+        mean = torch.cat([model.module.model(row.to(model.device)).last_hidden_state[0] for row in rows]).mean(0)
     module = copy.deepcopy(model.module)
     module.lm_head.register_forward_pre_hook(lambda _, args: args[0] - mean)
     (row,) = result.table.itertuples()
@@ -147,5 +148,5 @@ def test_half_precision_does_not_round_the_effect():
     module = tiny.module("gpt_neox").bfloat16()
     module.get_output_embeddings().weight.data += 20 * module.gpt_neox.final_layer_norm.bias.data.sign()
     expected = module.get_output_embeddings().weight.float() @ module.gpt_neox.final_layer_norm.bias.float()
-    effect = find_biases(lp.load(module, tokenizer=tiny.causal_tokenizer()))["norm"].effect
-    assert_allclose(effect, expected.detach(), atol=1e-3)
+    effect = find_biases(backend_of(lp.load(module, tokenizer=tiny.causal_tokenizer())))["norm"].effect
+    assert_allclose(effect.cpu(), expected.detach().cpu(), atol=1e-3)

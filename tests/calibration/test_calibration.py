@@ -32,8 +32,8 @@ def test_a_saved_calibration_gives_the_same_figures_in_the_users_rows(causal, ca
 def test_other_models_and_settings_are_refused(causal, calibration):
     retrained = lp.load(tiny.module("gpt2", noise=0.2), tokenizer=causal.tokenizer)
     for model, options, message in [
-        (retrained, {}, "weights or the tokenizer"),
-        (causal, {"bos": False}, "bos was True and is False"),
+        (retrained, {}, "weights of the model"),
+        (causal, {"bos": False}, "bos was True and is now False"),
         (causal, {"context": "Then"}, "context was None"),
         (causal, {"bias_scale": 0.5}, "bias_scale was 1.0"),
     ]:

@@ -1,7 +1,6 @@
 import oracle
 import pandas as pd
 import pytest
-import torch
 from numpy.testing import assert_allclose
 from tiny import STORY
 
@@ -12,9 +11,8 @@ from logprobe.tokens.vocabulary import Vocabulary
 
 
 def at_first_mask(model, text):
-    ids = model.tokenizer(text, return_tensors="pt").input_ids
-    with torch.no_grad():
-        return model.module(ids).logits[ids == model.tokenizer.mask_token_id][0].log_softmax(-1)
+    ids = model.tokenizer(text, return_tensors="pt").input_ids[0]
+    return oracle.logits_of(model.module, ids)[ids == model.tokenizer.mask_token_id][0].log_softmax(-1)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ import pytest
 import torch
 
 import logprobe as lp
-from logprobe.corpus.scorer import _device
+from logprobe.backends.loading import device_of_worker
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 SHARD_BYTES = 800  # some 50 shards, so that a run is still going when it is broken
@@ -91,16 +91,16 @@ def test_each_worker_loads_the_model_once_and_shares_the_work(cluster, corpus):
     def count_calls():
         from unittest.mock import Mock
 
-        from logprobe.backends.torch import loading
-        from logprobe.corpus import shard
+        from logprobe.backends import loading
+        from logprobe.corpus import repetition
 
-        loading.load, shard.repetition = Mock(wraps=loading.load), Mock(wraps=shard.repetition)
+        loading.load, repetition.repetition = Mock(wraps=loading.load), Mock(wraps=repetition.repetition)
 
     def calls():
-        from logprobe.backends.torch import loading
-        from logprobe.corpus import scorer, shard
+        from logprobe.backends import loading
+        from logprobe.corpus import repetition, scorer
 
-        return loading.load.call_count, shard.repetition.call_count > 0, len(scorer._scorers)
+        return loading.load.call_count, repetition.repetition.call_count > 0, len(scorer._scorers)
 
     running = cluster()
     running.client.run(count_calls)
@@ -184,14 +184,8 @@ def test_a_local_cluster_stays_on_loopback_and_leaves_nothing(corpus, monkeypatc
 def test_local_workers_take_the_gpus_in_turn(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(distributed, "get_worker", iter(SimpleNamespace(name=i) for i in range(3)).__next__)
-    assert [_device(asked, spread=True) for asked in (None, "cuda", None, "cpu")] == [
-        "cuda:0",
-        "cuda:1",
-        "cuda:0",
-        "cpu",
-    ]
-    assert _device(None, spread=False) is None
+    devices = [device_of_worker(number, asked) for number, asked in enumerate((None, "cuda", None, "cpu"))]
+    assert devices == ["cuda:0", "cuda:1", "cuda:0", "cpu"]
 
 
 def test_only_a_cluster_needs_dask(causal_folder, jsonl, monkeypatch):

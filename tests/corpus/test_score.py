@@ -31,7 +31,7 @@ def snapshot():
 def test_scores_are_those_of_score(kind, options, request, documents, jsonl, monkeypatch):
     model, records = request.getfixturevalue(kind), [*documents(20), {"text": ""}]
     jsonl("a.jsonl", records)
-    monkeypatch.setattr(shard, "_BATCH_BYTES_CPU", 500)
+    monkeypatch.setattr(shard, "_BYTES_A_BATCH_TOKEN", 0.25)
     summary = lp.score_corpus(model, "a.jsonl", "out", tokens=True, shard_bytes=1200, **options)
     expected = lp.score(model, [record["text"] for record in records], **options)
     table, tokens = pd.read_parquet("out"), pd.read_parquet("out/__logprobe/tokens")
@@ -129,7 +129,9 @@ def test_a_changed_model_is_refused(scored, documents, jsonl):
 
 def test_a_file_that_changes_during_the_run_stops_it(scored, documents, jsonl, monkeypatch):
     jsonl("a.jsonl", documents(20))
-    monkeypatch.setattr(shard, "repetition", lambda text: same_size_and_time("a.jsonl") or 0)
+    monkeypatch.setattr(
+        "logprobe.corpus.repetition.repetition", lambda text: (text and same_size_and_time("a.jsonl")) or 0
+    )
     with pytest.raises(lp.LogprobeError, match="changed while it was being read"):
         scored("a.jsonl", shard_bytes=500)
     assert len(list(Path("out").glob("*.parquet"))) == 1
@@ -143,7 +145,7 @@ def test_a_second_run_is_kept_out(scored, jsonl, monkeypatch):
             scored("a.jsonl")
         return 0.25
 
-    monkeypatch.setattr(shard, "repetition", meanwhile)
+    monkeypatch.setattr("logprobe.corpus.repetition.repetition", meanwhile)
     assert scored("a.jsonl").repetition.tolist() == [0.25]
 
 

@@ -4,6 +4,7 @@ from rich.console import Console
 
 import logprobe as lp
 from logprobe.display import progress, terminal
+from logprobe.scores.scores import tables_of
 
 
 def drawn(renderable, colour=None):
@@ -13,17 +14,17 @@ def drawn(renderable, colour=None):
 
 
 def test_text_is_neither_markup_nor_control_codes(causal):
-    tables = lp.score(causal, ["[bold]a[/bold] :smile: \x1b[2J\x9b\x07", "two"])._tables
+    tables = tables_of(lp.score(causal, ["[bold]a[/bold] :smile: \x1b[2J\x9b\x07", "two"]))
     for renderable in (
-        terminal.coloured_texts(tables["texts"], tables["tokens"], "causal"),
+        terminal.coloured_texts(tables["texts"], tables["tokens"], False),
         terminal.rows(tables["texts"]),
     ):
         assert "[bold]a[/bold] :smile: ␛[2J\ufffd␇" in drawn(renderable)
 
 
 def test_unscored_tokens_are_gray_and_long_text_is_cut_with_a_note(causal):
-    tables = lp.score(causal, "The" + " keys" * 2500, bos=False)._tables
-    shown = drawn(terminal.coloured_texts(tables["texts"], tables["tokens"], "causal"), "truecolor")
+    tables = tables_of(lp.score(causal, "The" + " keys" * 2500, bos=False))
+    shown = drawn(terminal.coloured_texts(tables["texts"], tables["tokens"], False), "truecolor")
     assert "48;2;200;200;200mThe" in shown
     assert "Showing 2,000 of 2,501 tokens" in shown
 

@@ -67,7 +67,7 @@ def test_random_masking_averages_a_tokens_draws(masked, share):
         hidden = token[draw == number] + 1
         row = ids.clone()
         row[hidden] = masked.tokenizer.mask_token_id
-        whole = masked.module(row[None]).logits[0].detach().log_softmax(-1)
+        whole = oracle.logits_of(masked.module, row).log_softmax(-1)
         for i in hidden:
             found[i - 1].append(whole[i, ids[i]].item())
     scores = lp.score(masked, TEXT, method="random", mask_probability=share, seed=5, top_k=2)

@@ -24,7 +24,7 @@ def test_distilgpt2(distilgpt2):
 
 
 def test_pythia_is_float32_with_its_true_context_length():
-    model = lp.load("EleutherAI/pythia-70m", device="cpu")
+    model = lp.load("EleutherAI/pythia-70m")
     assert (model.dtype, model.context_length) == (torch.float32, 2048)
     scores = lp.score(model, [*TEXTS, "cafe\u0301 x"])
     for i, text in enumerate(scores.texts.text):
@@ -34,7 +34,7 @@ def test_pythia_is_float32_with_its_true_context_length():
 
 
 def test_a_rare_word_is_cheap_only_when_its_own_pieces_give_it_away():
-    model = lp.load("distilbert/distilbert-base-uncased", device="cpu")
+    model = lp.load("distilbert/distilbert-base-uncased")
     text = "The man is a hooligan."
     default, original = lp.score(model, text), lp.score(model, text, method="original")
     assert_allclose(oracle.logprobs(default), oracle.masked(model.module, model.tokenizer, text), atol=1e-3)

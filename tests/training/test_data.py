@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logprobe as lp
+from logprobe.backends.model import backend_of
 from logprobe.tokens.vocabulary import Vocabulary
 from logprobe.training import source, tokens
 from logprobe.training.batches import Batches
@@ -62,7 +63,7 @@ def test_the_end_is_held_out_and_only_a_long_text_is_cut(tmp_path):
 
 def test_a_pass_shows_each_text_once_framed_as_scoring_frames_it(causal, tmp_path):
     texts = tiny.STORY.replace(", ", ". ").split(". ")
-    batches = Batches(causal, tokenized(causal._vocabulary, texts, tmp_path), 64, None, seed=0)
+    batches = Batches(backend_of(causal), tokenized(backend_of(causal).vocabulary, texts, tmp_path), 64, None, seed=0)
     batch, decode = batches.at(0, len(texts)), causal.tokenizer.decode
     shown = [decode(ids[labels != -100]) for ids, labels in zip(batch.ids, batch.labels, strict=True)]
     assert sorted(shown) == sorted(f"<s>{text}" for text in texts)
@@ -72,7 +73,7 @@ def test_a_pass_shows_each_text_once_framed_as_scoring_frames_it(causal, tmp_pat
 
 def test_windows_cover_a_long_text_and_move_between_passes(causal):
     text = tokens.Tokens(np.arange(10, 1010), np.array([0, 1000]))
-    batches = Batches(causal, text, 16, None, seed=0)
+    batches = Batches(backend_of(causal), text, 16, None, seed=0)
     passes = [batches.at(number, batches.n_windows) for number in range(3)]
     for batch in passes:
         assert batch.ids.shape == (63, 16)
@@ -84,7 +85,7 @@ def test_windows_cover_a_long_text_and_move_between_passes(causal):
 
 
 def test_a_pass_does_not_replay_the_order_of_the_last(causal):
-    batches = Batches(causal, tokens.Tokens(np.arange(10, 1010), np.arange(1001)), 16, None, seed=0)
+    batches = Batches(backend_of(causal), tokens.Tokens(np.arange(10, 1010), np.arange(1001)), 16, None, seed=0)
     orders = [batches.at(number, 1000).labels[:, 0].tolist() for number in range(5)]
     for last, following in pairwise(orders):
         assert sorted(following) == list(range(10, 1010))
@@ -94,13 +95,13 @@ def test_a_pass_does_not_replay_the_order_of_the_last(causal):
 def test_without_a_start_token_the_first_token_is_not_predicted(causal):
     bare = Vocabulary(tiny.causal_tokenizer(bos_token=None, eos_token=None))
     texts = tokens.Tokens(np.array([9, 10, 11, 12]), np.array([0, 1, 4]))
-    batch = Batches(replace(causal, _vocabulary=bare), texts, 16, None, seed=0).at(0, 2)
+    batch = Batches(replace(backend_of(causal), vocabulary=bare), texts, 16, None, seed=0).at(0, 2)
     assert (batch.ids.tolist(), batch.labels.tolist()) == ([[10, 11]] * 2, [[11, 12]] * 2)
 
 
 def test_masked_rows_keep_their_frame_and_padding_is_never_chosen(masked, tmp_path):
-    stored = tokenized(masked._vocabulary, ["the dog", tiny.STORY], tmp_path)
-    batch = Batches(masked, stored, 32, 0.3, seed=0).at(0, 400)
+    stored = tokenized(backend_of(masked).vocabulary, ["the dog", tiny.STORY], tmp_path)
+    batch = Batches(backend_of(masked), stored, 32, 0.3, seed=0).at(0, 400)
     assert batch.ids.shape == (400, 32)
     assert (batch.ids[:, 0] == masked.tokenizer.cls_token_id).all()
     assert (batch.ids[range(400), batch.present.sum(1) - 1] == masked.tokenizer.sep_token_id).all()

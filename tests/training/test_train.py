@@ -69,9 +69,9 @@ def test_an_mlp_generates_alike_alone_and_after_padding(trained, use_cache):
     model, _ = trained("mlp")
 
     def continued(prompts, n=5):
-        inputs = model.tokenizer(prompts, return_tensors="pt", padding=True, padding_side="left")
+        inputs = model.tokenizer(prompts, return_tensors="pt", padding=True, padding_side="left").to(model.device)
         options = {"use_cache": use_cache, "output_logits": True, "return_dict_in_generate": True}
-        return torch.stack(model.module.generate(**inputs, max_new_tokens=n, **options).logits, 1)
+        return torch.stack(model.module.generate(**inputs, max_new_tokens=n, **options).logits, 1).cpu()
 
     torch.testing.assert_close(
         continued(["The ferry", "She"]), torch.cat([continued(["The ferry"]), continued(["She"])])
@@ -200,7 +200,7 @@ def test_a_model_that_leaks_in_training_takes_no_step(tmp_path, monkeypatch):
         ({"held_out": 1}, "held_out must be"),
         ({"learning_rate": float("nan")}, "learning_rate must be"),
         ({"mask_probability": 0.2}, "for the kind masked"),
-        ({"vocab_size": 100}, "260 or more"),
+        ({"vocab_size": 100}, "from 260 to"),
         ({"precision": "int8"}, "precision must be"),
         ({"tokenizer": object()}, "not a tokenizer"),
         ({"kind": "masked", "tokenizer": tiny.causal_tokenizer()}, "needs a mask token"),

@@ -18,9 +18,11 @@ expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(pytestconfig):
     path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    assert path, "These tests need Chromium on the PATH."
+    if path is None:
+        give_up = pytest.fail if pytestconfig.getoption("--require-browser") else pytest.skip
+        give_up("The viewer's page was not tested, because there is no Chromium on the PATH.")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
 

@@ -1,47 +1,53 @@
-"""A loaded model, with what is known about it."""
+"""What `logprobe.load` returns: the public face of a back end."""
 
-import hashlib
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-import torch
-from torch import nn
-
-from logprobe.backends.torch.forward import placement
-from logprobe.tokens.vocabulary import Vocabulary
+from logprobe.backends.protocol import Backend, Kind
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """A language model that is ready to score. Make one with `logprobe.load`."""
 
-    module: nn.Module
-    tokenizer: Any
-    name: str
-    revision: str | None  # the hub's commit, where the model came from the hub
-    kind: Literal["causal", "masked"]
-    context_length: int | None  # None for an architecture without a limit
-    _vocabulary: Vocabulary = field(kw_only=True)
-    _n_logits: int = field(kw_only=True)  # the head can be wider than the tokenizer
-    _stored_dtype: torch.dtype | None = field(kw_only=True, default=None)  # as a checkpoint's config gives it
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
     @property
-    def device(self) -> torch.device:
-        return placement(self.module)[0]
+    def module(self) -> Any:
+        return self._backend.module
 
     @property
-    def dtype(self) -> torch.dtype:
-        return placement(self.module)[1]
+    def tokenizer(self) -> Any:
+        return self._backend.vocabulary.tokenizer
 
-    def _fingerprint(self) -> str:
-        """A hash of a sample of every weight. It tells models apart where names can't, and takes milliseconds."""
-        device, weights = (
-            self.device,
-            (each.detach().flatten() for each in self.module.parameters() if not each.is_meta),
-        )
-        samples = [weight[:: len(weight) // 61 | 1].to(device, torch.float32) for weight in weights]
-        sample = torch.cat([torch.zeros(0, device=device), *samples])
-        return hashlib.blake2b(sample.cpu().numpy().tobytes(), digest_size=8).hexdigest()
+    @property
+    def name(self) -> str:
+        return self._backend.name
+
+    @property
+    def revision(self) -> str | None:
+        """The hub's commit, where the model came from the hub."""
+        return self._backend.revision
+
+    @property
+    def kind(self) -> Kind:
+        return self._backend.kind
+
+    @property
+    def context_length(self) -> int | None:
+        """None for an architecture without a limit."""
+        return self._backend.context_length
+
+    @property
+    def device(self) -> Any:
+        return self._backend.device
+
+    @property
+    def dtype(self) -> Any:
+        return self._backend.dtype
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {self.kind}, context {self.context_length}, {self.dtype}, {self.device})"
+
+
+def backend_of(model: Model) -> Backend:
+    return model._backend

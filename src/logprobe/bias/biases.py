@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
-from logprobe.backends.model import Model
+from logprobe.backends.torch.backend import TorchBackend
 from logprobe.backends.torch.forward import evaluating, forward, rounding_noise
 from logprobe.backends.torch.head import Shift, output_layer, uncapped
 from logprobe.backends.torch.twin import twin
-from logprobe.scoring.measures.unigrams import Unigrams
+from logprobe.scoring.measures.unigrams import Unigrams, corpus_of
 
 _HEAD_DEPTH = 6  # layers before the output layer that may belong to the head
 
@@ -26,7 +25,7 @@ class Bias:
     effect: Tensor | None  # what it adds to each logit, before any cap. None if that depends on the text.
     direction: Tensor | None = None  # what it adds to the output layer's input
     cap: float | None = None
-    weights: str | None = None  # the fingerprint of the model that it holds for, if it is not one of its weights
+    weights: str | None = None  # the digest of the model that it holds for, if it is not one of its weights
     source: str | None = None  # and then what text it was taken from
 
     def shift(self, scale: float) -> Shift:
@@ -37,19 +36,13 @@ class Bias:
         return f"Bias({self.name!r})"
 
 
-_found: WeakKeyDictionary[Model, tuple[str, dict[str, Bias]]] = WeakKeyDictionary()
-
-
-def find_biases(model: Model) -> dict[str, Bias]:
+def find_biases(model: TorchBackend) -> dict[str, Bias]:
     """Those that the head has of `norm` (the last normalisation's), `dense` (the layer's before it) and `output`."""
-    state = f"{model._fingerprint()} {model.device}"
-    if model not in _found or _found[model][0] != state:
-        with evaluating(model.device):
-            _found[model] = state, {bias.name: bias for bias in _search(model)}
-    return _found[model][1]
+    with evaluating(model.device):
+        return {bias.name: bias for bias in model.learned("biases", _search)}
 
 
-def state_bias(model: Model, mean: Tensor, source: str) -> Bias:
+def state_bias(model: TorchBackend, mean: Tensor, source: str) -> Bias:
     """The mean input of the output layer, which does a bias's work in a head that has none."""
 
     def response(state: Tensor) -> Tensor:
@@ -61,18 +54,20 @@ def state_bias(model: Model, mean: Tensor, source: str) -> Bias:
 
     with evaluating(model.device):
         cap = _cap(model)
-        return Bias("mean_hidden", None, response(mean) - response(0 * mean), mean, cap, model._fingerprint(), source)
+        return Bias(
+            "mean_hidden", None, response(mean) - response(0 * mean), mean, cap, model.identity().weights, source
+        )
 
 
-def frequency_bias(model: Model, unigrams: Unigrams) -> Bias:
+def frequency_bias(model: TorchBackend, unigrams: Unigrams) -> Bias:
     """Log frequency: removing it is plain logit adjustment. Special tokens, which no corpus holds, stay neutral."""
-    logprobs = torch.from_numpy(unigrams.logprobs)[: model._n_logits]
-    effect = torch.zeros(model._n_logits)
+    logprobs = torch.from_numpy(unigrams.logprobs)[: model.n_logits]
+    effect = torch.zeros(model.n_logits)
     effect[: len(logprobs)] = logprobs - logprobs.exp() @ logprobs
-    effect[[number for number in model._vocabulary.special_ids if number < len(effect)]] = 0
+    effect[[number for number in model.vocabulary.special_ids if number < len(effect)]] = 0
     with evaluating(model.device):
         return Bias(
-            "frequency", None, effect.to(model.device), None, _cap(model), model._fingerprint(), unigrams._source
+            "frequency", None, effect.to(model.device), None, _cap(model), model.identity().weights, corpus_of(unigrams)
         )
 
 
@@ -85,7 +80,7 @@ def with_scaled(module: nn.Module, parameter: str, scale: float) -> nn.Module:
     return copy
 
 
-def _search(model: Model) -> list[Bias]:
+def _search(model: TorchBackend) -> list[Bias]:
     module, cap, biases = model.module, _cap(model), []
     layers = _last_layers(model)
     norm = next((name for name, width in layers if _normalises(model, name, width)), None)
@@ -109,12 +104,12 @@ def _search(model: Model) -> list[Bias]:
     return [bias if _is_constant(model, bias) else replace(bias, effect=None) for bias in biases]
 
 
-def _logits(model: Model, module: nn.Module) -> Tensor:
+def _logits(model: TorchBackend, module: nn.Module) -> Tensor:
     """For three arbitrary tokens, [3, vocabulary]. Give it a twin."""
     layer = output_layer(module)
-    if type(layer) is nn.Linear and layer.out_features == model._n_logits:
+    if type(layer) is nn.Linear and layer.out_features == model.n_logits:
         layer.register_forward_hook(_in_float32, prepend=True)
-    logits = forward(module, torch.from_numpy(model._vocabulary.arbitrary_ids(1, 3)).to(model.device))
+    logits = forward(module, torch.from_numpy(model.vocabulary.arbitrary_ids(1, 3)).to(model.device))
     assert logits is not None
     return logits[0].float().clamp_min(-1e9)
 
@@ -134,12 +129,12 @@ def _overridden(module: nn.Module, name: str | None, change: Callable[[Tensor], 
     return copy
 
 
-def _output_name(model: Model) -> str | None:
+def _output_name(model: TorchBackend) -> str | None:
     layer = output_layer(model.module)
     return next((name for name, child in model.module.named_modules() if child is layer), None)
 
 
-def _cap(model: Model) -> float | None:
+def _cap(model: TorchBackend) -> float | None:
     """The bound that a soft cap puts on the logits: a huge output and a larger one then come out alike."""
     huge, larger = (
         _logits(model, _overridden(model.module, _output_name(model), partial(torch.full_like, fill_value=size)))
@@ -149,12 +144,12 @@ def _cap(model: Model) -> float | None:
     return top if larger.max().item() == top and huge.median().item() == top else None
 
 
-def _last_layers(model: Model) -> list[tuple[str, int]]:
+def _last_layers(model: TorchBackend) -> list[tuple[str, int]]:
     """The names and output widths of the last layers to run before the output layer, latest first."""
     module, calls = twin(model.module), []
 
     def note(name: str, layer: nn.Module, args: object, output: object) -> None:
-        is_head = layer is output_layer(module) and isinstance(output, Tensor) and output.shape[-1] == model._n_logits
+        is_head = layer is output_layer(module) and isinstance(output, Tensor) and output.shape[-1] == model.n_logits
         if isinstance(output, Tensor) and output.ndim > 1 and not is_head:
             calls.append((name, output.shape[-1]))
 
@@ -165,7 +160,7 @@ def _last_layers(model: Model) -> list[tuple[str, int]]:
     return calls[::-1][:_HEAD_DEPTH]
 
 
-def _normalises(model: Model, name: str, width: int) -> bool:
+def _normalises(model: TorchBackend, name: str, width: int) -> bool:
     """Whether the layer's output ignores the size of its input, but not its direction."""
     layer = twin(model.module.get_submodule(name))
     state = torch.randn(1, 2, width, generator=torch.Generator().manual_seed(0)).to(model.device, model.dtype)
@@ -176,7 +171,7 @@ def _normalises(model: Model, name: str, width: int) -> bool:
     return bool((tripled - plain).norm() < 0.02 * (opposite - plain).norm())
 
 
-def _added_weight(model: Model, name: str, width: int) -> str | None:
+def _added_weight(model: TorchBackend, name: str, width: int) -> str | None:
     """The weight of a normalisation that shows in its output even for an input of zeros."""
     layer, zeros = model.module.get_submodule(name), torch.zeros(1, 1, width, device=model.device, dtype=model.dtype)
     for own, weight in layer.named_parameters():
@@ -187,24 +182,24 @@ def _added_weight(model: Model, name: str, width: int) -> str | None:
     return None
 
 
-def _carries_everything(model: Model, name: str) -> bool:
+def _carries_everything(model: TorchBackend, name: str) -> bool:
     """Whether the logits depend on the text through this layer alone. One in a block has a residual beside it."""
     logits = _logits(model, _overridden(model.module, name, torch.ones_like))
     return bool((logits - logits[0]).abs().mean() <= rounding_noise(logits, model.dtype))
 
 
-def _output_bias(model: Model) -> str | None:
+def _output_bias(model: TorchBackend) -> str | None:
     """A weight with an entry for each token, in the output layer or beside it."""
     if (name := _output_name(model)) is None:
         return None
     for owner in (name, name.rpartition(".")[0]):
         for own, weight in model.module.get_submodule(owner).named_parameters(recurse=False):
-            if weight.shape == (model._n_logits,):
+            if weight.shape == (model.n_logits,):
                 return f"{owner}.{own}".lstrip(".")
     return None
 
 
-def _is_constant(model: Model, bias: Bias) -> bool:
+def _is_constant(model: TorchBackend, bias: Bias) -> bool:
     """Whether taking its effect off the logits gives what the model gives without the weight."""
     if bias.effect is None or bias.parameter is None:
         return False

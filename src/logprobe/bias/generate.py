@@ -1,7 +1,6 @@
 """`logprobe.generate` and `logprobe.logits_processor`."""
 
 import math
-import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,8 +9,9 @@ import numpy as np
 import pandas as pd
 from transformers import LogitsProcessor
 
-from logprobe.api import as_model
+from logprobe.backends.loading import ModelLike, as_backend
 from logprobe.backends.model import Model
+from logprobe.backends.torch.backend import as_torch
 from logprobe.backends.torch.generation import ShiftProcessor, continue_rows, exact_strategy
 from logprobe.bias.diversity import diversity
 from logprobe.bias.prompts import checked_decoding, prompted
@@ -19,9 +19,8 @@ from logprobe.bias.steering import BiasLike, choose_bias, steer
 from logprobe.display.figures import number, plural
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
-from logprobe.files.table import renumbered
 from logprobe.scores.lines import model_line
-from logprobe.scores.rows import attached
+from logprobe.scores.rows import beside_rows
 from logprobe.scoring.settings import model_settings
 from logprobe.text.passages import passages_of
 
@@ -47,7 +46,7 @@ class Generation:
 
 
 def generate(
-    model: Model | str | os.PathLike[str],
+    model: ModelLike,
     prompts: str | Iterable[str | None],
     *,
     bias: BiasLike = None,
@@ -72,23 +71,25 @@ def generate(
         top_p: Sample from the fewest tokens that hold this much probability.
         seed: The same prompts, options and seed give the same text on one machine.
     """
-    passages, model = passages_of(prompts, None, None), as_model(model)
-    decoding = checked_decoding(model, max_new_tokens, temperature, top_k, top_p, seed)
-    rows = prompted(model, passages)
-    steering = steer(model, bias, bias_scale)
+    passages = passages_of(prompts, None, None)
+    backend = as_torch(as_backend(model), "generate")
+    decoding = checked_decoding(backend, max_new_tokens, temperature, top_k, top_p, seed)
+    rows = prompted(backend, passages)
+    steered = steer(backend, bias, bias_scale)
     with progress_bar("Generating", progress) as report:
-        new = continue_rows(steering.model, exact_strategy(model), rows, decoding, steering.shift, report)
+        new = continue_rows(steered.backend, exact_strategy(backend), rows, decoding, report)
 
-    continuations, counts = model._vocabulary.decode(new), [len(row) for row in new]
+    continuations = backend.vocabulary.decode(new)
+    counts = [len(row) for row in new]
     columns = {"text_id": np.arange(len(rows)), "prompt": passages.texts, "continuation": continuations}
     table = pd.DataFrame(columns | {"n_tokens": counts})
-    if (source := passages.source) is not None and not source.table.plain and not source.roles.grouped:
-        table = attached(renumbered(source.table.frame).iloc[source.row], dict(table.drop(columns="prompt").items()))
+    if passages.source is not None and passages.source.has_own_rows:
+        table = beside_rows(passages.source, table.drop(columns="prompt"))
     figures = {name: None if math.isnan(value) else value for name, value in diversity(new).items()}
-    settings = model_settings(model)
-    settings |= steering.settings | {key: value for key, value in asdict(decoding).items() if key != "may_end"}
+    settings = model_settings(backend) | steered.settings
+    settings |= {key: value for key, value in asdict(decoding).items() if key != "may_end"}
     summary = {"n_prompts": len(rows), "n_tokens": sum(counts)} | figures
-    return Generation(continuations, table.reset_index(drop=True), summary, settings)
+    return Generation(continuations, table, summary, settings)
 
 
 def logits_processor(model: Model, *, bias: BiasLike = None, bias_scale: float) -> LogitsProcessor:
@@ -97,13 +98,13 @@ def logits_processor(model: Model, *, bias: BiasLike = None, bias_scale: float) 
     It expects the model's own logits. transformers runs it before temperature, top-k and top-p, but after a
     repetition penalty, so pass such a penalty as a later processor.
     """
-    model = as_model(model)
-    chosen = choose_bias(model, bias)
+    backend = as_torch(as_backend(model), "logits_processor")
+    chosen = choose_bias(backend, bias)
     if chosen.effect is None:
         raise LogprobeError(
             f"What the {chosen.name} bias adds depends on the text, so logits can't undo it. Use another."
         )
-    return ShiftProcessor(steer(model, chosen, bias_scale).shift or chosen.shift(1))
+    return ShiftProcessor(steer(backend, chosen, bias_scale).backend.shift or chosen.shift(1))
 
 
 def generation_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:

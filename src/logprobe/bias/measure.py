@@ -1,7 +1,6 @@
 """`logprobe.head_bias`: how far the biases of a model's head encode word frequency (Kobayashi et al. 2023)."""
 
 import math
-import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -13,8 +12,9 @@ import torch
 from scipy.stats import linregress, spearmanr
 from torch import Tensor
 
-from logprobe.api import as_model
-from logprobe.backends.model import Model
+from logprobe.backends.loading import ModelLike, as_backend
+from logprobe.backends.protocol import checked_readings
+from logprobe.backends.torch.backend import TorchBackend, as_torch
 from logprobe.backends.torch.forward import evaluating
 from logprobe.backends.torch.head import output_layer
 from logprobe.backends.torch.readers import mean_state, predictions
@@ -23,14 +23,12 @@ from logprobe.bias.biases import Bias, find_biases, frequency_bias, state_bias, 
 from logprobe.bias.result import HeadBias
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
-from logprobe.plans import sampling
-from logprobe.plans.masks import plan_draws
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Floats, Ints
 from logprobe.scores.summary import exp
 from logprobe.scoring.job import Job, prepare
-from logprobe.scoring.measures.unigrams import counted
-from logprobe.scoring.options import framing_of, resolve
+from logprobe.scoring.measures.unigrams import corpus_of, counted
+from logprobe.scoring.options import Options
 from logprobe.text.passages import passages_of
 
 _DRAWS = 7  # a masked model sees each token hidden once, with a seventh of its text: BERT's own 15%
@@ -39,7 +37,7 @@ _ROWS_AT_ONCE = 8192
 
 
 def head_bias(
-    model: Model | str | os.PathLike[str],
+    model: ModelLike,
     texts: str | Iterable[Any],
     *,
     window: int | None = None,
@@ -53,75 +51,71 @@ def head_bias(
 
     The other options are those of `logprobe.score`.
     """
-    passages, model = passages_of(texts, None, None), as_model(model)
-    job = prepare(model, passages, resolve(model, window=window, stride=stride))
-    plan = _plan(job)
-    unigrams = counted(model, plan.reads.target)
+    options = Options.among(locals())
+    job, backend, plan = _planned(model, texts, options)
+    unigrams = counted(backend, plan.reads.target)
     if (n_types := np.count_nonzero(unigrams.counts)) < _FEWEST_TYPES:
         raise LogprobeError(
             f"The corpus has {n_types} different tokens, which is too few to correlate. Give a larger one."
         )
-    biases = list(find_biases(model).values()) or [_mean_hidden(job, plan, unigrams._source, progress)]
+    biases = list(find_biases(backend).values()) or [_mean_hidden(backend, plan, progress)]
 
     # A bias that adds the same to every prediction is taken off the logits. Any other needs a pass without it.
-    rerun, shifted = ([bias for bias in biases if (bias.effect is None) == wanted] for wanted in (True, False))
-    without = [replace(model, module=with_scaled(model.module, str(bias.parameter), 0)) for bias in rerun]
+    rerun = [bias for bias in biases if bias.effect is None]
+    shifted = [bias for bias in biases if bias.effect is not None]
+    without = [replace(backend, module=with_scaled(backend.module, str(bias.parameter), 0)) for bias in rerun]
     reader = partial(predictions, [bias.shift(0) for bias in shifted])
     with progress_bar("Measuring", progress) as report:
-        found = execute([(each, job.paths) for each in (model, *without)], plan, reader, whole_rows=4, progress=report)
+        found = checked_readings(execute([backend, *without], plan, reader, whole_rows=4, report=report), [backend])
 
-    n, seen = len(plan.reads.target), np.flatnonzero(unigrams.counts)
-    frequency, predicted = unigrams.counts[seen] / n, found["total_prediction"][:, seen] / n
-    kl, perplexity = np.log(frequency / predicted) @ frequency, exp(-found["logprob"].mean(0))
-    tokens = {"token": model._vocabulary.labels(seen), "token_id": seen, "count": unigrams.counts[seen]}
+    n = len(plan.reads.target)
+    seen = np.flatnonzero(unigrams.counts)
+    frequency = unigrams.counts[seen] / n
+    predicted = found["total_prediction"][:, seen] / n
+    kl = np.log(frequency / predicted) @ frequency
+    perplexity = exp(-found["logprob"].mean(0))
+    tokens = {"token": backend.vocabulary.labels(seen), "token_id": seen, "count": unigrams.counts[seen]}
     tokens |= {"frequency": frequency, "predicted": predicted[0]}
     rows = []
     for bias in biases:
         i = 1 + [*rerun, *shifted].index(bias)
         effect = -found["total_change"][i] / n if bias.effect is None else bias.effect.double().cpu().numpy()
-        tokens |= {
-            f"predicted_without_{bias.name}": predicted[i],
-            f"effect_{bias.name}": effect[seen] - effect[seen].mean(),
-        }
-        isotropy = _isotropy(model, bias, effect)
-        rows.append(
-            {"bias": bias.name, **_against_frequency(effect[seen], unigrams.counts[seen])}
-            | {
-                "kl_with": kl[0],
-                "kl_without": kl[i],
-                "perplexity_with": perplexity[0],
-                "perplexity_without": perplexity[i],
-            }
-            | {"isotropy_with": isotropy[0], "isotropy_without": isotropy[1]}
-            | {"parameter": bias.parameter, "extension": bias.parameter is None}
-        )
-    usable = {bias.name: bias for bias in [*biases, frequency_bias(model, unigrams)]}
-    settings = job.settings() | ({"method": "random", "mask_probability": 1 / _DRAWS} if model.kind == "masked" else {})
+        tokens[f"predicted_without_{bias.name}"] = predicted[i]
+        tokens[f"effect_{bias.name}"] = effect[seen] - effect[seen].mean()
+        row = {"bias": bias.name, **_against_frequency(effect[seen], unigrams.counts[seen])}
+        figures = {"kl": kl[[0, i]], "perplexity": perplexity[[0, i]], "isotropy": _isotropy(backend, bias, effect)}
+        for name, (with_bias, without_bias) in figures.items():
+            row |= {f"{name}_with": with_bias, f"{name}_without": without_bias}
+        rows.append(row | {"parameter": bias.parameter, "extension": bias.parameter is None})
+    usable = {bias.name: bias for bias in [*biases, frequency_bias(backend, unigrams)]}
+    settings = dict(job.settings)
+    if job.objective.sees_ahead:
+        settings |= {"method": "random", "mask_probability": 1 / _DRAWS}
     return HeadBias(pd.DataFrame(rows), pd.DataFrame(tokens), settings, usable)
 
 
-def mean_hidden(model: Model, texts: Iterable[Any]) -> Bias:
+def mean_hidden(model: ModelLike, texts: Iterable[Any]) -> Bias:
     """That bias alone, even for a head that has others."""
-    job = prepare(model, passages_of(texts, None, None), resolve(model))
-    return _mean_hidden(job, plan := _plan(job), counted(model, plan.reads.target)._source, None)
+    _, backend, plan = _planned(model, texts, Options())
+    return _mean_hidden(backend, plan, None)
 
 
-def _plan(job: Job) -> Plan:
-    if job.model.kind == "causal":
-        return job.plan()
-    encoded, token = job.encoded, np.flatnonzero(job.encoded.own)
-    order = sampling.order(job.passages.texts, encoded.bounds, encoded.own, seed=0)
-    return plan_draws(encoded.ids, encoded.bounds, token, order[token] % _DRAWS, framing_of(job.model, job.options))
+def _planned(model: ModelLike, texts: Iterable[Any], options: Options) -> tuple[Job, TorchBackend, Plan]:
+    passages = passages_of(texts, None, None)
+    job = prepare(as_backend(model), passages, options)
+    plan = job.objective.rough_plan(job.encoded, job.passages.texts, _DRAWS, seed=0)
+    return job, as_torch(job.backend, "head_bias"), plan
 
 
-def _mean_hidden(job: Job, plan: Plan, source: str, progress: bool | None) -> Bias:
-    if job.paths.head == "full":
+def _mean_hidden(backend: TorchBackend, plan: Plan, progress: bool | None) -> Bias:
+    source = corpus_of(counted(backend, plan.reads.target))
+    if backend.shortcuts.head == "full":
         raise LogprobeError(
-            f"No bias and no output layer was found in {job.model.name}. Give it a get_output_embeddings method."
+            f"No bias and no output layer was found in {backend.name}. Give it a get_output_embeddings method."
         )
     with progress_bar("Averaging hidden states", progress) as report:
-        total = execute([(job.model, job.paths)], plan, mean_state, whole_rows=0, progress=report)["total_state"]
-    return state_bias(job.model, torch.from_numpy(total / len(plan.reads.target)).float(), source)
+        total = execute([backend], plan, mean_state, whole_rows=0, report=report)["total_state"]
+    return state_bias(backend, torch.from_numpy(total / len(plan.reads.target)).float(), source)
 
 
 def _against_frequency(effect: Floats, counts: Ints) -> dict[str, float]:
@@ -134,15 +128,15 @@ def _against_frequency(effect: Floats, counts: Ints) -> dict[str, float]:
     return {"spearman": rho} | interval | {"alpha": float(line.slope), "r_squared": float(line.rvalue) ** 2}
 
 
-def _isotropy(model: Model, bias: Bias, effect: Floats) -> tuple[float, float]:
+def _isotropy(model: TorchBackend, bias: Bias, effect: Floats) -> tuple[float, float]:
     """1 − the mean cosine between output embeddings, as they are and with the bias's direction projected out."""
     weight = getattr(output_layer(model.module), "weight", None)
     if not isinstance(weight, Tensor) or weight.ndim != 2 or len(weight) != len(effect):
         return math.nan, math.nan
     with evaluating(weight.device):
-        blocks, direction = weight[: model._vocabulary.size].split(_ROWS_AT_ONCE), bias.direction
+        blocks, direction = weight[: model.vocabulary.size].split(_ROWS_AT_ONCE), bias.direction
         if direction is None or direction.shape != weight.shape[1:]:  # then the one that comes closest to its effect
-            wanted = torch.from_numpy(effect[: model._vocabulary.size]).float().to(weight.device).split(_ROWS_AT_ONCE)
+            wanted = torch.from_numpy(effect[: model.vocabulary.size]).float().to(weight.device).split(_ROWS_AT_ONCE)
             gram = torch.stack([(block.float().T @ block.float()).cpu().double() for block in blocks]).sum(0)
             moments = [(own @ block.float()).cpu().double() for own, block in zip(wanted, blocks, strict=True)]
             direction = torch.linalg.pinv(gram, hermitian=True) @ torch.stack(moments).sum(0)

@@ -5,23 +5,25 @@ from numbers import Real
 
 import numpy as np
 
-from logprobe.backends.model import Model
+from logprobe.backends.torch.backend import TorchBackend
 from logprobe.backends.torch.generation import Decoding
 from logprobe.checks import share, whole_number
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Ints
 from logprobe.scoring.job import checked_tokens
-from logprobe.scoring.options import start_token
+from logprobe.scoring.objectives import sees_ahead
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
 from logprobe.tokens.encoding import encode
 from logprobe.tokens.vocabulary import Pieces
 
+MOST_TOKENS = 1_000_000
+
 
 def checked_decoding(
-    model: Model, max_new_tokens: int, temperature: float, top_k: int, top_p: float, seed: int
+    model: TorchBackend, max_new_tokens: int, temperature: float, top_k: int, top_p: float, seed: int
 ) -> Decoding:
-    if model.kind == "masked":
+    if sees_ahead(model):
         raise LogprobeError(
             f"{model.name} is masked, and can't continue a text. Use a causal model such as openai-community/gpt2, "
             "or fill a blank with logprobe predict."
@@ -29,26 +31,26 @@ def checked_decoding(
     if not (isinstance(temperature, Real) and (temperature == 0 or 1e-6 <= temperature < math.inf)):
         raise LogprobeError(f"temperature must be 0, for greedy decoding, or 1e-6 or more, not {temperature!r}.")
     return Decoding(
-        max_new_tokens=whole_number("max_new_tokens", max_new_tokens, 1),
+        max_new_tokens=whole_number("max_new_tokens", max_new_tokens, 1, MOST_TOKENS),
         temperature=float(temperature),
-        top_k=whole_number("top_k", top_k, 0),
+        top_k=whole_number("top_k", top_k, 0, 2**31),
         top_p=share("top_p", top_p),
         seed=whole_number("seed", seed, 0, 2**63 - 1),
     )
 
 
-def tokenized(model: Model, passages: Passages) -> Pieces:
+def tokenized(model: TorchBackend, passages: Passages) -> Pieces:
     """Each text after its context. Scoring gives a blank text no tokens, but here its spaces are the prompt."""
     if passages.conversations is not None:
         raise LogprobeError(
             "Prompts are plain texts. For a conversation, use logprobe.logits_processor with your own call."
         )
-    checked_tokens(model, encode(model._vocabulary, passages.texts, passages.leads), Characters(passages.texts))
+    checked_tokens(model, encode(model.vocabulary, passages.texts, passages.leads), Characters(passages.texts))
     leads = passages.leads or [""] * len(passages.texts)
-    return model._vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)])
+    return model.vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)])
 
 
-def prompted(model: Model, passages: Passages) -> list[Ints]:
+def prompted(model: TorchBackend, passages: Passages) -> list[Ints]:
     """Each prompt after the start token, as it would be scored."""
     pieces = tokenized(model, passages)
     rows = after_start(model, np.split(pieces.ids, np.cumsum(pieces.counts))[:-1])
@@ -59,12 +61,12 @@ def prompted(model: Model, passages: Passages) -> list[Ints]:
     return rows
 
 
-def after_start(model: Model, rows: list[Ints]) -> list[Ints]:
-    start = np.array([] if (first := start_token(model)) is None else [first], np.int64)
+def after_start(model: TorchBackend, rows: list[Ints]) -> list[Ints]:
+    start = np.array([] if (first := model.vocabulary.start_id) is None else [first], np.int64)
     return [np.concatenate([start, row]) for row in rows]
 
 
-def check_room(model: Model, n_tokens: int, what: str) -> None:
+def check_room(model: TorchBackend, n_tokens: int, what: str) -> None:
     if model.context_length is not None and n_tokens >= model.context_length:
         raise LogprobeError(
             f"{what} has {n_tokens:,} tokens, and the context of {model.name} holds {model.context_length:,}, "

@@ -11,6 +11,7 @@ from logprobe.display.charts import saved_figure
 from logprobe.display.figures import number
 from logprobe.errors import LogprobeError
 from logprobe.files.writing.atomic import write_text
+from logprobe.scores.conditions import is_pseudo
 from logprobe.scores.scores import AnyPath
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class HeadBias:
     @property
     def summary(self) -> dict[str, Any]:
         """`n_tokens`, `n_types`, and a `sentence` that says what the table shows."""
-        sentence = " ".join(self._sentence(row) for row in self.table.itertuples())
+        sentence = " ".join(bias_sentence(row, self.settings) for row in self.table.itertuples())
         return {"n_tokens": int(self.tokens["count"].sum()), "n_types": len(self.tokens), "sentence": sentence}
 
     def extremes(self, n: int = 10) -> pd.DataFrame:
@@ -84,7 +85,7 @@ class HeadBias:
         for row in self.table.itertuples():
             parts += [
                 report.heading(f"{row.bias}: {row.parameter or 'no weight'}"),
-                report.paragraph(self._sentence(row)),
+                report.paragraph(bias_sentence(row, self.settings)),
             ]
             parts.append(report.picture(self._figure([row.bias]), f"The {row.bias} bias against token frequency"))
             for way, own in extremes[extremes.bias == row.bias].groupby("direction"):
@@ -96,19 +97,20 @@ class HeadBias:
 
         return plots.against_frequency(self.tokens, self.table.set_index("bias").loc[names])
 
-    def _sentence(self, row: Any) -> str:
-        if np.isnan(row.spearman):
-            return f"{_TITLES[row.bias]} can't be correlated: it, or the frequency, is the same for every token."
-        verdict = "has no clear link with frequency"
-        if row.spearman_low > 0 or row.spearman_high < 0:
-            verdict = f"favours {'frequent' if row.spearman > 0 else 'rare'} tokens"
-        measure = "random-masking perplexity" if self.settings["kind"] == "masked" else "perplexity"
-        return (
-            f"{_TITLES[row.bias]} {verdict}: Spearman {row.spearman:.2f} (95% interval {row.spearman_low:.2f} to "
-            f"{row.spearman_high:.2f}). Without it, KL from the frequencies goes from {number(row.kl_with)} to "
-            f"{number(row.kl_without)}, and {measure} from {number(row.perplexity_with)} to "
-            f"{number(row.perplexity_without)}. Log frequency × {row.alpha:.2f} explains {row.r_squared:.0%} of it."
-        )
-
     def __repr__(self) -> str:
         return f"HeadBias({self.summary['sentence']})"
+
+
+def bias_sentence(row: Any, settings: dict[str, Any]) -> str:
+    if np.isnan(row.spearman):
+        return f"{_TITLES[row.bias]} can't be correlated: it, or the frequency, is the same for every token."
+    verdict = "has no clear link with frequency"
+    if row.spearman_low > 0 or row.spearman_high < 0:
+        verdict = f"favours {'frequent' if row.spearman > 0 else 'rare'} tokens"
+    measure = "random-masking perplexity" if is_pseudo(settings) else "perplexity"
+    return (
+        f"{_TITLES[row.bias]} {verdict}: Spearman {row.spearman:.2f} (95% interval {row.spearman_low:.2f} to "
+        f"{row.spearman_high:.2f}). Without it, KL from the frequencies goes from {number(row.kl_with)} to "
+        f"{number(row.kl_without)}, and {measure} from {number(row.perplexity_with)} to "
+        f"{number(row.perplexity_without)}. Log frequency × {row.alpha:.2f} explains {row.r_squared:.0%} of it."
+    )

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from logprobe.api import as_model, score
-from logprobe.backends.model import Model
+from logprobe.backends.loading import ModelLike, as_backend
+from logprobe.backends.torch.backend import as_torch
 from logprobe.backends.torch.generation import continue_rows, exact_strategy
 from logprobe.bias.diversity import FREQUENT, diversity
-from logprobe.bias.prompts import after_start, check_room, checked_decoding, tokenized
+from logprobe.bias.prompts import MOST_TOKENS, after_start, check_room, checked_decoding, tokenized
 from logprobe.bias.steering import BiasLike, choose_bias, steer
 from logprobe.checks import whole_number
 from logprobe.display.charts import saved_figure
@@ -24,6 +24,9 @@ from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Ints, bounds_of
 from logprobe.scores.summary import exp
+from logprobe.scoring.job import prepare
+from logprobe.scoring.objectives import sees_ahead
+from logprobe.scoring.options import Options
 from logprobe.scoring.settings import model_settings
 from logprobe.text.passages import passages_of
 from logprobe.tokens.vocabulary import Pieces
@@ -62,10 +65,10 @@ class Sweep:
 
 
 def sweep(
-    model: Model | str | os.PathLike[str],
+    model: ModelLike,
     texts: Iterable[str | None],
     *,
-    judge: Model | str | os.PathLike[str],
+    judge: ModelLike,
     bias: BiasLike = None,
     bias_scales: Iterable[float] = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5),
     temperatures: Iterable[float] = (0.9, 1.05, 1.1, 1.2),
@@ -85,9 +88,11 @@ def sweep(
 
     The other options are those of `logprobe.generate`. No continuation may end early, so that all are equally long.
     """
-    passages, model, judge = passages_of(texts, None, None), as_model(model), as_model(judge)
-    decoding = replace(checked_decoding(model, max_new_tokens, 1.0, top_k, top_p, seed), may_end=False)
-    if judge.kind != "causal" or judge._fingerprint() == model._fingerprint():
+    passages = passages_of(texts, None, None)
+    backend = as_torch(as_backend(model), "sweep")
+    referee = as_backend(judge)
+    decoding = replace(checked_decoding(backend, max_new_tokens, 1.0, top_k, top_p, seed), may_end=False)
+    if sees_ahead(referee) or referee.identity().weights == backend.identity().weights:
         raise LogprobeError(
             "The judge must be another causal model: every model likes its own text. Name one with --judge."
         )
@@ -95,35 +100,39 @@ def sweep(
     if not conditions or conditions[0][0] != "bias_scale" or not all(isinstance(v, Real) for _, v in conditions):
         raise LogprobeError("Give one or more numbers as bias_scales, and numbers as temperatures.")
     for value in (value for method, value in conditions if method == "temperature"):
-        checked_decoding(model, max_new_tokens, value, top_k, top_p, seed)
-    whole_number("prompt_tokens", prompt_tokens, 1)
-    chosen = choose_bias(model, bias)
+        checked_decoding(backend, max_new_tokens, value, top_k, top_p, seed)
+    whole_number("prompt_tokens", prompt_tokens, 1, MOST_TOKENS)
+    chosen = choose_bias(backend, bias)
 
-    vocabulary, pieces = model._vocabulary, tokenized(model, replace(passages, leads=None))
+    pieces = tokenized(backend, replace(passages, leads=None))
     cases = _cases(passages.texts, pieces, prompt_tokens, max_new_tokens)
-    prompts, rows = [case.prompt for case in cases], after_start(model, [case.prompt_ids for case in cases])
-    check_room(model, max(map(len, rows)), "A prompt")
+    prompts = [case.prompt for case in cases]
+    rows = after_start(backend, [case.prompt_ids for case in cases])
+    check_room(backend, max(map(len, rows)), "A prompt")
     frequent = np.argsort(-np.bincount(pieces.ids), kind="stable")[: min(FREQUENT, len(set(pieces.ids)) // 4 + 1)]
 
-    measured, samples = [], []
+    def continued(method: str, value: float) -> tuple[list[Ints], list[str]]:
+        if method == "human":
+            return [case.ids for case in cases], [case.continuation for case in cases]
+        if method == "bias_scale":
+            new = continue_rows(steer(backend, chosen, value).backend, exact_strategy(backend), rows, decoding)
+        else:
+            new = continue_rows(backend, exact_strategy(backend), rows, replace(decoding, temperature=float(value)))
+        return new, [text.rstrip("\ufffd") for text in backend.vocabulary.decode(new)]  # it may stop in a character
+
+    conditions.insert(0, ("human", np.nan))
+    measured = []
+    samples = []
     with progress_bar("Sweeping", progress) as report:
-        for step, (method, value) in enumerate([("human", np.nan), *conditions]):
-            if method == "human":
-                new, written = [case.ids for case in cases], [case.continuation for case in cases]
-            else:
-                steering = steer(model, chosen, value if method == "bias_scale" else 1)
-                own = replace(decoding, temperature=float(value)) if method == "temperature" else decoding
-                new = continue_rows(steering.model, exact_strategy(model), rows, own, steering.shift)
-                written = [text.rstrip("\ufffd") for text in vocabulary.decode(new)]  # it may stop inside a character
-            judged = score(judge, written, context=prompts, joiner="", progress=False).texts
+        for step, (method, value) in enumerate(conditions, 1):
+            new, written = continued(method, value)
+            judged = prepare(referee, passages_of(written, prompts, ""), Options()).score().texts
             measured.append(_jackknifed(new, judged, frequent))
             samples += [(method, value, *pair) for pair in zip(prompts, written, strict=True)]
-            report(step + 1, len(conditions) + 1)
+            report(step, len(conditions))
 
-    table = pd.DataFrame([("human", np.nan), *conditions], columns=["method", "value"]).join(
-        _table(measured, len(cases))
-    )
-    settings = model_settings(model) | {"judge": judge.name, "bias": chosen.name, "prompt_tokens": prompt_tokens}
+    table = pd.DataFrame(conditions, columns=["method", "value"]).join(_table(measured, len(cases)))
+    settings = model_settings(backend) | {"judge": referee.name, "bias": chosen.name, "prompt_tokens": prompt_tokens}
     settings |= {key: value for key, value in asdict(decoding).items() if key not in ("may_end", "temperature")}
     columns = ["method", "value", "prompt", "continuation"]
     return Sweep(table, pd.DataFrame(samples, columns=columns), _summary(table, len(cases)), settings)
@@ -174,9 +183,11 @@ def _table(measured: list[tuple[pd.Series, pd.Series]], n_prompts: int) -> pd.Da
     for name in values:
         for suffix, sign in (("", 0), ("_low", -1), ("_high", 1)):
             figure = values[name] + sign * margins[name]
-            columns[name + suffix] = (
-                exp(figure) if name == "perplexity" else figure if name == "zipf_slope" else figure.clip(0, 1)
-            )
+            if name == "perplexity":
+                figure = exp(figure)
+            elif name != "zipf_slope":  # the others are shares
+                figure = figure.clip(0, 1)
+            columns[name + suffix] = figure
     # In standard errors of a difference. Quality weighs as much as all the measures of diversity together.
     squares = (values - values.iloc[0]) ** 2 / (errors.iloc[0] ** 2 + (errors.iloc[1:] ** 2).median() + 1e-12)
     distance = ((squares.drop(columns="perplexity").mean(axis=1) + squares.perplexity) / 2) ** 0.5
@@ -196,7 +207,9 @@ def _summary(table: pd.DataFrame, n_prompts: int) -> dict[str, Any]:
     )
     if rival is not None:
         lead = scale.distance - rival.distance
-        outcome = "does about as well" if abs(lead) < 1 else "does better" if lead > 0 else "does worse"
+        outcome = "does better" if lead > 0 else "does worse"
+        if abs(lead) < 1:
+            outcome = "does about as well"
         sentence += f" The closest temperature, {rival.value:g}, {outcome}: {rival.distance:.1f} ({described(rival)})."
     temperature = None if rival is None else float(rival.value)
     return {"n_prompts": n_prompts, "bias_scale": float(scale.value), "temperature": temperature, "sentence": sentence}

@@ -2,22 +2,24 @@
 
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from logprobe.calibration.conditions import conditions_of, differences
 from logprobe.calibration.length import LengthCurve, fit_by_length, fit_by_position
 from logprobe.display.charts import saved_figure
 from logprobe.display.figures import number, plural
 from logprobe.errors import LogprobeError, first_line, warn
 from logprobe.files.versions import read_versioned
 from logprobe.files.writing.atomic import write_text
-from logprobe.scores.conditions import conditions_of, differences, require_whole
+from logprobe.scores.conditions import is_pseudo, require_whole
 from logprobe.scores.scores import AnyPath, Scores
 from logprobe.scores.summary import exp
+from logprobe.scoring.job import Job, Measure, Summary, Tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -131,12 +133,25 @@ def fit_length(reference: Scores) -> Calibration:
     """
     require_whole(_as_scores(reference).settings, "A length calibration")
     n, mean = _means(reference.texts)
-    if reference.settings["kind"] == "masked" or reference.settings["eos"]:  # a beginning has no end token
+    if is_pseudo(reference.settings) or reference.settings["eos"]:  # a beginning has no end token
         curve = fit_by_length(n, mean)
     else:
         tokens = reference.tokens.dropna(subset="logprob")
         curve = fit_by_position(n[np.isfinite(mean)], -tokens.logprob.to_numpy()[np.isfinite(mean)[tokens.text_id]])
     return Calibration(curve, int(np.isfinite(mean).sum()), conditions_of(reference.settings))
+
+
+@dataclass(frozen=True)
+class LengthAdjustment(Measure):
+    option = "calibration"
+    calibration: Calibration
+
+    def check(self, job: Job) -> None:
+        super().check(job)
+        self.calibration._check(job.settings)
+
+    def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
+        tables["texts"] = self.calibration._applied(tables["texts"])
 
 
 def as_calibration(calibration: object) -> Calibration:

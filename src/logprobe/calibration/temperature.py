@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -11,20 +10,18 @@ import numpy as np
 import pandas as pd
 from scipy.interpolate import CubicSpline
 
-from logprobe.api import as_model
-from logprobe.backends.model import Model
-from logprobe.backends.torch.readers import tempered
-from logprobe.backends.torch.runner import execute
+from logprobe.backends.loading import ModelLike, as_backend
+from logprobe.backends.protocol import Wanted
 from logprobe.display.charts import saved_figure
 from logprobe.display.figures import number
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError, warn
 from logprobe.ragged import Bools, Floats
-from logprobe.scores.conditions import require_whole
+from logprobe.scores.conditions import perplexity_name, require_whole
 from logprobe.scores.intervals import bootstrap_interval, resampled, units_of, wilson
 from logprobe.scores.summary import exp
 from logprobe.scoring.job import prepare
-from logprobe.scoring.options import resolve
+from logprobe.scoring.options import Options
 from logprobe.text.passages import passages_of
 
 if TYPE_CHECKING:
@@ -65,7 +62,7 @@ class TemperatureFit:
 
 
 def fit_temperature(
-    model: Model | str | os.PathLike[str],
+    model: ModelLike,
     texts: str | Iterable[Any],
     *,
     temperatures: Iterable[float] = (),
@@ -84,20 +81,25 @@ def fit_temperature(
 
     The other options are those of `logprobe.score`.
     """
-    (grid, knots), passages, model = _grid(temperatures), passages_of(texts, context, joiner), as_model(model)
-    job = prepare(model, passages, resolve(model, window=window, stride=stride, bos=bos, method=method))
-    settings = job.settings()
-    require_whole(settings, "Fitting a temperature")
+    options = Options.among(locals())
+    grid, knots = _grid(temperatures)
+    passages = passages_of(texts, context, joiner)
+    job = prepare(as_backend(model), passages, options)
+    require_whole(job.settings, "Fitting a temperature")
     plan = job.plan()
     if (n := len(plan.reads.token)) < _FEWEST_TOKENS:
         raise LogprobeError(f"A temperature can't be fitted to {n} tokens. Give some thousands, or at least 20.")
     with progress_bar("Scoring", progress) as report:
-        found = execute([(model, job.paths)], plan, partial(tempered, grid), whole_rows=2, progress=report)
+        found = job.backend.read(plan, Wanted(temperatures=grid), report)
     in_order = np.argsort(plan.reads.token, kind="stable")
-    gap, confidence = found["gap"][in_order], found["confidence"][in_order]
+    gap = found["gap"][in_order]
+    confidence = found["confidence"][in_order]
     if gap.max() > 1e8:
-        raise LogprobeError(f"{model.name} rules out a token of these texts, at any temperature. Use other texts.")
-    nats, right = gap[:, None] / grid - confidence, gap == 0
+        raise LogprobeError(
+            f"{job.backend.name} rules out a token of these texts, at any temperature. Use other texts."
+        )
+    nats = gap[:, None] / grid - confidence
+    right = gap == 0
 
     # A spline is linear in its data, so one matrix takes any figure from the grid to a far finer one.
     fine = np.geomspace(grid[0], grid[-1], 6001)
@@ -110,7 +112,8 @@ def fit_temperature(
 
     curve = pd.DataFrame({"temperature": grid, "cross_entropy": nats.mean(0), "perplexity": exp(nats.mean(0))})
     curve["calibration_error"] = [_error(_bins(column, right)) for column in confidence.T]
-    before, after = _bins(confidence[:, grid == 1][:, 0], right), _bins(confidence @ refine[best], right)
+    before = _bins(confidence[:, grid == 1][:, 0], right)
+    after = _bins(confidence @ refine[best], right)
     summary: dict[str, Any] = {
         "n_scored": n,
         "temperature": float(fine[best]),
@@ -122,8 +125,8 @@ def fit_temperature(
         "calibration_error_after": _error(after),
     }
     reliability = pd.concat({1.0: before} | {fine[best]: after}, names=["temperature"]).reset_index(0)
-    summary["sentence"] = _sentence(summary, "pseudo-perplexity" if model.kind == "masked" else "perplexity")
-    return TemperatureFit(summary["temperature"], curve, reliability.reset_index(drop=True), summary, settings)
+    summary["sentence"] = _sentence(summary, perplexity_name(job.settings))
+    return TemperatureFit(summary["temperature"], curve, reliability.reset_index(drop=True), summary, job.settings)
 
 
 def _grid(temperatures: Iterable[float]) -> tuple[Floats, Bools]:
@@ -152,7 +155,11 @@ def _error(bins: pd.DataFrame) -> float:
 
 def _sentence(summary: dict[str, Any], measure: str) -> str:
     low, high = summary["ci_low"], summary["ci_high"]
-    verdict = "too confident" if low > 1 else "not confident enough" if high < 1 else "not clearly miscalibrated"
+    verdict = "not clearly miscalibrated"
+    if low > 1:
+        verdict = "too confident"
+    elif high < 1:
+        verdict = "not confident enough"
     return (
         f"The model is {verdict} on this text: the best temperature is {summary['temperature']:.3f} (95% interval "
         f"{low:.3f} to {high:.3f}). It takes {measure} from {number(summary['perplexity_before'])} to "

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from logprobe.api import score
-from logprobe.backends.model import Model
+from logprobe.backends.loading import ModelLike, as_backend
 from logprobe.checks import check_unicode, one_of
 from logprobe.display.charts import saved_figure
 from logprobe.display.figures import number
@@ -19,9 +18,11 @@ from logprobe.files.table import renumbered
 from logprobe.scores.intervals import wilson
 from logprobe.scores.lines import model_line
 from logprobe.scores.rows import attached
-from logprobe.scoring.measures.frequency import penalised
+from logprobe.scoring.job import prepare
+from logprobe.scoring.measures.frequency import Frequency, penalised
 from logprobe.scoring.measures.unigrams import Unigrams
-from logprobe.text.passages import as_strings
+from logprobe.scoring.options import Options
+from logprobe.text.passages import as_strings, passages_of
 from logprobe.text.texts import Texts, arrangement_of
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ class Pairs:
 
 
 def pairs(
-    model: Model | str | os.PathLike[str],
+    model: ModelLike,
     good: str | Iterable[str | None],
     bad: str | Iterable[str | None] | None = None,
     *,
@@ -106,6 +107,7 @@ def pairs(
 
     The other options are those of `logprobe.score`.
     """
+    options = Options.among(locals())
     texts, frame = _in_turn(good, bad)
     keys = _group_keys(renumbered(frame), group, from_table=isinstance(good, Texts)).map(_label)
     one_of("criterion", criterion, CRITERIA)
@@ -120,30 +122,19 @@ def pairs(
                 f"There are {len(frame):,} pairs but {len(contexts):,} contexts. Give one for each pair."
             )
         context = [before for before in contexts for _ in range(2)]
-    scores = score(
-        model,
-        texts,
-        context=context,
-        joiner=joiner,
-        window=window,
-        stride=stride,
-        bos=bos,
-        eos=eos,
-        temperature=temperature,
-        method=method,
-        unigrams=unigrams,
-        progress=progress,
-    )
-    scored, settings = scores.texts.assign(pen_lp=penalised), scores.settings | {"criterion": criterion}
+    passages = passages_of(texts, context, joiner)
+    measures = [] if unigrams is None else [Frequency(unigrams)]
+    scores = prepare(as_backend(model), passages, options).score(measures, progress)
+    scored = scores.texts.assign(pen_lp=penalised)
+    settings = scores.settings | {"criterion": criterion}
     sides = {
         f"{name}_{side}": scored[name].to_numpy()[i::2]
         for name in ("logprob", criterion)
         for i, side in enumerate(("good", "bad"))
     }
     difference = pd.Series(sides[f"{criterion}_good"]) - sides[f"{criterion}_bad"]
-    correct, tie = (
-        (test.astype("boolean")).mask(difference.isna()) for test in (difference > TIE, difference.abs() <= TIE)
-    )
+    correct = (difference > TIE).astype("boolean").mask(difference.isna())
+    tie = (difference.abs() <= TIE).astype("boolean").mask(difference.isna())
     outcome = pd.DataFrame({"difference": difference, "correct": correct, "tie": tie})
     table = attached(frame, sides | dict(outcome.items()))
 

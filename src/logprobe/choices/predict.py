@@ -1,26 +1,22 @@
 """`logprobe.predict`: what comes next, or what fills a blank."""
 
-import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from logprobe.api import as_model
-from logprobe.backends.model import Model
-from logprobe.backends.torch.probe import exact_paths
-from logprobe.backends.torch.reduce import Statistics
-from logprobe.backends.torch.runner import run
+from logprobe.backends.loading import ModelLike, as_backend
+from logprobe.backends.protocol import Report, Wanted
 from logprobe.checks import check_unicode, whole_number
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError, warn
-from logprobe.files.table import renumbered
 from logprobe.ragged import changes
-from logprobe.scores.rows import attached
-from logprobe.scoring.options import Options, resolve
-from logprobe.scoring.tokens import check_ids, plan_for, score_tokens
+from logprobe.scores.rows import beside_rows
+from logprobe.scoring.objectives import Objective, objective_for
+from logprobe.scoring.options import Options
+from logprobe.scoring.readings import check_ids, score_tokens
 from logprobe.text.characters import Characters
 from logprobe.text.joining import separator
 from logprobe.text.passages import as_strings, passages_of
@@ -32,7 +28,7 @@ Prompt = tuple[str, str | None]  # what is before the blank, and what is after i
 
 
 def predict(
-    model: Model | str | os.PathLike[str],
+    model: ModelLike,
     text: str | Iterable[str | None],
     *,
     k: int = 10,
@@ -58,49 +54,51 @@ def predict(
         or `n_tokens` for candidates. An empty text among others gets a row of nulls. The other options are those of
         `logprobe.score`.
     """
+    options = Options.among(locals())
     passages = passages_of(text, context, joiner)
     if passages.conversations is not None:
         raise LogprobeError("predict takes plain texts. Apply the chat template first, or score the conversations.")
-    model = as_model(model)
-    options = resolve(model, window=window, bos=bos, temperature=temperature, word_boundary=word_boundary)
+    objective = objective_for(as_backend(model), options)
     leads = passages.leads or [""] * len(passages.texts)
     prompts = {
-        i: _prompt(model, i, lead, each)
+        i: _prompt(objective, i, lead, each)
         for i, (lead, each) in enumerate(zip(leads, passages.texts, strict=True))
-        if each.strip() or len(leads) == 1 or (lead and model.kind == "causal")
+        if each.strip() or len(leads) == 1 or (lead and not objective.sees_ahead)
     }
     if any(after is None and before.endswith("\n") for before, after in prompts.values()):
         warn("A text ends with a line break, so this is what follows one. To continue the line, remove it.")
     with progress_bar("Predicting", progress) as report:
         if candidates is not None:
-            found = _weigh(model, list(prompts.values()), as_strings(candidates, "candidates"), options, report)
+            found = _weigh(objective, list(prompts.values()), as_strings(candidates, "candidates"), report)
         elif word_boundary:
             raise LogprobeError("word_boundary corrects the probability of whole words. Give candidates with it.")
         else:
-            found = _likeliest(model, list(prompts.values()), whole_number("k", k, 1, model._n_logits), options, report)
+            found = _likeliest(objective, list(prompts.values()), k, report)
     found["text_id"] = np.array(list(prompts), np.int64)[found.text_id]
     found["probability"] = np.exp(found.logprob)
     if empty := sorted(set(range(len(leads))) - prompts.keys()):
         found = found.astype({name: "Int64" for name in ("rank", "token_id", "n_tokens") if name in found})
         found = pd.concat([found, pd.DataFrame({"text_id": empty})]).sort_values("text_id", kind="stable")
         found = found.reset_index(drop=True)
-    source = passages.source
-    if source is None or source.table.plain or source.roles.grouped:
-        return found
-    rows = renumbered(source.table.frame).iloc[source.row[found.text_id]]
-    return attached(rows, dict(found.items())).reset_index(drop=True)
+    if passages.source is not None and passages.source.has_own_rows:
+        return beside_rows(passages.source, found)
+    return found
 
 
-def _prompt(model: Model, number: int, lead: str, text: str) -> Prompt:
+def _prompt(objective: Objective, number: int, lead: str, text: str) -> Prompt:
+    """A causal model sees nothing after its blank."""
     before, *after = _BLANK.split(text)
-    if model.kind == "masked" and len(after) != 1:
-        raise LogprobeError(f"{model.name} fills one blank, and text {number} has {len(after)}. Mark one with ___.")
-    if model.kind == "causal" and (len(after) > 1 or any(map(str.isalnum, "".join(after)))):
+    name = objective.backend.name
+    if objective.sees_ahead:
+        if len(after) != 1:
+            raise LogprobeError(f"{name} fills one blank, and text {number} has {len(after)}. Mark one with ___.")
+        return lead + before, after[0]
+    if len(after) > 1 or any(map(str.isalnum, "".join(after))):
         raise LogprobeError(
-            f"{model.name} is causal, and can't see what follows the blank in text {number}. "
+            f"{name} is causal, and can't see what follows the blank in text {number}. "
             "End the text at the blank, or use a masked model such as google-bert/bert-base-cased."
         )
-    return lead + before, after[0] if after else None
+    return lead + before, "" if after else None
 
 
 def _lead_to(word: str, before: str, after: str | None) -> str:
@@ -110,62 +108,55 @@ def _lead_to(word: str, before: str, after: str | None) -> str:
     return before + (separator(before, word, None) if after is None else "")
 
 
-def _likeliest(
-    model: Model, prompts: list[Prompt], k: int, options: Options, report: Callable[[int, int], None]
-) -> pd.DataFrame:
+def _likeliest(objective: Objective, prompts: list[Prompt], k: int, report: Report) -> pd.DataFrame:
+    model = objective.backend
+    k = whole_number("k", k, 1, model.n_logits)
+    model.require("k", "top")
     if any(after is None and before.endswith(" ") for before, after in prompts):
         warn("A text ends with a space. Most tokens bring their own, so the likely words are ruled out: remove it.")
     befores = [before if after is None else before.rstrip(" ") for before, after in prompts]
-    afters = [after or "" if model.kind == "masked" else "" for _, after in prompts]
-    encoded = encode_gaps(model._vocabulary, befores, afters)
+    afters = [after or "" for _, after in prompts]
+    encoded = encode_gaps(model.vocabulary, befores, afters)
     check_ids(model, encoded)
-    paths = exact_paths(model, options.window)
-    plan = plan_for(model, paths, encoded, befores, options, encoded.own)
+    plan = objective.plan(encoded, befores, encoded.own)
     if len(plan.reads.token) < len(prompts):
         raise LogprobeError("Without a start token there is nothing to predict from. Give a text.")
-    readings = run(model, paths, plan, Statistics(options.temperature, top_k=k), progress=report)
+    readings = model.read(plan, Wanted(objective.options.temperature, top_k=k), report)
     ids = readings["top_ids"].ravel()
     return pd.DataFrame(
         {
             "text_id": np.repeat(np.arange(len(prompts)), k),
             "rank": np.tile(np.arange(1, k + 1), len(prompts)),
-            "token": model._vocabulary.labels(ids),
+            "token": model.vocabulary.labels(ids),
             "token_id": ids,
             "logprob": readings["top_logprobs"].ravel(),
         }
     )
 
 
-def _weigh(
-    model: Model,
-    prompts: list[Prompt],
-    candidates: list[str],
-    options: Options,
-    report: Callable[[int, int], None],
-) -> pd.DataFrame:
+def _weigh(objective: Objective, prompts: list[Prompt], candidates: list[str], report: Report) -> pd.DataFrame:
     """A candidate's tokens are scored left to right. A masked model sees all but its later tokens."""
     if not candidates or not all(map(str.strip, candidates)):
         raise LogprobeError("A candidate is empty. Give words or phrases.")
     check_unicode(candidates, "Candidate {}")
+    model = objective.backend
     words = candidates * len(prompts)
     each = [prompt for prompt in prompts for _ in candidates]
     leads = [_lead_to(word, *prompt) for prompt, word in zip(each, words, strict=True)]
-    texts = [
-        word + (after or "" if model.kind == "masked" else "") for (_, after), word in zip(each, words, strict=True)
-    ]
-    encoded = encode(model._vocabulary, texts, leads)
+    texts = [word + (after or "") for (_, after), word in zip(each, words, strict=True)]
+    encoded = encode(model.vocabulary, texts, leads)
     lengths = np.fromiter(map(len, words), np.int64, len(words))[encoded.text]
     own = encoded.own & (encoded.start < lengths)
     as_one_word = np.cumsum(changes(encoded.text, own.astype(np.int64)), dtype=np.int64)
     encoded = replace(encoded, own=own, end=np.minimum(encoded.end, lengths), word=as_one_word)
-    tokens = score_tokens(model, exact_paths(model, options.window), encoded, words, options, report)
+    tokens = score_tokens(objective, encoded, words, report)
 
     n_tokens = np.bincount(tokens.text, minlength=len(words))
     logprob = np.bincount(tokens.text, tokens.logprob, len(words)).astype(float)
     if tokens.boundary is not None:
         first = changes(tokens.text)
         logprob[tokens.text[first]] += tokens.boundary[1][np.roll(first, -1)] - tokens.boundary[0][first]
-    unknown = count_unknown(encoded, model._vocabulary, Characters(words)) > 0
+    unknown = count_unknown(encoded, model.vocabulary, Characters(words)) > 0
     if unknown.any():
         warn(f"The tokenizer of {model.name} can't spell {words[unknown.argmax()]!r}, so it gets no probability.")
     found = pd.DataFrame(

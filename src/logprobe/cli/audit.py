@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from logprobe.cli import options as shared
-from logprobe.cli.groups import PlottedOutput, with_groups
+from logprobe.cli.gathering import with_groups
+from logprobe.cli.groups import PlottedOutput
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, first_line
 
@@ -47,6 +48,7 @@ def audit(
     from logprobe.leaks import sources
     from logprobe.leaks.audit import check_seed, named_audit
     from logprobe.leaks.dependence import grid
+    from logprobe.leaks.report import audit_lines
 
     if target and model:
         raise LogprobeError(f"Both {target} and -m {model} name a model. Give one.")
@@ -56,7 +58,7 @@ def audit(
         raise LogprobeError("The Model options are for a hub name or a folder. Set them in the factory.")
     if (shape and (length is not None or padding)) or (vocabulary is not None and not shape):
         raise LogprobeError("Use --length and --padding for a language model, or --shape and --vocabulary for another.")
-    destination = out.checked((), "html")
+    destination = out.checked(more_formats=("html",))
 
     with redirect_stdout(sys.stderr), seeded(seed):  # what the user's code prints is not data
         example = _random(shape, vocabulary) if shape else None
@@ -74,9 +76,9 @@ def audit(
         result = named_audit(name, **arguments, seed=seed)
 
     if destination.is_page:
-        destination.deliver_page(result.to_html, result._lines())
+        destination.deliver_page(result.to_html, result.checks, audit_lines(result))
     else:
-        destination.deliver(result.checks, result._lines(), grid(result.dependence))
+        destination.deliver(result.checks, audit_lines(result), grid(result.dependence))
     destination.draw(result.plot)
     if result.leaks:
         raise typer.Exit(1)

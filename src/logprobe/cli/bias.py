@@ -1,12 +1,12 @@
 """`logprobe bias`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import ModelChoice, PlottedOutput, SourceFlags, with_groups
+from logprobe.cli.gathering import Takes, with_groups
+from logprobe.cli.groups import ModelChoice, PlottedOutput, SourceFlags
 from logprobe.cli.options import option
-from logprobe.text.texts import arrangement_of
 
 
 @with_groups
@@ -14,8 +14,7 @@ def bias(
     *,
     source: SourceFlags,
     choice: ModelChoice,
-    window: shared.Window = None,
-    stride: shared.Stride = None,
+    windows: Annotated[dict[str, Any], Takes("window", "stride")],
     by: Annotated[
         Literal["bias", "token"] | None, option("Output", "The table to write. By default the biases.")
     ] = None,
@@ -23,11 +22,12 @@ def bias(
     progress: shared.Progress = None,
 ) -> None:
     """Measure how far the biases of a model's head encode the word frequencies of a corpus. -o FILE.html: a report."""
+    from logprobe.bias.result import bias_sentence
     from logprobe.display import terminal
 
     texts = source.read()
-    destination = out.checked(arrangement_of(texts).table.paths, "html")
-    result = logprobe.head_bias(choice.load(), texts, window=window, stride=stride, progress=progress)
+    destination = out.checked(texts, more_formats=("html",))
+    result = logprobe.head_bias(choice.load(), texts, **windows, progress=progress)
 
     figures = [
         ("model", choice.model),
@@ -35,11 +35,11 @@ def bias(
     ]
     extremes = result.extremes(8)
     for row in result.table.itertuples():
-        figures.append((row.bias, result._sentence(row)))
+        figures.append((row.bias, bias_sentence(row, result.settings)))
         for way, own in extremes[extremes.bias == row.bias].groupby("direction"):
             figures.append((f"  {way}", " ".join(map(repr, own.token))))
     if destination.is_page:
-        destination.deliver_page(result.to_html, figures)
+        destination.deliver_page(result.to_html, result.tokens, figures)
     else:
         brief = result.table[["bias", "spearman", "kl_with", "kl_without", "isotropy_with", "isotropy_without"]]
         destination.deliver(

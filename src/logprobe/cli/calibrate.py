@@ -1,6 +1,5 @@
 """`logprobe calibrate temperature` and `logprobe calibrate length`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,18 +7,9 @@ import typer
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    Contexts,
-    ModelChoice,
-    PlottedOutput,
-    Scoring,
-    SourceFlags,
-    Windows,
-    refuse_for_saved,
-    with_groups,
-)
+from logprobe.cli.gathering import with_groups
+from logprobe.cli.groups import Contexts, ModelChoice, PlottedOutput, Scoring, SourceFlags, Windows, refuse_for_saved
 from logprobe.cli.options import option
-from logprobe.text.texts import arrangement_of
 
 calibrate = typer.Typer(no_args_is_help=True, help="Fit the best temperature, or how perplexity depends on length.")
 
@@ -42,10 +32,11 @@ def temperature(
     """Find the temperature with the lowest perplexity, from one pass through the model."""
     from logprobe.cli.inputs import numbers
 
-    texts, extra = source.read(context_column=contexts.context_column), numbers("--temperatures", temperatures)
-    destination = out.checked(arrangement_of(texts).table.paths)
+    texts = source.read(context_column=contexts.context_column)
+    extra = numbers("--temperatures", temperatures)
+    destination = out.checked(texts)
     fit = logprobe.fit_temperature(
-        choice.load(), texts, temperatures=extra, **contexts.options, **asdict(windows), progress=progress
+        choice.load(), texts, temperatures=extra, **contexts.options, **windows, progress=progress
     )
     figures = [("model", choice.model), ("result", fit.summary["sentence"])]
     destination.deliver(fit.reliability if by == "bin" else fit.curve, figures)
@@ -66,18 +57,18 @@ def length(
 
     if source.inputs and len(source.inputs) == 1 and Path(source.inputs[0], MANIFEST).is_file():
         refuse_for_saved(choice, scoring, text=source.text)
-        destination = out.checked((str(Path(source.inputs[0], MANIFEST)),), "json")
+        destination = out.checked(str(Path(source.inputs[0], MANIFEST)), more_formats=("json",))
         scores = logprobe.open(source.inputs[0])
     else:
         texts = source.read()
-        destination = out.checked(arrangement_of(texts).table.paths, "json")
+        destination = out.checked(texts, more_formats=("json",))
         check_enough(len(texts))
-        scores = logprobe.score(choice.load(), texts, **asdict(scoring), progress=progress)
+        scores = logprobe.score(choice.load(), texts, **scoring, progress=progress)
     fit = logprobe.fit_length(scores)
     reference = "{n_texts:,} texts; holds for {shortest:,} to {longest:,} tokens".format(**fit.summary)
     figures = [("model", fit.settings["model"]), ("reference", reference), ("result", fit.summary["sentence"])]
     if destination.is_page:
-        destination.deliver_page(fit.save, figures)
+        destination.deliver_page(fit.save, fit.curve, figures)
     else:
         destination.deliver(fit.curve, figures)
     destination.draw(fit.plot)

@@ -1,23 +1,14 @@
 """`logprobe compare`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    Contexts,
-    ModelChoice,
-    PlottedOutput,
-    SourceFlags,
-    Windows,
-    refuse_for_saved,
-    with_groups,
-)
+from logprobe.cli.gathering import with_groups
+from logprobe.cli.groups import Contexts, ModelChoice, PlottedOutput, SourceFlags, Windows, refuse_for_saved
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, warn
-from logprobe.text.texts import arrangement_of
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -48,7 +39,7 @@ def compare(
 
     if not model and any(Path(each, MANIFEST).is_file() for each in source.inputs or []):
         refuse_for_saved(contexts, windows, dtype=dtype, revision=revision, tokenizer=tokenizer, text=source.text)
-        destination = out.checked((), "html")
+        destination = out.checked(more_formats=("html",))
         result = logprobe.compare([logprobe.open(each) for each in source.inputs or []])
     else:
         lists: list[list[Any]] = [model or [shared.DEFAULT_MODEL], revision or [None], dtype or [None]]
@@ -58,16 +49,16 @@ def compare(
                 "-m NAME --dtype float32 --dtype bfloat16 compares one model with itself."
             )
         texts = source.read(context_column=contexts.context_column)
-        destination = out.checked(arrangement_of(texts).table.paths, "html")
+        destination = out.checked(texts, more_formats=("html",))
         each = zip(*(values * (count // len(values)) for values in lists), strict=True)
         models = [
             ModelChoice(name, commit, device, kind, trust_remote_code, tokenizer).load() for name, commit, kind in each
         ]
-        result = logprobe.compare(models, texts, **contexts.options, **asdict(windows), progress=progress)
+        result = logprobe.compare(models, texts, **contexts.options, **windows, progress=progress)
 
     figures = [(row.verdict, row.sentence) for row in result.models.itertuples()]
     if destination.is_page:
-        destination.deliver_page(result.to_html, figures)
+        destination.deliver_page(result.to_html, result.texts, figures)
     elif by == "token" and result.tokens.empty:
         warn("Tokens are compared only between models that run in step on one vocabulary, so these are the words.")
         destination.deliver(result.words, figures)

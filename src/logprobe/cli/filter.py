@@ -1,38 +1,45 @@
 """`logprobe filter`."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from logprobe.cli import options as shared
+from logprobe.cli.gathering import with_groups
 from logprobe.cli.groups import Output
 from logprobe.cli.options import option
 
 
-def filter(
-    folder: Annotated[Path, typer.Argument(metavar="OUT", help="A folder that `logprobe corpus` wrote.")],
+@dataclass(frozen=True)
+class RuleFlags:
     measure: Annotated[
         Literal["perplexity", "bits_per_byte"],
         option("Rules", "What values and percentiles are of.", show_default=True),
-    ] = "perplexity",
-    min_words: Annotated[int | None, option("Rules", "Remove shorter documents.")] = None,
+    ] = "perplexity"
+    min_words: Annotated[int | None, option("Rules", "Remove shorter documents.")] = None
     max_repetition: Annotated[
         float | None, option("Rules", "Remove documents of which a larger share, from 0 to 1, repeats itself.")
-    ] = None,
-    min_value: Annotated[float | None, option("Rules", "Remove documents with a lower value.")] = None,
-    max_value: Annotated[float | None, option("Rules", "Remove documents with a higher value.")] = None,
-    min_percentile: Annotated[float | None, option("Percentiles", "Remove those below it, from 0 to 100.")] = None,
-    max_percentile: Annotated[float | None, option("Percentiles", "Remove those above it.")] = None,
-    thirds: Annotated[
-        bool, option("Percentiles", "Split what is kept into head, middle and tail.", "--thirds")
-    ] = False,
+    ] = None
+    min_value: Annotated[float | None, option("Rules", "Remove documents with a lower value.")] = None
+    max_value: Annotated[float | None, option("Rules", "Remove documents with a higher value.")] = None
+    min_percentile: Annotated[float | None, option("Percentiles", "Remove those below it, from 0 to 100.")] = None
+    max_percentile: Annotated[float | None, option("Percentiles", "Remove those above it.")] = None
+    thirds: Annotated[bool, option("Percentiles", "Split what is kept into head, middle and tail.", "--thirds")] = False
     length_fair: Annotated[
         bool, option("Percentiles", "Compare each document with those of its length.", "--length-fair")
-    ] = False,
+    ] = False
     within: Annotated[
         str | None, option("Percentiles", "Take them for each value of this column, such as file or meta.language.")
-    ] = None,
+    ] = None
+
+
+@with_groups
+def filter(
+    *,
+    folder: Annotated[Path, typer.Argument(metavar="OUT", help="A folder that `logprobe corpus` wrote.")],
+    rules: RuleFlags,
     output: Annotated[
         Path | None,
         option("Output", "A new folder for the kept documents. Without it they are counted.", "--output", "-o"),
@@ -55,22 +62,11 @@ def filter(
     from logprobe.corpus.filtering.scored import open_scored
     from logprobe.display.figures import plural
 
-    rules = Rules(
-        measure=measure,
-        min_words=min_words,
-        max_repetition=max_repetition,
-        min_value=min_value,
-        max_value=max_value,
-        min_percentile=min_percentile,
-        max_percentile=max_percentile,
-        thirds=thirds,
-        length_fair=length_fair,
-        within=within,
-    )
-    scored, destination = open_scored(folder), Output(format=format, guard_formulas=guard_formulas).checked(())
+    scored = open_scored(folder)
+    destination = Output(format=format, guard_formulas=guard_formulas).checked()
     tally = filter_corpus(
         scored,
-        rules,
+        Rules(**asdict(rules)),
         output=output,
         removed=removed,
         report=report,
@@ -79,7 +75,8 @@ def filter(
         trust_remote_code=trust_remote_code,
         progress=progress,
     )
-    table, counts = tally.by_outcome(), scored.counts
+    table = tally.by_outcome()
+    counts = scored.counts
     n_kept = int(table.documents[table.outcome == "kept"].sum())
     aside = f", besides {plural(counts.n_set_aside, 'record')} set aside" if counts.n_set_aside else ""
     wrote = ", ".join(str(path) for path in (output, removed, report) if path)

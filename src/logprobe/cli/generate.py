@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import BiasChoice, ModelChoice, PlottedOutput, SourceFlags, with_groups
+from logprobe.cli.gathering import with_groups
+from logprobe.cli.groups import BiasChoice, ModelChoice, PlottedOutput, SourceFlags
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
-from logprobe.text.texts import arrangement_of
 
 _JUDGE = "HuggingFaceTB/SmolLM2-135M"
 
@@ -51,7 +51,7 @@ def generate(
         "temperatures": numbers("--temperatures", temperatures),
     }
     texts = source.read()
-    destination = out.checked(arrangement_of(texts).table.paths)
+    destination = out.checked(texts)
     model = choice.load()
     common: Any = {"max_new_tokens": max_new_tokens, "top_k": top_k, "top_p": top_p, "seed": seed}
     common |= {"bias": steering.chosen(model), "progress": progress}

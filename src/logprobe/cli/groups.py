@@ -1,32 +1,43 @@
 """Options that always come together, declared once and handed to a verb as one object."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields, is_dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass, fields
+from typing import TYPE_CHECKING, Annotated, Any
 
 import logprobe
 from logprobe.cli import options as shared
+from logprobe.cli.gathering import Takes
 from logprobe.errors import LogprobeError
+from logprobe.scoring.options import Options
 
 if TYPE_CHECKING:
     from logprobe import Model, Texts
     from logprobe.cli.output import Destination
 
 
+WINDOWS = ("window", "stride", "bos", "method")  # what the model sees when it predicts a token
+Windows = Annotated[dict[str, Any], Takes(*WINDOWS)]
+Scoring = Annotated[dict[str, Any], Takes(*WINDOWS, "temperature", "eos")]
+
+
 @dataclass(frozen=True)
-class SourceFlags:
-    inputs: shared.Inputs = None
-    text: shared.Texts = None
-    split: shared.Split = None
+class TableFlags:
     encoding: shared.Encoding = None
-    column: shared.Columns = None
     sheet: shared.Sheet = None
     delimiter: shared.Delimiter = None
     quoting: shared.Quoting = None
     header_row: shared.HeaderRow = None
 
+
+@dataclass(frozen=True)
+class TextFlags:
+    inputs: shared.Inputs = None
+    text: shared.Texts = None
+    split: shared.Split = None
+    column: shared.Columns = None
+
+
+@dataclass(frozen=True)
+class SourceFlags(TableFlags, TextFlags):
     def read(self, **roles: Any) -> "Texts":
         sources, options = self.parts()
         return logprobe.read(sources, **options, **roles)
@@ -58,33 +69,21 @@ class Contexts:
 
 
 @dataclass(frozen=True)
-class Windows:
-    """What the model sees when it predicts a token."""
-
-    window: shared.Window = None
-    stride: shared.Stride = None
-    bos: shared.Bos = None
-    method: shared.Method = None
-
-
-@dataclass(frozen=True)
-class Scoring(Windows):
-    temperature: shared.Temperature = 1.0
-    eos: shared.Eos = False
-
-
-@dataclass(frozen=True)
 class Output:
     output: shared.Output = None
     format: shared.Format = None
     guard_formulas: shared.GuardFormulas = False
 
-    def checked(self, inputs: tuple[str, ...], *more_formats: str) -> "Destination":
+    def checked(self, *inputs: "Texts | str | None", more_formats: tuple[str, ...] = ()) -> "Destination":
         """Refuse before the work starts what would fail after it, or overwrite one of `inputs`."""
         from logprobe.cli.output import Destination
+        from logprobe.text.texts import arrangement_of
 
+        paths = [each for each in inputs if isinstance(each, str)]
+        for texts in (each for each in inputs if isinstance(each, logprobe.Texts)):
+            paths += arrangement_of(texts).table.paths
         destination = Destination(**asdict(self), more_formats=more_formats)
-        destination.check(inputs)
+        destination.check(paths)
         return destination
 
 
@@ -131,27 +130,11 @@ class BiasChoice:
 
 
 def refuse_for_saved(*groups: Any, **others: object) -> None:
-    changed = [field.name for group in groups for field in fields(group) if getattr(group, field.name) != field.default]
+    """`groups` are those of this file, or options of scoring."""
+    changed = []
+    for group in groups:
+        own = Options(**group) if isinstance(group, dict) else group
+        changed += [field.name for field in fields(own) if getattr(own, field.name) != field.default]
     for name in [*changed, *filter(others.get, others)]:
         flag = name.replace("_", "-")
         raise LogprobeError(f"Saved scores are used as they are, so --{flag} can't apply. Leave it out, or give texts.")
-
-
-def with_groups(verb: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the fields of each group in its place, and gather them again for the call."""
-    declared = inspect.signature(verb).parameters
-    groups: dict[str, Any] = {name: each.annotation for name, each in declared.items() if is_dataclass(each.annotation)}
-
-    @functools.wraps(verb)
-    def flat(**given: Any) -> None:
-        made = {name: group(**{f.name: given.pop(f.name) for f in fields(group)}) for name, group in groups.items()}
-        verb(**made, **given)
-
-    spread = (
-        inspect.signature(groups[name]).parameters.values() if name in groups else [each]
-        for name, each in declared.items()
-    )
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for own in spread for each in own]
-    flat.__dict__["__signature__"] = inspect.Signature(parameters)
-    flat.__annotations__ = {each.name: each.annotation for each in parameters}
-    return flat

@@ -41,22 +41,6 @@ Device = Annotated[str | None, option("Model", "cpu, cuda, cuda:1, mps… By def
 Dtype = Annotated[str | None, option("Model", "float32 (the default), bfloat16, float16, float64 or auto.")]
 TrustRemoteCode = Annotated[bool, option("Model", "Let the model run its repository's code.", "--trust-remote-code")]
 
-Window = Annotated[
-    int | None, option("Scoring", "Most tokens seen at once. By default the model's limit, up to 4,096.")
-]
-Stride = Annotated[int | None, option("Scoring", "Tokens between the starts of windows. By default half a window.")]
-Temperature = Annotated[float, option("Scoring", "Divides the logits.", show_default=True)]
-Bos = Annotated[
-    bool | None, option("Causal models", "Begin with a start token. By default if there is one.", "--bos/--no-bos")
-]
-Eos = Annotated[bool, option("Causal models", "Also score the end of each text.", "--eos")]
-WordBoundary = Annotated[bool, option("Causal models", "Correct word scores for the word's end.", "--word-boundary")]
-Method = Annotated[str | None, option("Masked models", "word-l2r (the default), original, whole-word or random.")]
-
-MaskProbability = Annotated[
-    float | None, option("Masked models", "The share of tokens to analyse; with random, to hide at once (0.15).")
-]
-MaskSeed = Annotated[int, option("Masked models", "Fixes which tokens those are.", show_default=True)]
 BiasName = Annotated[
     str | None, option("Head bias", "norm, dense, output, mean_hidden or frequency. By default the head's first.")
 ]

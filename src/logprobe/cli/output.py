@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from logprobe.errors import LogprobeError
 from logprobe.files.writing import export
 from logprobe.files.writing.atomic import check_no_input, check_writable
 from logprobe.files.writing.xlsx import check_fits
+from logprobe.scores.scores import Scores
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Destination:
     def is_page(self) -> bool:
         return self.output is not None and self._format_of(self.output) in self.more_formats
 
-    def check(self, inputs: tuple[str, ...]) -> None:
+    def check(self, inputs: list[str]) -> None:
         if self.plot is not None:
             export.format_of(self.plot, PLOT_FORMATS)
             check_writable(self.plot)
@@ -59,11 +60,11 @@ class Destination:
     ) -> None:
         """A terminal gets `picture`, or else the table's first rows. Everything else gets the whole table."""
         if self.output is not None:
-            with _rescuing(table):
+            with self._rescuing(table):
                 export.write_file(table, self.output, self.guard_formulas)
             figures = [*figures, ("wrote", f"{plural(len(table), 'row')} to {self.output}")]
         elif not _is_terminal():
-            with _rescuing(table):
+            with self._rescuing(table):
                 self._pipe(table)
         elif self.format is not None:
             buffer = io.BytesIO()
@@ -74,15 +75,19 @@ class Destination:
             return
         tell(figures)
 
-    def deliver_page(self, write: Callable[[Path], None], figures: list[tuple[str, str]]) -> None:
-        """For a result that writes its own kind of file."""
+    def deliver_page(self, write: Callable[[Path], None], table: pd.DataFrame, figures: list[tuple[str, str]]) -> None:
+        """For a result that writes its own kind of file. `table` is kept if that fails."""
         assert self.output is not None
-        write(self.output)
+        with self._rescuing(table), _keeping("file", self.output.name, write):
+            write(self.output)
         tell([*figures, ("wrote", str(self.output))])
 
     def draw(self, plot: Callable[[Path], object]) -> None:
         if self.plot is not None:
             plot(self.plot)
+
+    def _rescuing(self, table: pd.DataFrame) -> AbstractContextManager[None]:
+        return _keeping("table", "table.csv", lambda path: export.write_file(table, path, self.guard_formulas))
 
     def _format_of(self, path: Path) -> str:
         return export.format_of(path, (*export.FORMATS, *self.more_formats))
@@ -98,15 +103,32 @@ class Destination:
             raise LogprobeError(f"Can't write to standard output: {error.strerror}. Choose another place.") from error
 
 
+def deliver_all(*deliveries: Callable[[], None]) -> None:
+    """Make every one, even after another has failed."""
+    failures = []
+    for deliver in deliveries:
+        try:
+            deliver()
+        except LogprobeError as error:
+            failures.append(str(error))
+    if failures:
+        raise LogprobeError(" ".join(failures))
+
+
+def rescuing_scores(scores: Scores) -> AbstractContextManager[None]:
+    return _keeping("whole run", "scores", scores.save)
+
+
 @contextmanager
-def _rescuing(table: pd.DataFrame) -> Iterator[None]:
-    """The work is done, so a table that a full disk or a sheet's limits refuse is kept somewhere else."""
+def _keeping(what: str, name: str, write: Callable[[Path], None]) -> Iterator[None]:
+    """The work is done, so what a full disk or a sheet's limits refuse is kept somewhere else."""
     try:
         yield
     except LogprobeError as error:
         with suppress(LogprobeError, OSError):
-            export.write_file(table, kept := Path(tempfile.mkdtemp(prefix="logprobe-"), "table.csv"))
-            error.args = (f"{error} The table is kept in {kept}.",)
+            kept = Path(tempfile.mkdtemp(prefix="logprobe-"), name)
+            write(kept)
+            error.args = (f"{error} The {what} is kept in {kept}.",)
         raise
 
 

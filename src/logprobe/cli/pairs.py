@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 import logprobe
 from logprobe.checks import check_unicode
 from logprobe.cli import options as shared
-from logprobe.cli.groups import Contexts, ModelChoice, PlottedOutput, Scoring, with_groups
+from logprobe.cli.gathering import with_groups
+from logprobe.cli.groups import Contexts, ModelChoice, PlottedOutput, Scoring, TableFlags
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
-from logprobe.text.texts import arrangement_of
 
 _USUAL_WORDS = {
     "good": {"good", "grammatical", "acceptable", "chosen"},
@@ -27,11 +27,7 @@ def pairs(
     good: Annotated[str | None, option("Tables", "The column of good texts. By default the one named so.")] = None,
     bad: Annotated[str | None, option("Tables", "The column of bad texts. By default the one named so.")] = None,
     group: Annotated[list[str] | None, option("Tables", "A column to report accuracy by. May be repeated.")] = None,
-    sheet: shared.Sheet = None,
-    delimiter: shared.Delimiter = None,
-    quoting: shared.Quoting = None,
-    header_row: shared.HeaderRow = None,
-    encoding: shared.Encoding = None,
+    tables: TableFlags,
     contexts: Contexts,
     choice: ModelChoice,
     scoring: Scoring,
@@ -58,13 +54,13 @@ def pairs(
         raise LogprobeError("Give a table, or else -t twice for each pair: the good text, then the bad one.")
     check_unicode(text or ())
     named = tuple(name for name in [good, bad, *(group or []), *(contexts.context_column or [])] if name)
-    reading = Reading(named, sheet, None, encoding, delimiter, quoting, header_row, as_table=True).checked()
+    reading = Reading(named, **asdict(tables), as_table=True).checked()
     table = read_table(pd.DataFrame({"good": text[::2], "bad": text[1::2]}) if text else sources(inputs, None), reading)
     columns = [given or _usual_column(table.frame.columns, role) for role, given in (("good", good), ("bad", bad))]
     texts = texts_in(table, column=columns, context_column=contexts.context_column)
     keys = [find_column(table.frame.columns, name, table.name) for name in group or []]
     corpus = None if unigrams is None else logprobe.read(unigrams)
-    destination = out.checked(table.paths + (() if corpus is None else arrangement_of(corpus).table.paths))
+    destination = out.checked(texts, corpus)
 
     model = choice.load()
     result = logprobe.pairs(
@@ -74,15 +70,16 @@ def pairs(
         criterion=criterion,
         unigrams=None if corpus is None else logprobe.unigrams(model, corpus),
         **contexts.options,
-        **asdict(scoring),
+        **scoring,
         progress=progress,
     )
     figures = pair_lines(result.summary, result.settings)
     if keys and by != "group":
         figures = [*_group_lines(result.groups, len(keys)), *figures]
-    shown = result.table[[*arrangement_of(texts).roles.column, *result.table.columns[table.frame.shape[1] :]]].head(
-        10 if keys else None
-    )
+    own = [find_column(table.frame.columns, name, table.name) for name in columns]
+    shown = result.table[[*own, *result.table.columns[table.frame.shape[1] :]]]
+    if keys:
+        shown = shown.head(10)
     destination.deliver(result.groups if by == "group" else result.table, figures, None if by else terminal.rows(shown))
     destination.draw(result.plot)
 

@@ -3,23 +3,14 @@
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import (
-    BiasChoice,
-    Contexts,
-    ModelChoice,
-    PlottedOutput,
-    RegionFlags,
-    Scoring,
-    SourceFlags,
-    with_groups,
-)
+from logprobe.cli.gathering import Takes, with_groups
+from logprobe.cli.groups import BiasChoice, Contexts, ModelChoice, PlottedOutput, RegionFlags, SourceFlags
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, warn
-from logprobe.text.texts import arrangement_of
 
 By = Literal["text", "word", "token", "row", "region", "effect"]
 
@@ -34,17 +25,8 @@ def score(
         list[str] | None, option("Tables", "A column with the critical word's number, from 1. One for each --column.")
     ] = None,
     choice: ModelChoice,
-    scoring: Scoring,
-    entropy: Annotated[bool, option("Scoring", "Add the entropy of each prediction.", "--entropy")] = False,
-    rank: Annotated[bool, option("Scoring", "Add each token's rank, and top-1 and top-5 accuracy.", "--rank")] = False,
-    top_k: Annotated[int, option("Scoring", "Add this many of the likeliest tokens at each position.")] = 0,
+    scoring: Annotated[dict[str, Any], Takes()],
     context_gain: Annotated[bool, option("Scoring", "Add how many bits the context saves.", "--context-gain")] = False,
-    word_boundary: shared.WordBoundary = False,
-    mask_probability: shared.MaskProbability = None,
-    select: Annotated[
-        str, option("Masked models", "Which to analyse: random, content or adaptive.", show_default=True)
-    ] = "random",
-    seed: shared.MaskSeed = 0,
     steering: BiasChoice,
     calibration: Annotated[
         Path | None, option("Fair scores", "A file from calibrate length: add adjusted perplexity and percentile.")
@@ -66,52 +48,47 @@ def score(
     progress: shared.Progress = None,
 ) -> None:
     """Score every token, word and text."""
+    from logprobe.cli.output import deliver_all, rescuing_scores
     from logprobe.display import terminal
     from logprobe.files.columns import find_column
     from logprobe.scores import store
+    from logprobe.scores.conditions import is_pseudo
     from logprobe.scores.lines import critical_lines, summary_lines
-    from logprobe.scores.scores import NO_PAIRS, NO_REGIONS
+    from logprobe.scores.scores import NO_PAIRS, NO_REGIONS, table_by
+    from logprobe.text.texts import arrangement_of
 
     texts = source.read(context_column=contexts.context_column, position=position, **asdict(layout))
-    table, has_regions = arrangement_of(texts).table, bool(position or layout != RegionFlags())
+    table = arrangement_of(texts).table
+    columns = arrangement_of(texts).roles.column
+    has_regions = bool(position or layout != RegionFlags())
+    has_text_measures = bool(calibration or unigrams or jacobian)
     corpus = None if unigrams is None else logprobe.read(unigrams)
-    destination = out.checked(table.paths + (() if corpus is None else arrangement_of(corpus).table.paths), "html")
+    destination = out.checked(texts, corpus, more_formats=("html",))
     if by in (None, "row", "region"):
         destination.check_holds(table.frame)
     if save is not None:
         store.check_folder(save)
     if (by in ("region", "effect") or condition or label) and not has_regions:
         raise LogprobeError(NO_REGIONS)
-    for name in [*(condition or []), *([label] if label else [])]:
+    for name in filter(None, [*(condition or []), label]):
         find_column(table.frame.columns, name, table.name)
-
-    if by == "effect" and len(arrangement_of(texts).roles.column) < 2 and not (condition and layout.group):
+    if by == "effect" and len(columns) < 2 and not (condition and layout.group):
         raise LogprobeError(NO_PAIRS)
-    if (
-        (calibration or unigrams or jacobian)
-        and save is None
-        and (destination.is_page or by in ("word", "token", "region", "effect"))
-    ):
+    if has_text_measures and save is None and (destination.is_page or by not in (None, "text", "row")):
         raise LogprobeError(
             "--calibration, --unigrams and --jacobian add to the table of texts. Write that, or --save."
         )
     if destination.is_page:  # its tooltips show them
-        entropy, rank, top_k = True, True, top_k or 5
+        scoring |= {"entropy": True, "rank": True, "top_k": scoring["top_k"] or 5}
+
     fit = None if calibration is None else logprobe.Calibration.open(calibration)
     model = choice.load()
     scores = logprobe.score(
         model,
         texts,
         **contexts.options,
-        **asdict(scoring),
+        **scoring,
         context_gain=context_gain,
-        entropy=entropy,
-        rank=rank,
-        top_k=top_k,
-        word_boundary=word_boundary,
-        mask_probability=mask_probability,
-        select=select,
-        seed=seed,
         calibration=fit,
         unigrams=None if corpus is None else logprobe.unigrams(model, corpus),
         jacobian=jacobian,
@@ -119,21 +96,33 @@ def score(
         bias_scale=steering.bias_scale,
         progress=progress,
     )
-    if save is not None:
-        scores.save(save)
     figures = summary_lines(scores.summary, scores.settings)
     if position:  # so that a position that counts otherwise than it was meant to is seen at once
-        figures += critical_lines(scores.rows, arrangement_of(texts).roles.column)
-    if destination.is_page:
-        destination.deliver_page(scores.to_html, figures)
-    else:
-        if by != "token" and (entropy or top_k) and save is None:
+        figures += critical_lines(scores.rows, columns)
+
+    def keep() -> None:
+        if save is not None:
+            with rescuing_scores(scores):
+                scores.save(save)
+
+    def deliver() -> None:
+        if destination.is_page:
+            return destination.deliver_page(scores.to_html, scores.rows, figures)
+        if by != "token" and (scoring["entropy"] or scoring["top_k"]) and save is None:
             warn("Entropy and the likeliest tokens are in the token table. Add --by token to get them.")
-        usual = "region" if layout.region_marker else "text" if table.plain and table.file_column is None else "row"
-        picture = None if by else terminal.coloured_texts(scores.texts, scores.tokens, scores.settings["kind"])
-        if not by and (calibration or unigrams or jacobian):
+        if by == "effect":
+            with rescuing_scores(scores):
+                effects = scores.effects(condition=condition)
+            return destination.deliver(effects, figures)
+        if by is not None:
+            return destination.deliver(table_by(scores, by), figures)
+        if has_text_measures:
             added = scores.texts.loc[:, "bits_per_byte":].columns[1:]
             picture = terminal.rows(scores.texts[["text", "n_scored", "perplexity", *added]])
-        chosen = scores.effects(condition=condition) if by == "effect" else scores._table(by or usual)
-        destination.deliver(chosen, figures, picture)
-    destination.draw(partial(scores.plot_regions, condition=condition, label=label) if has_regions else scores.plot)
+        else:
+            picture = terminal.coloured_texts(scores.texts, scores.tokens, is_pseudo(scores.settings))
+        usual = "text" if table.plain and table.file_column is None else "row"
+        destination.deliver(table_by(scores, "region" if layout.region_marker else usual), figures, picture)
+
+    plot = partial(scores.plot_regions, condition=condition, label=label) if has_regions else scores.plot
+    deliver_all(keep, deliver, partial(destination.draw, plot))

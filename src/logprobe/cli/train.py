@@ -1,14 +1,51 @@
 """`logprobe train`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import RegionFlags, SourceFlags, with_groups
+from logprobe.cli.gathering import with_groups
+from logprobe.cli.groups import RegionFlags, SourceFlags
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
+
+
+@dataclass(frozen=True)
+class TrainingFlags:
+    kind: Annotated[Literal["causal", "masked", "mlp"] | None, option("Model", "By default causal.")] = None
+    size: Annotated[
+        Literal["tiny", "small", "base"], option("Model", "Sets dimensions, batch and steps.", show_default=True)
+    ] = "tiny"
+    tokenizer: Annotated[str | None, option("Model", "char (the default), bpe, or a hub name or folder.")] = None
+    from_model: Annotated[
+        str | None, option("Model", "A hub name or folder to fine-tune.", "--from", "--from-model")
+    ] = None
+    vocab_size: Annotated[int | None, option("Model", "The most tokens of a char or bpe tokenizer.")] = None
+    width: Annotated[int | None, option("Model", "The size of the hidden state.")] = None
+    heads: Annotated[int | None, option("Model", "Attention heads, or an MLP's matrices over positions.")] = None
+    layers: Annotated[int | None, option("Model", "The number of blocks.")] = None
+    feed_forward: Annotated[int | None, option("Model", "Hidden features of a feed-forward layer.")] = None
+    context_length: Annotated[int | None, option("Model", "The most tokens seen at once.")] = None
+    head_bias: Annotated[bool, option("Model", "Give a causal model's head a bias.", "--head-bias")] = False
+    steps: Annotated[int | None, option("Training", "By default the size's, or fewer on a short text.")] = None
+    batch_size: Annotated[int | None, option("Training", "Windows of text in a step, over all processes.")] = None
+    learning_rate: Annotated[float | None, option("Training", "By default 0.003, or 0.0001 with --from.")] = None
+    mask_probability: Annotated[float | None, option("Training", "A masked model's share to predict (0.15).")] = None
+    held_out: Annotated[
+        float, option("Training", "The share at the text's end that is kept for validation.", show_default=True)
+    ] = 0.1
+    eval_every: Annotated[int | None, option("Training", "Steps between validations. By default a tenth.")] = None
+    eval_tokens: Annotated[
+        int, option("Training", "The most held-out tokens that a validation reads.", show_default=True)
+    ] = 32_768
+    seed: Annotated[int, option("Training", "Fixes all that is random.", show_default=True)] = 0
+    device: shared.Device = None
+    precision: Annotated[
+        str | None, option("Hardware", "float32, bfloat16 or float16. By default mixed on CUDA alone.")
+    ] = None
+    micro_batch_size: Annotated[int | None, option("Hardware", "The most windows in one pass, to save memory.")] = None
 
 
 @with_groups
@@ -17,38 +54,7 @@ def train(
     source: SourceFlags,
     context_column: shared.ContextColumns = None,
     layout: RegionFlags,
-    kind: Annotated[Literal["causal", "masked", "mlp"] | None, option("Model", "By default causal.")] = None,
-    size: Annotated[
-        Literal["tiny", "small", "base"], option("Model", "Sets dimensions, batch and steps.", show_default=True)
-    ] = "tiny",
-    tokenizer: Annotated[str | None, option("Model", "char (the default), bpe, or a hub name or folder.")] = None,
-    from_model: Annotated[
-        str | None, option("Model", "A hub name or folder to fine-tune.", "--from", "--from-model")
-    ] = None,
-    vocab_size: Annotated[int | None, option("Model", "The most tokens of a char or bpe tokenizer.")] = None,
-    width: Annotated[int | None, option("Model", "The size of the hidden state.")] = None,
-    heads: Annotated[int | None, option("Model", "Attention heads, or an MLP's matrices over positions.")] = None,
-    layers: Annotated[int | None, option("Model", "The number of blocks.")] = None,
-    feed_forward: Annotated[int | None, option("Model", "Hidden features of a feed-forward layer.")] = None,
-    context_length: Annotated[int | None, option("Model", "The most tokens seen at once.")] = None,
-    head_bias: Annotated[bool, option("Model", "Give a causal model's head a bias.", "--head-bias")] = False,
-    steps: Annotated[int | None, option("Training", "By default the size's, or fewer on a short text.")] = None,
-    batch_size: Annotated[int | None, option("Training", "Windows of text in a step, over all processes.")] = None,
-    learning_rate: Annotated[float | None, option("Training", "By default 0.003, or 0.0001 with --from.")] = None,
-    mask_probability: Annotated[float | None, option("Training", "A masked model's share to predict (0.15).")] = None,
-    held_out: Annotated[
-        float, option("Training", "The share at the text's end that is kept for validation.", show_default=True)
-    ] = 0.1,
-    eval_every: Annotated[int | None, option("Training", "Steps between validations. By default a tenth.")] = None,
-    eval_tokens: Annotated[
-        int, option("Training", "The most held-out tokens that a validation reads.", show_default=True)
-    ] = 32_768,
-    seed: Annotated[int, option("Training", "Fixes all that is random.", show_default=True)] = 0,
-    device: shared.Device = None,
-    precision: Annotated[
-        str | None, option("Hardware", "float32, bfloat16 or float16. By default mixed on CUDA alone.")
-    ] = None,
-    micro_batch_size: Annotated[int | None, option("Hardware", "The most windows in one pass, to save memory.")] = None,
+    training: TrainingFlags,
     output: Annotated[Path | None, option("Output", "The folder for the model and its run.", "--output", "-o")] = None,
     progress: shared.Progress = None,
 ) -> None:
@@ -59,30 +65,4 @@ def train(
         raise LogprobeError("Training needs a folder to write to. Add -o FOLDER.")
     sources, options = source.parts()
     texts = strings_in(sources, output, **options, context_column=context_column, **asdict(layout))
-    logprobe.train(
-        texts,
-        output,
-        kind=kind,
-        size=size,
-        steps=steps,
-        tokenizer=tokenizer,
-        from_model=from_model,
-        vocab_size=vocab_size,
-        width=width,
-        heads=heads,
-        layers=layers,
-        feed_forward=feed_forward,
-        context_length=context_length,
-        head_bias=head_bias,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        mask_probability=mask_probability,
-        held_out=held_out,
-        eval_every=eval_every,
-        eval_tokens=eval_tokens,
-        seed=seed,
-        device=device,
-        precision=precision,
-        micro_batch_size=micro_batch_size,
-        progress=progress is not False,
-    )
+    logprobe.train(texts, output, **asdict(training), progress=progress is not False)

@@ -1,6 +1,7 @@
 """`logprobe view`."""
 
 import secrets
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,10 +10,30 @@ import typer
 import logprobe
 from logprobe.checks import check_unicode, whole_number
 from logprobe.cli import options as shared
+from logprobe.cli.gathering import with_groups
 from logprobe.cli.options import option
 
 
+@dataclass(frozen=True)
+class ViewerFlags:
+    model: Annotated[list[str] | None, option("Model", "A model to offer. May be repeated.", "--model", "-m")] = None
+    device: shared.Device = None
+    dtype: shared.Dtype = None
+    mask_probability: Annotated[float | None, option("Page", "Where the slider starts. By default 0.15.")] = None
+    mask_probability_range: Annotated[str | None, option("Page", "The slider's ends. By default 0.01,1.")] = None
+    palette: Annotated[Literal["classic", "colorblind"] | None, option("Page", "The colours to start with.")] = None
+    gray: Annotated[str | None, option("Page", "The colour of unanalysed tokens. By default 200,200,200.")] = None
+    baseline_perplexity: Annotated[
+        float | None, option("Page", "Written for unanalysed tokens in the CSV download, and nowhere else.")
+    ] = None
+    max_characters: Annotated[int | None, option("Server", "The longest text. By default 100,000.")] = None
+    max_requests: Annotated[int | None, option("Server", "Requests running or waiting. By default 16.")] = None
+    max_models: Annotated[int | None, option("Server", "Models held in memory. By default 2.")] = None
+
+
+@with_groups
 def view(
+    *,
     source: Annotated[
         str | None,
         typer.Argument(
@@ -21,23 +42,11 @@ def view(
     ] = None,
     text: Annotated[str | None, option("Input", "A text to start with.", "--text", "-t")] = None,
     config: Annotated[Path | None, option("Input", "A TOML file of settings. Flags win over it.")] = None,
-    model: Annotated[list[str] | None, option("Model", "A model to offer. May be repeated.", "--model", "-m")] = None,
-    device: shared.Device = None,
-    dtype: shared.Dtype = None,
-    mask_probability: Annotated[float | None, option("Page", "Where the slider starts. By default 0.15.")] = None,
-    mask_probability_range: Annotated[str | None, option("Page", "The slider's ends. By default 0.01,1.")] = None,
-    palette: Annotated[Literal["classic", "colorblind"] | None, option("Page", "The colours to start with.")] = None,
-    gray: Annotated[str | None, option("Page", "The colour of unanalysed tokens. By default 200,200,200.")] = None,
-    baseline_perplexity: Annotated[
-        float | None, option("Page", "Written for unanalysed tokens in the CSV download, and nowhere else.")
-    ] = None,
+    flags: ViewerFlags,
     host: Annotated[str, option("Server", "Any other address needs a token.", show_default=True)] = "127.0.0.1",
     port: Annotated[int | None, option("Server", "By default 7350, or a free one if that is taken.")] = None,
     token: Annotated[str | None, option("Server", "What clients must give. One is made up if it is needed.")] = None,
     browser: Annotated[bool, option("Server", "Open the page.", "--browser/--no-browser", show_default=True)] = True,
-    max_characters: Annotated[int | None, option("Server", "The longest text. By default 100,000.")] = None,
-    max_requests: Annotated[int | None, option("Server", "Requests running or waiting. By default 16.")] = None,
-    max_models: Annotated[int | None, option("Server", "Models held in memory. By default 2.")] = None,
 ) -> None:
     """See where a model is surprised, in a browser."""
     from logprobe.viewer.app import live_app, page_app
@@ -45,27 +54,18 @@ def view(
     from logprobe.viewer.serve import listen, serve
     from logprobe.viewer.settings import read_settings
 
-    flags = {
-        "models": model,
-        "device": device,
-        "dtype": dtype,
-        "mask_probability": mask_probability,
-        "mask_probability_range": mask_probability_range,
-        "palette": palette,
-        "gray": gray,
-        "baseline_perplexity": baseline_perplexity,
-        "max_characters": max_characters,
-        "max_requests": max_requests,
-        "max_models": max_models,
-    }
-    settings = read_settings(config, flags)
+    given = asdict(flags)
+    given["models"] = given.pop("model")
+    settings = read_settings(config, given)
     check_unicode([text or ""], "The text")
     if port is not None:
         whole_number("port", port, 0, 2**16 - 1)
     with listen(host, port) as listener:
         token = token or (None if is_loopback(listener.getsockname()[0]) else secrets.token_urlsafe(24))
         if source is not None and Path(source).is_dir():
-            app = page_app(logprobe.open(source)._page(settings.look), token)
+            from logprobe.scores.scores import page_of_scores
+
+            app = page_app(page_of_scores(logprobe.open(source), settings.look), token)
         else:
             app = live_app(settings, token, text if source is None else "\n".join(map(str, logprobe.read(source))))
         serve(app, listener, token, browser)

@@ -1,29 +1,28 @@
 """`logprobe.compare`."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from logprobe.api import as_model
-from logprobe.backends.model import Model
-from logprobe.backends.torch.readers import divergence
-from logprobe.backends.torch.runner import execute
-from logprobe.backends.torch.shortcuts import in_step
-from logprobe.comparing.comparison import Comparison, Divergence, check_comparable, compared
+from logprobe.backends.identity import changed_values
+from logprobe.backends.loading import ModelLike, as_backend
+from logprobe.backends.protocol import Backend, Report, Wanted, dtype_name
+from logprobe.comparing.comparison import Comparison, Divergence, check_comparable, check_kinds, compared
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError, warn
+from logprobe.plans.trees import common_packing
 from logprobe.scores.scores import Scores
 from logprobe.scoring.job import Job, prepare
-from logprobe.scoring.options import resolve, start_token
-from logprobe.scoring.tokens import scored_tokens
+from logprobe.scoring.objectives import usual_window
+from logprobe.scoring.options import Options
+from logprobe.scoring.readings import scored_tokens
 from logprobe.text.passages import passages_of
 
 
 def compare(
-    models: Sequence[Model | str | os.PathLike[str]] | Sequence[Scores],
+    models: Sequence[ModelLike] | Sequence[Scores],
     texts: str | Iterable[Any] | None = None,
     *,
     context: str | Iterable[str | None] | None = None,
@@ -42,35 +41,35 @@ def compare(
 
     The other options are those of `logprobe.score`.
     """
+    options = Options.among(locals())
     if not isinstance(models, Sequence) or isinstance(models, str) or len(models) < 2:
         raise LogprobeError("Give a list of two or more models: the reference, then those to compare with it.")
     if runs := [each for each in models if isinstance(each, Scores)]:
-        if len(runs) < len(models) or any(x is not None for x in (texts, context, joiner, window, stride, bos, method)):
+        if (
+            len(runs) < len(models)
+            or options != Options()
+            or any(each is not None for each in (texts, context, joiner))
+        ):
             raise LogprobeError("Scores are compared as they are. Give only scores, or else models and texts.")
         return compared(runs, {})
     if texts is None:
         raise LogprobeError("Give the texts to compare the models on.")
 
-    passages, loaded = passages_of(texts, context, joiner), list(map(as_model, models))
-    if len({model.kind for model in loaded}) > 1:
-        check_comparable([{"kind": model.kind, "model": model.name} for model in loaded])
-    kin = [i for i, model in enumerate(loaded) if _same_tokens(loaded[0], model)]
-    common = window if window is not None else min(resolve(loaded[i]).window for i in kin)
-    jobs = [
-        prepare(
-            model,
-            passages,
-            resolve(model, window=common if i in kin else window, stride=stride, bos=bos, method=method),
-        )
-        for i, model in enumerate(loaded)
-    ]
-    settings = [job.settings() for job in jobs]
-    check_comparable(settings)
+    passages = passages_of(texts, context, joiner)
+    backends = list(map(as_backend, models))
+    check_kinds([{"kind": each.kind, "model": each.name} for each in backends])
+    first = backends[0]
+    kin = [i for i, each in enumerate(backends) if i == 0 or first.vocabulary.agrees_with(each.vocabulary)]
+    alike = options
+    if window is None:
+        alike = replace(options, window=min(usual_window(backends[i]) for i in kin))
+    jobs = [prepare(each, passages, alike if i in kin else options) for i, each in enumerate(backends)]
+    check_comparable([job.settings for job in jobs])
     for i in kin[1:]:
-        _note_precision(loaded[0], loaded[i])
-        if reason := _other_input(jobs[0], jobs[i]):
+        _note_precision(jobs[0].backend, jobs[i].backend)
+        if reason := _why_not_in_step(jobs[0], jobs[i]):
             kin.remove(i)
-            warn(f"{loaded[i].name} shares the first's vocabulary, but gets no KL: {reason}")
+            warn(f"{backends[i].name} shares the first's vocabulary, but gets no KL: {reason}")
 
     scores: dict[int, Scores] = {}
     divergences: dict[int, Divergence] = {}
@@ -82,53 +81,54 @@ def compare(
     for i, job in enumerate(jobs):
         if i not in scores:
             with progress_bar(f"Scoring with model {i + 1} of {len(jobs)}", progress) as report:
-                scores[i] = job.scores(*job.scored(report), settings[i])
+                scores[i] = job.scores(*job.run(report))
     return compared([scores[i] for i in range(len(jobs))], divergences)
 
 
-def _same_tokens(first: Model, other: Model) -> bool:
-    def frame(model: Model) -> tuple[Any, ...]:
-        return model._vocabulary.prefix, model._vocabulary.suffix, model._vocabulary.mask_id
-
-    return first._vocabulary.agrees_with(other._vocabulary) and (first.kind == "causal" or frame(first) == frame(other))
-
-
-def _other_input(first: Job, other: Job) -> str:
-    """Why two models of one vocabulary aren't fed the same, and the fix; or "" if they are."""
-    if len({start_token(job.model) if job.options.bos else None for job in (first, other)}) > 1:
+def _why_not_in_step(first: Job, other: Job) -> str:
+    """Why two models of one vocabulary can't be fed the same, and the fix; or "" if they can."""
+    if not first.backend.runs_in_step_with(other.backend):
+        return "their engines can't run side by side."
+    arrays = ["bounds", "ids", "own"]
+    is_framed_alike = first.objective.frame == other.objective.frame
+    if first.objective.sees_ahead:
+        arrays.append("word")  # which decides what is masked
+    elif not is_framed_alike:
         return "it has another start token. Leave both out with bos=False."
-    fields = ("bounds", "ids", "own", *["word"] * (first.model.kind == "masked"))
-    if not all(np.array_equal(getattr(first.encoded, name), getattr(other.encoded, name)) for name in fields):
+    is_cut_alike = all(np.array_equal(getattr(first.encoded, name), getattr(other.encoded, name)) for name in arrays)
+    if not (is_framed_alike and is_cut_alike):
         return "its tokenizer or template cuts the text otherwise. Give both the first's, with tokenizer=."
     return ""
 
 
-def _note_precision(first: Model, other: Model) -> None:
+def _note_precision(first: Backend, other: Backend) -> None:
     """A copy that was saved in half precision is run in float32 like any other, which is not how it will be used."""
-    if other.dtype != first.dtype or other.name == first.name or other._stored_dtype is None:
+    stored = other.stored_dtype
+    if other.dtype != first.dtype or other.name == first.name or stored not in ("float16", "bfloat16"):
         return
-    stored, used = (str(dtype).removeprefix("torch.") for dtype in (other._stored_dtype, other.dtype))
-    sizes = {sum(weight.numel() for weight in model.module.parameters()) for model in (first, other)}
-    is_copy = len(sizes) == 1 and (
-        first._stored_dtype != other._stored_dtype or first._fingerprint() == other._fingerprint()
-    )
-    if is_copy and other._stored_dtype.itemsize == 2:
+    has_same_shape = not changed_values(first.identity().config, other.identity().config)
+    has_same_weights = first.identity().weights == other.identity().weights
+    if has_same_shape and (first.stored_dtype != stored or has_same_weights):
         warn(
-            f"{other.name} is stored in {stored}, and both models run in {used}, so only their weights are compared. "
-            f"To include the arithmetic, give each its dtype: float32 for the first, and {stored} for this one."
+            f"{other.name} is stored in {stored}, and both models run in {dtype_name(other.dtype)}, so only their "
+            "weights are compared. To include the arithmetic, give each its dtype: float32 for the first, and "
+            f"{stored} for this one."
         )
 
 
-def _in_step(jobs: list[Job], report: Callable[[int, int], None]) -> list[tuple[Scores, Divergence]]:
-    jobs = [replace(job, paths=paths) for job, paths in zip(jobs, in_step([job.paths for job in jobs]), strict=True)]
-    plan, own = jobs[0].plan(), jobs[0].encoded.own
-    found = execute([(job.model, job.paths) for job in jobs], plan, divergence, whole_rows=4, progress=report)
-    found = found or dict.fromkeys(("logprob", "kl", "top"), np.empty((0, len(jobs))))
-    token, results = plan.reads.token, []
+def _in_step(jobs: list[Job], report: Report) -> list[tuple[Scores, Divergence]]:
+    first, *others = jobs
+    objective = replace(first.objective, packing=common_packing([job.objective.packing for job in jobs]))
+    plan = replace(first, objective=objective).plan()
+    found = first.backend.read(plan, Wanted(versus=tuple(job.backend for job in others)), report)
+    token = plan.reads.token
+    own = first.encoded.own
+    results = []
     for i, job in enumerate(jobs):
         readings = {"logprob": found["logprob"][:, i], "visible": plan.reads.visible}
-        tables = job.tables(scored_tokens(job.model, job.encoded, job.options, token, readings), job.outline())
+        tokens = scored_tokens(job.objective, job.encoded, token, readings)
         kl, agrees = np.full((2, len(own)), np.nan)
-        kl[token], agrees[token] = found["kl"][:, i], found["top"][:, i] == found["top"][:, 0]
-        results.append((job.scores(*tables, job.settings()), Divergence(kl[own], agrees[own])))
+        kl[token] = found["kl"][:, i]
+        agrees[token] = found["top"][:, i] == found["top"][:, 0]
+        results.append((job.scores(*job.tables(tokens, job.outline())), Divergence(kl[own], agrees[own])))
     return results

@@ -15,7 +15,7 @@ from logprobe.files.writing.atomic import write_text
 from logprobe.ragged import Floats
 from logprobe.scores.conditions import require_whole
 from logprobe.scores.page import saved_page, versus_data
-from logprobe.scores.scores import NOTEBOOK_TOKENS, AnyPath, Scores
+from logprobe.scores.scores import NOTEBOOK_TOKENS, AnyPath, Scores, tables_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -76,7 +76,7 @@ class Comparison:
         first = self.scores[0]
         versus = [versus_data(self.models, i, self.scores[i].words) for i in range(1, len(self.scores))]
         settings = first.settings | {"model": self.models.model[0].removesuffix(f" ({first.settings['dtype']})")}
-        return saved_page(first._tables, first.summary, settings, Look(), most_tokens, versus)
+        return saved_page(tables_of(first), first.summary, settings, Look(), most_tokens, versus)
 
     def _repr_html_(self) -> str:
         return framed(self._page(NOTEBOOK_TOKENS))
@@ -123,13 +123,17 @@ def compared(scores: list[Scores], divergences: dict[int, Divergence]) -> Compar
     )
 
 
-def check_comparable(settings: list[dict[str, Any]]) -> None:
+def check_kinds(settings: list[dict[str, Any]]) -> None:
     kinds = {each["kind"]: each["model"] for each in settings}
     if len(kinds) > 1:
         raise LogprobeError(
             f"{kinds['masked']} is masked, and its pseudo-likelihood can't be ranked against the true likelihood of "
             f"{kinds['causal']}. Compare models of one kind, or use logprobe pairs."
         )
+
+
+def check_comparable(settings: list[dict[str, Any]]) -> None:
+    check_kinds(settings)
     for each in settings:
         require_whole(each, "A comparison")
     for name in ("method", "eos", "chat", "context_hash"):

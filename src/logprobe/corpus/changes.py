@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from logprobe.backends.identity import changed_identity
 from logprobe.corpus.manifest import Input
 from logprobe.errors import LogprobeError
 from logprobe.files.sources import Source
@@ -20,26 +21,15 @@ def refuse(folder: Path, changes: list[str]) -> None:
         )
 
 
-def changed_values(before: dict[str, Any], now: dict[str, Any], prefix: str = "") -> list[str]:
-    """Only what both know is compared, because a later release of a library may know more."""
-    return [
-        f"{prefix}{key} was {before[key]!r:.80} and is now {value!r:.80}"
-        for key, value in now.items()
-        if key in before and before[key] != value
-    ]
-
-
 def changed_model(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """A model is known by its content, so its folder may move."""
     if before["dtype"] != now["dtype"]:
         return [f"dtype was {before['dtype']} and is now {now['dtype']}"]
-    was, is_now = (each["name"] + (f" at {each['revision']}" if each["revision"] else "") for each in (before, now))
-    changes = [] if before["tokenizer"] == now["tokenizer"] else [f"the tokenizer of {is_now} has changed"]
-    if before["weights"] == now["weights"]:
-        return changes + changed_values(before["config"], now["config"], "the model's ")
-    if was == is_now:
-        return [f"the weights of the model {was} have changed", *changes]
-    return [f"the model was {was} and is now {is_now}"]
+    return changed_identity(before, now, _label(before), _label(now))
+
+
+def _label(model: dict[str, Any]) -> str:
+    return f"{model['name']} at {model['revision']}" if model["revision"] else model["name"]
 
 
 def changed_content(pairs: list[tuple[Input, Source]], digests: Callable[[list[Source]], dict[str, str]]) -> list[str]:

@@ -2,8 +2,18 @@
 
 import numpy as np
 
+from logprobe.scoring.job import Job, Measure, Summary, Tables
+
 _SPAN = 16
 _MIXERS = {1: 0x9E3779B97F4A7C15, 2: 0xC2B2AE3D27D4EB4F, 4: 0xFF51AFD7ED558CCD, 8: 0xC4CEB9FE1A85EC53}
+
+
+class Repetition(Measure):
+    option = "repetition"
+    needs_every_token = False
+
+    def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
+        tables["texts"]["repetition"] = np.array([repetition(text) for text in job.passages.texts], float)
 
 
 def repetition(text: str) -> float:

@@ -8,14 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from logprobe.corpus.changes import changed_content, changed_model, changed_values, paired, refuse
+from logprobe.backends.identity import changed_values
+from logprobe.corpus.changes import changed_content, changed_model, paired, refuse
 from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.folder import Counts, finished, set_aside_path
 from logprobe.corpus.manifest import Manifest, options_of, read_manifest, write_manifest
 from logprobe.corpus.progress import announce_reading, corpus_progress
 from logprobe.corpus.released import note_lost_records
 from logprobe.corpus.scorer import Recipe, describe
-from logprobe.corpus.shard import Job, Shard, score_shard
+from logprobe.corpus.shard import Run, Shard, score_shard
 from logprobe.corpus.survey import in_groups, schema_of, share_out, survey, usual_shard_bytes, warn_of_guesses
 from logprobe.display.figures import plural
 from logprobe.display.progress import progress_bar
@@ -50,7 +51,7 @@ def begin(
     schema = schema_of(ordered)
     warn_of_guesses(ordered)
     taken = {name.lower() for name in schema.names}  # SQL doesn't tell cases apart
-    ours = ["file", "row", "text_id", *description["columns"], "repetition"]
+    ours = ["file", "row", "text_id", *description["columns"]]
     manifest = Manifest(
         id=secrets.token_hex(16),
         model=description["model"],
@@ -105,9 +106,9 @@ def score_shards(
     n_done = n_read - sum(shard.n_records for shard in missing)
     with corpus_progress(n_read, n_done, sum(shard.n_bytes for shard in missing), progress) as advance:
         is_here = cluster.client is None  # then each batch is reported, and not only each shard
-        job = Job(folder.resolve(), replace(manifest, inputs=[]), recipe, advance if is_here else None)
+        run = Run(folder.resolve(), replace(manifest, inputs=[]), recipe, advance if is_here else None)
         try:
-            for shard, counts in cluster.map(partial(score_shard, job), missing):
+            for shard, counts in cluster.map(partial(score_shard, run), missing):
                 advance(*(Counts(n_set_aside=counts.n_set_aside), 0) if is_here else (counts, shard.n_bytes))
         except LogprobeError as error:
             raise LogprobeError(f"{error} Finished shards are kept, and the same command resumes.") from error

@@ -4,8 +4,10 @@ import os
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from logprobe.backends.loading import ModelLike, as_backend
+from logprobe.backends.model import Model
 from logprobe.checks import whole_number
 from logprobe.corpus.cluster import cluster_for
 from logprobe.corpus.folder import claimed
@@ -17,16 +19,13 @@ from logprobe.corpus.scorer import Recipe, forget
 from logprobe.errors import LogprobeError
 from logprobe.files.names import is_local
 from logprobe.files.record import Quoting, Split
-from logprobe.files.sources import Source
-
-if TYPE_CHECKING:
-    from logprobe.backends.model import Model
+from logprobe.scoring.options import Options
 
 AnyPath = str | os.PathLike[str]
 
 
 def score_corpus(
-    model: "Model | AnyPath",
+    model: ModelLike,
     inputs: AnyPath | Iterable[AnyPath],
     output: AnyPath,
     *,
@@ -76,6 +75,7 @@ def score_corpus(
     Returns:
         The whole corpus's figures, in which `n_documents + n_set_aside == n_read`.
     """
+    options = Options.among(locals())
     folder = _folder(output)
     reading = reading_of(
         column,
@@ -93,11 +93,11 @@ def score_corpus(
     if workers is not None and scheduler is not None:
         raise LogprobeError("workers starts a cluster here, and scheduler uses yours. Give one of them.")
     loading = {"device": device, "dtype": dtype, "revision": revision, "trust_remote_code": trust_remote_code}
-    options: dict[str, Any] = {"window": window, "stride": stride, "bos": bos, "eos": eos, "temperature": temperature}
-    options |= {"method": method, "mask_probability": mask_probability, "seed": seed}
     named = _named(model, loading, is_remote=workers is not None or scheduler is not None)
-    recipe = Recipe(secrets.token_hex(8), named, loading, options, spread=workers is not None)
-    sources = _sources(_patterns(inputs), folder)
+    stored = read_manifest(folder) if manifest_path(folder).exists() else None
+    is_released = stored is not None and stored.version == 1
+    recipe = Recipe(secrets.token_hex(8), named, loading, options, workers is not None, is_released)
+    sources = find_sources(_patterns(inputs), folder, was_input(stored, folder) if stored and is_released else None)
 
     with claimed(folder), cluster_for(workers, scheduler) as cluster:
         try:
@@ -123,22 +123,14 @@ def _patterns(inputs: Any) -> list[str]:
     return list(map(os.fspath, given))
 
 
-def _sources(patterns: list[str], folder: Path) -> list[Source]:
-    if manifest_path(folder).exists() and (manifest := read_manifest(folder)).version == 1:
-        return find_sources(patterns, folder, was_input(manifest, folder))
-    return find_sources(patterns, folder)
-
-
-def _named(model: Any, loading: dict[str, Any], is_remote: bool) -> "str | Model":
+def _named(model: Any, loading: dict[str, Any], is_remote: bool) -> str | Model:
     if isinstance(model, str | os.PathLike):
         name = os.path.expanduser(model)
         return os.path.abspath(name) if os.path.isdir(name) else name  # a worker may run in another folder
-    from logprobe.api import as_model
-
     if is_remote:
         raise LogprobeError(
             "Each worker loads the model itself. Give its name, or a folder that save_pretrained wrote."
         )
     if any(loading.values()):
         raise LogprobeError("device, dtype and revision apply to a name or a folder. Give them to logprobe.load.")
-    return as_model(model)
+    return Model(as_backend(model))

@@ -3,21 +3,25 @@
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from logprobe.backends import loading
+from logprobe.backends.loading import device_of_worker
+from logprobe.backends.model import Model, backend_of
+from logprobe.backends.protocol import Backend
 from logprobe.corpus.manifest import Input, Piece
+from logprobe.corpus.repetition import Repetition
 from logprobe.files.chunks import is_seekable
 from logprobe.files.reader import records_from
 from logprobe.files.record import Reading, Record
-from logprobe.scores.scores import Scores
+from logprobe.scoring.job import Job, prepare
+from logprobe.scoring.options import Options
 from logprobe.text.passages import passages_of
 
-if TYPE_CHECKING:
-    from logprobe.backends.model import Model
-    from logprobe.scoring.job import Job
+MEASURES = (Repetition(),)
 
 
 @dataclass(frozen=True)
@@ -25,10 +29,11 @@ class Recipe:
     """How any process gets the run's model, and scores with it."""
 
     token: str  # new each time, so that a worker that outlives a run never uses that run's model for the next
-    model: "str | Model"
+    model: str | Model
     loading: dict[str, Any]
-    options: dict[str, Any]
+    options: Options
     spread: bool = False  # give each worker a GPU in turn
+    is_released: bool = False  # the run is in version 1 of the format, which has digests of its own
 
 
 class Scorer:
@@ -38,38 +43,34 @@ class Scorer:
         self._next = ("", 0)  # the file and row that they would give next
 
     @cached_property
-    def model(self) -> "Model":
-        from logprobe.backends.torch.loading import load  # a cluster's driver and scheduler need no torch
-
+    def backend(self) -> Backend:
         if not isinstance(self.recipe.model, str):
-            return self.recipe.model
-        loading = dict(self.recipe.loading)
-        return load(self.recipe.model, device=_device(loading.pop("device"), self.recipe.spread), **loading)
+            return backend_of(self.recipe.model)
+        options = dict(self.recipe.loading)
+        if self.recipe.spread:
+            from distributed import get_worker
+
+            options["device"] = device_of_worker(int(get_worker().name), options["device"])  # a local one has a number
+        return backend_of(loading.load(self.recipe.model, **options))
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        """The model's fingerprint, the settings with their defaults filled in, and the columns of scores."""
-        from logprobe.corpus.identity import identity_of
-
-        empty = self.score([""])
+        """The model's identity, the options with their defaults filled in, and the columns of scores."""
+        identity = self.backend.identity(afresh=True)
+        if self.recipe.is_released:
+            identity = self.backend.released_identity("corpus")
+        empty = self.prepare([""]).score(MEASURES)
+        model = {"name": self.backend.name} | {key: empty.settings[key] for key in ("revision", "kind", "dtype")}
         return {
-            "model": identity_of(self.model),
-            "settings": {name: empty.settings[name] for name in self.recipe.options},
+            "model": model | asdict(identity),
+            "settings": asdict(Options.among(empty.settings)),
             "columns": list(empty.texts.columns.drop(["text_id", "text"])),
             "versions": empty.settings["versions"],
         }
 
-    def prepare(self, texts: list[str]) -> "Job":
-        from logprobe.scoring.job import prepare
-        from logprobe.scoring.options import resolve
-
-        options = resolve(self.model, **self.recipe.options)
-        # Unknown tokens are reported once, for the corpus.
-        return prepare(self.model, passages_of(texts, None, None), options, quiet=True)
-
-    def score(self, texts: list[str]) -> Scores:
-        job = self.prepare(texts)
-        return job.scores(*job.scored(lambda done, total: None), job.settings())
+    def prepare(self, texts: list[str]) -> Job:
+        """Unknown tokens are reported once, for the corpus."""
+        return prepare(self.backend, passages_of(texts, None, None), self.recipe.options, quiet=True)
 
     def records(self, each: Input, reading: Reading, piece: Piece) -> Iterator[Record]:
         """Some files can't be entered in the middle, so the stream is kept for a later piece of the same."""
@@ -111,13 +112,3 @@ def describe(recipe: Recipe) -> dict[str, Any]:
 def forget(token: str) -> None:
     """Free the model. A shard that is still being scored keeps it until it ends."""
     _scorers.pop(token, None)
-
-
-def _device(asked: str | None, spread: bool) -> str | None:
-    import torch
-
-    if not spread or asked not in (None, "cuda") or not torch.cuda.is_available():
-        return asked
-    from distributed import get_worker
-
-    return f"cuda:{int(get_worker().name) % torch.cuda.device_count()}"  # a local cluster numbers its workers

@@ -16,9 +16,8 @@ from logprobe.corpus.changes import changed_model
 from logprobe.corpus.documents import BadRecord, Document, document_of
 from logprobe.corpus.folder import Counts, footer, set_aside_path, shard_path, tokens_path
 from logprobe.corpus.manifest import Input, Manifest, Piece, manifest_path
-from logprobe.corpus.repetition import repetition
 from logprobe.corpus.schema import array_of, converted
-from logprobe.corpus.scorer import Recipe, Scorer, scorer_for
+from logprobe.corpus.scorer import MEASURES, Recipe, Scorer, scorer_for
 from logprobe.errors import LogprobeError
 from logprobe.files.columns import field_at
 from logprobe.files.formats.parquet import rows_at
@@ -28,10 +27,10 @@ from logprobe.files.writing.atomic import replacing
 from logprobe.scores.scores import Scores
 from logprobe.scoring.meanwhile import ahead
 
-_BATCH_BYTES_CPU, _BATCH_BYTES_GPU = 128_000, 2_000_000  # some 15 passes of the model on either
+_BYTES_A_BATCH_TOKEN = 62.5  # so that a batch of documents is some 15 passes of the model
 _EXCERPT_BYTES = 300
 
-Report = Callable[[Counts, int], None]  # told the counts and the bytes of each batch
+Advance = Callable[[Counts, int], None]  # told the counts and the bytes of each batch
 
 
 @dataclass(frozen=True)
@@ -49,11 +48,11 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Job:
+class Run:
     folder: Path
     manifest: Manifest  # without its inputs, of which each shard brings its own
     recipe: Recipe
-    report: Report | None = None
+    report: Advance | None = None
 
 
 class _Entry(NamedTuple):
@@ -64,32 +63,32 @@ class _Entry(NamedTuple):
     document: Document
 
 
-def score_shard(job: Job, shard: Shard) -> Counts:
+def score_shard(run: Run, shard: Shard) -> Counts:
     """It gives the same files whoever runs it and however often. The shard itself appears last."""
-    with scorer_for(job.recipe) as scorer, ExitStack() as outer:
-        _check_worker(job, scorer)
-        scores = _Output(outer, shard_path(job.folder, shard.number))
+    with scorer_for(run.recipe) as scorer, ExitStack() as outer:
+        _check_worker(run, scorer)
+        scores = _Output(outer, shard_path(run.folder, shard.number))
         scores.open()
         with ExitStack() as files, ExitStack() as inner:  # the reading thread ends before its file does
-            tokens = _Output(files, tokens_path(job.folder, shard.number))
-            aside = _Output(files, set_aside_path(job.folder, shard.number))
+            tokens = _Output(files, tokens_path(run.folder, shard.number))
+            aside = _Output(files, set_aside_path(run.folder, shard.number))
             counts = Counts()
             prepared = (
                 (batch, scorer.prepare([each.document.text for each in batch]))
-                for batch in _batches(job, shard, scorer, aside)
+                for batch in _batches(run, shard, scorer, aside)
             )
             for batch, ready in inner.enter_context(closing(ahead(prepared))):
-                scored = Scores(*ready.scored(lambda done, total: None), {})
-                scores.write_table(_document_table(job.manifest, batch, scored))
-                if job.manifest.settings["tokens"]:
+                scored = ready.score(MEASURES)
+                scores.write_table(_document_table(run.manifest, batch, scored))
+                if run.manifest.settings["tokens"]:
                     tokens.write_table(_token_table(batch, scored))
                 counts += (added := _counts(scored))
-                if job.report is not None:
-                    job.report(added, sum(each.document.weight for each in batch))
+                if run.report is not None:
+                    run.report(added, sum(each.document.weight for each in batch))
         counts += Counts(n_set_aside=aside.n_lines)
         if counts.n_documents + counts.n_set_aside != shard.n_records:
             raise LogprobeError(f"{shard.pieces[0][0].source.name} has lost records since it was counted. Put it back.")
-        scores.writer.add_key_value_metadata(footer(job.manifest.id, shard.number, counts))
+        scores.writer.add_key_value_metadata(footer(run.manifest.id, shard.number, counts))
     return counts
 
 
@@ -117,23 +116,23 @@ class _Output:
         self.n_lines += 1
 
 
-def _check_worker(job: Job, scorer: Scorer) -> None:
-    if not manifest_path(job.folder).exists():
-        raise LogprobeError(f"A worker doesn't see {job.folder}. Choose a folder that all workers share.")
-    if changes := changed_model(job.manifest.model, scorer.description["model"]):
+def _check_worker(run: Run, scorer: Scorer) -> None:
+    if not manifest_path(run.folder).exists():
+        raise LogprobeError(f"A worker doesn't see {run.folder}. Choose a folder that all workers share.")
+    if changes := changed_model(run.manifest.model, scorer.description["model"]):
         raise LogprobeError(f"A worker has another model: {changes[0]}. Give every worker the same files.")
 
 
-def _batches(job: Job, shard: Shard, scorer: Scorer, aside: _Output) -> Iterator[list[_Entry]]:
-    most = _BATCH_BYTES_CPU if scorer.model.device.type == "cpu" else _BATCH_BYTES_GPU
+def _batches(run: Run, shard: Shard, scorer: Scorer, aside: _Output) -> Iterator[list[_Entry]]:
+    most = _BYTES_A_BATCH_TOKEN * scorer.backend.abilities.batch_tokens
     batch: list[_Entry] = []
     size = 0
     for each, piece in shard.pieces:
-        for i, record in enumerate(scorer.records(each, job.manifest.reading, piece)):
+        for i, record in enumerate(scorer.records(each, run.manifest.reading, piece)):
             row = piece.row + i
             text_id = piece.text_id + i
             try:
-                document = _document(record, each, job.manifest)
+                document = _document(record, each, run.manifest)
             except BadRecord as reason:
                 place = {"file": each.source.name, "row": row, "text_id": text_id, "line": record.line}
                 excerpt = record.raw[:_EXCERPT_BYTES].decode(errors="backslashreplace")
@@ -166,32 +165,31 @@ def _origin(entry: _Entry) -> tuple[str, int | None]:
 
 
 def _document_table(manifest: Manifest, batch: list[_Entry], scored: Scores) -> pa.Table:
-    users = pa.concat_tables([_user_table(manifest, list(run)) for _, run in groupby(batch, _origin)])
+    users = pa.concat_tables([_user_table(manifest, list(own)) for _, own in groupby(batch, _origin)])
     ours = {
         "file": pa.array([each.input.source.name for each in batch], pa.string()),
         "row": pa.array([each.row for each in batch], pa.int64()),
         "text_id": pa.array([each.text_id for each in batch], pa.int64()),
         **{name: _plain(column) for name, column in scored.texts.drop(columns=["text_id", "text"]).items()},
-        "repetition": pa.array([repetition(each.document.text) for each in batch], pa.float64()),
     }
     columns = [(stored, ours[name]) for name, stored in manifest.columns.items()]
     return pa.table(dict([*columns[:2], *zip(users.column_names, users.columns, strict=True), *columns[2:]]))
 
 
-def _user_table(manifest: Manifest, run: list[_Entry]) -> pa.Table:
-    origin = run[0].input
+def _user_table(manifest: Manifest, entries: list[_Entry]) -> pa.Table:
+    origin = entries[0].input
     rows = None
     if origin.layout.format == "parquet":
-        rows = rows_at(run[0].record.cells[0], [each.record.cells[1] for each in run])
+        rows = rows_at(entries[0].record.cells[0], [each.record.cells[1] for each in entries])
 
     def column(name: str, kind: pa.DataType) -> Any:
         if name == manifest.column:
-            return pa.array([each.document.text for each in run], kind)
+            return pa.array([each.document.text for each in entries], kind)
         if (name,) == origin.field:  # another file has a column of this spelling beside the text's
-            return pa.nulls(len(run), kind)
+            return pa.nulls(len(entries), kind)
         if rows is not None and name in rows.column_names:
             return converted(rows[name], kind)
-        return array_of([each.document.fields.get(name) for each in run], kind)
+        return array_of([each.document.fields.get(name) for each in entries], kind)
 
     return pa.table([column(field.name, field.type) for field in manifest.schema], schema=manifest.schema)
 

@@ -24,13 +24,13 @@ def harmless(text: str) -> str:
     return _CONTROL.sub(lambda found: chr(0x2400 + ord(found[0])) if found[0] < " " else "\ufffd", text)
 
 
-def coloured_texts(texts: pd.DataFrame, tokens: pd.DataFrame, kind: str) -> RenderableType:
+def coloured_texts(texts: pd.DataFrame, tokens: pd.DataFrame, is_pseudo: bool) -> RenderableType:
     """The first texts, each with its perplexity, and a legend."""
     first_tokens = tokens.head(_MOST_TOKENS).to_dict("records")
     by_text = {text: list(own) for text, own in groupby(first_tokens, lambda token: token["text_id"])}
     grid = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim", show_header=len(texts) > 1)
     if len(texts) > 1:
-        grid.add_column("pseudo-perplexity" if kind == "masked" else "perplexity", justify="right", no_wrap=True)
+        grid.add_column("pseudo-perplexity" if is_pseudo else "perplexity", justify="right", no_wrap=True)
     grid.add_column("text", overflow="fold")
     n_shown = 0
     for row in texts.head(_MOST_TEXTS).to_dict("records"):

@@ -52,7 +52,7 @@ def packing(file: BinaryIO, compression: str | None) -> Any:
         case "xz":
             return lzma.LZMAFile(file, "wb")
         case "zstd":
-            return zstd.ZstdFile(file, "wb")
+            return zstd.ZstdFile(file, "wb", options={zstd.CompressionParameter.checksum_flag: 1})
     return nullcontext(file)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from logprobe.backends.model import Model
+from logprobe.backends.model import Model, backend_of
 from logprobe.backends.torch.chance import seeded
 from logprobe.backends.torch.forward import arguments, placement
 from logprobe.backends.torch.loading import unwrapped
@@ -130,6 +130,8 @@ def _prepared(model: Any, example: Any, time_dim: int, batch_dim: int | None, se
         raise LogprobeError(
             f"A model is a torch module, a function, a hub name or 'file.py:factory', not {type(model).__name__}."
         )
+    if isinstance(model, Model):
+        backend_of(model).require("audit", "states")
     if isinstance(model, type):
         raise LogprobeError(f"{model.__name__} is a class. Build the model first: {model.__name__}(…).")
     if isinstance(model, nn.Module):

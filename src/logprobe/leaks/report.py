@@ -145,3 +145,7 @@ class Audit:
 
 def _amount(check: Check) -> str:
     return "" if check.change is None else f" They move by up to {number(check.change)}."
+
+
+def audit_lines(audit: Audit) -> list[tuple[str, str]]:
+    return audit._lines()

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from logprobe.backends.model import Model
+from logprobe.backends.model import Model, backend_of
 from logprobe.backends.torch.architecture import context_length, text_config
 from logprobe.backends.torch.hub import fetch_module
 from logprobe.backends.torch.loading import moved, named_dtype, usable_device
@@ -79,7 +79,7 @@ def from_factory(name: str) -> dict[str, Any]:
 def trial_ids(model: Any, length: int | None, seed: int) -> Tensor:
     """Random ids of shape [2, length], for a model that knows its vocabulary."""
     if isinstance(model, Model):
-        size, limit = model._vocabulary.size, model.context_length
+        size, limit = backend_of(model).vocabulary.size, model.context_length
     elif isinstance(size := getattr(text_config(model), "vocab_size", 0), int) and size > 1:
         limit = context_length(model)
     else:

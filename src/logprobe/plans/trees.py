@@ -20,6 +20,14 @@ class Packing:
     long_prefix: int = 32  # …unless the next sequence shares this much, which would be dearer to run again
 
 
+def common_packing(each: list[Packing | None]) -> Packing | None:
+    """One that suits them all."""
+    packings = [packing for packing in each if packing is not None]
+    if len(packings) < len(each):
+        return None
+    return Packing(min(own.max_path for own in packings), min(own.max_nodes for own in packings))
+
+
 def pack_trees(plan: Plan, packing: Packing) -> Plan:
     """The same reads, in the same order, on rows that are prefix trees."""
     if not len(plan.lengths):

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from logprobe.display.figures import number, plural
+from logprobe.scores.conditions import is_pseudo, perplexity_name
 
 
 def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
@@ -14,7 +15,6 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
         error = summary[f"{name}_se"]
         return number(summary[name]) + ("" if error is None else f" ± {number(error)}") + unit
 
-    pseudo = "pseudo-" if settings["kind"] == "masked" else ""
     counted = summary.get("analysed") or f"{summary['n_scored']:,} of {plural(summary['n_tokens'], 'token')} scored"
     unknown = f", {summary['n_unknown']:,} unknown" if summary["n_unknown"] else ""
     low, high = summary["perplexity_low"], summary["perplexity_high"]
@@ -24,7 +24,7 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
     lines = [
         model_line(settings),
         ("input", f"{plural(summary['n_texts'], 'text')}, {plural(summary['n_words'], 'word')}, {counted}{unknown}"),
-        (f"{pseudo}perplexity", number(summary["perplexity"]) + interval),
+        (perplexity_name(settings), number(summary["perplexity"]) + interval),
     ]
     figures = {
         "cross_entropy": ("cross-entropy", " nats a token"),
@@ -49,6 +49,6 @@ def critical_lines(rows: pd.DataFrame, columns: list[Any]) -> list[tuple[str, st
 
 
 def model_line(settings: dict[str, Any]) -> tuple[str, str]:
-    method = f", {settings['method']}" if settings["kind"] == "masked" else ""
+    method = f", {settings['method']}" if is_pseudo(settings) else ""
     bias = f", {settings['bias']} bias × {settings['bias_scale']:g}" if settings.get("bias") else ""
     return "model", f"{settings['model']} ({settings['dtype']}{method}{bias})"

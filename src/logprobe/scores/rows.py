@@ -52,6 +52,12 @@ def attached(frame: pd.DataFrame, ours: dict[str, Any]) -> pd.DataFrame:
     return pd.concat([frame.reset_index(drop=True), pd.DataFrame(columns)], axis=1).set_axis(frame.index)
 
 
+def beside_rows(source: Arrangement, ours: pd.DataFrame) -> pd.DataFrame:
+    """Each of our rows after the user's columns for its `text_id`."""
+    rows = renumbered(source.table.frame).iloc[source.row[ours.text_id]]
+    return attached(rows, dict(ours.items())).reset_index(drop=True)
+
+
 def our_column(frame: pd.DataFrame, name: str) -> str:
     """The name that `attached` gave to our column `name`."""
     return next(c for c in reversed(frame.columns) if str(c).removesuffix(name).replace("lp_", "") == "")

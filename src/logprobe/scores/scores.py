@@ -77,7 +77,7 @@ class Scores:
             condition: Columns of the table that was read, for whose values the effects are taken apart. With one
                 text column, the values of the last are compared, and the other `group` columns name the item.
         """
-        found = effects(observations(self._table("region"), self.settings, condition, None))
+        found = effects(observations(table_by(self, "region"), self.settings, condition, None))
         if found.empty:
             raise LogprobeError(NO_PAIRS)
         return found
@@ -93,11 +93,11 @@ class Scores:
             by: Which table.
             guard_formulas: In csv and tsv, put an apostrophe before text that a spreadsheet would run as a formula.
         """
-        export.write_file(self._table(by), Path(path).expanduser(), guard_formulas)
+        export.write_file(table_by(self, by), Path(path).expanduser(), guard_formulas)
 
     def to_html(self, path: AnyPath) -> None:
         """Write the viewer with these scores in it, as one file that works offline."""
-        write_text(path, self._page(Look()))
+        write_text(path, page_of_scores(self, Look()))
 
     def plot(self, path: AnyPath | None = None, *, text_id: int | list[int] | None = None) -> "Figure":
         """Surprisal word by word, for the given texts or the first few. `path` may end in png, svg or pdf."""
@@ -113,19 +113,10 @@ class Scores:
                 last gets a line for each value, and the others a panel.
             label: A column that names the regions. By default they are numbered.
         """
-        return saved_figure(regions_chart(self._table("region"), self.settings, condition, label), path)
-
-    def _page(self, look: Look, most_tokens: int | None = None) -> str:
-        return saved_page(self._tables, self.summary, self.settings, look, most_tokens)
+        return saved_figure(regions_chart(table_by(self, "region"), self.settings, condition, label), path)
 
     def _repr_html_(self) -> str:
-        return framed(self._page(Look(), NOTEBOOK_TOKENS))
-
-    def _table(self, by: str) -> pd.DataFrame:
-        one_of("by", by, get_args(By))
-        if (table := getattr(self, f"{by}s")) is None:
-            raise LogprobeError(NO_REGIONS)
-        return table
+        return framed(page_of_scores(self, Look(), NOTEBOOK_TOKENS))
 
     def __repr__(self) -> str:
         lines = summary_lines(self.summary, self.settings)
@@ -137,6 +128,21 @@ NO_PAIRS = (
     "No item has scores in two conditions. Read a text column for each, or name both the item's and the condition's "
     "column with --group, and the latter with --condition."
 )
+
+
+def tables_of(scores: Scores) -> dict[str, pd.DataFrame]:
+    return scores._tables
+
+
+def table_by(scores: Scores, by: str) -> pd.DataFrame:
+    one_of("by", by, get_args(By))
+    if (table := getattr(scores, f"{by}s")) is None:
+        raise LogprobeError(NO_REGIONS)
+    return table
+
+
+def page_of_scores(scores: Scores, look: Look, most_tokens: int | None = None) -> str:
+    return saved_page(tables_of(scores), scores.summary, scores.settings, look, most_tokens)
 
 
 def open(folder: AnyPath) -> Scores:

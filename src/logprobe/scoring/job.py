@@ -1,108 +1,156 @@
-"""Texts made ready for one model, and the steps from there to `Scores`."""
+"""The one pipeline: texts → tokens → plan → back end → `Scores`. Every verb and the viewer take these steps."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from logprobe.backends.model import Model
-from logprobe.backends.torch.probe import exact_paths
-from logprobe.backends.torch.shortcuts import Shortcuts
-from logprobe.bias.steering import Steering
+from logprobe.backends.protocol import Backend, Insight, Report
 from logprobe.display.figures import plural
+from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError, warn
 from logprobe.plans.plan import Plan
-from logprobe.ragged import Ints, selecting
+from logprobe.ragged import Bools, Ints, selecting
 from logprobe.scores.outline import Outline, outline_of
 from logprobe.scores.rows import check_positions, user_tables
 from logprobe.scores.scores import Scores
+from logprobe.scores.summary import Sampling
 from logprobe.scores.tables import ScoredTokens, build_tables
 from logprobe.scoring.meanwhile import meanwhile
-from logprobe.scoring.options import Options, start_token
+from logprobe.scoring.objectives import Objective, objective_for
+from logprobe.scoring.options import Options
+from logprobe.scoring.readings import check_ids, score_tokens, with_ends
 from logprobe.scoring.settings import settings_of
-from logprobe.scoring.tokens import check_ids, plan_for, score_tokens, with_ends
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
 from logprobe.tokens.encoding import Encoded, count_unknown, encode
 from logprobe.tokens.template import render
 
 Tables = dict[str, pd.DataFrame]
+Summary = dict[str, Any]
+
+
+class Measure(ABC):
+    """Something that is added to a job's scores."""
+
+    option: ClassVar[str]  # by which the user asks for it
+    needs: ClassVar[Insight] = "target"
+    needs_every_token: ClassVar[bool] = True
+
+    def check(self, job: "Job") -> None:
+        """Refuse, before the model runs, what would fail after."""
+        job.backend.require(self.option, self.needs)
+        if self.needs_every_token and job.objective.sampling != "none":
+            raise LogprobeError(
+                f"{self.option} needs every token scored. Leave out mask_probability and the method random."
+            )
+
+    @abstractmethod
+    def add(self, job: "Job", tables: Tables, summary: Summary, progress: bool | None) -> None:
+        """Put its columns into the tables, and any pooled figures into the summary."""
 
 
 @dataclass(frozen=True)
 class Job:
-    model: Model
-    paths: Shortcuts
-    options: Options
+    """Texts made ready for one model."""
+
+    objective: Objective
     passages: Passages
     characters: Characters
     encoded: Encoded
     n_unknown: Ints
+    settings: dict[str, Any]
 
-    def plan(self) -> Plan:
-        """For reading every token of the texts, with a reader of the caller's."""
-        return plan_for(self.model, self.paths, self.encoded, self.passages.texts, self.options, self.encoded.own)
+    @property
+    def backend(self) -> Backend:
+        return self.objective.backend
 
-    def scored(
-        self, report: Callable[[int, int], None], steering: Steering | None = None
-    ) -> tuple[Tables, dict[str, Any]]:
-        """The tables and the summary."""
-        model, shift = (self.model, None) if steering is None else (steering.model, steering.shift)
-        run = partial(score_tokens, model, self.paths, self.encoded, self.passages.texts, self._scoring, report, shift)
-        return self.tables(*meanwhile(run, self.outline))
+    def on(self, backend: Backend, settings: dict[str, Any]) -> "Job":
+        """The same job on a variant of its back end, which `settings` describe."""
+        return replace(self, objective=replace(self.objective, backend=backend), settings=self.settings | settings)
+
+    def plan(self, chosen: Bools | None = None) -> Plan:
+        """By default for every token of the texts."""
+        return self.objective.plan(self.encoded, self.passages.texts, self.encoded.own if chosen is None else chosen)
+
+    def score(self, measures: Sequence[Measure] = (), progress: bool | None = False) -> Scores:
+        for measure in measures:
+            measure.check(self)
+        with progress_bar("Scoring", progress) as report:
+            tables, summary = self.run(report)
+        for measure in measures:
+            measure.add(self, tables, summary, progress)
+        return self.scores(tables, summary)
+
+    def run(self, report: Report) -> tuple[Tables, Summary]:
+        read = partial(score_tokens, self.objective, self.encoded, self.passages.texts, report)
+        tokens, outline = meanwhile(read, self.outline)
+        return self.tables(tokens, outline)
 
     def outline(self) -> Outline:
-        encoded = with_ends(self.model, self.encoded, self.passages.texts)[0] if self._scoring.eos else self.encoded
+        encoded = self.encoded
+        if self.objective.options.eos:
+            encoded, _ = with_ends(self.backend, encoded, self.passages.texts)
         own = selecting(encoded.own)
         return outline_of(self.characters, encoded.text[own], encoded.start[own], encoded.end[own], self.passages.parts)
 
-    def tables(self, tokens: ScoredTokens, outline: Outline) -> tuple[Tables, dict[str, Any]]:
-        return build_tables(outline, tokens, self.n_unknown, self.options.method, self.options.sampling)
+    def tables(
+        self, tokens: ScoredTokens, outline: Outline, sampling: Sampling | None = None
+    ) -> tuple[Tables, Summary]:
+        method = self.settings["method"]
+        return build_tables(outline, tokens, self.n_unknown, method, sampling or self.objective.sampling)
 
-    @property
-    def _scoring(self) -> Options:
-        """A chat template has supplied the end tokens."""
-        return self.options if self.passages.conversations is None else replace(self.options, eos=False)
-
-    def settings(self) -> dict[str, Any]:
-        chat = self.passages.conversations is not None
-        return settings_of(self.model, self.options, self.paths) | self.passages.settings | {"chat": chat}
-
-    def scores(self, tables: Tables, summary: dict[str, Any], settings: dict[str, Any]) -> Scores:
+    def scores(self, tables: Tables, summary: Summary) -> Scores:
         if (source := self.passages.source) is not None:
             if len(names := source.roles.column) > 1:
                 tables["texts"].insert(1, "column", [str(names[i]) for i in source.column])
             parts = tables.pop("parts", None)
             tables |= user_tables(source, tables["texts"], tables["words"], parts)
-        return Scores(tables, summary, settings)
+        return Scores(tables, summary, self.settings)
 
 
-def prepare(model: Model, passages: Passages, options: Options, quiet: bool = False) -> Job:
+def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool = False) -> Job:
+    """`quiet` leaves it to the caller to tell of unknown tokens."""
+    objective = objective_for(backend, options)
+    for option, insight in objective.wanted.needs.items():
+        backend.require(option, insight)
+    settings = settings_of(objective) | passages.settings | {"chat": passages.conversations is not None}
     if passages.conversations is None:
-        characters, encoded = Characters(passages.texts), encode(model._vocabulary, passages.texts, passages.leads)
+        characters = Characters(passages.texts)
+        encoded = encode(backend.vocabulary, passages.texts, passages.leads)
     else:
-        if model.kind == "masked" or options.word_boundary or options.bos != (start_token(model) is not None):
-            raise LogprobeError("A conversation needs a causal chat model, with bos and word_boundary left unset.")
-        chat = render(model._vocabulary, passages.conversations, model.name, end_of_turn=options.eos)
-        passages, options = replace(passages, texts=chat.texts), replace(options, bos=chat.bos)
-        characters, encoded = Characters(chat.texts, chat.spacers), chat.encoded
-    n_unknown = checked_tokens(model, encoded, characters, quiet)
+        _check_chat(objective)
+        chat = render(backend.vocabulary, passages.conversations, backend.name, end_of_turn=objective.options.eos)
+        passages = replace(passages, texts=chat.texts)
+        characters = Characters(chat.texts, chat.spacers)
+        encoded = chat.encoded
+        # The template has decided on the start token, and supplied the end tokens.
+        objective = replace(objective, options=replace(objective.options, bos=chat.bos, eos=False))
+        settings |= {"bos": chat.bos, **objective.settings()}
+    n_unknown = checked_tokens(backend, encoded, characters, quiet)
     if passages.source is not None:
         check_positions(passages.source, characters)
-    return Job(model, exact_paths(model, options.window), options, passages, characters, encoded, n_unknown)
+    return Job(objective, passages, characters, encoded, n_unknown, settings)
 
 
-def checked_tokens(model: Model, encoded: Encoded, characters: Characters, quiet: bool = False) -> Ints:
+def checked_tokens(backend: Backend, encoded: Encoded, characters: Characters, quiet: bool = False) -> Ints:
     """Refuse tokens that the model lacks, and count and warn of the text that the tokenizer has none for."""
-    check_ids(model, encoded)
-    n_unknown = count_unknown(encoded, model._vocabulary, characters)
+    check_ids(backend, encoded)
+    n_unknown = count_unknown(encoded, backend.vocabulary, characters)
     if len(affected := np.flatnonzero(n_unknown)) and not quiet:
         warn(
-            f"The tokenizer of {model.name} has no token for parts of {plural(len(affected), 'text')} (the first is "
+            f"The tokenizer of {backend.name} has no token for parts of {plural(len(affected), 'text')} (the first is "
             f"text {affected[0]}). It drops them or puts its unknown token there, which makes scores too good. "
             "The column n_unknown counts them."
         )
     return n_unknown
+
+
+def _check_chat(objective: Objective) -> None:
+    has_start = objective.backend.vocabulary.start_id is not None
+    if objective.sees_ahead or objective.options.word_boundary or objective.options.bos != has_start:
+        raise LogprobeError("A conversation needs a causal chat model, with bos and word_boundary left unset.")

@@ -4,41 +4,36 @@ import platform
 from dataclasses import asdict
 from typing import Any
 
-import tokenizers
-import torch
-import transformers
-
-from logprobe.backends.model import Model
-from logprobe.backends.torch.shortcuts import Shortcuts
-from logprobe.scoring.options import Options, start_token
+from logprobe.backends.protocol import Backend, dtype_name
+from logprobe.scoring.objectives import Objective
 from logprobe.version import __version__
 
+UNSTEERED = {"bias": None, "bias_scale": 1.0, "bias_source": None}
 
-def model_settings(model: Model) -> dict[str, Any]:
-    libraries = {library.__name__: str(library.__version__) for library in (torch, transformers, tokenizers)}
+
+def model_settings(backend: Backend) -> dict[str, Any]:
+    tokenizer = backend.vocabulary.tokenizer
+    released = backend.released_identity("settings")
+    libraries = backend.settings()["versions"]
     return {
-        "model": model.name,
-        "revision": model.revision,
-        "tokenizer": model.tokenizer.name_or_path or type(model.tokenizer).__name__,
-        "fingerprint": {"weights": model._fingerprint(), "vocabulary": model._vocabulary.fingerprint},
-        "kind": model.kind,
-        "dtype": str(model.dtype).removeprefix("torch."),
-        "device": str(model.device),
+        "model": backend.name,
+        "revision": backend.revision,
+        "tokenizer": tokenizer.name_or_path or type(tokenizer).__name__,
+        "identity": asdict(backend.identity()),
+        "fingerprint": {"weights": released.weights, "vocabulary": released.tokenizer},
+        "kind": backend.kind,
+        "dtype": dtype_name(backend.dtype),
+        "device": str(backend.device),
         "versions": {"logprobe": __version__, **libraries, "python": platform.python_version()},
     }
 
 
-def settings_of(model: Model, options: Options, paths: Shortcuts) -> dict[str, Any]:
-    vocabulary = model._vocabulary
-    if model.kind == "masked":
-        start, source = next(iter(vocabulary.prefix), None), "tokenizer"
-    else:
-        start, source = start_token(model) if options.bos else None, "eos" if vocabulary.bos_id is None else "bos"
+def settings_of(objective: Objective) -> dict[str, Any]:
     return {
-        **model_settings(model),
-        **asdict(options),
-        "bos": options.bos if model.kind == "causal" else None,
-        "start_token": None if start is None else model.tokenizer.convert_ids_to_tokens(start),
-        "start_token_source": None if start is None else source,
-        "engine": paths.describe(),
+        **model_settings(objective.backend),
+        **asdict(objective.options),
+        **objective.settings(),
+        "engine": objective.backend.settings()["engine"],
+        **UNSTEERED,
+        "context_gain": False,
     }

@@ -16,6 +16,7 @@ from logprobe.tokens.chunks import in_chunks, is_exact_in_chunks
 from logprobe.tokens.offsets import Piece, tokenize_with_offsets
 
 _TEXTS_AT_ONCE = 4096  # bounds the memory that the tokenizer's own result objects take
+_TRIAL = "The  Café's cafe\u0301 ﬁ Ａ, 12345.6!\n\n\t寿司 İs it? "
 _WORTH_CHUNKING = 20_000  # characters
 
 
@@ -50,7 +51,7 @@ class Vocabulary:
                 "The tokenizer has no vocabulary, so its files are probably missing. "
                 "Save it beside the model, or pass tokenizer=."
             )
-        self._backend = _plain_copy(tokenizer.backend_tokenizer) if hasattr(tokenizer, "backend_tokenizer") else None
+        self.plain = _plain_copy(tokenizer.backend_tokenizer) if hasattr(tokenizer, "backend_tokenizer") else None
         self.prefix, self.suffix = self._frame()
 
     def tokenize(self, strings: list[str]) -> Pieces:
@@ -74,11 +75,31 @@ class Vocabulary:
         """How each row of tokens reads after another token. Ids that the tokenizer lacks are left out."""
         anchor, size = self.anchor_id, self.size
         pairs = [[anchor], *([anchor, *(number for number in row.tolist() if number < size)] for row in rows)]
-        if self._backend is None:
+        if self.plain is None:
             first, *decoded = self.tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)
         else:
-            first, *decoded = self._backend.decode_batch(pairs, skip_special_tokens=False)
+            first, *decoded = self.plain.decode_batch(pairs, skip_special_tokens=False)
         return [text.removeprefix(first) for text in decoded]
+
+    @property
+    def start_id(self) -> int | None:
+        """What a causal model sees before a text."""
+        return self.eos_id if self.bos_id is None else self.bos_id
+
+    @property
+    def markers(self) -> list[Any]:
+        return [self.bos_id, self.eos_id, self.mask_id, self.prefix, self.suffix]
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its tokens, and of how it cuts a trial text. A tokenizer's own file changes with its library's version."""
+        spread = np.arange(0, self.size, self.size // 500 + 1)
+        trial = _TRIAL + "".join(self.labels(spread))
+        try:
+            ids = self.tokenize([trial]).ids.tolist() if self.plain else self.tokenizer.tokenize(trial)
+        except Exception:  # one without an unknown token refuses what it can't spell
+            ids = None
+        return hashlib.sha256(json.dumps([self.fingerprint, self.markers, ids], default=repr).encode()).hexdigest()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -119,7 +140,7 @@ class Vocabulary:
 
     @cached_property
     def _chunks_are_exact(self) -> bool:
-        return self._backend is not None and is_exact_in_chunks(self._backend, self._in_batches)
+        return self.plain is not None and is_exact_in_chunks(self.plain, self._in_batches)
 
     def _in_batches(self, strings: list[str]) -> tuple[Ints, ...]:
         batches = [self._tokenize(strings[i : i + _TEXTS_AT_ONCE]) for i in range(0, len(strings) or 1, _TEXTS_AT_ONCE)]
@@ -127,20 +148,20 @@ class Vocabulary:
 
     def _frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The tokens that the tokenizer puts before and after a text, such as [CLS] and [SEP]."""
-        if self._backend is None:
+        if self.plain is None:
             ids = self.tokenizer("a")["input_ids"]
             inner = self.tokenizer("a", add_special_tokens=False)["input_ids"]
         else:
-            encoding = self._backend.encode("a")
+            encoding = self.plain.encode("a")
             processor = self.tokenizer.backend_tokenizer.post_processor
             inner, ids = encoding.ids, (processor.process(encoding) if processor else encoding).ids
         at = next(i for i in range(len(ids) + 1) if ids[i : i + len(inner)] == inner)
         return tuple(ids[:at]), tuple(ids[at + len(inner) :])
 
     def _tokenize(self, strings: list[str]) -> tuple[Ints, ...]:
-        if self._backend is None:
+        if self.plain is None:
             return _as_arrays([tokenize_with_offsets(self.tokenizer, string) for string in strings])
-        encodings = self._backend.encode_batch(strings)
+        encodings = self.plain.encode_batch(strings)
         ids = np.fromiter(chain.from_iterable(e.ids for e in encodings), np.int64)
         if np.isin(ids, list(self.special_ids)).any():
             return _as_arrays([self._spelled_out(e, string) for e, string in zip(encodings, strings, strict=True)])
@@ -150,13 +171,13 @@ class Vocabulary:
 
     def _spelled_out(self, encoding: Any, string: str) -> list[Piece]:
         """The tokens, with typed markers split up. SentencePiece vocabularies hold `<mask>` as an ordinary piece."""
-        assert self._backend is not None
+        assert self.plain is not None
         pieces = []
         for number, (start, end), word in zip(encoding.ids, encoding.offsets, encoding.word_ids, strict=True):
             typed = string[start:end]
-            if number in self.special_ids and len(typed) > 1 and typed == self._backend.id_to_token(number):
+            if number in self.special_ids and len(typed) > 1 and typed == self.plain.id_to_token(number):
                 for at, part in ((start, typed[0]), (start + 1, typed[1:])):
-                    for token in self._backend.model.tokenize(part):
+                    for token in self.plain.model.tokenize(part):
                         first, last = (len(part.encode()[:byte].decode(errors="ignore")) for byte in token.offsets)
                         pieces.append((token.id, at + first, at + last, word))
             else:

@@ -14,10 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logprobe.backends.model import Model
+from logprobe.backends.protocol import Backend
 from logprobe.nn.masking import IGNORED, mask_tokens
 from logprobe.ragged import Ints, bounds_of
-from logprobe.scoring.options import start_token
 from logprobe.training.tokens import Tokens
 
 # Shares of the corpus that no simple fraction is near. Passes take them in turn: with one alone, a pass could begin by
@@ -40,10 +39,10 @@ def chance(*key: object) -> int:
 
 
 class Batches:
-    def __init__(self, model: Model, tokens: Tokens, window: int, mask_probability: float | None, seed: int) -> None:
-        self._tokenizer, self._tokens = model.tokenizer, tokens
+    def __init__(self, model: Backend, tokens: Tokens, window: int, mask_probability: float | None, seed: int) -> None:
+        self._tokenizer, self._tokens = model.vocabulary.tokenizer, tokens
         self._mask_probability, self._seed = mask_probability, seed
-        vocabulary, start = model._vocabulary, start_token(model)
+        vocabulary, start = model.vocabulary, model.vocabulary.start_id
         self._filler = vocabulary.anchor_id if vocabulary.mask_id is None else vocabulary.mask_id  # is never chosen
         if model.kind == "masked":
             self._prefix, self._suffix, self._end = list(vocabulary.prefix), list(vocabulary.suffix), []

@@ -66,10 +66,13 @@ def scratch(folder: Path) -> Iterator[Path]:
 def explained(folder: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, SafetensorError) as error:
+    except (OSError, SafetensorError, LogprobeError) as error:
+        cause = error.__cause__ if isinstance(error, LogprobeError) else error
+        if not isinstance(cause, OSError | SafetensorError) or str(error).startswith("Can't read"):
+            raise
         raise LogprobeError(
-            f"Can't write in {folder}: {getattr(error, 'strerror', None) or first_line(error)}. "
-            "Make room there or choose another place, and run again."
+            f"Can't write in {folder}: {getattr(cause, 'strerror', None) or first_line(cause)}. "
+            "Make room there, and run the same command again: it goes on from the last checkpoint."
         ) from error
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from logprobe.backends.model import Model
+from logprobe.backends.protocol import Backend
 from logprobe.backends.torch.forward import forward
 from logprobe.backends.torch.runner import is_out_of_memory
 from logprobe.errors import LogprobeError
@@ -24,7 +24,7 @@ _LOGITS_AT_ONCE = {"cpu": 2**26, "other": 2**29}
 class Learner:
     def __init__(
         self,
-        model: Model,
+        model: Backend,
         settings: Settings,
         processes: Processes,
         precision: str | None,
@@ -38,7 +38,7 @@ class Learner:
         self._dtype = getattr(torch, precision or _usual_precision(processes.device))
         self.scaler = torch.amp.GradScaler(processes.device.type, enabled=self._dtype == torch.float16)
         self._team, self._seed = processes, settings.seed
-        self._micro_batch_size, self._n_logits = micro_batch_size, model._n_logits
+        self._micro_batch_size, self._n_logits = micro_batch_size, model.n_logits
 
     @property
     def rate(self) -> float:

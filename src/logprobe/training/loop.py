@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from logprobe.backends.torch.loading import load
+from logprobe.backends.torch.loading import load_torch
 from logprobe.errors import warn
 from logprobe.training.batches import Batches
 from logprobe.training.checkpoint import load_checkpoint
@@ -38,14 +38,15 @@ def fit(
     micro_batch_size: int | None,
     progress: bool,
 ) -> None:
-    plan, model = read_manifest(folder).plan, load(folder, device=processes.device)
-    training, held_out = (open_tokens(model._vocabulary, folder / TOKENS / name) for name in ("training", "held_out"))
+    plan = read_manifest(folder).plan
+    model = load_torch(folder, device=processes.device)
+    training, held_out = (open_tokens(model.vocabulary, folder / TOKENS / name) for name in ("training", "held_out"))
     learner = Learner(model, settings, processes, precision, micro_batch_size)
     history = load_checkpoint(folder / CHECKPOINT, learner) if (folder / CHECKPOINT).exists() else []
     last = history[-1] if history else dict(_FIRST_ROW)
     batches = Batches(model, training, plan.context_length, plan.mask_probability, settings.seed)
     validation = Validation(model, held_out, plan.context_length, plan.mask_probability, settings.eval_tokens)
-    record = Journal(folder, learner, validation, training.counts(model._n_logits), history)
+    record = Journal(folder, learner, validation, training.counts(model.n_logits), history)
 
     with monitoring(plan.steps, last["step"], progress and processes.leads) as monitor:
 

@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 
-from logprobe.backends.model import Model
+from logprobe.backends.model import Model, backend_of
+from logprobe.backends.protocol import Backend
 from logprobe.backends.torch.hub import fetch_tokenizer
-from logprobe.backends.torch.loading import load
+from logprobe.backends.torch.loading import load_torch
 from logprobe.backends.torch.mlp import MLPConfig
+from logprobe.backends.torch.runner import is_out_of_memory
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError
 from logprobe.leaks.audit import audit
@@ -74,12 +76,12 @@ def _given(settings: Settings, tokenizer: Any, from_model: Any) -> tuple[Any, An
     """The module and the tokenizer that exist already, either of which may be None."""
     module, kind = None, settings.kind
     if from_model is not None:
-        model = from_model if isinstance(from_model, Model) else load(from_model, device="cpu")
+        model = backend_of(from_model) if isinstance(from_model, Model) else load_torch(from_model, device="cpu")
         if not hasattr(model.module, "save_pretrained") or hasattr(model.module, "peft_config"):
             raise LogprobeError(f"{model.name} is not a plain transformers model. Fine-tune one that is.")
         # Saving writes to a module's config, so the caller's own is copied.
-        module = copy.deepcopy(model.module).float() if model is from_model else model.module
-        tokenizer, kind = model.tokenizer, "mlp" if isinstance(module.config, MLPConfig) else model.kind
+        module = copy.deepcopy(model.module).float() if isinstance(from_model, Model) else model.module
+        tokenizer, kind = model.vocabulary.tokenizer, "mlp" if isinstance(module.config, MLPConfig) else model.kind
         if settings.kind not in (None, kind, model.kind):
             raise LogprobeError(f"{model.name} is of the kind {kind}, not {settings.kind}. Leave kind out.")
         if (settings.context_length or 0) > (model.context_length or float("inf")):
@@ -102,7 +104,7 @@ def _given(settings: Settings, tokenizer: Any, from_model: Any) -> tuple[Any, An
 
 def _untrained(
     module: Any, tokenizer: Any, text: Spool, settings: Settings, place: Path, device: torch.device
-) -> Model:
+) -> Backend:
     """Saved and opened again, so that the texts are tokenized just as they will be for the trained model."""
     if tokenizer is None:
         assert settings.tokenizer is not None
@@ -111,23 +113,28 @@ def _untrained(
         masked = settings.kind == "masked"
         tokenizer = train_tokenizer(settings.tokenizer, training, text.n_characters, settings.vocab_size, masked)
     torch.manual_seed(settings.seed)
-    run_folder.save_module(new_module(settings, tokenizer) if module is None else module, place)
+    try:
+        run_folder.save_module(new_module(settings, tokenizer) if module is None else module, place)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise LogprobeError("The model doesn't fit in memory. Use a smaller width, layers or feed_forward.") from error
     tokenizer.save_pretrained(place)
-    return load(place, device=device)
+    return load_torch(place, device=device)
 
 
-def _plan(model: Model, text: Spool, settings: Settings, place: Path) -> Schedule:
+def _plan(model: Backend, text: Spool, settings: Settings, place: Path) -> Schedule:
     usual = PRESETS[settings.size].context_length
     window = settings.context_length or min(usual, model.context_length or usual)
-    n_training, n_held_out = _tokenize(text, settings, model._vocabulary, place)
+    n_training, n_held_out = _tokenize(text, settings, model.vocabulary, place)
     if n_training < (needed := max(_FEWEST_TRAINING_TOKENS, window)) or n_held_out < _FEWEST_HELD_OUT_TOKENS:
         raise LogprobeError(
             f"There is too little text: {plural(n_training, 'token')} to train on and {n_held_out:,} held out, where "
             f"{needed:,} and {_FEWEST_HELD_OUT_TOKENS} are the least. Give more, or if you meant a file, "
             "check its path."
         )
-    tokens = open_tokens(model._vocabulary, place / "training")
-    if max(tokens.ids.max(), open_tokens(model._vocabulary, place / "held_out").ids.max()) >= model._n_logits:
+    tokens = open_tokens(model.vocabulary, place / "training")
+    if max(tokens.ids.max(), open_tokens(model.vocabulary, place / "held_out").ids.max()) >= model.n_logits:
         raise LogprobeError("The tokenizer has more tokens than the model. Use the one that it was trained with.")
     probability = (settings.mask_probability or _MASK_PROBABILITY) if model.kind == "masked" else None
     n_windows = Batches(model, tokens, window, probability, settings.seed).n_windows
@@ -148,9 +155,9 @@ def _tokenize(text: Spool, settings: Settings, vocabulary: Vocabulary, place: Pa
     return part("training", False), part("held_out", True)
 
 
-def _audit(model: Model, window: int) -> None:
-    length = min(window, 64, max(8, int((_AUDITED_LOGITS / (2 * model._n_logits)) ** 0.5)))
-    verdict = audit(model, torch.from_numpy(model._vocabulary.arbitrary_ids(2, length)).to(model.device))
+def _audit(model: Backend, window: int) -> None:
+    length = min(window, 64, max(8, int((_AUDITED_LOGITS / (2 * model.n_logits)) ** 0.5)))
+    verdict = audit(Model(model), torch.from_numpy(model.vocabulary.arbitrary_ids(2, length)).to(model.device))
     if verdict.leaks:
         where = f", first in {verdict.layer}" if verdict.layer else ""
         raise LogprobeError(

@@ -35,7 +35,8 @@ class Journal:
 
     def rewrite_metrics(self) -> None:
         """The file of a stopped run may have run ahead of its checkpoint."""
-        write_text(self._folder / METRICS, "".join(json.dumps(row) + "\n" for row in self.history))
+        with explained(self._folder):
+            write_text(self._folder / METRICS, "".join(json.dumps(row) + "\n" for row in self.history))
 
     @property
     def best(self) -> Row:
@@ -65,7 +66,8 @@ class Journal:
             self.plot()
 
     def plot(self) -> None:
-        saved_figure(loss_curve(self.history, self.best, self.unigram_loss), self._folder / PLOT)
+        with explained(self._folder):
+            saved_figure(loss_curve(self.history, self.best, self.unigram_loss), self._folder / PLOT)
         self._plot_at = time.monotonic() + _SECONDS_BETWEEN
 
     def _bias_spearman(self) -> float | None:

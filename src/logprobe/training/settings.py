@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import psutil
+
 from logprobe.checks import one_of, whole_number
 from logprobe.errors import LogprobeError
 
@@ -14,6 +16,18 @@ _FROM_SCRATCH_RATE, _FINE_TUNING_RATE = 3e-3, 1e-4
 _HIGHEST_RATE = 1e36  # beyond it the size of a step overflows float32
 _MIXING_MATRICES = 8  # an MLP's "heads"
 _FEWEST_STEPS = 100
+_MOST_TOKENS_A_STEP = 2**24
+_RANGES = {
+    "width": (1, 65_536),
+    "heads": (1, 1_024),
+    "layers": (1, 1_024),
+    "feed_forward": (1, 262_144),
+    "vocab_size": (SMALLEST_VOCABULARY, 1_000_000),
+    "context_length": (4, 1_048_576),
+    "batch_size": (1, 262_144),
+    "steps": (1, 10**9),
+    "eval_every": (1, None),
+}
 
 
 @dataclass(frozen=True)
@@ -62,11 +76,11 @@ class Settings:
 def settings_from(*, kind: str | None, size: str, from_model: str | None, **given: Any) -> Settings:
     one_of("kind", kind, (None, *KINDS))
     one_of("size", size, PRESETS)
-    lowest = dict.fromkeys(("width", "heads", "layers", "feed_forward", "steps", "batch_size", "eval_every"), 1)
-    for name, low in (lowest | {"vocab_size": SMALLEST_VOCABULARY, "context_length": 4}).items():
-        given[name] = None if given[name] is None else whole_number(name, given[name], low)
-    for name, high in {"learning_rate": _HIGHEST_RATE, "mask_probability": 1}.items():
-        given[name] = None if given[name] is None else _positive(name, given[name], high)
+    for name, (low, high) in _RANGES.items():
+        if given[name] is not None:
+            given[name] = whole_number(name, given[name], low, high)
+    for name, most in {"learning_rate": _HIGHEST_RATE, "mask_probability": 1}.items():
+        given[name] = None if given[name] is None else _positive(name, given[name], most)
     given |= {
         "head_bias": bool(given["head_bias"]),
         "batch_size": given["batch_size"] or PRESETS[size].batch_size,
@@ -82,7 +96,29 @@ def settings_from(*, kind: str | None, size: str, from_model: str | None, **give
         for name in ("tokenizer", "vocab_size", "width", "heads", "layers", "feed_forward", "head_bias"):
             if given[name]:
                 raise LogprobeError(f"{from_model} keeps its own shape and tokenizer in fine-tuning. Leave {name} out.")
+    window = given["context_length"] or PRESETS[size].context_length
+    if given["batch_size"] * window > _MOST_TOKENS_A_STEP:
+        raise LogprobeError(
+            f"A step of {given['batch_size']:,} windows of {window:,} tokens is over the limit of "
+            f"{_MOST_TOKENS_A_STEP:,} tokens. Use a smaller batch_size or context_length."
+        )
     return Settings(kind=kind, size=size, from_model=from_model, **given)
+
+
+def check_fits_in_memory(settings: Settings, device: str) -> None:
+    """A new model is built in this machine's memory, and on a CPU its gradients and optimiser live there too."""
+    if not (settings.width and settings.layers and settings.heads and settings.context_length):
+        return
+    width = settings.width
+    mixing = settings.heads * settings.context_length**2 if settings.kind == "mlp" else 4 * width**2
+    in_block = mixing + 2 * width * (settings.feed_forward or 2.625 * width)
+    n_weights = settings.layers * in_block + settings.context_length * width * (settings.kind == "masked")
+    needed = n_weights * (16 if device == "cpu" else 4)
+    if needed > (memory := psutil.virtual_memory().total):
+        raise LogprobeError(
+            f"A model of at least {n_weights / 1e9:,.1f} billion weights needs {needed / 1e9:,.0f} GB, and the limit "
+            f"is this machine's {memory / 1e9:,.0f} GB. Use a smaller width, layers, feed_forward or context_length."
+        )
 
 
 def usual_steps(settings: Settings, kind: str, n_windows: int) -> int:

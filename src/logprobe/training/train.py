@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
+from logprobe.backends.loading import load
 from logprobe.backends.model import Model
 from logprobe.backends.torch.chance import seeded
-from logprobe.backends.torch.loading import load
 from logprobe.checks import one_of, whole_number
 from logprobe.errors import LogprobeError
 from logprobe.tokens.vocabulary import Vocabulary
@@ -20,7 +20,7 @@ from logprobe.training.learner import PRECISIONS
 from logprobe.training.loop import fit
 from logprobe.training.prepare import prepare
 from logprobe.training.processes import join
-from logprobe.training.settings import settings_from
+from logprobe.training.settings import Settings, check_fits_in_memory, settings_from
 from logprobe.training.source import strings_of
 
 
@@ -84,37 +84,23 @@ def train(
         micro_batch_size: The most windows in one pass. Fewer take less memory, and give the same step.
         progress: Report on standard error.
     """
+    given = {name: value for name, value in locals().items() if name in Settings.__annotations__}
     if not isinstance(output, str | os.PathLike):
         raise LogprobeError(f"The second argument is the folder to write, not a {type(output).__name__}. Give a path.")
-    folder, from_model, tokenizer = Path(output).expanduser(), _expanded(from_model), _expanded(tokenizer)
+    folder = Path(output).expanduser()
+    from_model = _expanded(from_model)
+    tokenizer = _expanded(tokenizer)
     if not isinstance(from_model, Model | str | None):
         raise LogprobeError("from_model is a name, a folder, or what logprobe.load(module, tokenizer=…) returns.")
-    settings = settings_from(
-        kind=kind,
-        size=size,
-        steps=steps,
-        tokenizer=_name_of(tokenizer),
-        from_model=from_model.name if isinstance(from_model, Model) else from_model,
-        vocab_size=vocab_size,
-        width=width,
-        heads=heads,
-        layers=layers,
-        feed_forward=feed_forward,
-        context_length=context_length,
-        head_bias=head_bias,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        mask_probability=mask_probability,
-        held_out=held_out,
-        eval_every=eval_every,
-        eval_tokens=eval_tokens,
-        seed=seed,
-    )
+    given["tokenizer"] = _name_of(tokenizer)
+    given["from_model"] = from_model.name if isinstance(from_model, Model) else from_model
+    settings = settings_from(**given)
     one_of("precision", precision, (None, *PRECISIONS))
     if micro_batch_size is not None:
         micro_batch_size = whole_number("micro_batch_size", micro_batch_size, 1)
 
     processes = join(device)
+    check_fits_in_memory(settings, processes.device.type)
     with (
         seeded(settings.seed, [processes.device]),
         torch.inference_mode(False),

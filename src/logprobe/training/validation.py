@@ -4,38 +4,34 @@ import math
 
 import numpy as np
 
-from logprobe.backends.model import Model
-from logprobe.backends.torch.causal import plan_causal
-from logprobe.backends.torch.probe import exact_paths
-from logprobe.backends.torch.reduce import Statistics
-from logprobe.backends.torch.runner import run
+from logprobe.backends.protocol import Backend, Wanted
 from logprobe.plans import sampling
 from logprobe.plans.masks import plan_draws
 from logprobe.ragged import Bools, Ints, bounds_of, changes, ranges
-from logprobe.scoring.options import framing_of, resolve, start_token
+from logprobe.scoring.objectives import Causal, Masked, objective_for
+from logprobe.scoring.options import Options
 from logprobe.training.tokens import Tokens
 
 _STRETCHES = 64  # of a sample
 
 
 class Validation:
-    def __init__(self, model: Model, tokens: Tokens, window: int, mask_probability: float | None, most: int) -> None:
+    def __init__(self, model: Backend, tokens: Tokens, window: int, mask_probability: float | None, most: int) -> None:
         ids, bounds, wanted = _sample(tokens, most, margin=window)
-        options = resolve(model, window=window)
-        self._model, self._paths = model, exact_paths(model, window)
-        if mask_probability is None:
-            self._plan = plan_causal(
-                ids, bounds, wanted, self._paths, window=window, stride=options.stride, start_id=start_token(model)
-            )
+        objective = objective_for(model, Options(window=window))
+        self._backend = objective.backend  # tuned once, though its weights will change
+        if isinstance(objective, Causal):
+            self._plan = objective.plan_ids(ids, bounds, wanted)
         else:
+            assert isinstance(objective, Masked)
             names = list(map(str, range(len(bounds) - 1)))  # they only seed each text's draws
-            token, draw = sampling.draws(names, bounds, wanted, mask_probability, seed=0)
+            token, draw = sampling.draws(names, bounds, wanted, mask_probability or 1, seed=0)
             affordable = draw < max(1, most // wanted.sum())
-            self._plan = plan_draws(ids, bounds, token[affordable], draw[affordable], framing_of(model, options))
+            self._plan = plan_draws(ids, bounds, token[affordable], draw[affordable], objective.framing)
 
     def loss(self) -> float:
         """Nats a token, under the weights as they are now."""
-        logprobs = run(self._model, self._paths, self._plan, Statistics())["logprob"]
+        logprobs = self._backend.read(self._plan, Wanted())["logprob"]
         return -float(logprobs.mean(dtype=np.float64)) if np.isfinite(logprobs).all() else math.nan
 
     def unigram_loss(self, counts: Ints) -> float:

@@ -1,36 +1,26 @@
-"""One text under one model, scored a step at a time, with every token's scores kept for the next request."""
+"""One text's job under one model, taken a step at a time, with every token's scores kept for the next request."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logprobe.backends.model import Model
-from logprobe.backends.torch.batches import Budget
-from logprobe.backends.torch.probe import exact_paths
-from logprobe.backends.torch.reduce import Statistics
-from logprobe.backends.torch.runner import Readings, blank_readings, run
-from logprobe.bias.biases import find_biases
-from logprobe.bias.steering import steer
+from logprobe.backends.protocol import Backend, Readings, Wanted
 from logprobe.comparing.comparison import check_comparable, compared
 from logprobe.errors import LogprobeError
 from logprobe.plans import sampling
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Bools, Floats, Ints
-from logprobe.scores.outline import Outline, outline_of
 from logprobe.scores.page import page_data, score_columns, versus_data
 from logprobe.scores.scores import Scores
 from logprobe.scores.summary import Sampling, exp
-from logprobe.scores.tables import build_tables
-from logprobe.scoring.options import Options, resolve
-from logprobe.scoring.selection import first_pass, selection_order
-from logprobe.scoring.settings import settings_of
-from logprobe.scoring.tokens import check_ids, plan_for, scored_tokens, statistics_for
-from logprobe.text.characters import Characters
-from logprobe.tokens.encoding import count_unknown, encode
+from logprobe.scoring.job import Summary, Tables, prepare
+from logprobe.scoring.objectives import Masked, objective_for
+from logprobe.scoring.options import Options
+from logprobe.scoring.readings import scored_tokens
+from logprobe.text.passages import passages_of
 from logprobe.viewer.forms import ScoreRequest
 
 Event = dict[str, Any]
@@ -40,146 +30,132 @@ _FIRST_SCREEN = 64  # tokens of a long causal text that are sent ahead of their 
 
 
 class Analysis:
-    def __init__(self, model: Model, text: str, temperature: float, bias_scale: float) -> None:
-        self.model, self.texts, self.characters = model, [text], Characters([text])
-        self.options = self._resolve(temperature=temperature)
-        self.encoded = encode(model._vocabulary, self.texts, None)
-        check_ids(model, self.encoded)
-        self.paths = exact_paths(model, self.options.window)
-        self.steering = steer(model, usual_bias(model, bias_scale), bias_scale)
-        self.readings = blank_readings(len(self.encoded.ids), statistics_for(model, self.options))
-        self.readings["visible"] = np.zeros(len(self.encoded.ids), np.int64)
-        self.orders: dict[tuple[str, int], Ints] = {}
-        self.random_masking: dict[tuple[float, int], float] = {}
+    def __init__(self, backend: Backend, text: str, temperature: float, bias_scale: float) -> None:
+        options = Options(temperature=temperature)
+        if backend.abilities.has("top"):
+            options = replace(options, top_k=min(_ALTERNATIVES, backend.n_logits))
+        if backend.abilities.has("distribution"):
+            options = replace(options, entropy=True, rank=True)
+        self.job = prepare(backend, passages_of(text, None, None), options, quiet=True)
+        if bias_scale != 1:
+            from logprobe.bias.steering import steer, usual_bias  # which need torch
+
+            self.job = self.job.on(*steer(self.job.backend, usual_bias(self.job.backend, bias_scale), bias_scale))
+        self._outline = self.job.outline()
+        n_tokens = len(self.job.encoded.ids)
+        self._readings = self.job.objective.wanted.blank(n_tokens) | {"visible": np.zeros(n_tokens, np.int64)}
+        self._orders: dict[tuple[str, int], Ints] = {}
+        self._random_masking: dict[tuple[float | None, int], float] = {}
 
     def events(self, asked: ScoreRequest, default_probability: float) -> Iterator[Event]:
         """Between two events lies at most one step of work, so the caller can stop, or serve someone else."""
-        options, wanted, order = self.options, self.encoded.own, None
-        sampled: Sampling = "none"
-        if self.model.kind == "masked":
-            share = asked.mask_probability or default_probability
-            options = self._resolve(
-                temperature=asked.temperature, mask_probability=share, select=asked.select, seed=asked.seed
-            )
-            if max(asked.tokens, default=-1) >= len(wanted):
-                raise LogprobeError(f"The text has {len(wanted):,} tokens, counted from 0. Ask for one of them.")
-            order = yield from self._order(options)
-            wanted = sampling.front(order, self.encoded.bounds, max(share, asked.up_to))
-            by_hand = not wanted[asked.tokens].all()
-            wanted[asked.tokens] = True
-            sampled = "none" if wanted.all() else "uneven" if by_hand or asked.select != "random" else "tokens"
-
-        settings = settings_of(self.model, options, self.paths) | self.steering.settings
-        yield {"event": "tokens"} | page_data(self._tables(np.zeros_like(wanted), order)[0], None, settings)
-        if (ready := wanted & self._known).any():
-            yield self._scores(np.flatnonzero(ready)) | {"computed": False}
-        if self.model.kind == "causal" and len(wanted) > 2 * _FIRST_SCREEN:
-            yield from self._compute(np.arange(len(wanted)) < _FIRST_SCREEN)
-        yield from self._compute(wanted)
-        yield {"event": "summary"} | self._tables(wanted, None, sampled)[1]
-        if self.model.kind == "masked" and len(wanted):
-            yield from self._random_masking(replace(options, method="random"))
+        objective = self.job.objective
+        if not isinstance(objective, Masked):
+            yield from self._show(self.job.encoded.own, self.job.settings)
+            return
+        share = asked.mask_probability or default_probability
+        options = replace(objective.options, mask_probability=share, select=asked.select, seed=asked.seed)
+        objective = replace(objective, options=objective_for(objective.backend, options).options)
+        n_tokens = len(self.job.encoded.ids)
+        if max(asked.tokens, default=-1) >= n_tokens:
+            raise LogprobeError(f"The text has {n_tokens:,} tokens, counted from 0. Ask for one of them.")
+        order = yield from self._order(objective)
+        chosen = sampling.front(order, self.job.encoded.bounds, max(share, asked.up_to))
+        is_random = chosen[asked.tokens].all() and asked.select == "random"
+        chosen[asked.tokens] = True
+        sampled: Sampling = "tokens" if is_random else "uneven"
+        yield from self._show(chosen, self.job.settings | asdict(options), order, "none" if chosen.all() else sampled)
+        if n_tokens:
+            yield from self._mask_at_random(replace(objective, options=replace(options, method="random")))
 
     def against(self, first: Scores) -> Iterator[Event]:
         """Score every token, and compare the result with another model's."""
-        check_comparable([first.settings, self.scores().settings])
-        yield from (event for event in self._compute(self.encoded.own) if event["event"] == "progress")
+        check_comparable([first.settings, self.job.settings])
+        yield from (event for event in self._compute(self.job.encoded.own) if event["event"] == "progress")
         comparison = compared([first, self.scores()], {})
         yield {"event": "versus"} | versus_data(comparison.models, 1, comparison.scores[1].words)
 
     def scores(self) -> Scores:
         """Of the tokens that are known so far."""
-        settings = settings_of(self.model, self.options, self.paths) | self.steering.settings
-        return Scores(*self._tables(self.encoded.own, None), settings)
+        return self.job.scores(*self._tables(self.job.encoded.own))
 
     @property
     def _known(self) -> Bools:
-        return ~np.isnan(self.readings["logprob"])
+        return ~np.isnan(self._readings["logprob"])
 
-    @cached_property
-    def _n_unknown(self) -> Ints:
-        return count_unknown(self.encoded, self.model._vocabulary, self.characters)
+    def _show(
+        self, chosen: Bools, settings: dict[str, Any], order: Ints | None = None, sampled: Sampling = "none"
+    ) -> Iterator[Event]:
+        unscored, _ = self._tables(np.zeros_like(chosen), order)
+        yield {"event": "tokens"} | page_data(unscored, None, settings)
+        if (ready := chosen & self._known).any():
+            yield self._scores(np.flatnonzero(ready)) | {"computed": False}
+        if not self.job.objective.sees_ahead and len(chosen) > 2 * _FIRST_SCREEN:
+            yield from self._compute(np.arange(len(chosen)) < _FIRST_SCREEN)
+        yield from self._compute(chosen)
+        _, summary = self._tables(chosen, None, sampled)
+        yield {"event": "summary"} | summary
 
-    @cached_property
-    def _outline(self) -> Outline:
-        return outline_of(self.characters, self.encoded.text, self.encoded.start, self.encoded.end, None)
-
-    def _resolve(self, **chosen: Any) -> Options:
-        return resolve(self.model, entropy=True, rank=True, top_k=min(_ALTERNATIVES, self.model._n_logits), **chosen)
-
-    def _compute(self, wanted: Bools) -> Iterator[Event]:
-        plan = plan_for(self.model, self.paths, self.encoded, self.texts, self.options, wanted & ~self._known)
-        for token, found, progress in self._steps(plan, statistics_for(self.model, self.options), "Scoring…"):
+    def _compute(self, chosen: Bools) -> Iterator[Event]:
+        plan = self.job.plan(chosen & ~self._known)
+        for token, found, progress in self._steps(plan, self.job.objective.wanted, "Scoring…"):
             for name, values in found.items():
-                self.readings[name][token] = values
+                self._readings[name][token] = values
             yield self._scores(token) | {"computed": True}
             yield progress
 
-    def _order(self, options: Options) -> Generator[Event, None, Ints]:
-        key = options.select, options.seed
-        if key not in self.orders:
-            rough = None
-            if options.select == "adaptive":
-                plan = first_pass(self.model, self.encoded, self.texts, options)
+    def _order(self, objective: Masked) -> Generator[Event, None, Ints]:
+        key = (objective.options.select, objective.options.seed)
+        if key not in self._orders:
+            rough = np.empty(0)
+            if (plan := objective.first_pass(self.job.encoded, self.job.passages.texts)) is not None:
                 rough = yield from self._mean_logprobs(plan, "Finding the hard places…")
-            _remember(self.orders, key, selection_order(self.encoded, self.texts, options, rough))
-        return self.orders[key]
+            _remember(self._orders, key, objective.order(self.job.encoded, self.job.passages.texts, rough))
+        return self._orders[key]
 
-    def _random_masking(self, options: Options) -> Iterator[Event]:
-        assert options.mask_probability is not None
-        key = options.mask_probability, options.seed
-        if key not in self.random_masking:
-            plan = plan_for(self.model, self.paths, self.encoded, self.texts, options, self.encoded.own)
-            logprobs = yield from self._mean_logprobs(plan, "Masking at random…")
-            _remember(self.random_masking, key, float(exp(-float(np.nanmean(logprobs)))))
-        yield {"event": "random_masking", "mask_probability": key[0], "perplexity": self.random_masking[key]}
+    def _mask_at_random(self, objective: Masked) -> Iterator[Event]:
+        key = (objective.options.mask_probability, objective.options.seed)
+        if key not in self._random_masking:
+            logprobs = yield from self._mean_logprobs(
+                replace(self.job, objective=objective).plan(), "Masking at random…"
+            )
+            _remember(self._random_masking, key, float(exp(-float(np.nanmean(logprobs)))))
+        yield {"event": "random_masking", "mask_probability": key[0], "perplexity": self._random_masking[key]}
 
     def _mean_logprobs(self, plan: Plan, task: str) -> Generator[Event, None, Floats]:
         """Each token's mean over its reads, or NaN."""
-        n = len(self.encoded.ids)
-        total, reads = np.zeros(n), np.bincount(plan.reads.token, minlength=n)
-        for token, found, progress in self._steps(plan, Statistics(self.options.temperature), task):
+        n = len(self.job.encoded.ids)
+        total = np.zeros(n)
+        for token, found, progress in self._steps(plan, Wanted(self.job.objective.options.temperature), task):
             np.add.at(total, token, found["logprob"])
             yield progress
+        reads = np.bincount(plan.reads.token, minlength=n)
         return np.divide(total, reads, out=np.full(n, np.nan), where=reads > 0)
 
-    def _steps(self, plan: Plan, statistics: Statistics, task: str) -> Iterator[tuple[Ints, Readings, Event]]:
+    def _steps(self, plan: Plan, wanted: Wanted, task: str) -> Iterator[tuple[Ints, Readings, Event]]:
+        backend = self.job.backend
         done = 0
-        for step in plan.in_steps(Budget.for_device(self.model.device).tokens // 4):
-            found = run(self.steering.model, self.paths, step, replace(statistics, shift=self.steering.shift))
-            found |= {"visible": step.reads.visible}
+        for step in plan.in_steps(backend.abilities.batch_tokens // 4):
+            found = backend.read(step, wanted) | {"visible": step.reads.visible}
             done += len(step.reads.token)
-            yield (
-                step.reads.token,
-                found,
-                {"event": "progress", "task": task, "done": done, "total": len(plan.reads.token)},
-            )
+            progress = {"event": "progress", "task": task, "done": done, "total": len(plan.reads.token)}
+            yield step.reads.token, found, progress
 
     def _scores(self, token: Ints) -> Event:
-        found = {name: values[token] for name, values in self.readings.items()}
-        columns = {
-            "logprob": found["logprob"],
-            "entropy_bits": found["entropy"] / np.log(2),
-            "rank": found["rank"],
-            "top_tokens": list(
-                np.array(self.model._vocabulary.labels(found["top_ids"].ravel()), object).reshape(len(token), -1)
-            ),
-            "top_logprobs": list(found["top_logprobs"]),
-        }
+        found = {name: values[token] for name, values in self._readings.items()}
+        columns: dict[str, Any] = {"logprob": found["logprob"]}
+        if "entropy" in found:
+            columns |= {"entropy_bits": found["entropy"] / np.log(2), "rank": found["rank"]}
+        if "top_ids" in found:
+            labels = np.array(self.job.backend.vocabulary.labels(found["top_ids"].ravel()), object)
+            columns |= {"top_tokens": list(labels.reshape(len(token), -1)), "top_logprobs": list(found["top_logprobs"])}
         return {"event": "scores", "index": token.tolist()} | score_columns(pd.DataFrame(columns))
 
-    def _tables(
-        self, shown: Bools, order: Ints | None, sampled: Sampling = "none"
-    ) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    def _tables(self, shown: Bools, order: Ints | None = None, sampled: Sampling = "none") -> tuple[Tables, Summary]:
         token = np.flatnonzero(shown & self._known)
-        found = {name: values[token] for name, values in self.readings.items()}
-        tokens = scored_tokens(self.model, self.encoded, self.options, token, found, order=order)
-        return build_tables(self._outline, tokens, self._n_unknown, self.options.method, sampled)
-
-
-def usual_bias(model: Model, scale: float) -> str | None:
-    """The one that the slider scales. The page names it, so it needs no warning."""
-    return None if scale == 1 or find_biases(model) else "mean_hidden"
+        found = {name: values[token] for name, values in self._readings.items()}
+        tokens = scored_tokens(self.job.objective, self.job.encoded, token, found, order=order)
+        return self.job.tables(tokens, self._outline, sampled)
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:

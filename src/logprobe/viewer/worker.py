@@ -8,11 +8,10 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from logprobe.backends.model import Model
-from logprobe.backends.torch.loading import load
-from logprobe.bias.generate import generate
+from logprobe.backends.loading import load
+from logprobe.backends.model import Model, backend_of
 from logprobe.scores.scores import Scores
-from logprobe.viewer.analysis import Analysis, Event, usual_bias
+from logprobe.viewer.analysis import Analysis, Event
 from logprobe.viewer.forms import GenerateRequest, ScoreRequest
 from logprobe.viewer.settings import Settings
 
@@ -41,8 +40,14 @@ class Worker:
         first: list[Scores] = []
 
         def write(slot: _Slot, model: Model, prompt: GenerateRequest) -> Iterator[Event]:
+            from logprobe.bias.generate import generate  # which needs torch
+            from logprobe.bias.steering import usual_bias
+
             yield {"event": "progress", "task": "Continuing…", "done": 0, "total": 0}
-            options, bias = prompt.model_dump(exclude={"text", "model"}), usual_bias(model, prompt.bias_scale)
+            options, bias = (
+                prompt.model_dump(exclude={"text", "model"}),
+                usual_bias(backend_of(model), prompt.bias_scale),
+            )
             written = generate(model, prompt.text, bias=bias, progress=False, **options)
             yield {"event": "continuation", "text": written.continuations[0]}
 
@@ -101,7 +106,7 @@ class Worker:
 
 def _analysis(slot: _Slot, model: Model, key: tuple[str, float, float]) -> Analysis:
     if key not in slot.analyses:
-        slot.analyses[key] = Analysis(model, *key)
+        slot.analyses[key] = Analysis(backend_of(model), *key)
     slot.analyses.move_to_end(key)
     if len(slot.analyses) > _ANALYSES_KEPT:
         slot.analyses.popitem(last=False)

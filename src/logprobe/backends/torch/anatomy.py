@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from logprobe.backends.model import Model
+from logprobe.backends.protocol import Backend
 from logprobe.backends.torch.forward import evaluating, forward
 from logprobe.backends.torch.head import output_layer
 from logprobe.backends.torch.twin import twin
@@ -26,7 +26,7 @@ class Anatomy:
     late_layers: tuple[str, ...]
 
 
-def anatomy_of(model: Model) -> Anatomy:
+def anatomy_of(model: Backend) -> Anatomy:
     module = twin(model.module)
     head: Any = output_layer(module)
     calls: list[tuple[str, tuple[int, ...]]] = []
@@ -47,7 +47,7 @@ def anatomy_of(model: Model) -> Anatomy:
             layer.register_forward_pre_hook(partial(note, name))
     linear = False
     with evaluating(model.device), suppress(Exception):  # whatever goes wrong, the model can apply its own head
-        logits: Any = forward(module, torch.full(_SHAPE, model._vocabulary.anchor_id, device=model.device))
+        logits: Any = forward(module, torch.full(_SHAPE, model.vocabulary.anchor_id, device=model.device))
         product = nn.functional.linear(fed[0], head.weight, head.bias).float()
         linear = bool(((logits.float() - product).abs().amax(-1) <= 1e-5 * product.abs().amax(-1)).all())
     return Anatomy(linear, _after_last_attention(calls))

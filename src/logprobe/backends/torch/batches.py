@@ -56,19 +56,19 @@ class Batch:
         return len(self.rows) * self.longest
 
 
-def batches_of(plan: Plan, waiting: Bools, paths: Shortcuts, budget: Budget) -> list[Batch]:
+def batches_of(plan: Plan, waiting: Bools, shortcuts: Shortcuts, budget: Budget) -> list[Batch]:
     """Those of the `waiting` rows. The longest come first, so that a lack of memory shows at once."""
     branched = plan.branched()
     queue = np.lexsort((-plan.lengths, branched))
     queue = queue[waiting[queue]]
     n_reads = np.bincount(plan.reads.row, minlength=len(plan.lengths))
     reads = np.argsort(plan.reads.row, kind="stable")[ranges(bounds_of(n_reads)[queue], n_reads[queue])]
-    padding = budget.tokens // 24 if paths.batching == "padded" else 0  # about what one more pass would cost
+    padding = budget.tokens // 24 if shortcuts.batching == "padded" else 0  # about what one more pass would cost
     batches = []
     while len(queue):
         tree, longest = bool(branched[queue[0]]), int(plan.lengths[queue[0]])
-        staged = tree and 0 < min(budget.stage, paths.max_keys) < longest
-        rows = queue[: 1 if staged or paths.batching == "none" else max(1, budget.tokens // longest)]
+        staged = tree and 0 < min(budget.stage, shortcuts.max_keys) < longest
+        rows = queue[: 1 if staged or shortcuts.batching == "none" else max(1, budget.tokens // longest)]
         rows = rows[branched[rows] == tree]
         rows = rows[np.cumsum(longest - plan.lengths[rows]) <= padding]
         own, reads = np.split(reads, [n_reads[rows].sum()])

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from logprobe.backends.model import Model
+from logprobe.backends.protocol import Backend
 from logprobe.backends.torch.forward import evaluating
 from logprobe.backends.torch.head import LinearLogits, output_layer
 from logprobe.ragged import Ints
@@ -16,7 +16,7 @@ _TRIAL_ROWS = 131  # a whole tile and a ragged one
 _READS_AT_ONCE = 8192
 
 
-def exact_tiling(model: Model) -> int | None:
+def exact_tiling(model: Backend) -> int | None:
     """The first tiling that compiles here and matches chunked torch on the model's own weights, if any does."""
     layer: Any = output_layer(model.module)
     if not (layer.weight.is_cuda or os.environ.get("TRITON_INTERPRET") == "1") or find_spec("triton") is None:

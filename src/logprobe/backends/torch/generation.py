@@ -1,18 +1,17 @@
 """Continue rows of tokens through transformers' own `generate`, in seeded batches."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 
-from logprobe.backends.model import Model
+from logprobe.backends.protocol import Backend, Report, ignore_progress
 from logprobe.backends.torch.architecture import steady_length
+from logprobe.backends.torch.backend import TorchBackend
 from logprobe.backends.torch.batches import Budget
 from logprobe.backends.torch.chance import seeded
 from logprobe.backends.torch.forward import evaluating, forward, rounding_noise
@@ -53,40 +52,34 @@ class ShiftProcessor(LogitsProcessor):  # type: ignore[misc]
         return self._shift(scores)
 
 
-_found: WeakKeyDictionary[Model, Strategy] = WeakKeyDictionary()
+def exact_strategy(model: TorchBackend) -> Strategy:
+    return model.learned("generation", _fastest_strategy)
 
 
-def exact_strategy(model: Model) -> Strategy:
+def _fastest_strategy(model: Backend) -> Strategy:
     """The fastest way in which `generate` sees the true logits. Batched and cached, RWKV's are silently wrong."""
     if not hasattr(model.module, "generate"):
         raise LogprobeError(f"{model.name} has no generate method. Use a model with transformers' GenerationMixin.")
     strategies = [Strategy(batching, cached) for cached in (True, False) for batching in get_args(Batching)]
     problem = "its logits differ from those of its forward pass"
-    for strategy in [] if model in _found else strategies:
+    may_pad = steady_length(model.module) is None
+    for strategy in strategies:
         try:
-            if (strategy.batching != "padded" or steady_length(model.module) is None) and _is_exact(model, strategy):
-                _found[model] = strategy
-                break
+            if (may_pad or strategy.batching != "padded") and _is_exact(model, strategy):
+                return strategy
         except Exception as error:  # however a model rejects a strategy, the answer is to try the next
             problem = first_line(error)
-    if model not in _found:
-        raise LogprobeError(f"generate doesn't work on {model.name}: {problem}. Use another model.")
-    return _found[model]
+    raise LogprobeError(f"generate doesn't work on {model.name}: {problem}. Use another model.")
 
 
 def continue_rows(
-    model: Model,
-    strategy: Strategy,
-    rows: list[Ints],
-    decoding: Decoding,
-    shift: Shift | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    model: TorchBackend, strategy: Strategy, rows: list[Ints], decoding: Decoding, progress: Report = ignore_progress
 ) -> list[Ints]:
     """The new tokens of each row, up to but without an end token.
 
     A row that fills the model's context goes on from its start token and its last half, as a scoring window does.
     """
-    processors = [] if shift is None else [ShiftProcessor(shift)]
+    processors = [] if model.shift is None else [ShiftProcessor(model.shift)]
     context, wanted, ends = model.context_length or sys.maxsize, decoding.max_new_tokens, _end_ids(model)
     fed, found = list(rows), [np.empty(0, np.int64)] * len(rows)
     waiting, tokens = set(range(len(rows))), 4 * Budget.for_device(model.device).tokens
@@ -115,12 +108,12 @@ def continue_rows(
     return found
 
 
-def _within(row: Ints, context: int, model: Model) -> Ints:
-    n_start = int(row[0] in (model._vocabulary.bos_id, model._vocabulary.eos_id))
+def _within(row: Ints, context: int, model: Backend) -> Ints:
+    n_start = int(row[0] in (model.vocabulary.bos_id, model.vocabulary.eos_id))
     return row if len(row) < context else np.append(row[:n_start], row[len(row) - (context - 1) // 2 :])
 
 
-def _generate(model: Model, strategy: Strategy, rows: list[Ints], decoding: Decoding, processors: list[Any]) -> Ints:
+def _generate(model: Backend, strategy: Strategy, rows: list[Ints], decoding: Decoding, processors: list[Any]) -> Ints:
     """The new tokens, [rows, steps]."""
     module: Any = twin(model.module)
     ends, lengths = _end_ids(model), np.array([len(row) for row in rows])
@@ -132,11 +125,11 @@ def _generate(model: Model, strategy: Strategy, rows: list[Ints], decoding: Deco
         do_sample=decoding.temperature > 0,
         **(sampling if decoding.temperature > 0 else {}),
         eos_token_id=ends or None,
-        pad_token_id=next(iter(ends), model._vocabulary.anchor_id),
+        pad_token_id=next(iter(ends), model.vocabulary.anchor_id),
         use_cache=strategy.cached,
     )
     mask = np.arange(lengths.max()) >= lengths.max() - lengths[:, None]
-    ids = np.full(mask.shape, model._vocabulary.anchor_id)
+    ids = np.full(mask.shape, model.vocabulary.anchor_id)
     ids[mask] = np.concatenate(rows)
     inputs, attention = (torch.from_numpy(array).to(model.device, torch.int64) for array in (ids, mask))
     with evaluating(model.device):
@@ -144,8 +137,8 @@ def _generate(model: Model, strategy: Strategy, rows: list[Ints], decoding: Deco
     return written[:, lengths.max() :].cpu().numpy()
 
 
-def _is_exact(model: Model, strategy: Strategy) -> bool:
-    first, second = model._vocabulary.arbitrary_ids(2, min(5, (model.context_length or 8) - 3))
+def _is_exact(model: Backend, strategy: Strategy) -> bool:
+    first, second = model.vocabulary.arbitrary_ids(2, min(5, (model.context_length or 8) - 3))
     rows = {"none": [first], "equal": [first, second], "padded": [first, second[:1]]}[strategy.batching]
     seen: list[Tensor] = []
 
@@ -165,7 +158,7 @@ def _is_exact(model: Model, strategy: Strategy) -> bool:
     return bool(errors.mean(-1).max() <= 2 * rounding_noise(expected, model.dtype))
 
 
-def _end_ids(model: Model) -> list[int]:
+def _end_ids(model: Backend) -> list[int]:
     declared = getattr(getattr(model.module, "generation_config", None), "eos_token_id", None)
-    ends = {model._vocabulary.eos_id, *(declared if isinstance(declared, list | tuple) else [declared])}
-    return sorted(end for end in ends if end is not None and end < model._n_logits)
+    ends = {model.vocabulary.eos_id, *(declared if isinstance(declared, list | tuple) else [declared])}
+    return sorted(end for end in ends if end is not None and end < model.n_logits)

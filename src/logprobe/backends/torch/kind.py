@@ -1,19 +1,18 @@
 """Tell causal from masked models, and refuse those that are neither."""
 
 import re
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import nn
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
+from logprobe.backends.protocol import Kind
 from logprobe.backends.torch.forward import evaluating, forward, placement, rounding_noise
 from logprobe.backends.torch.mlp import MLPConfig
 from logprobe.backends.torch.twin import twin
 from logprobe.errors import LogprobeError, first_line
 from logprobe.tokens.vocabulary import Vocabulary
-
-Kind = Literal["causal", "masked"]
 
 USE_ANOTHER = "Use a causal model such as openai-community/gpt2, or a masked one such as google-bert/bert-base-cased."
 _OTHER_TASK = re.compile(r"For\w*(Classification|QuestionAnswering|MultipleChoice|NextSentencePrediction)")

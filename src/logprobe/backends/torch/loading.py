@@ -1,4 +1,4 @@
-"""`logprobe.load`."""
+"""From a name, a folder or a module to the torch back end."""
 
 import os
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from logprobe.backends.model import Model
+from logprobe.backends.protocol import dtype_name
 from logprobe.backends.torch.architecture import context_length
+from logprobe.backends.torch.backend import TorchBackend
 from logprobe.backends.torch.hub import commit_of, fetch_module, fetch_tokenizer
 from logprobe.backends.torch.kind import declared_kind, observe
 from logprobe.checks import one_of
@@ -17,27 +18,16 @@ from logprobe.tokens.vocabulary import Vocabulary
 _DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16", "float64")}
 
 
-def load(
+def load_torch(
     model: str | os.PathLike[str] | nn.Module,
-    *,
     tokenizer: Any = None,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
-) -> Model:
-    """Load a causal or masked language model.
-
-    Args:
-        model: A hub name, a folder, or a module of your own. A module and its tokenizer are never altered: they keep
-            their device, dtype, mode and vocabulary.
-        tokenizer: A tokenizer, or its name or folder. By default the model's own.
-        device: By default CUDA if there is one, else MPS, else the CPU.
-        dtype: "float32" (the default, whatever the checkpoint holds), "bfloat16", "float16", "float64", or "auto"
-            for the checkpoint's.
-        revision: A branch, tag or commit on the hub.
-        trust_remote_code: Allow a model to run the Python code in its repository.
-    """
+) -> TorchBackend:
+    """The arguments are those of `logprobe.load`."""
+    commit = stored = None
     if isinstance(model, nn.Module):
         if device is not None or dtype is not None or revision is not None:
             raise LogprobeError(
@@ -49,12 +39,13 @@ def load(
             )
         module = unwrapped(model)
         source = getattr(module, "name_or_path", None)
-        name, commit, stored = source or type(module).__name__, None, None
+        name = source or type(module).__name__
     elif isinstance(model, str | os.PathLike):
         name = source = os.path.expanduser(model)
         target = usable_device(device)
         module, stored = fetch_module(name, named_dtype(dtype), revision, trust_remote_code)
-        module, commit = moved(module, target), commit_of(name, revision)
+        module = moved(module, target)
+        commit = commit_of(name, revision)
     else:
         raise LogprobeError(f"A model is a hub name, a folder or a torch module, not {type(model).__name__}.")
 
@@ -68,8 +59,15 @@ def load(
     vocabulary = Vocabulary(tokenizer)
     context = context_length(module)
     kind, n_logits = observe(name, module, vocabulary, declared, length=min(8, context or 8))
-    return Model(
-        module, tokenizer, name, commit, kind, context, _vocabulary=vocabulary, _n_logits=n_logits, _stored_dtype=stored
+    return TorchBackend(
+        name=name,
+        module=module,
+        vocabulary=vocabulary,
+        n_logits=n_logits,
+        kind=kind,
+        context_length=context,
+        revision=commit,
+        stored_dtype=None if stored is None else dtype_name(stored),
     )
 
 
@@ -82,13 +80,23 @@ def unwrapped(module: nn.Module) -> nn.Module:
 
 
 def named_dtype(dtype: str | torch.dtype | None) -> torch.dtype | str:
-    name = "float32" if dtype is None else str(dtype).removeprefix("torch.")
+    name = "float32" if dtype is None else dtype_name(dtype)
     return _DTYPES.get(one_of("dtype", name, (*_DTYPES, "auto")), name)
+
+
+def n_gpus() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def usable_device(device: str | torch.device | None) -> torch.device:
     if device is None:
-        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        device = best_device()
     try:
         torch.zeros(1, device=device).item()
     except (AssertionError, ImportError, RuntimeError) as error:

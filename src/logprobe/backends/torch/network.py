@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from logprobe.backends.model import Model
+from logprobe.backends.protocol import Backend
 from logprobe.backends.torch.architecture import first_position
 from logprobe.backends.torch.forward import forward, placement
 from logprobe.backends.torch.fused import fuse
@@ -31,23 +31,23 @@ def _attention_kernels(device: torch.device) -> AbstractContextManager[Any]:
 
 
 class Network:
-    def __init__(self, model: Model, paths: Shortcuts) -> None:
-        self.paths = paths
+    def __init__(self, model: Backend, shortcuts: Shortcuts) -> None:
+        self.shortcuts = shortcuts
         self.module = twin(model.module)
         self.device, self.dtype = placement(self.module)
         self.first_position = first_position(self.module)
-        self._filler = torch.full((1, 2), model._vocabulary.anchor_id, device=self.device)
+        self._filler = torch.full((1, 2), model.vocabulary.anchor_id, device=self.device)
         self._shape: tuple[int, ...] = ()  # [batch, time] of the pass under way
         self._narrow_to: tuple[Tensor, Tensor] | None = None
         self._head_input: Tensor | None = None
 
-        if paths.fused:
+        if shortcuts.fused:
             fuse(self.module)
-        for name in paths.narrowed:
+        for name in shortcuts.narrowed:
             layer = self.module.get_submodule(name)
             layer.register_forward_pre_hook(self._gather)
             layer.register_forward_hook(self._scatter, prepend=True)
-        self.output_layer = output_layer(self.module) if paths.head != "full" else None
+        self.output_layer = output_layer(self.module) if shortcuts.head != "full" else None
         if self.output_layer is not None:
             self.output_layer.register_forward_pre_hook(self._intercept, prepend=True)
 
@@ -112,9 +112,9 @@ class Head:
 
     def logits(self, temperature: float = 1.0, shift: Shift | None = None) -> Logits:
         network = self.network
-        if network.paths.head == "chunked":
+        if network.shortcuts.head == "chunked":
             return LinearLogits.of(network.output_layer, self.features, temperature, shift)
-        values = network.own_head(self.features) if network.paths.head == "own" else self.features
+        values = network.own_head(self.features) if network.shortcuts.head == "own" else self.features
         return GivenLogits(values if shift is None else shift(values), temperature)
 
     def rows(self) -> Tensor:

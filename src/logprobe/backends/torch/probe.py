@@ -5,26 +5,25 @@ decides on the rest.
 """
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from torch import nn
 
-from logprobe.backends.model import Model
+from logprobe.backends.protocol import Wanted
 from logprobe.backends.torch import architecture
 from logprobe.backends.torch.anatomy import anatomy_of
 from logprobe.backends.torch.batches import Budget
-from logprobe.backends.torch.causal import plan_causal
 from logprobe.backends.torch.forward import rounding_noise
 from logprobe.backends.torch.fused import slow_modules
 from logprobe.backends.torch.fused_head import exact_tiling
 from logprobe.backends.torch.head import output_layer
-from logprobe.backends.torch.reduce import Statistics
 from logprobe.backends.torch.reference import reference_logits
-from logprobe.backends.torch.runner import run
+from logprobe.backends.torch.runner import read_statistics
 from logprobe.backends.torch.shortcuts import Shortcuts
+from logprobe.plans.causal import plan_causal
 from logprobe.plans.masks import Framing, plan_words
 from logprobe.plans.plan import Plan
 from logprobe.plans.trees import Packing
@@ -34,33 +33,34 @@ _SMALLEST_TREE = 32  # a model whose attention spans less gains nothing from tre
 _LARGEST_TREE = 2048  # of those that run in one pass: the mask is quadratic
 _SMALLEST_STAGE = 16
 
-_found: WeakKeyDictionary[Model, tuple[Hashable, Shortcuts]] = WeakKeyDictionary()
+if TYPE_CHECKING:
+    from logprobe.backends.torch.backend import TorchBackend
 
 
-def exact_paths(model: Model, window: int) -> Shortcuts:
-    """The fastest exact way to run windows of this length. The model is probed again if its owner changes it."""
-    structure = [(id(m), *m._forward_hooks, *m._forward_pre_hooks) for m in model.module.modules()]
-    state = (model.device, model.dtype, tuple(structure))
-    if model not in _found or _found[model][0] != state:
-        paths = _probe(model)
-        _found[model] = state, replace(paths, tiling=exact_tiling(model) if paths.head == "chunked" else None)
-    paths = _found[model][1]
-    steady = architecture.steady_length(model.module)
-    if paths.batching == "padded" and steady is not None and window > steady:
-        return replace(paths, batching="equal", packing=Packing(), max_keys=0)
-    return paths
+def exact_shortcuts(model: "TorchBackend") -> Shortcuts:
+    shortcuts = _probe(replace(model, shift=None))
+    return replace(shortcuts, tiling=exact_tiling(model)) if shortcuts.head == "chunked" else shortcuts
 
 
-def _probe(model: Model) -> Shortcuts:
+def for_window(shortcuts: Shortcuts, module: nn.Module, window: int) -> Shortcuts:
+    """Those that still hold in windows of this length."""
+    steady = architecture.steady_length(module)
+    if shortcuts.batching == "padded" and steady is not None and window > steady:
+        return replace(shortcuts, batching="equal", packing=Packing(), max_keys=0)
+    return shortcuts
+
+
+def _probe(model: "TorchBackend") -> Shortcuts:
     plain = _trial(model, Shortcuts())
     logits = reference_logits(model, plain)
     expected = logits.log_softmax(-1)[np.arange(len(logits)), plain.reads.target].numpy()
     noise = rounding_noise(logits, model.dtype)
 
-    def agrees(paths: Shortcuts) -> bool:
+    def agrees(shortcuts: Shortcuts) -> bool:
         usual = Budget.for_device(model.device)
-        budgets = [usual, replace(usual, stage=13)] if paths.max_keys else [usual]
-        found = (run(model, paths, _trial(model, paths), Statistics(), budget=budget) for budget in budgets)
+        budgets = [usual, replace(usual, stage=13)] if shortcuts.max_keys else [usual]
+        tried = replace(model, shortcuts=shortcuts)
+        found = (read_statistics(tried, _trial(model, shortcuts), Wanted(), budget=budget) for budget in budgets)
         return _holds(lambda: all(np.abs(each["logprob"] - expected).mean() <= noise for each in found))
 
     candidates = _candidates(model)
@@ -69,12 +69,12 @@ def _probe(model: Model) -> Shortcuts:
         everything = replace(everything, **change)
     if agrees(everything):
         return everything
-    paths = Shortcuts()
+    shortcuts = Shortcuts()
     for change in candidates:
-        tried = replace(paths, **change)
+        tried = replace(shortcuts, **change)
         if (tried.batching == "padded" or not tried.packing.max_path) and agrees(tried):
-            paths = tried
-    return paths
+            shortcuts = tried
+    return shortcuts
 
 
 def _holds(check: Callable[[], bool]) -> bool:
@@ -84,23 +84,24 @@ def _holds(check: Callable[[], bool]) -> bool:
         return False
 
 
-def _trial(model: Model, paths: Shortcuts) -> Plan:
+def _trial(model: "TorchBackend", shortcuts: Shortcuts) -> Plan:
     """Two sequences with a common beginning. Tokens that are not read leave gaps in a narrowed layer, and padding."""
-    vocabulary = model._vocabulary
+    vocabulary = model.vocabulary
     longest = min(12, (model.context_length or 16) - len(vocabulary.prefix) - len(vocabulary.suffix) - 1)
     rows = np.sort(vocabulary.arbitrary_ids(2, longest), 0)  # so that the longer comes first in a tree
     rows[1, : longest // 3] = rows[0, : longest // 3]
     ids, bounds = rows.ravel(), bounds_of([longest, longest])
     if model.kind == "causal":
         wanted = (np.arange(len(ids)) % 3 != 0) & (np.arange(len(ids)) < len(ids) - longest // 4)
-        return plan_causal(ids, bounds, wanted, paths, window=16, stride=8, start_id=vocabulary.anchor_id)
+        packing = shortcuts.packing_if_padded
+        return plan_causal(ids, bounds, wanted, packing, window=16, stride=8, start_id=vocabulary.anchor_id)
     assert vocabulary.mask_id is not None
     framing = Framing(32, 8, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
     word = np.arange(len(ids)) // 4
     return plan_words(ids, bounds, np.flatnonzero(word % 3 == 1), word, "whole-word", framing)
 
 
-def _candidates(model: Model) -> list[dict[str, Any]]:
+def _candidates(model: "TorchBackend") -> list[dict[str, Any]]:
     """Changes to `Shortcuts` that are worth a trial. A later one may build on an earlier."""
     module, anatomy = model.module, anatomy_of(model)
     changes: list[dict[str, Any]] = [{"batching": "equal"}]

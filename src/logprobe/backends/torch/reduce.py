@@ -2,40 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from logprobe.backends.torch.head import Logits, Shift
+from logprobe.backends.protocol import Wanted
+from logprobe.backends.torch.head import Logits
 from logprobe.ragged import Ints
 
 FLOOR = -80.0  # exp of less than this adds nothing to a sum, and denormal results are forty times slower
 _LOWEST = torch.finfo(torch.float32).min
 
 
-@dataclass(frozen=True)
-class Statistics:
-    """What to report about each prediction, besides the target's log-probability."""
-
-    temperature: float = 1.0
-    entropy: bool = False
-    rank: bool = False
-    top_k: int = 0
-    classes: Ints | None = None  # a class for each token of the tokenizer; tokens past its end are in class 0
-    shift: Shift | None = None
-
-    @property
-    def is_plain(self) -> bool:
-        return not (self.entropy or self.rank or self.top_k) and self.classes is None
-
-    @property
-    def n_classes(self) -> int:
-        return 1 if self.classes is None else int(self.classes.max()) + 1
-
-
-def reduce(logits: Logits, position: Ints, target: Ints, wanted: Statistics) -> dict[str, Tensor]:
+def reduce(logits: Logits, position: Ints, target: Ints, wanted: Wanted) -> dict[str, Tensor]:
     """One entry for each (position, target): `logprob`, and on request `entropy` (nats), `rank`, `top_ids`,
     `top_logprobs` and `class_logprobs`."""
     n_positions, size = logits.shape
@@ -87,7 +67,7 @@ def reduce(logits: Logits, position: Ints, target: Ints, wanted: Statistics) -> 
     return found
 
 
-def _blocks(size: int, width: int, wanted: Statistics) -> Iterator[tuple[Ints, int]]:
+def _blocks(size: int, width: int, wanted: Wanted) -> Iterator[tuple[Ints, int]]:
     """Ascending token ids, and their class. A block holds one class, so its mass counts toward that class alone."""
     classes = np.zeros(size, np.int64)
     if wanted.classes is not None:

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from logprobe.backends.model import Model
+from logprobe.backends.protocol import Backend
 from logprobe.backends.torch.forward import evaluating, forward
 from logprobe.backends.torch.twin import twin
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Ints
 
 
-def reference_logits(model: Model, plan: Plan) -> Tensor:
+def reference_logits(model: Backend, plan: Plan) -> Tensor:
     """The logits behind each read, [reads, vocabulary]: each row alone, through the model's own forward pass."""
     assert plan.trees is None
     module, device = twin(model.module), model.device

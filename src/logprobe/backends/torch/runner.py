@@ -4,28 +4,27 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from logprobe.backends.model import Model
+from logprobe.backends.protocol import Readings, Report, Wanted, ignore_progress
 from logprobe.backends.torch.batches import Batch, Budget, batches_of
 from logprobe.backends.torch.forward import evaluating
 from logprobe.backends.torch.fused_head import fused_logprobs
 from logprobe.backends.torch.head import LinearLogits
 from logprobe.backends.torch.lanes import LANES, evenly_shared, in_lanes, suits_lanes
 from logprobe.backends.torch.network import Head, Network
-from logprobe.backends.torch.reduce import Statistics, reduce
-from logprobe.backends.torch.shortcuts import Shortcuts
+from logprobe.backends.torch.reduce import reduce
 from logprobe.backends.torch.stages import passes_of
-from logprobe.errors import LogprobeError
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Ints
 
-Readings = dict[str, NDArray[Any]]
+if TYPE_CHECKING:
+    from logprobe.backends.torch.backend import TorchBackend
+
 # From each model's head at some positions, and the position and target of each read there, to an entry for each read.
 # An entry whose name begins with "total" is instead a sum over those reads.
 Reader = Callable[[list[Head], Ints, Ints], dict[str, Tensor]]
@@ -35,71 +34,75 @@ Reader = Callable[[list[Head], Ints, Ints], dict[str, Tensor]]
 _Step = tuple[int, list[tuple[Ints, Readings]]]
 
 
-def run(
-    model: Model,
-    paths: Shortcuts,
+def read_statistics(
+    backend: "TorchBackend",
     plan: Plan,
-    wanted: Statistics,
+    wanted: Wanted,
     *,
     budget: Budget | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    report: Report = ignore_progress,
 ) -> Readings:
-    """What `reduce` reports, for every read of the plan in its order. `progress` is told the slots done and in all."""
+    """What `reduce` reports, for every read of the plan."""
+    is_plain = not (wanted.entropy or wanted.rank or wanted.top_k) and wanted.classes is None
+    tiling = backend.shortcuts.tiling if is_plain else None
 
     def reader(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
-        logits = heads[0].logits(wanted.temperature, wanted.shift)
-        if paths.tiling is not None and wanted.is_plain and isinstance(logits, LinearLogits):
-            return {"logprob": fused_logprobs(logits, position, target, paths.tiling)}
+        logits = heads[0].logits(wanted.temperature, backend.shift)
+        if tiling is not None and isinstance(logits, LinearLogits):
+            return {"logprob": fused_logprobs(logits, position, target, tiling)}
         return reduce(logits, position, target, wanted)
 
-    if budget is None and paths.tiling is not None and wanted.is_plain:  # then a batch is copied back in one piece
-        budget = replace(usual := Budget.for_device(model.device), positions=usual.tokens)
-    found = execute([(model, paths)], plan, reader, whole_rows=0, budget=budget, progress=progress)
-    return found or blank_readings(0, wanted)
+    if budget is None and tiling is not None:  # then a batch is copied back in one piece
+        usual = Budget.for_device(backend.device)
+        budget = replace(usual, positions=usual.tokens)
+    return execute([backend], plan, reader, whole_rows=0, budget=budget, report=report)
 
 
 def execute(
-    models: Sequence[tuple[Model, Shortcuts]],
+    backends: Sequence["TorchBackend"],
     plan: Plan,
     reader: Reader,
     *,
     whole_rows: int,
     budget: Budget | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    report: Report = ignore_progress,
 ) -> Readings:
-    """Run the plan through models in step, whose paths must batch alike, and collect what `reader` makes of them.
+    """Run the plan through models in step, whose shortcuts must batch alike, and collect what `reader` makes of them.
 
     `whole_rows` is how many rows of logits the reader holds at once for each position.
     """
-    model, paths = models[0]
-    budget = budget or Budget.for_device(model.device)
-    heads = {own.head for _, own in models}
+    first = backends[0]
+    budget = budget or Budget.for_device(first.device)
+    heads = {each.shortcuts.head for each in backends}
     if whole_rows or heads != {"chunked"}:
-        at_once = max(1, budget.logits // (model._n_logits * max(1, whole_rows)))
+        at_once = max(1, budget.logits // (first.n_logits * max(1, whole_rows)))
         tokens = min(budget.tokens, at_once) if "full" in heads else budget.tokens
         budget = replace(budget, tokens=tokens, positions=min(budget.positions, at_once))
     waiting = np.bincount(plan.reads.row, minlength=len(plan.lengths)) > 0
-    done, total = 0, int(plan.lengths[waiting].sum())
+    done = 0
+    total = int(plan.lengths[waiting].sum())
     readings: Readings = {}
-    together = total >= budget.tokens and all(suits_lanes(each.module) for each, _ in models)
+    together = total >= budget.tokens and all(suits_lanes(each.module) for each in backends)
     while waiting.any():
-        batches = batches_of(plan, waiting, paths, budget.shared(LANES) if together else budget)
-        with closing(_schedule(models, plan, batches, reader, budget, together)) as scheduled:
+        batches = batches_of(plan, waiting, first.shortcuts, budget.shared(LANES) if together else budget)
+        with closing(_schedule(backends, plan, batches, reader, budget, together)) as scheduled:
             for batch, steps in scheduled:
-                slots, attempt = 0, dict(readings)  # totals count only once the batch is through
+                slots = 0
+                attempt = dict(readings)  # totals count only once the batch is through
                 try:
                     for step, found in steps:
                         _record(found, attempt, len(plan.reads.row))
-                        progress(done + (slots := slots + step), total)
+                        slots += step
+                        report(done + slots, total)
                 except (MemoryError, RuntimeError) as error:
                     if not is_out_of_memory(error):
                         raise
-                    budget, together = budget.shared(LANES) if together else budget.after_running_out(batch), False
+                    budget = budget.shared(LANES) if together else budget.after_running_out(batch)
+                    together = False
                     break
-                done, readings, waiting[batch.rows] = done + slots, attempt, False
-    if np.isnan(readings.get("logprob", 0)).any():
-        names = " or ".join(dict.fromkeys(each.name for each, _ in models))
-        raise LogprobeError(f"{names} returned NaN. Use float32, and if that doesn't help, check its weights.")
+                done += slots
+                readings = attempt
+                waiting[batch.rows] = False
     return readings
 
 
@@ -110,7 +113,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def _schedule(
-    models: Sequence[tuple[Model, Shortcuts]],
+    backends: Sequence["TorchBackend"],
     plan: Plan,
     batches: list[Batch],
     reader: Reader,
@@ -126,7 +129,7 @@ def _schedule(
     with ExitStack() as stack:
 
         def networks() -> list[Network]:
-            return [stack.enter_context(closing(Network(*each))) for each in models]
+            return [stack.enter_context(closing(Network(each, each.shortcuts))) for each in backends]
 
         def stop() -> None:
             for network in chain(*lanes):
@@ -150,7 +153,8 @@ def _steps(networks: list[Network], plan: Plan, batch: Batch, reader: Reader, bu
     def step() -> _Step | None:
         if (each := next(passes, None)) is None:
             return None
-        (reads, position, features, slots), found = each[0], []
+        reads, position, features, slots = each[0]
+        found = []
         for first in range(0, len(features), budget.positions):
             stop = first + budget.positions
             here = slice(None) if len(features) <= budget.positions else (position >= first) & (position < stop)
@@ -177,17 +181,3 @@ def _record(found: list[tuple[Ints, Readings]], readings: Readings, n_reads: int
             if name not in readings:
                 readings[name] = np.empty((n_reads, *values.shape[1:]), kind)
             readings[name][reads] = values
-
-
-def blank_readings(n: int, wanted: Statistics) -> Readings:
-    readings: Readings = {"logprob": np.full(n, np.nan)}
-    if wanted.entropy:
-        readings["entropy"] = np.empty(n)
-    if wanted.rank:
-        readings["rank"] = np.empty(n, np.int64)
-    if wanted.top_k:
-        readings["top_ids"] = np.empty((n, wanted.top_k), np.int64)
-        readings["top_logprobs"] = np.empty((n, wanted.top_k))
-    if wanted.classes is not None:
-        readings["class_logprobs"] = np.empty((n, wanted.n_classes))
-    return readings

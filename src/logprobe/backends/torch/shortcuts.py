@@ -18,22 +18,27 @@ class Shortcuts:
     packing: Packing = field(default_factory=Packing)
     max_keys: int = 0  # if set, a large tree runs in stages, with its trunk cached and at most this many keys in all
 
+    @property
+    def packing_if_padded(self) -> Packing | None:
+        return self.packing if self.batching == "padded" else None
+
     def describe(self) -> str:
-        parts = [
-            {"none": "one row at a time", "equal": "equal-length batches", "padded": "padded batches"}[self.batching],
-            "prefix trees" if self.packing.max_path else "",
-            "cached trunks" if self.max_keys else "",
-            "narrowed last layer" if self.narrowed else "",
-            "fused layers" if self.fused else "",
-            {"full": "full logits", "own": "model's own head", "chunked": "chunked head"}[self.head],
-            "" if self.tiling is None else "Triton kernel",
-        ]
-        return ", ".join(filter(None, parts))
+        batching = {"none": "one row at a time", "equal": "equal-length batches", "padded": "padded batches"}
+        heads = {"full": "full logits", "own": "model's own head", "chunked": "chunked head"}
+        taken = {
+            batching[self.batching]: True,
+            "prefix trees": self.packing.max_path,
+            "cached trunks": self.max_keys,
+            "narrowed last layer": self.narrowed,
+            "fused layers": self.fused,
+            heads[self.head]: True,
+            "Triton kernel": self.tiling is not None,
+        }
+        return ", ".join(name for name, is_taken in taken.items() if is_taken)
 
 
 def in_step(each: list[Shortcuts]) -> list[Shortcuts]:
     """Shortcuts under which several models can run one plan. Each keeps the shortcuts that lie inside it."""
-    batching = min((paths.batching for paths in each), key=("none", "equal", "padded").index)
-    packing = Packing(min(paths.packing.max_path for paths in each), min(paths.packing.max_nodes for paths in each))
-    max_keys = min(paths.max_keys for paths in each)
-    return [replace(paths, batching=batching, packing=packing, max_keys=max_keys) for paths in each]
+    batching = min((shortcuts.batching for shortcuts in each), key=("none", "equal", "padded").index)
+    max_keys = min(shortcuts.max_keys for shortcuts in each)
+    return [replace(shortcuts, batching=batching, max_keys=max_keys) for shortcuts in each]

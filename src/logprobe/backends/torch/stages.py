@@ -47,7 +47,7 @@ def _in_stages(network: Network, plan: Plan, row: int, reads: Ints, stage: int) 
     cache, kept, first = DynamicCache(), np.empty(0, np.int64), 0
     keyword = "cache" if "cache" in arguments(network.module) else "past_key_values"
     while first < len(ids):
-        stop = min(len(ids), first + stage, first + network.paths.max_keys - len(kept))
+        stop = min(len(ids), first + stage, first + network.shortcuts.max_keys - len(kept))
         nodes = np.arange(first, stop)
         keys = np.concatenate([kept, nodes])
         inputs = _tree_inputs(network, depth[None, nodes], nodes, keys, reach[None, keys])

@@ -12,13 +12,13 @@ from logprobe.corpus.filtering.tally import Tally
 from logprobe.display.figures import number, plural
 from logprobe.display.palette import REDDEST_BITS
 from logprobe.display.report import Part, coloured, heading, paragraph, picture, report, table
+from logprobe.scores.conditions import perplexity_name
 
 _MOST_GROUPS = 50
 
 
 def page_of(scored: Scored, rules: Rules, tally: Tally, samples: dict[int, Sample]) -> str:
-    is_pseudo = rules.measure == "perplexity" and scored.manifest.model["kind"] == "masked"
-    measure = "pseudo-" * is_pseudo + rules.measure.replace("_", " ")
+    measure = perplexity_name(scored.manifest.model) if rules.measure == "perplexity" else "bits per byte"
 
     def documents(rows: pd.DataFrame) -> Iterator[Part]:
         for row in rows.to_dict("records"):

@@ -10,7 +10,7 @@ import pandas as pd
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Bools, Ints
 
-Measure = Literal["perplexity", "bits_per_byte"]
+Ranked = Literal["perplexity", "bits_per_byte"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Cut:
 
 @dataclass(frozen=True)
 class Rules:
-    measure: Measure = "perplexity"
+    measure: Ranked = "perplexity"
     min_words: int | None = None
     max_repetition: float | None = None
     min_value: float | None = None

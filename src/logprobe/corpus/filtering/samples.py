@@ -10,6 +10,7 @@ from logprobe.corpus.filtering.scored import Scored, readable
 from logprobe.corpus.folder import shard_path, tokens_path
 from logprobe.corpus.scorer import Recipe, Scorer
 from logprobe.errors import LogprobeError, warn
+from logprobe.scoring.options import Options
 
 SHOWN_CHARACTERS = 500
 _SPAN = ["start", "end", "surprisal_bits"]
@@ -63,12 +64,12 @@ def _rows(path: Path, columns: list[str], wanted: pd.DataFrame) -> pd.DataFrame:
 
 
 def _scored_again(scored: Scored, samples: dict[int, Sample], model: str | None, trust: bool) -> pd.DataFrame:
-    used, options = scored.manifest.model, dict(scored.manifest.settings)
-    del options["tokens"]
+    used = scored.manifest.model
+    options = Options.among(scored.manifest.settings)
     revision = None if model else used["revision"]
     loading = {"device": None, "dtype": used["dtype"], "revision": revision, "trust_remote_code": trust}
-    scorer = Scorer(Recipe("", model or used["name"], loading, options))
+    scorer = Scorer(Recipe("", model or used["name"], loading, options, is_released=scored.manifest.version == 1))
     if changes := changed_model(used, scorer.description["model"]):
         raise LogprobeError(f"Since the corpus was scored, {changes[0]}.")
-    tokens = scorer.score([sample.text for sample in samples.values()]).tokens
+    tokens = scorer.prepare([sample.text for sample in samples.values()]).score().tokens
     return tokens.assign(text_id=tokens.text_id.map(dict(enumerate(samples))))

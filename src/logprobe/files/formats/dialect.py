@@ -210,6 +210,8 @@ def _by_pattern(bare: _Trial, quoted: _Trial, name: str) -> _Trial:
     """Quotes enclose cells if they follow the pattern of a program that adds them."""
     rows = bare.cells
     marked = [cell for row in rows for cell in row if '"' in cell]
+    if quoted.layout.escaped:
+        marked = [cell.replace('\\"', '""') for cell in marked]
     if not all(map(_QUOTED.fullmatch, marked)):
         return bare
     if any('""' in cell for cell in marked):

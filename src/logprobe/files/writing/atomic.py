@@ -1,5 +1,6 @@
 """Files that appear whole or not at all."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -8,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from logprobe.errors import LogprobeError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def check_writable(path: Path) -> None:
@@ -87,4 +90,5 @@ def explained(path: Path) -> Iterator[None]:
     except FileNotFoundError as error:
         raise LogprobeError(f"Can't write {path}: the folder {path.parent} doesn't exist. Create it.") from error
     except OSError as error:
-        raise LogprobeError(f"Can't write {path}: {error.strerror or error}. Choose another place.") from error
+        fix = "Make room there, or choose another place." if error.errno in _NO_ROOM else "Choose another place."
+        raise LogprobeError(f"Can't write {path}: {error.strerror or error}. {fix}") from error

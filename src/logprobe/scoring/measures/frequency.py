@@ -1,26 +1,40 @@
 """Sentence scores that allow for word frequency and length (Lau et al. 2020)."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
-from logprobe.ragged import Floats
+from logprobe.scoring.job import Job, Measure, Summary, Tables
+from logprobe.scoring.measures.unigrams import Unigrams, checked_unigrams
 
 _PENALTY_POWER = 0.8
 
 
-def frequency_columns(tables: dict[str, pd.DataFrame], unigram_logprobs: Floats, eos: bool) -> dict[str, pd.Series]:
+@dataclass(frozen=True)
+class Frequency(Measure):
     """Over each text's scored tokens. Higher is more acceptable. An end token has no unigram cost."""
-    texts, tokens = tables["texts"], tables["tokens"].dropna(subset="logprob")
-    if eos:
-        tokens = tokens[tokens.text_id.duplicated(keep="last")]
-    unigram = pd.Series(np.bincount(tokens.text_id, unigram_logprobs[tokens.token_id], len(texts)), dtype=float)
-    unigram = unigram.where(unigram < 0)
-    return {
-        "logprob_unigram": unigram,
-        "slor": (texts.logprob - unigram) / texts.n_scored,
-        "norm_lp": -texts.logprob / unigram,
-        "pen_lp": penalised(texts),
-    }
+
+    option = "unigrams"
+    unigrams: Unigrams
+
+    def check(self, job: Job) -> None:
+        super().check(job)
+        checked_unigrams(self.unigrams, job.backend)
+
+    def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
+        texts = tables["texts"]
+        tokens = tables["tokens"].dropna(subset="logprob")
+        if job.settings["eos"]:
+            tokens = tokens[tokens.text_id.duplicated(keep="last")]
+        totals = np.bincount(tokens.text_id, self.unigrams.logprobs[tokens.token_id], len(texts))
+        unigram = pd.Series(totals, dtype=float).where(totals < 0)
+        tables["texts"] = texts.assign(
+            logprob_unigram=unigram,
+            slor=(texts.logprob - unigram) / texts.n_scored,
+            norm_lp=-texts.logprob / unigram,
+            pen_lp=penalised(texts),
+        )
 
 
 def penalised(texts: pd.DataFrame) -> pd.Series:

@@ -1,13 +1,33 @@
 """How far a context lowers the surprisal of a text."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
+
+from logprobe.display.progress import progress_bar
+from logprobe.errors import LogprobeError
+from logprobe.scoring.job import Job, Measure, Summary, Tables
+from logprobe.tokens.encoding import encode
 
 
-def add_gain(tables: dict[str, pd.DataFrame], alone: dict[str, pd.DataFrame]) -> dict[str, Any]:
+class ContextGain(Measure):
+    option = "context_gain"
+
+    def check(self, job: Job) -> None:
+        super().check(job)
+        if job.passages.leads is None:
+            raise LogprobeError("context_gain needs a context. Give one.")
+
+    def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
+        bare = replace(job, encoded=encode(job.backend.vocabulary, job.passages.texts, None))
+        with progress_bar("Scoring without context", progress) as report:
+            alone, _ = bare.run(report)
+        summary |= _add_gain(tables, alone)
+
+
+def _add_gain(tables: Tables, alone: Tables) -> dict[str, Any]:
     """Add `logprob_alone` and `gain_bits` to the tables, given those of the same texts without their contexts.
 
     Tokens get none, because a text is tokenized differently after a context. Returns the pooled figures.
@@ -15,7 +35,8 @@ def add_gain(tables: dict[str, pd.DataFrame], alone: dict[str, pd.DataFrame]) ->
     for name in tables.keys() - {"tokens"}:
         tables[name]["logprob_alone"] = alone[name].logprob
         tables[name]["gain_bits"] = (tables[name].logprob - alone[name].logprob) / math.log(2)
-    texts, by_text = tables["texts"], tables["words"].groupby("text_id").gain_bits
+    texts = tables["texts"]
+    by_text = tables["words"].groupby("text_id").gain_bits
     # Without a start token the first word has no score alone, so the words that have both are compared.
     partial = (alone["texts"].n_scored < alone["texts"].n_tokens) | (texts.n_scored < texts.n_tokens)
     texts["gain_bits"] = texts.gain_bits.mask(partial, by_text.sum(min_count=1).reindex(texts.index))

@@ -9,6 +9,7 @@ import pandas as pd
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Floats, Ints, owners, ranges
 from logprobe.scores.summary import exp
+from logprobe.scoring.job import Job, Measure, Summary, Tables
 
 _LONGEST_MATRIX = 10_000
 
@@ -91,11 +92,14 @@ def jacobian_matrix(logprobs: Any) -> Floats:
     return np.tril(np.exp(np.where(below, values[:, None], 0).cumsum(0)))
 
 
-def jacobian_columns(tables: dict[str, pd.DataFrame]) -> dict[str, Floats]:
-    tokens = tables["tokens"]
-    result = _of_texts(tokens.text_id.to_numpy(), tokens.logprob.to_numpy(), len(tables["texts"]))
-    readings = {f"log_perplexity_{name}": values for name, values in result.log_perplexity.items()}
-    return {"jacobian_adjustment": result.adjustment} | readings
+class JacobianAdjustment(Measure):
+    option = "jacobian"
+
+    def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
+        tokens = tables["tokens"]
+        result = _of_texts(tokens.text_id.to_numpy(), tokens.logprob.to_numpy(), len(tables["texts"]))
+        readings = {f"log_perplexity_{name}": values for name, values in result.log_perplexity.items()}
+        tables["texts"] = tables["texts"].assign(jacobian_adjustment=result.adjustment, **readings)
 
 
 def _of_texts(text: Ints, logprob: Floats, n_texts: int) -> Jacobian:

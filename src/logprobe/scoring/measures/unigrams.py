@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from logprobe.backends.model import Model
+from logprobe.backends.protocol import Backend
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Floats, Ints
 
@@ -28,27 +28,28 @@ class Unigrams:
         """For each token id. Every count is raised by one, so that an unseen token is not impossible."""
         return np.log((self.counts + 1) / (self.counts.sum() + len(self.counts)))
 
-    @property
-    def _source(self) -> str:
-        digest = hashlib.blake2b(self.counts.tobytes(), digest_size=4).hexdigest()
-        return f"a corpus of {self.counts.sum():,} tokens ({digest})"
-
     def __repr__(self) -> str:
         return f"Unigrams({self.counts.sum():,} tokens, {np.count_nonzero(self.counts):,} different)"
 
 
-def counted(model: Model, ids: Ints) -> Unigrams:
+def corpus_of(unigrams: Unigrams) -> str:
+    """For settings."""
+    digest = hashlib.blake2b(unigrams.counts.tobytes(), digest_size=4).hexdigest()
+    return f"a corpus of {unigrams.counts.sum():,} tokens ({digest})"
+
+
+def counted(model: Backend, ids: Ints) -> Unigrams:
     if len(ids) < FEWEST_TOKENS:
         raise LogprobeError(
             f"The corpus has {len(ids):,} tokens, which is too few for frequencies. "
             f"Give at least {FEWEST_TOKENS}, and better 50,000 or more."
         )
-    return Unigrams(np.bincount(ids, minlength=model._vocabulary.size), model._vocabulary.fingerprint)
+    return Unigrams(np.bincount(ids, minlength=model.vocabulary.size), model.vocabulary.fingerprint)
 
 
-def checked_unigrams(unigrams: object, model: Model) -> Unigrams:
+def checked_unigrams(unigrams: object, model: Backend) -> Unigrams:
     if not isinstance(unigrams, Unigrams):
         raise LogprobeError("unigrams takes counts, not a corpus. Pass logprobe.unigrams(model, corpus).")
-    if unigrams._vocabulary != model._vocabulary.fingerprint:
+    if unigrams._vocabulary != model.vocabulary.fingerprint:
         raise LogprobeError(f"The unigrams were counted with another tokenizer. Count them again with {model.name}.")
     return unigrams

@@ -1,0 +1,57 @@
+"""`logprobe.load`, which chooses the back end. Each is imported only when it is chosen."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from logprobe.backends.model import Model, backend_of
+from logprobe.backends.protocol import Backend
+from logprobe.errors import LogprobeError
+
+if TYPE_CHECKING:
+    import torch
+
+ModelLike = Model | str | os.PathLike[str]
+
+
+def load(
+    model: "str | os.PathLike[str] | torch.nn.Module",
+    *,
+    tokenizer: Any = None,
+    device: "str | torch.device | None" = None,
+    dtype: "str | torch.dtype | None" = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> Model:
+    """Load a causal or masked language model.
+
+    Args:
+        model: A hub name, a folder, or a module of your own. A module and its tokenizer are never altered: they keep
+            their device, dtype, mode and vocabulary.
+        tokenizer: A tokenizer, or its name or folder. By default the model's own.
+        device: By default CUDA if there is one, else MPS, else the CPU.
+        dtype: "float32" (the default, whatever the checkpoint holds), "bfloat16", "float16", "float64", or "auto"
+            for the checkpoint's.
+        revision: A branch, tag or commit on the hub.
+        trust_remote_code: Allow a model to run the Python code in its repository.
+    """
+    from logprobe.backends.torch.loading import load_torch
+
+    return Model(load_torch(model, tokenizer, device, dtype, revision, trust_remote_code))
+
+
+def as_backend(model: object) -> Backend:
+    if isinstance(model, str | os.PathLike):
+        model = load(model)
+    if not isinstance(model, Model):
+        raise LogprobeError(
+            f"The first argument is the model, not a {type(model).__name__}. "
+            "Pass a name, or what logprobe.load(module, tokenizer=tokenizer) returns."
+        )
+    return backend_of(model)
+
+
+def device_of_worker(number: int, asked: str | None) -> str | None:
+    """Workers on one machine take its GPUs in turn."""
+    from logprobe.backends.torch.loading import n_gpus
+
+    return f"cuda:{number % n_gpus()}" if asked in (None, "cuda") and n_gpus() else asked

@@ -1,0 +1,166 @@
+"""The seam: a back end takes a plan and what to read, and returns arrays. docs/architecture.md shows a small one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from logprobe.backends.identity import Identity
+from logprobe.errors import LogprobeError
+from logprobe.plans.plan import Plan
+from logprobe.plans.trees import Packing
+from logprobe.ragged import Floats, Ints
+from logprobe.tokens.vocabulary import Vocabulary
+
+Kind = Literal["causal", "masked"]
+Insight = Literal["target", "top", "distribution", "states"]  # each includes those before it
+Readings = dict[str, NDArray[Any]]  # an entry for each read of a plan, in its order
+Report = Callable[[int, int], None]  # is told the work done, and in all
+
+_INSIGHTS = {
+    "target": "the probability of the text's own tokens",
+    "top": "the likeliest few tokens",
+    "distribution": "the whole distribution",
+    "states": "the model's layers and hidden states",
+}
+
+
+@dataclass(frozen=True)
+class Abilities:
+    insight: Insight = "target"
+    packing: Packing | None = None  # how far rows may be cut short and joined into trees. By default not at all.
+    batch_tokens: int = 2048  # about how many it takes in at once
+
+    def has(self, insight: Insight) -> bool:
+        return get_args(Insight).index(insight) <= get_args(Insight).index(self.insight)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What to read of each prediction, besides the target's `logprob`. The comments name the readings."""
+
+    temperature: float = 1.0
+    entropy: bool = False  # entropy, in nats
+    rank: bool = False  # rank
+    top_k: int = 0  # top_ids, top_logprobs
+    classes: Ints | None = None  # class_logprobs, given a class for each token. Tokens past its end are in class 0.
+    # These two are asked for alone.
+    temperatures: Floats | None = None  # gap to the largest logit; confidence, the likeliest token's logprob at each
+    versus: tuple["Backend", ...] = ()  # logprob, top and kl from this model, with a column for it and for each other
+
+    @property
+    def needs(self) -> dict[str, Insight]:
+        """What the back end must give, by the option that asks for it."""
+        of_distribution = {
+            "temperature": self.temperature != 1,
+            "entropy": self.entropy,
+            "rank": self.rank,
+            "word_boundary": self.classes is not None,
+            "fit_temperature": self.temperatures is not None,
+        }
+        needs: dict[str, Insight] = {option: "distribution" for option, asked in of_distribution.items() if asked}
+        if self.top_k:
+            needs["top_k"] = "top"
+        return needs
+
+    @property
+    def n_classes(self) -> int:
+        return 1 if self.classes is None else int(self.classes.max()) + 1
+
+    def blank(self, n: int) -> Readings:
+        """Room for n reads, with NaN as each logprob."""
+        if self.versus:
+            return {name: np.full((n, 1 + len(self.versus)), np.nan) for name in ("logprob", "top", "kl")}
+        readings: Readings = {"logprob": np.full(n, np.nan)}
+        if self.entropy:
+            readings["entropy"] = np.empty(n)
+        if self.rank:
+            readings["rank"] = np.empty(n, np.int64)
+        if self.top_k:
+            readings["top_ids"] = np.empty((n, self.top_k), np.int64)
+            readings["top_logprobs"] = np.empty((n, self.top_k))
+        if self.classes is not None:
+            readings["class_logprobs"] = np.empty((n, self.n_classes))
+        return readings
+
+
+def ignore_progress(done: int, total: int) -> None:
+    pass
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Backend(ABC):
+    """A new one needs `run` and `identity`, and `abilities` if it can do more than the least."""
+
+    name: str
+    vocabulary: Vocabulary
+    n_logits: int  # the head can be wider than the tokenizer
+    kind: Kind = "causal"
+    context_length: int | None = None
+    revision: str | None = None  # the hub's commit
+    stored_dtype: str | None = None  # of the checkpoint, if it says
+    module: Any = None  # what the engine runs, for the user
+
+    @abstractmethod
+    def run(self, plan: Plan, wanted: Wanted, report: Report) -> Readings:
+        """Call it through `read`. It is never asked for more than its abilities, nor for nothing."""
+
+    @abstractmethod
+    def identity(self, afresh: bool = False) -> Identity:
+        """`afresh` asks for every weight to be read again, though none seems to have changed."""
+
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities()
+
+    @property
+    def device(self) -> Any:
+        return "cpu"
+
+    @property
+    def dtype(self) -> Any:
+        return "float32"
+
+    def tuned(self, window: int) -> Self:
+        """The back end for one job: at its fastest for windows of this length, and for the model as it is now."""
+        return self
+
+    def runs_in_step_with(self, other: "Backend") -> bool:
+        """Whether `other` may be in `Wanted.versus`."""
+        return False
+
+    def settings(self) -> dict[str, Any]:
+        """The `engine` in words, and the `versions` of its libraries."""
+        return {"engine": type(self).__name__, "versions": {}}
+
+    def released_identity(self, format: Literal["settings", "corpus"]) -> Identity:
+        """The digests that version 1 of the stored formats holds, so that such files can still be checked."""
+        return self.identity()
+
+    def require(self, option: str, insight: Insight) -> None:
+        if not self.abilities.has(insight):
+            raise LogprobeError(
+                f"{option} needs {_INSIGHTS[insight]}, and {self.name} gives only "
+                f"{_INSIGHTS[self.abilities.insight]}. Leave it out, or use a model of transformers."
+            )
+
+    def read(self, plan: Plan, wanted: Wanted, report: Report = ignore_progress) -> Readings:
+        for option, insight in wanted.needs.items():
+            self.require(option, insight)
+        if not len(plan.reads.token):
+            return wanted.blank(0)
+        return checked_readings(self.run(plan, wanted, report), [self, *wanted.versus])
+
+
+def checked_readings(readings: Readings, backends: list[Backend]) -> Readings:
+    if np.isnan(readings.get("logprob", 0)).any():
+        names = " or ".join(dict.fromkeys(each.name for each in backends))
+        raise LogprobeError(f"{names} returned NaN. Use float32, and if that doesn't help, check its weights.")
+    return readings
+
+
+def dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")

@@ -1,0 +1,120 @@
+"""A torch module behind the seam, with what has been learned about it."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal, Self, TypeVar
+
+import tokenizers
+import torch
+import transformers
+from torch import nn
+
+from logprobe.backends.identity import Identity
+from logprobe.backends.protocol import Abilities, Backend, Readings, Report, Wanted
+from logprobe.backends.torch import digests
+from logprobe.backends.torch.batches import Budget
+from logprobe.backends.torch.forward import placement
+from logprobe.backends.torch.head import Shift
+from logprobe.backends.torch.probe import exact_shortcuts, for_window
+from logprobe.backends.torch.readers import divergence, tempered
+from logprobe.backends.torch.runner import execute, read_statistics
+from logprobe.backends.torch.shortcuts import Shortcuts, in_step
+from logprobe.plans.plan import Plan
+
+Fact = TypeVar("Fact")
+
+
+@dataclass(frozen=True)
+class _State:
+    """The model at one time."""
+
+    sample: str  # these two take milliseconds, and show whether the weights must be read again
+    writes: Hashable
+    identity: Identity
+    setup: Hashable  # what else could make a shortcut wrong: the device, the layers, and the hooks on them
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TorchBackend(Backend):
+    module: nn.Module
+    shortcuts: Shortcuts = field(default_factory=Shortcuts)
+    shift: Shift | None = None  # is added to the logits
+    _latest: list[_State] = field(default_factory=list)  # at most one, which copies of this back end share
+    _fixed: _State | None = None  # the state for which it was tuned
+
+    def run(self, plan: Plan, wanted: Wanted, report: Report) -> Readings:
+        if wanted.versus:
+            backends = [each for each in (self, *wanted.versus) if isinstance(each, TorchBackend)]
+            alike = in_step([each.shortcuts for each in backends])
+            backends = [replace(each, shortcuts=own) for each, own in zip(backends, alike, strict=True)]
+            return execute(backends, plan, divergence, whole_rows=4, report=report)
+        if wanted.temperatures is not None:
+            return execute([self], plan, partial(tempered, wanted.temperatures), whole_rows=2, report=report)
+        return read_statistics(self, plan, wanted, report=report)
+
+    def identity(self, afresh: bool = False) -> Identity:
+        return self._state(afresh).identity
+
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities("states", self.shortcuts.packing_if_padded, Budget.for_device(self.device).tokens)
+
+    @property
+    def device(self) -> torch.device:
+        return placement(self.module)[0]
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return placement(self.module)[1]
+
+    def tuned(self, window: int) -> Self:
+        fixed = replace(self, _fixed=self._state())
+        shortcuts = fixed.learned("shortcuts", exact_shortcuts)
+        return replace(fixed, shortcuts=for_window(shortcuts, self.module, window))
+
+    def learned(self, name: str, find_out: Callable[["TorchBackend"], Fact]) -> Fact:
+        """A fact is found out once, and again whenever the model's owner has changed it."""
+        facts = self._state().facts
+        if name not in facts:
+            facts[name] = find_out(self)
+        return facts[name]
+
+    def runs_in_step_with(self, other: Backend) -> bool:
+        return isinstance(other, TorchBackend)
+
+    def settings(self) -> dict[str, Any]:
+        versions = {library.__name__: str(library.__version__) for library in (torch, transformers, tokenizers)}
+        return {"engine": self.shortcuts.describe(), "versions": versions}
+
+    def released_identity(self, format: Literal["settings", "corpus"]) -> Identity:
+        if format == "settings":
+            return Identity(self._state().sample, self.vocabulary.fingerprint)
+        weights = digests.checksummed_weights(self.module)
+        return Identity(weights, digests.serialised_tokenizer(self.vocabulary), self.identity().config)
+
+    def _state(self, afresh: bool = False) -> _State:
+        if self._fixed is not None and not afresh:
+            return self._fixed
+        sample = digests.sampled_weights(self.module)
+        writes = digests.count_writes(self.module)
+        last = next(iter(self._latest), None)
+        if last is None or afresh or (last.sample, last.writes) != (sample, writes):
+            weights = digests.weights_digest(self.module)
+        else:
+            weights = last.identity.weights
+        identity = Identity(weights, self.vocabulary.digest, digests.config_of(self.module))
+        layers = [(id(each), *each._forward_hooks, *each._forward_pre_hooks) for each in self.module.modules()]
+        state = _State(sample, writes, identity, (placement(self.module), tuple(layers)))
+        if last is not None and (last.identity, last.setup) == (identity, state.setup):
+            state = replace(state, facts=last.facts)
+        self._latest[:] = [state]
+        return state
+
+
+def as_torch(backend: Backend, option: str) -> TorchBackend:
+    """For what reaches into the module itself."""
+    backend.require(option, "states")
+    assert isinstance(backend, TorchBackend)
+    return backend

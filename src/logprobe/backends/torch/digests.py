@@ -1,0 +1,96 @@
+"""The parts of a torch module's identity, and the digests that version 1 of the stored formats holds instead."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from logprobe.backends.identity import digest_of
+from logprobe.backends.torch.forward import placement
+from logprobe.tokens.vocabulary import Vocabulary
+
+_NOT_THE_MODEL = {"_name_or_path", "transformers_version", "architectures", "dtype", "torch_dtype", "use_cache"}
+_SET_FOR_BATCHING = {"pad_token_id"}  # users set it after loading, and it changes no score
+_ADAPTER_SWITCHES = ("_disable_adapters", "_active_adapter", "merged_adapters")  # on peft's layers
+_BLOCK = 1021  # words. It is a prime, so that no rearrangement of rows or columns keeps each block's sum.
+
+
+def weights_digest(module: nn.Module) -> str:
+    """Every byte counts. Blocks are summed on the weights' own device, which takes one pass over its memory.
+
+    The order of the tensors is left out, because it may change with transformers.
+    """
+    digests = [hashlib.blake2b(_block_sums(weight).numpy().data).hexdigest() for weight in _weights(module)]
+    return digest_of([sorted(digests), _adapters(module)])
+
+
+def count_writes(module: nn.Module) -> Hashable:
+    """torch counts the writes to each tensor, but for those through .data."""
+    counts = tuple((id(weight), 0 if weight.is_inference() else weight._version) for weight in _weights(module))
+    return counts, repr(_adapters(module))
+
+
+def config_of(module: nn.Module) -> dict[str, Any]:
+    config: Any = getattr(module, "config", None)
+    if not hasattr(config, "to_json_string"):
+        return {}
+    try:
+        return _essentials(json.loads(config.to_json_string(use_diff=False)))
+    except (TypeError, ValueError):  # a user has hung something on it that JSON can't hold
+        return _essentials(json.loads(json.dumps(config.to_dict(), default=lambda value: type(value).__name__)))
+
+
+def sampled_weights(module: nn.Module) -> str:
+    """As in the `fingerprint` of settings and calibrations."""
+    device = placement(module)[0]
+    flat = (weight.detach().flatten() for weight in _weights(module))
+    samples = [weight[:: len(weight) // 61 | 1].to(device, torch.float32) for weight in flat]
+    sample = torch.cat([torch.zeros(0, device=device), *samples])
+    return hashlib.blake2b(sample.cpu().numpy().tobytes(), digest_size=8).hexdigest()
+
+
+def checksummed_weights(module: nn.Module) -> str:
+    """As in version 1 of a corpus's manifest."""
+    tensors = (parameter.detach().cpu().contiguous().flatten() for parameter in module.parameters())
+    return digest_of(sorted(zlib.crc32(tensor.view(torch.uint8).numpy().data) for tensor in tensors))
+
+
+def serialised_tokenizer(vocabulary: Vocabulary) -> str:
+    """As in version 1 of a corpus's manifest."""
+    if vocabulary.plain is None:
+        rules = vocabulary.tokenizer.get_vocab()
+    else:
+        stored = json.loads(vocabulary.plain.to_str())
+        rules = {part: stored[part] for part in ("normalizer", "pre_tokenizer", "model", "added_tokens")}
+    return digest_of([rules, vocabulary.markers])
+
+
+def _weights(module: nn.Module) -> list[nn.Parameter]:
+    return [weight for weight in module.parameters() if not weight.is_meta]
+
+
+def _block_sums(weight: Tensor) -> Tensor:
+    values = weight.detach()
+    if type(values) is not Tensor:  # a quantised tensor of some library's own may not show its bytes
+        values = torch.zeros(values.shape, device=values.device) + values.to(torch.float32)
+    octets = values.contiguous().flatten().view(torch.uint8)
+    if octets.storage_offset() % 8:
+        octets = octets.clone()
+    n_whole = len(octets) - len(octets) % (8 * _BLOCK)
+    sums = octets[:n_whole].view(torch.int64).view(-1, _BLOCK).sum(1) if n_whole else octets[:0].long()
+    return torch.cat([sums.cpu().view(torch.uint8), octets[n_whole:].cpu()])
+
+
+def _adapters(module: nn.Module) -> list[Any]:
+    layers = (vars(layer) for layer in module.modules())
+    return [[own.get(name) for name in _ADAPTER_SWITCHES] for own in layers if _ADAPTER_SWITCHES[0] in own]
+
+
+def _essentials(config: Any) -> Any:
+    if not isinstance(config, dict):
+        return config
+    return {key: _essentials(value) for key, value in config.items() if key not in _NOT_THE_MODEL | _SET_FOR_BATCHING}

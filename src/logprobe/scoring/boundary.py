@@ -1,0 +1,36 @@
+"""The word-boundary correction of Pimentel & Meister (2024)."""
+
+import numpy as np
+
+from logprobe.backends.protocol import Backend
+from logprobe.errors import LogprobeError
+from logprobe.ragged import Bools, Floats, Ints, changes
+from logprobe.tokens.encoding import Encoded
+
+_INSIDE_WORD, _OPENS_WORD, _END_OF_TEXT = range(3)
+
+
+def boundary_classes(backend: Backend) -> Ints:
+    classes = np.where(backend.vocabulary.opens_word, _OPENS_WORD, _INSIDE_WORD)
+    if not classes.any():
+        raise LogprobeError(
+            f"No token of {backend.name} begins with a space, so its word scores need no correction. "
+            "Leave word_boundary off."
+        )
+    if backend.vocabulary.eos_id is not None:
+        classes[backend.vocabulary.eos_id] = _END_OF_TEXT
+    return classes
+
+
+def boundary_factors(
+    encoded: Encoded, is_end: Bools, kept: Bools | slice, classes: Ints, mass: Floats
+) -> tuple[Floats, Floats]:
+    """For a word that begins at each kept token, and for one that ends there, as logs."""
+    ending = mass[:, _END_OF_TEXT] if mass.shape[1] > _END_OF_TEXT else -np.inf
+    with np.errstate(invalid="ignore"):  # NaN for the tokens that weren't read
+        opening = np.logaddexp(mass[:, _OPENS_WORD], ending)
+        continuing = np.logaddexp(mass[:, _INSIDE_WORD], ending)
+    in_b = (classes[encoded.ids] == _OPENS_WORD) | is_end
+    factor = np.where(in_b, opening, 0.0)
+    denominator = np.where(changes(encoded.text[kept]) & ~in_b[kept], continuing[kept], factor[kept])
+    return denominator, np.where(is_end, 0.0, np.roll(factor, -1))[kept]

@@ -1,0 +1,50 @@
+"""Runs that a release has stored go on."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import logprobe as lp
+from logprobe.files.writing.export import write_file
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+
+def without_shards(name):
+    shutil.copytree(FIXTURES / name, ".", dirs_exist_ok=True)
+    stored = pd.read_parquet("out")
+    for shard in Path("out").glob("*.parquet"):
+        shard.unlink()
+    return stored
+
+
+def test_version_2(scored, cli):
+    stored = without_shards("corpus-v2")
+    with pytest.warns(lp.LogprobeWarning, match="1 record set aside"):
+        pd.testing.assert_frame_equal(scored("in"), stored, rtol=1e-4)
+    assert stored.text.tolist() == ["Zoë left at dawn.", "She drank tea.", "The keys are here.", "Nobody waved."]
+    assert cli("filter", "out", "-o", "kept").status == 0
+    assert Path("kept/a.tsv").read_bytes() == Path("in/a.tsv").read_bytes()
+
+
+def test_version_1_keeps_its_inputs_and_its_reading_and_says_what_that_loses(scored, cli, jsonl):
+    stored = without_shards("corpus-v1-misread")
+    write_file(pd.DataFrame({"text": ["Go"]}), Path("in/sheet.xlsx"))
+    jsonl("elsewhere/a.jsonl", [{"text": "Go"}])
+    Path("in/linked").symlink_to("../elsewhere")
+    with pytest.warns(lp.LogprobeWarning) as caught:
+        table = scored("in", encoding="utf-8")
+    assert table.text.tolist() == stored.text.tolist()
+    assert_allclose(table.logprob, stored.logprob, rtol=1e-4)
+    notes = " ".join(str(each.message) for each in caught)
+    for part in ("sheet.xlsx was not", "linked/a.jsonl was not", "talk.tsv has 4 records", "xz has 2 records"):
+        assert part in notes
+    assert cli("filter", "out", "-o", "kept").status == 0
+    assert Path("kept/talk.tsv").read_bytes() == Path("in/talk.tsv").read_bytes()
+
+    jsonl("in/new.jsonl", [{"text": "Go"}])
+    with pytest.raises(lp.LogprobeError, match="new input"), pytest.warns(lp.LogprobeWarning):
+        scored("in")

@@ -1,0 +1,255 @@
+"""A file holds the same texts for score, corpus and train, and none of them drops any in silence."""
+
+import bz2
+import datetime
+import gzip
+import io
+import json
+import lzma
+import struct
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import xlsxwriter
+
+import logprobe as lp
+from logprobe.files.compression import zstd
+from logprobe.training.source import strings_in
+
+TEXTS = ["Zoë’s café, at nine.", 'She said "stay" and left.', "1984", "NA"]
+QUOTED = ['"' + text.replace('"', '""') + '"' for text in TEXTS]
+FRAME = pd.DataFrame({"id": range(4), "text": TEXTS})
+NESTED = [{"page": {"text": text, "n": 1}} for text in TEXTS]
+PACKERS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zst": partial(zstd.compress, options={zstd.CompressionParameter.checksum_flag: 1}),
+}
+
+
+def table(header, cells, delimiter=",", end="\n"):
+    return end.join([header, *(f"{i}{delimiter}{cell}" for i, cell in enumerate(cells)), ""])
+
+
+def jsonl(records):
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def book(fill):
+    with xlsxwriter.Workbook(buffer := io.BytesIO()) as made:
+        fill(made.add_worksheet(), made)
+    return buffer.getvalue()
+
+
+def items(sheet, made):
+    sheet.write_column(0, 0, ["Study 1", "id", 1, 2.5, "c", 4])
+    sheet.write_column(1, 1, ["text", *TEXTS[:2], 1984, "NA"])
+    sheet.write_column(1, 2, ["day", datetime.date(2020, 1, 2)], made.add_format({"num_format": "yyyy-mm-dd"}))
+
+
+def with_a_long_window(data):
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 30})
+    return packer.compress(data) + packer.flush()
+
+
+FILES = {
+    "a.xlsx": book(items),
+    "a.xlsx.gz": gzip.compress(book(items)),
+    "array.json": json.dumps(FRAME.to_dict("records"), indent=1).encode(),
+    "one line.json": json.dumps(FRAME.to_dict("records"), ensure_ascii=False).encode("utf-16"),
+    "wrapped.json": json.dumps({"version": 1, "data": FRAME.to_dict("records")}).encode(),
+    "strings.jsonl": jsonl([*TEXTS[:2], {"text": 1984}, "NA"]),
+    "unicode.txt": table("id\ttext", QUOTED, "\t", "\r\n").encode("utf-16"),
+    "big end.csv.gz": gzip.compress(("\ufeff" + table("id,text", QUOTED)).encode("utf-16-be")),
+    "export.xls": table("id\ttext", QUOTED, "\t").encode(),
+    "western.csv": table("id;text", QUOTED, ";", "\r\n").encode("cp1252"),
+    "r.tsv": "".join(
+        ['"text"\n', *(f'"{i}"\t{json.dumps(t, ensure_ascii=False)}\n' for i, t in enumerate(TEXTS))]
+    ).encode(),
+    "one column.csv": "\n".join(["text", *TEXTS]).encode(),
+    "padded.csv": table("id, text", QUOTED, ", ").encode(),
+    "items.tok": table("id\ttext", TEXTS, "\t").encode(),
+    "nested.jsonl": jsonl(NESTED),
+    "nested.parquet": pd.DataFrame(NESTED).to_parquet(),
+    "a.parquet.gz": gzip.compress(FRAME.to_parquet()),
+    "padded.jsonl.xz": lzma.compress(jsonl(TEXTS[:1])) + bytes(8) + lzma.compress(jsonl(TEXTS[1:])) + bytes(4),
+    "long.jsonl.zst": with_a_long_window(jsonl(TEXTS)),
+    "parallel.jsonl.zst": b"".join(struct.pack("<III", 0x184D2A50, 4, 0) + zstd.compress(jsonl([t])) for t in TEXTS),
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def verbs(causal):
+    def in_corpus(path, column="text", **options):
+        lp.score_corpus(causal, path, "out", column=column, shard_bytes=40, **options)
+        return pd.read_parquet("out")[column].tolist()
+
+    return {
+        "score": lambda path, column="text", **options: list(lp.read(path, column=column, **options)),
+        "corpus": in_corpus,
+        "train": lambda path, column="text", **options: list(strings_in([path], Path("run"), column=column, **options)),
+    }
+
+
+@pytest.fixture(params=["score", "corpus", "train"])
+def read(request, verbs):
+    return verbs[request.param]
+
+
+@pytest.mark.filterwarnings("ignore:.*(cp1252|stored)")
+@pytest.mark.parametrize("name", FILES)
+def test_the_same_texts_and_filter_keeps_them(name, verbs, cli):
+    Path(name).write_bytes(FILES[name])
+    column = "page.text" if name.startswith("nested") else "text"
+    assert [read(name, column) for read in verbs.values()] == [TEXTS] * 3
+
+    Path("out/part-000001.parquet").unlink()  # now it must be entered in the middle
+    assert verbs["corpus"](name, column) == TEXTS
+    assert cli("filter", "out", "--min-words", 2, "-o", "kept").status == 0
+    assert verbs["score"](Path("kept", name), column) == TEXTS[:2]
+    if name.endswith(("sv", "txt", "jsonl")):
+        assert FILES[name].startswith(Path("kept", name).read_bytes())
+
+
+def test_the_options_of_a_table(read):
+    Path("a.csv").write_bytes("x:y\n1:Привет\n".encode("cp1251"))
+    assert read("a.csv", "column_2", delimiter=":", header_row=0, encoding="cp1251") == ["y", "Привет"]
+
+
+def test_quotes_in_different_rows_do_not_merge_them(read):
+    texts = ['"I am late.', "The train broke down.", 'Forgive me."', "She nodded."]
+    Path("a.tsv").write_text(table("id\ttext", texts, "\t"))
+    assert read("a.tsv") == texts
+
+
+@pytest.mark.parametrize(("plain", "late"), [("Go", '"say ""no"""'), ('"Go"', '"say \\"no\\""')])
+def test_the_first_sign_of_quoting_may_come_late(plain, late):
+    Path("a.tsv").write_text(table("id\ttext", [plain] * 150_000 + [late], "\t"))
+    assert list(lp.read("a.tsv", column="text"))[-2:] == ["Go", 'say "no"']
+
+
+def test_an_encoding_that_is_no_utf_is_named(read):
+    Path("a.csv").write_bytes(FILES["western.csv"])
+    with pytest.warns(lp.LogprobeWarning, match="read as cp1252.*--encoding"):
+        read("a.csv")
+
+
+def test_one_broken_character_costs_a_corpus_one_record(verbs):
+    Path("a.jsonl").write_bytes(b'{"text": "caf\xe9"}\n' + '{"text": "Zoë"}\n'.encode() * 2)
+    with pytest.warns(lp.LogprobeWarning, match="1 record set aside.*line 1: not valid UTF-8"):
+        assert verbs["corpus"]("a.jsonl") == ["Zoë"] * 2
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+@pytest.mark.parametrize("at", [0, 20])
+def test_a_damaged_second_stream_is_never_taken_for_the_end(suffix, at, read):
+    streams = [bytearray(PACKERS[suffix](jsonl(f"text {i} of {part}" for i in range(20)))) for part in range(3)]
+    streams[1][at : at + 4] = b"\x55" * 4
+    Path(f"a.jsonl.{suffix}").write_bytes(b"".join(streams))
+    with pytest.raises((lp.LogprobeError, lp.LogprobeWarning), match="cut off or damaged"):
+        read(f"a.jsonl.{suffix}")
+
+
+def test_linked_folders_are_entered_once(read):
+    for folder in ("in/own", "elsewhere"):
+        Path(folder).mkdir(parents=True)
+        Path(folder, "a.jsonl").write_bytes(jsonl([folder]))
+    for link, target in {"in/linked": "../elsewhere", "in/again": "own", "in/own/loop": ".."}.items():
+        Path(link).symlink_to(target)
+    assert read("in") == ["elsewhere", "in/own"]
+
+
+@pytest.mark.parametrize(("result", "shown"), [("#NAME?", "#NAME"), ("", "=-ing")])
+def test_an_error_in_a_workbook_is_no_empty_cell(result, shown, read):
+    def fill(sheet, made):
+        sheet.write_row(0, 0, ["text", "note"])
+        sheet.write("A2", "Go")
+        sheet.write_formula("B2", "=NA()", None, "#N/A")
+        sheet.write_formula("A3", "=-ing", None, result)
+
+    Path("a.xlsx").write_bytes(book(fill))
+    with pytest.raises((lp.LogprobeError, lp.LogprobeWarning), match=f"3: in 'text', .*{shown}"):
+        read("a.xlsx")
+
+
+def test_an_error_in_a_column_that_is_only_carried_stays_as_it_is_shown():
+    def fill(sheet, made):
+        sheet.write_column(0, 0, ["text", "Go"])
+        sheet.write_formula("B2", "=NA()", None, "#N/A")
+
+    Path("a.xlsx").write_bytes(book(fill))
+    assert lp.read("a.xlsx", column="text").table.column_2.tolist() == ["#N/A"]
+
+
+def test_a_bare_na_among_quoted_strings_is_missing(read):
+    Path("r.csv").write_text('"","text","n"\n"1","Go",NA\n"2",NA,1\n"3","NA",2\n')
+    with pytest.warns(lp.LogprobeWarning, match="line 3, column 'text': NA without quotes"):
+        assert read("r.csv") == ["Go", "", "NA"]
+
+
+def test_a_bare_na_among_bare_words_is_a_word(read):
+    Path("a.csv").write_text('id,text\n1,"Go, then"\n2,NA\n')
+    assert read("a.csv") == ["Go, then", "NA"]
+
+
+def test_a_training_run_that_began_with_na_as_a_word_keeps_it(verbs):
+    Path("r.csv").write_text('"text"\n"Go"\nNA\n')
+    Path("run").mkdir()
+    Path("run/training.json").write_bytes(
+        (Path(__file__).parent.parent / "fixtures/training-v1/training.json").read_bytes()
+    )
+    assert verbs["train"]("r.csv") == ["Go", "NA"]
+
+
+def test_a_space_at_the_edge_of_a_cell_stays_and_gets_a_note(read):
+    texts = ["Go ", "Stay", "\u00a0Wait", "Sit"]
+    Path("a.csv").write_text(table("id,text", texts))
+    with pytest.warns(lp.LogprobeWarning, match=r"a\.csv, lines 2, 4, column 'text': a space at the edge"):
+        assert read("a.csv") == texts
+
+
+def test_plain_text_that_mentions_the_column_is_still_a_document(verbs):
+    Path("a.txt").write_text(text := "Images, text, and sound\nare all here.\nText\n")
+    assert verbs["corpus"]("a.txt") == [text]
+
+
+def test_a_field_that_no_row_has():
+    Path("a.jsonl").write_bytes(jsonl(NESTED))
+    with pytest.raises(lp.LogprobeError, match=r"field 'page\.body'\. 'page' holds 'text', 'n'"):
+        lp.read("a.jsonl", column="page.body")
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl", "parquet", "xlsx"])
+def test_odd_dates_are_carried(format, causal):
+    days = pa.array([3_000_000, 0], pa.date32())
+    old = [datetime.date(1850, 1, 2), datetime.date(1900, 2, 28)]
+    times = pa.array([3 * 10**11, 0], pa.timestamp("s"))
+    pq.write_table(pa.table({"text": ["Go", "Sit"], "day": days, "old": old, "time": times}), "a.parquet")
+    scores = lp.score(causal, lp.read("a.parquet"))
+    scores.save("run")
+    lp.open("run").export(f"out.{format}")
+    back = lp.read(f"out.{format}", column="text").table.astype(str)
+    assert (back.day[0], back.old.tolist()) == ("10183-09-21", ["1850-01-02", "1900-02-28"])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: pd.DataFrame({"text": ["Go", "Sit"], "odd": [{}, {"a": ["\ud800"]}]}),
+        lambda: [{"text": "Go"}, {"text": "Sit", "odd": "\ud800"}],
+        lambda: pa.table({"text": ["Go", "Sit"], "odd": pa.array([[], [3_000_000]], pa.list_(pa.date32()))}),
+    ],
+)
+def test_what_cannot_be_carried_is_refused_first_with_its_row(source):
+    with pytest.raises(lp.LogprobeError, match="row 2"):
+        lp.read(source(), column="text")
