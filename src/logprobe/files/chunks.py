@@ -89,7 +89,10 @@ def all_bytes(source: Source, layout: Layout, counts_lines: bool = False) -> byt
 
 
 def unpacked_whole(source: Source) -> Source:
-    """The source itself, unless it is compressed. Then it is unpacked once, however often it will be read."""
+    """A source that is cheap to read several times: in memory if it is small or compressed, and unpacked."""
+    if source.size < CHUNK_BYTES and not isinstance(source, InMemory):
+        with opened(source) as file:
+            source = InMemory(source.name, source.url, source.size, source.stamp, file.read())
     layout = as_stored(source)
     if layout.compression is None:
         return source

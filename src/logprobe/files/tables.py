@@ -4,6 +4,7 @@ import math
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import pandas as pd
@@ -69,71 +70,55 @@ def with_fields(table: Table, named: Iterable[Any], first: Table | None = None) 
     return replace(table, frame=frame)
 
 
-def _parts(source: Source, layout: Layout, records: Iterable[Record], part_bytes: float) -> Iterator[Table]:
-    is_json = layout.format in ("jsonl", "json")
-    rows = _Rows(source, layout)
-    n_bytes = 0
-    for number, record in enumerate(records):
-        if record.fault:
-            raise record.fault.at(place_of(source, layout, record, number))
-        if n_bytes > part_bytes:
-            yield rows.table()
-            rows = _Rows(source, layout)
-            n_bytes = 0
-        if record.doubts:
-            rows.doubts += [(len(rows.numbers), doubt) for doubt in record.doubts]
-        if record.line is None:
-            rows.unit = "record"
-        rows.numbers.append(record.line or number + 1)
-        if is_json:
-            rows.add_fields(record.cells)
-        else:
-            rows.cells += record.cells
-        n_bytes += record.size
-    if not rows.numbers and not layout.header:
-        raise LogprobeError(f"{source.name} is empty. Give a table with a header and rows.")
-    yield rows.table()
+def _parts(source: Source, layout: Layout, records: Iterator[Record], part_bytes: float) -> Iterator[Table]:
+    n_read = 0
+    while True:
+        numbers = array("q")
+        rows: list[Any] = []  # of JSON, each record's fields; else the cells, row after row
+        doubts: list[tuple[int, Doubt]] = []
+        add = rows.append if layout.format in ("jsonl", "json") else rows.extend
+        n_bytes = 0
+        record = Record(0, 1, 0, b"")
+        for record in records:
+            if record.fault:
+                raise record.fault.at(place_of(source, layout, record, n_read))
+            if record.doubts:
+                doubts += [(len(numbers), doubt) for doubt in record.doubts]
+            n_read += 1
+            numbers.append(record.line or n_read)
+            add(record.cells)
+            n_bytes += record.size
+            if n_bytes > part_bytes:
+                break
+        if not n_read and not layout.header:
+            raise LogprobeError(f"{source.name} is empty. Give a table with a header and rows.")
+        if numbers or not n_read:
+            name, unit, _ = place_of(source, layout, record, 0)
+            columns = _under_header(rows, layout) if layout.header else _by_key(rows, name)
+            yield Table(pd.DataFrame(columns), [Origin(name, unit, numbers)], doubts)
+        if n_bytes <= part_bytes:
+            return
 
 
-class _Rows:
-    def __init__(self, source: Source, layout: Layout) -> None:
-        self._layout = layout
-        self._name, self.unit, _ = place_of(source, layout, Record(0, 1, 0, b""), 0)
-        self.numbers = array("q")
-        self.doubts: list[tuple[int, Doubt]] = []
-        self.cells: list[Any] = []  # row after row, under the layout's header
-        self._fields: dict[str, list[Any]] = {}  # of JSON. A column ends at its last value.
-        self._n_filled = 0
+def _under_header(cells: list[Any], layout: Layout) -> dict[str, pd.Series]:
+    """A column with neither a name nor a value is none."""
+    columns = {}
+    for i, name in enumerate(layout.header):
+        values = cells[i :: len(layout.header)]
+        if name not in layout.unnamed or any(map(is_filled, values)):
+            columns[name] = column_of(values)
+    return columns
 
-    def add_fields(self, fields: dict[str, Any]) -> None:
-        row = len(self.numbers) - 1
-        self._n_filled += len(fields)
-        for key, value in fields.items():
-            column = self._fields.get(key)
-            if column is None or len(column) < row:
-                column = self._fields.setdefault(key, [])
-                self._check_size()
-                column += [None] * (row - len(column))
-            column.append(value)
 
-    def table(self) -> Table:
-        self._check_size()
-        header = self._layout.header
-        columns = {key: values + [None] * (len(self.numbers) - len(values)) for key, values in self._fields.items()}
-        for i, name in enumerate(header):
-            values = self.cells[i :: len(header)]
-            if name not in self._layout.unnamed or any(map(is_filled, values)):
-                columns[name] = values
-        frame = pd.DataFrame({name: column_of(values) for name, values in columns.items()})
-        return Table(frame, [Origin(self._name, self.unit, self.numbers)], self.doubts)
-
-    def _check_size(self) -> None:
-        limits.check_columns(self._name, len(self._fields))
-        if limits.is_too_sparse(len(self._fields) * len(self.numbers), self._n_filled):
-            raise LogprobeError(
-                f"The records of {self._name} have so many different keys that a table of them would be over the "
-                f"limit of {limits.MAX_EMPTY_CELLS:,} empty cells. Put the keys that vary inside one object."
-            )
+def _by_key(records: list[dict[str, Any]], name: str) -> dict[str, pd.Series]:
+    keys = dict.fromkeys(chain.from_iterable(records))
+    limits.check_columns(name, len(keys))
+    if limits.is_too_sparse(len(keys) * len(records), sum(map(len, records))):
+        raise LogprobeError(
+            f"The records of {name} have so many different keys that a table of them would be over the limit of "
+            f"{limits.MAX_EMPTY_CELLS:,} empty cells. Put the keys that vary inside one object."
+        )
+    return {key: column_of([record.get(key) for record in records]) for key in keys}
 
 
 def _parquet_parts(source: Source, part_bytes: float) -> Iterator[Table]:

@@ -159,18 +159,26 @@ def _strings_in(table: Table, name: Any) -> list[str]:
     return cells
 
 
-def _keys_in(table: Table, name: Any) -> pd.Series:
-    """Cells that identify or number rows, without stray spaces, and with full-width digits as plain ones."""
-    return pd.Series(_strings_in(table, name), dtype="str").str.normalize("NFKC").str.strip()
+def _keys_in(table: Table, name: Any) -> tuple[Ints, pd.Series]:
+    """Which key each row has, and those keys: without stray spaces, and with full-width digits as plain ones."""
+    column = table.frame[name]
+    if column.dtype != "str" and column.dtype.kind not in "iu":
+        column = pd.Series(_strings_in(table, name), dtype="str")
+    index, distinct = pd.factorize(column)
+    keys = pd.Series(
+        [*map(str, distinct.tolist()), ""], dtype="str"
+    )  # the last is for missing cells, whose index is -1
+    return index, keys.str.normalize("NFKC").str.strip()
 
 
 def _numbers_in(table: Table, name: Any) -> Floats:
     """A column as numbers, NaN where it is empty."""
-    cells = _keys_in(table, name)
-    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float)
-    for row in np.flatnonzero(~np.isfinite(numbers) & ~cells.isin(["", "NA"]).to_numpy())[:1]:
-        raise LogprobeError(f"{table.place(row)}: {name!r} is {cells[row]!r}, which is not a number. Correct it.")
-    return numbers
+    index, keys = _keys_in(table, name)
+    numbers = pd.to_numeric(keys, errors="coerce").to_numpy(float)
+    is_wrong = ~np.isfinite(numbers) & ~keys.isin(["", "NA"]).to_numpy()
+    for row in np.flatnonzero(is_wrong[index])[:1]:
+        raise LogprobeError(f"{table.place(row)}: {name!r} is {keys[index[row]]!r}, which is not a number. Correct it.")
+    return numbers[index]
 
 
 def _grouped_rows(table: Table, roles: Roles) -> tuple[Ints, Ints, Ints | Floats]:
@@ -180,13 +188,14 @@ def _grouped_rows(table: Table, roles: Roles) -> tuple[Ints, Ints, Ints | Floats
         return np.arange(n), np.arange(n + 1), np.ones(n, np.int64)
     group = np.zeros(n, np.int64)
     for name in dict.fromkeys([*([table.file_column] if table.file_column else []), *roles.group]):
-        cells = _keys_in(table, name)
-        _require(table, roles, name, (cells == "").to_numpy())
-        group = pd.factorize(group * n + pd.factorize(cells)[0])[0]  # numbered as they first appear
+        index, keys = _keys_in(table, name)
+        _require(table, roles, name, (keys == "").to_numpy()[index])
+        group = pd.factorize(group * len(keys) + pd.factorize(keys)[0][index])[0]  # numbered as they first appear
     order = np.arange(n, dtype=float) if roles.order is None else _numbers_in(table, roles.order)
     _require(table, roles, roles.order, np.isnan(order))
     rows = np.lexsort((order, group))
-    bounds, order = np.append(np.flatnonzero(changes(group[rows])), n), order[rows]
+    bounds = np.append(np.flatnonzero(changes(group[rows])), n)
+    order = order[rows]
     for i in np.flatnonzero((group[rows][1:] == group[rows][:-1]) & (order[1:] == order[:-1]))[:1]:
         raise LogprobeError(
             f"{table.place(rows[i + 1])} repeats the {roles.order!r} of {table.place(rows[i])} ({order[i]:g}) in the "
@@ -208,7 +217,8 @@ def _require(table: Table, roles: Roles, name: Any, missing: Any) -> None:
 
 def _one_for_each_group(table: Table, name: Any, rows: Ints, bounds: Ints) -> list[str]:
     """A group's context may stand in one of its rows or in all of them."""
-    cells, found = _strings_in(table, name), [""] * (len(bounds) - 1)
+    cells = _strings_in(table, name)
+    found = [""] * (len(bounds) - 1)
     for group, row in zip(owners(np.diff(bounds)).tolist(), rows.tolist(), strict=True):
         if cell := cells[row].strip():
             if found[group] not in ("", cell):
@@ -231,7 +241,8 @@ def _marked_regions(texts: list[str], row: Ints, marker: str, source: str) -> Pa
     if all(text.endswith(marker) for text in texts if text):
         texts = [text.removesuffix(marker) for text in texts]
     regions = [text.split(marker) for text in texts]
-    spaced, gap = [], False
+    spaced = []
+    gap = False
     for region in chain.from_iterable(regions):
         spaced.append(gap or region[:1].isspace())
         gap = region[-1].isspace() if region else gap

@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from logprobe.files import limits
@@ -42,7 +43,7 @@ def rows_in(lines: Iterable[Record], layout: Layout, max_bytes: int | None) -> R
             for cells in csv.reader(feed.texts(), strict=True, **dialect):
                 row = taken[0] if len(taken) == 1 else _joined(taken, max_bytes)
                 taken.clear()
-                if any(map(str.strip, cells)):
+                if cells and (cells[0].strip() or any(map(str.strip, cells))):
                     yield Record(row.offset, row.line, row.size, row.raw, feed.fault or row.fault, cells)
                 feed.fault = None
             return
@@ -73,7 +74,9 @@ def cells_as_typed(row: Record, layout: Layout) -> list[str]:
     """With their quotes."""
     delimiter = re.escape(layout.delimiter or ",")
     padding = " *" * layout.padded
-    text = _text_of(row.raw.decode(line_encoding(layout.encoding), "replace"), layout).rstrip("\r\n")
+    text = row.raw.decode(line_encoding(layout.encoding), "replace").rstrip("\r\n")
+    if layout.escaped:
+        text = _unescaped(text)
     return re.findall(rf'(?:\A|{delimiter}){padding}("(?:[^"]|"")*+"|[^{delimiter}]*)', text)
 
 
@@ -91,7 +94,8 @@ class _Feed:
     def texts(self) -> Iterator[str]:
         encoding = line_encoding(self._layout.encoding)
         taken = self.taken
-        while line := (self._again.popleft() if self._again else next(self._lines, None)):
+        is_escaped = self._layout.escaped
+        for line in chain(self._waiting(), self._lines):
             taken.append(line)
             if line.fault or line.offset - taken[0].offset > self._longest:
                 raise csv.Error
@@ -100,7 +104,11 @@ class _Feed:
             except UnicodeDecodeError as error:
                 self.fault = undecodable(error, encoding)
                 text = line.raw.decode(encoding, "replace")
-            yield _text_of(text, self._layout)
+            yield _unescaped(text) if is_escaped else text
+
+    def _waiting(self) -> Iterator[Record]:
+        while self._again:
+            yield self._again.popleft()
 
     def after(self, error: csv.Error) -> Record:
         """The record that an error spoils. The lines that it doesn't will be fed again."""
@@ -117,8 +125,8 @@ class _Feed:
         return spoiled
 
 
-def _text_of(text: str, layout: Layout) -> str:
-    return text.replace('\\"', '""') if layout.escaped else text
+def _unescaped(text: str) -> str:
+    return text.replace('\\"', '""')
 
 
 def _joined(lines: list[Record], max_bytes: int | None) -> Record:

@@ -16,7 +16,7 @@ from logprobe.files.record import Layout, Reading, Record
 from logprobe.files.sources import Source
 
 SAMPLE_BYTES = 1 << 20
-_SAMPLE_LINES = 20_000
+_SAMPLE_LINES = 10_000
 _MOST_STRAY_QUOTES = 20  # in a trial, since each may have the rest of the sample read again
 _DELIMITERS = ",\t;|"
 _DECLARED = re.compile(rb'"?sep=([ -~\t])"?[\r\n]')  # Excel's first line

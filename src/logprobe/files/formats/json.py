@@ -3,9 +3,9 @@
 import json
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from logprobe.files import limits
@@ -20,6 +20,7 @@ _MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})  # the usual form, and 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SPACE = re.compile(r"[ \t\r\n]*")
 _UNPARSED = (ValueError, RecursionError)
+_CONTAINERS = {dict, list}
 _FIRST_LINES = 20
 _DECODER = json.JSONDecoder()
 
@@ -44,12 +45,12 @@ def records_of_lines(source: Source, layout: Layout, reading: Reading) -> Record
             continue
         try:
             text = line.raw.decode(encoding).removeprefix("\ufeff")  # files that were joined keep their marks
-            if not text.strip():
-                continue
-            _fill(line, _DECODER.decode(text.rstrip("\r\n")), text)
+            if text and not text.isspace():
+                _fill(line, _value_in(text), text)
         except _UNPARSED as error:
             line.fault = _fault_of(error, encoding)
-        yield line
+        if line.cells is not None or line.fault:
+            yield line
 
 
 def records_of_document(source: Source, layout: Layout, reading: Reading) -> Records:
@@ -71,6 +72,15 @@ def _are_lines(first: list[Record], more: Iterator[Record]) -> bool:
     later = [first[1], *islice(more, _FIRST_LINES)]
     n_records = sum(line.fault is not None or isinstance(_value_of(line), dict) for line in later)
     return 2 * n_records > len(later) or (first[0].fault is not None and first[0].raw.startswith(b"{"))
+
+
+def _value_in(line: str) -> Any:
+    """The decoder's own search for space around a value takes as long as a short record's parsing."""
+    if line[0] == "{":
+        value, end = _DECODER.raw_decode(line.rstrip("\r\n"))
+        if not line[end:].strip():
+            return value
+    return _DECODER.decode(line.rstrip("\r\n"))
 
 
 def _value_of(line: Record) -> Any:
@@ -183,24 +193,24 @@ def _fill(record: Record, value: Any, text: str) -> None:
             record.fault = Fault("it is not a JSON object or a string", 'Write it as {"text": "…"}.')
             return
         value = {"text": value}
-    if len(text) > 2 * limits.MAX_DEPTH and _is_too_deep(value, text):
+    if len(text) > 2 * limits.MAX_DEPTH and _is_too_deep(value):
         record.fault = _fault_of(RecursionError(), "")
     elif len(value) > limits.MAX_COLUMNS:
         record.fault = Fault(f"it has more keys than the limit of {limits.MAX_COLUMNS:,}", "Put them in one object.")
-    elif "\\u" in text and _SURROGATE.search(text) and _has_lone_surrogate(value):
+    elif "\\" in text and _SURROGATE.search(text) and _has_lone_surrogate(value):
         record.fault = Fault("it holds half of a surrogate pair, which is not a character", "Remove that half.")
     else:
         record.cells = value
 
 
-def _is_too_deep(fields: dict[str, Any], text: str) -> bool:
-    if text.count("[") + text.count("{") <= limits.MAX_DEPTH:
-        return False
-    level: list[Any] = [fields]
+def _is_too_deep(fields: dict[str, Any]) -> bool:
+    level: Iterable[Any] = fields.values()
     for _ in range(limits.MAX_DEPTH):
-        inside = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [item for items in inside for item in items if isinstance(item, dict | list)]
-    return bool(level)
+        if _CONTAINERS.isdisjoint(map(type, level)):
+            return False
+        inside = (each.values() if type(each) is dict else each for each in level if type(each) in _CONTAINERS)
+        level = list(chain.from_iterable(inside))
+    return True
 
 
 def _has_lone_surrogate(value: Any) -> bool:

@@ -1,8 +1,9 @@
 """Plain text, whole or split into lines or paragraphs."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from operator import methodcaller
 
 from logprobe.files import limits
 from logprobe.files.chunks import Damaged, chunks_of
@@ -11,7 +12,17 @@ from logprobe.files.lines import lines_in, lines_of
 from logprobe.files.record import Fault, Layout, Reading, Record, Records, too_long
 from logprobe.files.sources import Source
 
-_LINE_END = re.compile(r"[\r\n]|\Z")
+
+def _without_blank_lines(paragraph: str) -> str:
+    words = paragraph.rstrip()
+    return words + re.split(r"[\r\n]", paragraph[len(words) :], maxsplit=1)[0]
+
+
+_TRIMMED: dict[str | None, Callable[[str], str]] = {
+    None: str,
+    "line": methodcaller("rstrip", "\r\n"),
+    "paragraph": _without_blank_lines,
+}
 
 
 def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
@@ -24,11 +35,9 @@ def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
         records = _paragraphs(lines_of(source, layout, reading), encoding, reading.max_bytes)
     else:
         records = [_whole(source, layout, reading.max_bytes)]
+    trimmed = _TRIMMED[reading.split]
     for record in records:
-        _decode(record, encoding)
-        if reading.split and not record.fault:
-            record.cells = [_without_line_ends(record.cells[0])]
-        yield record
+        yield _decoded(record, encoding, trimmed)
 
 
 def blocks_of(source: Source, layout: Layout, size: int) -> Records:
@@ -37,9 +46,7 @@ def blocks_of(source: Source, layout: Layout, size: int) -> Records:
     line = layout.line
     try:
         for raw in _blocks(chunks_of(source, layout), size - offset, size):
-            block = Record(offset, line, len(raw), raw)
-            _decode(block, line_encoding(layout.encoding))
-            yield block
+            yield _decoded(Record(offset, line, len(raw), raw), line_encoding(layout.encoding), str)
             offset += len(raw)
             line += raw.count(b"\n")
     except Damaged as damage:
@@ -60,21 +67,14 @@ def _blocks(chunks: Iterable[bytes], due: int, size: int) -> Iterator[bytes]:
     yield bytes(held[end:])
 
 
-def _decode(record: Record, encoding: str) -> None:
-    if record.fault:
-        return
+def _decoded(record: Record, encoding: str, trimmed: Callable[[str], str]) -> Record:
     try:
-        record.cells = [record.raw.decode(encoding)]
+        record.cells = [trimmed(record.raw.decode(encoding))]
     except UnicodeDecodeError as error:
-        record.fault = undecodable(error, encoding)
-        record.line = (record.line or 1) + record.raw.count(b"\n", 0, error.start)
-
-
-def _without_line_ends(text: str) -> str:
-    """A line without its end, or a paragraph without the blank lines after it."""
-    end = _LINE_END.search(text, len(text.rstrip()))
-    assert end is not None
-    return text[: end.start()]
+        if not record.fault:
+            record.fault = undecodable(error, encoding)
+            record.line = (record.line or 1) + record.raw.count(b"\n", 0, error.start)
+    return record
 
 
 def _whole(source: Source, layout: Layout, max_bytes: int | None) -> Record:

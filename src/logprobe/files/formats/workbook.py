@@ -88,11 +88,12 @@ def _grid(sheet: CalamineSheet, errors: dict[tuple[int, int], str]) -> list[list
 
 def _as_typed(cell: Any) -> Any:
     """Excel stores 7 as 7.0, and the word TRUE as a truth value."""
-    if isinstance(cell, str):
+    kind = type(cell)
+    if kind is str:
         return cell or None
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+    if kind is float and cell.is_integer() and -(2**53) < cell < 2**53:
         return int(cell)
-    return str(cell).upper() if isinstance(cell, bool) else cell
+    return str(cell).upper() if kind is bool else cell
 
 
 def _choose_sheet(book: CalamineWorkbook, archive: zipfile.ZipFile, name: str, reading: Reading) -> str:
