@@ -40,9 +40,9 @@ def bias(
             figures.append((f"  {way}", " ".join(map(repr, own.token))))
     if destination.is_page:
         destination.deliver_page(result.to_html, result.tokens, figures)
+    elif by == "token":
+        destination.deliver(result.tokens, figures)
     else:
         brief = result.table[["bias", "spearman", "kl_with", "kl_without", "isotropy_with", "isotropy_without"]]
-        destination.deliver(
-            result.tokens if by == "token" else result.table, figures, None if by else terminal.rows(brief)
-        )
+        destination.deliver(result.table, figures, terminal.rows(result.table if by else brief))
     destination.draw(result.plot)

@@ -62,8 +62,10 @@ def compare(
     elif by == "token" and result.tokens.empty:
         warn("Tokens are compared only between models that run in step on one vocabulary, so these are the words.")
         destination.deliver(result.words, figures)
+    elif by is not None:
+        destination.deliver(getattr(result, f"{by}s"), figures)
     else:
-        destination.deliver(getattr(result, f"{by or 'model'}s"), figures, None if by else _overview(result))
+        destination.deliver(result.models, figures, _overview(result))
     destination.draw(result.plot)
 
 

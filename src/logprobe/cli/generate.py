@@ -61,7 +61,8 @@ def generate(
         picture = terminal.continued(list(texts), result.continuations)
         return destination.deliver(result.table, generation_lines(result.summary, result.settings), picture)
     common |= {name: values for name, values in grids.items() if values}
-    common |= {} if prompt_tokens is None else {"prompt_tokens": prompt_tokens}
+    if prompt_tokens is not None:
+        common["prompt_tokens"] = prompt_tokens
     swept = logprobe.sweep(
         model, texts, judge=replace(choice, model=judge or _JUDGE, revision=None, tokenizer=None).load(), **common
     )

@@ -11,7 +11,10 @@ def sources(inputs: list[str] | None, typed: list[str] | None) -> list[str | Typ
         if sys.stdin.isatty():
             raise LogprobeError('There is nothing to read. Give a file, or a text: -t "The keys are here."')
         return ["-"]
-    return [*(inputs or []), *([Typed(typed)] if typed else [])]
+    given: list[str | Typed] = [*(inputs or [])]
+    if typed:
+        given.append(Typed(typed))
+    return given
 
 
 def numbers(flag: str, typed: str | None) -> list[float]:

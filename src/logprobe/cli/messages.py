@@ -15,7 +15,8 @@ def with_flags(message: str, options: Collection[str]) -> str:
     """The library's `top_k` and `bos=False` as `--top-k` and `--no-bos`. Quoted text and paths stay as they are."""
 
     def flag(found: re.Match[str]) -> str:
-        name, value = found["name"] or found["subject"], found["value"]
+        name = found["name"] or found["subject"]
+        value = found["value"]
         if name not in options:
             return found[0]
         ending = "" if value in (None, "", "True", "False") else f" {value}"

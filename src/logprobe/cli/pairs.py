@@ -55,8 +55,9 @@ def pairs(
     check_unicode(text or ())
     named = tuple(name for name in [good, bad, *(group or []), *(contexts.context_column or [])] if name)
     reading = Reading(named, **asdict(tables), as_table=True).checked()
-    table = read_table(pd.DataFrame({"good": text[::2], "bad": text[1::2]}) if text else sources(inputs, None), reading)
-    columns = [given or _usual_column(table.frame.columns, role) for role, given in (("good", good), ("bad", bad))]
+    given = pd.DataFrame({"good": text[::2], "bad": text[1::2]}) if text else sources(inputs, None)
+    table = read_table(given, reading)
+    columns = [good or _usual_column(table.frame.columns, "good"), bad or _usual_column(table.frame.columns, "bad")]
     texts = texts_in(table, column=columns, context_column=contexts.context_column)
     keys = [find_column(table.frame.columns, name, table.name) for name in group or []]
     corpus = None if unigrams is None else logprobe.read(unigrams)
@@ -80,7 +81,10 @@ def pairs(
     shown = result.table[[*own, *result.table.columns[table.frame.shape[1] :]]]
     if keys:
         shown = shown.head(10)
-    destination.deliver(result.groups if by == "group" else result.table, figures, None if by else terminal.rows(shown))
+    if by is None:
+        destination.deliver(result.table, figures, terminal.rows(shown))
+    else:
+        destination.deliver({"group": result.groups, "row": result.table}[by], figures)
     destination.draw(result.plot)
 
 

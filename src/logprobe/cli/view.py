@@ -61,11 +61,14 @@ def view(
     if port is not None:
         whole_number("port", port, 0, 2**16 - 1)
     with listen(host, port) as listener:
-        token = token or (None if is_loopback(listener.getsockname()[0]) else secrets.token_urlsafe(24))
+        if not token:
+            token = None if is_loopback(listener.getsockname()[0]) else secrets.token_urlsafe(24)
         if source is not None and Path(source).is_dir():
             from logprobe.scores.scores import page_of_scores
 
             app = page_app(page_of_scores(logprobe.open(source), settings.look), token)
         else:
-            app = live_app(settings, token, text if source is None else "\n".join(map(str, logprobe.read(source))))
+            if source is not None:
+                text = "\n".join(map(str, logprobe.read(source)))
+            app = live_app(settings, token, text)
         serve(app, listener, token, browser)

@@ -44,7 +44,9 @@ def changed_content(pairs: list[tuple[Input, Source]], digests: Callable[[list[S
 
 def paired(inputs: list[Input], sources: list[Source], folder: Path) -> list[tuple[Input, Source]]:
     """Each input with the file that it is now."""
-    left, pairs, changes = {source.url: source for source in sources}, [], []
+    left = {source.url: source for source in sources}
+    pairs = []
+    changes = []
     for each in inputs:
         if url := next((url for url in each.places(folder) if url in left), None):
             pairs.append((each, left.pop(url)))

@@ -112,13 +112,16 @@ def _local(workers: int) -> Iterator[str]:
     finally:  # Dask sets the workers' variables in this process too
         for name, value in before.items():
             os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
+            if value is not None:
+                os.environ[name] = value
 
 
 def _on_dask(client: Any, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
     from distributed import KilledWorker, as_completed
 
-    waiting, running, batch = enumerate(items), as_completed(loop=client.loop), secrets.token_hex(8)
+    waiting = enumerate(items)
+    running = as_completed(loop=client.loop)
+    batch = secrets.token_hex(8)
     submitted: dict[str, Item] = {}
 
     def submit(count: int) -> None:

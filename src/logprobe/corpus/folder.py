@@ -50,7 +50,8 @@ def finished(folder: Path, run: str, n_shards: int, tokens: bool) -> dict[int, C
     for number in range(n_shards):
         with suppress(OSError, ValueError, KeyError, TypeError, pa.ArrowException):
             stored = json.loads(pq.read_metadata(shard_path(folder, number)).metadata[_FOOTER.encode()])
-            is_ours, counts = (stored.pop("id"), stored.pop("shard")) == (run, number), Counts(**stored)
+            is_ours = (stored.pop("id"), stored.pop("shard")) == (run, number)
+            counts = Counts(**stored)
             if tokens:
                 pq.read_metadata(tokens_path(folder, number))
             if is_ours and (not counts.n_set_aside or set_aside_path(folder, number).exists()):

@@ -29,11 +29,16 @@ def corpus_progress(
     """Yields a function to call with the counts and bytes of newly finished work. Rates are those of this run."""
     is_terminal = has_terminal()
     show = is_terminal if show is None else show
-    began, logged, total, n_bytes = time.monotonic(), -float(_LOG_SECONDS), Counts(n_documents=n_done), 0
+    began = time.monotonic()
+    logged = -float(_LOG_SECONDS)
+    total = Counts(n_documents=n_done)
+    n_bytes = 0
 
     def advance(counts: Counts, size: int) -> None:
         nonlocal logged, total, n_bytes
-        total, n_bytes, seconds = total + counts, n_bytes + size, max(time.monotonic() - began, 1e-6)
+        total = total + counts
+        n_bytes = n_bytes + size
+        seconds = max(time.monotonic() - began, 1e-6)
         left = timedelta(seconds=round(seconds * max(0, bytes_left - n_bytes) / max(n_bytes, 1)))
         line = (
             f"{total.n_documents + total.n_set_aside:,} of {n_records:,} documents, "

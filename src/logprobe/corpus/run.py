@@ -106,10 +106,15 @@ def score_shards(
     n_done = n_read - sum(shard.n_records for shard in missing)
     with corpus_progress(n_read, n_done, sum(shard.n_bytes for shard in missing), progress) as advance:
         is_here = cluster.client is None  # then each batch is reported, and not only each shard
-        run = Run(folder.resolve(), replace(manifest, inputs=[]), recipe, advance if is_here else None)
+        run = Run(folder.resolve(), replace(manifest, inputs=[]), recipe)
+        if is_here:
+            run = replace(run, report=advance)
         try:
             for shard, counts in cluster.map(partial(score_shard, run), missing):
-                advance(*(Counts(n_set_aside=counts.n_set_aside), 0) if is_here else (counts, shard.n_bytes))
+                if is_here:
+                    advance(Counts(n_set_aside=counts.n_set_aside), 0)
+                else:
+                    advance(counts, shard.n_bytes)
         except LogprobeError as error:
             raise LogprobeError(f"{error} Finished shards are kept, and the same command resumes.") from error
 
@@ -121,15 +126,16 @@ def score_shards(
         )
     total = sum(after.values(), Counts())
     _warn_of(folder, manifest, after, total)
-    return {
+    summary = {
         "n_files": len(manifest.inputs),
         "n_shards": len(shards),
         "n_shards_resumed": len(before),
         "n_read": n_read,
         **asdict(total),
-        "logprob": total.logprob if total.n_scored else None,
-        "perplexity": float(exp(-total.logprob / total.n_scored)) if total.n_scored else None,
     }
+    if not total.n_scored:
+        return summary | {"logprob": None, "perplexity": None}
+    return summary | {"perplexity": float(exp(-total.logprob / total.n_scored))}
 
 
 def _description(cluster: Cluster, recipe: Recipe) -> dict[str, Any]:
@@ -142,12 +148,14 @@ def _for_each(
 ) -> dict[str, Result]:
     """The function's result for each file, by its URL."""
     results: dict[str, Result] = {}
-    done, total = 0, sum(source.size for source in sources)
+    done = 0
+    total = sum(source.size for source in sources)
     announce_reading(label, len(sources), total, progress)
     with progress_bar(label, progress) as report:
         for group, found in cluster.map(partial(_by_url, function), in_groups(sources)):
             results |= found
-            report(done := done + sum(source.size for source in group), total)
+            done += sum(source.size for source in group)
+            report(done, total)
     return results
 
 

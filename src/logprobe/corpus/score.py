@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -94,10 +95,12 @@ def score_corpus(
         raise LogprobeError("workers starts a cluster here, and scheduler uses yours. Give one of them.")
     loading = {"device": device, "dtype": dtype, "revision": revision, "trust_remote_code": trust_remote_code}
     named = _named(model, loading, is_remote=workers is not None or scheduler is not None)
-    stored = read_manifest(folder) if manifest_path(folder).exists() else None
-    is_released = stored is not None and stored.version == 1
-    recipe = Recipe(secrets.token_hex(8), named, loading, options, workers is not None, is_released)
-    sources = find_sources(_patterns(inputs), folder, was_input(stored, folder) if stored and is_released else None)
+    recipe = Recipe(secrets.token_hex(8), named, loading, options, spread=workers is not None)
+    is_input = None
+    if manifest_path(folder).exists() and (stored := read_manifest(folder)).version == 1:
+        recipe = replace(recipe, is_released=True)
+        is_input = was_input(stored, folder)
+    sources = find_sources(_patterns(inputs), folder, is_input)
 
     with claimed(folder), cluster_for(workers, scheduler) as cluster:
         try:

@@ -96,7 +96,9 @@ class _Output:
     """A file that is begun at its first write, and takes its place when the stack ends well."""
 
     def __init__(self, stack: ExitStack, path: Path) -> None:
-        self._stack, self._path, self.n_lines = stack, path, 0
+        self._stack = stack
+        self._path = path
+        self.n_lines = 0
         self._file: Any = None
         self.writer: Any = None
 

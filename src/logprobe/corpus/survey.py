@@ -56,7 +56,8 @@ def in_groups(sources: list[Source]) -> Iterator[list[Source]]:
     for source in sources:
         if group and (len(group) == _FILES_A_TASK or size + source.size > _BYTES_A_TASK):
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
         group.append(source)
         size += source.size
     if group:

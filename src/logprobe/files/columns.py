@@ -66,7 +66,9 @@ def field_at(value: Any, keys: Iterable[str]) -> Any:
 
 def listed(names: Iterable[Any]) -> str:
     shown = [repr(name)[:60] for name in names]
-    return ", ".join(shown[:40]) + (f" and {len(shown) - 40:,} more" if len(shown) > 40 else "")
+    if len(shown) > 40:
+        return f"{', '.join(shown[:40])} and {len(shown) - 40:,} more"
+    return ", ".join(shown)
 
 
 def free_name(name: str, taken: Any) -> str:

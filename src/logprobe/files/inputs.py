@@ -58,7 +58,9 @@ def _stacked(tables: list[Table], reading: Reading) -> Table:
     if len(kinds) > 1:
         raise LogprobeError(f"{kinds[True]} is plain text and {kinds[False]} is a table. Read one kind at a time.")
     spelling: dict[str, Any] = {}  # of each column, as the first file that has it spells it
-    frames, origins, doubts = [], [], []
+    frames = []
+    origins = []
+    doubts = []
     first = 0
     for table in tables:
         columns = table.frame.columns

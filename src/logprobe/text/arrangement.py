@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from logprobe.errors import LogprobeError, warn
+from logprobe.files.columns import as_names
 from logprobe.files.record import Doubt, Fault
 from logprobe.files.table import Table
 from logprobe.ragged import Floats, Ints, bounds_of, changes, owners, ranges
@@ -187,7 +188,7 @@ def _grouped_rows(table: Table, roles: Roles) -> tuple[Ints, Ints, Ints | Floats
     if not roles.grouped:
         return np.arange(n), np.arange(n + 1), np.ones(n, np.int64)
     group = np.zeros(n, np.int64)
-    for name in dict.fromkeys([*([table.file_column] if table.file_column else []), *roles.group]):
+    for name in dict.fromkeys([*as_names(table.file_column), *roles.group]):
         index, keys = _keys_in(table, name)
         _require(table, roles, name, (keys == "").to_numpy()[index])
         group = pd.factorize(group * len(keys) + pd.factorize(keys)[0][index])[0]  # numbered as they first appear
@@ -203,7 +204,9 @@ def _grouped_rows(table: Table, roles: Roles) -> tuple[Ints, Ints, Ints | Floats
         )
     if roles.order is None:
         return rows, bounds, ranges(1, np.diff(bounds))
-    return rows, bounds, order.astype(np.int64) if (order % 1 == 0).all() else order
+    if (order % 1 == 0).all():
+        return rows, bounds, order.astype(np.int64)
+    return rows, bounds, order
 
 
 def _require(table: Table, roles: Roles, name: Any, missing: Any) -> None:

@@ -28,7 +28,8 @@ class Characters:
 
     def slices(self, start: Ints, end: Ints) -> pa.Array:
         """As strings, gathered without making a Python object for each."""
-        first, last = self._bytes_before(start), self._bytes_before(end)
+        first = self._bytes_before(start)
+        last = self._bytes_before(end)
         edges = np.column_stack([first, last]).ravel()
         if (edges[1:] >= edges[:-1]).all() and len(edges):  # then they are every other stretch of the string
             return _strings(edges, self._octets).take(np.arange(0, len(edges), 2))

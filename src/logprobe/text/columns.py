@@ -18,7 +18,8 @@ def text_column(table: Table, taken: list[Any], groups: list[Any]) -> Any:
 
     The pieces of a grouped text differ from row to row, and needn't be prose.
     """
-    frame, source = table.frame, table.name
+    frame = table.frame
+    source = table.name
     samples = {name: _sample(frame[name]) for name in frame.columns if name not in taken}
     lettered = [name for name, cells in samples.items() if _mostly(cells, _has_letters)]
     if groups:

@@ -19,7 +19,8 @@ def separator(left: str, right: str, joiner: str | None) -> str:
         return ""
     if joiner is not None:
         return joiner
-    before, after = left[-1], right[0]
+    before = left[-1]
+    after = right[0]
     if before.isspace() or after.isspace() or after in _CLOSING:
         return ""
     return "" if not before.isascii() and UNSPACED.match(before) and UNSPACED.match(after) else " "

@@ -31,11 +31,13 @@ def word_spans(characters: Characters, cuts: Ints | None = None) -> tuple[Ints, 
 
 def _dictionary_cuts(characters: Characters, starts: Ints, ends: Ints) -> Ints:
     """ICU's word boundaries beside a character of an unspaced script. "e-mail" stays whole among Chinese."""
-    string, cuts = characters.string, []
+    string = characters.string
+    cuts = []
     places = np.flatnonzero(characters.codes >= 0x0E00)  # Thai is the first such script
     unspaced = [code for code in np.unique(characters.codes[places]).tolist() if UNSPACED.match(chr(code))]
     for run in np.unique(np.searchsorted(starts, places[np.isin(characters.codes[places], unspaced)], "right") - 1):
-        at, end = int(starts[run]), int(ends[run])
+        at = int(starts[run])
+        end = int(ends[run])
         # Lengths are taken from the segments, because ICU's own offsets count UTF-16 units.
         for segment in list(WordBreaker(string[at:end], "und"))[:-1]:
             at += len(segment)

@@ -86,5 +86,7 @@ def _names(inputs: list[Input]) -> list[Path]:
     names: dict[Path, None] = {}
     for path in paths:
         name = Path(*path[shared:])
-        names[name.with_name(f"{len(names)}-{name.name}") if name in names else name] = None
+        if name in names:
+            name = name.with_name(f"{len(names)}-{name.name}")
+        names[name] = None
     return list(names)

@@ -15,7 +15,8 @@ def distribution(values: Floats, n_words: Ints, outcome: Ints, names: list[str],
     figure = blank(9.6, 4)
     counts, lengths = figure.subplots(1, 2)
     present = np.unique(outcome)[::-1]  # what is kept comes last, and so always gets the first colour
-    colours, own = _COLOURS[: len(present)], [outcome == each for each in present]
+    colours = _COLOURS[: len(present)]
+    own = [outcome == each for each in present]
     edges = np.geomspace(values.min() / 1.01, values.max() * 1.01, _BINS + 1).tolist()
     labels = [short(names[each]) for each in present]
     counts.hist([values[mask] for mask in own], edges, stacked=True, color=colours, label=labels)

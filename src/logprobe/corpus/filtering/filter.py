@@ -33,7 +33,8 @@ def filter_corpus(
     rules.check()
     _check_targets(scored, output, removed, report)
     inputs = current_inputs(scored) if output else []
-    scales, cuts = scales_of(scored, rules), rules.cuts()
+    scales = scales_of(scored, rules)
+    cuts = rules.cuts()
     tally = tally_of(judged(scored, rules, scales), cuts)
     if not tally.totals.outcome.any():
         is_sampled = rules.measure == "bits_per_byte" and scored.counts.n_scored

@@ -40,20 +40,27 @@ def page_of(scored: Scored, rules: Rules, tally: Tally, samples: dict[int, Sampl
     )
     for i, cut in sorted(enumerate(tally.cuts), key=lambda each: each[1].band is None):
         if i and len(rows := tally.examples(i)):  # the first cut takes what has no text to show
-            parts += [heading(cut.name.capitalize() if cut.band else f"Removed by {cut.name}", 3), *documents(rows)]
+            title = cut.name.capitalize() if cut.band else f"Removed by {cut.name}"
+            parts += [heading(title, 3), *documents(rows)]
     sides = [(cut, *tally.beside(i)) for i, cut in enumerate(tally.cuts) if cut.key != "has_value"]
     parts += [heading("Either side of each cut")] * bool(sides)
     for cut, taken, passed in sides:
         after = tally.cuts[tally.cuts.index(cut) + 1].name
-        titles = (f"Last of the {cut.name}", f"First of the {after}") if cut.band else ("Just removed", "Just passed")
-        parts.append(heading(f"Between {cut.name} and {after}" if cut.band else cut.name, 3))
+        if cut.band:
+            parts.append(heading(f"Between {cut.name} and {after}", 3))
+            titles = (f"Last of the {cut.name}", f"First of the {after}")
+        else:
+            parts.append(heading(cut.name, 3))
+            titles = ("Just removed", "Just passed")
         for title, rows in zip(titles, (taken, passed), strict=True):
-            parts += [heading(title, 4), *(documents(rows) if len(rows) else [paragraph("None.")])]
+            parts.append(heading(title, 4))
+            parts += list(documents(rows)) or [paragraph("None.")]
     return report(f"Filter report: {scored.folder.resolve().name}", parts)
 
 
 def _overview(scored: Scored, rules: Rules, tally: Tally, measure: str) -> Iterator[Part]:
-    counts, outcomes = scored.counts, tally.by_outcome()
+    counts = scored.counts
+    outcomes = tally.by_outcome()
     n_kept = int(outcomes.documents[outcomes.outcome == "kept"].sum())
     yield paragraph(
         f"{n_kept:,} of {plural(counts.n_documents, 'document')} kept ({n_kept / counts.n_documents:.1%}), by "
@@ -62,11 +69,12 @@ def _overview(scored: Scored, rules: Rules, tally: Tally, measure: str) -> Itera
     if counts.n_set_aside:
         yield paragraph(f"Not counted: {plural(counts.n_set_aside, 'record')} set aside when the corpus was scored.")
     yield heading("What each rule did")
+    percentiles = "Length-fair percentiles" if rules.length_fair else "Percentiles"
+    within = f"within each {rules.within}, " if rules.within else ""
+    sample = f", or a sample of {MOST_RANKED:,}" if counts.n_documents > MOST_RANKED else ""
     yield paragraph(
-        f"A document counts toward the first rule that takes it. {'Length-fair p' if rules.length_fair else 'P'}"
-        f"ercentiles are taken {f'within each {rules.within}, ' if rules.within else ''}among the documents that pass "
-        f"the other rules{f', or a sample of {MOST_RANKED:,}' if counts.n_documents > MOST_RANKED else ''}. "
-        f"Lowest and highest are of {measure}."
+        f"A document counts toward the first rule that takes it. {percentiles} are taken {within}among the documents "
+        f"that pass the other rules{sample}. Lowest and highest are of {measure}."
     )
     yield table(outcomes)
     if rules.within:
@@ -85,13 +93,15 @@ def _overview(scored: Scored, rules: Rules, tally: Tally, measure: str) -> Itera
 
 
 def _groups(within: str, tally: Tally) -> Iterator[Part]:
-    totals, bands = tally.totals, {i: cut.band for i, cut in enumerate(tally.cuts) if cut.band}
+    totals = tally.totals
+    bands = {i: cut.band for i, cut in enumerate(tally.cuts) if cut.band}
     sizes = totals.groupby("group").documents.sum().sort_values(ascending=False, kind="stable")
     frame = sizes.head(_MOST_GROUPS).to_frame()
     for outcome, band in bands.items():
         own = totals[totals.outcome == outcome].set_index("group").reindex(frame.index)
         frame[band] = own.documents.fillna(0).astype(int)
-        frame[f"{band} from"], frame[f"{band} to"] = own.lowest, own.highest
+        frame[f"{band} from"] = own.lowest
+        frame[f"{band} to"] = own.highest
     yield heading(f"By {within}")
     if len(sizes) > _MOST_GROUPS:
         yield paragraph(f"The {_MOST_GROUPS} largest of {len(sizes):,} groups.")

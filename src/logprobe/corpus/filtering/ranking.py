@@ -67,7 +67,9 @@ def _sample(scored: Scored, rules: Rules) -> pd.DataFrame:
         return pd.concat(frames).sort_values("draw").groupby("group").head(MOST_RANKED)
 
     frames: list[pd.DataFrame] = []
-    size, room, groups = 0, 2 * MOST_RANKED, set[str]()
+    size = 0
+    room = 2 * MOST_RANKED
+    groups = set[str]()
     for documents in scored.documents(rules):
         groups.update(documents.group.unique())
         if len(groups) > _MOST_GROUPS:
@@ -75,7 +77,8 @@ def _sample(scored: Scored, rules: Rules) -> pd.DataFrame:
         frames.append(_ranked(documents, rules))
         if (size := size + len(frames[-1])) > room:
             frames = [thinned(frames)]
-            size, room = len(frames[0]), 2 * max(len(frames[0]), MOST_RANKED)
+            size = len(frames[0])
+            room = 2 * max(len(frames[0]), MOST_RANKED)
     return thinned(frames)
 
 

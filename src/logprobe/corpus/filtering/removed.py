@@ -14,7 +14,8 @@ from logprobe.files.columns import free_name
 
 def removed_from(scored: Scored, shards: Iterable[pd.DataFrame], cuts: list[Cut]) -> Iterator[pa.Table]:
     """A table for each judged shard: its own columns, then `percentile` and `rule`."""
-    names, removes = pa.array(cut.name for cut in cuts), np.array([cut.band is None for cut in cuts])
+    names = pa.array(cut.name for cut in cuts)
+    removes = np.array([cut.band is None for cut in cuts])
     for number, documents in enumerate(shards):
         outcome = documents.outcome.to_numpy()
         with readable(shard_path(scored.folder, number)) as file:

@@ -50,7 +50,8 @@ class Rules:
                 allowed = f"from 0 to {highest[name]}" if name in highest else "0 or more"
                 raise LogprobeError(f"{_flag(name)} must be {allowed}, not {value:g}.")
         for kind in ("value", "percentile"):
-            low, high = getattr(self, f"min_{kind}"), getattr(self, f"max_{kind}")
+            low = getattr(self, f"min_{kind}")
+            high = getattr(self, f"max_{kind}")
             if low is not None and high is not None and low > high:
                 raise LogprobeError(f"--min-{kind} {low:g} is above --max-{kind} {high:g}. Swap them.")
         if self.length_fair and not self.ranked():
@@ -66,7 +67,8 @@ class Rules:
         ]
 
     def ranked(self) -> list[Cut]:
-        low, high = self.min_percentile or 0, 100 if self.max_percentile is None else self.max_percentile
+        low = self.min_percentile or 0
+        high = 100 if self.max_percentile is None else self.max_percentile
         thirds = [
             Cut(band, "percentile", low + (high - low) * share, "below", band)
             for band, share in (("head", 1 / 3), ("middle", 2 / 3))

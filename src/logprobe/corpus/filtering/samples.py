@@ -29,7 +29,8 @@ def samples_of(scored: Scored, wanted: pd.DataFrame, model: str | None, trust_re
     """By text_id. Colours come from stored tokens if there are any, and else from the model."""
     samples: dict[int, Sample] = {}
     stored: list[pd.DataFrame] = []
-    ours, folder = scored.manifest.columns, scored.folder
+    ours = scored.manifest.columns
+    folder = scored.folder
     has_tokens = all(tokens_path(folder, shard).exists() for shard in wanted.shard)
     for shard, own in wanted.groupby("shard"):
         columns = [ours["text_id"], ours["file"], ours["row"], scored.manifest.column]

@@ -63,7 +63,8 @@ def _examples(documents: pd.DataFrame) -> pd.DataFrame:
 def _beside(documents: pd.DataFrame, outcome: int, cut: Cut) -> tuple[pd.DataFrame, pd.DataFrame]:
     if cut.key == "has_value":
         return documents[:0], documents[:0]
-    taken, passed = documents[documents.outcome == outcome], documents[documents.outcome > outcome]
+    taken = documents[documents.outcome == outcome]
+    passed = documents[documents.outcome > outcome]
     if cut.takes == "below":
         return taken.nlargest(_AT_A_CUT, cut.key), passed.nsmallest(_AT_A_CUT, cut.key)
     return taken.nsmallest(_AT_A_CUT, cut.key), passed.nlargest(_AT_A_CUT, cut.key)

@@ -60,7 +60,8 @@ def write_text(path: str | os.PathLike[str], text: str) -> None:
 def replacing_folder(path: Path, ours: set[str]) -> Iterator[Path]:
     """Yields a temporary folder, which takes the place of `path`. Files in it that are not `ours` move along."""
     target = path.resolve()
-    temporary, old = _beside(target), _beside(target)
+    temporary = _beside(target)
+    old = _beside(target)
     try:
         with explained(path):
             temporary.mkdir()

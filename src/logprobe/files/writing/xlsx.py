@@ -23,7 +23,8 @@ def check_fits(frame: pd.DataFrame) -> None:
             f"A sheet can't hold {len(frame):,} rows of {frame.shape[1]:,} columns. Write csv or parquet."
         )
     for name, values in frame.items():
-        for row, value in enumerate([name, *([] if pd.api.types.is_numeric_dtype(values) else cells(values))]):
+        texts = [] if pd.api.types.is_numeric_dtype(values) else cells(values)
+        for row, value in enumerate([name, *texts]):
             if (length := len(str(value).encode("utf-16-le")) // 2) > _MAX_CHARACTERS:
                 raise LogprobeError(
                     f"Row {row:,} of {name!r:.60} has {length:,} characters, with an emoji counted as two, and a cell "
