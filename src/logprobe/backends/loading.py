@@ -54,4 +54,6 @@ def device_of_worker(number: int, asked: str | None) -> str | None:
     """Workers on one machine take its GPUs in turn."""
     from logprobe.backends.torch.loading import n_gpus
 
-    return f"cuda:{number % n_gpus()}" if asked in (None, "cuda") and n_gpus() else asked
+    if asked in (None, "cuda") and n_gpus():
+        return f"cuda:{number % n_gpus()}"
+    return asked

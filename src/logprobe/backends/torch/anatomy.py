@@ -26,14 +26,15 @@ class Anatomy:
     late_layers: tuple[str, ...]
 
 
-def anatomy_of(model: Backend) -> Anatomy:
-    module = twin(model.module)
+def anatomy_of(backend: Backend) -> Anatomy:
+    module = twin(backend.module)
     head: Any = output_layer(module)
     calls: list[tuple[str, tuple[int, ...]]] = []
     fed: list[Tensor] = []
 
     def note(name: str, layer: nn.Module, args: tuple[Tensor, ...]) -> None:
-        calls.append((name, tuple(args[0].shape[:-1]) if args else ()))
+        shape = tuple(args[0].shape[:-1]) if args else ()
+        calls.append((name, shape))
 
     def feed(layer: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
         direction = torch.randn(args[0].shape[-1], generator=torch.Generator().manual_seed(0))
@@ -46,10 +47,11 @@ def anatomy_of(model: Backend) -> Anatomy:
         elif isinstance(layer, nn.Linear | Conv1D):
             layer.register_forward_pre_hook(partial(note, name))
     linear = False
-    with evaluating(model.device), suppress(Exception):  # whatever goes wrong, the model can apply its own head
-        logits: Any = forward(module, torch.full(_SHAPE, model.vocabulary.anchor_id, device=model.device))
+    with evaluating(backend.device), suppress(Exception):  # whatever goes wrong, the model can apply its own head
+        logits: Any = forward(module, torch.full(_SHAPE, backend.vocabulary.anchor_id, device=backend.device))
         product = nn.functional.linear(fed[0], head.weight, head.bias).float()
-        linear = bool(((logits.float() - product).abs().amax(-1) <= 1e-5 * product.abs().amax(-1)).all())
+        errors = (logits.float() - product).abs().amax(-1)
+        linear = bool((errors <= 1e-5 * product.abs().amax(-1)).all())
     return Anatomy(linear, _after_last_attention(calls))
 
 

@@ -22,7 +22,8 @@ class Budget:
     def for_device(cls, device: torch.device) -> "Budget":
         if device.type == "cpu":
             return cls(tokens=2048, stage=512, positions=2048, logits=2**25)
-        return cls(tokens=32768 if device.type == "cuda" else 8192, stage=2048, positions=8192)
+        tokens = 32768 if device.type == "cuda" else 8192
+        return cls(tokens=tokens, stage=2048, positions=8192)
 
     def shared(self, parts: int) -> "Budget":
         return replace(self, tokens=max(1, self.tokens // parts), positions=max(1, self.positions // parts))
@@ -31,7 +32,7 @@ class Budget:
         """A budget under which that batch's work is done in smaller steps."""
         positions = min(self.positions, len(batch.reads))
         if len(batch.rows) > 1:
-            return replace(self, tokens=len(batch.rows) * batch.longest // 2)
+            return replace(self, tokens=batch.slots // 2)
         if batch.staged and self.stage > 16:
             return replace(self, stage=self.stage // 2, positions=max(16, positions // 2))
         if positions > 16:
@@ -66,9 +67,12 @@ def batches_of(plan: Plan, waiting: Bools, shortcuts: Shortcuts, budget: Budget)
     padding = budget.tokens // 24 if shortcuts.batching == "padded" else 0  # about what one more pass would cost
     batches = []
     while len(queue):
-        tree, longest = bool(branched[queue[0]]), int(plan.lengths[queue[0]])
+        tree = bool(branched[queue[0]])
+        longest = int(plan.lengths[queue[0]])
         staged = tree and 0 < min(budget.stage, shortcuts.max_keys) < longest
-        rows = queue[: 1 if staged or shortcuts.batching == "none" else max(1, budget.tokens // longest)]
+        is_alone = staged or shortcuts.batching == "none"
+        most_rows = 1 if is_alone else max(1, budget.tokens // longest)
+        rows = queue[:most_rows]
         rows = rows[branched[rows] == tree]
         rows = rows[np.cumsum(longest - plan.lengths[rows]) <= padding]
         own, reads = np.split(reads, [n_reads[rows].sum()])

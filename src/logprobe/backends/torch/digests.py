@@ -81,7 +81,9 @@ def _block_sums(weight: Tensor) -> Tensor:
     if octets.storage_offset() % 8:
         octets = octets.clone()
     n_whole = len(octets) - len(octets) % (8 * _BLOCK)
-    sums = octets[:n_whole].view(torch.int64).view(-1, _BLOCK).sum(1) if n_whole else octets[:0].long()
+    if not n_whole:
+        return octets.cpu()
+    sums = octets[:n_whole].view(torch.int64).view(-1, _BLOCK).sum(1)
     return torch.cat([sums.cpu().view(torch.uint8), octets[n_whole:].cpu()])
 
 

@@ -14,13 +14,20 @@ def placement(module: nn.Module) -> tuple[torch.device, torch.dtype]:
     """The device that takes the module's input, and the coarsest floating-point type among its weights."""
     weights = [weight for weight in module.parameters() if weight.is_floating_point()]
     device = next((weight.device for weight in weights if not weight.is_meta), torch.device("cpu"))
-    return device, max({weight.dtype for weight in weights}, key=lambda d: torch.finfo(d).eps, default=torch.float32)
+    dtypes = {weight.dtype for weight in weights}
+    coarsest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
+    return device, coarsest
 
 
 def arguments(module: nn.Module) -> set[str]:
     """The arguments that the forward pass names. It would swallow others without using them."""
     inner = module.get_base_model() if hasattr(module, "peft_config") else module  # type: ignore[operator]
     return set(inspect.signature(inner.forward).parameters)
+
+
+def is_hooked(layer: nn.Module) -> bool:
+    """Whether someone has hooked into this layer's forward pass, or replaced it."""
+    return bool(layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer))
 
 
 def forward(module: nn.Module, ids: Tensor, **inputs: Any) -> Tensor | None:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from transformers import activations
 
+from logprobe.backends.torch.forward import is_hooked
+
 _TANH_GELUS = (activations.NewGELUActivation, activations.FastGELUActivation, activations.GELUTanh)
 _SLOPE = 2 * math.sqrt(2 / math.pi)
 
@@ -26,7 +28,8 @@ class RmsNorm(nn.Module):
 
     def __init__(self, weight: Tensor, epsilon: float) -> None:
         super().__init__()
-        self.weight, self.epsilon = weight, epsilon
+        self.weight = weight
+        self.epsilon = epsilon
 
     def forward(self, x: Tensor) -> Tensor:
         return nn.functional.rms_norm(x, self.weight.shape, self.weight, self.epsilon)
@@ -45,7 +48,7 @@ def fuse(module: nn.Module) -> None:
 
 def _faster(layer: Any) -> nn.Module | None:
     """A guess by its class, which the probe then tries."""
-    if layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer):
+    if is_hooked(layer):
         return None
     if type(layer) in _TANH_GELUS:
         return TanhGelu()

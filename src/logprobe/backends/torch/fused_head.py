@@ -16,9 +16,9 @@ _TRIAL_ROWS = 131  # a whole tile and a ragged one
 _READS_AT_ONCE = 8192
 
 
-def exact_tiling(model: Backend) -> int | None:
+def exact_tiling(backend: Backend) -> int | None:
     """The first tiling that compiles here and matches chunked torch on the model's own weights, if any does."""
-    layer: Any = output_layer(model.module)
+    layer: Any = output_layer(backend.module)
     if not (layer.weight.is_cuda or os.environ.get("TRITON_INTERPRET") == "1") or find_spec("triton") is None:
         return None
     if layer.weight.dtype not in (torch.float32, torch.float16, torch.bfloat16):
@@ -29,7 +29,8 @@ def exact_tiling(model: Backend) -> int | None:
         states = torch.randn(_TRIAL_ROWS, layer.weight.shape[1], generator=torch.Generator().manual_seed(0))
         logits = LinearLogits.of(layer, states.to(layer.weight), temperature=0.7)
         expected = logits.block(slice(None)).logsumexp(1)
-        for number, tiling in list(enumerate(TILINGS))[layer.weight.dtype == torch.float32 :]:
+        first = 1 if layer.weight.dtype == torch.float32 else 0  # the largest is for half precision
+        for number, tiling in enumerate(TILINGS[first:], first):
             try:
                 if torch.allclose(normalisers(logits, tiling), expected, rtol=1e-5, atol=1e-4):
                     return number
@@ -41,6 +42,7 @@ def exact_tiling(model: Backend) -> int | None:
 def fused_logprobs(logits: LinearLogits, position: Ints, target: Ints, tiling: int) -> Tensor:
     from logprobe.backends.torch.kernel import TILINGS, normalisers
 
-    where, targets = (torch.from_numpy(array).to(logits.device) for array in (position, target))
+    where = torch.from_numpy(position).to(logits.device)
+    targets = torch.from_numpy(target).to(logits.device)
     picked = torch.cat(list(map(logits.at, where.split(_READS_AT_ONCE), targets.split(_READS_AT_ONCE))))
     return (picked - normalisers(logits, TILINGS[tiling])[where]).clamp_max(0)  # the two are summed in other orders

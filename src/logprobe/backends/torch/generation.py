@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -17,11 +17,10 @@ from logprobe.backends.torch.chance import seeded
 from logprobe.backends.torch.forward import evaluating, forward, rounding_noise
 from logprobe.backends.torch.head import Shift
 from logprobe.backends.torch.runner import is_out_of_memory
+from logprobe.backends.torch.shortcuts import Batching
 from logprobe.backends.torch.twin import twin
 from logprobe.errors import LogprobeError, first_line
 from logprobe.ragged import Ints
-
-Batching = Literal["padded", "equal", "none"]
 
 _MOST_ROWS = 64
 
@@ -52,46 +51,53 @@ class ShiftProcessor(LogitsProcessor):  # type: ignore[misc]
         return self._shift(scores)
 
 
-def exact_strategy(model: TorchBackend) -> Strategy:
-    return model.learned("generation", _fastest_strategy)
+def exact_strategy(backend: TorchBackend) -> Strategy:
+    return backend.learned("generation", _fastest_strategy)
 
 
-def _fastest_strategy(model: Backend) -> Strategy:
+def _fastest_strategy(backend: Backend) -> Strategy:
     """The fastest way in which `generate` sees the true logits. Batched and cached, RWKV's are silently wrong."""
-    if not hasattr(model.module, "generate"):
-        raise LogprobeError(f"{model.name} has no generate method. Use a model with transformers' GenerationMixin.")
+    if not hasattr(backend.module, "generate"):
+        raise LogprobeError(f"{backend.name} has no generate method. Use a model with transformers' GenerationMixin.")
     strategies = [Strategy(batching, cached) for cached in (True, False) for batching in get_args(Batching)]
     problem = "its logits differ from those of its forward pass"
-    may_pad = steady_length(model.module) is None
+    may_pad = steady_length(backend.module) is None
     for strategy in strategies:
         try:
-            if (may_pad or strategy.batching != "padded") and _is_exact(model, strategy):
+            if (may_pad or strategy.batching != "padded") and _is_exact(backend, strategy):
                 return strategy
         except Exception as error:  # however a model rejects a strategy, the answer is to try the next
             problem = first_line(error)
-    raise LogprobeError(f"generate doesn't work on {model.name}: {problem}. Use another model.")
+    raise LogprobeError(f"generate doesn't work on {backend.name}: {problem}. Use another model.")
 
 
 def continue_rows(
-    model: TorchBackend, strategy: Strategy, rows: list[Ints], decoding: Decoding, progress: Report = ignore_progress
+    backend: TorchBackend, strategy: Strategy, rows: list[Ints], decoding: Decoding, progress: Report = ignore_progress
 ) -> list[Ints]:
     """The new tokens of each row, up to but without an end token.
 
     A row that fills the model's context goes on from its start token and its last half, as a scoring window does.
     """
-    processors = [] if model.shift is None else [ShiftProcessor(model.shift)]
-    context, wanted, ends = model.context_length or sys.maxsize, decoding.max_new_tokens, _end_ids(model)
-    fed, found = list(rows), [np.empty(0, np.int64)] * len(rows)
-    waiting, tokens = set(range(len(rows))), 4 * Budget.for_device(model.device).tokens
-    with seeded(decoding.seed, [model.device]):
+    processors = [] if backend.shift is None else [ShiftProcessor(backend.shift)]
+    context = backend.context_length or sys.maxsize
+    wanted = decoding.max_new_tokens
+    ends = _end_ids(backend)
+    fed = list(rows)
+    found = [np.empty(0, np.int64)] * len(rows)
+    waiting = set(range(len(rows)))
+    tokens = 4 * Budget.for_device(backend.device).tokens
+    with seeded(decoding.seed, [backend.device]):
         while waiting:
             queue = sorted(waiting, key=lambda i: (-len(fed[i]), i))
             longest = len(fed[queue[0]])
-            size = 1 if strategy.batching == "none" else np.clip(tokens // (longest + wanted), 1, _MOST_ROWS)
+            size = np.clip(tokens // (longest + wanted), 1, _MOST_ROWS)
+            if strategy.batching == "none":
+                size = 1
             batch = [i for i in queue[:size] if strategy.batching == "padded" or len(fed[i]) == longest]
-            steps = replace(decoding, max_new_tokens=min(context - longest, wanted - min(len(found[i]) for i in batch)))
+            missing = wanted - min(len(found[i]) for i in batch)
+            steps = replace(decoding, max_new_tokens=min(context - longest, missing))
             try:
-                written = _generate(model, strategy, [fed[i] for i in batch], steps, processors)
+                written = _generate(backend, strategy, [fed[i] for i in batch], steps, processors)
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
@@ -101,44 +107,54 @@ def continue_rows(
                 continue
             for i, new in zip(batch, written, strict=True):
                 kept = new[np.cumsum(np.isin(new, ends)) == 0]
-                found[i], fed[i] = np.append(found[i], kept)[:wanted], _within(np.append(fed[i], kept), context, model)
+                found[i] = np.append(found[i], kept)[:wanted]
+                fed[i] = _within(np.append(fed[i], kept), context, backend)
                 if len(kept) < len(new) or len(found[i]) == wanted:
                     waiting.remove(i)
             progress(len(rows) - len(waiting), len(rows))
     return found
 
 
-def _within(row: Ints, context: int, model: Backend) -> Ints:
-    n_start = int(row[0] in (model.vocabulary.bos_id, model.vocabulary.eos_id))
-    return row if len(row) < context else np.append(row[:n_start], row[len(row) - (context - 1) // 2 :])
+def _within(row: Ints, context: int, backend: Backend) -> Ints:
+    if len(row) < context:
+        return row
+    n_start = int(row[0] in (backend.vocabulary.bos_id, backend.vocabulary.eos_id))
+    n_kept = (context - 1) // 2
+    return np.append(row[:n_start], row[len(row) - n_kept :])
 
 
-def _generate(model: Backend, strategy: Strategy, rows: list[Ints], decoding: Decoding, processors: list[Any]) -> Ints:
+def _generate(
+    backend: Backend, strategy: Strategy, rows: list[Ints], decoding: Decoding, processors: list[Any]
+) -> Ints:
     """The new tokens, [rows, steps]."""
-    module: Any = twin(model.module)
-    ends, lengths = _end_ids(model), np.array([len(row) for row in rows])
-    sampling = {"temperature": decoding.temperature, "top_k": decoding.top_k, "top_p": decoding.top_p}
+    module: Any = twin(backend.module)
+    ends = _end_ids(backend)
+    lengths = np.array([len(row) for row in rows])
+    options: dict[str, Any] = {"do_sample": decoding.temperature > 0}
+    if decoding.temperature > 0:
+        options |= {"temperature": decoding.temperature, "top_k": decoding.top_k, "top_p": decoding.top_p}
+    if ends and not decoding.may_end:
+        options["min_new_tokens"] = decoding.max_new_tokens
     # In place of the checkpoint's own, whose repetition penalty, say, would be filled in wherever ours is silent.
     module.generation_config = GenerationConfig(
         max_new_tokens=decoding.max_new_tokens,
-        min_new_tokens=None if decoding.may_end or not ends else decoding.max_new_tokens,
-        do_sample=decoding.temperature > 0,
-        **(sampling if decoding.temperature > 0 else {}),
+        **options,
         eos_token_id=ends or None,
-        pad_token_id=next(iter(ends), model.vocabulary.anchor_id),
+        pad_token_id=next(iter(ends), backend.vocabulary.anchor_id),
         use_cache=strategy.cached,
     )
     mask = np.arange(lengths.max()) >= lengths.max() - lengths[:, None]
-    ids = np.full(mask.shape, model.vocabulary.anchor_id)
+    ids = np.full(mask.shape, backend.vocabulary.anchor_id)
     ids[mask] = np.concatenate(rows)
-    inputs, attention = (torch.from_numpy(array).to(model.device, torch.int64) for array in (ids, mask))
-    with evaluating(model.device):
+    inputs = torch.from_numpy(ids).to(backend.device, torch.int64)
+    attention = torch.from_numpy(mask).to(backend.device, torch.int64)
+    with evaluating(backend.device):
         written = module.generate(inputs, attention_mask=attention, logits_processor=LogitsProcessorList(processors))
     return written[:, lengths.max() :].cpu().numpy()
 
 
-def _is_exact(model: Backend, strategy: Strategy) -> bool:
-    first, second = model.vocabulary.arbitrary_ids(2, min(5, (model.context_length or 8) - 3))
+def _is_exact(backend: Backend, strategy: Strategy) -> bool:
+    first, second = backend.vocabulary.arbitrary_ids(2, min(5, (backend.context_length or 8) - 3))
     rows = {"none": [first], "equal": [first, second], "padded": [first, second[:1]]}[strategy.batching]
     seen: list[Tensor] = []
 
@@ -146,19 +162,22 @@ def _is_exact(model: Backend, strategy: Strategy) -> bool:
         seen.append(scores.clone())
         return scores
 
-    written = _generate(model, strategy, rows, Decoding(3, temperature=0, may_end=False), [watch])
+    written = _generate(backend, strategy, rows, Decoding(3, temperature=0, may_end=False), [watch])
     found = torch.stack(seen, 1)
-    with evaluating(model.device):
-        wholes = (
-            torch.from_numpy(np.append(row, new[:-1])).to(model.device) for row, new in zip(rows, written, strict=True)
-        )
-        each: list[Any] = [forward(twin(model.module), whole[None]) for whole in wholes]
-        expected = torch.cat([logits[:, -3:] for logits in each]).float()
+    each = []
+    with evaluating(backend.device):
+        for row, new in zip(rows, written, strict=True):
+            whole = torch.from_numpy(np.append(row, new[:-1])).to(backend.device)
+            logits: Any = forward(twin(backend.module), whole[None])
+            each.append(logits[:, -3:])
+        expected = torch.cat(each).float()
     errors = (found - expected).abs().masked_fill(found < -1e4, 0)  # the end tokens are ruled out
-    return bool(errors.mean(-1).max() <= 2 * rounding_noise(expected, model.dtype))
+    return bool(errors.mean(-1).max() <= 2 * rounding_noise(expected, backend.dtype))
 
 
-def _end_ids(model: Backend) -> list[int]:
-    declared = getattr(getattr(model.module, "generation_config", None), "eos_token_id", None)
-    ends = {model.vocabulary.eos_id, *(declared if isinstance(declared, list | tuple) else [declared])}
-    return sorted(end for end in ends if end is not None and end < model.n_logits)
+def _end_ids(backend: Backend) -> list[int]:
+    declared = getattr(getattr(backend.module, "generation_config", None), "eos_token_id", None)
+    if not isinstance(declared, list | tuple):
+        declared = [declared]
+    ends = {backend.vocabulary.eos_id, *declared}
+    return sorted(end for end in ends if end is not None and end < backend.n_logits)

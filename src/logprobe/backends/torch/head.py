@@ -32,7 +32,9 @@ class Shift:
 
 def uncapped(logits: Tensor, cap: float | None) -> Tensor:
     """What went into `cap × tanh(x / cap)`."""
-    return logits.float() if cap is None else cap * torch.atanh((logits.float() / cap).clamp(-1 + 1e-7, 1 - 1e-7))
+    if cap is None:
+        return logits.float()
+    return cap * torch.atanh((logits.float() / cap).clamp(-1 + 1e-7, 1 - 1e-7))
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class LinearLogits:
     def of(cls, layer: Any, features: Tensor, temperature: float, shift: Shift | None = None) -> "LinearLogits":
         bias = None if layer.bias is None else layer.bias.float() / temperature
         if shift is not None:
-            bias = shift.offset.to(layer.weight.device) / temperature + (0 if bias is None else bias)
+            offset = shift.offset.to(layer.weight.device) / temperature
+            bias = offset if bias is None else offset + bias
         return cls(features.to(layer.weight.device), layer.weight, bias, temperature)
 
     @cached_property

@@ -43,7 +43,8 @@ def fetch_module(
             f"{name} has no complete language-model head: {len(missing)} weights, such as {missing[0]}, "
             f"are not in its checkpoint and would be random. {USE_ANOTHER}"
         )
-    return module, config.dtype if isinstance(config.dtype, torch.dtype) else None
+    stored = config.dtype if isinstance(config.dtype, torch.dtype) else None
+    return module, stored
 
 
 def fetch_tokenizer(name: str, revision: str | None, trust_remote_code: bool) -> Any:
@@ -62,23 +63,28 @@ def fetch_tokenizer(name: str, revision: str | None, trust_remote_code: bool) ->
 
 def commit_of(name: str, revision: str | None) -> str | None:
     """The commit that a hub model was just loaded from. The cache names its snapshots after them."""
-    file = None if Path(name).is_dir() else _local_file(name, "config.json", revision)
+    if Path(name).is_dir():
+        return None
+    file = _local_file(name, "config.json", revision)
     return file.parent.name if file else None
 
 
 def _local_file(name: str, file: str, revision: str | None) -> Path | None:
-    found = str(Path(name, file)) if Path(name).is_dir() else try_to_load_from_cache(name, file, revision=revision)
+    if Path(name).is_dir():
+        found: object = str(Path(name, file))
+    else:
+        found = try_to_load_from_cache(name, file, revision=revision)
     return Path(found) if isinstance(found, str) and Path(found).is_file() else None
 
 
-def _restore_splitting_rules(backend: Tokenizer, file: Path) -> None:
+def _restore_splitting_rules(tokenizer: Tokenizer, file: Path) -> None:
     """Tokenizer classes rebuild the pre-tokenizer, and drop extra steps that the model was trained with."""
-    rebuilt = backend.pre_tokenizer
+    rebuilt = tokenizer.pre_tokenizer
     if rebuilt is None or type(rebuilt).__name__ == "Sequence":
         return
     published = json.loads(file.read_bytes()).get("pre_tokenizer") or {}
     if len(published.get("pretokenizers", ())) > 1:
-        backend.pre_tokenizer = Tokenizer.from_file(str(file)).pre_tokenizer
+        tokenizer.pre_tokenizer = Tokenizer.from_file(str(file)).pre_tokenizer
 
 
 @contextmanager
@@ -96,7 +102,8 @@ def without_bars() -> Iterator[None]:
 def _loading(name: str, revision: str | None) -> Iterator[None]:
     """Silence transformers' reports, which we act on ourselves, and turn its errors into ours."""
     logging = transformers.utils.logging
-    verbosity, conversion = logging.get_verbosity(), os.environ.get(_NO_CONVERSION)
+    verbosity = logging.get_verbosity()
+    conversion = os.environ.get(_NO_CONVERSION)
     logging.set_verbosity_error()
     os.environ.setdefault(_NO_CONVERSION, "1")
     try:

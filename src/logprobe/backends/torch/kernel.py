@@ -30,16 +30,19 @@ _ROW_TILES_TOGETHER = 8  # programs that run at one time then share their featur
 
 def normalisers(logits: LinearLogits, tiling: Tiling) -> Tensor:
     """The log-sum-exp of each position's logits."""
-    (n_rows, n_tokens), weight = logits.shape, logits.weight
+    n_rows, n_tokens = logits.shape
+    weight = logits.weight
     states = logits.states.to(weight.dtype).contiguous()
     n_tiles = triton.cdiv(n_tokens, tiling.tokens)
     partial = torch.empty(n_tiles, n_rows, device=logits.device, dtype=torch.float32)
+    bias = partial if logits.bias is None else logits.bias.contiguous()  # without one, any pointer will do
+    gpu = logits.device if logits.device.type == "cuda" else -1
     launch: Any = _tile[(triton.cdiv(n_rows, tiling.rows) * n_tiles,)]
-    with torch.cuda.device(logits.device if logits.device.type == "cuda" else -1):  # Triton uses the current one
+    with torch.cuda.device(gpu):  # Triton uses the current one
         launch(
             states,
             weight,
-            partial if logits.bias is None else logits.bias.contiguous(),
+            bias,
             partial,
             n_rows,
             n_tokens,
@@ -80,10 +83,12 @@ def _tile(
     """Writes the log-sum-exp of one tile of the vocabulary for one tile of rows. `bias` is already scaled."""
     in_group = TOGETHER * tl.cdiv(n_tokens, TOKENS)
     first = tl.program_id(0) // in_group * TOGETHER
-    height, place = tl.minimum(tl.cdiv(n_rows, ROWS) - first, TOGETHER), tl.program_id(0) % in_group
+    height = tl.minimum(tl.cdiv(n_rows, ROWS) - first, TOGETHER)
+    place = tl.program_id(0) % in_group
     tile = place // height
     row = (first + place % height) * ROWS + tl.arange(0, ROWS)
-    token, depth = tile * TOKENS + tl.arange(0, TOKENS), tl.arange(0, DEPTH)
+    token = tile * TOKENS + tl.arange(0, TOKENS)
+    depth = tl.arange(0, DEPTH)
 
     # Indices past an edge wrap around, so that loads need no mask there. What they give is dropped below.
     left = states + (row % n_rows).to(tl.int64)[:, None] * WIDTH + depth[None, :]
@@ -91,7 +96,8 @@ def _tile(
     logits = tl.zeros((ROWS, TOKENS), tl.float32)
     for done in range(0, WIDTH, DEPTH):
         if WIDTH % DEPTH == 0:
-            a, b = tl.load(left), tl.load(right)
+            a = tl.load(left)
+            b = tl.load(right)
         else:
             a = tl.load(left, mask=depth[None, :] < WIDTH - done, other=0.0)
             b = tl.load(right, mask=depth[:, None] < WIDTH - done, other=0.0)

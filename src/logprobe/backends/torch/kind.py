@@ -28,7 +28,9 @@ def declared_kind(name: str, config: Any, classes: list[str]) -> Kind | None:
     decoder = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
     if model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not decoder:
         return "masked"
-    return "causal" if model_type in (*MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MLPConfig.model_type) else None
+    if model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or model_type == MLPConfig.model_type:
+        return "causal"
+    return None
 
 
 def observe(
@@ -38,7 +40,8 @@ def observe(
     device, dtype = placement(module)
     ids = torch.from_numpy(vocabulary.arbitrary_ids(3, length)).to(device)
     kept = length // 2
-    ids[1, :kept], ids[2, :-1] = ids[0, :kept], ids[0, :-1]
+    ids[1, :kept] = ids[0, :kept]
+    ids[2, :-1] = ids[0, :-1]
     try:
         with evaluating(device):
             logits = forward(twin(module), ids)

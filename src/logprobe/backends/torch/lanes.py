@@ -14,6 +14,8 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from logprobe.backends.torch.forward import is_hooked
+
 Item = TypeVar("Item")
 Lane = TypeVar("Lane")
 Result = TypeVar("Result")
@@ -29,13 +31,14 @@ def suits_lanes(module: nn.Module) -> bool:
         LANES <= threads <= cores
         and "backend: OpenMP" in torch.__config__.parallel_info()
         and all(weight.is_cpu for weight in module.parameters())
-        and not any(m._forward_hooks or m._forward_pre_hooks or "forward" in vars(m) for m in module.modules())
+        and not any(map(is_hooked, module.modules()))
     )
 
 
 def evenly_shared(costs: Sequence[int]) -> int:
     """How many of the items, from the first, keep all lanes busy nearly to the end."""
-    loads, count = [0] * LANES, 0
+    loads = [0] * LANES
+    count = 0
     for number, cost in enumerate(costs, 1):
         loads[loads.index(min(loads))] += cost
         if max(loads) - min(loads) <= min(0.1 * max(loads), 0.25 * costs[0]):
@@ -47,7 +50,9 @@ def in_lanes(
     work: Callable[[Lane, Item], Result], lanes: Sequence[Lane], items: Sequence[Item], stop: Callable[[], None]
 ) -> Generator[Result, None, None]:
     """Each item's result, in order. When the caller leaves, `stop` must cut short the work that is under way."""
-    threads, own, ready = torch.get_num_threads(), threading.local(), threading.Barrier(len(lanes) + 1)
+    threads = torch.get_num_threads()
+    own = threading.local()
+    ready = threading.Barrier(len(lanes) + 1)
     free: SimpleQueue[tuple[Lane, int]] = SimpleQueue()
     for i, lane in enumerate(lanes):
         free.put((lane, (threads + i) // len(lanes)))
@@ -58,7 +63,8 @@ def in_lanes(
         torch.set_num_threads(count)
         ready.wait()
 
-    pool, running = ThreadPoolExecutor(len(lanes), "logprobe"), deque[Future[Result]]()
+    pool = ThreadPoolExecutor(len(lanes), "logprobe")
+    running = deque[Future[Result]]()
     try:
         for _ in lanes:
             pool.submit(begin)

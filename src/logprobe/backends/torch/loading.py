@@ -88,15 +88,9 @@ def n_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def best_device() -> str:
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
-
-
 def usable_device(device: str | torch.device | None) -> torch.device:
     if device is None:
-        device = best_device()
+        device = _best_device()
     try:
         torch.zeros(1, device=device).item()
     except (AssertionError, ImportError, RuntimeError) as error:
@@ -104,6 +98,12 @@ def usable_device(device: str | torch.device | None) -> torch.device:
             f"Can't use the device {str(device)!r} ({first_line(error)}). Use cpu, or leave the device unset."
         ) from error
     return torch.device(device)
+
+
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def moved(module: nn.Module, device: torch.device) -> nn.Module:

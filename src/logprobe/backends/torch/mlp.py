@@ -56,11 +56,11 @@ class MLPForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[misc]
         else:
             order = (attention_mask == 0).argsort(dim=1, stable=True)
             hidden = self.mlp.hidden_states(input_ids.gather(1, order[:, :limit]))
-            hidden = hidden.take_along_dim(order.argsort(dim=1).clamp(max=limit - 1)[..., None], 1)
+            back = order.argsort(dim=1).clamp(max=limit - 1)
+            hidden = hidden.take_along_dim(back[..., None], 1)
         logits = self.mlp.head(hidden)
-        return CausalLMOutput(
-            loss=None if labels is None else self.mlp.loss(logits[:, :-1], labels[:, 1:]), logits=logits
-        )
+        loss = None if labels is None else self.mlp.loss(logits[:, :-1], labels[:, 1:])
+        return CausalLMOutput(loss=loss, logits=logits)
 
     def prepare_inputs_for_generation(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, **unused: Any

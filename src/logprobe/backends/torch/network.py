@@ -31,12 +31,12 @@ def _attention_kernels(device: torch.device) -> AbstractContextManager[Any]:
 
 
 class Network:
-    def __init__(self, model: Backend, shortcuts: Shortcuts) -> None:
+    def __init__(self, backend: Backend, shortcuts: Shortcuts) -> None:
         self.shortcuts = shortcuts
-        self.module = twin(model.module)
+        self.module = twin(backend.module)
         self.device, self.dtype = placement(self.module)
         self.first_position = first_position(self.module)
-        self._filler = torch.full((1, 2), model.vocabulary.anchor_id, device=self.device)
+        self._filler = torch.full((1, 2), backend.vocabulary.anchor_id, device=self.device)
         self._shape: tuple[int, ...] = ()  # [batch, time] of the pass under way
         self._narrow_to: tuple[Tensor, Tensor] | None = None
         self._head_input: Tensor | None = None
@@ -114,8 +114,12 @@ class Head:
         network = self.network
         if network.shortcuts.head == "chunked":
             return LinearLogits.of(network.output_layer, self.features, temperature, shift)
-        values = network.own_head(self.features) if network.shortcuts.head == "own" else self.features
-        return GivenLogits(values if shift is None else shift(values), temperature)
+        values = self.features
+        if network.shortcuts.head == "own":
+            values = network.own_head(values)
+        if shift is not None:
+            values = shift(values)
+        return GivenLogits(values, temperature)
 
     def rows(self) -> Tensor:
         """All the logits, [positions, vocabulary], in float32. A token that is ruled out gets -1e9."""

@@ -5,7 +5,6 @@ decides on the rest.
 """
 
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -37,9 +36,11 @@ if TYPE_CHECKING:
     from logprobe.backends.torch.backend import TorchBackend
 
 
-def exact_shortcuts(model: "TorchBackend") -> Shortcuts:
-    shortcuts = _probe(replace(model, shift=None))
-    return replace(shortcuts, tiling=exact_tiling(model)) if shortcuts.head == "chunked" else shortcuts
+def exact_shortcuts(backend: "TorchBackend") -> Shortcuts:
+    shortcuts = _probe(replace(backend, shift=None))
+    if shortcuts.head != "chunked":
+        return shortcuts
+    return replace(shortcuts, tiling=exact_tiling(backend))
 
 
 def for_window(shortcuts: Shortcuts, module: nn.Module, window: int) -> Shortcuts:
@@ -50,20 +51,25 @@ def for_window(shortcuts: Shortcuts, module: nn.Module, window: int) -> Shortcut
     return shortcuts
 
 
-def _probe(model: "TorchBackend") -> Shortcuts:
-    plain = _trial(model, Shortcuts())
-    logits = reference_logits(model, plain)
+def _probe(backend: "TorchBackend") -> Shortcuts:
+    plain = _trial(backend, Shortcuts())
+    logits = reference_logits(backend, plain)
     expected = logits.log_softmax(-1)[np.arange(len(logits)), plain.reads.target].numpy()
-    noise = rounding_noise(logits, model.dtype)
+    noise = rounding_noise(logits, backend.dtype)
 
     def agrees(shortcuts: Shortcuts) -> bool:
-        usual = Budget.for_device(model.device)
-        budgets = [usual, replace(usual, stage=13)] if shortcuts.max_keys else [usual]
-        tried = replace(model, shortcuts=shortcuts)
-        found = (read_statistics(tried, _trial(model, shortcuts), Wanted(), budget=budget) for budget in budgets)
-        return _holds(lambda: all(np.abs(each["logprob"] - expected).mean() <= noise for each in found))
+        budgets = [Budget.for_device(backend.device)]
+        if shortcuts.max_keys:
+            budgets.append(replace(budgets[0], stage=13))
+        tried = replace(backend, shortcuts=shortcuts)
+        try:
+            plan = _trial(backend, shortcuts)
+            found = (read_statistics(tried, plan, Wanted(), budget=budget) for budget in budgets)
+            return all(np.abs(each["logprob"] - expected).mean() <= noise for each in found)
+        except Exception:  # however a model rejects a shortcut, the answer is to go without it
+            return False
 
-    candidates = _candidates(model)
+    candidates = _candidates(backend)
     everything = Shortcuts()
     for change in candidates:
         everything = replace(everything, **change)
@@ -77,33 +83,30 @@ def _probe(model: "TorchBackend") -> Shortcuts:
     return shortcuts
 
 
-def _holds(check: Callable[[], bool]) -> bool:
-    try:
-        return check()
-    except Exception:  # however a model rejects a shortcut, the answer is to go without it
-        return False
-
-
-def _trial(model: "TorchBackend", shortcuts: Shortcuts) -> Plan:
+def _trial(backend: "TorchBackend", shortcuts: Shortcuts) -> Plan:
     """Two sequences with a common beginning. Tokens that are not read leave gaps in a narrowed layer, and padding."""
-    vocabulary = model.vocabulary
-    longest = min(12, (model.context_length or 16) - len(vocabulary.prefix) - len(vocabulary.suffix) - 1)
+    vocabulary = backend.vocabulary
+    n_added = len(vocabulary.prefix) + len(vocabulary.suffix)
+    longest = min(12, (backend.context_length or 16) - n_added - 1)
     rows = np.sort(vocabulary.arbitrary_ids(2, longest), 0)  # so that the longer comes first in a tree
     rows[1, : longest // 3] = rows[0, : longest // 3]
-    ids, bounds = rows.ravel(), bounds_of([longest, longest])
-    if model.kind == "causal":
-        wanted = (np.arange(len(ids)) % 3 != 0) & (np.arange(len(ids)) < len(ids) - longest // 4)
+    ids = rows.ravel()
+    bounds = bounds_of([longest, longest])
+    index = np.arange(len(ids))
+    if backend.kind == "causal":
+        wanted = (index % 3 != 0) & (index < len(ids) - longest // 4)
         packing = shortcuts.packing_if_padded
         return plan_causal(ids, bounds, wanted, packing, window=16, stride=8, start_id=vocabulary.anchor_id)
     assert vocabulary.mask_id is not None
     framing = Framing(32, 8, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
-    word = np.arange(len(ids)) // 4
+    word = index // 4
     return plan_words(ids, bounds, np.flatnonzero(word % 3 == 1), word, "whole-word", framing)
 
 
-def _candidates(model: "TorchBackend") -> list[dict[str, Any]]:
+def _candidates(backend: "TorchBackend") -> list[dict[str, Any]]:
     """Changes to `Shortcuts` that are worth a trial. A later one may build on an earlier."""
-    module, anatomy = model.module, anatomy_of(model)
+    module = backend.module
+    anatomy = anatomy_of(backend)
     changes: list[dict[str, Any]] = [{"batching": "equal"}]
     if output_layer(module) is not None:
         changes.append({"head": "chunked" if anatomy.linear_head else "own"})
@@ -111,11 +114,11 @@ def _candidates(model: "TorchBackend") -> list[dict[str, Any]]:
         changes.append({"fused": True})
     if getattr(module, "_supports_sdpa", False) and anatomy.late_layers:
         changes.append({"narrowed": anatomy.late_layers})
-    if model.kind == "masked":
+    if backend.kind == "masked":
         return changes
 
     changes.append({"batching": "padded"})
-    context = model.context_length or sys.maxsize
+    context = backend.context_length or sys.maxsize
     span = architecture.attention_span(module) or sys.maxsize
     if architecture.mixes_by_attention_alone(module) and min(span, context) >= _SMALLEST_TREE:
         largest = min(span, context, _LARGEST_TREE)
@@ -123,5 +126,6 @@ def _candidates(model: "TorchBackend") -> list[dict[str, Any]]:
         # A model that keeps its causal mask in a buffer can attend to no more keys than that is wide.
         buffered = any(buffer.ndim > 1 and buffer.shape[-1] >= context for buffer in module.buffers())
         keys = min(span, context) if buffered else span
-        changes.append({"packing": Packing(keys - _SMALLEST_STAGE, sys.maxsize), "max_keys": min(keys, 2**40)})
+        packing = Packing(max_path=keys - _SMALLEST_STAGE, max_nodes=sys.maxsize)
+        changes.append({"packing": packing, "max_keys": min(keys, 2**40)})
     return changes

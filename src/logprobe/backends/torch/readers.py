@@ -17,13 +17,16 @@ def divergence(heads: list[Head], position: Ints, target: Ints) -> dict[str, Ten
     One head may be padded, or have added tokens. KL is then between the predictions among the tokens that both have.
     """
     first = heads[0].rows().log_softmax(1)
-    logprob, top, kl = [first[position, target]], [first.argmax(1)], [first.new_zeros(len(first))]
+    logprob = [first[position, target]]
+    top = [first.argmax(1)]
+    kl = [first.new_zeros(len(first))]
     for head in heads[1:]:
         other = head.rows().to(first.device).log_softmax(1)
         logprob.append(other[position, target])
         top.append(other.argmax(1))
         shared = min(first.shape[1], other.shape[1])
-        p, q = (rows if rows.shape[1] == shared else rows[:, :shared].log_softmax(1) for rows in (first, other))
+        p = _among_first(first, shared)
+        q = _among_first(other, shared)
         gaps = q.sub_(p).neg_()
         mean = p.clamp_min(FLOOR).exp_().mul_(gaps).sum(1).clamp_min_(0)  # rounding can leave it just below
         kl.append(mean.masked_fill_(gaps.amax(1) > _RULED_OUT, torch.inf))
@@ -32,18 +35,27 @@ def divergence(heads: list[Head], position: Ints, target: Ints) -> dict[str, Ten
     return by_position | {"logprob": logprobs.masked_fill(logprobs < -_RULED_OUT, -torch.inf)}
 
 
+def _among_first(logprobs: Tensor, n_tokens: int) -> Tensor:
+    if logprobs.shape[1] == n_tokens:
+        return logprobs
+    return logprobs[:, :n_tokens].log_softmax(1)
+
+
 def tempered(temperatures: Floats, heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
     """`gap`, by which the target's logit trails the largest, and `confidence` [reads, temperatures], the likeliest
     token's log-probability. At temperature T the target's log-probability is confidence − gap / T."""
     rows = heads[0].rows()
     rows -= rows.amax(1, keepdim=True)
     totals = rows.new_empty(len(rows), len(temperatures))
-    at_once = max(1, 2**17 // rows.shape[1]) if rows.device.type == "cpu" else len(rows)  # so as to stay in cache
+    at_once = len(rows)
+    if rows.device.type == "cpu":
+        at_once = max(1, 2**17 // rows.shape[1])  # so as to stay in cache
     for part, total in zip(rows.split(at_once), totals.split(at_once), strict=True):
         scratch = torch.empty_like(part)
         for i, temperature in enumerate(temperatures.tolist()):
             total[:, i] = torch.mul(part, 1 / temperature, out=scratch).clamp_min_(FLOOR).exp_().sum(1)
-    gap, confidence = -rows[position, target], -totals.log()[position]
+    gap = -rows[position, target]
+    confidence = -totals.log()[position]
     return {"gap": gap, "confidence": confidence, "logprob": confidence[:, 0] - gap / temperatures[0]}
 
 
@@ -59,8 +71,12 @@ def predictions(shifts: list[Shift], heads: list[Head], position: Ints, target: 
     counts = torch.bincount(torch.from_numpy(position), minlength=len(base)).to(base)
     logprob, prediction, change = [], [], []
     for variant in [None, *heads[1:], *shifts]:
-        logits = base if variant is None else variant.rows() if isinstance(variant, Head) else variant(base)
-        change.append(counts @ (logits - base) if isinstance(variant, Head) else torch.zeros_like(base[0]))
+        if isinstance(variant, Head):
+            logits = variant.rows()
+            change.append(counts @ (logits - base))
+        else:
+            logits = base if variant is None else variant(base)
+            change.append(torch.zeros_like(base[0]))
         logits = logits.log_softmax(1)
         logprob.append(logits[position, target])
         prediction.append(counts @ logits.clamp_min_(FLOOR).exp_())

@@ -20,17 +20,23 @@ def reduce(logits: Logits, position: Ints, target: Ints, wanted: Wanted) -> dict
     `top_logprobs` and `class_logprobs`."""
     n_positions, size = logits.shape
     device = logits.device
-    where, targets = torch.from_numpy(position).to(device), torch.from_numpy(target).to(device)
+    where = torch.from_numpy(position).to(device)
+    targets = torch.from_numpy(target).to(device)
     picked = torch.empty(len(target), device=device)
-    ranks = _Ranks(logits, where, targets, np.array_equal(position, np.arange(n_positions))) if wanted.rank else None
+    ranks = None
+    if wanted.rank:
+        one_each = np.array_equal(position, np.arange(n_positions))
+        ranks = _Ranks(logits, where, targets, one_each)
     top = _Top(n_positions, wanted.top_k, device) if wanted.top_k else None
     peaks, sums, moments, labels = [], [], [], []
 
-    width = max(1024, (2**20 if device.type == "cpu" else 2**26) // n_positions)
+    at_once = 2**20 if device.type == "cpu" else 2**26
+    width = max(1024, at_once // n_positions)
     for tokens, label in _blocks(size, width, wanted):
         ids = torch.from_numpy(tokens).to(device)
         contiguous = tokens[-1] - tokens[0] == len(tokens) - 1
-        block = logits.block(slice(int(tokens[0]), int(tokens[-1]) + 1) if contiguous else ids)
+        columns = slice(int(tokens[0]), int(tokens[-1]) + 1) if contiguous else ids
+        block = logits.block(columns)
         place = np.searchsorted(tokens, target).clip(max=len(tokens) - 1)
         inside = np.flatnonzero(tokens[place] == target)
         picked[inside] = block[position[inside], place[inside]]
@@ -49,7 +55,8 @@ def reduce(logits: Logits, position: Ints, target: Ints, wanted: Wanted) -> dict
 
     # Everything is relative to the largest logit from here on, so that logits near 1,000 lose no precision.
     highest = torch.stack(peaks).amax(0)
-    shifts, totals = torch.stack(peaks) - highest, torch.stack(sums)  # [blocks, positions]
+    shifts = torch.stack(peaks) - highest  # [blocks, positions]
+    totals = torch.stack(sums)
     masses = shifts + totals.log()
     normaliser = masses.logsumexp(0)
     found = {"logprob": picked - highest[where] - normaliser[where]}
@@ -88,9 +95,9 @@ class _Ranks:
 
     def add(self, block: Tensor) -> None:
         parts = [block] if self.where is None else (block[where] for where in self.where)
-        for part, threshold, above in zip(
-            parts, self.threshold.split(len(block)), self.above.split(len(block)), strict=True
-        ):
+        thresholds = self.threshold.split(len(block))
+        counts = self.above.split(len(block))
+        for part, threshold, above in zip(parts, thresholds, counts, strict=True):
             above += torch.gt(part, threshold, out=torch.empty_like(part)).sum(1)  # a float sum is faster than a bool's
 
     def finish(self, picked: Tensor) -> Tensor:

@@ -10,10 +10,11 @@ from logprobe.plans.plan import Plan
 from logprobe.ragged import Ints
 
 
-def reference_logits(model: Backend, plan: Plan) -> Tensor:
+def reference_logits(backend: Backend, plan: Plan) -> Tensor:
     """The logits behind each read, [reads, vocabulary]: each row alone, through the model's own forward pass."""
     assert plan.trees is None
-    module, device = twin(model.module), model.device
+    module = twin(backend.module)
+    device = backend.device
 
     def logits(row: Ints) -> Tensor:
         found = forward(module, torch.from_numpy(plan.ids(row[None])).to(device))

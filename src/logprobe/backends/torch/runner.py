@@ -20,7 +20,7 @@ from logprobe.backends.torch.network import Head, Network
 from logprobe.backends.torch.reduce import reduce
 from logprobe.backends.torch.stages import passes_of
 from logprobe.plans.plan import Plan
-from logprobe.ragged import Ints
+from logprobe.ragged import Bools, Ints
 
 if TYPE_CHECKING:
     from logprobe.backends.torch.backend import TorchBackend
@@ -84,7 +84,8 @@ def execute(
     readings: Readings = {}
     together = total >= budget.tokens and all(suits_lanes(each.module) for each in backends)
     while waiting.any():
-        batches = batches_of(plan, waiting, first.shortcuts, budget.shared(LANES) if together else budget)
+        share = budget.shared(LANES) if together else budget
+        batches = batches_of(plan, waiting, first.shortcuts, share)
         with closing(_schedule(backends, plan, batches, reader, budget, together)) as scheduled:
             for batch, steps in scheduled:
                 slots = 0
@@ -97,7 +98,7 @@ def execute(
                 except (MemoryError, RuntimeError) as error:
                     if not is_out_of_memory(error):
                         raise
-                    budget = budget.shared(LANES) if together else budget.after_running_out(batch)
+                    budget = share if together else budget.after_running_out(batch)
                     together = False
                     break
                 done += slots
@@ -157,8 +158,10 @@ def _steps(networks: list[Network], plan: Plan, batch: Batch, reader: Reader, bu
         found = []
         for first in range(0, len(features), budget.positions):
             stop = first + budget.positions
-            here = slice(None) if len(features) <= budget.positions else (position >= first) & (position < stop)
-            heads = [Head(network, own[2][first:stop]) for network, own in zip(networks, each, strict=True)]
+            here: slice | Bools = slice(None)
+            if len(features) > budget.positions:
+                here = (position >= first) & (position < stop)
+            heads = [Head(network, own.features[first:stop]) for network, own in zip(networks, each, strict=True)]
             tensors = reader(heads, position[here] - first, plan.reads.target[reads[here]])
             found.append((reads[here], {name: tensor.cpu().numpy() for name, tensor in tensors.items()}))
         return slots, found

@@ -1,15 +1,17 @@
 """The shortcuts that a run takes. The defaults take none: each row runs alone through the model's own forward pass."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from logprobe.plans.trees import Packing
+
+Batching = Literal["padded", "equal", "none"]  # the fastest first
 
 
 @dataclass(frozen=True)
 class Shortcuts:
     # "equal" batches rows of one length. "padded" also pads on the right, and leaves out a sequence's last token.
-    batching: Literal["none", "equal", "padded"] = "none"
+    batching: Batching = "none"
     # "own" runs the model's head only where it is read. "chunked" also never holds a whole row of logits.
     head: Literal["full", "own", "chunked"] = "full"
     tiling: int | None = None  # if set, plain scores come from the chunked head's Triton kernel, in this tiling
@@ -38,7 +40,7 @@ class Shortcuts:
 
 
 def in_step(each: list[Shortcuts]) -> list[Shortcuts]:
-    """Shortcuts under which several models can run one plan. Each keeps the shortcuts that lie inside it."""
-    batching = min((shortcuts.batching for shortcuts in each), key=("none", "equal", "padded").index)
+    """Shortcuts under which several models can run one plan: they batch alike, and each keeps its others."""
+    batching = max((shortcuts.batching for shortcuts in each), key=get_args(Batching).index)
     max_keys = min(shortcuts.max_keys for shortcuts in each)
     return [replace(shortcuts, batching=batching, max_keys=max_keys) for shortcuts in each]

@@ -1,7 +1,7 @@
 """Feed the rows of a plan to the network: a batch in one pass, or one large tree in stages."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,12 @@ from logprobe.backends.torch.network import Network
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Ints, owners
 
-# The reads that a pass serves, the index of each one's position among the features, the features, and the slots run.
-Pass = tuple[Ints, Ints, Tensor, int]
+
+class Pass(NamedTuple):
+    reads: Ints  # those that it serves
+    position: Ints  # of each read, among the features
+    features: Tensor
+    slots: int  # how many were run
 
 
 def passes_of(network: Network, plan: Plan, batch: Batch, stage: int) -> Iterator[Pass]:
@@ -25,26 +29,33 @@ def passes_of(network: Network, plan: Plan, batch: Batch, stage: int) -> Iterato
 
 
 def _at_once(network: Network, plan: Plan, batch: Batch) -> Iterator[Pass]:
-    rows, reads, ids = batch.rows, batch.reads, plan.ids(batch.rows)
+    rows = batch.rows
+    ids = plan.ids(rows)
     inputs: dict[str, Any] = {}
     if batch.branched:
         assert plan.trees is not None
-        slots, columns = plan.slots(rows), np.arange(ids.shape[1])
+        slots = plan.slots(rows)
+        columns = np.arange(ids.shape[1])
         # A padding slot sees itself alone: a row of the mask that hides everything would give NaN.
         reach = np.maximum(plan.trees.reach[slots], columns + 1)
         inputs = _tree_inputs(network, plan.trees.depth[slots], columns, columns, reach)
     row = owners(batch.n_reads)
-    yield reads, *_features(network, ids, row, plan.reads.column[reads], inputs), int(plan.lengths[rows].sum())
+    position, features = _features(network, ids, row, plan.reads.column[batch.reads], inputs)
+    yield Pass(batch.reads, position, features, int(plan.lengths[rows].sum()))
 
 
 def _in_stages(network: Network, plan: Plan, row: int, reads: Ints, stage: int) -> Iterator[Pass]:
     """Run a tree `stage` nodes at a time. The cache keeps only the nodes that later ones descend from."""
     assert plan.trees is not None
     slots = slice(plan.starts[row], plan.starts[row] + plan.lengths[row])
-    ids, depth, reach = plan.pool[slots], plan.trees.depth[slots], plan.trees.reach[slots]
+    ids = plan.pool[slots]
+    depth = plan.trees.depth[slots]
+    reach = plan.trees.reach[slots]
     reads = reads[np.argsort(plan.reads.column[reads], kind="stable")]
     columns = plan.reads.column[reads]
-    cache, kept, first = DynamicCache(), np.empty(0, np.int64), 0
+    cache = DynamicCache()
+    kept = np.empty(0, np.int64)
+    first = 0
     keyword = "cache" if "cache" in arguments(network.module) else "past_key_values"
     while first < len(ids):
         stop = min(len(ids), first + stage, first + network.shortcuts.max_keys - len(kept))
@@ -54,29 +65,38 @@ def _in_stages(network: Network, plan: Plan, row: int, reads: Ints, stage: int) 
         here = slice(*np.searchsorted(columns, [first, stop]))
         column = columns[here] - first
         inputs |= {keyword: cache, "use_cache": True}
-        yield reads[here], *_features(network, ids[None, nodes], 0 * column, column, inputs), len(nodes)
+        position, features = _features(network, ids[None, nodes], np.zeros_like(column), column, inputs)
+        yield Pass(reads[here], position, features, len(nodes))
 
         needed = np.flatnonzero(reach[keys] > stop)
         if len(needed) < len(keys):
             for layer in cache.layers:
-                layer.keys, layer.values = layer.keys[:, :, needed], layer.values[:, :, needed]
-        kept, first = keys[needed], stop
+                layer.keys = layer.keys[:, :, needed]
+                layer.values = layer.values[:, :, needed]
+        kept = keys[needed]
+        first = stop
 
 
 def _features(network: Network, ids: Ints, row: Ints, column: Ints, inputs: dict[str, Any]) -> tuple[Ints, Tensor]:
-    slot, is_read = row * ids.shape[1] + column, np.zeros(ids.size, bool)
+    slot = row * ids.shape[1] + column
+    is_read = np.zeros(ids.size, bool)
     is_read[slot] = True
-    distinct, position = np.flatnonzero(is_read), np.cumsum(is_read)[slot] - 1
-    tensors = (torch.from_numpy(array).to(network.device) for array in (ids, *np.divmod(distinct, ids.shape[1])))
+    position = np.cumsum(is_read)[slot] - 1
+    rows, columns = np.divmod(np.flatnonzero(is_read), ids.shape[1])
+    tensors = [torch.from_numpy(array).to(network.device) for array in (ids, rows, columns)]
     return position, network.features(*tensors, **inputs)
 
 
 def _tree_inputs(network: Network, depth: Ints, queries: Ints, keys: Ints, reach: Ints) -> dict[str, Any]:
     """Position ids, and a mask [batch, 1, queries, keys]. It is additive: eager attention misreads a boolean one."""
-    position, query, key, stop = (torch.from_numpy(a).to(network.device) for a in (depth, queries, keys, reach))
-    hidden = (query[:, None] < key) | (query[:, None] >= stop[:, None, None, :])
+
+    def sent(array: Ints) -> Tensor:
+        return torch.from_numpy(array).to(network.device)
+
+    query = sent(queries)[:, None]
+    hidden = (query < sent(keys)) | (query >= sent(reach)[:, None, None, :])
     mask = torch.zeros(hidden.shape, dtype=network.dtype, device=network.device)
     return {
         "attention_mask": mask.masked_fill_(hidden, torch.finfo(network.dtype).min),
-        "position_ids": position + network.first_position,
+        "position_ids": sent(depth) + network.first_position,
     }
