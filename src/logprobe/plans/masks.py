@@ -34,7 +34,8 @@ def plan_words(ids: Ints, bounds: Ints, token: Ints, word: Ints, method: str, fr
     start, stop = _home_windows(bounds, token, framing)
     low = np.searchsorted(word, word[token], "left") if method == "whole-word" else token
     high = token + 1 if method == "original" else np.searchsorted(word, word[token], "right")
-    low, high = np.maximum(low, start), np.minimum(high, stop)
+    low = np.maximum(low, start)
+    high = np.minimum(high, stop)
     opens = changes(start, low, high)
     counts = (high - low)[opens]
     return _copies(ids, token, start, stop, opens, ranges(low[opens], counts), counts, framing)
@@ -46,18 +47,24 @@ def plan_draws(ids: Ints, bounds: Ints, token: Ints, draw: Ints, framing: Framin
     draw, token = np.divmod(hidden, max(len(ids), 1))
     start, stop = _home_windows(bounds, token, framing)
     opens = changes(draw, start)
-    low, high = (np.searchsorted(hidden, (draw * len(ids) + edge)[opens]) for edge in (start, stop))
-    return _copies(ids, token, start, stop, opens, token[ranges(low, high - low)], high - low, framing)
+    low = np.searchsorted(hidden, (draw * len(ids) + start)[opens])
+    high = np.searchsorted(hidden, (draw * len(ids) + stop)[opens])
+    counts = high - low
+    return _copies(ids, token, start, stop, opens, token[ranges(low, counts)], counts, framing)
 
 
 def _home_windows(bounds: Ints, token: Ints, framing: Framing) -> tuple[Ints, Ints]:
     """For each token, the start and stop of the window that holds it nearest to its centre; the earlier on a tie."""
-    room, stride = framing.room, framing.stride
+    room = framing.room
+    stride = framing.stride
     sequence = np.searchsorted(bounds, token, "right") - 1
-    first, end = bounds[sequence], bounds[sequence + 1]
-    last = first + np.maximum(0, -((room - (end - first)) // stride)) * stride
+    first = bounds[sequence]
+    end = bounds[sequence + 1]
+    n_steps = np.maximum(0, -((room - (end - first)) // stride))  # rounded up
+    last = first + n_steps * stride
     # Twice the distance to a centre is a whole number, so the comparisons are exact.
-    start = np.clip(first + (2 * (token - first) - room + stride) // (2 * stride) * stride, first, last)
+    nearest = (2 * (token - first) - room + stride) // (2 * stride)
+    start = np.clip(first + nearest * stride, first, last)
     # The last window may be short, which moves its centre back.
     nearer = np.abs(2 * token - (last + end - 1)) < np.abs(2 * token - (2 * start + room - 1))
     start = np.where((token >= last) & nearer, last, start)

@@ -16,14 +16,17 @@ def order(texts: Sequence[str], bounds: Ints, eligible: Bools, seed: int, priori
     place = np.full(len(eligible), -1)
     for tokens, bits in _each(texts, bounds, eligible, seed):
         deck = _shuffled(tokens, bits)
-        place[deck if priority is None else deck[np.argsort(-priority[deck], kind="stable")]] = np.arange(len(deck))
+        if priority is not None:
+            deck = deck[np.argsort(-priority[deck], kind="stable")]
+        place[deck] = np.arange(len(deck))
     return place
 
 
 def front(place: Ints, bounds: Ints, share: float) -> Bools:
     """Which tokens are among the first ⌈share · n⌉ of their text."""
     text = owners(np.diff(bounds))
-    counts = [_count(share, n) for n in np.bincount(text[place >= 0], minlength=len(bounds) - 1).tolist()]
+    n_eligible = np.bincount(text[place >= 0], minlength=len(bounds) - 1)
+    counts = [_count(share, n) for n in n_eligible.tolist()]
     return (place >= 0) & (place < np.array(counts, np.int64)[text])
 
 
@@ -33,12 +36,15 @@ def draws(texts: Sequence[str], bounds: Ints, eligible: Bools, share: float, see
     Draws are dealt from a shuffled deck, which is shuffled again when it runs out. Each draw is a uniform sample,
     and together they cover the text more evenly than independent ones would.
     """
-    token, draw = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    token = [np.empty(0, np.int64)]
+    draw = [np.empty(0, np.int64)]
     for tokens, bits in _each(texts, bounds, eligible, seed):
-        size, deck, dealt = _count(share, len(tokens)), tokens, len(tokens)
+        size = _count(share, len(tokens))
+        dealt = len(tokens)
         for number in range(DRAWS):
             if dealt >= len(tokens):
-                deck, dealt = _shuffled(tokens, bits), 0
+                deck = _shuffled(tokens, bits)
+                dealt = 0
             token.append(deck.take(np.arange(dealt, dealt + size), mode="wrap"))
             draw.append(np.full(size, number))
             dealt += size

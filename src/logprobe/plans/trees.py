@@ -35,7 +35,9 @@ def pack_trees(plan: Plan, packing: Packing) -> Plan:
     order = _lexical_order(plan)
     lengths = plan.lengths[order]
     ids = plan.pool[ranges(plan.starts[order], lengths)]
-    bounds, sequence, depth = bounds_of(lengths), owners(lengths), ranges(0, lengths)
+    bounds = bounds_of(lengths)
+    sequence = owners(lengths)
+    depth = ranges(0, lengths)
 
     shared = _shared_prefixes(ids, lengths, sequence, depth)
     firsts = _first_of_each_tree(lengths.tolist(), shared.tolist(), packing)
@@ -71,14 +73,16 @@ def _shared_prefixes(ids: Ints, lengths: Ints, sequence: Ints, depth: Ints) -> I
 
 
 def _first_of_each_tree(lengths: list[int], shared: list[int], packing: Packing) -> Ints:
-    firsts, size, longest = [0], lengths[0], lengths[0]
+    firsts = [0]
+    size = longest = lengths[0]
     max_path, max_nodes, nodes, long_prefix = astuple(packing)
     for i, length, common in zip(range(1, len(lengths)), lengths[1:], shared[1:], strict=True):
         grown = size + length - common
         if length > longest:
             longest = length
         pays = grown <= nodes or grown == size or common >= long_prefix
-        if common == size or (pays and longest <= max_path and grown <= max_nodes):  # unbranched, or exact and worth it
+        is_exact = longest <= max_path and grown <= max_nodes
+        if common == size or (pays and is_exact):  # in the first case the tree doesn't branch
             size = grown
         else:
             firsts.append(i)

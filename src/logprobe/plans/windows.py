@@ -20,12 +20,17 @@ def plan_windows(
     sequence = owners(np.diff(bounds))
     index = np.arange(len(ids)) - bounds[sequence]
     token = np.flatnonzero(wanted & (index + len(prefix) > 0))
-    sequence, index = sequence[token], index[token]
+    sequence = sequence[token]
+    index = index[token]
 
     begin = np.maximum(0, (index - room) // stride + 1) * stride
     opens = changes(sequence, begin)
     starts = (bounds[sequence] + begin)[opens]
-    stops = np.minimum(starts + room, bounds[sequence[opens] + 1]) if whole else token[np.roll(opens, -1)]
+    if whole:
+        ends = bounds[sequence[opens] + 1]
+        stops = np.minimum(starts + room, ends)
+    else:
+        stops = token[np.roll(opens, -1)]
 
     visible = index - begin + len(prefix)
     reads = Reads(row=np.cumsum(opens) - 1, column=visible - 1, target=ids[token], token=token, visible=visible)

@@ -30,7 +30,9 @@ def boundary_factors(
     with np.errstate(invalid="ignore"):  # NaN for the tokens that weren't read
         opening = np.logaddexp(mass[:, _OPENS_WORD], ending)
         continuing = np.logaddexp(mass[:, _INSIDE_WORD], ending)
-    in_b = (classes[encoded.ids] == _OPENS_WORD) | is_end
-    factor = np.where(in_b, opening, 0.0)
-    denominator = np.where(changes(encoded.text[kept]) & ~in_b[kept], continuing[kept], factor[kept])
-    return denominator, np.where(is_end, 0.0, np.roll(factor, -1))[kept]
+    at_boundary = (classes[encoded.ids] == _OPENS_WORD) | is_end
+    factor = np.where(at_boundary, opening, 0.0)
+    opens_text_bare = changes(encoded.text[kept]) & ~at_boundary[kept]
+    denominator = np.where(opens_text_bare, continuing[kept], factor[kept])
+    numerator = np.where(is_end, 0.0, np.roll(factor, -1))[kept]
+    return denominator, numerator

@@ -75,7 +75,9 @@ class Job:
 
     def plan(self, chosen: Bools | None = None) -> Plan:
         """By default for every token of the texts."""
-        return self.objective.plan(self.encoded, self.passages.texts, self.encoded.own if chosen is None else chosen)
+        if chosen is None:
+            chosen = self.encoded.own
+        return self.objective.plan(self.encoded, self.passages.texts, chosen)
 
     def score(self, measures: Sequence[Measure] = (), progress: bool | None = False) -> Scores:
         for measure in measures:

@@ -106,15 +106,17 @@ class Causal(Objective):
         return self.plan_ids(encoded.ids, encoded.bounds, chosen)
 
     def plan_ids(self, ids: Ints, bounds: Ints, chosen: Bools) -> Plan:
-        windows = {"window": self.window, "stride": self.stride}
-        return plan_causal(ids, bounds, chosen, self.packing, **windows, start_id=self.start_id)
+        return plan_causal(
+            ids, bounds, chosen, self.packing, window=self.window, stride=self.stride, start_id=self.start_id
+        )
 
     @property
     def frame(self) -> tuple[Any, ...]:
         return (self.start_id,)
 
     def settings(self) -> dict[str, Any]:
-        return self._start(self.start_id, "eos" if self.backend.vocabulary.bos_id is None else "bos")
+        source = "eos" if self.backend.vocabulary.bos_id is None else "bos"
+        return self._start(self.start_id, source)
 
 
 class Masked(Objective):
@@ -231,14 +233,15 @@ def objective_for(backend: Backend, options: Options) -> Objective:
 
 def _windows(backend: Backend, options: Options, n_added: int) -> tuple[int, int]:
     limit = backend.context_length
-    why = f" ({backend.name} takes at most {limit:,} tokens at once; longer texts use several windows)" if limit else ""
+    why = ""
+    if limit:
+        why = f" ({backend.name} takes at most {limit:,} tokens at once; longer texts use several windows)"
     window = usual_window(backend) if options.window is None else options.window
     window = whole_number("window", window, n_added + 1, limit, why)
     widest = window - n_added
     stride = min(window // 2, widest) if options.stride is None else options.stride
-    return window, whole_number(
-        "stride", stride, 1, widest, f" (a wider step would skip tokens with window {window:,})"
-    )
+    why = f" (a wider step would skip tokens with window {window:,})"
+    return window, whole_number("stride", stride, 1, widest, why)
 
 
 def _refuse(backend: Backend, other_kind: str, **given: bool) -> None:
@@ -257,4 +260,6 @@ def _rarity(encoded: Encoded, texts: list[str]) -> Floats:
     """
     spans = zip(encoded.text.tolist(), encoded.start.tolist(), encoded.end.tolist(), strict=True)
     lettered = np.array([any(map(str.isalnum, texts[text][start:end])) for text, start, end in spans], bool)
-    return np.bincount(encoded.word, np.log(encoded.ids + 2.0) * lettered)[encoded.word] * lettered
+    of_token = np.where(lettered, np.log(encoded.ids + 2.0), 0)
+    of_word = np.bincount(encoded.word, of_token)
+    return np.where(lettered, of_word[encoded.word], 0)

@@ -6,7 +6,6 @@ A chunk begins at each space that follows a visible ASCII character. Most tokeni
 import json
 from collections.abc import Callable
 from itertools import pairwise, product
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,27 +18,30 @@ Tokenize = Callable[[list[str]], Arrays]
 
 _RUN = 128  # chunks
 _LOCAL_NORMALIZERS = {"NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "BertNormalizer"}
-_ENDS, _BEGINNINGS = (
-    ["of", "A", "12", ".", "'", "_", ")"],
-    ["the", "I", "34", ".", "'s", " a", "\nb", "\tc", "寿", "\u0301", ""],
-)
+_ENDS = ["of", "A", "12", ".", "'", "_", ")"]
+_BEGINNINGS = ["the", "I", "34", ".", "'s", " a", "\nb", "\tc", "寿", "\u0301", ""]
 
 
 def in_chunks(tokenize: Tokenize, strings: list[str]) -> Arrays:
     data = pa.array(strings, pa.large_string())
-    edges, buffer = np.frombuffer(data.buffers()[1], np.int64)[: len(strings) + 1], data.buffers()[2]
+    _, offsets, buffer = data.buffers()
+    edges = np.frombuffer(offsets, np.int64)[: len(strings) + 1]
     octets = np.frombuffer(buffer, np.uint8)[: edges[-1]]
     opens = np.zeros(len(octets) + 1, bool)
     opens[1:-1] = (octets[1:] == 32) & (octets[:-1] > 32) & (octets[:-1] < 127)
     opens[edges] = True
     cuts = np.flatnonzero(opens)
     chunks = pa.LargeStringArray.from_buffers(len(cuts) - 1, pa.py_buffer(cuts), buffer).dictionary_encode()
-    distinct, which = chunks.dictionary.to_pylist(), chunks.indices.to_numpy()
+    distinct = chunks.dictionary.to_pylist()
+    which = chunks.indices.to_numpy()
     sizes = np.fromiter(map(len, distinct), np.int64, len(distinct))
     counts, ids, start, end, word = _in_runs(tokenize, distinct, sizes)
 
-    first_chunk, n_tokens = np.searchsorted(cuts, edges), counts[which]
-    string, chunk, source = owners(np.diff(first_chunk)), owners(n_tokens), ranges(bounds_of(counts)[which], n_tokens)
+    first_chunk = np.searchsorted(cuts, edges)
+    n_tokens = counts[which]
+    string = owners(np.diff(first_chunk))
+    chunk = owners(n_tokens)
+    source = ranges(bounds_of(counts)[which], n_tokens)
 
     def before(each: Ints) -> Ints:
         """For each token, the total size of the earlier chunks of its string."""
@@ -56,22 +58,25 @@ def _in_runs(tokenize: Tokenize, chunks: list[str], sizes: Ints) -> Arrays:
     """What `tokenize` gives, at half the cost: chunks that could follow one another in a text go in as one string."""
     joins = np.array([b[0] == " " and " " < a[-1] < "\x7f" for a, b in pairwise(chunks)], bool)
     opens = np.append(True, ~joins)[: len(chunks)] | (np.arange(len(chunks)) % _RUN == 0)
-    firsts, place = np.flatnonzero(opens), bounds_of(sizes)
-    counts, ids, start, end, word = tokenize(
-        ["".join(chunks[a:b]) for a, b in pairwise([*firsts.tolist(), len(chunks)])]
-    )
+    firsts = np.flatnonzero(opens)
+    place = bounds_of(sizes)
+    runs = ["".join(chunks[a:b]) for a, b in pairwise([*firsts.tolist(), len(chunks)])]
+    counts, ids, start, end, word = tokenize(runs)
     run_start = np.repeat(place[firsts], counts)
     chunk = np.searchsorted(place, run_start + start, "right") - 1
-    counts, shift = np.bincount(chunk, minlength=len(chunks)), place[chunk] - run_start
+    counts = np.bincount(chunk, minlength=len(chunks))
+    shift = place[chunk] - run_start
     return counts, ids, start - shift, end - shift, word - word[bounds_of(counts)[chunk]]
 
 
-def is_exact_in_chunks(backend: Tokenizer, tokenize: Tokenize) -> bool:
+def is_exact_in_chunks(plain: Tokenizer, tokenize: Tokenize) -> bool:
     """The settings rule out what would fail on rare text only. A trial of every kind of cut does the rest."""
-    steps: list[Any] = [] if backend.normalizer is None else [json.loads(backend.normalizer.__getstate__())]
-    if not {inner["type"] for step in steps for inner in step.get("normalizers", [step])} <= _LOCAL_NORMALIZERS:
-        return False
-    added = (token for token in backend.get_added_tokens_decoder().values() if not token.special)
+    if plain.normalizer is not None:
+        normalizer = json.loads(plain.normalizer.__getstate__())
+        steps = normalizer.get("normalizers", [normalizer])
+        if any(step["type"] not in _LOCAL_NORMALIZERS for step in steps):
+            return False
+    added = (token for token in plain.get_added_tokens_decoder().values() if not token.special)
     if any(token.rstrip or token.single_word or " " in token.content.lstrip(" ") for token in added):
         return False
     trial = [f"{end} {beginning}" for end, beginning in product(_ENDS, _BEGINNINGS)]

@@ -36,10 +36,14 @@ def encode(vocabulary: Vocabulary, texts: list[str], leads: list[str] | None) ->
     joined = Characters(strings)
     pieces = vocabulary.tokenize(strings)
     base = np.repeat(joined.base, pieces.counts)
-    start, end = pieces.start + base, pieces.end + base
-    own, shared, origin = np.ones(len(base), bool), np.zeros(len(base), bool), base
+    start = pieces.start + base
+    end = pieces.end + base
+    own = np.ones(len(base), bool)
+    shared = np.zeros(len(base), bool)
+    origin = base
     if leads:
-        origin = base + np.repeat(np.fromiter(map(len, leads), np.int64, len(leads)), pieces.counts)
+        lead_lengths = np.fromiter(map(len, leads), np.int64, len(leads))
+        origin = base + np.repeat(lead_lengths, pieces.counts)
         # The space at a join belongs to the word after it, on whichever side it was typed, even as a token by itself.
         lone_space = (end == origin) & (end - start == 1) & (joined.codes[start] == 32) & ~joined.is_space[origin]
         own = (end > origin) | (start >= origin) | lone_space
@@ -64,9 +68,11 @@ def encode_gaps(vocabulary: Vocabulary, befores: list[str], afters: list[str]) -
     trailing = {after: _continuing(vocabulary, after) for after in set(afters)}
     pairs = zip(np.split(leading.ids, bounds_of(leading.counts)[1:]), afters, strict=False)
     rows = [np.concatenate([before, [vocabulary.anchor_id], trailing[after]]) for before, after in pairs]
-    ids, bounds = np.concatenate([np.empty(0, np.int64), *rows]), bounds_of([len(row) for row in rows])
-    own, zeros = np.isin(np.arange(len(ids)), bounds[:-1] + leading.counts), np.zeros(len(ids), np.int64)
-    return Encoded(bounds, ids, own, zeros, zeros, zeros > 0, np.arange(len(ids)))
+    ids = np.concatenate([np.empty(0, np.int64), *rows])
+    bounds = bounds_of([len(row) for row in rows])
+    own = np.isin(np.arange(len(ids)), bounds[:-1] + leading.counts)
+    zeros = np.zeros(len(ids), np.int64)
+    return Encoded(bounds, ids, own, start=zeros, end=zeros, shared=np.zeros_like(own), word=np.arange(len(ids)))
 
 
 def _continuing(vocabulary: Vocabulary, string: str) -> Ints:
@@ -96,17 +102,22 @@ def count_unknown(encoded: Encoded, vocabulary: Vocabulary, characters: Characte
     """For each text: its unknown tokens, plus the characters other than whitespace that no token covers."""
     text = encoded.text[encoded.own]
     base = characters.base[text]
-    dropped = _uncovered(characters, encoded.start[encoded.own] + base, encoded.end[encoded.own] + base)
+    start = encoded.start[encoded.own] + base
+    end = encoded.end[encoded.own] + base
+    dropped = characters.text_at(_uncovered(characters, start, end))
     # GPT-2's unknown token is its end token, which has no width.
-    unknown = text[((encoded.ids == vocabulary.unknown_id) & (encoded.end > encoded.start))[encoded.own]]
-    return np.bincount(np.concatenate([unknown, characters.text_at(dropped)]), minlength=len(characters.lengths))
+    is_unknown = (encoded.ids == vocabulary.unknown_id) & (encoded.end > encoded.start)
+    unknown = text[is_unknown[encoded.own]]
+    return np.bincount(np.concatenate([unknown, dropped]), minlength=len(characters.lengths))
 
 
 def _uncovered(characters: Characters, start: Ints, end: Ints) -> Ints:
     """The characters, other than whitespace, that are in none of the spans."""
     if (start[1:] < start[:-1]).any():
-        start, end = np.sort(start), np.sort(end)
-    reached, resumed = np.maximum.accumulate(np.append(0, end)), np.append(start, len(characters.codes))
+        start = np.sort(start)
+        end = np.sort(end)
+    reached = np.maximum.accumulate(np.append(0, end))
+    resumed = np.append(start, len(characters.codes))
     gaps = np.flatnonzero(resumed > reached)
     places = ranges(reached[gaps], resumed[gaps] - reached[gaps])
     return places[~characters.is_space[places]]

@@ -24,14 +24,16 @@ def tokenize_with_offsets(tokenizer: Any, string: str) -> list[Piece]:
     pieces: list[Piece] = []
     for number, (word, own) in enumerate(zip(words, tokens, strict=True)):
         surfaces = [tokenizer.convert_tokens_to_string([token]).strip().removeprefix("##") for token in own]
-        for token_id, (start, end) in zip(tokenizer.convert_tokens_to_ids(own), _spans(word, surfaces), strict=True):
+        ids = tokenizer.convert_tokens_to_ids(own)
+        for token_id, (start, end) in zip(ids, _spans(word, surfaces), strict=True):
             pieces.append((token_id, start, end, number))
     return pieces
 
 
 def _spans(word: re.Match[str], surfaces: list[str]) -> list[tuple[int, int]]:
     """Tokens get their own characters as far as they spell the word. The others share what is left of it."""
-    string, end = word.string, word.end()
+    string = word.string
+    end = word.end()
     at = end - len(word[0].lstrip())
     spans: list[tuple[int, int]] = []
     for surface in surfaces:

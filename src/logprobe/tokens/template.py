@@ -39,9 +39,10 @@ def render(vocabulary: Vocabulary, conversations: list[Conversation], name: str,
         )
     texts: list[str] = []
     spacers: list[int] = []
-    sequences, base = [], 0
+    sequences = []
+    base = 0
     for number, messages in enumerate(conversations):
-        string, spans = _fill(vocabulary, messages, number) if messages else ("", [])
+        string, spans = _fill(vocabulary, messages, number)
         turns = [(a, b) for a, b, role in spans if role == "assistant" and string[a:b].strip()]
         offsets = list(accumulate((b - a + 1 for a, b in turns), initial=0))
         texts.append("\n".join(string[a:b] for a, b in turns))
@@ -51,7 +52,8 @@ def render(vocabulary: Vocabulary, conversations: list[Conversation], name: str,
         sequences.append(_placed(vocabulary, tokens, turns, offsets, end_of_turn))
 
     bos = all(sequence[0, 0] == vocabulary.bos_id for sequence in sequences if len(sequence))
-    sequences = [sequence[int(bos) :] for sequence in sequences]
+    if bos:
+        sequences = [sequence[1:] for sequence in sequences]
     ids, own, start, end = np.concatenate([np.empty((0, 4), np.int64), *sequences]).T
     bounds = bounds_of([len(sequence) for sequence in sequences])
     encoded = Encoded(bounds, ids, own > 0, start, end, shared=np.zeros(len(ids), bool), word=np.arange(len(ids)))
@@ -64,17 +66,25 @@ def _fill(vocabulary: Vocabulary, messages: Conversation, number: int) -> tuple[
     A second rendering, with placeholders, shows what is the template's own. Searching for the content would not:
     a reply may repeat the question.
     """
-    marked = [m | {"content": f"\ue000{i}\ue001"} if m["content"] else m for i, m in enumerate(messages)]
+    if not messages:
+        return "", []
+    marked = list(messages)
+    for i, message in enumerate(messages):
+        if message["content"]:
+            marked[i] = message | {"content": f"\ue000{i}\ue001"}
     try:
-        string, skeleton = (vocabulary.tokenizer.apply_chat_template(m, tokenize=False) for m in (messages, marked))
+        string = vocabulary.tokenizer.apply_chat_template(messages, tokenize=False)
+        skeleton = vocabulary.tokenizer.apply_chat_template(marked, tokenize=False)
     except Exception as error:  # a template is a program, and raises what it likes
         raise LogprobeError(
             f"The chat template refuses conversation {number}: {first_line(error)}. Correct it."
         ) from error
     first, *rest = _PLACEHOLDER.split(skeleton)
-    at, spans = len(first), []
+    at = len(first)
+    spans = []
     for index, after in zip(rest[::2], rest[1::2], strict=True):
-        content, role = messages[int(index)]["content"], messages[int(index)]["role"]
+        message = messages[int(index)]
+        content = message["content"]
         forms = (content, content.strip(), content.rstrip(), content.lstrip(), content.lstrip("\n"))
         form = next((form for form in forms if string.startswith(form + after, at)), None)
         if form is None:
@@ -82,7 +92,7 @@ def _fill(vocabulary: Vocabulary, messages: Conversation, number: int) -> tuple[
                 f"The chat template rewrites message {index} of conversation {number}, so its words can't be "
                 "placed. Remove what the template drops or moves, such as a <think> section."
             )
-        spans.append((at, at + len(form), role))
+        spans.append((at, at + len(form), message["role"]))
         at += len(form) + len(after)
     return string, spans
 
@@ -98,9 +108,8 @@ def _tokenize(vocabulary: Vocabulary, string: str, spans: list[tuple[int, int, s
         return token[0] in vocabulary.special_ids and not typed[(token[1] + token[2]) // 2]
 
     rows = []
-    for markers, run in groupby(
-        ((i, *span) for i, span in zip(encoding.ids, encoding.offsets, strict=True)), is_marker
-    ):
+    encoded = ((i, *span) for i, span in zip(encoding.ids, encoding.offsets, strict=True))
+    for markers, run in groupby(encoded, is_marker):
         tokens = np.array(list(run), np.int64)
         if not markers and not vocabulary.special_ids.isdisjoint(tokens[:, 0].tolist()):
             begin = tokens[0, 1]
@@ -115,14 +124,14 @@ def _placed(
 ) -> Ints:
     """Rows of (id, whether it is in an assistant's turn, start and end in the text)."""
     placed = np.zeros((len(tokens), 4), np.int64)
-    placed[:, 0] = tokens[:, 0]
-    is_special = np.isin(tokens[:, 0], list(vocabulary.special_ids - {vocabulary.unknown_id})) | (
-        tokens[:, 0] == vocabulary.eos_id
-    )
+    ids, starts, ends = tokens.T
+    placed[:, 0] = ids
+    markers = vocabulary.special_ids - {vocabulary.unknown_id}
+    is_special = np.isin(ids, list(markers)) | (ids == vocabulary.eos_id)
     for (start, end), offset in zip(turns, offsets, strict=False):
-        inside = (tokens[:, 2] > start) & (tokens[:, 1] < end) & ~is_special
+        inside = (ends > start) & (starts < end) & ~is_special
         if end_of_turn:
-            inside[np.flatnonzero(is_special & (tokens[:, 2] > end))[:1]] = True
+            inside[np.flatnonzero(is_special & (ends > end))[:1]] = True
         placed[inside, 1] = 1
         placed[inside, 2:] = tokens[inside, 1:].clip(start, end) - start + offset
     return placed

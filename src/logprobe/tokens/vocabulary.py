@@ -51,12 +51,14 @@ class Vocabulary:
                 "The tokenizer has no vocabulary, so its files are probably missing. "
                 "Save it beside the model, or pass tokenizer=."
             )
-        self.plain = _plain_copy(tokenizer.backend_tokenizer) if hasattr(tokenizer, "backend_tokenizer") else None
+        has_rules = hasattr(tokenizer, "backend_tokenizer")  # one that is written in Python has none
+        self.plain = _plain_copy(tokenizer.backend_tokenizer) if has_rules else None
         self.prefix, self.suffix = self._frame()
 
     def tokenize(self, strings: list[str]) -> Pieces:
-        chunked = sum(map(len, strings)) >= _WORTH_CHUNKING and self._chunks_are_exact
-        return Pieces(*(in_chunks(self._in_batches, strings) if chunked else self._in_batches(strings)))
+        if sum(map(len, strings)) >= _WORTH_CHUNKING and self._chunks_are_exact:
+            return Pieces(*in_chunks(self._in_batches, strings))
+        return Pieces(*self._in_batches(strings))
 
     def arbitrary_ids(self, rows: int, length: int) -> Ints:
         """Ordinary tokens for trial runs: always the same ones, and all different if the vocabulary allows."""
@@ -73,8 +75,10 @@ class Vocabulary:
 
     def decode(self, rows: list[Ints]) -> list[str]:
         """How each row of tokens reads after another token. Ids that the tokenizer lacks are left out."""
-        anchor, size = self.anchor_id, self.size
-        pairs = [[anchor], *([anchor, *(number for number in row.tolist() if number < size)] for row in rows)]
+        pairs = [[self.anchor_id]]
+        for row in rows:
+            known = [number for number in row.tolist() if number < self.size]
+            pairs.append([self.anchor_id, *known])
         if self.plain is None:
             first, *decoded = self.tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)
         else:
@@ -99,14 +103,14 @@ class Vocabulary:
             ids = self.tokenize([trial]).ids.tolist() if self.plain else self.tokenizer.tokenize(trial)
         except Exception:  # one without an unknown token refuses what it can't spell
             ids = None
-        return hashlib.sha256(json.dumps([self.fingerprint, self.markers, ids], default=repr).encode()).hexdigest()
+        described = json.dumps([self.fingerprint, self.markers, ids], default=repr)
+        return hashlib.sha256(described.encode()).hexdigest()
 
     @cached_property
     def fingerprint(self) -> str:
         """Equal for tokenizers that give the same tokens the same ids, whatever they are called."""
-        return hashlib.blake2b(
-            json.dumps(self.tokenizer.get_vocab(), sort_keys=True).encode(), digest_size=8
-        ).hexdigest()
+        tokens = json.dumps(self.tokenizer.get_vocab(), sort_keys=True)
+        return hashlib.blake2b(tokens.encode(), digest_size=8).hexdigest()
 
     def agrees_with(self, other: "Vocabulary") -> bool:
         """Whether every id that both have is the same token. A fine-tuned model may have added some."""
@@ -116,9 +120,9 @@ class Vocabulary:
     @cached_property
     def with_markers(self) -> Tokenizer:
         """A tokenizer that does read special tokens, for the text of a chat template."""
-        backend = _plain_copy(self.tokenizer.backend_tokenizer)
-        backend.encode_special_tokens = False
-        return backend
+        copy = _plain_copy(self.tokenizer.backend_tokenizer)
+        copy.encode_special_tokens = False
+        return copy
 
     @cached_property
     def opens_word(self) -> Bools:
@@ -136,14 +140,17 @@ class Vocabulary:
     def anchor_id(self) -> int:
         """One plain token, for when any will do."""
         ordinary = [number for number in self.tokenize(["a"]).ids.tolist() if number not in self.special_ids]
-        return int(ordinary[-1] if ordinary else self.arbitrary_ids(1, 1)[0, 0])
+        if ordinary:
+            return int(ordinary[-1])
+        return int(self.arbitrary_ids(1, 1)[0, 0])
 
     @cached_property
     def _chunks_are_exact(self) -> bool:
         return self.plain is not None and is_exact_in_chunks(self.plain, self._in_batches)
 
     def _in_batches(self, strings: list[str]) -> tuple[Ints, ...]:
-        batches = [self._tokenize(strings[i : i + _TEXTS_AT_ONCE]) for i in range(0, len(strings) or 1, _TEXTS_AT_ONCE)]
+        firsts = range(0, len(strings) or 1, _TEXTS_AT_ONCE)
+        batches = [self._tokenize(strings[first : first + _TEXTS_AT_ONCE]) for first in firsts]
         return tuple(np.concatenate(arrays) for arrays in zip(*batches, strict=True))
 
     def _frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -154,7 +161,8 @@ class Vocabulary:
         else:
             encoding = self.plain.encode("a")
             processor = self.tokenizer.backend_tokenizer.post_processor
-            inner, ids = encoding.ids, (processor.process(encoding) if processor else encoding).ids
+            inner = encoding.ids
+            ids = processor.process(encoding).ids if processor else inner
         at = next(i for i in range(len(ids) + 1) if ids[i : i + len(inner)] == inner)
         return tuple(ids[:at]), tuple(ids[at + len(inner) :])
 
@@ -185,13 +193,16 @@ class Vocabulary:
         return pieces
 
 
-def _plain_copy(backend: Tokenizer) -> Tokenizer:
+def _plain_copy(original: Tokenizer) -> Tokenizer:
     """Without truncation, padding or the post-processor, which adds tokens and may trim spaces off the offsets."""
-    added, plain = backend.get_added_tokens_decoder(), Tokenizer(backend.model)  # sharing it saves most of the time
-    plain.normalizer, plain.pre_tokenizer, plain.decoder = backend.normalizer, backend.pre_tokenizer, backend.decoder
+    added = original.get_added_tokens_decoder()
+    plain = Tokenizer(original.model)  # sharing it saves most of the time
+    plain.normalizer = original.normalizer
+    plain.pre_tokenizer = original.pre_tokenizer
+    plain.decoder = original.decoder
     plain.add_tokens([added[number] for number in sorted(added)])
     if getattr(plain.model, "dropout", None) or plain.get_added_tokens_decoder() != added:
-        plain = Tokenizer.from_str(backend.to_str())
+        plain = Tokenizer.from_str(original.to_str())
         plain.no_truncation()
         plain.no_padding()
         plain.post_processor = None

@@ -40,7 +40,8 @@ def _add_gain(tables: Tables, alone: Tables) -> dict[str, Any]:
     # Without a start token the first word has no score alone, so the words that have both are compared.
     partial = (alone["texts"].n_scored < alone["texts"].n_tokens) | (texts.n_scored < texts.n_tokens)
     texts["gain_bits"] = texts.gain_bits.mask(partial, by_text.sum(min_count=1).reindex(texts.index))
-    n_words = texts.n_words.mask(partial, by_text.count().reindex(texts.index)).where(texts.gain_bits.notna())
+    n_words = texts.n_words.mask(partial, by_text.count().reindex(texts.index))
+    n_words = n_words.where(texts.gain_bits.notna())
     texts["gain_bits_per_word"] = texts.gain_bits / n_words
     total = float(texts.gain_bits.sum(min_count=1))
     if np.isnan(total):

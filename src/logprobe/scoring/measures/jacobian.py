@@ -32,7 +32,8 @@ class Jacobian:
             raise LogprobeError(f"add takes one value for each sequence, not the shape {values.shape}.")
         known = ~np.isnan(values)
         self._prefixes = self._prefixes + np.where(known, self._total, 0)
-        self._total, self._n = self._total + np.where(known, values, 0), self._n + known
+        self._total = self._total + np.where(known, values, 0)
+        self._n = self._n + known
         return self
 
     @property
@@ -43,7 +44,8 @@ class Jacobian:
     @property
     def log_perplexity(self) -> dict[str, Any]:
         """With L the mean log-probability: "matrix" is −L, "code" is −(L + A), and "formula" is −L + A."""
-        mean, adjustment = self._mean(self._total), self.adjustment
+        mean = self._mean(self._total)
+        adjustment = self.adjustment
         with np.errstate(invalid="ignore"):  # an impossible token makes "formula" ∞ − ∞
             return {"matrix": -mean, "code": -(mean + adjustment), "formula": -mean + adjustment}
 
@@ -69,16 +71,17 @@ def jacobian(logprobs: Any) -> Jacobian:
         logprobs: One sequence; or a batch × time array, padded with NaN; or a list of sequences of any lengths.
     """
     logprobs = _unwrapped(logprobs)
-    is_batch = getattr(logprobs, "ndim", 1) == 2 or (
-        isinstance(logprobs, list | tuple | pd.Series) and any(np.ndim(row) for row in logprobs)
-    )
+    is_nested = isinstance(logprobs, list | tuple | pd.Series) and any(np.ndim(row) for row in logprobs)
+    is_batch = is_nested or getattr(logprobs, "ndim", 1) == 2
     rows = [_checked(row) for row in logprobs] if is_batch else [_checked(logprobs)]
     if any(row.ndim != 1 for row in rows):
         raise LogprobeError("Give one sequence of log-probabilities, or a batch of shape [batch, time].")
     text = owners(np.array([len(row) for row in rows], np.int64))
     result = _of_texts(text, np.concatenate([np.empty(0), *rows]), len(rows))
     if not is_batch:
-        result._n, result._total, result._prefixes = result._n[0], result._total[0], result._prefixes[0]
+        result._n = result._n[0]
+        result._total = result._total[0]
+        result._prefixes = result._prefixes[0]
     return result
 
 
@@ -103,10 +106,14 @@ class JacobianAdjustment(Measure):
 
 
 def _of_texts(text: Ints, logprob: Floats, n_texts: int) -> Jacobian:
-    text, logprob = text[~np.isnan(logprob)], logprob[~np.isnan(logprob)]
-    result, n = Jacobian(), np.bincount(text, minlength=n_texts)
+    known = ~np.isnan(logprob)
+    text = text[known]
+    logprob = logprob[known]
+    n = np.bincount(text, minlength=n_texts)
     later = n[text] - 1 - ranges(0, n)  # l_k is in one proper prefix for each token after it
-    result._n, result._total = n, np.bincount(text, logprob, n_texts)
+    result = Jacobian()
+    result._n = n
+    result._total = np.bincount(text, logprob, n_texts)
     result._prefixes = np.bincount(text, np.where(later > 0, logprob, 0) * later, n_texts)
     return result
 
@@ -124,7 +131,9 @@ def _unwrapped(values: Any) -> Any:
 def _checked(values: Any) -> Floats:
     try:
         array = np.asarray(_unwrapped(values))
-        array = (np.where(pd.isna(array), np.nan, array) if array.dtype == object else array).astype(float)
+        if array.dtype == object:
+            array = np.where(pd.isna(array), np.nan, array)
+        array = array.astype(float)
     except (TypeError, ValueError):
         raise LogprobeError("Give log-probabilities as numbers, such as scores.tokens.logprob of one text.") from None
     if (array > 1e-4).any():

@@ -38,18 +38,18 @@ def corpus_of(unigrams: Unigrams) -> str:
     return f"a corpus of {unigrams.counts.sum():,} tokens ({digest})"
 
 
-def counted(model: Backend, ids: Ints) -> Unigrams:
+def counted(backend: Backend, ids: Ints) -> Unigrams:
     if len(ids) < FEWEST_TOKENS:
         raise LogprobeError(
             f"The corpus has {len(ids):,} tokens, which is too few for frequencies. "
             f"Give at least {FEWEST_TOKENS}, and better 50,000 or more."
         )
-    return Unigrams(np.bincount(ids, minlength=model.vocabulary.size), model.vocabulary.fingerprint)
+    return Unigrams(np.bincount(ids, minlength=backend.vocabulary.size), backend.vocabulary.fingerprint)
 
 
-def checked_unigrams(unigrams: object, model: Backend) -> Unigrams:
+def checked_unigrams(unigrams: object, backend: Backend) -> Unigrams:
     if not isinstance(unigrams, Unigrams):
         raise LogprobeError("unigrams takes counts, not a corpus. Pass logprobe.unigrams(model, corpus).")
-    if unigrams._vocabulary != model.vocabulary.fingerprint:
-        raise LogprobeError(f"The unigrams were counted with another tokenizer. Count them again with {model.name}.")
+    if unigrams._vocabulary != backend.vocabulary.fingerprint:
+        raise LogprobeError(f"The unigrams were counted with another tokenizer. Count them again with {backend.name}.")
     return unigrams
