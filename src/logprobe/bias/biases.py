@@ -36,80 +36,84 @@ class Bias:
         return f"Bias({self.name!r})"
 
 
-def find_biases(model: TorchBackend) -> dict[str, Bias]:
+def find_biases(backend: TorchBackend) -> dict[str, Bias]:
     """Those that the head has of `norm` (the last normalisation's), `dense` (the layer's before it) and `output`."""
-    with evaluating(model.device):
-        return {bias.name: bias for bias in model.learned("biases", _search)}
+    with evaluating(backend.device):
+        return {bias.name: bias for bias in backend.learned("biases", _search)}
 
 
-def state_bias(model: TorchBackend, mean: Tensor, source: str) -> Bias:
+def state_bias(backend: TorchBackend, mean: Tensor, source: str) -> Bias:
     """The mean input of the output layer, which does a bias's work in a head that has none."""
 
     def response(state: Tensor) -> Tensor:
-        module = twin(model.module)
+        module = twin(backend.module)
         layer = output_layer(module)
         assert layer is not None
         layer.register_forward_pre_hook(lambda _, args: state.to(args[0]).expand_as(args[0]))
-        return uncapped(_logits(model, module)[0], cap)
+        return uncapped(_logits(backend, module)[0], cap)
 
-    with evaluating(model.device):
-        cap = _cap(model)
-        return Bias(
-            "mean_hidden", None, response(mean) - response(0 * mean), mean, cap, model.identity().weights, source
-        )
+    with evaluating(backend.device):
+        cap = _cap(backend)
+        effect = response(mean) - response(0 * mean)
+        return Bias("mean_hidden", None, effect, mean, cap, backend.identity().weights, source)
 
 
-def frequency_bias(model: TorchBackend, unigrams: Unigrams) -> Bias:
+def frequency_bias(backend: TorchBackend, unigrams: Unigrams) -> Bias:
     """Log frequency: removing it is plain logit adjustment. Special tokens, which no corpus holds, stay neutral."""
-    logprobs = torch.from_numpy(unigrams.logprobs)[: model.n_logits]
-    effect = torch.zeros(model.n_logits)
+    logprobs = torch.from_numpy(unigrams.logprobs)[: backend.n_logits]
+    effect = torch.zeros(backend.n_logits)
     effect[: len(logprobs)] = logprobs - logprobs.exp() @ logprobs
-    effect[[number for number in model.vocabulary.special_ids if number < len(effect)]] = 0
-    with evaluating(model.device):
-        return Bias(
-            "frequency", None, effect.to(model.device), None, _cap(model), model.identity().weights, corpus_of(unigrams)
-        )
+    effect[[number for number in backend.vocabulary.special_ids if number < len(effect)]] = 0
+    with evaluating(backend.device):
+        cap = _cap(backend)
+        effect = effect.to(backend.device)
+    return Bias("frequency", None, effect, None, cap, backend.identity().weights, corpus_of(unigrams))
 
 
 def with_scaled(module: nn.Module, parameter: str, scale: float) -> nn.Module:
     """A twin that has its own, scaled, copy of one weight, wherever that is tied."""
-    original, copy = module.get_parameter(parameter), twin(module)
-    scaled = nn.Parameter(torch.where(original.isfinite(), original * scale, original).detach(), requires_grad=False)
+    original = module.get_parameter(parameter)
+    copy = twin(module)
+    values = torch.where(original.isfinite(), original * scale, original)
+    scaled = nn.Parameter(values.detach(), requires_grad=False)
     for child in copy.modules():
         child._parameters.update({name: scaled for name, own in child._parameters.items() if own is original})
     return copy
 
 
-def _search(model: TorchBackend) -> list[Bias]:
-    module, cap, biases = model.module, _cap(model), []
-    layers = _last_layers(model)
-    norm = next((name for name, width in layers if _normalises(model, name, width)), None)
+def _search(backend: TorchBackend) -> list[Bias]:
+    module = backend.module
+    cap = _cap(backend)
+    biases = []
+    layers = _last_layers(backend)
+    norm = next((name for name, width in layers if _normalises(backend, name, width)), None)
     width = dict(layers).get(norm or "", 0)
 
     def at_state(state: Tensor, of: nn.Module = module) -> Tensor:
-        found = _logits(model, _overridden(of, norm, lambda output: state.to(output).expand_as(output)))
+        found = _logits(backend, _overridden(of, norm, lambda output: state.to(output).expand_as(output)))
         return uncapped(found[0], cap)
 
-    if norm is not None and (parameter := _added_weight(model, norm, width)):
+    if norm is not None and (parameter := _added_weight(backend, norm, width)):
         vector = module.get_parameter(parameter).detach().float()
         biases.append(Bias("norm", parameter, at_state(vector) - at_state(0 * vector), vector, cap))
-    earlier = [name for name, _ in layers][[name for name, _ in layers].index(norm) + 1 :] if norm else []
+    names = [name for name, _ in layers]
+    earlier = names[names.index(norm) + 1 :] if norm else []
     dense = next((name for name in earlier if isinstance(module.get_submodule(name), nn.Linear)), None)
-    if dense is not None and module.get_submodule(dense).bias is not None and _carries_everything(model, dense):
+    if dense is not None and module.get_submodule(dense).bias is not None and _carries_everything(backend, dense):
         biases.append(Bias("dense", f"{dense}.bias", None))
-    if parameter := _output_bias(model):
+    if parameter := _output_bias(backend):
         zero = torch.zeros(width)
         effect = at_state(zero) - at_state(zero, with_scaled(module, parameter, 0))
         biases.append(Bias("output", parameter, effect, None, cap))
-    return [bias if _is_constant(model, bias) else replace(bias, effect=None) for bias in biases]
+    return [bias if _is_constant(backend, bias) else replace(bias, effect=None) for bias in biases]
 
 
-def _logits(model: TorchBackend, module: nn.Module) -> Tensor:
+def _logits(backend: TorchBackend, module: nn.Module) -> Tensor:
     """For three arbitrary tokens, [3, vocabulary]. Give it a twin."""
     layer = output_layer(module)
-    if type(layer) is nn.Linear and layer.out_features == model.n_logits:
+    if type(layer) is nn.Linear and layer.out_features == backend.n_logits:
         layer.register_forward_hook(_in_float32, prepend=True)
-    logits = forward(module, torch.from_numpy(model.vocabulary.arbitrary_ids(1, 3)).to(model.device))
+    logits = forward(module, torch.from_numpy(backend.vocabulary.arbitrary_ids(1, 3)).to(backend.device))
     assert logits is not None
     return logits[0].float().clamp_min(-1e9)
 
@@ -129,51 +133,60 @@ def _overridden(module: nn.Module, name: str | None, change: Callable[[Tensor], 
     return copy
 
 
-def _output_name(model: TorchBackend) -> str | None:
-    layer = output_layer(model.module)
-    return next((name for name, child in model.module.named_modules() if child is layer), None)
+def _output_name(backend: TorchBackend) -> str | None:
+    layer = output_layer(backend.module)
+    return next((name for name, child in backend.module.named_modules() if child is layer), None)
 
 
-def _cap(model: TorchBackend) -> float | None:
+def _cap(backend: TorchBackend) -> float | None:
     """The bound that a soft cap puts on the logits: a huge output and a larger one then come out alike."""
-    huge, larger = (
-        _logits(model, _overridden(model.module, _output_name(model), partial(torch.full_like, fill_value=size)))
-        for size in (3e4, 6e4)
-    )
+
+    def logits_at(size: float) -> Tensor:
+        fill = partial(torch.full_like, fill_value=size)
+        return _logits(backend, _overridden(backend.module, _output_name(backend), fill))
+
+    huge = logits_at(3e4)
     top = huge.max().item()
-    return top if larger.max().item() == top and huge.median().item() == top else None
+    is_capped = logits_at(6e4).max().item() == top and huge.median().item() == top
+    return top if is_capped else None
 
 
-def _last_layers(model: TorchBackend) -> list[tuple[str, int]]:
+def _last_layers(backend: TorchBackend) -> list[tuple[str, int]]:
     """The names and output widths of the last layers to run before the output layer, latest first."""
-    module, calls = twin(model.module), []
+    module = twin(backend.module)
+    calls = []
 
     def note(name: str, layer: nn.Module, args: object, output: object) -> None:
-        is_head = layer is output_layer(module) and isinstance(output, Tensor) and output.shape[-1] == model.n_logits
-        if isinstance(output, Tensor) and output.ndim > 1 and not is_head:
+        if not isinstance(output, Tensor) or output.ndim <= 1:
+            return
+        is_head = layer is output_layer(module) and output.shape[-1] == backend.n_logits
+        if not is_head:
             calls.append((name, output.shape[-1]))
 
     for name, layer in module.named_modules():
-        if not any(True for _ in layer.children()):
+        if not list(layer.children()):
             layer.register_forward_hook(partial(note, name))
-    _logits(model, module)
+    _logits(backend, module)
     return calls[::-1][:_HEAD_DEPTH]
 
 
-def _normalises(model: TorchBackend, name: str, width: int) -> bool:
+def _normalises(backend: TorchBackend, name: str, width: int) -> bool:
     """Whether the layer's output ignores the size of its input, but not its direction."""
-    layer = twin(model.module.get_submodule(name))
-    state = torch.randn(1, 2, width, generator=torch.Generator().manual_seed(0)).to(model.device, model.dtype)
+    layer = twin(backend.module.get_submodule(name))
+    state = torch.randn(1, 2, width, generator=torch.Generator().manual_seed(0)).to(backend.device, backend.dtype)
     try:
-        plain, tripled, opposite = (layer(factor * state).float() for factor in (1, 3, -1))
+        plain = layer(state.clone()).float()  # a layer may work in place
+        tripled = layer(3 * state).float()
+        opposite = layer(-state).float()
     except Exception:  # a layer that takes something else is not the one that we are looking for
         return False
     return bool((tripled - plain).norm() < 0.02 * (opposite - plain).norm())
 
 
-def _added_weight(model: TorchBackend, name: str, width: int) -> str | None:
+def _added_weight(backend: TorchBackend, name: str, width: int) -> str | None:
     """The weight of a normalisation that shows in its output even for an input of zeros."""
-    layer, zeros = model.module.get_submodule(name), torch.zeros(1, 1, width, device=model.device, dtype=model.dtype)
+    layer = backend.module.get_submodule(name)
+    zeros = torch.zeros(1, 1, width, device=backend.device, dtype=backend.dtype)
     for own, weight in layer.named_parameters():
         raised = twin(layer)
         raised._parameters[own] = nn.Parameter(weight.detach() + 1, requires_grad=False)
@@ -182,26 +195,27 @@ def _added_weight(model: TorchBackend, name: str, width: int) -> str | None:
     return None
 
 
-def _carries_everything(model: TorchBackend, name: str) -> bool:
+def _carries_everything(backend: TorchBackend, name: str) -> bool:
     """Whether the logits depend on the text through this layer alone. One in a block has a residual beside it."""
-    logits = _logits(model, _overridden(model.module, name, torch.ones_like))
-    return bool((logits - logits[0]).abs().mean() <= rounding_noise(logits, model.dtype))
+    logits = _logits(backend, _overridden(backend.module, name, torch.ones_like))
+    return bool((logits - logits[0]).abs().mean() <= rounding_noise(logits, backend.dtype))
 
 
-def _output_bias(model: TorchBackend) -> str | None:
+def _output_bias(backend: TorchBackend) -> str | None:
     """A weight with an entry for each token, in the output layer or beside it."""
-    if (name := _output_name(model)) is None:
+    if (name := _output_name(backend)) is None:
         return None
     for owner in (name, name.rpartition(".")[0]):
-        for own, weight in model.module.get_submodule(owner).named_parameters(recurse=False):
-            if weight.shape == (model.n_logits,):
+        for own, weight in backend.module.get_submodule(owner).named_parameters(recurse=False):
+            if weight.shape == (backend.n_logits,):
                 return f"{owner}.{own}".lstrip(".")
     return None
 
 
-def _is_constant(model: TorchBackend, bias: Bias) -> bool:
+def _is_constant(backend: TorchBackend, bias: Bias) -> bool:
     """Whether taking its effect off the logits gives what the model gives without the weight."""
     if bias.effect is None or bias.parameter is None:
         return False
-    plain, without = _logits(model, twin(model.module)), _logits(model, with_scaled(model.module, bias.parameter, 0))
-    return bool((bias.shift(0)(plain) - without).abs().mean() <= 2 * rounding_noise(plain, model.dtype))
+    plain = _logits(backend, twin(backend.module))
+    without = _logits(backend, with_scaled(backend.module, bias.parameter, 0))
+    return bool((bias.shift(0)(plain) - without).abs().mean() <= 2 * rounding_noise(plain, backend.dtype))

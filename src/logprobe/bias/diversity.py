@@ -14,12 +14,23 @@ def diversity(rows: list[Ints], frequent: Ints | None = None) -> dict[str, float
     """`distinct_n` is the share of different n-grams among all, `repetition` the share of 4-grams that occurred earlier
     in their own row, and `zipf_slope` that of log count on log rank. A figure that can't be had is NaN."""
     grams = {n: [sliding_window_view(row, n) for row in rows if len(row) >= n] for n in range(1, 5)}
-    figures = {f"distinct_{n}": _distinct([np.concatenate(own)] if own else []) for n, own in grams.items()}
+    figures = {}
+    for n, own in grams.items():
+        figures[f"distinct_{n}"] = _distinct([np.concatenate(own)]) if own else math.nan
     tokens = np.concatenate([np.empty(0, np.int64), *rows])
-    counts = np.sort(np.unique(tokens, return_counts=True)[1])[::-1]
-    slope = np.polyfit(np.log(np.arange(len(counts)) + 1), np.log(counts), 1)[0] if len(counts) > 1 else math.nan
-    figures |= {"repetition": 1 - _distinct(grams[4]), "zipf_slope": float(slope)}
-    return figures if frequent is None else figures | {"frequent_share": float(np.isin(tokens, frequent).mean())}
+    figures["repetition"] = 1 - _distinct(grams[4])
+    figures["zipf_slope"] = _zipf_slope(tokens)
+    if frequent is not None:
+        figures["frequent_share"] = float(np.isin(tokens, frequent).mean())
+    return figures
+
+
+def _zipf_slope(tokens: Ints) -> float:
+    _, counts = np.unique(tokens, return_counts=True)
+    if len(counts) < 2:
+        return math.nan
+    ranks = np.arange(len(counts)) + 1
+    return float(np.polyfit(np.log(ranks), np.log(np.sort(counts)[::-1]), 1)[0])
 
 
 def _distinct(groups: list[Ints]) -> float:

@@ -42,7 +42,8 @@ class Generation:
     settings: dict[str, Any]
 
     def __repr__(self) -> str:
-        return f"Generation({self.continuations[:3]!r}{' …' if len(self.continuations) > 3 else ''})"
+        more = " …" if len(self.continuations) > 3 else ""
+        return f"Generation({self.continuations[:3]!r}{more})"
 
 
 def generate(

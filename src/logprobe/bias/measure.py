@@ -66,7 +66,8 @@ def head_bias(
     without = [replace(backend, module=with_scaled(backend.module, str(bias.parameter), 0)) for bias in rerun]
     reader = partial(predictions, [bias.shift(0) for bias in shifted])
     with progress_bar("Measuring", progress) as report:
-        found = checked_readings(execute([backend, *without], plan, reader, whole_rows=4, report=report), [backend])
+        found = execute([backend, *without], plan, reader, whole_rows=4, report=report)
+    checked_readings(found, [backend])
 
     n = len(plan.reads.target)
     seen = np.flatnonzero(unigrams.counts)
@@ -79,7 +80,9 @@ def head_bias(
     rows = []
     for bias in biases:
         i = 1 + [*rerun, *shifted].index(bias)
-        effect = -found["total_change"][i] / n if bias.effect is None else bias.effect.double().cpu().numpy()
+        effect = -found["total_change"][i] / n  # measured, for a bias whose effect depends on the text
+        if bias.effect is not None:
+            effect = bias.effect.double().cpu().numpy()
         tokens[f"predicted_without_{bias.name}"] = predicted[i]
         tokens[f"effect_{bias.name}"] = effect[seen] - effect[seen].mean()
         row = {"bias": bias.name, **_against_frequency(effect[seen], unigrams.counts[seen])}
@@ -122,21 +125,24 @@ def _against_frequency(effect: Floats, counts: Ints) -> dict[str, float]:
     """Spearman's ρ with Fisher's 95% interval, and the fit of α · log frequency, which is plain logit adjustment."""
     if not np.ptp(effect) or not np.ptp(counts):
         return dict.fromkeys(("spearman", "spearman_low", "spearman_high", "alpha", "r_squared"), math.nan)
-    rho, line = float(spearmanr(effect, counts)[0]), linregress(np.log(counts), effect)
-    z, margin = math.atanh(np.clip(rho, -1 + 1e-12, 1 - 1e-12)), 1.96 * math.sqrt((1 + rho**2 / 2) / (len(counts) - 3))
+    rho = float(spearmanr(effect, counts)[0])
+    line = linregress(np.log(counts), effect)
+    z = math.atanh(np.clip(rho, -1 + 1e-12, 1 - 1e-12))
+    margin = 1.96 * math.sqrt((1 + rho**2 / 2) / (len(counts) - 3))
     interval = {"spearman_low": math.tanh(z - margin), "spearman_high": math.tanh(z + margin)}
     return {"spearman": rho} | interval | {"alpha": float(line.slope), "r_squared": float(line.rvalue) ** 2}
 
 
-def _isotropy(model: TorchBackend, bias: Bias, effect: Floats) -> tuple[float, float]:
+def _isotropy(backend: TorchBackend, bias: Bias, effect: Floats) -> tuple[float, float]:
     """1 − the mean cosine between output embeddings, as they are and with the bias's direction projected out."""
-    weight = getattr(output_layer(model.module), "weight", None)
+    weight = getattr(output_layer(backend.module), "weight", None)
     if not isinstance(weight, Tensor) or weight.ndim != 2 or len(weight) != len(effect):
         return math.nan, math.nan
     with evaluating(weight.device):
-        blocks, direction = weight[: model.vocabulary.size].split(_ROWS_AT_ONCE), bias.direction
+        blocks = weight[: backend.vocabulary.size].split(_ROWS_AT_ONCE)
+        direction = bias.direction
         if direction is None or direction.shape != weight.shape[1:]:  # then the one that comes closest to its effect
-            wanted = torch.from_numpy(effect[: model.vocabulary.size]).float().to(weight.device).split(_ROWS_AT_ONCE)
+            wanted = torch.from_numpy(effect[: backend.vocabulary.size]).float().to(weight.device).split(_ROWS_AT_ONCE)
             gram = torch.stack([(block.float().T @ block.float()).cpu().double() for block in blocks]).sum(0)
             moments = [(own @ block.float()).cpu().double() for own, block in zip(wanted, blocks, strict=True)]
             direction = torch.linalg.pinv(gram, hermitian=True) @ torch.stack(moments).sum(0)

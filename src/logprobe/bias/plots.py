@@ -1,5 +1,7 @@
 """Plots of a head's biases, and of what scaling them does to generated text."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -23,9 +25,8 @@ def against_frequency(tokens: pd.DataFrame, biases: pd.DataFrame) -> Figure:
     ends = np.array([tokens.frequency.min(), tokens.frequency.max()])
     for (left, right), bias in zip(figure.subplots(len(biases), 2, squeeze=False), biases.itertuples(), strict=True):
         name = bias.Index
-        left.scatter(
-            tokens.frequency, tokens[f"effect_{name}"], 7, COLOURS[0], alpha=0.3, linewidths=0, rasterized=True
-        )
+        effect = tokens[f"effect_{name}"]
+        left.scatter(tokens.frequency, effect, 7, COLOURS[0], alpha=0.3, linewidths=0, rasterized=True)
         line = bias.alpha * (np.log(ends) - np.log(tokens.frequency).mean())
         left.plot(ends, line, color=COLOURS[1], label=f"{bias.alpha:.2f} × log frequency")
         left.set(xlabel="Frequency in the corpus", ylabel=f"Effect of {name} on the logit")
@@ -61,25 +62,10 @@ def _trace(axes: Axes, own: pd.DataFrame, measure: str, i: int, label: str) -> N
 
     if len(own):
         errors = margins(measure), margins("perplexity")
-        axes.errorbar(
-            own.perplexity,
-            own[measure],
-            *errors,
-            color=COLOURS[i],
-            marker=MARKERS[i],
-            ms=4,
-            elinewidth=0.6,
-            label=label,
-        )
+        style: dict[str, Any] = {"color": COLOURS[i], "marker": MARKERS[i], "ms": 4, "elinewidth": 0.6}
+        axes.errorbar(own.perplexity, own[measure], *errors, **style, label=label)
+    offset = (-4, 5) if i == 0 else (4, -10)
+    side = "right" if i == 0 else "left"
     for _, row in own.dropna(subset="value").iterrows():
-        offset = (-4, 5) if i == 0 else (4, -10)
         place = row.perplexity, row[measure]
-        axes.annotate(
-            f"{row.value:g}",
-            place,
-            offset,
-            textcoords="offset points",
-            color=COLOURS[i],
-            size=8,
-            ha="left" if i else "right",
-        )
+        axes.annotate(f"{row.value:g}", place, offset, textcoords="offset points", color=COLOURS[i], size=8, ha=side)

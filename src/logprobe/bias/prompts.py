@@ -21,11 +21,11 @@ MOST_TOKENS = 1_000_000
 
 
 def checked_decoding(
-    model: TorchBackend, max_new_tokens: int, temperature: float, top_k: int, top_p: float, seed: int
+    backend: TorchBackend, max_new_tokens: int, temperature: float, top_k: int, top_p: float, seed: int
 ) -> Decoding:
-    if sees_ahead(model):
+    if sees_ahead(backend):
         raise LogprobeError(
-            f"{model.name} is masked, and can't continue a text. Use a causal model such as openai-community/gpt2, "
+            f"{backend.name} is masked, and can't continue a text. Use a causal model such as openai-community/gpt2, "
             "or fill a blank with logprobe predict."
         )
     if not (isinstance(temperature, Real) and (temperature == 0 or 1e-6 <= temperature < math.inf)):
@@ -39,36 +39,38 @@ def checked_decoding(
     )
 
 
-def tokenized(model: TorchBackend, passages: Passages) -> Pieces:
+def tokenized(backend: TorchBackend, passages: Passages) -> Pieces:
     """Each text after its context. Scoring gives a blank text no tokens, but here its spaces are the prompt."""
     if passages.conversations is not None:
         raise LogprobeError(
             "Prompts are plain texts. For a conversation, use logprobe.logits_processor with your own call."
         )
-    checked_tokens(model, encode(model.vocabulary, passages.texts, passages.leads), Characters(passages.texts))
+    checked_tokens(backend, encode(backend.vocabulary, passages.texts, passages.leads), Characters(passages.texts))
     leads = passages.leads or [""] * len(passages.texts)
-    return model.vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)])
+    return backend.vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)])
 
 
-def prompted(model: TorchBackend, passages: Passages) -> list[Ints]:
+def prompted(backend: TorchBackend, passages: Passages) -> list[Ints]:
     """Each prompt after the start token, as it would be scored."""
-    pieces = tokenized(model, passages)
-    rows = after_start(model, np.split(pieces.ids, np.cumsum(pieces.counts))[:-1])
+    pieces = tokenized(backend, passages)
+    rows = after_start(backend, np.split(pieces.ids, np.cumsum(pieces.counts))[:-1])
     for number, row in enumerate(rows):
         if not len(row):
-            raise LogprobeError(f"Prompt {number} is empty, and {model.name} has no start token. Give it a word.")
-        check_room(model, len(row), f"Prompt {number}")
+            raise LogprobeError(f"Prompt {number} is empty, and {backend.name} has no start token. Give it a word.")
+        check_room(backend, len(row), f"Prompt {number}")
     return rows
 
 
-def after_start(model: TorchBackend, rows: list[Ints]) -> list[Ints]:
-    start = np.array([] if (first := model.vocabulary.start_id) is None else [first], np.int64)
+def after_start(backend: TorchBackend, rows: list[Ints]) -> list[Ints]:
+    start_id = backend.vocabulary.start_id
+    prefix = [] if start_id is None else [start_id]
+    start = np.array(prefix, np.int64)
     return [np.concatenate([start, row]) for row in rows]
 
 
-def check_room(model: TorchBackend, n_tokens: int, what: str) -> None:
-    if model.context_length is not None and n_tokens >= model.context_length:
+def check_room(backend: TorchBackend, n_tokens: int, what: str) -> None:
+    if backend.context_length is not None and n_tokens >= backend.context_length:
         raise LogprobeError(
-            f"{what} has {n_tokens:,} tokens, and the context of {model.name} holds {model.context_length:,}, "
+            f"{what} has {n_tokens:,} tokens, and the context of {backend.name} holds {backend.context_length:,}, "
             "which leaves no room to continue it. Shorten it."
         )

@@ -60,12 +60,11 @@ class HeadBias:
 
     def extremes(self, n: int = 10) -> pd.DataFrame:
         """For each `bias`, the n tokens seen that it `lifts` most and the n that it `lowers` most."""
-        tables = {
-            (name, way): self.tokens[["token", "count"]].assign(effect=effect).loc[pick(effect, n).index]
-            for name in self.table.bias
-            for effect in [self.tokens[f"effect_{name}"]]
-            for way, pick in (("lifts", pd.Series.nlargest), ("lowers", pd.Series.nsmallest))
-        }
+        tables = {}
+        for name in self.table.bias:
+            tokens = self.tokens[["token", "count"]].assign(effect=self.tokens[f"effect_{name}"])
+            tables[name, "lifts"] = tokens.loc[tokens.effect.nlargest(n).index]
+            tables[name, "lowers"] = tokens.loc[tokens.effect.nsmallest(n).index]
         return pd.concat(tables, names=["bias", "direction"]).reset_index([0, 1]).reset_index(drop=True)
 
     def plot(self, path: AnyPath | None = None) -> "Figure":
@@ -74,7 +73,8 @@ class HeadBias:
 
     def to_html(self, path: AnyPath) -> None:
         """Write the table, the plots and the extreme tokens as one report that works offline."""
-        summary, extremes = self.summary, self.extremes(15)
+        summary = self.summary
+        extremes = self.extremes(15)
         figures = self.table.drop(columns=["parameter", "extension"]).set_index("bias").T
         parts = [
             report.paragraph(
@@ -86,8 +86,8 @@ class HeadBias:
             parts += [
                 report.heading(f"{row.bias}: {row.parameter or 'no weight'}"),
                 report.paragraph(bias_sentence(row, self.settings)),
+                report.picture(self._figure([row.bias]), f"The {row.bias} bias against token frequency"),
             ]
-            parts.append(report.picture(self._figure([row.bias]), f"The {row.bias} bias against token frequency"))
             for way, own in extremes[extremes.bias == row.bias].groupby("direction"):
                 parts.append(report.paragraph(f"It {way} most: " + "  ".join(map(repr, own.token))))
         write_text(path, report.report(f"Word frequency in the head of {self.settings['model']}", parts))
@@ -106,7 +106,7 @@ def bias_sentence(row: Any, settings: dict[str, Any]) -> str:
         return f"{_TITLES[row.bias]} can't be correlated: it, or the frequency, is the same for every token."
     verdict = "has no clear link with frequency"
     if row.spearman_low > 0 or row.spearman_high < 0:
-        verdict = f"favours {'frequent' if row.spearman > 0 else 'rare'} tokens"
+        verdict = "favours frequent tokens" if row.spearman > 0 else "favours rare tokens"
     measure = "random-masking perplexity" if is_pseudo(settings) else "perplexity"
     return (
         f"{_TITLES[row.bias]} {verdict}: Spearman {row.spearman:.2f} (95% interval {row.spearman_low:.2f} to "

@@ -34,7 +34,8 @@ from logprobe.tokens.vocabulary import Pieces
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FEWEST_PROMPTS, _GROUPS = 10, 20
+_FEWEST_PROMPTS = 10
+_GROUPS = 20  # of prompts, for the jackknife
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,10 +97,11 @@ def sweep(
         raise LogprobeError(
             "The judge must be another causal model: every model likes its own text. Name one with --judge."
         )
-    conditions = [("bias_scale", value) for value in bias_scales] + [("temperature", value) for value in temperatures]
-    if not conditions or conditions[0][0] != "bias_scale" or not all(isinstance(v, Real) for _, v in conditions):
+    bias_scales = list(bias_scales)
+    temperatures = list(temperatures)
+    if not bias_scales or not all(isinstance(value, Real) for value in bias_scales + temperatures):
         raise LogprobeError("Give one or more numbers as bias_scales, and numbers as temperatures.")
-    for value in (value for method, value in conditions if method == "temperature"):
+    for value in temperatures:
         checked_decoding(backend, max_new_tokens, value, top_k, top_p, seed)
     whole_number("prompt_tokens", prompt_tokens, 1, MOST_TOKENS)
     chosen = choose_bias(backend, bias)
@@ -109,7 +111,8 @@ def sweep(
     prompts = [case.prompt for case in cases]
     rows = after_start(backend, [case.prompt_ids for case in cases])
     check_room(backend, max(map(len, rows)), "A prompt")
-    frequent = np.argsort(-np.bincount(pieces.ids), kind="stable")[: min(FREQUENT, len(set(pieces.ids)) // 4 + 1)]
+    n_frequent = min(FREQUENT, len(set(pieces.ids)) // 4 + 1)
+    frequent = np.argsort(-np.bincount(pieces.ids), kind="stable")[:n_frequent]
 
     def continued(method: str, value: float) -> tuple[list[Ints], list[str]]:
         if method == "human":
@@ -120,7 +123,9 @@ def sweep(
             new = continue_rows(backend, exact_strategy(backend), rows, replace(decoding, temperature=float(value)))
         return new, [text.rstrip("\ufffd") for text in backend.vocabulary.decode(new)]  # it may stop in a character
 
-    conditions.insert(0, ("human", np.nan))
+    conditions = [("human", np.nan)]
+    conditions += [("bias_scale", value) for value in bias_scales]
+    conditions += [("temperature", value) for value in temperatures]
     measured = []
     samples = []
     with progress_bar("Sweeping", progress) as report:
@@ -171,13 +176,15 @@ def _jackknifed(rows: list[Ints], judged: pd.DataFrame, frequent: Ints) -> tuple
         nats = -judged.logprob.iloc[kept].sum() / max(1, judged.n_scored.iloc[kept].sum())
         return diversity([rows[i] for i in kept], frequent) | {"perplexity": nats}
 
-    every, n = np.arange(len(rows)), min(_GROUPS, len(rows))
+    every = np.arange(len(rows))
+    n = min(_GROUPS, len(rows))
     partial = pd.DataFrame([measures(every[every % n != group]) for group in range(n)])
     return pd.Series(measures(every)), partial.std(ddof=0) * (n - 1) ** 0.5
 
 
 def _table(measured: list[tuple[pd.Series, pd.Series]], n_prompts: int) -> pd.DataFrame:
-    values, errors = (pd.DataFrame(list(each)) for each in zip(*measured, strict=True))
+    values = pd.DataFrame([value for value, _ in measured])
+    errors = pd.DataFrame([error for _, error in measured])
     margins = errors * stdtrit(min(_GROUPS, n_prompts) - 1, 0.975)
     columns = {}
     for name in values:
@@ -189,7 +196,8 @@ def _table(measured: list[tuple[pd.Series, pd.Series]], n_prompts: int) -> pd.Da
                 figure = figure.clip(0, 1)
             columns[name + suffix] = figure
     # In standard errors of a difference. Quality weighs as much as all the measures of diversity together.
-    squares = (values - values.iloc[0]) ** 2 / (errors.iloc[0] ** 2 + (errors.iloc[1:] ** 2).median() + 1e-12)
+    variances = errors.iloc[0] ** 2 + (errors.iloc[1:] ** 2).median() + 1e-12
+    squares = (values - values.iloc[0]) ** 2 / variances
     distance = ((squares.drop(columns="perplexity").mean(axis=1) + squares.perplexity) / 2) ** 0.5
     return pd.DataFrame(columns).assign(distance=distance)
 
@@ -200,7 +208,8 @@ def _summary(table: pd.DataFrame, n_prompts: int) -> dict[str, Any]:
     def described(row: pd.Series) -> str:
         return f"distinct-1 {row.distinct_1:.3f}, perplexity {number(row.perplexity)}"
 
-    scale, rival = best["bias_scale"], best.get("temperature")
+    scale = best["bias_scale"]
+    rival = best.get("temperature")
     sentence = (
         f"Of the bias scales, {scale.value:g} comes closest to the human text ({described(scale)}, against "
         f"{described(best['human'])}), at a distance of {scale.distance:.1f} standard errors."

@@ -33,11 +33,14 @@ def mask_future(model: Callable[..., Any], *, time_dim: int = 1, fill: float = 0
 class FutureMasked(nn.Module):
     def __init__(self, model: Callable[..., Any], time_dim: int, fill: float) -> None:
         super().__init__()
-        self.model, self.time_dim, self.fill = model, time_dim, fill
+        self.model = model
+        self.time_dim = time_dim
+        self.fill = fill
 
     def forward(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         time = axis("time_dim", self.time_dim, inputs)
-        length, kept = inputs.shape[time], []
+        length = inputs.shape[time]
+        kept = []
         if not length:
             raise LogprobeError(f"The input {list(inputs.shape)} has no positions on axis {time}. Check time_dim.")
         # A pass each: in one batch, a BatchNorm would carry the future from the longer copies to the shorter.
@@ -45,9 +48,9 @@ class FutureMasked(nn.Module):
             hidden = inputs.index_fill(time, torch.arange(position + 1, length, device=inputs.device), self.fill)
             output = main_tensor(self.model(hidden, *args, **kwargs))
             if output is None or output.shape[time : time + 1] != (length,):
+                found = "no tensor" if output is None else list(output.shape)
                 raise LogprobeError(
-                    f"The input {list(inputs.shape)} has {length} positions on axis {time}, but the output is "
-                    f"{'no tensor' if output is None else list(output.shape)}. "
+                    f"The input {list(inputs.shape)} has {length} positions on axis {time}, but the output is {found}. "
                     "Check time_dim, and have the model return an output for each position, on that axis."
                 )
             kept.append(output.select(time, position).clone())  # a view would keep the whole output alive

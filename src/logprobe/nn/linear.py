@@ -23,7 +23,9 @@ class CausalLinear(nn.Module):
     def __init__(self, max_length: int, *, groups: int = 1, time_dim: int = 1, bias: bool = True) -> None:
         super().__init__()
         check_sizes(max_length=max_length, groups=groups)
-        self.max_length, self.groups, self.time_dim = max_length, groups, time_dim
+        self.max_length = max_length
+        self.groups = groups
+        self.time_dim = time_dim
         self.weight = nn.Parameter(torch.empty(groups, max_length, max_length))
         self.bias = nn.Parameter(torch.empty(groups, max_length)) if bias else None
         self.reset_parameters()
@@ -38,7 +40,8 @@ class CausalLinear(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         time = axis("time_dim", self.time_dim, inputs)
-        length, shape = inputs.shape[time], list(inputs.shape)
+        length = inputs.shape[time]
+        shape = list(inputs.shape)
         if not inputs.is_floating_point():
             raise LogprobeError(f"CausalLinear takes floats, not {inputs.dtype}. Embed the ids first.")
         if length > self.max_length:

@@ -46,9 +46,11 @@ class CausalMLP(nn.Module):
     ) -> None:
         super().__init__()
         check_sizes(n_inputs=n_inputs, n_classes=n_classes, max_length=max_length, width=width, layers=layers)
-        feed_forward = 2 * width if feed_forward is None else feed_forward
+        if feed_forward is None:
+            feed_forward = 2 * width
         check_sizes(feed_forward=feed_forward)
-        groups = math.gcd(8, feed_forward) if groups is None else groups
+        if groups is None:
+            groups = math.gcd(8, feed_forward)
         check_sizes(groups=groups)
         if feed_forward % groups:
             raise LogprobeError(f"groups={groups} doesn't divide the {feed_forward} features of a block. Change one.")
@@ -56,7 +58,8 @@ class CausalMLP(nn.Module):
             raise LogprobeError(f"time_dim is 1 for [batch, time] or 0 for [time, batch], not {time_dim!r}.")
         if not 0 <= dropout < 1:
             raise LogprobeError(f"dropout must be at least 0 and below 1, not {dropout!r}.")
-        self.max_length, self.time_dim = max_length, time_dim
+        self.max_length = max_length
+        self.time_dim = time_dim
         self.embedding = nn.Embedding(n_inputs, width)
         self.blocks = nn.Sequential(
             *(_Block(width, feed_forward, max_length, groups, dropout, time_dim) for _ in range(layers))
@@ -100,8 +103,8 @@ class CausalMLP(nn.Module):
         return nn.functional.cross_entropy(flat, labels, reduction="sum") / counted.sum().clamp(min=1)
 
     def _embedded(self, inputs: Tensor) -> Tensor:
-        table, floats = self.embedding.weight, inputs.is_floating_point()
-        if inputs.ndim == 2 and not floats:
+        table = self.embedding.weight
+        if inputs.ndim == 2 and not inputs.is_floating_point():
             # On an accelerator this check would stall the queue in every step.
             if inputs.device.type == "cpu" and ((inputs.long() < 0) | (inputs.long() >= len(table))).any():
                 raise LogprobeError(

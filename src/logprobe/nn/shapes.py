@@ -37,5 +37,6 @@ def main_tensor(output: Any) -> Tensor | None:
         output = list(output.values())
     elif is_dataclass(output):
         output = [getattr(output, field.name) for field in fields(output)]
-    parts = map(main_tensor, output) if isinstance(output, tuple | list) else ()
-    return next((part for part in parts if part is not None), None)
+    if not isinstance(output, tuple | list):
+        return None
+    return next((part for part in map(main_tensor, output) if part is not None), None)
