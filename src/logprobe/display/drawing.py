@@ -24,7 +24,8 @@ MARKERS = "osD^vP"
 class _ShownFigure(Figure):
     def _repr_png_(self) -> bytes:
         """A notebook shows a plain Figure only once pyplot has been used."""
-        write(self, buffer := io.BytesIO(), "png", dpi=100)
+        buffer = io.BytesIO()
+        write(self, buffer, "png", dpi=100)
         return buffer.getvalue()
 
 
@@ -40,7 +41,9 @@ def write(figure: Figure, path: Path | BinaryIO, format: str, dpi: int = 200) ->
 
 
 def short(label: str, most: int = 32) -> str:
-    return harmless(label if len(label) <= most else label[: most - 1] + "…")
+    if len(label) > most:
+        label = label[: most - 1] + "…"
+    return harmless(label)
 
 
 def tidy(axes: Axes, grid: Any) -> None:
@@ -54,11 +57,13 @@ def with_fonts(figure: Figure) -> Figure:
     texts = figure.findobj(Text)
     families = list(matplotlib.rcParams["font.family"])
     missing = {ord(c) for text in texts for c in text.get_text() if not c.isspace()}
-    missing -= font_manager.get_font(font_manager.findfont(font_manager.FontProperties())).get_charmap().keys()
+    default = font_manager.findfont(font_manager.FontProperties())
+    missing -= font_manager.get_font(default).get_charmap().keys()
     for font in font_manager.fontManager.ttflist:
         usable = font.style == "normal" and "Last Resort" not in font.name and Path(font.fname).exists()
         if missing and usable and (covered := missing & font_manager.get_font(font.fname).get_charmap().keys()):
-            families, missing = [*families, font.name], missing - covered
+            families.append(font.name)
+            missing -= covered
     if missing:
         warn(f"No installed font has {chr(min(missing))!r}, so a PNG or PDF shows boxes. Install one, or write SVG.")
     for text in texts:
@@ -69,9 +74,16 @@ def with_fonts(figure: Figure) -> Figure:
 def log_scale(*each: Axis) -> None:
     """With plain numbers at the ticks, which would otherwise be formulas. Call it once the data are drawn."""
     for axis in each:
-        axis.axes.set(**{"xscale" if axis is axis.axes.xaxis else "yscale": "log"})
-        low, high = axis.get_view_interval()
-        steps = (1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
-        axis.set_major_locator(LogLocator(subs=steps))
+        set_scale = axis.axes.set_xscale if axis is axis.axes.xaxis else axis.axes.set_yscale
+        set_scale("log")
+        axis.set_major_locator(LogLocator(subs=_tick_steps(*axis.get_view_interval())))
         axis.set_major_formatter(lambda value, _: f"{value:,g}" if value >= 1e-3 else f"{value:.0e}")
         axis.set_minor_locator(NullLocator())
+
+
+def _tick_steps(low: float, high: float) -> tuple[float, ...]:
+    if high > 300 * low:
+        return (1,)
+    if high > 8 * low:
+        return (1, 2, 5)
+    return (1, 1.5, 2, 3, 4, 5, 7)

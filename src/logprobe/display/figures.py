@@ -1,10 +1,6 @@
 """Numbers and counts as people read them."""
 
 import math
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
 
 
 def number(value: float | None) -> str:
@@ -16,8 +12,12 @@ def number(value: float | None) -> str:
     size = abs(value)
     if size >= 1e9 or 0 < size < 1e-3:
         return f"{value:.2e}"
-    return f"{value:,.{0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 10 else 3}f}"
+    for least, decimals in ((1000, 0), (100, 1), (10, 2)):
+        if size >= least:
+            return f"{value:,.{decimals}f}"
+    return f"{value:.3f}"
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"

@@ -14,11 +14,8 @@ _SCRIPTS = ("format", "result", "text", "tooltip", "curve", "table", "summary", 
 def page(boot: dict[str, Any]) -> str:
     """`boot` is all that the page's script is given. With "<" escaped, no text in it can close its element."""
     before, after = _template()
-    return (
-        before
-        + json.dumps(boot, ensure_ascii=False, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
-        + after
-    )
+    data = json.dumps(boot, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return before + data.replace("<", "\\u003c") + after
 
 
 def framed(document: str) -> str:
@@ -37,7 +34,8 @@ def _template() -> tuple[str, str]:
     def digest(source: str) -> str:
         return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
-    style, script = read("page.css"), "\n".join(read(f"{name}.js") for name in _SCRIPTS)
+    style = read("page.css")
+    script = "\n".join(read(f"{name}.js") for name in _SCRIPTS)
     # Even if text did become markup, it could neither run nor load anything.
     policy = (
         f"default-src 'none'; script-src {digest(script)}; style-src {digest(style)}; img-src data:; connect-src 'self'"

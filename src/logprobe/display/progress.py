@@ -40,7 +40,8 @@ def progress_bar(label: str, show: bool | None) -> Iterator[Callable[[int, int],
     `show=None` only in a terminal."""
     show = has_terminal() if show is None else show
     with hidden_bar(label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left") as bar:
-        task, began = bar.add_task(label), time.monotonic()
+        task = bar.add_task(label)
+        began = time.monotonic()
 
         def update(done: int, total: int) -> None:
             bar.update(task, completed=done, total=total)

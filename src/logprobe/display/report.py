@@ -56,10 +56,12 @@ def paragraph(text: str) -> Part:
 
 
 def table(frame: pd.DataFrame) -> Part:
-    kinds = [' class="number"' if pd.api.types.is_numeric_dtype(column) else "" for _, column in frame.items()]
+    are_numeric = map(pd.api.types.is_numeric_dtype, frame.dtypes)
+    kinds = [' class="number"' if is_numeric else "" for is_numeric in are_numeric]
 
     def line(tag: str, cells: Iterable[Any]) -> str:
-        return "<tr>" + "".join(f"<{tag}{k}>{_cell(c)}</{tag}>" for k, c in zip(kinds, cells, strict=True)) + "</tr>"
+        pieces = [f"<{tag}{kind}>{_cell(cell)}</{tag}>" for kind, cell in zip(kinds, cells, strict=True)]
+        return f"<tr>{''.join(pieces)}</tr>"
 
     rows = [line("th", frame.columns), *(line("td", row) for row in frame.itertuples(index=False))]
     return Part(f'<div class="table"><table>{"".join(rows)}</table></div>')
@@ -68,16 +70,19 @@ def table(frame: pd.DataFrame) -> Part:
 def picture(figure: "Figure", description: str) -> Part:
     from logprobe.display import drawing  # matplotlib takes a second to import
 
-    drawing.write(figure, buffer := io.BytesIO(), "svg")
+    buffer = io.BytesIO()
+    drawing.write(figure, buffer, "svg")
     data = base64.b64encode(buffer.getvalue()).decode()
     return Part(f'<p><img alt="{_text(description)}" src="data:image/svg+xml;base64,{data}"></p>')
 
 
 def coloured(text: str, spans: Iterable[tuple[int, int, float]]) -> Part:
     """A text whose ascending (start, end, surprisal in bits) spans, such as its words, are coloured."""
-    pieces, at = [], 0
+    pieces = []
+    at = 0
     for start, end, bits in spans:
-        start, style = max(start, at), f"background:rgb{colour(bits)};color:rgb{INK}"
+        start = max(start, at)
+        style = f"background:rgb{colour(bits)};color:rgb{INK}"
         span = f'<span style="{style}" title="{number(bits)} bits">{_text(text[start:end])}</span>'
         pieces += [_text(text[at:start]), span]
         at = max(end, at)
@@ -85,8 +90,10 @@ def coloured(text: str, spans: Iterable[tuple[int, int, float]]) -> Part:
 
 
 def _cell(value: Any) -> str:
-    if value is None or value is pd.NA or isinstance(value, float):
-        return number(value if isinstance(value, float) else None)
+    if value is None or value is pd.NA:
+        return number(None)
+    if isinstance(value, float):
+        return number(value)
     return f"{value:,}" if type(value) is int else _text(str(value))
 
 

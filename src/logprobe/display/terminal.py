@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from rich.color import Color
-from rich.console import Group, RenderableType
+from rich.console import Group, JustifyMethod, RenderableType
 from rich.style import Style
 from rich.table import Table
 from rich.text import Text
@@ -21,16 +21,22 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 def harmless(text: str) -> str:
     """Control codes as visible symbols, one for one, so that offsets still hold. Tabs and line feeds stay."""
-    return _CONTROL.sub(lambda found: chr(0x2400 + ord(found[0])) if found[0] < " " else "\ufffd", text)
+    return _CONTROL.sub(_symbol, text)
+
+
+def _symbol(control: re.Match[str]) -> str:
+    return chr(0x2400 + ord(control[0])) if control[0] < " " else "\ufffd"
 
 
 def coloured_texts(texts: pd.DataFrame, tokens: pd.DataFrame, is_pseudo: bool) -> RenderableType:
     """The first texts, each with its perplexity, and a legend."""
     first_tokens = tokens.head(_MOST_TOKENS).to_dict("records")
     by_text = {text: list(own) for text, own in groupby(first_tokens, lambda token: token["text_id"])}
-    grid = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim", show_header=len(texts) > 1)
-    if len(texts) > 1:
-        grid.add_column("pseudo-perplexity" if is_pseudo else "perplexity", justify="right", no_wrap=True)
+    several = len(texts) > 1
+    grid = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim", show_header=several)
+    if several:
+        measure = "pseudo-perplexity" if is_pseudo else "perplexity"
+        grid.add_column(measure, justify="right", no_wrap=True)
     grid.add_column("text", overflow="fold")
     n_shown = 0
     for row in texts.head(_MOST_TEXTS).to_dict("records"):
@@ -39,7 +45,8 @@ def coloured_texts(texts: pd.DataFrame, tokens: pd.DataFrame, is_pseudo: bool) -
             break
         n_shown += len(own)
         line = _coloured(row["text"], own, cut=len(own) < row["n_tokens"])
-        grid.add_row(*([number(row["perplexity"])] if len(texts) > 1 else []), line)
+        perplexity = [number(row["perplexity"])] if several else []
+        grid.add_row(*perplexity, line)
     notes = [_legend(tokens.surprisal_bits.hasnans)]
     if n_shown < len(tokens):
         notes.append(Text(f"Showing {n_shown:,} of {plural(len(tokens), 'token')}. -o FILE writes them all.", "dim"))
@@ -65,8 +72,8 @@ def rows(table: pd.DataFrame) -> RenderableType:
     """The first rows of any table."""
     grid = Table(box=None, pad_edge=False, header_style="dim")
     for name, column in table.items():
-        numeric = pd.api.types.is_numeric_dtype(column)
-        grid.add_column(Text(harmless(str(name))), justify="right" if numeric else "left", overflow="fold")
+        side: JustifyMethod = "right" if pd.api.types.is_numeric_dtype(column) else "left"
+        grid.add_column(Text(harmless(str(name))), justify=side, overflow="fold")
     for row in table.head(_MOST_ROWS).itertuples(index=False):
         grid.add_row(*(Text(_cell(value)) for value in row))
     if len(table) <= _MOST_ROWS:
@@ -77,8 +84,10 @@ def rows(table: pd.DataFrame) -> RenderableType:
 def _cell(value: Any) -> str:
     if isinstance(value, list | np.ndarray):
         return " | ".join(map(_cell, value))
-    if value is None or value is pd.NA or isinstance(value, float):
-        return number(value if isinstance(value, float) else None)
+    if value is None or value is pd.NA:
+        return number(None)
+    if isinstance(value, float):
+        return number(value)
     text = harmless(str(value)).replace("\n", "↵").replace("\t", "⇥")
     return text if len(text) <= 80 else text[:79] + "…"
 
@@ -87,11 +96,11 @@ def _coloured(text: str, tokens: list[dict[str, Any]], cut: bool) -> Text:
     """The byte pieces of one character overlap, and are drawn as one."""
     spans: list[list[Any]] = []
     for token in tokens:
-        start, end, bits = token["start"], token["end"], token["surprisal_bits"]
-        if spans and start < spans[-1][1]:
-            spans[-1][1:] = end, spans[-1][2] + bits
+        if spans and token["start"] < spans[-1][1]:
+            spans[-1][1] = token["end"]
+            spans[-1][2] += token["surprisal_bits"]
         else:
-            spans.append([start, end, bits])
+            spans.append([token["start"], token["end"], token["surprisal_bits"]])
     shown = text[: spans[-1][1]] + " …" if cut else text.rstrip()
     line = Text(harmless(shown.replace("\r\n", " \n")))
     for start, end, bits in spans:
@@ -101,9 +110,12 @@ def _coloured(text: str, tokens: list[dict[str, Any]], cut: bool) -> Text:
 
 def _legend(with_gray: bool) -> Text:
     legend = Text.assemble(("surprisal in bits ", "dim"))
-    for bits in range(0, REDDEST_BITS + 1, 4):
-        legend.append(f" {bits}{'+' if bits == REDDEST_BITS else ''} ", _style(bits))
-    return legend.append(" ").append(" not scored ", _style(np.nan)) if with_gray else legend
+    for bits in range(0, REDDEST_BITS, 4):
+        legend.append(f" {bits} ", _style(bits))
+    legend.append(f" {REDDEST_BITS}+ ", _style(REDDEST_BITS))
+    if with_gray:
+        legend.append(" ").append(" not scored ", _style(np.nan))
+    return legend
 
 
 def _style(bits: float) -> Style:

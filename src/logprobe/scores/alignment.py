@@ -29,4 +29,5 @@ def align(characters: Characters, start: Ints, end: Ints, text: Ints, token_star
     closing = np.flatnonzero(token_start == token_end)
     begun = np.searchsorted(start, token_start[closing], "right") - 1
     span[closing] = np.maximum(begun, np.searchsorted(start, characters.base[text[closing]]))
-    return Alignment(start, end, span, straddles=np.append(start, len(characters.codes))[span + 1] < token_end)
+    next_start = np.append(start, len(characters.codes))[span + 1]
+    return Alignment(start, end, span, straddles=next_start < token_end)

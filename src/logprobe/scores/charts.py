@@ -12,7 +12,8 @@ from logprobe.scores.effects import MEASURES, effects, means, observations
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_TEXTS, _MOST_WORDS, _MOST_PANELS, _MOST_LINES = 4, 60, 8, 12
+_MOST_TEXTS, _MOST_WORDS = 4, 60
+_MOST_PANELS, _MOST_LINES = 8, 12
 _AROUND_CRITICAL = 3  # words on either side
 
 
@@ -21,7 +22,7 @@ def sentences_chart(
 ) -> "Figure":
     from logprobe.scores import plots  # matplotlib takes a second to import
 
-    chosen = list(words.text_id.unique()[:_MOST_TEXTS]) if text_id is None else np.atleast_1d(text_id).tolist()
+    chosen = words.text_id.unique()[:_MOST_TEXTS] if text_id is None else np.atleast_1d(text_id)
     panels = [words[words.text_id == number] for number in chosen]
     if not panels or not all(map(len, panels)):
         raise LogprobeError(f"There are no words to plot. Choose texts that have some, from 0 to {n_texts - 1:,}.")
@@ -35,10 +36,12 @@ def sentences_chart(
 def regions_chart(regions: pd.DataFrame, settings: dict[str, Any], condition: Names, label: str | None) -> "Figure":
     from logprobe.scores import plots
 
-    data, by_position = observations(regions, settings, condition, label), settings["input"]["position"]
+    data = observations(regions, settings, condition, label)
+    by_position = settings["input"]["position"]
     if by_position:
         data = data[data.region.abs() <= _AROUND_CRITICAL]
-    n_panels, n_lines = data.condition.nunique(), data["level"].nunique()
+    n_panels = data.condition.nunique()
+    n_lines = data["level"].nunique()
     if not (0 < n_panels <= _MOST_PANELS and n_lines <= _MOST_LINES):
         raise LogprobeError(
             f"These conditions make {n_panels:,} panels of {n_lines:,} lines, and a plot holds 1 to {_MOST_PANELS} "

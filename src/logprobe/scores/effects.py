@@ -21,34 +21,41 @@ def observations(regions: pd.DataFrame, settings: dict[str, Any], condition: Nam
     """
 
     def joined(columns: list[Any]) -> pd.Series:
-        first, *others = [regions[name].astype(str).str.strip().fillna("") for name in columns] or [blank]
+        if not columns:
+            return pd.Series("", regions.index)
+        first, *others = [regions[name].astype(str).str.strip().fillna("") for name in columns]
         return first.str.cat(others, sep=", ") if others else first
 
-    roles, blank = settings["input"], pd.Series("", regions.index)
+    roles = settings["input"]
+    n_columns = len(roles["column"])
     factors = [find_column(regions.columns, name, "The table") for name in as_names(condition)]
-    text_id, region = (regions[our_column(regions, name)] for name in ("text_id", "region"))
-    if (n_columns := len(roles["column"])) > 1:
-        factors, item = [*factors, our_column(regions, "column")], text_id // n_columns
-    else:
-        item = joined([name for name in roles["group"] if name not in factors]) if roles["group"] else text_id
-    labels = region if label is None else regions[find_column(regions.columns, label, "The table")]
+    item = regions[our_column(regions, "text_id")]
+    if n_columns > 1:
+        factors.append(our_column(regions, "column"))
+        item = item // n_columns
+    elif roles["group"]:
+        item = joined([name for name in roles["group"] if name not in factors])
     data = pd.DataFrame({"condition": joined(factors[:-1]), "level": joined(factors[-1:]), "item": item})
-    data["reference"] = (
-        str(roles["column"][0]) if n_columns > 1 else data.groupby("condition")["level"].transform("first")
-    )
-    bits = regions[our_column(regions, MEASURES[settings["word_boundary"]][0])]
-    return data.assign(region=region, label=labels.astype(str), bits=bits).dropna(subset=["bits", "region"])
+    if n_columns > 1:
+        data["reference"] = str(roles["column"][0])
+    else:
+        data["reference"] = data.groupby("condition")["level"].transform("first")
+    region = regions[our_column(regions, "region")]
+    labels = region if label is None else regions[find_column(regions.columns, label, "The table")]
+    column, _ = MEASURES[settings["word_boundary"]]
+    data = data.assign(region=region, label=labels.astype(str), bits=regions[our_column(regions, column)])
+    return data.dropna(subset=["bits", "region"])
 
 
 def means(data: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """For each value of the keys and region: `n`, the mean of `bits`, and its 95% t-interval."""
     found = data.groupby([*keys, "region"], sort=False).bits.agg(["count", "mean", "sem"])
-    found = found.iloc[np.lexsort((found.index.get_level_values("region"), found.groupby(keys, sort=False).ngroup()))]
+    group = found.groupby(keys, sort=False).ngroup()
+    found = found.iloc[np.lexsort((found.index.get_level_values("region"), group))]
     margin = found["sem"] * stdtrit(np.maximum(found["count"] - 1, 1), 0.975)
     mean = found["mean"]
-    return pd.DataFrame(
-        {"n": found["count"], "bits": mean, "ci_low": mean - margin, "ci_high": mean + margin}
-    ).reset_index()
+    columns = {"n": found["count"], "bits": mean, "ci_low": mean - margin, "ci_high": mean + margin}
+    return pd.DataFrame(columns).reset_index()
 
 
 def effects(data: pd.DataFrame) -> pd.DataFrame:
@@ -57,6 +64,7 @@ def effects(data: pd.DataFrame) -> pd.DataFrame:
     if data.duplicated([*keys, "level"]).any():  # such as files whose items are numbered alike
         data = data[:0]
     is_reference = data["level"] == data.reference
-    pairs = data[~is_reference].merge(data.loc[is_reference, [*keys, "bits"]], on=keys, suffixes=("", "_reference"))
+    references = data.loc[is_reference, [*keys, "bits"]]
+    pairs = data[~is_reference].merge(references, on=keys, suffixes=("", "_reference"))
     found = means(pairs.assign(bits=pairs.bits - pairs.bits_reference), ["condition", "level", "reference"])
     return found.rename(columns={"bits": "delta_bits"})

@@ -30,18 +30,21 @@ def has_enough_texts(text: Ints) -> bool:
 
 def units_of(text: Ints) -> tuple[Ints, str]:
     """What to resample, for items in order: their texts if there are enough, and else about √n blocks of neighbours."""
-    opens, n = changes(text), len(text)
     if has_enough_texts(text):
+        opens = changes(text)
         n_texts = opens.sum()
         return (np.cumsum(opens) - 1) * min(n_texts, _MOST_UNITS) // n_texts, "texts"
-    return np.arange(n) * min(n, max(_ENOUGH_UNITS, math.isqrt(n)), _MOST_UNITS) // max(n, 1), "blocks"
+    n = len(text)
+    n_blocks = min(n, max(_ENOUGH_UNITS, math.isqrt(n)), _MOST_UNITS)
+    return np.arange(n) * n_blocks // max(n, 1), "blocks"
 
 
 def resampled(values: Floats, unit: Ints) -> tuple[Floats, int]:
     """The column sums of `values` [items, columns] in each bootstrap draw of units, and the number of units."""
     sums = np.add.reduceat(values, np.flatnonzero(changes(unit)))
-    counts = np.random.default_rng(0).multinomial(len(sums), np.full(len(sums), 1 / len(sums)), _DRAWS)
-    return counts.astype(float) @ sums, len(sums)
+    n_units = len(sums)
+    counts = np.random.default_rng(0).multinomial(n_units, np.full(n_units, 1 / n_units), _DRAWS)
+    return counts.astype(float) @ sums, n_units
 
 
 def bootstrap_interval(draws: Floats, n_units: int) -> tuple[float, float]:

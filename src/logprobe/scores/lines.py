@@ -7,17 +7,20 @@ import pandas as pd
 from logprobe.display.figures import number, plural
 from logprobe.scores.conditions import is_pseudo, perplexity_name
 
+_FIGURES = {  # each one's label and unit
+    "cross_entropy": ("cross-entropy", " nats a token"),
+    "word_perplexity": ("word perplexity", ""),
+    "bits_per_byte": ("bits per byte", ""),
+    "bits_per_character": ("bits per character", ""),
+}
+
 
 def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
     """(label, value) pairs. Figures that the run doesn't have are left out."""
-
-    def with_error(name: str, unit: str = "") -> str:
-        error = summary[f"{name}_se"]
-        return number(summary[name]) + ("" if error is None else f" ± {number(error)}") + unit
-
     counted = summary.get("analysed") or f"{summary['n_scored']:,} of {plural(summary['n_tokens'], 'token')} scored"
     unknown = f", {summary['n_unknown']:,} unknown" if summary["n_unknown"] else ""
-    low, high = summary["perplexity_low"], summary["perplexity_high"]
+    low = summary["perplexity_low"]
+    high = summary["perplexity_high"]
     interval = "" if low is None else f"  (95% interval {number(low)} to {number(high)})"
     if summary.get("representative") is False:
         interval = f"  (select={settings['select']}: not representative of the whole text)"
@@ -26,13 +29,11 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
         ("input", f"{plural(summary['n_texts'], 'text')}, {plural(summary['n_words'], 'word')}, {counted}{unknown}"),
         (perplexity_name(settings), number(summary["perplexity"]) + interval),
     ]
-    figures = {
-        "cross_entropy": ("cross-entropy", " nats a token"),
-        "word_perplexity": ("word perplexity", ""),
-        "bits_per_byte": ("bits per byte", ""),
-        "bits_per_character": ("bits per character", ""),
-    }
-    lines += [(label, with_error(name, unit)) for name, (label, unit) in figures.items() if summary[name] is not None]
+    for name, (label, unit) in _FIGURES.items():
+        if summary[name] is not None:
+            error = summary[f"{name}_se"]
+            margin = "" if error is None else f" ± {number(error)}"
+            lines.append((label, number(summary[name]) + margin + unit))
     if summary.get("top1_accuracy") is not None:
         lines.append(("accuracy", f"top-1 {summary['top1_accuracy']:.1%}, top-5 {summary['top5_accuracy']:.1%}"))
     if summary.get("gain_bits") is not None:
@@ -44,8 +45,11 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
 def critical_lines(rows: pd.DataFrame, columns: list[Any]) -> list[tuple[str, str]]:
     """The first critical words of each text column. Ours are the last columns that are named for them."""
     ours = [name for name in rows.columns if str(name).endswith("critical_word")][-len(columns) :]
-    shown = (rows[name].dropna().drop_duplicates().head(5).str.slice(0, 30).tolist() for name in ours)
-    return [("critical words", f"{name}: {' '.join(words)} …") for name, words in zip(columns, shown, strict=True)]
+    lines = []
+    for column, name in zip(columns, ours, strict=True):
+        words = rows[name].dropna().drop_duplicates().head(5)
+        lines.append(("critical words", f"{column}: {' '.join(words.str.slice(0, 30))} …"))
+    return lines
 
 
 def model_line(settings: dict[str, Any]) -> tuple[str, str]:

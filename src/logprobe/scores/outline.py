@@ -27,13 +27,21 @@ class Outline:
 
 def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts: Spans | None) -> Outline:
     """From each token's text, and its offsets there."""
-    base, stops = characters.base, characters.base + characters.lengths
-    first, last = start + base[text], end + base[text]
-    edges = None if parts is None else np.stack([parts.start, parts.end]) + base[parts.text]
-    words = align(characters, *word_spans(characters, None if edges is None else edges.ravel()), text, first, last)
+    base = characters.base
+    stops = characters.base + characters.lengths
+    first = start + base[text]
+    last = end + base[text]
+    cuts = in_parts = is_filled = None
+    if parts is not None:
+        edges = np.stack([parts.start, parts.end]) + base[parts.text]
+        cuts = edges.ravel()
+        is_filled = edges[1] > edges[0]
+        in_parts = align(characters, edges[0, is_filled], edges[1, is_filled], text, first, last)
+    words = align(characters, *word_spans(characters, cuts), text, first, last)
     first_word = np.searchsorted(words.start, np.append(base, len(characters.codes)))
-    word_text, n_tokens = np.repeat(np.arange(len(base)), np.diff(first_word)), np.bincount(text, minlength=len(base))
-    is_filled = None if edges is None else edges[1] > edges[0]
+    n_words = np.diff(first_word)
+    word_text = np.repeat(np.arange(len(base)), n_words)
+    n_tokens = np.bincount(text, minlength=len(base))
     span = _stretches(n_tokens, np.maximum.accumulate(last), base, stops)
     words_before, words_done = _stretches(n_tokens, words.span + 1, first_word[:-1], first_word[1:])
     return Outline(
@@ -48,13 +56,11 @@ def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts
         texts={
             "text": characters.slices(base, stops),
             "n_tokens": n_tokens,
-            "n_words": np.diff(first_word),
+            "n_words": n_words,
             "n_bytes": characters.count_bytes(base, stops),
         },
         in_words=words,
-        in_parts=None
-        if edges is None
-        else align(characters, edges[0, is_filled], edges[1, is_filled], text, first, last),
+        in_parts=in_parts,
         is_filled=is_filled,
         shares={
             "words": words_done - words_before,
@@ -66,7 +72,8 @@ def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts
 
 def _stretches(n_tokens: Ints, stop: Ints, text_start: Ints, text_stop: Ints) -> tuple[Ints, Ints]:
     """Share each text out among its tokens, so that an unscored one takes its share with it."""
-    bounds, filled = bounds_of(n_tokens), np.flatnonzero(n_tokens)
+    bounds = bounds_of(n_tokens)
+    filled = np.flatnonzero(n_tokens)
     stop[bounds[filled + 1] - 1] = text_stop[filled]
     begin = np.roll(stop, 1)
     begin[bounds[filled]] = text_start[filled]

@@ -13,7 +13,7 @@ from logprobe.ragged import bounds_of
 
 _LOWEST = -1e30  # JSON has no infinity, and null would mean unscored
 _DECIMALS = {"logprob": 6, "entropy_bits": 4, "top_logprobs": 4}
-
+_SETTINGS = ("model", "kind", "dtype", "temperature", "method", "mask_probability", "select", "seed")
 _MANY_TOKENS = 500_000  # about 80 MB
 
 
@@ -21,7 +21,9 @@ def page_data(
     tables: dict[str, pd.DataFrame], summary: dict[str, Any] | None, settings: dict[str, Any]
 ) -> dict[str, Any]:
     """The texts are joined by line breaks into one string, and every offset is into that."""
-    texts, words, tokens = tables["texts"], tables["words"], tables["tokens"]
+    texts = tables["texts"]
+    words = tables["words"]
+    tokens = tables["tokens"]
     strings = texts.text.tolist()
     base = bounds_of([len(text) + 1 for text in strings])
     first_word = bounds_of(texts.n_words.to_numpy())
@@ -29,24 +31,22 @@ def page_data(
     def spans(table: pd.DataFrame) -> dict[str, list[int]]:
         return {edge: (table[edge] + base[table.text_id]).tolist() for edge in ("start", "end")}
 
-    columns = spans(tokens) | {
-        "token_id": tokens.token_id.tolist(),
-        "word": (tokens.word_index + first_word[tokens.text_id]).tolist(),
-    }
-    order = {"order": tokens.selection_order.tolist()} if "selection_order" in tokens else {}
+    columns = spans(tokens)
+    columns["token_id"] = tokens.token_id.tolist()
+    columns["word"] = (tokens.word_index + first_word[tokens.text_id]).tolist()
+    columns |= score_columns(tokens)
+    if "selection_order" in tokens:
+        columns["order"] = tokens.selection_order.tolist()
+    steering = {"bias": settings.get("bias"), "bias_scale": settings.get("bias_scale", 1.0)}
     return {
         "string": "\n".join(strings),
         "length": max(0, int(base[-1]) - 1),
         "texts": {"start": base[:-1].tolist(), "n_tokens": texts.n_tokens.tolist()},
         "words": spans(words),
-        "tokens": columns | score_columns(tokens) | order,
+        "tokens": columns,
         "n_unknown": int(texts.n_unknown.sum()),
         "summary": finite(summary),
-        "settings": {
-            key: settings[key]
-            for key in ("model", "kind", "dtype", "temperature", "method", "mask_probability", "select", "seed")
-        }
-        | {"bias": settings.get("bias"), "bias_scale": settings.get("bias_scale", 1.0)},
+        "settings": {key: settings[key] for key in _SETTINGS} | steering,
     }
 
 
@@ -91,22 +91,19 @@ def saved_page(
             )
         data = page_data(tables, summary, settings)
     if versus:
-        data["versus"] = [each | {"logprob": each["logprob"][: len(data["words"]["start"])]} for each in versus]
+        n_words = len(data["words"]["start"])
+        data["versus"] = [each | {"logprob": each["logprob"][:n_words]} for each in versus]
     share = float(np.ceil(round(100 * (settings["mask_probability"] or 1), 6)) / 100)  # the slider's steps are 0.01
-    return page(
-        {
-            "data": data,
-            "options": look.for_page() | {"mask_probability": share, "mask_probability_range": [0.01, share]},
-        }
-    )
+    slider = {"mask_probability": share, "mask_probability_range": [0.01, share]}
+    return page({"data": data, "options": look.for_page() | slider})
 
 
 def _beginning(tables: dict[str, pd.DataFrame], n_tokens: int) -> dict[str, pd.DataFrame]:
     tokens = tables["tokens"].head(n_tokens)
-    last, words = tokens.iloc[-1], tables["words"]
-    words = words[
-        (words.text_id < last.text_id) | ((words.text_id == last.text_id) & (words.word_index <= last.word_index))
-    ]
+    last = tokens.iloc[-1]
+    words = tables["words"]
+    in_last_text = (words.text_id == last.text_id) & (words.word_index <= last.word_index)
+    words = words[(words.text_id < last.text_id) | in_last_text]
     texts = tables["texts"].head(last.text_id + 1).copy()
     texts.loc[last.text_id, "text"] = texts.text[last.text_id][: max(last.end, words.end.iloc[-1])]
     texts["n_tokens"] = np.bincount(tokens.text_id)

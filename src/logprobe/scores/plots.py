@@ -16,7 +16,8 @@ def along_sentences(panels: Sequence[tuple[list[str], Floats]], measure: str) ->
     """A panel for each (words, surprisal in bits), on one scale."""
     longest = max(len(words) for words, _ in panels)
     figure = blank(max(4.5, 1 + 0.42 * longest), 2.3 * len(panels))
-    for (axes,), (words, bits) in zip(figure.subplots(len(panels), sharey=True, squeeze=False), panels, strict=True):
+    column = figure.subplots(len(panels), sharey=True, squeeze=False)[:, 0]
+    for axes, (words, bits) in zip(column, panels, strict=True):
         axes.plot(bits, marker="o", color=COLOURS[0], clip_on=False)
         axes.set_xticks(range(len(words)), list(map(short, words)), rotation=40, ha="right", rotation_mode="anchor")
         axes.set(xlim=(-0.5, longest - 0.5), ylabel=fill(f"{measure.capitalize()} (bits)", 18))
@@ -27,15 +28,19 @@ def along_sentences(panels: Sequence[tuple[list[str], Floats]], measure: str) ->
 
 def region_means(means: pd.DataFrame, effects: pd.DataFrame, labels: pd.Series, x_label: str, measure: str) -> Figure:
     """A column of panels for each condition: a line of `means` for each level, and below them any paired `effects`."""
-    conditions, levels = means.condition.unique(), list(means["level"].unique())
-    width = min(14, max(4.5 if len(conditions) == 1 else 2.7, 0.4 * len(labels)) * len(conditions))
-    figure = blank(width + 1, 3.8 if effects.empty else 6)
-    grid = figure.subplots(1 + (not effects.empty), len(conditions), sharex=True, sharey="row", squeeze=False)
+    conditions = means.condition.unique()
+    levels = list(means["level"].unique())
+    narrowest = 4.5 if len(conditions) == 1 else 2.7
+    width = min(14, max(narrowest, 0.4 * len(labels)) * len(conditions))
+    n_rows, height = (1, 3.8) if effects.empty else (2, 6)
+    figure = blank(width + 1, height)
+    grid = figure.subplots(n_rows, len(conditions), sharex=True, sharey="row", squeeze=False)
     lines: dict[str, Any] = {}
     for row, table in zip(grid, (means, effects.rename(columns={"delta_bits": "bits"})), strict=False):
         for axes, condition in zip(row, conditions, strict=True):
             for level, own in table[table.condition == condition].groupby("level", sort=False):
-                i, own = levels.index(level), own.set_index("region").reindex(labels.index)  # an empty region is a gap
+                i = levels.index(level)
+                own = own.set_index("region").reindex(labels.index)  # an empty region is a gap
                 x = np.arange(len(labels)) + 0.3 * ((i + 0.5) / len(levels) - 0.5)
                 style: dict[str, Any] = {"color": COLOURS[i % len(COLOURS)], "marker": MARKERS[i % len(MARKERS)]}
                 lines[str(level)] = axes.errorbar(
@@ -57,6 +62,7 @@ def region_means(means: pd.DataFrame, effects: pd.DataFrame, labels: pd.Series, 
         axes.set_xticks(range(0, len(labels), step), list(map(short, labels.iloc[::step])), **slant)
         axes.set_xlabel(x_label)
     if len(levels) > 1:
-        handles, ncols = [lines[level] for level in levels], min(len(levels), 2 * len(conditions))
+        handles = [lines[level] for level in levels]
+        ncols = min(len(levels), 2 * len(conditions))
         figure.legend(handles, list(map(short, levels)), loc="outside upper center", ncols=ncols, frameon=False)
     return with_fonts(figure)

@@ -20,7 +20,7 @@ def user_tables(
     source: Arrangement, texts: pd.DataFrame, words: pd.DataFrame, parts: pd.DataFrame | None
 ) -> dict[str, pd.DataFrame]:
     """`rows`, and `regions` if the texts have any. `parts` has the scores of the source's parts, in their order."""
-    whole, text = _scores_of(texts), np.arange(len(texts))
+    whole = _scores_of(texts)
     if source.parts is not None:
         assert parts is not None
         text = owners(np.diff(source.parts.bounds))
@@ -33,8 +33,11 @@ def user_tables(
         return {"rows": _wide(source, whole, source.row, source.column)}
 
     offset = (words.word_index + 1).to_numpy() - source.positions[words.text_id]
-    words, offset = words[~np.isnan(offset)].reset_index(drop=True), offset[~np.isnan(offset)].astype(np.int64)
-    text, scores = words.text_id.to_numpy(), _scores_of(words).drop(columns="text_id")
+    has_position = ~np.isnan(offset)
+    words = words[has_position].reset_index(drop=True)
+    offset = offset[has_position].astype(np.int64)
+    text = words.text_id.to_numpy()
+    scores = _scores_of(words).drop(columns="text_id")
     critical = pd.concat([words.word, scores.drop(columns=["n_tokens", "straddles"])], axis=1)[offset == 0]
     whole = whole.join(critical.set_axis(text[offset == 0]).add_prefix("critical_"))
     return {
@@ -74,7 +77,9 @@ def _wide(source: Arrangement, scores: pd.DataFrame, row: Ints, column: Ints) ->
     for i, name in enumerate(names):
         own = np.flatnonzero(column == i)
         block = scores.iloc[own[np.argsort(row[own])]]
-        ours |= dict((block.add_prefix(f"{name}_") if len(names) > 1 else block).items())
+        if len(names) > 1:
+            block = block.add_prefix(f"{name}_")
+        ours |= dict(block.items())
     return attached(source.table.frame, ours)
 
 
@@ -91,7 +96,9 @@ def check_positions(source: Arrangement, characters: Characters) -> None:
     if (position := source.positions) is None:
         return
     n_words = np.bincount(characters.text_at(word_spans(characters)[0]), minlength=len(position))
-    for i in np.flatnonzero((n_words > 0) & ((position < 1) | (position > n_words) | (position % 1 > 0)))[:1]:
+    is_wrong = (n_words > 0) & ((position < 1) | (position > n_words) | (position % 1 > 0))
+    if is_wrong.any():
+        i = is_wrong.argmax()
         raise LogprobeError(
             f"{source.table.place(source.row[i])}: the position is {position[i]:g}, but the text has words "
             f"1 to {n_words[i]}. Positions count from 1."

@@ -21,7 +21,8 @@ Stored = tuple[dict[str, pd.DataFrame], dict[str, Any], dict[str, Any]]  # table
 
 def check_folder(folder: Path) -> None:
     """Fail now if scores can't be saved there. Only earlier scores are ever replaced."""
-    if folder.exists() and not (folder.is_dir() and (not any(folder.iterdir()) or _holds_scores(folder))):
+    is_empty = folder.is_dir() and not any(folder.iterdir())
+    if folder.exists() and not is_empty and not _holds_scores(folder):
         raise LogprobeError(f"{folder} exists and doesn't hold saved scores. Choose a new or empty folder.")
     if Path.cwd().is_relative_to(folder.resolve()):  # it would be swapped for a new one under the user's feet
         raise LogprobeError(f"{folder} is or holds the working folder. Choose one inside it, such as run.")
@@ -30,13 +31,14 @@ def check_folder(folder: Path) -> None:
 
 def save(folder: Path, tables: dict[str, pd.DataFrame], summary: dict[str, Any], settings: dict[str, Any]) -> None:
     check_folder(folder)
+    # JSON has no infinity.
+    infinite = {key: str(v) for key, v in summary.items() if isinstance(v, float) and math.isinf(v)}
     manifest = {
         "format": FORMAT,
         "version": VERSION,
         "tables": {name: len(frame) for name, frame in tables.items()},
         "settings": settings,
-        # JSON has no infinity.
-        "summary": {key: str(v) if isinstance(v, float) and math.isinf(v) else v for key, v in summary.items()},
+        "summary": summary | infinite,
     }
     with replacing_folder(folder, ours={MANIFEST, *(f"{name}.parquet" for name in _TABLES)}) as temporary:
         for name, frame in tables.items():
@@ -53,8 +55,8 @@ def load(folder: Path) -> Stored:
         tables = {name: read_parquet(folder / f"{name}.parquet") for name in _TABLES if name in manifest["tables"]}
         if {name: len(frame) for name, frame in tables.items()} != manifest["tables"]:
             raise ValueError("a table has lost or gained rows")
-        summary = {key: float(v) if v in ("inf", "-inf") else v for key, v in manifest["summary"].items()}
-        return tables, summary, manifest["settings"]
+        infinite = {key: float(v) for key, v in manifest["summary"].items() if v in ("inf", "-inf")}
+        return tables, manifest["summary"] | infinite, manifest["settings"]
     except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
         raise LogprobeError(
             f"The scores in {folder} are damaged ({first_line(error)}). Copy the whole folder again, or score again."

@@ -32,22 +32,27 @@ def summarise(texts: dict[str, Any], costs: TokenCosts, rank: pa.Array | None, s
     """Sums are pooled before they are divided. A figure that can't be had is None."""
     counts = ("n_tokens", "n_scored", "n_unknown", "n_words", "n_bytes")
     summary: dict[str, Any] = {"n_texts": len(costs.n_tokens)} | {name: int(texts[name].sum()) for name in counts}
-    unknown = (math.nan, math.nan)
     if sampling == "none":
         unit, errors_over = _independent_units(costs.text)
         mean, error = _ratio(costs.nats, np.ones(len(unit), np.int64), unit)
         margin = error * stdtrit(max(unit.max(initial=0), 1), 0.975)
-        low, high = mean - margin, mean + margin
-        word, byte, character = (_ratio(costs.nats, per, unit) for per in (costs.words, costs.bytes, costs.characters))
+        low = mean - margin
+        high = mean + margin
+        word = _ratio(costs.nats, costs.words, unit)
+        byte = _ratio(costs.nats, costs.bytes, unit)
+        character = _ratio(costs.nats, costs.characters, unit)
     else:
-        errors_over, word, byte, character = "sampled tokens", unknown, unknown, unknown
+        errors_over = "sampled tokens"
+        word = byte = character = (math.nan, math.nan)
         mean = float(costs.nats.mean()) if len(costs.nats) else math.nan
-        pooled = sample_intervals(0 * costs.text, costs.nats, np.array([summary["n_tokens"]]), sampling)
-        error, low, high = (float(figure[0]) for figure in pooled)
+        one_group = np.zeros_like(costs.text)
+        pooled = sample_intervals(one_group, costs.nats, np.array([summary["n_tokens"]]), sampling)
+        error, low, high = np.concatenate(pooled).tolist()
         summary["analysed"] = f"{summary['n_scored']:,}/{summary['n_tokens']:,} tokens analysed"
         summary["representative"] = sampling != "uneven"
 
-    perplexity, word_perplexity = float(exp(mean)), float(exp(word[0]))
+    perplexity = float(exp(mean))
+    word_perplexity = float(exp(word[0]))
     figures = {
         "logprob": -costs.nats.sum() if len(costs.nats) else math.nan,
         "cross_entropy": mean,
@@ -65,7 +70,8 @@ def summarise(texts: dict[str, Any], costs: TokenCosts, rank: pa.Array | None, s
     }
     if rank is not None:
         ranks = rank.drop_null().to_numpy()
-        figures |= {f"top{k}_accuracy": (ranks <= k).mean() if len(ranks) else math.nan for k in (1, 5)}
+        for k in (1, 5):
+            figures[f"top{k}_accuracy"] = (ranks <= k).mean() if len(ranks) else math.nan
     summary |= {name: None if math.isnan(value) else float(value) for name, value in figures.items()}
     return summary | {"errors_over": errors_over}
 
@@ -97,7 +103,8 @@ def _independent_units(text: Ints) -> tuple[Ints, str]:
     """Neighbouring tokens are correlated, so errors are taken over texts, or else over √n blocks of √n tokens."""
     if has_enough_texts(text):
         return np.cumsum(changes(text)) - 1, "texts"
-    return np.arange(len(text)) * round(math.sqrt(len(text))) // max(len(text), 1), "blocks"
+    n_blocks = round(math.sqrt(len(text)))
+    return np.arange(len(text)) * n_blocks // max(len(text), 1), "blocks"
 
 
 def _ratio(nats: Floats, per: Ints, unit: Ints) -> tuple[float, float]:

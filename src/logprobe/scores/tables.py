@@ -62,10 +62,10 @@ def build_tables(
 
 def _with_gaps(scores: Columns, filled: Bools) -> Columns:
     """Spread the rows out to the places that are `filled`. The others are empty parts: no tokens, and null scores."""
-    spread = {
-        name: np.full(len(filled), np.nan if own.dtype == float else 0, own.dtype) for name, own in scores.items()
-    }
+    spread = {}
     for name, own in scores.items():
+        empty = np.nan if own.dtype == float else 0
+        spread[name] = np.full(len(filled), empty, own.dtype)
         spread[name][filled] = own
     return spread
 
@@ -74,9 +74,8 @@ def _frame(columns: Columns) -> pd.DataFrame:
     def series(name: str, values: Any) -> Any:
         if not isinstance(values, pa.Array):
             return values
-        can_be_null = name in ("rank", "context_length")
-        column = values.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if can_be_null else None)
-        return column.copy()  # Arrow's own memory is read-only
+        nullable = {pa.int64(): pd.Int64Dtype()}.get if name in ("rank", "context_length") else None
+        return values.to_pandas(types_mapper=nullable).copy()  # Arrow's own memory is read-only
 
     return pd.DataFrame({name: series(name, values) for name, values in columns.items()}, copy=False)
 
