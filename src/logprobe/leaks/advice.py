@@ -7,6 +7,9 @@ from torch import nn
 _BATCH_NORM = (
     "BatchNorm pools its statistics over the batch and over time. Use nn.LayerNorm or nn.RMSNorm over the features."
 )
+FOR_PADDING = (
+    "Pass the mask to every layer that mixes positions, or pad on the right, where a causal model can't see it."
+)
 _FOR_FUTURE = {
     "BatchNorm": _BATCH_NORM,
     "Norm": "This norm takes its statistics over time. Normalise each position's features alone: nn.LayerNorm(width).",
@@ -27,16 +30,14 @@ _FOR_FUTURE = {
 
 
 def for_future(layer: nn.Module | None, reach: int) -> str:
-    kinds = [kind.__name__ for kind in type(layer).__mro__]
-    for kind in kinds:
+    for kind in type(layer).__mro__:
         for pattern, fix in _FOR_FUTURE.items():
-            if re.search(pattern, kind):
+            if re.search(pattern, kind.__name__):
                 return fix
-    suspects = (
-        "a shift, slice or mask that is off by one"
-        if reach == 1
-        else "a mean, norm, flip or reshape over time, or attention without a causal mask"
-    )
+    if reach == 1:
+        suspects = "a shift, slice or mask that is off by one"
+    else:
+        suspects = "a mean, norm, flip or reshape over time, or attention without a causal mask"
     return f"Look in the forward code for {suspects}. lp.nn.mask_future makes any model causal, at a pass a position."
 
 
@@ -44,11 +45,9 @@ def for_batch(layer: nn.Module | None, mixes_time: bool) -> str:
     if "BatchNorm" in type(layer).__name__:
         return _BATCH_NORM
     fix = "Look for a statistic over the batch, a view that should be a transpose, or a wrong batch_first."
-    return fix if mixes_time else f"{fix} No output depends on another position: are time_dim and batch_dim swapped?"
-
-
-def for_padding() -> str:
-    return "Pass the mask to every layer that mixes positions, or pad on the right, where a causal model can't see it."
+    if not mixes_time:
+        fix += " No output depends on another position: are time_dim and batch_dim swapped?"
+    return fix
 
 
 def for_labels(offset: int) -> str:

@@ -15,9 +15,9 @@ from logprobe.backends.torch.twin import twin
 from logprobe.checks import whole_number
 from logprobe.errors import LogprobeError, warn
 from logprobe.leaks import findings, sources
+from logprobe.leaks.axes import check_axes, choose_rows, output_axes
 from logprobe.leaks.example import Example, as_tensor, read_example
 from logprobe.leaks.labels import copies
-from logprobe.leaks.layout import check_axes, choose_rows, output_axes
 from logprobe.leaks.probes import Bench, Measured, measure
 from logprobe.leaks.report import Audit, Check
 from logprobe.leaks.subject import Subject
@@ -56,8 +56,11 @@ def audit(
         with seeded(seed):
             made = sources.from_factory(name) if sources.is_factory(name) else {"model": sources.from_hub(name)}
         given = {key: value for key, value in {"example": example, "labels": labels}.items() if value is not None}
-        given |= {} if (time_dim, batch_dim) == (1, 0) else {"time_dim": time_dim, "batch_dim": batch_dim}
-        return named_audit(name, **made | given | ({} if training else {"training": False}), seed=int(seed))
+        if (time_dim, batch_dim) != (1, 0):
+            given |= {"time_dim": time_dim, "batch_dim": batch_dim}
+        if not training:
+            given["training"] = False
+        return named_audit(name, **made | given, seed=int(seed))
     name = model.name if isinstance(model, Model) else getattr(model, "name_or_path", "")
     name = str(name or getattr(model, "__name__", type(model).__name__))
     return named_audit(name, model, example, time_dim, batch_dim, labels, training, int(seed))
@@ -87,14 +90,16 @@ def named_audit(
             measured = measure(bench, base, with_dependence=True)
             check_axes(measured)
             checks = findings.checks(measured, "evaluation", [])
-        cautions, same_in_training = findings.cautions(measured), False
+        cautions = findings.cautions(measured)
+        same_in_training = False
         if training and subject.roots:
             try:
                 in_training, more = _in_training(bench, base, checks)
             except LogprobeError as error:
                 cautions.append(f"Training mode was not tried. {error} Or leave it out with training=False.")
             else:
-                checks, same_in_training = checks + more, in_training is None
+                checks += more
+                same_in_training = in_training is None
                 if in_training is not None and in_training.leaks("future") and not measured.leaks("future"):
                     measured = in_training  # for the picture
     assert measured.dependence is not None
@@ -102,6 +107,9 @@ def named_audit(
         checks.append(findings.of_labels(copied, measured.dependence))
     for caution in cautions:
         warn(caution)
+    untried = findings.untried(checks)
+    if not training:
+        untried.append("training mode")
     settings = {
         "model": name,
         "shape": given.shape,
@@ -119,7 +127,7 @@ def named_audit(
         measured.dependence.numpy(),
         settings,
         _checks=checks,
-        _untried=findings.untried(checks) + ([] if training else ["training mode"]),
+        _untried=untried,
         _same_in_training=same_in_training,
         _cautions=cautions,
     )
@@ -143,12 +151,12 @@ def _prepared(model: Any, example: Any, time_dim: int, batch_dim: int | None, se
     function = twin(model.module) if isinstance(model, Model) else model  # another thread may be scoring with it
     device = None
     if isinstance(model, Model) or (isinstance(model, nn.Module) and hasattr(model, "config")):
-        device, named = placement(function)[0], arguments(function)
+        device = placement(function)[0]
+        named = arguments(function)
         if "input_ids" in named and not isinstance(example, tuple | Mapping):
             example = as_tensor(example, "example")
-            example = {
-                "inputs_embeds" if example.is_floating_point() and "inputs_embeds" in named else "input_ids": example
-            }
+            is_embedded = example.is_floating_point() and "inputs_embeds" in named
+            example = {"inputs_embeds": example} if is_embedded else {"input_ids": example}
     return function, read_example(example, time_dim, batch_dim, device)
 
 

@@ -16,7 +16,8 @@ class Rows:
 
     def changed(self, where: Tensor, *, opposite: bool) -> Tensor:
         where = where.to(self.original.device).reshape(*where.shape, *[1] * (self.original.ndim - 2))
-        return torch.where(where, self.opposite if opposite else self.random, self.original)
+        replacement = self.opposite if opposite else self.random
+        return torch.where(where, replacement, self.original)
 
 
 def draw_rows(example: Tensor, n_rows: int, seed: int) -> Rows:
@@ -25,14 +26,21 @@ def draw_rows(example: Tensor, n_rows: int, seed: int) -> Rows:
     values = example.cpu().double()
     if one_hot := is_one_hot(example):
         values = values.argmax(-1).double()
-    low, high = (0.0, example.shape[-1] - 1.0) if one_hot else (values.min().item(), values.max().item())
-    cells, shape = values.flatten(0, 1), (n_rows, *values.shape[1:])
+        low = 0.0
+        high = example.shape[-1] - 1.0
+    else:
+        low = values.min().item()
+        high = values.max().item()
+    cells = values.flatten(0, 1)
+    shape = (n_rows, *values.shape[1:])
     rows = cells[torch.randint(len(cells), shape[:2], generator=generator)]
     rows[: len(values)] = values[:n_rows]
     constant = bool((values == values.flatten()[0]).all())  # such as torch.zeros: only its shape and type say anything
-    if one_hot or not example.is_floating_point() or (not constant and (values == values.round()).all()):
+    is_whole = not constant and (values == values.round()).all()
+    if one_hot or is_whole or not example.is_floating_point():
         if low == high:
-            low, high = min(low, 0), max(high, 1)
+            low = min(low, 0)
+            high = max(high, 1)
         if constant:
             rows = torch.randint(int(low), int(high) + 1, shape, generator=generator).double()
         versions = _of_ids(rows.long(), int(low), int(high), generator)
@@ -57,7 +65,9 @@ def _of_ids(ids: Tensor, low: int, high: int, generator: torch.Generator) -> lis
     count = high - low + 1
     drawn = torch.randint(low, high + 1, ids.shape, generator=generator)
     neighbour = torch.where(drawn < high, drawn + 1, drawn - 1)
-    return [ids, low + (ids - low + count // 2) % count, torch.where((drawn - ids) % 2 == 0, neighbour, drawn)]
+    opposite = low + (ids - low + count // 2) % count
+    of_other_parity = torch.where((drawn - ids) % 2 == 0, neighbour, drawn)
+    return [ids, opposite, of_other_parity]
 
 
 def _of_floats(values: Tensor, low: float, high: float, generator: torch.Generator) -> list[Tensor]:

@@ -6,30 +6,44 @@ import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from logprobe.ragged import Floats
+from logprobe.ragged import Bools, Floats
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_CELLS = 32
-_LEAK, _PAST, _NONE = ("X", "bold #D55E00"), ("o", "#0072B2"), (".", "dim")  # the marks differ without colour too
+# The marks differ without colour too.
+_LEAK = ("X", "bold #D55E00")
+_PAST = ("o", "#0072B2")
+_NONE = (".", "dim")
 
 
 def grid(dependence: Floats) -> RenderableType:
     """For a terminal. In a long input a cell stands for several positions, and shows a leak if any of them has one."""
     step = -(-len(dependence) // _MOST_CELLS)
     starts = np.arange(0, len(dependence), step)
-    future, past = (
-        np.logical_or.reduceat(np.logical_or.reduceat(part > 0, starts, 0), starts, 1)
-        for part in (np.triu(dependence, 1), np.tril(dependence))
-    )
-    lines = [Text("output  input " + ("→" if step == 1 else f"→ ({step} positions a cell)"), "dim")]
+
+    def cells(part: Floats) -> Bools:
+        by_row = np.logical_or.reduceat(part > 0, starts, 0)
+        return np.logical_or.reduceat(by_row, starts, 1)
+
+    future = cells(np.triu(dependence, 1))
+    past = cells(np.tril(dependence))
+    scale = "" if step == 1 else f" ({step} positions a cell)"
+    lines = [Text(f"output  input →{scale}", "dim")]
     lines.append(Text(" " * 8 + "".join(f"{start:<8}" for start in starts[::4]).rstrip(), "dim"))
     for start, leaks, reads in zip(starts, future, past, strict=True):
-        marks = (_LEAK if leak else _PAST if read else _NONE for leak, read in zip(leaks, reads, strict=True))
-        lines.append(Text.assemble((f"{start:>6} ", "dim"), *((f" {mark}", style) for mark, style in marks)))
+        lines.append(Text.assemble((f"{start:>6} ", "dim"), *map(_mark, leaks, reads)))
     legend = Text.assemble(" " * 8, _PAST, " past or present  ", _LEAK, " future: a leak  ", _NONE, " no effect")
     return Group(*lines, legend)
+
+
+def _mark(leaks: bool, reads: bool) -> tuple[str, str]:
+    if leaks:
+        mark, style = _LEAK
+    else:
+        mark, style = _PAST if reads else _NONE
+    return f" {mark}", style
 
 
 def plot(dependence: Floats, title: str) -> "Figure":

@@ -28,9 +28,15 @@ class Axes:
             return tensor[0].movedim(0, self.time)
         return tensor.movedim((0, 1), (self.batch, self.time))
 
+    def fits(self, tensor: Tensor, size: torch.Size) -> bool:
+        """Whether the tensor has these axes, with `size` rows and positions on them."""
+        return tensor.ndim > max(self.time, self.batch or 0) and self.arranged(tensor).shape[:2] == size
+
     def packed(self) -> "Axes":
         """The same order in a tensor that has no axis before these, such as labels or a mask."""
-        return Axes(0, None) if self.batch is None else Axes(int(self.time > self.batch), int(self.batch > self.time))
+        if self.batch is None:
+            return Axes(0, None)
+        return Axes(0, 1) if self.time < self.batch else Axes(1, 0)
 
 
 @dataclass(frozen=True)
@@ -52,30 +58,34 @@ class Example:
 
     def given_to(self, model: Callable[..., Any], values: Tensor) -> Callable[[], Any]:
         """The call with `values` in the example's place. It gets copies, because a model may write to its input."""
-        arguments = {
-            key: value.clone(memory_format=torch.contiguous_format) if isinstance(value, Tensor) else value
-            for key, value in (self.arguments | {self.key: self.axes.as_given(values)}).items()
-        }
+        arguments = self.arguments | {self.key: self.axes.as_given(values)}
+        for key, value in arguments.items():
+            if isinstance(value, Tensor):
+                arguments[key] = value.clone(memory_format=torch.contiguous_format)
         named = {key: value for key, value in arguments.items() if isinstance(key, str)}
-        return lambda: model(*(value for key, value in arguments.items() if key not in named), **named)
+        positional = [value for key, value in arguments.items() if key not in named]
+        return lambda: model(*positional, **named)
 
 
 def read_example(example: Any, time_dim: int, batch_dim: int | None, device: torch.device | None) -> Example:
     arguments: dict[int | str, Any]
     if isinstance(example, Mapping):
         arguments = dict(example)
+    elif isinstance(example, tuple):
+        arguments = dict(enumerate(example))
     else:
-        arguments = dict(enumerate(example if isinstance(example, tuple) else [example]))
+        arguments = {0: example}
     if not arguments:
         raise LogprobeError("The example is empty. Give a tensor that the model takes.")
     key = next(key for key in ("input_ids", "inputs_embeds", *arguments) if key in arguments)
     arguments[key] = as_tensor(arguments[key], "example")
     if device is not None:
-        arguments = {key: value.to(device) if isinstance(value, Tensor) else value for key, value in arguments.items()}
+        arguments |= {name: value.to(device) for name, value in arguments.items() if isinstance(value, Tensor)}
     tensor = arguments[key]
     shape = list(tensor.shape)
     time = axis("time_dim", time_dim, tensor)
-    if batch_dim is not None and time == axis("batch_dim", batch_dim, tensor):
+    batch = None if batch_dim is None else axis("batch_dim", batch_dim, tensor)
+    if time == batch:
         raise LogprobeError(
             f"time_dim and batch_dim are both axis {time} of the input, whose shape is {shape}. For [time, batch, …] "
             "use time_dim=0, batch_dim=1; for an input without a batch, batch_dim=None."
@@ -87,7 +97,7 @@ def read_example(example: Any, time_dim: int, batch_dim: int | None, device: tor
         )
     if tensor.is_complex() or not tensor.isfinite().all():
         raise LogprobeError("The example holds NaN, infinite or complex values. Give ids or finite floats.")
-    axes = Axes(time, None if batch_dim is None else batch_dim % tensor.ndim)
+    axes = Axes(time, batch)
     values = axes.arranged(tensor)
     return Example(values, axes, arguments, key, _real(arguments, axes, values.shape[:2]))
 
@@ -103,12 +113,14 @@ def as_tensor(value: Any, name: str) -> Tensor:
 
 
 def _real(arguments: dict[int | str, Any], axes: Axes, size: torch.Size) -> Tensor | None:
+    ndim = 1 if axes.batch is None else 2
     for key, mask in arguments.items():
-        if not isinstance(mask, Tensor) or mask.ndim != 1 + (axes.batch is not None):
+        if not isinstance(mask, Tensor) or mask.ndim != ndim:
             continue
         if key == "attention_mask":  # transformers: 0 at padding
             real = axes.packed().arranged(mask != 0)
-            real = real if real.shape == size else real.T
+            if real.shape != size:
+                real = real.T
         elif str(key).endswith("key_padding_mask"):  # torch: set at padding, and batch first in either layout
             real = torch.atleast_2d(mask == 0)
         else:

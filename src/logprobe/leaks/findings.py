@@ -1,6 +1,8 @@
 """From measurements to checks: what leaked, where, and what to do about it."""
 
-from torch import Tensor
+from dataclasses import replace
+
+from torch import Tensor, nn
 
 from logprobe.display.figures import number, plural
 from logprobe.leaks import advice
@@ -19,47 +21,46 @@ _WANTED = {
 def checks(measured: Measured, mode: str, earlier: list[Check]) -> list[Check]:
     """A check for each probe. A leak that an `earlier` check has found isn't traced or told again."""
     known = {check.check for check in earlier if check.leaks}
-    names, made = measured.bench.subject.names(), []
+    names = measured.bench.subject.names()
+    made = []
     for kind, probe in measured.probes.items():
-        leaks = measured.leaks(kind)
-        layer = first_at_fault(measured, probe) if leaks and kind not in known else None
-        finding = fix = None
-        if leaks and kind not in known:
-            if kind == "future":
-                finding = f"Outputs see up to {plural(measured.reach, 'position')} ahead"
-                fix = advice.for_future(layer, measured.reach)
-            elif kind == "batch":
-                finding, fix = (
-                    "Outputs depend on other rows of the batch",
-                    advice.for_batch(layer, measured.mixes_time),
-                )
-            else:
-                finding, fix = "Outputs depend on what the padding holds", advice.for_padding()
-            finding += ", in training mode only." if earlier else "."
-        made.append(
-            Check(
-                check=kind,
-                mode=mode,
-                leaks=leaks,
-                change=probe.change,
-                tolerance=measured.tolerance,
-                noise=measured.noise,
-                in_float64=measured.bench.in_float64,
-                reach=measured.reach if kind == "future" else None,
-                layer=None if layer is None else names[layer],
-                layer_type=None if layer is None else type(layer).__name__,
-                finding=finding,
-                fix=fix,
-            )
+        check = Check(
+            check=kind,
+            mode=mode,
+            leaks=measured.leaks(kind),
+            change=probe.change,
+            tolerance=measured.tolerance,
+            noise=measured.noise,
+            in_float64=measured.bench.in_float64,
+            reach=measured.reach if kind == "future" else None,
         )
+        if check.leaks and kind not in known:
+            layer = first_at_fault(measured, probe)
+            finding, fix = _finding_and_fix(kind, measured, layer)
+            ending = ", in training mode only." if earlier else "."
+            check = replace(check, finding=finding + ending, fix=fix)
+            if layer is not None:
+                check = replace(check, layer=names[layer], layer_type=type(layer).__name__)
+        made.append(check)
     return made
+
+
+def _finding_and_fix(kind: str, measured: Measured, layer: nn.Module | None) -> tuple[str, str]:
+    if kind == "future":
+        finding = f"Outputs see up to {plural(measured.reach, 'position')} ahead"
+        return finding, advice.for_future(layer, measured.reach)
+    if kind == "batch":
+        return "Outputs depend on other rows of the batch", advice.for_batch(layer, measured.mixes_time)
+    return "Outputs depend on what the padding holds", advice.FOR_PADDING
 
 
 def of_labels(copies: list[Copy], dependence: Tensor) -> Check:
     if (copy := visible_copy(copies, dependence)) is None:
         return Check("labels", None, leaks=False)
-    side = "later" if copy.offset > 0 else "earlier"
-    where = f"{plural(abs(copy.offset), 'position')} {side}" if copy.offset else "at the same position (unshifted)"
+    where = "at the same position (unshifted)"
+    if copy.offset:
+        side = "later" if copy.offset > 0 else "earlier"
+        where = f"{plural(abs(copy.offset), 'position')} {side}"
     finding = f"{copy.share:.0%} of the labels equal the input {where}, which the model can see."
     return Check("labels", None, leaks=True, offset=copy.offset, finding=finding, fix=advice.for_labels(copy.offset))
 

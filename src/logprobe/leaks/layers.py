@@ -42,13 +42,15 @@ def first_at_fault(measured: Measured, probe: Probe) -> nn.Module | None:
 
 def _leaking_call(measured: Measured, probe: Probe, path: list[Call]) -> Call | None:
     """The call in which the leak arises, among those made by the last of `path`; None if it is in that one's code."""
-    before, after = (_trace(measured, values, path) for values in (measured.bench.rows.original, probe.inputs))
+    before = _trace(measured, measured.bench.rows.original, path)
+    after = _trace(measured, probe.inputs, path)
     share = measured.tolerance / (measured.scale or 1)
 
     def leaked(one: Tensor, other: Tensor) -> bool:
         if one.shape != other.shape:
             return False
-        moved = (distance(one, other) > (share * magnitude(one) if one.is_floating_point() else 0)).cpu()
+        tolerance = share * magnitude(one) if one.is_floating_point() else 0
+        moved = (distance(one, other) > tolerance).cpu()
         return bool(moved.any()) and all(part.any() for part in _readings(moved, probe.protected))
 
     def matters(call: Call) -> bool:
@@ -61,12 +63,11 @@ def _leaking_call(measured: Measured, probe: Probe, path: list[Call]) -> Call | 
     for call, output in before.outputs.items():
         if probe.along == 1 and repeats[call[0]] >= len(probe.protected) - 1 > 1:
             continue  # a cell that is called at each position: the later calls may well move
-        if (
-            call in after.outputs
-            and leaked(output, after.outputs[call])
-            and (len(before.outputs) == 1 or matters(call))
-        ):
-            return None if any(map(leaked, before.inputs[call], after.inputs[call])) else call
+        if call not in after.outputs or not leaked(output, after.outputs[call]):
+            continue
+        if len(before.outputs) == 1 or matters(call):
+            had_leaked = any(map(leaked, before.inputs[call], after.inputs[call]))
+            return None if had_leaked else call
     return None
 
 
@@ -77,8 +78,9 @@ def _readings(moved: Tensor, protected: Tensor) -> Iterator[Tensor]:
         along = moved.movedim(axis, 0).reshape(size, -1).any(1)
         if size % length == 0:  # the axis itself, or it is flattened together with others
             others = size // length
-            for outer in (outer for outer in range(1, others + 1) if others % outer == 0):
-                yield along.reshape(outer, length, -1)[:, protected]
+            for outer in range(1, others + 1):
+                if others % outer == 0:
+                    yield along.reshape(outer, length, -1)[:, protected]
         if size > length and (size % length or (moved.ndim > 2 and length not in moved.shape)):  # padded
             yield along[:length][protected]
     if moved.ndim > 2 and moved.shape[-2:] == (length, length):  # attention scores, before their mask

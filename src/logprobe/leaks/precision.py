@@ -66,7 +66,9 @@ class InFloat64(TorchFunctionMode):
         args, kwargs = tree_map(self._widened, (args, kwargs or {}))
         func = _STAND_INS.get(func, func)
         result = func(*args, **kwargs)
-        return result.to(_WIDER[result.dtype]) if isinstance(result, Tensor) and result.dtype in _WIDER else result
+        if isinstance(result, Tensor) and result.dtype in _WIDER:
+            return result.to(_WIDER[result.dtype])
+        return result
 
     def _widened(self, value: Any) -> Any:
         if isinstance(value, torch.dtype):

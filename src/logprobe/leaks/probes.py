@@ -1,7 +1,9 @@
 """The interventions: change some inputs, and measure the outputs that must not move."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ from logprobe.leaks.precision import distance, doubt, magnitude, rounding
 from logprobe.leaks.subject import Subject
 
 _MARGIN = 4  # times the largest difference between two runs on one input
+_CHANGE = attrgetter("change")
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,9 @@ class Bench:
     def real(self) -> Tensor:
         """[row, position], false at padding."""
         real = self.subject.example.real
-        return torch.ones(self.rows.original.shape[:2], dtype=torch.bool) if real is None else real
+        if real is None:
+            return torch.ones(self.rows.original.shape[:2], dtype=torch.bool)
+        return real
 
     def run(self, values: Tensor) -> Tensor:
         return self.by_position(self.subject.output(values, self.in_float64))
@@ -36,7 +41,7 @@ class Bench:
     def by_position(self, output: Tensor) -> Tensor:
         """[row, position, feature]."""
         size = self.rows.original.shape[:2]
-        if output.ndim <= max(self.axes.time, self.axes.batch or 0) or self.axes.arranged(output).shape[:2] != size:
+        if not self.axes.fits(output, size):
             raise LogprobeError(
                 f"The output's shape changed to {list(output.shape)}, for {size[0]} rows of {size[1]} positions. "
                 "Audit a function that always returns an output for each position."
@@ -88,13 +93,12 @@ class Measured:
 def measure(bench: Bench, base: Tensor, *, with_dependence: bool) -> Measured:
     """Every check, and all of them again in float64 if something moved by so little that it might be rounding."""
     measured = _measure(bench, base, with_dependence)
-    least, most = _MARGIN * measured.noise, doubt(bench.subject.coarsest(base)) * measured.scale
+    least = _MARGIN * measured.noise
+    most = doubt(bench.subject.coarsest(base)) * measured.scale
     if any(least < probe.change <= most for probe in measured.probes.values()):
-        exact = Bench(bench.subject, bench.axes, bench.rows, in_float64=True)
-        try:
+        exact = replace(bench, in_float64=True)
+        with suppress(LogprobeError):  # some kernels and devices have no float64
             return _measure(exact, exact.run(bench.rows.original), with_dependence)
-        except LogprobeError:  # some kernels and devices have no float64
-            return measured
     return measured
 
 
@@ -102,35 +106,43 @@ def _measure(bench: Bench, base: Tensor, with_dependence: bool) -> Measured:
     def moved(values: Tensor) -> Tensor:
         return bench.moved(bench.run(values), base)
 
-    rows, real = bench.rows, bench.real
+    rows = bench.rows
+    real = bench.real
     noise = float(moved(rows.original).max())
     if noise:
         noise = max(noise, *(float(moved(rows.original).max()) for _ in range(3)))
     scale = magnitude(base)
     dtype = torch.float64 if bench.in_float64 else bench.subject.coarsest(base)
-    tolerance = max(_MARGIN * noise, rounding(dtype) * scale if base.is_floating_point() or base.is_complex() else 0)
+    is_rounded = base.is_floating_point() or base.is_complex()
+    from_rounding = rounding(dtype) * scale if is_rounded else 0
+    tolerance = max(_MARGIN * noise, from_rounding)
 
     across = _across_rows(moved, rows, real)
-    probes = {"batch": max(across, key=lambda probe: probe.change)} if across else {}
     # Each row can take a cut of its own, unless rows reach one another or the cut might fall in the row's padding.
     packed = bool(real.all()) and all(probe.change <= tolerance for probe in across)
     length = real.shape[1]
-    onward, alone = torch.ones(length, length).triu().bool(), torch.eye(length).bool()
+    onward = torch.ones(length, length).triu().bool()
+    alone = torch.eye(length).bool()
 
     by_cut = torch.zeros(length, length, dtype=torch.float64)  # [output position, first changed position]
     by_cut[:, 1:] = _sweep(moved, rows, real, onward[1:], packed, opposite=True)
-    future, dependence = _strongest(by_cut, rows, real, onward, opposite=True), None
+    future = _strongest(by_cut, rows, real, onward, opposite=True)
+    dependence = None
     if with_dependence or future.change > tolerance:
         dependence = _sweep(moved, rows, real, alone, packed, opposite=False)
-        future = max(future, _strongest(dependence, rows, real, alone, opposite=False), key=lambda probe: probe.change)
+        future = max(future, _strongest(dependence, rows, real, alone, opposite=False), key=_CHANGE)
         by_cut = by_cut.maximum(dependence)
         dependence = dependence.masked_fill(dependence <= tolerance, 0)
+
+    probes = {"future": future}
+    if across:
+        probes["batch"] = max(across, key=_CHANGE)
+    if not real.all():
+        probes["padding"] = _through_padding(moved, rows, real)
     outputs, inputs = (by_cut.triu(1) > tolerance).nonzero().T
-    probes = {"future": future} | probes | ({} if real.all() else {"padding": _through_padding(moved, rows, real)})
     reach = int((inputs - outputs).max()) if len(inputs) else 0
-    return Measured(
-        bench, noise, scale, tolerance, probes, reach, dependence, bool(across and across[0].change > tolerance)
-    )
+    reads_later_rows = bool(across) and across[0].change > tolerance
+    return Measured(bench, noise, scale, tolerance, probes, reach, dependence, reads_later_rows)
 
 
 Moved = Callable[[Tensor], Tensor]
@@ -156,19 +168,22 @@ def _strongest(movement: Tensor, rows: Rows, real: Tensor, patterns: Tensor, *, 
 
 def _across_rows(moved: Moved, rows: Rows, real: Tensor) -> list[Probe]:
     """Keep the first row and change the others; then the last; then every second one."""
+    if len(real) == 1:
+        return []
     number = torch.arange(len(real))
+    choices = [number == 0, number == number[-1], number % 2 == 1]
     probes = []
-    for turn, kept in enumerate([number == 0, number == number[-1], number % 2 == 1][: len(real) * (len(real) > 1)]):
+    for turn, kept in enumerate(choices[: len(real)]):
         inputs = rows.changed(real & ~kept[:, None], opposite=turn < 2)
         probes.append(Probe(float(moved(inputs)[kept].max()), inputs, 0, kept))
     return probes
 
 
 def _through_padding(moved: Moved, rows: Rows, real: Tensor) -> Probe:
-    by_row, opposite = max(
-        ((moved(rows.changed(~real, opposite=opposite)).amax(1), opposite) for opposite in (True, False)),
-        key=lambda tried: float(tried[0].max()),
-    )
+    tried = {opposite: moved(rows.changed(~real, opposite=opposite)).amax(1) for opposite in (True, False)}
+    opposite = max(tried, key=lambda opposite: float(tried[opposite].max()))
+    by_row = tried[opposite]
     row = by_row.masked_fill(real.all(1), -1).argmax()  # one row's padding is enough to find the layer
-    inputs = rows.changed(~real & (torch.arange(len(real)) == row)[:, None], opposite=opposite)
+    in_row = torch.arange(len(real)) == row
+    inputs = rows.changed(~real & in_row[:, None], opposite=opposite)
     return Probe(float(by_row.max()), inputs, 1, real[row])

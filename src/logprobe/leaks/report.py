@@ -98,13 +98,15 @@ class Audit:
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report with its picture, as one file that works offline."""
         lines = [report.paragraph(f"{label.capitalize()}: {value}") for label, value in self._lines()[1:]]
-        table = self.checks.drop(columns=["layer_type", "finding", "fix"]).dropna(axis=1, how="all").astype(object)
+        table = self.checks.drop(columns=["layer_type", "finding", "fix"])
+        table = table.dropna(axis=1, how="all").astype(object)
+        table["leaks"] = ["yes" if leaks else "no" for leaks in table.leaks]
         parts = [
             *lines,
             report.heading("Which outputs depend on which inputs"),
             report.picture(self.plot(), "Output positions against input positions; above the diagonal is the future"),
             report.heading("Checks"),
-            report.table(table.assign(leaks=["yes" if leaks else "no" for leaks in table.leaks])),
+            report.table(table),
         ]
         write_text(path, report.report(f"Audit of {self.settings['model']}", parts))
 
@@ -116,15 +118,19 @@ class Audit:
         lines = [("model", self.settings["model"]), ("verdict", verdict)]
         told = [check for check in self._checks if check.finding]
         for check, following in zip(told, [*told[1:], None], strict=False):
-            lines.append((check.check, f"{check.finding}{_amount(check)}"))
+            amount = "" if check.change is None else f" They move by up to {number(check.change)}."
+            lines.append((check.check, f"{check.finding}{amount}"))
             if following is not None and (following.layer, following.fix) == (check.layer, check.fix):
                 continue
             if check.layer is not None:
                 lines.append(("layer", f"{check.layer or 'the model itself'} ({check.layer_type})"))
             lines.append(("fix", str(check.fix)))
         lines += [("caution", caution) for caution in self._cautions]
-        lines += [("tried", self._tried()), *([("not tried", "; ".join(self._untried))] if self._untried else [])]
-        return [*lines, ("cost", f"{self.settings['n_rows']:,} rows in {self.settings['n_passes']:,} passes")]
+        lines.append(("tried", self._tried()))
+        if self._untried:
+            lines.append(("not tried", "; ".join(self._untried)))
+        lines.append(("cost", f"{self.settings['n_rows']:,} rows in {self.settings['n_passes']:,} passes"))
+        return lines
 
     def _tried(self) -> str:
         measured = [check for check in self._checks if check.mode]
@@ -133,18 +139,17 @@ class Audit:
         sentences = [f"Changing {kinds} of {self.settings['dtype']} {self.settings['shape']}, in {modes} mode."]
         if not any(check.leaks for check in measured):
             most = max(measured, key=lambda check: check.change or 0)
-            amount = f"{number(most.change)}{' in float64' if most.in_float64 else ''}"
-            within = f"Outputs moved by {amount} at most, and noise may reach {number(most.tolerance)}."
-            sentences.append(within if most.change else "No output moved that must not.")
+            if most.change:
+                precision = " in float64" if most.in_float64 else ""
+                amount = number(most.change) + precision
+                sentences.append(f"Outputs moved by {amount} at most, and noise may reach {number(most.tolerance)}.")
+            else:
+                sentences.append("No output moved that must not.")
         if self._same_in_training:
             sentences.append("Training mode gives the same outputs, dropout aside.")
         if len(measured) < len(self._checks):
             sentences.append("Labels were compared with the input at every offset.")
         return " ".join(sentences)
-
-
-def _amount(check: Check) -> str:
-    return "" if check.change is None else f" They move by up to {number(check.change)}."
 
 
 def audit_lines(audit: Audit) -> list[tuple[str, str]]:

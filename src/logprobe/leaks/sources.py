@@ -34,7 +34,8 @@ def from_hub(
 ) -> torch.nn.Module:
     """Not through `load`, which refuses the very models that an audit is for."""
     target = usable_device(device)
-    return moved(fetch_module(os.path.expanduser(name), named_dtype(dtype), revision, trust_remote_code)[0], target)
+    module = fetch_module(os.path.expanduser(name), named_dtype(dtype), revision, trust_remote_code)[0]
+    return moved(module, target)
 
 
 def from_factory(name: str) -> dict[str, Any]:
@@ -66,9 +67,9 @@ def from_factory(name: str) -> dict[str, Any]:
     if isinstance(made, tuple) and len(made) in (2, 3):
         made = dict(zip(("model", "example", "labels"), made, strict=False))
     arguments = dict(made) if isinstance(made, Mapping) else {"model": made}
-    if not set(arguments) <= set(_ARGUMENTS) or not (
-        callable(model := arguments.get("model")) or isinstance(model, Model)
-    ):
+    model = arguments.get("model")
+    is_model = callable(model) or isinstance(model, Model)
+    if not is_model or not set(arguments) <= set(_ARGUMENTS):
         raise LogprobeError(
             f"{name} must return a model, or (model, example), or (model, example, labels), "
             f"or a dict with some of the keys {', '.join(_ARGUMENTS)}."
@@ -79,7 +80,8 @@ def from_factory(name: str) -> dict[str, Any]:
 def trial_ids(model: Any, length: int | None, seed: int) -> Tensor:
     """Random ids of shape [2, length], for a model that knows its vocabulary."""
     if isinstance(model, Model):
-        size, limit = backend_of(model).vocabulary.size, model.context_length
+        size = backend_of(model).vocabulary.size
+        limit = model.context_length
     elif isinstance(size := getattr(text_config(model), "vocab_size", 0), int) and size > 1:
         limit = context_length(model)
     else:

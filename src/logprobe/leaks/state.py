@@ -36,7 +36,8 @@ def remember(roots: Iterable[nn.Module], *, weights: bool) -> Restore:
             raise LogprobeError("The model has lazy layers, which the audit would initialise. Call it once first.")
         is_weight = isinstance(tensor, nn.Parameter)
         if tensor.layout == torch.strided and not tensor.is_meta and (weights or not is_weight):
-            steps.append(partial(_reset, tensor, tensor.detach().to("cpu" if is_weight else tensor.device, copy=True)))
+            device = "cpu" if is_weight else tensor.device
+            steps.append(partial(_reset, tensor, tensor.detach().to(device, copy=True)))
 
     def restore() -> None:
         for step in steps:
@@ -47,7 +48,10 @@ def remember(roots: Iterable[nn.Module], *, weights: bool) -> Restore:
 
 def _refill(container: Any, saved: Any) -> None:
     container.clear()
-    (container.extend if isinstance(container, list) else container.update)(saved)
+    if isinstance(container, list):
+        container.extend(saved)
+    else:
+        container.update(saved)
 
 
 def _refill_cache(container: Any, saved: Any) -> None:

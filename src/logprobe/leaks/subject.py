@@ -23,7 +23,9 @@ class Subject:
     """Use it in a `with` block, at whose end every module that ran is as it was."""
 
     def __init__(self, model: Callable[..., Any], example: Example, seed: int) -> None:
-        self.model, self.example, self.seed = model, example, seed
+        self.model = model
+        self.example = example
+        self.seed = seed
         self.roots: list[nn.Module] = []  # the model itself, or the outermost modules that a function calls
         self.n_passes = self.n_rows = 0
         self._known: set[nn.Module] = set()
@@ -62,12 +64,14 @@ class Subject:
         for root in self.roots:
             if not (training and were[root]):
                 root.train(training)
-        self._before_pass, self._training = remember(self.roots, weights=False), training
+        self._before_pass = remember(self.roots, weights=False)
+        self._training = training
         try:
             yield
         finally:
             self._before_pass()
-            self._before_pass, self._training = lambda: None, False
+            self._before_pass = lambda: None
+            self._training = False
             for root in self.roots:
                 root.train(were[root])  # for what an override of train() does
             for module, was in were.items():
@@ -76,7 +80,8 @@ class Subject:
     def output(self, values: Tensor, in_float64: bool = False) -> Tensor:
         """The model's output, as it lays it out, for an input of [row, position, …]."""
         self._before_pass()
-        self.n_passes, self.n_rows = self.n_passes + 1, self.n_rows + len(values)
+        self.n_passes += 1
+        self.n_rows += len(values)
         call = self.example.given_to(self.model, values)
         try:
             # Not in inference mode: a table that the model caches there could never be used in training.
@@ -91,7 +96,9 @@ class Subject:
                 output = call()
         except Exception as error:  # the user's code raises what it likes
             axes = self.example.axes
-            ids = " If it takes ids, give integers: on the command line, add --vocabulary." * values.is_floating_point()
+            ids = ""
+            if values.is_floating_point():
+                ids = " If it takes ids, give integers: on the command line, add --vocabulary."
             raise LogprobeError(
                 f"The model failed on a {values.dtype} input of shape {list(axes.as_given(values).shape)}: "
                 f"{type(error).__name__}: {first_line(error)}. Give an example like its real inputs, "
@@ -109,7 +116,8 @@ class Subject:
         """As `named_modules` gives them. Modules that a function calls side by side begin with their class."""
         names: dict[nn.Module, str] = {}
         for root in self.roots:
-            for name, module in root.named_modules(prefix="" if len(self.roots) == 1 else type(root).__name__):
+            prefix = "" if len(self.roots) == 1 else type(root).__name__
+            for name, module in root.named_modules(prefix=prefix):
                 names.setdefault(module, name)
         return names
 

@@ -30,9 +30,10 @@ def output_axes(subject: Subject, output: Tensor) -> Axes:
             return Axes(time, None)
         if batches := [axis for axis, size in enumerate(output.shape) if size == n_rows and axis != time]:
             return Axes(time, min(batches, key=lambda axis: axis != example.axes.batch))
+    missing = "batch" if times else "time"
     raise LogprobeError(
         f"The input has shape {example.shape}, with {length} positions on axis {example.axes.time}, but the output "
-        f"has shape {list(output.shape)}, with no {'batch' if times else 'time'} axis to match. Check time_dim and "
+        f"has shape {list(output.shape)}, with no {missing} axis to match. Check time_dim and "
         "batch_dim. If the model pools or flattens its positions, audit a function that returns an output for each."
     )
 
@@ -42,11 +43,14 @@ def choose_rows(subject: Subject, axes: Axes, output: Tensor) -> tuple[Rows, Ten
     example = subject.example
     given, length = example.values.shape[:2]
     if example.can_resize and axes.batch is not None:
-        n_rows = max(2, min(max(4, length // 16), 16, _MOST_OUTPUTS * given // output.numel()))
-        rows = draw_rows(example.values, n_rows + (n_rows == length), subject.seed)
+        affordable = _MOST_OUTPUTS * given // output.numel()
+        n_rows = max(2, min(max(4, length // 16), 16, affordable))
+        if n_rows == length:  # the two axes could not be told apart
+            n_rows += 1
+        rows = draw_rows(example.values, n_rows, subject.seed)
         with suppress(LogprobeError):  # the model takes one size of batch only
             resized = subject.output(rows.original)
-            if resized.ndim == output.ndim and axes.arranged(resized).shape[:2] == rows.original.shape[:2]:
+            if resized.ndim == output.ndim and axes.fits(resized, rows.original.shape[:2]):
                 return rows, resized
     rows = draw_rows(example.values, given, subject.seed)
     return rows, subject.output(rows.original)
@@ -59,7 +63,9 @@ def check_axes(measured: Measured) -> None:
         return
     subject = measured.bench.subject
     example = subject.example
-    values, time, batch = example.values, example.axes.time, example.axes.batch
+    values = example.values
+    time = example.axes.time
+    batch = example.axes.batch
     if not measured.reads_later_rows or (
         not _takes(subject, torch.cat([values, values[:1]])) and _takes(subject, values[:, :-1])
     ):
