@@ -19,7 +19,7 @@ def new_module(settings: Settings, tokenizer: Any) -> nn.Module:
     assert settings.heads is not None
     assert settings.layers is not None
     # A gated layer has three matrices, so this gives it about the weights of the usual two at four times the width.
-    unit = math.lcm(8, settings.heads if settings.kind == "mlp" else 1)
+    unit = math.lcm(8, settings.heads) if settings.kind == "mlp" else 8
     feed_forward = settings.feed_forward or unit * max(1, round(2.625 * settings.width / unit))
     module = _build(settings, tokenizer, feed_forward)
     if _is_plain_tiny(settings) and (excess := module.num_parameters() - _TINY_PARAMETERS) > 0:
@@ -34,7 +34,8 @@ def bias_effect(module: Any) -> Tensor | None:
     """What the biases of the final norm and the output layer add to each logit, in the architectures made here."""
     if (name := _FINAL_NORMS.get(module.config.model_type)) is None:
         return None
-    bias, output = module.get_submodule(name).bias, module.get_output_embeddings()
+    bias = module.get_submodule(name).bias
+    output = module.get_output_embeddings()
     return output.bias if bias is None else output(bias)
 
 
@@ -49,9 +50,10 @@ def _is_plain_tiny(settings: Settings) -> bool:
 
 def _build(settings: Settings, tokenizer: Any, feed_forward: int) -> Any:
     frame = {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id")}
+    # The embedding of the padding token is held at zero, which a start token must not be.
+    pad_id = None if tokenizer.pad_token_id in frame.values() else tokenizer.pad_token_id
     shape = frame | {
-        # The embedding of the padding token is held at zero, which a start token must not be.
-        "pad_token_id": None if tokenizer.pad_token_id in frame.values() else tokenizer.pad_token_id,
+        "pad_token_id": pad_id,
         "vocab_size": len(tokenizer),
         "hidden_size": settings.width,
         "intermediate_size": feed_forward,

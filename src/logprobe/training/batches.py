@@ -39,21 +39,31 @@ def chance(*key: object) -> int:
 
 
 class Batches:
-    def __init__(self, model: Backend, tokens: Tokens, window: int, mask_probability: float | None, seed: int) -> None:
-        self._tokenizer, self._tokens = model.vocabulary.tokenizer, tokens
-        self._mask_probability, self._seed = mask_probability, seed
-        vocabulary, start = model.vocabulary, model.vocabulary.start_id
+    def __init__(
+        self, backend: Backend, tokens: Tokens, window: int, mask_probability: float | None, seed: int
+    ) -> None:
+        vocabulary = backend.vocabulary
+        self._tokenizer = vocabulary.tokenizer
+        self._tokens = tokens
+        self._mask_probability = mask_probability
+        self._seed = seed
         self._filler = vocabulary.anchor_id if vocabulary.mask_id is None else vocabulary.mask_id  # is never chosen
-        if model.kind == "masked":
-            self._prefix, self._suffix, self._end = list(vocabulary.prefix), list(vocabulary.suffix), []
+        if backend.kind == "masked":
+            self._prefix = list(vocabulary.prefix)
+            self._suffix = list(vocabulary.suffix)
+            self._end = []
             self._room = window - len(self._prefix) - len(self._suffix)
+            shortest = 1
         else:
-            self._prefix, self._suffix = [] if start is None else [start], []
+            self._prefix = [] if vocabulary.start_id is None else [vocabulary.start_id]
+            self._suffix = []
             self._end = [] if vocabulary.eos_id is None else [vocabulary.eos_id]
             self._room = window - len(self._prefix) + 1  # the last token is only predicted
+            shortest = 1 if self._prefix or self._end else 2
         lengths = np.diff(tokens.bounds)
-        useful = lengths > (0 if self._prefix or self._end or model.kind == "masked" else 1)
-        self._first_window = bounds_of(-(-(lengths + len(self._end)) // self._room) * useful)
+        n_windows = -(-(lengths + len(self._end)) // self._room)
+        n_windows[lengths < shortest] = 0
+        self._first_window = bounds_of(n_windows)
 
     @property
     def n_windows(self) -> int:
@@ -64,7 +74,8 @@ class Batches:
         rows = [self._row(number) for number in range(step * size, (step + 1) * size)]
         lengths = torch.tensor([len(row) for row in rows])
         present = torch.arange(int(lengths.max())) < lengths[:, None]
-        ids = torch.full(present.shape, self._filler).masked_scatter(present, torch.from_numpy(np.concatenate(rows)))
+        ids = torch.full(present.shape, self._filler)
+        ids = ids.masked_scatter(present, torch.from_numpy(np.concatenate(rows)))
         if self._mask_probability is None:
             return Batch(ids[:, :-1], present[:, :-1].long(), ids.masked_fill(~present, IGNORED)[:, 1:])
         generator = torch.Generator().manual_seed(chance(self._seed, "mask", step))
@@ -79,7 +90,8 @@ class Batches:
 
     def _row(self, number: int) -> Ints:
         epoch, place = divmod(number, self.n_windows)
-        window = (chance(self._seed, "order", epoch) + place * self._leaps[epoch % len(_LEAPS)]) % self.n_windows
+        leap = self._leaps[epoch % len(_LEAPS)]
+        window = (chance(self._seed, "order", epoch) + place * leap) % self.n_windows
         text = int(np.searchsorted(self._first_window, window, "right")) - 1
         first, stop = self._tokens.bounds[text : text + 2].tolist()
         low, high = self._first_window[text : text + 2].tolist()

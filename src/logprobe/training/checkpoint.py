@@ -40,9 +40,10 @@ def load_checkpoint(path: Path, learner: Learner) -> list[Row]:
             for name, tensor in _weights(learner.module):
                 tensor.copy_(file.get_tensor(f"model/{name}"))
             states: dict[str, dict[str, Tensor]] = {}
-            for part, name, *key in (name.split("/") for name in file.keys()):  # noqa: SIM118
-                if part == "optimizer":
-                    states.setdefault(name, {})[key[0]] = file.get_tensor(f"{part}/{name}/{key[0]}").clone()
+            for stored in file.keys():  # noqa: SIM118
+                if stored.startswith("optimizer/"):
+                    _, name, key = stored.split("/")
+                    states.setdefault(name, {})[key] = file.get_tensor(stored).clone()
             notes = file.metadata()
         for optimizer in learner.optimizers:
             own = [names[weight] for weight in optimizer.param_groups[0]["params"]]

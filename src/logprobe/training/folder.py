@@ -36,12 +36,15 @@ class Schedule:
     context_length: int
     mask_probability: float | None  # None unless the model is masked
 
+    def validates_at(self, step: int) -> bool:
+        return step % self.eval_every == 0 or step == self.steps
+
 
 @dataclass(frozen=True)
 class Manifest:
     settings: dict[str, Any]
     text_sha256: str
-    plan: Schedule
+    schedule: Schedule
 
 
 @contextmanager
@@ -51,7 +54,10 @@ def claimed(folder: Path) -> Iterator[None]:
 
     with claim(folder, folder / _LOCK, folder / MANIFEST, "a training run", is_leftover):
         for file in filter(_is_temporary, folder.iterdir()):  # what a killed run left
-            shutil.rmtree(file) if file.is_dir() else file.unlink()
+            if file.is_dir():
+                shutil.rmtree(file)
+            else:
+                file.unlink()
         yield
 
 
@@ -78,7 +84,8 @@ def explained(folder: Path) -> Iterator[None]:
 
 def publish(path: Path, folder: Path) -> None:
     """Move a finished file or folder into place, once it is on the disk."""
-    for file in path.iterdir() if path.is_dir() else [path]:
+    files = path.iterdir() if path.is_dir() else [path]
+    for file in files:
         with file.open("rb+") as opened:
             os.fsync(opened.fileno())
     if path.is_dir():
@@ -101,7 +108,8 @@ def keep_as_best(module: Any, folder: Path) -> None:
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
     header = {"format": FORMAT, "version": VERSION, "logprobe": __version__, "missing_cells": "left out"}
-    path.write_text(json.dumps(header | asdict(manifest), indent=2) + "\n")
+    body = {"settings": manifest.settings, "text_sha256": manifest.text_sha256, "plan": asdict(manifest.schedule)}
+    path.write_text(json.dumps(header | body, indent=2) + "\n")
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -18,27 +18,29 @@ from logprobe.training.settings import Settings
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 _LARGEST_GRADIENT = 1.0
-_LOGITS_AT_ONCE = {"cpu": 2**26, "other": 2**29}
+_LOGITS_ON_CPU, _LOGITS_ELSEWHERE = 2**26, 2**29  # in one pass
 
 
 class Learner:
     def __init__(
         self,
-        model: Backend,
+        backend: Backend,
         settings: Settings,
         processes: Processes,
         precision: str | None,
         micro_batch_size: int | None,
     ) -> None:
-        self.module: Any = model.module.train()
+        self.module: Any = backend.module.train()
         for weight in self.module.parameters():
             # Loaded weights lie in the mapped file, at any alignment, and a CPU's rounding depends on that.
             weight.data = weight.data.clone()
         self.optimizers = optimizers_for(self.module, settings.learning_rate, settings.from_model is not None)
         self._dtype = getattr(torch, precision or _usual_precision(processes.device))
         self.scaler = torch.amp.GradScaler(processes.device.type, enabled=self._dtype == torch.float16)
-        self._team, self._seed = processes, settings.seed
-        self._micro_batch_size, self._n_logits = micro_batch_size, model.n_logits
+        self._processes = processes
+        self._seed = settings.seed
+        self._micro_batch_size = micro_batch_size
+        self._n_logits = backend.n_logits
 
     @property
     def rate(self) -> float:
@@ -46,27 +48,30 @@ class Learner:
 
     def step(self, batch: Batch, step: int, steps: int) -> float:
         """Learn from the batch, and return its loss. That is NaN, and nothing changes, if the gradient is no number."""
-        torch.manual_seed(chance(self._seed, "dropout", step, self._team.rank))
+        torch.manual_seed(chance(self._seed, "dropout", step, self._processes.rank))
         set_rates(self.optimizers, step, steps)
         self.module.zero_grad()
         loss = self._backward(batch)
-        if self._team.size > 1:
-            for weight in self.module.parameters():  # a process may have had no rows, or no use for a weight
-                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            self._team.add_up([loss, *(weight.grad for weight in self.module.parameters())])
+        if self._processes.size > 1:
+            for weight in self.module.parameters():
+                if weight.grad is None:  # a process may have had no rows, or no use for a weight
+                    weight.grad = torch.zeros_like(weight)
+            self._processes.add_up([loss, *(weight.grad for weight in self.module.parameters())])
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
         finite = bool(nn.utils.clip_grad_norm_(self.module.parameters(), _LARGEST_GRADIENT).isfinite())
-        for optimizer in self.optimizers if finite else ():
-            optimizer.step()
+        if finite:
+            for optimizer in self.optimizers:
+                optimizer.step()
         self.scaler.update()
         # In float16 a gradient overflows now and then. The step is skipped, and the scaler backs off.
         return loss.item() if finite or self.scaler.get_scale() > 1 else math.nan
 
     def _backward(self, batch: Batch) -> Tensor:
         """This process's part of the batch's mean loss and of its gradient."""
-        processes, n_labels = self._team, max(1, int((batch.labels != IGNORED).sum()))
-        budget = _LOGITS_AT_ONCE["cpu" if processes.device.type == "cpu" else "other"]
+        processes = self._processes
+        n_labels = max(1, int((batch.labels != IGNORED).sum()))
+        budget = _LOGITS_ON_CPU if processes.device.type == "cpu" else _LOGITS_ELSEWHERE
         at_once = self._micro_batch_size or max(1, budget // (batch.ids.shape[1] * self._n_logits))
         own = [
             tensor[processes.rank :: processes.size].to(processes.device)

@@ -11,10 +11,10 @@ from logprobe.errors import warn
 from logprobe.training.batches import Batches
 from logprobe.training.checkpoint import load_checkpoint
 from logprobe.training.folder import CHECKPOINT, TOKENS, Schedule, read_manifest
+from logprobe.training.journal import Journal, diverged
 from logprobe.training.learner import Learner
 from logprobe.training.monitor import Row, monitoring
 from logprobe.training.processes import Processes
-from logprobe.training.record import Journal, diverged
 from logprobe.training.settings import Settings
 from logprobe.training.tokens import open_tokens
 from logprobe.training.validation import Validation
@@ -38,33 +38,38 @@ def fit(
     micro_batch_size: int | None,
     progress: bool,
 ) -> None:
-    plan = read_manifest(folder).plan
-    model = load_torch(folder, device=processes.device)
-    training, held_out = (open_tokens(model.vocabulary, folder / TOKENS / name) for name in ("training", "held_out"))
-    learner = Learner(model, settings, processes, precision, micro_batch_size)
+    schedule = read_manifest(folder).schedule
+    backend = load_torch(folder, device=processes.device)
+    training = open_tokens(backend.vocabulary, folder / TOKENS / "training")
+    held_out = open_tokens(backend.vocabulary, folder / TOKENS / "held_out")
+    learner = Learner(backend, settings, processes, precision, micro_batch_size)
     history = load_checkpoint(folder / CHECKPOINT, learner) if (folder / CHECKPOINT).exists() else []
     last = history[-1] if history else dict(_FIRST_ROW)
-    batches = Batches(model, training, plan.context_length, plan.mask_probability, settings.seed)
-    validation = Validation(model, held_out, plan.context_length, plan.mask_probability, settings.eval_tokens)
-    record = Journal(folder, learner, validation, training.counts(model.n_logits), history)
+    window = schedule.context_length
+    batches = Batches(backend, training, window, schedule.mask_probability, settings.seed)
+    validation = Validation(backend, held_out, window, schedule.mask_probability, settings.eval_tokens)
+    journal = Journal(folder, learner, validation, training.counts(backend.n_logits), history)
 
-    with monitoring(plan.steps, last["step"], progress and processes.leads) as monitor:
+    with monitoring(schedule.steps, last["step"], progress and processes.leads) as monitor:
 
         def keep(row: Row) -> None:
-            record.add(row, validate=row["step"] % plan.eval_every == 0 or row["step"] == plan.steps)
-            monitor.logged(row, is_best=row is record.best)
+            journal.add(row, validate=schedule.validates_at(row["step"]))
+            monitor.logged(row, is_best=row is journal.best)
 
-        monitor.begin(learner.module.num_parameters(), len(training.ids), len(held_out.ids), record.unigram_loss)
-        processes.after_leader(record.rewrite_metrics if history else partial(keep, last))
+        monitor.begin(learner.module.num_parameters(), len(training.ids), len(held_out.ids), journal.unigram_loss)
+        if history:
+            processes.after_leader(journal.rewrite_metrics)
+        else:
+            processes.after_leader(partial(keep, last))
         try:
-            for row in _steps(folder, learner, batches, settings.batch_size, plan, last, monitor.stepped):
+            for row in _steps(folder, learner, batches, settings.batch_size, schedule, last, monitor.stepped):
                 processes.after_leader(partial(keep, row))
         finally:
             if processes.leads:
-                record.plot()
+                journal.plot()
         if processes.leads:
-            monitor.end(record.best, folder)
-    if processes.leads and record.best["step"] == 0:
+            monitor.end(journal.best, folder)
+    if processes.leads and journal.best["step"] == 0:
         warn(
             f"Training never lowered the validation loss, so {folder} holds the model as it was before. "
             "Try a lower learning_rate, or more text."
@@ -76,21 +81,23 @@ def _steps(
     learner: Learner,
     batches: Batches,
     size: int,
-    plan: Schedule,
+    schedule: Schedule,
     last: Row,
     stepped: Callable[[int], None],
 ) -> Iterator[Row]:
     """Train, and yield a row of metrics now and then, and wherever a validation is due."""
-    every = min(max(1, plan.steps // _ROWS), _MOST_STEPS_A_ROW)
-    losses, tokens, began = [], 0, time.perf_counter()
-    for step in range(last["step"] + 1, plan.steps + 1):
+    every = min(max(1, schedule.steps // _ROWS), _MOST_STEPS_A_ROW)
+    losses = []
+    tokens = 0
+    began = time.perf_counter()
+    for step in range(last["step"] + 1, schedule.steps + 1):
         batch = batches.at(step - 1, size)
-        losses.append(learner.step(batch, step - 1, plan.steps))
+        losses.append(learner.step(batch, step - 1, schedule.steps))
         if not math.isfinite(losses[-1]):
             raise diverged(folder, step)
         tokens += int(batch.present.sum())
         stepped(step)
-        if step % every == 0 or step % plan.eval_every == 0 or step == plan.steps:
+        if step % every == 0 or schedule.validates_at(step):
             seconds = time.perf_counter() - began
             last = {
                 "step": step,
@@ -101,4 +108,6 @@ def _steps(
                 "loss": sum(losses) / len(losses),
             }
             yield last
-            losses, tokens, began = [], 0, time.perf_counter()
+            losses = []
+            tokens = 0
+            began = time.perf_counter()

@@ -26,7 +26,9 @@ class Monitor:
     """A line for each validation, and under them a bar, if the bar is shown."""
 
     def __init__(self, bar: Progress, steps: int, first_step: int) -> None:
-        self._bar, self._steps, self._first_step = bar, steps, first_step
+        self._bar = bar
+        self._steps = steps
+        self._first_step = first_step
         self._task = bar.add_task("", total=steps, completed=first_step)
         self._began = time.monotonic()
 
@@ -47,7 +49,9 @@ class Monitor:
         self._bar.update(self._task, completed=step)
 
     def logged(self, row: Row, is_best: bool) -> None:
-        step, speed, left = row["step"], number(row["tokens_per_second"]), number(None)
+        step = row["step"]
+        speed = number(row["tokens_per_second"])
+        left = number(None)
         if step > self._first_step:
             seconds = (time.monotonic() - self._began) * (self._steps - step) / (step - self._first_step)
             left = str(timedelta(seconds=round(seconds)))
@@ -55,7 +59,8 @@ class Monitor:
             self._bar.update(self._task, description=state)
         if (loss := row["validation_loss"]) is not None:
             line = _COLUMNS.format(f"{step:,}", number(row["loss"]), number(loss), _perplexity(loss), speed, left)
-            self._say(line + ("  best" if is_best and step else ""))
+            mark = "  best" if is_best and step else ""
+            self._say(line + mark)
 
     def end(self, best: Row, folder: Path) -> None:
         loss = best["validation_loss"]
@@ -110,4 +115,5 @@ def loss_curve(history: list[Row], best: Row, unigram_loss: float) -> Figure:
 
 
 def _perplexity(loss: float) -> str:
-    return number(math.exp(loss) if loss < 700 else math.inf)
+    perplexity = math.exp(loss) if loss < 700 else math.inf
+    return number(perplexity)

@@ -12,7 +12,8 @@ _MUON_RATE = 10 / 3  # as a multiple of AdamW's
 _WEIGHT_DECAY = 0.1
 _WARMUP, _DECAY = 0.02, 0.7  # shares of the steps
 _MOMENTUM = 0.95
-_QUINTIC, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5
+_QUINTIC = (3.4445, -4.7750, 2.0315)
+_ITERATIONS = 5
 
 
 class Muon(Optimizer):
@@ -42,10 +43,12 @@ class Muon(Optimizer):
 
 def optimizers_for(module: Any, rate: float, fine_tuning: bool) -> list[Optimizer]:
     """Each group's `peak` is its highest learning rate."""
-    head = module.get_output_embeddings()
-    linear = {layer.weight for layer in module.modules() if isinstance(layer, nn.Linear) and layer is not head}
-    matrices = [] if fine_tuning else [weight for weight in module.parameters() if weight in linear]
-    rest = [weight for weight in module.parameters() if fine_tuning or weight not in linear]
+    linear = set()
+    if not fine_tuning:
+        head = module.get_output_embeddings()
+        linear = {layer.weight for layer in module.modules() if isinstance(layer, nn.Linear) and layer is not head}
+    matrices = [weight for weight in module.parameters() if weight in linear]
+    rest = [weight for weight in module.parameters() if weight not in linear]
     optimizers: list[Optimizer] = [AdamW(rest, rate, betas=(0.9, 0.95), weight_decay=0)]
     if matrices:
         optimizers.append(Muon(matrices, _MUON_RATE * rate, _WEIGHT_DECAY))

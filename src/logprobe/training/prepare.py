@@ -1,7 +1,7 @@
 """Before the first step: tokenizer, untrained model, tokens and the leak audit. Or the check that a run is the same."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -37,8 +37,9 @@ def prepare(
     folder: Path, texts: Iterable[str], settings: Settings, tokenizer: Any, from_model: Any, device: torch.device
 ) -> None:
     """Afterwards the folder holds a manifest, a model and tokens, and perhaps a checkpoint."""
-    manifest = run_folder.read_manifest(folder) if (folder / MANIFEST).exists() else None
-    if manifest is not None:
+    manifest = None
+    if (folder / MANIFEST).exists():
+        manifest = run_folder.read_manifest(folder)
         run_folder.check_same_run(folder, manifest, settings)
     with run_folder.scratch(folder) as place:
         if manifest is not None and ((folder / CHECKPOINT).exists() or (folder / METRICS).exists()):
@@ -49,11 +50,11 @@ def prepare(
         text = spool(texts, place / "texts")
         if manifest is not None:
             run_folder.check_same_run(folder, manifest, settings, text.digest)
-        model = _untrained(module, tokenizer, text, settings, place / "model", device)
-        plan = _plan(model, text, settings, place / TOKENS)
-        if model.kind == "causal":
-            _audit(model, plan.context_length)
-        run_folder.write_manifest(place / MANIFEST, Manifest(asdict(settings), text.digest, plan))
+        backend = _untrained(module, tokenizer, text, settings, place / "model", device)
+        schedule = _schedule(backend, text, settings, place / TOKENS)
+        if backend.kind == "causal":
+            _audit(backend, schedule.context_length)
+        run_folder.write_manifest(place / MANIFEST, Manifest(asdict(settings), text.digest, schedule))
         # The manifest comes first and marks the folder as ours. The config comes last and makes it a model.
         files = sorted((place / "model").iterdir(), key=lambda file: file.name == CONFIG)
         for path in (place / MANIFEST, place / TOKENS, *files):
@@ -74,19 +75,22 @@ def _restore(folder: Path, text: Spool, manifest: Manifest, settings: Settings, 
 
 def _given(settings: Settings, tokenizer: Any, from_model: Any) -> tuple[Any, Any]:
     """The module and the tokenizer that exist already, either of which may be None."""
-    module, kind = None, settings.kind
+    module = None
+    kind = settings.kind
     if from_model is not None:
-        model = backend_of(from_model) if isinstance(from_model, Model) else load_torch(from_model, device="cpu")
-        if not hasattr(model.module, "save_pretrained") or hasattr(model.module, "peft_config"):
-            raise LogprobeError(f"{model.name} is not a plain transformers model. Fine-tune one that is.")
-        # Saving writes to a module's config, so the caller's own is copied.
-        module = copy.deepcopy(model.module).float() if isinstance(from_model, Model) else model.module
-        tokenizer, kind = model.vocabulary.tokenizer, "mlp" if isinstance(module.config, MLPConfig) else model.kind
-        if settings.kind not in (None, kind, model.kind):
-            raise LogprobeError(f"{model.name} is of the kind {kind}, not {settings.kind}. Leave kind out.")
-        if (settings.context_length or 0) > (model.context_length or float("inf")):
+        backend = backend_of(from_model) if isinstance(from_model, Model) else load_torch(from_model, device="cpu")
+        module = backend.module
+        if not hasattr(module, "save_pretrained") or hasattr(module, "peft_config"):
+            raise LogprobeError(f"{backend.name} is not a plain transformers model. Fine-tune one that is.")
+        if isinstance(from_model, Model):  # saving writes to a module's config, so the caller's own is copied
+            module = copy.deepcopy(module).float()
+        tokenizer = backend.vocabulary.tokenizer
+        kind = "mlp" if isinstance(module.config, MLPConfig) else backend.kind
+        if settings.kind not in (None, kind, backend.kind):
+            raise LogprobeError(f"{backend.name} is of the kind {kind}, not {settings.kind}. Leave kind out.")
+        if (settings.context_length or 0) > (backend.context_length or float("inf")):
             raise LogprobeError(
-                f"{model.name} takes at most {model.context_length:,} tokens at once. Use a smaller context_length."
+                f"{backend.name} takes at most {backend.context_length:,} tokens at once. Use a smaller context_length."
             )
     elif settings.tokenizer in TRAINED_TOKENIZERS:
         tokenizer = None
@@ -109,12 +113,14 @@ def _untrained(
     if tokenizer is None:
         assert settings.tokenizer is not None
         assert settings.vocab_size is not None
-        training = (string for held_out, string in text.split(settings.held_out) if not held_out)
+        training = _part(text, settings, held_out=False)
         masked = settings.kind == "masked"
         tokenizer = train_tokenizer(settings.tokenizer, training, text.n_characters, settings.vocab_size, masked)
     torch.manual_seed(settings.seed)
     try:
-        run_folder.save_module(new_module(settings, tokenizer) if module is None else module, place)
+        if module is None:
+            module = new_module(settings, tokenizer)
+        run_folder.save_module(module, place)
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
@@ -123,41 +129,47 @@ def _untrained(
     return load_torch(place, device=device)
 
 
-def _plan(model: Backend, text: Spool, settings: Settings, place: Path) -> Schedule:
+def _schedule(backend: Backend, text: Spool, settings: Settings, place: Path) -> Schedule:
     usual = PRESETS[settings.size].context_length
-    window = settings.context_length or min(usual, model.context_length or usual)
-    n_training, n_held_out = _tokenize(text, settings, model.vocabulary, place)
-    if n_training < (needed := max(_FEWEST_TRAINING_TOKENS, window)) or n_held_out < _FEWEST_HELD_OUT_TOKENS:
+    window = settings.context_length or min(usual, backend.context_length or usual)
+    n_training, n_held_out = _tokenize(text, settings, backend.vocabulary, place)
+    needed = max(_FEWEST_TRAINING_TOKENS, window)
+    if n_training < needed or n_held_out < _FEWEST_HELD_OUT_TOKENS:
         raise LogprobeError(
             f"There is too little text: {plural(n_training, 'token')} to train on and {n_held_out:,} held out, where "
             f"{needed:,} and {_FEWEST_HELD_OUT_TOKENS} are the least. Give more, or if you meant a file, "
             "check its path."
         )
-    tokens = open_tokens(model.vocabulary, place / "training")
-    if max(tokens.ids.max(), open_tokens(model.vocabulary, place / "held_out").ids.max()) >= model.n_logits:
+    training = open_tokens(backend.vocabulary, place / "training")
+    held_out = open_tokens(backend.vocabulary, place / "held_out")
+    if max(training.ids.max(), held_out.ids.max()) >= backend.n_logits:
         raise LogprobeError("The tokenizer has more tokens than the model. Use the one that it was trained with.")
-    probability = (settings.mask_probability or _MASK_PROBABILITY) if model.kind == "masked" else None
-    n_windows = Batches(model, tokens, window, probability, settings.seed).n_windows
+    probability = None
+    if backend.kind == "masked":
+        probability = settings.mask_probability or _MASK_PROBABILITY
+    n_windows = Batches(backend, training, window, probability, settings.seed).n_windows
     if not n_windows:
         raise LogprobeError("No text has two tokens, and the tokenizer has no start token. Give longer texts.")
-    steps = settings.steps or usual_steps(settings, model.kind, n_windows)
-    return Schedule(
-        steps, settings.eval_every or min(-(-steps // _EVALUATIONS), _MOST_STEPS_BETWEEN), window, probability
-    )
+    steps = settings.steps or usual_steps(settings, backend.kind, n_windows)
+    eval_every = settings.eval_every or min(-(-steps // _EVALUATIONS), _MOST_STEPS_BETWEEN)
+    return Schedule(steps, eval_every, window, probability)
+
+
+def _part(text: Spool, settings: Settings, *, held_out: bool) -> Iterator[str]:
+    return (string for is_held_out, string in text.split(settings.held_out) if is_held_out == held_out)
 
 
 def _tokenize(text: Spool, settings: Settings, vocabulary: Vocabulary, place: Path) -> tuple[int, int]:
-    def part(name: str, wanted: bool) -> int:
-        strings = (string for held_out, string in text.split(settings.held_out) if held_out == wanted)
-        return write_tokens(strings, vocabulary, place / name)
-
     place.mkdir()
-    return part("training", False), part("held_out", True)
+    n_training = write_tokens(_part(text, settings, held_out=False), vocabulary, place / "training")
+    n_held_out = write_tokens(_part(text, settings, held_out=True), vocabulary, place / "held_out")
+    return n_training, n_held_out
 
 
-def _audit(model: Backend, window: int) -> None:
-    length = min(window, 64, max(8, int((_AUDITED_LOGITS / (2 * model.n_logits)) ** 0.5)))
-    verdict = audit(Model(model), torch.from_numpy(model.vocabulary.arbitrary_ids(2, length)).to(model.device))
+def _audit(backend: Backend, window: int) -> None:
+    affordable = int((_AUDITED_LOGITS / (2 * backend.n_logits)) ** 0.5)
+    ids = backend.vocabulary.arbitrary_ids(2, min(window, 64, max(8, affordable)))
+    verdict = audit(Model(backend), torch.from_numpy(ids).to(backend.device))
     if verdict.leaks:
         where = f", first in {verdict.layer}" if verdict.layer else ""
         raise LogprobeError(

@@ -80,11 +80,13 @@ def settings_from(*, kind: str | None, size: str, from_model: str | None, **give
         if given[name] is not None:
             given[name] = whole_number(name, given[name], low, high)
     for name, most in {"learning_rate": _HIGHEST_RATE, "mask_probability": 1}.items():
-        given[name] = None if given[name] is None else _positive(name, given[name], most)
+        if given[name] is not None:
+            given[name] = _positive(name, given[name], most)
+    usual_rate = _FINE_TUNING_RATE if from_model else _FROM_SCRATCH_RATE
     given |= {
         "head_bias": bool(given["head_bias"]),
         "batch_size": given["batch_size"] or PRESETS[size].batch_size,
-        "learning_rate": given["learning_rate"] or (_FINE_TUNING_RATE if from_model else _FROM_SCRATCH_RATE),
+        "learning_rate": given["learning_rate"] or usual_rate,
         "held_out": _positive("held_out", given["held_out"], 1),
         "eval_tokens": whole_number("eval_tokens", given["eval_tokens"], 100),
         "seed": whole_number("seed", given["seed"], 0, 2**32 - 1),
@@ -110,10 +112,15 @@ def check_fits_in_memory(settings: Settings, device: str) -> None:
     if not (settings.width and settings.layers and settings.heads and settings.context_length):
         return
     width = settings.width
-    mixing = settings.heads * settings.context_length**2 if settings.kind == "mlp" else 4 * width**2
+    mixing = 4 * width**2
+    if settings.kind == "mlp":
+        mixing = settings.heads * settings.context_length**2
     in_block = mixing + 2 * width * (settings.feed_forward or 2.625 * width)
-    n_weights = settings.layers * in_block + settings.context_length * width * (settings.kind == "masked")
-    needed = n_weights * (16 if device == "cpu" else 4)
+    n_weights = settings.layers * in_block
+    if settings.kind == "masked":
+        n_weights += settings.context_length * width
+    bytes_a_weight = 16 if device == "cpu" else 4
+    needed = n_weights * bytes_a_weight
     if needed > (memory := psutil.virtual_memory().total):
         raise LogprobeError(
             f"A model of at least {n_weights / 1e9:,.1f} billion weights needs {needed / 1e9:,.0f} GB, and the limit "
@@ -123,23 +130,30 @@ def check_fits_in_memory(settings: Settings, device: str) -> None:
 
 def usual_steps(settings: Settings, kind: str, n_windows: int) -> int:
     """The preset's steps, or fewer on a text that they would pass over so often that it is learned by heart."""
-    passes = 3 if settings.from_model else 40 if kind == "masked" else 10
+    passes = 40 if kind == "masked" else 10
+    if settings.from_model:
+        passes = 3
     return min(PRESETS[settings.size].steps, max(_FEWEST_STEPS, passes * n_windows // settings.batch_size))
 
 
 def _shape(kind: str, preset: Preset, given: dict[str, Any]) -> dict[str, Any]:
     tokenizer = given["tokenizer"] or "char"
-    if tokenizer not in TRAINED_TOKENIZERS and given["vocab_size"]:
+    vocab_size = None
+    if tokenizer in TRAINED_TOKENIZERS:
+        vocab_size = given["vocab_size"] or preset.vocab_size
+    elif given["vocab_size"]:
         raise LogprobeError("An existing tokenizer has its own vocabulary. Leave vocab_size out, or use tokenizer bpe.")
-    width, heads = given["width"] or preset.width, given["heads"] or preset.heads
+    width = given["width"] or preset.width
     if kind == "mlp":
         heads = given["heads"] or _MIXING_MATRICES
+        unit = given["heads"] or 1
         if (given["feed_forward"] or 0) % heads:
             raise LogprobeError(
                 f"An MLP's {heads} heads don't divide its feed_forward of {given['feed_forward']}. Change one."
             )
-    # Rotary positions turn a head's features in pairs.
-    unit = (given["heads"] or 1) if kind == "mlp" else 2 * heads
+    else:
+        heads = given["heads"] or preset.heads
+        unit = 2 * heads  # rotary positions turn a head's features in pairs
     if width % unit:
         fault = "don't divide" if width % heads else "would each get an odd share of"
         raise LogprobeError(
@@ -148,7 +162,7 @@ def _shape(kind: str, preset: Preset, given: dict[str, Any]) -> dict[str, Any]:
         )
     return {
         "tokenizer": tokenizer,
-        "vocab_size": (given["vocab_size"] or preset.vocab_size) if tokenizer in TRAINED_TOKENIZERS else None,
+        "vocab_size": vocab_size,
         "width": width,
         "heads": heads,
         "layers": given["layers"] or preset.layers,

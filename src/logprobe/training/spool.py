@@ -19,7 +19,8 @@ class Spool:
 
         A text that straddles the border is cut there, unless it is short and can be held out whole.
         """
-        border, at = int((1 - share) * self.n_characters), 0
+        border = int((1 - share) * self.n_characters)
+        at = 0
         for text in self._texts():
             if at + len(text) <= border:
                 yield False, text
@@ -38,7 +39,8 @@ class Spool:
 
 def spool(texts: Iterable[str], path: Path) -> Spool:
     """Blank texts are dropped: scoring gives them no tokens either."""
-    digest, n_characters = hashlib.sha256(), 0
+    digest = hashlib.sha256()
+    n_characters = 0
     with path.open("wb") as file:
         for text in texts:
             if not text or text.isspace():

@@ -8,7 +8,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, proce
 from transformers import PreTrainedTokenizerFast
 
 _MARKERS = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
-_MASKED_MARKERS = {"mask_token": "<mask>", "cls_token": "<s>", "sep_token": "</s>"}
+_MASKED_MARKERS = _MARKERS | {"mask_token": "<mask>", "cls_token": "<s>", "sep_token": "</s>"}
 # A masked model's scoring hides whole words, so even a character tokenizer says where they end.
 _OUTSIDE_WORDS = r"[^\p{L}\p{M}\p{N}]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _PIECE = 1 << 16
@@ -17,12 +17,13 @@ _MOST_CHARACTERS = 1 << 28  # that a BPE learns from: its trainer holds every di
 
 def train_tokenizer(name: str, texts: Iterable[str], n_characters: int, size: int, masked: bool) -> Any:
     """A "char" or "bpe" tokenizer of at most `size` tokens, which frames a text as the model will see it."""
-    roles = _MARKERS | (_MASKED_MARKERS if masked else {})
+    roles = _MASKED_MARKERS if masked else _MARKERS
     markers = list(dict.fromkeys(roles.values()))
     if name == "char":
         backend = _characters(texts, size, markers)
     else:
-        backend = _byte_pairs(_pieces(texts, min(1, _MOST_CHARACTERS / max(n_characters, 1))), size, markers)
+        share = min(1, _MOST_CHARACTERS / max(n_characters, 1))
+        backend = _byte_pairs(_pieces(texts, share), size, markers)
     backend.post_processor = processors.TemplateProcessing(
         single="<s> $A </s>" if masked else "<s> $A",
         pair="<s> $A </s> $B </s>" if masked else "<s> $A $B",

@@ -41,8 +41,10 @@ def write_tokens(texts: Iterable[str], vocabulary: Vocabulary, stem: Path) -> in
         for batch in _batches(texts):
             strings, first, stop, ends_text = zip(*batch, strict=True)
             pieces = vocabulary.tokenize(list(strings))
-            piece, last = owners(pieces.counts), np.array(ends_text)
-            kept = (pieces.start >= np.array(first)[piece]) & ((pieces.start < np.array(stop)[piece]) | last[piece])
+            piece = owners(pieces.counts)
+            last = np.array(ends_text)
+            before_stop = (pieces.start < np.array(stop)[piece]) | last[piece]
+            kept = (pieces.start >= np.array(first)[piece]) & before_stop
             ends = written + np.cumsum(np.bincount(piece[kept], minlength=len(batch)))
             ids.write(pieces.ids[kept].astype(_id_type(vocabulary)).tobytes())
             bounds.write(ends[last].astype("<i8").tobytes())
@@ -69,14 +71,17 @@ def _id_type(vocabulary: Vocabulary) -> str:
 
 def _batches(texts: Iterable[str]) -> Iterator[list[tuple[str, int, int, bool]]]:
     """Lists of (a piece with its margins, where the piece itself starts and stops, whether its text ends there)."""
-    batch, size = [], 0
+    batch = []
+    size = 0
     for text in texts:
         for start in range(0, len(text), _PIECE):
-            lead, stop = min(start, _MARGIN), start + _PIECE
+            lead = min(start, _MARGIN)
+            stop = start + _PIECE
             batch.append((text[start - lead : stop + _MARGIN], lead, lead + _PIECE, stop >= len(text)))
             size += len(batch[-1][0])
             if size >= _CHARACTERS_AT_ONCE:
                 yield batch
-                batch, size = [], 0
+                batch = []
+                size = 0
     if batch:
         yield batch

@@ -16,9 +16,11 @@ _STRETCHES = 64  # of a sample
 
 
 class Validation:
-    def __init__(self, model: Backend, tokens: Tokens, window: int, mask_probability: float | None, most: int) -> None:
+    def __init__(
+        self, backend: Backend, tokens: Tokens, window: int, mask_probability: float | None, most: int
+    ) -> None:
         ids, bounds, wanted = _sample(tokens, most, margin=window)
-        objective = objective_for(model, Options(window=window))
+        objective = objective_for(backend, Options(window=window))
         self._backend = objective.backend  # tuned once, though its weights will change
         if isinstance(objective, Causal):
             self._plan = objective.plan_ids(ids, bounds, wanted)
@@ -32,11 +34,14 @@ class Validation:
     def loss(self) -> float:
         """Nats a token, under the weights as they are now."""
         logprobs = self._backend.read(self._plan, Wanted())["logprob"]
-        return -float(logprobs.mean(dtype=np.float64)) if np.isfinite(logprobs).all() else math.nan
+        if not np.isfinite(logprobs).all():
+            return math.nan
+        return -float(logprobs.mean(dtype=np.float64))
 
     def unigram_loss(self, counts: Ints) -> float:
         """The loss of knowing only how frequent each token was in training, with one added to each count."""
-        return -float(np.log((counts[self._plan.reads.target] + 1) / (counts + 1).sum()).mean())
+        probability = (counts[self._plan.reads.target] + 1) / (counts + 1).sum()
+        return -float(np.log(probability).mean())
 
 
 def _sample(tokens: Tokens, most: int, margin: int) -> tuple[Ints, Ints, Bools]:
@@ -44,7 +49,8 @@ def _sample(tokens: Tokens, most: int, margin: int) -> tuple[Ints, Ints, Bools]:
     total = len(tokens.ids)
     if total <= most:
         return np.array(tokens.ids, np.int64), np.array(tokens.bounds), np.ones(total, bool)
-    starts, length = np.arange(_STRETCHES) * total // _STRETCHES, most // _STRETCHES
+    starts = np.arange(_STRETCHES) * total // _STRETCHES
+    length = most // _STRETCHES
     read = ranges(starts, np.full(_STRETCHES, length))
     index = np.unique(ranges(starts - margin, np.full(_STRETCHES, length + 2 * margin)).clip(0, total - 1))
     opens = changes(np.searchsorted(tokens.bounds, index, "right"), index - np.arange(len(index)))

@@ -29,8 +29,12 @@ class Journal:
     def __init__(
         self, folder: Path, learner: Learner, validation: Validation, counts: Ints, history: list[Row]
     ) -> None:
-        self._folder, self._learner, self._validation, self._counts = folder, learner, validation, counts
-        self.history, self.unigram_loss = history, validation.unigram_loss(counts)
+        self._folder = folder
+        self._learner = learner
+        self._validation = validation
+        self._counts = counts
+        self.history = history
+        self.unigram_loss = validation.unigram_loss(counts)
         self._save_at = self._plot_at = time.monotonic() + _SECONDS_BETWEEN
 
     def rewrite_metrics(self) -> None:
@@ -45,10 +49,12 @@ class Journal:
 
     def add(self, row: Row, validate: bool) -> None:
         """Each file is replaced whole, in an order after any part of which the run can go on."""
-        module, folder = self._learner.module, self._folder
+        module = self._learner.module
+        folder = self._folder
         loss = self._validation.loss() if validate else None
         saves = validate or time.monotonic() > self._save_at
-        if math.isnan(loss or 0) or (saves and not all(weight.isfinite().all() for weight in module.parameters())):
+        is_broken = saves and not all(weight.isfinite().all() for weight in module.parameters())
+        if is_broken or math.isnan(loss or 0):
             raise diverged(folder, row["step"])
         perplexity = None if loss is None else finite(float(exp(loss)))
         row |= {"validation_loss": loss, "validation_perplexity": perplexity, "bias_spearman": self._bias_spearman()}
