@@ -39,7 +39,8 @@ class Calibration:
     settings: dict[str, Any]
 
     def __init__(self, curve: LengthCurve, n_texts: int, settings: dict[str, Any]) -> None:
-        self._curve, self.settings = curve, settings
+        self._curve = curve
+        self.settings = settings
         usual = self.curve.set_index("n_tokens").perplexity
         short, long = usual[usual.index >= min(8, usual.index[-1])].index[[0, -1]]
         self.summary = {
@@ -66,10 +67,11 @@ class Calibration:
             "perplexity_high": exp(curve.expected + high * curve.spread),
             "spread": curve.spread,
         }
-        by_position = {} if curve.by_position is None else {"position_surprisal_bits": curve.by_position / np.log(2)}
-        table = pd.DataFrame(columns | by_position)
+        if curve.by_position is not None:
+            columns["position_surprisal_bits"] = curve.by_position / np.log(2)
+        table = pd.DataFrame(columns)
         inside = curve.covers(table.n_tokens.to_numpy())
-        return table[inside if inside.any() else slice(None)].reset_index(drop=True)
+        return table[inside].reset_index(drop=True) if inside.any() else table
 
     def apply(self, scores: Scores) -> pd.DataFrame:
         """`scores.texts`, with `perplexity_adjusted`, `percentile` among texts of that length, and `outside_fit`."""
@@ -133,12 +135,14 @@ def fit_length(reference: Scores) -> Calibration:
     """
     require_whole(_as_scores(reference).settings, "A length calibration")
     n, mean = _means(reference.texts)
+    usable = np.isfinite(mean)
     if is_pseudo(reference.settings) or reference.settings["eos"]:  # a beginning has no end token
         curve = fit_by_length(n, mean)
     else:
         tokens = reference.tokens.dropna(subset="logprob")
-        curve = fit_by_position(n[np.isfinite(mean)], -tokens.logprob.to_numpy()[np.isfinite(mean)[tokens.text_id]])
-    return Calibration(curve, int(np.isfinite(mean).sum()), conditions_of(reference.settings))
+        nats = -tokens.logprob.to_numpy()[usable[tokens.text_id]]
+        curve = fit_by_position(n[usable], nats)
+    return Calibration(curve, int(usable.sum()), conditions_of(reference.settings))
 
 
 @dataclass(frozen=True)

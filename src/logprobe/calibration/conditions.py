@@ -25,9 +25,13 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> str:
     changes = changed_values({name: before[name] for name in before if name not in _MODEL}, now)
     if before["dtype"] != now["dtype"]:
         return "; ".join(changes)
-    has_identities = before.get("identity") and now["identity"]
-    identities = [each["identity"] if has_identities else _by_fingerprint(each) for each in (before, now)]
-    return "; ".join(changed_identity(identities[0], identities[1], before["model"], now["model"]) or changes)
+    if before.get("identity") and now["identity"]:
+        old = before["identity"]
+        new = now["identity"]
+    else:
+        old = _by_fingerprint(before)
+        new = _by_fingerprint(now)
+    return "; ".join(changed_identity(old, new, before["model"], now["model"]) or changes)
 
 
 def _by_fingerprint(settings: dict[str, Any]) -> dict[str, Any]:

@@ -47,9 +47,11 @@ class LengthCurve:
 def fit_by_length(n: Ints, mean: Floats) -> LengthCurve:
     """From each text's number of scored tokens and its mean surprisal. Texts without a finite mean are left out."""
     usable = np.isfinite(mean) & (n > 0)
-    n, mean = n[usable], mean[usable]
+    n = n[usable]
+    mean = mean[usable]
     check_enough(len(n))
-    lengths, fold = _grid(n.min(), n.max()), np.arange(len(n)) % _FOLDS
+    lengths = _grid(n.min(), n.max())
+    fold = np.arange(len(n)) % _FOLDS
     expected = _smooth(lengths, n, mean, np.ones(len(n)), fold)
     spread = _spread(lengths, n, mean - _at(n, lengths, expected), fold)
     expected = _smooth(lengths, n, mean, _at(n, lengths, spread) ** -2.0, fold)
@@ -64,11 +66,14 @@ def fit_by_position(n: Ints, nats: Floats) -> LengthCurve:
     """
     n = n[n > 0]
     check_enough(len(n))
-    lengths, every = _grid(1, n.max()), np.arange(1, n.max() + 1)
+    lengths = _grid(1, n.max())
+    every = np.arange(1, n.max() + 1)
     by_position = _smooth(lengths, ranges(1, n), nats, np.ones(len(nats)), owners(n) % _FOLDS)
     expected = _at(lengths, every, np.cumsum(_at(every, lengths, by_position)) / every)
     text, knot = np.nonzero(lengths <= n[:, None])
-    cut, first, before = lengths[knot].astype(np.int64), bounds_of(n)[text], np.concatenate([[0], np.cumsum(nats)])
+    cut = lengths[knot].astype(np.int64)
+    first = bounds_of(n)[text]
+    before = np.concatenate([[0], np.cumsum(nats)])
     mean = (before[first + cut] - before[first]) / cut
     ends = np.array([1, np.sort(n)[-_SUPPORT]])
     return _curve(lengths, expected, by_position, (cut, mean, text % _FOLDS), ends, nats.mean())
@@ -118,9 +123,12 @@ def _smooth(lengths: Floats, n: Ints, y: Floats, weight: Floats, fold: Ints) -> 
         return np.array([np.average(y, weights=weight)])
     distinct, index = np.unique(n, return_inverse=True)
     basis = np.column_stack([_at(distinct, lengths, unit) for unit in np.eye(len(lengths))])
-    cell, size = fold * len(distinct) + index, _FOLDS * len(distinct)
-    mass, total = (np.bincount(cell, each / weight.sum(), size).reshape(_FOLDS, -1) for each in (weight, weight * y))
-    grams, moments = np.stack([basis.T * row @ basis for row in mass]), total @ basis
+    cell = fold * len(distinct) + index
+    size = _FOLDS * len(distinct)
+    mass = np.bincount(cell, weight / weight.sum(), size).reshape(_FOLDS, -1)
+    total = np.bincount(cell, weight * y / weight.sum(), size).reshape(_FOLDS, -1)
+    grams = np.stack([basis.T * row @ basis for row in mass])
+    moments = total @ basis
     x = np.log(lengths)
     slopes = np.diff(np.eye(len(x)), axis=0) / np.diff(x)[:, None]
     # Surprisal bends sharply over the first tokens and hardly at all later, so bending costs more as n grows.
@@ -134,14 +142,16 @@ def _smooth(lengths: Floats, n: Ints, y: Floats, weight: Floats, fold: Ints) -> 
         fits = (fitted(stiffness, np.arange(_FOLDS) != k) for k in range(_FOLDS))
         return float(sum(f @ gram @ f - 2 * f @ moment for f, gram, moment in zip(fits, grams, moments, strict=True)))
 
-    return fitted(min(np.logspace(-5, 1, 13), key=held_out_error), np.ones(_FOLDS, bool))
+    best = min(np.logspace(-5, 1, 13), key=held_out_error)
+    return fitted(best, np.ones(_FOLDS, bool))
 
 
 def _spread(lengths: Floats, n: Ints, residual: Floats, fold: Ints) -> Floats:
     """A variance that falls in powers of 1 / √n, as a mean's does, corrected by a spline where the data ask for it."""
     powers = np.array([0, -0.5, -1, -1.5])
     distinct, index, counts = np.unique(n, return_inverse=True, return_counts=True)
-    terms, variance = distinct[:, None] ** powers, np.full(len(distinct), np.mean(residual**2) + 1e-12)
+    terms = distinct[:, None] ** powers
+    variance = np.full(len(distinct), np.mean(residual**2) + 1e-12)
     for _ in range(8):
         squares = np.bincount(index, np.minimum(residual**2, 16 * variance[index])) / counts  # spam counts as 4 sd
         scale = np.sqrt(counts) / variance

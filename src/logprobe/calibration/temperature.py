@@ -104,29 +104,33 @@ def fit_temperature(
     # A spline is linear in its data, so one matrix takes any figure from the grid to a far finer one.
     fine = np.geomspace(grid[0], grid[-1], 6001)
     refine = CubicSpline(np.log(grid[knots]), np.eye(len(grid))[knots])(np.log(fine))
-    best = int((refine @ nats.mean(0)).argmin())
+    cross_entropy = nats.mean(0)
+    best = int((refine @ cross_entropy).argmin())
+    temperature = float(fine[best])
     if best in (0, len(fine) - 1):
-        warn(f"The best temperature is at the grid's edge, {fine[best]:g}. Extend it with temperatures.")
-    draws, n_units = resampled(nats, units_of(job.encoded.text[plan.reads.token[in_order]])[0])
-    low, high = bootstrap_interval(fine[::4][(draws @ refine[::4].T).argmin(1)], n_units)
+        warn(f"The best temperature is at the grid's edge, {temperature:g}. Extend it with temperatures.")
+    unit, _ = units_of(job.encoded.text[plan.reads.token[in_order]])
+    draws, n_units = resampled(nats, unit)
+    best_of_draws = fine[::4][(draws @ refine[::4].T).argmin(1)]
+    low, high = bootstrap_interval(best_of_draws, n_units)
 
-    curve = pd.DataFrame({"temperature": grid, "cross_entropy": nats.mean(0), "perplexity": exp(nats.mean(0))})
+    curve = pd.DataFrame({"temperature": grid, "cross_entropy": cross_entropy, "perplexity": exp(cross_entropy)})
     curve["calibration_error"] = [_error(_bins(column, right)) for column in confidence.T]
     before = _bins(confidence[:, grid == 1][:, 0], right)
     after = _bins(confidence @ refine[best], right)
     summary: dict[str, Any] = {
         "n_scored": n,
-        "temperature": float(fine[best]),
-        "ci_low": min(low, float(fine[best])),
-        "ci_high": max(high, float(fine[best])),
+        "temperature": temperature,
+        "ci_low": min(low, temperature),
+        "ci_high": max(high, temperature),
         "perplexity_before": float(curve.perplexity[grid == 1].iloc[0]),
-        "perplexity_after": float(exp(refine[best] @ nats.mean(0))),
+        "perplexity_after": float(exp(refine[best] @ cross_entropy)),
         "calibration_error_before": _error(before),
         "calibration_error_after": _error(after),
     }
-    reliability = pd.concat({1.0: before} | {fine[best]: after}, names=["temperature"]).reset_index(0)
+    reliability = pd.concat({1.0: before, temperature: after}, names=["temperature"]).reset_index(0)
     summary["sentence"] = _sentence(summary, perplexity_name(job.settings))
-    return TemperatureFit(summary["temperature"], curve, reliability.reset_index(drop=True), summary, job.settings)
+    return TemperatureFit(temperature, curve, reliability.reset_index(drop=True), summary, job.settings)
 
 
 def _grid(temperatures: Iterable[float]) -> tuple[Floats, Bools]:
@@ -154,7 +158,8 @@ def _error(bins: pd.DataFrame) -> float:
 
 
 def _sentence(summary: dict[str, Any], measure: str) -> str:
-    low, high = summary["ci_low"], summary["ci_high"]
+    low = summary["ci_low"]
+    high = summary["ci_high"]
     verdict = "not clearly miscalibrated"
     if low > 1:
         verdict = "too confident"

@@ -66,15 +66,14 @@ class Pairs:
             )
         figures = self.groups.iloc[:, n_keys:].set_axis(list(self.summary), axis=1)
         figures["label"] = [", ".join(map(str, keys)) for keys in self.groups.iloc[:, :n_keys].to_numpy()]
-        total = pd.DataFrame([self.summary | {"label": "All pairs"}])
-        rows = pd.concat([figures.sort_values("accuracy", ascending=False), total]) if n_keys else total
-        figure = plots.accuracies(list(rows.label), *(rows[c].to_numpy() for c in ("accuracy", "ci_low", "ci_high")))
-        return saved_figure(figure, path)
+        rows = pd.DataFrame([self.summary | {"label": "All pairs"}])
+        if n_keys:
+            rows = pd.concat([figures.sort_values("accuracy", ascending=False), rows])
+        return saved_figure(plots.accuracies(rows), path)
 
     def __repr__(self) -> str:
-        return "\n".join(
-            ["Pairs", *(f"  {label:<10}{value}" for label, value in pair_lines(self.summary, self.settings))]
-        )
+        lines = pair_lines(self.summary, self.settings)
+        return "\n".join(["Pairs", *(f"  {label:<10}{value}" for label, value in lines)])
 
 
 def pairs(
@@ -141,9 +140,11 @@ def pairs(
     summary = _figures(outcome)
     if keys.shape[1] == 0:
         return Pairs(table, pd.DataFrame([summary]), summary, settings)
-    members = [own for _, own in outcome.groupby([column for _, column in keys.items()], sort=False, dropna=False)]
+    by = [column for _, column in keys.items()]
+    members = [own for _, own in outcome.groupby(by, sort=False, dropna=False)]
     figures = pd.DataFrame(map(_figures, members), columns=list(summary))
-    groups = attached(keys.loc[[own.index[0] for own in members]], dict(figures.items())).reset_index(drop=True)
+    labels = keys.loc[[own.index[0] for own in members]]
+    groups = attached(labels, dict(figures.items())).reset_index(drop=True)
     return Pairs(table, groups, summary, settings)
 
 
@@ -152,35 +153,34 @@ def _in_turn(good: Any, bad: Any) -> tuple[Texts | list[str], pd.DataFrame]:
     if bad is None:
         if not isinstance(good, Texts) or len(arrangement_of(good).roles.column) != 2:
             raise LogprobeError("Give the bad texts too, or read two columns: logprobe.read(…, column=[good, bad]).")
-        frame = arrangement_of(good).table.frame.iloc[arrangement_of(good).row[::2]]
-        return good, frame[arrangement_of(good).roles.group].reset_index(drop=True) if arrangement_of(
-            good
-        ).roles.grouped else frame
+        source = arrangement_of(good)
+        frame = source.table.frame.iloc[source.row[::2]]
+        if source.roles.grouped:
+            frame = frame[source.roles.group].reset_index(drop=True)
+        return good, frame
     tables = [arrangement_of(side) for side in (good, bad) if isinstance(side, Texts)]
     if any(table.contexts or len(table.roles.column) > 1 for table in tables):
         raise LogprobeError("Read both columns at once, and pass that alone: logprobe.read(…, column=[good, bad]).")
-    goods, bads = as_strings(good, "good"), as_strings(bad, "bad")
+    goods = as_strings(good, "good")
+    bads = as_strings(bad, "bad")
     if len(goods) != len(bads):
         raise LogprobeError(
             f"There are {len(goods):,} good texts but {len(bads):,} bad ones. Give one of each for a pair."
         )
     check_unicode(goods, "good[{}]")
     check_unicode(bads, "bad[{}]")
-    frame = (
-        arrangement_of(good).table.frame.iloc[arrangement_of(good).row]
-        if isinstance(good, Texts)
-        else pd.DataFrame({"good": goods, "bad": bads})
-    )
+    if isinstance(good, Texts):
+        source = arrangement_of(good)
+        frame = source.table.frame.iloc[source.row]
+    else:
+        frame = pd.DataFrame({"good": goods, "bad": bads})
     return [text for pair in zip(goods, bads, strict=True) for text in pair], frame
 
 
 def _group_keys(frame: pd.DataFrame, group: Any, from_table: bool) -> pd.DataFrame:
     names = as_names(group)
-    if (
-        group is None
-        or isinstance(group, str)
-        or (from_table and (len(names) != len(frame) or set(names) <= set(frame)))
-    ):
+    are_columns = from_table and (len(names) != len(frame) or set(names) <= set(frame))
+    if group is None or isinstance(group, str) or are_columns:
         return frame[[find_column(frame.columns, name, "The table") for name in names]].reset_index(drop=True)
     if len(names) != len(frame):
         raise LogprobeError(f"There are {len(frame):,} pairs but {len(names):,} group labels. Give one for each pair.")
@@ -194,7 +194,8 @@ def _label(value: Any) -> Any:
 
 
 def _figures(outcome: pd.DataFrame) -> dict[str, Any]:
-    n, n_correct = int(outcome.correct.count()), int(outcome.correct.sum())
+    n = int(outcome.correct.count())
+    n_correct = int(outcome.correct.sum())
     low, high = wilson(n_correct, n)
     return {
         "n_pairs": n,
@@ -208,12 +209,16 @@ def _figures(outcome: pd.DataFrame) -> dict[str, Any]:
 
 
 def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
-    n, correct, ties = summary["n_pairs"], summary["n_correct"], summary["n_ties"]
+    correct = summary["n_correct"]
+    ties = summary["n_ties"]
+    wrong = summary["n_pairs"] - correct - ties
     unscored = f", {summary['n_unscored']:,} left out for an empty text" if summary["n_unscored"] else ""
     by = "" if settings["criterion"] == "logprob" else f", by {settings['criterion']}"
-    accuracy = f"{summary['accuracy']:.1%}  (95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%})"
+    accuracy = number(None)
+    if summary["n_pairs"]:
+        accuracy = f"{summary['accuracy']:.1%}  (95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%})"
     return [
         model_line(settings),
-        ("pairs", f"{correct:,} right, {n - correct - ties:,} wrong, {ties:,} tied{unscored}"),
-        ("accuracy", (accuracy if n else number(None)) + by),
+        ("pairs", f"{correct:,} right, {wrong:,} wrong, {ties:,} tied{unscored}"),
+        ("accuracy", accuracy + by),
     ]

@@ -105,29 +105,31 @@ def _lead_to(word: str, before: str, after: str | None) -> str:
     """What precedes a candidate. One that brings its own space, or takes none, replaces the space before the gap."""
     if not separator("a", word, None):
         return before.rstrip(" ")
-    return before + (separator(before, word, None) if after is None else "")
+    if after is None:
+        return before + separator(before, word, None)
+    return before
 
 
 def _likeliest(objective: Objective, prompts: list[Prompt], k: int, report: Report) -> pd.DataFrame:
-    model = objective.backend
-    k = whole_number("k", k, 1, model.n_logits)
-    model.require("k", "top")
+    backend = objective.backend
+    k = whole_number("k", k, 1, backend.n_logits)
+    backend.require("k", "top")
     if any(after is None and before.endswith(" ") for before, after in prompts):
         warn("A text ends with a space. Most tokens bring their own, so the likely words are ruled out: remove it.")
     befores = [before if after is None else before.rstrip(" ") for before, after in prompts]
     afters = [after or "" for _, after in prompts]
-    encoded = encode_gaps(model.vocabulary, befores, afters)
-    check_ids(model, encoded)
+    encoded = encode_gaps(backend.vocabulary, befores, afters)
+    check_ids(backend, encoded)
     plan = objective.plan(encoded, befores, encoded.own)
     if len(plan.reads.token) < len(prompts):
         raise LogprobeError("Without a start token there is nothing to predict from. Give a text.")
-    readings = model.read(plan, Wanted(objective.options.temperature, top_k=k), report)
+    readings = backend.read(plan, Wanted(objective.options.temperature, top_k=k), report)
     ids = readings["top_ids"].ravel()
     return pd.DataFrame(
         {
             "text_id": np.repeat(np.arange(len(prompts)), k),
             "rank": np.tile(np.arange(1, k + 1), len(prompts)),
-            "token": model.vocabulary.labels(ids),
+            "token": backend.vocabulary.labels(ids),
             "token_id": ids,
             "logprob": readings["top_logprobs"].ravel(),
         }
@@ -139,12 +141,12 @@ def _weigh(objective: Objective, prompts: list[Prompt], candidates: list[str], r
     if not candidates or not all(map(str.strip, candidates)):
         raise LogprobeError("A candidate is empty. Give words or phrases.")
     check_unicode(candidates, "Candidate {}")
-    model = objective.backend
+    backend = objective.backend
     words = candidates * len(prompts)
     each = [prompt for prompt in prompts for _ in candidates]
     leads = [_lead_to(word, *prompt) for prompt, word in zip(each, words, strict=True)]
     texts = [word + (after or "") for (_, after), word in zip(each, words, strict=True)]
-    encoded = encode(model.vocabulary, texts, leads)
+    encoded = encode(backend.vocabulary, texts, leads)
     lengths = np.fromiter(map(len, words), np.int64, len(words))[encoded.text]
     own = encoded.own & (encoded.start < lengths)
     as_one_word = np.cumsum(changes(encoded.text, own.astype(np.int64)), dtype=np.int64)
@@ -154,11 +156,12 @@ def _weigh(objective: Objective, prompts: list[Prompt], candidates: list[str], r
     n_tokens = np.bincount(tokens.text, minlength=len(words))
     logprob = np.bincount(tokens.text, tokens.logprob, len(words)).astype(float)
     if tokens.boundary is not None:
+        denominator, numerator = tokens.boundary
         first = changes(tokens.text)
-        logprob[tokens.text[first]] += tokens.boundary[1][np.roll(first, -1)] - tokens.boundary[0][first]
-    unknown = count_unknown(encoded, model.vocabulary, Characters(words)) > 0
+        logprob[tokens.text[first]] += numerator[np.roll(first, -1)] - denominator[first]
+    unknown = count_unknown(encoded, backend.vocabulary, Characters(words)) > 0
     if unknown.any():
-        warn(f"The tokenizer of {model.name} can't spell {words[unknown.argmax()]!r}, so it gets no probability.")
+        warn(f"The tokenizer of {backend.name} can't spell {words[unknown.argmax()]!r}, so it gets no probability.")
     found = pd.DataFrame(
         {
             "text_id": np.repeat(np.arange(len(prompts)), len(candidates)),
@@ -167,5 +170,6 @@ def _weigh(objective: Objective, prompts: list[Prompt], candidates: list[str], r
             "logprob": np.where(unknown, np.nan, logprob),
         }
     )
-    found.insert(1, "rank", found.groupby("text_id").logprob.rank(method="min", ascending=False).astype("Int64"))
+    rank = found.groupby("text_id").logprob.rank(method="min", ascending=False)
+    found.insert(1, "rank", rank.astype("Int64"))
     return found

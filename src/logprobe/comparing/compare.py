@@ -45,11 +45,8 @@ def compare(
     if not isinstance(models, Sequence) or isinstance(models, str) or len(models) < 2:
         raise LogprobeError("Give a list of two or more models: the reference, then those to compare with it.")
     if runs := [each for each in models if isinstance(each, Scores)]:
-        if (
-            len(runs) < len(models)
-            or options != Options()
-            or any(each is not None for each in (texts, context, joiner))
-        ):
+        has_texts = any(each is not None for each in (texts, context, joiner))
+        if len(runs) < len(models) or has_texts or options != Options():
             raise LogprobeError("Scores are compared as they are. Give only scores, or else models and texts.")
         return compared(runs, {})
     if texts is None:

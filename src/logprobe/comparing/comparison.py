@@ -75,7 +75,8 @@ class Comparison:
     def _page(self, most_tokens: int | None = None) -> str:
         first = self.scores[0]
         versus = [versus_data(self.models, i, self.scores[i].words) for i in range(1, len(self.scores))]
-        settings = first.settings | {"model": self.models.model[0].removesuffix(f" ({first.settings['dtype']})")}
+        name = self.models.model[0].removesuffix(f" ({first.settings['dtype']})")
+        settings = first.settings | {"model": name}
         return saved_page(tables_of(first), first.summary, settings, Look(), most_tokens, versus)
 
     def _repr_html_(self) -> str:
@@ -88,9 +89,11 @@ class Comparison:
 def compared(scores: list[Scores], divergences: dict[int, Divergence]) -> Comparison:
     check_comparable([each.settings for each in scores])
     _check_texts(scores)
-    names, first = labels([each.settings for each in scores]), scores[0]
+    names = labels([each.settings for each in scores])
+    first = scores[0]
     figures, by_text, resampled, from_start = pooled_differences(scores)
-    models = pd.DataFrame({"model": names, "rank": figures.bits_per_byte.rank(method="min").astype(int)}).join(figures)
+    rank = figures.bits_per_byte.rank(method="min").astype(int)
+    models = pd.DataFrame({"model": names, "rank": rank}).join(figures)
     tokens = {i: _token_rows(first.tokens, scores[i].tokens, each) for i, each in divergences.items()}
     nothing = _token_rows(first.tokens[:0], first.tokens[:0], Divergence(np.empty(0), np.empty(0)))
     models = models.join(pd.DataFrame([_divergence_figures(tokens.get(i, nothing)) for i in range(len(scores))]))
@@ -98,14 +101,12 @@ def compared(scores: list[Scores], divergences: dict[int, Divergence]) -> Compar
         models.loc[0, ["kl", "top1_agreement"]] = 0.0, 1.0
     for name in ("perplexity", "n_tokens", "n_unknown"):
         models[name] = [each.summary[name] for each in scores]
-    models["verdict"], models["sentence"] = zip(
-        *(verdict(models, i, from_start[i]) for i in range(len(scores))), strict=True
-    )
+    verdicts = [verdict(models, i, from_start[i]) for i in range(len(scores))]
+    models["verdict"], models["sentence"] = zip(*verdicts, strict=True)
 
     def stacked(tables: dict[int, pd.DataFrame]) -> pd.DataFrame:
-        return (
-            pd.concat({names[i]: t for i, t in tables.items()}, names=["model"]).reset_index(0).reset_index(drop=True)
-        )
+        by_name = {names[i]: table for i, table in tables.items()}
+        return pd.concat(by_name, names=["model"]).reset_index(0).reset_index(drop=True)
 
     later = range(1, len(scores))
     summary = {
@@ -143,13 +144,19 @@ def check_comparable(settings: list[dict[str, Any]]) -> None:
 
 def labels(settings: list[dict[str, Any]]) -> list[str]:
     """Each model's name, with what tells it from others of that name, and its dtype if they are not all alike."""
+
+    def differ(runs: list[dict[str, Any]], key: str) -> bool:
+        return len({run.get(key) for run in runs}) > 1
+
     names = []
     for own in settings:
         twins = [other for other in settings if other["model"] == own["model"]]
-        keys = ("dtype", "revision", "temperature", "window", "bias_scale")
-        differing = [k for k in keys if len({other.get(k) for other in (settings if k == "dtype" else twins)}) > 1]
-        details = [own[key] if key == "dtype" else f"{key} {own.get(key)!s:.8}" for key in differing]
-        names.append(own["model"] + (f" ({', '.join(details)})" if details else ""))
+        details = [own["dtype"]] if differ(settings, "dtype") else []
+        for key in ("revision", "temperature", "window", "bias_scale"):
+            if differ(twins, key):
+                details.append(f"{key} {own.get(key)!s:.8}")
+        suffix = f" ({', '.join(details)})" if details else ""
+        names.append(own["model"] + suffix)
     return [name if names.count(name) == 1 else f"{name} #{i + 1}" for i, name in enumerate(names)]
 
 
@@ -192,12 +199,11 @@ def _token_rows(first: pd.DataFrame, other: pd.DataFrame, divergence: Divergence
 
 
 def _divergence_figures(tokens: pd.DataFrame) -> dict[str, float]:
+    is_finite = tokens.kl.max() < np.inf
+    interpolation = "linear" if is_finite else "higher"
     return {
         "kl": tokens.kl.mean(),
-        **{
-            name: tokens.kl.quantile(level, "linear" if tokens.kl.max() < np.inf else "higher")
-            for name, level in _KL_LEVELS.items()
-        },
+        **{name: tokens.kl.quantile(level, interpolation) for name, level in _KL_LEVELS.items()},
         "top1_agreement": tokens.top1_agrees.astype(float).mean(),
         "delta_probability": tokens.delta_probability.mean(),
         "delta_probability_rms": (tokens.delta_probability**2).mean() ** 0.5,

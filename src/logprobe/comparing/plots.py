@@ -14,9 +14,11 @@ from logprobe.ragged import Floats
 def differences(models: pd.DataFrame, kl: dict[str, Floats]) -> Figure:
     """Each later model's difference from the first, and the distribution of KL over tokens where there is one."""
     others = models.iloc[1:]
-    figure = blank(10.5 if kl else 7, max(2.8, 1.4 + 0.4 * len(others)))
-    left, *right = figure.subplots(1, 1 + bool(kl), squeeze=False)[0]
-    y, colours = np.arange(len(others)), [COLOURS[i % len(COLOURS)] for i in range(len(others))]
+    n_panels, width = (2, 10.5) if kl else (1, 7)
+    figure = blank(width, max(2.8, 1.4 + 0.4 * len(others)))
+    left, *right = figure.subplots(1, n_panels, squeeze=False)[0]
+    y = np.arange(len(others))
+    colours = [COLOURS[i % len(COLOURS)] for i in range(len(others))]
     left.axvline(0, color="gray", linestyle=":", linewidth=1)
     left.hlines(y, others.ci_low, others.ci_high, colours)
     left.scatter(others.delta_bits_per_byte, y, 28, colours, zorder=3)

@@ -40,31 +40,34 @@ class Analysis:
         if bias_scale != 1:
             from logprobe.bias.steering import steer, usual_bias  # which need torch
 
-            self.job = self.job.on(*steer(self.job.backend, usual_bias(self.job.backend, bias_scale), bias_scale))
+            bias = usual_bias(self.job.backend, bias_scale)
+            self.job = self.job.on(*steer(self.job.backend, bias, bias_scale))
         self._outline = self.job.outline()
         n_tokens = len(self.job.encoded.ids)
         self._readings = self.job.objective.wanted.blank(n_tokens) | {"visible": np.zeros(n_tokens, np.int64)}
         self._orders: dict[tuple[str, int], Ints] = {}
         self._random_masking: dict[tuple[float | None, int], float] = {}
 
-    def events(self, asked: ScoreRequest, default_probability: float) -> Iterator[Event]:
+    def events(self, form: ScoreRequest, default_probability: float) -> Iterator[Event]:
         """Between two events lies at most one step of work, so the caller can stop, or serve someone else."""
         objective = self.job.objective
         if not isinstance(objective, Masked):
             yield from self._show(self.job.encoded.own, self.job.settings)
             return
-        share = asked.mask_probability or default_probability
-        options = replace(objective.options, mask_probability=share, select=asked.select, seed=asked.seed)
+        share = form.mask_probability or default_probability
+        options = replace(objective.options, mask_probability=share, select=form.select, seed=form.seed)
         objective = replace(objective, options=objective_for(objective.backend, options).options)
         n_tokens = len(self.job.encoded.ids)
-        if max(asked.tokens, default=-1) >= n_tokens:
+        if max(form.tokens, default=-1) >= n_tokens:
             raise LogprobeError(f"The text has {n_tokens:,} tokens, counted from 0. Ask for one of them.")
         order = yield from self._order(objective)
-        chosen = sampling.front(order, self.job.encoded.bounds, max(share, asked.up_to))
-        is_random = chosen[asked.tokens].all() and asked.select == "random"
-        chosen[asked.tokens] = True
-        sampled: Sampling = "tokens" if is_random else "uneven"
-        yield from self._show(chosen, self.job.settings | asdict(options), order, "none" if chosen.all() else sampled)
+        chosen = sampling.front(order, self.job.encoded.bounds, max(share, form.up_to))
+        is_random = chosen[form.tokens].all() and form.select == "random"
+        chosen[form.tokens] = True
+        sampled: Sampling = "none"
+        if not chosen.all():
+            sampled = "tokens" if is_random else "uneven"
+        yield from self._show(chosen, self.job.settings | asdict(options), order, sampled)
         if n_tokens:
             yield from self._mask_at_random(replace(objective, options=replace(options, method="random")))
 
@@ -116,9 +119,8 @@ class Analysis:
     def _mask_at_random(self, objective: Masked) -> Iterator[Event]:
         key = (objective.options.mask_probability, objective.options.seed)
         if key not in self._random_masking:
-            logprobs = yield from self._mean_logprobs(
-                replace(self.job, objective=objective).plan(), "Masking at random…"
-            )
+            plan = replace(self.job, objective=objective).plan()
+            logprobs = yield from self._mean_logprobs(plan, "Masking at random…")
             _remember(self._random_masking, key, float(exp(-float(np.nanmean(logprobs)))))
         yield {"event": "random_masking", "mask_probability": key[0], "perplexity": self._random_masking[key]}
 

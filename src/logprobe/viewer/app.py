@@ -70,11 +70,11 @@ def live_app(settings: Settings, token: str | None, text: str | None = None) -> 
         app.state.worker = Worker(settings)
         return app.state.worker
 
-    async def lines(name: str, asked: ScoreRequest | GenerateRequest) -> AsyncGenerator[str]:
+    async def lines(name: str, form: ScoreRequest | GenerateRequest) -> AsyncGenerator[str]:
         try:
             async with starting:
                 started = await asyncio.to_thread(worker)
-            async with aclosing(started.events(name, asked)) as events:
+            async with aclosing(started.events(name, form)) as events:
                 async for event in events:
                     yield to_json(event) + "\n"
         except LogprobeError as error:
@@ -98,21 +98,22 @@ def live_app(settings: Settings, token: str | None, text: str | None = None) -> 
     async def generate(request: Request) -> StreamingResponse:
         return await accept(request, GenerateRequest)
 
-    async def accept(request: Request, form: type[ScoreRequest] | type[GenerateRequest]) -> StreamingResponse:
+    async def accept(request: Request, kind: type[ScoreRequest] | type[GenerateRequest]) -> StreamingResponse:
         body = await bounded_body(request, 4096 + _BYTES_A_CHARACTER * settings.max_characters, too_long)
         try:
-            asked = form.model_validate_json(body)
+            form = kind.model_validate_json(body)
         except ValidationError as error:
             raise HTTPException(422, f"{explain(error)}.") from error
-        if len(asked.text) > settings.max_characters:
+        if len(form.text) > settings.max_characters:
             raise HTTPException(413, too_long)
-        name = asked.model or settings.models[0]
-        if not any_model and not {name, getattr(asked, "versus", None)} <= {*settings.models, None}:
+        name = form.model or settings.models[0]
+        names = {name, getattr(form, "versus", None)} - {None}
+        if not any_model and not names.issubset(settings.models):
             raise HTTPException(403, f"This viewer offers only {', '.join(settings.models)}.")
         if app.state.requests >= settings.max_requests:
             raise HTTPException(429, "The viewer's queue is full. Try again in a moment.", {"Retry-After": "2"})
         app.state.requests += 1
-        return _Stream(lines(name, asked), leave)
+        return _Stream(lines(name, form), leave)
 
     return app
 
@@ -122,7 +123,8 @@ class _Stream(StreamingResponse):
 
     def __init__(self, lines: AsyncGenerator[str], leave: Callable[[], None]) -> None:
         super().__init__(lines, media_type="application/x-ndjson", headers=_HEADERS)
-        self.lines, self.leave = lines, leave
+        self.lines = lines
+        self.leave = leave
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:

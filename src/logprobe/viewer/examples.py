@@ -25,4 +25,5 @@ def examples(masked_model: str | None) -> list[dict[str, Any]]:
 
 def masked_model_among(models: list[str], any_model: bool) -> str | None:
     """A guess by name, since knowing would mean loading them all."""
-    return next((name for name in models if "bert" in name.lower()), MASKED_MODEL if any_model else None)
+    default = MASKED_MODEL if any_model else None
+    return next((name for name in models if "bert" in name.lower()), default)

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 
-class Subject(BaseModel):
+class TextRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     text: str
@@ -13,11 +13,11 @@ class Subject(BaseModel):
     seed: int = 0
 
 
-class GenerateRequest(Subject):
+class GenerateRequest(TextRequest):
     max_new_tokens: int = Field(30, ge=1, le=200)  # they are written in one step, which other clients wait for
 
 
-class ScoreRequest(Subject):
+class ScoreRequest(TextRequest):
     versus: str | None = Field(None, min_length=1, max_length=1000)
     # The rest is for masked models. A causal one ignores it, so that a client needn't know a model's kind.
     mask_probability: float | None = Field(None, gt=0, le=1)

@@ -22,9 +22,11 @@ class Guard:
     token: str | None
 
     async def __call__(self, request: Request) -> None:
-        host, origin = request.headers.get("host", ""), request.headers.get("origin")
+        host = request.headers.get("host", "")
+        origin = request.headers.get("origin")
         try:
-            name, sender = urlsplit(f"//{host}").hostname, None if origin is None else urlsplit(origin).netloc
+            name = urlsplit(f"//{host}").hostname
+            sender = None if origin is None else urlsplit(origin).netloc
         except ValueError:
             raise HTTPException(400, "The Host or Origin header is malformed.") from None
         if self.token is None and not is_loopback(name):
@@ -32,16 +34,16 @@ class Guard:
         if sender not in (None, host):
             raise HTTPException(403, "Requests from other sites are refused. Use the viewer's own page.")
         if self.token is not None:
-            given = request.headers.get("authorization", "").removeprefix("Bearer ") or request.query_params.get(
-                "token", ""
-            )
+            bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+            given = bearer or request.query_params.get("token", "")
             if not secrets.compare_digest(given.encode(), self.token.encode()):
                 raise HTTPException(401, "This viewer needs its token. Open the address that logprobe view printed.")
 
 
 async def bounded_body(request: Request, limit: int, refusal: str) -> bytes:
     """The JSON that was sent, refused as soon as it outgrows `limit` bytes."""
-    if request.headers.get("content-type", "").split(";")[0].strip().lower() != "application/json":
+    media_type = request.headers.get("content-type", "").split(";")[0]
+    if media_type.strip().lower() != "application/json":
         raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
     body = bytearray()
     async for chunk in request.stream():

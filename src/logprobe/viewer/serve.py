@@ -19,8 +19,9 @@ USUAL_PORT = 7350
 def listen(host: str, port: int | None) -> socket.socket:
     """Without a port, the usual one, or any that is free if it is taken."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    wanted = USUAL_PORT if port is None else port
     try:
-        return socket.create_server((host, USUAL_PORT if port is None else port), family=family)
+        return socket.create_server((host, wanted), family=family)
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
             return listen(host, 0)
@@ -32,7 +33,11 @@ def listen(host: str, port: int | None) -> socket.socket:
 def serve(app: FastAPI, listener: socket.socket, token: str | None, browser: bool) -> None:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    address = f"http://{f'[{host}]' if ':' in host else host}:{port}/" + (f"?token={quote(token)}" if token else "")
+    if ":" in host:
+        host = f"[{host}]"
+    address = f"http://{host}:{port}/"
+    if token:
+        address += f"?token={quote(token)}"
     print(f"The viewer is at {address}  (Ctrl-C stops it)", file=sys.stderr, flush=True)
     if browser:
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()

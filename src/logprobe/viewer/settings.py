@@ -38,7 +38,9 @@ class Settings(BaseModel):
         """Flags give "200,200,200"; a colour may also be "rgb(200, 200, 200)" or "#c8c8c8"."""
         if not isinstance(value, str):
             return value
-        return tuple(bytes.fromhex(value[1:])) if value.startswith("#") else value.strip("rgb() ").split(",")
+        if value.startswith("#"):
+            return tuple(bytes.fromhex(value[1:]))
+        return value.strip("rgb() ").split(",")
 
     @model_validator(mode="after")
     def _default_is_in_range(self) -> Self:

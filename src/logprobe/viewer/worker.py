@@ -35,42 +35,41 @@ class Worker:
         self.slots: OrderedDict[str, _Slot] = OrderedDict()  # the least recently used first
         self._thread = ThreadPoolExecutor(1, "logprobe")
 
-    async def events(self, name: str, asked: ScoreRequest | GenerateRequest) -> AsyncGenerator[Event]:
+    async def events(self, name: str, form: ScoreRequest | GenerateRequest) -> AsyncGenerator[Event]:
         """A second model's turn comes once the first has given up its place, so that one place is enough."""
         first: list[Scores] = []
 
-        def write(slot: _Slot, model: Model, prompt: GenerateRequest) -> Iterator[Event]:
+        def write(slot: _Slot, model: Model, form: GenerateRequest) -> Iterator[Event]:
             from logprobe.bias.generate import generate  # which needs torch
             from logprobe.bias.steering import usual_bias
 
             yield {"event": "progress", "task": "Continuing…", "done": 0, "total": 0}
-            options, bias = (
-                prompt.model_dump(exclude={"text", "model"}),
-                usual_bias(backend_of(model), prompt.bias_scale),
-            )
-            written = generate(model, prompt.text, bias=bias, progress=False, **options)
+            options = form.model_dump(exclude={"text", "model"})
+            bias = usual_bias(backend_of(model), form.bias_scale)
+            written = generate(model, form.text, bias=bias, progress=False, **options)
             yield {"event": "continuation", "text": written.continuations[0]}
 
-        def score(slot: _Slot, model: Model, asked: ScoreRequest) -> Iterator[Event]:
-            analysis = _analysis(slot, model, (asked.text, asked.temperature, asked.bias_scale))
-            whole = asked.model_copy(update={"up_to": 1}) if asked.versus else asked
+        def score(slot: _Slot, model: Model, form: ScoreRequest) -> Iterator[Event]:
+            analysis = _analysis(slot, model, (form.text, form.temperature, form.bias_scale))
+            whole = form.model_copy(update={"up_to": 1}) if form.versus else form
             yield from analysis.events(whole, self.settings.mask_probability)
-            if asked.versus:
+            if form.versus:
                 first.append(analysis.scores())
 
-        def compare(slot: _Slot, model: Model, asked: ScoreRequest) -> Iterator[Event]:
-            yield from _analysis(slot, model, (asked.text, asked.temperature, 1.0)).against(first[0])
+        def compare(slot: _Slot, model: Model, form: ScoreRequest) -> Iterator[Event]:
+            yield from _analysis(slot, model, (form.text, form.temperature, 1.0)).against(first[0])
 
-        turns: list[tuple[str, Any]] = [(name, write if isinstance(asked, GenerateRequest) else score)]
-        if isinstance(asked, ScoreRequest) and asked.versus:
-            turns.append((asked.versus, compare))
+        first_task = write if isinstance(form, GenerateRequest) else score
+        turns: list[tuple[str, Any]] = [(name, first_task)]
+        if isinstance(form, ScoreRequest) and form.versus:
+            turns.append((form.versus, compare))
         for own, task in turns:
-            async with aclosing(self._turn(own, task, asked)) as events:
+            async with aclosing(self._turn(own, task, form)) as events:
                 async for event in events:
                     yield event
 
     async def _turn(
-        self, name: str, task: Callable[..., Iterator[Event]], asked: ScoreRequest | GenerateRequest
+        self, name: str, task: Callable[..., Iterator[Event]], form: ScoreRequest | GenerateRequest
     ) -> AsyncGenerator[Event]:
         if name not in self.slots or self.slots[name].model is None:
             yield {"event": "progress", "task": f"Loading {name}…", "done": 0, "total": 0}
@@ -80,7 +79,7 @@ class Worker:
         self.slots.move_to_end(name)
         slot.users += 1
         try:
-            events = task(slot, await self._call(self._loaded, slot, name), asked)
+            events = task(slot, await self._call(self._loaded, slot, name), form)
             while (event := await self._call(next, events, None)) is not None:
                 yield event
         finally:
