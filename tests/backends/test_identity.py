@@ -44,10 +44,13 @@ def test_a_calibration_refuses_what_a_corpus_run_refuses(causal):
     calibration = lp.fit_length(lp.score(causal, TEXTS))
     nudged = tiny.module("gpt2")
     nudged.transformer.wpe.weight.data[200, 3] += 1e-3
+    swapped = tiny.module("gpt2")
+    swapped.transformer.h = swapped.transformer.h[::-1]
     lowered = tiny.causal_tokenizer()
     lowered.backend_tokenizer.normalizer = tiny.normalizers.Lowercase()
     others = {
         "weights": loaded(nudged),
+        "weights of": loaded(swapped),
         "tokenizer": loaded(tokenizer=lowered),
         "layer_norm_epsilon was": loaded(tiny.module("gpt2", layer_norm_epsilon=0.1)),
     }

@@ -121,3 +121,9 @@ def test_unknown_tokens_and_dropped_characters_are_counted(masked):
 def test_bad_options_name_the_cause(masked, options, message):
     with pytest.raises(lp.LogprobeError, match=message):
         lp.score(masked, TEXT, **options)
+
+
+def test_adaptive_selection_is_the_same_at_every_scale_of_a_bias(masked):
+    options = {"mask_probability": 0.3, "select": "adaptive", "bias": "output"}
+    plain, scaled = (lp.score(masked, TEXT, bias_scale=scale, **options).tokens for scale in (1, -5))
+    assert plain.selection_order.equals(scaled.selection_order)

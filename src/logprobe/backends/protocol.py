@@ -47,6 +47,7 @@ class Wanted:
     rank: bool = False  # rank
     top_k: int = 0  # top_ids, top_logprobs
     classes: Ints | None = None  # class_logprobs, given a class for each token. Tokens past its end are in class 0.
+    shifted: bool = True  # by any scaling of a bias that the back end adds to its logits
     # These two are asked for alone.
     temperatures: Floats | None = None  # gap to the largest logit; confidence, the likeliest token's logprob at each
     versus: tuple["Backend", ...] = ()  # logprob, top and kl from this model, with a column for it and for each other

@@ -15,7 +15,7 @@ from logprobe.errors import LogprobeError, warn
 from logprobe.plans.trees import common_packing
 from logprobe.scores.scores import Scores
 from logprobe.scoring.job import Job, prepare
-from logprobe.scoring.objectives import usual_window
+from logprobe.scoring.objectives import sees_ahead, usual_window
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import scored_tokens
 from logprobe.text.passages import passages_of
@@ -56,7 +56,7 @@ def compare(
     backends = list(map(as_backend, models))
     check_kinds([{"kind": each.kind, "model": each.name} for each in backends])
     first = backends[0]
-    kin = [i for i, each in enumerate(backends) if i == 0 or first.vocabulary.agrees_with(each.vocabulary)]
+    kin = [i for i, each in enumerate(backends) if i == 0 or _are_kin(first, each)]
     alike = options
     if window is None:
         alike = replace(options, window=min(usual_window(backends[i]) for i in kin))
@@ -80,6 +80,12 @@ def compare(
             with progress_bar(f"Scoring with model {i + 1} of {len(jobs)}", progress) as report:
                 scores[i] = job.scores(*job.run(report))
     return compared([scores[i] for i in range(len(jobs))], divergences)
+
+
+def _are_kin(first: Backend, other: Backend) -> bool:
+    """Whether they have the same tokens, and if they are masked, the same markers."""
+    markers = {(each.prefix, each.suffix, each.mask_id) for each in (first.vocabulary, other.vocabulary)}
+    return first.vocabulary.agrees_with(other.vocabulary) and (len(markers) == 1 or not sees_ahead(first))
 
 
 def _why_not_in_step(first: Job, other: Job) -> str:

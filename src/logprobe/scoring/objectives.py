@@ -156,7 +156,8 @@ class Masked(Objective):
             return encoded.own, None
         rough = np.zeros(len(encoded.ids))
         if (plan := self.first_pass(encoded, texts)) is not None:
-            rough[plan.reads.token] = self.backend.read(plan, Wanted(self.options.temperature), report)["logprob"]
+            wanted = Wanted(self.options.temperature, shifted=False)  # so that every scale gets the same tokens
+            rough[plan.reads.token] = self.backend.read(plan, wanted, report)["logprob"]
         order = self.order(encoded, texts, rough)
         return sampling.front(order, encoded.bounds, self.options.mask_probability), order
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Hashable
 from typing import Any
@@ -22,9 +23,13 @@ _BLOCK = 1021  # words. It is a prime, so that no rearrangement of rows or colum
 def weights_digest(module: nn.Module) -> str:
     """Every byte counts. Blocks are summed on the weights' own device, which takes one pass over its memory.
 
-    The order of the tensors is left out, because it may change with transformers.
+    Of a tensor's name only its layer's number counts, because names and their order may change with transformers.
     """
-    digests = [hashlib.blake2b(_block_sums(weight).numpy().data).hexdigest() for weight in _weights(module)]
+    digests = [
+        (re.findall(r"\.(\d+)\.", name), hashlib.blake2b(_block_sums(weight).numpy().data).hexdigest())
+        for name, weight in module.named_parameters()
+        if not weight.is_meta
+    ]
     return digest_of([sorted(digests), _adapters(module)])
 
 

@@ -45,9 +45,10 @@ def read_statistics(
     """What `reduce` reports, for every read of the plan."""
     is_plain = not (wanted.entropy or wanted.rank or wanted.top_k) and wanted.classes is None
     tiling = backend.shortcuts.tiling if is_plain else None
+    shift = backend.shift if wanted.shifted else None
 
     def reader(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
-        logits = heads[0].logits(wanted.temperature, backend.shift)
+        logits = heads[0].logits(wanted.temperature, shift)
         if tiling is not None and isinstance(logits, LinearLogits):
             return {"logprob": fused_logprobs(logits, position, target, tiling)}
         return reduce(logits, position, target, wanted)
