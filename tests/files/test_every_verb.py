@@ -253,3 +253,81 @@ def test_odd_dates_are_carried(format, causal):
 def test_what_cannot_be_carried_is_refused_first_with_its_row(source):
     with pytest.raises(lp.LogprobeError, match="row 2"):
         lp.read(source(), column="text")
+
+
+PLAIN = ["Dog ran."] * 12_000
+
+
+@pytest.mark.parametrize(
+    ("cells", "last"),
+    [
+        (['"Hello"', *PLAIN, '"say ""hi"" now"'], ["Hello", 'say "hi" now']),
+        (['"Hello"', *PLAIN, '"two\nlines"'], ["Hello", "two\nlines"]),
+        (['"a, b"', *PLAIN, '"Go," she said.'], ['"a, b"', '"Go," she said.']),
+        ([*['"Go"'] * 30_000, '"one\nsay \\"no\\"\nthree"'], ["Go", 'one\nsay "no"\nthree']),
+    ],
+    ids=["doubled", "lines", "bare", "escaped"],
+)
+def test_late_quotes_overrule_early_ones(cells, last):
+    Path("a.tsv").write_text(table("id\ttext", cells, "\t"))
+    texts = list(lp.read("a.tsv", column="text"))
+    assert ([texts[0], texts[-1]], len(texts)) == (last, len(cells))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.csv", "id,text\n1,The café is open.\0\n2,Yes\n", ["The café is open.\0", "Yes"]),
+        ("a.csv", "text\n" + "Go\n" * 150 + "Dear Sir,\nYes, go\n", [*["Go"] * 150, "Dear Sir,", "Yes, go"]),
+        ("a.tsv", 'text\n"say ""hi"""\n"two\nlines"\n', ['say "hi"', "two\nlines"]),
+        ("a.csv", '"text","kind"\n"1","A bird.",""\n', ["A bird."]),
+        ("a.csv", "BZh,text\n1,Go\n", ["Go"]),
+        ("a.csv", "text" + "," * 16_000 + "\nGo\n", ["Go"]),
+        ("a.json", FRAME[:2].to_json(orient="split"), TEXTS[:2]),
+    ],
+    ids=["NUL", "late comma", "one quoted column", "row names", "BZh", "empty columns", "split"],
+)
+def test_files_that_invite_a_wrong_guess(name, content, texts, read):
+    Path(name).write_bytes(content.encode())
+    assert read(name) == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "n_bad"),
+    [
+        ("a.jsonl", b'{"text": "a\nb"}\n{"text": "Go"}\n{"text": "Z\xc3\xb6"}\n', 2),
+        ("a.jsonl", b'[\n{"text": "Go"}\n{"text": "Z\xc3\xb6"}\n', 1),
+        ("a.jsonl", b'{"text": "Go"}\n' + bytes(4000) + b'\n{"text": "Z\xc3\xb6"}\n', 1),
+        ("a.jsonl", b'{"text": "\xe9"}\n{"text": "Go"}' + b" " * 2**21 + b'\n{"text": "Z\xc3\xb6"}\n', 1),
+        ("a.tsv", b"id\ttext\n1\tGo\n2\tcut\rshort\n3\tZ\xc3\xb6\n", 1),
+        ("a.csv", b"id,text\n1,Go\n2,Z\xc3\xb6\n" + b'x","y\n' * 20_000, 20_000),
+    ],
+    ids=["line break", "bracket", "NULs", "early broken byte", "CR", "open quotes"],
+)
+def test_bad_records_cost_a_corpus_no_others(name, content, n_bad, causal):
+    Path(name).write_bytes(content)
+    with pytest.warns(lp.LogprobeWarning, match="set aside"):
+        assert lp.score_corpus(causal, name, "out")["n_set_aside"] == n_bad
+    assert pd.read_parquet("out").text.tolist() == ["Go", "Zö"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "Chapter 1\nText, he said\nwas all, she knew\n"),
+        ("vocabulary", "the\ntext\nof\n"),
+        ("a.md", "Text\n\nFirst paragraph.\n\nSecond one.\n"),
+        ("a.txt", '["text", "label"] are the columns.'),
+    ],
+)
+def test_plain_text_is_not_taken_for_a_table(name, text, verbs):
+    Path(name).write_text(text)
+    assert verbs["corpus"](name) == [text]
+
+
+def test_a_workbook_does_not_displace_the_texts_of_a_corpus(verbs):
+    Path("in").mkdir()
+    Path("in/a.txt").write_text("Go")
+    Path("in/index.xlsx").write_bytes(FILES["a.xlsx"])
+    with pytest.warns(lp.LogprobeWarning, match=r"left out: 'in/index\.xlsx'"):
+        assert verbs["corpus"]("in") == ["Go"]

@@ -102,3 +102,13 @@ def test_the_sizes_of_training(sizes, tmp_path):
 def test_the_length_of_a_continuation(causal):
     with pytest.raises(lp.LogprobeError, match="from 1 to 1,000,000"):
         lp.generate(causal, "Go", max_new_tokens=10**12)
+
+
+def test_a_workbook_that_repeats_a_long_string_or_has_a_stray_cell_elsewhere(tmp_path, monkeypatch):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, ["text", *["a" * 1000] * 200])
+        book.add_worksheet().write("CQ1048576", "stray")
+    assert len(lp.read(tmp_path / "a.xlsx", column="text")) == 200
+    monkeypatch.setattr(limits, "MAX_UNPACKED_BYTES", 100_000)
+    with pytest.raises(lp.LogprobeError, match="limit for what is read whole"):
+        lp.read(tmp_path / "a.xlsx", sheet=1)

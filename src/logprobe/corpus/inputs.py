@@ -26,7 +26,7 @@ def find_sources(patterns: list[str], output: Path, is_input: Callable[[str], bo
             raise LogprobeError("A corpus is read more than once, so it can't be standard input or a pipe. Give files.")
         if is_in_output(path):
             raise LogprobeError(f"{pattern} is inside the output folder {output}. Give the output a folder of its own.")
-        for file in find_files(pattern, True, is_wanted):
+        for file in find_files(pattern, True, is_wanted, may_be_plain=True):
             url = os.path.abspath(file) if is_local(file) else file
             name = os.path.normpath(file) if is_local(file) else file
             found.setdefault(url, source_at(url, name))

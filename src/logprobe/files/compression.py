@@ -32,7 +32,9 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 
 
 def compression_of(head: bytes) -> str | None:
-    return _NAMES.get(filetype.match(head, _NAMES))
+    name = _NAMES.get(filetype.match(head, _NAMES))
+    is_text = name == "bz2" and not head[3:4].isdigit()  # which begins with the letters BZh
+    return None if is_text else name
 
 
 def unpacked(file: BinaryIO, compression: str | None) -> Iterator[bytes]:

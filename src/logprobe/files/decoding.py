@@ -22,7 +22,8 @@ def is_utf8(lines: Iterable[bytes]) -> bool:
     charset-normalizer is not asked, because it takes some valid UTF-8, such as "°C" and IPA, for cp1252.
     """
     telling = [line for line in lines if not line.isascii()]
-    valid = [b"\0" not in line and line.decode(errors="ignore").encode() == line for line in telling]
+    # The wider UTFs have many NULs.
+    valid = [4 * line.count(0) < len(line) and line.decode(errors="ignore").encode() == line for line in telling]
     return 2 * sum(valid) >= len(valid)
 
 

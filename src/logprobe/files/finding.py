@@ -2,22 +2,28 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from logprobe.errors import LogprobeError, warn
-from logprobe.files.names import TABLE_SUFFIXES, is_local, natural_order, suffix_of
+from logprobe.files.columns import listed
+from logprobe.files.names import TABLE_SUFFIXES, WORKBOOK_SUFFIXES, is_local, natural_order, suffix_of
 from logprobe.files.sources import explained, located
 
+_ABOUT_THE_FOLDER = re.compile(r"(?i)read.?me|licen[cs]e|copying|notice")
 
-def find_files(pattern: str, wants_table: bool, is_input: Callable[[str], bool] = lambda path: True) -> list[str]:
+
+def find_files(
+    pattern: str, wants_table: bool, is_input: Callable[[str], bool] = lambda path: True, may_be_plain: bool = False
+) -> list[str]:
     """In natural order. `is_input` rules out some of what a folder or a glob holds, such as a run's own files."""
     pattern = pattern.removeprefix("file://")
     with explained(pattern):
         paths, is_folder = _local(os.path.expanduser(pattern)) if is_local(pattern) else _remote(pattern)
     paths = list(filter(is_input, paths))
     if is_folder:
-        paths = _readable(paths, wants_table)
+        paths = _readable(paths, wants_table, may_be_plain)
     if paths:
         return sorted(paths, key=natural_order)
     if is_folder:
@@ -27,13 +33,20 @@ def find_files(pattern: str, wants_table: bool, is_input: Callable[[str], bool] 
     raise LogprobeError(f"There is no file {pattern[:200]!r}. Check the path, or to score it as a text, use -t.")
 
 
-def _readable(paths: list[str], wants_table: bool) -> list[str]:
-    """A folder of tables often has a README.txt or a licence beside them. An .xls is read only if it is named."""
-    known = [path for path in paths if suffix_of(path) in {*TABLE_SUFFIXES, ".txt"} - {".xls"}]
-    tables = [path for path in known if suffix_of(path) != ".txt"]
-    if known and (old := [path for path in paths if suffix_of(path) == ".xls"]):
-        warn(f"{old[0]} and any other .xls file in its folder are left out. To read one, name it.")
-    return tables if wants_table and tables else known
+def _readable(paths: list[str], wants_table: bool, may_be_plain: bool) -> list[str]:
+    """Those of a folder: its tables or its texts. Any that could have been meant, and are left out, get a note."""
+    texts = [path for path in paths if suffix_of(path) == ".txt"]
+    tables = [path for path in paths if suffix_of(path) in TABLE_SUFFIXES and suffix_of(path) != ".xls"]
+    documents = [path for path in texts if not _ABOUT_THE_FOLDER.match(Path(path).name)]
+    chosen = texts + tables
+    if may_be_plain and documents and all(suffix_of(path) in WORKBOOK_SUFFIXES for path in tables):
+        chosen = texts  # a workbook beside them is likelier their index
+    elif wants_table and tables:
+        chosen = tables
+    old_workbooks = [path for path in paths if suffix_of(path) == ".xls"]
+    if chosen and (left_out := sorted({*documents, *tables, *old_workbooks} - set(chosen))):
+        warn(f"These files of the folder are left out: {listed(left_out)}. To read them, name them or give a pattern.")
+    return chosen
 
 
 def _local(pattern: str) -> tuple[list[str], bool]:

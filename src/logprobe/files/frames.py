@@ -79,10 +79,16 @@ def _with_plain_dates(table: pa.Table, name: str) -> pa.Table:
             try:
                 pc.min_max(column).as_py()
             except _UNHELD:
-                table = table.set_column(i, field.name, column.cast(pa.string())).replace_schema_metadata()
+                table = table.set_column(i, field.name, _as_text(column)).replace_schema_metadata()
         elif pa.types.is_nested(field.type) and re.search(r"(date\d\d|timestamp|duration)\[", str(field.type)):
             _check_dates(column, field.name, name)
     return table
+
+
+def _as_text(dates: pa.ChunkedArray) -> pa.ChunkedArray:
+    if getattr(dates.type, "tz", None):  # which this machine may not know
+        dates = dates.cast(pa.timestamp(dates.type.unit, "UTC"))
+    return dates.cast(pa.string())
 
 
 def _check_dates(column: pa.ChunkedArray, label: str, name: str) -> None:

@@ -1,5 +1,6 @@
 """A stream cut into lines, of which no more than a limit is ever held."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator
 
@@ -52,10 +53,11 @@ def long_line(size: int, max_bytes: int | None) -> Fault | None:
 
 def _cut(chunk: bytes, newline: str | None) -> list[bytes]:
     """The lines that end in it, and then the rest."""
-    if newline is not None:
-        return re.split(f"(?<={newline})".encode(), chunk)
-    lines = chunk.splitlines(keepends=True)
-    return lines if chunk and chunk[-1] not in b"\r\n" else [*lines, b""]
+    if newline == "\r":
+        return re.split(b"(?<=\r)", chunk)
+    lines = io.BytesIO(chunk).readlines() if newline else chunk.splitlines(keepends=True)
+    is_open = chunk and chunk[-1] not in (newline or "\r\n").encode()
+    return lines if is_open else [*lines, b""]
 
 
 def _with_whole_line_ends(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -3,6 +3,7 @@
 import codecs
 import re
 from dataclasses import replace
+from itertools import filterfalse, islice
 from pathlib import Path
 
 import filetype
@@ -13,6 +14,7 @@ from logprobe.files.chunks import as_stored, first_bytes, skipping_to
 from logprobe.files.compression import CHUNK_BYTES
 from logprobe.files.decoding import encoding_of, is_utf8, with_byte_order
 from logprobe.files.formats import delimited, dialect, json, parquet, plain, workbook
+from logprobe.files.lines import lines_of
 from logprobe.files.names import DELIMITER_OF, JSON_SUFFIXES, TABLE_SUFFIXES, WORKBOOK_SUFFIXES, suffix_of
 from logprobe.files.record import Format, Layout, Place, Reading, Record, Records
 from logprobe.files.sources import Source, file_or_pipe
@@ -27,6 +29,7 @@ _READERS = {
 }
 _PARQUET = b"PAR1\x15"  # the format's mark, and the start of a page
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_TELLING_LINES = 100
 _JSON = re.compile(rb'\s*(\{\s*"|\[\s*[{"\[])')
 _CHARACTERS_UNCUT = re.compile(rb"(?s)(?:.{4})*..[\0-\x7f]{2}")  # ends between characters in any UTF
 
@@ -118,12 +121,16 @@ def _encoding(source: Source, stored: Layout) -> str:
     sample = first_bytes(source, telling, dialect.SAMPLE_BYTES)
     if len(sample) == dialect.SAMPLE_BYTES and (uncut := _CHARACTERS_UNCUT.match(sample)):
         sample = uncut[0]
-    return "utf-8" if is_utf8(sample.splitlines()) else encoding_of(sample)
+    later = (line.raw for line in lines_of(source, telling, Reading()))
+    if is_utf8(sample.splitlines()) or is_utf8(islice(filterfalse(bytes.isascii, later), _TELLING_LINES)):
+        return "utf-8"
+    return encoding_of(sample)
 
 
 def _check_is_text(head: bytes, suffix: str, name: str) -> None:
     """Scraped text has a stray control code now and then. Binary data and unmarked UTF-16 have many."""
-    n_controls = len(head) - len(head.translate(None, bytes(range(9))))
+    # A block of them, as a crash leaves, spoils only a record of a table.
+    n_controls = len(re.findall(rb"[\0-\x08]+" if suffix in TABLE_SUFFIXES else rb"[\0-\x08]", head))
     usual = len(head) / 10 if head.isascii() else len(head) / 50
     if b"\0" in head and n_controls > max(1, usual):
         raise LogprobeError(
@@ -140,4 +147,5 @@ def _is_unnamed_json(head: bytes, suffix: str, reading: Reading) -> bool:
         return False
     if not reading.may_be_plain or (suffix != ".txt" and head.lstrip().startswith(b"{")):
         return True
-    return reading.split is None and any(f'"{name.split(".")[0]}"'.encode() in head for name in reading.named)
+    key = re.escape(reading.named[0].split(".")[0])
+    return reading.split is None and re.search(rf'"{key}"\s*:'.encode(), head) is not None

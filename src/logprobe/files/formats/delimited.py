@@ -14,7 +14,7 @@ from logprobe.files.lines import lines_of
 from logprobe.files.record import Doubt, Fault, Layout, Reading, Record, Records, too_long
 from logprobe.files.sources import Source
 
-STRAY_QUOTE = Fault(
+_STRAY_QUOTE = Fault(
     "a quote opens a cell and doesn't close it at the cell's end",
     "Mend the line, or give --quoting none if quotes are part of the text.",
 )
@@ -88,6 +88,7 @@ class _Feed:
         self.fault: Fault | None = None  # of one of them that can't be decoded
         self._lines = iter(lines)
         self._again: deque[Record] = deque()
+        self._open_until = -1  # a quote that is open at a line up to this offset is known never to close
         self._layout = layout
         self._longest = longest
 
@@ -97,7 +98,8 @@ class _Feed:
         is_escaped = self._layout.escaped
         for line in chain(self._waiting(), self._lines):
             taken.append(line)
-            if line.fault or line.offset - taken[0].offset > self._longest:
+            length = line.offset - taken[0].offset
+            if line.fault or (length and (length > self._longest or line.offset <= self._open_until)):
                 raise csv.Error
             try:
                 text = line.raw.decode(encoding)
@@ -117,9 +119,10 @@ class _Feed:
         if rest and last.fault and last.size <= self._longest / _OVERRUN:  # the stream ends inside this row
             spoiled = replace(_joined(self.taken, None), fault=last.fault)
         else:
-            fault = _STRAY_RETURN if "new-line" in str(error) else STRAY_QUOTE
+            fault = _STRAY_RETURN if "new-line" in str(error) else _STRAY_QUOTE
             spoiled = replace(first, fault=first.fault or fault)
             self._again.extendleft(reversed(rest))
+            self._open_until = max(self._open_until, last.offset)
         self.taken.clear()
         self.fault = None
         return spoiled

@@ -1,23 +1,26 @@
 """How a csv or tsv file was saved: its delimiter, its quoting, and any title above its header."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
 from logprobe.errors import LogprobeError
 from logprobe.files import limits
 from logprobe.files.chunks import skipping_to
-from logprobe.files.columns import folded
 from logprobe.files.decoding import line_encoding
-from logprobe.files.formats.delimited import STRAY_QUOTE, cells_as_typed, rows_in, under_header
+from logprobe.files.formats.delimited import cells_as_typed, rows_in, under_header
 from logprobe.files.formats.header import FIRST_ROWS, find_header, row_with_names, with_header
 from logprobe.files.lines import lines_of
+from logprobe.files.names import suffix_of
 from logprobe.files.record import Layout, Reading, Record
 from logprobe.files.sources import Source
 
 SAMPLE_BYTES = 1 << 20
 _SAMPLE_LINES = 10_000
-_MOST_STRAY_QUOTES = 20  # in a trial, since each may have the rest of the sample read again
+_LONGEST_RUN = 200  # lines, after which an open quote is taken for a stray one
+_NO_DELIMITER = "\x1f"
+_MOST_UNNAMED = 100  # columns at a header's end that no row of the sample reaches
 _DELIMITERS = ",\t;|"
 _DECLARED = re.compile(rb'"?sep=([ -~\t])"?[\r\n]')  # Excel's first line
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
@@ -45,35 +48,50 @@ def layout_of(source: Source, layout: Layout, reading: Reading, usual: str) -> L
     if lines and (declared := _DECLARED.match(lines[0].raw)):
         layout = replace(layout, delimiter=reading.delimiter or declared[1].decode())
         lines = lines[1:]
-    if layout.delimiter is None:
+    is_guessed = layout.delimiter is None
+    if is_guessed:
         layout = replace(layout, delimiter=_delimiter(lines, layout, reading, usual))
     layout = replace(layout, padded=_is_padded(lines, layout))
     if reading.quoting == "none":
-        return _trial(lines, layout, reading, source.name).layout
+        best = _trial(lines, layout, reading, source.name)
+    else:
+        best = _best_trial(lines + _later_quotes(source, layout, reading, lines), layout, reading, source.name)
 
-    for mark in (b'"', b'\\"'):  # the first may lie far down
-        lines += _later_sample(source, layout, reading, lines, mark)
-    best = _best_trial(lines, layout, reading, source.name)
-    return replace(best.layout, quoted_columns=_quoted_columns(best))
+    layout = replace(best.layout, quoted_columns=_quoted_columns(best))
+    if is_guessed and len(layout.header) == 1:  # then a comma further down is text too
+        layout = replace(layout, delimiter=_NO_DELIMITER, padded=False)
+    ends_with_return = [line.raw.endswith(b"\r") for line in lines]
+    if not any(ends_with_return) or (best.n_faults and not ends_with_return[0]):
+        layout = replace(layout, newline="\n")  # so that a stray CR spoils its row, and doesn't cut it short
+    return layout
 
 
 def layout_if_table(source: Source, layout: Layout, reading: Reading, head: bytes) -> Layout | None:
-    """For a file that may be plain text. It is a table if it has the named column, above rows that fit the header."""
+    """For a file that may be plain text. It is a table if its first line names the column, and the rest fit that."""
     if reading.delimiter or reading.header_row is not None:
         return layout_of(source, layout, reading, "\t")
-    top = b"\n".join(head.splitlines()[:10]).decode(line_encoding(layout.encoding), "replace")
-    cells = re.split(f'[{_DELIMITERS}\n"]', top)
-    if reading.split or row_with_names([cells], reading.named) is None:
+    first = next(iter(head.strip().splitlines()), b"").decode(line_encoding(layout.encoding), "replace")
+    if reading.split or row_with_names([re.split(f'[{_DELIMITERS}"]', first)], reading.named) is None:
         return None
     try:
         table = layout_of(source, layout, reading, "\t")
     except LogprobeError:
         return None
     rows = list(under_header(islice(rows_in(lines_of(source, table, reading), table, None), FIRST_ROWS), table))
-    is_named = row_with_names([table.header], reading.named) is not None
-    is_heading = list(map(folded, table.header)) == ["text"] and source.url.lower().endswith(".txt")
     n_faults = sum(row.fault is not None for row in rows)
-    return table if is_named and not is_heading and 10 * n_faults < len(rows) else None
+    if row_with_names([table.header], reading.named) is None or 10 * n_faults >= len(rows):
+        return None
+    if len(table.header) == 1 and table.header != reading.named:  # a heading
+        return None
+    if table.header == ("text",) and suffix_of(source.url) == ".txt":
+        return None
+    if table.delimiter == "\t":
+        return table
+    note = (
+        f"{source.name} was read as a table, because its first line names the column {reading.named[0]!r}. "
+        "If it is plain text, give --split, or another name with --column."
+    )
+    return replace(table, notes=(*table.notes, note))
 
 
 def _sample(source: Source, layout: Layout, reading: Reading, first_line: int = 1) -> list[Record]:
@@ -90,22 +108,51 @@ def _sample(source: Source, layout: Layout, reading: Reading, first_line: int = 
     return lines
 
 
-def _later_sample(source: Source, layout: Layout, reading: Reading, lines: list[Record], mark: bytes) -> list[Record]:
-    """The lines from the first mark on, if it is not among `lines`."""
-    if not lines or any(mark in line.raw for line in lines):
-        return []
-    if mark != b'"' and not any(b'"' in line.raw for line in lines):
+def _later_quotes(source: Source, layout: Layout, reading: Reading, lines: list[Record]) -> list[Record]:
+    """The rows below the sample that could settle the quoting: with tabs, those that have quotes; and R's escapes."""
+    if not lines:
         return []
     rest = replace(layout, offset=lines[-1].offset + lines[-1].size)
-    later = skipping_to(source, rest, lambda chunk: mark in chunk)
-    if later is None:
+    wants_quotes = layout.delimiter == "\t" and reading.quoting is None
+    wants_escape = not any(b'\\"' in line.raw for line in lines)
+    wants_escape = wants_escape and skipping_to(source, rest, lambda chunk: b'\\"' in chunk) is not None
+    start = skipping_to(source, rest, lambda chunk: b'"' in chunk) if wants_quotes or wants_escape else None
+    if start is None:
         return []
-    first = next((line for line in lines_of(source, later, reading) if mark in line.raw), None)
-    return _sample(source, replace(later, offset=first.offset), reading) if first else []
+    found: list[Record] = []
+    n_bytes = 0
+    for run in _quoted_runs(lines_of(source, start, reading)):
+        has_escape = any(b'\\"' in line.raw for line in run)
+        if wants_quotes or has_escape:
+            found += run
+            n_bytes += sum(line.size for line in run)
+        wants_escape = wants_escape and not has_escape
+        wants_quotes = wants_quotes and len(found) < _SAMPLE_LINES and n_bytes < 8 * SAMPLE_BYTES
+        if not (wants_quotes or wants_escape):
+            break
+    return found
+
+
+def _quoted_runs(lines: Iterable[Record]) -> Iterator[list[Record]]:
+    """Each line that has a quote, with those after it for as long as one is open."""
+    run: list[Record] = []
+    n_quotes = 0
+    for line in lines:
+        if not run and b'"' not in line.raw:
+            continue
+        run.append(line)
+        n_quotes += line.raw.count(b'"') - line.raw.count(b'\\"')
+        if n_quotes % 2 == 0 or len(run) > _LONGEST_RUN:
+            yield run
+            run = []
+            n_quotes = 0
+    if run:
+        yield run
 
 
 def _delimiter(lines: list[Record], layout: Layout, reading: Reading, usual: str) -> str:
     """The one that gives a header with the named columns, and then the most rows as wide as that header."""
+    lines = [line for line in lines if line.size < SAMPLE_BYTES]
 
     def merit(delimiter: str, quoted: bool) -> tuple[bool, float]:
         tried = replace(layout, delimiter=delimiter, quoted=quoted)
@@ -136,13 +183,7 @@ def _is_padded(lines: list[Record], layout: Layout) -> bool:
 
 
 def _trial(lines: list[Record], layout: Layout, reading: Reading, name: str) -> _Trial:
-    records = []
-    n_stray = 0
-    for record in rows_in(lines, layout, None):
-        records.append(record)
-        n_stray += record.fault == STRAY_QUOTE
-        if n_stray > _MOST_STRAY_QUOTES:
-            break
+    records = list(rows_in(lines, layout, None))
     parsed = [record for record in records if record.cells]
     if not parsed:  # the file is empty, or bad from its start
         return _Trial(layout, None, [], len(records), False)
@@ -155,8 +196,10 @@ def _trial(lines: list[Record], layout: Layout, reading: Reading, name: str) -> 
         raise LogprobeError(f"The header of {name} is {header.fault.reason}. {header.fault.fix}")
     if header and records[0].fault and not records[0].cells and row_with_names([header.cells], reading.named) is None:
         return _Trial(layout, None, [], len(records), False)  # the true header is the bad line, and says so
-    if header and _has_row_names(header, rows[index + 1 :]):
+    if header and _has_row_names(header, parsed[index + 1 :]):
         rows[index] = ["", *header.cells]
+    if header:
+        rows[index] = _without_empty_end(rows[index], max(map(len, rows[index + 1 :]), default=0))
 
     layout = with_header(layout, rows, index, reading, name)
     if header:
@@ -166,14 +209,21 @@ def _trial(lines: list[Record], layout: Layout, reading: Reading, name: str) -> 
         layout = replace(layout, offset=records[0].offset, line=records[0].line or 1)
     is_uneven = any(len(row) != len(layout.header) for row in rows[index + 1 :])
     good = [row for row in under_header(body, layout) if not row.fault]
-    n_faults = len(lines) if n_stray > _MOST_STRAY_QUOTES else len(body) - len(good)
+    n_faults = len(body) - len(good)
     return _Trial(layout, header, good, n_faults, is_uneven)
 
 
-def _has_row_names(header: Record, body: list[list[str]]) -> bool:
-    """R writes no name above them."""
-    are_wider = all(len(row) == len(header.cells) + 1 for row in body)
-    return header.raw.startswith(b'"') and are_wider and any(row[-1] for row in body)
+def _has_row_names(header: Record, body: list[Record]) -> bool:
+    """R writes no name above them. A delimiter at the end of each line would make rows as wide."""
+    are_wider = all(len(row.cells) == len(header.cells) + 1 for row in body)
+    has_last_cell = any(row.cells[-1] or row.raw.rstrip().endswith(b'""') for row in body)
+    return header.raw.startswith(b'"') and are_wider and has_last_cell
+
+
+def _without_empty_end(header: list[str], widest: int) -> list[str]:
+    """Each row is filled up to the header's width, which thousands of stray commas would make dear."""
+    n_named = len(header) - next(i for i, cell in enumerate(reversed(header)) if cell.strip())
+    return header[: max(n_named, widest) + _MOST_UNNAMED]
 
 
 def _best_trial(lines: list[Record], layout: Layout, reading: Reading, name: str) -> _Trial:
@@ -194,6 +244,8 @@ def _best_trial(lines: list[Record], layout: Layout, reading: Reading, name: str
     if quoted.n_faults < bare.n_faults or is_neater or has_quoted_header:
         return quoted
     if not quoted.n_faults and len(quoted.rows) < len(bare.rows) and len(bare.layout.header) == 1:
+        if any(b'""' in row.raw for row in quoted.rows):
+            return quoted
         advice = "If they enclose cells of several lines, give --quoting standard."
         return _noted(bare, f"{name}: quotes were taken as text. {advice}")
     if quoted.n_faults > bare.n_faults or len(bare.rows) != len(quoted.rows) or bare.cells == quoted.cells:

@@ -65,13 +65,13 @@ def are_messages(values: Any) -> bool:
 
 def _are_lines(first: list[Record], more: Iterator[Record]) -> bool:
     """A document's first line is no value by itself. Nor is a bad record, but whole objects follow that."""
-    if _value_of(first[0]) is not None:
+    if _value_of(first[0]) is not None or (first[0].fault and first[0].raw.startswith(b"{")):
         return True
-    if first[0].raw.rstrip().endswith(b"["):
-        return False
-    later = [first[1], *islice(more, _FIRST_LINES)]
-    n_records = sum(line.fault is not None or isinstance(_value_of(line), dict) for line in later)
-    return 2 * n_records > len(later) or (first[0].fault is not None and first[0].raw.startswith(b"{"))
+    lines = [*first, *islice(more, _FIRST_LINES)]
+    are_objects = [isinstance(_value_of(line), dict) for line in lines]
+    # In a document an object follows a bracket, a colon or a comma.
+    ends = (line.raw.rstrip()[-1:] for line in lines)
+    return any(is_object and end not in b"[:," for end, is_object in zip(ends, are_objects[1:], strict=False))
 
 
 def _value_in(line: str) -> Any:
@@ -161,9 +161,11 @@ def _is_conversation(text: str, at: int) -> bool:
 
 
 def _records_in(document: Any, reading: Reading) -> list[Any]:
-    """Of a list of records under one key; of a list or mapping for each column, as pandas writes; or one record."""
+    """Of records under one key; of rows, or a list or mapping for each column, as pandas writes; or one record."""
     if not isinstance(document, dict):
         return [document]
+    if document.keys() - {"index"} == {"columns", "data"} and _are_rows(document["data"], document["columns"]):
+        return [dict(zip(map(str, document["columns"]), row, strict=True)) for row in document["data"]]
     values = list(document.values())
     lists = [value for value in values if isinstance(value, list)]
     nested = (field_at(document, str(name).split(".")) for name in reading.named if "." in str(name))
@@ -178,6 +180,12 @@ def _records_in(document: Any, reading: Reading) -> list[Any]:
             return [{name: column[key] for name, column in document.items()} for key in values[0]]
         return [{"key": key} | record for key, record in document.items()]
     return [document]
+
+
+def _are_rows(data: Any, columns: Any) -> bool:
+    if not (isinstance(data, list) and isinstance(columns, list)):
+        return False
+    return all(isinstance(row, list) and len(row) == len(columns) for row in data)
 
 
 def _has_text(document: dict[str, Any], reading: Reading) -> bool:

@@ -16,7 +16,7 @@ from logprobe.files.sources import Source, opened
 
 _UNREADABLE = (pa.ArrowException, OSError)
 _FIX = "Check that the file is whole."
-_MOST_ROWS, _BATCH_BYTES = 16_384, 1_000_000
+_MOST_ROWS, _BATCH_BYTES = 512, 1_000_000
 
 
 def layout_of(source: Source, layout: Layout) -> Layout:
@@ -92,6 +92,8 @@ def _in_group(file: Any, group: int, rows: range, offset: int) -> Iterator[tuple
             if (skip := max(0, offset - at)) < len(batch):
                 yield from _sound_runs(batch.slice(skip), at + skip)
             at += len(batch)
+    except MemoryError:  # Arrow's is one of its own errors too
+        raise
     except _UNREADABLE as error:
         reason = f"the row group is damaged ({first_line(error)})"
     for row in range(max(at, offset), rows.stop):

@@ -12,10 +12,11 @@ from logprobe.errors import LogprobeError
 from logprobe.files import limits
 
 _CELL = rb"<(?:\w+:)?c\s"
-_ADDRESS = rb"""[^>]*?\br=["']([A-Z]{1,3})(\d{1,9})["']"""
+_ADDRESS = rb"""[^>]*?\br=["']([A-Za-z]{1,9})(\d{1,18})["']"""
 _FILLED = re.compile(_CELL + _ADDRESS + rb"[^>]*+(?<!/)>(?!</)")
 _ERROR = re.compile(_CELL + rb"""(?=[^>]*\bt=["']e["'])""" + _ADDRESS + rb"[^>]*>(?:[^#]*?>(#[^<]*)<)?")
 _UNCOMPUTED = re.compile(_CELL + rb'(?![^>]*\bt="str")' + _ADDRESS + rb"[^>]*><f>([^<]*)</f>(?:<v ?/>|<v></v>)?</c>")
+_SHARED = re.compile(rb't="s"[^>]*><(?:\w+:)?v>(\d{1,9})<')
 _NUMBER_FORMAT = re.compile(rb'numFmtId="(?!0"|49")')  # neither General nor Text
 
 
@@ -32,6 +33,7 @@ def errors_in(archive: zipfile.ZipFile, sheet: str, name: str) -> dict[tuple[int
     survey = Survey()
     for xml in _rows_of(archive, sheet):
         _add(survey, xml)
+    _check_shared_strings(archive, sheet, name, survey.n_filled)
     if limits.is_too_sparse(survey.last_row * _number(survey.last_column), survey.n_filled):
         raise LogprobeError(
             f"The sheet {sheet!r} of {name} reaches to cell {survey.last_column.decode()}{survey.last_row}, and the "
@@ -46,15 +48,25 @@ def has_number_formats(archive: zipfile.ZipFile) -> bool:
     return _NUMBER_FORMAT.search(archive.read("xl/styles.xml").partition(b"cellXfs")[2]) is not None
 
 
+def _check_shared_strings(archive: zipfile.ZipFile, sheet: str, name: str, n_cells: int) -> None:
+    """A string is stored once, and unpacked for each cell that has it."""
+    if "xl/sharedStrings.xml" not in archive.namelist():
+        return
+    sizes = dict(enumerate(map(len, archive.read("xl/sharedStrings.xml").split(b"si>")[1::2])))
+    if max(sizes.values(), default=0) * n_cells > limits.MAX_UNPACKED_BYTES:
+        uses = (int(number) for xml in _rows_of(archive, sheet) for number in _SHARED.findall(xml))
+        limits.check_unpacked(name, sum(sizes.get(number, 0) for number in uses))
+
+
 def _add(survey: Survey, xml: bytes) -> None:
-    if cells := _FILLED.findall(xml):
+    errors = _ERROR.findall(xml) if b'"e"' in xml or b"'e'" in xml else []
+    if cells := _FILLED.findall(xml) + [(column, row) for column, row, _ in errors]:
         columns, rows = zip(*cells, strict=True)
         survey.n_filled += len(cells)
         survey.last_row = max(survey.last_row, *map(int, set(rows)))
         survey.last_column = max({survey.last_column, *columns}, key=_number)
-    if b'"e"' in xml or b"'e'" in xml:
-        for column, row, error in _ERROR.findall(xml):
-            survey.errors[int(row) - 1, _number(column) - 1] = error.decode() or "#VALUE!"
+    for column, row, error in errors:
+        survey.errors[int(row) - 1, _number(column) - 1] = error.decode() or "#VALUE!"
     if b"<f>" in xml:  # a program that writes formulas leaves them for Excel to compute
         for column, row, formula in _UNCOMPUTED.findall(xml):
             survey.errors[int(row) - 1, _number(column) - 1] = "=" + html.unescape(formula.decode(errors="replace"))
@@ -83,4 +95,4 @@ def _rows_of(archive: zipfile.ZipFile, sheet: str) -> Iterator[bytes]:
 
 def _number(column: bytes) -> int:
     """A is 1, and AA is 27."""
-    return sum((letter - 64) * 26**i for i, letter in enumerate(reversed(column)))
+    return sum((letter % 32) * 26**i for i, letter in enumerate(reversed(column)))

@@ -34,7 +34,9 @@ def read(source: Source, layout: Layout, reading: Reading) -> tuple[Layout, Reco
                 errors = errors_in(archive, sheet, source.name)
                 grid = _grid(book.get_sheet_by_name(sheet), errors)
             layout = replace(layout, format="workbook", sheet=sheet, hides_formats=has_number_formats(archive))
-    except _DAMAGE as error:
+    except BaseException as error:
+        if not isinstance(error, _DAMAGE) and type(error).__name__ != "PanicException":  # Rust's, which has no import
+            raise
         raise LogprobeError(
             f"Can't read {source.name} as a workbook ({first_line(error)}). "
             "Save it again as .xlsx, or if it is an archive, unpack it."
@@ -110,10 +112,17 @@ def _choose_sheet(book: CalamineWorkbook, archive: zipfile.ZipFile, name: str, r
         return visible[0]
 
     hits = {}
+    too_large = None
     for sheet in visible:
-        errors_in(archive, sheet, name)  # for its limit
+        try:
+            errors_in(archive, sheet, name)
+        except LogprobeError as error:
+            too_large = error
+            continue
         if top := book.get_sheet_by_name(sheet).to_python(nrows=20):
             hits[sheet] = sum(row_with_names(top, (column,)) is not None for column in reading.named)
+    if too_large and not any(hits.values()):  # then it may be the one that is meant
+        raise too_large
     fitting = [sheet for sheet, count in hits.items() if count == max(hits.values())]
     if len(fitting) > 1:
         raise LogprobeError(f"{name} has several sheets: {listed(hits)}. Choose one with --sheet, by name or number.")
