@@ -283,9 +283,10 @@ def test_late_quotes_overrule_early_ones(cells, last):
         ("a.csv", '"text","kind"\n"1","A bird.",""\n', ["A bird."]),
         ("a.csv", "BZh,text\n1,Go\n", ["Go"]),
         ("a.csv", "text" + "," * 16_000 + "\nGo\n", ["Go"]),
+        ("a.jsonl", '{"id": 1,\r"text": "Go"}\n{"text": "Sit"}\n', ["Go", "Sit"]),
         ("a.json", FRAME[:2].to_json(orient="split"), TEXTS[:2]),
     ],
-    ids=["NUL", "late comma", "one quoted column", "row names", "BZh", "empty columns", "split"],
+    ids=["NUL", "late comma", "one quoted column", "row names", "BZh", "empty columns", "CR", "split"],
 )
 def test_files_that_invite_a_wrong_guess(name, content, texts, read):
     Path(name).write_bytes(content.encode())

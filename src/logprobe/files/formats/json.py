@@ -9,8 +9,9 @@ from itertools import chain, islice
 from typing import Any
 
 from logprobe.files import limits
-from logprobe.files.chunks import Damaged, all_bytes
+from logprobe.files.chunks import Damaged, all_bytes, first_bytes
 from logprobe.files.columns import field_at, folded, is_usual_name
+from logprobe.files.compression import CHUNK_BYTES
 from logprobe.files.decoding import line_encoding, undecodable
 from logprobe.files.lines import lines_of
 from logprobe.files.record import Fault, Layout, Reading, Record, Records, too_long
@@ -26,7 +27,8 @@ _DECODER = json.JSONDecoder()
 
 
 def read(source: Source, layout: Layout, reading: Reading) -> tuple[Layout, Records]:
-    layout = replace(layout, format="jsonl")
+    has_line_feed = b"\n" in first_bytes(source, layout, CHUNK_BYTES)  # then a CR is only space between values
+    layout = replace(layout, format="jsonl", newline="\n" if has_line_feed else None)
     lines = (line for line in lines_of(source, layout, reading) if line.fault or line.raw.strip())
     first = list(islice(lines, 2))
     if len(first) == 2 and _are_lines(first, lines):
