@@ -24,6 +24,9 @@ def unshifted():
     ids = torch.randint(7, (4, 9))
     return nn.Embedding(7, 7), ids, ids
 
+def in_float64():
+    return centred().double()
+
 def broken():
     raise SystemExit(1)
 
@@ -59,6 +62,20 @@ def test_bert_fails_with_a_page_and_a_plot(cli, masked_folder, tmp_path):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_packed_documents(cli, audit):
+    ran = cli("audit", "--packed", "--length", 12)
+    assert (ran.status, table(ran).leaks["documents"]) == (0, False)
+    ran = cli("audit", "--separator", 2)
+    assert (ran.status, table(ran).leaks["documents"]) == (1, True)
+    assert "not among the model's" in cli("audit", "--separator", 5000).err
+    ran = audit("recurrent", "--shape", "9,2", "--vocabulary", 7, "--time-dim", 0, "--separator", 6)
+    assert (ran.status, table(ran).layer["documents"]) == (1, "1")
+
+
+def test_random_floats_are_of_the_models_type(audit):
+    assert table(audit("in_float64", "--shape", "2,4,9", "--time-dim", 2)).reach["future"] == 1
+
+
 def test_factories(audit):
     ran = audit("centred", "--shape", "2,4,9", "--time-dim", 2)
     assert (ran.status, table(ran).reach["future"], table(ran).layer["future"]) == (1, 1, "0")
@@ -84,6 +101,8 @@ def test_a_terminal_gets_the_picture(audit, capsys, monkeypatch, length, first_r
         (["centred", "--shape", "2,four"], "--shape 2,four"),
         (["centred", "--shape", "2,4,9", "--time-dim", 3], "[2, 4, 9]"),
         (["centred", "--vocabulary", 5], "--shape and --vocabulary"),
+        (["centred", "--packed", "--padding"], "in another run"),
+        (["centred", "--shape", "2,9", "--separator", 3], "below --vocabulary"),
         (["centred", "--dtype", "float16"], "in the factory"),
         (["centred", "--plot", "a.gif"], ".png"),
         (["centred", "other"], "Give one"),

@@ -16,11 +16,6 @@ import logprobe as lp
 EXAMPLE = Path(__file__).parents[2] / "examples/leaky_mlp.py"
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 def peeking(position, by=1, through=lambda x: x):
     def model(x):
         output = x.cumsum(1).float()
@@ -82,7 +77,7 @@ def test_a_verdict_takes_about_two_rows_a_position(length):
         ((3, 6, 6), 1, 0, lambda y: y.mT),
         ((6, 4), 0, None, lambda y: y),
         ((1, 6, 2, 2), 1, 0, lambda y: (y.sum(), y)),
-        ((3, 6), 1, 0, lambda y: {"hidden": y.flip(1), "logits": y}),
+        ((3, 6), 1, 0, lambda y: {"pooled": y.sum(1), "logits": y}),
     ],
 )
 def test_layouts_and_kinds_of_output(shape, time_dim, batch_dim, relaid):

@@ -33,6 +33,12 @@ def audit(
     trust_remote_code: shared.TrustRemoteCode = False,
     length: Annotated[int | None, option("Example", "Positions to try in a language model. By default 32.")] = None,
     padding: Annotated[bool, option("Example", "Also try a language model with left padding.", "--padding")] = False,
+    packed: Annotated[
+        bool, option("Example", "Pack a language model's rows with documents whose position ids restart.", "--packed")
+    ] = False,
+    separator: Annotated[
+        int | None, option("Example", "The id of a token that ends a document: check that documents stay apart.")
+    ] = None,
     shape: Annotated[str | None, option("Example", "Try random floats of this shape, such as 4,16,8.")] = None,
     vocabulary: Annotated[int | None, option("Example", "With --shape: try ids below this number instead.")] = None,
     time_dim: Annotated[int | None, option("Example", "The axis of positions. By default 1.")] = None,
@@ -43,7 +49,7 @@ def audit(
     seed: Annotated[int, option("Audit", "Fixes the inputs and every random draw.", show_default=True)] = 0,
     out: PlottedOutput,
 ) -> None:
-    """Test whether a model sees the future, other rows or padding. Exits with 1 if it does."""
+    """Test whether a model sees the future, other rows, padding or other documents. Exits with 1 if it does."""
     from logprobe.backends.torch.chance import seeded
     from logprobe.leaks import sources
     from logprobe.leaks.audit import check_seed, named_audit
@@ -56,23 +62,33 @@ def audit(
     check_seed(seed)
     if sources.is_factory(name) and (revision or device or dtype or trust_remote_code):
         raise LogprobeError("The Model options are for a hub name or a folder. Set them in the factory.")
-    if (shape and (length is not None or padding)) or (vocabulary is not None and not shape):
-        raise LogprobeError("Use --length and --padding for a language model, or --shape and --vocabulary for another.")
+    makes_tokens = length is not None or padding or packed
+    if (shape and makes_tokens) or (vocabulary is not None and not shape):
+        raise LogprobeError(
+            "Use --length, --padding and --packed for a language model, or --shape and --vocabulary for another."
+        )
+    if packed and (padding or separator is not None):
+        raise LogprobeError("--packed makes rows of its own. Try --padding or --separator in another run.")
+    if shape and separator is not None and not 0 <= separator < (vocabulary or 0):
+        raise LogprobeError(f"--separator {separator} must be an id below --vocabulary. Give both.")
     destination = out.checked(more_formats=("html",))
 
     with redirect_stdout(sys.stderr), seeded(seed):  # what the user's code prints is not data
-        example = _random(shape, vocabulary) if shape else None
         if sources.is_factory(name):
             arguments = sources.from_factory(name)
         else:
             loading: dict[str, Any] = {"device": device, "dtype": dtype, "revision": revision}
             arguments = {"model": sources.from_hub(name, **loading, trust_remote_code=trust_remote_code)}
-        if length is not None or padding:
-            example = _tokens(arguments["model"], length, padding, seed)
+        given = {"time_dim": time_dim, "batch_dim": batch_dim, "separator": separator, "training": training}
         if time_dim == 0 and batch_dim is None and arguments.get("batch_dim", 0) == 0:
-            batch_dim = 1
-        given = {"example": example, "time_dim": time_dim, "batch_dim": batch_dim, "training": training}
+            given["batch_dim"] = 1
         arguments |= {key: value for key, value in given.items() if value is not None}
+        separator = arguments.get("separator")
+        if shape:
+            example = _random(arguments["model"], shape, vocabulary)
+            arguments["example"] = sources.separated(example, separator, arguments.get("time_dim", 1))
+        elif makes_tokens:
+            arguments["example"] = _tokens(arguments["model"], length, padding, packed, separator, seed)
         result = named_audit(name, **arguments, seed=seed)
 
     if destination.is_page:
@@ -84,28 +100,43 @@ def audit(
         raise typer.Exit(1)
 
 
-def _random(shape: str, vocabulary: int | None) -> Any:
+def _random(model: Any, shape: str, vocabulary: int | None) -> Any:
+    """On the model's device, and in its type."""
     import torch
+
+    from logprobe.backends.torch.forward import placement
 
     if vocabulary is not None and vocabulary < 2:
         raise LogprobeError(f"--vocabulary {vocabulary} leaves no other id to change one to. Give 2 or more.")
+    device = dtype = None
+    if isinstance(model, torch.nn.Module) and list(model.parameters()):
+        device, dtype = placement(model)
     try:
         sizes = [int(size) for size in shape.split(",")]
-        return torch.randn(sizes) if vocabulary is None else torch.randint(vocabulary, sizes)
+        if vocabulary is None:
+            return torch.randn(sizes, dtype=dtype, device=device)
+        return torch.randint(vocabulary, sizes, device=device)
     except (RuntimeError, TypeError, ValueError) as error:
         raise LogprobeError(f"Can't use --shape {shape} ({first_line(error)}). Give sizes such as 4,16,8.") from error
 
 
-def _tokens(model: Any, length: int | None, padding: bool, seed: int) -> Any:
+def _tokens(model: Any, length: int | None, padding: bool, packed: bool, separator: int | None, seed: int) -> Any:
     import torch
 
-    from logprobe.leaks.sources import trial_ids
+    from logprobe.leaks import sources
 
     if length is not None and length < 2:
         raise LogprobeError(f"--length {length} leaves no future to change. Give 2 or more.")
-    ids = trial_ids(model, length, seed)
+    ids = sources.trial_ids(model, length, seed, separator=separator)
+    if packed and sources.is_encoder_decoder(model):
+        raise LogprobeError("--packed is for a model without an encoder. Leave it out.")
+    if packed:
+        return sources.packed(ids)
     if not padding:
         return ids
     mask = torch.ones_like(ids)
     mask[1, : max(1, ids.shape[1] // 4)] = 0
-    return {"input_ids": ids, "attention_mask": mask}
+    example = {"input_ids": ids, "attention_mask": mask}
+    if sources.is_encoder_decoder(model):
+        example["decoder_attention_mask"] = mask
+    return example

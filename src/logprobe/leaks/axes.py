@@ -6,23 +6,22 @@ import torch
 from torch import Tensor
 
 from logprobe.errors import LogprobeError
-from logprobe.leaks.changes import Rows, draw_rows
-from logprobe.leaks.example import Axes
-from logprobe.leaks.probes import Measured
+from logprobe.leaks.changes import draw_rows
+from logprobe.leaks.example import Axes, Example
+from logprobe.leaks.probes import Bench, Measured
 from logprobe.leaks.subject import Subject
 
 _MOST_OUTPUTS = 2**25  # numbers in one pass
 
 
-def output_axes(subject: Subject, output: Tensor) -> Axes:
+def output_axes(subject: Subject, example: Example, output: Tensor) -> Axes:
     """The input's own axes where the sizes allow, else the first that have those sizes."""
-    example = subject.example
     n_rows, length = example.values.shape[:2]
     times = [axis for axis, size in enumerate(output.shape) if size == length]
     if example.can_resize and (len(times) > 1 or times == [output.ndim - 1]):
         with suppress(LogprobeError):  # the model takes one length only
             # A size can be the length by chance, such as the number of classes. The time axis follows the input's.
-            shorter = subject.output(example.values[:2, :-1])
+            shorter = subject.output(example.with_values(example.values[:2, :-1]), None)
             if shorter.ndim == output.ndim:
                 times = [axis for axis in times if shorter.shape[axis] == length - 1]
     for time in sorted(times, key=lambda axis: axis != example.axes.time):
@@ -38,22 +37,23 @@ def output_axes(subject: Subject, output: Tensor) -> Axes:
     )
 
 
-def choose_rows(subject: Subject, axes: Axes, output: Tensor) -> tuple[Rows, Tensor]:
-    """A batch, and its output. It is small, because the passes that measure noise and rows' independence repeat it."""
-    example = subject.example
+def make_bench(subject: Subject, example: Example, name: str | None, axes: Axes, size: int) -> tuple[Bench, Tensor]:
+    """A bench for an output that has `size` numbers, and that output for the bench's batch.
+
+    The batch is small, because the passes that measure noise and rows' independence repeat it.
+    """
     given, length = example.values.shape[:2]
     if example.can_resize and axes.batch is not None:
-        affordable = _MOST_OUTPUTS * given // output.numel()
+        affordable = _MOST_OUTPUTS * given // size
         n_rows = max(2, min(max(4, length // 16), 16, affordable))
         if n_rows == length:  # the two axes could not be told apart
             n_rows += 1
         rows = draw_rows(example.values, n_rows, subject.seed)
         with suppress(LogprobeError):  # the model takes one size of batch only
-            resized = subject.output(rows.original)
-            if resized.ndim == output.ndim and axes.fits(resized, rows.original.shape[:2]):
-                return rows, resized
-    rows = draw_rows(example.values, given, subject.seed)
-    return rows, subject.output(rows.original)
+            bench = Bench(subject, example, name, axes, rows)
+            return bench, bench.run(rows.original)
+    bench = Bench(subject, example, name, axes, draw_rows(example.values, given, subject.seed))
+    return bench, bench.run(bench.rows.original)
 
 
 def check_axes(measured: Measured) -> None:
@@ -61,13 +61,12 @@ def check_axes(measured: Measured) -> None:
     along the rows or takes only one number of them."""
     if not measured.leaks("batch") or measured.mixes_time:
         return
-    subject = measured.bench.subject
-    example = subject.example
+    example = measured.bench.example
     values = example.values
     time = example.axes.time
     batch = example.axes.batch
     if not measured.reads_later_rows or (
-        not _takes(subject, torch.cat([values, values[:1]])) and _takes(subject, values[:, :-1])
+        not _takes(measured.bench, torch.cat([values, values[:1]])) and _takes(measured.bench, values[:, :-1])
     ):
         raise LogprobeError(
             f"Time seems to run along axis {batch} of the input, whose shape is {example.shape}: outputs depend on "
@@ -76,9 +75,5 @@ def check_axes(measured: Measured) -> None:
         )
 
 
-def _takes(subject: Subject, values: Tensor) -> bool:
-    try:
-        subject.output(values)
-    except LogprobeError:
-        return False
-    return True
+def _takes(bench: Bench, values: Tensor) -> bool:
+    return bench.subject.attempt(bench.example.with_values(values)) is not None

@@ -1,13 +1,13 @@
-"""The user's example: the tensor to change, its axes, the arguments that go with it, and its padding."""
+"""The user's example: the tensor to change, its axes, the arguments that go with it, its padding and documents."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from logprobe.errors import LogprobeError, first_line
+from logprobe.errors import LogprobeError
+from logprobe.leaks.arguments import Arguments, as_tensor
 from logprobe.nn.shapes import axis
 
 
@@ -41,47 +41,56 @@ class Axes:
 
 @dataclass(frozen=True)
 class Example:
-    values: Tensor  # [row, position, …]
+    arguments: Arguments
+    name: str  # of the tensor that is changed
     axes: Axes
-    arguments: dict[int | str, Any]  # by position or by name
-    key: int | str  # the argument that is changed
-    real: Tensor | None  # [row, position], false at padding; None if nothing is padded
+    real: Tensor | None = None  # [row, position], false at padding; None if nothing is padded
+    documents: Tensor | None = None  # [row, position], numbered from 0 in each row; -1 for none
+    separator: int | None = None  # the id that ends a document
+    may_be_source: bool = False  # nothing shows that its positions are those of the output
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.arguments.tensors[self.name]
+
+    @property
+    def values(self) -> Tensor:
+        """[row, position, …]."""
+        return self.axes.arranged(self.tensor)
 
     @property
     def shape(self) -> list[int]:
-        return list(self.arguments[self.key].shape)
+        return list(self.tensor.shape)
+
+    @property
+    def length(self) -> int:
+        return self.tensor.shape[self.axes.time]
 
     @property
     def can_resize(self) -> bool:
         """Other tensors might have to match its size, along axes that only the model knows."""
-        return sum(isinstance(value, Tensor) for value in self.arguments.values()) == 1
+        return len(self.arguments.tensors) == 1 and self.documents is None
 
-    def given_to(self, model: Callable[..., Any], values: Tensor) -> Callable[[], Any]:
-        """The call with `values` in the example's place. It gets copies, because a model may write to its input."""
-        arguments = self.arguments | {self.key: self.axes.as_given(values)}
-        for key, value in arguments.items():
-            if isinstance(value, Tensor):
-                arguments[key] = value.clone(memory_format=torch.contiguous_format)
-        named = {key: value for key, value in arguments.items() if isinstance(key, str)}
-        positional = [value for key, value in arguments.items() if key not in named]
-        return lambda: model(*positional, **named)
+    def with_values(self, values: Tensor) -> "Example":
+        return self.with_tensors({self.name: self.axes.as_given(values)})
+
+    def with_tensors(self, tensors: dict[str, Tensor]) -> "Example":
+        return replace(self, arguments=self.arguments.with_tensors(tensors))
+
+    def by_position(self, value: Any, name: str, wanted: str) -> Tensor:
+        """Something that the user gives for each position, such as labels, as [row, position, …] on the CPU."""
+        tensor = as_tensor(value, name).cpu()
+        candidates = [self.axes.packed()]
+        if tensor.ndim == len(self.shape):
+            candidates.insert(0, self.axes)
+        for axes in candidates:
+            if axes.fits(tensor, self.values.shape[:2]):
+                return axes.arranged(tensor)
+        raise LogprobeError(f"The {name} have shape {list(tensor.shape)} and the input {self.shape}. {wanted}")
 
 
-def read_example(example: Any, time_dim: int, batch_dim: int | None, device: torch.device | None) -> Example:
-    arguments: dict[int | str, Any]
-    if isinstance(example, Mapping):
-        arguments = dict(example)
-    elif isinstance(example, tuple):
-        arguments = dict(enumerate(example))
-    else:
-        arguments = {0: example}
-    if not arguments:
-        raise LogprobeError("The example is empty. Give a tensor that the model takes.")
-    key = next(key for key in ("input_ids", "inputs_embeds", *arguments) if key in arguments)
-    arguments[key] = as_tensor(arguments[key], "example")
-    if device is not None:
-        arguments |= {name: value.to(device) for name, value in arguments.items() if isinstance(value, Tensor)}
-    tensor = arguments[key]
+def read_example(arguments: Arguments, name: str, time_dim: int, batch_dim: int | None) -> Example:
+    tensor = arguments.tensors[name]
     shape = list(tensor.shape)
     time = axis("time_dim", time_dim, tensor)
     batch = None if batch_dim is None else axis("batch_dim", batch_dim, tensor)
@@ -95,38 +104,10 @@ def read_example(example: Any, time_dim: int, batch_dim: int | None, device: tor
             f"The input has shape {shape}, so with time_dim={time_dim} there is no future to change. "
             "Check time_dim, and give at least two positions."
         )
-    if tensor.is_complex() or not tensor.isfinite().all():
+    if not can_change(tensor):
         raise LogprobeError("The example holds NaN, infinite or complex values. Give ids or finite floats.")
-    axes = Axes(time, batch)
-    values = axes.arranged(tensor)
-    return Example(values, axes, arguments, key, _real(arguments, axes, values.shape[:2]))
+    return Example(arguments, name, Axes(time, batch))
 
 
-def as_tensor(value: Any, name: str) -> Tensor:
-    try:
-        return torch.as_tensor(value).detach()
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise LogprobeError(
-            f"The {name} must be a tensor, not {type(value).__name__} ({first_line(error)}). "
-            "For a text, use what tokenizer(text, return_tensors='pt') returns."
-        ) from error
-
-
-def _real(arguments: dict[int | str, Any], axes: Axes, size: torch.Size) -> Tensor | None:
-    ndim = 1 if axes.batch is None else 2
-    for key, mask in arguments.items():
-        if not isinstance(mask, Tensor) or mask.ndim != ndim:
-            continue
-        if key == "attention_mask":  # transformers: 0 at padding
-            real = axes.packed().arranged(mask != 0)
-            if real.shape != size:
-                real = real.T
-        elif str(key).endswith("key_padding_mask"):  # torch: set at padding, and batch first in either layout
-            real = torch.atleast_2d(mask == 0)
-        else:
-            continue
-        if real.shape == size and not real.all():
-            if real.sum(1).max() < 2:
-                raise LogprobeError(f"{key} leaves no row with two positions that aren't padding. Is it inverted?")
-            return real.cpu()
-    return None
+def can_change(tensor: Tensor) -> bool:
+    return not tensor.is_complex() and bool(tensor.isfinite().all())

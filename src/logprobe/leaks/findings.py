@@ -1,60 +1,101 @@
 """From measurements to checks: what leaked, where, and what to do about it."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from torch import Tensor, nn
 
 from logprobe.display.figures import number, plural
+from logprobe.errors import LogprobeError
 from logprobe.leaks import advice
+from logprobe.leaks.attention import AttentionWatch
+from logprobe.leaks.encoders import is_in_encoder
 from logprobe.leaks.labels import Copy, visible_copy
 from logprobe.leaks.layers import first_at_fault
-from logprobe.leaks.probes import Measured
+from logprobe.leaks.modes import Mode
+from logprobe.leaks.probes import Bench, Measured
 from logprobe.leaks.report import Check
+from logprobe.leaks.subject import Subject
 
 _WANTED = {
-    "batch": "other rows (the example has one)",
-    "padding": "padding (no mask marks any)",
-    "labels": "labels (none given)",
+    "batch": ("other rows", "the example has one"),
+    "padding": ("padding", "no mask marks any"),
+    "documents": ("packed documents", "none marked"),
+    "labels": ("labels", "none given"),
+}
+_FINDINGS = {
+    "batch": "Outputs depend on other rows of the batch",
+    "padding": "Outputs depend on what the padding holds",
+    "documents": "Outputs depend on other documents in their row",
+}
+_ENDINGS = {
+    "evaluation": ".",
+    "gradients": ", with gradients on or outside torch's fast path.",
+    "training": ", in training mode only.",
+}
+_SAME = {
+    "gradients": "Gradients change no output.",
+    "training": "Training mode gives the same outputs, dropout aside.",
 }
 
 
-def checks(measured: Measured, mode: str, earlier: list[Check]) -> list[Check]:
-    """A check for each probe. A leak that an `earlier` check has found isn't traced or told again."""
-    known = {check.check for check in earlier if check.leaks}
-    names = measured.bench.subject.names()
-    made = []
-    for kind, probe in measured.probes.items():
-        check = Check(
-            check=kind,
-            mode=mode,
-            leaks=measured.leaks(kind),
-            change=probe.change,
-            tolerance=measured.tolerance,
-            noise=measured.noise,
-            in_float64=measured.bench.in_float64,
-            reach=measured.reach if kind == "future" else None,
-        )
-        if check.leaks and kind not in known:
-            layer = first_at_fault(measured, probe)
-            finding, fix = _finding_and_fix(kind, measured, layer)
-            ending = ", in training mode only." if earlier else "."
-            check = replace(check, finding=finding + ending, fix=fix)
-            if layer is not None:
-                check = replace(check, layer=names[layer], layer_type=type(layer).__name__)
-        made.append(check)
-    return made
+def check_of(kind: str, measured: Measured, mode: Mode, output: str) -> Check:
+    return Check(
+        check=kind,
+        mode=mode.name,
+        leaks=measured.leaks(kind),
+        change=measured.probes[kind].change,
+        tolerance=measured.tolerance,
+        noise=measured.noise,
+        in_float64=measured.bench.in_float64,
+        reach=measured.reach if kind == "future" else None,
+        input=measured.bench.example.name,
+        output=output,
+    )
 
 
-def _finding_and_fix(kind: str, measured: Measured, layer: nn.Module | None) -> tuple[str, str]:
-    if kind == "future":
-        finding = f"Outputs see up to {plural(measured.reach, 'position')} ahead"
-        return finding, advice.for_future(layer, measured.reach)
-    if kind == "batch":
-        return "Outputs depend on other rows of the batch", advice.for_batch(layer, measured.mixes_time)
-    return "Outputs depend on what the padding holds", advice.FOR_PADDING
+def explained(check: Check, measured: Measured, names_route: bool) -> Check:
+    """A check that leaks, with its finding, layer and fix."""
+    layer = first_at_fault(measured, measured.probes[check.check])
+    finding = _FINDINGS.get(check.check) or f"Outputs see up to {plural(measured.reach, 'position')} ahead"
+    if names_route:
+        finding += f", from input {check.input} to {check.output}"
+    fix = _fix(check, measured, layer)
+    if check.check == "future" and measured.bench.example.may_be_source:
+        fix = advice.unless_a_source(measured.bench.example.name, fix)
+    check = replace(check, finding=finding + _ENDINGS[str(check.mode)], fix=fix)
+    if layer is None:
+        return check
+    return replace(check, layer=measured.bench.subject.names()[layer], layer_type=type(layer).__name__)
 
 
-def of_labels(copies: list[Copy], dependence: Tensor) -> Check:
+def _fix(check: Check, measured: Measured, layer: nn.Module | None) -> str:
+    bench = measured.bench
+    roots = bench.subject.roots
+    if check.check == "batch":
+        return advice.for_batch(layer, measured.mixes_time)
+    if check.check == "future" and is_in_encoder(layer, roots):
+        return advice.FOR_ENCODER
+    if advice.may_attend(layer) and _has_float_mask(bench):
+        return advice.FOR_FLOAT_MASK
+    if check.check == "padding":
+        return advice.FOR_PADDING
+    if check.check == "documents":
+        return advice.for_documents(layer, roots)
+    if check.mode == "gradients":
+        return advice.FOR_GRADIENTS
+    if advice.is_in_masked_model(layer, roots):
+        return advice.FOR_MASKED_MODEL
+    return advice.for_future(layer, measured.reach)
+
+
+def _has_float_mask(bench: Bench) -> bool:
+    with suppress(LogprobeError), AttentionWatch() as watch:
+        bench.run(bench.rows.original)
+    return watch.saw_ones_and_zeros
+
+
+def of_labels(copies: list[Copy], dependence: Tensor, is_shifted: bool, subject: Subject) -> Check:
     if (copy := visible_copy(copies, dependence)) is None:
         return Check("labels", None, leaks=False)
     where = "at the same position (unshifted)"
@@ -62,7 +103,24 @@ def of_labels(copies: list[Copy], dependence: Tensor) -> Check:
         side = "later" if copy.offset > 0 else "earlier"
         where = f"{plural(abs(copy.offset), 'position')} {side}"
     finding = f"{copy.share:.0%} of the labels equal the input {where}, which the model can see."
-    return Check("labels", None, leaks=True, offset=copy.offset, finding=finding, fix=advice.for_labels(copy.offset))
+    fix = advice.for_labels(copy.offset, is_shifted, subject.roots)
+    return Check("labels", None, leaks=True, offset=copy.offset, finding=finding, fix=fix)
+
+
+def remarks(routes: list[tuple[str, str]], same_modes: list[str]) -> list[str]:
+    """Sentences on what was tried."""
+    sentences = [_SAME[mode] for mode in same_modes]
+    if routes:
+        inputs, outputs = (", ".join(dict.fromkeys(names)) for names in zip(*routes, strict=True))
+        sentences.insert(0, f"Changed: {inputs}. Watched: {outputs}.")
+    return sentences
+
+
+def remark_on_labels(is_shifted: bool) -> str:
+    remark = "Labels were compared with the input at every offset."
+    if is_shifted:
+        remark += " The model's loss shifts them by one, and that was counted: a loss of your own must shift them too."
+    return remark
 
 
 def cautions(measured: Measured) -> list[str]:
@@ -82,5 +140,9 @@ def cautions(measured: Measured) -> list[str]:
     return []
 
 
-def untried(made: list[Check]) -> list[str]:
-    return [wanted for kind, wanted in _WANTED.items() if all(check.check != kind for check in made)]
+def untried(made: list[Check], training: bool) -> dict[str, str]:
+    kinds = {check.check for check in made}
+    reasons = dict(wanted for kind, wanted in _WANTED.items() if kind not in kinds)
+    if not training:
+        reasons["training mode"] = "left out"
+    return reasons

@@ -1,19 +1,22 @@
 """Labels that are a copy of the input, at an offset that the model can see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from scipy.stats import binom
 from torch import Tensor
 
-from logprobe.errors import LogprobeError
-from logprobe.leaks.changes import is_one_hot
-from logprobe.leaks.example import Example, as_tensor
+from logprobe.leaks.changes import draw_rows, is_one_hot
+from logprobe.leaks.example import Example
+from logprobe.leaks.subject import Subject
 from logprobe.nn.masking import IGNORED
 
 _LEAST_SHARE = 0.9
 _FALSE_ALARMS = 1e-3
+_WANTED = (
+    "Give a label for each position, in the input's layout: class indices, or one-hot or soft labels on a last axis."
+)
 
 
 @dataclass(frozen=True)
@@ -24,18 +27,18 @@ class Copy:
 
 def copies(example: Example, labels: Any) -> list[Copy]:
     """The offsets at which nearly all labels equal the input, and more of them than chance would explain."""
-    inputs, targets, counted = _comparable(example, as_tensor(labels, "labels").cpu())
+    inputs, targets, counted = _comparable(example, example.by_position(labels, "labels", _WANTED))
     real = torch.ones_like(counted) if example.real is None else example.real
     counted = counted & real
     if not counted.any():
         return []
     n_values = int(max(inputs.max(), targets.max())) + 1
-    shares = [torch.bincount(ids, minlength=n_values) / len(ids) for ids in (inputs[real], targets[counted])]
+    shares = [torch.bincount(ids, minlength=n_values).double() / len(ids) for ids in (inputs[real], targets[counted])]
     chance = min(float(shares[0] @ shares[1]), 1.0)
     length = inputs.shape[1]
     found = []
     for offset in range(1 - length, length):
-        at = torch.arange(max(0, -offset), min(length, length - offset))
+        at = torch.arange(max(0, -offset), min(length, length - offset), device="cpu")
         compared = counted[:, at] & real[:, at + offset]
         same = (targets[:, at] == inputs[:, at + offset])[compared]
         hits = int(same.sum())
@@ -53,11 +56,30 @@ def visible_copy(found: list[Copy], dependence: Tensor) -> Copy | None:
     return best
 
 
+def shifts_labels(subject: Subject, example: Example, keyword: str) -> bool:
+    """Whether the model's own loss compares output t with label t + 1. If so, it has no use for the first label.
+
+    The class doesn't tell: transformers' GPT-2 shifts them, and its BartForCausalLM doesn't.
+    """
+    if example.values.ndim != 2:
+        return False
+    rows = draw_rows(example.values, len(example.values), subject.seed)
+    first = torch.zeros_like(rows.original, dtype=torch.bool)
+    first[:, 0] = True
+    losses = []
+    for labels in (rows.original, rows.changed(first, opposite=True), rows.changed(~first, opposite=True)):
+        arguments = example.arguments.with_keyword(keyword, example.axes.as_given(labels))
+        if (returned := subject.attempt(replace(example, arguments=arguments))) is None:
+            return False
+        losses.append([part.item() for part in returned.parts.values() if isinstance(part, Tensor) and not part.ndim])
+    return losses[0] == losses[1] != losses[2]
+
+
 def _comparable(example: Example, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Inputs and labels as [row, position] of numbers that are equal where they are, and which labels count."""
     inputs = example.values.cpu()
     size = inputs.shape[:2]
-    targets = _arranged(example, labels).reshape(*size, -1).double()
+    targets = labels.reshape(*size, -1).double()
     inputs = inputs.reshape(*size, -1).double()
     if is_one_hot(inputs):
         inputs = _largest(inputs)
@@ -77,20 +99,6 @@ def _comparable(example: Example, labels: Tensor) -> tuple[Tensor, Tensor, Tenso
         _, numbers = both.unique(dim=0, return_inverse=True)
     first, second = numbers.reshape(2, *size)
     return first, second, counted
-
-
-def _arranged(example: Example, labels: Tensor) -> Tensor:
-    """The labels as [row, position, …]."""
-    candidates = [example.axes.packed()]
-    if labels.ndim == len(example.shape):
-        candidates.insert(0, example.axes)
-    for axes in candidates:
-        if axes.fits(labels, example.values.shape[:2]):
-            return axes.arranged(labels)
-    raise LogprobeError(
-        f"The labels have shape {list(labels.shape)} and the input {example.shape}. Give a label for each "
-        "position, in the input's layout: class indices, or one-hot or soft labels on a last axis."
-    )
 
 
 def _largest(values: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from logprobe.errors import LogprobeError
+from logprobe.leaks.modes import without_fast_path
 from logprobe.leaks.precision import distance, magnitude
 from logprobe.leaks.probes import Measured, Probe
 from logprobe.nn.shapes import main_tensor
@@ -101,7 +102,7 @@ def _trace(measured: Measured, values: Tensor, path: list[Call], replaced: dict[
         call = module, counts[-1][module]
         counts[-1][module] += 1
         if stack == path:
-            inputs[call] = [value.clone() for value in (*args, *kwargs.values()) if _is_plain(value)]
+            inputs[call] = [value.detach().clone() for value in (*args, *kwargs.values()) if _is_plain(value)]
         stack.append(call)
         counts.append(Counter())
 
@@ -112,13 +113,12 @@ def _trace(measured: Measured, values: Tensor, path: list[Call], replaced: dict[
             return None
         if replaced and call in replaced:
             return tree_map(lambda leaf: replaced[call].clone() if leaf is tensor else leaf, output)
-        outputs[call] = tensor.clone()
+        outputs[call] = tensor.detach().clone()
         return None
 
     with ExitStack() as hooks:
         # The fast path of torch's transformer layers passes nested tensors around, which can't be compared.
-        hooks.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-        torch.backends.mha.set_fastpath_enabled(False)
+        hooks.enter_context(without_fast_path())
         for module in measured.bench.subject.names():
             if not isinstance(module, torch.jit.ScriptModule):
                 hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from logprobe.errors import LogprobeError
 from logprobe.leaks.changes import Rows
-from logprobe.leaks.example import Axes
+from logprobe.leaks.example import Axes, Example
+from logprobe.leaks.modes import without_fast_path
 from logprobe.leaks.precision import distance, doubt, magnitude, rounding
 from logprobe.leaks.subject import Subject
 
@@ -20,9 +21,11 @@ _CHANGE = attrgetter("change")
 
 @dataclass(frozen=True)
 class Bench:
-    """A model in one mode, and the batch that it is tried on."""
+    """A model in one mode, one of its inputs and one of its outputs, and the batch that it is tried on."""
 
     subject: Subject
+    example: Example
+    output: str | None  # None for the main one
     axes: Axes  # of the output
     rows: Rows
     in_float64: bool = False
@@ -30,13 +33,13 @@ class Bench:
     @property
     def real(self) -> Tensor:
         """[row, position], false at padding."""
-        real = self.subject.example.real
+        real = self.example.real
         if real is None:
-            return torch.ones(self.rows.original.shape[:2], dtype=torch.bool)
+            return torch.ones(self.rows.original.shape[:2], dtype=torch.bool, device="cpu")
         return real
 
     def run(self, values: Tensor) -> Tensor:
-        return self.by_position(self.subject.output(values, self.in_float64))
+        return self.by_position(self.subject.output(self.example.with_values(values), self.output, self.in_float64))
 
     def by_position(self, output: Tensor) -> Tensor:
         """[row, position, feature]."""
@@ -77,7 +80,7 @@ class Measured:
     noise: float  # the largest difference between runs on one input
     scale: float  # the largest output
     tolerance: float
-    probes: dict[str, Probe]  # by check: future, batch, padding
+    probes: dict[str, Probe]  # by check: future, batch, padding, documents
     reach: int
     dependence: Tensor | None  # [output position, input position]
     reads_later_rows: bool
@@ -94,12 +97,26 @@ def measure(bench: Bench, base: Tensor, *, with_dependence: bool) -> Measured:
     """Every check, and all of them again in float64 if something moved by so little that it might be rounding."""
     measured = _measure(bench, base, with_dependence)
     least = _MARGIN * measured.noise
-    most = doubt(bench.subject.coarsest(base)) * measured.scale
-    if any(least < probe.change <= most for probe in measured.probes.values()):
+    most = doubt(bench.subject.coarsest(base, bench.example.tensor)) * measured.scale
+    is_faint = any(least < probe.change <= most for probe in measured.probes.values())
+    if is_faint and bench.subject.has_float64 and not _leaks_on_fast_path_alone(measured):
         exact = replace(bench, in_float64=True)
-        with suppress(LogprobeError):  # some kernels and devices have no float64
+        with suppress(LogprobeError):  # some kernels have no float64
             return _measure(exact, exact.run(bench.rows.original), with_dependence)
     return measured
+
+
+def _leaks_on_fast_path_alone(measured: Measured) -> bool:
+    """A run in float64 leaves that path, and would take such a leak for rounding."""
+    bench = measured.bench
+    if not any(isinstance(layer, nn.MultiheadAttention) for layer in bench.subject.names()):
+        return False
+    for probe in (probe for probe in measured.probes.values() if probe.change > measured.tolerance):
+        with without_fast_path():
+            moved = bench.moved(bench.run(probe.inputs), bench.run(bench.rows.original))
+        if not moved.movedim(probe.along, 0)[probe.protected].any():
+            return True
+    return False
 
 
 def _measure(bench: Bench, base: Tensor, with_dependence: bool) -> Measured:
@@ -112,7 +129,7 @@ def _measure(bench: Bench, base: Tensor, with_dependence: bool) -> Measured:
     if noise:
         noise = max(noise, *(float(moved(rows.original).max()) for _ in range(3)))
     scale = magnitude(base)
-    dtype = torch.float64 if bench.in_float64 else bench.subject.coarsest(base)
+    dtype = torch.float64 if bench.in_float64 else bench.subject.coarsest(base, bench.example.tensor)
     is_rounded = base.is_floating_point() or base.is_complex()
     from_rounding = rounding(dtype) * scale if is_rounded else 0
     tolerance = max(_MARGIN * noise, from_rounding)
@@ -121,10 +138,10 @@ def _measure(bench: Bench, base: Tensor, with_dependence: bool) -> Measured:
     # Each row can take a cut of its own, unless rows reach one another or the cut might fall in the row's padding.
     packed = bool(real.all()) and all(probe.change <= tolerance for probe in across)
     length = real.shape[1]
-    onward = torch.ones(length, length).triu().bool()
-    alone = torch.eye(length).bool()
+    onward = torch.ones(length, length, dtype=torch.bool, device="cpu").triu()
+    alone = torch.eye(length, dtype=torch.bool, device="cpu")
 
-    by_cut = torch.zeros(length, length, dtype=torch.float64)  # [output position, first changed position]
+    by_cut = torch.zeros_like(alone, dtype=torch.float64)  # [output position, first changed position]
     by_cut[:, 1:] = _sweep(moved, rows, real, onward[1:], packed, opposite=True)
     future = _strongest(by_cut, rows, real, onward, opposite=True)
     dependence = None
@@ -138,7 +155,9 @@ def _measure(bench: Bench, base: Tensor, with_dependence: bool) -> Measured:
     if across:
         probes["batch"] = max(across, key=_CHANGE)
     if not real.all():
-        probes["padding"] = _through_padding(moved, rows, real)
+        probes["padding"] = _within_rows(moved, rows, ~real, real)
+    if bench.example.documents is not None:
+        probes["documents"] = _across_documents(moved, rows, bench.example)
     outputs, inputs = (by_cut.triu(1) > tolerance).nonzero().T
     reach = int((inputs - outputs).max()) if len(inputs) else 0
     reads_later_rows = bool(across) and across[0].change > tolerance
@@ -163,14 +182,14 @@ def _sweep(moved: Moved, rows: Rows, real: Tensor, patterns: Tensor, packed: boo
 def _strongest(movement: Tensor, rows: Rows, real: Tensor, patterns: Tensor, *, opposite: bool) -> Probe:
     change, cut = movement.triu(1).amax(0).max(0)
     inputs = rows.changed(real & patterns[cut], opposite=opposite)
-    return Probe(float(change), inputs, 1, torch.arange(len(patterns)) < cut)
+    return Probe(float(change), inputs, 1, torch.arange(len(patterns), device="cpu") < cut)
 
 
 def _across_rows(moved: Moved, rows: Rows, real: Tensor) -> list[Probe]:
     """Keep the first row and change the others; then the last; then every second one."""
     if len(real) == 1:
         return []
-    number = torch.arange(len(real))
+    number = torch.arange(len(real), device="cpu")
     choices = [number == 0, number == number[-1], number % 2 == 1]
     probes = []
     for turn, kept in enumerate(choices[: len(real)]):
@@ -179,11 +198,26 @@ def _across_rows(moved: Moved, rows: Rows, real: Tensor) -> list[Probe]:
     return probes
 
 
-def _through_padding(moved: Moved, rows: Rows, real: Tensor) -> Probe:
-    tried = {opposite: moved(rows.changed(~real, opposite=opposite)).amax(1) for opposite in (True, False)}
-    opposite = max(tried, key=lambda opposite: float(tried[opposite].max()))
-    by_row = tried[opposite]
-    row = by_row.masked_fill(real.all(1), -1).argmax()  # one row's padding is enough to find the layer
-    in_row = torch.arange(len(real)) == row
-    inputs = rows.changed(~real & in_row[:, None], opposite=opposite)
-    return Probe(float(by_row.max()), inputs, 1, real[row])
+def _across_documents(moved: Moved, rows: Rows, example: Example) -> Probe:
+    """Keep the first document of each row and change the others; then the second, and so on."""
+    documents = example.documents
+    assert documents is not None
+    if example.separator is not None:
+        rows = rows.keeping(example.separator)
+    probes = []
+    for number in range(int(documents.max()) + 1):
+        kept = documents == number
+        probes.append(_within_rows(moved, rows, ~kept & (documents >= 0), kept))
+    return max(probes, key=_CHANGE)
+
+
+def _within_rows(moved: Moved, rows: Rows, changed: Tensor, kept: Tensor) -> Probe:
+    """Change some positions of each row, and measure others. Both are [row, position]."""
+    probes = []
+    for opposite in (True, False):
+        by_row = moved(rows.changed(changed, opposite=opposite)).masked_fill(~kept, 0).amax(1)
+        row = by_row.masked_fill(~changed.any(1), -1).argmax()  # one row is enough to find the layer
+        in_row = torch.zeros_like(changed)
+        in_row[row] = changed[row]
+        probes.append(Probe(float(by_row.max()), rows.changed(in_row, opposite=opposite), 1, kept[row]))
+    return max(probes, key=_CHANGE)

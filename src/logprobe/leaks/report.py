@@ -17,10 +17,11 @@ from logprobe.ragged import Floats
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TRIED = {"future": "later inputs", "batch": "other rows", "padding": "padding"}
+_TRIED = {"future": "later inputs", "batch": "other rows", "padding": "padding", "documents": "other documents"}
+_MODES = {"evaluation": "in evaluation mode", "gradients": "with gradients on", "training": "in training mode"}
 _TYPES = {"reach": "Int64", "offset": "Int64", "in_float64": "boolean"}
 _TYPES |= dict.fromkeys(("change", "tolerance", "noise"), "float64")
-_TYPES |= dict.fromkeys(("mode", "layer", "layer_type", "finding", "fix"), "str")
+_TYPES |= dict.fromkeys(("mode", "layer", "layer_type", "finding", "fix", "input", "output"), "str")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Check:
     layer_type: str | None = None
     finding: str | None = None
     fix: str | None = None
+    input: str | None = None
+    output: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,13 +53,14 @@ class Audit:
         dependence: [output position, input position]: how far the output moved when that input alone was changed,
             or 0 if within the tolerance. Above the diagonal is the future.
         settings: What was audited and how, with the cost: `n_rows` in `n_passes`.
+        untried: The checks, modes, inputs and outputs that were left out, each with the reason.
     """
 
     dependence: Floats
     settings: dict[str, Any]
+    untried: dict[str, str] = field(kw_only=True)
     _checks: list[Check] = field(kw_only=True)
-    _untried: list[str] = field(kw_only=True)
-    _same_in_training: bool = field(kw_only=True)
+    _remarks: list[str] = field(kw_only=True)
     _cautions: list[str] = field(kw_only=True)
 
     @property
@@ -82,7 +86,7 @@ class Audit:
 
     @property
     def checks(self) -> pd.DataFrame:
-        """A row for each check that was made (future, batch, padding, labels) in each mode."""
+        """A row for each check that was made (future, batch, padding, documents, labels) in each mode."""
         return pd.DataFrame(map(asdict, self._checks)).astype(_TYPES)
 
     def assert_no_leak(self) -> None:
@@ -127,16 +131,16 @@ class Audit:
             lines.append(("fix", str(check.fix)))
         lines += [("caution", caution) for caution in self._cautions]
         lines.append(("tried", self._tried()))
-        if self._untried:
-            lines.append(("not tried", "; ".join(self._untried)))
+        if self.untried:
+            lines.append(("not tried", self._not_tried()))
         lines.append(("cost", f"{self.settings['n_rows']:,} rows in {self.settings['n_passes']:,} passes"))
         return lines
 
     def _tried(self) -> str:
         measured = [check for check in self._checks if check.mode]
         kinds = ", ".join(dict.fromkeys(_TRIED[check.check] for check in measured))
-        modes = " and ".join(dict.fromkeys(str(check.mode) for check in measured))
-        sentences = [f"Changing {kinds} of {self.settings['dtype']} {self.settings['shape']}, in {modes} mode."]
+        modes = " and ".join(dict.fromkeys(_MODES[str(check.mode)] for check in measured))
+        sentences = [f"Changing {kinds} of {self.settings['dtype']} {self.settings['shape']}, {modes}."]
         if not any(check.leaks for check in measured):
             most = max(measured, key=lambda check: check.change or 0)
             if most.change:
@@ -145,11 +149,13 @@ class Audit:
                 sentences.append(f"Outputs moved by {amount} at most, and noise may reach {number(most.tolerance)}.")
             else:
                 sentences.append("No output moved that must not.")
-        if self._same_in_training:
-            sentences.append("Training mode gives the same outputs, dropout aside.")
-        if len(measured) < len(self._checks):
-            sentences.append("Labels were compared with the input at every offset.")
-        return " ".join(sentences)
+        return " ".join([*sentences, *self._remarks])
+
+    def _not_tried(self) -> str:
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.untried.items():
+            by_reason.setdefault(reason, []).append(name)
+        return "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
 
 
 def audit_lines(audit: Audit) -> list[tuple[str, str]]:

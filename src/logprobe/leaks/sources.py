@@ -8,15 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor
+from transformers.models.auto import modeling_auto
 
 from logprobe.backends.model import Model, backend_of
+from logprobe.backends.torch.adapters import fetch_adapted, find_adapter
 from logprobe.backends.torch.architecture import context_length, text_config
-from logprobe.backends.torch.hub import fetch_module
+from logprobe.backends.torch.forward import arguments as named_by
+from logprobe.backends.torch.hub import fetch_module, loading
 from logprobe.backends.torch.loading import moved, named_dtype, usable_device
 from logprobe.errors import LogprobeError, first_line
+from logprobe.nn.shapes import axis
 
-_ARGUMENTS = ("model", "example", "time_dim", "batch_dim", "labels", "training")
+_ARGUMENTS = ("model", "example", "time_dim", "batch_dim", "labels", "documents", "separator", "training")
 _LENGTH = 32
 
 
@@ -34,8 +39,32 @@ def from_hub(
 ) -> torch.nn.Module:
     """Not through `load`, which refuses the very models that an audit is for."""
     target = usable_device(device)
-    module = fetch_module(os.path.expanduser(name), named_dtype(dtype), revision, trust_remote_code)[0]
+    name = os.path.expanduser(name)
+    options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
+    if (adapter := find_adapter(name, revision)) is not None:
+        return moved(fetch_adapted(adapter, named_dtype(dtype), trust_remote_code)[0], target)
+    with loading(name, revision):
+        config = transformers.AutoConfig.from_pretrained(name, **options)
+        if getattr(config, "is_encoder_decoder", False):
+            module = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, dtype=named_dtype(dtype), **options)
+        else:
+            module = fetch_module(name, named_dtype(dtype), revision, trust_remote_code)[0]
     return moved(module, target)
+
+
+def is_encoder_decoder(model: Any) -> bool:
+    """Of transformers, and whole: either half has the same config."""
+    is_declared = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
+    return is_declared and isinstance(model, torch.nn.Module) and "decoder_input_ids" in named_by(model)
+
+
+def sees_both_ways(module: torch.nn.Module) -> bool:
+    """Whether it is an encoder of transformers', such as BERT or the first half of T5."""
+    config = getattr(module, "config", None)
+    if not hasattr(module, "name_or_path") or getattr(config, "is_decoder", False):
+        return False
+    kinds = {*modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES, "t5", "mt5", "umt5", "longt5"}
+    return getattr(config, "model_type", None) in kinds
 
 
 def from_factory(name: str) -> dict[str, Any]:
@@ -77,8 +106,8 @@ def from_factory(name: str) -> dict[str, Any]:
     return arguments
 
 
-def trial_ids(model: Any, length: int | None, seed: int) -> Tensor:
-    """Random ids of shape [2, length], for a model that knows its vocabulary."""
+def trial_ids(model: Any, length: int | None, seed: int, n_rows: int = 2, separator: int | None = None) -> Tensor:
+    """Random ids of shape [n_rows, length], for a model that knows its vocabulary."""
     if isinstance(model, Model):
         size = backend_of(model).vocabulary.size
         limit = model.context_length
@@ -91,6 +120,34 @@ def trial_ids(model: Any, length: int | None, seed: int) -> Tensor:
         )
     if length is not None and limit is not None and length > limit:
         raise LogprobeError(f"The model takes at most {limit:,} positions. Choose a shorter length.")
-    shape = 2, length or min(_LENGTH, limit or _LENGTH)
+    if separator is not None and not 0 <= separator < size:
+        raise LogprobeError(f"separator={separator} is not among the model's {size:,} ids. Give its end token's.")
+    shape = n_rows, length or min(_LENGTH, limit or _LENGTH)
     # Special tokens are at the ends of a vocabulary.
-    return torch.randint(size // 8, size - size // 8, shape, generator=torch.Generator().manual_seed(seed))
+    generator = torch.Generator().manual_seed(seed)
+    ids = torch.randint(size // 8, size - size // 8, shape, generator=generator, device="cpu")
+    return separated(ids, separator, time_dim=1)
+
+
+def separated(ids: Tensor, separator: int | None, time_dim: int) -> Tensor:
+    """Random ids as three documents, if there is a token to end them."""
+    if separator is None:
+        return ids
+    ids = ids.clone()
+    by_position = ids.movedim(axis("time_dim", time_dim, ids), 0)
+    by_position[_starts(len(by_position)) - 1] = separator
+    return ids
+
+
+def packed(ids: Tensor) -> dict[str, Any]:
+    """Ids of [row, position] as three documents, in the one way that makes transformers keep them apart."""
+    positions = torch.arange(ids.shape[1], device="cpu")
+    for start in _starts(ids.shape[1]):
+        positions[start:] -= int(positions[start])
+    return {"input_ids": ids, "position_ids": positions.expand_as(ids), "use_cache": False}
+
+
+def _starts(length: int) -> Tensor:
+    if length < 6:
+        raise LogprobeError(f"{length} positions are too few for three documents. Give 6 or more.")
+    return torch.tensor([length // 3, 2 * length // 3], device="cpu")

@@ -38,6 +38,8 @@ def remember(roots: Iterable[nn.Module], *, weights: bool) -> Restore:
         if tensor.layout == torch.strided and not tensor.is_meta and (weights or not is_weight):
             device = "cpu" if is_weight else tensor.device
             steps.append(partial(_reset, tensor, tensor.detach().to(device, copy=True)))
+        if tensor.grad_fn is None:
+            steps.append(partial(_leave_graph, tensor))
 
     def restore() -> None:
         for step in steps:
@@ -58,6 +60,12 @@ def _refill_cache(container: Any, saved: Any) -> None:
     """Containers without tensors, such as those of hooks, are not the model's memory of its inputs."""
     if container and any(isinstance(leaf, Tensor) for leaf in tree_leaves(container)):
         _refill(container, saved)
+
+
+def _leave_graph(tensor: Tensor) -> None:
+    """A buffer that is written to with gradients on would tie the caller's next backward pass to ours."""
+    if tensor.grad_fn is not None and not tensor._is_view():
+        tensor.detach_()
 
 
 def _reset(tensor: Tensor, saved: Tensor) -> None:

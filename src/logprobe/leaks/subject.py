@@ -3,7 +3,8 @@
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,11 +13,31 @@ from torch import Tensor, nn
 from logprobe.backends.torch.chance import seeded
 from logprobe.backends.torch.forward import evaluating, placement
 from logprobe.errors import LogprobeError, first_line
-from logprobe.leaks.dropout import WithoutDropout
 from logprobe.leaks.example import Example
+from logprobe.leaks.modes import EVALUATION, Mode
+from logprobe.leaks.parts import parts
 from logprobe.leaks.precision import InFloat64
 from logprobe.leaks.state import Restore, remember
 from logprobe.nn.shapes import main_tensor
+
+_WITHOUT_FLOAT64 = "mps"
+
+
+@dataclass(frozen=True)
+class Returned:
+    """What one pass returned, by name."""
+
+    parts: dict[str, Any]
+    main_name: str  # the logits, or else the first tensor
+
+    @property
+    def main(self) -> Tensor:
+        return self.parts[self.main_name]
+
+    @property
+    def n_tensors(self) -> int:
+        """Single numbers, such as a loss, aside."""
+        return sum(isinstance(part, Tensor) and part.ndim > 0 for part in self.parts.values())
 
 
 class Subject:
@@ -24,13 +45,12 @@ class Subject:
 
     def __init__(self, model: Callable[..., Any], example: Example, seed: int) -> None:
         self.model = model
-        self.example = example
         self.seed = seed
         self.roots: list[nn.Module] = []  # the model itself, or the outermost modules that a function calls
         self.n_passes = self.n_rows = 0
         self._known: set[nn.Module] = set()
-        self._devices = {example.values.device}
-        self._training = False
+        self._devices = {tensor.device for tensor in example.arguments.tensors.values()}
+        self._mode = EVALUATION
         self._cleanup = ExitStack()
         self._before_pass: Restore = lambda: None
 
@@ -44,7 +64,7 @@ class Subject:
     def __exit__(self, *error: Any) -> None:
         self._cleanup.close()
 
-    def discover(self) -> None:
+    def discover(self, example: Example) -> None:
         """Find the modules that a function calls, before they run, so that they too can be named and put back."""
         thread = threading.get_ident()
 
@@ -55,62 +75,75 @@ class Subject:
 
         with ExitStack() as undo, nn.modules.module.register_module_forward_pre_hook(notice):
             undo.callback(remember(self.roots, weights=False))
-            self.output(self.example.values)
+            self.run(example)
 
     @contextmanager
-    def mode(self, training: bool) -> Iterator[None]:
+    def mode(self, mode: Mode) -> Iterator[None]:
         """Layers that the caller has frozen, in a model that is otherwise training, stay frozen."""
         were = {module: module.training for module in self._known}
         for root in self.roots:
-            if not (training and were[root]):
-                root.train(training)
+            if not (mode.training and were[root]):
+                root.train(mode.training)
         self._before_pass = remember(self.roots, weights=False)
-        self._training = training
+        self._mode = mode
         try:
             yield
         finally:
             self._before_pass()
             self._before_pass = lambda: None
-            self._training = False
+            self._mode = EVALUATION
             for root in self.roots:
                 root.train(were[root])  # for what an override of train() does
             for module, was in were.items():
                 module.training = was
 
-    def output(self, values: Tensor, in_float64: bool = False) -> Tensor:
-        """The model's output, as it lays it out, for an input of [row, position, …]."""
+    def run(self, example: Example, in_float64: bool = False) -> Returned:
+        """Read the result before the next pass, which may write to it."""
         self._before_pass()
         self.n_passes += 1
-        self.n_rows += len(values)
-        call = self.example.given_to(self.model, values)
+        self.n_rows += len(example.values)
         try:
-            # Not in inference mode: a table that the model caches there could never be used in training.
-            with (
-                evaluating(values.device),
-                torch.inference_mode(False),
-                torch.no_grad(),
-                seeded(self.seed, self._devices),
-                WithoutDropout() if self._training else nullcontext(),
-                InFloat64() if in_float64 else nullcontext(),
-            ):
+            with ExitStack() as stack:
+                stack.enter_context(evaluating(example.tensor.device))
+                # Not in inference mode: a table that the model caches there could never be used in training.
+                stack.enter_context(torch.inference_mode(False))
+                call = example.arguments.given_to(self.model)
+                stack.enter_context(seeded(self.seed, self._devices))
+                stack.enter_context(self._mode.applied())
+                if in_float64:
+                    stack.enter_context(InFloat64())
                 output = call()
         except Exception as error:  # the user's code raises what it likes
-            axes = self.example.axes
-            ids = ""
-            if values.is_floating_point():
-                ids = " If it takes ids, give integers: on the command line, add --vocabulary."
-            raise LogprobeError(
-                f"The model failed on a {values.dtype} input of shape {list(axes.as_given(values).shape)}: "
-                f"{type(error).__name__}: {first_line(error)}. Give an example like its real inputs, "
-                f"and check time_dim={axes.time} and batch_dim={axes.batch}.{ids}"
-            ) from error
-        if (tensor := main_tensor(output)) is None:
+            raise LogprobeError(_failure(example, error)) from error
+        if (main := main_tensor(output)) is None:
             what = "a single number" if isinstance(output, Tensor) else f"a {type(output).__name__} without a tensor"
             raise LogprobeError(
-                f"For an input of shape {self.example.shape} the model returns {what}, so there is no time axis. "
+                f"For an input of shape {example.shape} the model returns {what}, so there is no time axis. "
                 "Audit a function that returns its output at each position."
             )
-        return tensor.detach().clone()  # it may be a buffer that the next pass writes to
+        self._devices.add(main.device)
+        found = parts(output, "output")
+        name = next((name for name, part in found.items() if part is main), "output.logits")
+        return Returned(found | {name: main}, name)
+
+    def attempt(self, example: Example) -> Returned | None:
+        """None if the model doesn't take this input."""
+        try:
+            return self.run(example)
+        except LogprobeError:
+            return None
+
+    def output(self, example: Example, name: str | None, in_float64: bool = False) -> Tensor:
+        """One output, by default the main one, as the model lays it out."""
+        returned = self.run(example, in_float64)
+        tensor = returned.parts.get(name or returned.main_name)
+        if not isinstance(tensor, Tensor):
+            raise LogprobeError(f"The model doesn't always return {name}. Audit a function that does.")
+        return tensor.detach().clone()
+
+    @property
+    def has_float64(self) -> bool:
+        return all(device.type != _WITHOUT_FLOAT64 for device in self._devices)
 
     def names(self) -> dict[nn.Module, str]:
         """As `named_modules` gives them. Modules that a function calls side by side begin with their class."""
@@ -121,9 +154,9 @@ class Subject:
                 names.setdefault(module, name)
         return names
 
-    def coarsest(self, output: Tensor) -> torch.dtype:
-        """The floating-point type that limits the precision of `output`."""
-        types = [tensor.dtype for tensor in (output, self.example.values) if tensor.is_floating_point()]
+    def coarsest(self, *tensors: Tensor) -> torch.dtype:
+        """The floating-point type that limits the precision of a pass with these inputs and outputs."""
+        types = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
         types += [placement(root)[1] for root in self.roots if any(True for _ in root.parameters())]
         return max(types, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
 
@@ -135,3 +168,14 @@ class Subject:
         self.roots = [*(other for other in self.roots if other not in inside), root]
         self._known |= inside
         self._devices |= {weight.device for weight in root.parameters()}
+
+
+def _failure(example: Example, error: Exception) -> str:
+    ids = ""
+    if example.tensor.is_floating_point():
+        ids = " If it takes ids, give integers: on the command line, add --vocabulary."
+    return (
+        f"The model failed on a {example.tensor.dtype} input of shape {example.shape}: "
+        f"{type(error).__name__}: {first_line(error)}. Give an example like its real inputs, "
+        f"and check time_dim={example.axes.time} and batch_dim={example.axes.batch}.{ids}"
+    )

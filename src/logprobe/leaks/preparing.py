@@ -1,0 +1,72 @@
+"""From what the user gives to a function, and the arguments to call it with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from logprobe.backends.model import Model, backend_of
+from logprobe.backends.torch.forward import arguments as named_by
+from logprobe.backends.torch.forward import placement
+from logprobe.backends.torch.twin import twin, unwrapped
+from logprobe.errors import LogprobeError
+from logprobe.leaks import roles, sources
+from logprobe.leaks.arguments import Arguments, as_tensor, parameter_names, read_arguments
+
+
+def checked_model(model: Any) -> Any:
+    if not callable(model) and not isinstance(model, Model):
+        raise LogprobeError(
+            f"A model is a torch module, a function, a hub name or 'file.py:factory', not {type(model).__name__}."
+        )
+    if isinstance(model, Model):
+        backend_of(model).require("audit", "states")
+    if isinstance(model, type):
+        raise LogprobeError(f"{model.__name__} is a class. Build the model first: {model.__name__}(…).")
+    if isinstance(model, nn.Module):
+        return unwrapped(model)
+    return model
+
+
+def prepared(model: Any, example: Any, labels: Any, seed: int) -> tuple[Any, Arguments]:
+    if isinstance(model, Model):
+        function = twin(model.module)  # another thread may be scoring with the original
+    elif isinstance(model, nn.Module) and hasattr(model, "config"):
+        function = model
+    else:
+        return model, read_arguments(model, example, None)
+    device = placement(function)[0]
+    named = named_by(function)
+    if "input_ids" in named and not isinstance(example, tuple | Mapping):
+        example = as_tensor(example, "example")
+        is_embedded = example.is_floating_point() and "inputs_embeds" in named
+        example = {"inputs_embeds": example} if is_embedded else {"input_ids": example}
+    arguments = read_arguments(function, example, device)
+    if "decoder_input_ids" in named and not set(roles.DECODER_INPUTS) & set(arguments.tensors):
+        ids = _decoder_ids(function, arguments, labels, seed)
+        arguments = arguments.with_keyword("decoder_input_ids", ids.to(device))
+    return function, arguments
+
+
+def labels_keyword(function: Any) -> str | None:
+    """The argument through which the model's own loss takes its labels."""
+    named = set(parameter_names(function))
+    if isinstance(function, nn.Module) and hasattr(function, "config"):
+        named = named_by(function)
+    return next((name for name in ("labels", "targets") if name in named), None)
+
+
+def _decoder_ids(module: Any, arguments: Arguments, labels: Any, seed: int) -> Tensor:
+    """What an encoder-decoder's decoder reads: the labels shifted right, as in training, or else random ids."""
+    labels = arguments.tensors.get("labels", labels)
+    if labels is not None and (labels := as_tensor(labels, "labels")).ndim == 2:
+        start = getattr(module.config, "decoder_start_token_id", None) or 0
+        return torch.nn.functional.pad(labels.long().clamp(min=0), (1, -1), value=start)
+    source = arguments.tensors[roles.in_order(arguments)[0]]
+    length = None
+    if "decoder_attention_mask" in arguments.tensors:
+        length = arguments.tensors["decoder_attention_mask"].shape[-1]
+    elif source.ndim == 2 and not source.is_floating_point() and source.shape[1] > 1:
+        length = source.shape[1]
+    return sources.trial_ids(module, length, seed + 1, n_rows=len(source))
