@@ -38,6 +38,13 @@ def causal_tokenizer(adds_bos=False, **special):
     return PreTrainedTokenizerFast(tokenizer_object=backend, **{"bos_token": "<s>", "eos_token": "</s>"} | special)
 
 
+def starting_with(start):
+    tokenizer = causal_tokenizer()
+    named = list(zip(start, tokenizer.convert_tokens_to_ids(start), strict=True))
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing([*start, "$A"], special_tokens=named)
+    return tokenizer
+
+
 def masked_tokenizer():
     letters = list("abcdefghijklmnopqrstuvwxyz")
     words = ["the", "ferry", "left", "at", "and", "light", "##house", "foot", "##ball", "tea", "she", "dog", "sea"]

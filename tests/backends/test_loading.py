@@ -144,27 +144,35 @@ def test_a_token_that_the_model_lacks(causal):
         lp.score(lp.load(module, tokenizer=tokenizer), "a zebra")
 
 
-class EmptyHub(BaseHTTPRequestHandler):
+IMPATIENT = "import time; time.sleep = lambda seconds: None; from logprobe.__main__ import program; program()"
+
+
+class RefusingHub(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send_response(404)
-        self.send_header("X-Error-Code", "RepoNotFound")
+        self.send_response(self.server.status)
+        if self.server.status == 404:
+            self.send_header("X-Error-Code", "RepoNotFound")
         self.end_headers()
 
     do_HEAD = do_GET
 
 
-@pytest.mark.parametrize(("offline", "message"), [("0", "Check the spelling"), ("1", "can't be reached")])
-def test_a_wrong_name_or_no_network_is_one_line_and_status_2(tmp_path, offline, message):
-    with HTTPServer(("127.0.0.1", 0), EmptyHub) as hub:
+@pytest.mark.parametrize(
+    ("offline", "status", "message"),
+    [("0", 404, "Check the spelling"), ("1", 404, "can't be reached"), ("0", 403, "refused"), ("0", 429, "too many")],
+)
+def test_what_keeps_a_model_from_us_is_one_line_and_status_2(tmp_path, offline, status, message):
+    with HTTPServer(("127.0.0.1", 0), RefusingHub) as hub:
+        hub.status = status
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         env = {
             "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
             "HF_HOME": str(tmp_path),
             "HF_HUB_OFFLINE": offline,
         }
-        command = [sys.executable, "-m", "logprobe", "score", "-t", "a", "-m", "nobody/gtp2"]
+        command = [sys.executable, "-c", IMPATIENT, "score", "-t", "a", "-m", "nobody/gtp2"]
         ran = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
         hub.shutdown()
     assert ran.returncode == 2
-    assert message in ran.stderr
-    assert len(ran.stderr.splitlines()) == 1
+    (line,) = (line for line in ran.stderr.splitlines() if not line.startswith(("HTTP Error 429", "Retrying")))
+    assert message in line

@@ -39,7 +39,7 @@ def seen_by(plan, read):
 def test_each_wanted_token_is_read_once_in_the_first_window_that_holds_it(sequences, window, bos, whole, data):
     ids, bounds = flat(sequences)
     stride, wanted = data.draw(st.integers(1, window - 1)), some(data, len(ids))
-    plan = plan_windows(ids, bounds, wanted, window=window, stride=stride, start_id=START if bos else None, whole=whole)
+    plan = plan_windows(ids, bounds, wanted, window=window, stride=stride, start=(START,) * bos, whole=whole)
 
     expected = {}
     for sequence, first in zip(sequences, bounds, strict=False):
@@ -57,7 +57,7 @@ def test_each_wanted_token_is_read_once_in_the_first_window_that_holds_it(sequen
 @given(SEQUENCES, st.builds(Packing, st.integers(0, 30), st.integers(0, 60), st.integers(1, 40), st.integers(1, 9)))
 def test_a_tree_shows_each_read_what_its_own_row_did(sequences, packing):
     ids, bounds = flat(sequences)
-    rows = plan_windows(ids, bounds, np.ones(len(ids), bool), window=20, stride=7, start_id=START)
+    rows = plan_windows(ids, bounds, np.ones(len(ids), bool), window=20, stride=7, start=(START,))
     trees = pack_trees(rows, packing)
 
     reads = range(len(ids))
@@ -71,7 +71,7 @@ def test_a_tree_shows_each_read_what_its_own_row_did(sequences, packing):
 @given(SEQUENCES)
 def test_an_unbounded_tree_holds_each_prefix_once(sequences):
     ids, bounds = flat(sequences)
-    rows = plan_windows(ids, bounds, np.ones(len(ids), bool), window=99, stride=9, start_id=START)
+    rows = plan_windows(ids, bounds, np.ones(len(ids), bool), window=99, stride=9, start=(START,))
     prefixes = {tuple(sequence[:i]) for sequence in sequences for i in range(len(sequence))}
     assert pack_trees(rows, Packing(999, 999, 999)).lengths.sum() == len(prefixes)
 

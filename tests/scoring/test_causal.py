@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import oracle
@@ -84,7 +85,8 @@ def test_temperature_entropy_rank_and_top_k(causal):
     assert tokens["rank"].tolist() == ranks.tolist()
     assert_allclose(np.stack(tokens.top_logprobs), whole.topk(3).values, atol=1e-4)
     for labels, best in zip(tokens.top_tokens, whole.argmax(1).tolist(), strict=True):
-        assert labels[0] == (causal.tokenizer.decode([best]) if best < len(causal.tokenizer) else f"<unused {best}>")
+        decoded = causal.tokenizer.decode([best]) if best < len(causal.tokenizer) else f"<unused {best}>"
+        assert re.sub("<0x..>", "\ufffd", labels[0]) == decoded
 
 
 @pytest.mark.parametrize("word", ["tea", "寿司"])  # the space before the second is a token by itself

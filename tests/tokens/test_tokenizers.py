@@ -2,13 +2,16 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 import transformers
+from tokenizers import Tokenizer, models, processors
 
 from logprobe.backends.torch.hub import fetch_tokenizer
 from logprobe.text.characters import Characters
 from logprobe.tokens.encoding import count_unknown, encode
 from logprobe.tokens.vocabulary import Vocabulary
+from logprobe.training.tokenizer import train_tokenizer
 
 GPT2, SMOL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"
 ROBERTA, XLMR, BERT = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base", "distilbert/distilbert-base-uncased"
@@ -64,3 +67,42 @@ def test_a_wordpiece_tokenizer_without_offsets(tmp_path):
     slow = Vocabulary(transformers.BertJapaneseTokenizer(file, do_lower_case=True))
     assert tokens(slow, " A  Lighthouse, zzz") == ["A", "Light", "house", ",", "zzz"]
     assert (slow.prefix, slow.suffix) == ((2,), (3,))
+
+
+@pytest.mark.parametrize("text", ["otters", "The sea otters swam", "<q> \n a\t\tb", "私はotters"])
+def test_a_python_tokenizers_ids_are_its_own(text):
+    tokenizer = transformers.ByT5Tokenizer()
+    tokenizer.add_tokens(["otters", "sea otters", "\t\t", transformers.AddedToken("<q>", rstrip=True)])
+    assert Vocabulary(tokenizer).tokenize([text]).ids.tolist() == tokenizer(text, add_special_tokens=False).input_ids
+
+
+def test_added_tokens_beside_a_typed_marker_and_the_bytes_of_each_character():
+    tokenizer = transformers.ByT5Tokenizer()
+    tokenizer.add_tokens(["otters"])
+    assert tokens(Vocabulary(tokenizer), "私はotters </s>") == [*"私私私ははは", "otters", *" </s>"]
+
+
+def test_a_protein_has_a_token_and_a_word_for_each_residue(tmp_path):
+    file = tmp_path / "vocab.txt"
+    file.write_text("\n".join(["<cls>", "<pad>", "<eos>", "<unk>", *"LAGVSERTMK", "<mask>"]))
+    esm = Vocabulary(transformers.EsmTokenizer(file))
+    assert tokens(esm, "MKTA") == list("MKTA")
+    assert len(set(encode(esm, ["MKTA"], None).word)) == 4
+    assert esm.mask_id not in encode(esm, ["MK<mask>A"], None).ids
+    assert (esm.prefix, esm.suffix) == ((0,), (2,))
+
+
+def test_a_tokenizer_that_drops_what_it_does_not_know_keeps_its_frame():
+    rules = Tokenizer(models.BPE({token: i for i, token in enumerate(["[CLS]", "[SEP]", *"ACGT"])}, []))
+    rules.post_processor = processors.BertProcessing(("[SEP]", 1), ("[CLS]", 0))
+    dna = Vocabulary(transformers.PreTrainedTokenizerFast(tokenizer_object=rules, cls_token="[CLS]", sep_token="[SEP]"))
+    assert (dna.prefix, dna.suffix) == ((0,), (1,))
+
+
+def test_parts_of_characters_show_their_bytes():
+    def labels(vocabulary, *names):
+        return vocabulary.labels(np.array(vocabulary.tokenizer.convert_tokens_to_ids(list(names))))
+
+    assert labels(vocabulary(GPT2), "ãģ", "Ġæ", "ãģ®", "ï¿½") == ["<0xE3><0x81>", " <0xE6>", "の", "\ufffd"]
+    assert labels(Vocabulary(transformers.ByT5Tokenizer()), "\xe3", "\x81") == ["<0xE3>", "<0x81>"]
+    assert labels(Vocabulary(train_tokenizer("char", ["a"], 1, 300, masked=False)), "<0xE3>") == ["<0xE3>"]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from logprobe.backends.model import Model, backend_of
 from logprobe.backends.protocol import Backend
+from logprobe.checks import whole_number
 from logprobe.errors import LogprobeError
 
 if TYPE_CHECKING:
@@ -21,22 +22,31 @@ def load(
     dtype: "str | torch.dtype | None" = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    context_length: int | None = None,
+    name: str | None = None,
 ) -> Model:
     """Load a causal or masked language model.
 
     Args:
-        model: A hub name, a folder, or a module of your own. A module and its tokenizer are never altered: they keep
-            their device, dtype, mode and vocabulary.
+        model: A hub name or a folder, of a model or of a peft adapter; or a module of your own that takes token ids
+            and returns logits. A module and its tokenizer are never altered: they keep their device, dtype, mode and
+            vocabulary. If you change them later, they are scored as they are then.
         tokenizer: A tokenizer, or its name or folder. By default the model's own.
         device: By default CUDA if there is one, else MPS, else the CPU.
         dtype: "float32" (the default, whatever the checkpoint holds), "bfloat16", "float16", "float64", or "auto"
             for the checkpoint's.
         revision: A branch, tag or commit on the hub.
         trust_remote_code: Allow a model to run the Python code in its repository.
+        context_length: The most tokens that the model takes at once. By default what its config says.
+        name: What to call the model in results.
     """
     from logprobe.backends.torch.loading import load_torch
 
-    return Model(load_torch(model, tokenizer, device, dtype, revision, trust_remote_code))
+    if context_length is not None:
+        context_length = whole_number("context_length", context_length, 2)
+    if name is not None and not (isinstance(name, str) and name.strip()):
+        raise LogprobeError(f"name must be a word or two to call the model by, not {name!r}.")
+    return Model(load_torch(model, tokenizer, device, dtype, revision, trust_remote_code, context_length, name))
 
 
 def as_backend(model: object) -> Backend:

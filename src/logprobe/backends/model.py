@@ -50,4 +50,6 @@ class Model:
 
 
 def backend_of(model: Model) -> Backend:
+    """For the model as it is now."""
+    model._backend = model._backend.current()
     return model._backend

@@ -99,8 +99,11 @@ class Backend(ABC):
     name: str
     vocabulary: Vocabulary
     n_logits: int  # the head can be wider than the tokenizer
+    n_embeddings: int | None = None  # if it is known how many ids the model takes in
     kind: Kind = "causal"
     context_length: int | None = None
+    context_source: str | None = None  # where that figure came from
+    source: str | None = None  # the hub name, folder or file, which `name` may hide
     revision: str | None = None  # the hub's commit
     stored_dtype: str | None = None  # of the checkpoint, if it says
     module: Any = None  # what the engine runs, for the user
@@ -125,8 +128,12 @@ class Backend(ABC):
     def dtype(self) -> Any:
         return "float32"
 
+    def current(self) -> Self:
+        """The back end for the model as it is now: its owner may have resized or adapted it since it was loaded."""
+        return self
+
     def tuned(self, window: int) -> Self:
-        """The back end for one job: at its fastest for windows of this length, and for the model as it is now."""
+        """The back end for one job: at its fastest for windows of this length."""
         return self
 
     def runs_in_step_with(self, other: "Backend") -> bool:
@@ -134,7 +141,7 @@ class Backend(ABC):
         return False
 
     def settings(self) -> dict[str, Any]:
-        """The `engine` in words, and the `versions` of its libraries."""
+        """The `engine` in words, the `versions` of its libraries, and what else decides its numbers."""
         return {"engine": type(self).__name__, "versions": {}}
 
     def released_identity(self, format: Literal["settings", "corpus"]) -> Identity:

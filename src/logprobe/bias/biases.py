@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from logprobe.backends.torch.backend import TorchBackend
+from logprobe.backends.torch.chance import noise
 from logprobe.backends.torch.forward import evaluating, forward, rounding_noise
 from logprobe.backends.torch.head import Shift, output_layer, uncapped
 from logprobe.backends.torch.twin import twin
@@ -61,7 +62,7 @@ def state_bias(backend: TorchBackend, mean: Tensor, source: str) -> Bias:
 def frequency_bias(backend: TorchBackend, unigrams: Unigrams) -> Bias:
     """Log frequency: removing it is plain logit adjustment. Special tokens, which no corpus holds, stay neutral."""
     logprobs = torch.from_numpy(unigrams.logprobs)[: backend.n_logits]
-    effect = torch.zeros(backend.n_logits)
+    effect = torch.zeros(backend.n_logits, dtype=torch.float32)
     effect[: len(logprobs)] = logprobs - logprobs.exp() @ logprobs
     effect[[number for number in backend.vocabulary.special_ids if number < len(effect)]] = 0
     with evaluating(backend.device):
@@ -173,7 +174,7 @@ def _last_layers(backend: TorchBackend) -> list[tuple[str, int]]:
 def _normalises(backend: TorchBackend, name: str, width: int) -> bool:
     """Whether the layer's output ignores the size of its input, but not its direction."""
     layer = twin(backend.module.get_submodule(name))
-    state = torch.randn(1, 2, width, generator=torch.Generator().manual_seed(0)).to(backend.device, backend.dtype)
+    state = noise(1, 2, width).to(backend.device, backend.dtype)
     try:
         plain = layer(state.clone()).float()  # a layer may work in place
         tripled = layer(3 * state).float()

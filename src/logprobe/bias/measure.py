@@ -82,7 +82,7 @@ def head_bias(
         i = 1 + [*rerun, *shifted].index(bias)
         effect = -found["total_change"][i] / n  # measured, for a bias whose effect depends on the text
         if bias.effect is not None:
-            effect = bias.effect.double().cpu().numpy()
+            effect = bias.effect.cpu().double().numpy()
         tokens[f"predicted_without_{bias.name}"] = predicted[i]
         tokens[f"effect_{bias.name}"] = effect[seen] - effect[seen].mean()
         row = {"bias": bias.name, **_against_frequency(effect[seen], unigrams.counts[seen])}

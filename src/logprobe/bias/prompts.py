@@ -11,7 +11,7 @@ from logprobe.checks import share, whole_number
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Ints
 from logprobe.scoring.job import checked_tokens
-from logprobe.scoring.objectives import sees_ahead
+from logprobe.scoring.objectives import checked_frame, sees_ahead
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
 from logprobe.tokens.encoding import encode
@@ -62,9 +62,7 @@ def prompted(backend: TorchBackend, passages: Passages) -> list[Ints]:
 
 
 def after_start(backend: TorchBackend, rows: list[Ints]) -> list[Ints]:
-    start_id = backend.vocabulary.start_id
-    prefix = [] if start_id is None else [start_id]
-    start = np.array(prefix, np.int64)
+    start = np.array(checked_frame(backend, backend.vocabulary.start_ids), np.int64)
     return [np.concatenate([start, row]) for row in rows]
 
 

@@ -18,7 +18,7 @@ from logprobe.bias.biases import Bias, find_biases, frequency_bias, state_bias, 
 from logprobe.bias.result import HeadBias
 from logprobe.errors import LogprobeError, warn
 from logprobe.scoring.measures.unigrams import Unigrams, checked_unigrams
-from logprobe.scoring.objectives import sees_ahead
+from logprobe.scoring.objectives import checked_frame, sees_ahead
 from logprobe.scoring.settings import UNSTEERED
 
 _OWN_TEXTS, _OWN_TOKENS = 8, 64
@@ -90,11 +90,9 @@ def _own_mean(backend: TorchBackend) -> Bias:
     states: list[Tensor] = []
     layer: Any = output_layer(module)
     layer.register_forward_pre_hook(lambda _, args: states.append(args[0][:, -1].float()))
-    start = backend.vocabulary.start_id
-    if start is None:
-        start = backend.vocabulary.anchor_id
-    rows = [np.array([start])] * _OWN_TEXTS
-    room = (backend.context_length or 2 * _OWN_TOKENS) - 1
+    start = checked_frame(backend, backend.vocabulary.start_ids) or (backend.vocabulary.anchor_id,)
+    rows = [np.array(start)] * _OWN_TEXTS
+    room = (backend.context_length or 2 * _OWN_TOKENS) - len(start)
     decoding = Decoding(min(_OWN_TOKENS, room), may_end=False)
     continue_rows(replace(backend, module=module), exact_strategy(backend), rows, decoding)
     return state_bias(backend, torch.cat(states).mean(0), "the model's own text")

@@ -5,7 +5,7 @@ from typing import Any
 from logprobe.backends.identity import changed_identity, changed_values
 
 _MODEL = ("model", "identity", "fingerprint")
-_OPTIONS = ("kind", "dtype", "method", "window", "stride", "bos", "eos", "temperature", "chat")
+_OPTIONS = ("kind", "dtype", "method", "window", "stride", "bos", "start_token", "eos", "temperature", "chat")
 
 
 def conditions_of(settings: dict[str, Any]) -> dict[str, Any]:
@@ -13,6 +13,7 @@ def conditions_of(settings: dict[str, Any]) -> dict[str, Any]:
     from_columns = "one for each text" if settings.get("input", {}).get("context_column") else None
     return {name: settings.get(name) for name in (*_MODEL, *_OPTIONS)} | {
         "context": settings["context"] or from_columns,
+        "start_token_source": settings.get("start_token_source"),
         "joiner": settings.get("joiner"),
         "bias": settings.get("bias"),
         "bias_source": settings.get("bias_source"),
@@ -23,6 +24,8 @@ def conditions_of(settings: dict[str, Any]) -> dict[str, Any]:
 def differences(before: dict[str, Any], now: dict[str, Any]) -> str:
     """In words, or "" if there are none. Another dtype gives other weights, which then needn't be mentioned."""
     changes = changed_values({name: before[name] for name in before if name not in _MODEL}, now)
+    if "start_token" not in before and now["kind"] == "causal" and now["start_token_source"] == "tokenizer":
+        changes.append(f"a text now starts with {now['start_token']}, as its tokenizer starts it")
     if before["dtype"] != now["dtype"]:
         return "; ".join(changes)
     if before.get("identity") and now["identity"]:

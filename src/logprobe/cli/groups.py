@@ -104,6 +104,7 @@ class Checkpoint:
 @dataclass(frozen=True)
 class ModelChoice(Checkpoint):
     tokenizer: shared.Tokenizer = None
+    context_length: shared.ContextLength = None
 
     def load(self) -> "Model":
         return logprobe.load(**asdict(self))

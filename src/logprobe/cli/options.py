@@ -34,9 +34,12 @@ Delimiter = Annotated[str | None, option("Tables", "What separates cells, if the
 Quoting = Annotated[Literal["standard", "none"] | None, option("Tables", "Whether quotes enclose cells, or are text.")]
 HeaderRow = Annotated[int | None, option("Tables", "The header's line, from 1; 0 if there is none.")]
 
-ModelName = Annotated[str, option("Model", "A hub name or a folder.", "--model", "-m", show_default=True)]
+ModelName = Annotated[
+    str, option("Model", "A hub name or a folder, of a model or an adapter.", "--model", "-m", show_default=True)
+]
 Revision = Annotated[str | None, option("Model", "A branch, tag or commit on the hub.")]
 Tokenizer = Annotated[str | None, option("Model", "A hub name or a folder. By default the model's own.")]
+ContextLength = Annotated[int | None, option("Model", "Most tokens that it takes. By default as its config says.")]
 Device = Annotated[str | None, option("Model", "cpu, cuda, cuda:1, mps… By default the best there is.")]
 Dtype = Annotated[str | None, option("Model", "float32 (the default), bfloat16, float16, float64 or auto.")]
 TrustRemoteCode = Annotated[bool, option("Model", "Let the model run its repository's code.", "--trust-remote-code")]

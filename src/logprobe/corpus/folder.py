@@ -13,6 +13,7 @@ from logprobe.corpus.manifest import SIDE, manifest_path
 from logprobe.files.writing.claims import claim
 
 _FOOTER = "logprobe.shard"
+_RULES = "logprobe.rules"  # the edition of docs/definitions.md that its scores follow. The first release wrote none.
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def set_aside_path(folder: Path, number: int) -> Path:
 
 
 def footer(run: str, number: int, counts: Counts) -> dict[str, str]:
-    return {_FOOTER: json.dumps({"id": run, "shard": number} | asdict(counts))}
+    return {_FOOTER: json.dumps({"id": run, "shard": number} | asdict(counts)), _RULES: "2"}
 
 
 def finished(folder: Path, run: str, n_shards: int, tokens: bool) -> dict[int, Counts]:
@@ -57,6 +58,10 @@ def finished(folder: Path, run: str, n_shards: int, tokens: bool) -> dict[int, C
             if is_ours and (not counts.n_set_aside or set_aside_path(folder, number).exists()):
                 found[number] = counts
     return found
+
+
+def is_of_first_release(folder: Path, number: int) -> bool:
+    return _RULES.encode() not in pq.read_metadata(shard_path(folder, number)).metadata
 
 
 @contextmanager

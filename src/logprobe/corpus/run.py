@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from logprobe.backends.identity import changed_values
 from logprobe.corpus.changes import changed_content, changed_model, paired, refuse
 from logprobe.corpus.cluster import Cluster
-from logprobe.corpus.folder import Counts, finished, set_aside_path
+from logprobe.corpus.corrections import store_settings, why_outdated, with_corrected_settings
+from logprobe.corpus.folder import Counts, finished, is_of_first_release, set_aside_path
 from logprobe.corpus.manifest import Manifest, options_of, read_manifest, write_manifest
 from logprobe.corpus.progress import announce_reading, corpus_progress
 from logprobe.corpus.released import note_lost_records
@@ -84,11 +85,14 @@ def resume(
     pairs = paired(manifest.inputs, sources, folder)
     refuse(folder, changed_content(pairs, lambda files: _for_each(cluster, sha256_of, files, "Checking", progress)))
     now = _description(cluster, recipe)
+    if manifest.version == 1:
+        manifest = with_corrected_settings(manifest, now)
     refuse(folder, changed_model(manifest.model, now["model"]) or changed_values(manifest.settings, now["settings"]))
     inputs = [replace(old, source=replace(new, name=old.source.name)) for old, new in pairs]
     manifest = replace(manifest, inputs=inputs)
     if manifest.version == 1:
         note_lost_records(manifest)
+        store_settings(folder, manifest)
     return manifest
 
 
@@ -100,13 +104,15 @@ def score_shards(
         for number, pieces in enumerate(manifest.shards())
     ]
     on_disk = partial(finished, folder, manifest.id, len(shards), manifest.settings["tokens"])
-    before = on_disk()
+    run = Run(folder.resolve(), replace(manifest, inputs=[]), recipe)
+    before = set(on_disk())
+    if manifest.version == 1:
+        before -= _outdated(cluster, run, sorted(before))
     missing = [shard for shard in shards if shard.number not in before]
     n_read = sum(shard.n_records for shard in shards)
     n_done = n_read - sum(shard.n_records for shard in missing)
     with corpus_progress(n_read, n_done, sum(shard.n_bytes for shard in missing), progress) as advance:
         is_here = cluster.client is None  # then each batch is reported, and not only each shard
-        run = Run(folder.resolve(), replace(manifest, inputs=[]), recipe)
         if is_here:
             run = replace(run, report=advance)
         try:
@@ -136,6 +142,18 @@ def score_shards(
     if not total.n_scored:
         return summary | {"logprob": None, "perplexity": None}
     return summary | {"perplexity": float(exp(-total.logprob / total.n_scored))}
+
+
+def _outdated(cluster: Cluster, run: Run, numbers: list[int]) -> set[int]:
+    """Each stays until its new scores take its place."""
+    old = [number for number in numbers if is_of_first_release(run.folder, number)]
+    reasons = {number: reason for number, reason in cluster.map(partial(why_outdated, run), old) if reason}
+    if reasons:
+        warn(
+            f"Scoring {len(reasons):,} of {plural(len(numbers), 'finished shard')} again, because a correction has "
+            f"changed their scores: {'; '.join(sorted(set(reasons.values())))}."
+        )
+    return set(reasons)
 
 
 def _description(cluster: Cluster, recipe: Recipe) -> dict[str, Any]:

@@ -61,7 +61,11 @@ class Scorer:
             identity = self.backend.released_identity("corpus")
         empty = self.prepare([""]).score(MEASURES)
         model = {"name": self.backend.name} | {key: empty.settings[key] for key in ("revision", "kind", "dtype")}
+        vocabulary = self.backend.vocabulary
+        starts_otherwise = empty.settings["bos"] and vocabulary.start_ids != vocabulary.bos_else_eos
         return {
+            "n_own_start_tokens": len(vocabulary.start_ids) if starts_otherwise else 0,
+            "has_bos_or_eos": bool(vocabulary.bos_else_eos),
             "model": model | asdict(identity),
             "settings": asdict(Options.among(empty.settings)),
             "columns": list(empty.texts.columns.drop(["text_id", "text"])),

@@ -45,7 +45,7 @@ def mask_tokens(
 
     original = ids.to(device, torch.long)
     eligible = ~torch.isin(original, special)
-    choice, fate = torch.rand((2, *ids.shape), generator=generator, device=device)
+    choice, fate = torch.rand((2, *ids.shape), generator=generator, dtype=torch.float32, device=device)
     chosen = eligible & (choice < probability)
     if eligible.any() and not chosen.any():
         chosen = eligible & (choice == choice[eligible].min())

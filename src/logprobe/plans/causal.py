@@ -7,8 +7,8 @@ from logprobe.ragged import Bools, Ints
 
 
 def plan_causal(
-    ids: Ints, bounds: Ints, wanted: Bools, packing: Packing | None, *, window: int, stride: int, start_id: int | None
+    ids: Ints, bounds: Ints, wanted: Bools, packing: Packing | None, *, window: int, stride: int, start: tuple[int, ...]
 ) -> Plan:
     """Without a packing, each row is a whole window: even a row's length may then affect its predictions."""
-    plan = plan_windows(ids, bounds, wanted, window=window, stride=stride, start_id=start_id, whole=packing is None)
+    plan = plan_windows(ids, bounds, wanted, window=window, stride=stride, start=start, whole=packing is None)
     return plan if packing is None else pack_trees(plan, packing)

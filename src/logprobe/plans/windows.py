@@ -7,7 +7,7 @@ from logprobe.ragged import Bools, Ints, bounds_of, changes, owners
 
 
 def plan_windows(
-    ids: Ints, bounds: Ints, wanted: Bools, *, window: int, stride: int, start_id: int | None, whole: bool = False
+    ids: Ints, bounds: Ints, wanted: Bools, *, window: int, stride: int, start: tuple[int, ...], whole: bool = False
 ) -> Plan:
     """Read each wanted token in the first window of its sequence that holds it.
 
@@ -15,11 +15,10 @@ def plan_windows(
     token a sequence's first token is not read. A row stops at its last read, so the last token is never fed,
     unless `whole` asks for all of each window.
     """
-    prefix = () if start_id is None else (start_id,)
-    room = window - len(prefix)
+    room = window - len(start)
     sequence = owners(np.diff(bounds))
     index = np.arange(len(ids)) - bounds[sequence]
-    token = np.flatnonzero(wanted & (index + len(prefix) > 0))
+    token = np.flatnonzero(wanted & (index + len(start) > 0))
     sequence = sequence[token]
     index = index[token]
 
@@ -32,7 +31,7 @@ def plan_windows(
     else:
         stops = token[np.roll(opens, -1)]
 
-    visible = index - begin + len(prefix)
+    visible = index - begin + len(start)
     reads = Reads(row=np.cumsum(opens) - 1, column=visible - 1, target=ids[token], token=token, visible=visible)
-    lengths = stops - starts + len(prefix)
-    return Plan(framed(ids, starts, stops - starts, prefix), bounds_of(lengths)[:-1], lengths, reads)
+    lengths = stops - starts + len(start)
+    return Plan(framed(ids, starts, stops - starts, start), bounds_of(lengths)[:-1], lengths, reads)

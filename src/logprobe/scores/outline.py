@@ -31,13 +31,12 @@ def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts
     stops = characters.base + characters.lengths
     first = start + base[text]
     last = end + base[text]
-    cuts = in_parts = is_filled = None
+    in_parts = is_filled = None
     if parts is not None:
-        edges = np.stack([parts.start, parts.end]) + base[parts.text]
-        cuts = edges.ravel()
+        edges = _edges(characters, parts)
         is_filled = edges[1] > edges[0]
         in_parts = align(characters, edges[0, is_filled], edges[1, is_filled], text, first, last)
-    words = align(characters, *word_spans(characters, cuts), text, first, last)
+    words = words_of(characters, text, start, end, parts)
     first_word = np.searchsorted(words.start, np.append(base, len(characters.codes)))
     n_words = np.diff(first_word)
     word_text = np.repeat(np.arange(len(base)), n_words)
@@ -68,6 +67,17 @@ def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts
             "characters": characters.count_characters(*span),
         },
     )
+
+
+def words_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts: Spans | None) -> Alignment:
+    """The rows of the table of words, and the tokens in each."""
+    cuts = None if parts is None else _edges(characters, parts).ravel()
+    base = characters.base[text]
+    return align(characters, *word_spans(characters, cuts), text, start + base, end + base)
+
+
+def _edges(characters: Characters, parts: Spans) -> Ints:
+    return np.stack([parts.start, parts.end]) + characters.base[parts.text]
 
 
 def _stretches(n_tokens: Ints, stop: Ints, text_start: Ints, text_stop: Ints) -> tuple[Ints, Ints]:

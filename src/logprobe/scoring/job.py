@@ -124,6 +124,8 @@ def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool 
     if passages.conversations is None:
         characters = Characters(passages.texts)
         encoded = encode(backend.vocabulary, passages.texts, passages.leads)
+        encoded, of_words = objective.with_words(encoded, characters, passages.parts)
+        settings |= of_words
     else:
         _check_chat(objective)
         chat = render(backend.vocabulary, passages.conversations, backend.name, end_of_turn=objective.options.eos)
@@ -153,6 +155,6 @@ def checked_tokens(backend: Backend, encoded: Encoded, characters: Characters, q
 
 
 def _check_chat(objective: Objective) -> None:
-    has_start = objective.backend.vocabulary.start_id is not None
+    has_start = bool(objective.backend.vocabulary.start_ids)
     if objective.sees_ahead or objective.options.word_boundary or objective.options.bos != has_start:
         raise LogprobeError("A conversation needs a causal chat model, with bos and word_boundary left unset.")

@@ -21,7 +21,12 @@ from logprobe.ragged import Bools, Floats, Ints
 from logprobe.scores.summary import Sampling
 from logprobe.scoring.boundary import boundary_classes
 from logprobe.scoring.options import Options
+from logprobe.text.characters import Characters
+from logprobe.text.passages import Spans
 from logprobe.tokens.encoding import Encoded
+from logprobe.tokens.words import with_words_to_mask
+
+Settings = dict[str, Any]
 
 _METHODS = ("word-l2r", "original", "whole-word", "random")
 _DEFAULT_WINDOW = 4096  # at most: longer windows cost quadratic time and gain little
@@ -58,6 +63,10 @@ class Objective(ABC):
     @abstractmethod
     def settings(self) -> dict[str, Any]: ...
 
+    def with_words(self, encoded: Encoded, characters: Characters, parts: Spans | None) -> tuple[Encoded, Settings]:
+        """The tokens in the words that its plans keep together, and what the settings say of those."""
+        return encoded, {}
+
     def rough_plan(self, encoded: Encoded, texts: list[str], n_draws: int, seed: int) -> Plan:
         """For reading every token in few passes, though each may see less of the text."""
         return self.plan(encoded, texts, encoded.own)
@@ -76,11 +85,11 @@ class Objective(ABC):
         classes = boundary_classes(self.backend) if options.word_boundary else None
         return Wanted(options.temperature, options.entropy, options.rank, options.top_k, classes)
 
-    def _start(self, token: int | None, source: str) -> dict[str, Any]:
-        if token is None:
+    def _start(self, tokens: tuple[int, ...], source: str) -> dict[str, Any]:
+        if not tokens:
             return {"start_token": None, "start_token_source": None}
-        name = self.backend.vocabulary.tokenizer.convert_ids_to_tokens(token)
-        return {"start_token": name, "start_token_source": source}
+        names = self.backend.vocabulary.tokenizer.convert_ids_to_tokens(list(tokens))
+        return {"start_token": "".join(names), "start_token_source": source}
 
 
 class Causal(Objective):
@@ -90,33 +99,34 @@ class Causal(Objective):
     def completed(cls, backend: Backend, options: Options) -> tuple[Options, int]:
         has_method = options.method not in (None, "causal")
         _refuse(backend, "masked", method=has_method, mask_probability=options.mask_probability is not None)
-        has_start = backend.vocabulary.start_id is not None
-        if options.bos and not has_start:
+        start = backend.vocabulary.start_ids
+        if options.bos and not start:
             raise LogprobeError(f"The tokenizer of {backend.name} has no BOS or EOS to start with. Leave bos unset.")
         if options.eos and backend.vocabulary.eos_id is None:
             raise LogprobeError(f"The tokenizer of {backend.name} has no end token to score. Leave eos off.")
-        bos = has_start if options.bos is None else bool(options.bos)
-        return replace(options, method="causal", bos=bos), 1
+        bos = bool(start) if options.bos is None else bool(options.bos)
+        n_added = len(checked_frame(backend, start)) if bos else 1  # else a window's first token is not scored
+        return replace(options, method="causal", bos=bos), n_added
 
     @property
-    def start_id(self) -> int | None:
-        return self.backend.vocabulary.start_id if self.options.bos else None
+    def start(self) -> tuple[int, ...]:
+        return self.backend.vocabulary.start_ids if self.options.bos else ()
 
     def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
         return self.plan_ids(encoded.ids, encoded.bounds, chosen)
 
     def plan_ids(self, ids: Ints, bounds: Ints, chosen: Bools) -> Plan:
-        return plan_causal(
-            ids, bounds, chosen, self.packing, window=self.window, stride=self.stride, start_id=self.start_id
-        )
+        return plan_causal(ids, bounds, chosen, self.packing, window=self.window, stride=self.stride, start=self.start)
 
     @property
     def frame(self) -> tuple[Any, ...]:
-        return (self.start_id,)
+        return self.start
 
     def settings(self) -> dict[str, Any]:
-        source = "eos" if self.backend.vocabulary.bos_id is None else "bos"
-        return self._start(self.start_id, source)
+        vocabulary = self.backend.vocabulary
+        if self.start != vocabulary.bos_else_eos:
+            return self._start(self.start, "tokenizer")
+        return self._start(self.start, "eos" if vocabulary.bos_id is None else "bos")
 
 
 class Masked(Objective):
@@ -130,7 +140,15 @@ class Masked(Objective):
             options = replace(options, mask_probability=share("mask_probability", options.mask_probability))
         elif options.method == "random":
             options = replace(options, mask_probability=_DEFAULT_MASK_PROBABILITY)
-        return options, len(backend.vocabulary.prefix + backend.vocabulary.suffix)
+        vocabulary = backend.vocabulary
+        assert vocabulary.mask_id is not None
+        checked_frame(backend, (vocabulary.mask_id,), "mask token")
+        checked_frame(backend, vocabulary.suffix, "end token")
+        return options, len(checked_frame(backend, vocabulary.prefix) + vocabulary.suffix)
+
+    def with_words(self, encoded: Encoded, characters: Characters, parts: Spans | None) -> tuple[Encoded, Settings]:
+        encoded, n_runs = with_words_to_mask(encoded, characters, parts)
+        return encoded, {"n_long_runs": n_runs}
 
     @property
     def framing(self) -> Framing:
@@ -189,7 +207,7 @@ class Masked(Objective):
         return (self.framing,)
 
     def settings(self) -> dict[str, Any]:
-        return self._start(next(iter(self.backend.vocabulary.prefix), None), "tokenizer")
+        return self._start(self.backend.vocabulary.prefix[:1], "tokenizer")
 
 
 _OBJECTIVES: dict[str, type[Objective]] = {"causal": Causal, "masked": Masked}
@@ -197,6 +215,19 @@ _OBJECTIVES: dict[str, type[Objective]] = {"causal": Causal, "masked": Masked}
 
 def sees_ahead(backend: Backend) -> bool:
     return _OBJECTIVES[backend.kind].sees_ahead
+
+
+def checked_frame(backend: Backend, tokens: tuple[int, ...], role: str = "start token") -> tuple[int, ...]:
+    """Tokens that we put beside a text. A fine-tune may have added one to the tokenizer alone."""
+    size = backend.n_embeddings or backend.n_logits
+    for token in tokens:
+        if token >= size:
+            name = backend.vocabulary.tokenizer.convert_ids_to_tokens(token)
+            raise LogprobeError(
+                f"The tokenizer's {role} {name!r} has the id {token:,}, but {backend.name} has embeddings for only "
+                f"{size:,} tokens. Use the tokenizer that the model was trained with, or resize its embeddings."
+            )
+    return tokens
 
 
 def usual_window(backend: Backend) -> int:
@@ -242,6 +273,8 @@ def _windows(backend: Backend, options: Options, n_added: int) -> tuple[int, int
     widest = window - n_added
     stride = min(window // 2, widest) if options.stride is None else options.stride
     why = f" (a wider step would skip tokens with window {window:,})"
+    if stride == window - 1 and not sees_ahead(backend):  # the widest step, however many tokens start a window
+        stride = widest
     return window, whole_number("stride", stride, 1, widest, why)
 
 

@@ -17,11 +17,14 @@ def model_settings(backend: Backend) -> dict[str, Any]:
     libraries = backend.settings()["versions"]
     return {
         "model": backend.name,
+        "source": backend.source,
         "revision": backend.revision,
         "tokenizer": tokenizer.name_or_path or type(tokenizer).__name__,
         "identity": asdict(backend.identity()),
         "fingerprint": {"weights": released.weights, "vocabulary": released.tokenizer},
         "kind": backend.kind,
+        "context_length": backend.context_length,
+        "context_length_source": backend.context_source,
         "dtype": dtype_name(backend.dtype),
         "device": str(backend.device),
         "versions": {"logprobe": __version__, **libraries, "python": platform.python_version()},
@@ -29,11 +32,12 @@ def model_settings(backend: Backend) -> dict[str, Any]:
 
 
 def settings_of(objective: Objective) -> dict[str, Any]:
+    of_engine = {name: value for name, value in objective.backend.settings().items() if name != "versions"}
     return {
         **model_settings(objective.backend),
         **asdict(objective.options),
         **objective.settings(),
-        "engine": objective.backend.settings()["engine"],
+        **of_engine,
         **UNSTEERED,
         "context_gain": False,
     }

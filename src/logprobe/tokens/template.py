@@ -21,7 +21,7 @@ class Rendered:
     texts: list[str]  # each conversation's assistant turns, with a line break between them
     spacers: Ints  # where those line breaks are, in the texts laid end to end as `Characters` lays them
     encoded: Encoded
-    bos: bool  # the template begins with the start token, which has been left to the engine
+    bos: bool  # the template begins with the start tokens, which have been left to the engine
 
 
 def render(vocabulary: Vocabulary, conversations: list[Conversation], name: str, end_of_turn: bool) -> Rendered:
@@ -51,13 +51,14 @@ def render(vocabulary: Vocabulary, conversations: list[Conversation], name: str,
         tokens = _tokenize(vocabulary, string, spans) if turns else np.empty((0, 3), np.int64)
         sequences.append(_placed(vocabulary, tokens, turns, offsets, end_of_turn))
 
-    bos = all(sequence[0, 0] == vocabulary.bos_id for sequence in sequences if len(sequence))
+    opening = vocabulary.start_ids
+    bos = bool(opening) and all(tuple(each[: len(opening), 0]) == opening for each in sequences if len(each))
     if bos:
-        sequences = [sequence[1:] for sequence in sequences]
+        sequences = [sequence[len(opening) :] for sequence in sequences]
     ids, own, start, end = np.concatenate([np.empty((0, 4), np.int64), *sequences]).T
     bounds = bounds_of([len(sequence) for sequence in sequences])
     encoded = Encoded(bounds, ids, own > 0, start, end, shared=np.zeros(len(ids), bool), word=np.arange(len(ids)))
-    return Rendered(texts, np.array(spacers, np.int64), encoded, bos and vocabulary.bos_id is not None)
+    return Rendered(texts, np.array(spacers, np.int64), encoded, bos)
 
 
 def _fill(vocabulary: Vocabulary, messages: Conversation, number: int) -> tuple[str, list[tuple[int, int, str]]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -13,7 +14,8 @@ from tokenizers import Tokenizer
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Bools, Ints
 from logprobe.tokens.chunks import in_chunks, is_exact_in_chunks
-from logprobe.tokens.offsets import Piece, tokenize_with_offsets
+from logprobe.tokens.octets import with_bytes_shown
+from logprobe.tokens.offsets import Piece, PythonTokenizer
 
 _TEXTS_AT_ONCE = 4096  # bounds the memory that the tokenizer's own result objects take
 _TRIAL = "The  Café's cafe\u0301 ﬁ Ａ, 12345.6!\n\n\t寿司 İs it? "
@@ -54,6 +56,11 @@ class Vocabulary:
         has_rules = hasattr(tokenizer, "backend_tokenizer")  # one that is written in Python has none
         self.plain = _plain_copy(tokenizer.backend_tokenizer) if has_rules else None
         self.prefix, self.suffix = self._frame()
+        self._made_from = _state_of(tokenizer)
+
+    def current(self) -> "Vocabulary":
+        """Itself, unless the tokenizer's owner has since given it other tokens or rules."""
+        return self if _state_of(self.tokenizer) == self._made_from else Vocabulary(self.tokenizer)
 
     def tokenize(self, strings: list[str]) -> Pieces:
         if sum(map(len, strings)) >= _WORTH_CHUNKING and self._chunks_are_exact:
@@ -67,11 +74,13 @@ class Vocabulary:
 
     def labels(self, ids: Ints) -> list[str]:
         """How each token reads after another, with its leading space if it has one."""
-        decoded = self.decode(list(ids[:, None]))
-        return [
-            text if number < self.size else f"<unused {number}>"  # a head can be wider
-            for number, text in zip(ids.tolist(), decoded, strict=True)
-        ]
+        labels = self.decode(list(ids[:, None]))
+        for i, number in enumerate(ids.tolist()):
+            if number >= self.size:  # a head can be wider
+                labels[i] = f"<unused {number}>"
+            elif "\ufffd" in labels[i] or not labels[i]:
+                labels[i] = with_bytes_shown(self.tokenizer.convert_ids_to_tokens(number) or "")
+        return labels
 
     def decode(self, rows: list[Ints]) -> list[str]:
         """How each row of tokens reads after another token. Ids that the tokenizer lacks are left out."""
@@ -86,9 +95,14 @@ class Vocabulary:
         return [text.removeprefix(first) for text in decoded]
 
     @property
-    def start_id(self) -> int | None:
+    def start_ids(self) -> tuple[int, ...]:
         """What a causal model sees before a text."""
-        return self.eos_id if self.bos_id is None else self.bos_id
+        return self.prefix or self.bos_else_eos
+
+    @property
+    def bos_else_eos(self) -> tuple[int, ...]:
+        declared = [number for number in (self.bos_id, self.eos_id) if number is not None]
+        return tuple(declared[:1])
 
     @property
     def markers(self) -> list[Any]:
@@ -98,7 +112,7 @@ class Vocabulary:
     def digest(self) -> str:
         """Of its tokens, and of how it cuts a trial text. A tokenizer's own file changes with its library's version."""
         spread = np.arange(0, self.size, self.size // 500 + 1)
-        trial = _TRIAL + "".join(self.labels(spread))
+        trial = _TRIAL + "".join(self.decode(list(spread[:, None])))
         try:
             ids = self.tokenize([trial]).ids.tolist() if self.plain else self.tokenizer.tokenize(trial)
         except Exception:  # one without an unknown token refuses what it can't spell
@@ -134,15 +148,23 @@ class Vocabulary:
     @cached_property
     def splits_at_spaces(self) -> bool:
         """Whether the tokenizer's words are words at all. Without a pre-tokenizer a whole text is one."""
-        return len(set(self.tokenize(["a b"]).word.tolist())) > 1
+        word = self.decode([np.array([self.anchor_id])])[0].strip()
+        return len(set(self.tokenize([f"{word} {word}"]).word.tolist())) > 1
 
     @cached_property
     def anchor_id(self) -> int:
         """One plain token, for when any will do."""
-        ordinary = [number for number in self.tokenize(["a"]).ids.tolist() if number not in self.special_ids]
+        ids = []
+        with suppress(Exception):  # one without an unknown token refuses what it can't spell
+            ids = self.tokenize(["a"]).ids.tolist()
+        ordinary = [number for number in ids if number not in self.special_ids]
         if ordinary:
             return int(ordinary[-1])
         return int(self.arbitrary_ids(1, 1)[0, 0])
+
+    @cached_property
+    def _in_python(self) -> PythonTokenizer:
+        return PythonTokenizer(self.tokenizer, self.special_ids)
 
     @cached_property
     def _chunks_are_exact(self) -> bool:
@@ -155,11 +177,17 @@ class Vocabulary:
 
     def _frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The tokens that the tokenizer puts before and after a text, such as [CLS] and [SEP]."""
+        trial = "a"
+        if self.tokenizer.convert_tokens_to_ids(trial) in (
+            None,
+            self.unknown_id,
+        ):  # as in a tokenizer for DNA
+            trial = self.tokenizer.decode(self.arbitrary_ids(1, 8)[0].tolist())
         if self.plain is None:
-            ids = self.tokenizer("a")["input_ids"]
-            inner = self.tokenizer("a", add_special_tokens=False)["input_ids"]
+            ids = self.tokenizer(trial)["input_ids"]
+            inner = self.tokenizer(trial, add_special_tokens=False)["input_ids"]
         else:
-            encoding = self.plain.encode("a")
+            encoding = self.plain.encode(trial)
             processor = self.tokenizer.backend_tokenizer.post_processor
             inner = encoding.ids
             ids = processor.process(encoding).ids if processor else inner
@@ -168,7 +196,7 @@ class Vocabulary:
 
     def _tokenize(self, strings: list[str]) -> tuple[Ints, ...]:
         if self.plain is None:
-            return _as_arrays([tokenize_with_offsets(self.tokenizer, string) for string in strings])
+            return _as_arrays(list(map(self._in_python.pieces, strings)))
         encodings = self.plain.encode_batch(strings)
         ids = np.fromiter(chain.from_iterable(e.ids for e in encodings), np.int64)
         if np.isin(ids, list(self.special_ids)).any():
@@ -191,6 +219,16 @@ class Vocabulary:
             else:
                 pieces.append((number, start, end, word))
         return pieces
+
+
+def _state_of(tokenizer: Any) -> list[Any]:
+    """What add_tokens, add_bos_token and the like change. It takes far less time than a new `Vocabulary`."""
+    state = [tokenizer.added_tokens_decoder, tokenizer.special_tokens_map, tokenizer.all_special_ids]
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        return [*state, tokenizer.build_inputs_with_special_tokens([])]
+    rules = tokenizer.backend_tokenizer
+    steps = (rules.normalizer, rules.pre_tokenizer, rules.post_processor)
+    return [*state, *map(repr, steps)]
 
 
 def _plain_copy(original: Tokenizer) -> Tokenizer:

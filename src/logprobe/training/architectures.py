@@ -7,7 +7,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from logprobe.backends.torch.mlp import MLPConfig, MLPForCausalLM
+from logprobe.backends.torch.hub import without_bars
+from logprobe.backends.torch.mlp import MLPConfig
 from logprobe.training.settings import PRESETS, Settings
 
 _TINY_PARAMETERS = 850_000
@@ -61,15 +62,22 @@ def _build(settings: Settings, tokenizer: Any, feed_forward: int) -> Any:
         "max_position_embeddings": settings.context_length,
     }
     if settings.kind == "mlp":
-        return MLPForCausalLM(MLPConfig(num_groups=settings.heads, **shape))
+        return _made(MLPConfig(num_groups=settings.heads, **shape))
     shape |= {"num_attention_heads": settings.heads, "tie_word_embeddings": True}
     if settings.kind == "masked":
         shape |= {name: getattr(tokenizer, name) for name in ("cls_token_id", "sep_token_id")}
-        return transformers.ModernBertForMaskedLM(transformers.ModernBertConfig(**shape, **_masked_design(shape)))
+        return _made(transformers.ModernBertConfig(**shape, **_masked_design(shape)), masked=True)
     shape |= {"num_key_value_heads": settings.heads}
     if settings.head_bias:  # Llama's design, with LayerNorm in place of RMSNorm
-        return transformers.StableLmForCausalLM(transformers.StableLmConfig(partial_rotary_factor=1.0, **shape))
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**shape))
+        return _made(transformers.StableLmConfig(partial_rotary_factor=1.0, **shape))
+    return _made(transformers.LlamaConfig(**shape))
+
+
+def _made(config: Any, masked: bool = False) -> Any:
+    """In float32, whatever torch's default is."""
+    auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
+    with without_bars():
+        return auto.from_config(config, dtype=torch.float32)
 
 
 def _masked_design(shape: dict[str, Any]) -> dict[str, Any]:

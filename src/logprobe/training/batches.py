@@ -17,6 +17,7 @@ from torch import Tensor
 from logprobe.backends.protocol import Backend
 from logprobe.nn.masking import IGNORED, mask_tokens
 from logprobe.ragged import Ints, bounds_of
+from logprobe.scoring.objectives import checked_frame
 from logprobe.training.tokens import Tokens
 
 # Shares of the corpus that no simple fraction is near. Passes take them in turn: with one alone, a pass could begin by
@@ -49,13 +50,13 @@ class Batches:
         self._seed = seed
         self._filler = vocabulary.anchor_id if vocabulary.mask_id is None else vocabulary.mask_id  # is never chosen
         if backend.kind == "masked":
-            self._prefix = list(vocabulary.prefix)
+            self._prefix = list(checked_frame(backend, vocabulary.prefix))
             self._suffix = list(vocabulary.suffix)
             self._end = []
             self._room = window - len(self._prefix) - len(self._suffix)
             shortest = 1
         else:
-            self._prefix = [] if vocabulary.start_id is None else [vocabulary.start_id]
+            self._prefix = list(checked_frame(backend, vocabulary.start_ids))
             self._suffix = []
             self._end = [] if vocabulary.eos_id is None else [vocabulary.eos_id]
             self._room = window - len(self._prefix) + 1  # the last token is only predicted

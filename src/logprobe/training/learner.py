@@ -1,6 +1,7 @@
 """A model with its optimisers, which takes one step at a time."""
 
 import math
+import os
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from logprobe.backends.protocol import Backend
 from logprobe.backends.torch.forward import forward
 from logprobe.backends.torch.runner import is_out_of_memory
+from logprobe.checks import one_of
 from logprobe.errors import LogprobeError
 from logprobe.nn.masking import IGNORED
 from logprobe.training.batches import Batch, chance
@@ -17,6 +19,7 @@ from logprobe.training.processes import Processes
 from logprobe.training.settings import Settings
 
 PRECISIONS = ("float32", "bfloat16", "float16")
+_LAUNCHED = {"no": "float32", "bf16": "bfloat16", "fp16": "float16"}  # by accelerate launch --mixed_precision
 _LARGEST_GRADIENT = 1.0
 _LOGITS_ON_CPU, _LOGITS_ELSEWHERE = 2**26, 2**29  # in one pass
 
@@ -77,7 +80,7 @@ class Learner:
             tensor[processes.rank :: processes.size].to(processes.device)
             for tensor in (batch.ids, batch.present, batch.labels)
         ]
-        total = torch.zeros((), device=processes.device)
+        total = torch.zeros((), dtype=torch.float32, device=processes.device)
         self.scaler.scale(total)  # a scaler starts on first use, which a process without rows would not reach
         for start in range(0, len(own[0]), at_once):
             ids, present, labels = (tensor[start : start + at_once] for tensor in own)
@@ -99,6 +102,8 @@ class Learner:
 
 
 def _usual_precision(device: torch.device) -> str:
+    if (launched := os.environ.get("ACCELERATE_MIXED_PRECISION")) is not None:
+        return _LAUNCHED[one_of("mixed_precision", launched.lower(), _LAUNCHED)]
     if device.type != "cuda":
         return "float32"
     return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"

@@ -80,10 +80,14 @@ def _given(settings: Settings, tokenizer: Any, from_model: Any) -> tuple[Any, An
     if from_model is not None:
         backend = backend_of(from_model) if isinstance(from_model, Model) else load_torch(from_model, device="cpu")
         module = backend.module
-        if not hasattr(module, "save_pretrained") or hasattr(module, "peft_config"):
-            raise LogprobeError(f"{backend.name} is not a plain transformers model. Fine-tune one that is.")
         if isinstance(from_model, Model):  # saving writes to a module's config, so the caller's own is copied
             module = copy.deepcopy(module).float()
+        if hasattr(module, "merge_and_unload"):  # a peft adapter that can become part of the weights
+            module = module.merge_and_unload()
+        elif not hasattr(module, "save_pretrained") or hasattr(module, "peft_config"):
+            raise LogprobeError(
+                f"{backend.name} is not a plain transformers model. Fine-tune one that is, or a folder with a LoRA."
+            )
         tokenizer = backend.vocabulary.tokenizer
         kind = "mlp" if isinstance(module.config, MLPConfig) else backend.kind
         if settings.kind not in (None, kind, backend.kind):

@@ -80,7 +80,8 @@ def train(
         eval_tokens: The most held-out tokens that a validation reads. Of more, it reads an even sample.
         seed: Fixes the first weights, the order of the text, the masks and dropout.
         device: By default CUDA if there is one, else MPS, else the CPU.
-        precision: "float32", or mixed with "bfloat16" or "float16". By default mixed on CUDA alone.
+        precision: "float32", or mixed with "bfloat16" or "float16". By default what `accelerate launch` was given,
+            and else mixed on CUDA alone.
         micro_batch_size: The most windows in one pass. Fewer take less memory, and give the same step.
         progress: Report on standard error.
     """

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from logprobe.backends.protocol import Backend
-from logprobe.backends.torch.forward import evaluating, forward
+from logprobe.backends.torch.chance import noise
+from logprobe.backends.torch.forward import call, evaluating
 from logprobe.backends.torch.head import output_layer
 from logprobe.backends.torch.twin import twin
 
@@ -37,8 +38,8 @@ def anatomy_of(backend: Backend) -> Anatomy:
         calls.append((name, shape))
 
     def feed(layer: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
-        direction = torch.randn(args[0].shape[-1], generator=torch.Generator().manual_seed(0))
-        fed.append((torch.tensor(_SIZES)[..., None] * direction).to(args[0]))
+        direction = noise(args[0].shape[-1])
+        fed.append((torch.tensor(_SIZES, device="cpu")[..., None] * direction).to(args[0]))
         return fed[-1]
 
     for name, layer in module.named_modules():
@@ -48,7 +49,7 @@ def anatomy_of(backend: Backend) -> Anatomy:
             layer.register_forward_pre_hook(partial(note, name))
     linear = False
     with evaluating(backend.device), suppress(Exception):  # whatever goes wrong, the model can apply its own head
-        logits: Any = forward(module, torch.full(_SHAPE, backend.vocabulary.anchor_id, device=backend.device))
+        logits: Any = call(module, torch.full(_SHAPE, backend.vocabulary.anchor_id, device=backend.device))
         product = nn.functional.linear(fed[0], head.weight, head.bias).float()
         errors = (logits.float() - product).abs().amax(-1)
         linear = bool((errors <= 1e-5 * product.abs().amax(-1)).all())

@@ -5,9 +5,11 @@ from typing import Any
 
 from torch import nn
 
-from logprobe.backends.torch.forward import arguments
+from logprobe.backends.torch.forward import arguments, n_virtual_tokens
 
-_CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "n_positions", "context_length")
+GIVEN = "argument"  # the source of a context length that the user gave
+_CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "n_positions", "context_length", "max_target_positions")
+_CONTEXT_KEYS_OF_OTHERS = ("block_size", "sequence_len")  # nanoGPT's and nanochat's. In transformers they mean less.
 _LOCAL_ATTENTION_KEY = re.compile(r"(window|window_size|attention_chunk_size|local_attention|index_topk|floor_scale)$")
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
@@ -26,12 +28,29 @@ def first_position(module: nn.Module) -> int:
 
 
 def context_length(module: nn.Module) -> int | None:
-    """The most tokens that the model takes at once. The tokenizer's own figure is often a placeholder."""
+    return stated_context(module, None)[0]
+
+
+def stated_context(module: nn.Module, given: int | None) -> tuple[int | None, str | None]:
+    """The most tokens that the model takes at once, and who says so. The tokenizer's figure is often a placeholder."""
+    if given is not None:
+        return given, GIVEN
     config = text_config(module)
-    for key in _CONTEXT_KEYS:
+    keys: tuple[str, ...] = _CONTEXT_KEYS
+    if not hasattr(config, "model_type"):
+        keys += _CONTEXT_KEYS_OF_OTHERS
+    for key in keys:
         if isinstance(length := getattr(config, key, None), int) and length > 0:
-            return length - first_position(module)
-    return None
+            return length - first_position(module) - n_virtual_tokens(module), f"config.{key}"
+    return None, None
+
+
+def n_embeddings(module: Any) -> int | None:
+    """How many ids the model takes in, if it says. That may be more or fewer than it predicts."""
+    try:
+        return int(module.get_input_embeddings().weight.shape[0])
+    except (AttributeError, NotImplementedError):
+        return None
 
 
 def attention_span(module: nn.Module) -> int | None:
@@ -43,17 +62,19 @@ def attention_span(module: nn.Module) -> int | None:
 
 
 def steady_length(module: nn.Module) -> int | None:
-    """The length past which the rotary frequencies, and so every score, depend on how long the batch is."""
+    """The length past which every score depends on the whole batch, as rotary frequencies may on its length."""
     config = text_config(module)
     rope = getattr(config, "rope_parameters", None) or {}
     lengths = []
+    if getattr(getattr(module, "active_peft_config", None), "alora_invocation_tokens", None):
+        return 0  # such an adapter looks through the whole row for the place where it begins to act
     for settings in [rope, *(value for value in rope.values() if isinstance(value, dict))]:
         kind = settings.get("rope_type") or ""
         if kind == "longrope":
             lengths.append(settings.get("original_max_position_embeddings") or 0)
         elif "dynamic" in kind:
             lengths.append(config.max_position_embeddings)
-    return min(lengths, default=None)
+    return min(lengths) - n_virtual_tokens(module) if lengths else None
 
 
 def mixes_by_attention_alone(module: nn.Module) -> bool:
@@ -61,6 +82,7 @@ def mixes_by_attention_alone(module: nn.Module) -> bool:
     config = text_config(module)
     return (
         {"attention_mask", "position_ids"} <= arguments(module)
+        and not n_virtual_tokens(module)
         and not getattr(module, "_is_stateful", False)
         and not getattr(config, "alibi", False)
         and set(getattr(config, "layer_types", None) or ()) <= _ATTENTION_LAYERS

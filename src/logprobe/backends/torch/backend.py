@@ -11,11 +11,12 @@ import transformers
 from torch import nn
 
 from logprobe.backends.identity import Identity
-from logprobe.backends.protocol import Abilities, Backend, Readings, Report, Wanted
-from logprobe.backends.torch import digests
+from logprobe.backends.protocol import Abilities, Backend, Kind, Readings, Report, Wanted
+from logprobe.backends.torch import architecture, digests
 from logprobe.backends.torch.batches import Budget
 from logprobe.backends.torch.forward import placement
 from logprobe.backends.torch.head import Shift
+from logprobe.backends.torch.kind import declared_kind, observe
 from logprobe.backends.torch.probe import exact_shortcuts, for_window
 from logprobe.backends.torch.readers import divergence, tempered
 from logprobe.backends.torch.runner import execute, read_statistics
@@ -39,6 +40,7 @@ class _State:
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TorchBackend(Backend):
     module: nn.Module
+    given_context: int | None = None
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
     shift: Shift | None = None  # is added to the logits
     _latest: list[_State] = field(default_factory=list)  # at most one, which copies of this back end share
@@ -69,6 +71,13 @@ class TorchBackend(Backend):
     def dtype(self) -> torch.dtype:
         return placement(self.module)[1]
 
+    def current(self) -> Self:
+        context, source = architecture.stated_context(self.module, self.given_context)
+        vocabulary = self.vocabulary.current()
+        now = replace(self, vocabulary=vocabulary, context_length=context, context_source=source, _fixed=None)
+        kind, n_logits = now.learned("kind", _observed)
+        return replace(now, kind=kind, n_logits=n_logits, n_embeddings=architecture.n_embeddings(self.module))
+
     def tuned(self, window: int) -> Self:
         fixed = replace(self, _fixed=self._state())
         shortcuts = fixed.learned("shortcuts", exact_shortcuts)
@@ -86,7 +95,7 @@ class TorchBackend(Backend):
 
     def settings(self) -> dict[str, Any]:
         versions = {library.__name__: str(library.__version__) for library in (torch, transformers, tokenizers)}
-        return {"engine": self.shortcuts.describe(), "versions": versions}
+        return {"engine": self.shortcuts.describe(), "tf32": False, "versions": versions}
 
     def released_identity(self, format: Literal["settings", "corpus"]) -> Identity:
         if format == "settings":
@@ -105,12 +114,27 @@ class TorchBackend(Backend):
         else:
             weights = last.identity.weights
         identity = Identity(weights, self.vocabulary.digest, digests.config_of(self.module))
-        layers = [(id(each), *each._forward_hooks, *each._forward_pre_hooks) for each in self.module.modules()]
-        state = _State(sample, writes, identity, (placement(self.module), tuple(layers)))
+        state = _State(sample, writes, identity, _setup_of(self.module))
         if last is not None and (last.identity, last.setup) == (identity, state.setup):
             state = replace(state, facts=last.facts)
         self._latest[:] = [state]
         return state
+
+
+def _observed(backend: TorchBackend) -> tuple[Kind, int]:
+    module = backend.module
+    declared = declared_kind(backend.name, getattr(module, "config", None), [type(module).__name__])
+    return observe(backend.name, module, backend.vocabulary, declared, backend.context_length)
+
+
+def _setup_of(module: nn.Module) -> Hashable:
+    layers = []
+    for layer in module.modules():
+        patch = vars(layer).get("forward")
+        is_dropping = patch is not None and layer.training  # a patch may call the layer itself, and not its twin
+        layers.append((id(layer), id(patch), is_dropping, *layer._forward_hooks, *layer._forward_pre_hooks))
+    attention = getattr(architecture.text_config(module), "_attn_implementation", None)
+    return placement(module), attention, tuple(layers)
 
 
 def as_torch(backend: Backend, option: str) -> TorchBackend:

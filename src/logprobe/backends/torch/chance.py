@@ -1,4 +1,4 @@
-"""Fix the global random state for a while, and give the caller's back."""
+"""Random draws that repeat, and leave the caller's random state as it was."""
 
 import random
 from collections.abc import Iterable, Iterator
@@ -6,6 +6,11 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+
+
+def noise(*shape: int) -> torch.Tensor:
+    """The same normal draws every time, in float32 on the CPU. No global state is touched."""
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float32, device="cpu")
 
 
 def _accelerators(devices: Iterable[torch.device]) -> set[torch.device]:

@@ -4,19 +4,19 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from logprobe.backends.identity import digest_of
-from logprobe.backends.torch.forward import placement
+from logprobe.backends.torch.forward import n_virtual_tokens, placement
 from logprobe.tokens.vocabulary import Vocabulary
 
 _NOT_THE_MODEL = {"_name_or_path", "transformers_version", "architectures", "dtype", "torch_dtype", "use_cache"}
 _SET_FOR_BATCHING = {"pad_token_id"}  # users set it after loading, and it changes no score
-_ADAPTER_SWITCHES = ("_disable_adapters", "_active_adapter", "merged_adapters")  # on peft's layers
+_ADAPTER_SWITCHES = ("_disable_adapters", "_active_adapter", "merged_adapters", "scaling")  # on peft's layers
 _BLOCK = 1021  # words. It is a prime, so that no rearrangement of rows or columns keeps each block's sum.
 
 
@@ -27,8 +27,7 @@ def weights_digest(module: nn.Module) -> str:
     """
     digests = [
         (re.findall(r"\.(\d+)\.", name), hashlib.blake2b(_block_sums(weight).numpy().data).hexdigest())
-        for name, weight in module.named_parameters()
-        if not weight.is_meta
+        for name, weight in _stored_weights(module)
     ]
     return digest_of([sorted(digests), _adapters(module)])
 
@@ -54,13 +53,13 @@ def sampled_weights(module: nn.Module) -> str:
     device = placement(module)[0]
     flat = (weight.detach().flatten() for weight in _weights(module))
     samples = [weight[:: len(weight) // 61 | 1].to(device, torch.float32) for weight in flat]
-    sample = torch.cat([torch.zeros(0, device=device), *samples])
+    sample = torch.cat([torch.zeros(0, dtype=torch.float32, device=device), *samples])
     return hashlib.blake2b(sample.cpu().numpy().tobytes(), digest_size=8).hexdigest()
 
 
 def checksummed_weights(module: nn.Module) -> str:
     """As in version 1 of a corpus's manifest."""
-    tensors = (parameter.detach().cpu().contiguous().flatten() for parameter in module.parameters())
+    tensors = (parameter.detach().cpu().contiguous().flatten() for _, parameter in _stored_weights(module))
     return digest_of(sorted(zlib.crc32(tensor.view(torch.uint8).numpy().data) for tensor in tensors))
 
 
@@ -78,10 +77,25 @@ def _weights(module: nn.Module) -> list[nn.Parameter]:
     return [weight for weight in module.parameters() if not weight.is_meta]
 
 
+def _stored_weights(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    """Also those that a device map has offloaded, which accelerate fetches one at a time."""
+    for name, weight in module.named_parameters():
+        if not weight.is_meta:
+            yield name, weight
+            continue
+        parts = name.split(".")
+        for depth in range(len(parts) - 1, -1, -1):
+            hook = getattr(module.get_submodule(".".join(parts[:depth])), "_hf_hook", None)
+            holders = [each for each in getattr(hook, "hooks", [hook]) if getattr(each, "offload", False)]
+            if holders:
+                yield name, holders[0].weights_map[".".join(parts[depth:])].to(weight.dtype)
+                break
+
+
 def _block_sums(weight: Tensor) -> Tensor:
     values = weight.detach()
     if type(values) is not Tensor:  # a quantised tensor of some library's own may not show its bytes
-        values = torch.zeros(values.shape, device=values.device) + values.to(torch.float32)
+        values = torch.zeros(values.shape, dtype=torch.float32, device=values.device) + values.to(torch.float32)
     octets = values.contiguous().flatten().view(torch.uint8)
     if octets.storage_offset() % 8:
         octets = octets.clone()
@@ -94,7 +108,10 @@ def _block_sums(weight: Tensor) -> Tensor:
 
 def _adapters(module: nn.Module) -> list[Any]:
     layers = (vars(layer) for layer in module.modules())
-    return [[own.get(name) for name in _ADAPTER_SWITCHES] for own in layers if _ADAPTER_SWITCHES[0] in own]
+    switches = [[own.get(name) for name in _ADAPTER_SWITCHES] for own in layers if _ADAPTER_SWITCHES[0] in own]
+    if n_virtual_tokens(module):
+        switches.append([module.active_adapter])
+    return switches
 
 
 def _essentials(config: Any) -> Any:

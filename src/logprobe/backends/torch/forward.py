@@ -9,20 +9,33 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from logprobe.backends.torch.precision import float32_products
+from logprobe.backends.torch.twin import unwrapped
+
 
 def placement(module: nn.Module) -> tuple[torch.device, torch.dtype]:
-    """The device that takes the module's input, and the coarsest floating-point type among its weights."""
+    """The device that takes the module's input, and the coarsest floating-point type that it computes in."""
     weights = [weight for weight in module.parameters() if weight.is_floating_point()]
     device = next((weight.device for weight in weights if not weight.is_meta), torch.device("cpu"))
-    dtypes = {weight.dtype for weight in weights}
+    dtypes = {weight.dtype for weight in weights if weight.dtype.itemsize > 1}  # 8 bits are only for storing
     coarsest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
     return device, coarsest
 
 
 def arguments(module: nn.Module) -> set[str]:
     """The arguments that the forward pass names. It would swallow others without using them."""
-    inner = module.get_base_model() if hasattr(module, "peft_config") else module  # type: ignore[operator]
-    return set(inspect.signature(inner.forward).parameters)
+    inner: Any = module
+    if hasattr(inner, "get_base_model"):  # peft's wrapper
+        inner = unwrapped(inner.get_base_model())
+    function = vars(inner).get("_old_forward", inner.forward)  # the one behind a device map's hook
+    return set(inspect.signature(function).parameters)
+
+
+def n_virtual_tokens(module: nn.Module) -> int:
+    """How many positions prompt or prefix tuning puts before the text."""
+    if getattr(module, "_adapters_disabled", False) or not hasattr(module, "prompt_encoder"):
+        return 0
+    return int(getattr(module.active_peft_config, "num_virtual_tokens", 0))
 
 
 def is_hooked(layer: nn.Module) -> bool:
@@ -32,12 +45,32 @@ def is_hooked(layer: nn.Module) -> bool:
 
 def forward(module: nn.Module, ids: Tensor, **inputs: Any) -> Tensor | None:
     """The logits for `ids` [batch, time], or None if the module returns none."""
+    logits = call(module, ids, **inputs)
+    return None if logits is None else without_virtual(module, logits, ids)
+
+
+def without_virtual(module: nn.Module, states: Tensor, ids: Tensor) -> Tensor:
+    """Of an array [batch, positions, …], the positions of `ids`."""
+    return states[:, -ids.shape[1] :] if n_virtual_tokens(module) else states
+
+
+def call(module: nn.Module, ids: Tensor, **inputs: Any) -> Tensor | None:
+    """What the module returns as logits."""
     named = arguments(module)
     if "attention_mask" in named:
         inputs.setdefault("attention_mask", torch.ones_like(ids))
     if "use_cache" in named:
         inputs.setdefault("use_cache", False)
-    output = module(input_ids=ids, **inputs) if "input_ids" in named else module(ids, **inputs)
+    if "input_ids" in named:
+        return _logits_in(module(input_ids=ids, **inputs))
+    if "targets" in named:  # without them nanoGPT predicts at the last position alone
+        logits = _logits_in(module(ids, targets=torch.zeros_like(ids), **inputs))
+        if logits is not None and logits.ndim == 3:  # with them others return their loss alone
+            return logits
+    return _logits_in(module(ids, **inputs))
+
+
+def _logits_in(output: Any) -> Tensor | None:
     if isinstance(output, dict):
         output = output.get("logits")
     elif isinstance(output, tuple | list) and output:
@@ -48,9 +81,9 @@ def forward(module: nn.Module, ids: Tensor, **inputs: Any) -> Tensor | None:
 
 @contextmanager
 def evaluating(*devices: torch.device) -> Iterator[None]:
-    """No gradients, and no half precision leaking in from an autocast block of the caller's."""
+    """No gradients, and no lower precision leaking in from the caller's autocast block or TF32 switch."""
     _settle_vector_math()
-    with torch.inference_mode(), ExitStack() as stack:
+    with torch.inference_mode(), float32_products, ExitStack() as stack:
         for kind in {device.type for device in devices}:
             stack.enter_context(torch.autocast(kind, enabled=False))
         yield

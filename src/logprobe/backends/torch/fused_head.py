@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from logprobe.backends.protocol import Backend
+from logprobe.backends.torch.chance import noise
 from logprobe.backends.torch.forward import evaluating
 from logprobe.backends.torch.head import LinearLogits, output_layer
 from logprobe.ragged import Ints
@@ -26,7 +27,7 @@ def exact_tiling(backend: Backend) -> int | None:
     from logprobe.backends.torch.kernel import TILINGS, normalisers
 
     with evaluating(layer.weight.device):
-        states = torch.randn(_TRIAL_ROWS, layer.weight.shape[1], generator=torch.Generator().manual_seed(0))
+        states = noise(_TRIAL_ROWS, layer.weight.shape[1])
         logits = LinearLogits.of(layer, states.to(layer.weight), temperature=0.7)
         expected = logits.block(slice(None)).logsumexp(1)
         first = 1 if layer.weight.dtype == torch.float32 else 0  # the largest is for half precision

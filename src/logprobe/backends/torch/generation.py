@@ -1,11 +1,13 @@
 """Continue rows of tokens through transformers' own `generate`, in seeded batches."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import numpy as np
 import torch
+import transformers
 from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 
@@ -13,9 +15,9 @@ from logprobe.backends.protocol import Backend, Report, ignore_progress
 from logprobe.backends.torch.architecture import steady_length
 from logprobe.backends.torch.backend import TorchBackend
 from logprobe.backends.torch.batches import Budget
-from logprobe.backends.torch.chance import seeded
 from logprobe.backends.torch.forward import evaluating, forward, rounding_noise
 from logprobe.backends.torch.head import Shift
+from logprobe.backends.torch.precision import HALF, widened
 from logprobe.backends.torch.runner import is_out_of_memory
 from logprobe.backends.torch.shortcuts import Batching
 from logprobe.backends.torch.twin import twin
@@ -51,6 +53,23 @@ class ShiftProcessor(LogitsProcessor):  # type: ignore[misc]
         return self._shift(scores)
 
 
+class _Sampler(LogitsProcessor):  # type: ignore[misc]
+    """Draws each token, and leaves `generate` no other choice. Its own draws would use the process's random state."""
+
+    def __init__(self, decoding: Decoding, device: torch.device) -> None:
+        self._generator = torch.Generator(device).manual_seed(decoding.seed)
+        self._filters = LogitsProcessorList([transformers.TemperatureLogitsWarper(decoding.temperature)])
+        if decoding.top_k:
+            self._filters.append(transformers.TopKLogitsWarper(decoding.top_k))
+        if decoding.top_p < 1:
+            self._filters.append(transformers.TopPLogitsWarper(decoding.top_p))
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        probabilities = self._filters(input_ids, scores).softmax(-1)
+        drawn = torch.multinomial(probabilities, 1, generator=self._generator)
+        return torch.full_like(scores, -torch.inf).scatter_(1, drawn, 0)
+
+
 def exact_strategy(backend: TorchBackend) -> Strategy:
     return backend.learned("generation", _fastest_strategy)
 
@@ -59,6 +78,9 @@ def _fastest_strategy(backend: Backend) -> Strategy:
     """The fastest way in which `generate` sees the true logits. Batched and cached, RWKV's are silently wrong."""
     if not hasattr(backend.module, "generate"):
         raise LogprobeError(f"{backend.name} has no generate method. Use a model with transformers' GenerationMixin.")
+    if backend.dtype in HALF:  # so that rounding hides no fault
+        with suppress(LogprobeError):
+            return _fastest_strategy(replace(backend, module=widened(backend.module)))
     strategies = [Strategy(batching, cached) for cached in (True, False) for batching in get_args(Batching)]
     problem = "its logits differ from those of its forward pass"
     may_pad = steady_length(backend.module) is None
@@ -78,7 +100,9 @@ def continue_rows(
 
     A row that fills the model's context goes on from its start token and its last half, as a scoring window does.
     """
-    processors = [] if backend.shift is None else [ShiftProcessor(backend.shift)]
+    processors: list[Any] = [] if backend.shift is None else [ShiftProcessor(backend.shift)]
+    if decoding.temperature > 0:
+        processors.append(_Sampler(decoding, backend.device))
     context = backend.context_length or sys.maxsize
     wanted = decoding.max_new_tokens
     ends = _end_ids(backend)
@@ -86,40 +110,40 @@ def continue_rows(
     found = [np.empty(0, np.int64)] * len(rows)
     waiting = set(range(len(rows)))
     tokens = 4 * Budget.for_device(backend.device).tokens
-    with seeded(decoding.seed, [backend.device]):
-        while waiting:
-            queue = sorted(waiting, key=lambda i: (-len(fed[i]), i))
-            longest = len(fed[queue[0]])
-            size = np.clip(tokens // (longest + wanted), 1, _MOST_ROWS)
-            if strategy.batching == "none":
-                size = 1
-            batch = [i for i in queue[:size] if strategy.batching == "padded" or len(fed[i]) == longest]
-            missing = wanted - min(len(found[i]) for i in batch)
-            steps = replace(decoding, max_new_tokens=min(context - longest, missing))
-            try:
-                written = _generate(backend, strategy, [fed[i] for i in batch], steps, processors)
-            except (MemoryError, RuntimeError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if len(batch) == 1:
-                    raise LogprobeError("Out of memory on one prompt. Shorten it, or use dtype bfloat16.") from error
-                tokens = len(batch) * (longest + wanted) // 2
-                continue
-            for i, new in zip(batch, written, strict=True):
-                kept = new[np.cumsum(np.isin(new, ends)) == 0]
-                found[i] = np.append(found[i], kept)[:wanted]
-                fed[i] = _within(np.append(fed[i], kept), context, backend)
-                if len(kept) < len(new) or len(found[i]) == wanted:
-                    waiting.remove(i)
-            progress(len(rows) - len(waiting), len(rows))
+    while waiting:
+        queue = sorted(waiting, key=lambda i: (-len(fed[i]), i))
+        longest = len(fed[queue[0]])
+        size = np.clip(tokens // (longest + wanted), 1, _MOST_ROWS)
+        if strategy.batching == "none":
+            size = 1
+        batch = [i for i in queue[:size] if strategy.batching == "padded" or len(fed[i]) == longest]
+        missing = wanted - min(len(found[i]) for i in batch)
+        steps = replace(decoding, max_new_tokens=min(context - longest, missing))
+        try:
+            written = _generate(backend, strategy, [fed[i] for i in batch], steps, processors)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            if len(batch) == 1:
+                raise LogprobeError("Out of memory on one prompt. Shorten it, or use dtype bfloat16.") from error
+            tokens = len(batch) * (longest + wanted) // 2
+            continue
+        for i, new in zip(batch, written, strict=True):
+            kept = new[np.cumsum(np.isin(new, ends)) == 0]
+            found[i] = np.append(found[i], kept)[:wanted]
+            fed[i] = _within(np.append(fed[i], kept), context, backend)
+            if len(kept) < len(new) or len(found[i]) == wanted:
+                waiting.remove(i)
+        progress(len(rows) - len(waiting), len(rows))
     return found
 
 
 def _within(row: Ints, context: int, backend: Backend) -> Ints:
     if len(row) < context:
         return row
-    n_start = int(row[0] in (backend.vocabulary.bos_id, backend.vocabulary.eos_id))
-    n_kept = (context - 1) // 2
+    start = backend.vocabulary.start_ids
+    n_start = len(start) if tuple(row[: len(start)]) == start else 0
+    n_kept = (context - max(1, n_start)) // 2
     return np.append(row[:n_start], row[len(row) - n_kept :])
 
 
@@ -130,26 +154,31 @@ def _generate(
     module: Any = twin(backend.module)
     ends = _end_ids(backend)
     lengths = np.array([len(row) for row in rows])
-    options: dict[str, Any] = {"do_sample": decoding.temperature > 0}
-    if decoding.temperature > 0:
-        options |= {"temperature": decoding.temperature, "top_k": decoding.top_k, "top_p": decoding.top_p}
+    options = {}
     if ends and not decoding.may_end:
         options["min_new_tokens"] = decoding.max_new_tokens
     # In place of the checkpoint's own, whose repetition penalty, say, would be filled in wherever ours is silent.
-    module.generation_config = GenerationConfig(
+    config = GenerationConfig(
         max_new_tokens=decoding.max_new_tokens,
+        do_sample=False,
         **options,
         eos_token_id=ends or None,
         pad_token_id=next(iter(ends), backend.vocabulary.anchor_id),
         use_cache=strategy.cached,
     )
+    for part in module.modules():  # peft's wrapper hands the call on
+        if hasattr(part, "generation_config"):
+            part.generation_config = config
+    module.generation_config = config
     mask = np.arange(lengths.max()) >= lengths.max() - lengths[:, None]
     ids = np.full(mask.shape, backend.vocabulary.anchor_id)
     ids[mask] = np.concatenate(rows)
     inputs = torch.from_numpy(ids).to(backend.device, torch.int64)
     attention = torch.from_numpy(mask).to(backend.device, torch.int64)
     with evaluating(backend.device):
-        written = module.generate(inputs, attention_mask=attention, logits_processor=LogitsProcessorList(processors))
+        written = module.generate(
+            input_ids=inputs, attention_mask=attention, logits_processor=LogitsProcessorList(processors)
+        )
     return written[:, lengths.max() :].cpu().numpy()
 
 

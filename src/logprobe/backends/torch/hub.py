@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,8 @@ from logprobe.errors import LogprobeError, first_line
 # Without this, transformers asks a Space, in a background thread, to convert any checkpoint that is in .bin files.
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 _TOKENIZER_FILE = re.compile(r"token|vocab|tekken|\.(model|spm)$")
+# While transformers loads, it patches torch and itself, and two threads would each put back the other's patch.
+_TURN = threading.RLock()
 
 
 def fetch_module(
@@ -28,7 +32,7 @@ def fetch_module(
 ) -> tuple[nn.Module, torch.dtype | None]:
     """The module, and the type that its weights are stored in."""
     options = {"revision": revision, "trust_remote_code": trust_remote_code}
-    with _loading(name, revision):
+    with loading(name, revision):
         config = transformers.AutoConfig.from_pretrained(name, **options)
         kind = declared_kind(name, config, config.architectures or [])
         remote = getattr(config, "auto_map", None) or {}
@@ -36,9 +40,15 @@ def fetch_module(
             raise LogprobeError(f"{name} is a {config.model_type} model, not a language model. {USE_ANOTHER}")
         masked = kind == "masked" or (kind is None and "AutoModelForCausalLM" not in remote)
         auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
-        module: nn.Module
-        module, report = auto.from_pretrained(name, dtype=dtype, output_loading_info=True, **options)
-    if missing := sorted(report["missing_keys"]):
+        sees_images = not masked and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        load = partial(_from_pretrained, name, options | {"dtype": dtype})
+        if sees_images and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            auto = transformers.AutoModelForImageTextToText
+        module, missing = load(auto)
+        if missing and sees_images:  # the class for the text alone may know its weights by other names
+            del module
+            module, missing = load(transformers.AutoModelForImageTextToText)
+    if missing:
         raise LogprobeError(
             f"{name} has no complete language-model head: {len(missing)} weights, such as {missing[0]}, "
             f"are not in its checkpoint and would be random. {USE_ANOTHER}"
@@ -47,12 +57,18 @@ def fetch_module(
     return module, stored
 
 
+def _from_pretrained(name: str, options: dict[str, Any], auto: Any) -> tuple[nn.Module, list[str]]:
+    """Also the names of the weights that the checkpoint lacks."""
+    module, report = auto.from_pretrained(name, output_loading_info=True, **options)
+    return module, sorted(report["missing_keys"])
+
+
 def fetch_tokenizer(name: str, revision: str | None, trust_remote_code: bool) -> Any:
-    if Path(name).is_dir() and not any(_TOKENIZER_FILE.search(file) for file in os.listdir(name)):
+    if Path(name).is_dir() and not has_tokenizer(name):
         raise LogprobeError(
             f"The folder {name} has no tokenizer. Save one there with save_pretrained, or name one with tokenizer=."
         )
-    with _loading(name, revision):
+    with loading(name, revision):
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             name, revision=revision, trust_remote_code=trust_remote_code
         )
@@ -61,11 +77,15 @@ def fetch_tokenizer(name: str, revision: str | None, trust_remote_code: bool) ->
     return tokenizer
 
 
+def has_tokenizer(folder: str) -> bool:
+    return any(_TOKENIZER_FILE.search(file) for file in os.listdir(folder))
+
+
 def commit_of(name: str, revision: str | None) -> str | None:
     """The commit that a hub model was just loaded from. The cache names its snapshots after them."""
     if Path(name).is_dir():
         return None
-    file = _local_file(name, "config.json", revision)
+    file = _local_file(name, "config.json", revision) or _local_file(name, "adapter_config.json", revision)
     return file.parent.name if file else None
 
 
@@ -89,34 +109,35 @@ def _restore_splitting_rules(tokenizer: Tokenizer, file: Path) -> None:
 
 @contextmanager
 def without_bars() -> Iterator[None]:
-    """Hide transformers' own progress bars. Those of downloads stay."""
+    """One thread at a time, without transformers' own progress bars. Those of downloads stay."""
     logging = transformers.utils.logging
-    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
-    try:
-        yield
-    finally:
-        logging.set_tqdm_hook(hook)
+    with _TURN:
+        hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+        try:
+            yield
+        finally:
+            logging.set_tqdm_hook(hook)
 
 
 @contextmanager
-def _loading(name: str, revision: str | None) -> Iterator[None]:
+def loading(name: str, revision: str | None) -> Iterator[None]:
     """Silence transformers' reports, which we act on ourselves, and turn its errors into ours."""
-    logging = transformers.utils.logging
-    verbosity = logging.get_verbosity()
-    conversion = os.environ.get(_NO_CONVERSION)
-    logging.set_verbosity_error()
-    os.environ.setdefault(_NO_CONVERSION, "1")
-    try:
-        with without_bars():
+    with without_bars():
+        logging = transformers.utils.logging
+        verbosity = logging.get_verbosity()
+        conversion = os.environ.get(_NO_CONVERSION)
+        logging.set_verbosity_error()
+        os.environ.setdefault(_NO_CONVERSION, "1")
+        try:
             yield
-    except LogprobeError:
-        raise
-    except Exception as error:  # damaged files raise every type, in several libraries
-        raise LogprobeError(_explain(name, revision, error)) from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if conversion is None:
-            os.environ.pop(_NO_CONVERSION, None)
+        except LogprobeError:
+            raise
+        except Exception as error:  # damaged files raise every type, in several libraries
+            raise LogprobeError(_explain(name, revision, error)) from error
+        finally:
+            logging.set_verbosity(verbosity)
+            if conversion is None:
+                os.environ.pop(_NO_CONVERSION, None)
 
 
 def _explain(name: str, revision: str | None, error: BaseException) -> str:
@@ -131,14 +152,23 @@ def _explain(name: str, revision: str | None, error: BaseException) -> str:
     if "trust_remote_code" in str(error):
         return f"{name} needs code from its own repository. If you trust that code, pass trust_remote_code=True."
     if Path(name).is_dir():
-        if not Path(name, "config.json").is_file():
+        if not any(Path(name, file).is_file() for file in ("config.json", "adapter_config.json")):
             return f"The folder {name} has no config.json. Give the folder that save_pretrained wrote."
         return f"Can't load the model in {name}: {first_line(error)}. Check that all of its files are there and whole."
     if caused_by(hub_errors.GatedRepoError):
         return f"{name} is gated. Accept its terms on its hub page, then run `hf auth login`."
     if caused_by(hub_errors.RevisionNotFoundError):
         return f"{name} has no revision {revision!r}. Give one of its branches, tags or commits."
-    if caused_by(hub_errors.HFValidationError, hub_errors.RepositoryNotFoundError) or statuses & {401, 403, 404}:
+    if 429 in statuses:
+        return f"The hub has had too many requests (429), and didn't send {name}. Wait a while, or run `hf auth login`."
+    if 403 in statuses:
+        return (
+            f"Access to {name} was refused (403). Check that your token may read it (`hf auth whoami`), and that any "
+            "proxy or mirror serves it. Or give a folder that holds the model."
+        )
+    if failures := sorted(status for status in statuses if status and status >= 500):
+        return f"The hub failed to send {name} ({failures[0]}). Try again later, or give a folder that holds the model."
+    if caused_by(hub_errors.HFValidationError, hub_errors.RepositoryNotFoundError) or statuses & {401, 404}:
         at = f" at revision {revision!r}" if revision else ""
         return (
             f"No model named {name!r}{at} was found, as a folder or on the hub. Check the spelling "

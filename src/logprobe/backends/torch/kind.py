@@ -1,20 +1,23 @@
 """Tell causal from masked models, and refuse those that are neither."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import nn
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
+from transformers.models.auto import modeling_auto
 
 from logprobe.backends.protocol import Kind
 from logprobe.backends.torch.forward import evaluating, forward, placement, rounding_noise
 from logprobe.backends.torch.mlp import MLPConfig
+from logprobe.backends.torch.precision import HALF, widened
 from logprobe.backends.torch.twin import twin
 from logprobe.errors import LogprobeError, first_line
 from logprobe.tokens.vocabulary import Vocabulary
 
 USE_ANOTHER = "Use a causal model such as openai-community/gpt2, or a masked one such as google-bert/bert-base-cased."
+TRIAL_LENGTH = 8
 _OTHER_TASK = re.compile(r"For\w*(Classification|QuestionAnswering|MultipleChoice|NextSentencePrediction)")
 
 
@@ -26,18 +29,21 @@ def declared_kind(name: str, config: Any, classes: list[str]) -> Kind | None:
         raise LogprobeError(f"{name} is a {classes[0]}: it has no language-model head. {USE_ANOTHER}")
     model_type = getattr(config, "model_type", None)
     decoder = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
-    if model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not decoder:
+    if model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not decoder:
         return "masked"
-    if model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or model_type == MLPConfig.model_type:
+    if model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or model_type == MLPConfig.model_type:
+        return "causal"
+    if model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
         return "causal"
     return None
 
 
 def observe(
-    name: str, module: nn.Module, vocabulary: Vocabulary, declared: Kind | None, length: int
+    name: str, module: nn.Module, vocabulary: Vocabulary, declared: Kind | None, context: int | None
 ) -> tuple[Kind, int]:
     """The kind, by whether changing later tokens moves earlier predictions, and the number of logits."""
     device, dtype = placement(module)
+    length = min(TRIAL_LENGTH, context or TRIAL_LENGTH)
     ids = torch.from_numpy(vocabulary.arbitrary_ids(3, length)).to(device)
     kept = length // 2
     ids[1, :kept] = ids[0, :kept]
@@ -45,10 +51,12 @@ def observe(
     try:
         with evaluating(device):
             logits = forward(twin(module), ids)
-    except (IndexError, RuntimeError, TypeError, ValueError) as error:
+            again = forward(twin(module), ids) if _may_drop_out(module) else logits
+    except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
         raise LogprobeError(
             f"{name} failed on a trial input ({first_line(error)}). "
-            "Check that it takes token ids of shape [batch, time], and that the tokenizer is its own."
+            "Check that it takes token ids of shape [batch, time], and that the tokenizer is its own. "
+            f"If it takes fewer than {length} tokens at once, give its context_length."
         ) from error
     if logits is None or logits.ndim != 3 or logits.shape[:2] != ids.shape or logits.shape[2] <= ids.max():
         raise LogprobeError(
@@ -58,6 +66,14 @@ def observe(
     if logits.isnan().any():
         raise LogprobeError(f"{name} returns NaN. Use float32, and if that doesn't help, check its weights.")
 
+    if again is not None and (again - logits).abs().nanmean().item() > rounding_noise(logits, dtype):
+        raise LogprobeError(f"{name} gives other predictions each time, as with dropout. Call its eval() first.")
+
+    if dtype in HALF:
+        with suppress(Exception), evaluating(device):  # if it runs in half precision alone, that must do
+            logits = forward(widened(module), ids)
+            dtype = torch.float32
+    assert logits is not None
     logits = logits.float().clamp(-1e4, 1e4)
     moved = torch.cat([logits[1, :kept] - logits[0, :kept], logits[2, :-1] - logits[0, :-1]])
     leaks = moved.abs().mean(-1).max().item() > rounding_noise(logits, dtype)
@@ -71,3 +87,8 @@ def observe(
             "too good. logprobe audit finds the layer. If it is a masked model, load it with AutoModelForMaskedLM."
         )
     return "causal", logits.shape[2]
+
+
+def _may_drop_out(module: nn.Module) -> bool:
+    """A twin is in evaluation mode, but a patched forward pass may call the original."""
+    return any(layer.training and "forward" in vars(layer) for layer in module.modules())

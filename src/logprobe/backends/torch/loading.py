@@ -7,10 +7,12 @@ import torch
 from torch import nn
 
 from logprobe.backends.protocol import dtype_name
-from logprobe.backends.torch.architecture import context_length
+from logprobe.backends.torch.adapters import fetch_adapted, find_adapter
 from logprobe.backends.torch.backend import TorchBackend
 from logprobe.backends.torch.hub import commit_of, fetch_module, fetch_tokenizer
-from logprobe.backends.torch.kind import declared_kind, observe
+from logprobe.backends.torch.kind import declared_kind
+from logprobe.backends.torch.runner import is_out_of_memory
+from logprobe.backends.torch.twin import unwrapped
 from logprobe.checks import one_of
 from logprobe.errors import LogprobeError, first_line
 from logprobe.tokens.vocabulary import Vocabulary
@@ -25,9 +27,12 @@ def load_torch(
     dtype: str | torch.dtype | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    context_length: int | None = None,
+    name: str | None = None,
 ) -> TorchBackend:
     """The arguments are those of `logprobe.load`."""
     commit = stored = None
+    tokenizer_at: tuple[str | None, str | None]  # a name and a revision
     if isinstance(model, nn.Module):
         if device is not None or dtype is not None or revision is not None:
             raise LogprobeError(
@@ -38,45 +43,41 @@ def load_torch(
                 "A TorchScript module can't be rewired for scoring. Pass the module that it was made from."
             )
         module = unwrapped(model)
-        source = getattr(module, "name_or_path", None)
-        name = source or type(module).__name__
+        source = getattr(module, "name_or_path", None) or None
+        tokenizer_at = (source, None)
     elif isinstance(model, str | os.PathLike):
-        name = source = os.path.expanduser(model)
+        source = os.path.expanduser(model)
         target = usable_device(device)
-        module, stored = fetch_module(name, named_dtype(dtype), revision, trust_remote_code)
+        if adapter := find_adapter(source, revision):
+            module, stored = fetch_adapted(adapter, named_dtype(dtype), trust_remote_code)
+            tokenizer_at = adapter.tokenizer_at
+        else:
+            module, stored = fetch_module(source, named_dtype(dtype), revision, trust_remote_code)
+            tokenizer_at = (source, revision)
         module = moved(module, target)
-        commit = commit_of(name, revision)
+        commit = commit_of(source, revision)
     else:
         raise LogprobeError(f"A model is a hub name, a folder or a torch module, not {type(model).__name__}.")
 
-    declared = declared_kind(name, getattr(module, "config", None), [type(module).__name__])
+    name = name or source or type(module).__name__
+    declared_kind(name, getattr(module, "config", None), [type(module).__name__])  # which may refuse it
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = fetch_tokenizer(os.path.expanduser(tokenizer), None, trust_remote_code)
     elif tokenizer is None:
-        if not source:
+        if tokenizer_at[0] is None:
             raise LogprobeError(f"This {name} doesn't say where its tokenizer is. Pass tokenizer=.")
-        tokenizer = fetch_tokenizer(source, revision, trust_remote_code)
-    vocabulary = Vocabulary(tokenizer)
-    context = context_length(module)
-    kind, n_logits = observe(name, module, vocabulary, declared, length=min(8, context or 8))
-    return TorchBackend(
+        tokenizer = fetch_tokenizer(tokenizer_at[0], tokenizer_at[1], trust_remote_code)
+    backend = TorchBackend(
         name=name,
+        source=source,
         module=module,
-        vocabulary=vocabulary,
-        n_logits=n_logits,
-        kind=kind,
-        context_length=context,
+        vocabulary=Vocabulary(tokenizer),
+        n_logits=0,
+        given_context=context_length,
         revision=commit,
         stored_dtype=None if stored is None else dtype_name(stored),
     )
-
-
-def unwrapped(module: nn.Module) -> nn.Module:
-    """The model inside torch.compile's and data parallelism's wrappers."""
-    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return unwrapped(module.module)
-    inner = dict(module.named_children()).get("_orig_mod")
-    return module if inner is None else unwrapped(inner)
+    return backend.current()
 
 
 def named_dtype(dtype: str | torch.dtype | None) -> torch.dtype | str:
@@ -90,7 +91,7 @@ def n_gpus() -> int:
 
 def usable_device(device: str | torch.device | None) -> torch.device:
     if device is None:
-        device = _best_device()
+        device = best_device()
     try:
         torch.zeros(1, device=device).item()
     except (AssertionError, ImportError, RuntimeError) as error:
@@ -100,14 +101,18 @@ def usable_device(device: str | torch.device | None) -> torch.device:
     return torch.device(device)
 
 
-def _best_device() -> str:
+def best_device() -> str:
     if torch.cuda.is_available():
         return "cuda"
     return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def moved(module: nn.Module, device: torch.device) -> nn.Module:
+    if device.type == "mps" and any(weight.dtype == torch.float64 for weight in module.parameters()):
+        raise LogprobeError("MPS has no float64. Use dtype float32, or the device cpu.")
     try:
         return module.to(device)
-    except torch.OutOfMemoryError as error:
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
         raise LogprobeError(f"The model doesn't fit on {device}. Use dtype bfloat16, or the device cpu.") from error

@@ -5,10 +5,12 @@ decides on the rest.
 """
 
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from logprobe.backends.protocol import Wanted
@@ -19,6 +21,7 @@ from logprobe.backends.torch.forward import rounding_noise
 from logprobe.backends.torch.fused import slow_modules
 from logprobe.backends.torch.fused_head import exact_tiling
 from logprobe.backends.torch.head import output_layer
+from logprobe.backends.torch.precision import HALF, widened
 from logprobe.backends.torch.reference import reference_logits
 from logprobe.backends.torch.runner import read_statistics
 from logprobe.backends.torch.shortcuts import Shortcuts
@@ -31,6 +34,7 @@ from logprobe.ragged import bounds_of
 _SMALLEST_TREE = 32  # a model whose attention spans less gains nothing from trees, and the trial wouldn't fit
 _LARGEST_TREE = 2048  # of those that run in one pass: the mask is quadratic
 _SMALLEST_STAGE = 16
+_HALF_LEEWAY = 4  # the trial in half precision has only to show that a shortcut works there too
 
 if TYPE_CHECKING:
     from logprobe.backends.torch.backend import TorchBackend
@@ -52,10 +56,24 @@ def for_window(shortcuts: Shortcuts, module: nn.Module, window: int) -> Shortcut
 
 
 def _probe(backend: "TorchBackend") -> Shortcuts:
+    """In half precision rounding could hide a small fault, so the verdict is that of the same weights in float32."""
+    if backend.dtype not in HALF:
+        return _fastest(backend, _judge(backend, backend.dtype))
+    wide = replace(backend, module=widened(backend.module))
+    try:
+        is_exact = _judge(wide, torch.float32)
+    except Exception:  # it runs in half precision alone
+        return _fastest(backend, _judge(backend, torch.float32))
+    works = _judge(backend, backend.dtype, leeway=_HALF_LEEWAY)
+    return _fastest(wide, lambda shortcuts: is_exact(shortcuts) and works(shortcuts))
+
+
+def _judge(backend: "TorchBackend", dtype: torch.dtype, leeway: float = 1) -> Callable[[Shortcuts], bool]:
+    """A test of whether shortcuts give the reference's scores, but for the rounding of that type."""
     plain = _trial(backend, Shortcuts())
     logits = reference_logits(backend, plain)
     expected = logits.log_softmax(-1)[np.arange(len(logits)), plain.reads.target].numpy()
-    noise = rounding_noise(logits, backend.dtype)
+    noise = leeway * rounding_noise(logits, dtype)
 
     def agrees(shortcuts: Shortcuts) -> bool:
         budgets = [Budget.for_device(backend.device)]
@@ -69,6 +87,10 @@ def _probe(backend: "TorchBackend") -> Shortcuts:
         except Exception:  # however a model rejects a shortcut, the answer is to go without it
             return False
 
+    return agrees
+
+
+def _fastest(backend: "TorchBackend", agrees: Callable[[Shortcuts], bool]) -> Shortcuts:
     candidates = _candidates(backend)
     everything = Shortcuts()
     for change in candidates:
@@ -86,8 +108,8 @@ def _probe(backend: "TorchBackend") -> Shortcuts:
 def _trial(backend: "TorchBackend", shortcuts: Shortcuts) -> Plan:
     """Two sequences with a common beginning. Tokens that are not read leave gaps in a narrowed layer, and padding."""
     vocabulary = backend.vocabulary
-    n_added = len(vocabulary.prefix) + len(vocabulary.suffix)
-    longest = min(12, (backend.context_length or 16) - n_added - 1)
+    n_added = len(vocabulary.prefix) + len(vocabulary.suffix) if backend.kind == "masked" else 1
+    longest = min(12, (backend.context_length or 16) - n_added)
     rows = np.sort(vocabulary.arbitrary_ids(2, longest), 0)  # so that the longer comes first in a tree
     rows[1, : longest // 3] = rows[0, : longest // 3]
     ids = rows.ravel()
@@ -96,7 +118,7 @@ def _trial(backend: "TorchBackend", shortcuts: Shortcuts) -> Plan:
     if backend.kind == "causal":
         wanted = (index % 3 != 0) & (index < len(ids) - longest // 4)
         packing = shortcuts.packing_if_padded
-        return plan_causal(ids, bounds, wanted, packing, window=16, stride=8, start_id=vocabulary.anchor_id)
+        return plan_causal(ids, bounds, wanted, packing, window=16, stride=8, start=(vocabulary.anchor_id,))
     assert vocabulary.mask_id is not None
     framing = Framing(32, 8, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
     word = index // 4

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from logprobe.backends.protocol import Wanted
-from logprobe.backends.torch.head import Logits
+from logprobe.backends.torch.head import LinearLogits, Logits
 from logprobe.ragged import Ints
 
 FLOOR = -80.0  # exp of less than this adds nothing to a sum, and denormal results are forty times slower
@@ -22,7 +22,7 @@ def reduce(logits: Logits, position: Ints, target: Ints, wanted: Wanted) -> dict
     device = logits.device
     where = torch.from_numpy(position).to(device)
     targets = torch.from_numpy(target).to(device)
-    picked = torch.empty(len(target), device=device)
+    picked = torch.empty(len(target), dtype=torch.float32, device=device)
     ranks = None
     if wanted.rank:
         one_each = np.array_equal(position, np.arange(n_positions))
@@ -30,9 +30,7 @@ def reduce(logits: Logits, position: Ints, target: Ints, wanted: Wanted) -> dict
     top = _Top(n_positions, wanted.top_k, device) if wanted.top_k else None
     peaks, sums, moments, labels = [], [], [], []
 
-    at_once = 2**20 if device.type == "cpu" else 2**26
-    width = max(1024, at_once // n_positions)
-    for tokens, label in _blocks(size, width, wanted):
+    for tokens, label in _blocks(size, block_width(logits), wanted):
         ids = torch.from_numpy(tokens).to(device)
         contiguous = tokens[-1] - tokens[0] == len(tokens) - 1
         columns = slice(int(tokens[0]), int(tokens[-1]) + 1) if contiguous else ids
@@ -74,6 +72,18 @@ def reduce(logits: Logits, position: Ints, target: Ints, wanted: Wanted) -> dict
     return found
 
 
+def block_width(logits: Logits) -> int:
+    """Fewer positions allow more tokens at once, unless their weights must first be copied as float32.
+
+    Then a retry with fewer positions, after memory has run out, would ask for a larger copy.
+    """
+    is_cpu = logits.device.type == "cpu"
+    if isinstance(logits, LinearLogits) and logits.weight.dtype != torch.float32:
+        return 1024 if is_cpu else 8192
+    at_once = 2**20 if is_cpu else 2**26
+    return max(1024, at_once // logits.shape[0])
+
+
 def _blocks(size: int, width: int, wanted: Wanted) -> Iterator[tuple[Ints, int]]:
     """Ascending token ids, and their class. A block holds one class, so its mass counts toward that class alone."""
     classes = np.zeros(size, np.int64)
@@ -91,7 +101,7 @@ class _Ranks:
     def __init__(self, logits: Logits, where: Tensor, targets: Tensor, one_each: bool) -> None:
         self.where = None if one_each else where.split(logits.shape[0])  # reads can far outnumber positions
         self.threshold = logits.at(where, targets)[:, None]
-        self.above = torch.zeros(len(targets), device=logits.device)
+        self.above = torch.zeros(len(targets), dtype=torch.float32, device=logits.device)
 
     def add(self, block: Tensor) -> None:
         parts = [block] if self.where is None else (block[where] for where in self.where)
@@ -109,7 +119,7 @@ class _Top:
     """Keeps the k largest logits of each position."""
 
     def __init__(self, n_positions: int, k: int, device: torch.device) -> None:
-        self.values = torch.full((n_positions, k), -math.inf, device=device)
+        self.values = torch.full((n_positions, k), -math.inf, dtype=torch.float32, device=device)
         self.ids = torch.zeros((n_positions, k), dtype=torch.int64, device=device)
 
     def add(self, block: Tensor, peak: Tensor, ids: Tensor) -> None:

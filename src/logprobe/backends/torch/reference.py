@@ -4,8 +4,11 @@ import torch
 from torch import Tensor
 
 from logprobe.backends.protocol import Backend
+from logprobe.backends.torch.architecture import GIVEN
 from logprobe.backends.torch.forward import evaluating, forward
+from logprobe.backends.torch.kind import TRIAL_LENGTH
 from logprobe.backends.torch.twin import twin
+from logprobe.errors import LogprobeError, first_line
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Ints
 
@@ -17,7 +20,12 @@ def reference_logits(backend: Backend, plan: Plan) -> Tensor:
     device = backend.device
 
     def logits(row: Ints) -> Tensor:
-        found = forward(module, torch.from_numpy(plan.ids(row[None])).to(device))
+        ids = torch.from_numpy(plan.ids(row[None])).to(device)
+        try:
+            found = forward(module, ids)
+        except Exception as error:
+            blame_length(backend, ids.shape[1], error)
+            raise
         assert found is not None
         return found[0].cpu()
 
@@ -25,3 +33,13 @@ def reference_logits(backend: Backend, plan: Plan) -> Tensor:
         rows = {row.item(): logits(row) for row in set(plan.reads.row)}
     places = zip(plan.reads.row.tolist(), plan.reads.column.tolist(), strict=True)
     return torch.stack([rows[row][column] for row, column in places]).double()
+
+
+def blame_length(backend: Backend, length: int, error: Exception) -> None:
+    """The module has run on a short row. If no config told its limit, that is likely why it fails on this one."""
+    is_like_a_limit = isinstance(error, AssertionError | IndexError | RuntimeError | ValueError)
+    if is_like_a_limit and backend.context_source in (None, GIVEN) and length > TRIAL_LENGTH:
+        raise LogprobeError(
+            f"{backend.name} failed on a row of {length:,} tokens ({first_line(error)}). "
+            "If it takes fewer at once, say how many when you load it, with context_length."
+        ) from error

@@ -18,12 +18,16 @@ from logprobe.backends.torch.head import LinearLogits
 from logprobe.backends.torch.lanes import LANES, evenly_shared, in_lanes, suits_lanes
 from logprobe.backends.torch.network import Head, Network
 from logprobe.backends.torch.reduce import reduce
+from logprobe.backends.torch.reference import blame_length
 from logprobe.backends.torch.stages import passes_of
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Bools, Ints
 
 if TYPE_CHECKING:
     from logprobe.backends.torch.backend import TorchBackend
+
+# The CPU's allocator and MPS raise a plain RuntimeError.
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "Invalid buffer size", "MTLBuffer")
 
 # From each model's head at some positions, and the position and target of each read there, to an entry for each read.
 # An entry whose name begins with "total" is instead a sum over those reads.
@@ -96,8 +100,10 @@ def execute(
                         _record(found, attempt, len(plan.reads.row))
                         slots += step
                         report(done + slots, total)
-                except (MemoryError, RuntimeError) as error:
+                except Exception as error:
                     if not is_out_of_memory(error):
+                        for backend in backends:
+                            blame_length(backend, batch.longest, error)
                         raise
                     budget = share if together else budget.after_running_out(batch)
                     together = False
@@ -111,7 +117,7 @@ def execute(
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
-    return any(sign in str(error) for sign in ("out of memory", "can't allocate memory", "not enough memory"))
+    return any(sign in str(error) for sign in _OUT_OF_MEMORY)
 
 
 def _schedule(

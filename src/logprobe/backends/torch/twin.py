@@ -6,32 +6,55 @@ from typing import Any
 
 from torch import nn
 
+_WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+
 
 def twin(module: nn.Module) -> nn.Module:
     """A copy in evaluation mode with its own children, hooks and attributes, and the very same tensors.
 
     Whatever a forward pass or the engine changes, it changes here: the original keeps its mode, its layers and its
-    caches, and two threads can score with one model.
+    caches, and two threads can score with one model. The copy runs uncompiled, and without a trainer's autocast.
     """
-    made: dict[int, nn.Module] = {}
-
-    def clone(original: nn.Module) -> nn.Module:
-        if id(original) not in made:
-            made[id(original)] = new = object.__new__(type(original))
-            vars(new).update({name: _rebound(value, original, new) for name, value in vars(original).items()})
-            vars(new)["_modules"] = {
-                name: None if child is None else clone(child) for name, child in original._modules.items()
-            }
-            vars(new).update(training=False, _compiled_call_impl=None)  # a compiled call would run the original
-        return made[id(original)]
-
-    return clone(module)
+    originals = list(module.modules())
+    copies = {id(original): object.__new__(type(original)) for original in originals}
+    for original in originals:
+        own = {name: _rebound(value, copies) for name, value in _plain_attributes(original).items()}
+        own["_modules"] = {name: copies.get(id(child)) for name, child in original._modules.items()}
+        if (inner := _inside(original)) is not None:
+            own["forward"] = copies[id(inner)]
+        vars(copies[id(original)]).update(own, training=False, _compiled_call_impl=None)
+    return copies[id(module)]
 
 
-def _rebound(value: Any, original: nn.Module, new: nn.Module) -> Any:
-    """An attribute for the copy. Libraries such as accelerate store a `forward` that is bound to its module."""
-    if isinstance(value, MethodType) and value.__self__ is original:
-        return MethodType(value.__func__, new)
-    if isinstance(value, partial) and value.args and value.args[0] is original:
-        return partial(value.func, new, *value.args[1:], **value.keywords)
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The model inside torch.compile's and data parallelism's wrappers."""
+    inner = _inside(module)
+    return module if inner is None else unwrapped(inner)
+
+
+def _inside(module: nn.Module) -> nn.Module | None:
+    if isinstance(module, _WRAPPERS):
+        return module.module
+    return dict(module.named_children()).get("_orig_mod")
+
+
+def _plain_attributes(module: nn.Module) -> dict[str, Any]:
+    """With the `forward` that it had before accelerate gave it mixed precision, or torch.compile replaced it."""
+    own = dict(vars(module))
+    if "forward" in own:
+        forward = own.pop("_original_forward", own["forward"])
+        while hasattr(forward, "_torchdynamo_orig_callable"):
+            forward = forward._torchdynamo_orig_callable
+        own["forward"] = forward
+        if forward == MethodType(type(module).forward, module):
+            del own["forward"]
+    return own
+
+
+def _rebound(value: Any, copies: dict[int, nn.Module]) -> Any:
+    """An attribute for the copy. Libraries such as accelerate and peft store methods that are bound to a module."""
+    if isinstance(value, MethodType) and id(value.__self__) in copies:
+        return MethodType(value.__func__, copies[id(value.__self__)])
+    if isinstance(value, partial) and value.args and id(value.args[0]) in copies:
+        return partial(value.func, copies[id(value.args[0])], *value.args[1:], **value.keywords)
     return value.copy() if isinstance(value, dict | set) else value

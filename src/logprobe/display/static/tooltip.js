@@ -32,7 +32,7 @@ function describe(view, index, { pending, pinned, choose, analyze }) {
   if (labels.length) parts.push(element("hr"));
   labels.slice(0, 10).forEach((label, i) => {
     const logprob = result.tokens.top_logprobs[cell.first][i];
-    const disabled = !choose || /\ufffd|^<unused \d+>$/.test(label); // half a character can't be typed
+    const disabled = !choose || /\ufffd|<0x[0-9A-F]{2}>|^<unused \d+>$/.test(label); // half a character can't be typed
     const button = element("button", { className: "alternative", disabled, tabIndex: -1 });
     button.append(element("bdi", {}, visible(label)), percent(logprob));
     button.classList.toggle("actual", result.tokens.rank?.[cell.first] === i + 1);

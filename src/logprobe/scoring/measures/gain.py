@@ -21,7 +21,9 @@ class ContextGain(Measure):
             raise LogprobeError("context_gain needs a context. Give one.")
 
     def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
-        bare = replace(job, encoded=encode(job.backend.vocabulary, job.passages.texts, None))
+        encoded = encode(job.backend.vocabulary, job.passages.texts, None)
+        encoded, _ = job.objective.with_words(encoded, job.characters, job.passages.parts)
+        bare = replace(job, encoded=encoded)
         with progress_bar("Scoring without context", progress) as report:
             alone, _ = bare.run(report)
         summary |= _add_gain(tables, alone)

@@ -1,0 +1,127 @@
+"""A peft adapter, from a folder or the hub, on the base that it names."""
+
+import json
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
+from torch import nn
+from transformers.utils import cached_file, find_adapter_config_file
+
+from logprobe.backends.torch.hub import fetch_module, has_tokenizer, loading
+from logprobe.backends.torch.kind import USE_ANOTHER
+from logprobe.errors import LogprobeError, first_line, warn
+
+_CONFIG = "adapter_config.json"
+_WHOLE_MODEL = ("model*.safetensors", "pytorch_model*.bin")
+_LANGUAGE_TASKS = (None, "CAUSAL_LM", "FEATURE_EXTRACTION")  # peft has none for masked models
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str
+    revision: str | None
+    base: str
+    base_revision: str | None
+    has_tokenizer: bool
+
+    @property
+    def tokenizer_at(self) -> tuple[str, str | None]:
+        return (self.name, self.revision) if self.has_tokenizer else (self.base, self.base_revision)
+
+
+def find_adapter(name: str, revision: str | None) -> Adapter | None:
+    """None for a whole model."""
+    with loading(name, revision):
+        if not Path(name).is_dir() and try_to_load_from_cache(name, _CONFIG, revision=revision) is _CACHED_NO_EXIST:
+            return None  # without asking the hub again
+        file = find_adapter_config_file(name, revision=revision)
+    if file is None:
+        return None
+    if find_spec("peft") is None:
+        raise LogprobeError(f"{name} holds an adapter, which needs peft. Run: pip install 'logprobe[adapters]'")
+    if Path(name).is_dir() and any(any(Path(name).glob(pattern)) for pattern in _WHOLE_MODEL):
+        warn(
+            f"{name} holds both a whole model and an adapter, which is put on it. "
+            "If it has been merged into that model already, move adapter_config.json away."
+        )
+        return None  # transformers loads the two together
+    with loading(name, revision):
+        config = json.loads(Path(file).read_bytes())
+        task = config.get("task_type")
+    if task not in _LANGUAGE_TASKS:
+        raise LogprobeError(f"{name} is an adapter for the task {task}: it has no language-model head. {USE_ANOTHER}")
+    base = config.get("base_model_name_or_path")
+    if not base:
+        raise LogprobeError(f"{name} doesn't name its base. Set base_model_name_or_path in its adapter_config.json.")
+    return Adapter(name, revision, _located(base, name), config.get("revision"), _brings_tokenizer(name, revision))
+
+
+def fetch_adapted(
+    adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool
+) -> tuple[nn.Module, torch.dtype | None]:
+    """The module, and the type that its base is stored in. The adapter is not merged, which would round it."""
+    try:
+        base, stored = fetch_module(adapter.base, dtype, adapter.base_revision, trust_remote_code)
+    except LogprobeError as error:
+        raise LogprobeError(
+            f"{adapter.name} is an adapter for {adapter.base}, which can't be loaded. {error} "
+            "If the base has moved, correct base_model_name_or_path in adapter_config.json."
+        ) from error
+    with loading(adapter.name, adapter.revision), torch.random.fork_rng(devices=[]):
+        import peft
+
+        try:
+            _resize(base, peft.load_peft_weights(adapter.name, device="cpu", revision=adapter.revision))
+            module = peft.PeftModel.from_pretrained(
+                base, adapter.name, revision=adapter.revision, torch_device="cpu", strict_adapter_check="error"
+            )
+        except (RuntimeError, ValueError) as error:
+            raise LogprobeError(
+                f"The adapter {adapter.name} doesn't fit {adapter.base} ({_gist(error)}). "
+                "Check that base_model_name_or_path in its adapter_config.json names the model that it was trained on."
+            ) from error
+    return module, stored
+
+
+def _gist(error: Exception) -> str:
+    """torch gives the cause of a mismatch on its second line."""
+    return first_line(ValueError(str(error).split(":\n\t")[-1]))
+
+
+def _located(base: str, adapter: str) -> str:
+    """A relative path was written from where the training ran, which is mostly a folder above the adapter."""
+    if not Path(adapter).is_dir() or Path(base).is_dir():
+        return base
+    places = (folder / base for folder in Path(adapter).resolve().parents)
+    return next((str(place) for place in places if (place / "config.json").is_file()), base)
+
+
+def _brings_tokenizer(name: str, revision: str | None) -> bool:
+    if Path(name).is_dir():
+        return has_tokenizer(name)
+    with loading(name, revision):
+        file = cached_file(
+            name, "tokenizer_config.json", revision=revision, _raise_exceptions_for_missing_entries=False
+        )
+    return file is not None
+
+
+def _resize(base: Any, weights: dict[str, torch.Tensor]) -> None:
+    """An adapter that has added tokens must bring the embeddings and the head. Else their new rows would be random."""
+    layers = [base.get_input_embeddings(), base.get_output_embeddings()]
+    sizes: dict[int, int] = {}  # for each of their weights, which are one if they are tied
+    for name, layer in base.named_modules():
+        if layer in layers:
+            endings = (f"{name}.weight", f"{name}.base_layer.weight")
+            saved = [len(weight) for key, weight in weights.items() if key.endswith(endings)]
+            sizes[id(layer.weight)] = max([*saved, sizes.get(id(layer.weight), 0)])
+    size = max(sizes.values())
+    if size in (0, len(layers[0].weight), len(layers[1].weight)):
+        return
+    if 0 in sizes.values():
+        raise ValueError(f"it has {size:,} tokens, but was saved without all of their embeddings")
+    base.resize_token_embeddings(size, mean_resizing=False)
