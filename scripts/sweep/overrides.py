@@ -20,6 +20,7 @@ _GEMMA4 = _SHARED_KEYS | {"per_layer_config": {layer: {"head_dim": 2 * HEAD} for
 _IMAGE_TOKENS = ("<image>", "<|extra_200|>", "IMGIMGBZ", "<|visual token 000000|>")
 _IMAGE_IDS = {"vocabulary_map": {token: 1000 + i for i, token in enumerate(_IMAGE_TOKENS)}}
 _MOLMO = {"adapter_config": {"vision_feature_layer": [1, 0]}}
+_THINKER = {"vision_start_token_id": 1000}  # checkpoints have it, and the default config lacks it
 _SECTIONS = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [3, 3, 2]}
 _LONG_ROTARY = {
     "rope_type": "longrope",
@@ -93,9 +94,12 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     "paddleocr_vl_text": {"rope_parameters": _SECTIONS},
     "phi3": {"rope_parameters": _LONG_ROTARY},
     "phimoe": {"rope_parameters": _LONG_ROTARY | {"short_mscale": 1.0, "long_mscale": 1.2}},
+    "qwen2_5_omni_thinker": _THINKER,
+    "qwen3_omni_moe_thinker": _THINKER,
     "qwen4_exp_text": {
-        "indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": HEAD, "indexer_budget": SPAN,
-        "indexer_compress_ratio": 4, "ple_layer_ids": [1], "split_ngram_parts": 2,
+        "indexer_n_heads": 32,  # with few, many scores tie at zero, and the length of the row breaks the tie
+        "indexer_kv_heads": 1, "indexer_head_dim": HEAD, "indexer_budget": SPAN,
+        "indexer_compress_ratio": 4, "ple_layer_ids": [1], "split_ngram_parts": 2, "number_of_conv_states": ...,
     },
     "reformer": {
         "attn_layers": ["local", "lsh"], "num_hidden_layers": ..., "hash_seed": 0, "num_buckets": 4,
