@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from logprobe.backends.loading import ModelLike, as_backend
 from logprobe.calibration.calibration import Calibration, LengthAdjustment, as_calibration
-from logprobe.errors import LogprobeError
 from logprobe.scores.scores import Scores
 from logprobe.scoring.job import Measure, prepare
 from logprobe.scoring.measures.frequency import Frequency
@@ -15,6 +15,7 @@ from logprobe.scoring.measures.jacobian import JacobianAdjustment
 from logprobe.scoring.measures.unigrams import Unigrams, counted
 from logprobe.scoring.options import Options
 from logprobe.text.passages import passages_of
+from logprobe.tokens.passages import tokenized
 
 if TYPE_CHECKING:
     from logprobe.bias.steering import BiasLike
@@ -29,6 +30,8 @@ def score(
     context_gain: bool = False,
     window: int | None = None,
     stride: int | None = None,
+    align: str = "start",
+    markers: bool = False,
     bos: bool | None = None,
     eos: bool = False,
     temperature: float = 1.0,
@@ -51,13 +54,16 @@ def score(
 
     Args:
         model: What `logprobe.load` returns, or a name or folder to load.
-        texts: A string, strings, lists of chat messages, or what `logprobe.read` returns. Any length will do, and an
-            empty text gets a row of nulls.
-        context: What comes before the texts and is not scored: one string, or one for each text.
+        texts: A string, a list of chat messages or a list of token ids; several of one kind; or what `logprobe.read`
+            returns. Any length will do, and an empty text gets a row of nulls.
+        context: What comes before the texts and is not scored: one, or one for each text. After a list of messages, a
+            string is the assistant's answer.
         joiner: What goes between a context and its text, or between rows. By default a space, where one is due.
         context_gain: Also score each text without its context, and add how many bits the context saves.
         window: The most tokens that the model sees at once. By default its context length, at most 4,096.
         stride: How many tokens apart the windows of a long text begin. By default half a window.
+        align: Causal models: lay windows from a text's "start", or from its "end", which keeps most of a long prompt.
+        markers: Read a typed special token as that token, as in text that a chat template has rendered.
         bos: Causal models: begin with a start token, so that the first token is scored. By default if there is one.
         eos: Causal models: also score the end of the text.
         temperature: Divides the logits.
@@ -102,7 +108,6 @@ def score(
 def unigrams(model: ModelLike, texts: str | Iterable[Any]) -> Unigrams:
     """Count the model's tokens in a corpus, for `unigrams=` of `score` and `pairs` or `bias=` of `generate`."""
     passages = passages_of(texts, None, None)
-    if passages.conversations is not None:
-        raise LogprobeError("Unigrams are counted in plain texts. Give the messages' content.")
     backend = as_backend(model)
-    return counted(backend, backend.vocabulary.tokenize(passages.texts).ids)
+    encoded = tokenized(backend.vocabulary, replace(passages, leads=None), backend.name, end_of_turn=False).encoded
+    return counted(backend, encoded.ids[encoded.own])

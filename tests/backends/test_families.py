@@ -19,6 +19,8 @@ LONGROPE = {
     "long_factor": [8.0] * 4,
     "original_max_position_embeddings": 16,
 }
+SPARSE = {"num_key_value_heads": 4, "kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 4, "qk_nope_head_dim": 4}
+SPARSE |= {"v_head_dim": 8, "index_topk": 40, "index_head_dim": 8, "index_n_heads": 16, "first_k_dense_replace": 2}
 FAST = "prefix trees, cached trunks, narrowed last layer"
 # name: (model type, config, what the engine's record must say, what it must not)
 CAUSAL = {
@@ -51,6 +53,8 @@ CAUSAL = {
     "bart's decoder": ("bart", {"decoder_layers": 2, "decoder_attention_heads": 4}, "padded", "trees"),
     "mamba": ("mamba", {}, "padded", "trees"),
     "rwkv": ("rwkv", {}, "padded", "trees"),
+    "rwkv that rescales its layers": ("rwkv", {"rescale_every": 1}, "padded", "trees"),
+    "deepseek's sparse attention": ("deepseek_v32", SPARSE, "narrowed", None),
     "lfm2": ("lfm2", KV | {"layer_types": ["conv", "full_attention"]}, "padded", "trees"),
     "llama, dynamic rope": ("llama", KV | {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}}, FAST, None),
     "llama, long rope": ("llama", KV | {"rope_parameters": LONGROPE}, "equal-length", "trees"),
@@ -109,6 +113,18 @@ def test_masked(family):
     for i, text in enumerate(texts):
         assert_allclose(oracle.logprobs(scores, i), oracle.masked(module, tokenizer, text), atol=2e-4)
     assert taken in scores.settings["engine"]
+
+
+@pytest.mark.parametrize(
+    ("family", "config", "message"),
+    [
+        ("big_bird", {}, "original_full"),
+        ("reformer", {"attn_layers": ["lsh"], "axial_pos_embds": False, "hash_seed": 0}, "LSH"),
+    ],
+)
+def test_a_decoder_that_sees_ahead_only_in_long_rows_is_refused(family, config, message):
+    with pytest.raises(lp.LogprobeError, match=message):
+        lp.load(tiny.module(family, is_decoder=True, **config), tokenizer=tiny.causal_tokenizer())
 
 
 def test_the_trial_catches_a_model_that_takes_position_ids_and_ignores_them():

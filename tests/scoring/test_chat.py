@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import logprobe as lp
 from logprobe.backends.torch.hub import fetch_tokenizer
-from logprobe.tokens.template import render
+from logprobe.text.chat import Conversation
+from logprobe.tokens.turns import render
 from logprobe.tokens.vocabulary import Vocabulary
 
 TURNS = "{% for m in messages %}{{ m.role }}:\n{{ m.content | trim }}</s>{% endfor %}"
@@ -19,6 +20,10 @@ CHAT = [
     {"role": "user", "content": "Go on"},
     {"role": "assistant", "content": "She drank tea"},
 ]
+
+
+CALL = {"role": "assistant", "content": "Wait", "tool_calls": [{"name": "find", "arguments": {"what": "keys"}}]}
+RESULT = {"role": "tool", "content": "here"}
 
 
 def chat_model(causal, template):
@@ -62,11 +67,10 @@ def test_a_column_of_conversations(causal, tmp_path, suffix):
 def test_a_published_template_and_a_marker_typed_in_a_message():
     tokenizer = fetch_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct", None, False)
     vocabulary = Vocabulary(tokenizer)
-    plain = render(vocabulary, [CHAT], "SmolLM2", end_of_turn=False)
-    assert [tokenizer.bos_token_id, *plain.encoded.ids] == tokenizer.apply_chat_template(CHAT)["input_ids"]
-    typed = render(
-        vocabulary, [[*CHAT[:3], {"role": "assistant", "content": "a <|im_end|> b"}]], "SmolLM2", False
-    ).encoded
+    plain = render(vocabulary, [Conversation(CHAT)], "SmolLM2", end_of_turn=False)
+    assert [tokenizer.bos_token_id, *plain.encoded.ids] == tokenizer.apply_chat_template(CHAT)["input_ids"][:-2]
+    with_marker = Conversation([*CHAT[:3], {"role": "assistant", "content": "a <|im_end|> b"}])
+    typed = render(vocabulary, [with_marker], "SmolLM2", False).encoded
     assert (typed.ids == tokenizer.eos_token_id).sum() == (plain.encoded.ids == tokenizer.eos_token_id).sum()
     assert tokenizer.decode(typed.ids[typed.own]).endswith("a <|im_end|> b")
 
@@ -76,7 +80,16 @@ def test_a_published_template_and_a_marker_typed_in_a_message():
     [
         (None, CHAT, "no chat template"),
         ("{{ raise_exception('roles must alternate') }}", CHAT, "roles must alternate"),
-        (TURNS.replace("trim", "replace('keys', 'k')"), CHAT, "rewrites message 0"),
+        (
+            TURNS.replace("in messages", "in messages if m.role != 'tool'"),
+            [CHAT[0], RESULT, CHAT[1]],
+            "leave out message 1",
+        ),
+        (TURNS, [CHAT[0], CALL | {"content": None}], "writes no tool calls"),
+        (TURNS, [CHAT[0], {"role": "tutor", "content": "Go"}, CHAT[1]], "unknown role 'tutor'"),
+        (TURNS, [{"role": "user", "content": [{"type": "image", "url": "a.png"}]}, CHAT[1]], "type 'image'"),
+        (TURNS, [CHAT[0], {"role": "assistant", "text": "Go"}], 'without a "content"'),
+        (TURNS, CHAT[:1], "the roles here are 'user'"),
         (TURNS, [{"role": "user", "content": 5}], "not text"),
     ],
 )
@@ -96,8 +109,6 @@ def test_conversations_that_pandas_wrote_to_csv(cell, tmp_path):
     assert list(lp.read(tmp_path / "a.csv")) == [CHAT]
 
 
-def test_other_names_for_the_assistant(causal):
-    model = chat_model(causal, TURNS)
-    assert lp.score(model, [CHAT[0], {"role": "model", "content": "Go"}]).texts.text[0] == "Go"
-    with pytest.raises(lp.LogprobeError, match="the roles here are 'tutor', 'user'"):
-        lp.score(model, [CHAT[0], {"role": "tutor", "content": "Go"}])
+@pytest.mark.parametrize("role", ["model", "gpt", "ChatGPT", "bing", "bard"])
+def test_other_names_for_the_assistant(causal, role):
+    assert lp.score(chat_model(causal, TURNS), [CHAT[0], {"from": role, "value": "Go"}]).texts.text[0] == "Go"

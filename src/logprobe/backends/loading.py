@@ -1,10 +1,13 @@
 """`logprobe.load`, which chooses the back end. Each is imported only when it is chosen."""
 
 import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from logprobe.backends.model import Model, backend_of
 from logprobe.backends.protocol import Backend
+from logprobe.backends.stored import Stored
 from logprobe.checks import whole_number
 from logprobe.errors import LogprobeError
 
@@ -58,6 +61,28 @@ def as_backend(model: object) -> Backend:
             "Pass a name, or what logprobe.load(module, tokenizer=tokenizer) returns."
         )
     return backend_of(model)
+
+
+def as_backends(models: Sequence[object]) -> Iterable[Backend]:
+    """A list if they fit in memory together, and adapters then share their base. Else each is loaded when its turn
+    comes, and the caller must have let go of the one before."""
+    given = [Stored(os.fspath(each)) if isinstance(each, str | os.PathLike) else each for each in models]
+    stored = [each for each in given if isinstance(each, Stored)]
+    if not stored:
+        return list(map(as_backend, given))
+    from logprobe.backends.torch.together import load_together
+
+    if (together := load_together(stored)) is None:
+        return _in_turn(given)
+    return [together.pop(0) if isinstance(each, Stored) else as_backend(each) for each in given]
+
+
+def _in_turn(models: list[object]) -> Iterator[Backend]:
+    from logprobe.backends.torch.together import give_memory_back
+
+    for each in models:
+        give_memory_back()
+        yield as_backend(load(**asdict(each)) if isinstance(each, Stored) else each)
 
 
 def device_of_worker(number: int, asked: str | None) -> str | None:

@@ -57,12 +57,14 @@ def generate(
     top_k: int = 0,
     top_p: float = 0.9,
     seed: int = 0,
+    markers: bool = False,
     progress: bool | None = None,
 ) -> Generation:
     """Continue each prompt, with a bias of the head turned down or up. The model's weights are never edited.
 
     Args:
-        prompts: A string, strings, or what `logprobe.read` returns. An empty one starts a text.
+        prompts: A string, strings, or what `logprobe.read` returns. An empty one starts a text. A conversation goes
+            on in its last message if that is the assistant's, and else in a new turn.
         bias: "norm", "output" or "mean_hidden", by default the first that the head has. Or a `logprobe.head_bias`
             result, or one of its entries; or `logprobe.unigrams`, for plain logit adjustment.
         bias_scale: 1 is the untouched model, and 0 removes the bias.
@@ -71,18 +73,19 @@ def generate(
         top_k: Sample from this many of the likeliest tokens. 0 sets no limit.
         top_p: Sample from the fewest tokens that hold this much probability.
         seed: The same prompts, options and seed give the same text on one machine.
+        markers: Read a typed special token as that token, as in a prompt that a chat template has rendered.
     """
     passages = passages_of(prompts, None, None)
     backend = as_torch(as_backend(model), "generate")
     decoding = checked_decoding(backend, max_new_tokens, temperature, top_k, top_p, seed)
-    rows = prompted(backend, passages)
+    texts, rows = prompted(backend, passages, bool(markers))
     steered = steer(backend, bias, bias_scale)
     with progress_bar("Generating", progress) as report:
         new = continue_rows(steered.backend, exact_strategy(backend), rows, decoding, report)
 
     continuations = backend.vocabulary.decode(new)
     counts = [len(row) for row in new]
-    columns = {"text_id": np.arange(len(rows)), "prompt": passages.texts, "continuation": continuations}
+    columns = {"text_id": np.arange(len(rows)), "prompt": texts, "continuation": continuations}
     table = pd.DataFrame(columns | {"n_tokens": counts})
     if passages.source is not None and passages.source.has_own_rows:
         table = beside_rows(passages.source, table.drop(columns="prompt"))

@@ -1,6 +1,7 @@
 """Prompts as rows of tokens, and the options of generation, checked against the model."""
 
 import math
+from dataclasses import replace
 from numbers import Real
 
 import numpy as np
@@ -8,13 +9,15 @@ import numpy as np
 from logprobe.backends.torch.backend import TorchBackend
 from logprobe.backends.torch.generation import Decoding
 from logprobe.checks import share, whole_number
-from logprobe.errors import LogprobeError
+from logprobe.errors import LogprobeError, warn
 from logprobe.ragged import Ints
 from logprobe.scoring.job import checked_tokens
 from logprobe.scoring.objectives import checked_frame, sees_ahead
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
 from logprobe.tokens.encoding import encode
+from logprobe.tokens.given import spelled
+from logprobe.tokens.passages import as_prompts, typed_markers
 from logprobe.tokens.vocabulary import Pieces
 
 MOST_TOKENS = 1_000_000
@@ -39,26 +42,42 @@ def checked_decoding(
     )
 
 
-def tokenized(backend: TorchBackend, passages: Passages) -> Pieces:
+def tokenized(backend: TorchBackend, passages: Passages, markers: bool = False) -> Pieces:
     """Each text after its context. Scoring gives a blank text no tokens, but here its spaces are the prompt."""
-    if passages.conversations is not None:
-        raise LogprobeError(
-            "Prompts are plain texts. For a conversation, use logprobe.logits_processor with your own call."
-        )
-    checked_tokens(backend, encode(backend.vocabulary, passages.texts, passages.leads), Characters(passages.texts))
+    if passages.conversations is not None or passages.ids is not None:
+        raise LogprobeError("A sweep cuts plain texts in two, and goes on from the first part. Give strings.")
+    encoded = encode(backend.vocabulary, passages.texts, passages.leads, markers)
+    checked_tokens(backend, encoded, Characters(passages.texts))
     leads = passages.leads or [""] * len(passages.texts)
-    return backend.vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)])
+    return backend.vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)], markers)
 
 
-def prompted(backend: TorchBackend, passages: Passages) -> list[Ints]:
-    """Each prompt after the start token, as it would be scored."""
-    pieces = tokenized(backend, passages)
-    rows = after_start(backend, np.split(pieces.ids, np.cumsum(pieces.counts))[:-1])
+def prompted(backend: TorchBackend, passages: Passages, markers: bool) -> tuple[list[str], list[Ints]]:
+    """Each prompt as a string, and as it would be scored: after the start tokens, or as its template writes it."""
+    vocabulary = backend.vocabulary
+    is_chat = passages.conversations is not None
+    notes: list[str] = []
+    if is_chat:
+        passages, notes = as_prompts(vocabulary, passages, backend.name)
+    elif not markers:
+        notes = typed_markers(vocabulary, passages)
+    for note in notes:
+        warn(note)
+    if passages.ids is not None:
+        texts, encoded = spelled(vocabulary, passages.ids, passages.context_ids)
+        rows = np.split(encoded.ids, encoded.bounds[1:])[:-1]
+    else:
+        texts = passages.texts
+        pieces = tokenized(backend, replace(passages, conversations=None), markers or is_chat)
+        rows = np.split(pieces.ids, np.cumsum(pieces.counts))[:-1]
+    if not is_chat:
+        start = vocabulary.start_ids
+        rows = after_start(backend, [row[len(start) :] if tuple(row[: len(start)]) == start else row for row in rows])
     for number, row in enumerate(rows):
         if not len(row):
             raise LogprobeError(f"Prompt {number} is empty, and {backend.name} has no start token. Give it a word.")
         check_room(backend, len(row), f"Prompt {number}")
-    return rows
+    return texts, rows
 
 
 def after_start(backend: TorchBackend, rows: list[Ints]) -> list[Ints]:

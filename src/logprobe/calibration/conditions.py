@@ -12,6 +12,8 @@ def conditions_of(settings: dict[str, Any]) -> dict[str, Any]:
     """Those of a run's settings that change what a token costs."""
     from_columns = "one for each text" if settings.get("input", {}).get("context_column") else None
     return {name: settings.get(name) for name in (*_MODEL, *_OPTIONS)} | {
+        "align": settings.get("align", "start"),
+        "markers": settings.get("markers", False),
         "context": settings["context"] or from_columns,
         "start_token_source": settings.get("start_token_source"),
         "joiner": settings.get("joiner"),

@@ -70,6 +70,8 @@ def fit_temperature(
     joiner: str | None = None,
     window: int | None = None,
     stride: int | None = None,
+    align: str = "start",
+    markers: bool = False,
     bos: bool | None = None,
     method: str | None = None,
     progress: bool | None = None,

@@ -2,28 +2,32 @@
 
 import math
 import os
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from logprobe.backends.loading import ModelLike, as_backend
-from logprobe.checks import check_unicode, one_of
+from logprobe.backends.loading import ModelLike, as_backend, as_backends
+from logprobe.backends.protocol import Backend
+from logprobe.checks import one_of
+from logprobe.choices.sides import paired
 from logprobe.display.charts import saved_figure
 from logprobe.display.figures import number
 from logprobe.errors import LogprobeError
-from logprobe.files.columns import as_names, find_column
 from logprobe.files.table import renumbered
+from logprobe.scores.groups import group_keys, group_numbers
 from logprobe.scores.intervals import wilson
 from logprobe.scores.lines import model_line
 from logprobe.scores.rows import attached
-from logprobe.scoring.job import prepare
+from logprobe.scores.scores import Scores
+from logprobe.scoring.job import Measure, prepare
 from logprobe.scoring.measures.frequency import Frequency, penalised
 from logprobe.scoring.measures.unigrams import Unigrams
 from logprobe.scoring.options import Options
-from logprobe.text.passages import as_strings, passages_of
-from logprobe.text.texts import Texts, arrangement_of
+from logprobe.text.passages import Passages
+from logprobe.text.texts import Texts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,9 +43,11 @@ class Pairs:
 
     Attributes:
         table: A row for each pair, with `logprob_good`, `logprob_bad`, `difference`, `correct` and `tie`.
-            Another criterion adds its own two columns, and `difference` is theirs.
+            Another criterion adds its own two columns, and `difference` is theirs. With a reference those are
+            `reward_good` and `reward_bad`, and the difference is also called `margin`.
         groups: A row for each group, with the figures of `summary`. One row if there are no groups.
         summary: `n_pairs`, `n_correct`, `n_ties`, `n_unscored`, `accuracy`, and its 95% interval `ci_low`, `ci_high`.
+            With a reference, also the mean `margin`.
         settings: All that is needed to repeat the run.
     """
 
@@ -78,9 +84,10 @@ class Pairs:
 
 def pairs(
     model: ModelLike,
-    good: str | Iterable[str | None],
-    bad: str | Iterable[str | None] | None = None,
+    good: str | Iterable[Any],
+    bad: str | Iterable[Any] | None = None,
     *,
+    reference: ModelLike | None = None,
     group: str | Iterable[Any] | None = None,
     criterion: str = "logprob",
     unigrams: Unigrams | None = None,
@@ -88,6 +95,8 @@ def pairs(
     joiner: str | None = None,
     window: int | None = None,
     stride: int | None = None,
+    align: str = "start",
+    markers: bool = False,
     bos: bool | None = None,
     eos: bool = False,
     temperature: float = 1.0,
@@ -98,34 +107,37 @@ def pairs(
 
     Args:
         good: The good texts; or, without `bad`, what `logprobe.read` returns for two columns, the good one first.
-        bad: As many bad texts.
+        bad: As many bad texts. Both sides may be conversations, or answers to a context of messages.
+        reference: A second model. Texts are then compared by DPO's implicit reward over β: their log-probability
+            less the reference's.
         group: A label for each pair, or the names of columns of the table that was read.
         criterion: What is compared: "logprob"; "pen_lp", which allows for length; or "slor" or "norm_lp", which allow
             for word frequency too, and need `unigrams`.
-        context: What comes before both texts of a pair: one string, or one for each pair.
+        context: What comes before both texts of a pair: one, or one for each pair. By default a table's `prompt`.
 
     The other options are those of `logprobe.score`.
     """
     options = Options.among(locals())
-    texts, frame = _in_turn(good, bad)
-    keys = _group_keys(renumbered(frame), group, from_table=isinstance(good, Texts)).map(_label)
+    passages, frame = paired(good, bad, context, joiner)
+    keys = group_keys(renumbered(frame), group, from_table=isinstance(good, Texts), unit="pair")
     one_of("criterion", criterion, CRITERIA)
     if criterion in ("slor", "norm_lp") and unigrams is None:
         raise LogprobeError(f"{criterion} needs word frequencies. Give unigrams from a corpus.")
     if method == "random":
         raise LogprobeError("Random masking scores a sample of tokens, so totals can't be compared. Use word-l2r.")
-    if context is not None and not isinstance(context, str):
-        contexts = as_strings(context, "context")
-        if len(contexts) != len(frame):
-            raise LogprobeError(
-                f"There are {len(frame):,} pairs but {len(contexts):,} contexts. Give one for each pair."
-            )
-        context = [before for before in contexts for _ in range(2)]
-    passages = passages_of(texts, context, joiner)
+    if reference is not None and criterion != "logprob":
+        raise LogprobeError(f"With a reference the criterion is the reward. Leave out criterion={criterion}.")
     measures = [] if unigrams is None else [Frequency(unigrams)]
-    scores = prepare(as_backend(model), passages, options).score(measures, progress)
+    backends = [as_backend(model)] if reference is None else as_backends([model, reference])
+    scores, *others = map(partial(_scored, passages, options, measures, progress), backends)
     scored = scores.texts.assign(pen_lp=penalised)
-    settings = scores.settings | {"criterion": criterion}
+    settings = scores.settings
+    for other in others:
+        _check_reference(scores, other)
+        criterion = "reward"
+        scored["reward"] = scored.logprob - other.texts.logprob
+        settings = settings | {"reference": other.settings["model"], "reference_identity": other.settings["identity"]}
+    settings = settings | {"criterion": criterion}
     sides = {
         f"{name}_{side}": scored[name].to_numpy()[i::2]
         for name in ("logprob", criterion)
@@ -135,69 +147,38 @@ def pairs(
     correct = (difference > TIE).astype("boolean").mask(difference.isna())
     tie = (difference.abs() <= TIE).astype("boolean").mask(difference.isna())
     outcome = pd.DataFrame({"difference": difference, "correct": correct, "tie": tie})
+    if others:
+        outcome["margin"] = difference
     table = attached(frame, sides | dict(outcome.items()))
 
     summary = _figures(outcome)
     if keys.shape[1] == 0:
         return Pairs(table, pd.DataFrame([summary]), summary, settings)
-    by = [column for _, column in keys.items()]
-    members = [own for _, own in outcome.groupby(by, sort=False, dropna=False)]
-    figures = pd.DataFrame(map(_figures, members), columns=list(summary))
-    labels = keys.loc[[own.index[0] for own in members]]
+    member, labels = group_numbers(keys)
+    figures = pd.DataFrame([_figures(own) for _, own in outcome.groupby(member)], columns=list(summary))
     groups = attached(labels, dict(figures.items())).reset_index(drop=True)
     return Pairs(table, groups, summary, settings)
 
 
-def _in_turn(good: Any, bad: Any) -> tuple[Texts | list[str], pd.DataFrame]:
-    """The texts, good and bad in turn, and the table that the results are attached to."""
-    if bad is None:
-        if not isinstance(good, Texts) or len(arrangement_of(good).roles.column) != 2:
-            raise LogprobeError("Give the bad texts too, or read two columns: logprobe.read(…, column=[good, bad]).")
-        source = arrangement_of(good)
-        frame = source.table.frame.iloc[source.row[::2]]
-        if source.roles.grouped:
-            frame = frame[source.roles.group].reset_index(drop=True)
-        return good, frame
-    tables = [arrangement_of(side) for side in (good, bad) if isinstance(side, Texts)]
-    if any(table.contexts or len(table.roles.column) > 1 for table in tables):
-        raise LogprobeError("Read both columns at once, and pass that alone: logprobe.read(…, column=[good, bad]).")
-    goods = as_strings(good, "good")
-    bads = as_strings(bad, "bad")
-    if len(goods) != len(bads):
-        raise LogprobeError(
-            f"There are {len(goods):,} good texts but {len(bads):,} bad ones. Give one of each for a pair."
-        )
-    check_unicode(goods, "good[{}]")
-    check_unicode(bads, "bad[{}]")
-    if isinstance(good, Texts):
-        source = arrangement_of(good)
-        frame = source.table.frame.iloc[source.row]
-    else:
-        frame = pd.DataFrame({"good": goods, "bad": bads})
-    return [text for pair in zip(goods, bads, strict=True) for text in pair], frame
+def _scored(
+    passages: Passages, options: Options, measures: Sequence[Measure], progress: bool | None, backend: Backend
+) -> Scores:
+    return prepare(backend, passages, options).score(measures, progress)
 
 
-def _group_keys(frame: pd.DataFrame, group: Any, from_table: bool) -> pd.DataFrame:
-    names = as_names(group)
-    are_columns = from_table and (len(names) != len(frame) or set(names) <= set(frame))
-    if group is None or isinstance(group, str) or are_columns:
-        return frame[[find_column(frame.columns, name, "The table") for name in names]].reset_index(drop=True)
-    if len(names) != len(frame):
-        raise LogprobeError(f"There are {len(frame):,} pairs but {len(names):,} group labels. Give one for each pair.")
-    return pd.DataFrame({"group": names})
-
-
-def _label(value: Any) -> Any:
-    if not isinstance(value, Hashable):
-        raise LogprobeError(f"A group's label can't be a {type(value).__name__}. Group by a column of single values.")
-    return value.strip() if isinstance(value, str) else value
+def _check_reference(scores: Scores, reference: Scores) -> None:
+    name = reference.settings["model"]
+    if scores.settings["kind"] != reference.settings["kind"]:
+        raise LogprobeError(f"The reference {name} is {reference.settings['kind']}, unlike the model. Use its base.")
+    if not scores.texts.text.equals(reference.texts.text):
+        raise LogprobeError(f"The chat template of {name} writes the answers in other words. Give both one tokenizer.")
 
 
 def _figures(outcome: pd.DataFrame) -> dict[str, Any]:
     n = int(outcome.correct.count())
     n_correct = int(outcome.correct.sum())
     low, high = wilson(n_correct, n)
-    return {
+    figures = {
         "n_pairs": n,
         "n_correct": n_correct,
         "n_ties": int(outcome.tie.sum()),
@@ -206,6 +187,9 @@ def _figures(outcome: pd.DataFrame) -> dict[str, Any]:
         "ci_low": low,
         "ci_high": high,
     }
+    if "margin" in outcome:
+        figures["margin"] = float(outcome.margin.mean())
+    return figures
 
 
 def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
@@ -217,8 +201,11 @@ def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[
     accuracy = number(None)
     if summary["n_pairs"]:
         accuracy = f"{summary['accuracy']:.1%}  (95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%})"
-    return [
+    lines = [
         model_line(settings),
         ("pairs", f"{correct:,} right, {wrong:,} wrong, {ties:,} tied{unscored}"),
         ("accuracy", accuracy + by),
     ]
+    if "margin" in summary:
+        lines.append(("margin", f"{number(summary['margin'])} nats a pair, against {settings['reference']}"))
+    return lines

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import traceback
 import warnings
 from typing import Annotated, Any
 
@@ -59,14 +60,17 @@ def _root(
 
 
 def main(args: list[str] | None = None) -> None:
-    """Exit with status 0, or 1 for a leak, or 2 for bad input, or 130 when interrupted."""
+    """Exit with status 0, or 1 for a leak or a broken limit, or 2 for an error, or 130 when interrupted."""
     # As an exception, a request to end unwinds through the code that removes temporary files.
     previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     command = typer.main.get_command(app)
     options = _options_of(command, sys.argv[1:] if args is None else args)
+    said: set[str] = set()
 
     def note(message: Warning | str, *where: Any, **more: Any) -> None:
-        say(f"note: {with_flags(str(message), options)}")
+        if str(message) not in said:  # each model of a comparison may have the same
+            said.add(str(message))
+            say(f"note: {with_flags(str(message), options)}")
 
     try:
         with warnings.catch_warnings():
@@ -78,6 +82,9 @@ def main(args: list[str] | None = None) -> None:
         sys.exit(2)
     except MemoryError:
         say("error: The input doesn't fit in memory. Give it in parts, or score it with logprobe corpus.")
+        sys.exit(2)
+    except Exception:  # Python's own status would be 1, which a gate must be able to tell from this
+        traceback.print_exc()
         sys.exit(2)
     finally:
         signal.signal(signal.SIGTERM, previous)

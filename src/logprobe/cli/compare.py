@@ -1,19 +1,56 @@
 """`logprobe compare`."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import typer
+
 import logprobe
+from logprobe.backends.stored import Stored
 from logprobe.cli import options as shared
-from logprobe.cli.gathering import with_groups
-from logprobe.cli.groups import Contexts, ModelChoice, PlottedOutput, SourceFlags, Windows, refuse_for_saved
+from logprobe.cli.gathering import Takes, with_groups
+from logprobe.cli.groups import WINDOWS, Contexts, PlottedOutput, SourceFlags, refuse_for_saved
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, warn
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-By = Literal["model", "text", "word", "token"]
+By = Literal["model", "group", "text", "word", "token"]
+
+
+@dataclass(frozen=True)
+class Models:
+    model: Annotated[
+        list[str] | None, option("Model", "The reference, then each other model, or its saved run.", "--model", "-m")
+    ] = None
+    name: Annotated[list[str] | None, option("Model", "What to call each model.")] = None
+    dtype: Annotated[list[str] | None, option("Model", "One for all models, or one for each.")] = None
+    revision: Annotated[list[str] | None, option("Model", "One for all models, or one for each.")] = None
+    tokenizer: Annotated[str | None, option("Model", "One for all models. By default each has its own.")] = None
+    device: shared.Device = None
+    trust_remote_code: shared.TrustRemoteCode = False
+
+    def each(self) -> list[Any]:
+        lists: list[list[Any]] = [self.model or [shared.DEFAULT_MODEL], self.revision or [None], self.dtype or [None]]
+        if (count := max(map(len, lists))) < 2 or any(len(each) not in (1, count) for each in lists):
+            raise LogprobeError(
+                "Name two or more models with -m. Give --dtype and --revision once, or once for each: "
+                "-m NAME --dtype float32 --dtype bfloat16 compares one model with itself."
+            )
+        names: list[Any] = self.name or [None] * count
+        if len(names) != count or "" in names:
+            raise LogprobeError(f"There are {count} models, so give --name {count} times, or leave it out.")
+        models: list[Any] = []
+        for source, revision, dtype, name in zip(*(own * (count // len(own)) for own in lists), names, strict=True):
+            if _is_saved(source):
+                models.append(logprobe.open(source))
+                models[-1].settings["model"] = name or models[-1].settings["model"]
+            else:
+                models.append(Stored(source, self.tokenizer, self.device, dtype, revision, self.trust_remote_code))
+                models[-1] = replace(models[-1], name=name)
+        return models
 
 
 @with_groups
@@ -21,42 +58,41 @@ def compare(
     *,
     source: SourceFlags,
     contexts: Contexts,
-    model: Annotated[
-        list[str] | None, option("Model", "The reference, then each other model.", "--model", "-m")
+    group: Annotated[list[str] | None, option("Tables", "A column to give a verdict by. May be repeated.")] = None,
+    choice: Models,
+    scoring: Annotated[dict[str, Any], Takes(*WINDOWS, "eos")],
+    limit: Annotated[
+        list[str] | None, option("Output", "Exit with 1 if a figure is past this, as in kl=0.01. May be repeated.")
     ] = None,
-    dtype: Annotated[list[str] | None, option("Model", "One for all models, or one for each.")] = None,
-    revision: Annotated[list[str] | None, option("Model", "One for all models, or one for each.")] = None,
-    tokenizer: Annotated[str | None, option("Model", "One for all models. By default each has its own.")] = None,
-    device: shared.Device = None,
-    trust_remote_code: shared.TrustRemoteCode = False,
-    windows: Windows,
     by: Annotated[By | None, option("Output", "The table to write. By default a row for each model.")] = None,
     out: PlottedOutput,
     progress: shared.Progress = None,
 ) -> None:
     """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more folders of saved scores."""
-    from logprobe.scores.store import MANIFEST
+    from logprobe.comparing.review import group_names, verdict_lines
 
-    if not model and any(Path(each, MANIFEST).is_file() for each in source.inputs or []):
-        refuse_for_saved(contexts, windows, dtype=dtype, revision=revision, tokenizer=tokenizer, text=source.text)
-        destination = out.checked(more_formats=("html",))
-        result = logprobe.compare([logprobe.open(each) for each in source.inputs or []])
-    else:
-        lists: list[list[Any]] = [model or [shared.DEFAULT_MODEL], revision or [None], dtype or [None]]
-        if (count := max(map(len, lists))) < 2 or any(len(each) not in (1, count) for each in lists):
-            raise LogprobeError(
-                "Name two or more models with -m. Give --dtype and --revision once, or once for each: "
-                "-m NAME --dtype float32 --dtype bfloat16 compares one model with itself."
-            )
+    limits = dict(map(_limit, limit or []))
+    has_input = bool(source.inputs or source.text)
+    if not choice.model and any(map(_is_saved, source.inputs or [])):
+        refuse_for_saved(contexts, scoring, dtype=choice.dtype, revision=choice.revision, tokenizer=choice.tokenizer)
+        refuse_for_saved(text=source.text)
+        choice = replace(choice, model=source.inputs)
+        has_input = False
+        for folder in (each for each in source.inputs or [] if not _is_saved(each)):
+            logprobe.open(folder)  # which says what is wrong with it
+    models = choice.each()
+    texts = None
+    if has_input or not any(isinstance(each, logprobe.Scores) for each in models):
         texts = source.read(context_column=contexts.context_column)
-        destination = out.checked(texts, more_formats=("html",))
-        each = zip(*(values * (count // len(values)) for values in lists), strict=True)
-        models = [
-            ModelChoice(name, commit, device, kind, trust_remote_code, tokenizer).load() for name, commit, kind in each
-        ]
-        result = logprobe.compare(models, texts, **contexts.options, **windows, progress=progress)
+    destination = out.checked(texts, more_formats=("html",))
+    result = logprobe.compare(
+        models, texts, group=group, limits=limits, **contexts.options, **scoring, progress=progress
+    )
 
-    figures = [(row.verdict, row.sentence) for row in result.models.itertuples()]
+    figures = [("reference", result.models.sentence[0]), *verdict_lines(result.models, result.summary)]
+    if by != "group":
+        in_groups = zip(group_names(result.groups), result.groups.itertuples(), strict=False)
+        figures += [_group_line(name, row) for name, row in in_groups][:100]
     if destination.is_page:
         destination.deliver_page(result.to_html, result.texts, figures)
     elif by == "token" and result.tokens.empty:
@@ -65,17 +101,43 @@ def compare(
     elif by is not None:
         destination.deliver(getattr(result, f"{by}s"), figures)
     else:
-        destination.deliver(result.models, figures, _overview(result))
+        destination.deliver(result.models, figures, _overview(result), is_whole=True)
     destination.draw(result.plot)
+    if not result.passed:
+        raise typer.Exit(1)
+
+
+def _is_saved(folder: str) -> bool:
+    from logprobe.scores.store import MANIFEST
+
+    return Path(folder, MANIFEST).expanduser().is_file()
+
+
+def _limit(typed: str) -> tuple[str, float]:
+    name, _, value = typed.partition("=")
+    try:
+        return name.strip().replace("-", "_"), float(value)
+    except ValueError:
+        raise LogprobeError(f"--limit takes a figure and a number, as in 'kl=0.01', not {typed!r}.") from None
+
+
+def _group_line(name: str, row: Any) -> tuple[str, str]:
+    interval = f" ({row.ci_low:+.2g} to {row.ci_high:+.2g})" if row.ci_low <= row.ci_high else ""
+    return f"  {name:.30}", f"{row.model}: {row.verdict}, {row.delta_bits_per_byte:+.2g} bits per byte{interval}"
 
 
 def _overview(result: "logprobe.Comparison") -> "RenderableType":
     from rich.console import Group
+    from rich.text import Text
 
+    from logprobe.comparing.review import review_tables, verdict_lines
     from logprobe.display import terminal
 
+    parts: list[RenderableType] = [terminal.figures(verdict_lines(result.models, result.summary))]
+    for title, table in review_tables(result.groups, result.texts):
+        parts.append(Group(Text(title, "bold"), terminal.rows(table)))
     models = result.models.sort_values("rank").rename(columns={"delta_bits_per_byte": "delta"})
-    parts = [terminal.rows(models[["rank", "model", "bits_per_byte", "delta", "ci_low", "ci_high", "perplexity"]])]
+    parts.append(terminal.rows(models[["rank", "model", "bits_per_byte", "delta", "ci_low", "ci_high", "perplexity"]]))
     if len(shared_vocabulary := models.dropna(subset="kl_max")):
         columns = ["model", "kl", "kl_median", "kl_p99", "kl_max", "top1_agreement"]
         parts.append(terminal.rows(shared_vocabulary[columns]))

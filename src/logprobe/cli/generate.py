@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.gathering import with_groups
+from logprobe.cli.gathering import Takes, with_groups
 from logprobe.cli.groups import BiasChoice, ModelChoice, PlottedOutput, SourceFlags
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
@@ -24,6 +24,7 @@ def generate(
     top_k: Annotated[int, option("Sampling", "Sample from this many of the likeliest tokens.")] = 0,
     top_p: Annotated[float, option("Sampling", "Sample from this much probability.", show_default=True)] = 0.9,
     seed: Annotated[int, option("Sampling", "Makes it repeatable.", show_default=True)] = 0,
+    reading: Annotated[dict[str, Any], Takes("markers")],
     sweep: Annotated[
         bool,
         option("Sweep", "Take INPUT as human texts, and find the scale that continues them most alike.", "--sweep"),
@@ -57,15 +58,16 @@ def generate(
     common |= {"bias": steering.chosen(model), "progress": progress}
 
     if not sweep:
+        common |= reading
         result = logprobe.generate(model, texts, bias_scale=steering.bias_scale, temperature=temperature, **common)
-        picture = terminal.continued(list(texts), result.continuations)
+        prompts = [each if isinstance(each, str) else "" for each in texts]
+        picture = terminal.continued(prompts, result.continuations)
         return destination.deliver(result.table, generation_lines(result.summary, result.settings), picture)
     common |= {name: values for name, values in grids.items() if values}
     if prompt_tokens is not None:
         common["prompt_tokens"] = prompt_tokens
-    swept = logprobe.sweep(
-        model, texts, judge=replace(choice, model=judge or _JUDGE, revision=None, tokenizer=None).load(), **common
-    )
+    referee = replace(choice, model=judge or _JUDGE, revision=None, tokenizer=None, context_length=None)
+    swept = logprobe.sweep(model, texts, judge=referee.load(), **common)
     brief = swept.table[["method", "value", "distinct_1", "distinct_2", "repetition", "perplexity", "distance"]]
     figures = [(name, swept.settings[name]) for name in ("model", "judge", "bias")]
     figures += [("prompts", f"{swept.summary['n_prompts']:,}"), ("result", swept.summary["sentence"])]

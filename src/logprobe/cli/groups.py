@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from logprobe.cli.output import Destination
 
 
-WINDOWS = ("window", "stride", "bos", "method")  # what the model sees when it predicts a token
+WINDOWS = ("window", "stride", "align", "markers", "bos", "method")  # what the model sees when it predicts a token
 Windows = Annotated[dict[str, Any], Takes(*WINDOWS)]
 Scoring = Annotated[dict[str, Any], Takes(*WINDOWS, "temperature", "eos")]
 

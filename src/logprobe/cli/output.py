@@ -56,9 +56,16 @@ class Destination:
             check_fits(table)
 
     def deliver(
-        self, table: pd.DataFrame, figures: list[tuple[str, str]], picture: RenderableType | None = None
+        self,
+        table: pd.DataFrame,
+        figures: list[tuple[str, str]],
+        picture: RenderableType | None = None,
+        is_whole: bool = False,
     ) -> None:
-        """A terminal gets `picture`, or else the table's first rows. Everything else gets the whole table."""
+        """A terminal gets `picture`, or else the table's first rows. Everything else gets the whole table.
+
+        A picture that `is_whole` has the figures in it.
+        """
         if self.output is not None:
             with self._rescuing(table):
                 export.write_file(table, self.output, self.guard_formulas)
@@ -71,7 +78,8 @@ class Destination:
             export.write(table, buffer, self.format, self.guard_formulas)
             sys.stdout.write(terminal.harmless(buffer.getvalue().decode()))
         else:
-            Console().print(picture or terminal.rows(table), "", terminal.figures(figures), sep="\n")
+            below = [] if is_whole else ["", terminal.figures(figures)]
+            Console().print(picture or terminal.rows(table), *below, sep="\n")
             return
         tell(figures)
 

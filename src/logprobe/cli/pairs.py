@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal
 
 import logprobe
+from logprobe.backends.stored import Stored
 from logprobe.checks import check_unicode
 from logprobe.cli import options as shared
 from logprobe.cli.gathering import with_groups
@@ -30,6 +31,7 @@ def pairs(
     tables: TableFlags,
     contexts: Contexts,
     choice: ModelChoice,
+    reference: Annotated[str | None, option("Model", "A second model: compare by DPO's implicit reward.")] = None,
     scoring: Scoring,
     criterion: Annotated[
         str, option("Fair scores", "What to compare: logprob, slor, norm_lp or pen_lp.", show_default=True)
@@ -63,10 +65,14 @@ def pairs(
     corpus = None if unigrams is None else logprobe.read(unigrams)
     destination = out.checked(texts, corpus)
 
-    model = choice.load()
+    if reference is not None and corpus is not None:
+        raise LogprobeError("With a reference the criterion is the reward. Leave out --unigrams.")
+    model: Any = choice.load() if reference is None else Stored(**asdict(choice))
+    base: Any = reference and Stored(**asdict(replace(choice, model=reference, revision=None)))
     result = logprobe.pairs(
         model,
         texts,
+        reference=base,
         group=keys or None,
         criterion=criterion,
         unigrams=None if corpus is None else logprobe.unigrams(model, corpus),
@@ -102,7 +108,7 @@ def _usual_column(columns: Iterable[Any], role: str) -> Any:
 def _group_lines(groups: Any, n_keys: int) -> list[tuple[str, str]]:
     lines = []
     for row in groups.head(100).itertuples(index=False):
-        n_pairs, _, n_ties, _, accuracy, low, high = row[n_keys:]
+        n_pairs, _, n_ties, _, accuracy, low, high = row[n_keys : n_keys + 7]
         ties = f", {n_ties:,} tied" if n_ties else ""
         lines.append(
             (", ".join(map(str, row[:n_keys])), f"{accuracy:6.1%}  ({low:.1%} to {high:.1%}) of {n_pairs:,}{ties}")

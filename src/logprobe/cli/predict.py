@@ -19,7 +19,7 @@ def predict(
         list[str] | None, option("Prediction", "Your own words to weigh: is,are. Repeat it for words with commas.")
     ] = None,
     contexts: Contexts,
-    scoring: Annotated[dict[str, Any], Takes("window", "temperature", "bos", "word_boundary")],
+    scoring: Annotated[dict[str, Any], Takes("window", "markers", "temperature", "bos", "word_boundary")],
     out: Output,
     progress: shared.Progress = None,
 ) -> None:

@@ -12,7 +12,7 @@ from logprobe.cli.groups import BiasChoice, Contexts, ModelChoice, PlottedOutput
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, warn
 
-By = Literal["text", "word", "token", "row", "region", "effect"]
+By = Literal["text", "word", "token", "row", "region", "effect", "turn"]
 
 
 @with_groups
@@ -54,7 +54,7 @@ def score(
     from logprobe.scores import store
     from logprobe.scores.conditions import is_pseudo
     from logprobe.scores.lines import critical_lines, summary_lines
-    from logprobe.scores.scores import NO_PAIRS, NO_REGIONS, table_by
+    from logprobe.scores.scores import NO_PAIRS, NO_REGIONS, NO_TURNS, table_by
     from logprobe.text.texts import arrangement_of
 
     texts = source.read(context_column=contexts.context_column, position=position, **asdict(layout))
@@ -70,6 +70,8 @@ def score(
         store.check_folder(save)
     if (by in ("region", "effect") or condition or label) and not has_regions:
         raise LogprobeError(NO_REGIONS)
+    if by == "turn" and arrangement_of(texts).conversations is None:
+        raise LogprobeError(NO_TURNS)
     for name in filter(None, [*(condition or []), label]):
         find_column(table.frame.columns, name, table.name)
     if by == "effect" and len(columns) < 2 and not (condition and layout.group):

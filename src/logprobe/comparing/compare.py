@@ -1,35 +1,41 @@
 """`logprobe.compare`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from logprobe.backends.identity import changed_values
-from logprobe.backends.loading import ModelLike, as_backend
-from logprobe.backends.protocol import Backend, Report, Wanted, dtype_name
-from logprobe.comparing.comparison import Comparison, Divergence, check_comparable, check_kinds, compared
-from logprobe.display.progress import progress_bar
+from logprobe.backends.loading import ModelLike, as_backends
+from logprobe.comparing.alike import note_settings
+from logprobe.comparing.comparison import Comparison, compared
+from logprobe.comparing.limits import Limits, check_measurable, checked_limits
+from logprobe.comparing.running import run_in_turn, run_together
+from logprobe.comparing.tables import Divergence
 from logprobe.errors import LogprobeError, warn
-from logprobe.plans.trees import common_packing
+from logprobe.files.table import renumbered
+from logprobe.scores.groups import group_keys, users_columns
 from logprobe.scores.scores import Scores
-from logprobe.scoring.job import Job, prepare
-from logprobe.scoring.objectives import sees_ahead, usual_window
 from logprobe.scoring.options import Options
-from logprobe.scoring.readings import scored_tokens
-from logprobe.text.passages import passages_of
+from logprobe.text.passages import Passages, passages_of
+
+_INHERITED = ("window", "stride", "align", "markers", "eos", "temperature", "method")  # from a saved run
 
 
 def compare(
-    models: Sequence[ModelLike] | Sequence[Scores],
+    models: Sequence[ModelLike | Scores],
     texts: str | Iterable[Any] | None = None,
     *,
+    group: str | Iterable[Any] | None = None,
+    limits: Mapping[str, float] | None = None,
     context: str | Iterable[str | None] | None = None,
     joiner: str | None = None,
     window: int | None = None,
     stride: int | None = None,
+    align: str = "start",
+    markers: bool = False,
     bos: bool | None = None,
+    eos: bool = False,
     method: str | None = None,
     progress: bool | None = None,
 ) -> Comparison:
@@ -37,101 +43,85 @@ def compare(
 
     Args:
         models: Two or more of one kind. The first is the reference. Those that share its vocabulary run in step with
-            it, in windows of one size, which gives their KL too. Or else `Scores` of the same texts, without `texts`.
+            it, in windows of one size, which gives their KL too. Any may be `Scores` of the same texts instead, whose
+            options the others then take. Give names or folders, and adapters share one copy of their base, while
+            models that don't fit in memory together take turns.
+        texts: Not needed if `Scores` hold them, without any context.
+        group: A label for each text, or the names of columns of the table that was read: a verdict for each group.
+        limits: The most that a figure may be, such as {"kl": 0.01}; for top1_agreement, the least. See `passed`.
 
     The other options are those of `logprobe.score`.
     """
     options = Options.among(locals())
     if not isinstance(models, Sequence) or isinstance(models, str) or len(models) < 2:
         raise LogprobeError("Give a list of two or more models: the reference, then those to compare with it.")
-    if runs := [each for each in models if isinstance(each, Scores)]:
-        has_texts = any(each is not None for each in (texts, context, joiner))
-        if len(runs) < len(models) or has_texts or options != Options():
-            raise LogprobeError("Scores are compared as they are. Give only scores, or else models and texts.")
-        return compared(runs, {})
-    if texts is None:
-        raise LogprobeError("Give the texts to compare the models on.")
+    gate = checked_limits(limits)
+    saved = [each for each in models if isinstance(each, Scores)]
+    live = [each for each in models if not isinstance(each, Scores)]
+    for run in saved:
+        check_measurable(gate, f"the saved run of {run.settings['model']}")
 
-    passages = passages_of(texts, context, joiner)
-    backends = list(map(as_backend, models))
-    check_kinds([{"kind": each.kind, "model": each.name} for each in backends])
-    first = backends[0]
-    kin = [i for i, each in enumerate(backends) if i == 0 or _are_kin(first, each)]
-    alike = options
-    if window is None:
-        alike = replace(options, window=min(usual_window(backends[i]) for i in kin))
-    jobs = [prepare(each, passages, alike if i in kin else options) for i, each in enumerate(backends)]
-    check_comparable([job.settings for job in jobs])
-    for i in kin[1:]:
-        _note_precision(jobs[0].backend, jobs[i].backend)
-        if reason := _why_not_in_step(jobs[0], jobs[i]):
-            kin.remove(i)
-            warn(f"{backends[i].name} shares the first's vocabulary, but gets no KL: {reason}")
-
-    scores: dict[int, Scores] = {}
+    scored: list[Scores] = []
     divergences: dict[int, Divergence] = {}
-    if len(kin) > 1:
-        with progress_bar("Scoring in step", progress) as report:
-            for i, found in zip(kin, _in_step([jobs[i] for i in kin], report), strict=True):
-                scores[i], divergences[i] = found
-        del divergences[0]
-    for i, job in enumerate(jobs):
-        if i not in scores:
-            with progress_bar(f"Scoring with model {i + 1} of {len(jobs)}", progress) as report:
-                scores[i] = job.scores(*job.run(report))
-    return compared([scores[i] for i in range(len(jobs))], divergences)
+    if live:
+        passages = passages_of(_texts_of(saved) if texts is None else texts, context, joiner)
+        keys = _keys(passages, saved, group)
+        scored, divergences = _run(live, passages, _inheriting(options, saved), gate, progress)
+    elif any(each is not None for each in (texts, context, joiner)) or options != Options():
+        raise LogprobeError("Scores are compared as they are. Give only scores, or else a model among them too.")
+    else:
+        keys = _keys(None, saved, group)
+    scores = [each if isinstance(each, Scores) else scored.pop(0) for each in models]
+    if isinstance(models[0], Scores):  # then any KL is not from the reference
+        divergences = {}
+    places = [i for i, each in enumerate(models) if not isinstance(each, Scores)]
+    comparison = compared(scores, {places[i]: each for i, each in divergences.items()}, keys, gate)
+    note_settings(scores, any_saved=bool(saved))
+    return comparison
 
 
-def _are_kin(first: Backend, other: Backend) -> bool:
-    """Whether they have the same tokens, and if they are masked, the same markers."""
-    markers = {(each.prefix, each.suffix, each.mask_id) for each in (first.vocabulary, other.vocabulary)}
-    return first.vocabulary.agrees_with(other.vocabulary) and (len(markers) == 1 or not sees_ahead(first))
+def _run(
+    models: list[ModelLike], passages: Passages, options: Options, limits: Limits, progress: bool | None
+) -> tuple[list[Scores], dict[int, Divergence]]:
+    backends = as_backends(models)
+    if isinstance(backends, list) and options.temperature == 1:
+        return run_together(backends, passages, options, limits, progress)
+    if not isinstance(backends, list):
+        check_measurable(limits, "models that don't fit in memory together")
+        warn("The models don't fit in memory together, so they take turns and get no KL. For that, try dtype=bfloat16.")
+    return run_in_turn(backends, passages, options, progress), {}
 
 
-def _why_not_in_step(first: Job, other: Job) -> str:
-    """Why two models of one vocabulary can't be fed the same, and the fix; or "" if they can."""
-    if not first.backend.runs_in_step_with(other.backend):
-        return "their engines can't run side by side."
-    arrays = ["bounds", "ids", "own"]
-    is_framed_alike = first.objective.frame == other.objective.frame
-    if first.objective.sees_ahead:
-        arrays.append("word")  # which decides what is masked
-    elif not is_framed_alike:
-        return "it has another start token. Leave both out with bos=False."
-    is_cut_alike = all(np.array_equal(getattr(first.encoded, name), getattr(other.encoded, name)) for name in arrays)
-    if not (is_framed_alike and is_cut_alike):
-        return "its tokenizer or template cuts the text otherwise. Give both the first's, with tokenizer=."
-    return ""
+def _texts_of(saved: list[Scores]) -> list[str]:
+    if not saved:
+        raise LogprobeError("Give the texts to compare the models on.")
+    if saved[0].settings.get("context_hash") or saved[0].regions is not None:
+        raise LogprobeError("A saved run holds neither its contexts nor its prompts. Give the same input again.")
+    return saved[0].texts.text.tolist()
 
 
-def _note_precision(first: Backend, other: Backend) -> None:
-    """A copy that was saved in half precision is run in float32 like any other, which is not how it will be used."""
-    stored = other.stored_dtype
-    if other.dtype != first.dtype or other.name == first.name or stored not in ("float16", "bfloat16"):
-        return
-    has_same_shape = not changed_values(first.identity().config, other.identity().config)
-    has_same_weights = first.identity().weights == other.identity().weights
-    if has_same_shape and (first.stored_dtype != stored or has_same_weights):
-        warn(
-            f"{other.name} is stored in {stored}, and both models run in {dtype_name(other.dtype)}, so only their "
-            "weights are compared. To include the arithmetic, give each its dtype: float32 for the first, and "
-            f"{stored} for this one."
-        )
+def _inheriting(options: Options, saved: list[Scores]) -> Options:
+    """With a saved run's choices, wherever the caller has made none."""
+    if not saved:
+        return options
+    settings = saved[0].settings
+    usual = Options()
+    chosen = {name: settings[name] for name in _INHERITED if name in settings}
+    if not settings["chat"] and settings["bos"] is False:
+        chosen["bos"] = False
+    if options.window is not None or chosen["window"] == settings.get("context_length", chosen["window"]):
+        del chosen["window"]  # it was that model's own limit, which another may not reach
+        if options.window is not None or chosen["stride"] == settings["window"] // 2:
+            del chosen["stride"]
+    return replace(options, **{name: chosen[name] for name in chosen if getattr(options, name) == getattr(usual, name)})
 
 
-def _in_step(jobs: list[Job], report: Report) -> list[tuple[Scores, Divergence]]:
-    first, *others = jobs
-    objective = replace(first.objective, packing=common_packing([job.objective.packing for job in jobs]))
-    plan = replace(first, objective=objective).plan()
-    found = first.backend.read(plan, Wanted(versus=tuple(job.backend for job in others)), report)
-    token = plan.reads.token
-    own = first.encoded.own
-    results = []
-    for i, job in enumerate(jobs):
-        readings = {"logprob": found["logprob"][:, i], "visible": plan.reads.visible}
-        tokens = scored_tokens(job.objective, job.encoded, token, readings)
-        kl, agrees = np.full((2, len(own)), np.nan)
-        kl[token] = found["kl"][:, i]
-        agrees[token] = found["top"][:, i] == found["top"][:, 0]
-        results.append((job.scores(*job.tables(tokens, job.outline())), Divergence(kl[own], agrees[own])))
-    return results
+def _keys(passages: Passages | None, saved: list[Scores], group: Any) -> pd.DataFrame:
+    if passages is not None and (source := passages.source) is not None:
+        frame = renumbered(source.table.frame).iloc[source.row]
+    elif saved:
+        frame = users_columns(next((run for run in saved if "input" in run.settings), saved[0]))
+    else:
+        assert passages is not None
+        frame = pd.DataFrame(index=range(passages.n_texts))
+    return group_keys(frame, group, from_table=bool(frame.shape[1]), unit="text")

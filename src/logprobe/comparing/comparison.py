@@ -1,19 +1,22 @@
 """The result of `logprobe.compare`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from logprobe.comparing.difference import pooled_differences, verdict
+from logprobe.comparing import tables
+from logprobe.comparing.alike import check_comparable, check_texts, labels
+from logprobe.comparing.difference import by_text, pooled_differences, share_from_start, shared_stretches, verdict
+from logprobe.comparing.limits import Limits, breaches
+from logprobe.comparing.review import group_names, review_tables, verdict_lines
+from logprobe.comparing.tables import Divergence
 from logprobe.display.charts import saved_figure
 from logprobe.display.page import framed
 from logprobe.display.palette import Look
-from logprobe.errors import LogprobeError
 from logprobe.files.writing.atomic import write_text
-from logprobe.ragged import Floats
-from logprobe.scores.conditions import require_whole
+from logprobe.scores.groups import users_columns
 from logprobe.scores.page import saved_page, versus_data
 from logprobe.scores.scores import NOTEBOOK_TOKENS, AnyPath, Scores, tables_of
 
@@ -21,15 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _AROUND = 40  # characters shown before a word
-_KL_LEVELS = {"kl_median": 0.5, "kl_p90": 0.9, "kl_p99": 0.99, "kl_p999": 0.999, "kl_max": 1}
-
-
-@dataclass(frozen=True)
-class Divergence:
-    """For each token of a model that shares the first one's vocabulary. NaN where it is unscored."""
-
-    kl: Floats
-    agrees: Floats  # 1 where both have the same likeliest token
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,8 +35,10 @@ class Comparison:
         texts: A row for each later model and text.
         words: A row for each later model and word.
         tokens: A row for each token of each later model that shares the first one's vocabulary.
-        summary: A `sentence` that says what it shows, the `best` model, and what was `resampled`.
+        summary: A `sentence` that says what it shows, the `best` model, what was `resampled`, the `limits`, and their
+            `breaches` in words.
         scores: Each model's own `Scores`.
+        groups: A row for each later model and group. Without groups, all the texts are one.
     """
 
     models: pd.DataFrame
@@ -51,6 +47,12 @@ class Comparison:
     tokens: pd.DataFrame
     summary: dict[str, Any]
     scores: list[Scores]
+    groups: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def passed(self) -> bool:
+        """Whether every later model keeps within the limits, over all the texts and in each group."""
+        return not self.summary["breaches"]
 
     def disagreements(self, n: int = 10) -> pd.DataFrame:
         """The n rows of `words` that differ most, with the text `before` each. None shares a token with another."""
@@ -58,6 +60,7 @@ class Comparison:
         top = words.loc[words.delta_bits.abs().nlargest(n).index].reset_index(drop=True)
         texts = self.scores[0].texts.text
         before = [texts[i][max(0, at - _AROUND) : at] for i, at in zip(top.text_id, top.start, strict=True)]
+        top = top.rename(columns={"before": "input_before"})
         top.insert(top.columns.get_loc("word"), "before", before)
         return top
 
@@ -69,7 +72,7 @@ class Comparison:
         return saved_figure(plots.differences(self.models, kl), path)
 
     def to_html(self, path: AnyPath) -> None:
-        """Write the viewer with the texts coloured by difference, as one file that works offline."""
+        """Write the report, and the texts coloured by difference, as one file that works offline."""
         write_text(path, self._page())
 
     def _page(self, most_tokens: int | None = None) -> str:
@@ -77,7 +80,12 @@ class Comparison:
         versus = [versus_data(self.models, i, self.scores[i].words) for i in range(1, len(self.scores))]
         name = self.models.model[0].removesuffix(f" ({first.settings['dtype']})")
         settings = first.settings | {"model": name}
-        return saved_page(tables_of(first), first.summary, settings, Look(), most_tokens, versus)
+        shown = review_tables(self.groups, self.texts)
+        review = {
+            "verdicts": verdict_lines(self.models, self.summary),
+            "tables": [{"title": title} | table.astype(str).to_dict("split", index=False) for title, table in shown],
+        }
+        return saved_page(tables_of(first), first.summary, settings, Look(), most_tokens, versus, review)
 
     def _repr_html_(self) -> str:
         return framed(self._page(NOTEBOOK_TOKENS))
@@ -86,125 +94,66 @@ class Comparison:
         return f"Comparison({self.summary['sentence']})"
 
 
-def compared(scores: list[Scores], divergences: dict[int, Divergence]) -> Comparison:
+def compared(
+    scores: list[Scores],
+    divergences: dict[int, Divergence],
+    keys: pd.DataFrame | None = None,
+    limits: Limits | None = None,
+) -> Comparison:
+    """`keys` has each text's group."""
     check_comparable([each.settings for each in scores])
-    _check_texts(scores)
+    check_texts(scores)
     names = labels([each.settings for each in scores])
     first = scores[0]
-    figures, by_text, resampled, from_start = pooled_differences(scores)
-    rank = figures.bits_per_byte.rank(method="min").astype(int)
-    models = pd.DataFrame({"model": names, "rank": rank}).join(figures)
-    tokens = {i: _token_rows(first.tokens, scores[i].tokens, each) for i, each in divergences.items()}
-    nothing = _token_rows(first.tokens[:0], first.tokens[:0], Divergence(np.empty(0), np.empty(0)))
-    models = models.join(pd.DataFrame([_divergence_figures(tokens.get(i, nothing)) for i in range(len(scores))]))
+    later = range(1, len(scores))
+    stretches = shared_stretches(scores)
+    tokens = {i: tables.token_rows(first.tokens, scores[i].tokens, each) for i, each in divergences.items()}
+    no_tokens = tables.token_rows(first.tokens[:0], first.tokens[:0], Divergence(np.empty(0), np.empty(0)))
+
+    figures, resampled = pooled_differences(stretches)
+    models = pd.DataFrame({"model": names, "rank": figures.bits_per_byte.rank(method="min").astype(int)}).join(figures)
+    models = models.join(pd.DataFrame([tables.divergence_figures(tokens.get(i, no_tokens)) for i in (0, *later)]))
     if tokens:
         models.loc[0, ["kl", "top1_agreement"]] = 0.0, 1.0
     for name in ("perplexity", "n_tokens", "n_unknown"):
         models[name] = [each.summary[name] for each in scores]
-    verdicts = [verdict(models, i, from_start[i]) for i in range(len(scores))]
+    verdicts = [verdict(models, i, share) for i, share in enumerate(share_from_start(scores, stretches))]
     models["verdict"], models["sentence"] = zip(*verdicts, strict=True)
 
-    def stacked(tables: dict[int, pd.DataFrame]) -> pd.DataFrame:
-        by_name = {names[i]: table for i, table in tables.items()}
+    def stacked(each: dict[int, pd.DataFrame]) -> pd.DataFrame:
+        by_name = {names[i]: table for i, table in each.items()}
         return pd.concat(by_name, names=["model"]).reset_index(0).reset_index(drop=True)
 
-    later = range(1, len(scores))
+    if keys is None:
+        keys = pd.DataFrame(index=first.texts.index)
+    groups = stacked(tables.group_rows(keys, stretches, tokens, no_tokens))
     summary = {
         "best": names[int(models.bits_per_byte.idxmin())],
         "resampled": resampled,
         "sentence": " ".join(models.sentence[1:]),
+        "limits": limits or {},
+        "breaches": breaches(limits or {}, models, groups, group_names(groups)),
     }
+    per_text = by_text(stretches, len(first.texts))
+    texts = stacked({i: tables.text_rows(first.texts, per_text[:, 0], per_text[:, i]) for i in later})
+    words = stacked({i: tables.word_rows(first.words, scores[i].words) for i in later})
+    users, short = _users_columns(scores, keys)
     return Comparison(
         models,
-        stacked({i: _text_rows(first.texts, by_text[:, 0], by_text[:, i]) for i in later}),
-        stacked({i: _word_rows(first.words, scores[i].words) for i in later}),
-        stacked(tokens or {0: nothing}),
+        tables.with_users_columns(texts, users),
+        tables.with_users_columns(words, short),
+        tables.with_users_columns(stacked(tokens or {0: no_tokens}), short),
         summary,
         scores,
+        groups,
     )
 
 
-def check_kinds(settings: list[dict[str, Any]]) -> None:
-    kinds = {each["kind"]: each["model"] for each in settings}
-    if len(kinds) > 1:
-        raise LogprobeError(
-            f"{kinds['masked']} is masked, and its pseudo-likelihood can't be ranked against the true likelihood of "
-            f"{kinds['causal']}. Compare models of one kind, or use logprobe pairs."
-        )
-
-
-def check_comparable(settings: list[dict[str, Any]]) -> None:
-    check_kinds(settings)
-    for each in settings:
-        require_whole(each, "A comparison")
-    for name in ("method", "eos", "chat", "context_hash"):
-        if len({each.get(name) for each in settings}) > 1:
-            raise LogprobeError(f"The runs differ in {name.removesuffix('_hash')}. Score them alike.")
-
-
-def labels(settings: list[dict[str, Any]]) -> list[str]:
-    """Each model's name, with what tells it from others of that name, and its dtype if they are not all alike."""
-
-    def differ(runs: list[dict[str, Any]], key: str) -> bool:
-        return len({run.get(key) for run in runs}) > 1
-
-    names = []
-    for own in settings:
-        twins = [other for other in settings if other["model"] == own["model"]]
-        details = [own["dtype"]] if differ(settings, "dtype") else []
-        for key in ("revision", "temperature", "window", "bias_scale"):
-            if differ(twins, key):
-                details.append(f"{key} {own.get(key)!s:.8}")
-        suffix = f" ({', '.join(details)})" if details else ""
-        names.append(own["model"] + suffix)
-    return [name if names.count(name) == 1 else f"{name} #{i + 1}" for i, name in enumerate(names)]
-
-
-def _check_texts(scores: list[Scores]) -> None:
-    first = scores[0]
-    for other in scores[1:]:
-        if len(first.texts) != len(other.texts):
-            problem = f"one has {len(first.texts):,} texts and another {len(other.texts):,}"
-        elif (differs := first.texts.text != other.texts.text).any():
-            problem = f"text {differs.idxmax()} differs"
-        elif not first.words[["start", "end"]].equals(other.words[["start", "end"]]):
-            problem = "they are cut into words differently"
-        else:
-            continue
-        raise LogprobeError(f"The runs can't be compared: {problem}. Score the same input with each model.")
-
-
-def _text_rows(texts: pd.DataFrame, first: Floats, other: Floats) -> pd.DataFrame:
-    rows = texts[["text_id", "text"]]
-    return rows.assign(bits_per_byte_first=first, bits_per_byte=other, delta_bits_per_byte=other - first)
-
-
-def _word_rows(first: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
-    return first[["text_id", "word_index", "word", "start", "end"]].assign(
-        straddles=first.straddles | other.straddles,
-        surprisal_bits_first=first.surprisal_bits,
-        surprisal_bits=other.surprisal_bits,
-        delta_bits=other.surprisal_bits - first.surprisal_bits,
-    )
-
-
-def _token_rows(first: pd.DataFrame, other: pd.DataFrame, divergence: Divergence) -> pd.DataFrame:
-    return first[["text_id", "token", "token_id", "start", "end"]].assign(
-        logprob_first=first.logprob,
-        logprob=other.logprob,
-        delta_probability=np.exp(other.logprob) - np.exp(first.logprob),
-        kl=divergence.kl,
-        top1_agrees=pd.array(divergence.agrees, "boolean"),
-    )
-
-
-def _divergence_figures(tokens: pd.DataFrame) -> dict[str, float]:
-    is_finite = tokens.kl.max() < np.inf
-    interpolation = "linear" if is_finite else "higher"
-    return {
-        "kl": tokens.kl.mean(),
-        **{name: tokens.kl.quantile(level, interpolation) for name, level in _KL_LEVELS.items()},
-        "top1_agreement": tokens.top1_agrees.astype(float).mean(),
-        "delta_probability": tokens.delta_probability.mean(),
-        "delta_probability_rms": (tokens.delta_probability**2).mean() ** 0.5,
-    }
+def _users_columns(scores: list[Scores], keys: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Those for the table of texts, and those for words and tokens, which don't repeat the texts."""
+    read = next((each for each in scores if "input" in each.settings), scores[0])
+    roles = read.settings.get("input", {"column": [], "context_column": []})
+    users = users_columns(read).drop(columns=["text"] if "text" in roles["column"] else [], errors="ignore")
+    users = users.join(keys[[name for name in keys if name not in users]])
+    scored = [*roles["column"], *roles["context_column"]]
+    return users, tables.labels_among(users.drop(columns=scored, errors="ignore"))

@@ -1,6 +1,8 @@
 """How much better one model predicts the same texts than another, whatever their tokenizers."""
 
+from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,29 +17,60 @@ from logprobe.text.characters import Characters
 _ROUNDING = 1e-5  # bits per byte
 
 
-def pooled_differences(scores: list[Scores]) -> tuple[pd.DataFrame, Floats, str, Floats]:
-    """Each model's bits per byte and paired difference from the first; the same [texts, models]; what was resampled;
-    and the share of each difference that is owed to the prediction after the start token."""
-    text, n_bytes, bits = _shared_stretches(scores)
-    if not n_bytes.sum():
-        raise LogprobeError("No text has anything that all the models scored. Give longer texts.")
-    unit, over = units_of(text)
+@dataclass(frozen=True)
+class Stretches:
+    """The texts, cut wherever every tokenizer cuts them, as far as every model has scored them."""
+
+    text: Ints
+    n_bytes: Ints
+    bits: Floats  # [stretches, models]
+
+    def of(self, chosen: Ints) -> "Stretches":
+        return Stretches(self.text[chosen], self.n_bytes[chosen], self.bits[chosen])
+
+    @property
+    def delta(self) -> Floats:
+        with np.errstate(invalid="ignore"):  # an impossible token
+            return self.bits - self.bits[:, :1]
+
+
+def pooled_differences(stretches: Stretches) -> tuple[pd.DataFrame, str]:
+    """Each model's bits per byte and paired difference from the first, and what was resampled."""
+    names = ["bits_per_byte", "delta_bits_per_byte", "ci_low", "ci_high"]
+    if not stretches.n_bytes.sum():
+        return pd.DataFrame(np.nan, range(stretches.bits.shape[1]), names), "texts"
+    unit, over = units_of(stretches.text)
     with np.errstate(invalid="ignore", divide="ignore"):  # an empty text, or an impossible token
-        total = bits.sum(0) / n_bytes.sum()
-        delta = bits - bits[:, :1]
-        draws, n_units = resampled(np.column_stack([n_bytes, delta]), unit)
+        total = stretches.bits.sum(0) / stretches.n_bytes.sum()
+        draws, n_units = resampled(np.column_stack([stretches.n_bytes, stretches.delta]), unit)
         low, high = np.array([bootstrap_interval(column / draws[:, 0], n_units) for column in draws.T[1:]]).T
-        sums = np.column_stack([np.bincount(text, each, len(scores[0].texts)) for each in (n_bytes, *bits.T)])
-        figures = {"bits_per_byte": total, "delta_bits_per_byte": total - total[0], "ci_low": low, "ci_high": high}
-        return pd.DataFrame(figures), sums[:, 1:] / sums[:, :1], over, _from_start(scores, text, delta)
+        return pd.DataFrame(dict(zip(names, (total, total - total[0], low, high), strict=True))), over
 
 
-def _from_start(scores: list[Scores], text: Ints, delta: Floats) -> Floats:
-    first = changes(text)
+def by_text(stretches: Stretches, n_texts: int) -> Floats:
+    """Bits per byte, [texts, models]."""
+    n_bytes = np.bincount(stretches.text, stretches.n_bytes, n_texts)
+    bits = np.column_stack([np.bincount(stretches.text, own, n_texts) for own in stretches.bits.T])
+    return bits / np.where(n_bytes > 0, n_bytes, np.nan)[:, None]
+
+
+def share_from_start(scores: list[Scores], stretches: Stretches) -> Floats:
+    """How much of each difference is owed to the prediction after the start token."""
+    first = changes(stretches.text)
     all_alike = all(s.settings["bos"] and not any(map(s.settings.get, ("context_hash", "chat"))) for s in scores)
-    if all_alike and first.sum() > 1 and first.mean() < 0.25:
-        return delta[first].sum(0) / delta.sum(0)
-    return np.zeros(len(scores))
+    if not (all_alike and first.sum() > 1 and first.mean() < 0.25):
+        return np.zeros(len(scores))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return stretches.delta[first].sum(0) / stretches.delta.sum(0)
+
+
+def verdict_of(figures: Any) -> str:
+    """On a row of `pooled_differences`."""
+    delta = figures.delta_bits_per_byte
+    if np.isinf(delta) or figures.ci_low > _ROUNDING or figures.ci_high < -_ROUNDING:
+        return "worse" if delta > 0 else "better"
+    is_impossible = np.isinf(figures.bits_per_byte)
+    return "too little text" if np.isnan(figures.ci_low) and not is_impossible else "no clear difference"
 
 
 def verdict(models: pd.DataFrame, i: int, from_start: float) -> tuple[str, str]:
@@ -51,18 +84,13 @@ def verdict(models: pd.DataFrame, i: int, from_start: float) -> tuple[str, str]:
     interval = "" if np.isnan(own.ci_low) else f" (95% interval {own.ci_low:+.2g} to {own.ci_high:+.2g})"
     relative = f", or {delta / first.bits_per_byte:+.1%}" if 0 < first.bits_per_byte < np.inf else ""
     amount = f"{delta:+.2g} bits per byte{interval}{relative}"
-    direction = "worse" if delta > 0 else "better"
-    word = "no clear difference"
+    word = verdict_of(own)
     if not np.isfinite(delta):
-        if np.isinf(delta):
-            word = direction
         culprits = " and ".join(row.model for row in (first, own) if np.isinf(row.bits_per_byte))
         sentence = f"A token of this text is impossible for {culprits}, so its bits per byte are infinite."
-    elif np.isnan(own.ci_low):
-        word = "too little text"
+    elif word == "too little text":
         sentence = f"There is too little text to tell {names} apart: {amount}."
-    elif own.ci_low > _ROUNDING or own.ci_high < -_ROUNDING:
-        word = direction
+    elif word in ("better", "worse"):
         sentence = f"{own.model} predicts this text {word} than {first.model}: {amount}."
         if from_start > 0.5:
             sentence += (
@@ -82,11 +110,7 @@ def verdict(models: pd.DataFrame, i: int, from_start: float) -> tuple[str, str]:
     return word, sentence
 
 
-def _shared_stretches(scores: list[Scores]) -> tuple[Ints, Ints, Floats]:
-    """Cut the texts wherever every tokenizer cuts them, and keep the stretches that every model scored.
-
-    Returns each one's text, its bytes, and its bits [stretches, models].
-    """
+def shared_stretches(scores: list[Scores]) -> Stretches:
     texts = scores[0].texts
     characters = Characters(texts.text.tolist())
     stops = characters.base + characters.lengths
@@ -96,7 +120,8 @@ def _shared_stretches(scores: list[Scores]) -> tuple[Ints, Ints, Floats]:
         end = each.tokens.end.to_numpy() + characters.base[text]
         is_last = np.roll(changes(text), -1)
         # The last token takes whatever the tokenizer dropped after it, and a token of no width joins the next.
-        ends.append(np.where(is_last, stops[text], np.maximum(end, characters.base[text] + 1)))
+        end = np.minimum(np.maximum(end, characters.base[text] + 1), stops[text])
+        ends.append(np.where(is_last, stops[text], end))
     cuts = reduce(np.intersect1d, ends)
     text = characters.text_at(cuts)
     starts = np.where(changes(text), characters.base[text], np.roll(cuts, 1))
@@ -113,4 +138,6 @@ def _shared_stretches(scores: list[Scores]) -> tuple[Ints, Ints, Floats]:
         columns.append(np.bincount(stretch, each.tokens.surprisal_bits[shared], len(cuts)))
     bits = np.column_stack(columns).astype(float)
     scored = ~np.isnan(bits).any(1)
-    return text[scored], n_bytes[scored], bits[scored]
+    if not n_bytes[scored].sum():
+        raise LogprobeError("No text has anything that all the models scored. Give longer texts.")
+    return Stretches(text[scored], n_bytes[scored], bits[scored])

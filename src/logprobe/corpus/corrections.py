@@ -37,8 +37,9 @@ def with_corrected_settings(manifest: Manifest, now: dict[str, Any]) -> Manifest
 def store_settings(folder: Path, manifest: Manifest) -> None:
     """All else in the file stays as its version has it."""
     stored = json.loads(manifest_path(folder).read_bytes())
-    if stored["settings"] != manifest.settings:
-        write_text(manifest_path(folder), json.dumps(stored | {"settings": manifest.settings}))
+    settings = {name: manifest.settings[name] for name in stored["settings"]}
+    if settings != stored["settings"]:
+        write_text(manifest_path(folder), json.dumps(stored | {"settings": settings}))
 
 
 def why_outdated(run: Run, number: int) -> str | None:

@@ -24,6 +24,8 @@ class Counts:
     n_scored: int = 0
     n_unknown: int = 0
     logprob: float = 0.0
+    n_marked: int = 0  # documents with a typed special token
+    n_left_out: int = 0  # parts of conversations that the chat template passes over
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))

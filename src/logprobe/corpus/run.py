@@ -56,7 +56,7 @@ def begin(
     manifest = Manifest(
         id=secrets.token_hex(16),
         model=description["model"],
-        settings=description["settings"] | {"tokens": tokens},
+        settings=description["settings"] | {"tokens": tokens, "chat": any(each.has_conversations for each in ordered)},
         reading=reading,
         schema=schema,
         columns={name: free_name(name, taken) for name in ours},
@@ -80,6 +80,7 @@ def resume(
     manifest = read_manifest(folder)
     if manifest.version == 1 and reading.encoding == "utf-8":  # which it stored as the default
         reading = replace(reading, encoding=None)
+    manifest = replace(manifest, settings={"align": "start", "markers": False} | manifest.settings)
     before = options_of(manifest.reading) | manifest.settings
     refuse(folder, changed_values(before, options_of(reading) | {"tokens": tokens}))
     pairs = paired(manifest.inputs, sources, folder)
@@ -190,6 +191,16 @@ def _warn_of(folder: Path, manifest: Manifest, shards: dict[int, Counts], total:
         warn(
             f"{plural(total.n_set_aside, 'record')} set aside, and listed in {path.parent}. "
             f"The first is {first['file']}, {where}: {first['reason']}."
+        )
+    if total.n_marked:
+        warn(
+            f"A special token is typed in {plural(total.n_marked, 'document')}, and is read as ordinary characters. "
+            "If a template put it there, score into a new folder with markers=True."
+        )
+    if total.n_left_out:
+        warn(
+            f"The chat template leaves out {plural(total.n_left_out, 'part')} of the conversations, such as tools or "
+            "reasoning. logprobe score on a few of them says which."
         )
     if total.n_unknown:
         warn(

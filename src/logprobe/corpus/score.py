@@ -48,6 +48,8 @@ def score_corpus(
     trust_remote_code: bool = False,
     window: int | None = None,
     stride: int | None = None,
+    align: str = "start",
+    markers: bool = False,
     bos: bool | None = None,
     eos: bool = False,
     temperature: float = 1.0,
@@ -65,7 +67,7 @@ def score_corpus(
         model: A name or folder to load. Without a cluster, also what `logprobe.load` returns.
         inputs: Paths, globs, folders or fsspec URLs, of any file that `logprobe.read` takes.
         output: A new or empty folder, or that of the run to resume. Every worker must see it at the same path.
-        column: The column that holds the text, or a field inside one, such as "page.text".
+        column: The column that holds the text, or a field inside one, such as "page.text". It may hold conversations.
         max_bytes: A larger record is set aside.
         tokens: Also keep the score of every token.
         shard_bytes: About how much input goes into each shard of a new run. By default it grows with the corpus.

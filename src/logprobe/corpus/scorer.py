@@ -19,6 +19,7 @@ from logprobe.files.reader import records_from
 from logprobe.files.record import Reading, Record
 from logprobe.scoring.job import Job, prepare
 from logprobe.scoring.options import Options
+from logprobe.text.chat import Conversation
 from logprobe.text.passages import passages_of
 
 MEASURES = (Repetition(),)
@@ -75,6 +76,10 @@ class Scorer:
     def prepare(self, texts: list[str]) -> Job:
         """Unknown tokens are reported once, for the corpus."""
         return prepare(self.backend, passages_of(texts, None, None), self.recipe.options, quiet=True)
+
+    def prepare_chat(self, conversations: list[Conversation]) -> Job:
+        passages = replace(passages_of([], None, None), conversations=conversations)
+        return prepare(self.backend, passages, self.recipe.options, quiet=True)
 
     def records(self, each: Input, reading: Reading, piece: Piece) -> Iterator[Record]:
         """Some files can't be entered in the middle, so the stream is kept for a later piece of the same."""

@@ -25,7 +25,10 @@ from logprobe.files.record import Record
 from logprobe.files.sources import check_unchanged
 from logprobe.files.writing.atomic import replacing
 from logprobe.scores.scores import Scores
+from logprobe.scoring.job import Job
 from logprobe.scoring.meanwhile import ahead
+from logprobe.tokens.passages import Tokenized
+from logprobe.tokens.template import RefusedConversation
 
 _BYTES_A_BATCH_TOKEN = 62.5  # so that a batch of documents is some 15 passes of the model
 _EXCERPT_BYTES = 300
@@ -73,16 +76,13 @@ def score_shard(run: Run, shard: Shard) -> Counts:
             tokens = _Output(files, tokens_path(run.folder, shard.number))
             aside = _Output(files, set_aside_path(run.folder, shard.number))
             counts = Counts()
-            prepared = (
-                (batch, scorer.prepare([each.document.text for each in batch]))
-                for batch in _batches(run, shard, scorer, aside)
-            )
+            prepared = (each for batch in _batches(run, shard, scorer, aside) for each in _jobs(batch, scorer, aside))
             for batch, ready in inner.enter_context(closing(ahead(prepared))):
                 scored = ready.score(MEASURES)
                 scores.write_table(_document_table(run.manifest, batch, scored))
                 if run.manifest.settings["tokens"]:
                     tokens.write_table(_token_table(batch, scored))
-                counts += (added := _counts(scored))
+                counts += (added := _counts(scored, ready.tokenized))
                 if run.report is not None:
                     run.report(added, sum(each.document.weight for each in batch))
         counts += Counts(n_set_aside=aside.n_lines)
@@ -136,9 +136,7 @@ def _batches(run: Run, shard: Shard, scorer: Scorer, aside: _Output) -> Iterator
             try:
                 document = _document(record, each, run.manifest)
             except BadRecord as reason:
-                place = {"file": each.source.name, "row": row, "text_id": text_id, "line": record.line}
-                excerpt = record.raw[:_EXCERPT_BYTES].decode(errors="backslashreplace")
-                aside.write_line(place | {"reason": str(reason), "excerpt": excerpt})
+                _set_aside(aside, each, row, text_id, record, str(reason))
                 continue
             batch.append(_Entry(each, row, text_id, record, document))
             size += document.weight
@@ -152,8 +150,44 @@ def _batches(run: Run, shard: Shard, scorer: Scorer, aside: _Output) -> Iterator
         yield batch
 
 
+def _set_aside(aside: _Output, origin: Input, row: int, text_id: int, record: Record, reason: str) -> None:
+    place = {"file": origin.source.name, "row": row, "text_id": text_id, "line": record.line}
+    excerpt = record.raw[:_EXCERPT_BYTES].decode(errors="backslashreplace")
+    aside.write_line(place | {"reason": reason, "excerpt": excerpt})
+
+
+def _jobs(batch: list[_Entry], scorer: Scorer, aside: _Output) -> Iterator[tuple[list[_Entry], Job]]:
+    """One for each run of texts or of conversations. A conversation that the template refuses is set aside."""
+    for is_text, run in groupby(batch, lambda entry: entry.document.conversation is None):
+        entries = list(run)
+        if is_text:
+            yield entries, scorer.prepare([each.document.text for each in entries])
+            continue
+        try:
+            job = _chat_job(entries, scorer)
+        except RefusedConversation:
+            entries = [each for each in entries if _is_accepted(each, scorer, aside)]
+            job = _chat_job(entries, scorer)
+        yield entries, job
+
+
+def _chat_job(entries: list[_Entry], scorer: Scorer) -> Job:
+    conversations = [each.document.conversation for each in entries if each.document.conversation is not None]
+    return scorer.prepare_chat(conversations)
+
+
+def _is_accepted(entry: _Entry, scorer: Scorer, aside: _Output) -> bool:
+    try:
+        _chat_job([entry], scorer)
+    except RefusedConversation as error:
+        reason = str(error).replace("conversation 0", "it").removesuffix(". Correct it.")
+        _set_aside(aside, entry.input, entry.row, entry.text_id, entry.record, reason)
+        return False
+    return True
+
+
 def _document(record: Record, each: Input, manifest: Manifest) -> Document:
-    document = document_of(record, each.layout, each.field, manifest.reading.max_bytes)
+    document = document_of(record, each.layout, each.field, manifest.reading.max_bytes, chat=manifest.version > 1)
     # Version 1 set such a record aside, so its schema may have no place for the other fields.
     if manifest.version == 1 and not isinstance(field_at(document.fields, each.field), str | bytes):
         raise BadRecord(f"the field {manifest.column!r} is not a string")
@@ -167,7 +201,8 @@ def _origin(entry: _Entry) -> tuple[str, int | None]:
 
 
 def _document_table(manifest: Manifest, batch: list[_Entry], scored: Scores) -> pa.Table:
-    users = pa.concat_tables([_user_table(manifest, list(own)) for _, own in groupby(batch, _origin)])
+    parts = [_user_table(manifest, list(own)) for _, own in groupby(batch, _origin)]
+    users = pa.concat_tables(parts or [manifest.schema.empty_table()])
     ours = {
         "file": pa.array([each.input.source.name for each in batch], pa.string()),
         "row": pa.array([each.row for each in batch], pa.int64()),
@@ -206,8 +241,8 @@ def _plain(column: Any) -> pa.Array:
     return array.cast(pa.string()) if pa.types.is_large_string(array.type) else array
 
 
-def _counts(scored: Scores) -> Counts:
+def _counts(scored: Scores, tokenized: Tokenized) -> Counts:
     summary = scored.summary
-    return Counts(
-        summary["n_texts"], 0, summary["n_tokens"], summary["n_scored"], summary["n_unknown"], summary["logprob"] or 0.0
-    )
+    figures = {name: summary[name] for name in ("n_tokens", "n_scored", "n_unknown")}
+    figures |= {"n_marked": tokenized.n_marked, "n_left_out": tokenized.n_left_out}
+    return Counts(n_documents=summary["n_texts"], logprob=summary["logprob"] or 0.0, **figures)

@@ -37,6 +37,7 @@ class Survey:
     pieces: list[Piece]  # not yet given to shards. Only good records count toward their bytes.
     first_fault: str | None
     notes: Notes
+    has_conversations: bool
 
 
 def usual_shard_bytes(sources: list[Source], n_workers: int) -> int:
@@ -103,16 +104,18 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
     starts: list[Piece] = []
     weights: list[int] = []
     n_rows = 0
+    is_chat = False
     for record in chain(first_records, records):
         if not weights or weights[-1] >= shard_bytes:
             starts.append(Piece(0, 0, n_rows, record.offset, record.line or 0, 0, 0))
             weights.append(0)
         try:
-            document = document_of(record, layout, field, reading.max_bytes)
+            document = document_of(record, layout, field, reading.max_bytes, chat=True)
         except BadRecord as reason:
             first_fault = first_fault or f"{place_of(source, layout, record, n_rows)}: {reason}"
         else:
             weights[-1] += document.weight
+            is_chat |= document.conversation is not None
             columns.add(document.fields)
             for doubt in doubts_about(document, record, layout, field):
                 notes.add(doubt, [place_of(source, layout, record, n_rows)])
@@ -126,7 +129,7 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
     types = {column if (name,) == field else name: kind for name, kind in columns.types().items()}
     sha256 = sha256_of(source)
     check_unchanged(source)
-    return Survey(source, sha256, layout, field, types | {column: pa.string()}, pieces, first_fault, notes)
+    return Survey(source, sha256, layout, field, types | {column: pa.string()}, pieces, first_fault, notes, is_chat)
 
 
 def warn_of_guesses(surveys: list[Survey]) -> None:

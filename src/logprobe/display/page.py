@@ -8,7 +8,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-_SCRIPTS = ("format", "result", "text", "tooltip", "curve", "table", "summary", "download", "viewer", "live", "main")
+_SCRIPTS = "format result text tooltip curve table summary review download viewer live main"
 
 
 def page(boot: dict[str, Any]) -> str:
@@ -35,7 +35,7 @@ def _template() -> tuple[str, str]:
         return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
     style = read("page.css")
-    script = "\n".join(read(f"{name}.js") for name in _SCRIPTS)
+    script = "\n".join(read(f"{name}.js") for name in _SCRIPTS.split())
     # Even if text did become markup, it could neither run nor load anything.
     policy = (
         f"default-src 'none'; script-src {digest(script)}; style-src {digest(style)}; img-src data:; connect-src 'self'"

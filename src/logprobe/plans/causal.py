@@ -7,8 +7,17 @@ from logprobe.ragged import Bools, Ints
 
 
 def plan_causal(
-    ids: Ints, bounds: Ints, wanted: Bools, packing: Packing | None, *, window: int, stride: int, start: tuple[int, ...]
+    ids: Ints,
+    bounds: Ints,
+    wanted: Bools,
+    packing: Packing | None,
+    *,
+    window: int,
+    stride: int,
+    start: tuple[int, ...],
+    from_end: bool = False,
 ) -> Plan:
     """Without a packing, each row is a whole window: even a row's length may then affect its predictions."""
-    plan = plan_windows(ids, bounds, wanted, window=window, stride=stride, start=start, whole=packing is None)
+    whole = packing is None
+    plan = plan_windows(ids, bounds, wanted, window=window, stride=stride, start=start, whole=whole, from_end=from_end)
     return plan if packing is None else pack_trees(plan, packing)

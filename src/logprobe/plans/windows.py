@@ -7,13 +7,21 @@ from logprobe.ragged import Bools, Ints, bounds_of, changes, owners
 
 
 def plan_windows(
-    ids: Ints, bounds: Ints, wanted: Bools, *, window: int, stride: int, start: tuple[int, ...], whole: bool = False
+    ids: Ints,
+    bounds: Ints,
+    wanted: Bools,
+    *,
+    window: int,
+    stride: int,
+    start: tuple[int, ...],
+    whole: bool = False,
+    from_end: bool = False,
 ) -> Plan:
     """Read each wanted token in the first window of its sequence that holds it.
 
-    Sequence s is `ids[bounds[s]:bounds[s + 1]]`, and its window k begins at token k × `stride`. Without a start
-    token a sequence's first token is not read. A row stops at its last read, so the last token is never fed,
-    unless `whole` asks for all of each window.
+    Sequence s is `ids[bounds[s]:bounds[s + 1]]`, and its window k begins at token k × `stride`, or `from_end`
+    stops that far before its end. Without a start token a sequence's first token is not read. A row stops at its last
+    read, so the last token is never fed, unless `whole` asks for all of each window.
     """
     room = window - len(start)
     sequence = owners(np.diff(bounds))
@@ -23,6 +31,10 @@ def plan_windows(
     index = index[token]
 
     begin = np.maximum(0, (index - room) // stride + 1) * stride
+    if from_end:
+        length = np.diff(bounds)[sequence]
+        stop = length - (length - 1 - index) // stride * stride
+        begin = np.maximum(0, stop - room)
     opens = changes(sequence, begin)
     starts = (bounds[sequence] + begin)[opens]
     if whole:

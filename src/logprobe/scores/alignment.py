@@ -14,7 +14,7 @@ class Alignment:
 
     start: Ints
     end: Ints
-    span: Ints  # of each token
+    span: Ints  # of each token, or -1 in a text that has none, such as an empty reply
     straddles: Bools  # the token reaches into a second span
 
 
@@ -28,6 +28,8 @@ def align(characters: Characters, start: Ints, end: Ints, text: Ints, token_star
     span = np.minimum(np.searchsorted(end, token_start, "right"), last_of_text[text])
     closing = np.flatnonzero(token_start == token_end)
     begun = np.searchsorted(start, token_start[closing], "right") - 1
-    span[closing] = np.maximum(begun, np.searchsorted(start, characters.base[text[closing]]))
+    first_of_text = np.searchsorted(start, characters.base)
+    span[closing] = np.maximum(begun, first_of_text[text[closing]])
+    span[(last_of_text < first_of_text)[text]] = -1
     next_start = np.append(start, len(characters.codes))[span + 1]
-    return Alignment(start, end, span, straddles=next_start < token_end)
+    return Alignment(start, end, span, straddles=(next_start < token_end) & (span >= 0))

@@ -42,9 +42,10 @@ def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts
     word_text = np.repeat(np.arange(len(base)), n_words)
     n_tokens = np.bincount(text, minlength=len(base))
     span = _stretches(n_tokens, np.maximum.accumulate(last), base, stops)
-    words_before, words_done = _stretches(n_tokens, words.span + 1, first_word[:-1], first_word[1:])
+    next_word = np.maximum(words.span + 1, first_word[text])
+    words_before, words_done = _stretches(n_tokens, next_word, first_word[:-1], first_word[1:])
     return Outline(
-        tokens={"token": characters.slices(first, last), "word_index": words.span - first_word[text]},
+        tokens={"token": characters.slices(first, last), "word_index": np.maximum(words.span - first_word[text], -1)},
         words={
             "text_id": word_text,
             "word_index": np.arange(len(word_text)) - first_word[word_text],

@@ -33,7 +33,7 @@ def page_data(
 
     columns = spans(tokens)
     columns["token_id"] = tokens.token_id.tolist()
-    columns["word"] = (tokens.word_index + first_word[tokens.text_id]).tolist()
+    columns["word"] = np.where(tokens.word_index < 0, -1, tokens.word_index + first_word[tokens.text_id]).tolist()
     columns |= score_columns(tokens)
     if "selection_order" in tokens:
         columns["order"] = tokens.selection_order.tolist()
@@ -77,6 +77,7 @@ def saved_page(
     look: Look,
     most_tokens: int | None = None,
     versus: list[dict[str, Any]] | None = None,
+    review: dict[str, Any] | None = None,
 ) -> str:
     """A page that holds its scores. Its slider, if it has one, reaches up to the share that was analysed."""
     n_tokens = len(tables["tokens"])
@@ -93,6 +94,8 @@ def saved_page(
     if versus:
         n_words = len(data["words"]["start"])
         data["versus"] = [each | {"logprob": each["logprob"][:n_words]} for each in versus]
+    if review:
+        data["review"] = review
     share = float(np.ceil(round(100 * (settings["mask_probability"] or 1), 6)) / 100)  # the slider's steps are 0.01
     slider = {"mask_probability": share, "mask_probability_range": [0.01, share]}
     return page({"data": data, "options": look.for_page() | slider})
@@ -105,6 +108,6 @@ def _beginning(tables: dict[str, pd.DataFrame], n_tokens: int) -> dict[str, pd.D
     in_last_text = (words.text_id == last.text_id) & (words.word_index <= last.word_index)
     words = words[(words.text_id < last.text_id) | in_last_text]
     texts = tables["texts"].head(last.text_id + 1).copy()
-    texts.loc[last.text_id, "text"] = texts.text[last.text_id][: max(last.end, words.end.iloc[-1])]
+    texts.loc[last.text_id, "text"] = texts.text[last.text_id][: max([last.end, *words.end.iloc[-1:]])]
     texts["n_tokens"] = np.bincount(tokens.text_id)
     return {"tokens": tokens, "words": words, "texts": texts}

@@ -23,7 +23,7 @@ from logprobe.scores.page import saved_page
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-By = Literal["text", "word", "token", "row", "region"]
+By = Literal["text", "word", "token", "row", "region", "turn"]
 AnyPath = str | os.PathLike[str]
 
 NOTEBOOK_TOKENS = 20_000  # a notebook stores what it shows
@@ -69,6 +69,11 @@ class Scores:
     def regions(self) -> pd.DataFrame | None:
         """A row for each region beside the columns of the row that it came from, if the texts have regions."""
         return self._tables.get("regions")
+
+    @property
+    def turns(self) -> pd.DataFrame | None:
+        """A row for each of the assistant's turns that was scored, if the texts are conversations."""
+        return self._tables.get("turns")
 
     def effects(self, *, condition: Names = None) -> pd.DataFrame:
         """How much more surprising each region is in each later text column than in the first, paired by item.
@@ -124,6 +129,7 @@ class Scores:
 
 
 NO_REGIONS = "These texts have no regions. Read them with --group, --region-marker or --position."
+NO_TURNS = "These texts have no turns, because they are not conversations. Choose another table."
 NO_PAIRS = (
     "No item has scores in two conditions. Read a text column for each, or name both the item's and the condition's "
     "column with --group, and the latter with --condition."
@@ -137,7 +143,7 @@ def tables_of(scores: Scores) -> dict[str, pd.DataFrame]:
 def table_by(scores: Scores, by: str) -> pd.DataFrame:
     one_of("by", by, get_args(By))
     if (table := getattr(scores, f"{by}s")) is None:
-        raise LogprobeError(NO_REGIONS)
+        raise LogprobeError(NO_TURNS if by == "turn" else NO_REGIONS)
     return table
 
 

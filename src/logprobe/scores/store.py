@@ -13,8 +13,8 @@ from logprobe.files.versions import read_versioned
 from logprobe.files.writing.atomic import check_creatable, replacing_folder
 from logprobe.files.writing.parquet import read_parquet, store_parquet
 
-FORMAT, VERSION, MANIFEST = "logprobe.scores", 1, "scores.json"
-_TABLES = ("tokens", "words", "texts", "rows", "regions")
+FORMAT, VERSION, MANIFEST = "logprobe.scores", 2, "scores.json"
+_TABLES = ("tokens", "words", "texts", "rows", "regions", "turns")
 
 Stored = tuple[dict[str, pd.DataFrame], dict[str, Any], dict[str, Any]]  # tables, summary, settings
 
@@ -35,7 +35,7 @@ def save(folder: Path, tables: dict[str, pd.DataFrame], summary: dict[str, Any],
     infinite = {key: str(v) for key, v in summary.items() if isinstance(v, float) and math.isinf(v)}
     manifest = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if "turns" in tables else 1,  # so that the first release opens all that it can
         "tables": {name: len(frame) for name, frame in tables.items()},
         "settings": settings,
         "summary": summary | infinite,

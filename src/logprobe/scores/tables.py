@@ -83,10 +83,13 @@ def _frame(columns: Columns) -> pd.DataFrame:
 def span_scores(tokens: ScoredTokens, spans: Alignment) -> Columns:
     """The score columns of words or rows. A span with no token, or with an unscored one, is null."""
     n = len(spans.start)
-    n_tokens = np.bincount(spans.span, minlength=n)
-    logprob = np.where(n_tokens > 0, np.bincount(spans.span, tokens.logprob, n), np.nan)
-    touched = np.bincount(spans.span, spans.straddles | tokens.shared, n) > 0
-    touched[spans.span[spans.straddles] + 1] = True
+    placed = selecting(spans.span >= 0)
+    span = spans.span[placed]
+    straddles = spans.straddles[placed]
+    n_tokens = np.bincount(span, minlength=n)
+    logprob = np.where(n_tokens > 0, np.bincount(span, tokens.logprob[placed], n), np.nan)
+    touched = np.bincount(span, straddles | tokens.shared[placed], n) > 0
+    touched[span[straddles] + 1] = True
     columns = {
         "n_tokens": n_tokens,
         "straddles": touched,
@@ -94,10 +97,10 @@ def span_scores(tokens: ScoredTokens, spans: Alignment) -> Columns:
         "surprisal_bits": bits(logprob),
     }
     if tokens.boundary is not None:
-        denominator, numerator = tokens.boundary
-        first = changes(spans.span)
+        denominator, numerator = (factor[placed] for factor in tokens.boundary)
+        first = changes(span)
         corrected = logprob.copy()
-        corrected[spans.span[first]] += numerator[np.roll(first, -1)] - denominator[first]
+        corrected[span[first]] += numerator[np.roll(first, -1)] - denominator[first]
         columns |= {"logprob_corrected": corrected, "surprisal_corrected_bits": bits(corrected)}
     return columns
 

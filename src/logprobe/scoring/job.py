@@ -24,11 +24,13 @@ from logprobe.scoring.meanwhile import meanwhile
 from logprobe.scoring.objectives import Objective, objective_for
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import check_ids, score_tokens, with_ends
-from logprobe.scoring.settings import settings_of
+from logprobe.scoring.settings import settings_of, template_settings
+from logprobe.scoring.turns import turn_table
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
-from logprobe.tokens.encoding import Encoded, count_unknown, encode
-from logprobe.tokens.template import render
+from logprobe.tokens.encoding import Encoded, count_unknown, without_frame
+from logprobe.tokens.passages import Tokenized, tokenized
+from logprobe.tokens.turns import check_has_turns
 
 Tables = dict[str, pd.DataFrame]
 Summary = dict[str, Any]
@@ -64,6 +66,7 @@ class Job:
     encoded: Encoded
     n_unknown: Ints
     settings: dict[str, Any]
+    tokenized: Tokenized  # as the passages came from the tokenizer
 
     @property
     def backend(self) -> Backend:
@@ -107,6 +110,8 @@ class Job:
         return build_tables(outline, tokens, self.n_unknown, method, sampling or self.objective.sampling)
 
     def scores(self, tables: Tables, summary: Summary) -> Scores:
+        if (turns := self.tokenized.turns) is not None:
+            tables["turns"] = turn_table(turns, self.characters, tables["tokens"])
         if (source := self.passages.source) is not None:
             if len(names := source.roles.column) > 1:
                 tables["texts"].insert(1, "column", [str(names[i]) for i in source.column])
@@ -116,29 +121,50 @@ class Job:
 
 
 def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool = False) -> Job:
-    """`quiet` leaves it to the caller to tell of unknown tokens."""
+    """`quiet` leaves it to the caller to tell of unknown tokens, typed markers and the like."""
     objective = objective_for(backend, options)
+    options = objective.options
     for option, insight in objective.wanted.needs.items():
         backend.require(option, insight)
-    settings = settings_of(objective) | passages.settings | {"chat": passages.conversations is not None}
-    if passages.conversations is None:
-        characters = Characters(passages.texts)
-        encoded = encode(backend.vocabulary, passages.texts, passages.leads)
-        encoded, of_words = objective.with_words(encoded, characters, passages.parts)
-        settings |= of_words
-    else:
+    is_chat = passages.conversations is not None
+    settings = settings_of(objective) | passages.settings | {"chat": is_chat}
+    if is_chat:
         _check_chat(objective)
-        chat = render(backend.vocabulary, passages.conversations, backend.name, end_of_turn=objective.options.eos)
-        passages = replace(passages, texts=chat.texts)
-        characters = Characters(chat.texts, chat.spacers)
-        encoded = chat.encoded
-        # The template has decided on the start token, and supplied the end tokens.
-        objective = replace(objective, options=replace(objective.options, bos=chat.bos, eos=False))
-        settings |= {"bos": chat.bos, **objective.settings()}
-    n_unknown = checked_tokens(backend, encoded, characters, quiet)
+    if passages.conversations is not None and not quiet:
+        check_has_turns(passages.conversations)
+    tokens = tokenized(backend.vocabulary, passages, backend.name, end_of_turn=options.eos, markers=options.markers)
+    passages = replace(passages, texts=tokens.texts)
+    encoded = tokens.encoded
+    n_unknown = checked_tokens(backend, encoded, tokens.characters, quiet)
+    if is_chat:  # the template has decided on the start tokens, and supplied the end tokens
+        objective = replace(objective, options=replace(options, bos=tokens.bos, eos=False))
+        settings |= {"bos": tokens.bos, **objective.settings(), **template_settings(backend)}
+    elif options.markers or passages.ids is not None:
+        encoded = without_frame(encoded, *objective.added)
+    encoded, of_words = objective.with_words(encoded, tokens.characters, passages.parts)
     if passages.source is not None:
-        check_positions(passages.source, characters)
-    return Job(objective, passages, characters, encoded, n_unknown, settings)
+        check_positions(passages.source, tokens.characters)
+    if not quiet:
+        for note in tokens.notes + _cut_contexts(objective, encoded):
+            warn(note)
+    return Job(objective, passages, tokens.characters, encoded, n_unknown, settings | of_words, tokens)
+
+
+def _cut_contexts(objective: Objective, encoded: Encoded) -> list[str]:
+    bounds = encoded.sequences
+    room = objective.window - sum(map(len, objective.added))
+    first = bounds[:-1][np.diff(bounds) + objective.options.eos > room]
+    first = first[first < len(encoded.own)]
+    cut = np.unique(encoded.text[first[~encoded.own[first]]])
+    if not len(cut):
+        return []
+    fix = "Use a wider window if the model has one."
+    if objective.options.align == "start" and not objective.sees_ahead:
+        fix = "To keep as much of it as fits, use align=end."
+    return [
+        f"The context is cut for {plural(len(cut), 'text')} (the first is text {cut[0]}), because a window holds "
+        f"{objective.window:,} tokens. {fix}"
+    ]
 
 
 def checked_tokens(backend: Backend, encoded: Encoded, characters: Characters, quiet: bool = False) -> Ints:

@@ -60,6 +60,11 @@ class Objective(ABC):
     def frame(self) -> tuple[Any, ...]:
         """What the model is fed besides the text. Two models can share a plan only if this is the same."""
 
+    @property
+    @abstractmethod
+    def added(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The tokens that each window has before the text's, and those after."""
+
     @abstractmethod
     def settings(self) -> dict[str, Any]: ...
 
@@ -113,10 +118,15 @@ class Causal(Objective):
         return self.backend.vocabulary.start_ids if self.options.bos else ()
 
     def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
-        return self.plan_ids(encoded.ids, encoded.bounds, chosen)
+        return self.plan_ids(encoded.ids, encoded.sequences, chosen)
 
     def plan_ids(self, ids: Ints, bounds: Ints, chosen: Bools) -> Plan:
-        return plan_causal(ids, bounds, chosen, self.packing, window=self.window, stride=self.stride, start=self.start)
+        windows: dict[str, Any] = {"window": self.window, "stride": self.stride, "start": self.start}
+        return plan_causal(ids, bounds, chosen, self.packing, **windows, from_end=self.options.align == "end")
+
+    @property
+    def added(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return self.start, ()
 
     @property
     def frame(self) -> tuple[Any, ...]:
@@ -135,6 +145,7 @@ class Masked(Objective):
     @classmethod
     def completed(cls, backend: Backend, options: Options) -> tuple[Options, int]:
         _refuse(backend, "causal", bos=options.bos is not None, eos=options.eos, word_boundary=options.word_boundary)
+        _refuse(backend, "causal", align=options.align != "start")
         options = replace(options, method=one_of("method", options.method or _METHODS[0], _METHODS))
         if options.mask_probability is not None:
             options = replace(options, mask_probability=share("mask_probability", options.mask_probability))
@@ -203,6 +214,10 @@ class Masked(Objective):
         return "tokens" if self.options.select == "random" else "uneven"
 
     @property
+    def added(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return self.framing.prefix, self.framing.suffix
+
+    @property
     def frame(self) -> tuple[Any, ...]:
         return (self.framing,)
 
@@ -250,6 +265,8 @@ def objective_for(backend: Backend, options: Options) -> Objective:
         options,
         window=window,
         stride=stride,
+        align=one_of("align", options.align, ("start", "end")),
+        markers=bool(options.markers),
         eos=bool(options.eos),
         temperature=float(options.temperature),
         entropy=bool(options.entropy),

@@ -17,6 +17,8 @@ class Options:
 
     window: int | None = _option(None, "Most tokens seen at once. By default the model's limit, up to 4,096.")
     stride: int | None = _option(None, "Tokens between the starts of windows. By default half a window.")
+    align: str = _option("start", "Lay windows from a text's start, or its end to keep most of its prompt.", CAUSAL)
+    markers: bool = _option(False, "Read a typed special token as that token, as in text from a chat template.")
     bos: bool | None = _option(None, "Begin with a start token. By default if there is one.", CAUSAL)
     eos: bool = _option(False, "Also score the end of each text.", CAUSAL)
     temperature: float = _option(1.0, "Divides the logits.")

@@ -4,8 +4,10 @@ import platform
 from dataclasses import asdict
 from typing import Any
 
+from logprobe.backends.identity import digest_of
 from logprobe.backends.protocol import Backend, dtype_name
 from logprobe.scoring.objectives import Objective
+from logprobe.tokens.dates import DATE
 from logprobe.version import __version__
 
 UNSTEERED = {"bias": None, "bias_scale": 1.0, "bias_source": None}
@@ -41,3 +43,8 @@ def settings_of(objective: Objective) -> dict[str, Any]:
         **UNSTEERED,
         "context_gain": False,
     }
+
+
+def template_settings(backend: Backend) -> dict[str, Any]:
+    template = backend.vocabulary.tokenizer.chat_template
+    return {"chat_template": digest_of(template)[:16], "template_date": DATE.date().isoformat()}

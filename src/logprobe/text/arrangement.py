@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from logprobe.errors import LogprobeError, warn
-from logprobe.files.columns import as_names
+from logprobe.files.columns import as_names, folded
 from logprobe.files.record import Doubt, Fault
 from logprobe.files.table import Table
 from logprobe.ragged import Floats, Ints, bounds_of, changes, owners, ranges
 from logprobe.text.cells import EDGE_SPACE, Notes, NotText, fault_of, has_edge_space, stored_number, text_of
-from logprobe.text.chat import Conversation, conversation, is_conversation
+from logprobe.text.chat import Conversation
+from logprobe.text.chat_columns import REPLY_NAMES, Companions, conversation_of, holds_conversations
+from logprobe.text.ids import holds_ids, ids_in
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Arrangement:
     parts: Parts | None = None
     positions: Floats | None = None
     conversations: list[Conversation] | None = None
+    ids: list[Ints] | None = None
+    context_ids: list[Ints] | None = None
 
     @property
     def has_own_rows(self) -> bool:
@@ -63,27 +67,28 @@ class Arrangement:
         return not self.table.plain and not self.roles.grouped
 
 
-def arranged(table: Table, roles: Roles) -> Arrangement:
+def arranged(table: Table, roles: Roles, quiet: bool = False) -> Arrangement:
+    """`quiet` is for a table whose notes have been given."""
     notes = Notes()
     table = _settled(table, roles, notes)
     rows, bounds, numbers = _grouped_rows(table, roles)
     n_columns = len(roles.column)
-    contexts = [_one_for_each_group(table, name, rows, bounds) for name in roles.context_column]
-    texts = Arrangement(
-        table,
-        roles,
-        row=np.repeat(rows[bounds[:-1]], n_columns),
-        column=np.tile(np.arange(n_columns), len(bounds) - 1),
-        contexts=[[cell for cell in cells for _ in range(n_columns)] for cells in contexts],
-    )
-    if any(map(is_conversation, table.frame[roles.column[0]].dropna().iloc[:20])):
+    row = np.repeat(rows[bounds[:-1]], n_columns)
+    column = np.tile(np.arange(n_columns), len(bounds) - 1)
+    texts = Arrangement(table, roles, row, column, contexts=[])
+    if _are_conversations(table, roles):
         texts = replace(texts, conversations=_conversations(table, roles))
+    elif holds_ids(table.frame[roles.column[0]]):
+        texts = _as_ids(texts)
     else:
+        contexts = [_contexts_in(table, roles, name, rows, bounds) for name in roles.context_column]
+        texts = replace(texts, contexts=[[cell for cell in own for _ in range(n_columns)] for own in contexts])
         cells = [_strings_in(table, name) for name in roles.column]
         _note_cells(table, roles, cells, notes)
         texts = _in_groups(texts, cells, rows, bounds, numbers) if roles.grouped else _by_row(texts, cells)
-    for sentence in notes.sentences():
-        warn(sentence)
+    if not quiet:
+        for sentence in notes.sentences():
+            warn(sentence)
     return texts
 
 
@@ -110,21 +115,67 @@ def _note_cells(table: Table, roles: Roles, cells: list[list[str]], notes: Notes
         if rows:
             notes.add(doubt, list(map(table.place, rows[:100])), len(rows))
 
-    is_trimmed = table.plain or roles.grouped or roles.context_column or roles.region_marker
+    has_prompts = len(roles.column) == 2 and "prompt" in map(folded, table.frame.columns)  # which `pairs` puts first
+    may_have_edges = has_prompts or table.plain or roles.grouped or roles.context_column or roles.region_marker
     for name, strings in zip(roles.column, cells, strict=True):
         if table.hides_formats:
             stored = enumerate(table.frame[name].tolist())
             note(stored_number(name), [row for row, cell in stored if not isinstance(cell, str) and strings[row]])
-        if not is_trimmed:
+        if not may_have_edges:
             untrimmed = (row for row, text in enumerate(strings) if text != text.strip())
             note(Doubt(name, EDGE_SPACE), [row for row in untrimmed if has_edge_space(strings[row], table.has_cells)])
 
 
+def keeps_whitespace(table: Table, roles: Roles) -> bool:
+    """Whether a text and its context are joined as they are. In a grid of cells, or among pieces, it is a slip."""
+    are_pieces = roles.grouped or roles.region_marker or len(roles.context_column) > 1
+    return not (table.has_cells or are_pieces)
+
+
+def _contexts_in(table: Table, roles: Roles, name: Any, rows: Ints, bounds: Ints) -> list[str]:
+    if keeps_whitespace(table, roles):
+        return _strings_in(table, name)
+    return _one_for_each_group(table, name, rows, bounds)
+
+
+def _are_conversations(table: Table, roles: Roles) -> bool:
+    """They are if a text or its prompt is a list of messages."""
+    names = [*roles.column, *roles.context_column]
+    if folded(roles.column[0]) in REPLY_NAMES:
+        names += [name for name in table.frame.columns if folded(name) == "prompt"]
+    return any(holds_conversations(table.frame[name]) for name in names)
+
+
 def _conversations(table: Table, roles: Roles) -> list[Conversation]:
-    if roles.grouped or roles.context_column or roles.position or roles.region_marker:
-        raise LogprobeError("A conversation is scored whole. Leave out groups, contexts, positions and markers.")
-    rows = zip(*(table.frame[name] for name in roles.column), strict=True)
-    return [conversation(cell, str(table.place(row))) for row, cells in enumerate(rows) for cell in cells]
+    _check_whole(roles, "A conversation")
+    companions = Companions.among(table.frame.columns, roles.column, roles.context_column)
+    names = [*roles.column, *companions.names]
+    conversations = []
+    for number, cells in enumerate(zip(*(table.frame[name] for name in names), strict=True)):
+        row = dict(zip(names, cells, strict=True))
+        place = str(table.place(number))
+        conversations += [conversation_of(row[name], row, companions, place) for name in roles.column]
+    return conversations
+
+
+def _as_ids(texts: Arrangement) -> Arrangement:
+    table = texts.table
+    roles = texts.roles
+    _check_whole(roles, "A list of token ids")
+
+    def column(name: Any) -> list[Ints]:
+        return [ids_in(cell, f"{table.place(row)}: {name!r}") for row, cell in enumerate(table.frame[name])]
+
+    ids = [cell for row in zip(*map(column, roles.column), strict=True) for cell in row]
+    if not roles.context_column:
+        return replace(texts, ids=ids)
+    contexts = [np.concatenate(cells) for cells in zip(*map(column, roles.context_column), strict=True)]
+    return replace(texts, ids=ids, context_ids=[contexts[row] for row in texts.row])
+
+
+def _check_whole(roles: Roles, what: str) -> None:
+    if roles.grouped or roles.position or roles.region_marker:
+        raise LogprobeError(f"{what} is scored whole. Leave out groups, positions and region markers.")
 
 
 def _in_groups(texts: Arrangement, cells: list[list[str]], rows: Ints, bounds: Ints, numbers: Any) -> Arrangement:

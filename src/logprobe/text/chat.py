@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,22 @@ import pandas as pd
 
 from logprobe.errors import LogprobeError
 from logprobe.files.formats.json import are_messages
+from logprobe.text.messages import BadMessage, Message, messages_from, plain
 
-Conversation = list[dict[str, Any]]
 
-_ROLES = {"human": "user"} | dict.fromkeys(("gpt", "model", "bot", "ai"), "assistant")
+@dataclass(frozen=True)
+class Conversation:
+    messages: list[Message]
+    tools: list[Any] | None = None  # that the model may call
+
+    @property
+    def turns(self) -> list[int]:
+        """The messages to score."""
+        return [i for i, message in enumerate(self.messages) if is_turn(message)]
+
+
+def is_turn(message: Message) -> bool:
+    return bool(message["role"] == "assistant" and message.get("weight", 1))
 
 
 def is_conversation(cell: Any) -> bool:
@@ -22,12 +34,59 @@ def is_conversation(cell: Any) -> bool:
     return are_messages(_parsed(cell))
 
 
-def conversation(cell: Any, place: str) -> Conversation:
-    """Messages with a `role` and a string as `content`. An empty cell is an empty conversation."""
-    messages = _parsed(cell)
-    if messages is None and not (pd.isna(cell) is True or cell == ""):
+def is_blank(cell: Any) -> bool:
+    return not cell.strip() if isinstance(cell, str) else pd.isna(cell) is True
+
+
+def messages_in(cell: Any, place: str) -> list[Message]:
+    """An empty cell has none."""
+    stored = _parsed(cell)
+    if stored is None and not is_blank(cell):
         raise LogprobeError(f'{place} is not a list of messages. Write it as [{{"role": "user", "content": "…"}}, …].')
-    return [_message(message, place) for message in messages or []]
+    try:
+        stored = plain(cell if isinstance(cell, np.ndarray) else stored or [])
+        return [message for each in stored for message in messages_from(each)]
+    except BadMessage as error:
+        raise LogprobeError(f"{place} has {error}") from None
+
+
+def reply_in(cell: Any, place: str) -> list[Message]:
+    """What follows a prompt: messages, or the assistant's answer as a string."""
+    if isinstance(cell, str) and not is_conversation(cell):
+        return [{"role": "assistant", "content": cell}]
+    return messages_in(cell, place)
+
+
+def prompt_in(cell: Any, place: str) -> list[Message]:
+    """Messages, or the user's as a string. An assistant's turn among them is context."""
+    if isinstance(cell, str) and cell.strip() and not is_conversation(cell):
+        return [{"role": "user", "content": cell}]
+    return list(map(as_context, messages_in(cell, place)))
+
+
+def as_context(message: Message) -> Message:
+    return message | {"weight": 0} if message["role"] == "assistant" else message
+
+
+def after_prompt(prompt: list[Message], reply: list[Message]) -> list[Message]:
+    """Some data sets repeat the prompt at the start of each reply, and may put a system message before it."""
+    if not reply:
+        return []
+    for start in (0, int(reply[0]["role"] == "system")):
+        if list(map(as_context, reply[start : start + len(prompt)])) == prompt:
+            return [*reply[:start], *prompt, *reply[start + len(prompt) :]]
+    return prompt + reply
+
+
+def tools_in(cell: Any, place: str) -> list[Any] | None:
+    if is_blank(cell):
+        return None
+    stored = _parsed(cell)
+    if stored is not None:
+        stored = plain(cell if isinstance(cell, np.ndarray) else stored)
+    if stored is None or not all(isinstance(tool, dict) for tool in stored):
+        raise LogprobeError(f"{place}: 'tools' is not a list of JSON schemas. Correct it, or rename the column.")
+    return stored or None
 
 
 def _parsed(cell: Any) -> list[Any] | None:
@@ -38,17 +97,3 @@ def _parsed(cell: Any) -> list[Any] | None:
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return None
     return list(cell) if isinstance(cell, list | tuple | np.ndarray) else None
-
-
-def _message(message: Any, place: str) -> dict[str, Any]:
-    items = message.items() if isinstance(message, Mapping) else ()
-    fields = {
-        key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in items if value is not None
-    }
-    role = fields.pop("role", None) or fields.pop("from", None)
-    content = fields.pop("content", None) or fields.pop("value", "") if role else None
-    if isinstance(content, list) and all(isinstance(part, Mapping) and "text" in part for part in content):
-        content = "".join(part["text"] for part in content)
-    if not isinstance(role, str) or not isinstance(content, str):
-        raise LogprobeError(f'{place} has a message without a "role", or whose "content" is not text. Correct it.')
-    return fields | {"role": _ROLES.get(role.lower(), role.lower()), "content": content}

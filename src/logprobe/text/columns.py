@@ -5,12 +5,27 @@ from typing import Any
 import pandas as pd
 
 from logprobe.errors import LogprobeError
-from logprobe.files.columns import is_usual_name, listed
+from logprobe.files.columns import folded, is_usual_name, listed
 from logprobe.files.table import Table
 from logprobe.text.chat import is_conversation
+from logprobe.text.chat_columns import REPLY_NAMES, holds_conversations
+from logprobe.text.ids import holds_ids
 from logprobe.text.words import UNSPACED
 
 _SAMPLE = 200
+
+
+def usual_columns(table: Table, taken: list[Any], groups: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The text column, and the context column if the rows are prompts and their completions."""
+    if table.plain:
+        return ["text"], []
+    try:
+        return [text_column(table, taken, groups)], []
+    except LogprobeError:
+        usual = {folded(name): name for name in table.frame.columns if name not in taken}
+        if "text" in usual or not {"prompt", "completion"} <= usual.keys():
+            raise
+        return [usual["completion"]], [usual["prompt"]]
 
 
 def text_column(table: Table, taken: list[Any], groups: list[Any]) -> Any:
@@ -20,6 +35,8 @@ def text_column(table: Table, taken: list[Any], groups: list[Any]) -> Any:
     """
     frame = table.frame
     source = table.name
+    if (name := _structured(table, taken)) is not None:
+        return name
     samples = {name: _sample(frame[name]) for name in frame.columns if name not in taken}
     lettered = [name for name, cells in samples.items() if _mostly(cells, _has_letters)]
     if groups:
@@ -39,6 +56,20 @@ def text_column(table: Table, taken: list[Any], groups: list[Any]) -> Any:
             "Give --header-row 0 if it has none, or else name the column with --column."
         )
     return candidates[0]
+
+
+def _structured(table: Table, taken: list[Any]) -> Any:
+    """The one column of conversations, or of the replies to a prompt of messages; or else of token ids alone."""
+    frame = table.frame
+    names = [name for name in frame.columns if name not in taken and frame[name].dtype.kind == "O"]
+    chats = [name for name in names if holds_conversations(frame[name])]
+    if any(folded(name) == "prompt" for name in chats):
+        chats = [name for name in names if folded(name) in (*REPLY_NAMES, "messages")] or chats
+    if len(chats) == 1 and not any(folded(name) == "text" for name in names):
+        return chats[0]
+    if not chats and all(holds_ids(frame[name]) for name in names):
+        return next((name for name in names if folded(name) == "input ids"), None)
+    return None
 
 
 def _sample(column: pd.Series) -> list[Any]:

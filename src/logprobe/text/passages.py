@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ import pandas as pd
 from logprobe.checks import check_unicode
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Ints, owners
-from logprobe.text.arrangement import Arrangement
-from logprobe.text.chat import Conversation, conversation, is_conversation
+from logprobe.text.arrangement import Arrangement, keeps_whitespace
+from logprobe.text.chat import Conversation, after_prompt, is_conversation, is_turn, messages_in, prompt_in, reply_in
+from logprobe.text.ids import rows_of_ids
 from logprobe.text.joining import join, separator
 from logprobe.text.texts import Texts, arrangement_of
 
@@ -35,9 +36,16 @@ class Passages:
     source: Arrangement | None = None
     parts: Spans | None = None
     conversations: list[Conversation] | None = None  # then the texts depend on the model's template
+    ids: list[Ints] | None = None  # then they depend on its tokenizer
+    context_ids: list[Ints] | None = None
+
+    @property
+    def n_texts(self) -> int:
+        return len(self.conversations or self.ids or self.texts)
 
 
 def passages_of(given: object, context: object, joiner: str | None) -> Passages:
+    given, context = (list(each) if isinstance(each, Iterator) else each for each in (given, context))
     if joiner is not None and not isinstance(joiner, str):
         raise LogprobeError(f"joiner must be a string, not {joiner!r}.")
     shown = context if context is None or isinstance(context, str) else "one for each text"
@@ -45,14 +53,15 @@ def passages_of(given: object, context: object, joiner: str | None) -> Passages:
     source = arrangement_of(given) if isinstance(given, Texts) else None
     if source is not None:
         settings["input"] = {"source": source.table.name} | asdict(source.roles)
-    conversations = _conversations(given) if source is None else source.conversations
-    if conversations is not None:
-        if context is not None:
-            raise LogprobeError("A conversation carries its own context. Put yours in a system or user message.")
-        check_unicode(("".join(m["content"] for m in messages) for messages in conversations), "Conversation {}")
-        prompts = [[m["content"] for m in messages if m["role"] != "assistant"] for messages in conversations]
-        settings["context_hash"] = _hash(prompts)
+    if (conversations := _conversations(given, source, context)) is not None:
+        _check_characters(conversations)
+        settings["context_hash"] = _hash(list(map(_unscored, conversations)))
         return Passages([], None, settings, source, conversations=conversations)
+    ids = rows_of_ids(given, "texts") if source is None else source.ids
+    if ids is not None:
+        context_ids = _context_ids(context, source, len(ids))
+        settings["context_hash"] = context_ids and _hash([each.tolist() for each in context_ids])
+        return Passages([], None, settings, source, ids=ids, context_ids=context_ids)
 
     spans = None
     contexts = []
@@ -79,7 +88,7 @@ def _joined(source: Arrangement, joiner: str | None) -> tuple[list[str], Spans |
         texts, starts = join(parts.strings, parts.bounds, joiner, parts.spaced)
         ends = starts + np.fromiter(map(len, parts.strings), np.int64)
         return texts, Spans(owners(np.diff(parts.bounds)), starts, ends)
-    if source.contexts:
+    if source.contexts and not keeps_whitespace(source.table, source.roles):
         return [text.strip() for text in source.strings], None
     return source.strings, None
 
@@ -105,24 +114,79 @@ def as_strings(values: object, name: str) -> list[str]:
 
 def _hash(contexts: list[Any]) -> str:
     """Contexts are not stored, but two runs can be compared only if they had the same."""
-    return hashlib.blake2b(json.dumps(contexts).encode(), digest_size=8).hexdigest()
+    return hashlib.blake2b(json.dumps(contexts, default=str).encode(), digest_size=8).hexdigest()
 
 
-def _conversations(given: object) -> list[Conversation] | None:
-    """One list of messages, or a list of them. A string stays a text here, even if it is their JSON."""
-    if not isinstance(given, list | tuple) or not given or isinstance(given[0], str):
-        return None
-    cells = [given] if is_conversation(given) else given
-    return [conversation(cell, f"texts[{i}]") for i, cell in enumerate(cells)] if is_conversation(cells[0]) else None
+def each_of(given: Any) -> list[Any] | None:
+    """The items of a list, or a list of the one string or conversation. None for anything else."""
+    if isinstance(given, str) or (isinstance(given, list | tuple) and is_conversation(given)):
+        return [given]
+    is_sequence = isinstance(given, Sequence | pd.Series) or (isinstance(given, np.ndarray) and given.ndim)
+    return list(given) if is_sequence and not isinstance(given, bytes) else None
+
+
+def has_messages(cells: list[Any] | None) -> bool:
+    """A string stays a text here, even if it is the JSON of messages."""
+    return any(not isinstance(cell, str) and is_conversation(cell) for cell in (cells or [])[:20])
+
+
+def _conversations(given: object, source: Arrangement | None, context: object) -> list[Conversation] | None:
+    prompts = each_of(context)
+    if source is not None and source.conversations is not None:
+        conversations = source.conversations
+    else:
+        cells = each_of(given) if source is None else source.strings
+        if cells is None or not (has_messages(cells) or has_messages(prompts)):
+            return None
+        read = reply_in if has_messages(prompts) else messages_in
+        conversations = [Conversation(read(cell, f"texts[{i}]")) for i, cell in enumerate(cells)]
+    if prompts is None:
+        return conversations
+    if isinstance(context, str) or is_conversation(context):
+        prompts *= len(conversations)
+    _check_count(len(conversations), len(prompts))
+    prompted = []
+    for i, (prompt, each) in enumerate(zip(prompts, conversations, strict=True)):
+        is_whole = bool(each.messages) and each.messages[0]["role"] != "assistant"
+        if is_whole and isinstance(prompt, str) and prompt.strip() and prompt != each.messages[0]["content"]:
+            raise LogprobeError("A conversation carries its own context. Put yours in a system or user message.")
+        prompted.append(replace(each, messages=after_prompt(prompt_in(prompt, f"context[{i}]"), each.messages)))
+    return prompted
+
+
+def _check_characters(conversations: list[Conversation]) -> None:
+    whole = (json.dumps([each.messages, each.tools], ensure_ascii=False, default=str) for each in conversations)
+    check_unicode(whole, "Conversation {}")
+
+
+def _unscored(conversation: Conversation) -> list[Any]:
+    contents = [message["content"] for message in conversation.messages if not is_turn(message)]
+    return contents + (conversation.tools or [])
+
+
+def _context_ids(context: object, source: Arrangement | None, n_texts: int) -> list[Ints] | None:
+    if context is None:
+        return None if source is None else source.context_ids
+    rows = rows_of_ids(context, "context")
+    if rows is None or (source is not None and source.context_ids):
+        raise LogprobeError("Texts that are token ids take one context, of token ids too. Tokenize it.")
+    if len(rows) == 1:
+        return rows * n_texts
+    _check_count(n_texts, len(rows))
+    return rows
 
 
 def _for_each(context: object, n_texts: int) -> list[str]:
     contexts = [context] * n_texts if isinstance(context, str) else as_strings(context, "context")
-    if len(contexts) != n_texts:
-        raise LogprobeError(
-            f"There are {n_texts:,} texts but {len(contexts):,} contexts. Give one string, or one for each text."
-        )
+    _check_count(n_texts, len(contexts))
     return contexts
+
+
+def _check_count(n_texts: int, n_contexts: int) -> None:
+    if n_contexts != n_texts:
+        raise LogprobeError(
+            f"There are {n_texts:,} texts but {n_contexts:,} contexts. Give one string, or one for each text."
+        )
 
 
 def _lead(contexts: list[str], text: str, joiner: str | None) -> str:

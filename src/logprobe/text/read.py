@@ -8,7 +8,7 @@ from logprobe.files.inputs import read_table
 from logprobe.files.record import Quoting, Reading, Split
 from logprobe.files.table import Table
 from logprobe.text.arrangement import Roles, arranged
-from logprobe.text.columns import text_column
+from logprobe.text.columns import usual_columns
 from logprobe.text.texts import Texts
 
 
@@ -34,7 +34,8 @@ def read(
         source: A path, glob, folder or URL, or a list of them; "-" for standard input; a pandas or polars frame; an
             Arrow table; or a Hugging Face dataset.
         column: The text column, or several; "page.text" is a field inside one. By default the only one that could be.
-        context_column: Columns that are joined before the text, and not scored.
+            It may hold lists of chat messages, or of token ids.
+        context_column: Columns that are joined before the text, and not scored. For a conversation, its prompt.
         group: Columns that say which rows are the words or regions of one text.
         order: A column of numbers that puts those rows in order. By default they are in order already.
         region_marker: What separates regions inside a text, such as "*". It is not scored.
@@ -67,7 +68,8 @@ def texts_in(table: Table, region_marker: str | None = None, **roles: Names) -> 
     columns = found("column")
     if not columns:
         taken = [*contexts, *groups, *orders, *positions, table.file_column]
-        columns = ["text" if table.plain else text_column(table, taken, groups)]
+        columns, prompts = usual_columns(table, taken, groups)
+        contexts = contexts or prompts
     if len(set(columns)) < len(columns) or len(orders) > 1:
         raise LogprobeError("Name each text column once, and one order column at most.")
     if bool(groups or orders) + bool(region_marker) + bool(positions) > 1:

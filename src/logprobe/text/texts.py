@@ -28,10 +28,14 @@ class Texts:
         return len(self._arrangement.row)
 
     def __iter__(self) -> Iterator[Any]:
-        """Each text, joined in the default way; or each conversation."""
+        """Each text, joined in the default way; or its messages, or its token ids."""
         if (parts := self._arrangement.parts) is not None:
             return iter(join(parts.strings, parts.bounds, None, parts.spaced)[0])
-        return iter(self._arrangement.conversations or self._arrangement.strings)
+        if (conversations := self._arrangement.conversations) is not None:
+            return (each.messages for each in conversations)
+        if (ids := self._arrangement.ids) is not None:
+            return (each.tolist() for each in ids)
+        return iter(self._arrangement.strings)
 
     def __repr__(self) -> str:
         table = self._arrangement.table

@@ -22,19 +22,25 @@ class Encoded:
     end: Ints
     shared: Bools  # it also holds characters of the context, other than whitespace
     word: Ints  # the tokenizer's word, numbered through all texts
+    breaks: Ints | None = None  # where a new sequence begins inside a text, as a conversation's later turn may
+
+    @property
+    def sequences(self) -> Ints:
+        """The bounds of what the model reads without a break."""
+        return self.bounds if self.breaks is None else np.sort(np.concatenate([self.bounds, self.breaks]))
 
     @cached_property
     def text(self) -> Ints:
         return owners(np.diff(self.bounds))
 
 
-def encode(vocabulary: Vocabulary, texts: list[str], leads: list[str] | None) -> Encoded:
+def encode(vocabulary: Vocabulary, texts: list[str], leads: list[str] | None, markers: bool = False) -> Encoded:
     """Tokenize each lead (a context and its separator) and text as one string. A blank text gets no tokens."""
     strings = ["" if text.isspace() else text for text in texts]
     if leads:
         strings = [text and lead + text for lead, text in zip(leads, strings, strict=True)]
     joined = Characters(strings)
-    pieces = vocabulary.tokenize(strings)
+    pieces = vocabulary.tokenize(strings, markers)
     base = np.repeat(joined.base, pieces.counts)
     start = pieces.start + base
     end = pieces.end + base
@@ -62,9 +68,9 @@ def encode(vocabulary: Vocabulary, texts: list[str], leads: list[str] | None) ->
     )
 
 
-def encode_gaps(vocabulary: Vocabulary, befores: list[str], afters: list[str]) -> Encoded:
+def encode_gaps(vocabulary: Vocabulary, befores: list[str], afters: list[str], markers: bool = False) -> Encoded:
     """Each pair of strings around one stand-in token, which alone is marked as the text's own."""
-    leading = vocabulary.tokenize(befores)
+    leading = vocabulary.tokenize(befores, markers)
     trailing = {after: _continuing(vocabulary, after) for after in set(afters)}
     pairs = zip(np.split(leading.ids, bounds_of(leading.counts)[1:]), afters, strict=False)
     rows = [np.concatenate([before, [vocabulary.anchor_id], trailing[after]]) for before, after in pairs]
@@ -96,6 +102,18 @@ def with_end_token(encoded: Encoded, end_id: int, lengths: Ints) -> tuple[Encode
         word=np.insert(encoded.word, at, encoded.word[at - 1]),
     )
     return extended, np.insert(np.zeros(len(encoded.ids), bool), at, True)
+
+
+def without_frame(encoded: Encoded, prefix: tuple[int, ...], suffix: tuple[int, ...]) -> Encoded:
+    """Less the tokens that a text brings with it and that a plan would put around it once more."""
+    first = encoded.bounds[:-1]
+    stop = encoded.bounds[1:]
+    kept = np.ones(len(encoded.ids), bool)
+    for frame, at in ((prefix, first), (suffix, stop - len(suffix))):
+        places = at[stop - first >= len(frame), None] + np.arange(len(frame))
+        kept[places[(encoded.ids[places] == frame).all(1)]] = False
+    arrays = {name: getattr(encoded, name)[kept] for name in ("ids", "own", "start", "end", "shared", "word")}
+    return Encoded(bounds=bounds_of(kept)[encoded.bounds], **arrays)
 
 
 def count_unknown(encoded: Encoded, vocabulary: Vocabulary, characters: Characters) -> Ints:

@@ -1,138 +1,215 @@
-"""Conversations under a model's own chat template, of which the assistant's turns are the text."""
+"""What a model has seen and written by the end of each of its turns, by its own chat template."""
 
+import os
 import re
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate, groupby
-
-import numpy as np
+from typing import Any
 
 from logprobe.errors import LogprobeError, first_line
-from logprobe.files.columns import listed
-from logprobe.ragged import Ints, bounds_of
 from logprobe.text.chat import Conversation
-from logprobe.tokens.encoding import Encoded
+from logprobe.text.messages import REASONING_KEYS, Message
+from logprobe.tokens.dates import with_fixed_date
+from logprobe.tokens.forms import FORMS, Form
 from logprobe.tokens.vocabulary import Vocabulary
 
-_PLACEHOLDER = re.compile("\ue000([0-9]+)\ue001")  # private-use characters, which no template writes
+_STAND_IN = "\ue000{}\ue001"  # private-use characters, which no template writes
+_THINK, _THOUGHT = "<think>", "</think>"
 
 
 @dataclass(frozen=True)
-class Rendered:
-    texts: list[str]  # each conversation's assistant turns, with a line break between them
-    spacers: Ints  # where those line breaks are, in the texts laid end to end as `Characters` lays them
-    encoded: Encoded
-    bos: bool  # the template begins with the start tokens, which have been left to the engine
+class Turn:
+    message: int  # its place in the conversation
+    string: str  # the prompt, the turn, and its end marker if it has one
+    start: int
+    end: int
 
 
-def render(vocabulary: Vocabulary, conversations: list[Conversation], name: str, end_of_turn: bool) -> Rendered:
-    """With `end_of_turn`, the marker that closes an assistant's turn belongs to the text too."""
-    if not vocabulary.tokenizer.chat_template or not hasattr(vocabulary.tokenizer, "backend_tokenizer"):
-        raise LogprobeError(
-            f"The tokenizer of {name} has no chat template. Use a chat model, such as "
-            "HuggingFaceTB/SmolLM2-135M-Instruct, or give the turns as a context column and a text column."
-        )
-    roles = {message["role"] for messages in conversations for message in messages}
-    if roles and "assistant" not in roles:
-        raise LogprobeError(
-            f"Only an assistant's turns are scored, and the roles here are {listed(sorted(roles))}. "
-            "Call the one to score 'assistant'."
-        )
-    texts: list[str] = []
-    spacers: list[int] = []
-    sequences = []
-    base = 0
-    for number, messages in enumerate(conversations):
-        string, spans = _fill(vocabulary, messages, number)
-        turns = [(a, b) for a, b, role in spans if role == "assistant" and string[a:b].strip()]
-        offsets = list(accumulate((b - a + 1 for a, b in turns), initial=0))
-        texts.append("\n".join(string[a:b] for a, b in turns))
-        spacers += [base + offset - 1 for offset in offsets[1:-1]]
-        base += len(texts[-1]) + 1
-        tokens = _tokenize(vocabulary, string, spans) if turns else np.empty((0, 3), np.int64)
-        sequences.append(_placed(vocabulary, tokens, turns, offsets, end_of_turn))
-
-    opening = vocabulary.start_ids
-    bos = bool(opening) and all(tuple(each[: len(opening), 0]) == opening for each in sequences if len(each))
-    if bos:
-        sequences = [sequence[len(opening) :] for sequence in sequences]
-    ids, own, start, end = np.concatenate([np.empty((0, 4), np.int64), *sequences]).T
-    bounds = bounds_of([len(sequence) for sequence in sequences])
-    encoded = Encoded(bounds, ids, own > 0, start, end, shared=np.zeros(len(ids), bool), word=np.arange(len(ids)))
-    return Rendered(texts, np.array(spacers, np.int64), encoded, bos)
+class RefusedConversation(LogprobeError):
+    """The fault lies with one conversation, and others may be scored."""
 
 
-def _fill(vocabulary: Vocabulary, messages: Conversation, number: int) -> tuple[str, list[tuple[int, int, str]]]:
-    """The conversation as one string, and the (start, end, role) of each message's content in it.
+class _Refused(Exception):
+    """The template can't take the messages in this form. The message says why."""
 
-    A second rendering, with placeholders, shows what is the template's own. Searching for the content would not:
-    a reply may repeat the question.
-    """
-    if not messages:
-        return "", []
-    marked = list(messages)
-    for i, message in enumerate(messages):
-        if message["content"]:
-            marked[i] = message | {"content": f"\ue000{i}\ue001"}
-    try:
-        string = vocabulary.tokenizer.apply_chat_template(messages, tokenize=False)
-        skeleton = vocabulary.tokenizer.apply_chat_template(marked, tokenize=False)
-    except Exception as error:  # a template is a program, and raises what it likes
-        raise LogprobeError(
-            f"The chat template refuses conversation {number}: {first_line(error)}. Correct it."
-        ) from error
-    first, *rest = _PLACEHOLDER.split(skeleton)
-    at = len(first)
-    spans = []
-    for index, after in zip(rest[::2], rest[1::2], strict=True):
-        message = messages[int(index)]
-        content = message["content"]
-        forms = (content, content.strip(), content.rstrip(), content.lstrip(), content.lstrip("\n"))
-        form = next((form for form in forms if string.startswith(form + after, at)), None)
-        if form is None:
+
+class Template:
+    def __init__(self, vocabulary: Vocabulary, name: str) -> None:
+        tokenizer = vocabulary.tokenizer
+        if not tokenizer.chat_template or vocabulary.plain is None:
             raise LogprobeError(
-                f"The chat template rewrites message {index} of conversation {number}, so its words can't be "
-                "placed. Remove what the template drops or moves, such as a <think> section."
+                f"The tokenizer of {name} has no chat template. Use a chat model, such as "
+                "HuggingFaceTB/SmolLM2-135M-Instruct, or the tokenizer of one; or give a context and a text as strings."
             )
-        spans.append((at, at + len(form), message["role"]))
-        at += len(form) + len(after)
-    return string, spans
+        self._tokenizer = tokenizer
+        added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.content.strip()]
+        markers = sorted({*added, *vocabulary.marker_names}, key=len, reverse=True)
+        self._marker = re.compile("|".join(map(re.escape, markers)) or "(?!)")
+        self.left_out: Counter[str] = Counter()  # what it has passed over, and in how many conversations
+
+    def turns(self, conversation: Conversation, number: int) -> list[Turn]:
+        return self._in_some_form(self._turns, conversation, number) if conversation.turns else []
+
+    def prompt(self, conversation: Conversation, number: int) -> str:
+        """Up to where the model would go on: in the assistant's last message, or else in a new one."""
+        return self._in_some_form(self._prompt, conversation, number) if conversation.messages else ""
+
+    def _in_some_form(
+        self, work: Callable[[Conversation, Form], tuple[Any, set[str]]], conversation: Conversation, number: int
+    ) -> Any:
+        """The form that loses least, and of those the usual one."""
+        results = []
+        reasons = []
+        for form in FORMS:
+            try:
+                results.append(work(conversation, form))
+            except _Refused as error:
+                reasons.append(str(error))
+            if results and not results[-1][1]:
+                break
+        if not results:
+            raise RefusedConversation(f"The chat template refuses conversation {number}: {reasons[0]}. Correct it.")
+        result, left_out = min(results, key=lambda each: len(each[1]))
+        self.left_out.update(left_out)
+        return result
+
+    def _render(self, messages: list[Message], tools: list[Any] | None, form: Form, opens_turn: bool = False) -> str:
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(
+                    list(map(form, messages)),
+                    tools=tools,
+                    tokenize=False,
+                    add_generation_prompt=opens_turn,
+                    chat_template=with_fixed_date(self._tokenizer.get_chat_template(None, tools)),
+                )
+            )
+        except Exception as error:  # a template is a program, and raises what it likes
+            raise _Refused(first_line(error)) from error
+
+    def _around(self, before: list[Message], tools: list[Any] | None, form: Form) -> tuple[str, str]:
+        """What the template writes before and after the words of a plain reply to those messages."""
+        stand_in = _STAND_IN.format("")
+        string = self._render([*before, {"role": "assistant", "content": stand_in}], tools, form)
+        head, found, tail = string.rpartition(stand_in)
+        if not found:
+            raise _Refused("it writes no message of an assistant")
+        return head, tail
+
+    def _opening(self, before: list[Message], tools: list[Any] | None, form: Form, has_prompt: bool) -> str:
+        """What the model is given to write its next turn."""
+        if has_prompt and before:
+            return self._render(before, tools, form, opens_turn=True)
+        head, _ = self._around(before, tools, form)
+        given = self._render(before, tools, form) if before else ""
+        # Mistral's writes the system message into the last question, and loses it once an answer follows.
+        if not head.startswith(given) and head.rstrip()[-4:] == given.rstrip()[-4:]:
+            return given.rstrip() + head[len(head.rstrip()) :]
+        return head
+
+    def _has_generation_prompt(self, form: Form) -> bool:
+        question = [{"role": "user", "content": "?"}]
+        return self._render(question, None, form, opens_turn=True) != self._render(question, None, form)
+
+    def _prompt(self, conversation: Conversation, form: Form) -> tuple[str, set[str]]:
+        *before, last = conversation.messages
+        left_out = self._check(conversation, len(before), form)
+        if last["role"] == "assistant":
+            return self._around(before, conversation.tools, form)[0] + last["content"], left_out
+        has_prompt = self._has_generation_prompt(form)
+        return self._opening(conversation.messages, conversation.tools, form, has_prompt), left_out
+
+    def _turns(self, conversation: Conversation, form: Form) -> tuple[list[Turn], set[str]]:
+        messages = conversation.messages
+        tools = conversation.tools
+        left_out = self._check(conversation, conversation.turns[-1], form)
+        has_prompt = self._has_generation_prompt(form)
+        _, tail = self._around(messages[: conversation.turns[0]], tools, form)
+        turns = []
+        for i in conversation.turns:
+            opening = self._opening(messages[:i], tools, form, has_prompt)
+            whole = self._render(messages[: i + 1], tools, form)
+            if not whole.startswith(opening):
+                opening, whole = self._rejoined(opening, whole, messages[: i + 1], tools, form, has_prompt)
+            end, stop = self._end_marker(whole, len(opening), tail)
+            left_out |= _missing_from(whole[len(opening) : end], messages[i], i)
+            turns.append(Turn(i, whole[:stop], len(opening), end))
+        return turns, left_out
+
+    def _rejoined(
+        self, opening: str, whole: str, messages: list[Message], tools: list[Any] | None, form: Form, has_prompt: bool
+    ) -> tuple[str, str]:
+        """The prompt, and the prompt with the turn, where the template doesn't write the one after the other."""
+        *before, message = messages
+        head, tail = self._around(before, tools, form)
+        start = len(os.path.commonprefix([head, whole]))  # noqa: RUF071
+        thought, answer = _reasoning_in(message)
+        if opening.rstrip().endswith(_THINK) and thought:  # it has the model reason, but drops that from a dialogue
+            written = f"{thought}\n{_THOUGHT}\n\n{answer}"
+            if _THOUGHT in message["content"]:
+                written = message["content"].split(_THINK, 1)[-1].lstrip("\n")
+            if message.get("tool_calls"):
+                tail = whole[start:].lstrip().removeprefix(answer)
+            return opening, opening + written + tail
+        if not has_prompt:
+            if start < len(head):  # as before a tool call, which has no space in front
+                opening = opening.rstrip(" ") if head[start:].isspace() else whole[:start]
+            return opening, opening + whole[start:]
+        return whole[:start], whole
+
+    def _end_marker(self, whole: str, start: int, tail: str) -> tuple[int, int]:
+        """Where it lies. `tail` is what follows a plain reply. A tool call may have another marker."""
+        if whole.endswith(tail) and len(whole) - len(tail) >= start:
+            after = len(whole) - len(tail)
+            found = self._marker.search(whole, after)
+            return found.span() if found else (after, after)
+        last = list(self._marker.finditer(whole, start))[-1:]
+        if last and not whole[last[0].end() :].strip():
+            return last[0].span()
+        return len(whole), len(whole)
+
+    def _check(self, conversation: Conversation, last: int, form: Form) -> set[str]:
+        """Refuse a template that skips a message up to `last`, and say what else of them it passes over."""
+        messages = conversation.messages[: last + 1]
+        marked = list(messages)
+        for i, message in enumerate(messages):
+            if message["content"].strip():
+                marked[i] = message | {"content": _STAND_IN.format(i)}
+        string = self._render(marked, conversation.tools, form)
+        if "'text': '\\ue000" in string:
+            raise _Refused("it takes no list of parts")
+        written = set(re.findall(_STAND_IN.format(r"(\d+)"), string))
+        if "\\ue000" in string:  # as JSON
+            written |= set(re.findall(r"\\ue000(\d+)", string))
+        left_out = set()
+        for i, message in enumerate(messages):
+            if message["content"].strip() and str(i) not in written:
+                if message.get("tool_calls"):
+                    left_out.add("the words beside a tool call")
+                elif not self._shows_while_last(marked[: i + 1], conversation.tools, form):
+                    raise _Refused(f"it would leave out message {i}, of the role {message['role']!r}")
+            if any(call["function"]["name"] not in string for call in message.get("tool_calls", ())):
+                left_out.add("tool calls")
+        if conversation.tools and string == self._render(marked, None, form):
+            left_out.add("the column 'tools'")
+        return left_out
+
+    def _shows_while_last(self, marked: list[Message], tools: list[Any] | None, form: Form) -> bool:
+        """Whether the last message is there when the next question is the latest."""
+        question = [{"role": "user", "content": "?"}] * (marked[-1]["role"] == "system")
+        return marked[-1]["content"] in self._render(marked + question, tools, form)
 
 
-def _tokenize(vocabulary: Vocabulary, string: str, spans: list[tuple[int, int, str]]) -> Ints:
-    """Rows of (id, start, end). The template's markers are tokens; one typed in a message is text."""
-    encoding = vocabulary.with_markers.encode(string)
-    typed = np.zeros(len(string) + 1, bool)
-    for start, end, _ in spans:
-        typed[start:end] = True
-
-    def is_marker(token: tuple[int, int, int]) -> bool:
-        return token[0] in vocabulary.special_ids and not typed[(token[1] + token[2]) // 2]
-
-    rows = []
-    encoded = ((i, *span) for i, span in zip(encoding.ids, encoding.offsets, strict=True))
-    for markers, run in groupby(encoded, is_marker):
-        tokens = np.array(list(run), np.int64)
-        if not markers and not vocabulary.special_ids.isdisjoint(tokens[:, 0].tolist()):
-            begin = tokens[0, 1]
-            pieces = vocabulary.tokenize([string[begin : tokens[-1, 2]]])
-            tokens = np.column_stack([pieces.ids, pieces.start + begin, pieces.end + begin])
-        rows.append(tokens)
-    return np.concatenate(rows)
+def _reasoning_in(message: Message) -> tuple[str, str]:
+    """The reasoning, from its own field or from the content, and the rest of the content."""
+    before, found, after = message["content"].rpartition(_THOUGHT)
+    inside = before.split(_THINK, 1)[-1] if found else ""
+    return (message.get(REASONING_KEYS[0]) or inside).strip(), after.lstrip("\n") if found else after
 
 
-def _placed(
-    vocabulary: Vocabulary, tokens: Ints, turns: list[tuple[int, int]], offsets: list[int], end_of_turn: bool
-) -> Ints:
-    """Rows of (id, whether it is in an assistant's turn, start and end in the text)."""
-    placed = np.zeros((len(tokens), 4), np.int64)
-    ids, starts, ends = tokens.T
-    placed[:, 0] = ids
-    markers = vocabulary.special_ids - {vocabulary.unknown_id}
-    is_special = np.isin(ids, list(markers)) | (ids == vocabulary.eos_id)
-    for (start, end), offset in zip(turns, offsets, strict=False):
-        inside = (ends > start) & (starts < end) & ~is_special
-        if end_of_turn:
-            inside[np.flatnonzero(is_special & (ends > end))[:1]] = True
-        placed[inside, 1] = 1
-        placed[inside, 2:] = tokens[inside, 1:].clip(start, end) - start + offset
-    return placed
+def _missing_from(written: str, message: Message, number: int) -> set[str]:
+    if message.get("tool_calls") and not written.strip():
+        raise _Refused(f"it writes no tool calls, and message {number} is nothing else")
+    thought, _ = _reasoning_in(message)
+    return set() if "".join(thought.split()) in "".join(written.split()) else {"reasoning"}

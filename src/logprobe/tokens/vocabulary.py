@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,10 +63,11 @@ class Vocabulary:
         """Itself, unless the tokenizer's owner has since given it other tokens or rules."""
         return self if _state_of(self.tokenizer) == self._made_from else Vocabulary(self.tokenizer)
 
-    def tokenize(self, strings: list[str]) -> Pieces:
-        if sum(map(len, strings)) >= _WORTH_CHUNKING and self._chunks_are_exact:
+    def tokenize(self, strings: list[str], markers: bool = False) -> Pieces:
+        """With `markers`, a typed special token is that token."""
+        if not markers and sum(map(len, strings)) >= _WORTH_CHUNKING and self._chunks_are_exact:
             return Pieces(*in_chunks(self._in_batches, strings))
-        return Pieces(*self._in_batches(strings))
+        return Pieces(*self._in_batches(strings, markers))
 
     def arbitrary_ids(self, rows: int, length: int) -> Ints:
         """Ordinary tokens for trial runs: always the same ones, and all different if the vocabulary allows."""
@@ -132,11 +134,14 @@ class Vocabulary:
         return bool(smaller.items() <= larger.items())
 
     @cached_property
-    def with_markers(self) -> Tokenizer:
-        """A tokenizer that does read special tokens, for the text of a chat template."""
-        copy = _plain_copy(self.tokenizer.backend_tokenizer)
-        copy.encode_special_tokens = False
-        return copy
+    def marker_names(self) -> list[str]:
+        """The special tokens as they are typed, the longest first."""
+        names = self.tokenizer.convert_ids_to_tokens(sorted(self.special_ids))
+        return sorted((name for name in names if name and len(name.strip()) > 1), key=len, reverse=True)
+
+    @cached_property
+    def typed_marker(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self.marker_names)) or "(?!)")
 
     @cached_property
     def opens_word(self) -> Bools:
@@ -163,16 +168,18 @@ class Vocabulary:
         return int(self.arbitrary_ids(1, 1)[0, 0])
 
     @cached_property
-    def _in_python(self) -> PythonTokenizer:
-        return PythonTokenizer(self.tokenizer, self.special_ids)
+    def _with_markers(self) -> Tokenizer:
+        copy = _plain_copy(self.tokenizer.backend_tokenizer)
+        copy.encode_special_tokens = False
+        return copy
 
     @cached_property
     def _chunks_are_exact(self) -> bool:
         return self.plain is not None and is_exact_in_chunks(self.plain, self._in_batches)
 
-    def _in_batches(self, strings: list[str]) -> tuple[Ints, ...]:
+    def _in_batches(self, strings: list[str], markers: bool = False) -> tuple[Ints, ...]:
         firsts = range(0, len(strings) or 1, _TEXTS_AT_ONCE)
-        batches = [self._tokenize(strings[first : first + _TEXTS_AT_ONCE]) for first in firsts]
+        batches = [self._tokenize(strings[first : first + _TEXTS_AT_ONCE], markers) for first in firsts]
         return tuple(np.concatenate(arrays) for arrays in zip(*batches, strict=True))
 
     def _frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -194,12 +201,13 @@ class Vocabulary:
         at = next(i for i in range(len(ids) + 1) if ids[i : i + len(inner)] == inner)
         return tuple(ids[:at]), tuple(ids[at + len(inner) :])
 
-    def _tokenize(self, strings: list[str]) -> tuple[Ints, ...]:
+    def _tokenize(self, strings: list[str], markers: bool) -> tuple[Ints, ...]:
         if self.plain is None:
-            return _as_arrays(list(map(self._in_python.pieces, strings)))
-        encodings = self.plain.encode_batch(strings)
+            in_python = PythonTokenizer(self.tokenizer, frozenset() if markers else self.special_ids)
+            return _as_arrays(list(map(in_python.pieces, strings)))
+        encodings = (self._with_markers if markers else self.plain).encode_batch(strings)
         ids = np.fromiter(chain.from_iterable(e.ids for e in encodings), np.int64)
-        if np.isin(ids, list(self.special_ids)).any():
+        if not markers and np.isin(ids, list(self.special_ids)).any():
             return _as_arrays([self._spelled_out(e, string) for e, string in zip(encodings, strings, strict=True)])
         offsets = np.fromiter(chain.from_iterable(chain.from_iterable(e.offsets for e in encodings)), np.int64)
         word = np.fromiter(chain.from_iterable(e.word_ids for e in encodings), np.int64)

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from logprobe.backends.protocol import Backend, Readings, Wanted
-from logprobe.comparing.comparison import check_comparable, compared
+from logprobe.comparing.alike import check_comparable
+from logprobe.comparing.comparison import compared
 from logprobe.errors import LogprobeError
 from logprobe.plans import sampling
 from logprobe.plans.plan import Plan

@@ -1,6 +1,8 @@
 """A peft adapter, from a folder or the hub, on the base that it names."""
 
+import copy
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +17,8 @@ from logprobe.backends.torch.hub import fetch_module, has_tokenizer, loading
 from logprobe.backends.torch.kind import USE_ANOTHER
 from logprobe.errors import LogprobeError, first_line, warn
 
+Fetch = Callable[[str, torch.dtype | str, str | None, bool], tuple[nn.Module, torch.dtype | None]]
+
 _CONFIG = "adapter_config.json"
 _WHOLE_MODEL = ("model*.safetensors", "pytorch_model*.bin")
 _LANGUAGE_TASKS = (None, "CAUSAL_LM", "FEATURE_EXTRACTION")  # peft has none for masked models
@@ -27,13 +31,14 @@ class Adapter:
     base: str
     base_revision: str | None
     has_tokenizer: bool
+    rewrites_base: bool  # as PiSSA and OLoRA do when they are put on it
 
     @property
     def tokenizer_at(self) -> tuple[str, str | None]:
         return (self.name, self.revision) if self.has_tokenizer else (self.base, self.base_revision)
 
 
-def find_adapter(name: str, revision: str | None) -> Adapter | None:
+def find_adapter(name: str, revision: str | None, quiet: bool = False) -> Adapter | None:
     """None for a whole model."""
     with loading(name, revision):
         if not Path(name).is_dir() and try_to_load_from_cache(name, _CONFIG, revision=revision) is _CACHED_NO_EXIST:
@@ -44,10 +49,11 @@ def find_adapter(name: str, revision: str | None) -> Adapter | None:
     if find_spec("peft") is None:
         raise LogprobeError(f"{name} holds an adapter, which needs peft. Run: pip install 'logprobe[adapters]'")
     if Path(name).is_dir() and any(any(Path(name).glob(pattern)) for pattern in _WHOLE_MODEL):
-        warn(
-            f"{name} holds both a whole model and an adapter, which is put on it. "
-            "If it has been merged into that model already, move adapter_config.json away."
-        )
+        if not quiet:
+            warn(
+                f"{name} holds both a whole model and an adapter, which is put on it. "
+                "If it has been merged into that model already, move adapter_config.json away."
+            )
         return None  # transformers loads the two together
     with loading(name, revision):
         config = json.loads(Path(file).read_bytes())
@@ -57,15 +63,20 @@ def find_adapter(name: str, revision: str | None) -> Adapter | None:
     base = config.get("base_model_name_or_path")
     if not base:
         raise LogprobeError(f"{name} doesn't name its base. Set base_model_name_or_path in its adapter_config.json.")
-    return Adapter(name, revision, _located(base, name), config.get("revision"), _brings_tokenizer(name, revision))
+    rewrites_base = config.get("init_lora_weights", True) not in (True, False, "gaussian")
+    brings_tokenizer = _brings_tokenizer(name, revision)
+    return Adapter(name, revision, _located(base, name), config.get("revision"), brings_tokenizer, rewrites_base)
 
 
 def fetch_adapted(
-    adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool
+    adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, fetch_base: Fetch = fetch_module
 ) -> tuple[nn.Module, torch.dtype | None]:
-    """The module, and the type that its base is stored in. The adapter is not merged, which would round it."""
+    """The module, and the type that its base is stored in. The adapter is not merged, which would round it.
+
+    What `fetch_base` returns is left as it is, so other adapters may share its weights.
+    """
     try:
-        base, stored = fetch_module(adapter.base, dtype, adapter.base_revision, trust_remote_code)
+        shared, stored = fetch_base(adapter.base, dtype, adapter.base_revision, trust_remote_code)
     except LogprobeError as error:
         raise LogprobeError(
             f"{adapter.name} is an adapter for {adapter.base}, which can't be loaded. {error} "
@@ -75,7 +86,9 @@ def fetch_adapted(
         import peft
 
         try:
-            _resize(base, peft.load_peft_weights(adapter.name, device="cpu", revision=adapter.revision))
+            weights = peft.load_peft_weights(adapter.name, device="cpu", revision=adapter.revision)
+            base = shared if fetch_base is fetch_module else _sharing(shared, list(weights), adapter.rewrites_base)
+            _resize(base, weights)
             module = peft.PeftModel.from_pretrained(
                 base, adapter.name, revision=adapter.revision, torch_device="cpu", strict_adapter_check="error"
             )
@@ -85,6 +98,15 @@ def fetch_adapted(
                 "Check that base_model_name_or_path in its adapter_config.json names the model that it was trained on."
             ) from error
     return module, stored
+
+
+def _sharing(base: nn.Module, saved: list[str], rewrites_base: bool) -> nn.Module:
+    """A copy with the same memory for each weight, but for those that the adapter will write over."""
+    overwritten = {key.removeprefix("base_model.model.").replace(".base_layer.", ".") for key in saved}
+    named = list(base.named_parameters(remove_duplicate=False))
+    own = {id(weight) for name, weight in named if rewrites_base or name in overwritten}
+    same = {id(weight): nn.Parameter(weight.detach()) for _, weight in named if id(weight) not in own}
+    return copy.deepcopy(base, same)
 
 
 def _gist(error: Exception) -> str:

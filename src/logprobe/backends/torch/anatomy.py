@@ -16,7 +16,8 @@ from logprobe.backends.torch.forward import call, evaluating
 from logprobe.backends.torch.head import output_layer
 from logprobe.backends.torch.twin import twin
 
-_KEY_OR_VALUE = re.compile(r"(^|[._])(k|v|kv|key|value|w?qkv|c_attn|in_proj)([._]|$)", re.IGNORECASE)
+# An indexer or a compressor chooses among the keys of a long row, which a short trial can't show.
+_KEY_OR_VALUE = re.compile(r"(?i)(^|[._])(w?k|w?v|kv|key|value|w?qkv|c_attn|in_proj|indexer|compressor)([._]|$)")
 _SIZES = [[0, 1, 3], [30, 100, 300]]  # of the head's trial inputs. Large ones expose a cap, and zero a second bias.
 _SHAPE = (2, 3)
 

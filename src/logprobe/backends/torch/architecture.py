@@ -57,8 +57,24 @@ def attention_span(module: nn.Module) -> int | None:
     """The length past which some layer stops attending to everything, or scales attention by a token's place in the
     row. A tree of ours would upset that."""
     settings = getattr(text_config(module), "__dict__", {})
-    spans = [v for key, v in settings.items() if _LOCAL_ATTENTION_KEY.search(key) and type(v) is int and v > 0]
-    return min(spans, default=None)
+    spans = {key: v for key, v in settings.items() if _LOCAL_ATTENTION_KEY.search(key) and type(v) is int and v > 0}
+    if "floor_scale" in spans:  # Llama 4 counts a token's place from 1
+        spans["floor_scale"] -= 1
+    return min(spans.values(), default=None)
+
+
+def is_block_sparse(module: nn.Module) -> bool:
+    """BigBird's attention. It turns to full attention for good once it has had a short row."""
+    return getattr(text_config(module), "attention_type", None) == "block_sparse"
+
+
+def why_not_causal_when_long(module: nn.Module) -> str | None:
+    """With the fix. These models pass a short trial."""
+    if is_block_sparse(module):
+        return "its block-sparse attention has no causal mask. Load it with attention_type='original_full'"
+    if "lsh" in (getattr(text_config(module), "attn_layers", None) or ()):
+        return "its LSH attention sorts all the tokens of a row into buckets. Use a model without such layers"
+    return None
 
 
 def steady_length(module: nn.Module) -> int | None:

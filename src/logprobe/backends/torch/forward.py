@@ -46,12 +46,16 @@ def is_hooked(layer: nn.Module) -> bool:
 def forward(module: nn.Module, ids: Tensor, **inputs: Any) -> Tensor | None:
     """The logits for `ids` [batch, time], or None if the module returns none."""
     logits = call(module, ids, **inputs)
-    return None if logits is None else without_virtual(module, logits, ids)
+    return None if logits is None else at_positions_of(module, logits, ids)
 
 
-def without_virtual(module: nn.Module, states: Tensor, ids: Tensor) -> Tensor:
+def at_positions_of(module: nn.Module, states: Tensor, ids: Tensor) -> Tensor:
     """Of an array [batch, positions, …], the positions of `ids`."""
-    return states[:, -ids.shape[1] :] if n_virtual_tokens(module) else states
+    if n_virtual_tokens(module):
+        return states[:, -ids.shape[1] :]
+    if type(module).__name__ == "PerceiverForMaskedLM":  # which predicts at all the positions that it could have
+        return states[:, : ids.shape[1]]
+    return states
 
 
 def call(module: nn.Module, ids: Tensor, **inputs: Any) -> Tensor | None:
@@ -61,7 +65,7 @@ def call(module: nn.Module, ids: Tensor, **inputs: Any) -> Tensor | None:
         inputs.setdefault("attention_mask", torch.ones_like(ids))
     if "use_cache" in named:
         inputs.setdefault("use_cache", False)
-    if "input_ids" in named:
+    if "input_ids" in named and "inputs" not in named:
         return _logits_in(module(input_ids=ids, **inputs))
     if "targets" in named:  # without them nanoGPT predicts at the last position alone
         logits = _logits_in(module(ids, targets=torch.zeros_like(ids), **inputs))

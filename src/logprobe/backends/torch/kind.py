@@ -9,6 +9,7 @@ from torch import nn
 from transformers.models.auto import modeling_auto
 
 from logprobe.backends.protocol import Kind
+from logprobe.backends.torch.architecture import why_not_causal_when_long
 from logprobe.backends.torch.forward import evaluating, forward, placement, rounding_noise
 from logprobe.backends.torch.mlp import MLPConfig
 from logprobe.backends.torch.precision import HALF, widened
@@ -61,7 +62,7 @@ def observe(
     if logits is None or logits.ndim != 3 or logits.shape[:2] != ids.shape or logits.shape[2] <= ids.max():
         raise LogprobeError(
             f"{name} has no language-model head: it returns no logits of shape [batch, time, vocabulary]. "
-            "Load it with AutoModelForCausalLM or AutoModelForMaskedLM, or pass its name."
+            "If it predicts a text's tokens, load it with AutoModelForCausalLM or AutoModelForMaskedLM."
         )
     if logits.isnan().any():
         raise LogprobeError(f"{name} returns NaN. Use float32, and if that doesn't help, check its weights.")
@@ -86,6 +87,8 @@ def observe(
             f"{name} should be causal, but its predictions change when later tokens do, so its scores would be "
             "too good. logprobe audit finds the layer. If it is a masked model, load it with AutoModelForMaskedLM."
         )
+    if reason := why_not_causal_when_long(module):
+        raise LogprobeError(f"In a long text, later tokens change the predictions of {name}: {reason}.")
     return "causal", logits.shape[2]
 
 

@@ -14,6 +14,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from logprobe.backends.torch.architecture import is_block_sparse
 from logprobe.backends.torch.forward import is_hooked
 
 Item = TypeVar("Item")
@@ -32,6 +33,7 @@ def suits_lanes(module: nn.Module) -> bool:
         and "backend: OpenMP" in torch.__config__.parallel_info()
         and all(weight.is_cpu for weight in module.parameters())
         and not any(map(is_hooked, module.modules()))
+        and not is_block_sparse(module)  # it must get its longest rows first
     )
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from logprobe.backends.protocol import dtype_name
-from logprobe.backends.torch.adapters import fetch_adapted, find_adapter
+from logprobe.backends.torch.adapters import Fetch, fetch_adapted, find_adapter
 from logprobe.backends.torch.backend import TorchBackend
 from logprobe.backends.torch.hub import commit_of, fetch_module, fetch_tokenizer
 from logprobe.backends.torch.kind import declared_kind
@@ -29,8 +29,9 @@ def load_torch(
     trust_remote_code: bool = False,
     context_length: int | None = None,
     name: str | None = None,
+    fetch: Fetch = fetch_module,
 ) -> TorchBackend:
-    """The arguments are those of `logprobe.load`."""
+    """The arguments are those of `logprobe.load`, and what gets a whole model from a name."""
     commit = stored = None
     tokenizer_at: tuple[str | None, str | None]  # a name and a revision
     if isinstance(model, nn.Module):
@@ -49,10 +50,10 @@ def load_torch(
         source = os.path.expanduser(model)
         target = usable_device(device)
         if adapter := find_adapter(source, revision):
-            module, stored = fetch_adapted(adapter, named_dtype(dtype), trust_remote_code)
+            module, stored = fetch_adapted(adapter, named_dtype(dtype), trust_remote_code, fetch)
             tokenizer_at = adapter.tokenizer_at
         else:
-            module, stored = fetch_module(source, named_dtype(dtype), revision, trust_remote_code)
+            module, stored = fetch(source, named_dtype(dtype), revision, trust_remote_code)
             tokenizer_at = (source, revision)
         module = moved(module, target)
         commit = commit_of(source, revision)

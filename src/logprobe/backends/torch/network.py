@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from logprobe.backends.protocol import Backend
 from logprobe.backends.torch.architecture import first_position
-from logprobe.backends.torch.forward import call, forward, placement, without_virtual
+from logprobe.backends.torch.forward import at_positions_of, call, forward, placement
 from logprobe.backends.torch.fused import fuse
 from logprobe.backends.torch.head import GivenLogits, LinearLogits, Logits, Shift, output_layer
 from logprobe.backends.torch.shortcuts import Shortcuts
@@ -61,7 +61,7 @@ class Network:
             assert states is not None
             assert self.output_layer is None, "the model did not call its output layer"
         except _ReachedHead as reached:
-            states = without_virtual(self.module, reached.args[0], ids)
+            states = at_positions_of(self.module, reached.args[0], ids)
         finally:
             self._narrow_to = None
         return states[row.to(states.device), column.to(states.device)]

@@ -14,7 +14,8 @@ _RULED_OUT = 1e8  # Head.rows puts such a token ten times as far down
 def divergence(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
     """[reads, models]: `logprob`, the likeliest token `top`, and `kl` of the first model's prediction from each.
 
-    One head may be padded, or have added tokens. KL is then between the predictions among the tokens that both have.
+    What a later model gives to tokens that it alone has is missing from the others, and so counts. Tokens that the
+    first alone has would make KL infinite, so its prediction is taken among the shared ones.
     """
     first = heads[0].rows().log_softmax(1)
     logprob = [first[position, target]]
@@ -26,7 +27,7 @@ def divergence(heads: list[Head], position: Ints, target: Ints) -> dict[str, Ten
         top.append(other.argmax(1))
         shared = min(first.shape[1], other.shape[1])
         p = _among_first(first, shared)
-        q = _among_first(other, shared)
+        q = other[:, :shared]
         gaps = q.sub_(p).neg_()
         mean = p.clamp_min(FLOOR).exp_().mul_(gaps).sum(1).clamp_min_(0)  # rounding can leave it just below
         kl.append(mean.masked_fill_(gaps.amax(1) > _RULED_OUT, torch.inf))

@@ -22,6 +22,8 @@ def twin(module: nn.Module) -> nn.Module:
         own["_modules"] = {name: copies.get(id(child)) for name, child in original._modules.items()}
         if (inner := _inside(original)) is not None:
             own["forward"] = copies[id(inner)]
+        if hasattr(original, "_rescale_layers"):  # RWKV would divide the shared weights in place, for every new twin
+            own["_rescale_layers"] = lambda: None
         vars(copies[id(original)]).update(own, training=False, _compiled_call_impl=None)
     return copies[id(module)]
 

@@ -38,6 +38,8 @@ def samples_of(scored: Scored, wanted: pd.DataFrame, model: str | None, trust_re
             samples[text_id] = Sample(file, row, _beginning(text), len(text) > SHOWN_CHARACTERS, [])
         if has_tokens:
             stored.append(_rows(tokens_path(folder, shard), ["text_id", *_SPAN], own))
+    if scored.manifest.settings.get("chat"):  # the scores are of their turns, and not of the JSON that is shown
+        return samples
     try:
         tokens = pd.concat(stored) if has_tokens else _scored_again(scored, samples, model, trust_remote_code)
     except LogprobeError as error:

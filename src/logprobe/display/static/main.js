@@ -8,5 +8,6 @@ if (server) {
 } else {
   const { model, dtype, temperature } = data.settings;
   $("model-name").textContent = `${model} · ${dtype}${temperature === 1 ? "" : ` · temperature ${temperature}`}`;
+  if (data.review) drawReview(data.review);
   viewer.show(new Result(data));
 }

@@ -37,6 +37,7 @@ class Result {
     const { start, end } = this.data.words;
     const cells = [];
     this.tokens.word.forEach((word, i) => {
+      if (word < 0) return; // its text has no word, as an empty reply has none
       if (i > 0 && word === this.tokens.word[i - 1]) cells.at(-1).stop = i + 1;
       else cells.push({ start: start[word], end: end[word], first: i, stop: i + 1 });
     });

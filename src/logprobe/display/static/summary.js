@@ -36,7 +36,7 @@ function drawSummary(result, shows, { probability, uneven, busy }) {
     result.data.n_unknown && `The tokenizer has no token for ${count(result.data.n_unknown)} of the text's parts, which makes scores too good.`,
     settings.bias && `The head's ${settings.bias} bias is scaled by ${settings.bias_scale}.`,
     result.written !== undefined && "The model wrote the underlined text.",
-    result.rival?.sentence,
+    !result.data.review && result.rival?.sentence,
     result.data.note,
   ];
   $("notes").replaceChildren(...notes.filter(Boolean).map((note) => element("span", {}, note)));

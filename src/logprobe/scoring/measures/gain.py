@@ -9,7 +9,7 @@ import numpy as np
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
 from logprobe.scoring.job import Job, Measure, Summary, Tables
-from logprobe.tokens.encoding import encode
+from logprobe.tokens.encoding import encode, without_frame
 
 
 class ContextGain(Measure):
@@ -18,10 +18,13 @@ class ContextGain(Measure):
     def check(self, job: Job) -> None:
         super().check(job)
         if job.passages.leads is None:
-            raise LogprobeError("context_gain needs a context. Give one.")
+            raise LogprobeError("context_gain needs a context that is a string. Give one.")
 
     def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
-        encoded = encode(job.backend.vocabulary, job.passages.texts, None)
+        markers = job.objective.options.markers
+        encoded = encode(job.backend.vocabulary, job.passages.texts, None, markers)
+        if markers:
+            encoded = without_frame(encoded, *job.objective.added)
         encoded, _ = job.objective.with_words(encoded, job.characters, job.passages.parts)
         bare = replace(job, encoded=encoded)
         with progress_bar("Scoring without context", progress) as report:

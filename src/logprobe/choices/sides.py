@@ -1,0 +1,103 @@
+"""The two sides of each pair, good and bad in turn, each after the pair's prompt."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import pandas as pd
+
+from logprobe.checks import check_unicode
+from logprobe.errors import LogprobeError
+from logprobe.files.columns import folded
+from logprobe.text.arrangement import Arrangement, arranged
+from logprobe.text.chat import Conversation, as_context, is_conversation
+from logprobe.text.ids import is_ids, rows_of_ids
+from logprobe.text.passages import Passages, as_strings, each_of, has_messages, passages_of
+from logprobe.text.texts import Texts, arrangement_of
+
+
+def paired(good: Any, bad: Any, context: Any, joiner: str | None) -> tuple[Passages, pd.DataFrame]:
+    """Also the table that the results are attached to."""
+    texts, frame = _from_table(good, context) if bad is None else _from_lists(good, bad)
+    is_one = context is None or isinstance(context, str) or is_conversation(context) or is_ids(context)
+    if not is_one:
+        contexts = _side(context, "context")
+        if len(contexts) != len(frame):
+            raise LogprobeError(
+                f"There are {len(frame):,} pairs but {len(contexts):,} contexts. Give one for each pair."
+            )
+        context = [before for before in contexts for _ in range(2)]
+    passages = passages_of(texts, context, joiner)
+    if (conversations := passages.conversations) is not None:
+        both = map(_from_where_they_part, conversations[::2], conversations[1::2])
+        passages = replace(passages, conversations=list(chain.from_iterable(both)))
+    return passages, frame
+
+
+def _from_table(texts: Any, context: Any) -> tuple[Texts, pd.DataFrame]:
+    if not isinstance(texts, Texts) or len(arrangement_of(texts).roles.column) != 2:
+        raise LogprobeError("Give the bad texts too, or read two columns: logprobe.read(…, column=[good, bad]).")
+    source = arrangement_of(texts)
+    frame = source.table.frame.iloc[source.row[::2]]
+    if source.roles.grouped:
+        frame = frame[source.roles.group].reset_index(drop=True)
+    if context is None:
+        texts = Texts(_after_prompts(source))
+    return texts, frame
+
+
+def _after_prompts(source: Arrangement) -> Arrangement:
+    """Preference data has a column called prompt. Some sets repeat that at the start of both texts."""
+    roles = source.roles
+    names = [name for name in source.table.frame.columns if folded(name) == "prompt" and name not in roles.column]
+    if not names or roles.context_column or not source.strings:
+        return source
+    prompted = arranged(source.table, replace(roles, context_column=names[:1]), quiet=True)
+    prompts = prompted.contexts[0]
+    starts = [text.lstrip().startswith(prompt.strip()) for text, prompt in zip(source.strings, prompts, strict=True)]
+    is_repeated = [starts[i] and starts[i ^ 1] for i in range(len(starts))]
+    if all(is_repeated):
+        return source
+    return replace(prompted, contexts=[["" if same else own for own, same in zip(prompts, is_repeated, strict=True)]])
+
+
+def _from_lists(good: Any, bad: Any) -> tuple[list[Any], pd.DataFrame]:
+    tables = [arrangement_of(side) for side in (good, bad) if isinstance(side, Texts)]
+    if any(table.roles.context_column or len(table.roles.column) > 1 or table.conversations for table in tables):
+        raise LogprobeError("Read both columns at once, and pass that alone: logprobe.read(…, column=[good, bad]).")
+    goods = _side(good, "good")
+    bads = _side(bad, "bad")
+    if len(goods) != len(bads):
+        raise LogprobeError(
+            f"There are {len(goods):,} good texts but {len(bads):,} bad ones. Give one of each for a pair."
+        )
+    if isinstance(good, Texts):
+        source = arrangement_of(good)
+        frame = source.table.frame.iloc[source.row]
+    else:
+        frame = pd.DataFrame({"good": goods, "bad": bads})
+    return [text for pair in zip(goods, bads, strict=True) for text in pair], frame
+
+
+def _side(given: Any, name: str) -> list[Any]:
+    if isinstance(given, Iterator | Texts):
+        given = list(given)
+    if has_messages(cells := each_of(given)):
+        return list(cells or [])
+    if (rows := rows_of_ids(given, name)) is not None:
+        return [row.tolist() for row in rows]
+    strings = as_strings(given, name)
+    check_unicode(strings, name + "[{}]")
+    return strings
+
+
+def _from_where_they_part(good: Conversation, bad: Conversation) -> list[Conversation]:
+    """The turns that both have are their prompt. The last is an answer, even if it is the same."""
+    n_shared = 0
+    for own, other in zip(good.messages[:-1], bad.messages[:-1], strict=False):
+        if own != other:
+            break
+        n_shared += 1
+    prompt = list(map(as_context, good.messages[:n_shared]))
+    return [replace(side, messages=prompt + side.messages[n_shared:]) for side in (good, bad)]

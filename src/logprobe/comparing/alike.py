@@ -1,0 +1,86 @@
+"""Whether runs can be compared, what else differs between them, and what to call each."""
+
+from typing import Any
+
+from logprobe.errors import LogprobeError, warn
+from logprobe.scores.conditions import require_whole
+from logprobe.scores.scores import Scores
+
+# With the value that a run of the first release had, if it doesn't record one.
+_CHANGE_SCORES = {"temperature": 1.0, "markers": False, "bias": None, "bias_scale": 1.0}
+_CHANGE_LONG_TEXTS = {"window": None, "stride": None, "align": "start"}
+
+
+def check_kinds(settings: list[dict[str, Any]]) -> None:
+    kinds = {each["kind"]: each["model"] for each in settings}
+    if len(kinds) > 1:
+        raise LogprobeError(
+            f"{kinds['masked']} is masked, and its pseudo-likelihood can't be ranked against the true likelihood of "
+            f"{kinds['causal']}. Compare models of one kind, or use logprobe pairs."
+        )
+
+
+def check_comparable(settings: list[dict[str, Any]]) -> None:
+    check_kinds(settings)
+    for each in settings:
+        require_whole(each, "A comparison")
+    for name in ("method", "eos", "chat", "context_hash"):
+        if len({each.get(name) for each in settings}) > 1:
+            raise LogprobeError(f"The runs differ in {name.removesuffix('_hash')}. Score them alike.")
+
+
+def labels(settings: list[dict[str, Any]]) -> list[str]:
+    """Each model's name, with what tells it from others of that name, and its dtype if they are not all alike."""
+
+    def differ(runs: list[dict[str, Any]], key: str) -> bool:
+        return len({run.get(key) for run in runs}) > 1
+
+    names = []
+    for own in settings:
+        twins = [other for other in settings if other["model"] == own["model"]]
+        details = [own["dtype"]] if differ(settings, "dtype") else []
+        for key in ("revision", "temperature", "window", "bias_scale"):
+            if differ(twins, key):
+                details.append(f"{key} {own.get(key)!s:.8}")
+        suffix = f" ({', '.join(details)})" if details else ""
+        names.append(own["model"] + suffix)
+    return [name if names.count(name) == 1 else f"{name} #{i + 1}" for i, name in enumerate(names)]
+
+
+def check_texts(scores: list[Scores]) -> None:
+    first = scores[0]
+    for other in scores[1:]:
+        if len(first.texts) != len(other.texts):
+            problem = f"one has {len(first.texts):,} texts and another {len(other.texts):,}"
+        elif (differs := first.texts.text != other.texts.text).any():
+            problem = f"text {differs.idxmax()} differs"
+            if first.settings.get("chat"):
+                problem = f"their chat templates write conversation {differs.idxmax()} in other words"
+        elif not first.words[["start", "end"]].equals(other.words[["start", "end"]]):
+            problem = "they are cut into words differently"
+        else:
+            continue
+        fix = "the same input and tokenizer" if first.settings.get("chat") else "the same input"
+        raise LogprobeError(f"The runs can't be compared: {problem}. Score {fix} with each model.")
+
+
+def note_settings(scores: list[Scores], any_saved: bool) -> None:
+    """Live models keep their own start tokens and windows, and the latter matter only if some text has filled one."""
+    settings = [each.settings for each in scores]
+    usual: dict[str, Any] = dict(_CHANGE_SCORES)
+    longest = max(each.tokens.context_length.fillna(0).to_numpy(int).max(initial=0) for each in scores)
+    if any_saved or longest >= min(each["window"] for each in settings) - 1:
+        usual |= _CHANGE_LONG_TEXTS
+    values = {name: [each.get(name, default) for each in settings] for name, default in usual.items()}
+    if any_saved:
+        values["bos"] = [each["bos"] for each in settings]
+        if len({each["fingerprint"]["vocabulary"] for each in settings}) == 1 and all(values["bos"]):
+            values["start token"] = [each["start_token"] for each in settings]
+    differences = [f"{name} ({', '.join(map(str, own))})" for name, own in values.items() if len(set(own)) > 1]
+    if len({each.get("chat_template") for each in settings}) > 1:
+        differences.append("their chat templates")
+    if differences:
+        warn(
+            f"The runs differ in {' and in '.join(differences)}, so the difference is not the models' alone. "
+            "Score them alike, unless that is what you are comparing."
+        )

@@ -1,0 +1,132 @@
+"""Score the same texts with several models: in step where they share a vocabulary, which gives their KL."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from logprobe.backends.identity import changed_values
+from logprobe.backends.protocol import Backend, Report, Wanted, dtype_name
+from logprobe.comparing.alike import check_comparable, check_kinds
+from logprobe.comparing.limits import Limits, check_measurable
+from logprobe.comparing.tables import Divergence
+from logprobe.display.progress import progress_bar
+from logprobe.errors import warn
+from logprobe.plans.trees import common_packing
+from logprobe.ragged import Bools
+from logprobe.scores.scores import Scores
+from logprobe.scoring.job import Job, prepare
+from logprobe.scoring.objectives import sees_ahead, usual_window
+from logprobe.scoring.options import Options
+from logprobe.scoring.readings import check_ids, scored_tokens, with_ends
+from logprobe.text.passages import Passages
+from logprobe.tokens.encoding import Encoded
+
+
+def run_together(
+    backends: list[Backend], passages: Passages, options: Options, limits: Limits, progress: bool | None
+) -> tuple[list[Scores], dict[int, Divergence]]:
+    check_kinds([{"kind": each.kind, "model": each.name} for each in backends])
+    kin = [i for i, each in enumerate(backends) if i == 0 or _are_kin(backends[0], each)]
+    alike = options
+    if options.window is None:
+        alike = replace(options, window=min(usual_window(backends[i]) for i in kin))
+    jobs = [prepare(each, passages, alike if i in kin else options) for i, each in enumerate(backends)]
+    check_comparable([job.settings for job in jobs])
+    for i in kin[1:]:
+        _note_precision(jobs[0].backend, jobs[i].backend)
+        if reason := _why_not_in_step(jobs[0], jobs[i]):
+            kin.remove(i)
+            warn(f"{backends[i].name} shares the first's vocabulary, but gets no KL: {reason}")
+    for i in set(range(len(jobs))) - set(kin):
+        check_measurable(limits, backends[i].name)
+
+    scores: dict[int, Scores] = {}
+    divergences: dict[int, Divergence] = {}
+    if len(kin) > 1:
+        with progress_bar("Scoring in step", progress) as report:
+            for i, found in zip(kin, _in_step([jobs[i] for i in kin], report), strict=True):
+                scores[i], divergences[i] = found
+        del divergences[0]
+    for i, job in enumerate(jobs):
+        if i not in scores:
+            scores[i] = _alone(job, progress)
+    return [scores[i] for i in range(len(jobs))], divergences
+
+
+def run_in_turn(
+    backends: Iterable[Backend], passages: Passages, options: Options, progress: bool | None
+) -> list[Scores]:
+    """No model is held while the next is fetched."""
+    return list(map(lambda backend: _alone(prepare(backend, passages, options), progress), backends))  # noqa: C417
+
+
+def _alone(job: Job, progress: bool | None) -> Scores:
+    with progress_bar(f"Scoring with {job.backend.name}", progress) as report:
+        return job.scores(*job.run(report))
+
+
+def _are_kin(first: Backend, other: Backend) -> bool:
+    """Whether they have the same tokens, and if they are masked, the same markers."""
+    markers = {(each.prefix, each.suffix, each.mask_id) for each in (first.vocabulary, other.vocabulary)}
+    return first.vocabulary.agrees_with(other.vocabulary) and (len(markers) == 1 or not sees_ahead(first))
+
+
+def _why_not_in_step(first: Job, other: Job) -> str:
+    """Why two models of one vocabulary can't be fed the same, and the fix; or "" if they can."""
+    if not first.backend.runs_in_step_with(other.backend):
+        return "their engines can't run side by side."
+    arrays = ["sequences", "ids", "own"]
+    is_framed_alike = first.objective.frame == other.objective.frame
+    if first.objective.sees_ahead:
+        arrays.append("word")  # which decides what is masked
+    elif not is_framed_alike:
+        return "it has another start token. Leave both out with bos=False."
+    if first.objective.options.eos and first.backend.vocabulary.eos_id != other.backend.vocabulary.eos_id:
+        return "it has another end token. Leave eos off, or give both the same tokenizer."
+    is_cut_alike = all(np.array_equal(getattr(first.encoded, name), getattr(other.encoded, name)) for name in arrays)
+    if not (is_framed_alike and is_cut_alike):
+        return "its tokenizer or template cuts the text otherwise. Give both the first's, with tokenizer=."
+    return ""
+
+
+def _note_precision(first: Backend, other: Backend) -> None:
+    """A copy that was saved in half precision is run in float32 like any other, which is not how it will be used."""
+    stored = other.stored_dtype
+    if other.dtype != first.dtype or other.name == first.name or stored not in ("float16", "bfloat16"):
+        return
+    has_same_shape = not changed_values(first.identity().config, other.identity().config)
+    has_same_weights = first.identity().weights == other.identity().weights
+    if has_same_shape and (first.stored_dtype != stored or has_same_weights):
+        warn(
+            f"{other.name} is stored in {stored}, and both models run in {dtype_name(other.dtype)}, so only their "
+            "weights are compared. To include the arithmetic, give each its dtype: float32 for the first, and "
+            f"{stored} for this one."
+        )
+
+
+def _with_any_ends(job: Job) -> tuple[Encoded, Bools | None]:
+    if not job.objective.options.eos:
+        return job.encoded, None
+    return with_ends(job.backend, job.encoded, job.passages.texts)
+
+
+def _in_step(jobs: list[Job], report: Report) -> list[tuple[Scores, Divergence]]:
+    first, *others = jobs
+    objective = replace(first.objective, packing=common_packing([job.objective.packing for job in jobs]))
+    encoded, is_end = _with_any_ends(first)
+    for job in jobs:
+        check_ids(job.backend, encoded)
+    plan = objective.plan(encoded, first.passages.texts, encoded.own)
+    found = first.backend.read(plan, Wanted(versus=tuple(job.backend for job in others)), report)
+    token = plan.reads.token
+    own = encoded.own
+    results = []
+    for i, job in enumerate(jobs):
+        readings = {"logprob": found["logprob"][:, i], "visible": plan.reads.visible}
+        tokens = scored_tokens(job.objective, _with_any_ends(job)[0], token, readings, is_end)
+        kl, agrees = np.full((2, len(own)), np.nan)
+        kl[token] = found["kl"][:, i]
+        agrees[token] = found["top"][:, i] == found["top"][:, 0]
+        results.append((job.scores(*job.tables(tokens, job.outline())), Divergence(kl[own], agrees[own])))
+    return results

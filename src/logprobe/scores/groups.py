@@ -1,0 +1,58 @@
+"""The user's columns for each text, and the groups that they or a list of labels put the texts in."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.errors import LogprobeError
+from logprobe.files.columns import as_names, find_column
+from logprobe.files.table import renumbered
+from logprobe.ragged import Ints
+from logprobe.scores.rows import our_column
+from logprobe.scores.scores import Scores
+
+
+def users_columns(scores: Scores) -> pd.DataFrame:
+    """A row for each text. Of a text that was joined from rows, the columns in which those all agree."""
+    roles = scores.settings.get("input")
+    if roles is None:
+        return pd.DataFrame(index=scores.texts.index)
+    rows = renumbered(scores.rows)
+    names = roles["column"]
+    ids = [our_column(rows, "text_id" if len(names) == 1 else f"{name}_text_id") for name in names]
+    own = rows.iloc[:, : rows.columns.get_loc(ids[0])]
+    frame = pd.concat([own.set_axis(rows[name].to_numpy()) for name in ids])
+    if frame.index.has_duplicates:
+        agree = frame.astype(str).groupby(level=0).nunique().max() <= 1
+        frame = frame.loc[~frame.index.duplicated(), agree]
+    return frame.sort_index()
+
+
+def group_keys(frame: pd.DataFrame, group: Any, from_table: bool, unit: str) -> pd.DataFrame:
+    """`frame` has a row for each `unit`. `group` is a label for each, or the names of its columns."""
+    names = as_names(group)
+    are_columns = from_table and (len(names) != len(frame) or set(map(_label, names)) <= set(frame))
+    if group is None or isinstance(group, str) or are_columns:
+        keys = frame[[find_column(frame.columns, name, "The table") for name in names]].reset_index(drop=True)
+    elif len(names) == len(frame):
+        keys = pd.DataFrame({"group": names})
+    else:
+        raise LogprobeError(
+            f"There are {len(frame):,} {unit}s but {len(names):,} group labels. Give one for each {unit}."
+        )
+    return keys.map(_label)
+
+
+def group_numbers(keys: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
+    """Each row's group, numbered as they first appear, and each group's keys. A missing label is a group too."""
+    number = keys.groupby([column for _, column in keys.items()], sort=False, dropna=False).ngroup().to_numpy()
+    first = np.unique(number, return_index=True)[1]
+    return number, keys.iloc[first].reset_index(drop=True)
+
+
+def _label(value: Any) -> Any:
+    if not isinstance(value, Hashable):
+        raise LogprobeError(f"A group's label can't be a {type(value).__name__}. Group by a column of single values.")
+    return value.strip() if isinstance(value, str) else value

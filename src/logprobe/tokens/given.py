@@ -1,0 +1,60 @@
+"""Texts that were given as token ids, spelled out so that each token has its place."""
+
+import numpy as np
+
+from logprobe.errors import LogprobeError
+from logprobe.ragged import Ints, bounds_of
+from logprobe.tokens.encoding import Encoded
+from logprobe.tokens.vocabulary import Vocabulary
+
+_MOST_BYTE_TOKENS = 8  # that wait for the end of a character
+
+
+def spelled(vocabulary: Vocabulary, rows: list[Ints], contexts: list[Ints] | None) -> tuple[list[str], Encoded]:
+    contexts = contexts or [np.empty(0, np.int64)] * len(rows)
+    every = np.unique(np.concatenate([np.empty(0, np.int64), *rows, *contexts]))
+    if len(every) and every[-1] >= vocabulary.size:
+        raise LogprobeError(
+            f"The token id {every[-1]:,} is beyond the tokenizer's {vocabulary.size:,} tokens. "
+            "Give ids from this model's own tokenizer."
+        )
+    labels = dict(zip(every.tolist(), vocabulary.decode(list(every[:, None])), strict=True))
+    texts = []
+    blocks = []  # id, own, start, end
+    for row, context in zip(rows, contexts, strict=True):
+        text, spans = _text_of(vocabulary, row, labels, opens=not len(context))
+        texts.append(text)
+        before = np.zeros((len(context) * bool(len(row)), 4), np.int64)
+        before[:, 0] = context[: len(before)]
+        blocks.append(np.concatenate([before, np.column_stack([row, np.ones_like(row), spans])]))
+    ids, own, start, end = np.concatenate([np.empty((0, 4), np.int64), *blocks]).T
+    bounds = bounds_of(list(map(len, blocks)))
+    begins = np.array([_is_inner(labels[number][:1]) for number in ids.tolist()], bool)
+    ends = np.array([_is_inner(labels[number][-1:]) for number in ids.tolist()], bool)
+    opens_word = ~(begins & np.roll(ends, 1))
+    opens_word[bounds[:-1][np.diff(bounds) > 0]] = True
+    return texts, Encoded(bounds, ids, own > 0, start, end, np.zeros(len(ids), bool), np.cumsum(opens_word))
+
+
+def _is_inner(character: str) -> bool:
+    """Whether a word may go on through it: a letter, a digit, or a byte of either."""
+    return character.isalnum() or character in "\ufffd"
+
+
+def _text_of(vocabulary: Vocabulary, row: Ints, labels: dict[int, str], opens: bool) -> tuple[str, Ints]:
+    pieces = []
+    spans = np.zeros((len(row), 2), np.int64)
+    length = 0
+    first = 0
+    for stop, number in enumerate(row.tolist(), 1):
+        piece = labels[number] if stop == first + 1 else vocabulary.decode([row[first:stop]])[0]
+        is_unfinished = piece.endswith("\ufffd") or not piece
+        if is_unfinished and stop < len(row) and stop - first < _MOST_BYTE_TOKENS:
+            continue
+        if opens and not first and not vocabulary.tokenizer.decode(row[:stop].tolist()).startswith(" "):
+            piece = piece.removeprefix(" ")  # which the tokenizer itself puts before a text
+        spans[first:stop] = length, length + len(piece)
+        pieces.append(piece)
+        length += len(piece)
+        first = stop
+    return "".join(pieces), spans
