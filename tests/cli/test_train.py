@@ -61,3 +61,18 @@ def test_options_carry_the_python_names_and_defaults():
     ours, theirs = (inspect.signature(function).parameters for function in (command, lp.train))
     names = theirs.keys() - {"texts", "output", "progress"}
     assert {name: ours[name].default for name in names} == {name: theirs[name].default for name in names}
+
+
+@pytest.mark.filterwarnings("ignore:The context is cut")
+def test_completions_and_a_validation_file(train, tmp_path):
+    words = tiny.STORY.split()
+    rows = [json.dumps({"q": f"{words[i]} {words[i + 1]}:\n", "a": f" {words[i + 2]}"}) for i in range(30)]
+    (tmp_path / "a.jsonl").write_text("\n".join(rows[:25]))
+    (tmp_path / "b.jsonl").write_text("\n".join(rows[25:]))
+    columns = ["-c", "a", "--context-column", "q"]
+    status, _, err = train("a.jsonl", "--validation", "b.jsonl", *columns, "-o", "run", *SMALL)
+    assert status == 0
+    assert "Only the tokens of the 25 answers are learned" in err
+    scores = lp.score("run", lp.read("b.jsonl", column="a", context_column="q"), eos=True)
+    last = json.loads((tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1])
+    assert last["validation_loss"] == pytest.approx(scores.summary["cross_entropy"], abs=1e-4)

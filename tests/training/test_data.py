@@ -17,8 +17,8 @@ from logprobe.backends.model import backend_of
 from logprobe.tokens.vocabulary import Vocabulary
 from logprobe.training import source, tokens
 from logprobe.training.batches import Batches
-from logprobe.training.source import strings_in, strings_of
-from logprobe.training.spool import spool
+from logprobe.training.examples import Prompted
+from logprobe.training.source import examples_of, strings_in
 from logprobe.training.tokenizer import train_tokenizer
 
 TOKENIZERS = {name: train_tokenizer(name, [tiny.STORY + " 寿司 寿 é"] * 2, 500, 300, False) for name in ("char", "bpe")}
@@ -46,19 +46,12 @@ def test_characters_are_tokens_as_far_as_there_is_room():
 @pytest.mark.parametrize("tokenizer", [*TOKENIZERS.values(), tiny.masked_tokenizer()])
 def test_a_long_text_is_tokenized_in_pieces_as_it_is_whole(tokenizer, tmp_path, monkeypatch):
     monkeypatch.setattr(tokens, "_PIECE", 37)
-    monkeypatch.setattr(tokens, "_CHARACTERS_AT_ONCE", 1000)
+    monkeypatch.setattr(tokens, "CHARACTERS_AT_ONCE", 1000)
     texts, vocabulary = ["Go.", (tiny.STORY + "\n\n 🦊寿司 <s>") * 5, "x" * 37, "end "], Vocabulary(tokenizer)
     stored, whole = tokenized(vocabulary, texts, tmp_path), vocabulary.tokenize(texts)
     assert isinstance(stored.ids, np.memmap)
     assert stored.ids.tolist() == whole.ids.tolist()
     assert np.diff(stored.bounds).tolist() == whole.counts.tolist()
-
-
-def test_the_end_is_held_out_and_only_a_long_text_is_cut(tmp_path):
-    assert list(spool(["a" * 95 + "b" * 5], tmp_path / "s").split(0.1)) == [(False, "a" * 90), (True, "aaaaabbbbb")]
-    short = [f"{number:03}" for number in range(205)]
-    held = [text for held_out, text in spool([" ", *short, ""], tmp_path / "s").split(0.1) if held_out]
-    assert held == short[184:]
 
 
 def test_a_pass_shows_each_text_once_framed_as_scoring_frames_it(causal, tmp_path):
@@ -121,14 +114,14 @@ def test_every_kind_of_input_gives_its_strings(tmp_path):
         "two": str(tmp_path / "run/../*.md"),
         "record": [{"text": "record"}],
         "tea": frame[["text"]],
-        "She drank tea": lp.read(frame, column="text", context_column="before"),
+        Prompted("She drank ", "tea"): lp.read(frame, column="text", context_column="before"),
         "streamed": iter(["streamed"]),
     }
     for expected, given_texts in inputs.items():
-        assert list(strings_of(given_texts, tmp_path / "run")) == [expected]
+        assert list(examples_of(given_texts, tmp_path / "run")) == [expected]
     chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
-    with pytest.warns(lp.LogprobeWarning, match="without a chat template"):
-        assert list(strings_of([chat], tmp_path / "run")) == ["Hi\nHello"]
+    for given_chats in (chat, [chat], iter([chat]), [{"messages": chat}]):
+        assert [each.messages for each in examples_of(given_chats, tmp_path / "run")] == [chat]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +136,7 @@ def test_every_kind_of_input_gives_its_strings(tmp_path):
 def test_a_large_file_is_read_in_parts_as_it_is_whole(name, options, tmp_path, monkeypatch):
     monkeypatch.setattr(source, "_PART_BYTES", 100)
     parts = []
-    monkeypatch.setattr(source, "_strings", lambda part, real=source._strings: parts.append(part) or real(part))
+    monkeypatch.setattr(source, "_examples", lambda *part, real=source._examples: parts.append(part) or real(*part))
     texts, path = [f"{word} 寿司\r\n{number}" for number, word in enumerate(tiny.STORY.split())], tmp_path / name
     if name == "a.parquet":
         pd.DataFrame({"text": texts}).to_parquet(path, row_group_size=7)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from safetensors.torch import load_file
 
 import logprobe as lp
 from logprobe.training.learner import Learner
+from logprobe.training.source import examples_of
 
 TEXT = " ".join([tiny.STORY] * 20)
 SMALL = {"width": 16, "heads": 2, "layers": 1, "context_length": 16, "batch_size": 5}
@@ -192,3 +194,30 @@ def test_a_run_of_format_1_opens_and_goes_on(tmp_path):
     (folder / "training.json").write_text(json.dumps(manifest | {"version": 99}))
     with pytest.raises(lp.LogprobeError, match="Upgrade logprobe"):
         lp.train(text, folder, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "way", "loss"),
+    [
+        ("training-v1-mixed", "paths", 4.319888),
+        ("training-v1-mixed", "tables", 4.319888),
+        ("training-v1-pairs", "table", 4.582305),
+        ("training-v2", "paths", 4.464346),
+    ],
+)
+def test_a_stored_run_goes_on_with_its_own_split_and_tokens(name, way, loss, tmp_path):
+    """These were stopped like the one above. The loss is what the code that began each ends with."""
+    folder = shutil.copytree(FIXTURE.with_name(name), tmp_path / "run", ignore=shutil.ignore_patterns("tokens"))
+    story, chats, pairs = (
+        FIXTURE.with_name("training-input") / file for file in ("story.txt", "chats.jsonl", "pairs.jsonl")
+    )
+    texts = {
+        "paths": [story, chats],
+        "tables": chain(lp.read(story), examples_of(lp.read(chats), folder)),
+        "table": lp.read(pairs, column="a", context_column="q"),
+    }
+    options = {"kind": "mlp", "width": 4, "heads": 2, "layers": 1, "context_length": 8, "steps": 8, "eval_every": 4}
+    lp.train(texts[way], folder, learning_rate=0.05, **options)
+    for file in (FIXTURE.with_name(name) / "tokens").iterdir():
+        assert (folder / "tokens" / file.name).read_bytes() == file.read_bytes()
+    assert outcome(folder)[2][-1]["validation_loss"] == pytest.approx(loss, abs=1e-4)

@@ -2,7 +2,6 @@
 
 import json
 from functools import cache
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokeniz
 
 import logprobe as lp
 from logprobe.training import optimizers, prepare, validation
+from logprobe.training.tokens import Tokens
 
 TEXT = " ".join([tiny.STORY] * 20)
 HELD_OUT = TEXT[int(0.9 * len(TEXT)) :]
@@ -140,8 +140,8 @@ def test_the_best_model_is_kept_and_not_the_last(tmp_path):
 
 
 def test_a_sample_of_the_held_out_text_is_read_in_its_context():
-    tokens = SimpleNamespace(ids=np.arange(10_000), bounds=np.array([0, 4690, 10_000]))
-    ids, bounds, wanted = validation._sample(tokens, most=640, margin=8)
+    tokens = Tokens(ids=np.arange(10_000), bounds=np.array([0, 4690, 10_000]))
+    ids, bounds, wanted, _ = validation._sample(tokens, most=640, margin=8)
     assert wanted.sum() == 640
     assert ids[wanted][-1] > 9800
     assert all((np.diff(text) == 1).all() for text in np.split(ids, bounds[1:-1]))
@@ -190,6 +190,9 @@ def test_a_model_that_leaks_in_training_takes_no_step(tmp_path, monkeypatch):
         ({"texts": "corpus.txt"}, "too little text: 9 tokens.*check its path"),
         ({"texts": ["", " "], "tokenizer": "bpe"}, "too little text: 0 tokens"),
         ({"texts": TEXT + "\ud800"}, "surrogate"),
+        ({"texts": [[5, 6, 7]] * 100}, "these are token ids"),
+        ({"validation": "validation.jsonl"}, "There is no file"),
+        ({"validation": tiny.STORY, "held_out": 0.2}, "Leave held_out out"),
         ({"texts": 7}, "must be a string"),
         ({"width": 30, "heads": 4}, "4 heads don't divide a width of 30.*such as 32"),
         ({"width": 36, "heads": 4}, "odd share"),

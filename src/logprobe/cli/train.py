@@ -34,7 +34,7 @@ class TrainingFlags:
     learning_rate: Annotated[float | None, option("Training", "By default 0.003, or 0.0001 with --from.")] = None
     mask_probability: Annotated[float | None, option("Training", "A masked model's share to predict (0.15).")] = None
     held_out: Annotated[
-        float, option("Training", "The share at the text's end that is kept for validation.", show_default=True)
+        float, option("Training", "The share of the input that is kept for validation.", show_default=True)
     ] = 0.1
     eval_every: Annotated[int | None, option("Training", "Steps between validations. By default a tenth.")] = None
     eval_tokens: Annotated[
@@ -54,6 +54,9 @@ def train(
     source: SourceFlags,
     context_column: shared.ContextColumns = None,
     layout: RegionFlags,
+    validation: Annotated[
+        list[str] | None, option("Input", "A file to validate on, read like the input. May be repeated.")
+    ] = None,
     training: TrainingFlags,
     output: Annotated[Path | None, option("Output", "The folder for the model and its run.", "--output", "-o")] = None,
     progress: shared.Progress = None,
@@ -64,5 +67,7 @@ def train(
     if output is None:
         raise LogprobeError("Training needs a folder to write to. Add -o FOLDER.")
     sources, options = source.parts()
-    texts = strings_in(sources, output, **options, context_column=context_column, **asdict(layout))
-    logprobe.train(texts, output, **asdict(training), progress=progress is not False)
+    options |= {"context_column": context_column, **asdict(layout)}
+    texts = strings_in(sources, output, **options)
+    held_out = strings_in(validation, output, **options) if validation else None
+    logprobe.train(texts, output, validation=held_out, **asdict(training), progress=progress is not False)

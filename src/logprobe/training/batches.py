@@ -16,9 +16,10 @@ from torch import Tensor
 
 from logprobe.backends.protocol import Backend
 from logprobe.nn.masking import IGNORED, mask_tokens
-from logprobe.ragged import Ints, bounds_of
+from logprobe.ragged import Bools, Ints, bounds_of
 from logprobe.scoring.objectives import checked_frame
 from logprobe.training.tokens import Tokens
+from logprobe.training.windows import answer_windows
 
 # Shares of the corpus that no simple fraction is near. Passes take them in turn: with one alone, a pass could begin by
 # replaying the end of the last.
@@ -61,6 +62,12 @@ class Batches:
             self._end = [] if vocabulary.eos_id is None else [vocabulary.eos_id]
             self._room = window - len(self._prefix) + 1  # the last token is only predicted
             shortest = 1 if self._prefix or self._end else 2
+        self._answers = None
+        if tokens.starts is not None:
+            self._has_prefix = tokens.starts | (backend.kind == "masked")
+            rooms = np.where(self._has_prefix, self._room, self._room + len(self._prefix))
+            self._answers = answer_windows(tokens, rooms)
+            return
         lengths = np.diff(tokens.bounds)
         n_windows = -(-(lengths + len(self._end)) // self._room)
         n_windows[lengths < shortest] = 0
@@ -69,19 +76,28 @@ class Batches:
     @property
     def n_windows(self) -> int:
         """The rows in one pass over the texts."""
+        if self._answers is not None:
+            return len(self._answers.start)
         return int(self._first_window[-1])
 
+    @property
+    def n_cut_prompts(self) -> int:
+        return 0 if self._answers is None else self._answers.n_cut
+
     def at(self, step: int, size: int) -> Batch:
-        rows = [self._row(number) for number in range(step * size, (step + 1) * size)]
+        rows, taught = zip(*map(self._row, range(step * size, (step + 1) * size)), strict=True)
         lengths = torch.tensor([len(row) for row in rows])
         present = torch.arange(int(lengths.max())) < lengths[:, None]
         ids = torch.full(present.shape, self._filler)
         ids = ids.masked_scatter(present, torch.from_numpy(np.concatenate(rows)))
+        learned = present.masked_scatter(present, torch.from_numpy(np.concatenate(taught)))
         if self._mask_probability is None:
-            return Batch(ids[:, :-1], present[:, :-1].long(), ids.masked_fill(~present, IGNORED)[:, 1:])
+            return Batch(ids[:, :-1], present[:, :-1].long(), ids.masked_fill(~learned, IGNORED)[:, 1:])
         generator = torch.Generator().manual_seed(chance(self._seed, "mask", step))
-        ids, labels = mask_tokens(ids, self._tokenizer, probability=self._mask_probability, generator=generator)
-        return Batch(ids, present.long(), labels)
+        open_to_masks = ids.masked_fill(~learned, self._filler)
+        probability = self._mask_probability
+        masked, labels = mask_tokens(open_to_masks, self._tokenizer, probability=probability, generator=generator)
+        return Batch(masked.where(learned, ids), present.long(), labels)
 
     @cached_property
     def _leaps(self) -> list[int]:
@@ -89,10 +105,26 @@ class Batches:
         n = self.n_windows
         return [next(leap for leap in count(round(share * n)) if math.gcd(leap, n) == 1) for share in _LEAPS]
 
-    def _row(self, number: int) -> Ints:
+    def _row(self, number: int) -> tuple[Ints, Bools]:
+        """Its ids, and which of them are learned."""
         epoch, place = divmod(number, self.n_windows)
         leap = self._leaps[epoch % len(_LEAPS)]
         window = (chance(self._seed, "order", epoch) + place * leap) % self.n_windows
+        if self._answers is not None:
+            return self._row_of_answers(window)
+        ids = self._row_of_text(window, epoch)
+        return ids, np.ones(len(ids), bool)
+
+    def _row_of_answers(self, window: int) -> tuple[Ints, Bools]:
+        windows = self._answers
+        assert windows is not None
+        places = np.arange(windows.start[window], windows.stop[window])
+        prefix = self._prefix if self._has_prefix[windows.sequence[window]] else []
+        ids = np.concatenate([prefix, self._tokens.ids[places], self._suffix]).astype(np.int64)
+        learned = self._tokens.is_learned(places) & (places >= windows.taught[window])
+        return ids, np.pad(learned, (len(prefix), len(self._suffix)))
+
+    def _row_of_text(self, window: int, epoch: int) -> Ints:
         text = int(np.searchsorted(self._first_window, window, "right")) - 1
         first, stop = self._tokens.bounds[text : text + 2].tolist()
         low, high = self._first_window[text : text + 2].tolist()

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,9 +18,10 @@ from logprobe.errors import LogprobeError, first_line
 from logprobe.files.versions import read_versioned
 from logprobe.files.writing.claims import claim
 from logprobe.training.settings import Settings
+from logprobe.training.split import Split
 from logprobe.version import __version__
 
-FORMAT, VERSION = "logprobe.training", 1
+FORMAT, VERSION = "logprobe.training", 2
 MANIFEST, CHECKPOINT, METRICS, PLOT = "training.json", "checkpoint.safetensors", "metrics.jsonl", "loss.png"
 CONFIG, WEIGHTS, TOKENS = "config.json", "model.safetensors", "tokens"
 _LOCK = ".training.lock"
@@ -35,6 +36,7 @@ class Schedule:
     eval_every: int
     context_length: int
     mask_probability: float | None  # None unless the model is masked
+    answers: Sequence[str] = ()  # the parts of which only answers count: "training", "held_out"
 
     def validates_at(self, step: int) -> bool:
         return step % self.eval_every == 0 or step == self.steps
@@ -45,6 +47,8 @@ class Manifest:
     settings: dict[str, Any]
     text_sha256: str
     schedule: Schedule
+    validation_sha256: str | None
+    version: int = VERSION
 
 
 @contextmanager
@@ -108,14 +112,21 @@ def keep_as_best(module: Any, folder: Path) -> None:
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
     header = {"format": FORMAT, "version": VERSION, "logprobe": __version__, "missing_cells": "left out"}
-    body = {"settings": manifest.settings, "text_sha256": manifest.text_sha256, "plan": asdict(manifest.schedule)}
+    body = {
+        "settings": manifest.settings,
+        "text_sha256": manifest.text_sha256,
+        "validation_sha256": manifest.validation_sha256,
+        "plan": asdict(manifest.schedule),
+    }
     path.write_text(json.dumps(header | body, indent=2) + "\n")
 
 
 def read_manifest(folder: Path) -> Manifest:
     try:
         stored = read_versioned(folder / MANIFEST, FORMAT, VERSION)
-        return Manifest(dict(stored["settings"]), stored["text_sha256"], Schedule(**stored["plan"]))
+        schedule = Schedule(**stored["plan"])
+        validation = stored.get("validation_sha256")
+        return Manifest(dict(stored["settings"]), stored["text_sha256"], schedule, validation, stored["version"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise LogprobeError(
             f"Can't read {folder / MANIFEST} ({first_line(error)}). Copy it again, or choose a new folder."
@@ -130,7 +141,11 @@ def takes_cells_as_typed(folder: Path) -> bool:
         return False
 
 
-def check_same_run(folder: Path, manifest: Manifest, settings: Settings, text_sha256: str | None = None) -> None:
+def is_of_version_1(folder: Path) -> bool:
+    return (folder / MANIFEST).exists() and read_manifest(folder).version == 1
+
+
+def check_same_run(folder: Path, manifest: Manifest, settings: Settings, split: Split | None = None) -> None:
     def shown(value: object) -> str:
         return "unset" if value is None else str(value)
 
@@ -139,8 +154,10 @@ def check_same_run(folder: Path, manifest: Manifest, settings: Settings, text_sh
         for name, value in asdict(settings).items()
         if manifest.settings.get(name, value) != value
     ]
-    if text_sha256 not in (None, manifest.text_sha256):
+    if split is not None and split.texts.digest != manifest.text_sha256:
         differences.append("other text")
+    if split is not None and split.validation_digest != manifest.validation_sha256:
+        differences.append("other validation text" if manifest.validation_sha256 else "no validation text of its own")
     if differences:
         raise LogprobeError(
             f"{folder} holds another run, with {'; '.join(differences)}. Repeat its command to continue it, or "

@@ -40,8 +40,8 @@ def fit(
 ) -> None:
     schedule = read_manifest(folder).schedule
     backend = load_torch(folder, device=processes.device)
-    training = open_tokens(backend.vocabulary, folder / TOKENS / "training")
-    held_out = open_tokens(backend.vocabulary, folder / TOKENS / "held_out")
+    training = open_tokens(backend.vocabulary, folder / TOKENS / "training", "training" in schedule.answers)
+    held_out = open_tokens(backend.vocabulary, folder / TOKENS / "held_out", "held_out" in schedule.answers)
     learner = Learner(backend, settings, processes, precision, micro_batch_size)
     history = load_checkpoint(folder / CHECKPOINT, learner) if (folder / CHECKPOINT).exists() else []
     last = history[-1] if history else dict(_FIRST_ROW)
@@ -56,7 +56,10 @@ def fit(
             journal.add(row, validate=schedule.validates_at(row["step"]))
             monitor.logged(row, is_best=row is journal.best)
 
-        monitor.begin(learner.module.num_parameters(), len(training.ids), len(held_out.ids), journal.unigram_loss)
+        monitor.sizes(learner.module.num_parameters(), training.n_learned, held_out.n_learned, journal.unigram_loss)
+        if training.answers is not None:
+            monitor.answers(len(training.answers) // 2, batches.n_cut_prompts, window)
+        monitor.begin()
         if history:
             processes.after_leader(journal.rewrite_metrics)
         else:

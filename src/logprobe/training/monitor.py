@@ -32,12 +32,19 @@ class Monitor:
         self._task = bar.add_task("", total=steps, completed=first_step)
         self._began = time.monotonic()
 
-    def begin(self, n_parameters: int, n_training: int, n_held_out: int, unigram_loss: float) -> None:
+    def sizes(self, n_parameters: int, n_training: int, n_held_out: int, unigram_loss: float) -> None:
         self._say(
             f"{plural(n_parameters, 'parameter')}, {plural(self._steps, 'step')}, "
             f"{plural(n_training, 'token')} to train on, {n_held_out:,} held out"
         )
         self._say(f"Token frequencies alone give a validation loss of {number(unigram_loss)} nats a token.")
+
+    def answers(self, n_answers: int, n_cut: int, window: int) -> None:
+        self._say(f"Only the tokens of the {plural(n_answers, 'answer')} are learned.")
+        if n_cut:
+            self._say(f"A context length of {window:,} cuts off the start of the prompt for {n_cut:,} of them.")
+
+    def begin(self) -> None:
         if self._first_step == self._steps:
             self._say("This run had already finished.")
             return

@@ -1,8 +1,9 @@
 """Before the first step: tokenizer, untrained model, tokens and the leak audit. Or the check that a run is the same."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,17 @@ from logprobe.backends.torch.runner import is_out_of_memory
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError
 from logprobe.leaks.audit import audit
+from logprobe.text.chat import Conversation
 from logprobe.tokens.vocabulary import Vocabulary
 from logprobe.training import folder as run_folder
+from logprobe.training.answers import write_answers
 from logprobe.training.architectures import new_module
 from logprobe.training.batches import Batches
-from logprobe.training.folder import CHECKPOINT, CONFIG, MANIFEST, METRICS, TOKENS, Manifest, Schedule
+from logprobe.training.examples import Example, strings_within
+from logprobe.training.folder import CHECKPOINT, CONFIG, MANIFEST, METRICS, TOKENS, VERSION, Manifest, Schedule
 from logprobe.training.settings import PRESETS, TRAINED_TOKENIZERS, Settings, usual_steps
-from logprobe.training.spool import Spool, spool
-from logprobe.training.tokenizer import train_tokenizer
+from logprobe.training.split import Split, split_of
+from logprobe.training.tokenizer import CHAT_TEMPLATE, train_tokenizer
 from logprobe.training.tokens import open_tokens, write_tokens
 
 _FEWEST_TRAINING_TOKENS, _FEWEST_HELD_OUT_TOKENS = 100, 10
@@ -34,42 +38,56 @@ _EVALUATIONS, _MOST_STEPS_BETWEEN = 10, 1000
 
 
 def prepare(
-    folder: Path, texts: Iterable[str], settings: Settings, tokenizer: Any, from_model: Any, device: torch.device
+    folder: Path,
+    texts: Iterable[Example],
+    validation: Iterable[Example] | None,
+    settings: Settings,
+    tokenizer: Any,
+    from_model: Any,
+    device: torch.device,
 ) -> None:
     """Afterwards the folder holds a manifest, a model and tokens, and perhaps a checkpoint."""
     manifest = None
+    version = VERSION
     if (folder / MANIFEST).exists():
         manifest = run_folder.read_manifest(folder)
+        version = manifest.version
         run_folder.check_same_run(folder, manifest, settings)
     with run_folder.scratch(folder) as place:
+        read = partial(split_of, texts, validation, settings.held_out, version, place)
         if manifest is not None and ((folder / CHECKPOINT).exists() or (folder / METRICS).exists()):
-            _restore(folder, spool(texts, place / "texts"), manifest, settings, place)
+            _restore(folder, read(), manifest, settings, place)
             return
         # Whatever can be refused without the text is, before a long read.
         module, tokenizer = _given(settings, tokenizer, from_model)
-        text = spool(texts, place / "texts")
+        split = read()
         if manifest is not None:
-            run_folder.check_same_run(folder, manifest, settings, text.digest)
-        backend = _untrained(module, tokenizer, text, settings, place / "model", device)
-        schedule = _schedule(backend, text, settings, place / TOKENS)
+            run_folder.check_same_run(folder, manifest, settings, split)
+        backend = _untrained(module, tokenizer, split, settings, place / "model", device)
+        schedule = _schedule(backend, split, settings, place / TOKENS)
         if backend.kind == "causal":
             _audit(backend, schedule.context_length)
-        run_folder.write_manifest(place / MANIFEST, Manifest(asdict(settings), text.digest, schedule))
         # The manifest comes first and marks the folder as ours. The config comes last and makes it a model.
+        if manifest is None:
+            manifest = Manifest(asdict(settings), split.texts.digest, schedule, split.validation_digest)
+            run_folder.write_manifest(place / MANIFEST, manifest)
+            run_folder.publish(place / MANIFEST, folder)
         files = sorted((place / "model").iterdir(), key=lambda file: file.name == CONFIG)
-        for path in (place / MANIFEST, place / TOKENS, *files):
+        for path in (place / TOKENS, *files):
             run_folder.publish(path, folder)
 
 
-def _restore(folder: Path, text: Spool, manifest: Manifest, settings: Settings, place: Path) -> None:
-    run_folder.check_same_run(folder, manifest, settings, text.digest)
+def _restore(folder: Path, split: Split, manifest: Manifest, settings: Settings, place: Path) -> None:
+    run_folder.check_same_run(folder, manifest, settings, split)
     if not (folder / CHECKPOINT).exists():
         raise LogprobeError(
             f"The run in {folder} has lost its {CHECKPOINT}, and starting over would replace its model. "
             f"Choose a new folder. To train that model further, add --from {folder}."
         )
     if not (folder / TOKENS).exists():
-        _tokenize(text, settings, Vocabulary(fetch_tokenizer(str(folder), None, False)), place / TOKENS)
+        vocabulary = Vocabulary(fetch_tokenizer(str(folder), None, False))
+        masked = manifest.schedule.mask_probability is not None
+        _tokenize(split, settings, vocabulary, masked, place / TOKENS)
         run_folder.publish(place / TOKENS, folder)
 
 
@@ -111,15 +129,17 @@ def _given(settings: Settings, tokenizer: Any, from_model: Any) -> tuple[Any, An
 
 
 def _untrained(
-    module: Any, tokenizer: Any, text: Spool, settings: Settings, place: Path, device: torch.device
+    module: Any, tokenizer: Any, split: Split, settings: Settings, place: Path, device: torch.device
 ) -> Backend:
     """Saved and opened again, so that the texts are tokenized just as they will be for the trained model."""
     if tokenizer is None:
         assert settings.tokenizer is not None
         assert settings.vocab_size is not None
-        training = _part(text, settings, held_out=False)
+        strings = (string for example in split.training() for string in strings_within(example))
         masked = settings.kind == "masked"
-        tokenizer = train_tokenizer(settings.tokenizer, training, text.n_characters, settings.vocab_size, masked)
+        tokenizer = train_tokenizer(settings.tokenizer, strings, split.texts.n_characters, settings.vocab_size, masked)
+        if Conversation in split.kinds:
+            tokenizer.chat_template = CHAT_TEMPLATE
     torch.manual_seed(settings.seed)
     try:
         if module is None:
@@ -133,10 +153,12 @@ def _untrained(
     return load_torch(place, device=device)
 
 
-def _schedule(backend: Backend, text: Spool, settings: Settings, place: Path) -> Schedule:
+def _schedule(backend: Backend, split: Split, settings: Settings, place: Path) -> Schedule:
     usual = PRESETS[settings.size].context_length
     window = settings.context_length or min(usual, backend.context_length or usual)
-    n_training, n_held_out = _tokenize(text, settings, backend.vocabulary, place)
+    if Conversation in split.kinds:
+        _check_chat(backend, settings)
+    n_training, n_held_out = _tokenize(split, settings, backend.vocabulary, backend.kind == "masked", place)
     needed = max(_FEWEST_TRAINING_TOKENS, window)
     if n_training < needed or n_held_out < _FEWEST_HELD_OUT_TOKENS:
         raise LogprobeError(
@@ -144,7 +166,7 @@ def _schedule(backend: Backend, text: Spool, settings: Settings, place: Path) ->
             f"{needed:,} and {_FEWEST_HELD_OUT_TOKENS} are the least. Give more, or if you meant a file, "
             "check its path."
         )
-    training = open_tokens(backend.vocabulary, place / "training")
+    training = open_tokens(backend.vocabulary, place / "training", "training" in split.with_answers)
     held_out = open_tokens(backend.vocabulary, place / "held_out")
     if max(training.ids.max(), held_out.ids.max()) >= backend.n_logits:
         raise LogprobeError("The tokenizer has more tokens than the model. Use the one that it was trained with.")
@@ -156,18 +178,33 @@ def _schedule(backend: Backend, text: Spool, settings: Settings, place: Path) ->
         raise LogprobeError("No text has two tokens, and the tokenizer has no start token. Give longer texts.")
     steps = settings.steps or usual_steps(settings, backend.kind, n_windows)
     eval_every = settings.eval_every or min(-(-steps // _EVALUATIONS), _MOST_STEPS_BETWEEN)
-    return Schedule(steps, eval_every, window, probability)
+    return Schedule(steps, eval_every, window, probability, split.with_answers)
 
 
-def _part(text: Spool, settings: Settings, *, held_out: bool) -> Iterator[str]:
-    return (string for is_held_out, string in text.split(settings.held_out) if is_held_out == held_out)
+def _check_chat(backend: Backend, settings: Settings) -> None:
+    if backend.kind == "masked":
+        raise LogprobeError(
+            "A masked model writes no answers, so it can't learn conversations. "
+            "Train a causal or MLP model, or give the turns as plain texts."
+        )
+    if not backend.vocabulary.tokenizer.chat_template:
+        raise LogprobeError(
+            f"The tokenizer of {settings.from_model or 'this run'} has no chat template, which conversations need. "
+            "Use a chat model's, or put a chat_template.jinja in its folder. A new char or bpe tokenizer gets one."
+        )
 
 
-def _tokenize(text: Spool, settings: Settings, vocabulary: Vocabulary, place: Path) -> tuple[int, int]:
+def _tokenize(split: Split, settings: Settings, vocabulary: Vocabulary, masked: bool, place: Path) -> list[int]:
+    """Write the tokens of the training part and of the held-out part, and say how many each has."""
     place.mkdir()
-    n_training = write_tokens(_part(text, settings, held_out=False), vocabulary, place / "training")
-    n_held_out = write_tokens(_part(text, settings, held_out=True), vocabulary, place / "held_out")
-    return n_training, n_held_out
+    name = settings.from_model or "this run"
+    counts = []
+    for part, examples in {"training": split.training(), "held_out": split.held_out()}.items():
+        if part in split.with_answers:
+            counts.append(write_answers(examples, vocabulary, name, masked, place / part))
+        else:
+            counts.append(write_tokens(map(str, examples), vocabulary, place / part))
+    return counts
 
 
 def _audit(backend: Backend, window: int) -> None:

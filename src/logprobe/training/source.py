@@ -1,11 +1,12 @@
-"""Whatever the user gave, as a stream of strings. A file is read a part at a time, unless its rows are grouped."""
+"""Whatever the user gave, as a stream of examples. A file is read a part at a time, unless its rows are grouped."""
 
 import glob
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -20,36 +21,49 @@ from logprobe.files.record import Reading
 from logprobe.files.sources import Source, file_or_pipe
 from logprobe.files.table import Table
 from logprobe.files.tables import tables_of
-from logprobe.text.chat import is_conversation
+from logprobe.text.chat import Conversation, is_conversation
 from logprobe.text.passages import passages_of
 from logprobe.text.read import named_in, read, texts_in
 from logprobe.text.texts import arrangement_of
-from logprobe.training.folder import takes_cells_as_typed
+from logprobe.training.examples import Example, Prompted
+from logprobe.training.folder import is_of_version_1, takes_cells_as_typed
+from logprobe.training.version_1 import strings_as_in_version_1, with_turns_as_lines
 
 _TEXTS_AT_ONCE = 1024
 _LONGEST_PATH = 1024
 _PART_BYTES = 1 << 24  # a long text is cut by this, so a run's digest of its text depends on it
 _ROLES = ("column", "context_column", "group", "order")
+_FILE_NAME = re.compile(r"\S+\.[A-Za-z]\w{0,7}|\S*/\S*")
 
 
-def strings_of(given: Any, output: Path) -> Iterator[str]:
+def examples_of(given: Any, output: Path) -> Iterator[Example]:
     """Paths and tables are read. Other strings are texts: no path is long enough to be mistaken for a corpus."""
     sources = given if isinstance(given, list | tuple) else [given]
     if sources and all(map(_names_files, sources)):
         yield from strings_in(sources, output)
     elif hasattr(type(given), "columns") or hasattr(type(given), "column_names") or _are_records(sources):
-        yield from _strings(read(given))
+        yield from _examples(read(given), output)
     elif isinstance(given, Iterator):
         try:
             while some := list(islice(given, _TEXTS_AT_ONCE)):
-                yield from _strings(some)
+                for is_read, group in groupby(some, lambda each: isinstance(each, Prompted | Conversation)):
+                    alike = list(group)
+                    yield from alike if is_read else _examples(alike, output)
         except OSError as error:  # or it would pass for a failure to write
             raise LogprobeError(f"Can't read the texts: {first_line(error)}. Check their source.") from error
     else:
-        yield from _strings(given)
+        yield from _examples(given, output)
 
 
-def strings_in(sources: Any, output: Path, region_marker: str | None = None, **options: Any) -> Iterator[str]:
+def validation_of(given: Any, output: Path) -> Iterator[Example]:
+    """A mistyped path is long enough to validate on, so it is refused."""
+    sources = given if isinstance(given, list | tuple) else [given]
+    if all(isinstance(source, str) and _FILE_NAME.fullmatch(source) for source in sources):
+        return strings_in(sources, output)
+    return examples_of(given, output)
+
+
+def strings_in(sources: Any, output: Path, region_marker: str | None = None, **options: Any) -> Iterator[Example]:
     """What `read(sources, **options)` holds. The run's own files are no input, though a folder may hold them."""
     roles = {role: options.pop(role, None) for role in _ROLES}
     reading = Reading(named_in(roles), **options).checked()
@@ -59,7 +73,7 @@ def strings_in(sources: Any, output: Path, region_marker: str | None = None, **o
     def is_input(path: str) -> bool:
         return path == "-" or not Path(path).resolve().is_relative_to(output)
 
-    def in_file(file: Source) -> Iterator[str]:
+    def in_file(file: Source) -> Iterator[Example]:
         is_grouped = roles["group"] or roles["order"]
         is_one_text = not (reading.split or reading.wants_table or suffix_of(file.url) in TABLE_SUFFIXES)
         if is_one_text and (blocks := _blocks(file, reading)):
@@ -69,16 +83,19 @@ def strings_in(sources: Any, output: Path, region_marker: str | None = None, **o
             file = unpacked_whole(file)
         own = dict(roles)
         for table in tables_of(file, reading, math.inf if is_grouped else _PART_BYTES):
+            if is_of_version_1(output):
+                table = with_turns_as_lines(table)
             texts = texts_in(_as_typed(table) if as_typed else table, region_marker, **own)
-            own["column"] = arrangement_of(texts).roles.column  # the first part's guess holds for all
-            yield from _strings(texts)
+            guessed = arrangement_of(texts).roles  # the first part's guess holds for all
+            own |= {"column": guessed.column, "context_column": guessed.context_column}
+            yield from _examples(texts, output)
 
     for source in sources:
         if isinstance(source, str | os.PathLike):
             for path in find_files(os.fspath(source), bool(reading.named), is_input):
                 yield from in_file(file_or_pipe(path))
         else:
-            yield from _strings(read(source, region_marker=region_marker, **roles, **options))
+            yield from _examples(read(source, region_marker=region_marker, **roles, **options), output)
 
 
 def _blocks(source: Source, reading: Reading) -> Iterator[str] | None:
@@ -119,11 +136,14 @@ def _are_records(sources: Any) -> bool:
     return bool(sources) and isinstance(sources[0], dict) and not is_conversation(sources)
 
 
-def _strings(given: object) -> list[str]:
+def _examples(given: object, output: Path) -> Sequence[Example]:
+    if is_of_version_1(output):
+        return strings_as_in_version_1(given)
     passages = passages_of(given, None, None)
+    if passages.ids is not None:
+        raise LogprobeError("Training takes texts, and these are token ids. Decode them, or name a column of text.")
     if passages.conversations is not None:
-        warn("A conversation is trained on as its turns, a line each, without a chat template.")
-        return ["\n".join(message["content"] for message in messages) for messages in passages.conversations]
+        return passages.conversations
     if passages.leads is None:
         return passages.texts
-    return [lead + text for lead, text in zip(passages.leads, passages.texts, strict=True)]
+    return list(map(Prompted, passages.leads, passages.texts))

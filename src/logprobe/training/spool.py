@@ -1,53 +1,67 @@
-"""The texts on disk, so that a stream can be read several times, and their split into training and held-out text."""
+"""The examples on disk, so that a stream can be read several times."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-_HEADER = 8  # bytes before each text, which give its length
+from logprobe.display.figures import plural
+from logprobe.errors import warn
+from logprobe.text.chat import Conversation
+from logprobe.training.examples import Example, Prompted, has_something_to_learn, strings_within
+
+# Before each example stand a byte for its kind and seven for its length. A run's digest of its text includes them.
+_KINDS = (str, Prompted, Conversation)
+_LENGTH_BYTES = 7
 
 
 @dataclass(frozen=True)
 class Spool:
     path: Path
+    n_examples: int
     n_characters: int
+    kinds: frozenset[type]
     digest: str
 
-    def split(self, share: float) -> Iterator[tuple[bool, str]]:
-        """Each text, after whether it is held out. The last `share` of the characters are.
+    @property
+    def has_answers(self) -> bool:
+        return bool(self.kinds - {str})
 
-        A text that straddles the border is cut there, unless it is short and can be held out whole.
-        """
-        border = int((1 - share) * self.n_characters)
-        at = 0
-        for text in self._texts():
-            if at + len(text) <= border:
-                yield False, text
-            elif at >= border or len(text) <= (self.n_characters - border) / 4:
-                yield True, text
-            else:
-                yield False, text[: border - at]
-                yield True, text[border - at :]
-            at += len(text)
-
-    def _texts(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Example]:
         with self.path.open("rb") as file:
-            while header := file.read(_HEADER):
-                yield file.read(int.from_bytes(header)).decode()
+            while header := file.read(1 + _LENGTH_BYTES):
+                kind = _KINDS[header[0]]
+                data = file.read(int.from_bytes(header[1:])).decode()
+                yield data if kind is str else kind(**json.loads(data))
 
 
-def spool(texts: Iterable[str], path: Path) -> Spool:
-    """Blank texts are dropped: scoring gives them no tokens either."""
+def spool(examples: Iterable[Example], path: Path) -> Spool:
+    """Examples with nothing to learn are dropped."""
     digest = hashlib.sha256()
-    n_characters = 0
+    n_examples = n_characters = n_unanswered = 0
+    kinds = set()
     with path.open("wb") as file:
-        for text in texts:
-            if not text or text.isspace():
+        for example in examples:
+            if not has_something_to_learn(example):
+                n_unanswered += not isinstance(example, str)
                 continue
-            data = text.encode()
-            for part in (len(data).to_bytes(_HEADER), data):
+            kind, data = _stored(example)
+            for part in (bytes([_KINDS.index(kind)]), len(data).to_bytes(_LENGTH_BYTES), data):
                 file.write(part)
                 digest.update(part)
-            n_characters += len(text)
-    return Spool(path, n_characters, digest.hexdigest())
+            kinds.add(kind)
+            n_examples += 1
+            n_characters += sum(map(len, strings_within(example)))
+    if n_unanswered:
+        warn(
+            f"Left out: {plural(n_unanswered, 'row')} without an answer. "
+            "That is the text after a context, or in a conversation a turn with the role 'assistant'."
+        )
+    return Spool(path, n_examples, n_characters, frozenset(kinds), digest.hexdigest())
+
+
+def _stored(example: Example) -> tuple[type, bytes]:
+    if isinstance(example, str):
+        return str, example.encode()
+    return type(example), json.dumps(vars(example), default=str).encode()

@@ -14,6 +14,20 @@ _OUTSIDE_WORDS = r"[^\p{L}\p{M}\p{N}]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p
 _PIECE = 1 << 16
 _MOST_CHARACTERS = 1 << 28  # that a BPE learns from: its trainer holds every distinct word in memory
 
+# A turn is its role on a line, what was said, and the end token.
+CHAT_TEMPLATE = r"""
+{{- bos_token }}
+{%- if tools %}{{ 'tools:\n' + tools | tojson + eos_token }}{% endif %}
+{%- for message in messages %}
+    {{- message.role + ':\n' }}
+    {%- if message.reasoning_content %}{{ '<think>' + message.reasoning_content + '</think>' }}{% endif %}
+    {{- message.content or '' }}
+    {%- if message.tool_calls %}{{ message.tool_calls | tojson }}{% endif %}
+    {{- eos_token }}
+{%- endfor %}
+{%- if add_generation_prompt %}{{ 'assistant:\n' }}{% endif %}
+""".strip()
+
 
 def train_tokenizer(name: str, texts: Iterable[str], n_characters: int, size: int, masked: bool) -> Any:
     """A "char" or "bpe" tokenizer of at most `size` tokens, which frames a text as the model will see it."""

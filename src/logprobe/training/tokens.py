@@ -9,27 +9,51 @@ import numpy as np
 from numpy.typing import NDArray
 
 from logprobe.errors import LogprobeError, first_line
-from logprobe.ragged import Ints, owners
+from logprobe.ragged import Bools, Ints, bounds_of, owners
 from logprobe.tokens.vocabulary import Vocabulary
 
 _PIECE = 1 << 16  # characters of a long text that are tokenized as one string
 _MARGIN = 256  # more on either side, so that the tokens at a cut are those of the whole text
-_CHARACTERS_AT_ONCE = 1 << 18
+CHARACTERS_AT_ONCE = 1 << 18
 _TOKENS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """Text t is `ids[bounds[t]:bounds[t + 1]]`, without any start or end token."""
+    """Sequence s is `ids[bounds[s]:bounds[s + 1]]`, without start tokens. An end token is there only after answers."""
 
     ids: NDArray[Any]
     bounds: Ints
+    answers: Ints | None = None  # where each begins and stops in `ids`, by turns. Without them every token is learned
+    starts: Bools | None = None  # with answers: whether the start tokens go before each sequence
+
+    @property
+    def n_learned(self) -> int:
+        if self.answers is None:
+            return len(self.ids)
+        return int(np.diff(self.answers)[::2].sum())
+
+    def is_learned(self, places: Ints) -> Bools:
+        if self.answers is None:
+            return np.ones(len(places), bool)
+        return np.asarray(np.searchsorted(self.answers, places, "right") % 2 == 1)
+
+    def places_of(self, numbers: Ints) -> Ints:
+        """Where in `ids` the learned tokens with these numbers are."""
+        if self.answers is None:
+            return numbers
+        before = bounds_of(np.diff(self.answers)[::2])
+        answer = np.searchsorted(before, numbers, "right") - 1
+        return self.answers[2 * answer] + numbers - before[answer]
 
     def counts(self, size: int) -> Ints:
-        """How often each id occurs."""
+        """How often each id is learned."""
         counts = np.zeros(size, np.int64)
         for start in range(0, len(self.ids), _TOKENS_AT_ONCE):
-            counts += np.bincount(self.ids[start : start + _TOKENS_AT_ONCE], minlength=size)
+            ids = self.ids[start : start + _TOKENS_AT_ONCE]
+            if self.answers is not None:
+                ids = ids[self.is_learned(start + np.arange(len(ids)))]
+            counts += np.bincount(ids, minlength=size)
         return counts
 
 
@@ -46,26 +70,32 @@ def write_tokens(texts: Iterable[str], vocabulary: Vocabulary, stem: Path) -> in
             before_stop = (pieces.start < np.array(stop)[piece]) | last[piece]
             kept = (pieces.start >= np.array(first)[piece]) & before_stop
             ends = written + np.cumsum(np.bincount(piece[kept], minlength=len(batch)))
-            ids.write(pieces.ids[kept].astype(_id_type(vocabulary)).tobytes())
+            ids.write(pieces.ids[kept].astype(id_type(vocabulary)).tobytes())
             bounds.write(ends[last].astype("<i8").tobytes())
             written = int(ends[-1])
     return written
 
 
-def open_tokens(vocabulary: Vocabulary, stem: Path) -> Tokens:
+def open_tokens(vocabulary: Vocabulary, stem: Path, has_answers: bool = False) -> Tokens:
+    answers = starts = None
     try:
-        ids = np.memmap(stem.with_suffix(".ids"), _id_type(vocabulary), "r")
+        ids = np.memmap(stem.with_suffix(".ids"), id_type(vocabulary), "r")
         bounds = np.memmap(stem.with_suffix(".bounds"), "<i8", "r")
         if bounds[-1] != len(ids):
             raise ValueError("a file is cut short")
+        if has_answers:
+            answers = np.memmap(stem.with_suffix(".answers"), "<i8", "r")
+            starts = np.memmap(stem.with_suffix(".starts"), bool, "r")
+            if len(answers) % 2 or answers[-1] != len(ids) or len(starts) != len(bounds) - 1:
+                raise ValueError("a file is cut short")
     except (OSError, ValueError) as error:
         raise LogprobeError(
             f"The tokens in {stem.parent} are damaged ({first_line(error)}). Delete that folder, and run again."
         ) from error
-    return Tokens(ids, bounds)
+    return Tokens(ids, bounds, answers, starts)
 
 
-def _id_type(vocabulary: Vocabulary) -> str:
+def id_type(vocabulary: Vocabulary) -> str:
     return "<u2" if vocabulary.size <= 1 << 16 else "<u4"
 
 
@@ -79,7 +109,7 @@ def _batches(texts: Iterable[str]) -> Iterator[list[tuple[str, int, int, bool]]]
             stop = start + _PIECE
             batch.append((text[start - lead : stop + _MARGIN], lead, lead + _PIECE, stop >= len(text)))
             size += len(batch[-1][0])
-            if size >= _CHARACTERS_AT_ONCE:
+            if size >= CHARACTERS_AT_ONCE:
                 yield batch
                 batch = []
                 size = 0

@@ -21,7 +21,7 @@ from logprobe.training.loop import fit
 from logprobe.training.prepare import prepare
 from logprobe.training.processes import join
 from logprobe.training.settings import Settings, check_fits_in_memory, settings_from
-from logprobe.training.source import strings_of
+from logprobe.training.source import examples_of, validation_of
 
 
 def train(
@@ -44,6 +44,7 @@ def train(
     learning_rate: float | None = None,
     mask_probability: float | None = None,
     held_out: float = 0.1,
+    validation: Any = None,
     eval_every: int | None = None,
     eval_tokens: int = 32_768,
     seed: int = 0,
@@ -58,7 +59,8 @@ def train(
 
     Args:
         texts: A string, strings (a generator is streamed), what `logprobe.read` returns, or what it takes: paths,
-            globs, folders or a data frame. Files given so need not fit in memory together.
+            globs, folders or a data frame. Files given so need not fit in memory together. Of conversations, and of
+            texts that were read with a context column, only the answers are learned.
         output: A new or empty folder, which gets the model, its checkpoint, metrics.jsonl and loss.png.
         kind: "causal" (the default), "masked" or "mlp".
         size: "tiny", "small" or "base": the defaults for the dimensions, the batch and the steps.
@@ -75,7 +77,8 @@ def train(
         batch_size: Windows of text in a step, over all processes.
         learning_rate: AdamW's peak rate: by default 0.003, or 0.0001 in fine-tuning. Muon's is 10/3 of it.
         mask_probability: Masked models: the share of tokens to predict. By default 0.15.
-        held_out: The share of the text, at its end, that is kept for validation.
+        held_out: The share of the input that is kept for validation. It is drawn from all of it.
+        validation: Texts to validate on, in any form that `texts` takes. Then nothing is held out.
         eval_every: Steps between validations. By default a tenth of the run, and at most 1,000.
         eval_tokens: The most held-out tokens that a validation reads. Of more, it reads an even sample.
         seed: Fixes the first weights, the order of the text, the masks and dropout.
@@ -96,6 +99,8 @@ def train(
     given["tokenizer"] = _name_of(tokenizer)
     given["from_model"] = from_model.name if isinstance(from_model, Model) else from_model
     settings = settings_from(**given)
+    if validation is not None and settings.held_out != 0.1:
+        raise LogprobeError("With validation texts nothing is held out of the training input. Leave held_out out.")
     one_of("precision", precision, (None, *PRECISIONS))
     if micro_batch_size is not None:
         micro_batch_size = whole_number("micro_batch_size", micro_batch_size, 1)
@@ -111,7 +116,8 @@ def train(
 
         def set_up() -> None:
             held.enter_context(claimed(folder))
-            prepare(folder, strings_of(texts, folder), settings, tokenizer, from_model, processes.device)
+            validating = None if validation is None else validation_of(validation, folder)
+            prepare(folder, examples_of(texts, folder), validating, settings, tokenizer, from_model, processes.device)
 
         processes.after_leader(set_up)
         fit(folder, settings, processes, precision, micro_batch_size, progress)
