@@ -32,5 +32,6 @@ from .scoring.measures.jacobian import jacobian_matrix as jacobian_matrix
 from .scoring.measures.unigrams import Unigrams as Unigrams
 from .text.read import read as read
 from .text.texts import Texts as Texts
+from .training.review import ReviewCallback as ReviewCallback
 from .training.train import train as train
 from .version import __version__ as __version__
