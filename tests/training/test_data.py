@@ -46,7 +46,7 @@ def test_characters_are_tokens_as_far_as_there_is_room():
 @pytest.mark.parametrize("tokenizer", [*TOKENIZERS.values(), tiny.masked_tokenizer()])
 def test_a_long_text_is_tokenized_in_pieces_as_it_is_whole(tokenizer, tmp_path, monkeypatch):
     monkeypatch.setattr(tokens, "_PIECE", 37)
-    monkeypatch.setattr(tokens, "CHARACTERS_AT_ONCE", 1000)
+    monkeypatch.setattr(tokens, "_CHARACTERS_AT_ONCE", 1000)
     texts, vocabulary = ["Go.", (tiny.STORY + "\n\n 🦊寿司 <s>") * 5, "x" * 37, "end "], Vocabulary(tokenizer)
     stored, whole = tokenized(vocabulary, texts, tmp_path), vocabulary.tokenize(texts)
     assert isinstance(stored.ids, np.memmap)

@@ -15,8 +15,8 @@ from logprobe.text.chat import Conversation
 from logprobe.text.passages import Passages
 from logprobe.tokens.passages import Tokenized, tokenized
 from logprobe.tokens.vocabulary import Vocabulary
-from logprobe.training.examples import Example, Prompted, strings_within
-from logprobe.training.tokens import CHARACTERS_AT_ONCE, id_type
+from logprobe.training.examples import Example, Prompted, length_of
+from logprobe.training.tokens import id_type, in_batches
 
 _QUOTED = 60  # characters, by which a user can find a conversation
 _ADVICE_FOR_SCORING = re.compile(r" [^.]*markers=True\.")  # training has no such option
@@ -87,14 +87,4 @@ def _tokenized(batch: list[Any], vocabulary: Vocabulary, name: str) -> Tokenized
 def _batches(examples: Iterable[Example]) -> Iterator[list[Example]]:
     """Each holds conversations alone, or none."""
     for _, alike in groupby(examples, lambda example: isinstance(example, Conversation)):
-        batch = []
-        size = 0
-        for example in alike:
-            batch.append(example)
-            size += sum(map(len, strings_within(example)))
-            if size >= CHARACTERS_AT_ONCE:
-                yield batch
-                batch = []
-                size = 0
-        if batch:
-            yield batch
+        yield from in_batches(alike, length_of)

@@ -30,6 +30,10 @@ def strings_within(example: Example) -> Iterator[str]:
             yield value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def length_of(example: Example) -> int:
+    return sum(map(len, strings_within(example)))
+
+
 def has_something_to_learn(example: Example) -> bool:
     """Scoring gives a blank text no tokens either."""
     if isinstance(example, Conversation):

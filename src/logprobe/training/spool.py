@@ -9,7 +9,7 @@ from pathlib import Path
 from logprobe.display.figures import plural
 from logprobe.errors import warn
 from logprobe.text.chat import Conversation
-from logprobe.training.examples import Example, Prompted, has_something_to_learn, strings_within
+from logprobe.training.examples import Example, Prompted, has_something_to_learn, length_of
 
 # Before each example stand a byte for its kind and seven for its length. A run's digest of its text includes them.
 _KINDS = (str, Prompted, Conversation)
@@ -52,7 +52,7 @@ def spool(examples: Iterable[Example], path: Path) -> Spool:
                 digest.update(part)
             kinds.add(kind)
             n_examples += 1
-            n_characters += sum(map(len, strings_within(example)))
+            n_characters += length_of(example)
     if n_unanswered:
         warn(
             f"Left out: {plural(n_unanswered, 'row')} without an answer. "

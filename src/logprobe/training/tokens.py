@@ -1,9 +1,9 @@
 """Tokenized texts, memory-mapped from a folder."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,11 @@ from logprobe.errors import LogprobeError, first_line
 from logprobe.ragged import Bools, Ints, bounds_of, owners
 from logprobe.tokens.vocabulary import Vocabulary
 
+Item = TypeVar("Item")
+
 _PIECE = 1 << 16  # characters of a long text that are tokenized as one string
 _MARGIN = 256  # more on either side, so that the tokens at a cut are those of the whole text
-CHARACTERS_AT_ONCE = 1 << 18
+_CHARACTERS_AT_ONCE = 1 << 18
 _TOKENS_AT_ONCE = 1 << 22
 
 
@@ -62,7 +64,7 @@ def write_tokens(texts: Iterable[str], vocabulary: Vocabulary, stem: Path) -> in
     written = 0
     with stem.with_suffix(".ids").open("wb") as ids, stem.with_suffix(".bounds").open("wb") as bounds:
         bounds.write(np.zeros(1, "<i8").tobytes())
-        for batch in _batches(texts):
+        for batch in in_batches(_pieces(texts), lambda piece: len(piece[0])):
             strings, first, stop, ends_text = zip(*batch, strict=True)
             pieces = vocabulary.tokenize(list(strings))
             piece = owners(pieces.counts)
@@ -99,19 +101,25 @@ def id_type(vocabulary: Vocabulary) -> str:
     return "<u2" if vocabulary.size <= 1 << 16 else "<u4"
 
 
-def _batches(texts: Iterable[str]) -> Iterator[list[tuple[str, int, int, bool]]]:
-    """Lists of (a piece with its margins, where the piece itself starts and stops, whether its text ends there)."""
+def in_batches(items: Iterable[Item], n_characters: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """As many as are tokenized at once."""
     batch = []
     size = 0
+    for item in items:
+        batch.append(item)
+        size += n_characters(item)
+        if size >= _CHARACTERS_AT_ONCE:
+            yield batch
+            batch = []
+            size = 0
+    if batch:
+        yield batch
+
+
+def _pieces(texts: Iterable[str]) -> Iterator[tuple[str, int, int, bool]]:
+    """(A piece with its margins, where the piece itself starts and stops, whether its text ends there)."""
     for text in texts:
         for start in range(0, len(text), _PIECE):
             lead = min(start, _MARGIN)
             stop = start + _PIECE
-            batch.append((text[start - lead : stop + _MARGIN], lead, lead + _PIECE, stop >= len(text)))
-            size += len(batch[-1][0])
-            if size >= CHARACTERS_AT_ONCE:
-                yield batch
-                batch = []
-                size = 0
-    if batch:
-        yield batch
+            yield text[start - lead : stop + _MARGIN], lead, lead + _PIECE, stop >= len(text)
