@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint docs bench-env
+.PHONY: demo test lint docs sweep bench-env
 
 demo: $(READY)
 	$(BIN)/logprobe score --by word -t "The horse raced past the barn fell."
@@ -20,6 +20,9 @@ lint: $(READY)
 
 docs: $(READY)
 	$(BIN)/python scripts/command_reference.py > docs/commands.md
+
+sweep: $(READY)
+	$(BIN)/python scripts/sweep/run.py
 
 bench-env: $(READY)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[bench]"

@@ -6,6 +6,7 @@ import random
 from pathlib import Path
 
 import pandas as pd
+import peft
 import tiny
 
 import logprobe as lp
@@ -31,6 +32,7 @@ def write_all(folder):
     write_models(folder)
     write_texts(folder)
     write_stimuli(folder)
+    write_fine_tune(folder)
     (folder / "examples").symlink_to(ROOT / "examples")
     (folder / "net.py").write_text("import logprobe as lp\nbuild = lambda: lp.nn.CausalMLP(128, 9, 16, time_dim=0)\n")
     for run, model in {"run": "gpt2", "run1": "gpt2", "run2": "distilgpt2"}.items():
@@ -58,6 +60,18 @@ def write_texts(folder):
         (folder / name).mkdir()
         lines = "".join(json.dumps({field: text}) + "\n" for text in long)
         (folder / name / "a.jsonl.gz").write_bytes(gzip.compress(lines.encode()))
+
+
+def write_fine_tune(folder):
+    base = tiny.module("llama", vocab_size=len(tiny.causal_tokenizer()))
+    base.name_or_path = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    lora = peft.LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", init_lora_weights=False)
+    peft.get_peft_model(base, lora).save_pretrained(folder / "my-lora", save_embedding_layers=False)
+    texts = pd.DataFrame({"prompt": sentences(24, 3), "chosen": sentences(24, 4), "rejected": sentences(24, 5)})
+    write_file(texts, folder / "preferences.jsonl")
+    write_file(texts.rename(columns={"chosen": "completion"}), folder / "answers.jsonl")
+    chats = [[{"role": "user", "content": a}, {"role": "assistant", "content": b}] for a, b, _ in texts.to_numpy()]
+    write_file(pd.DataFrame({"domain": list("abcdefgh") * 3, "messages": chats}), folder / "chats.jsonl")
 
 
 def write_stimuli(folder):

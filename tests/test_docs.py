@@ -48,7 +48,8 @@ def test_the_examples_run_in_their_order(page, shell, viewer, monkeypatch):
                 assert b'"event": "summary"' in curl(words, viewer()[0])
             elif words[0] not in ELSEWHERE:
                 ran = shell(shlex.join(words))
-                assert ran.status == (words[1] == "audit" and words[2].endswith(LEAKY)), (words, ran.err)
+                fails = "--limit" in words or (words[1] == "audit" and words[2].endswith(LEAKY))
+                assert ran.status == fails, (words, ran.err)
 
 
 SUBJECTS = (ROOT / "benchmarks/subjects.py").read_text()

@@ -97,3 +97,10 @@ def test_the_working_folder_is_never_replaced(scores, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(lp.LogprobeError, match="working folder"):
         scores.save(".")
+
+
+def test_version_2_opens_with_its_turns():
+    opened = lp.open(FIXTURES / "scores-v2")
+    assert opened.turns.text.tolist() == ["She drank tea", "Nobody waved"]
+    assert opened.turns.logprob.sum() == pytest.approx(opened.summary["logprob"])
+    assert opened.rows.domain.tolist() == ["sea"]
