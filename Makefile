@@ -1,8 +1,9 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint docs sweep bench-env
+.PHONY: demo test lint docs sweep bench-env gpu-check
 
 demo: $(READY)
 	$(BIN)/logprobe score --by word -t "The horse raced past the barn fell."
@@ -26,6 +27,9 @@ sweep: $(READY)
 
 bench-env: $(READY)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[bench]"
+
+gpu-check: $(READY)
+	$(BIN)/python benchmarks/gpu_check.py --device $(DEVICE)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -2,9 +2,11 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 
 Peer = Callable[[Sequence[str], int], list[float]]  # texts and a batch size
@@ -93,3 +95,30 @@ def guide_loop(module: Any, tokenizer: Any, text: str, window: int, stride: int)
         if done == ids.shape[1]:
             break
     return [total]
+
+
+def llama_cpp(file: Path, rows: list[list[int]], n_given: int, flash: bool) -> Callable[[], list[float]]:
+    """As llama-perplexity runs a chunk: one batch, with logits only where they are read, and a cache in float16."""
+    import llama_cpp
+
+    threads = torch.get_num_threads()
+    length = len(rows[0])
+    options = {"n_ctx": length, "n_batch": length, "n_ubatch": length, "n_threads": threads, "n_threads_batch": threads}
+    model = llama_cpp.Llama(str(file), flash_attn=flash, verbose=False, **options)
+    batch = llama_cpp.llama_batch_init(length, 0, 1)
+
+    def total(row: list[int]) -> float:
+        llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(model.ctx), True)
+        batch.n_tokens = length - 1
+        for i, token in enumerate(row[:-1]):
+            batch.token[i] = token
+            batch.pos[i] = i
+            batch.n_seq_id[i] = 1
+            batch.seq_id[i][0] = 0
+            batch.logits[i] = i >= n_given - 1
+        assert llama_cpp.llama_decode(model.ctx, batch) == 0
+        logits = np.ctypeslib.as_array(llama_cpp.llama_get_logits(model.ctx), (length - n_given, model.n_vocab()))
+        targets = torch.tensor(row[n_given:])
+        return -torch.nn.functional.cross_entropy(torch.from_numpy(logits), targets, reduction="sum").item()
+
+    return lambda: list(map(total, rows))

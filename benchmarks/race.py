@@ -3,12 +3,13 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+import yardstick
 from peers import Peer
 
 Run = Callable[[], Sequence[float]]
@@ -37,16 +38,13 @@ class Track:
     device: torch.device
     dtype: torch.dtype
     repeats: int
+    rows: list[str] = field(default_factory=list)  # of the table, for every race so far
 
-    def rate(self) -> float:
-        """Operations a second on a 4096 × 4096 × 4096 matrix product."""
-        matrix = torch.randn(4096, 4096, device=self.device, dtype=self.dtype)
-        count = 1 if self.device.type == "cpu" else 100
-        seconds = [timed(lambda: [(matrix @ matrix).shape for _ in range(count)])[0] for _ in range(4)]
-        return count * 2 * 4096**3 / statistics.median(seconds[1:])
+    def race(self, work: str, runs: dict[str, Run], operations: int, every: int = 1, leeway: float = 2e-3) -> None:
+        """The first run is logprobe's. With `every`, peers score one part in so many, and their time is scaled.
 
-    def race(self, runs: dict[str, Run], operations: int, every: int = 1) -> None:
-        """The first run is logprobe's. With `every`, peers score one part in so many, and their time is scaled."""
+        `leeway` is how many nats a total may differ by in float32.
+        """
         if self.device.type != "cpu":  # each meets every shape once before it is timed
             for run in runs.values():
                 run()
@@ -54,20 +52,38 @@ class Track:
         rates = []
         for _ in range(self.repeats):
             for i, (name, run) in enumerate(runs.items()):
-                rates += [self.rate()] if i < 2 else []  # just before and after logprobe's turn
+                if i < 2:  # just before and after logprobe's turn
+                    rates.append(yardstick.rates(self.device, self.dtype))
                 results[name].append(timed(run))
-        rate, first = statistics.mean(rates), next(iter(results.values()))
-        print(f"  least work {operations / 1e12:.2f} TFLOP; the machine multiplies at {rate / 1e9:,.0f} GFLOP/s")
-        for i, (name, timings) in enumerate(results.items()):
-            totals = timings[0][1]
-            expected, exact = first[0][1][: len(totals)], self.dtype == torch.float32
-            np.testing.assert_allclose(
-                totals, expected, atol=2e-3 if exact else 1, rtol=1e-5 if exact else 0.05, err_msg=name
-            )
-            seconds = [timing[0] * (every if i else 1) for timing in timings]
-            median = statistics.median(seconds)
+        by_library = {name: statistics.mean(each[name] for each in rates) for name in rates[0]}
+        limit = max(by_library.values())
+        listed = "; ".join(f"{name} {rate / 1e9:,.0f}" for name, rate in by_library.items())
+        print(f"  least work {operations / 1e12:.2f} TFLOP; GFLOP/s: {listed}")
+
+        ours, *others = results
+        times = {
+            name: [seconds * (every if name != ours else 1) for seconds, _ in own] for name, own in results.items()
+        }
+        medians = {name: statistics.median(own) for name, own in times.items()}
+        for name in (ours, *sorted(others, key=medians.__getitem__)):  # so the fastest peer is always shown first
+            gap = self._checked_gap(name, results[name][0][1], results[ours][0][1], leeway)
+            ratio = "" if name == ours else f"{medians[name] / medians[ours]:.2f}×"
+            share = f"{operations / medians[name] / limit:.0%}"
+            about = f"{work} ({limit / 1e9:,.0f} GFLOP/s)" if name == ours else ""
+            self.rows.append(f"| {about} | {name} | {medians[name]:.3g} | {ratio} | {share} |")
+            each = ", ".join(f"{seconds:.2f}" for seconds in times[name])
             print(
-                f"  {name:44} {median / statistics.median(t[0] for t in first):5.2f}×  "
-                f"{operations / median / rate:4.0%} of the limit  seconds {', '.join(f'{s:.2f}' for s in seconds)}  "
-                f"largest gap {np.abs(np.subtract(totals, expected)).max():.0e} nats"
+                f"  {name:44} {ratio:6} {share:>4} of the limit  seconds {each}  largest gap {gap:.0e} nats", flush=True
             )
+
+    def table(self) -> str:
+        header = ["| work (the limit) | contestant | seconds | times as long | share of the limit |", "|---" * 5 + "|"]
+        return "\n".join([*header, *self.rows])
+
+    def _checked_gap(self, name: str, totals: Sequence[float], ours: Sequence[float], leeway: float) -> float:
+        expected = ours[: len(totals)]
+        if self.dtype == torch.float32:
+            np.testing.assert_allclose(totals, expected, atol=leeway, rtol=1e-5, err_msg=name)
+        else:
+            np.testing.assert_allclose(totals, expected, atol=1, rtol=0.05, err_msg=name)
+        return float(np.abs(np.subtract(totals, expected)).max())

@@ -4,6 +4,7 @@ import argparse
 import logging
 from collections.abc import Sequence
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,22 @@ import transformers
 from race import Run, Track, at_best_batch_size, timed
 
 import logprobe as lp
+from logprobe.backends.model import backend_of
 from logprobe.backends.protocol import Wanted
 from logprobe.backends.torch.fused_head import exact_tiling, fused_logprobs
 from logprobe.backends.torch.head import LinearLogits
+from logprobe.backends.torch.products import Products, pays
 from logprobe.backends.torch.reduce import reduce
 
 
-def ours(model: lp.Model, texts: Sequence[str], **options: Any) -> Sequence[float]:
+def ours(model: lp.Model, texts: Sequence[Any], **options: Any) -> Sequence[float]:
     return list(lp.score(model, texts, progress=False, **options).texts.logprob)
+
+
+def has(peer: str) -> bool:
+    if find_spec(peer) is None:
+        print(f"  {peer} is not installed, and is left out")
+    return find_spec(peer) is not None
 
 
 def stretches(texts: list[str], size: int, step: int) -> list[int]:
@@ -33,7 +42,7 @@ def stretches(texts: list[str], size: int, step: int) -> list[int]:
 
 
 def short_causal(args: argparse.Namespace, track: Track) -> None:
-    model, texts = subjects.load(args), corpora.blimp(args.blimp, 1000 if args.full else 50)
+    model, texts = subjects.load(args), corpora.blimp(args.blimp, 1000 if args.full else args.pairs)
     print(f"{len(texts):,} sentences of BLiMP")
     tenth = stretches(texts, 200, 2000)
     part = [texts[i] for i in tenth] if args.full else texts
@@ -41,19 +50,27 @@ def short_causal(args: argparse.Namespace, track: Track) -> None:
     trial = part if args.full else [texts[i] for i in stretches(texts, 128, 4000)]
     sizes, pair = [128, 256, 512, 1024] if args.full else [16, 32, 64], (model.module, model.tokenizer)
     runs: dict[str, Run] = {"logprobe": partial(ours, model, texts)}
-    runs |= at_best_batch_size("minicons", peers.minicons(*pair, masked=False), part, trial, sizes)
-    runs |= at_best_batch_size("lm-eval loglikelihood", peers.loglikelihood(*pair), part, trial, sizes)
+    if has("minicons"):
+        runs |= at_best_batch_size("minicons", peers.minicons(*pair, masked=False), part, trial, sizes)
+    if has("lm_eval"):
+        runs |= at_best_batch_size("lm-eval loglikelihood", peers.loglikelihood(*pair), part, trial, sizes)
     runs |= at_best_batch_size("sorted padded loop", partial(peers.sorted_padded_loop, *pair), part, trial, sizes)
-    track.race(runs, limit.of_sentences(model, texts), every=10 if args.full else 1)
+    work = f"{subjects.label(args)}, {len(texts):,} sentences"
+    track.race(work, runs, limit.of_sentences(model, texts), every=10 if args.full else 1)
 
 
 def short_masked(args: argparse.Namespace, track: Track) -> None:
-    model, texts = subjects.load(args, masked=True), corpora.blimp(args.blimp, 100 if args.full else 5)
+    model, texts = (
+        subjects.load(args, masked=True),
+        corpora.blimp(args.blimp, 100 if args.full else max(1, args.pairs // 10)),
+    )
     print(f"{len(texts):,} sentences of BLiMP")
-    peer = peers.minicons(model.module, model.tokenizer, masked=True)
     trial, sizes = (texts[:2048], [32, 64, 128, 256]) if args.full else (texts[:24], [1, 2, 4, 8])
     runs: dict[str, Run] = {"logprobe": partial(ours, model, texts)}
-    track.race(runs | at_best_batch_size("minicons", peer, texts, trial, sizes), limit.of_masked(model, texts))
+    if has("minicons"):
+        peer = peers.minicons(model.module, model.tokenizer, masked=True)
+        runs |= at_best_batch_size("minicons", peer, texts, trial, sizes)
+    track.race(f"{subjects.label(args, masked=True)}, {len(texts):,} sentences", runs, limit.of_masked(model, texts))
 
 
 def long_text(args: argparse.Namespace, model: lp.Model, n_tokens: int) -> str:
@@ -61,7 +78,7 @@ def long_text(args: argparse.Namespace, model: lp.Model, n_tokens: int) -> str:
 
 
 def long_causal(args: argparse.Namespace, track: Track) -> None:
-    model, n = subjects.load(args), 287_644 if args.full else 20_000
+    model, n = subjects.load(args), 287_644 if args.full else args.tokens
     text = long_text(args, model, n)
     print(f"{n:,} tokens of WikiText-2, window 1024, stride 512")
     guide = partial(peers.guide_loop, model.module, model.tokenizer, window=1024, stride=512)
@@ -69,7 +86,8 @@ def long_causal(args: argparse.Namespace, track: Track) -> None:
     plain = partial(ours, model, [text], bos=False, window=1024, stride=512)
     everything = partial(plain, entropy=True, rank=True, top_k=5, word_boundary=True)
     runs: dict[str, Run] = {"logprobe": plain, "with entropy, rank, top-5 and word boundary": everything}
-    track.race(runs | {"the guide's loop": partial(guide, text)}, limit.of_windows(model, n, 1024, 512))
+    work = f"{subjects.label(args)}, {n:,} tokens, stride 512"
+    track.race(work, runs | {"the guide's loop": partial(guide, text)}, limit.of_windows(model, n, 1024, 512))
 
 
 def rolling(args: argparse.Namespace, track: Track) -> None:
@@ -80,17 +98,36 @@ def rolling(args: argparse.Namespace, track: Track) -> None:
     trial, sizes = ([text], [4, 16, 32]) if args.full else ([long_text(args, model, 2047)], [1, 2])
     runs: dict[str, Run] = {"logprobe": partial(ours, model, [text], bos=False, window=1024, stride=1023)}
     runs |= at_best_batch_size("lm-eval loglikelihood_rolling", peer, [text], trial, sizes)
-    track.race(runs, limit.of_windows(model, n, 1024, 1023))
+    track.race(f"{subjects.label(args)}, {n:,} tokens, stride 1023", runs, limit.of_windows(model, n, 1024, 1023))
+
+
+def chunks(args: argparse.Namespace, track: Track) -> None:
+    """llama-perplexity's job: chunks of 512 tokens, of which the last 255 are scored."""
+    model = subjects.load(args, name=subjects.SMOL)
+    ids = model.tokenizer(args.wikitext.read_text(encoding="utf-8")[:100_000], verbose=False).input_ids
+    rows = [ids[first : first + 512] for first in range(0, 16 * 512, 512)]
+    read = partial(ours, model, [row[257:] for row in rows], context=[row[:257] for row in rows], bos=False)
+    runs: dict[str, Run] = {"logprobe": read}
+    if args.gguf and has("llama_cpp"):
+        for name, flash in {"llama.cpp": False, "llama.cpp, flash attention": True}.items():
+            runs[name] = peers.llama_cpp(args.gguf, rows, 257, flash)
+            runs[name]()
+    pairs = 511 * 512 // 2
+    least = len(rows) * limit.Costs.of(model).row(511, 255, pairs, pairs - 256 * 257 // 2)
+    track.race("SmolLM2-135M, 16 chunks of 512", runs, least, leeway=0.1)
 
 
 def head(args: argparse.Namespace, track: Track) -> None:
     model, n = subjects.load(args), 32_768 if args.full else 2048
-    layer, tiling = model.module.get_output_embeddings(), exact_tiling(model)
+    layer = model.module.get_output_embeddings()
+    tiling = exact_tiling(backend_of(model))
+    is_packed = args.device == "cpu" and pays(model.dtype)
     states, target = torch.randn(n, layer.weight.shape[1]).to(layer.weight), np.arange(n) % len(layer.weight)
     print(f"the head alone, {n:,} positions")
 
     def fused() -> Sequence[float]:
-        inputs = LinearLogits.of(layer, states, 1.0), np.arange(n), target
+        products = Products() if is_packed else None
+        inputs = LinearLogits.of(layer, states, 1.0, products=products), np.arange(n), target
         found = reduce(*inputs, Wanted())["logprob"] if tiling is None else fused_logprobs(*inputs, tiling)
         return found.cpu().numpy()
 
@@ -100,7 +137,7 @@ def head(args: argparse.Namespace, track: Track) -> None:
 
     runs: dict[str, Run] = {"logprobe": fused, "full logits and cross-entropy": full}
     with torch.inference_mode():
-        track.race(runs, 2 * n * layer.weight.numel())
+        track.race(f"{subjects.label(args)}, the head at {n:,} positions", runs, 2 * n * layer.weight.numel())
         for name, run in runs.items() if states.is_cuda else ():
             torch.cuda.reset_peak_memory_stats()
             before = torch.cuda.memory_allocated()
@@ -116,7 +153,7 @@ def scaling(args: argparse.Namespace, track: Track) -> None:
 
 
 WORKLOADS = {"short": short_causal, "masked": short_masked, "long": long_causal}
-WORKLOADS |= {"rolling": rolling, "head": head, "scaling": scaling}
+WORKLOADS |= {"rolling": rolling, "chunks": chunks, "head": head, "scaling": scaling}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -124,6 +161,9 @@ if __name__ == "__main__":
     parser.add_argument("--wikitext", type=Path, required=True, help="wiki.test.raw of WikiText-2")
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--full", action="store_true", help="whole data sets and large batches, for a GPU")
+    parser.add_argument("--pairs", type=int, default=50, help="of each paradigm; BERT gets a tenth")
+    parser.add_argument("--tokens", type=int, default=20_000, help="of the long text")
+    parser.add_argument("--gguf", type=Path, help="SmolLM2-135M in float32, for llama.cpp")
     parser.add_argument("--repeats", type=int, default=1)
     subjects.add_options(parser)
     arguments = parser.parse_args()
@@ -131,7 +171,7 @@ if __name__ == "__main__":
     transformers.logging.disable_progress_bar()
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
     print(f"torch {torch.__version__}, {arguments.device}, {torch.get_num_threads()} threads, {arguments.dtype}")
+    course = Track(torch.device(arguments.device), getattr(torch, arguments.dtype), arguments.repeats)
     for workload in arguments.only:
-        WORKLOADS[workload](
-            arguments, Track(torch.device(arguments.device), getattr(torch, arguments.dtype), arguments.repeats)
-        )
+        WORKLOADS[workload](arguments, course)
+    print(f"\n{course.table()}")

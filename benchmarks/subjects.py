@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM,
 import logprobe as lp
 
 GPT2, BERT = "openai-community/gpt2", "google-bert/bert-base-cased"
+SMOL = "HuggingFaceTB/SmolLM2-135M"
 SHAPES = {
     "gpt2": {"model_type": "gpt2"},
     "bert": {"model_type": "bert", "vocab_size": 28_996},
@@ -34,9 +35,16 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--shape", choices=["gpt2", "llama-1b"], help="random weights in this shape, and in BERT's")
 
 
-def load(args: argparse.Namespace, masked: bool = False) -> lp.Model:
+def label(args: argparse.Namespace, masked: bool = False) -> str:
+    if args.shape:
+        return f"the shape of {'bert' if masked else args.shape}"
+    return (args.masked if masked else args.causal).rpartition("/")[2]
+
+
+def load(args: argparse.Namespace, masked: bool = False, name: str | None = None) -> lp.Model:
     """logprobe and its peers all run this one module."""
-    name, dtype = args.masked if masked else args.causal, getattr(torch, args.dtype)
+    name = name or (args.masked if masked else args.causal)
+    dtype = getattr(torch, args.dtype)
     auto = AutoModelForMaskedLM if masked else AutoModelForCausalLM
     if args.shape:
         torch.manual_seed(0)

@@ -1,8 +1,10 @@
 import io
+import os
 import shlex
 import shutil
 import signal
 import sys
+import tempfile
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,6 +39,10 @@ def pytest_configure(config):
         tiny.DEVICE = loading.usable_device(config.getoption("--device"))
     except lp.LogprobeError as error:
         raise pytest.UsageError(str(error)) from None
+    cache = tempfile.TemporaryDirectory()  # so that no verdict of an earlier run is used
+    config.add_cleanup(cache.cleanup)
+    os.environ["LOGPROBE_CACHE"] = cache.name
+    os.environ.setdefault("LOGPROBE_PRODUCTS", "torch")  # and none of a timed trial
     loading.best_device = lambda: str(tiny.DEVICE)
 
 

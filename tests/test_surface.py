@@ -49,4 +49,5 @@ def test_the_flags_of_a_verb_carry_the_python_names_and_defaults():
         flags = {each.name: each.default for each in VERBS[f"logprobe {verb}"].params}
         for each in inspect.signature(function).parameters.values():
             if each.kind == each.KEYWORD_ONLY:
-                assert flags[each.name] in (each.default, None), (verb, each.name)
+                flag = {"limits": "limit"}.get(each.name, each.name)  # which is given once for each
+                assert flags[flag] in (each.default, None), (verb, each.name)

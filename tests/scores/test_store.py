@@ -69,7 +69,7 @@ def test_an_interrupted_save_leaves_the_earlier_scores(scores, causal, tmp_path,
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("scores.json", json.dumps({"format": store.FORMAT, "version": 2}), "Upgrade logprobe"),
+        ("scores.json", json.dumps({"format": store.FORMAT, "version": store.VERSION + 1}), "Upgrade logprobe"),
         ("scores.json", "{", "damaged"),
         ("words.parquet", "cut", "damaged"),
     ],

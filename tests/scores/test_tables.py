@@ -29,6 +29,7 @@ PARTS = [
 
 
 @settings(max_examples=60)
+@pytest.mark.filterwarnings("ignore:A special token is typed")
 @given(st.lists(st.lists(st.sampled_from(PARTS), max_size=8).map("".join) | st.text(max_size=8), max_size=4))
 def test_tokens_go_to_the_word_of_their_first_solid_character(causal, texts):
     scores = lp.score(causal, texts)

@@ -109,7 +109,8 @@ def test_a_token_shared_with_the_context_is_scored_and_flagged(causal):
 
 
 def test_a_context_for_each_text_through_windows(causal):
-    scores = lp.score(causal, ["tea", ", she said", "Go", ""], context=[STORY, "No", None, "Lost"], window=16)
+    with pytest.warns(lp.LogprobeWarning, match="context is cut for 1 text"):
+        scores = lp.score(causal, ["tea", ", she said", "Go", ""], context=[STORY, "No", None, "Lost"], window=16)
     for i, joined in enumerate([f"{STORY} tea", "No, she said", "Go"]):
         found = oracle.logprobs(scores, i)
         assert_allclose(found, expected(causal, joined, window=16, stride=8)[-len(found) :], atol=1e-4)

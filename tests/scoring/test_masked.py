@@ -15,6 +15,7 @@ TEXT = STORY[:94]
 
 @pytest.mark.parametrize("method", ["original", "word-l2r", "whole-word"])
 @pytest.mark.parametrize(("window", "stride"), [(256, 128), (16, 8), (11, 9)])
+@pytest.mark.filterwarnings("ignore:A special token is typed")
 def test_methods_at_any_length(masked, method, window, stride):
     scores = lp.score(masked, [TEXT, "go", "a [MASK] b"], method=method, window=window, stride=stride)
     for i, text in enumerate(scores.texts.text):

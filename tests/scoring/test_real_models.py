@@ -11,6 +11,7 @@ import logprobe as lp
 TEXTS = ["The", "Go.", STORY, "The keys are here.", "The keys is here.", "a 🦊 ate 寿司", "typed <|endoftext|>"]
 
 
+@pytest.mark.filterwarnings("ignore:A special token is typed")
 def test_distilgpt2(distilgpt2):
     scores = lp.score(distilgpt2, TEXTS, rank=True)
     for i, text in enumerate(TEXTS):
@@ -23,6 +24,7 @@ def test_distilgpt2(distilgpt2):
     assert len(scores.settings["revision"]) == 40
 
 
+@pytest.mark.filterwarnings("ignore:A special token is typed")
 def test_pythia_is_float32_with_its_true_context_length():
     model = lp.load("EleutherAI/pythia-70m")
     assert (model.dtype, model.context_length) == (torch.float32, 2048)

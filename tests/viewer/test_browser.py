@@ -263,7 +263,8 @@ def test_the_command_writes_a_page(page, cli, tmp_path):
 
 def test_the_difference_view_of_a_saved_comparison(page, causal, tmp_path):
     scores = [lp.score(causal, STORY, temperature=value) for value in (1, 2, 3)]
-    comparison = lp.compare(scores)
+    with pytest.warns(lp.LogprobeWarning, match="temperature"):
+        comparison = lp.compare(scores)
     comparison.to_html(tmp_path / "page.html")
     page.goto((tmp_path / "page.html").as_uri())
     page.select_option("#rival", index=1)

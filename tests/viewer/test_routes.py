@@ -222,7 +222,8 @@ def test_a_second_model_is_compared_even_with_room_for_one(viewer, causal, causa
     steered, plain = lp.score(causal, STORY, bias_scale=0.5), lp.score(causal, STORY)
     assert_allclose(logprobs(found), steered.tokens.logprob, atol=1e-4)
     assert_allclose(last(found, "versus")["logprob"], plain.words.logprob, atol=1e-4)
-    expected = lp.compare([steered, plain]).models.iloc[1]
+    with pytest.warns(lp.LogprobeWarning, match="bias"):
+        expected = lp.compare([steered, plain]).models.iloc[1]
     assert last(found, "versus")["ci_low"] == pytest.approx(expected.ci_low, abs=1e-4)
     assert "can't be ranked" in last(events(address, text=STORY, versus=str(masked_folder)), "error")["error"]
 

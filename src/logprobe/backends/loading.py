@@ -1,7 +1,9 @@
 """`logprobe.load`, which chooses the back end. Each is imported only when it is chosen."""
 
+import gc
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -43,13 +45,26 @@ def load(
         context_length: The most tokens that the model takes at once. By default what its config says.
         name: What to call the model in results.
     """
-    from logprobe.backends.torch.loading import load_torch
-
     if context_length is not None:
         context_length = whole_number("context_length", context_length, 2)
     if name is not None and not (isinstance(name, str) and name.strip()):
         raise LogprobeError(f"name must be a word or two to call the model by, not {name!r}.")
-    return Model(load_torch(model, tokenizer, device, dtype, revision, trust_remote_code, context_length, name))
+    with _without_collecting():
+        from logprobe.backends.torch.loading import load_torch
+
+        return Model(load_torch(model, tokenizer, device, dtype, revision, trust_remote_code, context_length, name))
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Importing torch and transformers makes a million objects, among which Python would seek garbage many times."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def as_backend(model: object) -> Backend:

@@ -131,7 +131,7 @@ def sweep(
     with progress_bar("Sweeping", progress) as report:
         for step, (method, value) in enumerate(conditions, 1):
             new, written = continued(method, value)
-            judged = prepare(referee, passages_of(written, prompts, ""), Options()).score().texts
+            judged = prepare(referee, passages_of(written, prompts, ""), Options(), quiet=True).score().texts
             measured.append(_jackknifed(new, judged, frequent))
             samples += [(method, value, *pair) for pair in zip(prompts, written, strict=True)]
             report(step, len(conditions))

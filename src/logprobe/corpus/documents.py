@@ -40,7 +40,7 @@ def text_field(layout: Layout, first_records: Iterable[Record], column: str, nam
         return tuple(column.split("."))
 
 
-def document_of(record: Record, layout: Layout, field: Field, max_bytes: int | None, chat: bool) -> Document:
+def document_of(record: Record, layout: Layout, field: Field, max_bytes: int | None, chat: bool = True) -> Document:
     """`chat` is false for a run that began before conversations were read."""
     if record.fault:
         raise BadRecord(record.fault.reason)

@@ -110,7 +110,7 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
             starts.append(Piece(0, 0, n_rows, record.offset, record.line or 0, 0, 0))
             weights.append(0)
         try:
-            document = document_of(record, layout, field, reading.max_bytes, chat=True)
+            document = document_of(record, layout, field, reading.max_bytes)
         except BadRecord as reason:
             first_fault = first_fault or f"{place_of(source, layout, record, n_rows)}: {reason}"
         else:

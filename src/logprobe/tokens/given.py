@@ -22,7 +22,9 @@ def spelled(vocabulary: Vocabulary, rows: list[Ints], contexts: list[Ints] | Non
     texts = []
     blocks = []  # id, own, start, end
     for row, context in zip(rows, contexts, strict=True):
-        text, spans = _text_of(vocabulary, row, labels, opens=not len(context))
+        first, stop = _inside_frame(vocabulary, row)
+        text, spans = _text_of(vocabulary, row[first:stop], labels, opens=not len(context))
+        spans = np.pad(spans, ((first, len(row) - stop), (0, 0)), constant_values=((0, len(text)), (0, 0)))
         texts.append(text)
         before = np.zeros((len(context) * bool(len(row)), 4), np.int64)
         before[:, 0] = context[: len(before)]
@@ -34,6 +36,15 @@ def spelled(vocabulary: Vocabulary, rows: list[Ints], contexts: list[Ints] | Non
     opens_word = ~(begins & np.roll(ends, 1))
     opens_word[bounds[:-1][np.diff(bounds) > 0]] = True
     return texts, Encoded(bounds, ids, own > 0, start, end, np.zeros(len(ids), bool), np.cumsum(opens_word))
+
+
+def _inside_frame(vocabulary: Vocabulary, row: Ints) -> tuple[int, int]:
+    """The tokens that a tokenizer puts around a text spell none of it."""
+    start = vocabulary.start_ids
+    end = vocabulary.suffix
+    first = len(start) if tuple(row[: len(start)]) == start else 0
+    n_last = len(end) if tuple(row[first:][len(row) - first - len(end) :]) == end else 0
+    return first, len(row) - n_last
 
 
 def _is_inner(character: str) -> bool:

@@ -70,7 +70,7 @@ def is_block_sparse(module: nn.Module) -> bool:
 
 def why_not_causal_when_long(module: nn.Module) -> str | None:
     """With the fix. These models pass a short trial."""
-    if is_block_sparse(module):
+    if is_block_sparse(module) and text_config(module).model_type == "big_bird":  # Pegasus has it in its encoder alone
         return "its block-sparse attention has no causal mask. Load it with attention_type='original_full'"
     if "lsh" in (getattr(text_config(module), "attn_layers", None) or ()):
         return "its LSH attention sorts all the tokens of a row into buckets. Use a model without such layers"

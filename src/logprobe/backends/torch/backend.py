@@ -1,7 +1,7 @@
 """A torch module behind the seam, with what has been learned about it."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
@@ -12,12 +12,15 @@ from torch import nn
 
 from logprobe.backends.identity import Identity
 from logprobe.backends.protocol import Abilities, Backend, Kind, Readings, Report, Wanted
+from logprobe.backends.remembered import remembered
 from logprobe.backends.torch import architecture, digests
 from logprobe.backends.torch.batches import Budget
 from logprobe.backends.torch.forward import placement
 from logprobe.backends.torch.head import Shift
 from logprobe.backends.torch.kind import declared_kind, observe
+from logprobe.backends.torch.machine import circumstances
 from logprobe.backends.torch.probe import exact_shortcuts, for_window
+from logprobe.backends.torch.products import pays
 from logprobe.backends.torch.readers import divergence, tempered
 from logprobe.backends.torch.runner import execute, read_statistics
 from logprobe.backends.torch.shortcuts import Shortcuts, in_step
@@ -34,6 +37,7 @@ class _State:
     writes: Hashable
     identity: Identity
     setup: Hashable  # what else could make a shortcut wrong: the device, the layers, and the hooks on them
+    is_first: bool  # nothing has changed since it was loaded
     facts: dict[str, Any] = field(default_factory=dict)
 
 
@@ -41,6 +45,7 @@ class _State:
 class TorchBackend(Backend):
     module: nn.Module
     given_context: int | None = None
+    is_as_stored: bool = False  # it came from a name or a folder, so what is learned of it is worth keeping on disk
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
     shift: Shift | None = None  # is added to the logits
     _latest: list[_State] = field(default_factory=list)  # at most one, which copies of this back end share
@@ -75,20 +80,30 @@ class TorchBackend(Backend):
         context, source = architecture.stated_context(self.module, self.given_context)
         vocabulary = self.vocabulary.current()
         now = replace(self, vocabulary=vocabulary, context_length=context, context_source=source, _fixed=None)
-        kind, n_logits = now.learned("kind", _observed)
+        kind, n_logits = now.learned("kind", _observed, on_disk=True)
         return replace(now, kind=kind, n_logits=n_logits, n_embeddings=architecture.n_embeddings(self.module))
 
     def tuned(self, window: int) -> Self:
         fixed = replace(self, _fixed=self._state())
-        shortcuts = fixed.learned("shortcuts", exact_shortcuts)
+        stored = fixed.learned("shortcuts", lambda backend: asdict(exact_shortcuts(backend)), on_disk=True)
+        shortcuts = replace(Shortcuts.from_json(stored), onednn=self.device.type == "cpu" and pays(self.dtype))
         return replace(fixed, shortcuts=for_window(shortcuts, self.module, window))
 
-    def learned(self, name: str, find_out: Callable[["TorchBackend"], Fact]) -> Fact:
-        """A fact is found out once, and again whenever the model's owner has changed it."""
-        facts = self._state().facts
-        if name not in facts:
-            facts[name] = find_out(self)
-        return facts[name]
+    def learned(self, name: str, find_out: Callable[["TorchBackend"], Fact], on_disk: bool = False) -> Fact:
+        """A fact is found out once, and again whenever the model's owner has changed it.
+
+        One that JSON can hold may be kept `on_disk`, for the next process that loads the same model.
+        """
+        state = self._state()
+        if name in state.facts:
+            return state.facts[name]
+        make = digests.make_of(self.module) if on_disk and self.is_as_stored and state.is_first else None
+        if make is None:
+            state.facts[name] = find_out(self)
+        else:
+            model = [asdict(state.identity), make, str(self.dtype), self.context_length]
+            state.facts[name] = remembered([name, *model, *circumstances(self.device)], partial(find_out, self))
+        return state.facts[name]
 
     def runs_in_step_with(self, other: Backend) -> bool:
         return isinstance(other, TorchBackend)
@@ -114,9 +129,9 @@ class TorchBackend(Backend):
         else:
             weights = last.identity.weights
         identity = Identity(weights, self.vocabulary.digest, digests.config_of(self.module))
-        state = _State(sample, writes, identity, _setup_of(self.module))
+        state = _State(sample, writes, identity, _setup_of(self.module), is_first=last is None)
         if last is not None and (last.identity, last.setup) == (identity, state.setup):
-            state = replace(state, facts=last.facts)
+            state = replace(state, facts=last.facts, is_first=last.is_first)
         self._latest[:] = [state]
         return state
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import sys
 import zlib
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -11,12 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from logprobe.backends.identity import digest_of
-from logprobe.backends.torch.forward import n_virtual_tokens, placement
+from logprobe.backends.torch.architecture import text_config
+from logprobe.backends.torch.forward import is_hooked, n_virtual_tokens, placement
 from logprobe.tokens.vocabulary import Vocabulary
 
 _NOT_THE_MODEL = {"_name_or_path", "transformers_version", "architectures", "dtype", "torch_dtype", "use_cache"}
 _SET_FOR_BATCHING = {"pad_token_id"}  # users set it after loading, and it changes no score
 _ADAPTER_SWITCHES = ("_disable_adapters", "_active_adapter", "merged_adapters", "scaling")  # on peft's layers
+_LIBRARIES = ("torch", "transformers", "peft", "logprobe")
 _BLOCK = 1021  # words. It is a prime, so that no rearrangement of rows or columns keeps each block's sum.
 
 
@@ -36,6 +39,20 @@ def count_writes(module: nn.Module) -> Hashable:
     """torch counts the writes to each tensor, but for those through .data."""
     counts = tuple((id(weight), 0 if weight.is_inference() else weight._version) for weight in _weights(module))
     return counts, repr(_adapters(module))
+
+
+def make_of(module: nn.Module) -> str | None:
+    """A digest of its layers' classes and settings, or None if it runs code that no library's version vouches for."""
+    layers = []
+    for name, layer in module.named_modules():
+        makers = {type(layer).__module__, getattr(type(layer).forward, "__module__", "")}
+        if is_hooked(layer) or any(maker.partition(".")[0] not in _LIBRARIES for maker in makers):
+            return None
+        settings = {key: value for key, value in vars(layer).items() if isinstance(value, int | float | str)}
+        layers.append([name, type(layer).__qualname__, settings])
+    attention = getattr(text_config(module), "_attn_implementation", None)
+    peft_version = sys.modules["peft"].__version__ if hasattr(module, "peft_config") else None
+    return digest_of([layers, attention, peft_version])
 
 
 def config_of(module: nn.Module) -> dict[str, Any]:

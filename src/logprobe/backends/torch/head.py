@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from logprobe.backends.torch.products import Products, key_of
+
 
 def output_layer(module: nn.Module) -> nn.Module | None:
     """The layer that maps hidden states to the vocabulary, if the model names one."""
@@ -45,14 +47,22 @@ class LinearLogits:
     weight: Tensor  # [vocabulary, width]
     bias: Tensor | None  # already divided by the temperature
     temperature: float
+    products: Products | None = None
 
     @classmethod
-    def of(cls, layer: Any, features: Tensor, temperature: float, shift: Shift | None = None) -> "LinearLogits":
+    def of(
+        cls,
+        layer: Any,
+        features: Tensor,
+        temperature: float,
+        shift: Shift | None = None,
+        products: Products | None = None,
+    ) -> "LinearLogits":
         bias = None if layer.bias is None else layer.bias.float() / temperature
         if shift is not None:
             offset = shift.offset.to(layer.weight.device) / temperature
             bias = offset if bias is None else offset + bias
-        return cls(features.to(layer.weight.device), layer.weight, bias, temperature)
+        return cls(features.to(layer.weight.device), layer.weight, bias, temperature, products)
 
     @cached_property
     def features(self) -> Tensor:
@@ -69,7 +79,11 @@ class LinearLogits:
     def block(self, tokens: slice | Tensor) -> Tensor:
         """[positions, tokens], which the caller may overwrite."""
         bias = None if self.bias is None else self.bias[tokens]
-        return nn.functional.linear(self.features, self.weight[tokens].float(), bias)
+        if self.products is None or type(self.weight) is not nn.Parameter:
+            return nn.functional.linear(self.features, self.weight[tokens].float(), bias)
+        which = (tokens.start, tokens.stop) if isinstance(tokens, slice) else tokens.numpy().tobytes()
+        key = (key_of(self.weight), which)
+        return self.products.linear(self.features, key, lambda: self.weight[tokens].float(), bias)
 
     def at(self, position: Tensor, token: Tensor) -> Tensor:
         logits = (self.features[position] * self.weight[token].float()).sum(-1)

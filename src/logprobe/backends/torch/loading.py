@@ -75,6 +75,7 @@ def load_torch(
         vocabulary=Vocabulary(tokenizer),
         n_logits=0,
         given_context=context_length,
+        is_as_stored=not isinstance(model, nn.Module),
         revision=commit,
         stored_dtype=None if stored is None else dtype_name(stored),
     )

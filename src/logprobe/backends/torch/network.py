@@ -14,6 +14,7 @@ from logprobe.backends.torch.architecture import first_position
 from logprobe.backends.torch.forward import at_positions_of, call, forward, placement
 from logprobe.backends.torch.fused import fuse
 from logprobe.backends.torch.head import GivenLogits, LinearLogits, Logits, Shift, output_layer
+from logprobe.backends.torch.products import Products
 from logprobe.backends.torch.shortcuts import Shortcuts
 from logprobe.backends.torch.twin import twin
 
@@ -31,7 +32,8 @@ def _attention_kernels(device: torch.device) -> AbstractContextManager[Any]:
 
 
 class Network:
-    def __init__(self, backend: Backend, shortcuts: Shortcuts) -> None:
+    def __init__(self, backend: Backend, shortcuts: Shortcuts, products: Products | None = None) -> None:
+        self.products = products if shortcuts.onednn else None
         self.shortcuts = shortcuts
         self.module = twin(backend.module)
         self.device, self.dtype = placement(self.module)
@@ -43,6 +45,8 @@ class Network:
 
         if shortcuts.fused:
             fuse(self.module)
+        if self.products is not None:
+            self.products.take_over(self.module)
         for name in shortcuts.narrowed:
             layer = self.module.get_submodule(name)
             layer.register_forward_pre_hook(self._gather)
@@ -113,7 +117,7 @@ class Head:
     def logits(self, temperature: float = 1.0, shift: Shift | None = None) -> Logits:
         network = self.network
         if network.shortcuts.head == "chunked":
-            return LinearLogits.of(network.output_layer, self.features, temperature, shift)
+            return LinearLogits.of(network.output_layer, self.features, temperature, shift, network.products)
         values = self.features
         if network.shortcuts.head == "own":
             values = network.own_head(values)

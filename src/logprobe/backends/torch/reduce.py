@@ -73,12 +73,12 @@ def reduce(logits: Logits, position: Ints, target: Ints, wanted: Wanted) -> dict
 
 
 def block_width(logits: Logits) -> int:
-    """Fewer positions allow more tokens at once, unless their weights must first be copied as float32.
+    """Fewer positions allow more tokens at once, unless their weights must first be copied: as float32, or packed.
 
     Then a retry with fewer positions, after memory has run out, would ask for a larger copy.
     """
     is_cpu = logits.device.type == "cpu"
-    if isinstance(logits, LinearLogits) and logits.weight.dtype != torch.float32:
+    if isinstance(logits, LinearLogits) and (logits.weight.dtype != torch.float32 or logits.products):
         return 1024 if is_cpu else 8192
     at_once = 2**20 if is_cpu else 2**26
     return max(1024, at_once // logits.shape[0])

@@ -17,6 +17,7 @@ from logprobe.backends.torch.fused_head import fused_logprobs
 from logprobe.backends.torch.head import LinearLogits
 from logprobe.backends.torch.lanes import LANES, evenly_shared, in_lanes, suits_lanes
 from logprobe.backends.torch.network import Head, Network
+from logprobe.backends.torch.products import Products
 from logprobe.backends.torch.reduce import reduce
 from logprobe.backends.torch.reference import blame_length
 from logprobe.backends.torch.stages import passes_of
@@ -26,6 +27,7 @@ from logprobe.ragged import Bools, Ints
 if TYPE_CHECKING:
     from logprobe.backends.torch.backend import TorchBackend
 
+_WORTH_PACKING = 256  # slots
 # The CPU's allocator and MPS raise a plain RuntimeError.
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "Invalid buffer size", "MTLBuffer")
 
@@ -88,10 +90,11 @@ def execute(
     total = int(plan.lengths[waiting].sum())
     readings: Readings = {}
     together = total >= budget.tokens and all(suits_lanes(each.module) for each in backends)
+    products = Products() if total >= _WORTH_PACKING and any(each.shortcuts.onednn for each in backends) else None
     while waiting.any():
         share = budget.shared(LANES) if together else budget
         batches = batches_of(plan, waiting, first.shortcuts, share)
-        with closing(_schedule(backends, plan, batches, reader, budget, together)) as scheduled:
+        with closing(_schedule(backends, plan, batches, reader, budget, together, products)) as scheduled:
             for batch, steps in scheduled:
                 slots = 0
                 attempt = dict(readings)  # totals count only once the batch is through
@@ -107,6 +110,7 @@ def execute(
                         raise
                     budget = share if together else budget.after_running_out(batch)
                     together = False
+                    products = None
                     break
                 done += slots
                 readings = attempt
@@ -127,6 +131,7 @@ def _schedule(
     reader: Reader,
     budget: Budget,
     together: bool,
+    products: Products | None,
 ) -> Generator[tuple[Batch, Iterator[_Step]], None, None]:
     """Each batch, with its steps. A long row gets all threads, and so does a batch that would leave a lane idle."""
     share = budget.shared(LANES)
@@ -137,7 +142,7 @@ def _schedule(
     with ExitStack() as stack:
 
         def networks() -> list[Network]:
-            return [stack.enter_context(closing(Network(each, each.shortcuts))) for each in backends]
+            return [stack.enter_context(closing(Network(each, each.shortcuts, products))) for each in backends]
 
         def stop() -> None:
             for network in chain(*lanes):

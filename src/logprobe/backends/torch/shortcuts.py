@@ -1,7 +1,7 @@
 """The shortcuts that a run takes. The defaults take none: each row runs alone through the model's own forward pass."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from logprobe.plans.trees import Packing
 
@@ -16,9 +16,14 @@ class Shortcuts:
     head: Literal["full", "own", "chunked"] = "full"
     tiling: int | None = None  # if set, plain scores come from the chunked head's Triton kernel, in this tiling
     fused: bool = False  # slow activations and norms are swapped for equal ones
+    onednn: bool = False  # linear layers and the head multiply through oneDNN, in all but the shortest runs
     narrowed: tuple[str, ...] = ()  # late layers that are computed only where a score is read
     packing: Packing = field(default_factory=Packing)
     max_keys: int = 0  # if set, a large tree runs in stages, with its trunk cached and at most this many keys in all
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Shortcuts":
+        return replace(cls(**stored), narrowed=tuple(stored["narrowed"]), packing=Packing(**stored["packing"]))
 
     @property
     def packing_if_padded(self) -> Packing | None:
@@ -34,6 +39,7 @@ class Shortcuts:
             "narrowed last layer": self.narrowed,
             "fused layers": self.fused,
             heads[self.head]: True,
+            "oneDNN products": self.onednn,
             "Triton kernel": self.tiling is not None,
         }
         return ", ".join(name for name, is_taken in taken.items() if is_taken)

@@ -7,7 +7,6 @@ import re
 from typing import Any, BinaryIO
 
 import pandas as pd
-import xlsxwriter
 
 from logprobe.errors import LogprobeError
 from logprobe.files.writing.values import cells
@@ -35,6 +34,8 @@ def check_fits(frame: pd.DataFrame) -> None:
 def write_xlsx(frame: pd.DataFrame, file: BinaryIO, name: str = "scores") -> None:
     check_fits(frame)
     packed = io.BytesIO()  # XlsxWriter would wrap the file's errors in its own, and write to it again after Ctrl-C
+    import xlsxwriter  # only now, as few runs write a workbook
+
     book = xlsxwriter.Workbook(packed, {"in_memory": True, "remove_timezone": True})
     sheet = book.add_worksheet(name)
     ordinary = book.add_format()
