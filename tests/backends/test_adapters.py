@@ -10,6 +10,8 @@ import pytest
 import tiny
 import torch
 import transformers
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from numpy.testing import assert_allclose
 from tiny import STORY
 
@@ -79,14 +81,19 @@ def test_a_masked_models_adapter(masked_folder, tmp_path):
     assert_allclose(oracle.logprobs(lp.score(tmp_path, "the lighthouse")), expected, atol=2e-4)
 
 
-def test_an_adapter_that_adds_tokens_brings_its_tokenizer_and_embeddings(base, tmp_path):
+@pytest.mark.parametrize("trained", [None, "modules_to_save", "trainable_token_indices"])
+def test_an_adapter_that_adds_tokens_brings_its_tokenizer_and_embeddings(base, tmp_path, trained):
     tokenizer = tiny.causal_tokenizer()
     tokenizer.add_tokens([f"word{i}x" for i in range(tiny.VOCABULARY - len(tokenizer) + 3)])
     base.resize_token_embeddings(len(tokenizer), pad_to_multiple_of=64, mean_resizing=False)
     adapted(copy.deepcopy(base), "lora").save_pretrained(tmp_path / "head alone")
     with pytest.raises(lp.LogprobeError, match="without all of their embeddings"):
         lp.load(tmp_path / "head alone")
-    tuned = adapted(base, "ia3")
+    options = {"modules_to_save": ["lm_head", "embed_tokens"], "trainable_token_indices": [len(tokenizer) - 1]}
+    chosen = {name: value for name, value in options.items() if name == trained}
+    tuned = peft.get_peft_model(base, peft.LoraConfig(task_type="CAUSAL_LM", **chosen)).eval()
+    for weight in tuned.parameters():
+        weight.data += 0.1 * torch.randn_like(weight) * weight.requires_grad
     tuned.save_pretrained(tmp_path / "adapter")
     tokenizer.save_pretrained(tmp_path / "adapter")
     check(tmp_path / "adapter", tuned, tokenizer, [f"The {tokenizer.decode([len(tokenizer) - 1])} left"])
@@ -134,6 +141,18 @@ def test_switched_off_and_on(base, kind):
         model = lp.load(tuned)
         off = check(model, tuned)
     assert check(model, tuned).settings["identity"] != off.settings["identity"]
+
+
+def test_virtual_tokens_switched_off_inside_a_mixed_precision_trainer(base):
+    tuned = adapted(base.cpu(), "prefix")
+    with tuned.disable_adapter():
+        expected = lp.score(lp.load(tuned), TEXTS).tokens
+    try:
+        Accelerator(cpu=True, mixed_precision="bf16").prepare(tuned)
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+    with tuned.disable_adapter():
+        assert lp.score(lp.load(tuned), TEXTS).tokens.equals(expected)
 
 
 def test_added_by_transformers_then_swapped_and_scaled(base):

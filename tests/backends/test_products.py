@@ -1,5 +1,7 @@
 """Products through oneDNN give the plain path's numbers, keep little memory, and never use an old weight."""
 
+from types import SimpleNamespace
+
 import oracle
 import pytest
 import tiny
@@ -8,7 +10,7 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.backends.torch import products
+from logprobe.backends.torch import fused, products
 
 TEXTS = [f"{word} {STORY}" for word in STORY.split()[:40]]
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
@@ -87,3 +89,14 @@ def test_the_trial_decides_once_for_a_machine(gain, is_used, monkeypatch, tmp_pa
     monkeypatch.setattr(products, "_timed_gain", lambda dtype: trials.append(dtype) or gain)
     assert [products.pays(torch.float32) for _ in range(2)] == [is_used] * 2
     assert len(trials) == 1
+
+
+@pytest.mark.parametrize(("family", "config"), [("gpt2", {}), ("llama", {"num_key_value_heads": 2})])
+def test_causal_attention_in_blocks(family, config, monkeypatch):
+    model = lp.load(tiny.module(family, **config).cpu(), tokenizer=tiny.causal_tokenizer())
+    text = " ".join([STORY] * 4)
+    expected = oracle.causal(model.module, model.tokenizer, text)
+    assert len(expected) in fused._BLOCKED_LENGTHS
+    assert_allclose(oracle.logprobs(lp.score(model, text)), expected, atol=2e-4)
+    monkeypatch.setattr(fused, "math", SimpleNamespace(inf=0))  # which shows that the blocks were what ran
+    assert abs(oracle.logprobs(lp.score(model, text)) - expected).max() > 0.01

@@ -41,6 +41,7 @@ def test_strings_after_their_prompt(causal):
         {"prompt": PROMPT, "chosen": GOOD, "rejected": BAD},
         {"prompt": PROMPT, "chosen": "are here", "rejected": "is here"},
         {"chosen": PROMPT + GOOD, "rejected": PROMPT + BAD},
+        {"messages": PROMPT, "chosen": GOOD, "rejected": BAD},
         {"prompt": "The keys", "chosen": PROMPT + GOOD, "rejected": PROMPT + BAD},
     ],
 )
@@ -49,6 +50,14 @@ def test_messages(chat, record):
     assert_allclose(sides(chat, record), expected, atol=1e-4)
     table = lp.pairs(chat, record["chosen"], record["rejected"], context=PROMPT).table
     assert_allclose(table[["logprob_good", "logprob_bad"]].iloc[0], expected, atol=1e-4)
+
+
+def test_a_reply_as_one_message_a_repeated_question_and_numbered_prompts(chat):
+    expected = sides(chat, {"prompt": PROMPT, "chosen": GOOD, "rejected": BAD})
+    assert_allclose(sides(chat, {"conversations": PROMPT, "chosen": GOOD[0], "rejected": BAD[0]}), expected)
+    assert_allclose(sides(chat, {"chosen": PROMPT + GOOD, "rejected": PROMPT + BAD}, context="The keys"), expected)
+    strings = {"chosen": "are here", "rejected": "is here"}
+    assert sides(chat, strings | {"prompt": 3}) == sides(chat, strings)
 
 
 def test_the_reward_against_a_reference(causal, causal_folder, tmp_path, typed):

@@ -67,6 +67,8 @@ def test_limits_hold_for_all_texts_and_for_each_group(base, tuned):
     assert [sentence.split(":")[0] for sentence in grouped.summary["breaches"]] == ["tuned on sums"]
     assert not lp.compare([base, tuned], TEXTS, limits={"kl": 0.99 * whole.kl}).passed
     assert not lp.compare([base, tuned], TEXTS, limits={"top1_agreement": 1.01}).passed
+    small = lp.compare([base, tuned], [*TEXTS, "a"], group=["all"] * 24 + ["one"], limits={"ci_high": 100})
+    assert [sentence.split(" can't")[0] for sentence in small.summary["breaches"]] == ["tuned on one: ci_high"]
     for wrong in ({"KL": 1}, {"kl": "small"}, {"kl": math.nan}, 0.01):
         with pytest.raises(lp.LogprobeError, match="limit"):
             lp.compare([base, tuned], TEXTS, limits=wrong)

@@ -25,6 +25,11 @@ def test_a_prompt_and_its_completion_keep_their_whitespace(causal, tmp_path, suf
         pd.testing.assert_frame_equal(lp.score(causal, texts).tokens, expected)
 
 
+def test_prompts_that_are_taken_for_the_texts_bring_a_note():
+    with pytest.warns(lp.LogprobeWarning, match="--column completion --context-column prompt"):
+        assert list(lp.read([{"prompt": "Two and two?", "completion": "4"}])) == ["Two and two?"]
+
+
 def test_the_cells_of_a_csv_file_are_trimmed(causal, tmp_path):
     pd.DataFrame([ROW]).to_csv(tmp_path / "a.csv", index=False)
     found = lp.score(causal, lp.read(tmp_path / "a.csv", column="completion", context_column="prompt"))

@@ -160,6 +160,26 @@ def test_a_template_without_a_generation_prompt_that_moves_the_system_message(ch
     )
     found = lp.score(model, [said("system", "Go"), ASK, ANSWER]).summary["logprob"]
     assert found == pytest.approx(after(model, "<s>[Go The keys over]", " are here"), abs=1e-3)
+    found = lp.score(model, [said("system", "Go"), ASK, said("assistant", "46")]).summary["logprob"]
+    assert found == pytest.approx(after(model, "<s>[Go The keys over]", " 46"), abs=1e-3)  # with a lone space
+
+
+def test_a_template_that_writes_a_list_as_json_never_gets_parts(chat):
+    model = chat(template("{{ m.content if m.content is string else m.content | tojson }}"))
+    with pytest.raises(lp.LogprobeError, match="writes no tool calls"):
+        lp.score(model, [ASK, CALL])
+
+
+def test_a_data_set_whose_messages_differ_in_their_keys(chat):
+    messages = [ASK, CALL, said("tool", {"n": 2}), ASIDE | {"weight": 0}, ASK, ANSWER]
+    column = pa.array([list(map(json.dumps, messages))]).cast(pa.list_(pa.json_()))
+    expected = lp.score(chat(), [*messages[:2], said("tool", '{"n": 2}'), *messages[3:]]).turns
+    pd.testing.assert_frame_equal(lp.score(chat(), lp.read(pa.table({"messages": column}))).turns, expected)
+
+
+def test_null_arguments_bring_a_note(chat):
+    with pytest.warns(lp.LogprobeWarning, match="null are scored in 1 tool call"):
+        lp.score(chat(), [ASK, said("assistant", "", tool_calls=[{"name": "find", "arguments": {"to": None}}])])
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])

@@ -59,6 +59,7 @@ def prompted(backend: TorchBackend, passages: Passages, markers: bool) -> tuple[
     notes: list[str] = []
     if is_chat:
         passages, notes = as_prompts(vocabulary, passages, backend.name)
+        passages = replace(passages, texts=[text.rstrip(" ") for text in passages.texts])
     elif not markers:
         notes = typed_markers(vocabulary, passages)
     for note in notes:

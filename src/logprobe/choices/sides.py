@@ -55,6 +55,8 @@ def _after_prompts(source: Arrangement) -> Arrangement:
         return source
     prompted = arranged(source.table, replace(roles, context_column=names[:1]), quiet=True)
     prompts = prompted.contexts[0]
+    if not any(character.isalpha() for prompt in prompts for character in prompt):  # they number the prompts
+        return source
     starts = [text.lstrip().startswith(prompt.strip()) for text, prompt in zip(source.strings, prompts, strict=True)]
     is_repeated = [starts[i] and starts[i ^ 1] for i in range(len(starts))]
     if all(is_repeated):

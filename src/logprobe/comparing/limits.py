@@ -44,7 +44,7 @@ def breaches(limits: Limits, models: pd.DataFrame, groups: pd.DataFrame, places:
         for name, limit in limits.items():
             if pd.isna(row[name]) and row.bits_per_byte < math.inf:
                 raise LogprobeError(f"There is too little text to measure {name} for {row.model}. Give more.")
-            if pd.isna(row[name]) or _is_past(name, row[name], limit):
+            if _is_past(name, row[name], limit):
                 found.append(_sentence(row.model, "", name, row[name], limit))
     for place, (_, row) in zip(places, groups.iterrows(), strict=False):
         past = [name for name, limit in limits.items() if _is_past(name, row[name], limit)]
@@ -53,9 +53,12 @@ def breaches(limits: Limits, models: pd.DataFrame, groups: pd.DataFrame, places:
 
 
 def _is_past(name: str, value: float, limit: float) -> bool:
-    return value < limit if name in _FLOORS else value > limit
+    """So is a figure that is missing."""
+    return not (value >= limit if name in _FLOORS else value <= limit)
 
 
 def _sentence(model: str, where: str, name: str, value: float, limit: float) -> str:
+    if pd.isna(value):
+        return f"{model}{where}: {name} can't be measured on that text. Give more of it, or join it to another group."
     side = "below" if name in _FLOORS else "above"
     return f"{model}{where}: {name} is {value:.3g}, {side} the limit of {limit:g}."

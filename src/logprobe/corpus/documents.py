@@ -92,7 +92,7 @@ def _conversation(cell: Any, record: Record, layout: Layout, field: Field) -> Co
     else:
         row = _fields(record, layout, field)
         companions = Companions.among(row, [field[0]], [])
-    if not (has_messages or is_conversation(row.get(companions.prompt))):
+    if not (has_messages or (folded(companions.prompt) == "prompt" and is_conversation(row[companions.prompt]))):
         return None
     try:
         return conversation_of(cell, row, companions, "it")

@@ -1,7 +1,9 @@
 """Tables that are in memory already: pandas, polars, Arrow and Hugging Face data sets."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,8 +15,9 @@ from logprobe.errors import LogprobeError, first_line
 from logprobe.files import limits
 from logprobe.files.formats.header import is_filled
 from logprobe.files.record import Fault, Place
-from logprobe.files.table import Origin, Table, renumbered
+from logprobe.files.table import Origin, Table, column_of, renumbered
 
+_JSON = "arrow.json"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNHELD = (OverflowError, ValueError, pa.ArrowException)  # Python's dates run from the year 1 to 9999
 
@@ -30,6 +33,8 @@ def table_of_frame(source: Any, name: str = "the table", first_row: int = 1) -> 
         source = source.to_arrow()
     if isinstance(source, pa.Table):
         frame = renumbered(_with_plain_dates(source, name).to_pandas(integer_object_nulls=True))
+        for field in (field for field in source.schema if pa.types.is_nested(field.type) and _JSON in str(field.type)):
+            frame[field.name] = column_of([_decoded(cell, field.type) for cell in source[field.name].to_pylist()])
     else:
         frame = _checked(source, name)
     if frame.columns.has_duplicates or frame.columns.nlevels > 1:
@@ -37,6 +42,19 @@ def table_of_frame(source: Any, name: str = "the table", first_row: int = 1) -> 
     limits.check_columns(name, frame.shape[1])
     kept = np.delete(np.arange(len(frame)), _empty_rows(frame))
     return Table(frame.iloc[kept].copy(), [Origin(name, "row", (kept + first_row).tolist())])
+
+
+def _decoded(value: Any, kind: pa.DataType) -> Any:
+    """Inside a list or an object, a data set stores values of mixed shapes as JSON."""
+    if value is None:
+        return None
+    if pa.types.is_struct(kind):
+        return {own.name: _decoded(value[own.name], own.type) for own in kind if value[own.name] is not None}
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return [_decoded(item, kind.value_type) for item in value]
+    with suppress(ValueError, RecursionError):
+        return json.loads(value) if getattr(kind, "extension_name", None) == _JSON else value
+    return value
 
 
 def _checked(source: Any, name: str) -> pd.DataFrame:

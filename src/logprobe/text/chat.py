@@ -72,6 +72,9 @@ def after_prompt(prompt: list[Message], reply: list[Message]) -> list[Message]:
     """Some data sets repeat the prompt at the start of each reply, and may put a system message before it."""
     if not reply:
         return []
+    questions = [message["content"].strip() for message in reply if message["role"] == "user"]
+    if len(prompt) == 1 and prompt[0]["role"] == "user" and prompt[0]["content"].strip() in questions:
+        return reply
     for start in (0, int(reply[0]["role"] == "system")):
         if list(map(as_context, reply[start : start + len(prompt)])) == prompt:
             return [*reply[:start], *prompt, *reply[start + len(prompt) :]]
@@ -79,7 +82,7 @@ def after_prompt(prompt: list[Message], reply: list[Message]) -> list[Message]:
 
 
 def tools_in(cell: Any, place: str) -> list[Any] | None:
-    if is_blank(cell):
+    if "{" not in str(cell):  # it is empty, or only names them
         return None
     stored = _parsed(cell)
     if stored is not None:
@@ -90,6 +93,8 @@ def tools_in(cell: Any, place: str) -> list[Any] | None:
 
 
 def _parsed(cell: Any) -> list[Any] | None:
+    if isinstance(cell, dict) and are_messages([cell]):  # a reply may be stored as the one message
+        return [cell]
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         try:
             is_python = re.match(r"\s*\[\{'", cell)  # NumPy also leaves out the commas between items

@@ -19,6 +19,7 @@ from logprobe.text.chat import (
 from logprobe.text.messages import Message
 
 REPLY_NAMES = ("completion", "chosen", "rejected", "response", "answer", "output")
+_PROMPT_NAMES = ("prompt", "messages", "conversations")
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Companions:
         prompts = [name for name in contexts if name != system]
         if len(prompts) > 1:
             raise LogprobeError("A conversation takes one context column, its prompt, beside one called system.")
-        prompt = prompts[0] if prompts else others.get("prompt")
+        usual = _PROMPT_NAMES if folded(texts[0]) in REPLY_NAMES else _PROMPT_NAMES[:1]
+        prompt = next(iter(prompts or [others[name] for name in usual if name in others]), None)
         return cls(prompt, system, others.get("tools"), bool(prompts))
 
     @property

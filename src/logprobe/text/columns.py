@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from logprobe.errors import LogprobeError
+from logprobe.errors import LogprobeError, warn
 from logprobe.files.columns import folded, is_usual_name, listed
 from logprobe.files.table import Table
 from logprobe.text.chat import is_conversation
@@ -19,13 +19,20 @@ def usual_columns(table: Table, taken: list[Any], groups: list[Any]) -> tuple[li
     """The text column, and the context column if the rows are prompts and their completions."""
     if table.plain:
         return ["text"], []
+    usual = {folded(name): name for name in table.frame.columns if name not in taken}
+    has_completions = "text" not in usual and {"prompt", "completion"} <= usual.keys()
     try:
-        return [text_column(table, taken, groups)], []
+        name = text_column(table, taken, groups)
     except LogprobeError:
-        usual = {folded(name): name for name in table.frame.columns if name not in taken}
-        if "text" in usual or not {"prompt", "completion"} <= usual.keys():
+        if not has_completions:
             raise
         return [usual["completion"]], [usual["prompt"]]
+    if has_completions and name == usual["prompt"]:  # as one wants for predicting a word
+        warn(
+            f"The texts are taken from the column {name!r} of {table.name}. To score each completion after its prompt, "
+            f"give --column {usual['completion']} --context-column {name}."
+        )
+    return [name], []
 
 
 def text_column(table: Table, taken: list[Any], groups: list[Any]) -> Any:

@@ -1,5 +1,6 @@
 """Texts that are given as token ids."""
 
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -39,7 +40,8 @@ def rows_of_ids(given: Any, name: str) -> list[Ints] | None:
     """One text or several, or None if they are not given as ids."""
     if is_ids(given):
         return [ids_in(given, name)]
+    is_list = isinstance(given, Sequence) and not isinstance(given, str | bytes)
     is_matrix = getattr(given, "ndim", 0) == 2 and not hasattr(given, "columns")
-    if (isinstance(given, list | tuple) or is_matrix) and any(map(is_ids, given[:20])):
+    if (is_list or is_matrix) and any(map(is_ids, given[:20])):
         return [ids_in(row, f"{name}[{i}]") for i, row in enumerate(given)]
     return None

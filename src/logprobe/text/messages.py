@@ -43,6 +43,8 @@ def messages_from(stored: Any) -> list[Message]:
     if content is None and not (calls or thoughts) and not {"content", "value"} & stored.keys():
         raise BadMessage(f'a message without a "content", only {listed(stored)}. Correct it.')
 
+    if _ROLES[named] in ("tool", "function", "ipython") and not _is_text(content):
+        content = json.dumps(content, ensure_ascii=False, default=str)
     parts = _Parts(content)
     message = fields | {"role": _ROLES[named], "content": "".join(parts.texts)}
     if calls := calls + parts.calls:
@@ -94,6 +96,13 @@ class _Parts:
             self.results.append({"role": "tool", "tool_call_id": part.get("tool_use_id"), "content": result})
         else:
             raise BadMessage(f"a part of the type {kind!r}, and only text can be scored. Leave that conversation out.")
+
+
+def _is_text(content: Any) -> bool:
+    """Whether it is a string or parts of text, and not the data that a tool has returned."""
+    if isinstance(content, list) and content:
+        return all(isinstance(part, Mapping) and "text" in part and part.keys() <= {"type", "text"} for part in content)
+    return isinstance(content, str | None)
 
 
 def _text(value: Any) -> str:

@@ -36,6 +36,7 @@ def tokenized(
     if passages.conversations is not None:
         chat = render(vocabulary, passages.conversations, name, end_of_turn, markers)
         notes += _left_out(chat.left_out, name)
+        notes += _null_arguments(passages.conversations)
         characters = Characters(chat.texts, chat.spacers)
         n_left_out = sum(chat.left_out.values())
         return Tokenized(chat.texts, characters, chat.encoded, notes, len(marked), n_left_out, chat.turns, chat.bos)
@@ -93,6 +94,18 @@ def _left_out(counts: dict[str, int], name: str) -> list[str]:
         f"The chat template of {name} leaves out {what} in {plural(count, 'conversation')}, so that is neither seen "
         "nor scored. If the model was trained with another template, give that tokenizer."
         for what, count in counts.items()
+    ]
+
+
+def _null_arguments(conversations: list[Conversation]) -> list[str]:
+    calls = (call for each in conversations for message in each.messages for call in message.get("tool_calls", ()))
+    arguments = (call["function"]["arguments"] for call in calls)
+    count = sum(isinstance(own, dict) and None in own.values() for own in arguments)
+    if not count:
+        return []
+    return [
+        f"Arguments that are null are scored in {plural(count, 'tool call')}. A data set adds those for the arguments "
+        "of other calls. If it did, pass the data set itself or its Parquet file to logprobe.read, which drops them."
     ]
 
 

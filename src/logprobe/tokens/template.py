@@ -11,7 +11,7 @@ from logprobe.errors import LogprobeError, first_line
 from logprobe.text.chat import Conversation
 from logprobe.text.messages import REASONING_KEYS, Message
 from logprobe.tokens.dates import with_fixed_date
-from logprobe.tokens.forms import FORMS, Form
+from logprobe.tokens.forms import FORMS, Form, in_parts
 from logprobe.tokens.vocabulary import Vocabulary
 
 _STAND_IN = "\ue000{}\ue001"  # private-use characters, which no template writes
@@ -52,7 +52,10 @@ class Template:
         return self._in_some_form(self._turns, conversation, number) if conversation.turns else []
 
     def prompt(self, conversation: Conversation, number: int) -> str:
-        """Up to where the model would go on: in the assistant's last message, or else in a new one."""
+        """Up to where the model would go on: in the assistant's last message, or else in a new one.
+
+        Before a new one it ends with a space if the template puts one before a reply.
+        """
         return self._in_some_form(self._prompt, conversation, number) if conversation.messages else ""
 
     def _in_some_form(
@@ -93,7 +96,7 @@ class Template:
         stand_in = _STAND_IN.format("")
         string = self._render([*before, {"role": "assistant", "content": stand_in}], tools, form)
         head, found, tail = string.rpartition(stand_in)
-        if not found:
+        if not found or (form is in_parts and head.endswith('"text": "')):
             raise _Refused("it writes no message of an assistant")
         return head, tail
 
@@ -103,10 +106,8 @@ class Template:
             return self._render(before, tools, form, opens_turn=True)
         head, _ = self._around(before, tools, form)
         given = self._render(before, tools, form) if before else ""
-        # Mistral's writes the system message into the last question, and loses it once an answer follows.
-        if not head.startswith(given) and head.rstrip()[-4:] == given.rstrip()[-4:]:
-            return given.rstrip() + head[len(head.rstrip()) :]
-        return head
+        # Llama 2's and Mistral's end with the question, and the model writes the space that follows.
+        return given if given and head.rstrip(" ")[-4:] == given.rstrip(" ")[-4:] else head
 
     def _has_generation_prompt(self, form: Form) -> bool:
         question = [{"role": "user", "content": "?"}]
@@ -117,8 +118,9 @@ class Template:
         left_out = self._check(conversation, len(before), form)
         if last["role"] == "assistant":
             return self._around(before, conversation.tools, form)[0] + last["content"], left_out
-        has_prompt = self._has_generation_prompt(form)
-        return self._opening(conversation.messages, conversation.tools, form, has_prompt), left_out
+        head, _ = self._around(conversation.messages, conversation.tools, form)
+        opening = self._opening(conversation.messages, conversation.tools, form, self._has_generation_prompt(form))
+        return opening.rstrip(" ") + " " * head.endswith(" "), left_out
 
     def _turns(self, conversation: Conversation, form: Form) -> tuple[list[Turn], set[str]]:
         messages = conversation.messages
@@ -131,7 +133,10 @@ class Template:
             opening = self._opening(messages[:i], tools, form, has_prompt)
             whole = self._render(messages[: i + 1], tools, form)
             if not whole.startswith(opening):
-                opening, whole = self._rejoined(opening, whole, messages[: i + 1], tools, form, has_prompt)
+                given = opening
+                opening, whole = self._rejoined(given, whole, messages[: i + 1], tools, form, has_prompt)
+                if has_prompt and opening.rstrip() != given.rstrip():
+                    left_out.add("a part of its own generation prompt")
             end, stop = self._end_marker(whole, len(opening), tail)
             left_out |= _missing_from(whole[len(opening) : end], messages[i], i)
             turns.append(Turn(i, whole[:stop], len(opening), end))
@@ -152,9 +157,9 @@ class Template:
             if message.get("tool_calls"):
                 tail = whole[start:].lstrip().removeprefix(answer)
             return opening, opening + written + tail
-        if not has_prompt:
-            if start < len(head):  # as before a tool call, which has no space in front
-                opening = opening.rstrip(" ") if head[start:].isspace() else whole[:start]
+        if not has_prompt and not head[start:].strip():  # Mistral's moves the system message to the last question
+            if not opening.endswith(" "):
+                start = min(start, len(head.rstrip(" ")))
             return opening, opening + whole[start:]
         return whole[:start], whole
 
@@ -177,8 +182,6 @@ class Template:
             if message["content"].strip():
                 marked[i] = message | {"content": _STAND_IN.format(i)}
         string = self._render(marked, conversation.tools, form)
-        if "'text': '\\ue000" in string:
-            raise _Refused("it takes no list of parts")
         written = set(re.findall(_STAND_IN.format(r"(\d+)"), string))
         if "\\ue000" in string:  # as JSON
             written |= set(re.findall(r"\\ue000(\d+)", string))

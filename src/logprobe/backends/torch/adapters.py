@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -19,6 +20,7 @@ from logprobe.errors import LogprobeError, first_line, warn
 
 Fetch = Callable[[str, torch.dtype | str, str | None, bool], tuple[nn.Module, torch.dtype | None]]
 
+_WRAPPERS = re.compile(r"\.(base_layer|token_adapter|modules_to_save|original_module)(?=\.)")
 _CONFIG = "adapter_config.json"
 _WHOLE_MODEL = ("model*.safetensors", "pytorch_model*.bin")
 _LANGUAGE_TASKS = (None, "CAUSAL_LM", "FEATURE_EXTRACTION")  # peft has none for masked models
@@ -89,9 +91,9 @@ def fetch_adapted(
             weights = peft.load_peft_weights(adapter.name, device="cpu", revision=adapter.revision)
             base = shared if fetch_base is fetch_module else _sharing(shared, list(weights), adapter.rewrites_base)
             _resize(base, weights)
-            module = peft.PeftModel.from_pretrained(
-                base, adapter.name, revision=adapter.revision, torch_device="cpu", strict_adapter_check="error"
-            )
+            options = {"revision": adapter.revision, "torch_device": "cpu", "strict_adapter_check": "ignore"}
+            module = peft.PeftModel.from_pretrained(base, adapter.name, **options)
+            _check_placed(module.load_adapter(adapter.name, "default", **options))  # only this call gives a report
         except (RuntimeError, ValueError) as error:
             raise LogprobeError(
                 f"The adapter {adapter.name} doesn't fit {adapter.base} ({_gist(error)}). "
@@ -102,11 +104,25 @@ def fetch_adapted(
 
 def _sharing(base: nn.Module, saved: list[str], rewrites_base: bool) -> nn.Module:
     """A copy with the same memory for each weight, but for those that the adapter will write over."""
-    overwritten = {key.removeprefix("base_model.model.").replace(".base_layer.", ".") for key in saved}
+    overwritten = set(map(_in_base, saved))
     named = list(base.named_parameters(remove_duplicate=False))
     own = {id(weight) for name, weight in named if rewrites_base or name in overwritten}
     same = {id(weight): nn.Parameter(weight.detach()) for _, weight in named if id(weight) not in own}
     return copy.deepcopy(base, same)
+
+
+def _check_placed(report: Any) -> None:
+    """peft saves a layer that is trained whole under two names, and reads only one."""
+    if report.missing_keys:
+        raise ValueError(f"it lacks {report.missing_keys[0]}")
+    for key in report.unexpected_keys:
+        if not _WRAPPERS.search(key):
+            raise ValueError(f"the model has no place for {key}")
+
+
+def _in_base(key: str) -> str:
+    """The name that a saved weight has in the base."""
+    return _WRAPPERS.sub("", key.removeprefix("base_model.model."))
 
 
 def _gist(error: Exception) -> str:
@@ -138,8 +154,7 @@ def _resize(base: Any, weights: dict[str, torch.Tensor]) -> None:
     sizes: dict[int, int] = {}  # for each of their weights, which are one if they are tied
     for name, layer in base.named_modules():
         if layer in layers:
-            endings = (f"{name}.weight", f"{name}.base_layer.weight")
-            saved = [len(weight) for key, weight in weights.items() if key.endswith(endings)]
+            saved = [len(weight) for key, weight in weights.items() if _in_base(key).endswith(f"{name}.weight")]
             sizes[id(layer.weight)] = max([*saved, sizes.get(id(layer.weight), 0)])
     size = max(sizes.values())
     if size in (0, len(layers[0].weight), len(layers[1].weight)):

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from logprobe.backends.protocol import Backend
 from logprobe.backends.torch.architecture import first_position
 from logprobe.backends.torch.forward import at_positions_of, call, forward, placement
-from logprobe.backends.torch.fused import fuse
+from logprobe.backends.torch.fused import causal_blocks, fuse
 from logprobe.backends.torch.head import GivenLogits, LinearLogits, Logits, Shift, output_layer
 from logprobe.backends.torch.products import Products
 from logprobe.backends.torch.shortcuts import Shortcuts
@@ -23,12 +23,6 @@ _DENSE = 0.9  # when this share of positions is read, gathering them costs more 
 
 class _ReachedHead(Exception):
     """Carries the output layer's input out of the forward pass."""
-
-
-def _attention_kernels(device: torch.device) -> AbstractContextManager[Any]:
-    """All but cuDNN's, which builds a graph for every new shape. Nearly each batch of ours has a shape of its own."""
-    others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    return sdpa_kernel(others) if device.type == "cuda" else nullcontext()
 
 
 class Network:
@@ -60,7 +54,7 @@ class Network:
         self._shape = tuple(ids.shape)
         self._narrow_to = (row, column) if len(row) < _DENSE * ids.numel() else None
         try:
-            with _attention_kernels(self.device):
+            with self._attention(ids.shape[1]):
                 states = forward(self.module, ids, **inputs)
             assert states is not None
             assert self.output_layer is None, "the model did not call its output layer"
@@ -92,6 +86,13 @@ class Network:
     def close(self) -> None:
         """Break the cycle through the hooks, so that the weights are freed as soon as the caller drops the model."""
         del self.module, self.output_layer
+
+    def _attention(self, length: int) -> AbstractContextManager[Any]:
+        """On CUDA any kernel but cuDNN's, which builds a graph for every new shape, as nearly each batch has."""
+        if self.device.type == "cuda":
+            return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+        is_tuned = self.shortcuts.fused and self.device.type == "cpu" and self.dtype == torch.float32
+        return causal_blocks(length) if is_tuned else nullcontext()
 
     def _intercept(self, layer: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
         if self._head_input is None:

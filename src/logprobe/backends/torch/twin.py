@@ -43,7 +43,10 @@ def _inside(module: nn.Module) -> nn.Module | None:
 def _plain_attributes(module: nn.Module) -> dict[str, Any]:
     """With the `forward` that it had before accelerate gave it mixed precision, or torch.compile replaced it."""
     own = dict(vars(module))
-    if "forward" in own:
+    part = getattr(own.get("forward"), "__self__", module)
+    if isinstance(part, nn.Module) and part is not module and own["forward"] == part.forward:
+        own["forward"] = partial(_forward_of, part)  # as peft's wrapper has while its virtual tokens are off
+    elif "forward" in own:
         forward = own.pop("_original_forward", own["forward"])
         while hasattr(forward, "_torchdynamo_orig_callable"):
             forward = forward._torchdynamo_orig_callable
@@ -51,6 +54,10 @@ def _plain_attributes(module: nn.Module) -> dict[str, Any]:
         if forward == MethodType(type(module).forward, module):
             del own["forward"]
     return own
+
+
+def _forward_of(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    return module.forward(*args, **kwargs)
 
 
 def _rebound(value: Any, copies: dict[int, nn.Module]) -> Any:
