@@ -17,7 +17,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     for name in (subjects.GPT2, subjects.SMOL):
         models = [lp.load(name, dtype=dtype) for dtype in ("float32", "bfloat16")]
-        text = corpora.first_tokens(corpora.wikitext(args.wikitext), models[0].tokenizer, 2048)
+        text = corpora.first_tokens(corpora.wikitext(args.wikitext), models[0].tokenizer, 1023)
         runs = [partial(lp.score, model, text, window=512, stride=511, progress=False) for model in models]
         exact, half = (run() for run in runs)
         turns = [[timed(run)[0] for run in runs] for _ in range(3)]

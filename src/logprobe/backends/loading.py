@@ -63,6 +63,9 @@ def _without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # this counts them as old without a search, and old ones are seldom searched
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()
 
