@@ -156,9 +156,10 @@ def test_a_read_only_folder_is_refused_before_a_model_is_loaded(shell, verb, mon
 
 
 @pytest.mark.parametrize("verb", ALL_VERBS)
-def test_ctrl_c_leaves_the_old_output_and_the_same_command_then_works(shell, verb, monkeypatch):
+def test_ctrl_c_leaves_the_old_output_and_the_same_command_then_works(shell, verb, monkeypatch, tmp_path_factory):
     import torch
 
+    monkeypatch.setenv("LOGPROBE_CACHE", str(tmp_path_factory.mktemp("cache")))  # so that the probe's passes count
     for suffix in ("csv", "html", "json", "png"):
         Path(f"out.{suffix}").write_text("old")
     before, passes = files_here(), []

@@ -3,6 +3,8 @@
 from functools import cache
 
 import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, PreTrainedTokenizerFast
 
@@ -79,3 +81,12 @@ def module(family, masked=False, noise=0.15, **changes):
         for parameter in made.parameters():
             parameter.add_(noise * torch.randn_like(parameter))
     return made.to(DEVICE)
+
+
+def prepare_for_mixed_precision(made):
+    """accelerate's state is the process's, and an earlier test's Trainer may have set it."""
+    AcceleratorState._reset_state(reset_partial_state=True)
+    try:
+        Accelerator(cpu=True, mixed_precision="bf16").prepare(made)
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)

@@ -10,8 +10,6 @@ import pytest
 import tiny
 import torch
 import transformers
-from accelerate import Accelerator
-from accelerate.state import AcceleratorState
 from numpy.testing import assert_allclose
 from tiny import STORY
 
@@ -147,10 +145,7 @@ def test_virtual_tokens_switched_off_inside_a_mixed_precision_trainer(base):
     tuned = adapted(base.cpu(), "prefix")
     with tuned.disable_adapter():
         expected = lp.score(lp.load(tuned), TEXTS).tokens
-    try:
-        Accelerator(cpu=True, mixed_precision="bf16").prepare(tuned)
-    finally:
-        AcceleratorState._reset_state(reset_partial_state=True)
+    tiny.prepare_for_mixed_precision(tuned)
     with tuned.disable_adapter():
         assert lp.score(lp.load(tuned), TEXTS).tokens.equals(expected)
 

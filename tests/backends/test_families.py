@@ -54,7 +54,7 @@ CAUSAL = {
     "mamba": ("mamba", {}, "padded", "trees"),
     "rwkv": ("rwkv", {}, "padded", "trees"),
     "rwkv that rescales its layers": ("rwkv", {"rescale_every": 1}, "padded", "trees"),
-    "deepseek's sparse attention": ("deepseek_v32", SPARSE, "narrowed", None),
+    "deepseek's sparse attention": ("deepseek_v32", SPARSE, "narrowed", "fused"),
     "lfm2": ("lfm2", KV | {"layer_types": ["conv", "full_attention"]}, "padded", "trees"),
     "llama, dynamic rope": ("llama", KV | {"rope_parameters": {"rope_type": "dynamic", "factor": 4.0}}, FAST, None),
     "llama, long rope": ("llama", KV | {"rope_parameters": LONGROPE}, "equal-length", "trees"),

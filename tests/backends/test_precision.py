@@ -6,8 +6,6 @@ import oracle
 import pytest
 import tiny
 import torch
-from accelerate import Accelerator
-from accelerate.state import AcceleratorState
 from numpy.testing import assert_allclose
 from tiny import STORY
 
@@ -28,10 +26,7 @@ def test_a_model_that_is_prepared_for_mixed_precision_equals_itself():
     module = tiny.module("llama").cpu()
     model = loaded(module)
     before = lp.score(model, TEXTS)
-    try:
-        Accelerator(cpu=True, mixed_precision="bf16").prepare(module)
-    finally:
-        AcceleratorState._reset_state(reset_partial_state=True)
+    tiny.prepare_for_mixed_precision(module)
     after = lp.score(model, TEXTS)
     assert after.tokens.equals(before.tokens)
     assert after.settings == before.settings

@@ -63,6 +63,11 @@ def attention_span(module: nn.Module) -> int | None:
     return min(spans.values(), default=None)
 
 
+def selects_keys(module: nn.Module) -> bool:
+    """Whether attention keeps its top few keys. Where two nearly tie, the least rounding then moves a score."""
+    return bool(getattr(text_config(module), "index_topk", None))
+
+
 def is_block_sparse(module: nn.Module) -> bool:
     """BigBird's attention. It turns to full attention for good once it has had a short row."""
     return getattr(text_config(module), "attention_type", None) == "block_sparse"

@@ -132,7 +132,7 @@ def _candidates(backend: "TorchBackend") -> list[dict[str, Any]]:
     changes: list[dict[str, Any]] = [{"batching": "equal"}]
     if output_layer(module) is not None:
         changes.append({"head": "chunked" if anatomy.linear_head else "own"})
-    if slow_modules(module):
+    if slow_modules(module) and not architecture.selects_keys(module):
         changes.append({"fused": True})
     if getattr(module, "_supports_sdpa", False) and anatomy.late_layers:
         changes.append({"narrowed": anatomy.late_layers})
