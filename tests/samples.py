@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import runpy
 from pathlib import Path
 
 import pandas as pd
@@ -34,6 +35,8 @@ def write_all(folder):
     write_stimuli(folder)
     write_fine_tune(folder)
     (folder / "examples").symlink_to(ROOT / "examples")
+    for script in sorted(ROOT.glob("tests/sample_files/*.py")):  # those of one page each
+        runpy.run_path(script)["write"](folder)
     (folder / "net.py").write_text("import logprobe as lp\nbuild = lambda: lp.nn.CausalMLP(128, 9, 16, time_dim=0)\n")
     for run, model in {"run": "gpt2", "run1": "gpt2", "run2": "distilgpt2"}.items():
         lp.score(next(folder.glob(f"*/{model}")), sentences(12, 5)).save(folder / run)

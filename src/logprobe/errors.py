@@ -1,8 +1,10 @@
 """What logprobe raises and warns about."""
 
+import importlib
 import inspect
 import warnings
 from pathlib import Path
+from typing import Any
 
 
 class LogprobeError(Exception):
@@ -25,3 +27,11 @@ def first_line(error: BaseException) -> str:
     """The gist of another library's error, short enough to quote in ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300].rstrip(". ") if lines else type(error).__name__
+
+
+def optional_module(name: str, extra: str, purpose: str) -> Any:
+    """Import a library that comes with one of our extras. `purpose` is the subject of the error's sentence."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise LogprobeError(f"{purpose} needs {error.name or name}. Run: pip install 'logprobe[{extra}]'") from error

@@ -32,7 +32,7 @@ def temperature(
     """Find the temperature with the lowest perplexity, from one pass through the model."""
     from logprobe.cli.inputs import numbers
 
-    texts = source.read(context_column=contexts.context_column)
+    texts = source.read(**contexts.roles)
     extra = numbers("--temperatures", temperatures)
     destination = out.checked(texts)
     fit = logprobe.fit_temperature(

@@ -83,7 +83,7 @@ def compare(
     models = choice.each()
     texts = None
     if has_input or not any(isinstance(each, logprobe.Scores) for each in models):
-        texts = source.read(context_column=contexts.context_column)
+        texts = source.read(**contexts.roles)
     destination = out.checked(texts, more_formats=("html",))
     result = logprobe.compare(
         models, texts, group=group, limits=limits, **contexts.options, **scoring, progress=progress

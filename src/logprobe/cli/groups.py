@@ -62,6 +62,13 @@ class Contexts:
     context: shared.Context = None
     joiner: shared.Joiner = None
     context_column: shared.ContextColumns = None
+    context_template: shared.ContextTemplate = None
+
+    @property
+    def roles(self) -> dict[str, Any]:
+        """What to pass to `read`."""
+        template = self.context_template and self.context_template.replace("\\n", "\n")
+        return {"context_column": self.context_column, "context_template": template}
 
     @property
     def options(self) -> dict[str, Any]:

@@ -26,6 +26,9 @@ Joiner = Annotated[str | None, option("Input", "What goes between the parts of a
 
 Columns = Annotated[list[str] | None, option("Tables", "The text column. May be repeated.", "--column", "-c")]
 ContextColumns = Annotated[list[str] | None, option("Tables", "A column that comes before the text. May be repeated.")]
+ContextTemplate = Annotated[
+    str | None, option("Tables", r"A context made of cells, such as 'Q: {query}\nA:', where \n is a line break.")
+]
 Group = Annotated[list[str] | None, option("Tables", "Rows that agree here are one text. May be repeated.")]
 Order = Annotated[str | None, option("Tables", "A column of numbers that puts a text's rows in order.")]
 RegionMarker = Annotated[str | None, option("Tables", "What separates regions inside a text, such as '*'.")]

@@ -51,16 +51,19 @@ def pairs(
     from logprobe.files.inputs import read_table
     from logprobe.files.record import Reading
     from logprobe.text.read import texts_in
+    from logprobe.text.templates import Template
 
     if text and (inputs or len(text) % 2):
         raise LogprobeError("Give a table, or else -t twice for each pair: the good text, then the bad one.")
     check_unicode(text or ())
     named = tuple(name for name in [good, bad, *(group or []), *(contexts.context_column or [])] if name)
+    if contexts.context_template:
+        named += tuple(Template.parse(contexts.context_template).names)
     reading = Reading(named, **asdict(tables), as_table=True).checked()
     given = pd.DataFrame({"good": text[::2], "bad": text[1::2]}) if text else sources(inputs, None)
     table = read_table(given, reading)
     columns = [good or _usual_column(table.frame.columns, "good"), bad or _usual_column(table.frame.columns, "bad")]
-    texts = texts_in(table, column=columns, context_column=contexts.context_column)
+    texts = texts_in(table, column=columns, **contexts.roles)
     keys = [find_column(table.frame.columns, name, table.name) for name in group or []]
     corpus = None if unigrams is None else logprobe.read(unigrams)
     destination = out.checked(texts, corpus)

@@ -24,7 +24,7 @@ def predict(
     progress: shared.Progress = None,
 ) -> None:
     """List the likeliest next tokens, or the fillers of a ___, or weigh your own candidates."""
-    texts = source.read(context_column=contexts.context_column)
+    texts = source.read(**contexts.roles)
     destination = out.checked(texts)
     if candidates and len(candidates) == 1 and candidates[0].strip(", "):
         candidates = [word.strip() for word in candidates[0].split(",")]

@@ -57,7 +57,7 @@ def score(
     from logprobe.scores.scores import NO_PAIRS, NO_REGIONS, NO_TURNS, table_by
     from logprobe.text.texts import arrangement_of
 
-    texts = source.read(context_column=contexts.context_column, position=position, **asdict(layout))
+    texts = source.read(**contexts.roles, position=position, **asdict(layout))
     table = arrangement_of(texts).table
     columns = arrangement_of(texts).roles.column
     has_regions = bool(position or layout != RegionFlags())

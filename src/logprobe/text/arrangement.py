@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from logprobe.errors import LogprobeError, warn
-from logprobe.files.columns import as_names, folded
+from logprobe.files.columns import as_names, find_column, folded
 from logprobe.files.record import Doubt, Fault
 from logprobe.files.table import Table
 from logprobe.ragged import Floats, Ints, bounds_of, changes, owners, ranges
@@ -16,6 +16,8 @@ from logprobe.text.cells import EDGE_SPACE, Notes, NotText, fault_of, has_edge_s
 from logprobe.text.chat import Conversation
 from logprobe.text.chat_columns import REPLY_NAMES, Companions, conversation_of, holds_conversations
 from logprobe.text.ids import holds_ids, ids_in
+from logprobe.text.lists import Lists, holds_strings, one_row_for_each_string
+from logprobe.text.templates import Template
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Roles:
     order: Any
     position: list[Any]
     region_marker: str | None
+    context_template: str | None = None
 
     @property
     def grouped(self) -> bool:
@@ -60,6 +63,7 @@ class Arrangement:
     conversations: list[Conversation] | None = None
     ids: list[Ints] | None = None
     context_ids: list[Ints] | None = None
+    lists: Lists | None = None  # if a column held lists of strings, each of which now has its own row
 
     @property
     def has_own_rows(self) -> bool:
@@ -71,17 +75,20 @@ def arranged(table: Table, roles: Roles, quiet: bool = False) -> Arrangement:
     """`quiet` is for a table whose notes have been given."""
     notes = Notes()
     table = _settled(table, roles, notes)
+    table, lists = _without_lists(table, roles)
     rows, bounds, numbers = _grouped_rows(table, roles)
     n_columns = len(roles.column)
     row = np.repeat(rows[bounds[:-1]], n_columns)
     column = np.tile(np.arange(n_columns), len(bounds) - 1)
-    texts = Arrangement(table, roles, row, column, contexts=[])
+    texts = Arrangement(table, roles, row, column, contexts=[], lists=lists)
     if _are_conversations(table, roles):
         texts = replace(texts, conversations=_conversations(table, roles))
     elif holds_ids(table.frame[roles.column[0]]):
         texts = _as_ids(texts)
     else:
         contexts = [_contexts_in(table, roles, name, rows, bounds) for name in roles.context_column]
+        if roles.context_template is not None:
+            contexts = [_from_template(table, roles, rows[bounds[:-1]])]
         texts = replace(texts, contexts=[[cell for cell in own for _ in range(n_columns)] for own in contexts])
         cells = [_strings_in(table, name) for name in roles.column]
         _note_cells(table, roles, cells, notes)
@@ -94,7 +101,7 @@ def arranged(table: Table, roles: Roles, quiet: bool = False) -> Arrangement:
 
 def _settled(table: Table, roles: Roles, notes: Notes) -> Table:
     """Act on the reader's doubts about the cells that will be used. Those that are only carried stay as typed."""
-    scored = {*roles.column, *roles.context_column}
+    scored = {*roles.column, *roles.context_column, *_in_template(table, roles).values()}
     used = {*scored, *roles.group, roles.order, *roles.position}
     missing: dict[Any, list[int]] = {}
     for row, doubt in table.doubts:
@@ -110,6 +117,29 @@ def _settled(table: Table, roles: Roles, notes: Notes) -> Table:
     return replace(table, frame=frame, doubts=[])
 
 
+def _without_lists(table: Table, roles: Roles) -> tuple[Table, Lists | None]:
+    used = dict.fromkeys([*roles.column, *roles.context_column, *_in_template(table, roles).values()])
+    names = [name for name in used if holds_strings(table.frame[name])]
+    if not names:
+        return table, None
+    if len(names) > 1 or len(roles.column) > 1:
+        raise LogprobeError(f"{names[0]!r} holds lists of texts. Name one text column, and only one that has lists.")
+    _check_whole(roles, "Each text of a list")
+    return one_row_for_each_string(table, names[0])
+
+
+def _in_template(table: Table, roles: Roles) -> dict[str, Any]:
+    """The column that each name of the context's template means."""
+    names = [] if roles.context_template is None else Template.parse(roles.context_template).names
+    return {name: find_column(table.frame.columns, name, table.name) for name in names}
+
+
+def _from_template(table: Table, roles: Roles, rows: Ints) -> list[str]:
+    template = Template.parse(roles.context_template)
+    cells = {name: _strings_in(table, column) for name, column in _in_template(table, roles).items()}
+    return [template.filled({name: own[row] for name, own in cells.items()}) for row in rows.tolist()]
+
+
 def _note_cells(table: Table, roles: Roles, cells: list[list[str]], notes: Notes) -> None:
     def note(doubt: Doubt, rows: list[int]) -> None:
         if rows:
@@ -117,6 +147,7 @@ def _note_cells(table: Table, roles: Roles, cells: list[list[str]], notes: Notes
 
     has_prompts = len(roles.column) == 2 and "prompt" in map(folded, table.frame.columns)  # which `pairs` puts first
     may_have_edges = has_prompts or table.plain or roles.grouped or roles.context_column or roles.region_marker
+    may_have_edges = may_have_edges or roles.context_template
     for name, strings in zip(roles.column, cells, strict=True):
         if table.hides_formats:
             stored = enumerate(table.frame[name].tolist())
@@ -128,7 +159,7 @@ def _note_cells(table: Table, roles: Roles, cells: list[list[str]], notes: Notes
 
 def keeps_whitespace(table: Table, roles: Roles) -> bool:
     """Whether a text and its context are joined as they are. In a grid of cells, or among pieces, it is a slip."""
-    are_pieces = roles.grouped or roles.region_marker or len(roles.context_column) > 1
+    are_pieces = roles.grouped or roles.region_marker or len(roles.context_column) > 1 or roles.context_template
     return not (table.has_cells or are_pieces)
 
 
@@ -148,6 +179,7 @@ def _are_conversations(table: Table, roles: Roles) -> bool:
 
 def _conversations(table: Table, roles: Roles) -> list[Conversation]:
     _check_whole(roles, "A conversation")
+    _check_no_template(roles, "A conversation")
     companions = Companions.among(table.frame.columns, roles.column, roles.context_column)
     names = [*roles.column, *companions.names]
     conversations = []
@@ -162,6 +194,7 @@ def _as_ids(texts: Arrangement) -> Arrangement:
     table = texts.table
     roles = texts.roles
     _check_whole(roles, "A list of token ids")
+    _check_no_template(roles, "A list of token ids")
 
     def column(name: Any) -> list[Ints]:
         return [ids_in(cell, f"{table.place(row)}: {name!r}") for row, cell in enumerate(table.frame[name])]
@@ -176,6 +209,11 @@ def _as_ids(texts: Arrangement) -> Arrangement:
 def _check_whole(roles: Roles, what: str) -> None:
     if roles.grouped or roles.position or roles.region_marker:
         raise LogprobeError(f"{what} is scored whole. Leave out groups, positions and region markers.")
+
+
+def _check_no_template(roles: Roles, what: str) -> None:
+    if roles.context_template is not None:
+        raise LogprobeError(f"{what} takes its context from a column. Use context_column, not context_template.")
 
 
 def _in_groups(texts: Arrangement, cells: list[list[str]], rows: Ints, bounds: Ints, numbers: Any) -> Arrangement:

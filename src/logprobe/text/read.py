@@ -9,6 +9,7 @@ from logprobe.files.record import Quoting, Reading, Split
 from logprobe.files.table import Table
 from logprobe.text.arrangement import Roles, arranged
 from logprobe.text.columns import usual_columns
+from logprobe.text.templates import Template
 from logprobe.text.texts import Texts
 
 
@@ -17,6 +18,7 @@ def read(
     *,
     column: Names = None,
     context_column: Names = None,
+    context_template: str | None = None,
     group: Names = None,
     order: str | None = None,
     region_marker: str | None = None,
@@ -34,8 +36,9 @@ def read(
         source: A path, glob, folder or URL, or a list of them; "-" for standard input; a pandas or polars frame; an
             Arrow table; or a Hugging Face dataset.
         column: The text column, or several; "page.text" is a field inside one. By default the only one that could be.
-            It may hold lists of chat messages, or of token ids.
+            It may hold lists of chat messages, or of token ids; or lists of strings, each of which gets its own row.
         context_column: Columns that are joined before the text, and not scored. For a conversation, its prompt.
+        context_template: A context made of a row's cells, which are trimmed, such as "Question: {query}\\nAnswer:".
         group: Columns that say which rows are the words or regions of one text.
         order: A column of numbers that puts those rows in order. By default they are in order already.
         region_marker: What separates regions inside a text, such as "*". It is not scored.
@@ -48,15 +51,19 @@ def read(
         header_row: The header's line, from 1, or 0 if there is none and the columns are column_1, column_2…
     """
     roles = {"column": column, "context_column": context_column, "group": group, "order": order, "position": position}
-    reading = Reading(named_in(roles), sheet, split, encoding, delimiter, quoting, header_row).checked()
-    return texts_in(read_table(source, reading), region_marker=region_marker, **roles)
+    in_template = [] if context_template is None else Template.parse(context_template).names
+    named = (*named_in(roles), *in_template)
+    reading = Reading(named, sheet, split, encoding, delimiter, quoting, header_row).checked()
+    return texts_in(read_table(source, reading), region_marker, context_template, **roles)
 
 
 def named_in(roles: dict[str, Names]) -> tuple[Any, ...]:
     return tuple(name for names in roles.values() for name in as_names(names))
 
 
-def texts_in(table: Table, region_marker: str | None = None, **roles: Names) -> Texts:
+def texts_in(
+    table: Table, region_marker: str | None = None, context_template: str | None = None, **roles: Names
+) -> Texts:
     """`roles` are the options of `read` that name columns."""
 
     def found(role: str) -> list[Any]:
@@ -66,10 +73,18 @@ def texts_in(table: Table, region_marker: str | None = None, **roles: Names) -> 
         raise LogprobeError(f"{table.name} is empty. Give a table with a header and rows.")
     contexts, groups, orders, positions = map(found, ("context_column", "group", "order", "position"))
     columns = found("column")
+    in_template = []
+    if context_template is not None:
+        if contexts:
+            raise LogprobeError("context_column and context_template are two ways to give a context. Use one.")
+        in_template = [
+            find_column(table.frame.columns, name, table.name) for name in Template.parse(context_template).names
+        ]
     if not columns:
-        taken = [*contexts, *groups, *orders, *positions, table.file_column]
+        taken = [*contexts, *in_template, *groups, *orders, *positions, table.file_column]
         columns, prompts = usual_columns(table, taken, groups)
-        contexts = contexts or prompts
+        if not in_template:
+            contexts = contexts or prompts
     if len(set(columns)) < len(columns) or len(orders) > 1:
         raise LogprobeError("Name each text column once, and one order column at most.")
     if bool(groups or orders) + bool(region_marker) + bool(positions) > 1:
@@ -77,4 +92,4 @@ def texts_in(table: Table, region_marker: str | None = None, **roles: Names) -> 
     if len(positions) not in (0, 1, len(columns)):
         raise LogprobeError(f"Give one position column, or one for each of the {len(columns)} text columns.")
     order = next(iter(orders), None)
-    return Texts(arranged(table, Roles(columns, contexts, groups, order, positions, region_marker)))
+    return Texts(arranged(table, Roles(columns, contexts, groups, order, positions, region_marker, context_template)))
