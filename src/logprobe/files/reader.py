@@ -7,13 +7,14 @@ from itertools import filterfalse, islice
 from pathlib import Path
 
 import filetype
+import pyarrow as pa
 from filetype.types import archive
 
 from logprobe.errors import LogprobeError
 from logprobe.files.chunks import as_stored, first_bytes, skipping_to
 from logprobe.files.compression import CHUNK_BYTES
 from logprobe.files.decoding import encoding_of, is_utf8, with_byte_order
-from logprobe.files.formats import delimited, dialect, json, parquet, plain, workbook
+from logprobe.files.formats import arrow, batches, delimited, dialect, json, parquet, plain, workbook
 from logprobe.files.lines import lines_of
 from logprobe.files.names import DELIMITER_OF, JSON_SUFFIXES, TABLE_SUFFIXES, WORKBOOK_SUFFIXES, suffix_of
 from logprobe.files.record import Format, Layout, Place, Reading, Record, Records
@@ -25,9 +26,11 @@ _READERS = {
     "jsonl": json.records_of_lines,
     "json": json.records_of_document,
     "parquet": parquet.records_of,
+    "arrow": arrow.records_of,
     "workbook": workbook.records_of,
 }
 _PARQUET = b"PAR1\x15"  # the format's mark, and the start of a page
+_OLD_FEATHER = b"FEA1\0"
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _TELLING_LINES = 100
 _JSON = re.compile(rb'\s*(\{\s*"|\[\s*[{"\[])')
@@ -47,8 +50,9 @@ def read_records(source: Source, reading: Reading) -> tuple[Layout, Records]:
 
     if binary == "workbook":
         return workbook.read(source, layout, reading)
-    if binary == "parquet":
-        layout = parquet.layout_of(source, layout)
+    if binary is not None:
+        schema = schema_of(source, replace(layout, format=binary))
+        layout = batches.layout_with(schema, layout, binary, source.name)
         return layout, records_from(source, layout, reading)
     layout = _as_text(source, layout, reading, head)
     head = first_bytes(source, layout, CHUNK_BYTES)
@@ -69,6 +73,17 @@ def records_from(source: Source, layout: Layout, reading: Reading) -> Records:
     return _READERS[layout.format](source, layout, reading)
 
 
+def schema_of(source: Source, layout: Layout) -> pa.Schema:
+    """Of a file that is `in_batches`. It is empty if the file can't be opened."""
+    return arrow.schema_of(source) if layout.format == "arrow" else parquet.schema_of(source)
+
+
+def batches_of(source: Source, layout: Layout) -> batches.Batches:
+    """The records of a file that is `in_batches`, many at a time."""
+    read = arrow.batches_of if layout.format == "arrow" else parquet.batches_of
+    return read(source, layout.offset)
+
+
 def plain_text(path: Path) -> str:
     """A file of settings, in whichever encoding it was saved."""
     source = file_or_pipe(str(path))
@@ -83,7 +98,7 @@ def plain_text(path: Path) -> str:
 def place_of(source: Source, layout: Layout, record: Record, number: int) -> Place:
     """`number` is the record's in its file, from 0."""
     name = workbook.name_of_sheet(source, layout)
-    unit = "row" if layout.format in ("parquet", "workbook") else "line"
+    unit = "row" if layout.in_batches or layout.format == "workbook" else "line"
     if record.line is None:
         return Place(name, "record" if unit == "line" else unit, number + 1)
     return Place(name, unit, record.line)
@@ -98,6 +113,11 @@ def _binary_format(head: bytes, suffix: str, name: str) -> Format | None:
         return "workbook"
     if suffix == ".parquet" or head.startswith(_PARQUET):
         return "parquet"
+    if head.startswith(_OLD_FEATHER):
+        raise LogprobeError(f"{name} is in the first version of Feather. Save it with arrow::write_feather in R.")
+    is_stream = head.startswith(arrow.STREAM_MARK) and b"\0" in head[:8]
+    if suffix in (".arrow", ".feather") or head.startswith(arrow.FILE_MARK) or is_stream:
+        return "arrow"
     return None
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from logprobe.checks import one_of, whole_number
 from logprobe.errors import LogprobeError
 
-Format = Literal["text", "csv", "jsonl", "json", "parquet", "workbook"]
+Format = Literal["text", "csv", "jsonl", "json", "parquet", "arrow", "workbook"]
 Split = Literal["line", "paragraph"]
 Quoting = Literal["standard", "none"]
 
@@ -66,6 +66,11 @@ class Layout:
     hides_formats: bool = False  # a workbook may show a number otherwise than it stores it: 50% for 0.5
     notes: tuple[str, ...] = ()  # on guesses that the user should know of
 
+    @property
+    def in_batches(self) -> bool:
+        """Whether a record's cells are one of Arrow's batches and a row in it."""
+        return self.format in ("parquet", "arrow")
+
 
 class Place(NamedTuple):
     file: str
@@ -101,7 +106,7 @@ class Record:
     size: int
     raw: bytes  # as it stands in the file, with its line end. Of an oversized record, only the beginning.
     fault: Fault | None = None
-    cells: Any = None  # a list under the layout's header; a dict of JSON; or a Parquet batch and the row in it
+    cells: Any = None  # a list under the layout's header; a dict of JSON; or Arrow's batch and the row in it
     doubts: tuple[Doubt, ...] = ()
 
 

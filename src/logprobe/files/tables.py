@@ -17,7 +17,7 @@ from logprobe.files.columns import field_at, find_field, listed
 from logprobe.files.formats import parquet
 from logprobe.files.formats.header import is_filled
 from logprobe.files.frames import table_of_frame
-from logprobe.files.reader import place_of, read_records
+from logprobe.files.reader import batches_of, place_of, read_records, schema_of
 from logprobe.files.record import Doubt, Fault, Layout, Place, Reading, Record
 from logprobe.files.sources import Source
 from logprobe.files.table import Origin, Table, column_of
@@ -32,8 +32,8 @@ def tables_of(source: Source, reading: Reading, part_bytes: float) -> Iterator[T
     layout, records = read_records(source, reading)
     for note in layout.notes:
         warn(note)
-    if layout.format == "parquet":
-        parts = _parquet_parts(source, part_bytes)
+    if layout.in_batches:
+        parts = _parts_of_batches(source, layout, part_bytes)
     else:
         parts = _parts(source, layout, records, part_bytes)
     has_cells = layout.format in ("csv", "workbook")
@@ -121,13 +121,13 @@ def _by_key(records: list[dict[str, Any]], name: str) -> dict[str, pd.Series]:
     return {key: column_of([record.get(key) for record in records]) for key in keys}
 
 
-def _parquet_parts(source: Source, part_bytes: float) -> Iterator[Table]:
-    schema = parquet.schema_of(source)
-    if schema.names and part_bytes == math.inf:
+def _parts_of_batches(source: Source, layout: Layout, part_bytes: float) -> Iterator[Table]:
+    schema = schema_of(source, layout)
+    if layout.format == "parquet" and schema.names and part_bytes == math.inf:
         parquet.check_size(source)
     batches: list[pa.RecordBatch] = []
     start = n_bytes = 0
-    for row, batch in parquet.batches_of(source):
+    for row, batch in batches_of(source, layout):
         if isinstance(batch, Fault):
             raise batch.at(Place(source.name, "row", row + 1))
         if n_bytes > part_bytes:
@@ -137,5 +137,5 @@ def _parquet_parts(source: Source, part_bytes: float) -> Iterator[Table]:
             n_bytes = 0
         batches.append(batch)
         n_bytes += batch.nbytes
-        limits.check_unpacked(source.name, n_bytes)
+        limits.check_unpacked(source.name, n_bytes, row - start)
     yield table_of_frame(pa.Table.from_batches(batches, schema), source.name, start + 1)

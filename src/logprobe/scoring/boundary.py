@@ -1,6 +1,7 @@
 """The word-boundary correction of Pimentel & Meister (2024)."""
 
 import numpy as np
+import regex
 
 from logprobe.backends.protocol import Backend
 from logprobe.errors import LogprobeError
@@ -8,18 +9,31 @@ from logprobe.ragged import Bools, Floats, Ints, changes
 from logprobe.tokens.encoding import Encoded
 
 _INSIDE_WORD, _OPENS_WORD, _END_OF_TEXT = range(3)
+_ENDS_WORD = regex.compile(r"[\p{P}\r\n]")
 
 
-def boundary_classes(backend: Backend) -> Ints:
+def boundary_classes(backend: Backend, word_boundary: bool | str = True) -> Ints:
+    """For each token, whether it continues a word, shows that one has ended, or ends the text."""
     classes = np.where(backend.vocabulary.opens_word, _OPENS_WORD, _INSIDE_WORD)
     if not classes.any():
         raise LogprobeError(
             f"No token of {backend.name} begins with a space, so its word scores need no correction. "
             "Leave word_boundary off."
         )
+    if word_boundary == "punctuation":
+        classes[_begins_with_punctuation(backend)] = _OPENS_WORD
     if backend.vocabulary.eos_id is not None:
         classes[backend.vocabulary.eos_id] = _END_OF_TEXT
     return classes
+
+
+def _begins_with_punctuation(backend: Backend) -> Bools:
+    """Or with a line break. A special token, and a piece of a character, does neither."""
+    vocabulary = backend.vocabulary
+    strings = vocabulary.decode(list(np.arange(vocabulary.size)[:, None]))
+    begins = np.array([_ENDS_WORD.match(string) is not None for string in strings])
+    begins[[number for number in vocabulary.special_ids if number < vocabulary.size]] = False
+    return begins
 
 
 def boundary_factors(

@@ -2,37 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from logprobe.errors import LogprobeError, first_line
+from logprobe.errors import first_line
 from logprobe.files import limits
 from logprobe.files.chunks import unpacked_whole
-from logprobe.files.record import Fault, Layout, Reading, Record, Records
+from logprobe.files.formats.batches import CHECK_IT, UNREADABLE, Batches, records_in, rows_at_once, sound_runs
+from logprobe.files.formats.batches import rows_at as rows_at
+from logprobe.files.record import Fault, Layout, Reading, Records
 from logprobe.files.sources import Source, opened
-
-_UNREADABLE = (pa.ArrowException, OSError)
-_FIX = "Check that the file is whole."
-_MOST_ROWS, _BATCH_BYTES = 512, 1_000_000
-
-
-def layout_of(source: Source, layout: Layout) -> Layout:
-    """A file that can't be opened has no header, and its one record has the fault."""
-    names = schema_of(source).names
-    limits.check_columns(source.name, len(names))
-    if len(set(names)) < len(names):
-        raise LogprobeError(f"The columns of {source.name} need one distinct name each. Rename them.")
-    return replace(layout, format="parquet", line=0, header=tuple(names))
 
 
 def schema_of(source: Source) -> pa.Schema:
     try:
         with parquet_file(source) as file:
             return file.schema_arrow
-    except _UNREADABLE:
+    except UNREADABLE:
         return pa.schema([])
 
 
@@ -44,15 +32,10 @@ def parquet_file(source: Source) -> Iterator[Any]:
 
 
 def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
-    for first, batch in batches_of(source, layout.offset):
-        if isinstance(batch, Fault):
-            yield Record(first, None, 0, b"", batch)
-            continue
-        for i in range(len(batch)):
-            yield Record(first + i, None, 0, b"", None, (batch, i))
+    return records_in(batches_of(source, layout.offset))
 
 
-def batches_of(source: Source, offset: int = 0) -> Iterator[tuple[int, pa.RecordBatch | Fault]]:
+def batches_of(source: Source, offset: int = 0) -> Batches:
     """From row `offset` on: runs of good rows, and the fault of each bad one, after the number of the first."""
     try:
         with parquet_file(source) as file:
@@ -62,8 +45,8 @@ def batches_of(source: Source, offset: int = 0) -> Iterator[tuple[int, pa.Record
                 end += file.metadata.row_group(group).num_rows
                 if end > offset:
                     yield from _in_group(file, group, range(start, end), offset)
-    except _UNREADABLE as error:
-        yield 0, Fault(f"the Parquet file is cut off or damaged ({first_line(error)})", _FIX)
+    except UNREADABLE as error:
+        yield 0, Fault(f"the Parquet file is cut off or damaged ({first_line(error)})", CHECK_IT)
 
 
 def check_size(source: Source) -> None:
@@ -76,50 +59,25 @@ def check_size(source: Source) -> None:
     limits.check_unpacked(source.name, n_bytes, metadata.num_rows)
 
 
-def rows_at(batch: pa.RecordBatch, places: list[int]) -> pa.RecordBatch:
-    try:
-        return batch.take(places)
-    except pa.ArrowNotImplementedError:  # for view types
-        return pa.concat_batches([batch.slice(place, 1) for place in places])
-
-
-def _in_group(file: Any, group: int, rows: range, offset: int) -> Iterator[tuple[int, pa.RecordBatch | Fault]]:
+def _in_group(file: Any, group: int, rows: range, offset: int) -> Batches:
     """Damage costs the rest of the row group."""
     at = rows.start
     reason = "the row group has fewer rows than it claims"
     try:
         for batch in file.iter_batches(_rows_at_once(file, group), [group], use_threads=False):
             if (skip := max(0, offset - at)) < len(batch):
-                yield from _sound_runs(batch.slice(skip), at + skip)
+                yield from sound_runs(batch.slice(skip), at + skip)
             at += len(batch)
     except MemoryError:  # Arrow's is one of its own errors too
         raise
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         reason = f"the row group is damaged ({first_line(error)})"
     for row in range(max(at, offset), rows.stop):
-        yield row, Fault(reason, _FIX)
+        yield row, Fault(reason, CHECK_IT)
 
 
 def _rows_at_once(file: Any, group: int) -> int:
     """By the size of the average row as it is stored, and of the first as it unpacks."""
     stored = file.metadata.row_group(group)
     first = sum(batch.nbytes for batch, _ in zip(file.iter_batches(1, [group]), range(1), strict=False))
-    row_bytes = max(stored.total_byte_size // max(1, stored.num_rows), first, 1)
-    return min(max(_BATCH_BYTES // row_bytes, 1), _MOST_ROWS)
-
-
-def _sound_runs(batch: pa.RecordBatch, first: int) -> Iterator[tuple[int, pa.RecordBatch | Fault]]:
-    if _is_sound(batch):
-        yield first, batch
-        return
-    for i in range(len(batch)):
-        row = rows_at(batch, [i])
-        yield first + i, row if _is_sound(row) else Fault("not valid UTF-8", "Write the file again.")
-
-
-def _is_sound(batch: pa.RecordBatch) -> bool:
-    try:
-        batch.validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True
+    return rows_at_once(max(stored.total_byte_size // max(1, stored.num_rows), first))
