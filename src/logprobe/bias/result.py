@@ -76,7 +76,9 @@ class HeadBias:
         summary = self.summary
         extremes = self.extremes(15)
         figures = self.table.drop(columns=["parameter", "extension"]).set_index("bias").T
+        findings = [f"{_TITLES[row.bias]} {_finding(row)}." for row in self.table.itertuples()]
         parts = [
+            *map(report.verdict, findings),
             report.paragraph(
                 f"Measured on {summary['n_tokens']:,} tokens, {summary['n_types']:,} of them different. {_METHOD}"
             ),
@@ -89,7 +91,7 @@ class HeadBias:
                 report.picture(self._figure([row.bias]), f"The {row.bias} bias against token frequency"),
             ]
             for way, own in extremes[extremes.bias == row.bias].groupby("direction"):
-                parts.append(report.paragraph(f"It {way} most: " + "  ".join(map(repr, own.token))))
+                parts.append(report.tokens(f"It {way} most:", own.token))
         write_text(path, report.report(f"Word frequency in the head of {self.settings['model']}", parts))
 
     def _figure(self, names: list[str]) -> "Figure":
@@ -101,12 +103,18 @@ class HeadBias:
         return f"HeadBias({self.summary['sentence']})"
 
 
+def _finding(row: Any) -> str:
+    if row.spearman_low > 0:
+        return "favours frequent tokens"
+    if row.spearman_high < 0:
+        return "favours rare tokens"
+    return "has no clear link with frequency"
+
+
 def bias_sentence(row: Any, settings: dict[str, Any]) -> str:
     if np.isnan(row.spearman):
         return f"{_TITLES[row.bias]} can't be correlated: it, or the frequency, is the same for every token."
-    verdict = "has no clear link with frequency"
-    if row.spearman_low > 0 or row.spearman_high < 0:
-        verdict = "favours frequent tokens" if row.spearman > 0 else "favours rare tokens"
+    verdict = _finding(row)
     measure = "random-masking perplexity" if is_pseudo(settings) else "perplexity"
     return (
         f"{_TITLES[row.bias]} {verdict}: Spearman {row.spearman:.2f} (95% interval {row.spearman_low:.2f} to "

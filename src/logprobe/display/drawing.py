@@ -19,6 +19,7 @@ from logprobe.errors import warn
 # Okabe & Ito's colours, which colour-blind readers can tell apart; the markers do the same in gray print.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 MARKERS = "osD^vP"
+_PHONE_WIDTH, _PANEL_HEIGHT = 3.9, 2.9  # inches
 
 
 class _ShownFigure(Figure):
@@ -38,6 +39,24 @@ def write(figure: Figure, path: Path | BinaryIO, format: str, dpi: int = 200) ->
     with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(path, format=format, dpi=dpi)
+
+
+def stack_panels(figure: Figure) -> None:
+    """Lay a finished figure out again for a phone: one panel above another, with labels of the same size."""
+    panels = [axes for axes in figure.axes if axes.get_subplotspec() is not None]  # which leaves out colour bars
+    grid = figure.add_gridspec(max(1, len(panels)), 1)
+    for i, axes in enumerate(panels):
+        axes.set_subplotspec(grid[i])
+    height = _PANEL_HEIGHT * grid.nrows + 0.4 * (len(figure.axes) - len(panels))
+    for legend in list(figure.legends):
+        labels = [text.get_text() for text in legend.get_texts()]
+        handles: list[Any] = legend.legend_handles
+        legend.remove()
+        figure.legend(handles, labels, loc="outside upper left", frameon=False)
+        height += 0.22 * len(labels)
+    figure.set_size_inches(_PHONE_WIDTH, height)
+    with warnings.catch_warnings(action="ignore"):  # a missing font has been told of
+        with_fonts(figure)
 
 
 def short(label: str, most: int = 32) -> str:

@@ -2,6 +2,8 @@
 
 import math
 
+WIDEST_INTERVAL = 100  # of a perplexity: its upper end over its lower. A wider one tells nothing.
+
 
 def number(value: float | None) -> str:
     """Four significant digits or so, without an exponent in the range that people read."""
@@ -16,6 +18,12 @@ def number(value: float | None) -> str:
         if size >= least:
             return f"{value:,.{decimals}f}"
     return f"{value:.3f}"
+
+
+def perplexity_interval(low: float, high: float) -> str:
+    if high > WIDEST_INTERVAL * low:
+        return "too little text for an interval"
+    return f"95% interval {number(low)} to {number(high)}"
 
 
 def plural(count: int, noun: str) -> str:

@@ -8,7 +8,9 @@ import html
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from importlib.resources import files
+from numbers import Number
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
@@ -19,17 +21,8 @@ from logprobe.display.terminal import harmless
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_STYLE = """
-:root { color-scheme: light dark; font: 16px/1.55 system-ui, sans-serif }
-body { max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-h2 { margin-top: 2.2rem }
-img { max-width: 100%; border-radius: 6px }
-.table { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem .7rem; text-align: left; border-bottom: 1px solid #8884; white-space: pre-wrap }
-.number { text-align: right }
-.text { white-space: pre-wrap; overflow-wrap: anywhere; border-left: 3px solid #8886; padding-left: .8rem }
-"""
+_NARROW_COLUMNS = 3  # as many as fit on a phone
+_SHORT_CELL = 14  # characters, which are never broken over lines
 
 
 @dataclass(frozen=True)
@@ -38,11 +31,12 @@ class Part:
 
 
 def report(title: str, parts: Iterable[Part]) -> str:
+    style = files("logprobe.display").joinpath("static", "report.css").read_text(encoding="utf-8")
     return (
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; """
         'img-src data:">\n<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f'<title>{_text(title)}</title>\n<link rel="icon" href="data:,">\n<style>{_STYLE}</style>\n</head>\n'
+        f'<title>{_text(title)}</title>\n<link rel="icon" href="data:,">\n<style>{style}</style>\n</head>\n'
         f"<body>\n<h1>{_text(title)}</h1>\n" + "\n".join(part.markup for part in parts) + "\n</body>\n</html>\n"
     )
 
@@ -55,25 +49,58 @@ def paragraph(text: str) -> Part:
     return Part(f"<p>{_text(text)}</p>")
 
 
+def verdict(headline: str, sentence: str = "", tone: Literal["good", "bad", "plain"] = "plain") -> Part:
+    """The finding, set off from the rest."""
+    return Part(f'<p class="verdict {_text(tone)}"><strong>{_text(headline)}</strong> {_text(sentence)}</p>')
+
+
+def caption(text: str) -> Part:
+    """A small line about the part that follows it, such as where a sample came from."""
+    return Part(f'<p class="caption">{_text(text)}</p>')
+
+
+def facts(lines: Iterable[tuple[str, str]]) -> Part:
+    entries = [f"<dt>{_text(label)}</dt><dd>{_text(value)}</dd>" for label, value in lines]
+    return Part(f"<dl>{''.join(entries)}</dl>")
+
+
+def tokens(label: str, each: Iterable[str]) -> Part:
+    """Tokens by themselves, with their whitespace made visible as in the viewer."""
+    signs = str.maketrans(" \n\t", "·↵⇥")
+    pieces = [f'<bdi class="token">{_text(token.translate(signs))}</bdi>' for token in each]
+    return Part(f"<p>{_text(label)} {' '.join(pieces)}</p>")
+
+
 def table(frame: pd.DataFrame) -> Part:
-    are_numeric = map(pd.api.types.is_numeric_dtype, frame.dtypes)
-    kinds = [' class="number"' if is_numeric else "" for is_numeric in are_numeric]
+    labels = [_text(str(name)) for name in frame.columns]
+    are_numbers = [all(isinstance(cell, Number) for cell in column.dropna()) for _, column in frame.items()]
 
-    def line(tag: str, cells: Iterable[Any]) -> str:
-        pieces = [f"<{tag}{kind}>{_cell(cell)}</{tag}>" for kind, cell in zip(kinds, cells, strict=True)]
-        return f"<tr>{''.join(pieces)}</tr>"
+    def cell(value: Any, label: str, is_number: bool) -> str:
+        kind = "short" if len(str(value)) <= _SHORT_CELL else "long"
+        return f'<td class="{"number" if is_number else kind}" data-label="{label}">{_cell(value)}</td>'
 
-    rows = [line("th", frame.columns), *(line("td", row) for row in frame.itertuples(index=False))]
-    return Part(f'<div class="table"><table>{"".join(rows)}</table></div>')
+    head = [
+        f'<th class="{"number" * is_number}">{label}</th>' for label, is_number in zip(labels, are_numbers, strict=True)
+    ]
+    rows = [f"<tr>{''.join(map(cell, row, labels, are_numbers))}</tr>" for row in frame.itertuples(index=False)]
+    kind = "wide" if len(labels) > _NARROW_COLUMNS else "narrow"
+    return Part(f'<table class="{kind}"><thead><tr>{"".join(head)}</tr></thead><tbody>{"".join(rows)}</tbody></table>')
 
 
 def picture(figure: "Figure", description: str) -> Part:
+    """The figure as it is, and stacked for a screen on which its labels would shrink. It stays stacked."""
     from logprobe.display import drawing  # matplotlib takes a second to import
 
-    buffer = io.BytesIO()
-    drawing.write(figure, buffer, "svg")
-    data = base64.b64encode(buffer.getvalue()).decode()
-    return Part(f'<p><img alt="{_text(description)}" src="data:image/svg+xml;base64,{data}"></p>')
+    def address() -> str:
+        buffer = io.BytesIO()
+        drawing.write(figure, buffer, "svg")
+        return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+    least_pixels = round(figure.get_figwidth() * 85)  # of 96 an inch
+    wide = f'<img alt="{_text(description)}" src="{address()}">'
+    drawing.stack_panels(figure)
+    narrow = f'<source media="(max-width: {least_pixels}px)" srcset="{address()}">'
+    return Part(f"<p><picture>{narrow}{wide}</picture></p>")
 
 
 def coloured(text: str, spans: Iterable[tuple[int, int, float]]) -> Part:
@@ -83,7 +110,9 @@ def coloured(text: str, spans: Iterable[tuple[int, int, float]]) -> Part:
     for start, end, bits in spans:
         start = max(start, at)
         style = f"background:rgb{colour(bits)};color:rgb{INK}"
-        span = f'<span style="{style}" title="{number(bits)} bits">{_text(text[start:end])}</span>'
+        piece = text[start:end]
+        kind = ' class="break"' if piece.isspace() and "\n" in piece else ""
+        span = f'<span{kind} style="{style}" title="{number(bits)} bits">{_text(piece)}</span>'
         pieces += [_text(text[at:start]), span]
         at = max(end, at)
     return Part(f'<p class="text" dir="auto">{"".join(pieces)}{_text(text[at:])}</p>')

@@ -101,12 +101,19 @@ class Audit:
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report with its picture, as one file that works offline."""
-        lines = [report.paragraph(f"{label.capitalize()}: {value}") for label, value in self._lines()[1:]]
+        if self.leaks:
+            finding = next((check.finding for check in self._checks if check.leaks and check.finding), "")
+            verdict = report.verdict("LEAKS", finding, "bad")
+        else:
+            verdict = report.verdict("No leak found.", "That is evidence, not a proof for all inputs.", "good")
         table = self.checks.drop(columns=["layer_type", "finding", "fix"])
         table = table.dropna(axis=1, how="all").astype(object)
         table["leaks"] = ["yes" if leaks else "no" for leaks in table.leaks]
+        if "in_float64" in table:
+            table["in_float64"] = table.in_float64.map({True: "yes", False: "no"})
         parts = [
-            *lines,
+            verdict,
+            report.facts((label.capitalize(), value) for label, value in self._lines()[2:]),
             report.heading("Which outputs depend on which inputs"),
             report.picture(self.plot(), "Output positions against input positions; above the diagonal is the future"),
             report.heading("Checks"),
