@@ -1,7 +1,7 @@
 """`logprobe.predict`: what comes next, or what fills a blank."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,21 +9,26 @@ import pandas as pd
 
 from logprobe.backends.loading import ModelLike, as_backend
 from logprobe.backends.protocol import Report, Wanted
-from logprobe.checks import check_unicode, whole_number
+from logprobe.checks import one_of, whole_number
+from logprobe.choices.candidates import candidates_of
+from logprobe.choices.words import likeliest_words, whole_word_logprobs
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError, warn
-from logprobe.ragged import changes
+from logprobe.files.columns import Names
+from logprobe.ragged import Floats, changes
 from logprobe.scores.rows import beside_rows
 from logprobe.scoring.objectives import Objective, objective_for, sees_ahead
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import check_ids, score_tokens
 from logprobe.text.characters import Characters
 from logprobe.text.joining import separator
-from logprobe.text.passages import Passages, as_strings, passages_of
+from logprobe.text.passages import Passages, passages_of
+from logprobe.text.words import UNSPACED
 from logprobe.tokens.encoding import Encoded, count_unknown, encode, encode_gaps, without_frame
 from logprobe.tokens.passages import as_prompts, typed_markers
 
 _BLANK = re.compile("_{3,}")
+_MOST_WORDS = 1000
 
 Prompt = tuple[str, str | None]  # what is before the blank, and what is after it, or None if there is no blank
 
@@ -33,7 +38,10 @@ def predict(
     text: str | Iterable[str | None],
     *,
     k: int = 10,
-    candidates: str | Iterable[str] | None = None,
+    unit: str = "token",
+    candidates: str | Iterable[str] | Iterable[Sequence[str]] | None = None,
+    candidate_column: Names = None,
+    norms: bool = False,
     context: str | Iterable[str | None] | None = None,
     joiner: str | None = None,
     window: int | None = None,
@@ -43,22 +51,33 @@ def predict(
     word_boundary: bool = False,
     progress: bool | None = None,
 ) -> pd.DataFrame:
-    """The likeliest next tokens after each text or, for a masked model, the likeliest fillers of its "___".
+    """The likeliest next tokens or words after each text or, for a masked model, the likeliest fillers of its "___".
 
     Args:
         text: A string, strings, or what `logprobe.read` returns, whose columns then follow along. A
             conversation goes on in its last message if that is the assistant's, and else in a new turn.
-        k: How many tokens to list.
-        candidates: Your own words or phrases to weigh instead, of any number of tokens. They keep their order.
+        k: How many tokens or words to list.
+        unit: "word", for a causal model, gives whole words: the probability of a word's tokens and of a space,
+            punctuation or the end coming next. Candidates are then weighed so too.
+        candidates: Your own words or phrases to weigh instead, of any number of tokens: one list for all texts, or a
+            list for each. They keep their order.
+        candidate_column: Columns of the table that was read, which hold each row's own candidates.
+        norms: The table is of cloze norms, with columns such as Answer_1 and Percent_1 for each completion. Weigh
+            those, and give people's `share` of each.
         word_boundary: Causal models: count the chance that the word ends there too (Pimentel & Meister 2024).
 
     Returns:
-        Rows of `text_id`, `rank`, `token`, `logprob` and `probability`, with `token_id` for the model's own choices,
-        or `n_tokens` for candidates. An empty text among others gets a row of nulls. The other options are those of
-        `logprobe.score`.
+        Rows of `text_id`, `rank`, `token` (or `word`), `logprob` and `probability`, with `token_id` for the model's
+        own tokens, or else `n_tokens`. A text that is empty or has no candidates gets a row of nulls. The other
+        options are those of `logprobe.score`.
     """
     options = Options.among(locals())
     passages = passages_of(text, context, joiner)
+    is_whole = one_of("unit", unit, ("token", "word")) == "word"
+    if is_whole and word_boundary:
+        warn("unit=word counts the chance that a word ends already, so word_boundary changes nothing. Leave it out.")
+        options = replace(options, word_boundary=False)
+    weighed, replaced = candidates_of(passages, candidates, candidate_column, norms)
     backend = as_backend(model)
     if passages.ids is not None:
         raise LogprobeError("predict takes strings or conversations. Decode the ids, and give markers=True.")
@@ -71,21 +90,29 @@ def predict(
         objective = objective_for(backend, replace(options, bos=False, markers=True))  # as the template has written
         prompts = _chat_prompts(objective, passages)
     with progress_bar("Predicting", progress) as report:
-        if candidates is not None:
-            found = _weigh(objective, list(prompts.values()), as_strings(candidates, "candidates"), report)
+        if weighed is not None:
+            found = _weigh(objective, prompts, weighed, is_whole, report)
+        elif is_whole:
+            found = _likeliest_words(objective, prompts, k, report)
         elif word_boundary:
-            raise LogprobeError("word_boundary corrects the probability of whole words. Give candidates with it.")
+            raise LogprobeError("word_boundary corrects the probability of whole words. Give candidates, or unit=word.")
         else:
             found = _likeliest(objective, list(prompts.values()), k, report)
-    found["text_id"] = np.array(list(prompts), np.int64)[found.text_id]
+            found["text_id"] = np.array(list(prompts), np.int64)[found.text_id]
     found["probability"] = np.exp(found.logprob)
-    if empty := sorted(set(range(passages.n_texts)) - prompts.keys()):
-        found = found.astype({name: "Int64" for name in ("rank", "token_id", "n_tokens") if name in found})
-        found = pd.concat([found, pd.DataFrame({"text_id": empty})]).sort_values("text_id", kind="stable")
-        found = found.reset_index(drop=True)
-    if passages.source is not None and passages.source.has_own_rows:
-        return beside_rows(passages.source, found)
-    return found
+    found = _for_every_text(found.rename(columns={"token": unit}), passages.n_texts)
+    if (source := passages.source) is None or not source.has_own_rows:
+        return found
+    table = replace(source.table, frame=source.table.frame.drop(columns=replaced))
+    return beside_rows(replace(source, table=table), found)
+
+
+def _for_every_text(found: pd.DataFrame, n_texts: int) -> pd.DataFrame:
+    if not len(missing := np.setdiff1d(np.arange(n_texts), found.text_id)):
+        return found
+    found = found.astype({name: "Int64" for name in ("rank", "token_id", "n_tokens") if name in found})
+    found = pd.concat([found, pd.DataFrame({"text_id": missing})]).sort_values("text_id", kind="stable")
+    return found.reset_index(drop=True)
 
 
 def _prompts(objective: Objective, passages: Passages) -> dict[int, Prompt]:
@@ -171,14 +198,41 @@ def _likeliest(objective: Objective, prompts: list[Prompt], k: int, report: Repo
     )
 
 
-def _weigh(objective: Objective, prompts: list[Prompt], candidates: list[str], report: Report) -> pd.DataFrame:
+def _likeliest_words(objective: Objective, prompts: dict[int, Prompt], k: int, report: Report) -> pd.DataFrame:
+    k = whole_number("k", k, 1, _MOST_WORDS)
+    if objective.sees_ahead:
+        raise LogprobeError(
+            f"unit=word needs a causal model, and {objective.backend.name} is masked. Use one, or give candidates."
+        )
+    leads = [_lead_to("a", *prompt) for prompt in prompts.values()]
+    _check_spaced([lead.rstrip()[-1:] for lead in leads])
+    for text in (text for text, lead in zip(prompts, leads, strict=True) if lead[-1:].isalnum()):
+        raise LogprobeError(f"The blank of text {text} touches a word. Put a space before it, or give candidates.")
+    rows = [
+        (text, rank, word, n_tokens, logprob)
+        for text, words in zip(prompts, likeliest_words(objective, leads, k, report), strict=True)
+        for rank, (logprob, word, n_tokens) in enumerate(words, 1)
+    ]
+    types = {"text_id": "int64", "rank": "int64", "token": "str", "n_tokens": "int64", "logprob": "float64"}
+    return pd.DataFrame(rows, columns=list(types)).astype(types)
+
+
+def _check_spaced(characters: list[str]) -> None:
+    if any(map(UNSPACED.match, characters)):
+        raise LogprobeError(
+            "In a script without spaces no token shows where a word ends, so unit=word can't apply. "
+            "Leave it out, and give the words as candidates."
+        )
+
+
+def _weigh(
+    objective: Objective, prompts: dict[int, Prompt], candidates: pd.DataFrame, is_whole: bool, report: Report
+) -> pd.DataFrame:
     """A candidate's tokens are scored left to right. A masked model sees all but its later tokens."""
-    if not candidates or not all(map(str.strip, candidates)):
-        raise LogprobeError("A candidate is empty. Give words or phrases.")
-    check_unicode(candidates, "Candidate {}")
     backend = objective.backend
-    words = candidates * len(prompts)
-    each = [prompt for prompt in prompts for _ in candidates]
+    found = candidates[candidates.text_id.isin(prompts)].reset_index(drop=True)
+    words = found.token.tolist()
+    each = [prompts[text] for text in found.text_id]
     leads = [_lead_to(word, *prompt) for prompt, word in zip(each, words, strict=True)]
     texts = [word + (after or "") for (_, after), word in zip(each, words, strict=True)]
     encoded = _unframed(objective, encode(backend.vocabulary, texts, leads, objective.options.markers))
@@ -186,25 +240,26 @@ def _weigh(objective: Objective, prompts: list[Prompt], candidates: list[str], r
     own = encoded.own & (encoded.start < lengths)
     as_one_word = np.cumsum(changes(encoded.text, own.astype(np.int64)), dtype=np.int64)
     encoded = replace(encoded, own=own, end=np.minimum(encoded.end, lengths), word=as_one_word)
-    tokens = score_tokens(objective, encoded, words, report)
+    if is_whole and not objective.sees_ahead:  # a masked model sees where the word ends
+        _check_spaced([word[-1] for word in words])
+        logprob = whole_word_logprobs(objective, encoded, words, report)
+    else:
+        logprob = _summed(objective, encoded, words, report)
+    unknown = count_unknown(encoded, backend.vocabulary, Characters(words)) > 0
+    if unknown.any():
+        warn(f"The tokenizer of {backend.name} can't spell {words[unknown.argmax()]!r}, so it gets no probability.")
+    found["n_tokens"] = np.bincount(encoded.text[own], minlength=len(words))
+    found["logprob"] = np.where(unknown, np.nan, logprob)
+    rank = found.groupby("text_id").logprob.rank(method="min", ascending=False)
+    found.insert(1, "rank", rank.astype("Int64"))
+    return found
 
-    n_tokens = np.bincount(tokens.text, minlength=len(words))
+
+def _summed(objective: Objective, encoded: Encoded, words: list[str], report: Report) -> Floats:
+    tokens = score_tokens(objective, encoded, words, report)
     logprob = np.bincount(tokens.text, tokens.logprob, len(words)).astype(float)
     if tokens.boundary is not None:
         denominator, numerator = tokens.boundary
         first = changes(tokens.text)
         logprob[tokens.text[first]] += numerator[np.roll(first, -1)] - denominator[first]
-    unknown = count_unknown(encoded, backend.vocabulary, Characters(words)) > 0
-    if unknown.any():
-        warn(f"The tokenizer of {backend.name} can't spell {words[unknown.argmax()]!r}, so it gets no probability.")
-    found = pd.DataFrame(
-        {
-            "text_id": np.repeat(np.arange(len(prompts)), len(candidates)),
-            "token": words,
-            "n_tokens": n_tokens,
-            "logprob": np.where(unknown, np.nan, logprob),
-        }
-    )
-    rank = found.groupby("text_id").logprob.rank(method="min", ascending=False)
-    found.insert(1, "rank", rank.astype("Int64"))
-    return found
+    return logprob
