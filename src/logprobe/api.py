@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from logprobe.backends.loading import ModelLike, as_backend
+from logprobe.backends.loading import ModelLike, as_backend, with_reference
 from logprobe.calibration.calibration import Calibration, LengthAdjustment, as_calibration
 from logprobe.scores.scores import Scores
 from logprobe.scoring.job import Measure, prepare
 from logprobe.scoring.measures.frequency import Frequency
 from logprobe.scoring.measures.gain import ContextGain
 from logprobe.scoring.measures.jacobian import JacobianAdjustment
+from logprobe.scoring.measures.layers import AskedLayers, Layers
+from logprobe.scoring.measures.named import MIN_K_SHARE, AskedMeasures, Chosen
 from logprobe.scoring.measures.unigrams import Unigrams, counted
 from logprobe.scoring.options import Options
 from logprobe.text.passages import passages_of
@@ -38,11 +40,15 @@ def score(
     entropy: bool = False,
     rank: bool = False,
     top_k: int = 0,
-    word_boundary: bool = False,
+    word_boundary: bool | str = False,
     method: str | None = None,
     mask_probability: float | None = None,
     select: str = "random",
     seed: int = 0,
+    measures: AskedMeasures = (),
+    reference: ModelLike | None = None,
+    min_k_share: float = MIN_K_SHARE,
+    layers: AskedLayers | None = None,
     calibration: Calibration | str | os.PathLike[str] | None = None,
     unigrams: Unigrams | None = None,
     jacobian: bool = False,
@@ -70,13 +76,19 @@ def score(
         entropy: Add the entropy of each prediction.
         rank: Add each token's rank, and top-1 and top-5 accuracy.
         top_k: Add this many of the likeliest tokens at each position.
-        word_boundary: Causal models: add word scores with the correction of Pimentel & Meister (2024).
+        word_boundary: Causal models: add word scores with the correction of Pimentel & Meister (2024). With
+            "punctuation", a word may also end at punctuation or a line break.
         method: Masked models: "word-l2r" (the default), "original", "whole-word" or "random".
         mask_probability: Masked models: the share of tokens to analyse (by default all), or with "random" the share
             to hide at once (by default 0.15).
         select: Masked models: how the analysed tokens are chosen: "random", "content" (rare and content words first)
             or "adaptive" (where a cheap first pass finds the text hard). Only the first gives a representative figure.
         seed: Masked models: fixes that choice.
+        measures: Columns to add to the texts: any of "min_k", "min_k_plus", "zlib", "fast_detect", "binoculars",
+            "log_ratio", "ifd" and "uid"; or a function of your own, from a text's table of tokens to a number.
+        reference: The second model of "binoculars" and "log_ratio".
+        min_k_share: The share of a text's tokens that "min_k" and "min_k_plus" take.
+        layers: Add each word's score at these layers, or at "all". 0 is the embeddings, and -1 the last.
         calibration: What `logprobe.fit_length` returns, or its file: add figures that are fair to a text's length.
         unigrams: What `logprobe.unigrams` returns: add SLOR, NormLP and PenLP, which allow for frequency and length.
         jacobian: Add the three readings of the Jacobian adjustment. None is length-invariant; use `calibration`.
@@ -86,23 +98,28 @@ def score(
     """
     options = Options.among(locals())
     passages = passages_of(texts, context, joiner)
-    measures: list[Measure] = []
+    chosen = Chosen.checked(measures, reference is not None, min_k_share)
+    added: list[Measure] = []
     if context_gain:
-        measures.append(ContextGain())
+        added.append(ContextGain())
     if calibration is not None:
-        measures.append(LengthAdjustment(as_calibration(calibration)))
+        added.append(LengthAdjustment(as_calibration(calibration)))
     if unigrams is not None:
-        measures.append(Frequency(unigrams))
+        added.append(Frequency(unigrams))
     if jacobian:
-        measures.append(JacobianAdjustment())
+        added.append(JacobianAdjustment())
+    if layers is not None:
+        added.append(Layers(layers))
 
-    job = prepare(as_backend(model), passages, options)
+    backend, second = with_reference(model, reference)
+    job = chosen.recorded(prepare(backend, passages, options))
     job = job.on(job.backend, {"context_gain": context_gain})
     if bias is not None or bias_scale != 1:
+        job.backend.require("bias_scale", "states")
         from logprobe.bias.steering import steer  # which needs torch
 
         job = job.on(*steer(job.backend, bias, bias_scale))
-    return job.score(measures, progress)
+    return job.score([*added, *chosen.on(second)], progress)
 
 
 def unigrams(model: ModelLike, texts: str | Iterable[Any]) -> Unigrams:

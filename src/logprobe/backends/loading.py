@@ -95,6 +95,16 @@ def as_backends(models: Sequence[object]) -> Iterable[Backend]:
     return [together.pop(0) if isinstance(each, Stored) else as_backend(each) for each in given]
 
 
+def with_reference(model: object, reference: object) -> tuple[Backend, Backend | None]:
+    """Both at once. An adapter then shares its base with the reference."""
+    if reference is None:
+        return as_backend(load(**asdict(model)) if isinstance(model, Stored) else model), None
+    backends = as_backends([model, reference])
+    if not isinstance(backends, list):
+        raise LogprobeError("The model and the reference don't fit in memory together. Try dtype=bfloat16.")
+    return backends[0], backends[1]
+
+
 def _in_turn(models: list[object]) -> Iterator[Backend]:
     from logprobe.backends.torch.together import give_memory_back
 

@@ -1,7 +1,7 @@
 """The seam: a back end takes a plan and what to read, and returns arrays. docs/architecture.md shows a small one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
@@ -15,9 +15,10 @@ from logprobe.plans.trees import Packing
 from logprobe.ragged import Floats, Ints
 from logprobe.tokens.vocabulary import Vocabulary
 
-Kind = Literal["causal", "masked"]
+Kind = Literal["causal", "masked", "encoder-decoder"]
 Insight = Literal["target", "top", "distribution", "states"]  # each includes those before it
 Readings = dict[str, NDArray[Any]]  # an entry for each read of a plan, in its order
+Logits = tuple[Ints, NDArray[np.float32]]  # some reads of a plan, and a row for each, which may be overwritten
 Report = Callable[[int, int], None]  # is told the work done, and in all
 
 _INSIGHTS = {
@@ -33,6 +34,8 @@ class Abilities:
     insight: Insight = "target"
     packing: Packing | None = None  # how far rows may be cut short and joined into trees. By default not at all.
     batch_tokens: int = 2048  # about how many it takes in at once
+    most_top: int | None = None  # of the likeliest tokens, if it has a limit
+    has_floor: bool = False  # it gives NaN for a token that is too unlikely for it to report
 
     def has(self, insight: Insight) -> bool:
         return get_args(Insight).index(insight) <= get_args(Insight).index(self.insight)
@@ -47,8 +50,11 @@ class Wanted:
     rank: bool = False  # rank
     top_k: int = 0  # top_ids, top_logprobs
     classes: Ints | None = None  # class_logprobs, given a class for each token. Tokens past its end are in class 0.
+    variance: bool = False  # entropy, and variance: that of log p under the prediction
     shifted: bool = True  # by any scaling of a bias that the back end adds to its logits
-    # These two are asked for alone.
+    reference: "Backend | None" = None  # reference_logprob; cross_entropy from its prediction to this model's
+    # These three are asked for alone.
+    layers: tuple[int, ...] = ()  # logprob, with a column for each layer
     temperatures: Floats | None = None  # gap to the largest logit; confidence, the likeliest token's logprob at each
     versus: tuple["Backend", ...] = ()  # logprob, top and kl from this model, with a column for it and for each other
 
@@ -59,12 +65,15 @@ class Wanted:
             "temperature": self.temperature != 1,
             "entropy": self.entropy,
             "rank": self.rank,
+            "measures": self.variance or self.reference is not None,
             "word_boundary": self.classes is not None,
             "fit_temperature": self.temperatures is not None,
         }
         needs: dict[str, Insight] = {option: "distribution" for option, asked in of_distribution.items() if asked}
         if self.top_k:
             needs["top_k"] = "top"
+        if self.layers:
+            needs["layers"] = "states"
         return needs
 
     @property
@@ -75,9 +84,15 @@ class Wanted:
         """Room for n reads, with NaN as each logprob."""
         if self.versus:
             return {name: np.full((n, 1 + len(self.versus)), np.nan) for name in ("logprob", "top", "kl")}
+        if self.layers:
+            return {"logprob": np.full((n, len(self.layers)), np.nan)}
         readings: Readings = {"logprob": np.full(n, np.nan)}
-        if self.entropy:
+        if self.entropy or self.variance:
             readings["entropy"] = np.empty(n)
+        if self.variance:
+            readings["variance"] = np.empty(n)
+        if self.reference is not None:
+            readings |= {"reference_logprob": np.empty(n), "cross_entropy": np.empty(n)}
         if self.rank:
             readings["rank"] = np.empty(n, np.int64)
         if self.top_k:
@@ -116,6 +131,13 @@ class Backend(ABC):
     def identity(self, afresh: bool = False) -> Identity:
         """`afresh` asks for every weight to be read again, though none seems to have changed."""
 
+    def logits(self, plan: Plan) -> Iterator[Logits]:
+        """Of every read, a few hundred at a time: the longest rows first, and each from its start to its end.
+
+        One that has this can leave `run` to `logits.read_logits`, and can run in step with any other that has.
+        """
+        raise NotImplementedError
+
     @property
     def abilities(self) -> Abilities:
         return Abilities()
@@ -137,8 +159,12 @@ class Backend(ABC):
         return self
 
     def runs_in_step_with(self, other: "Backend") -> bool:
-        """Whether `other` may be in `Wanted.versus`."""
-        return False
+        """Whether `other` may be in `Wanted.versus`, or be its `reference`."""
+        return all(type(each).logits is not Backend.logits for each in (self, other))
+
+    def n_layers(self) -> int:
+        """Not counting the embeddings. Only a back end that shows its states is asked."""
+        raise NotImplementedError
 
     def settings(self) -> dict[str, Any]:
         """The `engine` in words, the `versions` of its libraries, and what else decides its numbers."""
@@ -152,7 +178,7 @@ class Backend(ABC):
         if not self.abilities.has(insight):
             raise LogprobeError(
                 f"{option} needs {_INSIGHTS[insight]}, and {self.name} gives only "
-                f"{_INSIGHTS[self.abilities.insight]}. Leave it out, or use a model of transformers."
+                f"{_INSIGHTS[self.abilities.insight]}. Leave it out, or use a causal or masked model of transformers."
             )
 
     def read(self, plan: Plan, wanted: Wanted, report: Report = ignore_progress) -> Readings:
@@ -160,7 +186,8 @@ class Backend(ABC):
             self.require(option, insight)
         if not len(plan.reads.token):
             return wanted.blank(0)
-        return checked_readings(self.run(plan, wanted, report), [self, *wanted.versus])
+        readings = self.run(plan, wanted, report)
+        return readings if self.abilities.has_floor else checked_readings(readings, [self, *wanted.versus])
 
 
 def checked_readings(readings: Readings, backends: list[Backend]) -> Readings:

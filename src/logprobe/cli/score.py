@@ -9,10 +9,12 @@ import logprobe
 from logprobe.cli import options as shared
 from logprobe.cli.gathering import Takes, with_groups
 from logprobe.cli.groups import BiasChoice, Contexts, ModelChoice, PlottedOutput, RegionFlags, SourceFlags
+from logprobe.cli.measures import MeasureFlags
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError, warn
+from logprobe.scoring.options import CAUSAL
 
-By = Literal["text", "word", "token", "row", "region", "effect", "turn"]
+By = Literal["text", "word", "token", "row", "region", "effect", "turn", "layer"]
 
 
 @with_groups
@@ -27,6 +29,15 @@ def score(
     choice: ModelChoice,
     scoring: Annotated[dict[str, Any], Takes()],
     context_gain: Annotated[bool, option("Scoring", "Add how many bits the context saves.", "--context-gain")] = False,
+    punctuation_boundary: Annotated[
+        bool, option(CAUSAL, "As --word-boundary, and a word may also end at punctuation.", "--punctuation-boundary")
+    ] = False,
+    measuring: MeasureFlags,
+    roc: Annotated[
+        str | None, option("Measures", "A column of labels: write how well each measure tells the texts apart.")
+    ] = None,
+    positive: Annotated[str | None, option("Measures", "The label to detect, unless it is true, yes or 1.")] = None,
+    layers: Annotated[str | None, option("Measures", "Score each word at these layers, as in 0,6,12, or all.")] = None,
     steering: BiasChoice,
     calibration: Annotated[
         Path | None, option("Fair scores", "A file from calibrate length: add adjusted perplexity and percentile.")
@@ -61,7 +72,7 @@ def score(
     table = arrangement_of(texts).table
     columns = arrangement_of(texts).roles.column
     has_regions = bool(position or layout != RegionFlags())
-    has_text_measures = bool(calibration or unigrams or jacobian)
+    has_text_measures = bool(calibration or unigrams or jacobian or measuring.measures)
     corpus = None if unigrams is None else logprobe.read(unigrams)
     destination = out.checked(texts, corpus, more_formats=("html",))
     if by in (None, "row", "region"):
@@ -72,25 +83,35 @@ def score(
         raise LogprobeError(NO_REGIONS)
     if by == "turn" and arrangement_of(texts).conversations is None:
         raise LogprobeError(NO_TURNS)
-    for name in filter(None, [*(condition or []), label]):
+    for name in filter(None, [*(condition or []), label, roc != "column" and roc]):
         find_column(table.frame.columns, name, table.name)
     if by == "effect" and len(columns) < 2 and not (condition and layout.group):
         raise LogprobeError(NO_PAIRS)
-    if has_text_measures and save is None and (destination.is_page or by not in (None, "text", "row")):
+    if has_text_measures and save is None and by not in (None, "text", "row"):
         raise LogprobeError(
-            "--calibration, --unigrams and --jacobian add to the table of texts. Write that, or --save."
+            "--measures, --calibration, --unigrams and --jacobian add to the table of texts. Write that, or --save."
         )
+    if roc and (by or layers or destination.is_page):
+        raise LogprobeError("--roc writes a table of its own. Leave out --by and --layers, and write it to no page.")
+    if by == "layer" or (layers and by is None):
+        by = "layer"
+        layers = layers or "all"
+    if punctuation_boundary:
+        scoring["word_boundary"] = "punctuation"
     if destination.is_page:  # its tooltips show them
         scoring |= {"entropy": True, "rank": True, "top_k": scoring["top_k"] or 5}
 
     fit = None if calibration is None else logprobe.Calibration.open(calibration)
-    model = choice.load()
+    model, reference = measuring.models(choice)
     scores = logprobe.score(
         model,
         texts,
         **contexts.options,
         **scoring,
         context_gain=context_gain,
+        **measuring.options,
+        reference=reference,
+        layers=layers,
         calibration=fit,
         unigrams=None if corpus is None else logprobe.unigrams(model, corpus),
         jacobian=jacobian,
@@ -112,6 +133,10 @@ def score(
             return destination.deliver_page(scores.to_html, scores.rows, figures)
         if by != "token" and (scoring["entropy"] or scoring["top_k"]) and save is None:
             warn("Entropy and the likeliest tokens are in the token table. Add --by token to get them.")
+        if roc:
+            with rescuing_scores(scores):
+                areas = scores.roc(label=roc, positive=positive)
+            return destination.deliver(areas, figures)
         if by == "effect":
             with rescuing_scores(scores):
                 effects = scores.effects(condition=condition)
@@ -126,5 +151,9 @@ def score(
         usual = "text" if table.plain and table.file_column is None else "row"
         destination.deliver(table_by(scores, "region" if layout.region_marker else usual), figures, picture)
 
-    plot = partial(scores.plot_regions, condition=condition, label=label) if has_regions else scores.plot
+    plot: Any = partial(scores.plot_regions, condition=condition, label=label) if has_regions else scores.plot
+    if roc:
+        plot = partial(scores.plot_roc, label=roc, positive=positive)
+    if layers:
+        plot = scores.plot_layers
     deliver_all(keep, deliver, partial(destination.draw, plot))

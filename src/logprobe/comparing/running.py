@@ -15,8 +15,9 @@ from logprobe.errors import warn
 from logprobe.plans.trees import common_packing
 from logprobe.ragged import Bools
 from logprobe.scores.scores import Scores
+from logprobe.scoring.in_step import are_kin, why_not_in_step
 from logprobe.scoring.job import Job, prepare
-from logprobe.scoring.objectives import sees_ahead, usual_window
+from logprobe.scoring.objectives import usual_window
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import check_ids, scored_tokens, with_ends
 from logprobe.text.passages import Passages
@@ -27,7 +28,7 @@ def run_together(
     backends: list[Backend], passages: Passages, options: Options, limits: Limits, progress: bool | None
 ) -> tuple[list[Scores], dict[int, Divergence]]:
     check_kinds([{"kind": each.kind, "model": each.name} for each in backends])
-    kin = [i for i, each in enumerate(backends) if i == 0 or _are_kin(backends[0], each)]
+    kin = [i for i, each in enumerate(backends) if i == 0 or are_kin(backends[0], each)]
     alike = options
     if options.window is None:
         alike = replace(options, window=min(usual_window(backends[i]) for i in kin))
@@ -35,7 +36,7 @@ def run_together(
     check_comparable([job.settings for job in jobs])
     for i in kin[1:]:
         _note_precision(jobs[0].backend, jobs[i].backend)
-        if reason := _why_not_in_step(jobs[0], jobs[i]):
+        if reason := why_not_in_step(jobs[0], jobs[i]):
             kin.remove(i)
             warn(f"{backends[i].name} shares the first's vocabulary, but gets no KL: {reason}")
     for i in set(range(len(jobs))) - set(kin):
@@ -64,30 +65,6 @@ def run_in_turn(
 def _alone(job: Job, progress: bool | None) -> Scores:
     with progress_bar(f"Scoring with {job.backend.name}", progress) as report:
         return job.scores(*job.run(report))
-
-
-def _are_kin(first: Backend, other: Backend) -> bool:
-    """Whether they have the same tokens, and if they are masked, the same markers."""
-    markers = {(each.prefix, each.suffix, each.mask_id) for each in (first.vocabulary, other.vocabulary)}
-    return first.vocabulary.agrees_with(other.vocabulary) and (len(markers) == 1 or not sees_ahead(first))
-
-
-def _why_not_in_step(first: Job, other: Job) -> str:
-    """Why two models of one vocabulary can't be fed the same, and the fix; or "" if they can."""
-    if not first.backend.runs_in_step_with(other.backend):
-        return "their engines can't run side by side."
-    arrays = ["sequences", "ids", "own"]
-    is_framed_alike = first.objective.frame == other.objective.frame
-    if first.objective.sees_ahead:
-        arrays.append("word")  # which decides what is masked
-    elif not is_framed_alike:
-        return "it has another start token. Leave both out with bos=False."
-    if first.objective.options.eos and first.backend.vocabulary.eos_id != other.backend.vocabulary.eos_id:
-        return "it has another end token. Leave eos off, or give both the same tokenizer."
-    is_cut_alike = all(np.array_equal(getattr(first.encoded, name), getattr(other.encoded, name)) for name in arrays)
-    if not (is_framed_alike and is_cut_alike):
-        return "its tokenizer or template cuts the text otherwise. Give both the first's, with tokenizer=."
-    return ""
 
 
 def _note_precision(first: Backend, other: Backend) -> None:

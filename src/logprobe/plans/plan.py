@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from logprobe.ragged import Bools, Ints, owners, ranges
+from logprobe.ragged import Bools, Ints, changes, owners, ranges
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,15 @@ class Trees:
 
 
 @dataclass(frozen=True)
+class Sources:
+    """For an encoder-decoder. Row r follows source s = `of_row[r]`, which is `ids[bounds[s]:bounds[s + 1]]`."""
+
+    ids: Ints
+    bounds: Ints
+    of_row: Ints
+
+
+@dataclass(frozen=True)
 class Plan:
     """Row r is `pool[starts[r]:starts[r] + lengths[r]]`. Rows may overlap, so masked copies take no room."""
 
@@ -49,6 +58,7 @@ class Plan:
     reads: Reads
     masks: Masks | None = None
     trees: Trees | None = None
+    sources: Sources | None = None
 
     def slots(self, rows: Ints) -> Ints:
         """Indices into the pool, [rows, longest]. A shorter row is padded on the right with its last slot."""
@@ -72,10 +82,21 @@ class Plan:
 
     def in_steps(self, slots: int) -> Iterator["Plan"]:
         """The same work as several plans of about `slots` each, from the first row to the last."""
+        return (step for _, step in self.numbered_steps(slots))
+
+    def numbered_steps(self, slots: int) -> Iterator[tuple[Ints, "Plan"]]:
+        """Each step after the places of its reads among this plan's."""
         cost = np.where(np.bincount(self.reads.row, minlength=len(self.lengths)) > 0, self.lengths, 0)
         step = ((np.cumsum(cost) - cost) // slots)[self.reads.row]
-        for number in np.unique(step):
-            yield replace(self, reads=Reads(*(column[step == number] for column in vars(self.reads).values())))
+        order = np.argsort(step, kind="stable")
+        for reads in np.split(order, np.flatnonzero(changes(step[order])))[1:]:
+            yield reads, replace(self, reads=Reads(*(column[reads] for column in vars(self.reads).values())))
+
+    def reads_by_row(self) -> dict[int, Ints]:
+        """Of each row that has any, from its start to its end. The longest rows come first."""
+        row = self.reads.row
+        order = np.lexsort((self.reads.column, row, -self.lengths[row]))
+        return {int(row[own[0]]): own for own in np.split(order, np.flatnonzero(changes(row[order])))[1:]}
 
 
 def framed(ids: Ints, starts: Ints, lengths: Ints, prefix: tuple[int, ...], suffix: tuple[int, ...] = ()) -> Ints:

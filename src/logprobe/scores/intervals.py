@@ -12,7 +12,7 @@ _ENOUGH_UNITS, _MOST_UNITS = 10, 1000
 _DRAWS = 4000
 
 
-def wilson(successes: int, n: int) -> tuple[float, float]:
+def wilson(successes: float, n: int) -> tuple[float, float]:
     """Wilson's interval, which stays honest near 0% and 100%."""
     if n == 0:
         return math.nan, math.nan

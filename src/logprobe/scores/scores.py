@@ -1,6 +1,7 @@
 """The result of `logprobe.score`."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -19,11 +20,13 @@ from logprobe.scores.charts import regions_chart, sentences_chart
 from logprobe.scores.effects import effects, observations
 from logprobe.scores.lines import summary_lines
 from logprobe.scores.page import saved_page
+from logprobe.scores.replies import load_replies
+from logprobe.scores.roc import Sides, roc_table, sides_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-By = Literal["text", "word", "token", "row", "region", "turn"]
+By = Literal["text", "word", "token", "row", "region", "turn", "layer", "prediction"]
 AnyPath = str | os.PathLike[str]
 
 NOTEBOOK_TOKENS = 20_000  # a notebook stores what it shows
@@ -75,6 +78,29 @@ class Scores:
         """A row for each of the assistant's turns that was scored, if the texts are conversations."""
         return self._tables.get("turns")
 
+    @property
+    def layers(self) -> pd.DataFrame | None:
+        """A row for each word and layer, if `layers` were asked for."""
+        return self._tables.get("layers")
+
+    @property
+    def predictions(self) -> pd.DataFrame | None:
+        """A row for each item, if the texts are a SyntaxGym suite. `holds` says whether all its predictions do."""
+        return self._tables.get("predictions")
+
+    def roc(self, *, label: str | Iterable[Any], positive: Any = None) -> pd.DataFrame:
+        """How well perplexity and each of the run's `measures` tell two kinds of text apart: a row for each.
+
+        `auroc` has a 95% interval, and `tpr_at_1` and `tpr_at_5` are the shares of positive texts that are found when
+        at most 1% and 5% of the others are flagged. `direction` says which way a positive text is taken to lie. It is
+        fixed for each measure, so an `auroc` under 0.5 means that the measure points the other way here.
+
+        Args:
+            label: A column of the table that was read, or a label for each text. With two text columns, "column".
+            positive: The label of the texts to detect, such as those that a model wrote. By default true, yes or 1.
+        """
+        return roc_table(self._sides(label, positive))
+
     def effects(self, *, condition: Names = None) -> pd.DataFrame:
         """How much more surprising each region is in each later text column than in the first, paired by item.
 
@@ -120,6 +146,23 @@ class Scores:
         """
         return saved_figure(regions_chart(table_by(self, "region"), self.settings, condition, label), path)
 
+    def plot_roc(self, path: AnyPath | None = None, *, label: str | Iterable[Any], positive: Any = None) -> "Figure":
+        """The curves behind `roc`."""
+        from logprobe.scores.measure_plots import roc_curves
+
+        return saved_figure(roc_curves(self._sides(label, positive)), path)
+
+    def plot_layers(self, path: AnyPath | None = None, *, text_id: int = 0) -> "Figure":
+        """A heat map of one text's surprisal, by word and layer."""
+        from logprobe.scores.measure_plots import layer_map
+
+        return saved_figure(layer_map(table_by(self, "layer"), text_id, len(self.texts)), path)
+
+    def _sides(self, label: Any, positive: Any) -> dict[str, Sides]:
+        from logprobe.scores.groups import users_columns  # which imports this module
+
+        return sides_of(self.texts, users_columns(self), self.settings, label, positive)
+
     def _repr_html_(self) -> str:
         return framed(page_of_scores(self, Look(), NOTEBOOK_TOKENS))
 
@@ -130,6 +173,12 @@ class Scores:
 
 NO_REGIONS = "These texts have no regions. Read them with --group, --region-marker or --position."
 NO_TURNS = "These texts have no turns, because they are not conversations. Choose another table."
+_MISSING = {
+    "region": NO_REGIONS,
+    "turn": NO_TURNS,
+    "layer": "These scores have no layers. Ask for them with layers=all.",
+    "prediction": "These texts have no predictions, because they are no SyntaxGym suite. Choose another table.",
+}
 NO_PAIRS = (
     "No item has scores in two conditions. Read a text column for each, or name both the item's and the condition's "
     "column with --group, and the latter with --condition."
@@ -143,7 +192,7 @@ def tables_of(scores: Scores) -> dict[str, pd.DataFrame]:
 def table_by(scores: Scores, by: str) -> pd.DataFrame:
     one_of("by", by, get_args(By))
     if (table := getattr(scores, f"{by}s")) is None:
-        raise LogprobeError(NO_TURNS if by == "turn" else NO_REGIONS)
+        raise LogprobeError(_MISSING[by])
     return table
 
 
@@ -152,5 +201,8 @@ def page_of_scores(scores: Scores, look: Look, most_tokens: int | None = None) -
 
 
 def open(folder: AnyPath) -> Scores:
-    """Open what `Scores.save` wrote. It needs neither the model nor torch."""
-    return Scores(*store.load(Path(folder).expanduser()))
+    """Open what `Scores.save` wrote, or a file of an API's replies with their logprobs. It needs no model or torch."""
+    path = Path(folder).expanduser()
+    if path.is_file() and path.name != store.MANIFEST:
+        return Scores(*load_replies(path))
+    return Scores(*store.load(path))

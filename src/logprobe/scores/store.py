@@ -14,7 +14,8 @@ from logprobe.files.writing.atomic import check_creatable, replacing_folder
 from logprobe.files.writing.parquet import read_parquet, store_parquet
 
 FORMAT, VERSION, MANIFEST = "logprobe.scores", 2, "scores.json"
-_TABLES = ("tokens", "words", "texts", "rows", "regions", "turns")
+_FIRST_TABLES = ("tokens", "words", "texts", "rows", "regions")  # those of version 1
+_TABLES = (*_FIRST_TABLES, "turns", "contexts", "layers", "predictions")
 
 Stored = tuple[dict[str, pd.DataFrame], dict[str, Any], dict[str, Any]]  # tables, summary, settings
 
@@ -33,9 +34,10 @@ def save(folder: Path, tables: dict[str, pd.DataFrame], summary: dict[str, Any],
     check_folder(folder)
     # JSON has no infinity.
     infinite = {key: str(v) for key, v in summary.items() if isinstance(v, float) and math.isinf(v)}
+    fits_first_version = tables.keys() <= set(_FIRST_TABLES)  # then the first release can open them too
     manifest = {
         "format": FORMAT,
-        "version": VERSION if "turns" in tables else 1,  # so that the first release opens all that it can
+        "version": 1 if fits_first_version else VERSION,
         "tables": {name: len(frame) for name, frame in tables.items()},
         "settings": settings,
         "summary": summary | infinite,

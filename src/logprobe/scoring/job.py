@@ -20,6 +20,7 @@ from logprobe.scores.rows import check_positions, user_tables
 from logprobe.scores.scores import Scores
 from logprobe.scores.summary import Sampling
 from logprobe.scores.tables import ScoredTokens, build_tables
+from logprobe.scoring.contexts import context_table
 from logprobe.scoring.meanwhile import meanwhile
 from logprobe.scoring.objectives import Objective, objective_for
 from logprobe.scoring.options import Options
@@ -51,6 +52,10 @@ class Measure(ABC):
                 f"{self.option} needs every token scored. Leave out mask_probability and the method random."
             )
 
+    def prepared(self, job: "Job") -> "Job":
+        """The job, with whatever more it should read in its own pass, and record in its settings."""
+        return job
+
     @abstractmethod
     def add(self, job: "Job", tables: Tables, summary: Summary, progress: bool | None) -> None:
         """Put its columns into the tables, and any pooled figures into the summary."""
@@ -67,6 +72,7 @@ class Job:
     n_unknown: Ints
     settings: dict[str, Any]
     tokenized: Tokenized  # as the passages came from the tokenizer
+    asked: Options  # before the model's defaults were filled in
 
     @property
     def backend(self) -> Backend:
@@ -83,13 +89,24 @@ class Job:
         return self.objective.plan(self.encoded, self.passages.texts, chosen)
 
     def score(self, measures: Sequence[Measure] = (), progress: bool | None = False) -> Scores:
+        job = self
         for measure in measures:
-            measure.check(self)
+            measure.check(job)
+            job = measure.prepared(job)
         with progress_bar("Scoring", progress) as report:
-            tables, summary = self.run(report)
+            tables, summary = job.run(report)
         for measure in measures:
-            measure.add(self, tables, summary, progress)
-        return self.scores(tables, summary)
+            measure.add(job, tables, summary, progress)
+        return job.scores(tables, summary)
+
+    def without_context(self) -> "Job":
+        """The same texts alone. Of a conversation, its turns as plain text."""
+        options = replace(self.objective.options, entropy=False, rank=False, top_k=0)
+        if self.passages.conversations is not None:
+            options = replace(options, bos=None, eos=self.settings["eos"])
+        empty = [""] * len(self.passages.texts)
+        bare = replace(self.passages, leads=empty, contexts=empty, context_ids=None, conversations=None, source=None)
+        return prepare(self.backend, bare, options, quiet=True)
 
     def run(self, report: Report) -> tuple[Tables, Summary]:
         read = partial(score_tokens, self.objective, self.encoded, self.passages.texts, report)
@@ -112,6 +129,8 @@ class Job:
     def scores(self, tables: Tables, summary: Summary) -> Scores:
         if (turns := self.tokenized.turns) is not None:
             tables["turns"] = turn_table(turns, self.characters, tables["tokens"])
+        if (contexts := context_table(self.backend.vocabulary, self.passages, turns)) is not None:
+            tables["contexts"] = contexts
         if (source := self.passages.source) is not None:
             if len(names := source.roles.column) > 1:
                 tables["texts"].insert(1, "column", [str(names[i]) for i in source.column])
@@ -122,6 +141,7 @@ class Job:
 
 def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool = False) -> Job:
     """`quiet` leaves it to the caller to tell of unknown tokens, typed markers and the like."""
+    asked = options
     objective = objective_for(backend, options)
     options = objective.options
     for option, insight in objective.wanted.needs.items():
@@ -147,7 +167,7 @@ def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool 
     if not quiet:
         for note in tokens.notes + _cut_contexts(objective, encoded):
             warn(note)
-    return Job(objective, passages, tokens.characters, encoded, n_unknown, settings | of_words, tokens)
+    return Job(objective, passages, tokens.characters, encoded, n_unknown, settings | of_words, tokens, asked)
 
 
 def _cut_contexts(objective: Objective, encoded: Encoded) -> list[str]:

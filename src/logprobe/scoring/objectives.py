@@ -45,6 +45,8 @@ class Objective(ABC):
     window: int
     stride: int
     packing: Packing | None
+    variance: bool = False  # these two are read for measures, in the same pass
+    reference: Backend | None = None
 
     @classmethod
     @abstractmethod
@@ -87,8 +89,11 @@ class Objective(ABC):
     @cached_property
     def wanted(self) -> Wanted:
         options = self.options
-        classes = boundary_classes(self.backend) if options.word_boundary else None
-        return Wanted(options.temperature, options.entropy, options.rank, options.top_k, classes)
+        wanted = Wanted(options.temperature, options.entropy, options.rank, top_k=options.top_k)
+        if options.word_boundary:
+            self.backend.require("word_boundary", "distribution")
+            wanted = replace(wanted, classes=boundary_classes(self.backend, options.word_boundary))
+        return replace(wanted, variance=self.variance, reference=self.reference)
 
     def _start(self, tokens: tuple[int, ...], source: str) -> dict[str, Any]:
         if not tokens:
@@ -271,13 +276,19 @@ def objective_for(backend: Backend, options: Options) -> Objective:
         temperature=float(options.temperature),
         entropy=bool(options.entropy),
         rank=bool(options.rank),
-        top_k=whole_number("top_k", options.top_k, 0, backend.n_logits),
-        word_boundary=bool(options.word_boundary),
+        top_k=whole_number("top_k", options.top_k, 0, backend.abilities.most_top or backend.n_logits),
+        word_boundary=_boundary(options.word_boundary),
         select=one_of("select", options.select, ("random", "content", "adaptive")),
         seed=whole_number("seed", options.seed, 0),
     )
     backend = backend.tuned(window)
     return kind(backend, options, window, stride, backend.abilities.packing)
+
+
+def _boundary(given: object) -> bool | str:
+    if isinstance(given, str) and given != "punctuation":
+        raise LogprobeError(f"word_boundary must be True, False or 'punctuation', not {given!r}.")
+    return given if isinstance(given, str) else bool(given)
 
 
 def _windows(backend: Backend, options: Options, n_added: int) -> tuple[int, int]:
@@ -295,7 +306,7 @@ def _windows(backend: Backend, options: Options, n_added: int) -> tuple[int, int
     return window, whole_number("stride", stride, 1, widest, why)
 
 
-def _refuse(backend: Backend, other_kind: str, **given: bool) -> None:
+def _refuse(backend: Backend, other_kind: str, **given: object) -> None:
     for name, is_given in given.items():
         if is_given:
             raise LogprobeError(

@@ -25,7 +25,7 @@ class Options:
     entropy: bool = _option(False, "Add the entropy of each prediction.")
     rank: bool = _option(False, "Add each token's rank, and top-1 and top-5 accuracy.")
     top_k: int = _option(0, "Add this many of the likeliest tokens at each position.")
-    word_boundary: bool = _option(False, "Correct word scores for the word's end.", CAUSAL)
+    word_boundary: bool | str = _option(False, "Correct word scores for the word's end.", CAUSAL)
     method: str | None = _option(None, "word-l2r (the default), original, whole-word or random.", MASKED)
     mask_probability: float | None = _option(
         None, "The share of tokens to analyse; with random, to hide at once (0.15).", MASKED

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from logprobe.backends.protocol import Backend, Readings, Report
-from logprobe.errors import LogprobeError
+from logprobe.display.figures import plural
+from logprobe.errors import LogprobeError, warn
 from logprobe.ragged import Bools, Floats, Ints, bounds_of, selecting
 from logprobe.scores.tables import ScoredTokens, strings
 from logprobe.scoring.boundary import boundary_factors
@@ -24,6 +25,11 @@ def score_tokens(objective: Objective, encoded: Encoded, texts: list[str], repor
     chosen, order = objective.choose(encoded, texts, report)
     plan = objective.plan(encoded, texts, chosen)
     readings = objective.backend.read(plan, objective.wanted, report)
+    if n_floored := np.isnan(readings["logprob"]).sum():
+        warn(
+            f"{objective.backend.name} gave no value for {plural(n_floored, 'token')} that it found very unlikely. "
+            "They are null, and the figures of their texts count the other tokens alone, which makes those too good."
+        )
     token, readings = one_for_each_token(plan.reads.token, readings | {"visible": plan.reads.visible})
     return scored_tokens(objective, encoded, token, readings, is_end, order)
 
@@ -71,6 +77,12 @@ def scored_tokens(
         offsets = bounds_of(np.full(len(token), options.top_k))
         optional["top_tokens"] = column(pa.LargeListArray.from_arrays(offsets, labels))
         optional["top_logprobs"] = column(pa.LargeListArray.from_arrays(offsets, readings["top_logprobs"].ravel()))
+    if objective.variance:
+        optional["logprob_mean"] = -floats("entropy")[kept]
+        optional["logprob_variance"] = floats("variance")[kept]
+    if objective.reference is not None:
+        optional["logprob_reference"] = floats("reference_logprob")[kept]
+        optional["cross_entropy_reference"] = floats("cross_entropy")[kept]
     context_length = column(readings["visible"])
     if not objective.sees_ahead:  # then only a first token is not read, and nothing comes before that
         context_length = context_length.fill_null(0)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from itertools import groupby
+from os.path import commonprefix
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Turns:
     start: Ints  # in the text
     end: Ints
     n_tokens: Ints
+    context: list[str]  # what the template wrote since the turn before
 
 
 @dataclass(frozen=True)
@@ -76,12 +78,14 @@ def render(
     sequences: list[Ints] = []
     n_sequences = []
     rows = []
+    contexts = []
     base = 0
     for number, conversation in enumerate(conversations):
         turns = template.turns(disguise.put_on(conversation), number)
         if end_of_turn and any(turn.end == len(turn.string) for turn in turns):
             template.left_out["a marker that ends a turn"] += 1
         text = ""
+        shown = ""
         runs = _unbroken(turns)
         for run in runs:
             string, typed = disguise.take_off(run[-1].string)
@@ -99,12 +103,15 @@ def render(
                 placed[inside, 2:] = (tokens[inside, 1:3] - origin).clip(0, len(written.strip())) + len(text)
                 rows.append((number, turn.message, len(text), len(text) + len(written.strip()), len(inside)))
                 text += written.strip()
+                contexts.append(string[len(commonprefix([shown, string[:origin]])) : origin])  # noqa: RUF071
+                shown = string[: origin + len(written.strip())]
             sequences.append(placed[: np.flatnonzero(placed[:, 1]).max(initial=-1) + 1])
         n_sequences.append(len(runs))
         texts.append(text)
         base += len(text) + 1
     encoded, bos = _encoded(sequences, n_sequences, vocabulary.start_ids)
-    table = Turns(*np.array(rows, np.int64).reshape(-1, 5).T)
+    text_id, message, start, end, n_tokens = np.array(rows, np.int64).reshape(-1, 5).T
+    table = Turns(text_id, message, start, end, n_tokens, contexts)
     return Rendered(texts, np.array(spacers, np.int64), encoded, table, bos, dict(template.left_out))
 
 

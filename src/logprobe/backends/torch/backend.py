@@ -1,6 +1,6 @@
 """A torch module behind the seam, with what has been learned about it."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self, TypeVar
@@ -11,18 +11,20 @@ import transformers
 from torch import nn
 
 from logprobe.backends.identity import Identity
-from logprobe.backends.protocol import Abilities, Backend, Kind, Readings, Report, Wanted
+from logprobe.backends.logits import read_logits
+from logprobe.backends.protocol import Abilities, Backend, Kind, Logits, Readings, Report, Wanted
 from logprobe.backends.remembered import remembered
 from logprobe.backends.torch import architecture, digests
 from logprobe.backends.torch.batches import Budget
 from logprobe.backends.torch.forward import placement
 from logprobe.backends.torch.head import Shift
 from logprobe.backends.torch.kind import declared_kind, observe
+from logprobe.backends.torch.lens import blocks_of, read_layers
 from logprobe.backends.torch.machine import circumstances
 from logprobe.backends.torch.probe import exact_shortcuts, for_window
 from logprobe.backends.torch.products import pays
-from logprobe.backends.torch.readers import divergence, tempered
-from logprobe.backends.torch.runner import execute, read_statistics
+from logprobe.backends.torch.readers import beside_reference, divergence, tempered
+from logprobe.backends.torch.runner import execute, logits_of, read_statistics
 from logprobe.backends.torch.shortcuts import Shortcuts, in_step
 from logprobe.plans.plan import Plan
 
@@ -52,14 +54,26 @@ class TorchBackend(Backend):
     _fixed: _State | None = None  # the state for which it was tuned
 
     def run(self, plan: Plan, wanted: Wanted, report: Report) -> Readings:
-        if wanted.versus:
-            backends = [each for each in (self, *wanted.versus) if isinstance(each, TorchBackend)]
+        together = [self, *wanted.versus, *filter(None, [wanted.reference])]
+        backends = [each for each in together if isinstance(each, TorchBackend) and each.kind != "encoder-decoder"]
+        if len(backends) < len(together):
+            return read_logits(self, plan, wanted, report)
+        if len(backends) > 1:
             alike = in_step([each.shortcuts for each in backends])
             backends = [replace(each, shortcuts=own) for each, own in zip(backends, alike, strict=True)]
-            return execute(backends, plan, divergence, whole_rows=4, report=report)
+            reader = divergence if wanted.versus else partial(beside_reference, wanted, self.shift)
+            return execute(backends, plan, reader, whole_rows=4, report=report)
+        if wanted.layers:
+            return read_layers(self, plan, wanted, report)
         if wanted.temperatures is not None:
             return execute([self], plan, partial(tempered, wanted.temperatures), whole_rows=2, report=report)
         return read_statistics(self, plan, wanted, report=report)
+
+    def logits(self, plan: Plan) -> Iterator[Logits]:
+        return logits_of(self, plan)
+
+    def n_layers(self) -> int:
+        return len(self.learned("blocks", blocks_of))
 
     def identity(self, afresh: bool = False) -> Identity:
         return self._state(afresh).identity
@@ -104,9 +118,6 @@ class TorchBackend(Backend):
             model = [asdict(state.identity), make, str(self.dtype), self.context_length]
             state.facts[name] = remembered([name, *model, *circumstances(self.device)], partial(find_out, self))
         return state.facts[name]
-
-    def runs_in_step_with(self, other: Backend) -> bool:
-        return isinstance(other, TorchBackend)
 
     def settings(self) -> dict[str, Any]:
         versions = {library.__name__: str(library.__version__) for library in (torch, transformers, tokenizers)}

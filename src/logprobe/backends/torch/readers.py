@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from logprobe.backends.torch.head import Shift
+from logprobe.backends.protocol import Wanted
+from logprobe.backends.torch.head import GivenLogits, Shift
 from logprobe.backends.torch.network import Head
-from logprobe.backends.torch.reduce import FLOOR
+from logprobe.backends.torch.reduce import FLOOR, reduce
 from logprobe.ragged import Floats, Ints
 
 _RULED_OUT = 1e8  # Head.rows puts such a token ten times as far down
@@ -34,6 +35,21 @@ def divergence(heads: list[Head], position: Ints, target: Ints) -> dict[str, Ten
     by_position = {"top": torch.stack(top, 1)[position], "kl": torch.stack(kl, 1)[position]}
     logprobs = torch.stack(logprob, 1)
     return by_position | {"logprob": logprobs.masked_fill(logprobs < -_RULED_OUT, -torch.inf)}
+
+
+def beside_reference(
+    wanted: Wanted, shift: Shift | None, heads: list[Head], position: Ints, target: Ints
+) -> dict[str, Tensor]:
+    """What `reduce` reports of the first model, the second's `reference_logprob`, and the `cross_entropy` from the
+    second's prediction, among the tokens that both have, to the first's."""
+    own = heads[0].logits(wanted.temperature, shift).block(slice(None))
+    found = reduce(GivenLogits(own, 1.0), position, target, wanted)
+    other = heads[1].rows().to(own.device).div_(wanted.temperature).log_softmax(1)
+    found["reference_logprob"] = other[position, target]
+    shared = min(own.shape[1], other.shape[1])
+    logprobs = own.clamp_min_(-10 * _RULED_OUT).log_softmax(1)[:, :shared]
+    weights = _among_first(other, shared).clamp_min_(FLOOR).exp_()
+    return found | {"cross_entropy": -weights.mul_(logprobs).sum(1)[position]}
 
 
 def _among_first(logprobs: Tensor, n_tokens: int) -> Tensor:

@@ -12,12 +12,12 @@ from logprobe.backends.torch.head import LinearLogits, Logits
 from logprobe.ragged import Ints
 
 FLOOR = -80.0  # exp of less than this adds nothing to a sum, and denormal results are forty times slower
+_NEGLIGIBLE = -1e4  # a block this far below the largest logit has no share, and a square that float32 holds
 _LOWEST = torch.finfo(torch.float32).min
 
 
 def reduce(logits: Logits, position: Ints, target: Ints, wanted: Wanted) -> dict[str, Tensor]:
-    """One entry for each (position, target): `logprob`, and on request `entropy` (nats), `rank`, `top_ids`,
-    `top_logprobs` and `class_logprobs`."""
+    """One entry for each (position, target): `logprob`, and whatever else is `wanted` of one model's last layer."""
     n_positions, size = logits.shape
     device = logits.device
     where = torch.from_numpy(position).to(device)
@@ -28,7 +28,8 @@ def reduce(logits: Logits, position: Ints, target: Ints, wanted: Wanted) -> dict
         one_each = np.array_equal(position, np.arange(n_positions))
         ranks = _Ranks(logits, where, targets, one_each)
     top = _Top(n_positions, wanted.top_k, device) if wanted.top_k else None
-    peaks, sums, moments, labels = [], [], [], []
+    has_moments = wanted.entropy or wanted.variance
+    peaks, sums, moments, squares, labels = [], [], [], [], []
 
     for tokens, label in _blocks(size, block_width(logits), wanted):
         ids = torch.from_numpy(tokens).to(device)
@@ -44,12 +45,14 @@ def reduce(logits: Logits, position: Ints, target: Ints, wanted: Wanted) -> dict
         if top:
             top.add(block, peak, ids)
         block.sub_(peak[:, None]).clamp_min_(FLOOR)
-        weights = block.exp() if wanted.entropy else block.exp_()
+        weights = block.exp() if has_moments else block.exp_()
         peaks.append(peak)
         sums.append(weights.sum(1))
         labels.append(label)
-        if wanted.entropy:
+        if has_moments:
             moments.append(weights.mul_(block).sum(1))
+        if wanted.variance:
+            squares.append(weights.mul_(block).sum(1))
 
     # Everything is relative to the largest logit from here on, so that logits near 1,000 lose no precision.
     highest = torch.stack(peaks).amax(0)
@@ -58,9 +61,15 @@ def reduce(logits: Logits, position: Ints, target: Ints, wanted: Wanted) -> dict
     masses = shifts + totals.log()
     normaliser = masses.logsumexp(0)
     found = {"logprob": picked - highest[where] - normaliser[where]}
-    if wanted.entropy:
-        mean_logit = (masses - normaliser).exp() * (shifts.clamp_min(_LOWEST) + torch.stack(moments) / totals)
-        found["entropy"] = (normaliser - mean_logit.sum(0)).clamp_min(0)[where]
+    if has_moments:
+        shares = (masses - normaliser).exp()
+        within = torch.stack(moments) / totals  # each block's mean logit, from its own peak
+        means = shifts.clamp_min(_NEGLIGIBLE) + within
+        mean_logit = (shares * means).sum(0)
+        found["entropy"] = (normaliser - mean_logit).clamp_min(0)[where]
+    if wanted.variance:  # that within the blocks, and that between them
+        spreads = torch.stack(squares) / totals - within.square() + (means - mean_logit).square()
+        found["variance"] = (shares * spreads).sum(0).clamp_min(0)[where]
     if ranks:
         found["rank"] = ranks.finish(picked)
     if top:

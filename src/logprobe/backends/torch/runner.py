@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logprobe.backends.protocol import Readings, Report, Wanted, ignore_progress
+from logprobe.backends.protocol import Logits, Readings, Report, Wanted, ignore_progress
 from logprobe.backends.torch.batches import Batch, Budget, batches_of
 from logprobe.backends.torch.forward import evaluating
 from logprobe.backends.torch.fused_head import fused_logprobs
@@ -20,6 +20,7 @@ from logprobe.backends.torch.network import Head, Network
 from logprobe.backends.torch.products import Products
 from logprobe.backends.torch.reduce import reduce
 from logprobe.backends.torch.reference import blame_length
+from logprobe.backends.torch.shortcuts import Shortcuts
 from logprobe.backends.torch.stages import passes_of
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Bools, Ints
@@ -28,13 +29,14 @@ if TYPE_CHECKING:
     from logprobe.backends.torch.backend import TorchBackend
 
 _WORTH_PACKING = 256  # slots
+_LOGITS_HANDED_OVER = 2**23
 # The CPU's allocator and MPS raise a plain RuntimeError.
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "Invalid buffer size", "MTLBuffer")
 
 # From each model's head at some positions, and the position and target of each read there, to an entry for each read.
 # An entry whose name begins with "total" is instead a sum over those reads.
 Reader = Callable[[list[Head], Ints, Ints], dict[str, Tensor]]
-
+Rewire = Callable[["TorchBackend", Shortcuts, Products | None], Network]
 
 # A pass's slots, and for each call of the reader: the reads, and what it made of them.
 _Step = tuple[int, list[tuple[Ints, Readings]]]
@@ -49,7 +51,7 @@ def read_statistics(
     report: Report = ignore_progress,
 ) -> Readings:
     """What `reduce` reports, for every read of the plan."""
-    is_plain = not (wanted.entropy or wanted.rank or wanted.top_k) and wanted.classes is None
+    is_plain = not (wanted.entropy or wanted.variance or wanted.rank or wanted.top_k) and wanted.classes is None
     tiling = backend.shortcuts.tiling if is_plain else None
     shift = backend.shift if wanted.shifted else None
 
@@ -73,6 +75,7 @@ def execute(
     whole_rows: int,
     budget: Budget | None = None,
     report: Report = ignore_progress,
+    rewire: Rewire = Network,
 ) -> Readings:
     """Run the plan through models in step, whose shortcuts must batch alike, and collect what `reader` makes of them.
 
@@ -94,7 +97,7 @@ def execute(
     while waiting.any():
         share = budget.shared(LANES) if together else budget
         batches = batches_of(plan, waiting, first.shortcuts, share)
-        with closing(_schedule(backends, plan, batches, reader, budget, together, products)) as scheduled:
+        with closing(_schedule(backends, plan, batches, reader, budget, together, products, rewire)) as scheduled:
             for batch, steps in scheduled:
                 slots = 0
                 attempt = dict(readings)  # totals count only once the batch is through
@@ -118,6 +121,27 @@ def execute(
     return readings
 
 
+def logits_of(backend: "TorchBackend", plan: Plan) -> Iterator[Logits]:
+    """Whole rows, for another engine to be compared with."""
+    budget = Budget.for_device(backend.device)
+    at_once = max(1, _LOGITS_HANDED_OVER // backend.n_logits)
+    waiting = np.bincount(plan.reads.row, minlength=len(plan.lengths)) > 0
+    batches = sorted(batches_of(plan, waiting, backend.shortcuts, budget), key=lambda batch: -batch.longest)
+    with closing(Network(backend, backend.shortcuts)) as network:
+        passes = chain.from_iterable(passes_of(network, plan, batch, budget.stage) for batch in batches)
+        while True:
+            with evaluating(network.device):
+                each = next(passes, None)
+            if each is None:
+                return
+            for first in range(0, len(each.reads), at_once):
+                part = slice(first, first + at_once)
+                with evaluating(network.device):
+                    logits = Head(network, each.features[each.position[part]]).logits(shift=backend.shift)
+                    rows = logits.block(slice(None)).cpu().numpy()
+                yield each.reads[part], rows
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
@@ -132,6 +156,7 @@ def _schedule(
     budget: Budget,
     together: bool,
     products: Products | None,
+    rewire: Rewire,
 ) -> Generator[tuple[Batch, Iterator[_Step]], None, None]:
     """Each batch, with its steps. A long row gets all threads, and so does a batch that would leave a lane idle."""
     share = budget.shared(LANES)
@@ -142,7 +167,7 @@ def _schedule(
     with ExitStack() as stack:
 
         def networks() -> list[Network]:
-            return [stack.enter_context(closing(Network(each, each.shortcuts, products))) for each in backends]
+            return [stack.enter_context(closing(rewire(each, each.shortcuts, products))) for each in backends]
 
         def stop() -> None:
             for network in chain(*lanes):

@@ -1,7 +1,6 @@
 """How far a context lowers the surprisal of a text."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
 from logprobe.scoring.job import Job, Measure, Summary, Tables
-from logprobe.tokens.encoding import encode, without_frame
 
 
 class ContextGain(Measure):
@@ -21,15 +19,26 @@ class ContextGain(Measure):
             raise LogprobeError("context_gain needs a context that is a string. Give one.")
 
     def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
-        markers = job.objective.options.markers
-        encoded = encode(job.backend.vocabulary, job.passages.texts, None, markers)
-        if markers:
-            encoded = without_frame(encoded, *job.objective.added)
-        encoded, _ = job.objective.with_words(encoded, job.characters, job.passages.parts)
-        bare = replace(job, encoded=encoded)
         with progress_bar("Scoring without context", progress) as report:
-            alone, _ = bare.run(report)
+            alone, _ = job.without_context().run(report)
         summary |= _add_gain(tables, alone)
+
+
+class Ifd(Measure):
+    """Instruction-following difficulty, as Superfiltering defines it (Li et al. 2024)."""
+
+    option = "ifd"
+
+    def check(self, job: Job) -> None:
+        super().check(job)
+        passages = job.passages
+        if (passages.leads, passages.context_ids, passages.conversations) == (None, None, None):
+            raise LogprobeError("The measure 'ifd' needs a context or a conversation. Name one with context_column=.")
+
+    def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
+        with progress_bar("Scoring without context", progress) as report:
+            alone, _ = job.without_context().run(report)
+        tables["texts"]["ifd"] = tables["texts"].perplexity / alone["texts"].perplexity
 
 
 def _add_gain(tables: Tables, alone: Tables) -> dict[str, Any]:
@@ -37,7 +46,7 @@ def _add_gain(tables: Tables, alone: Tables) -> dict[str, Any]:
 
     Tokens get none, because a text is tokenized differently after a context. Returns the pooled figures.
     """
-    for name in tables.keys() - {"tokens"}:
+    for name in alone.keys() - {"tokens"}:
         tables[name]["logprob_alone"] = alone[name].logprob
         tables[name]["gain_bits"] = (tables[name].logprob - alone[name].logprob) / math.log(2)
     texts = tables["texts"]

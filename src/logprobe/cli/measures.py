@@ -1,0 +1,36 @@
+"""The flags that ask for measures."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Any
+
+from logprobe.backends.stored import Stored
+from logprobe.cli.groups import ModelChoice
+from logprobe.cli.options import option
+
+_NAMES = "min_k, min_k_plus, zlib, fast_detect, binoculars, log_ratio, ifd or uid"
+
+
+@dataclass(frozen=True)
+class MeasureFlags:
+    measures: Annotated[list[str] | None, option("Measures", f"Add {_NAMES}. Separate several by commas.")] = None
+    reference: Annotated[str | None, option("Measures", "The second model of binoculars and log_ratio.")] = None
+    min_k_share: Annotated[float, option("Measures", "The share of tokens that min_k takes.", show_default=True)] = 0.2
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What to pass on, but for the reference."""
+        return {"measures": ",".join(self.measures or []), "min_k_share": self.min_k_share}
+
+    def models(self, choice: ModelChoice) -> tuple[Any, Any]:
+        """The model and the reference, which has its own tokenizer and length."""
+        from logprobe.backends.loading import with_reference
+        from logprobe.backends.model import Model
+        from logprobe.scoring.measures.named import Chosen
+
+        Chosen.checked(self.options["measures"], self.reference is not None, self.min_k_share)
+        if self.reference is None:
+            return choice.load(), None
+        model = Stored(**asdict(choice))
+        reference = replace(model, model=self.reference, revision=None, tokenizer=None, context_length=None)
+        first, second = with_reference(model, reference)
+        return Model(first), second and Model(second)

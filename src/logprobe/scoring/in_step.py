@@ -1,0 +1,33 @@
+"""Whether two models can be fed the same tokens, so that their predictions can be set side by side."""
+
+import numpy as np
+
+from logprobe.backends.protocol import Backend
+from logprobe.scoring.job import Job
+from logprobe.scoring.objectives import sees_ahead
+
+
+def are_kin(first: Backend, other: Backend) -> bool:
+    """Whether they are of one kind and have the same tokens, and if they are masked, the same markers."""
+    if first.kind != other.kind or not first.vocabulary.agrees_with(other.vocabulary):
+        return False
+    markers = {(each.prefix, each.suffix, each.mask_id) for each in (first.vocabulary, other.vocabulary)}
+    return len(markers) == 1 or not sees_ahead(first)
+
+
+def why_not_in_step(first: Job, other: Job) -> str:
+    """Why two models of one vocabulary can't be fed the same, and the fix; or "" if they can."""
+    if not first.backend.runs_in_step_with(other.backend):
+        return "their engines don't both show the whole distribution."
+    arrays = ["sequences", "ids", "own"]
+    is_framed_alike = first.objective.frame == other.objective.frame
+    if first.objective.sees_ahead:
+        arrays.append("word")  # which decides what is masked
+    elif not is_framed_alike:
+        return "it has another start token. Leave both out with bos=False."
+    if first.objective.options.eos and first.backend.vocabulary.eos_id != other.backend.vocabulary.eos_id:
+        return "it has another end token. Leave eos off, or give both the same tokenizer."
+    is_cut_alike = all(np.array_equal(getattr(first.encoded, name), getattr(other.encoded, name)) for name in arrays)
+    if not (is_framed_alike and is_cut_alike):
+        return "its tokenizer or template cuts the text otherwise. Give both the first's, with tokenizer=."
+    return ""
