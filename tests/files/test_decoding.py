@@ -46,6 +46,7 @@ def test_other_encodings_are_refused_or_noted(decode, text, encoding):
 @example("°C")
 @example("ˈθɪŋ ʔə")
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@pytest.mark.filterwarnings("ignore:.*is scored as part of the text")
 def test_valid_unicode_is_never_taken_for_anything_else(decode, text):
     for encoding in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-be"):
         assert decode(("\ufeff" * (encoding != "utf-8") + text + "\n").encode(encoding)) == text + "\n"

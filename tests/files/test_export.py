@@ -81,3 +81,11 @@ def test_a_very_large_page_is_written_with_a_note(causal, tmp_path, monkeypatch)
     with pytest.warns(lp.LogprobeWarning, match="too much for a browser"):
         lp.score(causal, "The ferry left at dawn.").to_html(tmp_path / "a.html")
     assert "The ferry left at dawn." in (tmp_path / "a.html").read_text()
+
+
+def test_csv_spells_truth_and_infinity_as_r_does(tmp_path):
+    frame = pd.DataFrame({"straddles": [True, False], "perplexity": [1.5, float("inf")], "word": ["True", "inf"]})
+    frame["holds"] = pd.array([None, True], "boolean")
+    export.write_file(frame, tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text().splitlines()[1:] == ["TRUE,1.5,True,", "FALSE,Inf,inf,TRUE"]
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "a.csv", dtype={"holds": "boolean"}), frame)

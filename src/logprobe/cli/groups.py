@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import logprobe
 from logprobe.cli import options as shared
 from logprobe.cli.gathering import Takes
-from logprobe.errors import LogprobeError
+from logprobe.errors import LogprobeError, warn
 from logprobe.scoring.options import Options
 
 if TYPE_CHECKING:
@@ -26,6 +26,14 @@ class TableFlags:
     delimiter: shared.Delimiter = None
     quoting: shared.Quoting = None
     header_row: shared.HeaderRow = None
+
+    def __post_init__(self) -> None:
+        """`sheet` is gathered as a list, so that a repeat is seen, and is passed on as one name."""
+        if not isinstance(self.sheet, list) or not self.sheet:
+            return
+        if len(set(self.sheet)) > 1:
+            warn(f"--sheet is given more than once, and only {self.sheet[-1]!r} is read. Run once for each sheet.")
+        object.__setattr__(self, "sheet", self.sheet[-1])
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,7 @@ class RegionFlags:
     group: shared.Group = None
     order: shared.Order = None
     region_marker: shared.RegionMarker = None
+    transcript: shared.Transcript = None
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,12 @@ ContextTemplate = Annotated[
     str | None, option("Tables", r"A context made of cells, such as 'Q: {query}\nA:', where \n is a line break.")
 ]
 Group = Annotated[list[str] | None, option("Tables", "Rows that agree here are one text. May be repeated.")]
-Order = Annotated[str | None, option("Tables", "A column of numbers that puts a text's rows in order.")]
+Order = Annotated[
+    list[str] | None, option("Tables", "A column of numbers that puts a text's rows in order. May be repeated.")
+]
+Transcript = Annotated[str | None, option("Tables", "For a TextGrid: a file with the words as they are written.")]
 RegionMarker = Annotated[str | None, option("Tables", "What separates regions inside a text, such as '*'.")]
-Sheet = Annotated[str | None, option("Tables", "A workbook's sheet, by name or by number from 1.")]
+Sheet = Annotated[list[str] | None, option("Tables", "A workbook's sheet, by name or by number from 1.")]
 Delimiter = Annotated[str | None, option("Tables", "What separates cells, if the file doesn't show it.")]
 Quoting = Annotated[Literal["standard", "none"] | None, option("Tables", "Whether quotes enclose cells, or are text.")]
 HeaderRow = Annotated[int | None, option("Tables", "The header's line, from 1; 0 if there is none.")]

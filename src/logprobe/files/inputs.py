@@ -14,7 +14,7 @@ from logprobe.files.finding import find_files
 from logprobe.files.frames import table_of_frame
 from logprobe.files.record import Reading
 from logprobe.files.sources import file_or_pipe
-from logprobe.files.table import Origin, Table, column_of, renumbered
+from logprobe.files.table import Origin, Presets, Table, column_of, renumbered
 from logprobe.files.tables import table_of, with_fields
 
 
@@ -57,6 +57,9 @@ def _stacked(tables: list[Table], reading: Reading) -> Table:
     kinds = {table.plain: table.name for table in reversed(tables)}
     if len(kinds) > 1:
         raise LogprobeError(f"{kinds[True]} is plain text and {kinds[False]} is a table. Read one kind at a time.")
+    formats = {table.presets and table.presets.format: table.name for table in reversed(tables)}
+    if len(formats) > 1:
+        raise LogprobeError(f"{' and '.join(formats.values())} are in different formats. Read one kind at a time.")
     spelling: dict[str, Any] = {}  # of each column, as the first file that has it spells it
     frames = []
     origins = []
@@ -80,4 +83,12 @@ def _stacked(tables: list[Table], reading: Reading) -> Table:
     frame.insert(0, file_column, np.repeat([table.name for table in tables], list(map(len, frames))))
     hides_formats = any(table.hides_formats for table in tables)
     stacked = replace(tables[0], frame=frame, origins=origins, doubts=doubts)
-    return replace(stacked, file_column=file_column, hides_formats=hides_formats)
+    return replace(stacked, file_column=file_column, hides_formats=hides_formats, presets=_presets_of(tables))
+
+
+def _presets_of(tables: list[Table]) -> Presets | None:
+    each = [table.presets for table in tables if table.presets is not None]
+    if not each:
+        return None
+    gaps = each[0].gaps and [gap for presets in each for gap in presets.gaps or ()]
+    return replace(each[0], gaps=gaps, suites=tuple(suite for presets in each for suite in presets.suites))

@@ -7,6 +7,9 @@ MAX_UNPACKED_ROWS = 20_000_000
 MAX_LINE_BYTES = 100_000_000
 MAX_COLUMNS = 16_384  # as in a sheet of Excel
 MAX_DEPTH = 100  # of JSON
+MAX_FORMULA_DEPTH = 50
+MAX_FORMULA_CHARACTERS = 10_000
+MAX_ALIGNED_WORDS = 50_000  # of a recording, or of its transcript
 MAX_EMPTY_CELLS = 10_000_000  # that a table would hold and its file doesn't…
 _EMPTY_FOR_EACH_FILLED = 20  # …unless it has filled ones in proportion
 

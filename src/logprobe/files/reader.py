@@ -14,6 +14,7 @@ from logprobe.errors import LogprobeError
 from logprobe.files.chunks import as_stored, first_bytes, skipping_to
 from logprobe.files.compression import CHUNK_BYTES
 from logprobe.files.decoding import encoding_of, is_utf8, with_byte_order
+from logprobe.files.field.recognising import field_format
 from logprobe.files.formats import arrow, batches, delimited, dialect, json, parquet, plain, workbook
 from logprobe.files.lines import lines_of
 from logprobe.files.names import DELIMITER_OF, JSON_SUFFIXES, TABLE_SUFFIXES, WORKBOOK_SUFFIXES, suffix_of
@@ -64,7 +65,7 @@ def read_records(source: Source, reading: Reading) -> tuple[Layout, Records]:
     elif is_table:
         layout = dialect.layout_if_table(source, layout, reading, head) or layout
     if layout.format == "text":
-        layout = replace(layout, header=("text",))
+        layout = replace(layout, header=("text",), notes=layout.notes + _markup_notes(head, source))
     return layout, records_from(source, layout, reading)
 
 
@@ -84,11 +85,27 @@ def batches_of(source: Source, layout: Layout) -> batches.Batches:
     return read(source, layout.offset)
 
 
+def field_layout(source: Source, reading: Reading) -> tuple[Layout, str | None]:
+    """Which of the field's formats the file is in, if any, and then the layout under which it is text."""
+    layout = as_stored(source)
+    head = first_bytes(source, layout, CHUNK_BYTES)
+    may_be_wide = b"\0" in head  # as UTF-16 is
+    if _binary_format(head, suffix_of(source.url), source.name) or not (may_be_wide or field_format(head, source.url)):
+        return layout, None
+    layout = _as_text(source, layout, reading, head)
+    head = first_bytes(source, layout, CHUNK_BYTES)
+    _check_is_text(head, suffix_of(source.url), source.name)
+    return layout, field_format(head, source.url)
+
+
 def plain_text(path: Path) -> str:
     """A file of settings, in whichever encoding it was saved."""
     source = file_or_pipe(str(path))
     stored = as_stored(source)
-    layout = _as_text(source, stored, Reading(), first_bytes(source, stored, CHUNK_BYTES))
+    return whole_text(source, _as_text(source, stored, Reading(), first_bytes(source, stored, CHUNK_BYTES)))
+
+
+def whole_text(source: Source, layout: Layout) -> str:
     whole = next(records_from(source, layout, Reading()))
     if whole.fault:
         raise whole.fault.at(place_of(source, layout, whole, 0))
@@ -102,6 +119,15 @@ def place_of(source: Source, layout: Layout, record: Record, number: int) -> Pla
     if record.line is None:
         return Place(name, "record" if unit == "line" else unit, number + 1)
     return Place(name, unit, record.line)
+
+
+def _markup_notes(head: bytes, source: Source) -> tuple[str, ...]:
+    if (format := field_format(head, source.url)) is None:
+        return ()
+    return (
+        f"{source.name} is in the format of {format}, but is read here as plain text, markup and all. "
+        "To score its words, use logprobe score or logprobe.read, without split=.",
+    )
 
 
 def _binary_format(head: bytes, suffix: str, name: str) -> Format | None:

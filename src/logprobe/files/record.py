@@ -125,3 +125,8 @@ def _codec(encoding: str) -> str:
     except (LookupError, TypeError, ValueError):
         raise LogprobeError(f"Unknown encoding {encoding!r}. Use a name such as utf-8, cp1252 or shift_jis.") from None
     return codecs.lookup(encoding).name.removesuffix("-sig")
+
+
+def and_more(n_places: int) -> str:
+    """What follows the first of so many places in a message."""
+    return f" and {n_places - 1:,} more" * (n_places > 1)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logprobe.files.formulas import Suite
 from logprobe.files.record import Doubt, Place
 
 _DTYPES = {str: "str", int: "Int64", float: "float64", bool: "boolean"}
@@ -24,6 +25,18 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Presets:
+    """What a file's format says about its columns. The user's options take their place."""
+
+    format: str  # as a message names it
+    column: str | None
+    group: tuple[str, ...] = ()
+    order: str | None = None
+    gaps: list[str | None] | None = None  # what is written before each row's word; None if the file doesn't say
+    suites: tuple[Suite, ...] = ()  # of SyntaxGym: one for each file
+
+
+@dataclass(frozen=True)
 class Table:
     frame: pd.DataFrame
     origins: list[Origin]
@@ -34,6 +47,7 @@ class Table:
     assumed_header: bool = False  # the file doesn't say that its first row is one, and nor did the user
     hides_formats: bool = False  # see Layout
     has_cells: bool = False  # it was typed into a grid, where a line break at a cell's edge can't be seen
+    presets: Presets | None = None
 
     @property
     def name(self) -> str:

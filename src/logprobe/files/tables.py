@@ -14,6 +14,7 @@ from logprobe.errors import LogprobeError, warn
 from logprobe.files import limits
 from logprobe.files.chunks import unpacked_whole
 from logprobe.files.columns import field_at, find_field, listed
+from logprobe.files.field.tables import field_table
 from logprobe.files.formats import parquet
 from logprobe.files.formats.header import is_filled
 from logprobe.files.frames import table_of_frame
@@ -29,6 +30,9 @@ def table_of(source: Source, reading: Reading) -> Table:
 
 def tables_of(source: Source, reading: Reading, part_bytes: float) -> Iterator[Table]:
     """One or more parts of about that size. A later one has all the columns of the first."""
+    if (whole := field_table(source, reading)) is not None:
+        yield whole
+        return
     layout, records = read_records(source, reading)
     for note in layout.notes:
         warn(note)

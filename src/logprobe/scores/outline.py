@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from logprobe.ragged import Ints, bounds_of
+from logprobe.ragged import Bools, Ints, bounds_of
 from logprobe.scores.alignment import Alignment, align
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Spans
-from logprobe.text.words import word_spans
+from logprobe.text.words import in_unspaced_runs, word_spans
 
 Columns = dict[str, Any]  # NumPy's arrays, in which NaN is null, or Arrow's
 
@@ -23,6 +23,16 @@ class Outline:
     in_parts: Alignment | None  # among the user's rows or regions that are not empty
     is_filled: Any  # for each of those rows or regions
     shares: dict[str, Ints]  # of its text's words, bytes and characters, for each token
+    characters: Characters
+
+    def unmarked_ends(self) -> Bools:
+        """For each word, whether it ends where its script sets no space, so that no token would show its end."""
+        words = self.in_words
+        touches_next = words.end == np.roll(words.start, -1)
+        is_first = self.words["word_index"] == 0
+        # A text's end counts as the boundary before its last word does.
+        closes_run = np.roll(is_first, -1) & (np.roll(touches_next, 1) | is_first)
+        return in_unspaced_runs(self.characters, words.start) & (touches_next | closes_run)
 
 
 def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts: Spans | None) -> Outline:
@@ -67,6 +77,7 @@ def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts
             "bytes": characters.count_bytes(*span),
             "characters": characters.count_characters(*span),
         },
+        characters=characters,
     )
 
 

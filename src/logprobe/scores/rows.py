@@ -9,9 +9,10 @@ from logprobe.errors import LogprobeError
 from logprobe.files.columns import free_name
 from logprobe.files.table import renumbered
 from logprobe.ragged import Ints, owners
+from logprobe.scores.predictions import prediction_table
 from logprobe.text.arrangement import Arrangement
 from logprobe.text.characters import Characters
-from logprobe.text.words import word_spans
+from logprobe.text.positions import counted_words
 
 _NOT_SCORES = ["text", "column", "word", "word_index", "start", "end"]
 
@@ -19,16 +20,24 @@ _NOT_SCORES = ["text", "column", "word", "word_index", "start", "end"]
 def user_tables(
     source: Arrangement, texts: pd.DataFrame, words: pd.DataFrame, parts: pd.DataFrame | None
 ) -> dict[str, pd.DataFrame]:
-    """`rows`, and `regions` if the texts have any. `parts` has the scores of the source's parts, in their order."""
+    """`rows`; `regions` if the texts have any; `predictions` for a suite. `parts` has the source's parts' scores."""
     whole = _scores_of(texts)
+    if "entropy_bits" in words:
+        whole["entropy_bits"] = whole.text_id.map(words[words.word_index == 0].set_index("text_id").entropy_bits)
     if source.parts is not None:
         assert parts is not None
         text = owners(np.diff(source.parts.bounds))
         regions = _regions(source, text, source.parts.row, source.parts.number, source.parts.strings, parts)
-        if source.roles.grouped:
-            pieces = pd.concat([pd.DataFrame({"text_id": text}), parts], axis=1)
-            return {"rows": _wide(source, pieces, source.parts.row, source.column[text]), "regions": regions}
-        return {"rows": _wide(source, whole, source.row, source.column), "regions": regions}
+        if not source.roles.grouped:
+            return {"rows": _wide(source, whole, source.row, source.column), "regions": regions}
+        keys: dict[str, Any] = {"text_id": text}
+        if source.original is not None or len(source.roles.orders) > 1:
+            keys["region"] = source.parts.number
+        pieces = pd.concat([pd.DataFrame(keys), parts], axis=1)
+        tables = {"rows": _wide(source, pieces, source.parts.row, source.column[text]), "regions": regions}
+        if (predictions := prediction_table(source, parts)) is not None:
+            tables["predictions"] = predictions
+        return tables
     if source.positions is None:
         return {"rows": _wide(source, whole, source.row, source.column)}
 
@@ -76,7 +85,10 @@ def _wide(source: Arrangement, scores: pd.DataFrame, row: Ints, column: Ints) ->
     ours: dict[str, Any] = {}
     for i, name in enumerate(names):
         own = np.flatnonzero(column == i)
-        block = scores.iloc[own[np.argsort(row[own])]]
+        own = own[np.argsort(row[own])]
+        if source.original is not None:
+            own = own[np.searchsorted(row[own], source.original)]
+        block = scores.iloc[own]
         if len(names) > 1:
             block = block.add_prefix(f"{name}_")
         ours |= dict(block.items())
@@ -89,13 +101,29 @@ def _regions(
     names = np.array(list(map(str, source.roles.column)))
     ours = {"column": names[source.column[text]]} if len(names) > 1 else {}
     ours |= {"text_id": text, "region": number, "region_text": strings} | dict(scores.items())
-    return attached(renumbered(source.table.frame).iloc[row], ours).reset_index(drop=True)
+    return attached(_alike_in_copies(source).iloc[row], ours).reset_index(drop=True)
+
+
+def _alike_in_copies(source: Arrangement) -> pd.DataFrame:
+    """The user's columns. In long data, not those that are about one reader of a word, such as a time."""
+    frame = renumbered(source.table.frame)
+    if source.original is None:
+        return frame
+    roles = source.roles
+    kept = [*roles.column, *roles.group, *roles.orders]
+    for name, column in frame.items():
+        codes, _ = pd.factorize(column.astype(str) if column.dtype == object else column)
+        if (codes == codes[source.original]).all():
+            kept.append(name)
+    return frame[[name for name in frame if name in kept]]
 
 
 def check_positions(source: Arrangement, characters: Characters) -> None:
     if (position := source.positions) is None:
         return
-    n_words = np.bincount(characters.text_at(word_spans(characters)[0]), minlength=len(position))
+    spans = zip(characters.base.tolist(), characters.lengths.tolist(), strict=True)
+    texts = [characters.string[start : start + length] for start, length in spans]
+    n_words = np.bincount(counted_words(texts)[0], minlength=len(position))
     is_wrong = (n_words > 0) & ((position < 1) | (position > n_words) | (position % 1 > 0))
     if is_wrong.any():
         i = is_wrong.argmax()

@@ -1,7 +1,7 @@
 """The token, word and text tables, built from scored tokens with array operations."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,8 @@ def build_tables(
     outline: Outline, tokens: ScoredTokens, n_unknown: Ints, method: str, sampling: Sampling
 ) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
     """The tables by name, and the summary. If the outline has parts, a table of that name has their scores."""
+    if tokens.boundary is not None:
+        tokens = replace(tokens, boundary=_where_marked(outline, *tokens.boundary))
     token_table = {
         "text_id": tokens.text,
         "token": outline.tokens["token"],
@@ -54,10 +56,30 @@ def build_tables(
         "words": outline.words | span_scores(tokens, outline.in_words),
         "texts": _text_table(outline.texts, costs, n_unknown, method, sampling),
     }
+    if tokens.boundary is not None:
+        tables["texts"] |= _corrected_texts(tables["texts"]["logprob"], tokens.text, *tokens.boundary)
     if outline.in_parts is not None:
         tables["parts"] = _with_gaps(span_scores(tokens, outline.in_parts), outline.is_filled)
     frames = {name: _frame(table) for name, table in tables.items()}
     return frames, summarise(tables["texts"], costs, tokens.optional.get("rank"), sampling)
+
+
+def _where_marked(outline: Outline, denominator: Floats, numerator: Floats) -> tuple[Floats, Floats]:
+    """The correction's factors, which are 1 at the end of a word of a script without spaces."""
+    word = outline.in_words.span
+    unmarked = np.append(outline.unmarked_ends(), False)[word]
+    ends_word = np.roll(changes(word), -1)
+    is_plain = unmarked & ends_word
+    follows = np.roll(is_plain, 1) & (outline.tokens["word_index"] > 0)
+    return np.where(follows, 0.0, denominator), np.where(is_plain, 0.0, numerator)
+
+
+def _corrected_texts(logprob: Floats, text: Ints, denominator: Floats, numerator: Floats) -> Columns:
+    """The factors between a text's words cancel. If its first token is unscored, the rest are corrected at the end."""
+    first = changes(text)
+    corrected = logprob.copy()
+    corrected[text[first]] += numerator[np.roll(first, -1)] - np.nan_to_num(denominator[first])
+    return {"logprob_corrected": corrected, "surprisal_corrected_bits": bits(corrected)}
 
 
 def _with_gaps(scores: Columns, filled: Bools) -> Columns:
@@ -102,6 +124,10 @@ def span_scores(tokens: ScoredTokens, spans: Alignment) -> Columns:
         corrected = logprob.copy()
         corrected[span[first]] += numerator[np.roll(first, -1)] - denominator[first]
         columns |= {"logprob_corrected": corrected, "surprisal_corrected_bits": bits(corrected)}
+    if "entropy_bits" in tokens.optional:  # before any of the span is seen
+        first = changes(span)
+        columns["entropy_bits"] = np.full(n, np.nan)
+        columns["entropy_bits"][span[first]] = tokens.optional["entropy_bits"][placed][first]
     return columns
 
 

@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 
 from logprobe.checks import check_unicode
-from logprobe.errors import LogprobeError
+from logprobe.errors import LogprobeError, warn
+from logprobe.files.record import and_more
 from logprobe.ragged import Ints, owners
 from logprobe.text.arrangement import Arrangement, keeps_whitespace
 from logprobe.text.chat import Conversation, after_prompt, is_conversation, is_turn, messages_in, prompt_in, reply_in
 from logprobe.text.ids import rows_of_ids
 from logprobe.text.joining import join, separator
+from logprobe.text.positions import counted_words, is_spaced_by_hand
+from logprobe.text.slips import BLANK, texts_with_blanks
 from logprobe.text.texts import Texts, arrangement_of
 
 
@@ -38,6 +41,7 @@ class Passages:
     conversations: list[Conversation] | None = None  # then the texts depend on the model's template
     ids: list[Ints] | None = None  # then they depend on its tokenizer
     context_ids: list[Ints] | None = None
+    contexts: list[str] | None = None  # the leads without that separator
 
     @property
     def n_texts(self) -> int:
@@ -52,7 +56,7 @@ def passages_of(given: object, context: object, joiner: str | None) -> Passages:
     settings: dict[str, Any] = {"context": shown, "joiner": joiner}
     source = arrangement_of(given) if isinstance(given, Texts) else None
     if source is not None:
-        settings["input"] = {"source": source.table.name} | asdict(source.roles)
+        settings["input"] = {"source": source.table.name} | asdict(source.roles) | _about_rows(source)
     if (conversations := _conversations(given, source, context)) is not None:
         _check_characters(conversations)
         settings["context_hash"] = _hash(list(map(_unscored, conversations)))
@@ -76,21 +80,44 @@ def passages_of(given: object, context: object, joiner: str | None) -> Passages:
     settings["context_hash"] = None
     if not contexts:
         return Passages(texts, None, settings, source, spans)
-    leads = [_lead(before, text, joiner) for *before, text in zip(*contexts, texts, strict=True)]
+    whole = [_whole_context(pieces, joiner) for pieces in zip(*contexts, strict=True)]
+    leads = [before + separator(before, text, joiner) for before, text in zip(whole, texts, strict=True)]
     check_unicode(leads, "The context of text {}")
     if any(leads):
         settings["context_hash"] = _hash(leads)
-    return Passages(texts, leads, settings, source, spans)
+    _note_blanks(whole, source)
+    return Passages(texts, leads, settings, source, spans, contexts=whole)
+
+
+def _note_blanks(contexts: list[str], source: Arrangement | None) -> None:
+    if not (numbers := texts_with_blanks(contexts)):
+        return
+    place = f"Text {numbers[0]}" if source is None else source.table.place(source.row[numbers[0]])
+    warn(f"{place}{and_more(len(numbers))}: {BLANK}")
 
 
 def _joined(source: Arrangement, joiner: str | None) -> tuple[list[str], Spans | None]:
     if (parts := source.parts) is not None:
-        texts, starts = join(parts.strings, parts.bounds, joiner, parts.spaced)
+        texts, starts = join(parts, joiner)
         ends = starts + np.fromiter(map(len, parts.strings), np.int64)
         return texts, Spans(owners(np.diff(parts.bounds)), starts, ends)
+    texts = source.strings
     if source.contexts and not keeps_whitespace(source.table, source.roles):
-        return [text.strip() for text in source.strings], None
-    return source.strings, None
+        texts = [text.strip() for text in texts]
+    if source.positions is not None and any(map(is_spaced_by_hand, texts)):
+        return texts, Spans(*counted_words(texts))
+    return texts, None
+
+
+def _about_rows(source: Arrangement) -> dict[str, Any]:
+    about: dict[str, Any] = {}
+    if source.original is not None:
+        about["copies"] = True
+    if (presets := source.table.presets) is not None:
+        about["format"] = presets.format
+        if presets.suites:
+            about["predictions"] = {suite.name: [each.typed for each in suite.formulas] for suite in presets.suites}
+    return about
 
 
 def as_strings(values: object, name: str) -> list[str]:
@@ -189,8 +216,8 @@ def _check_count(n_texts: int, n_contexts: int) -> None:
         )
 
 
-def _lead(contexts: list[str], text: str, joiner: str | None) -> str:
-    lead = ""
-    for context in contexts:
-        lead += separator(lead, context, joiner) + context
-    return lead + separator(lead, text, joiner)
+def _whole_context(pieces: Iterable[str], joiner: str | None) -> str:
+    context = ""
+    for piece in pieces:
+        context += separator(context, piece, joiner) + piece
+    return context

@@ -30,7 +30,7 @@ class Texts:
     def __iter__(self) -> Iterator[Any]:
         """Each text, joined in the default way; or its messages, or its token ids."""
         if (parts := self._arrangement.parts) is not None:
-            return iter(join(parts.strings, parts.bounds, None, parts.spaced)[0])
+            return iter(join(parts, None)[0])
         if (conversations := self._arrangement.conversations) is not None:
             return (each.messages for each in conversations)
         if (ids := self._arrangement.ids) is not None:

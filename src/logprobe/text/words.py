@@ -4,7 +4,7 @@ import numpy as np
 import regex
 from icu4py.breakers import WordBreaker
 
-from logprobe.ragged import Ints
+from logprobe.ragged import Bools, Ints
 from logprobe.text.characters import Characters
 
 # The scripts, then the punctuation, length marks and full-width forms that are written with them.
@@ -29,13 +29,23 @@ def word_spans(characters: Characters, cuts: Ints | None = None) -> tuple[Ints, 
     return np.flatnonzero(opens), np.flatnonzero(closes) + 1
 
 
+def in_unspaced_runs(characters: Characters, places: Ints) -> Bools:
+    """Whether the run between spaces in which each place lies has a character of a script that sets none."""
+    run = np.cumsum(characters.is_space)
+    return np.isin(run[places], run[_unspaced_places(characters)])
+
+
+def _unspaced_places(characters: Characters) -> Ints:
+    places = np.flatnonzero(characters.codes >= 0x0E00)  # Thai is the first such script
+    unspaced = [code for code in np.unique(characters.codes[places]).tolist() if UNSPACED.match(chr(code))]
+    return places[np.isin(characters.codes[places], unspaced)]
+
+
 def _dictionary_cuts(characters: Characters, starts: Ints, ends: Ints) -> Ints:
     """ICU's word boundaries beside a character of an unspaced script. "e-mail" stays whole among Chinese."""
     string = characters.string
     cuts = []
-    places = np.flatnonzero(characters.codes >= 0x0E00)  # Thai is the first such script
-    unspaced = [code for code in np.unique(characters.codes[places]).tolist() if UNSPACED.match(chr(code))]
-    for run in np.unique(np.searchsorted(starts, places[np.isin(characters.codes[places], unspaced)], "right") - 1):
+    for run in np.unique(np.searchsorted(starts, _unspaced_places(characters), "right") - 1):
         at = int(starts[run])
         end = int(ends[run])
         # Lengths are taken from the segments, because ICU's own offsets count UTF-16 units.

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -20,7 +21,8 @@ from logprobe.files.writing.xlsx import write_xlsx
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "xlsx")
 BINARY = ("parquet", "xlsx")
 
-_FORMULA = re.compile(r"(?![+-]?[\d.,]+\Z)(\s*[=+@-]|[\t\r])")  # but not a signed number
+_FORMULA = re.compile(r"(?![+-]?([\d.,]+|Inf)\Z)(\s*[=+@-]|[\t\r])")  # but not a signed number
+_INFINITIES = {math.inf: "Inf", -math.inf: "-Inf"}
 _ROWS_AT_ONCE = 10_000
 
 
@@ -62,13 +64,23 @@ def write(frame: pd.DataFrame, file: BinaryIO, format: str, guard_formulas: bool
     else:
         delimiter = "," if format == "csv" else "\t"
         file.write(_delimited([frame.columns] * header, delimiter, guard_formulas))
-        for rows in _blocks(frame, cells):
+        for rows in _blocks(frame, _as_r_spells):
             file.write(_delimited(rows, delimiter, guard_formulas))
 
 
 def _blocks(frame: pd.DataFrame, values: Any) -> Iterator[Iterable[tuple[Any, ...]]]:
     for first in range(0, len(frame), _ROWS_AT_ONCE):
         yield zip(*(values(column) for _, column in frame.iloc[first : first + _ROWS_AT_ONCE].items()), strict=True)
+
+
+def _as_r_spells(column: pd.Series) -> list[Any]:
+    """R takes Python's True for text. pandas reads R's spelling too."""
+    values = cells(column)
+    if column.dtype.kind == "b" or column.dtype == object:
+        return [str(value).upper() if isinstance(value, bool) else value for value in values]
+    if column.dtype.kind == "f" and column.isin(_INFINITIES).any():
+        return [_INFINITIES.get(value, value) for value in values]
+    return values
 
 
 def _delimited(rows: Iterable[Iterable[Any]], delimiter: str, guard_formulas: bool) -> bytes:

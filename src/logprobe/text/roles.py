@@ -1,0 +1,37 @@
+"""What the columns of a user's table are for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from logprobe.errors import LogprobeError
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the table's columns are for, by their true names."""
+
+    column: list[Any]
+    context_column: list[Any]
+    group: list[Any]
+    order: Any  # None, a name, or a list of several
+    position: list[Any]
+    region_marker: str | None
+    context_template: str | None = None
+
+    @property
+    def orders(self) -> list[Any]:
+        if isinstance(self.order, list):
+            return self.order
+        return [] if self.order is None else [self.order]
+
+    @property
+    def grouped(self) -> bool:
+        return bool(self.group) or self.order is not None
+
+    def check_whole(self, what: str) -> None:
+        if self.grouped or self.position or self.region_marker:
+            raise LogprobeError(f"{what} is scored whole. Leave out groups, positions and region markers.")
+
+    def check_no_template(self, what: str) -> None:
+        if self.context_template is not None:
+            raise LogprobeError(f"{what} takes its context from a column. Use context_column, not context_template.")
