@@ -30,6 +30,8 @@ from .scoring.measures.jacobian import Jacobian as Jacobian
 from .scoring.measures.jacobian import jacobian as jacobian
 from .scoring.measures.jacobian import jacobian_matrix as jacobian_matrix
 from .scoring.measures.unigrams import Unigrams as Unigrams
+from .studies.reading_times import ReadingTimes as ReadingTimes
+from .studies.reading_times import fit_reading_times as fit_reading_times
 from .text.read import read as read
 from .text.texts import Texts as Texts
 from .training.review import ReviewCallback as ReviewCallback

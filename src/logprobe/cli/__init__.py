@@ -18,6 +18,7 @@ from logprobe.cli.generate import generate
 from logprobe.cli.messages import say, with_flags
 from logprobe.cli.pairs import pairs
 from logprobe.cli.predict import predict
+from logprobe.cli.regress import regress
 from logprobe.cli.score import score
 from logprobe.cli.train import train
 from logprobe.cli.view import view
@@ -34,6 +35,7 @@ app.command()(score)
 app.command()(predict)
 app.command()(pairs)
 app.command()(compare)
+app.command()(regress)
 app.add_typer(calibrate, name="calibrate")
 app.command()(bias)
 app.command()(generate)

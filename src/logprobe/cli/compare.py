@@ -1,6 +1,6 @@
 """`logprobe compare`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -9,6 +9,7 @@ import typer
 import logprobe
 from logprobe.backends.stored import Stored
 from logprobe.cli import options as shared
+from logprobe.cli.designs import has_regions
 from logprobe.cli.gathering import Takes, with_groups
 from logprobe.cli.groups import WINDOWS, Contexts, PlottedOutput, SourceFlags, refuse_for_saved
 from logprobe.cli.options import option
@@ -17,7 +18,7 @@ from logprobe.errors import LogprobeError, warn
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-By = Literal["model", "group", "text", "word", "token"]
+By = Literal["model", "group", "text", "word", "token", "row", "region"]
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,22 @@ class Models:
     device: shared.Device = None
     trust_remote_code: shared.TrustRemoteCode = False
 
-    def each(self) -> list[Any]:
+    def or_saved(self, source: SourceFlags) -> tuple["Models", SourceFlags]:
+        """Without -m, inputs that are saved scores stand for the models, and are no texts to read."""
+        inputs = source.inputs or []
+        if self.model or not any(map(_is_saved, inputs)):
+            return self, source
+        for folder in (each for each in inputs if not _is_saved(each)):
+            logprobe.open(folder)  # which says what is wrong with it
+        refuse_for_saved(dtype=self.dtype, revision=self.revision, tokenizer=self.tokenizer, text=source.text)
+        return replace(self, model=inputs), replace(source, inputs=None)
+
+    def each(self, least: int = 2) -> list[Any]:
         lists: list[list[Any]] = [self.model or [shared.DEFAULT_MODEL], self.revision or [None], self.dtype or [None]]
-        if (count := max(map(len, lists))) < 2 or any(len(each) not in (1, count) for each in lists):
+        if (count := max(map(len, lists))) < least or any(len(each) not in (1, count) for each in lists):
+            several = "two or more" if least > 1 else "the"
             raise LogprobeError(
-                "Name two or more models with -m. Give --dtype and --revision once, or once for each: "
+                f"Name {several} models with -m. Give --dtype and --revision once, or once for each: "
                 "-m NAME --dtype float32 --dtype bfloat16 compares one model with itself."
             )
         names: list[Any] = self.name or [None] * count
@@ -53,12 +65,26 @@ class Models:
         return models
 
 
+@dataclass(frozen=True)
+class Regions:
+    order: Annotated[
+        list[str] | None, option("Tables", "For a word or region in each row: its position. --group names its text.")
+    ] = None
+    region_marker: shared.RegionMarker = None
+    position: Annotated[list[str] | None, option("Tables", "A column with the critical word's number, from 1.")] = None
+
+    def roles(self, group: list[str] | None) -> dict[str, Any]:
+        """What to pass to `read`."""
+        return asdict(self) | {"group": self.order and group}
+
+
 @with_groups
 def compare(
     *,
     source: SourceFlags,
     contexts: Contexts,
     group: Annotated[list[str] | None, option("Tables", "A column to give a verdict by. May be repeated.")] = None,
+    layout: Regions,
     choice: Models,
     scoring: Annotated[dict[str, Any], Takes(*WINDOWS, "eos")],
     limit: Annotated[
@@ -70,20 +96,23 @@ def compare(
 ) -> None:
     """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more folders of saved scores."""
     from logprobe.comparing.review import group_names, verdict_lines
+    from logprobe.scores.stacking import stacked_runs
 
     limits = dict(map(_limit, limit or []))
-    has_input = bool(source.inputs or source.text)
-    if not choice.model and any(map(_is_saved, source.inputs or [])):
-        refuse_for_saved(contexts, scoring, dtype=choice.dtype, revision=choice.revision, tokenizer=choice.tokenizer)
-        refuse_for_saved(text=source.text)
-        choice = replace(choice, model=source.inputs)
-        has_input = False
-        for folder in (each for each in source.inputs or [] if not _is_saved(each)):
-            logprobe.open(folder)  # which says what is wrong with it
+    choice, source = choice.or_saved(source)
     models = choice.each()
+    has_input = bool(source.inputs or source.text)
+    if not has_input and all(isinstance(each, logprobe.Scores) for each in models):
+        refuse_for_saved(contexts, scoring, layout)
     texts = None
     if has_input or not any(isinstance(each, logprobe.Scores) for each in models):
-        texts = source.read(**contexts.roles)
+        texts = source.read(**contexts.roles, **layout.roles(group))
+    if layout.order:  # then the groups are the texts
+        group = None
+    if group and texts is not None:
+        _note_lone_words(texts)
+    if by == "region" and texts is not None and not has_regions(texts):
+        raise LogprobeError("These texts have no regions. Read them with --order, --region-marker or --position.")
     destination = out.checked(texts, more_formats=("html",))
     result = logprobe.compare(
         models, texts, group=group, limits=limits, **contexts.options, **scoring, progress=progress
@@ -98,6 +127,8 @@ def compare(
     elif by == "token" and result.tokens.empty:
         warn("Tokens are compared only between models that run in step on one vocabulary, so these are the words.")
         destination.deliver(result.words, figures)
+    elif by in ("row", "region"):
+        destination.deliver(stacked_runs(result.scores, by), figures)
     elif by is not None:
         destination.deliver(getattr(result, f"{by}s"), figures)
     else:
@@ -111,6 +142,18 @@ def _is_saved(folder: str) -> bool:
     from logprobe.scores.store import MANIFEST
 
     return Path(folder, MANIFEST).expanduser().is_file()
+
+
+def _note_lone_words(texts: "logprobe.Texts") -> None:
+    """Here --group alone joins no rows, though it does in `score`."""
+    from logprobe.text.texts import arrangement_of
+    from logprobe.text.words import UNSPACED
+
+    read = arrangement_of(texts)
+    first = read.strings[:50]
+    are_words = all(len(text.split()) <= 1 and not UNSPACED.search(text) for text in first)
+    if first and are_words and not read.contexts and not has_regions(texts):
+        warn("Each word is scored alone, and --group gives verdicts. To join a group's words, add --order COLUMN.")
 
 
 def _limit(typed: str) -> tuple[str, float]:

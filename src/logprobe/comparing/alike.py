@@ -29,24 +29,6 @@ def check_comparable(settings: list[dict[str, Any]]) -> None:
             raise LogprobeError(f"The runs differ in {name.removesuffix('_hash')}. Score them alike.")
 
 
-def labels(settings: list[dict[str, Any]]) -> list[str]:
-    """Each model's name, with what tells it from others of that name, and its dtype if they are not all alike."""
-
-    def differ(runs: list[dict[str, Any]], key: str) -> bool:
-        return len({run.get(key) for run in runs}) > 1
-
-    names = []
-    for own in settings:
-        twins = [other for other in settings if other["model"] == own["model"]]
-        details = [own["dtype"]] if differ(settings, "dtype") else []
-        for key in ("revision", "temperature", "window", "bias_scale"):
-            if differ(twins, key):
-                details.append(f"{key} {own.get(key)!s:.8}")
-        suffix = f" ({', '.join(details)})" if details else ""
-        names.append(own["model"] + suffix)
-    return [name if names.count(name) == 1 else f"{name} #{i + 1}" for i, name in enumerate(names)]
-
-
 def check_texts(scores: list[Scores]) -> None:
     first = scores[0]
     for other in scores[1:]:

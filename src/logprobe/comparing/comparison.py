@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from logprobe.comparing import tables
-from logprobe.comparing.alike import check_comparable, check_texts, labels
+from logprobe.comparing.alike import check_comparable, check_texts
 from logprobe.comparing.difference import by_text, pooled_differences, share_from_start, shared_stretches, verdict
 from logprobe.comparing.limits import Limits, breaches
 from logprobe.comparing.review import group_names, review_tables, verdict_lines
@@ -16,7 +16,8 @@ from logprobe.display.charts import saved_figure
 from logprobe.display.page import framed
 from logprobe.display.palette import Look
 from logprobe.files.writing.atomic import write_text
-from logprobe.scores.groups import users_columns
+from logprobe.scores.conditions import run_names
+from logprobe.scores.groups import labels_among, users_columns
 from logprobe.scores.page import saved_page, versus_data
 from logprobe.scores.scores import NOTEBOOK_TOKENS, AnyPath, Scores, tables_of
 
@@ -103,7 +104,7 @@ def compared(
     """`keys` has each text's group."""
     check_comparable([each.settings for each in scores])
     check_texts(scores)
-    names = labels([each.settings for each in scores])
+    names = run_names([each.settings for each in scores])
     first = scores[0]
     later = range(1, len(scores))
     stretches = shared_stretches(scores)
@@ -156,4 +157,4 @@ def _users_columns(scores: list[Scores], keys: pd.DataFrame) -> tuple[pd.DataFra
     users = users_columns(read).drop(columns=["text"] if "text" in roles["column"] else [], errors="ignore")
     users = users.join(keys[[name for name in keys if name not in users]])
     scored = [*roles["column"], *roles["context_column"]]
-    return users, tables.labels_among(users.drop(columns=scored, errors="ignore"))
+    return users, labels_among(users.drop(columns=scored, errors="ignore"))

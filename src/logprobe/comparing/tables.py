@@ -10,7 +10,6 @@ from logprobe.ragged import Floats, Ints
 from logprobe.scores.groups import group_numbers
 
 _KL_LEVELS = {"kl_median": 0.5, "kl_p90": 0.9, "kl_p99": 0.99, "kl_p999": 0.999, "kl_max": 1}
-_LONGEST_LABEL = 200  # characters. A column of longer cells is not copied to every word and token.
 
 
 @dataclass(frozen=True)
@@ -81,17 +80,6 @@ def with_users_columns(table: pd.DataFrame, users: pd.DataFrame) -> pd.DataFrame
     """`users` has a row for each text."""
     beside = users.iloc[table.text_id].reset_index(drop=True)
     return pd.concat([table, _renamed(beside, table)], axis=1)
-
-
-def labels_among(users: pd.DataFrame) -> pd.DataFrame:
-    def is_label(column: pd.Series) -> bool:
-        if column.dtype.kind != "O":
-            return True
-        cells = column.tolist()
-        is_nested = any(isinstance(cell, list | dict | np.ndarray) for cell in cells)
-        return not is_nested and all(len(str(cell)) <= _LONGEST_LABEL for cell in cells)
-
-    return users[[name for name, column in users.items() if is_label(column)]]
 
 
 def _renamed(users: pd.DataFrame, ours: pd.DataFrame) -> pd.DataFrame:

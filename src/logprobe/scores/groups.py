@@ -1,7 +1,7 @@
 """The user's columns for each text, and the groups that they or a list of labels put the texts in."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,14 @@ from logprobe.files.columns import as_names, find_column
 from logprobe.files.table import renumbered
 from logprobe.ragged import Ints
 from logprobe.scores.rows import our_column
-from logprobe.scores.scores import Scores
+
+if TYPE_CHECKING:
+    from logprobe.scores.scores import Scores
+
+_LONGEST_LABEL = 200  # characters. A column of longer cells is not copied to every word.
 
 
-def users_columns(scores: Scores) -> pd.DataFrame:
+def users_columns(scores: "Scores") -> pd.DataFrame:
     """A row for each text. Of a text that was joined from rows, the columns in which those all agree."""
     roles = scores.settings.get("input")
     if roles is None:
@@ -28,6 +32,55 @@ def users_columns(scores: Scores) -> pd.DataFrame:
         agree = frame.astype(str).groupby(level=0).nunique().max() <= 1
         frame = frame.loc[~frame.index.duplicated(), agree]
     return frame.sort_index()
+
+
+def words_with_users_columns(scores: "Scores") -> pd.DataFrame:
+    """Each word beside the columns of the row that it came from, less the texts and contexts.
+
+    Our columns keep their names here, and one of the user's that has the same gets the prefix input_.
+    """
+    words = scores.words
+    roles = scores.settings.get("input")
+    if roles is None:
+        return words
+    beside = _of_regions(scores) if roles["group"] or roles["order"] or roles["region_marker"] else None
+    if beside is None:
+        beside = users_columns(scores).iloc[words.text_id]
+    beside = beside.drop(columns=[*roles["column"], *roles["context_column"]], errors="ignore")
+    beside = labels_among(beside).reset_index(drop=True)
+    if len(roles["column"]) > 1:
+        words = words.assign(column=scores.texts["column"].array[words.text_id])
+    taken = {name: f"input_{name}" for name in beside.columns if name in words.columns}
+    return pd.concat([words, beside.rename(columns=taken)], axis=1)
+
+
+def labels_among(users: pd.DataFrame) -> pd.DataFrame:
+    """The columns whose cells are short enough to repeat."""
+
+    def is_label(column: pd.Series) -> bool:
+        if column.dtype.kind != "O":
+            return True
+        cells = column.tolist()
+        is_nested = any(isinstance(cell, list | dict | np.ndarray) for cell in cells)
+        return not is_nested and all(len(str(cell)) <= _LONGEST_LABEL for cell in cells)
+
+    return users[[name for name, column in users.items() if is_label(column)]]
+
+
+def _of_regions(scores: "Scores") -> pd.DataFrame | None:
+    """A row for each word, or None if the words are not those of the regions, as when a joiner adds some."""
+    regions = scores.regions
+    assert regions is not None
+    text_id, region, string = (our_column(regions, name) for name in ("text_id", "region", "region_text"))
+    pieces = regions[string].str.split().explode().dropna()
+    if pieces.tolist() != scores.words.word.tolist():
+        return None
+    own = regions.iloc[:, : regions.columns.get_loc(text_id)]
+    if len(scores.settings["input"]["column"]) > 1:
+        own = own.drop(columns=our_column(regions, "column"))
+    if scores.settings["input"]["region_marker"]:
+        own = own.assign(**{region: regions[region]})
+    return own.loc[pieces.index]
 
 
 def group_keys(frame: pd.DataFrame, group: Any, from_table: bool, unit: str) -> pd.DataFrame:

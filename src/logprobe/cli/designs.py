@@ -1,0 +1,43 @@
+"""The flags of a study: its design, and the paragraph on its methods."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from logprobe.cli.options import option
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from logprobe import Texts
+
+
+@dataclass(frozen=True)
+class MethodsFlag:
+    methods_file: Annotated[Path | None, option("Output", "Write a paper's methods paragraph to this file.")] = None
+
+    def check(self, texts: "Texts | None", *outputs: Path | None) -> None:
+        from logprobe.errors import LogprobeError
+        from logprobe.files.writing.atomic import check_no_input, check_writable
+        from logprobe.text.texts import arrangement_of
+
+        if self.methods_file is None:
+            return
+        check_writable(self.methods_file)
+        if texts is not None:
+            check_no_input(self.methods_file, arrangement_of(texts).table.paths, "--methods-file")
+        if self.methods_file.resolve() in [path.resolve() for path in outputs if path is not None]:
+            raise LogprobeError(f"{self.methods_file} is named for two outputs. Give --methods-file another name.")
+
+    def write(self, methods: "Callable[[], str]") -> None:
+        from logprobe.files.writing.atomic import write_text
+
+        if self.methods_file is not None:
+            write_text(self.methods_file, methods() + "\n")
+
+
+def has_regions(texts: "Texts") -> bool:
+    from logprobe.text.texts import arrangement_of
+
+    read = arrangement_of(texts)
+    return read.parts is not None or read.positions is not None
