@@ -3,7 +3,9 @@ DEVICE ?= cuda
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint docs sweep bench-env gpu-check
+LLAMA := $(CURDIR)/.venv/llama
+
+.PHONY: demo test lint docs llama-cpp sweep bench-env gpu-check
 
 demo: $(READY)
 	$(BIN)/logprobe score --by word -t "The horse raced past the barn fell."
@@ -25,6 +27,14 @@ docs: $(READY)
 sweep: $(READY)
 	$(BIN)/python scripts/sweep/run.py
 
+# llama.cpp and its Python module, prebuilt, for the tests of GGUF files and of llama-server.
+llama-cpp: $(READY)
+	test -d $(LLAMA) || micromamba create --yes --quiet --prefix $(LLAMA) --channel conda-forge \
+		python=3.11 llama-cpp-python=0.3.16 'llama.cpp=*=cpu*'
+	ln -sfn $(LLAMA)/lib $(LLAMA)/lib/python3.11/site-packages/llama_cpp/lib
+	ln -sf $(LLAMA)/lib/python3.11/site-packages/llama_cpp "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')"
+	ln -sf $(LLAMA)/bin/llama-server $(BIN)
+
 bench-env: $(READY)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[bench]"
 
@@ -34,4 +44,6 @@ gpu-check: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[dev]"
+	$(BIN)/python -m pip install --quiet -c constraints.txt kenlm 2>/dev/null \
+		|| echo "kenlm needs a C++ compiler, so the tests of n-gram models will be skipped."
 	touch $@

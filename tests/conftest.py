@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import interpreter  # noqa: F401
@@ -27,10 +28,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it, and some tests send it
 
+_HOW_TO_GET = dict.fromkeys(["llama_cpp", "llama-server"], "Run: make llama-cpp") | {
+    "kenlm": "It needs a C++ compiler."
+}
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="Where the models of the tests run: cpu, cuda or mps.")
-    parser.addoption("--require-browser", action="store_true", help="Fail without Chromium, and skip no test.")
+    parser.addoption("--skip-nothing", action="store_true", help="Fail without Chromium, llama.cpp or kenlm.")
 
 
 def pytest_configure(config):
@@ -44,6 +49,13 @@ def pytest_configure(config):
     os.environ["LOGPROBE_CACHE"] = cache.name
     os.environ.setdefault("LOGPROBE_PRODUCTS", "torch")  # and none of a timed trial
     loading.best_device = lambda: str(tiny.DEVICE)
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        if not (find_spec(mark.args[0]) or shutil.which(mark.args[0], path=tiny.PROGRAMS)):
+            stop = pytest.fail if item.config.getoption("--skip-nothing") else pytest.skip
+            stop(f"{mark.args[0]} is not installed. {_HOW_TO_GET[mark.args[0]]}")
 
 
 def pytest_report_header():

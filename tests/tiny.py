@@ -1,5 +1,7 @@
 """Tiny random models and tokenizers, made on the spot."""
 
+import os
+import sys
 from functools import cache
 
 import torch
@@ -14,6 +16,7 @@ STORY = (
     "but nobody waved and the dog would not bark at the cats."
 )
 DEVICE = torch.device("cpu")  # pytest --device sets it
+PROGRAMS = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 VOCABULARY = 1200  # wider than the tokenizers, and than one block of the head
 
 

@@ -90,7 +90,7 @@ def test_wrapped_modules_in_training_mode(causal, wrap):
         (lambda c: transformers.GPT2ForTokenClassification(c), "no language-model head"),
         (
             lambda c: transformers.T5Model(transformers.T5Config(vocab_size=99, d_model=8, num_layers=1)),
-            "encoder-decoder",
+            "language-model head",
         ),
         (lambda c: transformers.BertModel(tiny.module("bert", masked=True).config), "language-model head"),
     ],

@@ -66,4 +66,6 @@ def test_a_model_whose_last_layer_is_not_its_score_is_refused():
 
 def test_on_the_command_line(cli, causal, tmp_path):
     assert cli("score", "-t", TEXTS[0], "--layers", "0,2", "-o", "a.csv", "--plot", "a.png").status == 0
-    assert np.allclose(pd.read_csv(tmp_path / "a.csv").logprob, lp.score(causal, TEXTS[0], layers=[0, 2]).layers.logprob)
+    assert np.allclose(
+        pd.read_csv(tmp_path / "a.csv").logprob, lp.score(causal, TEXTS[0], layers=[0, 2]).layers.logprob
+    )

@@ -115,7 +115,9 @@ def test_what_is_refused(causal, options, message):
 
 def test_on_the_command_line(cli, causal, causal_folder, tmp_path):
     pd.DataFrame({"text": TEXTS * 2, "by": ["Model", "person"] * 3}).to_csv(tmp_path / "a.csv", index=False)
-    ran = cli("score", "a.csv", "-c", "text", "--measures", "min_k,log_ratio", "--reference", causal_folder, "-o", "b.csv")
+    ran = cli(
+        "score", "a.csv", "-c", "text", "--measures", "min_k,log_ratio", "--reference", causal_folder, "-o", "b.csv"
+    )
     assert ran.status == 0, ran.err
     table = pd.read_csv(tmp_path / "b.csv")
     assert_allclose(table.min_k, lp.score(causal, TEXTS * 2, measures="min_k").texts.min_k, rtol=1e-5)

@@ -21,7 +21,7 @@ expect.set_options(timeout=60_000)
 def browser(pytestconfig):
     path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if path is None:
-        give_up = pytest.fail if pytestconfig.getoption("--require-browser") else pytest.skip
+        give_up = pytest.fail if pytestconfig.getoption("--skip-nothing") else pytest.skip
         give_up("The viewer's page was not tested, because there is no Chromium on the PATH.")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])

@@ -1,14 +1,16 @@
-"""`logprobe.load`, which chooses the back end. Each is imported only when it is chosen."""
+"""`logprobe.load`, which chooses the back end. Its library is imported only when it is chosen."""
 
 import gc
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from logprobe.backends.gguf.loading import is_gguf, load_gguf
 from logprobe.backends.model import Model, backend_of
+from logprobe.backends.ngram.backend import is_ngram, load_ngram
 from logprobe.backends.protocol import Backend
+from logprobe.backends.server.loading import is_server, load_server
 from logprobe.backends.stored import Stored
 from logprobe.checks import whole_number
 from logprobe.errors import LogprobeError
@@ -30,16 +32,18 @@ def load(
     context_length: int | None = None,
     name: str | None = None,
 ) -> Model:
-    """Load a causal or masked language model.
+    """Load a language model: causal, masked or an encoder-decoder.
 
     Args:
-        model: A hub name or a folder, of a model or of a peft adapter; or a module of your own that takes token ids
-            and returns logits. A module and its tokenizer are never altered: they keep their device, dtype, mode and
-            vocabulary. If you change them later, they are scored as they are then.
-        tokenizer: A tokenizer, or its name or folder. By default the model's own.
+        model: A hub name or a folder, of a model or of a peft adapter; a GGUF, ARPA or KenLM file; a server's address;
+            or a module of your own that takes token ids and returns logits. A module and its tokenizer are never
+            altered: they keep their device, dtype, mode and vocabulary. If you change them later, they are scored as
+            they are then.
+        tokenizer: A tokenizer, or its name or folder. By default the model's own. For an n-gram model, a SentencePiece
+            file, with "ccnet:" before it for CCNet's normalisation.
         device: By default CUDA if there is one, else MPS, else the CPU.
         dtype: "float32" (the default, whatever the checkpoint holds), "bfloat16", "float16", "float64", or "auto"
-            for the checkpoint's.
+            for the checkpoint's. For a GGUF file, the precision of attention alone.
         revision: A branch, tag or commit on the hub.
         trust_remote_code: Allow a model to run the Python code in its repository.
         context_length: The most tokens that the model takes at once. By default what its config says.
@@ -49,10 +53,23 @@ def load(
         context_length = whole_number("context_length", context_length, 2)
     if name is not None and not (isinstance(name, str) and name.strip()):
         raise LogprobeError(f"name must be a word or two to call the model by, not {name!r}.")
+    if isinstance(model, str | os.PathLike) and (loader := _other_loader(os.fspath(model))):
+        given: Any = (tokenizer, device, dtype, revision, trust_remote_code, context_length, name)
+        with _without_collecting():
+            return Model(loader(Stored(os.fspath(model), *given)))
     with _without_collecting():
         from logprobe.backends.torch.loading import load_torch
 
         return Model(load_torch(model, tokenizer, device, dtype, revision, trust_remote_code, context_length, name))
+
+
+def _other_loader(name: str) -> Callable[[Stored], Backend] | None:
+    """None for a model of transformers."""
+    if is_server(name):
+        return load_server
+    if is_gguf(name):
+        return load_gguf
+    return load_ngram if is_ngram(name) else None
 
 
 @contextmanager
@@ -71,6 +88,8 @@ def _without_collecting() -> Iterator[None]:
 
 
 def as_backend(model: object) -> Backend:
+    if isinstance(model, Stored):
+        model = load(**vars(model))
     if isinstance(model, str | os.PathLike):
         model = load(model)
     if not isinstance(model, Model):
@@ -85,20 +104,21 @@ def as_backends(models: Sequence[object]) -> Iterable[Backend]:
     """A list if they fit in memory together, and adapters then share their base. Else each is loaded when its turn
     comes, and the caller must have let go of the one before."""
     given = [Stored(os.fspath(each)) if isinstance(each, str | os.PathLike) else each for each in models]
-    stored = [each for each in given if isinstance(each, Stored)]
-    if not stored:
-        return list(map(as_backend, given))
-    from logprobe.backends.torch.together import load_together
+    for_torch = {i: each for i, each in enumerate(given) if isinstance(each, Stored) and not _other_loader(each.model)}
+    loaded: dict[int, Backend] = {}
+    if for_torch:
+        from logprobe.backends.torch.together import load_together
 
-    if (together := load_together(stored)) is None:
-        return _in_turn(given)
-    return [together.pop(0) if isinstance(each, Stored) else as_backend(each) for each in given]
+        if (together := load_together(list(for_torch.values()))) is None:
+            return _in_turn(given)
+        loaded = dict(zip(for_torch, together, strict=True))
+    return [loaded.get(i) or as_backend(each) for i, each in enumerate(given)]
 
 
 def with_reference(model: object, reference: object) -> tuple[Backend, Backend | None]:
     """Both at once. An adapter then shares its base with the reference."""
     if reference is None:
-        return as_backend(load(**asdict(model)) if isinstance(model, Stored) else model), None
+        return as_backend(model), None
     backends = as_backends([model, reference])
     if not isinstance(backends, list):
         raise LogprobeError("The model and the reference don't fit in memory together. Try dtype=bfloat16.")
@@ -110,11 +130,13 @@ def _in_turn(models: list[object]) -> Iterator[Backend]:
 
     for each in models:
         give_memory_back()
-        yield as_backend(load(**asdict(each)) if isinstance(each, Stored) else each)
+        yield as_backend(each)
 
 
-def device_of_worker(number: int, asked: str | None) -> str | None:
+def device_of_worker(model: str, number: int, asked: str | None) -> str | None:
     """Workers on one machine take its GPUs in turn."""
+    if _other_loader(model):
+        return asked
     from logprobe.backends.torch.loading import n_gpus
 
     if asked in (None, "cuda") and n_gpus():

@@ -61,7 +61,7 @@ class _Follower:
         for read in reads.tolist():
             while read not in self._held:
                 numbers, rows = next(self._stream)
-                self._held.update(zip(numbers.tolist(), rows, strict=True))
+                self._held.update(zip(numbers.tolist(), rows.copy(), strict=True))
             taken.append(self._held.pop(read))
         return np.stack(taken)
 

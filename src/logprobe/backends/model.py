@@ -17,7 +17,7 @@ class Model:
 
     @property
     def tokenizer(self) -> Any:
-        return self._backend.vocabulary.tokenizer
+        return (self._backend.encoder or self._backend).vocabulary.tokenizer
 
     @property
     def name(self) -> str:

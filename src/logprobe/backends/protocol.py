@@ -18,7 +18,7 @@ from logprobe.tokens.vocabulary import Vocabulary
 Kind = Literal["causal", "masked", "encoder-decoder"]
 Insight = Literal["target", "top", "distribution", "states"]  # each includes those before it
 Readings = dict[str, NDArray[Any]]  # an entry for each read of a plan, in its order
-Logits = tuple[Ints, NDArray[np.float32]]  # some reads of a plan, and a row for each, which may be overwritten
+Logits = tuple[Ints, NDArray[np.float32]]  # some reads of a plan, and a row for each, which the next may overwrite
 Report = Callable[[int, int], None]  # is told the work done, and in all
 
 _INSIGHTS = {
@@ -103,6 +103,14 @@ class Wanted:
         return readings
 
 
+@dataclass(frozen=True)
+class Encoder:
+    """What only an encoder-decoder has. The back end's own vocabulary is that of its targets."""
+
+    vocabulary: Vocabulary
+    start: tuple[int, ...]  # what the decoder is given before a target
+
+
 def ignore_progress(done: int, total: int) -> None:
     pass
 
@@ -121,6 +129,7 @@ class Backend(ABC):
     source: str | None = None  # the hub name, folder or file, which `name` may hide
     revision: str | None = None  # the hub's commit
     stored_dtype: str | None = None  # of the checkpoint, if it says
+    encoder: Encoder | None = None
     module: Any = None  # what the engine runs, for the user
 
     @abstractmethod

@@ -105,7 +105,7 @@ def mean_hidden(model: ModelLike, texts: Iterable[Any]) -> Bias:
 
 def _planned(model: ModelLike, texts: Iterable[Any], options: Options) -> tuple[Job, TorchBackend, Plan]:
     passages = passages_of(texts, None, None)
-    job = prepare(as_backend(model), passages, options)
+    job = prepare(as_torch(as_backend(model), "head_bias"), passages, options)
     plan = job.objective.rough_plan(job.encoded, job.passages.texts, _DRAWS, seed=0)
     return job, as_torch(job.backend, "head_bias"), plan
 

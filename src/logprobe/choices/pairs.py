@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from logprobe.backends.loading import ModelLike, as_backend, as_backends
@@ -21,7 +22,7 @@ from logprobe.scores.groups import group_keys, group_numbers
 from logprobe.scores.intervals import wilson
 from logprobe.scores.lines import model_line
 from logprobe.scores.rows import attached
-from logprobe.scores.scores import Scores
+from logprobe.scores.scores import Scores, has_gaps
 from logprobe.scoring.job import Measure, prepare
 from logprobe.scoring.measures.frequency import Frequency, penalised
 from logprobe.scoring.measures.unigrams import Unigrams
@@ -163,7 +164,9 @@ def pairs(
 def _scored(
     passages: Passages, options: Options, measures: Sequence[Measure], progress: bool | None, backend: Backend
 ) -> Scores:
-    return prepare(backend, passages, options).score(measures, progress)
+    scores = prepare(backend, passages, options).score(measures, progress)
+    scores.texts.loc[has_gaps(scores), "logprob":] = np.nan
+    return scores
 
 
 def _check_reference(scores: Scores, reference: Scores) -> None:
@@ -196,7 +199,7 @@ def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[
     correct = summary["n_correct"]
     ties = summary["n_ties"]
     wrong = summary["n_pairs"] - correct - ties
-    unscored = f", {summary['n_unscored']:,} left out for an empty text" if summary["n_unscored"] else ""
+    unscored = f", {summary['n_unscored']:,} left out for a text without a score" if summary["n_unscored"] else ""
     by = "" if settings["criterion"] == "logprob" else f", by {settings['criterion']}"
     accuracy = number(None)
     if summary["n_pairs"]:

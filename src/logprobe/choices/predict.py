@@ -17,7 +17,7 @@ from logprobe.errors import LogprobeError, warn
 from logprobe.files.columns import Names
 from logprobe.ragged import Floats, changes
 from logprobe.scores.rows import beside_rows
-from logprobe.scoring.objectives import Objective, objective_for, sees_ahead
+from logprobe.scoring.objectives import Objective, objective_for
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import check_ids, score_tokens
 from logprobe.text.characters import Characters
@@ -83,10 +83,17 @@ def predict(
         raise LogprobeError("predict takes strings or conversations. Decode the ids, and give markers=True.")
     if passages.conversations is None:
         objective = objective_for(backend, options)
+        if objective.takes_source:
+            raise LogprobeError(
+                f"predict needs a causal or masked model, and {backend.name} is an encoder-decoder. "
+                "Weigh its answers with logprobe choose, or score one with top_k."
+            )
         prompts = _prompts(objective, passages)
     else:
-        if sees_ahead(backend):
-            raise LogprobeError(f"A conversation needs a causal chat model, and {backend.name} is masked. Use one.")
+        if backend.kind != "causal":
+            raise LogprobeError(
+                f"A conversation needs a causal chat model, and {backend.name} is {backend.kind}. Use one."
+            )
         objective = objective_for(backend, replace(options, bos=False, markers=True))  # as the template has written
         prompts = _chat_prompts(objective, passages)
     with progress_bar("Predicting", progress) as report:
@@ -173,8 +180,8 @@ def _unframed(objective: Objective, encoded: Encoded) -> Encoded:
 
 def _likeliest(objective: Objective, prompts: list[Prompt], k: int, report: Report) -> pd.DataFrame:
     backend = objective.backend
-    k = whole_number("k", k, 1, backend.n_logits)
     backend.require("k", "top")
+    k = whole_number("k", k, 1, backend.abilities.most_top or backend.n_logits)
     if any(after is None and before.endswith(" ") for before, after in prompts):
         warn("A text ends with a space. Most tokens bring their own, so the likely words are ruled out: remove it.")
     befores = [before if after is None else before.rstrip(" ") for before, after in prompts]

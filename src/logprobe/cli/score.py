@@ -59,6 +59,7 @@ def score(
     progress: shared.Progress = None,
 ) -> None:
     """Score every token, word and text."""
+    from logprobe.backends.model import backend_of
     from logprobe.cli.output import deliver_all, rescuing_scores
     from logprobe.display import terminal
     from logprobe.files.columns import find_column
@@ -66,6 +67,7 @@ def score(
     from logprobe.scores.conditions import is_pseudo
     from logprobe.scores.lines import critical_lines, summary_lines
     from logprobe.scores.scores import NO_PAIRS, NO_REGIONS, NO_TURNS, table_by
+    from logprobe.scoring.settings import for_tooltips
     from logprobe.text.texts import arrangement_of
 
     texts = source.read(**contexts.roles, position=position, **asdict(layout))
@@ -98,11 +100,11 @@ def score(
         layers = layers or "all"
     if punctuation_boundary:
         scoring["word_boundary"] = "punctuation"
-    if destination.is_page:  # its tooltips show them
-        scoring |= {"entropy": True, "rank": True, "top_k": scoring["top_k"] or 5}
 
     fit = None if calibration is None else logprobe.Calibration.open(calibration)
     model, reference = measuring.models(choice)
+    if destination.is_page:
+        scoring |= for_tooltips(backend_of(model), scoring["top_k"] or 5)
     scores = logprobe.score(
         model,
         texts,

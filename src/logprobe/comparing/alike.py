@@ -13,10 +13,10 @@ _CHANGE_LONG_TEXTS = {"window": None, "stride": None, "align": "start"}
 
 def check_kinds(settings: list[dict[str, Any]]) -> None:
     kinds = {each["kind"]: each["model"] for each in settings}
-    if len(kinds) > 1:
+    if (masked := kinds.pop("masked", None)) and kinds:
         raise LogprobeError(
-            f"{kinds['masked']} is masked, and its pseudo-likelihood can't be ranked against the true likelihood of "
-            f"{kinds['causal']}. Compare models of one kind, or use logprobe pairs."
+            f"{masked} is masked, and its pseudo-likelihood can't be ranked against the true likelihood of "
+            f"{next(iter(kinds.values()))}. Compare models of one kind, or use logprobe pairs."
         )
 
 

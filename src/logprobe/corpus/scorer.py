@@ -51,7 +51,8 @@ class Scorer:
         if self.recipe.spread:
             from distributed import get_worker
 
-            options["device"] = device_of_worker(int(get_worker().name), options["device"])  # a local one has a number
+            number = int(get_worker().name)  # a local one has a number
+            options["device"] = device_of_worker(self.recipe.model, number, options["device"])
         return backend_of(loading.load(self.recipe.model, **options))
 
     @cached_property

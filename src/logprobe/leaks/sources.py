@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor
 from transformers.models.auto import modeling_auto
 
@@ -16,7 +15,7 @@ from logprobe.backends.model import Model, backend_of
 from logprobe.backends.torch.adapters import fetch_adapted, find_adapter
 from logprobe.backends.torch.architecture import context_length, text_config
 from logprobe.backends.torch.forward import arguments as named_by
-from logprobe.backends.torch.hub import fetch_module, loading
+from logprobe.backends.torch.hub import fetch_module
 from logprobe.backends.torch.loading import moved, named_dtype, usable_device
 from logprobe.errors import LogprobeError, first_line
 from logprobe.nn.shapes import axis
@@ -40,15 +39,9 @@ def from_hub(
     """Not through `load`, which refuses the very models that an audit is for."""
     target = usable_device(device)
     name = os.path.expanduser(name)
-    options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
     if (adapter := find_adapter(name, revision)) is not None:
         return moved(fetch_adapted(adapter, named_dtype(dtype), trust_remote_code)[0], target)
-    with loading(name, revision):
-        config = transformers.AutoConfig.from_pretrained(name, **options)
-        if getattr(config, "is_encoder_decoder", False):
-            module = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, dtype=named_dtype(dtype), **options)
-        else:
-            module = fetch_module(name, named_dtype(dtype), revision, trust_remote_code)[0]
+    module = fetch_module(name, named_dtype(dtype), revision, trust_remote_code)[0]
     return moved(module, target)
 
 

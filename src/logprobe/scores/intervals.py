@@ -19,7 +19,7 @@ def wilson(successes: float, n: int) -> tuple[float, float]:
     centre = (successes + _Z**2 / 2) / (n + _Z**2)
     margin = _Z * math.sqrt(successes * (n - successes) / n + _Z**2 / 4) / (n + _Z**2)
     low, high = np.clip([centre - margin, centre + margin], 0, 1).tolist()
-    return low, high
+    return low * (successes > 0), max(high, float(successes == n))  # rounding must not leave out 0% or 100%
 
 
 def has_enough_texts(text: Ints) -> bool:

@@ -27,6 +27,7 @@ FLOOR = -9999.0  # stands for a value that the server doesn't tell
 
 _FIX = "Ask for them with logprobs=True, and save the whole reply."
 _UNKNOWN = ("source", "revision", "tokenizer", "context_length", "window", "stride", "bos", "start_token", "context")
+_READING = Reading(named=("choices", "output", "logprobs"))  # so that one reply is not taken for a list of its choices
 _UNUSED = ("temperature", "mask_probability", "bias", "context_hash", "joiner")
 
 
@@ -48,14 +49,14 @@ def is_reply(path: Path) -> bool:
     if not path.is_file() or not {".json", ".jsonl", ".ndjson"} & set(path.suffixes):
         return False
     try:
-        replies = _replies(read_table(path, Reading()))
+        replies = _replies(read_table(path, _READING))
     except LogprobeError:
         return False
     return any(_is_choice(choice) for reply in replies[:20] for choice in _choices(reply))
 
 
 def load_replies(path: Path) -> Stored:
-    table = read_table(path, Reading())
+    table = read_table(path, _READING)
     answers: dict[Any, _Answer] = {}
     for row, reply in enumerate(_replies(table)):
         try:

@@ -189,6 +189,12 @@ def tables_of(scores: Scores) -> dict[str, pd.DataFrame]:
     return scores._tables
 
 
+def has_gaps(scores: Scores) -> pd.Series:
+    """For each text, whether a server has left a token of it without a value, so that its total is too good."""
+    tokens = scores.tokens
+    return scores.texts.text_id.isin(tokens.text_id[tokens.logprob.isna() & (tokens.context_length > 0)])
+
+
 def table_by(scores: Scores, by: str) -> pd.DataFrame:
     one_of("by", by, get_args(By))
     if (table := getattr(scores, f"{by}s")) is None:

@@ -28,6 +28,8 @@ def why_not_in_step(first: Job, other: Job) -> str:
     if first.objective.options.eos and first.backend.vocabulary.eos_id != other.backend.vocabulary.eos_id:
         return "it has another end token. Leave eos off, or give both the same tokenizer."
     is_cut_alike = all(np.array_equal(getattr(first.encoded, name), getattr(other.encoded, name)) for name in arrays)
+    if (own := first.encoded.sources) and (theirs := other.encoded.sources):
+        is_cut_alike &= np.array_equal(own.ids, theirs.ids)
     if not (is_framed_alike and is_cut_alike):
         return "its tokenizer or template cuts the text otherwise. Give both the first's, with tokenizer=."
     return ""

@@ -30,7 +30,7 @@ from logprobe.scoring.turns import turn_table
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
 from logprobe.tokens.encoding import Encoded, count_unknown, without_frame
-from logprobe.tokens.passages import Tokenized, tokenized
+from logprobe.tokens.passages import Tokenized
 from logprobe.tokens.turns import check_has_turns
 
 Tables = dict[str, pd.DataFrame]
@@ -152,7 +152,7 @@ def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool 
         _check_chat(objective)
     if passages.conversations is not None and not quiet:
         check_has_turns(passages.conversations)
-    tokens = tokenized(backend.vocabulary, passages, backend.name, end_of_turn=options.eos, markers=options.markers)
+    tokens = objective.tokenized(passages)
     passages = replace(passages, texts=tokens.texts)
     encoded = tokens.encoded
     n_unknown = checked_tokens(backend, encoded, tokens.characters, quiet)

@@ -15,15 +15,17 @@ from logprobe.errors import LogprobeError
 from logprobe.plans import sampling
 from logprobe.plans.causal import plan_causal
 from logprobe.plans.masks import Framing, plan_draws, plan_words
-from logprobe.plans.plan import Plan
+from logprobe.plans.plan import Plan, Sources
 from logprobe.plans.trees import Packing
 from logprobe.ragged import Bools, Floats, Ints
 from logprobe.scores.summary import Sampling
 from logprobe.scoring.boundary import boundary_classes
 from logprobe.scoring.options import Options
 from logprobe.text.characters import Characters
-from logprobe.text.passages import Spans
-from logprobe.tokens.encoding import Encoded
+from logprobe.text.passages import Passages, Spans
+from logprobe.tokens.encoding import Encoded, without_frame
+from logprobe.tokens.passages import Tokenized, tokenized
+from logprobe.tokens.sources import fitted, sources_of
 from logprobe.tokens.words import with_words_to_mask
 
 Settings = dict[str, Any]
@@ -39,12 +41,14 @@ class Objective(ABC):
     """A back end that is tuned for a run, and the run's options with every default filled in."""
 
     sees_ahead: ClassVar[bool]  # a prediction rests on later tokens too, so scores are no true likelihood
+    takes_source: ClassVar[bool] = False  # the context is read apart from the text
 
     backend: Backend
     options: Options
     window: int
     stride: int
     packing: Packing | None
+    was_window_given: bool = False
     variance: bool = False  # these two are read for measures, in the same pass
     reference: Backend | None = None
 
@@ -69,6 +73,11 @@ class Objective(ABC):
 
     @abstractmethod
     def settings(self) -> dict[str, Any]: ...
+
+    def tokenized(self, passages: Passages) -> Tokenized:
+        options = self.options
+        vocabulary = self.backend.vocabulary
+        return tokenized(vocabulary, passages, self.backend.name, end_of_turn=options.eos, markers=options.markers)
 
     def with_words(self, encoded: Encoded, characters: Characters, parts: Spans | None) -> tuple[Encoded, Settings]:
         """The tokens in the words that its plans keep together, and what the settings say of those."""
@@ -230,7 +239,50 @@ class Masked(Objective):
         return self._start(self.backend.vocabulary.prefix[:1], "tokenizer")
 
 
-_OBJECTIVES: dict[str, type[Objective]] = {"causal": Causal, "masked": Masked}
+class EncoderDecoder(Causal):
+    """The context is the source, and the text the target."""
+
+    takes_source = True
+
+    @classmethod
+    def completed(cls, backend: Backend, options: Options) -> tuple[Options, int]:
+        assert backend.encoder is not None
+        has_method = options.method not in (None, "causal")
+        _refuse(backend, "masked", method=has_method, mask_probability=options.mask_probability is not None)
+        _refuse(backend, "causal", bos=options.bos is False)
+        return replace(options, method="causal", bos=True), len(backend.encoder.start)
+
+    @property
+    def start(self) -> tuple[int, ...]:
+        assert self.backend.encoder is not None
+        return self.backend.encoder.start
+
+    def tokenized(self, passages: Passages) -> Tokenized:
+        backend = self.backend
+        assert backend.encoder is not None
+        if passages.conversations is not None:
+            raise LogprobeError(f"{backend.name} takes no conversation. Give the prompt as the context of its answer.")
+        targets = super().tokenized(replace(passages, leads=None, context_ids=None))
+        encoded = targets.encoded
+        if self.options.markers or passages.ids is not None:
+            encoded = without_frame(encoded, backend.vocabulary.prefix, ())
+        vocabulary = backend.encoder.vocabulary
+        sources, notes = sources_of(vocabulary, passages, backend.name, self.options.markers, backend.n_embeddings)
+        sources, on_cuts = fitted(sources, vocabulary, self.window, self.was_window_given, self.options.align == "end")
+        return replace(targets, encoded=replace(encoded, sources=sources), notes=targets.notes + notes + on_cuts)
+
+    def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
+        assert encoded.sources is not None
+        plan = super().plan(encoded, texts, chosen)
+        of_row = np.zeros(len(plan.starts), np.int64)
+        of_row[plan.reads.row] = encoded.sources.of_text[encoded.text[plan.reads.token]]
+        return replace(plan, sources=Sources(encoded.sources.ids, encoded.sources.bounds, of_row))
+
+    def settings(self) -> dict[str, Any]:
+        return self._start(self.start, "decoder")
+
+
+_OBJECTIVES: dict[str, type[Objective]] = {"causal": Causal, "masked": Masked, "encoder-decoder": EncoderDecoder}
 
 
 def sees_ahead(backend: Backend) -> bool:
@@ -265,6 +317,7 @@ def objective_for(backend: Backend, options: Options) -> Objective:
         )
     if not (isinstance(options.temperature, Real) and 1e-6 <= options.temperature < math.inf):
         raise LogprobeError(f"temperature must be a finite number, 1e-6 or more, not {options.temperature!r}.")
+    was_window_given = options.window is not None
     window, stride = _windows(backend, options, n_added)
     options = replace(
         options,
@@ -282,7 +335,7 @@ def objective_for(backend: Backend, options: Options) -> Objective:
         seed=whole_number("seed", options.seed, 0),
     )
     backend = backend.tuned(window)
-    return kind(backend, options, window, stride, backend.abilities.packing)
+    return kind(backend, options, window, stride, backend.abilities.packing, was_window_given)
 
 
 def _boundary(given: object) -> bool | str:

@@ -48,3 +48,10 @@ def settings_of(objective: Objective) -> dict[str, Any]:
 def template_settings(backend: Backend) -> dict[str, Any]:
     template = backend.vocabulary.tokenizer.chat_template
     return {"chat_template": digest_of(template)[:16], "template_date": DATE.date().isoformat()}
+
+
+def for_tooltips(backend: Backend, top_k: int) -> dict[str, Any]:
+    """The options whose results a page shows for a token, as far as the back end can give them."""
+    abilities = backend.abilities
+    options: dict[str, Any] = {"entropy": True, "rank": True} if abilities.has("distribution") else {}
+    return options | ({"top_k": min(top_k, abilities.most_top or top_k)} if abilities.has("top") else {})

@@ -12,6 +12,15 @@ from logprobe.tokens.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
+class SourceTokens:
+    """Text t follows the source s = `of_text[t]`, which is `ids[bounds[s]:bounds[s + 1]]`. No two are the same."""
+
+    ids: Ints
+    bounds: Ints
+    of_text: Ints
+
+
+@dataclass(frozen=True)
 class Encoded:
     """The tokens of text t and its context are `bounds[t]:bounds[t + 1]` in the arrays that have one entry a token."""
 
@@ -23,6 +32,7 @@ class Encoded:
     shared: Bools  # it also holds characters of the context, other than whitespace
     word: Ints  # the tokenizer's word, numbered through all texts
     breaks: Ints | None = None  # where a new sequence begins inside a text, as a conversation's later turn may
+    sources: SourceTokens | None = None  # of each text, if the model takes its context apart
 
     @property
     def sequences(self) -> Ints:
@@ -100,6 +110,7 @@ def with_end_token(encoded: Encoded, end_id: int, lengths: Ints) -> tuple[Encode
         end=np.insert(encoded.end, at, lengths[texts]),
         shared=np.insert(encoded.shared, at, False),
         word=np.insert(encoded.word, at, encoded.word[at - 1]),
+        sources=encoded.sources,
     )
     return extended, np.insert(np.zeros(len(encoded.ids), bool), at, True)
 
@@ -113,7 +124,7 @@ def without_frame(encoded: Encoded, prefix: tuple[int, ...], suffix: tuple[int, 
         places = at[stop - first >= len(frame), None] + np.arange(len(frame))
         kept[places[(encoded.ids[places] == frame).all(1)]] = False
     arrays = {name: getattr(encoded, name)[kept] for name in ("ids", "own", "start", "end", "shared", "word")}
-    return Encoded(bounds=bounds_of(kept)[encoded.bounds], **arrays)
+    return Encoded(bounds=bounds_of(kept)[encoded.bounds], sources=encoded.sources, **arrays)
 
 
 def count_unknown(encoded: Encoded, vocabulary: Vocabulary, characters: Characters) -> Ints:

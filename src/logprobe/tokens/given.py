@@ -62,7 +62,7 @@ def _text_of(vocabulary: Vocabulary, row: Ints, labels: dict[int, str], opens: b
         is_unfinished = piece.endswith("\ufffd") or not piece
         if is_unfinished and stop < len(row) and stop - first < _MOST_BYTE_TOKENS:
             continue
-        if opens and not first and not vocabulary.tokenizer.decode(row[:stop].tolist()).startswith(" "):
+        if opens and not first and not vocabulary.opening(row[:stop]).startswith(" "):
             piece = piece.removeprefix(" ")  # which the tokenizer itself puts before a text
         spans[first:stop] = length, length + len(piece)
         pieces.append(piece)

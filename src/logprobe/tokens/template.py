@@ -37,7 +37,7 @@ class _Refused(Exception):
 class Template:
     def __init__(self, vocabulary: Vocabulary, name: str) -> None:
         tokenizer = vocabulary.tokenizer
-        if not tokenizer.chat_template or vocabulary.plain is None:
+        if not tokenizer.chat_template or not vocabulary.takes_templates:
             raise LogprobeError(
                 f"The tokenizer of {name} has no chat template. Use a chat model, such as "
                 "HuggingFaceTB/SmolLM2-135M-Instruct, or the tokenizer of one; or give a context and a text as strings."

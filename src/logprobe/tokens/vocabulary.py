@@ -55,6 +55,7 @@ class Vocabulary:
                 "Save it beside the model, or pass tokenizer=."
             )
         has_rules = hasattr(tokenizer, "backend_tokenizer")  # one that is written in Python has none
+        self.takes_templates = has_rules
         self.plain = _plain_copy(tokenizer.backend_tokenizer) if has_rules else None
         self.prefix, self.suffix = self._frame()
         self._made_from = _state_of(tokenizer)
@@ -96,6 +97,10 @@ class Vocabulary:
             first, *decoded = self.plain.decode_batch(pairs, skip_special_tokens=False)
         return [text.removeprefix(first) for text in decoded]
 
+    def opening(self, row: Ints) -> str:
+        """How the tokens read at the start of a text, where a tokenizer may have put a space of its own."""
+        return str(self.tokenizer.decode(row.tolist()))
+
     @property
     def start_ids(self) -> tuple[int, ...]:
         """What a causal model sees before a text."""
@@ -131,7 +136,10 @@ class Vocabulary:
     def agrees_with(self, other: "Vocabulary") -> bool:
         """Whether every id that both have is the same token. A fine-tuned model may have added some."""
         smaller, larger = sorted((self.tokenizer.get_vocab(), other.tokenizer.get_vocab()), key=len)
-        return bool(smaller.items() <= larger.items())
+        if smaller.items() <= larger.items():
+            return True
+        spaced = {number: token.replace("▁", " ") for token, number in larger.items()}  # as GGUF has added tokens
+        return all(spaced.get(number) == token.replace("▁", " ") for token, number in smaller.items())
 
     @cached_property
     def marker_names(self) -> list[str]:
@@ -204,11 +212,11 @@ class Vocabulary:
     def _tokenize(self, strings: list[str], markers: bool) -> tuple[Ints, ...]:
         if self.plain is None:
             in_python = PythonTokenizer(self.tokenizer, frozenset() if markers else self.special_ids)
-            return _as_arrays(list(map(in_python.pieces, strings)))
+            return as_arrays(list(map(in_python.pieces, strings)))
         encodings = (self._with_markers if markers else self.plain).encode_batch(strings)
         ids = np.fromiter(chain.from_iterable(e.ids for e in encodings), np.int64)
         if not markers and np.isin(ids, list(self.special_ids)).any():
-            return _as_arrays([self._spelled_out(e, string) for e, string in zip(encodings, strings, strict=True)])
+            return as_arrays([self._spelled_out(e, string) for e, string in zip(encodings, strings, strict=True)])
         offsets = np.fromiter(chain.from_iterable(chain.from_iterable(e.offsets for e in encodings)), np.int64)
         word = np.fromiter(chain.from_iterable(e.word_ids for e in encodings), np.int64)
         return np.array([len(e) for e in encodings], np.int64), ids, offsets[0::2], offsets[1::2], word
@@ -258,6 +266,6 @@ def _plain_copy(original: Tokenizer) -> Tokenizer:
     return plain
 
 
-def _as_arrays(strings: list[list[Piece]]) -> tuple[Ints, ...]:
+def as_arrays(strings: list[list[Piece]]) -> tuple[Ints, ...]:
     columns = np.array(list(chain.from_iterable(strings)), np.int64).reshape(-1, 4).T
     return np.array([len(pieces) for pieces in strings], np.int64), *columns

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from logprobe.backends.loading import load
 from logprobe.backends.model import Model, backend_of
 from logprobe.backends.protocol import Backend
 from logprobe.backends.torch.hub import fetch_tokenizer
@@ -96,7 +97,10 @@ def _given(settings: Settings, tokenizer: Any, from_model: Any) -> tuple[Any, An
     module = None
     kind = settings.kind
     if from_model is not None:
-        backend = backend_of(from_model) if isinstance(from_model, Model) else load_torch(from_model, device="cpu")
+        backend = (
+            backend_of(from_model) if isinstance(from_model, Model) else backend_of(load(from_model, device="cpu"))
+        )
+        backend.require("from_model", "states")
         module = backend.module
         if isinstance(from_model, Model):  # saving writes to a module's config, so the caller's own is copied
             module = copy.deepcopy(module).float()

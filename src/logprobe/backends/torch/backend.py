@@ -48,6 +48,7 @@ class TorchBackend(Backend):
     module: nn.Module
     given_context: int | None = None
     is_as_stored: bool = False  # it came from a name or a folder, so what is learned of it is worth keeping on disk
+    is_dequantised: bool = False  # its weights came from a GGUF file
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
     shift: Shift | None = None  # is added to the logits
     _latest: list[_State] = field(default_factory=list)  # at most one, which copies of this back end share
@@ -55,7 +56,7 @@ class TorchBackend(Backend):
 
     def run(self, plan: Plan, wanted: Wanted, report: Report) -> Readings:
         together = [self, *wanted.versus, *filter(None, [wanted.reference])]
-        backends = [each for each in together if isinstance(each, TorchBackend) and each.kind != "encoder-decoder"]
+        backends = [each for each in together if isinstance(each, TorchBackend)]
         if len(backends) < len(together):
             return read_logits(self, plan, wanted, report)
         if len(backends) > 1:
@@ -121,7 +122,8 @@ class TorchBackend(Backend):
 
     def settings(self) -> dict[str, Any]:
         versions = {library.__name__: str(library.__version__) for library in (torch, transformers, tokenizers)}
-        return {"engine": self.shortcuts.describe(), "tf32": False, "versions": versions}
+        engine = "transformers on dequantised GGUF, " * self.is_dequantised + self.shortcuts.describe()
+        return {"engine": engine, "tf32": False, "versions": versions}
 
     def released_identity(self, format: Literal["settings", "corpus"]) -> Identity:
         if format == "settings":

@@ -40,8 +40,14 @@ def fetch_module(
             raise LogprobeError(f"{name} is a {config.model_type} model, not a language model. {USE_ANOTHER}")
         masked = kind == "masked" or (kind is None and "AutoModelForCausalLM" not in remote)
         auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
-        sees_images = not masked and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-        load = partial(_from_pretrained, name, options | {"dtype": dtype})
+        if kind == "encoder-decoder":
+            auto = transformers.AutoModelForSeq2SeqLM
+        sees_images = (
+            kind != "encoder-decoder"
+            and not masked
+            and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        )
+        load = partial(from_checkpoint, name, options | {"dtype": dtype})
         if sees_images and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
             auto = transformers.AutoModelForImageTextToText
         module, missing = load(auto)
@@ -57,7 +63,7 @@ def fetch_module(
     return module, stored
 
 
-def _from_pretrained(name: str, options: dict[str, Any], auto: Any) -> tuple[nn.Module, list[str]]:
+def from_checkpoint(name: str, options: dict[str, Any], auto: Any) -> tuple[nn.Module, list[str]]:
     """Also the names of the weights that the checkpoint lacks."""
     module, report = auto.from_pretrained(name, output_loading_info=True, **options)
     return module, sorted(report["missing_keys"])
@@ -151,7 +157,11 @@ def _explain(name: str, revision: str | None, error: BaseException) -> str:
     statuses = {getattr(getattr(link, "response", None), "status_code", None) for link in chain}
     if "trust_remote_code" in str(error):
         return f"{name} needs code from its own repository. If you trust that code, pass trust_remote_code=True."
+    if Path(name).is_file():
+        return f"Can't load {name} ({first_line(error)}). A model is a folder, or a whole GGUF, ARPA or KenLM file."
     if Path(name).is_dir():
+        if files := [] if Path(name, "config.json").exists() else sorted(Path(name).glob("*.gguf")):
+            return f"The folder {name} holds GGUF files. Name one, such as {files[0]}."
         if not any(Path(name, file).is_file() for file in ("config.json", "adapter_config.json")):
             return f"The folder {name} has no config.json. Give the folder that save_pretrained wrote."
         return f"Can't load the model in {name}: {first_line(error)}. Check that all of its files are there and whole."

@@ -1,4 +1,4 @@
-"""Tell causal from masked models, and refuse those that are neither."""
+"""Tell a model's kind, and refuse one that gives no probability to a text."""
 
 import re
 from contextlib import suppress
@@ -24,11 +24,15 @@ _OTHER_TASK = re.compile(r"For\w*(Classification|QuestionAnswering|MultipleChoic
 
 def declared_kind(name: str, config: Any, classes: list[str]) -> Kind | None:
     """The kind by the config's account, or None for an architecture that transformers doesn't list."""
-    if getattr(config, "is_encoder_decoder", False):
-        raise LogprobeError(f"{name} is an encoder-decoder, which gives no probability to a text alone. {USE_ANOTHER}")
     if classes and all(_OTHER_TASK.search(class_name) for class_name in classes):
         raise LogprobeError(f"{name} is a {classes[0]}: it has no language-model head. {USE_ANOTHER}")
     model_type = getattr(config, "model_type", None)
+    if getattr(config, "is_encoder_decoder", False):
+        if model_type not in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES:
+            raise LogprobeError(f"{name} is an encoder-decoder whose source is no text. {USE_ANOTHER}")
+        if classes and all(class_name.endswith("EncoderModel") for class_name in classes):
+            raise LogprobeError(f"{name} is a {classes[0]}: it has no language-model head. {USE_ANOTHER}")
+        return "encoder-decoder"
     decoder = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
     if model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not decoder:
         return "masked"

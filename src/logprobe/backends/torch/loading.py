@@ -9,6 +9,7 @@ from torch import nn
 from logprobe.backends.protocol import dtype_name
 from logprobe.backends.torch.adapters import Fetch, fetch_adapted, find_adapter
 from logprobe.backends.torch.backend import TorchBackend
+from logprobe.backends.torch.encoder_decoder import EncoderDecoderBackend
 from logprobe.backends.torch.hub import commit_of, fetch_module, fetch_tokenizer
 from logprobe.backends.torch.kind import declared_kind
 from logprobe.backends.torch.runner import is_out_of_memory
@@ -61,14 +62,15 @@ def load_torch(
         raise LogprobeError(f"A model is a hub name, a folder or a torch module, not {type(model).__name__}.")
 
     name = name or source or type(module).__name__
-    declared_kind(name, getattr(module, "config", None), [type(module).__name__])  # which may refuse it
+    kind = declared_kind(name, getattr(module, "config", None), [type(module).__name__])  # which may refuse it
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = fetch_tokenizer(os.path.expanduser(tokenizer), None, trust_remote_code)
     elif tokenizer is None:
         if tokenizer_at[0] is None:
             raise LogprobeError(f"This {name} doesn't say where its tokenizer is. Pass tokenizer=.")
         tokenizer = fetch_tokenizer(tokenizer_at[0], tokenizer_at[1], trust_remote_code)
-    backend = TorchBackend(
+    make = EncoderDecoderBackend if kind == "encoder-decoder" else TorchBackend
+    backend = make(
         name=name,
         source=source,
         module=module,

@@ -1,0 +1,1 @@
+"""N-gram models, run by KenLM."""

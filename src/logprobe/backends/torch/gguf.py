@@ -1,0 +1,40 @@
+"""A GGUF file through transformers, which turns its weights back into floats."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import transformers
+from huggingface_hub import hf_hub_download
+
+from logprobe.backends.stored import Stored
+from logprobe.backends.torch.backend import TorchBackend
+from logprobe.backends.torch.hub import from_checkpoint, loading
+from logprobe.backends.torch.loading import load_torch, moved, named_dtype, usable_device
+from logprobe.errors import LogprobeError
+
+
+def load_dequantised(stored: Stored, path: Path) -> TorchBackend:
+    device = usable_device(stored.device)
+    options = {"gguf_file": path.name, "dtype": named_dtype(stored.dtype)}
+    with loading(str(path), None):
+        module, missing = from_checkpoint(str(path.parent), options, transformers.AutoModelForCausalLM)
+    if missing:
+        raise LogprobeError(f"transformers finds no {missing[0]} in {path}. Run: pip install 'logprobe[llama-cpp]'")
+    backend = load_torch(
+        moved(module, device),
+        tokenizer=stored.tokenizer or tokenizer_in(path),
+        context_length=stored.context_length,
+        name=stored.name or stored.model,
+    )
+    return replace(backend, source=stored.model, is_dequantised=True)
+
+
+def tokenizer_in(path: Path) -> Any:
+    with loading(str(path), None):
+        return transformers.AutoTokenizer.from_pretrained(str(path.parent), gguf_file=path.name)
+
+
+def downloaded(repository: str, file: str, revision: str | None) -> Path:
+    with loading(f"{repository}/{file}", revision):
+        return Path(hf_hub_download(repository, file, revision=revision))
