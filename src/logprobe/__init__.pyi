@@ -14,6 +14,8 @@ from .calibration.calibration import Calibration as Calibration
 from .calibration.calibration import fit_length as fit_length
 from .calibration.temperature import TemperatureFit as TemperatureFit
 from .calibration.temperature import fit_temperature as fit_temperature
+from .choices.choose import choose as choose
+from .choices.chosen import Choices as Choices
 from .choices.pairs import Pairs as Pairs
 from .choices.pairs import pairs as pairs
 from .choices.predict import predict as predict

@@ -13,12 +13,12 @@ import pandas as pd
 from logprobe.backends.loading import ModelLike, as_backend, as_backends
 from logprobe.backends.protocol import Backend
 from logprobe.checks import one_of
+from logprobe.choices.accuracy import accuracy_chart, by_group, with_interval
 from logprobe.choices.sides import paired
-from logprobe.display.charts import saved_figure
 from logprobe.display.figures import number
 from logprobe.errors import LogprobeError
 from logprobe.files.table import renumbered
-from logprobe.scores.groups import group_keys, group_numbers
+from logprobe.scores.groups import group_keys
 from logprobe.scores.intervals import wilson
 from logprobe.scores.lines import model_line
 from logprobe.scores.rows import attached
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 
 TIE = 1e-4  # nats: a smaller difference is rounding
 CRITERIA = ("logprob", "slor", "norm_lp", "pen_lp")
-_MOST_GROUPS = 200  # in a plot
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,19 +63,7 @@ class Pairs:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Each group's accuracy and interval, best first. `path` may end in png, svg or pdf."""
-        from logprobe.choices import plots
-
-        n_keys = self.groups.shape[1] - len(self.summary)
-        if len(self.groups) > _MOST_GROUPS:
-            raise LogprobeError(
-                f"A plot holds {_MOST_GROUPS} groups, not {len(self.groups):,}. Group by another column."
-            )
-        figures = self.groups.iloc[:, n_keys:].set_axis(list(self.summary), axis=1)
-        figures["label"] = [", ".join(map(str, keys)) for keys in self.groups.iloc[:, :n_keys].to_numpy()]
-        rows = pd.DataFrame([self.summary | {"label": "All pairs"}])
-        if n_keys:
-            rows = pd.concat([figures.sort_values("accuracy", ascending=False), rows])
-        return saved_figure(plots.accuracies(rows), path)
+        return accuracy_chart(self.groups, self.summary, ("ci_low", "ci_high"), "All pairs", 0.5, path)
 
     def __repr__(self) -> str:
         lines = pair_lines(self.summary, self.settings)
@@ -152,12 +139,7 @@ def pairs(
         outcome["margin"] = difference
     table = attached(frame, sides | dict(outcome.items()))
 
-    summary = _figures(outcome)
-    if keys.shape[1] == 0:
-        return Pairs(table, pd.DataFrame([summary]), summary, settings)
-    member, labels = group_numbers(keys)
-    figures = pd.DataFrame([_figures(own) for _, own in outcome.groupby(member)], columns=list(summary))
-    groups = attached(labels, dict(figures.items())).reset_index(drop=True)
+    summary, groups = by_group(outcome, keys, _figures)
     return Pairs(table, groups, summary, settings)
 
 
@@ -203,7 +185,7 @@ def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[
     by = "" if settings["criterion"] == "logprob" else f", by {settings['criterion']}"
     accuracy = number(None)
     if summary["n_pairs"]:
-        accuracy = f"{summary['accuracy']:.1%}  (95% interval {summary['ci_low']:.1%} to {summary['ci_high']:.1%})"
+        accuracy = with_interval(summary["accuracy"], summary["ci_low"], summary["ci_high"])
     lines = [
         model_line(settings),
         ("pairs", f"{correct:,} right, {wrong:,} wrong, {ties:,} tied{unscored}"),

@@ -11,6 +11,7 @@ import typer
 from logprobe.cli.audit import audit
 from logprobe.cli.bias import bias
 from logprobe.cli.calibrate import calibrate
+from logprobe.cli.choose import choose
 from logprobe.cli.compare import compare
 from logprobe.cli.corpus import corpus
 from logprobe.cli.filter import filter
@@ -34,6 +35,7 @@ app = typer.Typer(
 app.command()(score)
 app.command()(predict)
 app.command()(pairs)
+app.command()(choose)
 app.command()(compare)
 app.command()(regress)
 app.add_typer(calibrate, name="calibrate")

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any
 
 import logprobe
+from logprobe.backends.stored import Stored
 from logprobe.cli import options as shared
 from logprobe.cli.gathering import Takes
 from logprobe.errors import LogprobeError, warn
@@ -124,6 +125,10 @@ class ModelChoice(Checkpoint):
 
     def load(self) -> "Model":
         return logprobe.load(**asdict(self))
+
+    def stored(self) -> Stored:
+        """To be loaded once the input has been checked."""
+        return Stored(**asdict(self))
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """The flags that ask for measures."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
-from logprobe.backends.stored import Stored
 from logprobe.cli.groups import ModelChoice
 from logprobe.cli.options import option
 
@@ -30,7 +29,7 @@ class MeasureFlags:
         Chosen.checked(self.options["measures"], self.reference is not None, self.min_k_share)
         if self.reference is None:
             return choice.load(), None
-        model = Stored(**asdict(choice))
+        model = choice.stored()
         reference = replace(model, model=self.reference, revision=None, tokenizer=None, context_length=None)
         first, second = with_reference(model, reference)
         return Model(first), second and Model(second)

@@ -41,7 +41,14 @@ Quoting = Annotated[Literal["standard", "none"] | None, option("Tables", "Whethe
 HeaderRow = Annotated[int | None, option("Tables", "The header's line, from 1; 0 if there is none.")]
 
 ModelName = Annotated[
-    str, option("Model", "A hub name or a folder, of a model or an adapter.", "--model", "-m", show_default=True)
+    str,
+    option(
+        "Model",
+        "A hub name, a folder, a GGUF or n-gram file, or a server's address.",
+        "--model",
+        "-m",
+        show_default=True,
+    ),
 ]
 Revision = Annotated[str | None, option("Model", "A branch, tag or commit on the hub.")]
 Tokenizer = Annotated[str | None, option("Model", "A hub name or a folder. By default the model's own.")]

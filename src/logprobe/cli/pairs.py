@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal
 
 import logprobe
-from logprobe.backends.stored import Stored
 from logprobe.checks import check_unicode
 from logprobe.cli import options as shared
 from logprobe.cli.gathering import with_groups
@@ -70,8 +69,8 @@ def pairs(
 
     if reference is not None and corpus is not None:
         raise LogprobeError("With a reference the criterion is the reward. Leave out --unigrams.")
-    model: Any = choice.load() if reference is None else Stored(**asdict(choice))
-    base: Any = reference and Stored(**asdict(replace(choice, model=reference, revision=None)))
+    model: Any = choice.load() if reference is None else choice.stored()
+    base: Any = reference and replace(choice, model=reference, revision=None).stored()
     result = logprobe.pairs(
         model,
         texts,

@@ -89,6 +89,14 @@ def passages_of(given: object, context: object, joiner: str | None) -> Passages:
     return Passages(texts, leads, settings, source, spans, contexts=whole)
 
 
+def after_leads(texts: list[str], leads: list[str]) -> Passages:
+    """For texts that follow their contexts as they are, with nothing between."""
+    check_unicode(texts)
+    check_unicode(leads, "The context of text {}")
+    settings = {"context": "one for each text", "joiner": "", "context_hash": _hash(leads) if any(leads) else None}
+    return Passages(texts, leads, settings, contexts=leads)
+
+
 def _note_blanks(contexts: list[str], source: Arrangement | None) -> None:
     if not (numbers := texts_with_blanks(contexts)):
         return

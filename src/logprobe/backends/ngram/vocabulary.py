@@ -26,7 +26,9 @@ class NgramVocabulary(ListedVocabulary):
     def __init__(self, words: list[str], tokenizer: str) -> None:
         """`tokenizer` is a SentencePiece file, "ccnet", or both as in "ccnet:en.sp.model"."""
         tokens = TokenList(tokenizer or "spaces", words)
-        super().__init__(tokens, bos_id=START, eos_id=END, unknown_id=UNKNOWN, special_ids=range(len(MARKERS)))
+        super().__init__(
+            tokens, bos_id=START, eos_id=END, unknown_id=UNKNOWN, special_ids=range(len(MARKERS)), adds_bos=True
+        )
         file = tokenizer
         self._normalises = file.partition(":")[0] == _CCNET
         if self._normalises:

@@ -90,7 +90,7 @@ def _check_positions(route: EchoRoute, start: list[int]) -> None:
     is_steady = spread[:-1].max() <= _NOISE
     minds_token = spread[-1] > 4 * spread[:-1].max()
     agrees = not best or (max(best) - min(best) <= _NOISE and not any(own[-1] > best[0] + _NOISE for own in values))
-    if not (is_steady and minds_token and agrees):
+    if not (is_steady and minds_token and agrees) or alone.logprobs[0]:  # nothing predicts the first token
         raise LogprobeError(
             f"{route.client.address} contradicts itself: its log-probabilities are not those of the tokens that they "
             f"stand beside, and may be off by one position. {_USE_ANOTHER}"
