@@ -114,10 +114,16 @@ def typed(capsys, monkeypatch, tmp_path):
     return run
 
 
+def _wants_default(verb, args):
+    return verb in ("compare", "view") or "-m" not in args
+
+
 @pytest.fixture
 def cli(typed, causal_folder):
     """Runs a verb in an empty folder, with the tiny causal model unless -m names another."""
-    return lambda verb, *args, stdin=b"": typed([verb, "-m", causal_folder, *args], stdin)
+    return lambda verb, *args, stdin=b"": typed(
+        [verb, *["-m", causal_folder] * _wants_default(verb, args), *args], stdin
+    )
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,7 @@ from .choices.pairs import pairs as pairs
 from .choices.predict import predict as predict
 from .comparing.compare import compare as compare
 from .comparing.comparison import Comparison as Comparison
+from .corpus.filtering.filter import filter_corpus as filter_corpus
 from .corpus.score import score_corpus as score_corpus
 from .errors import LogprobeError as LogprobeError
 from .errors import LogprobeWarning as LogprobeWarning
@@ -32,6 +33,7 @@ from .scoring.measures.jacobian import Jacobian as Jacobian
 from .scoring.measures.jacobian import jacobian as jacobian
 from .scoring.measures.jacobian import jacobian_matrix as jacobian_matrix
 from .scoring.measures.unigrams import Unigrams as Unigrams
+from .streaming import stream as stream
 from .studies.reading_times import ReadingTimes as ReadingTimes
 from .studies.reading_times import fit_reading_times as fit_reading_times
 from .text.read import read as read

@@ -5,15 +5,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from logprobe.additions import Additions
 from logprobe.backends.loading import ModelLike, as_backend, with_reference
-from logprobe.calibration.calibration import Calibration, LengthAdjustment, as_calibration
+from logprobe.calibration.calibration import Calibration
 from logprobe.scores.scores import Scores
-from logprobe.scoring.job import Measure, prepare
-from logprobe.scoring.measures.frequency import Frequency
-from logprobe.scoring.measures.gain import ContextGain
-from logprobe.scoring.measures.jacobian import JacobianAdjustment
-from logprobe.scoring.measures.layers import AskedLayers, Layers
-from logprobe.scoring.measures.named import MIN_K_SHARE, AskedMeasures, Chosen
+from logprobe.scoring.job import prepare
+from logprobe.scoring.measures.layers import AskedLayers
+from logprobe.scoring.measures.named import MIN_K_SHARE, AskedMeasures
 from logprobe.scoring.measures.unigrams import Unigrams, counted
 from logprobe.scoring.options import Options
 from logprobe.text.passages import passages_of
@@ -97,29 +95,11 @@ def score(
         progress: Show a bar on long work. By default only in a terminal.
     """
     options = Options.among(locals())
+    additions = Additions.among(locals())
     passages = passages_of(texts, context, joiner)
-    chosen = Chosen.checked(measures, reference is not None, min_k_share)
-    added: list[Measure] = []
-    if context_gain:
-        added.append(ContextGain())
-    if calibration is not None:
-        added.append(LengthAdjustment(as_calibration(calibration)))
-    if unigrams is not None:
-        added.append(Frequency(unigrams))
-    if jacobian:
-        added.append(JacobianAdjustment())
-    if layers is not None:
-        added.append(Layers(layers))
-
     backend, second = with_reference(model, reference)
-    job = chosen.recorded(prepare(backend, passages, options))
-    job = job.on(job.backend, {"context_gain": context_gain})
-    if bias is not None or bias_scale != 1:
-        job.backend.require("bias_scale", "states")
-        from logprobe.bias.steering import steer  # which needs torch
-
-        job = job.on(*steer(job.backend, bias, bias_scale))
-    return job.score([*added, *chosen.on(second)], progress)
+    job = additions.applied(prepare(backend, passages, options))
+    return job.score(additions.measures(second), progress)
 
 
 def unigrams(model: ModelLike, texts: str | Iterable[Any]) -> Unigrams:

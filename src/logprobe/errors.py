@@ -3,6 +3,9 @@
 import importlib
 import inspect
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +18,30 @@ class LogprobeWarning(UserWarning):
     """The result stands, but there is something about it that the user should know."""
 
 
+_gathered: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+
+
+@contextmanager
+def gathering_notes() -> Iterator[list[str]]:
+    """What this thread would warn of goes into the list instead."""
+    notes: list[str] = []
+    before = _gathered.set(notes)
+    try:
+        yield notes
+    finally:
+        _gathered.reset(before)
+
+
 def warn(message: str) -> None:
     """Issue a LogprobeWarning that points at the caller's line, however deep in the package it arises."""
-    package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
+    if (notes := _gathered.get()) is not None:
+        return notes.append(message)
+    package = str(Path(__file__).parent)
+    frame = inspect.currentframe()
+    level = 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, LogprobeWarning, stacklevel=level)
 
 

@@ -16,7 +16,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.backends.server import client
+from logprobe.files import retries
 
 TEXTS = ["The ferry left at dawn.", "The ferry left the 寿司 here.", "", "The ferry left at dawn.", "tea"]
 KEY = "sk-very-secret"
@@ -71,7 +71,7 @@ class Mock:
 
 @pytest.fixture
 def serve(causal, monkeypatch):
-    monkeypatch.setattr(client, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
     servers = []
 
     def start(kind="vllm"):
@@ -178,7 +178,7 @@ def test_busy_servers_are_waited_for(serve, monkeypatch):
     assert route.predictions([0, 5], [1], 0, Event())
     assert waits[0] == 7
     assert waits[1] < waits[2] < 1
-    mock.faults += [lambda _: (500, {}, {})] * client.ATTEMPTS
+    mock.faults += [lambda _: (500, {}, {})] * retries.ATTEMPTS
     with pytest.raises(lp.LogprobeError, match="answered 500"):
         lp.score(model, "tea")
     assert lp.score(model, "tea").texts.logprob[0] == expected

@@ -23,7 +23,7 @@ from logprobe.cli.regress import regress
 from logprobe.cli.score import score
 from logprobe.cli.train import train
 from logprobe.cli.view import view
-from logprobe.errors import LogprobeError, LogprobeWarning
+from logprobe.errors import LogprobeError, LogprobeWarning, warn
 from logprobe.version import __version__
 
 app = typer.Typer(
@@ -68,7 +68,8 @@ def main(args: list[str] | None = None) -> None:
     # As an exception, a request to end unwinds through the code that removes temporary files.
     previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     command = typer.main.get_command(app)
-    options = _options_of(command, sys.argv[1:] if args is None else args)
+    words = sys.argv[1:] if args is None else args
+    options = {each.name for each in _flags_of(command, words)}
     said: set[str] = set()
 
     def note(message: Warning | str, *where: Any, **more: Any) -> None:
@@ -80,6 +81,7 @@ def main(args: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("always", LogprobeWarning)
             warnings.showwarning = note
+            _note_second_model(command, words)
             command(args, prog_name="logprobe")
     except LogprobeError as error:
         say(f"error: {with_flags(str(error), options)}")
@@ -94,7 +96,15 @@ def main(args: list[str] | None = None) -> None:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _options_of(command: Any, args: list[str]) -> set[str]:
+def _note_second_model(command: Any, args: list[str]) -> None:
+    takes_one = any(each.name == "model" and not each.multiple for each in _flags_of(command, args))
+    if takes_one and sum(word == "-m" or word.partition("=")[0] == "--model" for word in args) > 1:
+        warn(
+            "-m is given more than once, and only the last model is used. To set models side by side, use logprobe compare."
+        )
+
+
+def _flags_of(command: Any, args: list[str]) -> list[Any]:
     for word in args[:2]:
         command = getattr(command, "commands", {}).get(word, command)
-    return {each.name for each in command.params if each.param_type_name == "option"}
+    return [each for each in command.params if each.param_type_name == "option"]

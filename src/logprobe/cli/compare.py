@@ -44,6 +44,8 @@ class Models:
         return replace(self, model=inputs), replace(source, inputs=None)
 
     def each(self, least: int = 2) -> list[Any]:
+        from logprobe.corpus.opening import is_run, scores_of_run
+
         lists: list[list[Any]] = [self.model or [shared.DEFAULT_MODEL], self.revision or [None], self.dtype or [None]]
         if (count := max(map(len, lists))) < least or any(len(each) not in (1, count) for each in lists):
             several = "two or more" if least > 1 else "the"
@@ -57,7 +59,7 @@ class Models:
         models: list[Any] = []
         for source, revision, dtype, name in zip(*(own * (count // len(own)) for own in lists), names, strict=True):
             if _is_saved(source):
-                models.append(logprobe.open(source))
+                models.append(scores_of_run(source) if is_run(source) else logprobe.open(source))
                 models[-1].settings["model"] = name or models[-1].settings["model"]
             else:
                 models.append(Stored(source, self.tokenizer, self.device, dtype, revision, self.trust_remote_code))
@@ -94,7 +96,7 @@ def compare(
     out: PlottedOutput,
     progress: shared.Progress = None,
 ) -> None:
-    """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more folders of saved scores."""
+    """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more saved runs."""
     from logprobe.comparing.review import group_names, verdict_lines
     from logprobe.scores.stacking import stacked_runs
 
@@ -139,9 +141,10 @@ def compare(
 
 
 def _is_saved(folder: str) -> bool:
+    from logprobe.corpus.opening import is_run
     from logprobe.scores.store import MANIFEST
 
-    return Path(folder, MANIFEST).expanduser().is_file()
+    return Path(folder, MANIFEST).expanduser().is_file() or is_run(folder)
 
 
 def _note_lone_words(texts: "logprobe.Texts") -> None:

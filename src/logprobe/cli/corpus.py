@@ -9,7 +9,8 @@ import typer
 import logprobe
 from logprobe.cli import options as shared
 from logprobe.cli.gathering import Takes, with_groups
-from logprobe.cli.groups import WINDOWS, Checkpoint, TableFlags
+from logprobe.cli.groups import Contexts, ModelChoice, TableFlags
+from logprobe.cli.measures import AdditionFlags, MeasureFlags
 from logprobe.cli.options import option
 
 
@@ -22,6 +23,10 @@ class CorpusFlags:
     shard_bytes: Annotated[
         int | None, option("Output", "About how much input goes into a shard. By default it grows with the corpus.")
     ] = None
+
+
+@dataclass(frozen=True)
+class ClusterFlags:
     workers: Annotated[int | None, option("Cluster", "Start this many Dask workers on this machine.")] = None
     scheduler: Annotated[str | None, option("Cluster", "Use the Dask cluster at this address.")] = None
 
@@ -40,9 +45,15 @@ def corpus(
         str, option("Output", "The folder for the shards, or that of a run to resume.", "--output", "-o")
     ],
     flags: CorpusFlags,
+    cluster: ClusterFlags,
     tables: TableFlags,
-    choice: Checkpoint,
-    scoring: Annotated[dict[str, Any], Takes(*WINDOWS, "temperature", "eos", "mask_probability", "seed")],
+    contexts: Contexts,
+    choice: ModelChoice,
+    scoring: Annotated[dict[str, Any], Takes()],
+    measuring: MeasureFlags,
+    adding: AdditionFlags,
+    bias: shared.BiasName = None,
+    bias_scale: shared.BiasScale = 1.0,
     progress: shared.Progress = None,
 ) -> None:
     """Score a corpus of any size into Parquet shards. The same command resumes."""
@@ -51,7 +62,9 @@ def corpus(
     from logprobe.display.figures import number, plural
     from logprobe.scores.conditions import perplexity_name
 
-    options = asdict(choice) | asdict(flags) | asdict(tables) | scoring
+    options = asdict(choice) | asdict(flags) | asdict(cluster) | asdict(tables) | scoring
+    options |= contexts.roles | contexts.options | measuring.options | {"reference": measuring.reference}
+    options |= adding.options(choice.stored()) | {"bias": bias, "bias_scale": bias_scale}
     summary = logprobe.score_corpus(inputs=inputs, output=output, **options, progress=progress is not False)
     used = read_manifest(Path(output.removeprefix("file://")).expanduser()).model
     read = f"{summary['n_read']:,} read = {summary['n_documents']:,} scored + {summary['n_set_aside']:,} set aside"

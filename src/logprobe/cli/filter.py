@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from logprobe.cli import options as shared
+from logprobe.cli.corpus import ClusterFlags
 from logprobe.cli.gathering import with_groups
 from logprobe.cli.groups import Output
 from logprobe.cli.options import option
@@ -15,12 +16,25 @@ from logprobe.cli.options import option
 @dataclass(frozen=True)
 class RuleFlags:
     measure: Annotated[
-        Literal["perplexity", "bits_per_byte"],
-        option("Rules", "What values and percentiles are of.", show_default=True),
+        str,
+        typer.Option(
+            metavar="<perplexity|bits_per_byte|column>",
+            help="The column of numbers to go by, ours or yours.",
+            rich_help_panel="Rules",
+        ),
     ] = "perplexity"
+    drop_duplicates: Annotated[
+        bool, option("Rules", "Remove exact copies of an earlier document.", "--drop-duplicates")
+    ] = False
     min_words: Annotated[int | None, option("Rules", "Remove shorter documents.")] = None
     max_repetition: Annotated[
         float | None, option("Rules", "Remove documents of which a larger share, from 0 to 1, repeats itself.")
+    ] = None
+    max_padding: Annotated[
+        float | None, option("Rules", "Remove documents of which a larger share is runs of blanks. Try 0.1.")
+    ] = None
+    max_unknown: Annotated[
+        float | None, option("Rules", "Remove those with a larger share that the tokenizer lacks. Try 0.05.")
     ] = None
     min_value: Annotated[float | None, option("Rules", "Remove documents with a lower value.")] = None
     max_value: Annotated[float | None, option("Rules", "Remove documents with a higher value.")] = None
@@ -32,6 +46,12 @@ class RuleFlags:
     ] = False
     within: Annotated[
         str | None, option("Percentiles", "Take them for each value of this column, such as file or meta.language.")
+    ] = None
+    max_documents: Annotated[int | None, option("Budget", "Keep at most this many documents.")] = None
+    max_tokens: Annotated[int | None, option("Budget", "Keep documents while their tokens fit in this many.")] = None
+    prefer: Annotated[
+        Literal["lowest", "highest", "random"] | None,
+        option("Budget", "What fills it first. By default the lowest perplexity, or the highest ifd or log_ratio."),
     ] = None
 
 
@@ -51,32 +71,36 @@ def filter(
     format: shared.Format = None,
     guard_formulas: shared.GuardFormulas = False,
     progress: shared.Progress = None,
+    inputs: Annotated[
+        list[str] | None,
+        option("Input", "Where the input is now, if it has moved or its URL is signed. May be repeated."),
+    ] = None,
+    cluster: ClusterFlags,
     model: Annotated[
         str | None, option("Model", "Where the model is now, if it has moved. It colours the samples.", "--model", "-m")
     ] = None,
     trust_remote_code: shared.TrustRemoteCode = False,
 ) -> None:
-    """Keep a band of a scored corpus, or split it into head, middle and tail."""
+    """Pick documents of a scored corpus by rules, percentiles or a budget. The same command resumes."""
     from logprobe.corpus.filtering.filter import filter_corpus
-    from logprobe.corpus.filtering.rules import Rules
-    from logprobe.corpus.filtering.scored import open_scored
+    from logprobe.corpus.scored import open_scored
     from logprobe.display.figures import plural
 
-    scored = open_scored(folder)
+    counts = open_scored(folder.expanduser()).counts
     destination = Output(format=format, guard_formulas=guard_formulas).checked()
-    tally = filter_corpus(
-        scored,
-        Rules(**asdict(rules)),
-        output=output,
+    table = filter_corpus(
+        folder,
+        output,
+        **asdict(rules),
+        **asdict(cluster),
         removed=removed,
         report=report,
         guard_formulas=guard_formulas,
+        inputs=inputs or None,
         model=model,
         trust_remote_code=trust_remote_code,
         progress=progress,
     )
-    table = tally.by_outcome()
-    counts = scored.counts
     n_kept = int(table.documents[table.outcome == "kept"].sum())
     aside = f", besides {plural(counts.n_set_aside, 'record')} set aside" if counts.n_set_aside else ""
     wrote = ", ".join(str(path) for path in (output, removed, report) if path)

@@ -1,8 +1,11 @@
 """The flags that ask for measures."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any
 
+import logprobe
+from logprobe.cli import options as shared
 from logprobe.cli.groups import ModelChoice
 from logprobe.cli.options import option
 
@@ -33,3 +36,24 @@ class MeasureFlags:
         reference = replace(model, model=self.reference, revision=None, tokenizer=None, context_length=None)
         first, second = with_reference(model, reference)
         return Model(first), second and Model(second)
+
+
+@dataclass(frozen=True)
+class AdditionFlags:
+    context_gain: Annotated[bool, option("Measures", "Add how many bits the context saves.", "--context-gain")] = False
+    calibration: Annotated[
+        Path | None, option("Fair scores", "A file from calibrate length: add adjusted perplexity and percentile.")
+    ] = None
+    unigrams: shared.Unigrams = None
+    jacobian: Annotated[
+        bool,
+        option(
+            "Fair scores", "Add the Jacobian adjustment. It is not fair to length: use --calibration.", "--jacobian"
+        ),
+    ] = False
+
+    def options(self, model: Any, corpus: Any = None) -> dict[str, Any]:
+        """`corpus` is that of the unigrams, if it has been read."""
+        if self.unigrams is None:
+            return asdict(self)
+        return asdict(self) | {"unigrams": logprobe.unigrams(model, corpus or logprobe.read(self.unigrams))}

@@ -38,7 +38,11 @@ def check_texts(scores: list[Scores]) -> None:
             problem = f"text {differs.idxmax()} differs"
             if first.settings.get("chat"):
                 problem = f"their chat templates write conversation {differs.idxmax()} in other words"
-        elif not first.words[["start", "end"]].equals(other.words[["start", "end"]]):
+        elif (
+            len(first.words)
+            and len(other.words)
+            and not first.words[["start", "end"]].equals(other.words[["start", "end"]])
+        ):
             problem = "they are cut into words differently"
         else:
             continue

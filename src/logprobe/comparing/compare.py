@@ -12,6 +12,7 @@ from logprobe.comparing.comparison import Comparison, compared
 from logprobe.comparing.limits import Limits, check_measurable, checked_limits
 from logprobe.comparing.running import run_in_turn, run_together
 from logprobe.comparing.tables import Divergence
+from logprobe.corpus.opening import is_run, scores_of_run
 from logprobe.errors import LogprobeError, warn
 from logprobe.files.table import renumbered
 from logprobe.scores.groups import group_keys, users_columns
@@ -43,8 +44,8 @@ def compare(
 
     Args:
         models: Two or more of one kind. The first is the reference. Those that share its vocabulary run in step with
-            it, in windows of one size, which gives their KL too. Any may be `Scores` of the same texts instead, whose
-            options the others then take. Give names or folders, and adapters share one copy of their base, while
+            it, in windows of one size, which gives their KL too. Any may be `Scores` of the same texts instead, or
+            a corpus run's folder, whose options the others then take. Give names or folders, and adapters share one copy of their base, while
             models that don't fit in memory together take turns.
         texts: Not needed if `Scores` hold them, without any context.
         group: A label for each text, or the names of columns of the table that was read: a verdict for each group.
@@ -56,6 +57,7 @@ def compare(
     if not isinstance(models, Sequence) or isinstance(models, str) or len(models) < 2:
         raise LogprobeError("Give a list of two or more models: the reference, then those to compare with it.")
     gate = checked_limits(limits)
+    models = [scores_of_run(each) if not isinstance(each, Scores) and is_run(each) else each for each in models]
     saved = [each for each in models if isinstance(each, Scores)]
     live = [each for each in models if not isinstance(each, Scores)]
     for run in saved:

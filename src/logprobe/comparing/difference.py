@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logprobe.display.figures import number
-from logprobe.errors import LogprobeError
+from logprobe.display.figures import number, plural
+from logprobe.errors import LogprobeError, warn
 from logprobe.ragged import Floats, Ints, bounds_of, changes
 from logprobe.scores.intervals import bootstrap_interval, resampled, units_of
 from logprobe.scores.scores import Scores
@@ -111,6 +111,28 @@ def verdict(models: pd.DataFrame, i: int, from_start: float) -> tuple[str, str]:
 
 
 def shared_stretches(scores: list[Scores]) -> Stretches:
+    stretches = _by_tokens(scores) if all(len(each.tokens) for each in scores) else _whole_texts(scores)
+    if not stretches.n_bytes.sum():
+        raise LogprobeError("No text has anything that all the models scored. Give longer texts.")
+    return stretches
+
+
+def _whole_texts(scores: list[Scores]) -> Stretches:
+    """For a corpus run, which has only totals. Those can be compared if they are over the same bytes."""
+    bits = np.column_stack([-each.texts.logprob / np.log(2) for each in scores])
+    texts = [each.texts for each in scores]
+    covered = np.column_stack(
+        [(-own.logprob / np.log(2) / own.bits_per_byte).round().fillna(own.n_bytes) for own in texts]
+    )
+    is_scored = ~np.isnan(bits).any(1)
+    is_alike = np.ptp(covered, axis=1) == 0
+    if n_unlike := (is_scored & ~is_alike).sum():
+        warn(f"The runs have not scored the same bytes of {plural(n_unlike, 'text')}, so those are left out.")
+    text = np.flatnonzero(is_scored & is_alike)
+    return Stretches(text, covered[text, 0].astype(np.int64), bits[text])
+
+
+def _by_tokens(scores: list[Scores]) -> Stretches:
     texts = scores[0].texts
     characters = Characters(texts.text.tolist())
     stops = characters.base + characters.lengths
@@ -138,6 +160,4 @@ def shared_stretches(scores: list[Scores]) -> Stretches:
         columns.append(np.bincount(stretch, each.tokens.surprisal_bits[shared], len(cuts)))
     bits = np.column_stack(columns).astype(float)
     scored = ~np.isnan(bits).any(1)
-    if not n_bytes[scored].sum():
-        raise LogprobeError("No text has anything that all the models scored. Give longer texts.")
     return Stretches(text[scored], n_bytes[scored], bits[scored])

@@ -26,6 +26,9 @@ def text_rows(texts: pd.DataFrame, first: Floats, other: Floats) -> pd.DataFrame
 
 
 def word_rows(first: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """A corpus run has no words."""
+    first = first[: len(other)]
+    other = other[: len(first)]
     return first[["text_id", "word_index", "word", "start", "end"]].assign(
         straddles=first.straddles | other.straddles,
         surprisal_bits_first=first.surprisal_bits,

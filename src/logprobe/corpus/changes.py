@@ -7,6 +7,7 @@ from typing import Any
 from logprobe.backends.identity import changed_identity
 from logprobe.corpus.manifest import Input
 from logprobe.errors import LogprobeError
+from logprobe.files.names import without_secrets
 from logprobe.files.sources import Source
 
 _MOST_SHOWN = 10
@@ -43,14 +44,16 @@ def changed_content(pairs: list[tuple[Input, Source]], digests: Callable[[list[S
 
 
 def paired(inputs: list[Input], sources: list[Source], folder: Path) -> list[tuple[Input, Source]]:
-    """Each input with the file that it is now."""
-    left = {source.url: source for source in sources}
+    """Each input with the file that it is now. An address may have been signed anew."""
+    left: dict[str, list[Source]] = {}
+    for source in sources:
+        left.setdefault(without_secrets(source.url), []).append(source)
     pairs = []
     changes = []
     for each in inputs:
-        if url := next((url for url in each.places(folder) if url in left), None):
-            pairs.append((each, left.pop(url)))
+        if namesakes := next(filter(None, (left.get(without_secrets(url)) for url in each.places(folder))), None):
+            pairs.append((each, namesakes.pop(0)))
         else:
-            changes.append(f"{each.source.name} is no longer among the inputs")
-    refuse(folder, changes + [f"{source.name} is a new input" for source in left.values()])
+            changes.append(f"{without_secrets(each.source.name)} is no longer among the inputs")
+    refuse(folder, changes + [f"{source.name} is a new input" for sources in left.values() for source in sources])
     return pairs

@@ -11,6 +11,7 @@ from itertools import islice
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
+from logprobe.checks import whole_number
 from logprobe.errors import LogprobeError, first_line, warn
 
 Item = TypeVar("Item")
@@ -43,6 +44,13 @@ class Cluster:
         if self.client is not None and self.client.status == "running":
             with suppress(Exception):
                 self.client.run(function, argument, on_error="ignore")
+
+
+def check_cluster(workers: int | None, scheduler: str | None) -> None:
+    if workers is not None:
+        whole_number("workers", workers, 1)
+    if workers is not None and scheduler is not None:
+        raise LogprobeError("workers starts a cluster here, and scheduler uses yours. Give one of them.")
 
 
 @contextmanager
@@ -106,7 +114,7 @@ def _local(workers: int) -> Iterator[str]:
             except (OSError, RuntimeError) as error:
                 raise LogprobeError(
                     f"The workers didn't start ({first_line(error)}). In a script, "
-                    'call score_corpus under `if __name__ == "__main__":`, because each worker imports the script.'
+                    'call logprobe under `if __name__ == "__main__":`, because each worker imports the script.'
                 ) from error
             yield stack.enter_context(cluster).scheduler_address
     finally:  # Dask sets the workers' variables in this process too

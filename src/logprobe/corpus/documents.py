@@ -1,7 +1,7 @@
 """A record as a document: its text and its other fields, or the reason why it is set aside."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,76 +22,100 @@ class BadRecord(Exception):
 
 class Document(NamedTuple):
     text: str
-    fields: dict[str, Any]  # of a Parquet row, only the text's column: the rest stays in its batch
+    fields: dict[str, Any]  # of a row of Arrow's, only what is scored: the rest stays in its batch
     weight: int  # the work that it makes, in bytes. Even an empty document makes some.
     conversation: Conversation | None = None  # then a list of messages has become its JSON
+    contexts: tuple[str, ...] = ()  # the cells of the context's columns
+    in_grid: bool = False
 
 
-def text_field(layout: Layout, first_records: Iterable[Record], column: str, name: str) -> Field:
+def field_in(layout: Layout, first_records: Iterable[Record], column: str, name: str, fix: str = "") -> Field:
     """A table must have the column. In JSON each record answers for itself."""
-    if layout.format == "text":
-        return layout.header
     keys = dict.fromkeys(key for record in first_records if isinstance(record.cells, dict) for key in record.cells)
     try:
         return find_field(layout.header or keys, column, name)
     except LogprobeError as error:
         if layout.header:
-            raise LogprobeError(f"{error} Name the text column with --column.") from None
+            raise LogprobeError(f"{error} {fix}".strip()) from None
         return tuple(column.split("."))
 
 
-def document_of(record: Record, layout: Layout, field: Field, max_bytes: int | None, chat: bool = True) -> Document:
+def document_of(
+    record: Record, layout: Layout, field: Field, contexts: Sequence[Field], max_bytes: int | None, chat: bool = True
+) -> Document:
     """`chat` is false for a run that began before conversations were read."""
     if record.fault:
         raise BadRecord(record.fault.reason)
-    fields = _fields(record, layout, field)
+    fields = _fields(record, layout, [field, *contexts])
     cell = field_at(fields, field)
     if cell is None and layout.format != "workbook":
         if field[0] not in fields:
             raise BadRecord(f"there is no field {field[0]!r}, only {listed(fields) or 'an empty object'}")
         raise BadRecord(f"the field {'.'.join(field)!r} is null")
+    if record.doubts:
+        cell = _settled(cell, record, field)
+    conversation = _conversation(cell, record, layout, field, contexts) if chat else None
+    if conversation is not None and not isinstance(cell, str):
+        cell = json.dumps(cell, ensure_ascii=False, default=str)
+    text = _text(cell, field)
+    before: tuple[str, ...] = ()
+    if contexts and conversation is None:
+        before = tuple(_text(_settled(field_at(fields, own), record, own), own) for own in contexts)
+    size = record.size or len("".join([text, *before]).encode())
+    if fault := too_long(size, max_bytes):
+        raise BadRecord(fault.reason)
+    return Document(text, fields, size + 16, conversation, before, layout.format in ("csv", "workbook"))
+
+
+def _settled(cell: Any, record: Record, field: Field) -> Any:
     for doubt in record.doubts:
         if doubt.column == field[0] and doubt.effect == "fault":
             raise BadRecord(fault_of(doubt).reason)
         if doubt.column == field[0] and doubt.effect == "missing":
             cell = None
-    conversation = _conversation(cell, record, layout, field) if chat else None
-    if conversation is not None and not isinstance(cell, str):
-        cell = json.dumps(cell, ensure_ascii=False, default=str)
+    return cell
+
+
+def _text(cell: Any, field: Field) -> str:
     try:
-        text = text_of(cell)
+        return text_of(cell)
     except NotText as error:
         raise BadRecord(f"the field {'.'.join(field)!r} {error}") from None
-    size = record.size or len(text.encode())
-    if fault := too_long(size, max_bytes):
-        raise BadRecord(fault.reason)
-    return Document(text, fields, size + 16, conversation)
 
 
 def doubts_about(document: Document, record: Record, layout: Layout, field: Field) -> list[Doubt]:
     doubts = [doubt for doubt in record.doubts if doubt.column == field[0] or doubt.effect == "note"]
     if layout.hides_formats and document.text and not isinstance(document.fields[field[0]], str):
         doubts.append(stored_number(field[0]))
-    if layout.format != "text" and has_edge_space(document.text, in_grid=layout.format in ("csv", "workbook")):
+    if layout.format != "text" and not document.contexts and has_edge_space(document.text, document.in_grid):
         doubts.append(Doubt(".".join(field), EDGE_SPACE))
     return doubts
 
 
-def _conversation(cell: Any, record: Record, layout: Layout, field: Field) -> Conversation | None:
+def _conversation(
+    cell: Any, record: Record, layout: Layout, field: Field, contexts: Sequence[Field]
+) -> Conversation | None:
     """None for a plain text. A column called text may hold the JSON of messages as it may any other string."""
-    if isinstance(cell, str) and field[-1] == "text":
-        return None
-    has_messages = is_conversation(cell)
+    is_plain = isinstance(cell, str) and field[-1] == "text"
+    has_messages = not is_plain and is_conversation(cell)
+    if contexts:
+        fields = _fields(record, layout, contexts)
+        has_messages |= any(is_conversation(field_at(fields, own)) for own in contexts)
     if not (has_messages or folded(field[0]) in REPLY_NAMES):
         return None
-    if layout.format == "parquet":
-        batch, number = record.cells
-        companions = Companions.among(batch.schema.names, [field[0]], [])
-        row = {name: _as_array(batch.column(name)[number].as_py()) for name in companions.names}
+    named = {".".join(own): own for own in contexts}
+    try:
+        companions = Companions.among(layout.header or record.cells, [field[0]], list(named))
+    except LogprobeError:
+        if has_messages:
+            raise
+        return None
+    used = {name: named.get(name, (name,)) for name in companions.names}
+    fields = _fields(record, layout, list(used.values()))
+    row = {name: field_at(fields, own) for name, own in used.items()}
+    if layout.in_batches:
+        row = {name: _as_array(value) for name, value in row.items()}
         cell = _as_array(cell)
-    else:
-        row = _fields(record, layout, field)
-        companions = Companions.among(row, [field[0]], [])
     if not (has_messages or (folded(companions.prompt) == "prompt" and is_conversation(row[companions.prompt]))):
         return None
     try:
@@ -105,13 +129,13 @@ def _as_array(cell: Any) -> Any:
     return np.fromiter(cell, object) if isinstance(cell, list) else cell
 
 
-def _fields(record: Record, layout: Layout, field: Field) -> dict[str, Any]:
+def _fields(record: Record, layout: Layout, wanted: Sequence[Field]) -> dict[str, Any]:
     if isinstance(record.cells, dict):
         return record.cells
-    if layout.format != "parquet":
+    if not layout.in_batches:
         return dict(zip(layout.header, record.cells, strict=True))
     batch, row = record.cells
     try:
-        return {field[0]: batch.column(field[0])[row].as_py()}
+        return {own[0]: batch.column(own[0])[row].as_py() for own in wanted}
     except (OverflowError, ValueError):
-        raise BadRecord(f"{field[0]!r} holds a date outside the years 1 to 9999") from None
+        raise BadRecord(f"{wanted[0][0]!r} holds a date outside the years 1 to 9999") from None

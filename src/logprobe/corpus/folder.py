@@ -1,6 +1,7 @@
 """The output folder: what is where, who may write there, and which shards are finished."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, astuple, dataclass
@@ -9,7 +10,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from logprobe.corpus.manifest import SIDE, manifest_path
+from logprobe.corpus.manifest import manifest_path
+from logprobe.errors import LogprobeError
+from logprobe.files.names import SIDE, is_local
 from logprobe.files.writing.claims import claim
 
 _FOOTER = "logprobe.shard"
@@ -26,9 +29,17 @@ class Counts:
     logprob: float = 0.0
     n_marked: int = 0  # documents with a typed special token
     n_left_out: int = 0  # parts of conversations that the chat template passes over
+    n_cut: int = 0  # documents whose context didn't fit
+    n_gaps: int = 0  # documents with a token that a server gave no value for
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+
+def local_path(path: object, what: str) -> Path:
+    if isinstance(path, str | os.PathLike) and is_local(plain := os.fspath(path).removeprefix("file://")):
+        return Path(plain).expanduser()
+    raise LogprobeError(f"{what} must be a path on a local or shared file system. Give one.")
 
 
 def shard_path(folder: Path, number: int) -> Path:

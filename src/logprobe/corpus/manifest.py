@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,15 +13,13 @@ import pyarrow as pa
 from logprobe.corpus.documents import Field
 from logprobe.corpus.released import migrated
 from logprobe.errors import LogprobeError, first_line
-from logprobe.files.names import is_local
+from logprobe.files.names import SIDE, is_local, without_secrets
 from logprobe.files.record import Layout, Reading
 from logprobe.files.sources import Source
 from logprobe.files.versions import read_versioned
 from logprobe.files.writing.atomic import write_text
 
 FORMAT, VERSION = "logprobe.corpus", 2
-# pandas passes over a name that begins with one underscore, and `datasets` over a folder that begins with two.
-SIDE = "__logprobe"
 _READING = ("sheet", "split", "encoding", "delimiter", "quoting", "header_row", "max_bytes")
 
 
@@ -44,6 +43,7 @@ class Input:
     layout: Layout
     field: Field
     pieces: list[Piece]
+    contexts: list[Field]
 
     @property
     def n_records(self) -> int:
@@ -79,10 +79,10 @@ class Manifest:
         return list(shards.values())
 
 
-def reading_of(column: str, **options: Any) -> Reading:
+def reading_of(column: str, context_fields: Sequence[str] = (), **options: Any) -> Reading:
     if not isinstance(column, str):
         raise LogprobeError(f"column must be one name, not {column!r}. Score each column into a folder of its own.")
-    return Reading((column,), may_be_plain=True, **options).checked()
+    return Reading((column, *context_fields), may_be_plain=True, **options).checked()
 
 
 def options_of(reading: Reading) -> dict[str, Any]:
@@ -101,7 +101,7 @@ def relative_path(url: str, folder: Path) -> str | None:
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     schema = base64.b64encode(manifest.schema.serialize().to_pybytes()).decode()
     fields = {"format": FORMAT, "version": VERSION} | asdict(replace(manifest, schema=schema, inputs=[]))
-    fields["reading"] = options_of(manifest.reading)
+    fields["reading"] = options_of(manifest.reading) | {"context_fields": manifest.reading.named[1:]}
     head = json.dumps(fields, indent=2).removesuffix("]\n}")
     inputs = ",\n".join(f"    {json.dumps(_stored(each))}" for each in manifest.inputs)  # a line each
     write_text(manifest_path(folder), f"{head}\n{inputs}\n  ]\n}}\n")
@@ -137,10 +137,13 @@ def _stored(each: Input) -> dict[str, Any]:
     usual = asdict(Layout("text"))
     layout = asdict(replace(each.layout, notes=()))
     own = {name: value for name, value in layout.items() if name == "format" or value != usual[name]}
-    return asdict(each) | {"layout": own}
+    source = replace(each.source, url=without_secrets(each.source.url))
+    return asdict(replace(each, source=source)) | {"layout": own}
 
 
-def _input(source: Any, relative: str | None, sha256: str, layout: Any, field: Any, pieces: Any) -> Input:
+def _input(
+    source: Any, relative: str | None, sha256: str, layout: Any, field: Any, pieces: Any, contexts: Any = ()
+) -> Input:
     layout = {name: tuple(value) if isinstance(value, list) else value for name, value in layout.items()}
     pieces = [Piece(*piece) for piece in pieces]
-    return Input(Source(**source), relative, sha256, Layout(**layout), tuple(field), pieces)
+    return Input(Source(**source), relative, sha256, Layout(**layout), tuple(field), pieces, list(map(tuple, contexts)))

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from logprobe.errors import warn
-from logprobe.files.names import WORKBOOK_SUFFIXES, is_local, suffix_of
+from logprobe.files.finding import is_data
+from logprobe.files.names import ARROW_SUFFIXES, WORKBOOK_SUFFIXES, is_local, suffix_of
 from logprobe.files.reader import read_records
 
 if TYPE_CHECKING:
@@ -26,14 +27,16 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def was_input(manifest: "Manifest", folder: Path) -> Callable[[str], bool]:
-    """Version 1 passed over workbooks and linked folders, which would now be refused as new inputs."""
+    """Version 1 passed over workbooks, Arrow files and linked folders, which would now be refused as new inputs."""
     known = {place for each in manifest.inputs for place in each.places(folder)}
     folders = {parent for place in known for parent in Path(place).parents}
 
     def is_input(path: str) -> bool:
         url = os.path.abspath(path) if is_local(path) else path
         is_linked = any(parent.is_symlink() for parent in Path(url).parents if parent not in folders)
-        if url in known or not (is_linked or suffix_of(url) in WORKBOOK_SUFFIXES):
+        if url in known or not is_data(path):
+            return url in known
+        if not (is_linked or suffix_of(url) in (*WORKBOOK_SUFFIXES, *ARROW_SUFFIXES)):
             return True
         warn(f"{path} was not among the inputs when this run began, and stays out. Score it into a new folder.")
         return False

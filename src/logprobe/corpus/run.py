@@ -16,16 +16,18 @@ from logprobe.corpus.folder import Counts, finished, is_of_first_release, set_as
 from logprobe.corpus.manifest import Manifest, options_of, read_manifest, write_manifest
 from logprobe.corpus.progress import announce_reading, corpus_progress
 from logprobe.corpus.released import note_lost_records
-from logprobe.corpus.scorer import Recipe, describe
+from logprobe.corpus.scorer import Recipe, added_settings, describe
 from logprobe.corpus.shard import Run, Shard, score_shard
 from logprobe.corpus.survey import in_groups, schema_of, share_out, survey, usual_shard_bytes, warn_of_guesses
 from logprobe.display.figures import plural
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError, warn
 from logprobe.files.columns import free_name
+from logprobe.files.names import without_secrets
 from logprobe.files.record import Reading
 from logprobe.files.sources import Source, sha256_of
 from logprobe.scores.summary import exp
+from logprobe.scoring.options import Options
 
 Result = TypeVar("Result")
 
@@ -43,20 +45,23 @@ def begin(
     shard_bytes = shard_bytes or usual_shard_bytes(sources, cluster.n_workers)
     read = partial(survey, reading=reading, shard_bytes=shard_bytes)
     # The first file, and then the model, so that a mistake in either shows before a long reading.
-    surveys = _for_each(cluster, read, sources[:1], "Reading", progress)
+    surveys = for_each(cluster, read, sources[:1], "Reading", progress)
     if len(sources) == 1:
         schema_of(list(surveys.values()))
     description = _description(cluster, recipe)
-    surveys |= _for_each(cluster, read, sources[1:], "Reading", progress)
+    surveys |= for_each(cluster, read, sources[1:], "Reading", progress)
     ordered = [surveys[source.url] for source in sources]
     schema = schema_of(ordered)
+    is_chat = any(each.has_conversations for each in ordered)
+    if recipe.additions.needs_context and not (is_chat or recipe.contexts.names or recipe.contexts.context):
+        raise LogprobeError("'ifd' and context_gain need a context or a conversation. Name one with context_column=.")
     warn_of_guesses(ordered)
     taken = {name.lower() for name in schema.names}  # SQL doesn't tell cases apart
-    ours = ["file", "row", "text_id", *description["columns"]]
+    ours = ["file", "row", "text_id", *description["columns"], "line"]
     manifest = Manifest(
         id=secrets.token_hex(16),
         model=description["model"],
-        settings=description["settings"] | {"tokens": tokens, "chat": any(each.has_conversations for each in ordered)},
+        settings=description["settings"] | {"tokens": tokens, "chat": is_chat},
         reading=reading,
         schema=schema,
         columns={name: free_name(name, taken) for name in ours},
@@ -80,16 +85,17 @@ def resume(
     manifest = read_manifest(folder)
     if manifest.version == 1 and reading.encoding == "utf-8":  # which it stored as the default
         reading = replace(reading, encoding=None)
-    manifest = replace(manifest, settings={"align": "start", "markers": False} | manifest.settings)
+    plain = Recipe("", "", {}, Options())
+    manifest = replace(manifest, settings=asdict(plain.options) | added_settings(plain, {}) | manifest.settings)
     before = options_of(manifest.reading) | manifest.settings
-    refuse(folder, changed_values(before, options_of(reading) | {"tokens": tokens}))
+    refuse(folder, changed_values(before, options_of(reading) | asdict(recipe.contexts) | {"tokens": tokens}))
     pairs = paired(manifest.inputs, sources, folder)
-    refuse(folder, changed_content(pairs, lambda files: _for_each(cluster, sha256_of, files, "Checking", progress)))
+    refuse(folder, changed_content(pairs, lambda files: for_each(cluster, sha256_of, files, "Checking", progress)))
     now = _description(cluster, recipe)
     if manifest.version == 1:
         manifest = with_corrected_settings(manifest, now)
     refuse(folder, changed_model(manifest.model, now["model"]) or changed_values(manifest.settings, now["settings"]))
-    inputs = [replace(old, source=replace(new, name=old.source.name)) for old, new in pairs]
+    inputs = [replace(old, source=replace(new, name=without_secrets(old.source.name))) for old, new in pairs]
     manifest = replace(manifest, inputs=inputs)
     if manifest.version == 1:
         note_lost_records(manifest)
@@ -162,7 +168,7 @@ def _description(cluster: Cluster, recipe: Recipe) -> dict[str, Any]:
     return [description for _, description in cluster.map(describe, [recipe] * max(1, cluster.n_workers))].pop()
 
 
-def _for_each(
+def for_each(
     cluster: Cluster, function: Callable[[Source], Result], sources: list[Source], label: str, progress: bool | None
 ) -> dict[str, Result]:
     """The function's result for each file, by its URL."""
@@ -202,6 +208,19 @@ def _warn_of(folder: Path, manifest: Manifest, shards: dict[int, Counts], total:
             f"The chat template leaves out {plural(total.n_left_out, 'part')} of the conversations, such as tools or "
             "reasoning. logprobe score on a few of them says which."
         )
+    settings = manifest.settings
+    if total.n_cut:
+        warn(
+            f"The context is cut for {plural(total.n_cut, 'document')}, because a window holds {settings['window']:,} "
+            "tokens. With align=end a text keeps the end of its context."
+        )
+    if total.n_gaps:
+        warn(
+            f"The server gave no value for a very unlikely token in {plural(total.n_gaps, 'document')}, which makes "
+            "their scores too good. They have an n_scored below their n_tokens."
+        )
+    if manifest.model["kind"] == "encoder-decoder" and not (manifest.reading.named[1:] or settings["context"]):
+        warn("An encoder-decoder scores the answer to a source, and there is none. Name it with context_column=.")
     if total.n_unknown:
         warn(
             f"The tokenizer of {manifest.model['name']} has no token for {plural(total.n_unknown, 'part')} of the "

@@ -4,33 +4,43 @@ import os
 import secrets
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from logprobe.additions import Additions
 from logprobe.backends.loading import ModelLike, as_backend
 from logprobe.backends.model import Model
+from logprobe.calibration.calibration import Calibration
 from logprobe.checks import whole_number
-from logprobe.corpus.cluster import cluster_for
-from logprobe.corpus.folder import claimed
-from logprobe.corpus.inputs import find_sources
+from logprobe.corpus.cluster import check_cluster, cluster_for
+from logprobe.corpus.contexts import Contexts
+from logprobe.corpus.data_sets import copy_of, is_data_set
+from logprobe.corpus.folder import claimed, local_path
+from logprobe.corpus.inputs import find_sources, patterns_of
 from logprobe.corpus.manifest import manifest_path, read_manifest, reading_of
 from logprobe.corpus.released import was_input
 from logprobe.corpus.run import begin, resume, score_shards
 from logprobe.corpus.scorer import Recipe, forget
 from logprobe.errors import LogprobeError
-from logprobe.files.names import is_local
+from logprobe.files.columns import Names
 from logprobe.files.record import Quoting, Split
+from logprobe.scoring.measures.named import MIN_K_SHARE, AskedMeasures
+from logprobe.scoring.measures.unigrams import Unigrams
 from logprobe.scoring.options import Options
+
+if TYPE_CHECKING:
+    from logprobe.bias.steering import BiasLike
 
 AnyPath = str | os.PathLike[str]
 
 
 def score_corpus(
     model: ModelLike,
-    inputs: AnyPath | Iterable[AnyPath],
+    inputs: AnyPath | Iterable[Any],
     output: AnyPath,
     *,
     column: str = "text",
+    context_column: Names = None,
+    context_template: str | None = None,
     split: Split | None = None,
     encoding: str | None = None,
     quoting: Quoting | None = None,
@@ -46,6 +56,11 @@ def score_corpus(
     dtype: str | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    tokenizer: Any = None,
+    context_length: int | None = None,
+    context: str | None = None,
+    joiner: str | None = None,
+    context_gain: bool = False,
     window: int | None = None,
     stride: int | None = None,
     align: str = "start",
@@ -53,19 +68,33 @@ def score_corpus(
     bos: bool | None = None,
     eos: bool = False,
     temperature: float = 1.0,
+    entropy: bool = False,
+    rank: bool = False,
+    top_k: int = 0,
+    word_boundary: bool | str = False,
     method: str | None = None,
     mask_probability: float | None = None,
+    select: str = "random",
     seed: int = 0,
+    measures: AskedMeasures = (),
+    reference: ModelLike | None = None,
+    min_k_share: float = MIN_K_SHARE,
+    calibration: Calibration | AnyPath | None = None,
+    unigrams: Unigrams | None = None,
+    jacobian: bool = False,
+    bias: "BiasLike" = None,
+    bias_scale: float = 1.0,
     progress: bool | None = None,
 ) -> dict[str, Any]:
     """Score a corpus of any size into a folder of Parquet shards. The same call resumes a run that was broken off.
 
-    The options from `split` to `header_row` are those of `logprobe.read`, from `device` to `trust_remote_code` those of
-    `logprobe.load`, and from `window` to `seed` those of `logprobe.score`.
+    The options from `context_column` to `header_row` are those of `logprobe.read`, from `device` to `context_length`
+    those of `logprobe.load`, and from `context` to `bias_scale` those of `logprobe.score`.
 
     Args:
         model: A name or folder to load. Without a cluster, also what `logprobe.load` returns.
-        inputs: Paths, globs, folders or fsspec URLs, of any file that `logprobe.read` takes.
+        inputs: Paths, globs, folders or URLs, of any file that `logprobe.read` takes; the folder of another run; or a
+            Hugging Face data set, of which the output then keeps a copy.
         output: A new or empty folder, or that of the run to resume. Every worker must see it at the same path.
         column: The column that holds the text, or a field inside one, such as "page.text". It may hold conversations.
         max_bytes: A larger record is set aside.
@@ -79,9 +108,14 @@ def score_corpus(
         The whole corpus's figures, in which `n_documents + n_set_aside == n_read`.
     """
     options = Options.among(locals())
-    folder = _folder(output)
+    additions = Additions.among(locals())
+    contexts = Contexts.checked(context_column, context_template, context, joiner)
+    if (entropy or top_k) and not tokens:
+        raise LogprobeError("Entropy and the likeliest tokens are in the token table. Keep it with tokens=True.")
+    folder = local_path(output, "The output")
     reading = reading_of(
         column,
+        contexts.names,
         sheet=sheet,
         split=split,
         encoding=encoding,
@@ -90,21 +124,23 @@ def score_corpus(
         header_row=header_row,
         max_bytes=whole_number("max_bytes", max_bytes, 1),
     )
-    for name, value in {"shard_bytes": shard_bytes, "workers": workers}.items():
-        if value is not None:
-            whole_number(name, value, 1)
-    if workers is not None and scheduler is not None:
-        raise LogprobeError("workers starts a cluster here, and scheduler uses yours. Give one of them.")
+    if shard_bytes is not None:
+        whole_number("shard_bytes", shard_bytes, 1)
+    check_cluster(workers, scheduler)
     loading = {"device": device, "dtype": dtype, "revision": revision, "trust_remote_code": trust_remote_code}
-    named = _named(model, loading, is_remote=workers is not None or scheduler is not None)
-    recipe = Recipe(secrets.token_hex(8), named, loading, options, spread=workers is not None)
+    loading |= {"tokenizer": _anywhere(tokenizer), "context_length": context_length}
+    is_remote = workers is not None or scheduler is not None
+    named = _named(model, loading, is_remote)
+    second = None if reference is None else _named(reference, {}, is_remote)
+    recipe = Recipe(secrets.token_hex(8), named, loading, options, contexts, additions, second, workers is not None)
     is_input = None
     if manifest_path(folder).exists() and (stored := read_manifest(folder)).version == 1:
         recipe = replace(recipe, is_released=True)
         is_input = was_input(stored, folder)
-    sources = find_sources(_patterns(inputs), folder, is_input)
+    sources = [] if is_data_set(inputs) else find_sources(patterns_of(inputs), folder, is_input)
 
     with claimed(folder), cluster_for(workers, scheduler) as cluster:
+        sources = sources or [copy_of(inputs, folder)]
         try:
             if manifest_path(folder).exists():
                 manifest = resume(cluster, folder, sources, reading, recipe, bool(tokens), progress)
@@ -115,27 +151,21 @@ def score_corpus(
             cluster.everywhere(forget, recipe.token)
 
 
-def _folder(output: AnyPath) -> Path:
-    if not isinstance(output, str | os.PathLike) or not is_local(path := os.fspath(output).removeprefix("file://")):
-        raise LogprobeError(f"The output must be a folder on a local or shared file system, not {output!r}.")
-    return Path(path).expanduser()
-
-
-def _patterns(inputs: Any) -> list[str]:
-    given = list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
-    if not given or hasattr(inputs, "shape") or not all(isinstance(each, str | os.PathLike) for each in given):
-        raise LogprobeError("A corpus is one or more paths, globs or URLs. For texts in memory, use logprobe.score.")
-    return list(map(os.fspath, given))
+def _anywhere(given: Any) -> Any:
+    """A path as it holds for a worker that runs in another folder."""
+    if not isinstance(given, str | os.PathLike):
+        return given
+    name = os.path.expanduser(given)
+    return os.path.abspath(name) if os.path.exists(name) else name
 
 
 def _named(model: Any, loading: dict[str, Any], is_remote: bool) -> str | Model:
     if isinstance(model, str | os.PathLike):
-        name = os.path.expanduser(model)
-        return os.path.abspath(name) if os.path.isdir(name) else name  # a worker may run in another folder
+        return str(_anywhere(model))
     if is_remote:
         raise LogprobeError(
             "Each worker loads the model itself. Give its name, or a folder that save_pretrained wrote."
         )
     if any(loading.values()):
-        raise LogprobeError("device, dtype and revision apply to a name or a folder. Give them to logprobe.load.")
+        raise LogprobeError("device, dtype and the like apply to a name or a folder. Give them to logprobe.load.")
     return Model(as_backend(model))

@@ -3,26 +3,27 @@
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from logprobe.backends import loading
-from logprobe.backends.loading import device_of_worker
-from logprobe.backends.model import Model, backend_of
+from logprobe.additions import Additions
+from logprobe.backends.identity import digest_of
+from logprobe.backends.loading import device_of_worker, with_reference
+from logprobe.backends.model import Model
 from logprobe.backends.protocol import Backend
+from logprobe.backends.stored import Stored
+from logprobe.corpus.contexts import Contexts
+from logprobe.corpus.documents import Document
 from logprobe.corpus.manifest import Input, Piece
 from logprobe.corpus.repetition import Repetition
 from logprobe.files.chunks import is_seekable
 from logprobe.files.reader import records_from
 from logprobe.files.record import Reading, Record
+from logprobe.scores.scores import Scores
 from logprobe.scoring.job import Job, prepare
 from logprobe.scoring.options import Options
-from logprobe.text.chat import Conversation
-from logprobe.text.passages import passages_of
-
-MEASURES = (Repetition(),)
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Recipe:
     model: str | Model
     loading: dict[str, Any]
     options: Options
+    contexts: Contexts = field(default_factory=Contexts)
+    additions: Additions = field(default_factory=Additions)
+    reference: str | Model | None = None
     spread: bool = False  # give each worker a GPU in turn
     is_released: bool = False  # the run is in version 1 of the format, which has digests of its own
 
@@ -43,17 +47,24 @@ class Scorer:
         self._records: Generator[Record, None, None] | None = None
         self._next = ("", 0)  # the file and row that they would give next
 
-    @cached_property
+    @property
     def backend(self) -> Backend:
-        if not isinstance(self.recipe.model, str):
-            return backend_of(self.recipe.model)
-        options = dict(self.recipe.loading)
-        if self.recipe.spread:
+        return self._backends[0]
+
+    @cached_property
+    def _backends(self) -> tuple[Backend, Backend | None]:
+        """The model and any reference, which has its own tokenizer and length."""
+        recipe = self.recipe
+        options = dict(recipe.loading)
+        if recipe.spread:
             from distributed import get_worker
 
             number = int(get_worker().name)  # a local one has a number
-            options["device"] = device_of_worker(self.recipe.model, number, options["device"])
-        return backend_of(loading.load(self.recipe.model, **options))
+            options["device"] = device_of_worker(str(recipe.model), number, options["device"])
+        model = Stored(recipe.model, **options) if isinstance(recipe.model, str) else recipe.model
+        options |= {"revision": None, "tokenizer": None, "context_length": None}
+        reference = Stored(recipe.reference, **options) if isinstance(recipe.reference, str) else recipe.reference
+        return with_reference(model, reference)
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -61,26 +72,42 @@ class Scorer:
         identity = self.backend.identity(afresh=True)
         if self.recipe.is_released:
             identity = self.backend.released_identity("corpus")
-        empty = self.prepare([""]).score(MEASURES)
+        empty = self.score(self.prepare([""]))
         model = {"name": self.backend.name} | {key: empty.settings[key] for key in ("revision", "kind", "dtype")}
         vocabulary = self.backend.vocabulary
         starts_otherwise = empty.settings["bos"] and vocabulary.start_ids != vocabulary.bos_else_eos
         return {
             "n_own_start_tokens": len(vocabulary.start_ids) if starts_otherwise else 0,
             "has_bos_or_eos": bool(vocabulary.bos_else_eos),
-            "model": model | asdict(identity),
-            "settings": asdict(Options.among(empty.settings)),
+            "model": model | asdict(identity) | {"source": self._source, "loading": self._loading},
+            "settings": asdict(Options.among(empty.settings)) | added_settings(self.recipe, empty.settings),
             "columns": list(empty.texts.columns.drop(["text_id", "text"])),
             "versions": empty.settings["versions"],
         }
 
-    def prepare(self, texts: list[str]) -> Job:
-        """Unknown tokens are reported once, for the corpus."""
-        return prepare(self.backend, passages_of(texts, None, None), self.recipe.options, quiet=True)
+    @property
+    def _source(self) -> str | None:
+        return self.recipe.model if isinstance(self.recipe.model, str) else self.backend.source
 
-    def prepare_chat(self, conversations: list[Conversation]) -> Job:
-        passages = replace(passages_of([], None, None), conversations=conversations)
-        return prepare(self.backend, passages, self.recipe.options, quiet=True)
+    @property
+    def _loading(self) -> dict[str, Any]:
+        """What else it takes to load the model again."""
+        given = {name: self.recipe.loading.get(name) for name in ("tokenizer", "context_length", "dtype")}
+        return {name: value for name, value in given.items() if isinstance(value, str | int)}
+
+    def prepare(self, texts: list[str]) -> Job:
+        """With empty cells for any context."""
+        cells = ("",) * len(self.recipe.contexts.names)
+        return self.prepare_documents([Document(text, {}, 0, contexts=cells) for text in texts])
+
+    def prepare_documents(self, documents: list[Document]) -> Job:
+        """What `score` would note is counted, and reported once for the corpus."""
+        additions = self.recipe.additions
+        passages = self.recipe.contexts.passages(documents, always=additions.needs_context)
+        return additions.applied(prepare(self.backend, passages, self.recipe.options, quiet=True))
+
+    def score(self, job: Job) -> Scores:
+        return job.score([Repetition(), *self.recipe.additions.measures(self._backends[1])])
 
     def records(self, each: Input, reading: Reading, piece: Piece) -> Iterator[Record]:
         """Some files can't be entered in the middle, so the stream is kept for a later piece of the same."""
@@ -98,6 +125,16 @@ class Scorer:
     def close(self) -> None:
         if self._records is not None:
             self._records.close()
+
+
+def added_settings(recipe: Recipe, scored: dict[str, Any]) -> dict[str, Any]:
+    """Those beyond the options of scoring. `scored` are the settings of some scores by the recipe."""
+    of_models = {name: scored.get(name) for name in ("bias", "bias_source")} | {
+        "bias_scale": scored.get("bias_scale", 1.0)
+    }
+    reference = scored.get("reference_identity")
+    of_models["reference"] = reference and digest_of([reference["weights"], reference["tokenizer"]])[:16]
+    return asdict(recipe.contexts) | recipe.additions.record() | of_models
 
 
 _scorers: dict[str, Scorer] = {}

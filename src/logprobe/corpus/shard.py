@@ -17,17 +17,16 @@ from logprobe.corpus.documents import BadRecord, Document, document_of
 from logprobe.corpus.folder import Counts, footer, set_aside_path, shard_path, tokens_path
 from logprobe.corpus.manifest import Input, Manifest, Piece, manifest_path
 from logprobe.corpus.schema import array_of, converted
-from logprobe.corpus.scorer import MEASURES, Recipe, Scorer, scorer_for
+from logprobe.corpus.scorer import Recipe, Scorer, scorer_for
 from logprobe.errors import LogprobeError
 from logprobe.files.columns import field_at
-from logprobe.files.formats.parquet import rows_at
+from logprobe.files.formats.batches import rows_at
 from logprobe.files.record import Record
 from logprobe.files.sources import check_unchanged
 from logprobe.files.writing.atomic import replacing
-from logprobe.scores.scores import Scores
-from logprobe.scoring.job import Job
+from logprobe.scores.scores import Scores, has_gaps
+from logprobe.scoring.job import Job, cut_contexts
 from logprobe.scoring.meanwhile import ahead
-from logprobe.tokens.passages import Tokenized
 from logprobe.tokens.template import RefusedConversation
 
 _BYTES_A_BATCH_TOKEN = 62.5  # so that a batch of documents is some 15 passes of the model
@@ -78,11 +77,11 @@ def score_shard(run: Run, shard: Shard) -> Counts:
             counts = Counts()
             prepared = (each for batch in _batches(run, shard, scorer, aside) for each in _jobs(batch, scorer, aside))
             for batch, ready in inner.enter_context(closing(ahead(prepared))):
-                scored = ready.score(MEASURES)
+                scored = scorer.score(ready)
                 scores.write_table(_document_table(run.manifest, batch, scored))
                 if run.manifest.settings["tokens"]:
                     tokens.write_table(_token_table(batch, scored))
-                counts += (added := _counts(scored, ready.tokenized))
+                counts += (added := _counts(scored, ready))
                 if run.report is not None:
                     run.report(added, sum(each.document.weight for each in batch))
         counts += Counts(n_set_aside=aside.n_lines)
@@ -161,24 +160,23 @@ def _jobs(batch: list[_Entry], scorer: Scorer, aside: _Output) -> Iterator[tuple
     for is_text, run in groupby(batch, lambda entry: entry.document.conversation is None):
         entries = list(run)
         if is_text:
-            yield entries, scorer.prepare([each.document.text for each in entries])
+            yield entries, _job(entries, scorer)
             continue
         try:
-            job = _chat_job(entries, scorer)
+            job = _job(entries, scorer)
         except RefusedConversation:
             entries = [each for each in entries if _is_accepted(each, scorer, aside)]
-            job = _chat_job(entries, scorer)
+            job = _job(entries, scorer)
         yield entries, job
 
 
-def _chat_job(entries: list[_Entry], scorer: Scorer) -> Job:
-    conversations = [each.document.conversation for each in entries if each.document.conversation is not None]
-    return scorer.prepare_chat(conversations)
+def _job(entries: list[_Entry], scorer: Scorer) -> Job:
+    return scorer.prepare_documents([each.document for each in entries])
 
 
 def _is_accepted(entry: _Entry, scorer: Scorer, aside: _Output) -> bool:
     try:
-        _chat_job([entry], scorer)
+        _job([entry], scorer)
     except RefusedConversation as error:
         reason = str(error).replace("conversation 0", "it").removesuffix(". Correct it.")
         _set_aside(aside, entry.input, entry.row, entry.text_id, entry.record, reason)
@@ -187,7 +185,9 @@ def _is_accepted(entry: _Entry, scorer: Scorer, aside: _Output) -> bool:
 
 
 def _document(record: Record, each: Input, manifest: Manifest) -> Document:
-    document = document_of(record, each.layout, each.field, manifest.reading.max_bytes, chat=manifest.version > 1)
+    document = document_of(
+        record, each.layout, each.field, each.contexts, manifest.reading.max_bytes, manifest.version > 1
+    )
     # Version 1 set such a record aside, so its schema may have no place for the other fields.
     if manifest.version == 1 and not isinstance(field_at(document.fields, each.field), str | bytes):
         raise BadRecord(f"the field {manifest.column!r} is not a string")
@@ -196,8 +196,7 @@ def _document(record: Record, each: Input, manifest: Manifest) -> Document:
 
 def _origin(entry: _Entry) -> tuple[str, int | None]:
     """Documents go together if they are of one file and, in Parquet, of one batch."""
-    is_parquet = entry.input.layout.format == "parquet"
-    return entry.input.source.url, id(entry.record.cells[0]) if is_parquet else None
+    return entry.input.source.url, id(entry.record.cells[0]) if entry.input.layout.in_batches else None
 
 
 def _document_table(manifest: Manifest, batch: list[_Entry], scored: Scores) -> pa.Table:
@@ -207,6 +206,7 @@ def _document_table(manifest: Manifest, batch: list[_Entry], scored: Scores) -> 
         "file": pa.array([each.input.source.name for each in batch], pa.string()),
         "row": pa.array([each.row for each in batch], pa.int64()),
         "text_id": pa.array([each.text_id for each in batch], pa.int64()),
+        "line": pa.array([each.record.line for each in batch], pa.int64()),
         **{name: _plain(column) for name, column in scored.texts.drop(columns=["text_id", "text"]).items()},
     }
     columns = [(stored, ours[name]) for name, stored in manifest.columns.items()]
@@ -216,7 +216,7 @@ def _document_table(manifest: Manifest, batch: list[_Entry], scored: Scores) -> 
 def _user_table(manifest: Manifest, entries: list[_Entry]) -> pa.Table:
     origin = entries[0].input
     rows = None
-    if origin.layout.format == "parquet":
+    if origin.layout.in_batches:
         rows = rows_at(entries[0].record.cells[0], [each.record.cells[1] for each in entries])
 
     def column(name: str, kind: pa.DataType) -> Any:
@@ -241,8 +241,11 @@ def _plain(column: Any) -> pa.Array:
     return array.cast(pa.string()) if pa.types.is_large_string(array.type) else array
 
 
-def _counts(scored: Scores, tokenized: Tokenized) -> Counts:
+def _counts(scored: Scores, job: Job) -> Counts:
+    tokenized = job.tokenized
     summary = scored.summary
     figures = {name: summary[name] for name in ("n_tokens", "n_scored", "n_unknown")}
     figures |= {"n_marked": tokenized.n_marked, "n_left_out": tokenized.n_left_out}
+    figures["n_cut"] = len(cut_contexts(job.objective, job.encoded)) + tokenized.n_cut
+    figures["n_gaps"] = int(has_gaps(scored).sum()) if job.backend.abilities.has_floor else 0
     return Counts(n_documents=summary["n_texts"], logprob=summary["logprob"] or 0.0, **figures)

@@ -9,15 +9,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from logprobe.corpus.documents import BadRecord, Field, document_of, doubts_about, text_field
+from logprobe.corpus.documents import BadRecord, Field, document_of, doubts_about, field_in
 from logprobe.corpus.manifest import Input, Piece, relative_path
 from logprobe.corpus.schema import Types, merge_into, shape_of, storable, types_in
 from logprobe.errors import LogprobeError, warn
 from logprobe.files import limits
-from logprobe.files.formats import parquet
+from logprobe.files.columns import field_at
 from logprobe.files.formats.header import is_filled
 from logprobe.files.names import path_in, suffix_of
 from logprobe.files.reader import place_of, read_records
+from logprobe.files.reader import schema_of as stored_schema
 from logprobe.files.record import Layout, Reading
 from logprobe.files.sources import Source, check_unchanged, sha256_of
 from logprobe.text.cells import Notes
@@ -33,6 +34,7 @@ class Survey:
     sha256: str
     layout: Layout
     field: Field
+    contexts: list[Field]
     types: Types
     pieces: list[Piece]  # not yet given to shards. Only good records count toward their bytes.
     first_fault: str | None
@@ -89,7 +91,9 @@ def share_out(surveys: list[Survey], shard_bytes: int, folder: Path) -> list[Inp
             size += piece.n_bytes
             text_id += piece.n_records
         relative = relative_path(survey.source.url, folder)
-        inputs.append(Input(survey.source, relative, survey.sha256, survey.layout, survey.field, pieces))
+        inputs.append(
+            Input(survey.source, relative, survey.sha256, survey.layout, survey.field, pieces, survey.contexts)
+        )
     return inputs
 
 
@@ -97,7 +101,11 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
     column = reading.named[0]
     layout, records = read_records(source, reading)
     first_records = list(islice(records, _FIRST_RECORDS if "json" in layout.format else 0))
-    field = text_field(layout, first_records, column, source.name)
+    field: Field = layout.header
+    if layout.format != "text":
+        field = field_in(layout, first_records, column, source.name, "Name the text column with column=.")
+    contexts = [field_in(layout, first_records, name, source.name) for name in reading.named[1:]]
+    unfilled = set(range(len(contexts)))
     columns = _Columns(source, layout)
     notes = Notes()
     first_fault = None
@@ -110,13 +118,14 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
             starts.append(Piece(0, 0, n_rows, record.offset, record.line or 0, 0, 0))
             weights.append(0)
         try:
-            document = document_of(record, layout, field, reading.max_bytes)
+            document = document_of(record, layout, field, contexts, reading.max_bytes)
         except BadRecord as reason:
             first_fault = first_fault or f"{place_of(source, layout, record, n_rows)}: {reason}"
         else:
             weights[-1] += document.weight
             is_chat |= document.conversation is not None
             columns.add(document.fields)
+            unfilled = {i for i in unfilled if field_at(document.fields, contexts[i]) is None}
             for doubt in doubts_about(document, record, layout, field):
                 notes.add(doubt, [place_of(source, layout, record, n_rows)])
         n_rows += 1
@@ -127,9 +136,14 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
         for piece, stop, weight in zip(starts, stops, weights, strict=False)
     ]
     types = {column if (name,) == field else name: kind for name, kind in columns.types().items()}
+    types[column] = pa.string()
+    if unfilled and any(weights):
+        raise LogprobeError(
+            f"No record of {source.name} has the field {reading.named[1 + min(unfilled)]!r}. Check its name."
+        )
     sha256 = sha256_of(source)
     check_unchanged(source)
-    return Survey(source, sha256, layout, field, types | {column: pa.string()}, pieces, first_fault, notes, is_chat)
+    return Survey(source, sha256, layout, field, contexts, types, pieces, first_fault, notes, is_chat)
 
 
 def warn_of_guesses(surveys: list[Survey]) -> None:
@@ -149,10 +163,10 @@ class _Columns:
 
     def __init__(self, source: Source, layout: Layout) -> None:
         self._source = source
-        self._are_declared = layout.format in ("csv", "text", "parquet")
+        self._are_declared = layout.format in ("csv", "text") or layout.in_batches
         self._types = dict.fromkeys(layout.header, pa.string() if self._are_declared else pa.null())
-        if layout.format == "parquet":
-            self._types = {field.name: storable(field.type) for field in parquet.schema_of(source)}
+        if layout.in_batches:
+            self._types = {field.name: storable(field.type) for field in stored_schema(source, layout)}
         self._blank = set(layout.unnamed)  # without a name, and so far without a value
         self._shapes: set[Hashable] = set()
 

@@ -4,33 +4,55 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from logprobe.errors import LogprobeError, warn
 from logprobe.files.columns import listed
-from logprobe.files.names import TABLE_SUFFIXES, WORKBOOK_SUFFIXES, is_local, natural_order, suffix_of
+from logprobe.files.names import (
+    SIDE,
+    TABLE_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+    is_local,
+    is_on_web,
+    natural_order,
+    path_in,
+    suffix_of,
+    without_secrets,
+)
 from logprobe.files.sources import explained, located
 
 _ABOUT_THE_FOLDER = re.compile(r"(?i)read.?me|licen[cs]e|copying|notice")
+_OF_A_DATA_SET = re.compile(r"(state|dataset_info|dataset_dict)\.json|cache-\w+\.arrow")
 
 
 def find_files(
-    pattern: str, wants_table: bool, is_input: Callable[[str], bool] = lambda path: True, may_be_plain: bool = False
+    pattern: str, wants_table: bool, is_input: Callable[[str], bool] | None = None, may_be_plain: bool = False
 ) -> list[str]:
     """In natural order. `is_input` rules out some of what a folder or a glob holds, such as a run's own files."""
     pattern = pattern.removeprefix("file://")
     with explained(pattern):
         paths, is_folder = _local(os.path.expanduser(pattern)) if is_local(pattern) else _remote(pattern)
-    paths = list(filter(is_input, paths))
+    if is_folder or len(paths) > 1 or is_input is not None:
+        paths = list(filter(is_input or is_data, paths))
     if is_folder:
         paths = _readable(paths, wants_table, may_be_plain)
     if paths:
         return sorted(paths, key=natural_order)
+    pattern = without_secrets(pattern)
     if is_folder:
         raise LogprobeError(
             f"The folder {pattern} has no text or table files. Name the files, or use a pattern such as '*.tok'."
         )
     raise LogprobeError(f"There is no file {pattern[:200]!r}. Check the path, or to score it as a text, use -t.")
+
+
+def is_data(path: str) -> bool:
+    """Whether a file that lies among inputs is one, and not what we or `datasets` keep beside the data."""
+    file = PurePosixPath(path.replace(os.sep, "/"))
+    if SIDE in file.parts[:-1]:
+        return False
+    marks = (Path(path).with_name(name) for name in ("dataset_info.json", "dataset_dict.json"))
+    return not (_OF_A_DATA_SET.fullmatch(file.name) and any(map(os.path.exists, marks)))
 
 
 def _readable(paths: list[str], wants_table: bool, may_be_plain: bool) -> list[str]:
@@ -45,7 +67,9 @@ def _readable(paths: list[str], wants_table: bool, may_be_plain: bool) -> list[s
         chosen = tables
     old_workbooks = [path for path in paths if suffix_of(path) == ".xls"]
     if chosen and (left_out := sorted({*documents, *tables, *old_workbooks} - set(chosen))):
-        warn(f"These files of the folder are left out: {listed(left_out)}. To read them, name them or give a pattern.")
+        warn(
+            f"These files of the folder are left out: {listed(list(map(without_secrets, left_out)))}. To read them, name them or give a pattern."
+        )
     return chosen
 
 
@@ -85,6 +109,8 @@ def _files_under(top: str) -> Iterator[str]:
 
 
 def _remote(pattern: str) -> tuple[list[str], bool]:
+    if is_on_web(pattern) and "*" not in path_in(pattern) and not pattern.endswith("/"):
+        return [pattern], False
     system, path = located(pattern)
     if system.isfile(path):
         return [pattern], False

@@ -1,6 +1,7 @@
 """From paths, globs, folders and data frames to one table."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from logprobe.files.frames import table_of_frame
 from logprobe.files.record import Reading
 from logprobe.files.sources import file_or_pipe
 from logprobe.files.table import Origin, Presets, Table, column_of, renumbered
-from logprobe.files.tables import table_of, with_fields
+from logprobe.files.tables import table_of, tables_of, with_fields
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,29 @@ def read_table(source: object, reading: Reading) -> Table:
             tables.append(with_fields(table_of_frame(each), reading.named))
     if not tables:
         raise LogprobeError("There is nothing to read. Give a path or a data frame.")
-    table = tables[0] if len(tables) == 1 else _stacked(tables, reading)
+    table = tables[0] if len(tables) == 1 else _stacked(tables, reading, {})
     return replace(table, paths=tuple(paths))
+
+
+def read_parts(paths: list[str], reading: Reading, part_bytes: int) -> Iterator[Table]:
+    """What `read_table` gives for these files, about so many bytes at a time. Columns may differ between parts."""
+    if len(paths) == 1:
+        yield from tables_of(file_or_pipe(paths[0]), reading, part_bytes)
+        return
+    spelling: dict[str, Any] = {}
+    first: list[Table] = []  # without its rows, to check the others against
+    held: list[Table] = []
+    n_bytes = 0
+    for table in (table for path in paths for table in tables_of(file_or_pipe(path), reading, part_bytes)):
+        first = first or [replace(table, frame=table.frame[:0].copy(), doubts=[])]
+        held.append(table)
+        n_bytes += table.frame.memory_usage(deep=True).sum()
+        if n_bytes >= part_bytes:
+            yield _stacked(first + held, reading, spelling)
+            held = []
+            n_bytes = 0
+    if held:
+        yield _stacked(first + held, reading, spelling)
 
 
 def _typed(texts: list[str]) -> Table:
@@ -52,15 +74,17 @@ def _typed(texts: list[str]) -> Table:
     return Table(frame, [Origin("-t", "text", range(1, len(texts) + 1))], plain=True)
 
 
-def _stacked(tables: list[Table], reading: Reading) -> Table:
-    """One below the other, with a first column that names each row's file."""
+def _stacked(tables: list[Table], reading: Reading, spelling: dict[str, Any]) -> Table:
+    """One below the other, with a first column that names each row's file.
+
+    `spelling` keeps that of each column, as the first file that has it spells it.
+    """
     kinds = {table.plain: table.name for table in reversed(tables)}
     if len(kinds) > 1:
         raise LogprobeError(f"{kinds[True]} is plain text and {kinds[False]} is a table. Read one kind at a time.")
     formats = {table.presets and table.presets.format: table.name for table in reversed(tables)}
     if len(formats) > 1:
         raise LogprobeError(f"{' and '.join(formats.values())} are in different formats. Read one kind at a time.")
-    spelling: dict[str, Any] = {}  # of each column, as the first file that has it spells it
     frames = []
     origins = []
     doubts = []

@@ -8,16 +8,40 @@ from urllib.parse import urlsplit
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 DELIMITER_OF = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".xls": "\t"}  # programs export tabs under Excel's old name
-TABLE_SUFFIXES = (*JSON_SUFFIXES, *WORKBOOK_SUFFIXES, *DELIMITER_OF, ".parquet")
+ARROW_SUFFIXES = (".arrow", ".feather")
+TABLE_SUFFIXES = (*JSON_SUFFIXES, *WORKBOOK_SUFFIXES, *DELIMITER_OF, ".parquet", *ARROW_SUFFIXES)
+# A corpus run's own files. pandas passes over a name that begins with one underscore, and `datasets` over two.
+SIDE = "__logprobe"
+
+_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]{0,20}://)(?:([^/\s]*)@)?([^?#\s]*)(\?(?:(?!::)[^\s'\"])*)?")
+_PLAIN_PARAMETER = re.compile(r"(id|gid|file|filename|name|path|download|raw|dl|format|export|ref|rev|version|page)=")
 
 
 def is_local(url: str) -> bool:
     return "://" not in url
 
 
+def is_on_web(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
+def without_secrets(text: str) -> str:
+    """Its addresses without passwords, and of a query only what is known to name a file. The rest may be a signature."""
+
+    def public(url: re.Match[str]) -> str:
+        protocol, login, place, query = url.groups("")
+        if not is_on_web(protocol):
+            user = login if ":" not in login else ""
+            return protocol + f"{user}@" * bool(user) + without_secrets(place + query)
+        kept = "&".join(filter(_PLAIN_PARAMETER.match, query[1:].split("&")))
+        return protocol + place + f"?{kept}" * bool(kept)
+
+    return _URL.sub(public, text)
+
+
 def path_in(url: str) -> str:
     """The address without a web URL's query."""
-    if not url.startswith(("http://", "https://")):
+    if not is_on_web(url):
         return url
     return urlsplit(url)._replace(query="", fragment="").geturl()
 

@@ -17,7 +17,14 @@ from logprobe.files.decoding import encoding_of, is_utf8, with_byte_order
 from logprobe.files.field.recognising import field_format
 from logprobe.files.formats import arrow, batches, delimited, dialect, json, parquet, plain, workbook
 from logprobe.files.lines import lines_of
-from logprobe.files.names import DELIMITER_OF, JSON_SUFFIXES, TABLE_SUFFIXES, WORKBOOK_SUFFIXES, suffix_of
+from logprobe.files.names import (
+    ARROW_SUFFIXES,
+    DELIMITER_OF,
+    JSON_SUFFIXES,
+    TABLE_SUFFIXES,
+    WORKBOOK_SUFFIXES,
+    suffix_of,
+)
 from logprobe.files.record import Format, Layout, Place, Reading, Record, Records
 from logprobe.files.sources import Source, file_or_pipe
 
@@ -142,7 +149,7 @@ def _binary_format(head: bytes, suffix: str, name: str) -> Format | None:
     if head.startswith(_OLD_FEATHER):
         raise LogprobeError(f"{name} is in the first version of Feather. Save it with arrow::write_feather in R.")
     is_stream = head.startswith(arrow.STREAM_MARK) and b"\0" in head[:8]
-    if suffix in (".arrow", ".feather") or head.startswith(arrow.FILE_MARK) or is_stream:
+    if suffix in ARROW_SUFFIXES or head.startswith(arrow.FILE_MARK) or is_stream:
         return "arrow"
     return None
 

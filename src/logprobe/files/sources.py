@@ -5,15 +5,15 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from logprobe.errors import LogprobeError, first_line
-from logprobe.files import limits
+from logprobe.files import limits, web
 from logprobe.files.compression import CHUNK_BYTES
-from logprobe.files.names import as_text, is_local
+from logprobe.files.names import as_text, is_local, is_on_web, without_secrets
 
 # What file systems report that changes with a file's content.
 _STAMPS = ("ETag", "etag", "generation", "blob_id", "LastModified", "Last-Modified", "mtime", "created")
@@ -35,7 +35,10 @@ class InMemory(Source):
 
 
 def source_at(url: str, name: str) -> Source:
+    name = without_secrets(name)
     with explained(name):
+        if is_on_web(url):
+            return Source(as_text(name), url, *web.described(url))
         if is_local(url):
             status = os.stat(url)
             return Source(as_text(name), url, status.st_size, f"{status.st_mtime} {status.st_ctime}")
@@ -68,7 +71,8 @@ def sha256_of(source: Source) -> str:
 
 
 def check_unchanged(source: Source) -> None:
-    if source_at(source.url, source.name) != source:
+    """A web server's every reply is checked as it is read."""
+    if not is_on_web(source.url) and source_at(source.url, source.name) != source:
         raise LogprobeError(f"{source.name} changed while it was being read. Run again once nothing writes to it.")
 
 
@@ -79,9 +83,12 @@ def opened(source: Source) -> Iterator[Any]:
         yield io.BytesIO(source.data)
         return
     with explained(source.name):
-        system, path = (io, source.url) if is_local(source.url) else located(source.url)
-        file = system.open(path, "rb")  # an archive stays open only as long as its file system is held
-    with file:
+        if is_on_web(source.url):
+            file: Any = web.WebFile(source.url, source.size, source.stamp)
+        else:
+            system, path = (io, source.url) if is_local(source.url) else located(source.url)
+            file = system.open(path, "rb")  # an archive stays open only as long as its file system is held
+    with closing(file):
         yield io.BufferedReader(_Explaining(file, source))
 
 
@@ -94,15 +101,19 @@ def located(url: str) -> tuple[Any, str]:
 
 @contextmanager
 def explained(name: str) -> Iterator[None]:
+    """What a library says may hold the whole address, so a traceback shows only our message."""
     try:
         yield
-    except ImportError as error:
-        raise LogprobeError(f"Can't read {name}: {first_line(error)}. Install what that protocol needs.") from error
-    except FileNotFoundError as error:
-        raise LogprobeError(f"{name} is not there. Put it back, where every worker can read it.") from error
     except Exception as error:  # each file system has errors of its own
         why = getattr(error, "strerror", None) or first_line(error)
-        raise LogprobeError(f"Can't read {name}: {why}. Check the address and your access to it.") from error
+        message = (
+            f"Can't read {without_secrets(name)}: {without_secrets(why)}. Check the address and your access to it."
+        )
+        if isinstance(error, ImportError):
+            message = f"Can't read {without_secrets(name)}: {why}. Install what that protocol needs."
+        elif isinstance(error, FileNotFoundError):
+            message = f"{without_secrets(name)} is not there. Put it back, where every worker can read it."
+        raise LogprobeError(message) from (error if is_local(name) else None)
 
 
 def _piped(pipe: Any, name: str, path: str) -> InMemory:
@@ -138,6 +149,8 @@ class _Explaining(io.RawIOBase):
         with explained(self._source.name):
             self._file.seek(self._position)
             data = self._file.read(len(buffer))
+            if not data and self._position < self._source.size and not is_local(self._source.url):
+                raise EOFError(f"it ends after {self._position:,} of its {self._source.size:,} bytes")
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from scipy.special import stdtrit
 
@@ -14,6 +15,7 @@ from logprobe.scores.intervals import has_enough_texts
 # "tokens": a sample of tokens, each scored exactly. "draws": random masking, in which each score is itself random.
 # "uneven": tokens that were chosen for what they are, and so say nothing of the others.
 Sampling = Literal["none", "tokens", "draws", "uneven"]
+_COUNTS = ("n_tokens", "n_scored", "n_unknown", "n_words", "n_bytes")
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,15 @@ class TokenCosts:
     words: Ints
     bytes: Ints
     characters: Ints
+    tokens: Ints | None = None  # if an entry is the sum over several
 
 
 def summarise(texts: dict[str, Any], costs: TokenCosts, rank: pa.Array | None, sampling: Sampling) -> dict[str, Any]:
     """Sums are pooled before they are divided. A figure that can't be had is None."""
-    counts = ("n_tokens", "n_scored", "n_unknown", "n_words", "n_bytes")
-    summary: dict[str, Any] = {"n_texts": len(costs.n_tokens)} | {name: int(texts[name].sum()) for name in counts}
+    summary: dict[str, Any] = {"n_texts": len(costs.n_tokens)} | {name: int(texts[name].sum()) for name in _COUNTS}
     if sampling == "none":
         unit, errors_over = _independent_units(costs.text)
-        mean, error = _ratio(costs.nats, np.ones(len(unit), np.int64), unit)
+        mean, error = _ratio(costs.nats, np.ones_like(unit) if costs.tokens is None else costs.tokens, unit)
         margin = error * stdtrit(max(unit.max(initial=0), 1), 0.975)
         low = mean - margin
         high = mean + margin
@@ -74,6 +76,31 @@ def summarise(texts: dict[str, Any], costs: TokenCosts, rank: pa.Array | None, s
             figures[f"top{k}_accuracy"] = (ranks <= k).mean() if len(ranks) else math.nan
     summary |= {name: None if math.isnan(value) else float(value) for name, value in figures.items()}
     return summary | {"errors_over": errors_over}
+
+
+class Pool:
+    """The summary of texts that come a table at a time, from a few numbers for each. Every token must be scored."""
+
+    def __init__(self) -> None:
+        self._parts: list[pd.DataFrame] = []
+
+    def add(self, texts: pd.DataFrame, summary: dict[str, Any] | None = None) -> None:
+        """The part's own `summary` tells how many characters its scored tokens hold."""
+        nats = -texts.logprob
+        scored_bytes = (nats / math.log(2) / texts.bits_per_byte).round().fillna(texts.n_bytes)
+        is_whole = texts.n_scored == texts.n_tokens
+        words = texts.n_words.where(is_whole, (nats / np.log(texts.word_perplexity.clip(lower=1 + 1e-12))).round())
+        characters = (texts.text.str.len() * scored_bytes / texts.n_bytes).where(nats.notna(), 0).fillna(0)
+        if summary and 0 < (summary["bits_per_character"] or 0) < math.inf:
+            characters *= nats.sum() / math.log(2) / summary["bits_per_character"] / characters.sum()
+        sums = {"nats": nats, "words": words.fillna(0), "bytes": scored_bytes, "characters": characters}
+        self._parts.append(texts[list(_COUNTS)].astype(np.int32).assign(**sums))
+
+    def summary(self) -> dict[str, Any]:
+        texts = pd.concat(self._parts, ignore_index=True)
+        scored = texts[texts.n_scored > 0]
+        sums = (scored[name].to_numpy() for name in ("nats", "words", "bytes", "characters", "n_scored"))
+        return summarise(texts, TokenCosts(texts.n_tokens.to_numpy(), scored.index.to_numpy(), *sums), None, "none")
 
 
 def sample_intervals(group: Ints, nats: Floats, population: Ints, sampling: Sampling) -> tuple[Floats, Floats, Floats]:

@@ -165,18 +165,22 @@ def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool 
     if passages.source is not None:
         check_positions(passages.source, tokens.characters)
     if not quiet:
-        for note in tokens.notes + _cut_contexts(objective, encoded):
+        for note in tokens.notes + _on_cut_contexts(objective, encoded):
             warn(note)
     return Job(objective, passages, tokens.characters, encoded, n_unknown, settings | of_words, tokens, asked)
 
 
-def _cut_contexts(objective: Objective, encoded: Encoded) -> list[str]:
+def cut_contexts(objective: Objective, encoded: Encoded) -> Ints:
+    """The texts that don't fit into one window with their context."""
     bounds = encoded.sequences
     room = objective.window - sum(map(len, objective.added))
     first = bounds[:-1][np.diff(bounds) + objective.options.eos > room]
     first = first[first < len(encoded.own)]
-    cut = np.unique(encoded.text[first[~encoded.own[first]]])
-    if not len(cut):
+    return np.unique(encoded.text[first[~encoded.own[first]]])
+
+
+def _on_cut_contexts(objective: Objective, encoded: Encoded) -> list[str]:
+    if not len(cut := cut_contexts(objective, encoded)):
         return []
     fix = "Use a wider window if the model has one."
     if objective.options.align == "start" and not objective.sees_ahead:

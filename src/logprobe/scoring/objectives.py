@@ -268,8 +268,10 @@ class EncoderDecoder(Causal):
             encoded = without_frame(encoded, backend.vocabulary.prefix, ())
         vocabulary = backend.encoder.vocabulary
         sources, notes = sources_of(vocabulary, passages, backend.name, self.options.markers, backend.n_embeddings)
+        n_cut = int((np.diff(sources.bounds)[sources.of_text] > self.window).sum())
         sources, on_cuts = fitted(sources, vocabulary, self.window, self.was_window_given, self.options.align == "end")
-        return replace(targets, encoded=replace(encoded, sources=sources), notes=targets.notes + notes + on_cuts)
+        encoded = replace(encoded, sources=sources)
+        return replace(targets, encoded=encoded, notes=targets.notes + notes + on_cuts, n_cut=n_cut)
 
     def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
         assert encoded.sources is not None

@@ -156,8 +156,7 @@ def _note_cells(table: Table, roles: Roles, cells: list[list[str]], notes: Notes
 
 def keeps_whitespace(table: Table, roles: Roles) -> bool:
     """Whether a text and its context are joined as they are. In a grid of cells, or among pieces, it is a slip."""
-    are_pieces = roles.grouped or roles.region_marker or len(roles.context_column) > 1 or roles.context_template
-    return not (table.has_cells or are_pieces)
+    return not (table.has_cells or roles.has_pieces)
 
 
 def _contexts_in(table: Table, roles: Roles, name: Any, grouping: Grouping) -> list[str]:

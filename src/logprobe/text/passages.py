@@ -76,25 +76,27 @@ def passages_of(given: object, context: object, joiner: str | None) -> Passages:
         contexts = source.contexts
     if context is not None:
         contexts = [_for_each(context, len(texts)), *contexts]
+    passages = after_contexts(Passages(texts, None, settings, source, spans), contexts, joiner)
+    _note_blanks(passages.contexts or [], source)
+    return passages
+
+
+def after_contexts(passages: Passages, contexts: list[list[str]], joiner: str | None) -> Passages:
+    """`contexts` has, for each piece of a context, that of each text."""
+    texts = passages.texts
     check_unicode(texts)
-    settings["context_hash"] = None
     if not contexts:
-        return Passages(texts, None, settings, source, spans)
+        return replace(passages, settings=passages.settings | {"context_hash": None})
     whole = [_whole_context(pieces, joiner) for pieces in zip(*contexts, strict=True)]
     leads = [before + separator(before, text, joiner) for before, text in zip(whole, texts, strict=True)]
     check_unicode(leads, "The context of text {}")
-    if any(leads):
-        settings["context_hash"] = _hash(leads)
-    _note_blanks(whole, source)
-    return Passages(texts, leads, settings, source, spans, contexts=whole)
+    settings = passages.settings | {"context_hash": _hash(leads) if any(leads) else None}
+    return replace(passages, leads=leads, settings=settings, contexts=whole)
 
 
 def after_leads(texts: list[str], leads: list[str]) -> Passages:
     """For texts that follow their contexts as they are, with nothing between."""
-    check_unicode(texts)
-    check_unicode(leads, "The context of text {}")
-    settings = {"context": "one for each text", "joiner": "", "context_hash": _hash(leads) if any(leads) else None}
-    return Passages(texts, leads, settings, contexts=leads)
+    return after_contexts(Passages(texts, None, {"context": "one for each text", "joiner": ""}), [leads], "")
 
 
 def _note_blanks(contexts: list[str], source: Arrangement | None) -> None:
@@ -179,6 +181,10 @@ def _conversations(given: object, source: Arrangement | None, context: object) -
         return conversations
     if isinstance(context, str) or is_conversation(context):
         prompts *= len(conversations)
+    return after_prompts(conversations, prompts)
+
+
+def after_prompts(conversations: list[Conversation], prompts: list[Any]) -> list[Conversation]:
     _check_count(len(conversations), len(prompts))
     prompted = []
     for i, (prompt, each) in enumerate(zip(prompts, conversations, strict=True)):

@@ -58,8 +58,7 @@ def read(
         header_row: The header's line, from 1, or 0 if there is none and the columns are column_1, column_2…
     """
     roles = {"column": column, "context_column": context_column, "group": group, "order": order, "position": position}
-    in_template = [] if context_template is None else Template.parse(context_template).names
-    named = (*named_in(roles), *in_template)
+    named = columns_named(context_template, **roles)
     reading = Reading(named, sheet, split, encoding, delimiter, quoting, header_row).checked()
     table = read_table(source, reading)
     if transcript is not None:
@@ -68,6 +67,11 @@ def read(
     elif is_recording(table):
         note_bare_words(table)
     return texts_in(table, region_marker, context_template, **roles)
+
+
+def columns_named(context_template: str | None = None, **roles: Names) -> tuple[Any, ...]:
+    in_template = [] if context_template is None else Template.parse(context_template).names
+    return (*named_in(roles), *in_template)
 
 
 def named_in(roles: dict[str, Names]) -> tuple[Any, ...]:

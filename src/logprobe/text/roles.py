@@ -28,6 +28,10 @@ class Roles:
     def grouped(self) -> bool:
         return bool(self.group) or self.order is not None
 
+    @property
+    def has_pieces(self) -> bool:
+        return bool(self.grouped or self.region_marker or len(self.context_column) > 1 or self.context_template)
+
     def check_whole(self, what: str) -> None:
         if self.grouped or self.position or self.region_marker:
             raise LogprobeError(f"{what} is scored whole. Leave out groups, positions and region markers.")

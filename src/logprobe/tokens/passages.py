@@ -25,6 +25,7 @@ class Tokenized:
     n_left_out: int = 0  # times that a chat template has passed over a part of a conversation
     turns: Turns | None = None
     bos: bool | None = None  # whether a chat template began with the start tokens, which are then left to the engine
+    n_cut: int = 0  # texts whose source is cut short
 
 
 def tokenized(

@@ -2,20 +2,16 @@
 
 import math
 import os
-import random
 import threading
-import time
 import weakref
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
+from itertools import count
 from typing import Any
 
 from logprobe.errors import LogprobeError, first_line, optional_module
+from logprobe.files.retries import may_pass, wait_after
 
 KEY = "LOGPROBE_API_KEY"
-ATTEMPTS = 7
-FIRST_WAIT = 0.5  # seconds. It doubles with each attempt.
-_LONGEST_WAIT = 300
 
 
 class Refused(LogprobeError):
@@ -42,8 +38,8 @@ class Client:
     ) -> dict[str, Any]:
         """POST the body, or without one GET. In a trial, a refused connection and a 500 are answers."""
         stop = stop or threading.Event()
-        for attempt in range(1, ATTEMPTS + 1):
-            wait = FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(1, 1.25)
+        for attempt in count(1):
+            retry_after = ""
             try:
                 reply = self._http.request("GET" if body is None else "POST", url, json=body)
             except self._httpx.TimeoutException:
@@ -58,10 +54,10 @@ class Client:
                 if reply.is_success:
                     return self._content(reply)
                 failure = self._refusal(reply)
-                is_passing = reply.status_code in (408, 429) or reply.status_code >= 500
+                is_passing = may_pass(reply.status_code)
                 is_passing &= not (is_trial and reply.status_code in (500, 501) and attempt > 1)
-                wait = max(wait, _asked_wait(reply.headers.get("Retry-After", "")))
-            if not is_passing or attempt == ATTEMPTS or wait > _LONGEST_WAIT or stop.wait(wait):
+                retry_after = reply.headers.get("Retry-After", "")
+            if not is_passing or (wait := wait_after(attempt, retry_after)) is None or stop.wait(wait):
                 break
         raise failure
 
@@ -88,15 +84,6 @@ class Client:
 
     def _without_key(self, text: str) -> str:
         return text.replace(self._key, "…") if self._key else text
-
-
-def _asked_wait(header: str) -> float:
-    """Seconds, or a date."""
-    with suppress(ValueError):
-        return float(header)
-    with suppress(ValueError):
-        return parsedate_to_datetime(header).timestamp() - time.time()
-    return 0
 
 
 def _setting(name: str, default: float) -> float:

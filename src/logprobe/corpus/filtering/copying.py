@@ -1,85 +1,202 @@
 """The kept records, copied from the input as they stand there: a file for each input, in its format."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
-from dataclasses import replace
-from itertools import islice, repeat, takewhile
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from logprobe.corpus.changes import changed_content
+from logprobe.backends.protocol import Report
+from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.filtering.rules import Cut
-from logprobe.corpus.filtering.scored import Scored
-from logprobe.corpus.manifest import Input
+from logprobe.corpus.filtering.workspace import Workspace
+from logprobe.corpus.manifest import Input, Piece
 from logprobe.errors import LogprobeError
-from logprobe.files.names import is_local, path_in
+from logprobe.files.chunks import is_seekable
+from logprobe.files.names import path_in, without_secrets
 from logprobe.files.reader import records_from
 from logprobe.files.record import Reading, Record
-from logprobe.files.sources import check_unchanged, sha256_of, source_at
-from logprobe.files.writing.atomic import replacing_folder
+from logprobe.files.sources import check_unchanged
+from logprobe.files.writing.atomic import explained
 from logprobe.files.writing.copies import copier
 
+_REMOVED = -1
 
-def current_inputs(scored: Scored) -> list[Input]:
-    """The inputs where they are now. They must hold what was scored."""
-    pairs = []
-    for each in scored.manifest.inputs:
-        url = next((url for url in each.places(scored.folder) if is_local(url) and os.path.exists(url)), None)
-        pairs.append((each, source_at(url or each.source.url, url or each.source.url)))
-    if changes := changed_content(pairs, lambda sources: {source.url: sha256_of(source) for source in sources}):
-        raise LogprobeError(
-            f"The input is not what was scored: {changes[0]}. Put it back, or score it again into a new folder."
-        )
-    return [replace(each, source=source) for each, source in pairs]
+
+@dataclass(frozen=True)
+class _Stretch:
+    """A whole input, or a piece of one whose copies can be joined end to end."""
+
+    input: Input  # without its pieces
+    piece: Piece
+    name: Path
+    is_whole: bool
+
+
+@dataclass(frozen=True)
+class _Task:
+    number: int
+    stretches: list[_Stretch]
+    bands: np.ndarray  # of each of their records
+
+
+@dataclass(frozen=True)
+class _Copying:
+    workspace: Workspace
+    reading: Reading
+    bands: list[str]  # their folders
+
+    def done(self, number: int) -> Path:
+        return self.workspace.pieces / f"{number}.done"
+
+    def piece(self, band: str, stretch: _Stretch) -> Path:
+        return self.workspace.pieces / f"{band}-{stretch.piece.text_id}"
 
 
 def copy_kept(
+    cluster: Cluster,
     inputs: list[Input],
     reading: Reading,
-    shards: Iterable[pd.DataFrame],
+    blocks: Iterable[pd.DataFrame],
     cuts: list[Cut],
-    folder: Path,
-    progress: Callable[[int, int], None],
+    workspace: Workspace,
+    report: Report,
 ) -> None:
-    """With several bands each has a folder. An input from which a band has nothing gets no file there."""
-    bands = _bands(shards, cuts)
-    several = sum(cut.band is not None for cut in cuts) > 1
-    with replacing_folder(folder, ours=set()) as temporary:
-        for i, (each, name) in enumerate(zip(inputs, _names(inputs), strict=True)):
-            with ExitStack() as stack:
-                writers: dict[str, Callable[[Record], Any]] = {}
-                n_left = each.n_records
-                for record in islice(records_from(each.source, each.layout, reading), each.n_records):
-                    n_left -= 1
-                    if (band := next(bands)) is None:
-                        continue
-                    if band not in writers:
-                        place = temporary / band if several else temporary
-                        writers[band] = stack.enter_context(copier(each.source, each.layout, place / name))
-                    writers[band](record)
-            check_unchanged(each.source)
-            if n_left:  # then scores and records are out of step
-                raise LogprobeError(f"{each.source.name} no longer reads as it did. Score it again into a new folder.")
-            progress(i + 1, len(inputs))
+    """With several bands each has a folder. An input from which a band has nothing gets no file there.
+
+    How the work is divided depends on the run alone, so the bytes are the same on any number of workers.
+    """
+    bands = [cut.band for cut in cuts if cut.band]
+    copying = _Copying(workspace, reading, bands if len(bands) > 1 else [""])
+    band_of = np.array([bands.index(cut.band) if cut.band else _REMOVED for cut in cuts], np.int8)
+    by_input = list(map(_stretches, inputs, _names(inputs)))
+    by_shard: dict[int, list[_Stretch]] = {}
+    for stretches in by_input:
+        for stretch in stretches:
+            by_shard.setdefault(stretch.piece.shard, []).append(stretch)
+
+    workspace.kept.mkdir(exist_ok=True)
+    workspace.pieces.mkdir(exist_ok=True)
+    n_done = sum(copying.done(number).exists() for number in by_shard)
+    tasks = (task for task in _tasks(by_shard, blocks, band_of) if not copying.done(task.number).exists())
+    for _ in cluster.map(partial(_copy, copying), tasks):
+        n_done += 1
+        report(n_done, len(by_shard))
+    list(cluster.map(partial(_join, copying), [stretches for stretches in by_input if len(stretches) > 1]))
 
 
-def _bands(shards: Iterable[pd.DataFrame], cuts: list[Cut]) -> Iterator[str | None]:
-    """The band of every record in turn. One that was set aside has no row, and so no band."""
-    at = 0
-    for documents in shards:
-        for text_id, outcome in zip(documents.text_id.tolist(), documents.outcome.tolist(), strict=True):
-            yield from repeat(None, text_id - at)
-            yield cuts[outcome].band
-            at = text_id + 1
-    yield from repeat(None)
+def _stretches(each: Input, name: Path) -> list[_Stretch]:
+    bare = replace(each, pieces=[])
+    if len(each.pieces) < 2 or (is_seekable(each.layout) and not each.layout.in_batches):
+        return [_Stretch(bare, piece, name, len(each.pieces) == 1) for piece in each.pieces]
+    return [_Stretch(bare, each.pieces[0]._replace(n_records=each.n_records), name, True)]
+
+
+def _tasks(by_shard: dict[int, list[_Stretch]], blocks: Iterable[pd.DataFrame], band_of: np.ndarray) -> Iterator[_Task]:
+    """A record that was set aside has no row, and so no band."""
+    coming = (documents for documents in blocks if len(documents))
+    text_id = np.zeros(0, np.int64)
+    band = np.zeros(0, np.int8)
+    for number, stretches in by_shard.items():
+        first = stretches[0].piece.text_id
+        bands = np.full(sum(stretch.piece.n_records for stretch in stretches), _REMOVED, np.int8)
+        while True:
+            n_own = np.searchsorted(text_id, first + len(bands))
+            bands[text_id[:n_own] - first] = band[:n_own]
+            text_id = text_id[n_own:]
+            band = band[n_own:]
+            if len(text_id) or (documents := next(coming, None)) is None:
+                break
+            text_id = documents.text_id.to_numpy()
+            band = band_of[documents.outcome]
+        yield _Task(number, stretches, bands)
+
+
+def _copy(copying: _Copying, task: _Task) -> None:
+    """It gives the same files whoever runs it and however often. Each appears whole, and the mark comes last."""
+    pieces = copying.workspace.pieces
+    if not pieces.is_dir():
+        raise LogprobeError(f"A worker doesn't see {pieces}. Choose a folder that all workers share.")
+    with explained(copying.workspace.kept):
+        for stretch in task.stretches:
+            start = stretch.piece.text_id - task.stretches[0].piece.text_id
+            bands = task.bands[start : start + stretch.piece.n_records]
+            if (bands != _REMOVED).any():
+                with TemporaryDirectory(dir=pieces, suffix=".tmp") as temporary:
+                    _write(copying, stretch, bands, Path(temporary))
+                    _put_in_place(copying, stretch, Path(temporary))
+        copying.done(task.number).touch()
+
+
+def _write(copying: _Copying, stretch: _Stretch, bands: np.ndarray, folder: Path) -> None:
+    source = stretch.input.source
+    layout = stretch.input.layout
+    from_piece = replace(layout, offset=stretch.piece.offset, line=stretch.piece.line)
+    if not stretch.is_whole:  # the header is added when the pieces are joined
+        layout = replace(layout, offset=0)
+    n_read = 0
+    with ExitStack() as stack, closing(records_from(source, from_piece, copying.reading)) as records:
+        writers: dict[int, Callable[[Record], Any]] = {}
+        for band, record in zip(bands.tolist(), records, strict=False):
+            n_read += 1
+            if band == _REMOVED:
+                continue
+            if band not in writers:
+                path = folder / copying.bands[band] / stretch.name.name
+                writers[band] = stack.enter_context(copier(source, layout, path))
+            writers[band](record)
+    check_unchanged(source)
+    if n_read < len(bands):  # then scores and records are out of step
+        raise LogprobeError(f"{source.name} no longer reads as it did. Score it again into a new folder.")
+
+
+def _put_in_place(copying: _Copying, stretch: _Stretch, folder: Path) -> None:
+    for band in copying.bands:
+        for file in list((folder / band).glob("*")):
+            target = copying.piece(band, stretch)
+            if stretch.is_whole:
+                target = copying.workspace.kept / band / stretch.name.with_name(file.name)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            file.replace(target)
+
+
+def _join(copying: _Copying, stretches: list[_Stretch]) -> None:
+    origin = stretches[0].input
+    for band in copying.bands:
+        target = copying.workspace.kept / band / stretches[0].name
+        pieces = [path for stretch in stretches if (path := copying.piece(band, stretch)).exists()]
+        with explained(target), TemporaryDirectory(dir=copying.workspace.pieces, suffix=".tmp") as temporary:
+            if pieces and not target.exists():
+                joined = Path(temporary, target.name)
+                with copier(origin.source, origin.layout, joined):  # which writes the header
+                    pass
+                _append(pieces, joined)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                joined.replace(target)
+            for path in pieces:
+                path.unlink(missing_ok=True)
+
+
+def _append(pieces: list[Path], path: Path) -> None:
+    with path.open("ab") as file:
+        for piece in pieces:
+            with piece.open("rb") as own:
+                shutil.copyfileobj(own, file)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _names(inputs: list[Input]) -> list[Path]:
     """Each input's path from the folder that they all share."""
-    urls = (path_in(each.source.url).partition("::")[0].replace(os.sep, "/") for each in inputs)
+    urls = (without_secrets(path_in(each.source.url)).partition("::")[0].replace(os.sep, "/") for each in inputs)
     paths = [[part.rstrip(":") for part in url.split("/") if part.strip(".:")] for url in urls]
     levels = zip(*(path[:-1] for path in paths), strict=False)
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))

@@ -7,17 +7,19 @@ from logprobe.display.drawing import COLOURS, blank, log_scale, short, tidy, wit
 from logprobe.ragged import Floats, Ints
 
 _BINS = 50
-_COLOURS = [*COLOURS, "#999999", "#7F3C8D"]
+_COLOURS = [*COLOURS, "#999999", "#7F3C8D", "#8C564B", "#17BECF", "#BCBD22", "#444444", "#F7B6D2"]
 
 
-def distribution(values: Floats, n_words: Ints, outcome: Ints, names: list[str], measure: str) -> Figure:
+def distribution(values: Floats, n_words: Ints, outcome: Ints, names: list[str], measure: str, is_log: bool) -> Figure:
     """A histogram, and beside it each document against its length. `outcome` indexes `names`."""
     figure = blank(9.6, 4)
     counts, lengths = figure.subplots(1, 2)
     present = np.unique(outcome)[::-1]  # what is kept comes last, and so always gets the first colour
     colours = _COLOURS[: len(present)]
     own = [outcome == each for each in present]
-    edges = np.geomspace(values.min() / 1.01, values.max() * 1.01, _BINS + 1).tolist()
+    edges = np.histogram_bin_edges(values, _BINS).tolist()
+    if is_log:
+        edges = np.geomspace(values.min() / 1.01, values.max() * 1.01, _BINS + 1).tolist()
     labels = [short(names[each]) for each in present]
     counts.hist([values[mask] for mask in own], edges, stacked=True, color=colours, label=labels)
     counts.set(xlabel=measure.capitalize(), ylabel="Documents")
@@ -25,7 +27,9 @@ def distribution(values: Floats, n_words: Ints, outcome: Ints, names: list[str],
     for mask, colour in zip(own, colours, strict=True):
         lengths.scatter(n_words[mask].clip(1), values[mask], size, colour, alpha=0.7, linewidths=0, rasterized=True)
     lengths.set(xlabel="Words", ylabel=measure.capitalize())
-    log_scale(counts.xaxis, lengths.xaxis, lengths.yaxis)
+    log_scale(lengths.xaxis)
+    if is_log:
+        log_scale(counts.xaxis, lengths.yaxis)
     tidy(counts, "y")
     tidy(lengths, "both")
     figure.legend(loc="outside upper center", ncols=min(len(present), 4), frameon=False)

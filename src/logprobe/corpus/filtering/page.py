@@ -1,14 +1,15 @@
 """The report of a filtering: the distribution, what each rule did, and documents to read."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
 
 from logprobe.corpus.filtering.ranking import MOST_RANKED
-from logprobe.corpus.filtering.rules import Rules
+from logprobe.corpus.filtering.rules import COSTS, Rules
 from logprobe.corpus.filtering.samples import SHOWN_CHARACTERS, Sample
-from logprobe.corpus.filtering.scored import Scored
 from logprobe.corpus.filtering.tally import Tally
+from logprobe.corpus.scored import Scored
 from logprobe.display.figures import number, plural
 from logprobe.display.palette import REDDEST_BITS
 from logprobe.display.report import Part, coloured, heading, paragraph, picture, report, table
@@ -18,16 +19,18 @@ _MOST_GROUPS = 50
 
 
 def page_of(scored: Scored, rules: Rules, tally: Tally, samples: dict[int, Sample]) -> str:
-    measure = perplexity_name(scored.manifest.model) if rules.measure == "perplexity" else "bits per byte"
+    in_words = {"perplexity": perplexity_name(scored.manifest.model), "bits_per_byte": "bits per byte"}
+    measure = in_words.get(rules.measure, rules.measure)
 
     def documents(rows: pd.DataFrame) -> Iterator[Part]:
         for row in rows.to_dict("records"):
             sample = samples[row["text_id"]]
             group = f" · {rules.within} {row['group']}" if rules.within else ""
             percentile = "" if pd.isna(row["percentile"]) else f" · percentile {row['percentile']:.1f}"
+            flaws = "".join(f" · {kind} {row[kind]:.2f}" for kind in ("padding", "unknown") if row[kind] >= 0.005)
             yield paragraph(
-                f"{sample.file}, row {sample.row:,}{group} · {measure} {number(row['value'])}{percentile} · "
-                f"{plural(row['n_words'], 'word')} · repetition {row['repetition']:.2f}"
+                f"{sample.place}{group} · {measure} {number(row['value'])}{percentile} · "
+                f"{plural(row['n_words'], 'word')} · repetition {row['repetition']:.2f}{flaws}"
             )
             yield coloured(sample.text + " …" * sample.is_cut, sample.spans)
 
@@ -42,7 +45,7 @@ def page_of(scored: Scored, rules: Rules, tally: Tally, samples: dict[int, Sampl
         if i and len(rows := tally.examples(i)):  # the first cut takes what has no text to show
             title = cut.name.capitalize() if cut.band else f"Removed by {cut.name}"
             parts += [heading(title, 3), *documents(rows)]
-    sides = [(cut, *tally.beside(i)) for i, cut in enumerate(tally.cuts) if cut.key != "has_value"]
+    sides = [(cut, *tally.beside(i)) for i, cut in enumerate(tally.cuts) if cut.has_sides]
     parts += [heading("Either side of each cut")] * bool(sides)
     for cut, taken, passed in sides:
         after = tally.cuts[tally.cuts.index(cut) + 1].name
@@ -79,7 +82,9 @@ def _overview(scored: Scored, rules: Rules, tally: Tally, measure: str) -> Itera
     yield table(outcomes)
     if rules.within:
         yield from _groups(rules.within, tally)
-    if len(plotted := tally.plotted[tally.plotted.value.between(0, float("inf"), inclusive="neither")]):
+    is_cost = rules.measure in COSTS
+    lowest = 0 if is_cost else -math.inf
+    if len(plotted := tally.plotted[tally.plotted.value.between(lowest, math.inf, inclusive="neither")]):
         from logprobe.corpus.filtering.distribution import distribution  # matplotlib takes a second to import
 
         yield heading("Distribution")
@@ -87,7 +92,7 @@ def _overview(scored: Scored, rules: Rules, tally: Tally, measure: str) -> Itera
             yield paragraph(f"Of a random {len(tally.plotted):,} documents.")
         names = [cut.name for cut in tally.cuts]
         figure = distribution(
-            plotted.value.to_numpy(), plotted.n_words.to_numpy(), plotted.outcome.to_numpy(), names, measure
+            plotted.value.to_numpy(), plotted.n_words.to_numpy(), plotted.outcome.to_numpy(), names, measure, is_cost
         )
         yield picture(figure, f"A histogram of {measure}, and {measure} against length, by outcome")
 

@@ -1,15 +1,17 @@
 """Each document's percentile in its group, and so its outcome."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from logprobe.calibration.length import FEWEST_TEXTS, LengthCurve, fit_by_length
-from logprobe.corpus.filtering.rules import Rules, outcomes
-from logprobe.corpus.filtering.scored import Scored
-from logprobe.errors import LogprobeError
+from logprobe.corpus.filtering.budget import first_over_budget, places_of
+from logprobe.corpus.filtering.facts import Facts
+from logprobe.corpus.filtering.rules import Rules, outcomes, passing
+from logprobe.display.figures import plural
+from logprobe.errors import LogprobeError, warn
 from logprobe.ragged import Floats
 
 MOST_RANKED = 500_000  # of each group. A larger one is represented by a random sample of this size.
@@ -30,14 +32,61 @@ class Scale:
         return 100 * ranks.clip(0.5, len(self.ascending) - 0.5) / len(self.ascending)
 
 
-def scales_of(scored: Scored, rules: Rules) -> dict[str, Scale]:
-    sample = _sample(scored, rules)
+@dataclass(frozen=True)
+class Judge:
+    """All that decides a document's outcome, beside the document."""
+
+    facts: Facts
+    rules: Rules
+    scales: dict[str, Scale]
+    over_budget: complex | None = None  # from this place in the queue on
+
+    def blocks(self) -> Iterator[pd.DataFrame]:
+        """The documents with `percentile`, and with `outcome`, an index into the rules' cuts."""
+        for documents in self.with_percentiles():
+            documents["place"] = 0.0
+            documents["is_over_budget"] = False
+            if self.over_budget is not None:
+                places = places_of(documents, self.rules)
+                documents["place"] = places.real
+                documents["is_over_budget"] = places >= self.over_budget
+            yield documents.assign(outcome=outcomes(documents, self.rules.cuts()))
+
+    def shards(self) -> Iterator[pd.DataFrame]:
+        """The same a shard at a time, but for a shard without documents."""
+        for documents in self.blocks():
+            for _, own in documents.groupby("shard"):
+                yield own
+
+    def with_percentiles(self) -> Iterator[pd.DataFrame]:
+        for documents in self.facts.blocks():
+            percentile = np.full(len(documents), np.nan)
+            for name, own in _ranked(documents, self.rules).groupby("group"):
+                percentile[own.index] = self.scales[name].percentile(own)
+            yield documents.assign(percentile=percentile)
+
+
+def judge_for(facts: Facts, rules: Rules) -> Judge:
+    judge = Judge(facts, rules, _scales(facts, rules))
+    if rules.within and rules.uses_ranks:
+        _note_small_groups(rules.within, judge.scales)
+    if not rules.has_budget:
+        return judge
+
+    def candidates() -> Iterator[pd.DataFrame]:
+        return (passing(documents, rules.unranked() + rules.banded()) for documents in judge.with_percentiles())
+
+    return replace(judge, over_budget=first_over_budget(candidates, rules))
+
+
+def _scales(facts: Facts, rules: Rules) -> dict[str, Scale]:
+    sample = _sample(facts, rules)
     groups = dict(iter(sample.groupby("group")))
     if not rules.length_fair or not groups:
         return {name: Scale(None, np.sort(_keys(own, None))) for name, own in groups.items()}
     if len(sample) < FEWEST_TEXTS:
         raise LogprobeError(
-            f"--length-fair needs {FEWEST_TEXTS} documents to rank, and there are {len(sample)}. Leave it out."
+            f"length_fair needs {FEWEST_TEXTS} documents to rank, and there are {len(sample)}. Leave it out."
         )
     small = any(len(own) < FEWEST_TEXTS for own in groups.values())
     pooled = _fitted(sample) if small else None
@@ -45,24 +94,25 @@ def scales_of(scored: Scored, rules: Rules) -> dict[str, Scale]:
     return {name: Scale(curves[name], np.sort(_keys(own, curves[name]))) for name, own in groups.items()}
 
 
-def judged(scored: Scored, rules: Rules, scales: dict[str, Scale]) -> Iterator[pd.DataFrame]:
-    """Each shard's documents, with `percentile`, and with `outcome`, an index into the rules' cuts."""
-    for documents in scored.documents(rules):
-        percentile = np.full(len(documents), np.nan)
-        for name, own in _ranked(documents, rules).groupby("group"):
-            percentile[own.index] = scales[name].percentile(own)
-        documents = documents.assign(percentile=percentile)
-        yield documents.assign(outcome=outcomes(documents, rules.cuts()))
+def _note_small_groups(within: str, scales: dict[str, Scale]) -> None:
+    sizes = {name: len(scale.ascending) for name, scale in scales.items() if len(scale.ascending) < FEWEST_TEXTS}
+    if sizes:
+        smallest = min(sizes, key=sizes.__getitem__)
+        warn(
+            f"{within!r} has {plural(len(sizes), 'group')} too small to rank, with fewer than {FEWEST_TEXTS} documents "
+            f"(the smallest is {smallest[:60]!r}, with {sizes[smallest]}). Percentiles say little there: a lone "
+            "document is at 50, however bad it is. Use a coarser column, or add min_value and max_value."
+        )
 
 
 def _ranked(documents: pd.DataFrame, rules: Rules) -> pd.DataFrame:
-    passed = documents[outcomes(documents, cuts := rules.unranked()) == len(cuts)]
+    passed = passing(documents, rules.unranked())
     # A perplexity's logarithm is what averages over tokens, and it stays finite.
     mean = -passed.logprob / passed.n_scored if rules.measure == "perplexity" else passed.value
     return passed[["group", "draw", "n_scored"]].assign(mean=mean)
 
 
-def _sample(scored: Scored, rules: Rules) -> pd.DataFrame:
+def _sample(facts: Facts, rules: Rules) -> pd.DataFrame:
     def thinned(frames: list[pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(frames).sort_values("draw").groupby("group").head(MOST_RANKED)
 
@@ -70,10 +120,10 @@ def _sample(scored: Scored, rules: Rules) -> pd.DataFrame:
     size = 0
     room = 2 * MOST_RANKED
     groups = set[str]()
-    for documents in scored.documents(rules):
+    for documents in facts.blocks():
         groups.update(documents.group.unique())
         if len(groups) > _MOST_GROUPS:
-            raise LogprobeError(f"{rules.within!r} has over {_MOST_GROUPS:,} values. Give --within a coarser column.")
+            raise LogprobeError(f"within must be a coarser column: {rules.within!r} has over {_MOST_GROUPS:,} values.")
         frames.append(_ranked(documents, rules))
         if (size := size + len(frames[-1])) > room:
             frames = [thinned(frames)]

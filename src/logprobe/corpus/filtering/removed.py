@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 
 from logprobe.corpus.filtering.rules import Cut
-from logprobe.corpus.filtering.scored import Scored, readable
 from logprobe.corpus.folder import shard_path
+from logprobe.corpus.scored import Scored, readable
 from logprobe.files.columns import free_name
 
 
@@ -16,7 +16,8 @@ def removed_from(scored: Scored, shards: Iterable[pd.DataFrame], cuts: list[Cut]
     """A table for each judged shard: its own columns, then `percentile` and `rule`."""
     names = pa.array(cut.name for cut in cuts)
     removes = np.array([cut.band is None for cut in cuts])
-    for number, documents in enumerate(shards):
+    for documents in shards:
+        number = int(documents.shard.iloc[0])
         outcome = documents.outcome.to_numpy()
         with readable(shard_path(scored.folder, number)) as file:
             table = file.read().replace_schema_metadata()

@@ -1,54 +1,84 @@
 """The beginnings of some documents, with the surprisal of their tokens."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from logprobe.backends.model import Model
 from logprobe.corpus.changes import changed_model
-from logprobe.corpus.filtering.scored import Scored, readable
 from logprobe.corpus.folder import shard_path, tokens_path
+from logprobe.corpus.scored import Scored, readable
 from logprobe.corpus.scorer import Recipe, Scorer
 from logprobe.errors import LogprobeError, warn
+from logprobe.files.columns import folded
 from logprobe.scoring.options import Options
 
 SHOWN_CHARACTERS = 500
 _SPAN = ["start", "end", "surprisal_bits"]
+_ID_NAMES = ("id", "(doc|document|text) ?id|uu?id|guid", ".* id|ur[il]")  # the likeliest first
 
 
 @dataclass(frozen=True)
 class Sample:
-    file: str
-    row: int
+    place: str
     text: str
     is_cut: bool
     spans: list[tuple[int, int, float]]
 
 
-def samples_of(scored: Scored, wanted: pd.DataFrame, model: str | None, trust_remote_code: bool) -> dict[int, Sample]:
+def samples_of(
+    scored: Scored, wanted: pd.DataFrame, model: str | Model | None, trust_remote_code: bool
+) -> dict[int, Sample]:
     """By text_id. Colours come from stored tokens if there are any, and else from the model."""
     samples: dict[int, Sample] = {}
     stored: list[pd.DataFrame] = []
     ours = scored.manifest.columns
     folder = scored.folder
+    ids = _id_columns(scored)
+    columns = [ours[name] for name in ("text_id", "file", "row", "line") if name in ours]
+    columns += [scored.manifest.column, *ids]
     has_tokens = all(tokens_path(folder, shard).exists() for shard in wanted.shard)
     for shard, own in wanted.groupby("shard"):
-        columns = [ours["text_id"], ours["file"], ours["row"], scored.manifest.column]
-        for text_id, file, row, text in _rows(shard_path(folder, shard), columns, own).itertuples(index=False):
-            samples[text_id] = Sample(file, row, _beginning(text), len(text) > SHOWN_CHARACTERS, [])
+        for row in _rows(shard_path(folder, shard), columns, own).to_dict("records"):
+            text = row[scored.manifest.column]
+            place = _place(row, ours, ids)
+            samples[row[ours["text_id"]]] = Sample(place, _beginning(text), len(text) > SHOWN_CHARACTERS, [])
         if has_tokens:
             stored.append(_rows(tokens_path(folder, shard), ["text_id", *_SPAN], own))
     if scored.manifest.settings.get("chat"):  # the scores are of their turns, and not of the JSON that is shown
         return samples
+    settings = scored.manifest.settings
+    if not has_tokens and (scored.manifest.reading.named[1:] or settings.get("context") or settings.get("bias")):
+        return samples  # the text alone would get other colours
     try:
         tokens = pd.concat(stored) if has_tokens else _scored_again(scored, samples, model, trust_remote_code)
     except LogprobeError as error:
-        warn(f"The samples have no colours. {error} If the model has moved, give --model.")
+        warn(f"The samples have no colours. {error} If the model has moved, give model=FOLDER.")
         return samples
     for text_id, own in tokens.groupby("text_id"):
         spans = own[_SPAN][own.end <= len(samples[text_id].text)]
         samples[text_id] = replace(samples[text_id], spans=list(spans.itertuples(index=False, name=None)))
     return samples
+
+
+def _id_columns(scored: Scored) -> list[str]:
+    """The one by which the user knows a document, if there is one."""
+    manifest = scored.manifest
+    names = [field.name for field in manifest.schema if not pa.types.is_nested(field.type)]
+    names = [name for name in names if name != manifest.column]
+    return [name for pattern in _ID_NAMES for name in names if re.fullmatch(pattern, folded(name))][:1]
+
+
+def _place(row: dict[str, Any], ours: dict[str, str], ids: list[str]) -> str:
+    line = row.get(ours.get("line", ""))
+    where = f"row {row[ours['row']]:,}" if pd.isna(line) else f"line {line:,}"
+    named = "".join(f" · {name} {row[name]!s:.100}" for name in ids if not pd.isna(row[name]))
+    return f"{row[ours['file']]}, {where}{named}"
 
 
 def _beginning(text: str) -> str:
@@ -62,16 +92,18 @@ def _beginning(text: str) -> str:
 def _rows(path: Path, columns: list[str], wanted: pd.DataFrame) -> pd.DataFrame:
     """Those whose first column is a wanted text_id."""
     with readable(path) as file:
-        frames = (file.read_row_group(i, columns).to_pandas()[columns] for i in range(file.num_row_groups))
-        return pd.concat([frame[frame[columns[0]].isin(wanted.text_id)] for frame in frames])
+        tables = (file.read_row_group(i, columns) for i in range(file.num_row_groups))
+        found = [table.filter(pc.field(columns[0]).isin(wanted.text_id.tolist())) for table in tables]
+    return pa.concat_tables(found).to_pandas(integer_object_nulls=True)
 
 
-def _scored_again(scored: Scored, samples: dict[int, Sample], model: str | None, trust: bool) -> pd.DataFrame:
+def _scored_again(scored: Scored, samples: dict[int, Sample], model: str | Model | None, trust: bool) -> pd.DataFrame:
     used = scored.manifest.model
     options = Options.among(scored.manifest.settings)
-    revision = None if model else used["revision"]
-    loading = {"device": None, "dtype": used["dtype"], "revision": revision, "trust_remote_code": trust}
-    scorer = Scorer(Recipe("", model or used["name"], loading, options, is_released=scored.manifest.version == 1))
+    loading = used.get("loading", {"dtype": used["dtype"]}) | {"trust_remote_code": trust}
+    loading["revision"] = None if model else used["revision"]
+    model = model or used.get("source") or used["name"]
+    scorer = Scorer(Recipe("", model, loading, options, is_released=scored.manifest.version == 1))
     if changes := changed_model(used, scorer.description["model"]):
         raise LogprobeError(f"Since the corpus was scored, {changes[0]}.")
     tokens = scorer.prepare([sample.text for sample in samples.values()]).score().tokens

@@ -9,7 +9,9 @@ from logprobe.corpus.filtering.rules import Cut
 
 MOST_PLOTTED = 20_000
 _EXAMPLES, _AT_A_CUT = 3, 2
-_TOTALS = {"documents": "sum", "words": "sum", "lowest": "min", "highest": "max"}
+JUNK = {"padding": 0.1, "unknown": 0.05, "is_duplicate": 0}  # above which a document that is kept gets a note
+_TOTALS = {"documents": "sum", "words": "sum", "tokens": "sum", "lowest": "min", "highest": "max"}
+_TOTALS |= dict.fromkeys(JUNK, "sum")
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Tally:
     def by_outcome(self) -> pd.DataFrame:
         """A row for each cut, also if it took nothing."""
         totals = self.totals.groupby("outcome").agg(_TOTALS).reindex(range(len(self.cuts)))
-        counts = totals[["documents", "words"]].fillna(0).astype(int)
+        counts = totals[["documents", "words", "tokens"]].fillna(0).astype(int)
         return pd.DataFrame(
             {
                 "rule": [cut.name for cut in self.cuts],
@@ -32,8 +34,15 @@ class Tally:
                 "words": counts.words,
                 "lowest": totals.lowest,
                 "highest": totals.highest,
+                "tokens": counts.tokens,
             }
         )
+
+    def junk_kept(self) -> dict[str, int]:
+        """How many of the kept documents are of each kind."""
+        bands = [i for i, cut in enumerate(self.cuts) if cut.band]
+        kept = self.totals[self.totals.outcome.isin(bands)]
+        return {kind: int(kept[kind].sum()) for kind in JUNK}
 
     def examples(self, outcome: int) -> pd.DataFrame:
         return _examples(self.shown[self.shown.outcome == outcome])
@@ -43,10 +52,11 @@ class Tally:
         return _beside(self.shown, outcome, self.cuts[outcome])
 
 
-def tally_of(shards: Iterable[pd.DataFrame], cuts: list[Cut]) -> Tally:
+def tally_of(blocks: Iterable[pd.DataFrame], cuts: list[Cut]) -> Tally:
     totals = plotted = shown = None  # which pandas leaves out of a concatenation
-    for documents in shards:
+    for documents in blocks:
         own = documents.assign(documents=1, words=documents.n_words, lowest=documents.value, highest=documents.value)
+        own = own.assign(tokens=own.n_tokens, **{kind: own[kind] > most for kind, most in JUNK.items()})
         own = own[["group", "outcome", *_TOTALS]]
         totals = pd.concat([totals, own]).groupby(["group", "outcome"], as_index=False).agg(_TOTALS)
         plotted = pd.concat([plotted, documents], ignore_index=True).nsmallest(MOST_PLOTTED, "draw")
@@ -61,10 +71,11 @@ def _examples(documents: pd.DataFrame) -> pd.DataFrame:
 
 
 def _beside(documents: pd.DataFrame, outcome: int, cut: Cut) -> tuple[pd.DataFrame, pd.DataFrame]:
-    if cut.key == "has_value":
+    if not cut.has_sides:
         return documents[:0], documents[:0]
     taken = documents[documents.outcome == outcome]
     passed = documents[documents.outcome > outcome]
+    key = "place" if cut.key == "is_over_budget" else cut.key
     if cut.takes == "below":
-        return taken.nlargest(_AT_A_CUT, cut.key), passed.nsmallest(_AT_A_CUT, cut.key)
-    return taken.nsmallest(_AT_A_CUT, cut.key), passed.nlargest(_AT_A_CUT, cut.key)
+        return taken.nlargest(_AT_A_CUT, key), passed.nsmallest(_AT_A_CUT, key)
+    return taken.nsmallest(_AT_A_CUT, key), passed.nlargest(_AT_A_CUT, key)

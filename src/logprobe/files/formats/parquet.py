@@ -11,7 +11,6 @@ from logprobe.errors import first_line
 from logprobe.files import limits
 from logprobe.files.chunks import unpacked_whole
 from logprobe.files.formats.batches import CHECK_IT, UNREADABLE, Batches, records_in, rows_at_once, sound_runs
-from logprobe.files.formats.batches import rows_at as rows_at
 from logprobe.files.record import Fault, Layout, Reading, Records
 from logprobe.files.sources import Source, opened
 

@@ -15,7 +15,9 @@ import pyarrow.parquet as pq
 from logprobe.files.chunks import first_bytes
 from logprobe.files.compression import packing
 from logprobe.files.decoding import line_encoding
-from logprobe.files.formats.parquet import parquet_file, rows_at
+from logprobe.files.formats.arrow import arrow_file
+from logprobe.files.formats.batches import rows_at
+from logprobe.files.formats.parquet import parquet_file
 from logprobe.files.names import suffix_of
 from logprobe.files.record import Layout, Record
 from logprobe.files.sources import Source
@@ -29,7 +31,7 @@ _ROW_GROUP_BYTES = 32_000_000
 @contextmanager
 def copier(source: Source, layout: Layout, path: Path) -> Iterator[Add]:
     """Yields a function that adds a record to the new file."""
-    by_format = {"parquet": _parquet, "workbook": _workbook, "json": _json}
+    by_format = {"parquet": _parquet, "arrow": _arrow, "workbook": _workbook, "json": _json}
     if layout.format == "workbook" and suffix_of(path.name) != ".xlsx":
         path = path.with_name(f"{path.name}.xlsx")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -87,8 +89,18 @@ def _parquet(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
         rows.flush()
 
 
+def _arrow(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
+    with arrow_file(source) as original:
+        schema = original.schema
+        has_index = isinstance(original, pa.ipc.RecordBatchFileReader)
+    with (pa.ipc.new_file if has_index else pa.ipc.new_stream)(file, schema) as writer:
+        rows = _RowGroups(writer)
+        yield rows.add
+        rows.flush()
+
+
 class _RowGroups:
-    """Gathers rows of Parquet into row groups."""
+    """Gathers rows of Arrow's batches into row groups."""
 
     def __init__(self, writer: Any) -> None:
         self._writer = writer

@@ -14,7 +14,7 @@ import pyarrow as pa
 from logprobe.errors import LogprobeError
 from logprobe.files.table import renumbered
 from logprobe.files.writing.atomic import replacing
-from logprobe.files.writing.parquet import export_parquet, export_parquet_parts
+from logprobe.files.writing.parquet import export_parquet, export_parquet_frames, export_parquet_parts
 from logprobe.files.writing.values import cells, plain_values, to_json
 from logprobe.files.writing.xlsx import write_xlsx
 
@@ -48,6 +48,17 @@ def write_parts(parts: Iterator[pa.Table], path: Path, guard_formulas: bool = Fa
         else:
             for number, part in enumerate([pa.concat_tables(parts)] if format == "xlsx" else parts):
                 write(part.to_pandas(integer_object_nulls=True), file, format, guard_formulas, header=number == 0)
+
+
+def write_frames(frames: Iterable[pd.DataFrame], path: Path, guard_formulas: bool = False) -> None:
+    """Frames with the same columns, whose types may differ, as one file. It is no workbook."""
+    format = format_of(path)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        if format == "parquet":
+            export_parquet_frames(map(renumbered, frames), file, path.parent)
+        else:
+            for number, frame in enumerate(frames):
+                write(frame, file, format, guard_formulas, header=number == 0)
 
 
 def write(frame: pd.DataFrame, file: BinaryIO, format: str, guard_formulas: bool = False, header: bool = True) -> None:

@@ -2,8 +2,9 @@
 
 import datetime
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -37,6 +38,38 @@ def export_parquet_parts(parts: Iterator[pa.Table], file: BinaryIO) -> None:
         writer.write_table(first)
         for part in filter(len, parts):
             writer.write_table(part)
+
+
+def export_parquet_frames(frames: Iterable[pd.DataFrame], file: BinaryIO, scratch: Path) -> None:
+    """A column's type is known only after the last frame, so they wait in the folder `scratch`."""
+    with TemporaryDirectory(dir=scratch, prefix=".logprobe-", suffix=".tmp") as folder:
+        paths = []
+        for number, frame in enumerate(frames):
+            paths.append(Path(folder, str(number)))
+            with paths[-1].open("wb") as part:
+                export_parquet(frame, part)
+        schemas = [pq.read_schema(path) for path in paths]
+        schema = pa.schema(map(_common_field, zip(*schemas, strict=True)))
+        if schema.equals(schemas[0]):
+            schema = schemas[0]  # with what pandas has noted of its types
+        export_parquet_parts((_cast(pq.read_table(path), schema) for path in paths), file)
+
+
+def _common_field(fields: Iterable[pa.Field]) -> pa.Field:
+    schemas = [pa.schema([field]) for field in fields]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0)
+    except pa.ArrowException:
+        return schemas[0].field(0).with_type(pa.large_string())
+
+
+def _cast(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    columns = []
+    for column, field in zip(table.columns, schema, strict=True):
+        if pa.types.is_large_string(field.type) and column.type != field.type:
+            column = pa.array([None if cell is None else str(cell) for cell in cells(column.to_pandas())], field.type)
+        columns.append(column.cast(field.type, safe=False))
+    return pa.table(columns, schema=schema)
 
 
 def store_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:

@@ -57,11 +57,14 @@ class Chosen:
             makers |= {"binoculars": partial(Binoculars, reference), "log_ratio": partial(LogRatio, reference)}
         return [makers[each]() if isinstance(each, str) else OwnMeasure(each) for each in self.asked]
 
+    @property
+    def names(self) -> list[str]:
+        return [each if isinstance(each, str) else OwnMeasure(each).name for each in self.asked]
+
     def recorded(self, job: Job) -> Job:
         """With the columns' names in its settings."""
-        names = [each if isinstance(each, str) else OwnMeasure(each).name for each in self.asked]
-        settings: dict[str, object] = {"measures": names}
-        if {"min_k", "min_k_plus"} & set(names):
+        settings: dict[str, object] = {"measures": self.names}
+        if {"min_k", "min_k_plus"} & set(self.names):
             settings["min_k_share"] = self.min_k_share
         return replace(job, settings=job.settings | settings)
 

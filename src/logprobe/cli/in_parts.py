@@ -1,0 +1,124 @@
+"""`logprobe score` on large files: read, scored and written a part at a time, so that memory stays flat."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from logprobe.backends.model import Model
+from logprobe.cli.groups import Contexts, SourceFlags
+from logprobe.display.figures import plural
+from logprobe.display.progress import progress_bar
+from logprobe.errors import gathering_notes, warn
+from logprobe.files.finding import find_files
+from logprobe.files.inputs import read_parts
+from logprobe.files.names import is_local
+from logprobe.files.record import Reading
+from logprobe.files.table import Table
+from logprobe.files.writing.export import write_frames
+from logprobe.scores.lines import summary_lines
+from logprobe.scores.scores import table_by
+from logprobe.scores.summary import Pool
+from logprobe.streaming import Parts, kind_of
+from logprobe.text.read import columns_named, texts_in
+from logprobe.text.texts import Texts, arrangement_of
+
+PART_BYTES = 500_000
+_SHARES = ("top1_accuracy", "top5_accuracy")
+
+
+@dataclass(frozen=True)
+class LargeInput:
+    paths: list[str]
+    reading: Reading
+    roles: dict[str, Any]
+    columns: list[Any]  # of all parts
+    n_texts: int
+    first: Texts
+
+    def parts(self) -> Iterator[Texts]:
+        tables = read_parts(self.paths, self.reading, PART_BYTES)
+        while True:
+            with gathering_notes():  # which the first reading has given
+                if (table := next(tables, None)) is None:
+                    return
+                texts = texts_in(_with_columns(table, self.columns), **self.roles)
+            yield texts
+
+
+def large_input(source: SourceFlags, contexts: Contexts) -> LargeInput | None:
+    """None unless it is files with a text in each row, and several parts of them.
+
+    They are read through, so that a fault shows before the work starts.
+    """
+    if source.text or not source.inputs or not all(is_local(each) and each != "-" for each in source.inputs):
+        return None
+    roles = {"column": source.column} | contexts.roles
+    options = (source.sheet, source.split, source.encoding, source.delimiter, source.quoting, source.header_row)
+    reading = Reading(columns_named(**roles), *options).checked()  # type: ignore[arg-type]
+    paths = [path for each in source.inputs for path in find_files(each, bool(reading.named))]
+    if not all(map(os.path.isfile, paths)) or sum(map(os.path.getsize, paths)) < PART_BYTES / 4:
+        return None
+    first = None
+    columns: dict[Any, None] = {}
+    sizes = []
+    with gathering_notes() as notes:
+        for table in read_parts(paths, reading, PART_BYTES):
+            if table.presets is not None:
+                return None
+            columns |= dict.fromkeys(table.frame.columns)
+            texts = texts_in(replace(_with_columns(table, list(columns)), paths=tuple(paths)), **roles)
+            first = first or texts
+            found = arrangement_of(first).roles
+            roles |= {"column": found.column, "context_column": found.context_column}
+            sizes.append(len(texts))
+    if first is None or len(sizes) < 2:
+        return None
+    for note in {kind_of(note): note for note in reversed(notes)}.values():
+        warn(note)
+    return LargeInput(paths, reading, roles, list(columns), sum(sizes), first)
+
+
+def score_in_parts(
+    model: Model, large: LargeInput, options: dict[str, Any], by: str, output: Path, guard_formulas: bool
+) -> list[tuple[str, str]]:
+    """Returns the summary's lines."""
+    parts = Parts(model, options | {"progress": False})
+    pool = Pool()
+    sums: Counter[str] = Counter()
+    settings = {}
+
+    def tables() -> Iterator[pd.DataFrame]:
+        with progress_bar("Scoring", options["progress"]) as report:
+            for texts in large.parts():
+                scores = parts.score(texts)
+                summary = scores.summary
+                settings.update(scores.settings)
+                pool.add(scores.texts, summary)
+                sums.update(
+                    {name: summary[name] * summary["n_scored"] for name in _SHARES if summary.get(name) is not None}
+                )
+                if summary.get("gain_bits"):
+                    sums.update(
+                        gain_bits=summary["gain_bits"], gain_words=summary["gain_bits"] / summary["gain_bits_per_word"]
+                    )
+                table = table_by(scores, by)
+                sums.update(texts=len(texts), rows=len(table))
+                report(sums["texts"], large.n_texts)
+                yield table
+
+    write_frames(tables(), output, guard_formulas)
+    summary = pool.summary()
+    summary |= {name: sums[name] / summary["n_scored"] for name in _SHARES if name in sums}
+    if "gain_bits" in sums:
+        summary |= {"gain_bits": sums["gain_bits"], "gain_bits_per_word": sums["gain_bits"] / sums["gain_words"]}
+    return [*summary_lines(summary, settings), ("wrote", f"{plural(sums['rows'], 'row')} to {output}")]
+
+
+def _with_columns(table: Table, columns: list[Any]) -> Table:
+    missing = {name: None for name in columns if name not in table.frame}
+    return replace(table, frame=table.frame.assign(**missing)[columns])

@@ -1,0 +1,58 @@
+"""What comes before each document, by the rules that `read` and `score` have for it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from logprobe.corpus.documents import Document
+from logprobe.errors import LogprobeError
+from logprobe.files.columns import Names, as_names
+from logprobe.text.passages import Passages, after_contexts, after_prompts, passages_of
+from logprobe.text.roles import Roles
+from logprobe.text.templates import Template
+
+
+@dataclass(frozen=True)
+class Contexts:
+    context_column: list[str] = field(default_factory=list)
+    context_template: str | None = None
+    context: str | None = None
+    joiner: str | None = None
+
+    @classmethod
+    def checked(cls, columns: Names, template: str | None, context: Any, joiner: Any) -> "Contexts":
+        if as_names(columns) and template is not None:
+            raise LogprobeError("context_column and context_template are two ways to give a context. Use one.")
+        for name, value in {"context": context, "joiner": joiner}.items():
+            if value is not None and not isinstance(value, str):
+                raise LogprobeError(f"{name} must be one string for a corpus. For each document's own, name a column.")
+        return cls(list(map(str, as_names(columns))), template, context, joiner)
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that are used."""
+        return self.context_column if self.context_template is None else Template.parse(self.context_template).names
+
+    def passages(self, documents: list[Document], always: bool = False) -> Passages:
+        """The documents are all texts or all conversations. With `always`, no context is an empty one."""
+        bare = passages_of([], None, self.joiner)
+        if conversations := [each.conversation for each in documents if each.conversation is not None]:
+            Roles([], [], [], None, [], None, self.context_template).check_no_template("A conversation")
+            prompts = [self.context] * len(conversations)
+            return replace(bare, conversations=after_prompts(conversations, prompts) if self.context else conversations)
+        texts = [each.text for each in documents]
+        pieces: list[list[str]] = []
+        if self.names and documents:
+            has_pieces = Roles([], self.context_column, [], None, [], None, self.context_template).has_pieces
+            rows = [_cells(each, has_pieces) for each in documents]
+            texts, *pieces = map(list, zip(*rows, strict=True))
+        if self.context_template is not None and documents:
+            template = Template.parse(self.context_template)
+            pieces = [[template.filled(dict(zip(self.names, row[1:], strict=True))) for row in rows]]
+        if self.context is not None or (always and not pieces):
+            pieces.insert(0, [self.context or ""] * len(texts))
+        return after_contexts(replace(bare, texts=texts), pieces, self.joiner)
+
+
+def _cells(document: Document, has_pieces: bool) -> list[str]:
+    cells = [document.text, *document.contexts]
+    return [cell.strip() for cell in cells] if has_pieces or document.in_grid else cells

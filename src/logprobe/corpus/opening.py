@@ -1,0 +1,82 @@
+"""A finished run as `Scores` that know their texts' totals, and no words or tokens."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from logprobe.corpus.folder import shard_path
+from logprobe.corpus.manifest import manifest_path
+from logprobe.corpus.scored import Scored, open_scored, readable, values_in
+from logprobe.files import limits
+from logprobe.scores.outline import outline_of
+from logprobe.scores.rows import attached
+from logprobe.scores.scores import Scores
+from logprobe.scores.summary import Pool
+from logprobe.scores.tables import ScoredTokens, build_tables
+from logprobe.text.characters import Characters
+
+
+def is_run(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike) and os.path.isfile(manifest_path(Path(given).expanduser()))
+
+
+def scores_of_run(folder: str | os.PathLike[str]) -> Scores:
+    scored = open_scored(Path(folder).expanduser())
+    manifest = scored.manifest
+    table = _documents(scored)
+    places = [manifest.columns[name] for name in ("file", "row", "line") if name in manifest.columns]
+    ours = {stored: name for name, stored in manifest.columns.items() if stored not in places}
+    texts = table.select(list(ours)).to_pandas().rename(columns=ours).assign(text_id=np.arange(len(table)))
+    texts.insert(1, "text", table[manifest.column].to_pandas())
+    users = table.select([*places[:2], *manifest.schema.names]).to_pandas(integer_object_nulls=True)
+    tables = _no_tables() | {"texts": texts, "rows": attached(users, dict(texts.drop(columns="text").items()))}
+    pool = Pool()
+    pool.add(texts)
+    return Scores(tables, pool.summary(), _settings(scored, table))
+
+
+def _documents(scored: Scored) -> pa.Table:
+    tables = []
+    n_bytes = 0
+    for number in range(scored.n_shards):
+        with readable(shard_path(scored.folder, number)) as file:
+            tables.append(file.read())
+        n_bytes += tables[-1].nbytes
+        limits.check_unpacked(str(scored.folder), n_bytes, scored.counts.n_documents)
+    return pa.concat_tables(tables)
+
+
+def _no_tables() -> dict[str, pd.DataFrame]:
+    none = np.empty(0, np.int64)
+    tokens = ScoredTokens(none, none, none, none, none > 0, np.empty(0), pa.array(none))
+    return build_tables(outline_of(Characters([]), none, none, none, None), tokens, none, "", "none")[0]
+
+
+def _settings(scored: Scored, table: pa.Table) -> dict[str, Any]:
+    model = scored.manifest.model
+    settings = scored.manifest.settings
+    _, *contexts = scored.scored_columns()
+    context_hash = None
+    if contexts or settings.get("context"):
+        how = [settings.get(name) for name in ("context", "context_template", "joiner")]
+        cells = [values_in(table, column).to_pylist() for column in contexts]
+        context_hash = hashlib.sha256(repr([how, cells]).encode()).hexdigest()[:16]
+    roles = {"column": [scored.manifest.column], "context_column": [column[0] for column in contexts]}
+    return (
+        {"chat": False}
+        | settings
+        | {
+            "model": model["name"],
+            **{name: model[name] for name in ("revision", "kind", "dtype")},
+            "fingerprint": {"weights": model["weights"], "vocabulary": model["tokenizer"]},
+            "start_token": None,
+            "context_hash": context_hash,
+            "input": {"source": str(scored.folder)} | roles,
+            "versions": scored.manifest.versions,
+        }
+    )

@@ -1,0 +1,144 @@
+"""Any column, budgets, junk and duplicates, from Python."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import logprobe as lp
+from logprobe.corpus.filtering import budget, duplicates, facts
+from logprobe.corpus.filtering.filter import filter_corpus
+
+
+@pytest.fixture(scope="module")
+def run(causal, documents, jsonl, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    records = documents(120, longest=60)
+    for i, each in enumerate(records):
+        each |= {"stars": i * 7 % 5 - 2, "meta": {"odds": (i * 37 % 120 - 60) / 4}, "typed": f" {i / 2}" if i else "NA"}
+    jsonl(folder / "a.jsonl", records)
+    lp.score_corpus(causal, folder / "a.jsonl", folder / "out", shard_bytes=9000)
+    return folder / "out", pd.read_parquet(folder / "out")
+
+
+def kept(folder, **rules):
+    shutil.rmtree("kept", ignore_errors=True)
+    table = filter_corpus(folder, "kept", **rules)
+    ids = [id for file in Path("kept").glob("*.jsonl") for id in pd.read_json(file, lines=True).id]
+    assert table.documents.iloc[-1] == len(ids)
+    return ids
+
+
+def test_any_column_of_numbers(run):
+    folder, table = run
+    odds = table.meta.str["odds"]
+    assert kept(folder, measure="logprob", min_percentile=90) == sorted(table.nlargest(12, "logprob").id)
+    assert kept(folder, measure="meta.odds", min_value=-3, max_value=-1) == table.id[odds.between(-3, -1)].tolist()
+    assert kept(folder, measure="typed", max_value=2) == [1, 2, 3, 4]
+    assert len(kept(folder, measure="meta.odds", max_percentile=50, length_fair=True, report="a.html")) == 60
+
+
+def test_a_column_of_yours_with_the_name_of_ours(scored, jsonl):
+    jsonl("a.jsonl", [{"id": 0, "text": "Go", "n_words": 9}, {"id": 1, "text": "Go on", "n_words": 1}])
+    scored("a.jsonl")
+    with pytest.warns(lp.LogprobeWarning, match="'lp_n_words' or 'input.n_words'"):
+        assert kept("out", measure="n_words", min_value=2) == [1]
+    assert kept("out", measure="lp_n_words", min_value=2) == [1]
+    assert kept("out", measure="input.n_words", min_value=2) == [0]
+
+
+@pytest.mark.parametrize("most_held", [500_000, 7])
+def test_a_budget_is_exact(most_held, run, monkeypatch):
+    monkeypatch.setattr(budget, "MOST_HELD", most_held)
+    monkeypatch.setattr(facts, "BLOCK_ROWS", most_held)
+    folder, table = run
+    best = table.sort_values("perplexity")
+    assert kept(folder, max_documents=17) == sorted(best.id[:17])
+    assert kept(folder, max_documents=50, max_tokens=2000) == sorted(best.id[best.n_tokens.cumsum() <= 2000])
+    assert kept(folder, max_documents=5, min_percentile=10) == sorted(best.id[12:17])
+    most_stars = table.sort_values("stars", ascending=False, kind="stable")
+    assert kept(folder, measure="stars", prefer="highest", max_documents=30) == sorted(most_stars.id[:30])
+    assert kept(folder, max_tokens=1) == []
+    assert len(kept(folder, max_documents=120)) == 120
+
+
+def test_a_budget_within_groups_or_at_random(run):
+    folder, table = run
+    by_language = table.sort_values("perplexity").groupby("language").id
+    expected = [*by_language.get_group("a")[:15], *by_language.get_group("b")[:5]]
+    assert kept(folder, max_documents=20, within="language", report="a.html") == sorted(expected)
+    assert "Just passed" in Path("a.html").read_text()
+    drawn = kept(folder, max_documents=60, prefer="random")
+    assert 20 < np.sum(np.array(drawn) < 60) < 40
+
+
+@pytest.mark.filterwarnings("ignore:.*(space at the edge|has no token)")
+def test_junk_gets_a_note_or_is_removed(masked, documents, jsonl, monkeypatch):
+    monkeypatch.setattr(duplicates, "MOST_SORTED", 4)
+    monkeypatch.setattr(facts, "BLOCK_ROWS", 4)
+    records = documents(9)
+    junk = ["tea keys ferry" + " \n" * 200, "the tea" + "\x04" * 300, *[records[1]["text"]] * 3]
+    jsonl("a.jsonl", records + [{"id": 9 + i, "text": text} for i, text in enumerate(junk)])
+    lp.score_corpus(masked, "a.jsonl", "out", shard_bytes=400)
+    with pytest.warns(lp.LogprobeWarning) as caught:
+        assert len(kept("out")) == 14
+    assert [str(each.message)[:22] for each in caught] == [
+        "Kept 1 document padded",
+        "Kept 1 document with m",
+        "Kept 3 exact duplicate",
+    ]
+    rules = {"drop_duplicates": True, "max_padding": 0.1, "max_unknown": 0.05}
+    assert kept("out", **rules, removed="removed.csv", report="a.html") == list(range(9))
+    expected = ["--max-padding 0.1", "--max-unknown 0.05", *["--drop-duplicates"] * 3]
+    assert pd.read_csv("removed.csv").rule.tolist() == expected
+
+
+def test_padding_is_what_follows_two_blanks():
+    texts = ["", "One.  Two.\r\n\r\nThree", "ab" + " " * 8, "ab" + "\u00a0\u200b\t\u3000" * 2]
+    assert facts.padding(pa.chunked_array([texts])).tolist() == [0, 0, 0.6, 0.6]
+
+
+def test_a_group_too_small_to_rank(run):
+    with pytest.warns(lp.LogprobeWarning, match=r"1 group too small to rank.*'b', with \d"):
+        filter_corpus(run[0], min_words=40, within="language", max_percentile=90)
+
+
+def test_a_sample_names_its_line_and_id(scored):
+    Path("a.csv").write_text('doc_id,text\nfirst,"One\ntwo"\nsecond,Three\n')
+    scored("a.csv")
+    filter_corpus("out", report="a.html", model=None)
+    assert "a.csv, line 4 · doc_id second" in Path("a.html").read_text()
+
+
+def test_an_input_that_has_moved(scored, jsonl):
+    data = jsonl("a.jsonl", [{"text": "Go"}])
+    scored("a.jsonl")
+    Path("new").mkdir()
+    Path("a.jsonl").rename("new/a.jsonl")
+    with pytest.raises(lp.LogprobeError, match="inputs="):
+        filter_corpus("out", "kept")
+    filter_corpus("out", "kept", inputs="new")
+    assert Path("kept/a.jsonl").read_bytes() == data
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ({"measure": "language"}, "column of numbers"),
+        ({"measure": "meta"}, "such as meta.odds"),
+        ({"measure": "strs"}, "Did you mean 'stars'"),
+        ({"measure": "stars", "max_documents": 3}, "prefer=highest"),
+        ({"prefer": "lowest"}, "for a budget"),
+        ({"max_tokens": 0}, "max_tokens must be"),
+        ({"max_tokens": 9, "thirds": True}, "thirds"),
+        ({"min_value": "3"}, "min_value must be"),
+        ({"workers": 0}, "workers must be"),
+    ],
+)
+def test_bad_rules_leave_nothing(rules, message, run):
+    with pytest.raises(lp.LogprobeError, match=message):
+        filter_corpus(run[0], "kept", **rules)
+    assert list(Path().iterdir()) == []
