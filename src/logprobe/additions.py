@@ -77,6 +77,6 @@ class Additions:
             "min_k_share": self.chosen.min_k_share,
             "context_gain": bool(self.context_gain),
             "calibration": None if calibration is None else digest_of([calibration.summary, calibration.settings])[:16],
-            "unigrams": None if self.unigrams is None else hashlib.sha256(self.unigrams.counts).hexdigest()[:16],
+            "unigrams": None if self.unigrams is None else hashlib.sha256(self.unigrams.counts.data).hexdigest()[:16],
             "jacobian": bool(self.jacobian),
         }

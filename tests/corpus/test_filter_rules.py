@@ -12,6 +12,8 @@ import logprobe as lp
 from logprobe.corpus.filtering import budget, duplicates, facts
 from logprobe.corpus.filtering.filter import filter_corpus
 
+pytestmark = pytest.mark.filterwarnings("ignore:The samples have no colours.*from memory")
+
 
 @pytest.fixture(scope="module")
 def run(causal, documents, jsonl, tmp_path_factory):
@@ -57,7 +59,8 @@ def test_a_budget_is_exact(most_held, run, monkeypatch):
     folder, table = run
     best = table.sort_values("perplexity")
     assert kept(folder, max_documents=17) == sorted(best.id[:17])
-    assert kept(folder, max_documents=50, max_tokens=2000) == sorted(best.id[best.n_tokens.cumsum() <= 2000])
+    assert kept(folder, max_documents=50, max_tokens=2000) == sorted(best.id[best.n_tokens.cumsum() <= 2000][:50])
+    assert kept(folder, max_tokens=1000) == sorted(best.id[best.n_tokens.cumsum() <= 1000])
     assert kept(folder, max_documents=5, min_percentile=10) == sorted(best.id[12:17])
     most_stars = table.sort_values("stars", ascending=False, kind="stable")
     assert kept(folder, measure="stars", prefer="highest", max_documents=30) == sorted(most_stars.id[:30])

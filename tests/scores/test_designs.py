@@ -33,7 +33,10 @@ def whole(causal):
 def test_effects_of_whole_texts_with_a_chosen_reference(whole):
     a, b, c, d = cells(whole.words.groupby("text_id").surprisal_corrected_bits.sum())
     found = whole.effects(condition=["gap", "verb"], item="set", reference="odd")
-    assert found.iloc[:, :4].to_numpy().tolist() == [["near", "plain", "odd", 6], ["far", "plain", "odd", 6]]
+    assert found.drop(columns="region").iloc[:, :4].to_numpy().tolist() == [
+        ["near", "plain", "odd", 6],
+        ["far", "plain", "odd", 6],
+    ]
     assert_allclose(found[FIGURES], [paired(a - b), paired(c - d)])
     assert_allclose(whole.effects(condition="cell", item="set", levels=["d", "a"])[FIGURES], [paired(a - d)])
     with pytest.warns(lp.LogprobeWarning, match="several different texts"):

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pandas as pd
+import pytest
 import tiny
 
 import logprobe as lp
@@ -8,6 +9,7 @@ import logprobe as lp
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 
+@pytest.mark.filterwarnings("ignore:The context is cut")
 def test_the_paragraph_has_the_settings_that_mattered_and_no_others(causal):
     plain = lp.score(causal, "Go on").methods()
     for phrase in ("start token <s>", "fitted whole", "without a correction", "in bits", f"logprobe {lp.__version__}"):
@@ -41,7 +43,7 @@ def test_another_engine_without_a_revision_or_a_start_token(causal):
     for name in ("revision", "start_token"):
         del scores.settings[name]
     scores.settings |= {"engine": "KenLM", "dtype": None, "versions": {"logprobe": "1.0", "kenlm": "0.3"}}
-    assert "run by KenLM), using logprobe 1.0 (kenlm 0.3)." in scores.methods()
+    assert "run by KenLM), using logprobe 1.0 (kenlm 0.3; Heafield, 2011)." in scores.methods()
     assert "Wolf" not in scores.methods()
 
 

@@ -169,7 +169,7 @@ def test_the_verb_goes_from_a_file_or_from_saved_runs(cli, typed, causal, causal
         assert_allclose(pd.read_csv(io.StringIO(ran.out), sep="\t").slope, expected.slope[0], atol=1e-3)
         assert "ms a bit" in ran.err
     assert (tmp_path / "a.svg").exists()
-    ran = typed(["regress", "run", *asked, "--by", "row", "--methods-file", "methods.txt"])
+    ran = typed(["regress", "run", *asked, "--by", "row", "--methods", "methods.txt"])
     assert "zipf_lag1" in ran.out
     assert "Speer, R." in (tmp_path / "methods.txt").read_text()
     assert "no column 'ms'" in typed(["regress", *layout, "--times", "ms", "-m", "no/such-model"]).err

@@ -99,9 +99,7 @@ def main(args: list[str] | None = None) -> None:
 def _note_second_model(command: Any, args: list[str]) -> None:
     takes_one = any(each.name == "model" and not each.multiple for each in _flags_of(command, args))
     if takes_one and sum(word == "-m" or word.partition("=")[0] == "--model" for word in args) > 1:
-        warn(
-            "-m is given more than once, and only the last model is used. To set models side by side, use logprobe compare."
-        )
+        warn("-m is given more than once, and only the last model is used. For several, use logprobe compare.")
 
 
 def _flags_of(command: Any, args: list[str]) -> list[Any]:

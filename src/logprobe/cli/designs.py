@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from logprobe.cli.options import option
 
@@ -13,8 +13,36 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class DesignFlags:
+    condition: Annotated[
+        list[str] | None, option("Design", "A column of conditions, for the plot and effects. May be repeated.")
+    ] = None
+    item: Annotated[list[str] | None, option("Design", "A column that names the items. May be repeated.")] = None
+    reference_level: Annotated[
+        list[str] | None, option("Design", "The level that the others are compared with. By default the first.")
+    ] = None
+    levels: Annotated[str | None, option("Design", "Only these levels, in this order, with commas between them.")] = (
+        None
+    )
+    label: Annotated[str | None, option("Design", "A column that names the regions.")] = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [*(self.condition or []), *(self.item or []), *filter(None, [self.label])]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What to pass to `effects`."""
+        levels = self.levels.split(",") if self.levels else None
+        named = {"condition": self.condition, "item": self.item or None, "label": self.label}
+        return named | {"reference": self.reference_level, "levels": levels}
+
+
+@dataclass(frozen=True)
 class MethodsFlag:
-    methods_file: Annotated[Path | None, option("Output", "Write a paper's methods paragraph to this file.")] = None
+    methods_file: Annotated[
+        Path | None, option("Output", "Write a paper's methods paragraph to this file.", "--methods")
+    ] = None
 
     def check(self, texts: "Texts | None", *outputs: Path | None) -> None:
         from logprobe.errors import LogprobeError
@@ -25,9 +53,9 @@ class MethodsFlag:
             return
         check_writable(self.methods_file)
         if texts is not None:
-            check_no_input(self.methods_file, arrangement_of(texts).table.paths, "--methods-file")
+            check_no_input(self.methods_file, arrangement_of(texts).table.paths, "--methods")
         if self.methods_file.resolve() in [path.resolve() for path in outputs if path is not None]:
-            raise LogprobeError(f"{self.methods_file} is named for two outputs. Give --methods-file another name.")
+            raise LogprobeError(f"{self.methods_file} is named for two outputs. Give --methods another name.")
 
     def write(self, methods: "Callable[[], str]") -> None:
         from logprobe.files.writing.atomic import write_text

@@ -50,14 +50,14 @@ class LargeInput:
             yield texts
 
 
-def large_input(source: SourceFlags, contexts: Contexts) -> LargeInput | None:
+def large_input(source: SourceFlags, contexts: Contexts, by: str | None) -> LargeInput | None:
     """None unless it is files with a text in each row, and several parts of them.
 
     They are read through, so that a fault shows before the work starts.
     """
     if source.text or not source.inputs or not all(is_local(each) and each != "-" for each in source.inputs):
         return None
-    roles = {"column": source.column} | contexts.roles
+    roles: dict[str, Any] = {"column": source.column} | contexts.roles
     options = (source.sheet, source.split, source.encoding, source.delimiter, source.quoting, source.header_row)
     reading = Reading(columns_named(**roles), *options).checked()  # type: ignore[arg-type]
     paths = [path for each in source.inputs for path in find_files(each, bool(reading.named))]
@@ -68,7 +68,7 @@ def large_input(source: SourceFlags, contexts: Contexts) -> LargeInput | None:
     sizes = []
     with gathering_notes() as notes:
         for table in read_parts(paths, reading, PART_BYTES):
-            if table.presets is not None:
+            if table.presets is not None or (by == "word" and (table.file_column or not table.plain)):
                 return None
             columns |= dict.fromkeys(table.frame.columns)
             texts = texts_in(replace(_with_columns(table, list(columns)), paths=tuple(paths)), **roles)

@@ -44,9 +44,9 @@ def compare(
 
     Args:
         models: Two or more of one kind. The first is the reference. Those that share its vocabulary run in step with
-            it, in windows of one size, which gives their KL too. Any may be `Scores` of the same texts instead, or
-            a corpus run's folder, whose options the others then take. Give names or folders, and adapters share one copy of their base, while
-            models that don't fit in memory together take turns.
+            it, in windows of one size, which gives their KL too. Any may instead be `Scores` of the same texts
+            or a corpus run's folder, whose options the others then take. Give names or folders, and adapters share one
+            copy of their base, while models that don't fit in memory together take turns.
         texts: Not needed if `Scores` hold them, without any context.
         group: A label for each text, or the names of columns of the table that was read: a verdict for each group.
         limits: The most that a figure may be, such as {"kl": 0.01}; for top1_agreement, the least. See `passed`.
@@ -57,7 +57,7 @@ def compare(
     if not isinstance(models, Sequence) or isinstance(models, str) or len(models) < 2:
         raise LogprobeError("Give a list of two or more models: the reference, then those to compare with it.")
     gate = checked_limits(limits)
-    models = [scores_of_run(each) if not isinstance(each, Scores) and is_run(each) else each for each in models]
+    models = [scores_of_run(str(each)) if is_run(each) else each for each in models]
     saved = [each for each in models if isinstance(each, Scores)]
     live = [each for each in models if not isinstance(each, Scores)]
     for run in saved:

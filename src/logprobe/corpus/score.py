@@ -127,7 +127,12 @@ def score_corpus(
     if shard_bytes is not None:
         whole_number("shard_bytes", shard_bytes, 1)
     check_cluster(workers, scheduler)
-    loading = {"device": device, "dtype": dtype, "revision": revision, "trust_remote_code": trust_remote_code}
+    loading: dict[str, Any] = {
+        "device": device,
+        "dtype": dtype,
+        "revision": revision,
+        "trust_remote_code": trust_remote_code,
+    }
     loading |= {"tokenizer": _anywhere(tokenizer), "context_length": context_length}
     is_remote = workers is not None or scheduler is not None
     named = _named(model, loading, is_remote)

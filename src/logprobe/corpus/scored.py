@@ -46,7 +46,7 @@ class Scored:
         """All that the model saw of a document: its text first, and then its context."""
         manifest = self.manifest
         names = manifest.schema.names
-        columns = [(manifest.column,)]
+        columns: list[Column] = [(manifest.column,)]
         columns += [find_field(names, name, str(self.folder)) for name in manifest.reading.named[1:]]
         if manifest.settings.get("chat"):
             columns += [(name,) for name in Companions.among(names, [manifest.column], []).names]

@@ -67,9 +67,8 @@ def _readable(paths: list[str], wants_table: bool, may_be_plain: bool) -> list[s
         chosen = tables
     old_workbooks = [path for path in paths if suffix_of(path) == ".xls"]
     if chosen and (left_out := sorted({*documents, *tables, *old_workbooks} - set(chosen))):
-        warn(
-            f"These files of the folder are left out: {listed(list(map(without_secrets, left_out)))}. To read them, name them or give a pattern."
-        )
+        names = listed(list(map(without_secrets, left_out)))
+        warn(f"These files of the folder are left out: {names}. To read them, name them or give a pattern.")
     return chosen
 
 

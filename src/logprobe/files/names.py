@@ -26,7 +26,7 @@ def is_on_web(url: str) -> bool:
 
 
 def without_secrets(text: str) -> str:
-    """Its addresses without passwords, and of a query only what is known to name a file. The rest may be a signature."""
+    """Its addresses without passwords, and with only so much of a query as is known to be no signature."""
 
     def public(url: re.Match[str]) -> str:
         protocol, login, place, query = url.groups("")

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from logprobe.errors import LogprobeError, warn
-from logprobe.files.columns import Names
-from logprobe.scores.effects import MEASURES, effects, means, observations
+from logprobe.scores.effects import effects, means
+from logprobe.scores.observations import Observations, region_labels, surprisal_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,15 +28,15 @@ def sentences_chart(
         raise LogprobeError(f"There are no words to plot. Choose texts that have some, from 0 to {n_texts - 1:,}.")
     if max(map(len, panels)) > _MOST_WORDS:
         warn(f"The plot shows the first {_MOST_WORDS} words of a text.")
-    column, measure = MEASURES[settings["word_boundary"]]
+    column, measure = surprisal_of(settings)
     shown = [panel[:_MOST_WORDS] for panel in panels]
     return plots.along_sentences([(list(panel.word), panel[column].to_numpy()) for panel in shown], measure)
 
 
-def regions_chart(regions: pd.DataFrame, settings: dict[str, Any], condition: Names, label: str | None) -> "Figure":
+def regions_chart(found: Observations, settings: dict[str, Any], has_regions: bool) -> "Figure":
     from logprobe.scores import plots
 
-    data = observations(regions, settings, condition, label)
+    data = found.data
     by_position = settings["input"]["position"]
     if by_position:
         data = data[data.region.abs() <= _AROUND_CRITICAL]
@@ -47,10 +47,12 @@ def regions_chart(regions: pd.DataFrame, settings: dict[str, Any], condition: Na
             f"These conditions make {n_panels:,} panels of {n_lines:,} lines, and a plot holds 1 to {_MOST_PANELS} "
             f"of up to {_MOST_LINES}. Name another column."
         )
-    return plots.region_means(
-        means(data, ["condition", "level"]),
-        effects(data),
-        data.groupby("region").label.agg(lambda labels: " / ".join(labels.dropna().unique()[:2])),
-        "Word, from the critical word" if by_position else "Region",
-        MEASURES[settings["word_boundary"]][1],
-    )
+    tables = [means(data, ["condition", "level"]), effects(data)]
+    labels = region_labels(data)
+    x_label = "Word, from the critical word" if by_position else "Region"
+    if not has_regions:  # then the levels go along the axis, with a line for each condition
+        labels = pd.Series(data["level"].unique())
+        places = {level: place for place, level in labels.items()}
+        tables = [each.assign(region=each["level"].map(places), level=each.condition, condition="") for each in tables]
+        x_label = ""
+    return plots.region_means(tables[0], tables[1], labels, x_label, surprisal_of(settings).name)

@@ -7,6 +7,7 @@ import pandas as pd
 from logprobe.display.figures import number, plural
 from logprobe.scores.conditions import is_pseudo, perplexity_name
 
+_SHOWN = 40  # characters
 _FIGURES = {  # each one's label and unit
     "cross_entropy": ("cross-entropy", " nats a token"),
     "word_perplexity": ("word perplexity", ""),
@@ -50,6 +51,25 @@ def critical_lines(rows: pd.DataFrame, columns: list[Any]) -> list[tuple[str, st
         words = rows[name].dropna().drop_duplicates().head(5)
         lines.append(("critical words", f"{column}: {' '.join(words.str.slice(0, 30))} …"))
     return lines
+
+
+def first_text_lines(tables: dict[str, pd.DataFrame], settings: dict[str, Any]) -> list[tuple[str, str]]:
+    """As the model saw it, if it came from a table or has a context: that is where a slip would show."""
+    contexts = tables.get("contexts", pd.DataFrame({"text_id": [], "context": []}))
+    context = "".join(contexts.context[contexts.text_id == 0][:1])
+    is_from_table = len(tables.get("rows", ())) and settings["input"]["column"] != ["text"]
+    if not len(tables["texts"]) or not (context or is_from_table or "regions" in tables):
+        return []
+    text = tables["texts"].text.iloc[0]
+    shown = "…" * (len(context) > _SHOWN) + context[-_SHOWN:] + text[: 2 * _SHOWN] + "…" * (len(text) > 2 * _SHOWN)
+    return [("first text", shown.replace("\n", "↵"))]
+
+
+def prediction_lines(predictions: pd.DataFrame | None) -> list[tuple[str, str]]:
+    if predictions is None:
+        return []
+    suites = predictions.groupby("suite", sort=False).holds.agg(["sum", "count"]).itertuples()
+    return [("predictions", f"hold for {n_true:,} of {plural(n, 'item')} of {suite}") for suite, n_true, n in suites]
 
 
 def model_line(settings: dict[str, Any]) -> tuple[str, str]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from logprobe.scores.scores import Scores
 
 _ITEM = re.compile(r"item ?(id|number|num|no|nr)?")
-NO_TABLE = "These scores have no table, and so no conditions. Score what logprobe.read returns."
+NO_TABLE = "These scores have no table, and so no regions or conditions. Score what logprobe.read returns."
 
 
 class Quantity(NamedTuple):
@@ -113,6 +113,10 @@ def observations(scores: "Scores", design: Design) -> Observations:
     if design.item is not None:
         data = _averaged(data)
     return Observations(data, len(factors), first_condition)
+
+
+def region_labels(data: pd.DataFrame) -> pd.Series:
+    return data.groupby("region").label.agg(lambda labels: " / ".join(labels[labels != ""].unique()[:2]))
 
 
 def _scored(scores: "Scores") -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -17,9 +17,13 @@ from logprobe.files.writing import export
 from logprobe.files.writing.atomic import write_text
 from logprobe.scores import store
 from logprobe.scores.charts import regions_chart, sentences_chart
-from logprobe.scores.effects import effects, observations
+from logprobe.scores.effects import effects, interactions
+from logprobe.scores.groups import users_columns
 from logprobe.scores.lines import summary_lines
+from logprobe.scores.methods import methods_of
+from logprobe.scores.observations import Design, observations, region_labels
 from logprobe.scores.page import saved_page
+from logprobe.scores.references import with_references
 from logprobe.scores.replies import load_replies
 from logprobe.scores.roc import Sides, roc_table, sides_of
 
@@ -101,17 +105,39 @@ class Scores:
         """
         return roc_table(self._sides(label, positive))
 
-    def effects(self, *, condition: Names = None) -> pd.DataFrame:
-        """How much more surprising each region is in each later text column than in the first, paired by item.
+    def effects(
+        self,
+        *,
+        condition: Names = None,
+        item: Names = None,
+        reference: Names = None,
+        levels: Names = None,
+        interaction: bool = False,
+        label: str | None = None,
+    ) -> pd.DataFrame:
+        """How much more surprising each region, or each whole text, is in one condition than another, paired by item.
 
         Args:
-            condition: Columns of the table that was read, for whose values the effects are taken apart. With one
-                text column, the values of the last are compared, and the other `group` columns name the item.
+            condition: Columns of the table that was read. The values of the last are compared, apart for each value
+                of the others. Several text columns count as one more, at the end.
+            item: The columns that name an item. By default the `group` columns that are no condition, or the row if
+                there are several text columns, or a column called item.
+            reference: The level that the others are compared with. By default the first.
+            levels: Only these, in this order.
+            interaction: Give the difference between effects: those of two factors, or (d - c) - (b - a) of four levels.
+            label: A column that names the regions.
         """
-        found = effects(observations(table_by(self, "region"), self.settings, condition, None))
-        if found.empty:
+        found = observations(self, Design(condition, item, reference, levels, label))
+        table = interactions(found) if interaction else effects(found.data)
+        if table.empty:
             raise LogprobeError(NO_PAIRS)
-        return found
+        if label is not None:
+            table.insert(table.columns.get_loc("region") + 1, "label", table.region.map(region_labels(found.data)))
+        return table
+
+    def methods(self) -> str:
+        """A paragraph for a paper's methods, from the settings that mattered, and the works that it cites."""
+        return with_references(methods_of(self))
 
     def save(self, folder: AnyPath) -> None:
         """Keep everything in a folder, for `logprobe.open`. Scores that were saved there before are replaced."""
@@ -135,16 +161,21 @@ class Scores:
         return saved_figure(sentences_chart(self.words, self.settings, len(self.texts), text_id), path)
 
     def plot_regions(
-        self, path: AnyPath | None = None, *, condition: Names = None, label: str | None = None
+        self,
+        path: AnyPath | None = None,
+        *,
+        condition: Names = None,
+        label: str | None = None,
+        item: Names = None,
+        reference: Names = None,
+        levels: Names = None,
     ) -> "Figure":
         """Mean surprisal of each region with its 95% interval, and below it the `effects`, if items can be paired.
 
-        Args:
-            condition: Columns of the table that was read. Several text columns count as one more, at the end. The
-                last gets a line for each value, and the others a panel.
-            label: A column that names the regions. By default they are numbered.
+        The last condition gets a line for each value, and the others a panel. The options are those of `effects`.
         """
-        return saved_figure(regions_chart(table_by(self, "region"), self.settings, condition, label), path)
+        found = observations(self, Design(condition, item, reference, levels, label))
+        return saved_figure(regions_chart(found, self.settings, self.regions is not None), path)
 
     def plot_roc(self, path: AnyPath | None = None, *, label: str | Iterable[Any], positive: Any = None) -> "Figure":
         """The curves behind `roc`."""
@@ -159,8 +190,6 @@ class Scores:
         return saved_figure(layer_map(table_by(self, "layer"), text_id, len(self.texts)), path)
 
     def _sides(self, label: Any, positive: Any) -> dict[str, Sides]:
-        from logprobe.scores.groups import users_columns  # which imports this module
-
         return sides_of(self.texts, users_columns(self), self.settings, label, positive)
 
     def _repr_html_(self) -> str:
@@ -171,7 +200,7 @@ class Scores:
         return "\n".join(["Scores", *(f"  {label:<20}{value}" for label, value in lines)])
 
 
-NO_REGIONS = "These texts have no regions. Read them with --group, --region-marker or --position."
+NO_REGIONS = "These texts have no regions. Read them with group=, region_marker or position=."
 NO_TURNS = "These texts have no turns, because they are not conversations. Choose another table."
 _MISSING = {
     "region": NO_REGIONS,
@@ -180,8 +209,8 @@ _MISSING = {
     "prediction": "These texts have no predictions, because they are no SyntaxGym suite. Choose another table.",
 }
 NO_PAIRS = (
-    "No item has scores in two conditions. Read a text column for each, or name both the item's and the condition's "
-    "column with --group, and the latter with --condition."
+    "No item has scores in two conditions. Read a text column for each, or name the condition's column with "
+    "condition=COLUMN and the item's with item=COLUMN."
 )
 
 

@@ -13,9 +13,9 @@ from typing import Any
 from logprobe.errors import LogprobeError, first_line, warn
 from logprobe.files.chunks import unpacked_whole
 from logprobe.files.decoding import line_encoding
-from logprobe.files.finding import find_files
+from logprobe.files.finding import find_files, is_data
 from logprobe.files.formats.plain import blocks_of
-from logprobe.files.names import TABLE_SUFFIXES, suffix_of
+from logprobe.files.names import ARROW_SUFFIXES, TABLE_SUFFIXES, suffix_of
 from logprobe.files.reader import place_of, read_records
 from logprobe.files.record import Reading
 from logprobe.files.sources import Source, file_or_pipe
@@ -71,7 +71,9 @@ def strings_in(sources: Any, output: Path, region_marker: str | None = None, **o
     as_typed = takes_cells_as_typed(output)
 
     def is_input(path: str) -> bool:
-        return path == "-" or not Path(path).resolve().is_relative_to(output)
+        is_new_to_run = is_of_version_1(output) and suffix_of(path) in ARROW_SUFFIXES
+        is_wanted = is_data(path) and not is_new_to_run
+        return path == "-" or (is_wanted and not Path(path).resolve().is_relative_to(output))
 
     def in_file(file: Source) -> Iterator[Example]:
         is_grouped = roles["group"] or roles["order"]

@@ -32,7 +32,7 @@ def first_over_budget(candidates: Candidates, rules: Rules) -> complex | None:
     A sample of the places divides the queue into stretches. The search goes on in the stretch where the budget ends,
     until the sample holds all of it.
     """
-    left = np.array([rules.max_documents or np.inf, rules.max_tokens or np.inf])
+    left = np.array([rules.max_documents or np.inf, rules.max_tokens or np.inf], float)
     start = complex(-np.inf, 0)
     stop = complex(np.inf, 0)
 

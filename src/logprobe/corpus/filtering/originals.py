@@ -24,10 +24,9 @@ def originals(cluster: Cluster, scored: Scored, patterns: list[str], progress: b
     for source in given.values():
         moved.setdefault(_file_name(source), []).append(source)
     pairs = []
-    for each, source in zip(inputs, found, strict=True):
-        if source is None and (namesakes := moved.get(_file_name(each.source))):
-            source = namesakes.pop(0)
-        pairs.append((each, source or _remembered(each, scored)))
+    for each, same in zip(inputs, found, strict=True):
+        namesakes = moved.get(_file_name(each.source))
+        pairs.append((each, same or (namesakes.pop(0) if namesakes else _remembered(each, scored))))
     if changes := changed_content(pairs, lambda files: for_each(cluster, sha256_of, files, "Checking", progress)):
         raise LogprobeError(
             f"The input is not what was scored: {changes[0]}. Put it back, or score it again into a new folder."

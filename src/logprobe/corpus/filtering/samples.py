@@ -58,7 +58,7 @@ def samples_of(
     try:
         tokens = pd.concat(stored) if has_tokens else _scored_again(scored, samples, model, trust_remote_code)
     except LogprobeError as error:
-        warn(f"The samples have no colours. {error} If the model has moved, give model=FOLDER.")
+        warn(f"The samples have no colours. {error} Say where the model is now, with model=FOLDER.")
         return samples
     for text_id, own in tokens.groupby("text_id"):
         spans = own[_SPAN][own.end <= len(samples[text_id].text)]
@@ -102,7 +102,8 @@ def _scored_again(scored: Scored, samples: dict[int, Sample], model: str | Model
     options = Options.among(scored.manifest.settings)
     loading = used.get("loading", {"dtype": used["dtype"]}) | {"trust_remote_code": trust}
     loading["revision"] = None if model else used["revision"]
-    model = model or used.get("source") or used["name"]
+    if not (model := model or used.get("source", used["name"])):
+        raise LogprobeError(f"{used['name']} was scored from memory.")
     scorer = Scorer(Recipe("", model, loading, options, is_released=scored.manifest.version == 1))
     if changes := changed_model(used, scorer.description["model"]):
         raise LogprobeError(f"Since the corpus was scored, {changes[0]}.")
