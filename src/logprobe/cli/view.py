@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 
 import typer
 
-import logprobe
 from logprobe.checks import check_unicode, whole_number
 from logprobe.cli import options as shared
 from logprobe.cli.gathering import with_groups
@@ -37,7 +36,9 @@ def view(
     source: Annotated[
         str | None,
         typer.Argument(
-            metavar="[SAVED]", help="Saved scores to open, or a text file to start with.", show_default=False
+            metavar="[SAVED]",
+            help="Saved scores or an API reply to open, or a text file to start with.",
+            show_default=False,
         ),
     ] = None,
     text: Annotated[str | None, option("Input", "A text to start with.", "--text", "-t")] = None,
@@ -49,8 +50,8 @@ def view(
     browser: Annotated[bool, option("Server", "Open the page.", "--browser/--no-browser", show_default=True)] = True,
 ) -> None:
     """See where a model is surprised, in a browser."""
-    from logprobe.viewer.app import live_app, page_app
     from logprobe.viewer.guard import is_loopback
+    from logprobe.viewer.opening import app_for
     from logprobe.viewer.serve import listen, serve
     from logprobe.viewer.settings import read_settings
 
@@ -63,12 +64,4 @@ def view(
     with listen(host, port) as listener:
         if not token:
             token = None if is_loopback(listener.getsockname()[0]) else secrets.token_urlsafe(24)
-        if source is not None and Path(source).is_dir():
-            from logprobe.scores.scores import page_of_scores
-
-            app = page_app(page_of_scores(logprobe.open(source), settings.look), token)
-        else:
-            if source is not None:
-                text = "\n".join(map(str, logprobe.read(source)))
-            app = live_app(settings, token, text)
-        serve(app, listener, token, browser)
+        serve(app_for(source, text, settings, token), listener, token, browser)

@@ -16,9 +16,10 @@ from logprobe.display.charts import saved_figure
 from logprobe.display.page import framed
 from logprobe.display.palette import Look
 from logprobe.files.writing.atomic import write_text
-from logprobe.scores.conditions import run_names
+from logprobe.scores.conditions import perplexity_name, run_names
 from logprobe.scores.groups import labels_among, users_columns
-from logprobe.scores.page import saved_page, versus_data
+from logprobe.scores.listing import Differences
+from logprobe.scores.page import Rivals, saved_page
 from logprobe.scores.scores import NOTEBOOK_TOKENS, AnyPath, Scores, tables_of
 
 if TYPE_CHECKING:
@@ -78,7 +79,6 @@ class Comparison:
 
     def _page(self, most_tokens: int | None = None) -> str:
         first = self.scores[0]
-        versus = [versus_data(self.models, i, self.scores[i].words) for i in range(1, len(self.scores))]
         name = self.models.model[0].removesuffix(f" ({first.settings['dtype']})")
         settings = first.settings | {"model": name}
         shown = review_tables(self.groups, self.texts)
@@ -86,7 +86,22 @@ class Comparison:
             "verdicts": verdict_lines(self.models, self.summary),
             "tables": [{"title": title} | table.astype(str).to_dict("split", index=False) for title, table in shown],
         }
-        return saved_page(tables_of(first), first.summary, settings, Look(), most_tokens, versus, review)
+        rivals = Rivals(self.models, [each.words for each in self.scores[1:]], self._differences(), review)
+        return saved_page(tables_of(first), first.summary, settings, Look(), most_tokens, rivals)
+
+    def _differences(self) -> Differences:
+        first, *later = self.models.model
+        changes = {}
+        costs = {}
+        for name in later:
+            own = self.texts[self.texts.model == name].reset_index(drop=True)
+            changes[f"change in bits per byte: {name}"] = own.delta_bits_per_byte
+            costs[f"bits per byte: {first}"] = own.bits_per_byte_first
+            costs[f"bits per byte: {name}"] = own.bits_per_byte
+        for name, scores in zip(later, self.scores[1:], strict=True):
+            costs[f"{perplexity_name(scores.settings)}: {name}"] = scores.texts.perplexity
+        words = self.words[self.words.model == later[0]].reset_index(drop=True)
+        return Differences(pd.DataFrame(changes | costs), words.delta_bits.mask(words.straddles), first)
 
     def _repr_html_(self) -> str:
         return framed(self._page(NOTEBOOK_TOKENS))

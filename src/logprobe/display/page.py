@@ -8,20 +8,27 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-_SCRIPTS = "format result text tooltip curve table summary review download viewer live main"
+from logprobe.display.figures import WIDEST_INTERVAL
+from logprobe.display.packing import RISING, SCALES
+
+_SCRIPTS = (
+    "format packing result text tooltip curve table summary review sources histogram dataset download viewer editor "
+    "live main"
+)
+_RULES = {"scales": SCALES, "rising": RISING, "widest_interval": WIDEST_INTERVAL}
 
 
 def page(boot: dict[str, Any]) -> str:
     """`boot` is all that the page's script is given. With "<" escaped, no text in it can close its element."""
     before, after = _template()
-    data = json.dumps(boot, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    data = json.dumps(boot | {"rules": _RULES}, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     return before + data.replace("<", "\\u003c") + after
 
 
 def framed(document: str) -> str:
     """A page inside a notebook, walled off from the notebook's own scripts and styles."""
     return (
-        '<iframe sandbox="allow-scripts allow-downloads" title="Scores" style="width:100%;height:560px;border:0" '
+        '<iframe sandbox="allow-scripts allow-downloads" title="Scores" style="width:100%;height:640px;border:0" '
         f'srcdoc="{html.escape(document)}"></iframe>'
     )
 

@@ -49,13 +49,14 @@ def save(folder: Path, tables: dict[str, pd.DataFrame], summary: dict[str, Any],
         (temporary / MANIFEST).write_text(json.dumps(manifest, indent=2, default=str) + "\n")
 
 
-def load(folder: Path) -> Stored:
+def load(folder: Path, only: Any = _TABLES) -> Stored:
     if not (folder / MANIFEST).is_file():
         raise LogprobeError(f"{folder} holds no saved scores. Give a folder that Scores.save or --save wrote.")
     try:
         manifest = read_versioned(folder / MANIFEST, FORMAT, VERSION)
-        tables = {name: read_parquet(folder / f"{name}.parquet") for name in _TABLES if name in manifest["tables"]}
-        if {name: len(frame) for name, frame in tables.items()} != manifest["tables"]:
+        sizes = {name: size for name, size in manifest["tables"].items() if name in only or name not in _TABLES}
+        tables = {name: read_parquet(folder / f"{name}.parquet") for name in _TABLES if name in sizes}
+        if {name: len(frame) for name, frame in tables.items()} != sizes:
             raise ValueError("a table has lost or gained rows")
         infinite = {key: float(v) for key, v in manifest["summary"].items() if v in ("inf", "-inf")}
         return tables, manifest["summary"] | infinite, manifest["settings"]

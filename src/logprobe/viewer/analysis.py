@@ -14,7 +14,7 @@ from logprobe.errors import LogprobeError
 from logprobe.plans import sampling
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Bools, Floats, Ints
-from logprobe.scores.page import page_data, score_columns, versus_data
+from logprobe.scores.page import page_data, score_columns, versus_figures
 from logprobe.scores.scores import Scores
 from logprobe.scores.summary import Sampling, exp
 from logprobe.scoring.job import Summary, Tables, prepare
@@ -39,6 +39,7 @@ class Analysis:
             options = replace(options, entropy=True, rank=True)
         self.job = prepare(backend, passages_of(text, None, None), options, quiet=True)
         if bias_scale != 1:
+            backend.require("bias_scale", "states")
             from logprobe.bias.steering import steer, usual_bias  # which need torch
 
             bias = usual_bias(self.job.backend, bias_scale)
@@ -77,7 +78,8 @@ class Analysis:
         check_comparable([first.settings, self.job.settings])
         yield from (event for event in self._compute(self.job.encoded.own) if event["event"] == "progress")
         comparison = compared([first, self.scores()], {})
-        yield {"event": "versus"} | versus_data(comparison.models, 1, comparison.scores[1].words)
+        words = score_columns(comparison.scores[1].words[["logprob"]])
+        yield {"event": "versus"} | versus_figures(comparison.models, 1) | words
 
     def scores(self) -> Scores:
         """Of the tokens that are known so far."""
@@ -91,7 +93,7 @@ class Analysis:
         self, chosen: Bools, settings: dict[str, Any], order: Ints | None = None, sampled: Sampling = "none"
     ) -> Iterator[Event]:
         unscored, _ = self._tables(np.zeros_like(chosen), order)
-        yield {"event": "tokens"} | page_data(unscored, None, settings)
+        yield {"event": "tokens"} | page_data(unscored, None, settings) | {"markers": self._markers()}
         if (ready := chosen & self._known).any():
             yield self._scores(np.flatnonzero(ready)) | {"computed": False}
         if not self.job.objective.sees_ahead and len(chosen) > 2 * _FIRST_SCREEN:
@@ -99,6 +101,15 @@ class Analysis:
         yield from self._compute(chosen)
         _, summary = self._tables(chosen, None, sampled)
         yield {"event": "summary"} | summary
+
+    def _markers(self) -> dict[str, bool]:
+        """The labels of special tokens, which can't be typed, and whether each ends a text."""
+        if not self.job.objective.wanted.top_k:
+            return {}
+        vocabulary = self.job.backend.vocabulary
+        ids = sorted(vocabulary.special_ids)
+        ends = set() if self.job.objective.sees_ahead else {*ids} - {vocabulary.unknown_id} | {vocabulary.eos_id}
+        return {label: number in ends for number, label in zip(ids, vocabulary.labels(np.array(ids, int)), strict=True)}
 
     def _compute(self, chosen: Bools) -> Iterator[Event]:
         plan = self.job.plan(chosen & ~self._known)

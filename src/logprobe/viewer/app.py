@@ -16,15 +16,14 @@ from starlette.types import Receive, Scope, Send
 from logprobe.display.page import page
 from logprobe.errors import LogprobeError, first_line
 from logprobe.files.writing.values import to_json
-from logprobe.viewer.examples import examples, masked_model_among
 from logprobe.viewer.forms import GenerateRequest, ScoreRequest
-from logprobe.viewer.guard import Guard, bounded_body
+from logprobe.viewer.guard import Guard, bounded_body, may_be_named
 from logprobe.viewer.settings import Settings, explain
 
 if TYPE_CHECKING:
     from logprobe.viewer.worker import Worker
 
-_HEADERS = {
+HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",
     "Referrer-Policy": "same-origin",
@@ -40,17 +39,19 @@ def page_app(document: str, token: str | None) -> FastAPI:
 
     @app.exception_handler(AnyHTTPException)
     async def refuse(request: Request, error: AnyHTTPException) -> JSONResponse:
-        return JSONResponse({"error": error.detail}, error.status_code, _HEADERS | dict(error.headers or {}))
+        return JSONResponse({"error": error.detail}, error.status_code, HEADERS | dict(error.headers or {}))
 
     @app.get("/")
     async def index() -> HTMLResponse:
-        return HTMLResponse(document, headers=_HEADERS)
+        return HTMLResponse(document, headers=HEADERS)
 
     return app
 
 
 def live_app(settings: Settings, token: str | None, text: str | None = None) -> FastAPI:
     """With a token the viewer is open to others, and offers only the models in its settings."""
+    from logprobe.viewer.examples import examples, masked_model_among  # saved scores needn't wait for the hub's client
+
     any_model = token is None
     offered = {"models": settings.models, "any_model": any_model, "max_characters": settings.max_characters}
     slider = {"mask_probability": settings.mask_probability, "mask_probability_range": settings.mask_probability_range}
@@ -103,13 +104,19 @@ def live_app(settings: Settings, token: str | None, text: str | None = None) -> 
         try:
             form = kind.model_validate_json(body)
         except ValidationError as error:
-            raise HTTPException(422, f"{explain(error)}.") from error
+            reason = explain(error)
+            if "surrogate" in reason or "end of hex escape" in reason:
+                reason = "The JSON holds half of a character, such as a cut emoji. Remove it"
+            raise HTTPException(422, f"{reason}.") from error
         if len(form.text) > settings.max_characters:
             raise HTTPException(413, too_long)
         name = form.model or settings.models[0]
-        names = {name, getattr(form, "versus", None)} - {None}
-        if not any_model and not names.issubset(settings.models):
+        others = {name, getattr(form, "versus", None) or name}.difference(settings.models)
+        if others and not any_model:
             raise HTTPException(403, f"This viewer offers only {', '.join(settings.models)}.")
+        if not all(map(may_be_named, others)):
+            refusal = "The page takes a hub name or a folder. For a file or an address, start logprobe view -m with it."
+            raise HTTPException(403, refusal)
         if app.state.requests >= settings.max_requests:
             raise HTTPException(429, "The viewer's queue is full. Try again in a moment.", {"Retry-After": "2"})
         app.state.requests += 1
@@ -122,7 +129,7 @@ class _Stream(StreamingResponse):
     """JSON lines that stop being computed when the client leaves, and always give their place in the queue back."""
 
     def __init__(self, lines: AsyncGenerator[str], leave: Callable[[], None]) -> None:
-        super().__init__(lines, media_type="application/x-ndjson", headers=_HEADERS)
+        super().__init__(lines, media_type="application/x-ndjson", headers=HEADERS)
         self.lines = lines
         self.leave = leave
 

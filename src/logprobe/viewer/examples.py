@@ -1,7 +1,10 @@
 """The texts that the viewer offers."""
 
+import json
+from pathlib import Path
 from typing import Any
 
+from logprobe.viewer.downloads import cached_file
 from logprobe.viewer.settings import MASKED_MODEL
 
 _PROSE = (
@@ -24,6 +27,16 @@ def examples(masked_model: str | None) -> list[dict[str, Any]]:
 
 
 def masked_model_among(models: list[str], any_model: bool) -> str | None:
-    """A guess by name, since knowing would mean loading them all."""
+    """The first that is known to be one without asking the hub."""
     default = MASKED_MODEL if any_model else None
-    return next((name for name in models if "bert" in name.lower()), default)
+    return next(filter(_is_masked, models), default)
+
+
+def _is_masked(name: str) -> bool:
+    if name == MASKED_MODEL:
+        return True
+    config = cached_file(name, "config.json") or Path(name, "config.json").expanduser()
+    try:
+        return "ForMaskedLM" in str(json.loads(Path(config).read_bytes()).get("architectures"))
+    except (OSError, ValueError):
+        return False

@@ -1,6 +1,7 @@
 """Who may talk to the viewer, and how much they may send."""
 
 import ipaddress
+import os
 import secrets
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -13,6 +14,12 @@ def is_loopback(host: str | None) -> bool:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
         return False
+
+
+def may_be_named(model: str) -> bool:
+    """A page may name a folder or a model on the hub. An address or a file must have been offered at the start."""
+    path = os.path.expanduser(model)
+    return os.path.isdir(path) or not (os.path.lexists(path) or ":" in model or model.lower().endswith(".gguf"))
 
 
 @dataclass(frozen=True)

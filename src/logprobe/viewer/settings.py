@@ -1,6 +1,7 @@
 """The viewer's settings, from flags and one TOML file."""
 
 import math
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -60,10 +61,16 @@ def read_settings(file: Path | None, flags: dict[str, Any]) -> Settings:
         stored = {} if file is None else tomllib.loads(plain_text(file))
     except (LogprobeError, tomllib.TOMLDecodeError) as error:
         raise LogprobeError(f"Can't read the settings in {file}: {first_line(error)}. Correct the file.") from error
+    given = {name: value for name, value in flags.items() if value is not None}
     try:
-        return Settings(**stored | {name: value for name, value in flags.items() if value is not None})
+        return Settings(**stored | given)
     except ValidationError as error:
-        raise LogprobeError(f"{explain(error)}. The settings are {', '.join(Settings.model_fields)}.") from error
+        if file is None or given.keys() & set(error.errors()[0]["loc"][:1]):
+            raise LogprobeError(f"{explain(error)}.") from error
+        # Quoted, the command line leaves the keys as the file spells them.
+        mistake = re.sub(r"^[^\s:]+(?=:)|\b[a-z]+_[a-z_]+\b", r"'\g<0>'", explain(error))
+        keys = ", ".join(map(repr, Settings.model_fields))
+        raise LogprobeError(f"In {file}, {mistake}. The file's keys are {keys}.") from error
 
 
 def explain(error: ValidationError) -> str:

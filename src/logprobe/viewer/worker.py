@@ -12,6 +12,7 @@ from logprobe.backends.loading import load
 from logprobe.backends.model import Model, backend_of
 from logprobe.scores.scores import Scores
 from logprobe.viewer.analysis import Analysis, Event
+from logprobe.viewer.downloads import Download, is_hub_name
 from logprobe.viewer.forms import GenerateRequest, ScoreRequest
 from logprobe.viewer.settings import Settings
 
@@ -33,6 +34,7 @@ class Worker:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.slots: OrderedDict[str, _Slot] = OrderedDict()  # the least recently used first
+        self._downloads: dict[str, Download] = {}
         self._thread = ThreadPoolExecutor(1, "logprobe")
 
     async def events(self, name: str, form: ScoreRequest | GenerateRequest) -> AsyncGenerator[Event]:
@@ -40,6 +42,7 @@ class Worker:
         first: list[Scores] = []
 
         def write(slot: _Slot, model: Model, form: GenerateRequest) -> Iterator[Event]:
+            backend_of(model).require("Continuing", "states")
             from logprobe.bias.generate import generate  # which needs torch
             from logprobe.bias.steering import usual_bias
 
@@ -72,6 +75,8 @@ class Worker:
         self, name: str, task: Callable[..., Iterator[Event]], form: ScoreRequest | GenerateRequest
     ) -> AsyncGenerator[Event]:
         if name not in self.slots or self.slots[name].model is None:
+            async for event in self._download(name):
+                yield event
             yield {"event": "progress", "task": f"Loading {name}…", "done": 0, "total": 0}
         while not self._has_room_for(name):
             await asyncio.sleep(0.05)
@@ -84,6 +89,20 @@ class Worker:
                 yield event
         finally:
             slot.users -= 1
+
+    async def _download(self, name: str) -> AsyncGenerator[Event]:
+        """Clients that want the same model share one download, and hold no place in memory meanwhile."""
+        if not is_hub_name(name):
+            return
+        self._downloads = {other: each for other, each in self._downloads.items() if not each.outcome.done()}
+        if name not in self._downloads:
+            self._downloads[name] = Download(name)
+        download = self._downloads[name]
+        await asyncio.sleep(0.02)
+        while not download.outcome.done():
+            yield download.progress()
+            await asyncio.sleep(0.2)
+        download.outcome.result()
 
     def _has_room_for(self, name: str) -> bool:
         """Drop an idle model if that is what it takes. One in use is waited for, so the bound always holds."""

@@ -1,6 +1,7 @@
 // Surprisal along the text. Where cells outnumber pixels, a bar is their mean and a thin line their maximum.
 
 const AXIS_WIDTH = 54;
+const TALLEST_BITS = 1000; // an impossible token costs infinitely many
 
 function curveSteps(canvas, nCells) {
   const width = Math.max(1, canvas.clientWidth - AXIS_WIDTH);
@@ -8,8 +9,9 @@ function curveSteps(canvas, nCells) {
   return { bars, step: width / bars, firstOf: (bar) => Math.ceil((bar * nCells) / bars) };
 }
 
-/** `bits` has each cell's surprisal, or null. With a `reach` they are differences, and that is the colours' range. */
-function drawCurve(canvas, bits, stops, current, reach) {
+/** `exact` has each cell's surprisal, or null. With a `reach` they are differences, and that is the colours' range. */
+function drawCurve(canvas, exact, stops, current, reach) {
+  const bits = exact.map((value) => value && Math.max(-TALLEST_BITS, Math.min(value, TALLEST_BITS)));
   const { clientWidth: width, clientHeight: height } = canvas;
   Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
   const pen = canvas.getContext("2d");
@@ -44,7 +46,7 @@ function drawCurve(canvas, bits, stops, current, reach) {
       const thickness = Math.min(18, step * 0.8);
       pen.fillStyle = theme("--line");
       pen.fillRect(x - 0.5, y(Math.max(...values)), 1, y(mean) - y(Math.max(...values)));
-      pen.fillStyle = blend(stops, reach ? 0.5 + mean / reach / 2 : METRICS.surprisal.place({ bits: mean }));
+      pen.fillStyle = rgb(blend(stops, reach ? 0.5 + mean / reach / 2 : METRICS.surprisal.place({ bits: mean })));
       pen.fillRect(x - thickness / 2, y(mean) - 1, thickness, y(0) - y(mean) + 1);
       line[joined ? "lineTo" : "moveTo"](x, y(mean));
     }

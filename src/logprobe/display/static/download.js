@@ -1,34 +1,83 @@
-// What is on the screen, as a file. Both work without a server.
+// What is on the screen, as a file. A live page has no `source`, and a page of one text no `dataSet`.
 
 const PRISTINE_PAGE = document.documentElement.cloneNode(true);
 
-function download(name, type, content) {
-  const link = element("a", { href: URL.createObjectURL(new Blob([content], { type })), download: name });
+function offerDownloads(viewer, source, dataSet) {
+  $("download-html").onclick = async () => {
+    const options = { ...viewer.snapshot(), text: dataSet?.chosen };
+    const data = source ? (await source.held()).data : await packText(viewer.result.data);
+    const page = PRISTINE_PAGE.cloneNode(true);
+    page.querySelector("#boot").textContent = JSON.stringify({ data, options, rules: BOOT.rules }).replaceAll("<", "\\u003c");
+    download("scores.html", "text/html", [`<!doctype html>\n${page.outerHTML}`]);
+  };
+  $("download-csv").onclick = async () => {
+    const held = await source?.held();
+    const { n, of } = viewer.result.pooled(viewer.shows);
+    const partial = held?.data.cut ? [held.data.cut.tokens, held.data.cut.of] : of && [n, of];
+    const lines = [];
+    for (let id = 0; id < (held?.size ?? 1); id++) {
+      const result = dataSet ? new Result(held.text(id)) : viewer.result;
+      if (dataSet) result.compareWith(result.data.versus[$("rival").selectedIndex]);
+      const columns = csvColumns(result, id, dataSet ? (i) => result.selected(i, viewer.probability) : viewer.shows, viewer.options);
+      if (partial) columns.partial = () => `only ${partial[0]} of ${partial[1]} tokens have scores here`;
+      const cells = Object.values(columns);
+      if (id === 0) lines.push(`${Object.keys(columns).join(",")}\n`);
+      for (let i = 0; i < result.size; i++) lines.push(`${cells.map((cell) => csvCell(cell(i))).join(",")}\n`);
+    }
+    download(partial ? `tokens-partial-${partial.join("-of-")}.csv` : "tokens.csv", "text/csv", [lines.join("")]);
+  };
+  document.addEventListener("click", ({ target }) => target.closest("#downloads") || ($("downloads").open = false));
+  document.addEventListener("keydown", ({ key }) => {
+    if (key !== "Escape" || !$("downloads").open) return;
+    $("downloads").open = false;
+    $("downloads").firstElementChild.focus();
+  });
+}
+
+function download(name, type, parts) {
+  const link = element("a", { href: URL.createObjectURL(new Blob(parts, { type })), download: name });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
   $("downloads").open = false;
 }
 
-/** `baseline` stands in the perplexity column of tokens that were not analyzed, and nowhere else. */
-function tokensCsv(result, shows, baseline, guard) {
-  const { start, end, token_id, logprob, rank, entropy_bits } = result.tokens;
-  const quoted = (text) => `"${guard && /^(\s*[=+@-]|[\t\r])/.test(text) ? "'" : ""}${text.replaceAll('"', '""')}"`;
-  const rows = ["text_id,token,token_id,start,end,analyzed,logprob,surprisal_bits,perplexity,rank,entropy_bits"];
-  for (let i = 0; i < result.size; i++) {
-    const text = result.textOf[i];
-    const base = result.data.texts.start[text];
-    const analyzed = logprob[i] !== null && shows(i);
-    const scores = analyzed
-      ? [logprob[i], -logprob[i] / Math.LN2, Math.exp(-logprob[i]), rank?.[i], entropy_bits?.[i]]
-      : [null, null, baseline, null, null];
-    const token = quoted(result.slice(start[i], end[i]));
-    rows.push([text, token, token_id[i], start[i] - base, end[i] - base, analyzed, ...scores].join(","));
-  }
-  return `${rows.join("\n")}\n`;
+/** For each column, its value at a token. A word's figures stand at its first token only, so that they add up. */
+function csvColumns(result, id, shows, { baseline_perplexity: baseline }) {
+  const { start, end, token_id, logprob, rank, entropy_bits, word } = result.tokens;
+  const analyzed = (i) => logprob[i] !== null && shows(i);
+  const scored = (value) => (i) => (analyzed(i) ? value(i) : null);
+  const ofWord = (value) => (i) => {
+    const cell = result.cellAt("word", i);
+    return cell?.first === i ? value(cell) : null;
+  };
+  const { rival } = result;
+  return {
+    text_id: () => id,
+    token: (i) => result.slice(start[i], end[i]),
+    token_id: (i) => token_id[i],
+    start: (i) => start[i],
+    end: (i) => end[i],
+    analyzed,
+    logprob: scored((i) => logprob[i]),
+    surprisal_bits: scored((i) => -logprob[i] / Math.LN2),
+    perplexity: (i) => (analyzed(i) ? Math.exp(-logprob[i]) : baseline),
+    rank: scored((i) => rank?.[i]),
+    entropy_bits: scored((i) => entropy_bits?.[i]),
+    piece: (i) => i - result.cellAt("token", i).first + 1,
+    n_pieces: (i) => result.cellAt("token", i).stop - result.cellAt("token", i).first,
+    word_index: (i) => Math.max(-1, word[i]),
+    [result.corrected ? "word_surprisal_corrected_bits" : "word_surprisal_bits"]: ofWord((cell) => result.measure(cell, shows)?.bits),
+    ...(rival && {
+      model: () => rival.first.model,
+      other_model: () => rival.model,
+      other_word_surprisal_bits: ofWord((cell) => result.rivalBits(cell)),
+      other_word_delta_bits: ofWord((cell) => result.difference(cell)),
+    }),
+  };
 }
 
-function standalonePage(data, options) {
-  const page = PRISTINE_PAGE.cloneNode(true);
-  page.querySelector("#boot").textContent = JSON.stringify({ data, options }).replaceAll("<", "\\u003c");
-  return `<!doctype html>\n${page.outerHTML}`;
+function csvCell(value) {
+  if (typeof value !== "string") return value ?? "";
+  const isFormula = $("guard").checked && /^(\s*[=+@-]|[\t\r])/.test(value);
+  return `"${isFormula ? "'" : ""}${value.replaceAll('"', '""')}"`;
 }

@@ -2,6 +2,15 @@
 
 const $ = (id) => document.getElementById(id);
 
+const BOOT = JSON.parse($("boot").textContent);
+const NO_SERVER = "The server doesn't answer. Start logprobe view again.";
+const HUGE = 1e300; // JSON has no infinity, and a larger number stands for it
+
+function showError(message) {
+  $("error").textContent = message;
+  $("error").hidden = !message;
+}
+
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children.filter((child) => child !== null));
@@ -10,11 +19,23 @@ function element(tag, properties = {}, ...children) {
 
 const count = (n) => n.toLocaleString("en-US");
 
+const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+const excerpt = (text, most) => (text.length > most ? `${text.slice(0, most).replace(/[\ud800-\udbff]$/, "")}…` : text);
+
 function number(value, decimals = value < 1000 ? 1 : 0) {
   if (value === null) return "–";
   if (!Number.isFinite(value)) return "∞";
   if (value >= 1e9) return value.toExponential(1);
   return value.toLocaleString("en-US", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
+}
+
+/** A measure of any size, to about four digits. */
+function figure(value) {
+  const size = Math.abs(value);
+  if (value === null) return "–";
+  if (size >= HUGE) return value > 0 ? "∞" : "−∞";
+  if (size >= 1e9 || (size > 0 && size < 1e-3)) return value.toExponential(2);
+  return number(value, Number.isInteger(value) ? 0 : [10, 100, 1000].filter((limit) => size < limit).length);
 }
 
 function percent(logprob) {
@@ -40,5 +61,12 @@ const rgb = (channels) => `rgb(${channels.join(", ")})`;
 function blend(stops, place) {
   const at = Math.min(1, Math.max(0, place)) * (stops.length - 1);
   const low = Math.min(Math.floor(at), stops.length - 2);
-  return rgb(stops[low].map((channel, i) => Math.round(channel + (stops[low + 1][i] - channel) * (at - low))));
+  return stops[low].map((channel, i) => Math.round(channel + (stops[low + 1][i] - channel) * (at - low)));
+}
+
+/** Give an element a background, or none, and the ink that can be read on it. */
+function paint(node, colour) {
+  const [red, green, blue] = (colour ?? []).map((channel) => (channel / 255) ** 2.2);
+  node.style.backgroundColor = colour ? rgb(colour) : "";
+  node.style.color = 0.2126 * red + 0.7152 * green + 0.0722 * blue < 0.19 ? "#fff" : "";
 }

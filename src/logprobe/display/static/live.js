@@ -2,89 +2,113 @@
 
 const TYPING_PAUSE_MS = 250;
 const OTHER_MODEL = "\u0000other";
+const NO_MODEL = "Type a hub name or a folder beside “Another model…” and press Enter, or choose a model from the list.";
 
 class Live {
   constructor(viewer, server) {
-    Object.assign(this, { viewer, server, controller: null, shownFor: null });
+    Object.assign(this, { viewer, server, controller: null, shownFor: null, seed: -1 });
     viewer.live = this;
-    this.token = new URLSearchParams(location.search).get("token");
-    $("model").append(...server.models.map((name) => new Option(name)));
-    $("versus").append(...server.models.map((name) => new Option(name)));
+    $("model").append(...server.models.map((name) => new Option(name, name)));
+    $("versus").append(...server.models.map((name) => new Option(name, name)));
     if (server.any_model) $("model").append(new Option("Another model…", OTHER_MODEL));
     $("examples").append(...server.examples.map((example, i) => new Option(example.title, i)));
-    $("input").value = server.text ?? server.examples[0].text;
+    this.editor = new Editor(server.text ?? server.examples[0].text, (how) => (how?.typing ? this.requestSoon() : this.request()));
     this.listen();
     this.request();
   }
 
+  get model() {
+    return $("model").value === OTHER_MODEL ? $("other-model").value.trim() : $("model").value;
+  }
+
+  get choices() {
+    return { ...this.sliders, versus: $("versus").value || null, select: $("select").value, seed: Number($("seed").value) };
+  }
+
+  /** All that decides the scores. What is shown for another key is old. */
+  get key() {
+    return JSON.stringify([this.model, this.editor.now.text, this.choices]);
+  }
+
   requestSoon() {
-    this.stop();
-    this.viewer.busy = true;
+    this.begin("Scoring…");
     this.timer = setTimeout(() => this.request(), TYPING_PAUSE_MS);
   }
 
   stop() {
     clearTimeout(this.timer);
     this.controller?.abort();
-    this.controller = null;
+  }
+
+  /** Stop the last task, and give the signal that stops this one. */
+  begin(task) {
+    const { viewer } = this;
+    this.stop();
+    this.controller = new AbortController();
+    showError(null);
+    $("stopped").hidden = true;
+    this.working(task);
+    viewer.stale = this.key !== this.shownFor;
+    if (viewer.result && !viewer.stale) viewer.result.data.unfinished ||= viewer.result.masked;
+    this.refreshSoon();
+    return this.controller.signal;
+  }
+
+  /** Throws if the text or the model can't be sent. */
+  check(text) {
+    const half = text.search(/\p{Surrogate}/u);
+    if (!this.model) throw new Error(NO_MODEL);
+    if (half >= 0) {
+      const where = half ? `after “${text.slice(Math.max(0, half - 20), half).replace(/\p{Surrogate}/u, "")}”` : "at its start";
+      throw new Error(`The text has half of a character, such as a cut emoji, ${where}. Delete it.`);
+    }
   }
 
   async request() {
-    this.stop();
-    const { viewer } = this;
-    const [text, model] = [$("input").value, $("model").value];
-    if (model === OTHER_MODEL) return this.finish("");
+    const { viewer, model, choices, key } = this;
+    const { text } = this.editor.now;
     const subject = JSON.stringify([model, text]);
     if (subject !== this.subject) Object.assign(viewer, { picked: new Set(), all: false });
     this.subject = subject;
-    const versus = $("versus").value || null;
-    viewer.all ||= Boolean(versus);
-    $("error").hidden = true;
+    viewer.all ||= Boolean(choices.versus);
     $("again").hidden = text !== this.continued?.text;
     this.showSliders();
-    if (!text.trim()) {
-      this.shownFor = null;
-      viewer.show(null);
-      return this.finish("");
-    }
-    const choices = { ...this.sliders, versus, select: $("select").value, seed: Number($("seed").value) };
-    const wanted = {
-      mask_probability: Number($("probability").value),
-      up_to: viewer.all ? 1 : Math.max(0, ...viewer.compared),
-      tokens: [...viewer.picked],
-    };
-    const key = JSON.stringify([subject, choices]);
-    const controller = (this.controller = new AbortController());
-    this.working("Scoring…");
-    $("text").classList.toggle("stale", key !== this.shownFor);
-    viewer.refresh();
+    const signal = this.begin("Scoring…");
+    if (!text.trim()) return this.finish(text ? "The text is only whitespace. Type something to score." : "Type or paste a text to score.");
+    let wanted = { mask_probability: Number($("probability").value), up_to: Number(viewer.all), tokens: [...viewer.picked] };
+    if (viewer.compared.length) wanted = { mask_probability: viewer.compared.at(-1) };
     try {
+      this.check(text);
       const began = performance.now();
-      for await (const event of this.events("score", { model, text, ...choices, ...wanted }, controller.signal)) {
-        if (controller.signal.aborted) return;
+      let isWhole = false;
+      for await (const event of this.events("score", { model, text, ...choices, ...wanted }, signal)) {
         this.handle(event, key);
+        isWhole ||= event.event === (choices.versus ? "versus" : "summary");
       }
+      if (!isWhole) throw new Error(NO_SERVER);
       this.finish(`Done in ${((performance.now() - began) / 1000).toFixed(1)} s`);
     } catch (error) {
-      if (!controller.signal.aborted) this.fail(error);
+      if (!signal.aborted) this.fail(error);
     }
   }
 
   /** Have the model write on from a prompt, then score the whole. */
   async write(prompt) {
-    this.stop();
-    const { signal } = (this.controller = new AbortController());
-    const seed = (this.continued?.seed ?? -1) + 1;
-    $("error").hidden = true;
-    this.working("Continuing…");
+    const signal = this.begin("Continuing…");
+    this.seed += 1;
     try {
-      for await (const event of this.events("generate", { model: $("model").value, text: prompt, seed, ...this.sliders }, signal)) {
-        if (signal.aborted) return;
-        if (event.event === "continuation") $("input").value = prompt + event.text;
+      this.check(prompt);
+      let written = null;
+      for await (const event of this.events("generate", { model: this.model, text: prompt, seed: this.seed, ...this.sliders }, signal)) {
+        if (event.event === "continuation") written = event.text;
         else this.handle(event);
       }
-      this.continued = { prompt, text: $("input").value, seed };
-      this.request();
+      if (written === null) throw new Error(NO_SERVER);
+      if (written) this.editor.continueWith(prompt, written);
+      else this.request();
+      if (written) this.continued = { prompt, text: this.editor.now.text };
+      $("again").hidden = this.editor.now.text !== this.continued?.text;
+      $("stopped").hidden = Boolean(written);
     } catch (error) {
       if (!signal.aborted) this.fail(error);
     }
@@ -99,23 +123,24 @@ class Live {
   }
 
   fail(error) {
-    const unreachable = error instanceof TypeError;
-    $("error").textContent = unreachable ? "The server doesn't answer. Start logprobe view again." : error.message;
-    $("error").hidden = false;
+    showError(error.message);
     this.finish("", true);
   }
 
   async *events(route, body, signal) {
-    const headers = { "Content-Type": "application/json", ...(this.token && { Authorization: `Bearer ${this.token}` }) };
-    const response = await fetch(`api/${route}`, { method: "POST", headers, body: JSON.stringify(body), signal });
-    if (!response.ok) throw new Error((await response.json()).error);
+    const response = await ask(route, { method: "POST", body: JSON.stringify(body), signal });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    const read = () => reader.read().catch(() => Promise.reject(new Error(NO_SERVER)));
     let rest = "";
-    for (let part = await reader.read(); !part.done; part = await reader.read()) {
+    for (let part = await read(); !part.done; part = await read()) {
       const lines = (rest + part.value).split("\n");
       rest = lines.pop();
-      yield* lines.map((line) => JSON.parse(line));
+      for (const line of lines) {
+        signal.throwIfAborted();
+        yield JSON.parse(line);
+      }
     }
+    signal.throwIfAborted();
   }
 
   handle({ event, ...content }, key) {
@@ -123,22 +148,27 @@ class Live {
     if (event === "error") throw new Error(content.error);
     if (event === "progress") return this.working(content.task, content.total ? content.done / content.total : null);
     if (event === "tokens" && key !== this.shownFor) {
+      this.listModel(JSON.parse(key)[0]);
       this.shownFor = key;
-      const result = new Result(content);
-      if (content.string === this.continued?.text) result.written = [...this.continued.prompt].length;
-      $("continue").hidden = result.masked;
-      viewer.show(result);
-      if (viewer.compared.length && this.comparedFor !== key) {
-        this.comparedFor = key; // the first request for a masked model couldn't know that it has panels to fill
-        this.request();
-      }
+      viewer.show(new Result({ ...content, written: this.editor.now.written, unfinished: true }));
+      $("continue").hidden = viewer.result.masked;
+      if (this.wantsMasked && !viewer.result.masked) showError("This example needs a masked model, such as BERT. Choose one.");
+      this.wantsMasked = false;
     }
-    if (event === "versus") viewer.offer([content]);
+    if (event === "versus") {
+      viewer.result.data.versus = [content];
+      viewer.layOut();
+    }
     if (event === "scores") viewer.result.fill(content);
+    if (event === "summary") viewer.result.data.unfinished = false;
     if (event === "summary" || event === "random_masking") viewer.result.data[event] = content;
+    this.refreshSoon();
+  }
+
+  refreshSoon() {
     this.frame ||= requestAnimationFrame(() => {
       this.frame = 0;
-      viewer.refresh();
+      this.viewer.refresh();
     });
   }
 
@@ -151,7 +181,12 @@ class Live {
     $("resume").hidden = true;
   }
 
+  /** Figures of another text or model never outlast the attempt to replace them. */
   finish(status, unfinished = false) {
+    if (this.viewer.stale) {
+      this.shownFor = null;
+      this.viewer.show(null);
+    }
     this.viewer.busy = false;
     $("status").textContent = status;
     $("progress").hidden = $("cancel").hidden = true;
@@ -162,14 +197,19 @@ class Live {
   /** Put an alternative in a cell's place. It brings its own leading space, which some tokenizers keep outside. */
   replace(cell, label) {
     const { result } = this.viewer;
-    const text = result.data.string;
-    if ($("input").value !== text) return; // the user has typed on, and the cell is no longer there
-    let [start, end] = [result.unit(cell.start), result.unit(cell.end)];
-    if (text[start] !== " " && text[start - 1] === " ") start -= 1;
+    const { string: text, markers } = result.data;
+    if (this.viewer.stale) return; // the user has typed on, and the cell is no longer there
+    let start = result.unit(result.tokens.start[cell.lead]);
+    let end = result.unit(cell.end);
+    const old = text.slice(start, end);
+    if ("word" in cell && LETTER.test(old)) end -= old.match(/[^\p{L}\p{N}\p{M}]*$/u)[0].length; // its comma stays
+    const taken = result.unit(result.tokens.end[cell.lead - 1] ?? 0);
+    if (start > taken && text[start - 1] === " ") start -= 1;
     const opensLine = text[start] !== " " && (start === 0 || text[start - 1] === "\n");
-    $("input").setRangeText(opensLine && label.trim() ? label.replace(/^ /, "") : label, start, end, "end");
     this.viewer.attend(null);
-    this.request();
+    if (markers[label] === true) return this.editor.replace(text.slice(0, start));
+    const typed = opensLine && label.trim() ? label.replace(/^ /, "") : label;
+    this.editor.replace(text.slice(0, start) + typed + text.slice(end));
   }
 
   async open(file) {
@@ -179,55 +219,63 @@ class Live {
       }
       const bytes = new Uint8Array(await file.arrayBuffer());
       const encoding = { 0xfffe: "utf-16le", 0xfeff: "utf-16be" }[(bytes[0] << 8) | bytes[1]] ?? "utf-8";
-      $("input").value = new TextDecoder(encoding, { fatal: true }).decode(bytes);
-      this.request();
+      const text = new TextDecoder(encoding, { fatal: true }).decode(bytes);
+      if (text.includes('<script id="boot"')) throw new Error(`${file.name} is a finished page. Open it in a tab of its own.`);
+      this.editor.replace(text, []);
     } catch (error) {
-      $("error").textContent = error instanceof TypeError ? `${file.name} is not Unicode text. Save it as UTF-8.` : error.message;
-      $("error").hidden = false;
+      showError(error instanceof TypeError ? `${file.name} is not Unicode text. Save it as UTF-8.` : error.message);
     }
   }
 
   listen() {
     const { viewer } = this;
-    $("input").oninput = () => this.requestSoon();
     $("temperature").oninput = $("bias").oninput = () => {
       this.showSliders();
       this.requestSoon();
     };
-    $("continue").onclick = () => this.write($("input").value.trimEnd());
+    // A space after a word belongs to the next token, and a model that is given it writes nonsense.
+    $("continue").onclick = () => this.write(this.editor.now.text.replace(/(?<=\S) $/, ""));
     $("again").onclick = () => this.write(this.continued.prompt);
     $("select").onchange = $("seed").onchange = () => {
       viewer.picked.clear();
       this.request();
     };
-    $("resume").onclick = $("versus").onchange = () => this.request();
+    $("resume").onclick = () => this.request();
+    $("versus").onchange = () => {
+      viewer.offerRivals([$("versus").value].filter(Boolean));
+      viewer.layOut();
+      this.request();
+    };
     $("cancel").onclick = () => {
       this.stop();
       this.finish("Cancelled", true);
     };
     $("analyze-all").onclick = () => {
       viewer.all = true;
+      $("compare").checked = false;
+      viewer.layOut();
       this.request();
     };
     $("model").onchange = () => {
       $("other-model").hidden = $("model").value !== OTHER_MODEL;
       $("other-model").focus();
-      this.request();
+      if (this.model) return this.request();
+      this.begin("");
+      this.finish(NO_MODEL);
     };
     $("model-form").onsubmit = (event) => {
       event.preventDefault();
-      this.useModel($("other-model").value.trim());
       this.request();
     };
     $("examples").onchange = () => {
       const example = this.server.examples[$("examples").value];
       $("examples").value = "";
-      $("input").value = example.text;
       $("compare").checked = Boolean(example.compare);
       if (example.compare) $("compared").value = example.compare.join(", ");
       if (example.model && !viewer.result?.masked) this.useModel(example.model);
-      if (viewer.result) viewer.layOut();
-      this.request();
+      this.wantsMasked = Boolean(example.compare) && !viewer.result?.masked;
+      this.shownFor = null;
+      this.editor.replace(example.text, []);
     };
     document.ondragover = (event) => {
       if (!event.dataTransfer.types.includes("Files")) return;
@@ -243,13 +291,19 @@ class Live {
     };
   }
 
+  isListed(name) {
+    return [...$("model").options].some((option) => option.value === name);
+  }
+
   useModel(name) {
-    if (!name) return;
-    if (![...$("model").options].some((option) => option.value === name)) {
-      $("model").prepend(new Option(name));
-      $("versus").append(new Option(name));
-    }
-    $("model").value = name;
-    $("other-model").hidden = true;
+    $("model").value = this.isListed(name) ? name : OTHER_MODEL;
+    $("other-model").hidden = this.isListed(name);
+    $("other-model").value = this.isListed(name) ? "" : name;
+  }
+
+  /** A name joins the lists once its model has answered. */
+  listModel(name) {
+    if (!this.isListed(name)) for (const id of ["model", "versus"]) $(id).add(new Option(name, name), id === "model" ? 0 : null);
+    if (name === this.model) this.useModel(name);
   }
 }

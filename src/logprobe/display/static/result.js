@@ -1,4 +1,7 @@
 // Scores as the page holds them. A cell is what gets one colour: a token, the byte pieces of a character, or a word.
+// Its `lead` is the token whose alternatives and entropy are the cell's own.
+
+const LETTER = /[\p{L}\p{N}]/u;
 
 class Result {
   constructor(data) {
@@ -7,19 +10,27 @@ class Result {
     this.size = data.tokens.start.length;
     this.masked = data.settings.kind === "masked";
     this.unit = utf16Offsets(data.string);
+    this.corrected = Boolean(data.words.logprob_corrected);
     this.cellsByUnit = {};
-    this.textOf = [];
-    data.texts.n_tokens.forEach((n, text) => {
-      for (let i = 0; i < n; i++) this.textOf.push(text);
-    });
+    data.versus ??= [];
   }
 
   slice(start, end) {
     return this.data.string.slice(this.unit(start), this.unit(end));
   }
 
+  /** A `unit` is "word", "token", or "piece" for each token alone, even part of a character. */
   cells(unit) {
-    return (this.cellsByUnit[unit] ??= unit === "word" ? this.wordCells() : this.tokenCells());
+    return (this.cellsByUnit[unit] ??= this[`${unit}Cells`]());
+  }
+
+  cellAt(unit, token) {
+    const cells = this.cells(unit);
+    return cells[firstWhere(cells.length, (i) => cells[i].stop > token)];
+  }
+
+  pieceCells() {
+    return this.tokens.start.map((start, i) => ({ start, end: this.tokens.end[i], first: i, lead: i, stop: i + 1 }));
   }
 
   tokenCells() {
@@ -28,7 +39,7 @@ class Result {
     for (let i = 0; i < this.size; i++) {
       const last = cells.at(-1);
       if (last && start[i] < last.end) Object.assign(last, { end: Math.max(last.end, end[i]), stop: i + 1 });
-      else cells.push({ start: start[i], end: end[i], first: i, stop: i + 1 });
+      else cells.push({ start: start[i], end: end[i], first: i, lead: i, stop: i + 1 });
     }
     return cells;
   }
@@ -39,16 +50,32 @@ class Result {
     this.tokens.word.forEach((word, i) => {
       if (word < 0) return; // its text has no word, as an empty reply has none
       if (i > 0 && word === this.tokens.word[i - 1]) cells.at(-1).stop = i + 1;
-      else cells.push({ start: start[word], end: end[word], first: i, stop: i + 1 });
+      else cells.push({ start: start[word], end: end[word], first: i, stop: i + 1, word });
     });
+    // The line break or the quotation mark before a word counts toward it, but is not the word.
+    for (const cell of cells) cell.lead = this.firstWith(cell, LETTER) ?? this.firstWith(cell, /\S/) ?? cell.first;
     return cells;
   }
 
-  /** Whether token i is among the first ⌈p·n⌉ of its text's order. Without an order, every token is. */
+  firstWith(cell, pattern) {
+    const { start, end } = this.tokens;
+    for (let i = cell.first; i < cell.stop; i++) if (pattern.test(this.slice(start[i], end[i]))) return i;
+    return null;
+  }
+
+  /** An alternative as it is shown. */
+  label(token) {
+    return this.data.markers?.[token] === true ? "end of text" : visible(token);
+  }
+
+  isWritten(cell) {
+    return (this.data.written ?? []).some(([start, end]) => this.unit(cell.end) > start && this.unit(cell.start) < end);
+  }
+
+  /** Whether token i is among the first ⌈p·n⌉ of the text's order. Without an order, every token is. */
   selected(i, probability) {
     if (!this.tokens.order) return true;
-    const n = this.data.texts.n_tokens[this.textOf[i]];
-    return this.tokens.order[i] < Math.max(1, Math.ceil(Number((probability * n).toFixed(9))));
+    return this.tokens.order[i] < Math.max(1, Math.ceil(Number((probability * this.size).toFixed(9))));
   }
 
   /** A cell's figures, or null unless all of its tokens are scored and shown. */
@@ -59,23 +86,31 @@ class Result {
     for (let i = cell.first; i < cell.stop; i++) {
       if (logprob[i] === null || !shows(i)) return null;
       total += logprob[i];
-      if (rank) worst = Math.max(worst, rank[i]);
+      if (rank && i >= cell.lead) worst = Math.max(worst, rank[i]);
     }
-    const entropy = entropy_bits ? entropy_bits[cell.first] : null;
-    return { logprob: total, bits: -total / Math.LN2, rank: rank ? worst : null, entropy };
+    const isCorrected = this.corrected && "word" in cell;
+    if (isCorrected) total = this.data.words.logprob_corrected[cell.word];
+    if (total === null) return null;
+    const entropy = entropy_bits?.[cell.lead] ?? null;
+    return { logprob: total, bits: 0 - total / Math.LN2, rank: rank ? worst : null, entropy, isCorrected };
   }
 
-  /** The count and perplexity of the tokens that are scored and shown. No other token enters a figure. */
-  pooled(shows, first = 0, stop = this.size) {
-    let n = 0;
-    let total = 0;
-    for (let i = first; i < stop; i++) {
-      if (this.tokens.logprob[i] !== null && shows(i)) {
-        n += 1;
-        total += this.tokens.logprob[i];
-      }
-    }
-    return { n, perplexity: n ? Math.exp(-total / n) : null };
+  /**
+   * The count and perplexity of the tokens that are scored and shown. No other token enters a figure.
+   * If the work was stopped or the text cut short, `of` is how many there should have been.
+   */
+  pooled(shows) {
+    let [n, wanted, total] = [0, 0, 0];
+    this.tokens.logprob.forEach((logprob, i) => {
+      if (!shows(i)) return;
+      wanted += 1;
+      if (logprob === null) return;
+      n += 1;
+      total += logprob;
+    });
+    let of = this.data.unfinished && n < wanted ? wanted : null;
+    if (this.data.cutFrom > this.size) of = this.data.cutFrom;
+    return { n, of, perplexity: n ? Math.exp(-total / n) : null };
   }
 
   /** Take up another model's scores of the same words, or none. Words are what any two tokenizers have in common. */
@@ -85,10 +120,10 @@ class Result {
     for (const cell of rival ? this.cells("word") : []) {
       const word = this.tokens.word[cell.first];
       const own = this.measure(cell, () => true);
-      if (own && rival.logprob[word] !== null) this.differences[word] = (own.logprob - rival.logprob[word]) / Math.LN2;
+      if (own && rival.logprob[word] !== null) this.differences[word] = nullable(this.rivalBits(cell) - own.bits);
     }
     // The scale fits the models: a quantised copy differs by hundredths of a bit, and another model by several.
-    const sizes = Object.values(this.differences).map(Math.abs).sort((a, b) => a - b);
+    const sizes = this.differences.filter(Number.isFinite).map(Math.abs).sort((a, b) => a - b);
     this.reach = Math.max(0.01, Number((sizes[Math.floor(0.95 * sizes.length)] ?? 1).toPrecision(1)));
   }
 
@@ -97,8 +132,13 @@ class Result {
     return this.differences?.[this.tokens.word[cell.first]] ?? null;
   }
 
-  fill({ index, ...columns }) {
-    for (const name of ["logprob", "entropy_bits", "rank", "top_tokens", "top_logprobs"]) {
+  rivalBits(cell) {
+    const logprob = this.rival?.logprob[this.tokens.word[cell.first]] ?? null;
+    return logprob === null ? null : 0 - logprob / Math.LN2;
+  }
+
+  fill({ index, computed, ...columns }) {
+    for (const name of Object.keys(columns)) {
       index.forEach((token, i) => (this.tokens[name][token] = columns[name][i]));
     }
   }

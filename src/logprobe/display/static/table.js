@@ -1,6 +1,22 @@
-// The sortable table of tokens.
+// The sortable table of a text's tokens or words, and what it shares with the table of texts.
 
 const PAGE_ROWS = 25;
+const ALPHABET = new Intl.Collator(undefined, { numeric: true });
+
+/** Sorts `ids` by their `values`. Nulls go last. */
+function sortedBy(ids, values, direction) {
+  const order = (a, b) => (typeof a === "number" && typeof b === "number" ? (a > b) - (a < b) : ALPHABET.compare(a, b));
+  return ids.sort((i, j) => (values[i] === null) - (values[j] === null) || direction * order(values[i], values[j]));
+}
+
+function sortingHeading(name, isWords, onclick) {
+  return element("th", { className: isWords ? "words" : "" }, element("button", { onclick }, name));
+}
+
+function markSorted(table, index, direction) {
+  const way = direction > 0 ? "ascending" : "descending";
+  [...table.tHead.rows[0].cells].forEach((heading, i) => (heading.ariaSort = i === index ? way : null));
+}
 
 class TokenTable {
   constructor(onPick) {
@@ -11,60 +27,64 @@ class TokenTable {
     };
   }
 
-  show(result, shows, look) {
-    Object.assign(this, { result, shows, look });
+  show(result, unit, shows, look) {
+    Object.assign(this, { result, unit, shows, look, cells: unit === "word" ? result.cells("word") : result.cells("piece") });
     this.draw();
   }
 
+  /** Each has a `value` for a cell and its number. */
   columns() {
-    const { result, shows } = this;
-    const { start, end, logprob, rank, entropy_bits, top_tokens } = result.tokens;
-    const scored = (value) => (i) => (logprob[i] !== null && shows(i) ? value(i) : null);
-    const twoDecimals = (value) => number(value, 2);
+    const { result, shows, unit } = this;
+    const { rank, entropy_bits, top_tokens } = result.tokens;
+    const measured = (value) => (cell) => {
+      const figures = result.measure(cell, shows);
+      return figures && value(figures);
+    };
+    const bits = (value) => number(value, 2);
+    const likeliest = (cell) => (shows(cell.lead) ? (top_tokens[cell.lead]?.[0] ?? null) : null);
+    const ofWord = unit === "word" ? "" : " of the word";
     return [
-      { name: "#", value: (i) => i, format: count },
-      { name: "Token", value: (i) => result.slice(start[i], end[i]), format: visible, words: true },
-      { name: "Perplexity", value: scored((i) => Math.exp(-logprob[i])), format: (value) => number(value) },
-      { name: "Probability", value: scored((i) => logprob[i]), format: percent },
-      { name: "Surprisal", value: scored((i) => -logprob[i] / Math.LN2), format: twoDecimals },
-      rank && { name: "Rank", value: scored((i) => rank[i]), format: count },
-      entropy_bits && { name: "Entropy", value: scored((i) => entropy_bits[i]), format: twoDecimals },
-      top_tokens && { name: "Likeliest", value: scored((i) => top_tokens[i][0]), format: visible, words: true },
+      { name: "#", value: (_, i) => i, format: count },
+      { name: unit === "word" ? "Word" : "Token", value: (cell) => result.slice(cell.start, cell.end), format: visible, words: true },
+      { name: "Perplexity", value: measured(({ logprob }) => Math.exp(-logprob)), format: (value) => number(value) },
+      { name: "Probability", value: measured(({ logprob }) => logprob), format: percent },
+      { name: unit === "word" && result.corrected ? "Corrected surprisal" : "Surprisal", value: measured((each) => each.bits), format: bits },
+      result.rival && { name: `Bits${ofWord} with ${result.rival.model}`, value: (cell) => result.rivalBits(cell), format: bits },
+      result.rival && { name: `Change in bits${ofWord}`, value: (cell) => result.difference(cell), format: (value) => signed(value, 3) },
+      rank && { name: "Rank", value: measured((each) => each.rank), format: count },
+      entropy_bits && { name: "Entropy", value: measured((each) => each.entropy), format: bits },
+      top_tokens && { name: "Likeliest", value: likeliest, format: (label) => result.label(label), words: true },
     ].filter(Boolean);
   }
 
   draw() {
     const columns = this.columns();
-    const keys = Array.from({ length: this.result.size }, (_, i) => i);
-    const values = keys.map((columns.find((column) => column.name === this.sortedBy) ?? columns[0]).value);
-    const compare = (a, b) => (a === null) - (b === null) || this.direction * ((a > b) - (a < b)); // nulls go last
-    keys.sort((i, j) => compare(values[i], values[j]));
+    const sorted = Math.max(0, columns.findIndex((column) => column.name === this.sortedBy));
+    const order = sortedBy([...this.cells.keys()], this.cells.map(columns[sorted].value), this.direction);
     const head = $("table").tHead;
     const focused = [...head.querySelectorAll("button")].indexOf(document.activeElement);
-    head.replaceChildren(element("tr", {}, ...columns.map((column) => this.heading(column))));
+    head.replaceChildren(element("tr", {}, ...columns.map((column) => sortingHeading(column.name, column.words, () => this.sortBy(column)))));
+    markSorted($("table"), sorted, this.direction);
     head.querySelectorAll("button")[focused]?.focus({ preventScroll: true });
-    $("table").tBodies[0].replaceChildren(...keys.slice(0, this.limit).map((i) => this.row(i, columns)));
-    $("more").hidden = keys.length <= this.limit;
+    $("table").tBodies[0].replaceChildren(...order.slice(0, this.limit).map((i) => this.row(i, columns)));
+    $("more").hidden = order.length <= this.limit;
   }
 
-  heading({ name, words }) {
-    const onclick = () => {
-      this.direction = name === this.sortedBy ? -this.direction : words || name === "#" ? 1 : -1;
-      this.sortedBy = name;
-      this.draw();
-    };
-    const heading = element("th", { className: words ? "words" : "" }, element("button", { onclick }, name));
-    if (name === this.sortedBy) heading.ariaSort = this.direction > 0 ? "ascending" : "descending";
-    return heading;
+  sortBy({ name, words }) {
+    const first = words || name === "#" ? 1 : -1;
+    this.direction = name === this.sortedBy ? -this.direction : first;
+    this.sortedBy = name;
+    this.draw();
   }
 
   row(i, columns) {
-    const cells = columns.map(({ name, value, format, words }) => {
-      const content = element("bdi", {}, value(i) === null ? "–" : format(value(i)));
-      const colour = name === "Token" && this.look({ first: i, stop: i + 1 }, this.shows);
-      if (colour) Object.assign(content, { className: "swatch" }).style.backgroundColor = colour;
+    const cell = this.cells[i];
+    const cells = columns.map(({ value, format, words }, column) => {
+      const content = element("bdi", {}, value(cell, i) === null ? "–" : format(value(cell, i)));
+      const colour = column === 1 && this.look(cell, this.shows);
+      if (colour) paint(Object.assign(content, { className: "swatch" }), colour);
       return element("td", { className: words ? "words" : "" }, content);
     });
-    return element("tr", { onclick: () => this.onPick(i) }, ...cells);
+    return element("tr", { onclick: () => this.onPick(cell.first) }, ...cells);
   }
 }

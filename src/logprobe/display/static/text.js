@@ -12,9 +12,10 @@ class TextView {
     for (const block of this.blocks) {
       const text = result.slice(block.start, block.end);
       const lines = text.split("\n").reduce((sum, line) => sum + Math.ceil((line.length || 1) / charactersALine), 0);
-      block.node = element("div", { className: "block far" }, text);
+      block.node = element("div", { className: "block far" }, ...block.before, text);
       block.node.style.containIntrinsicBlockSize = `auto ${lines * 1.85}em`;
     }
+    container.classList.toggle("turns", Boolean(result.data.settings.chat));
     container.replaceChildren(...this.blocks.map((block) => block.node));
     const byNode = new Map(this.blocks.map((block) => [block.node, block]));
     const draw = (entries) => entries.forEach((entry) => entry.isIntersecting && this.draw(byNode.get(entry.target)));
@@ -23,15 +24,22 @@ class TextView {
     this.draw(this.blocks[0]);
   }
 
+  /** A block also begins wherever a context stands before the text, as it does before each turn. */
   cut() {
-    const blocks = [{ first: 0, start: 0 }];
-    for (let i = 1; i < this.cells.length; i++) {
+    const blocks = [{ first: 0, start: 0, before: [] }];
+    const { start: places, text: contexts } = this.result.data.contexts;
+    let next = 0;
+    for (let i = 0; i <= this.cells.length; i++) {
+      for (; next < places.length && places[next] <= (this.cells[i]?.start ?? Infinity); next++) {
+        if (places[next] > 0) blocks.push({ first: i, start: places[next], before: [] });
+        blocks.at(-1).before.push(element("span", { className: "context", title: "Context: read, but not scored" }, contexts[next]));
+      }
       const size = i - blocks.at(-1).first;
-      if (size < BLOCK_CELLS) continue;
+      if (size < BLOCK_CELLS || i === this.cells.length) continue;
       const { start } = this.cells[i];
       const around = this.result.slice(Math.max(0, start - 1), start + 1);
       if (around[0] === "\n" || (size >= LONGEST_BLOCK && around.includes(" ")) || size >= 2 * LONGEST_BLOCK) {
-        blocks.push({ first: i, start });
+        blocks.push({ first: i, start, before: [] });
       }
     }
     const after = { first: this.cells.length, start: this.result.data.length };
@@ -47,16 +55,10 @@ class TextView {
     let at = block.start;
     for (let i = block.first; i < block.stop; i++) {
       const cell = this.cells[i];
-      const text = result.textOf[cell.first];
-      if (result.data.texts.start.length > 1 && text !== result.textOf[cell.first - 1]) {
-        const start = Math.max(at, result.data.texts.start[text]);
-        parts.append(result.slice(at, start), this.label(text, cell.first));
-        at = start;
-      }
       if (cell.start > at) parts.append(result.slice(at, cell.start));
       const span = element("span", { className: "token", textContent: result.slice(cell.start, cell.end) });
       if (/^\s*\n\s*$/.test(span.textContent)) span.classList.add("break");
-      if (cell.end > result.written) span.classList.add("written");
+      if (result.isWritten(cell)) span.classList.add("written");
       span.dataset.cell = i;
       this.spans.set(i, span);
       this.paint(i, span);
@@ -64,30 +66,17 @@ class TextView {
       at = cell.end;
     }
     parts.append(result.slice(at, block.end));
-    block.node.replaceChildren(parts);
-  }
-
-  /** A text's perplexity, drawn by the style sheet so that copying the text leaves it behind. */
-  label(text, first) {
-    const label = element("span", { className: "score", title: `Perplexity of text ${text}` });
-    const update = () => {
-      const stop = first + this.result.data.texts.n_tokens[text];
-      label.dataset.value = number(this.result.pooled(this.shows, first, stop).perplexity);
-    };
-    (this.labels ??= []).push(update);
-    update();
-    return label;
+    block.node.replaceChildren(...block.before, parts);
   }
 
   paint(index, span) {
     const colour = this.look(this.cells[index], this.shows);
     span.classList.toggle("pending", colour === null);
-    span.style.backgroundColor = colour ?? "";
+    paint(span, colour);
   }
 
   repaint() {
     this.spans.forEach((span, index) => this.paint(index, span));
-    this.labels?.forEach((update) => update());
   }
 
   span(index) {

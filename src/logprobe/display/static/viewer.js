@@ -1,30 +1,41 @@
 // Ties the parts to one state: which tokens are shown, how they are coloured, and which cell has the attention.
 
-const HOVER_PATIENCE_MS = 300; // the pointer may cross other cells on its way to a pinned tooltip
+const HOVER_PATIENCE_MS = 300; // the pointer may cross other cells, or none, on its way to the tooltip
+const HOVER_REST_MS = 90;
+const KEPT_CONTROLS = ["metric", "unit", "rival", "compare", "compared"]; // in a downloaded page
+const MOST_PANELS = 4;
 
 class Viewer {
   constructor(options) {
-    Object.assign(this, { options, result: null, views: [], attention: null, busy: false, live: null });
+    Object.assign(this, { options, result: null, views: [], panels: [], attention: null, busy: false, stale: false, live: null });
     Object.assign(this, { picked: new Set(options.picked), all: options.all ?? false, tour: null });
     this.table = new TokenTable((token) => this.goToToken(token));
     this.look = this.look.bind(this);
-    this.shows = (i) => this.all || this.picked.has(i) || this.result.selected(i, this.probability);
+    this.shows = (i) => (!this.panels.length && (this.all || this.picked.has(i))) || this.result.selected(i, this.share);
     [$("probability").min, $("probability").max] = options.mask_probability_range;
     $("probability").value = options.mask_probability;
     $("safe").checked = options.palette === "colorblind";
     this.listen();
   }
 
+  /** The share of tokens that the figures are of. Side by side it is the last panel's, so that the two agree. */
   get probability() {
-    const { settings } = this.result?.data ?? {};
-    return this.live || this.result?.tokens.order ? Number($("probability").value) : (settings?.mask_probability ?? 1);
+    if (this.live || this.result?.tokens.order) return this.panels.at(-1) ?? Number($("probability").value);
+    return this.result?.data.settings.mask_probability ?? 1;
   }
 
-  /** The probabilities that stand side by side, or none. */
+  /** The probabilities that were typed to stand side by side, in rising order: none if they are off or not valid. */
   get compared() {
-    if (!$("compare").checked || !this.result?.tokens.order) return [];
-    const numbers = $("compared").value.split(/[\s,;]+/).map(Number);
-    return numbers.filter((p) => p > 0 && p <= (this.live ? 1 : Number($("probability").max))).slice(0, 4);
+    if (!$("compare").checked || $("compare").disabled) return [];
+    const typed = $("compared").value.replace(/\s+%/g, "%").split(/[\s,;]+/).filter(Boolean);
+    const percents = typed.map((each) => (each.endsWith("%") ? Number(each.slice(0, -1)) : Number((100 * each).toFixed(9))));
+    const isValid = (percent) => Number.isInteger(percent) && percent > 0 && percent / 100 <= this.mostShare;
+    if (percents.length > MOST_PANELS || !percents.every(isValid)) return [];
+    return percents.sort((a, b) => a - b).map((percent) => percent / 100);
+  }
+
+  get mostShare() {
+    return this.live ? 1 : Number($("probability").max);
   }
 
   get differing() {
@@ -44,11 +55,12 @@ class Viewer {
   look(cell, shows) {
     if (this.differing) {
       const difference = this.result.difference(cell);
-      return difference === null ? rgb(this.options.gray) : blend(this.stops, 0.5 + difference / this.result.reach / 2);
+      if (!this.result.rival && this.busy) return null;
+      return difference === null ? this.options.gray : blend(this.stops, 0.5 + difference / this.result.reach / 2);
     }
     const measured = this.result.measure(cell, shows);
     if (measured) return blend(this.stops, METRICS[$("metric").value].place(measured));
-    return this.isPending(cell, shows) ? null : rgb(this.options.gray);
+    return this.isPending(cell, shows) ? null : this.options.gray;
   }
 
   isPending(cell, shows) {
@@ -56,31 +68,38 @@ class Viewer {
     return this.busy;
   }
 
-  show(result) {
-    this.result = result;
-    $("result").hidden = !result;
-    $("downloads").hidden = !result;
+  /** `anew` is for another text, which is read from its beginning. */
+  show(result, { anew = false } = {}) {
+    Object.assign(this, { result, stale: false });
+    $("result").hidden = $("downloads").hidden = !result;
     if (!result) return this.attend(null);
     $("masking").hidden = !result.tokens.order;
     for (const [metric, column] of [["rank", "rank"], ["entropy", "entropy_bits"]]) {
       $("metric").querySelector(`[value=${metric}]`).disabled = !result.tokens[column];
     }
-    this.offer(result.data.versus ?? []);
+    if ($("metric").selectedOptions[0].disabled) $("metric").value = "surprisal";
+    this.layOut();
+    if (!anew) return;
+    const [view] = this.views;
+    this.cursor = undefined;
+    view.container.scrollTop = view.cells.length ? view.span(0).offsetTop - view.container.clientHeight / 2 : 0;
   }
 
-  /** Offer other models' scores for the difference view, and turn to it if there are any. */
-  offer(versus) {
-    this.result.data.versus = versus;
-    $("rival").replaceChildren(...versus.map((rival) => new Option(rival.model)));
-    $("rival").hidden = versus.length < 2;
-    $("metric").querySelector("[value=difference]").hidden = !versus.length;
-    if (versus.length || this.differing) $("metric").value = versus.length ? "difference" : "surprisal";
-    this.layOut();
+  /** Name the models that the first is compared with, and turn to the difference view if there are any. */
+  offerRivals(names) {
+    $("rival").replaceChildren(...names.map((name) => new Option(name, name)));
+    $("rival").hidden = names.length < 2;
+    $("compare").disabled = names.length > 0;
+    $("metric").querySelector("[value=difference]").hidden = !names.length;
+    if (names.length || this.differing) $("metric").value = names.length ? "difference" : "surprisal";
   }
 
   /** Build the text anew: for another result, another unit, or other panels. */
   layOut() {
-    const { result, compared } = this;
+    const { result } = this;
+    if (!result) return;
+    const compared = (this.panels = result.tokens.order ? this.compared : []);
+    this.share = this.probability;
     result.compareWith(result.data.versus[$("rival").selectedIndex]);
     $("unit").disabled = this.differing;
     if (this.differing) $("unit").value = "word";
@@ -88,9 +107,11 @@ class Viewer {
     const scrolled = $("text").scrollTop;
     this.attend(null);
     this.views.forEach((view) => view.close());
-    $("compared").hidden = !$("compare").checked;
+    $("compared").hidden = !$("compare").checked || $("compare").disabled;
+    $("compared-help").hidden = $("compared").hidden || compared.length > 0;
+    $("compared-help").textContent = `Give up to ${MOST_PANELS} shares from 0.01 to ${this.mostShare}, such as 0.1, 0.15 or 10%, 15%.`;
+    $("probability").disabled = compared.length > 0;
     $("text").hidden = compared.length > 0;
-    $("text").classList.remove("stale");
     $("panels").hidden = !compared.length;
     const panel = () => element("div", {}, element("h2"), element("p", { className: "muted" }), element("div", { className: "reading", tabIndex: 0 }));
     $("panels").replaceChildren(...compared.map(panel));
@@ -108,31 +129,35 @@ class Viewer {
     const { result, shows, probability } = this;
     $("probability-value").value = probability.toFixed(2);
     if (!result) return;
+    this.share = probability; // `shows` is asked of every token, and reading a control is slow
+    $("result").classList.toggle("stale", this.stale);
+    $("download-html").disabled = $("download-csv").disabled = this.stale;
     const { select } = result.data.settings;
     const chosen = { content: "Rare words were chosen first", adaptive: "Hard places were chosen first" }[select];
-    const byHand = [...this.picked].some((i) => !result.selected(i, probability));
+    const byHand = !this.panels.length && [...this.picked].some((i) => !result.selected(i, probability));
     const uneven = chosen ?? (byHand ? "Some tokens were picked by hand" : null);
-    drawSummary(result, shows, { probability, uneven, busy: this.busy });
-    const hasGray = result.masked || (!this.busy && result.pooled(shows).n < result.size);
-    const differences = { title: "Bits with the other model", ticks: [`${result.reach} fewer`, "same", `${result.reach} more`] };
-    drawLegend(METRICS[$("metric").value] ?? differences, this.stops, hasGray && rgb(this.options.gray));
+    drawSummary(result, shows, { probability, uneven, busy: this.busy, stale: this.stale, comparing: $("rival").length > 0, unit: $("unit").value });
+    const hasGray = result.masked || (!this.busy && (result.pooled(shows).n < result.size || (this.differing && !result.rival)));
+    const differences = { title: `Bits with ${$("rival").value}`, ticks: [`${result.reach} fewer`, "same", `${result.reach} more`] };
+    drawLegend(METRICS[$("metric").value] ?? differences, this.stops, hasGray && this.options.gray);
     this.views.forEach((view) => view.repaint());
-    this.compared.forEach((p, i) => {
-      const { n, perplexity } = result.pooled(this.views[i].shows);
+    this.panels.forEach((p, i) => {
+      const { n, of, perplexity } = result.pooled(this.views[i].shows);
       const [title, line] = $("panels").children[i].children;
       title.textContent = maskingLine(p, n, result.size);
-      line.textContent = `Pseudo-perplexity ${number(perplexity)}${chosen && n < result.size ? ", not representative" : ""}`;
+      const remarks = [of && `partial: ${count(n)} of ${count(of)} tokens`, chosen && n < result.size && "not representative"];
+      line.textContent = [`Pseudo-perplexity ${number(perplexity)}`, ...remarks.filter(Boolean)].join(", ");
     });
     const last = this.views.at(-1);
     this.bits = last.cells.map((cell) => this.height(cell, last.shows));
     this.tour = null;
-    this.table.show(result, shows, this.look);
-    this.attend(this.attention);
+    this.table.show(result, $("unit").value, shows, this.look);
+    this.attend(this.attention, { keepTimer: true });
   }
 
   /** Mark a cell in the text and on the curve, and explain it. `attention` is {view, index, pinned}, or null. */
-  attend(attention) {
-    clearTimeout(this.hoverTimer);
+  attend(attention, { keepTimer = false } = {}) {
+    if (!keepTimer) clearTimeout(this.hoverTimer);
     this.attention?.view.spans.get(this.attention.index)?.classList.remove("current");
     this.attention = attention;
     $("tooltip").hidden = !attention;
@@ -143,8 +168,8 @@ class Viewer {
     const choose = this.live && ((label) => this.live.replace(cell, label));
     const pending = this.isPending(cell, view.shows);
     const analyze = this.live && view.shows === this.shows;
-    $("tooltip").replaceChildren(...describe(view, index, { pending, pinned, choose, analyze }));
-    $("tooltip").classList.toggle("pinned", pinned);
+    $("tooltip").replaceChildren(...describe(view, index, { pending, choose, analyze }));
+    $("tooltip").classList.toggle("reachable", pinned || Boolean($("tooltip").querySelector(".alternative:enabled")));
     view.span(index).classList.add("current");
     placeTooltip(view.span(index));
   }
@@ -170,7 +195,7 @@ class Viewer {
       this.tour = { view, order, at: -1 };
     }
     const { order } = this.tour;
-    this.tour.at = (this.tour.at + step + order.length) % order.length;
+    this.tour.at = (Math.max(this.tour.at + step, -1) + order.length) % order.length;
     if (order.length) this.goTo(view, order[this.tour.at]);
   }
 
@@ -193,6 +218,7 @@ class Viewer {
       n: () => this.goToSurprise(view, 1),
       N: () => this.goToSurprise(view, 1),
       p: () => this.goToSurprise(view, -1),
+      P: () => this.goToSurprise(view, -1),
       ArrowRight: () => this.goTo(view, index + 1),
       ArrowLeft: () => this.goTo(view, Math.max(0, index - 1)),
     };
@@ -221,8 +247,9 @@ class Viewer {
     const found = this.cellAt(event);
     clearTimeout(this.hoverTimer);
     if (event.target === $("curve") || (found && found.view === this.attention?.view && found.index === this.attention.index)) return;
-    if (!this.attention?.pinned) return (found || this.attention) && this.attend(found);
-    if (found) this.hoverTimer = setTimeout(() => this.attend(found), HOVER_PATIENCE_MS);
+    if (!this.attention || !$("tooltip").classList.contains("reachable")) return (found || this.attention) && this.attend(found);
+    if ($("tooltip").contains(event.target) || (this.attention.pinned && !found)) return;
+    this.hoverTimer = setTimeout(() => this.attend(found), found && !this.attention.pinned ? HOVER_REST_MS : HOVER_PATIENCE_MS);
   }
 
   /** The tooltip follows its cell, and leaves when the cell has scrolled out of sight. */
@@ -241,7 +268,7 @@ class Viewer {
     document.addEventListener("click", (event) => {
       const found = this.cellAt(event);
       if (found && getSelection().isCollapsed) this.activate(found.view, found.index);
-      else if (!event.target.closest("#tooltip, #curve, tr")) this.attend(null);
+      else if (!event.target.closest("#tooltip, #curve, #landmarks, tr")) this.attend(null);
     });
     document.addEventListener("focusin", ({ target }) => {
       if ($("tooltip").contains(target)) return;
@@ -271,22 +298,22 @@ class Viewer {
       this.live?.requestSoon();
       this.refresh();
     };
-    $("download-csv").onclick = () => {
-      const csv = tokensCsv(this.result, this.shows, this.options.baseline_perplexity, $("guard").checked);
-      download("tokens.csv", "text/csv", csv);
-    };
-    $("download-html").onclick = () => download("scores.html", "text/html", standalonePage(this.result.data, this.snapshot()));
+  }
+
+  restore(controls) {
+    for (const [id, state] of Object.entries(controls)) Object.assign($(id), state);
   }
 
   /** The options under which a saved page opens as this one looks now. Its slider ends where its scores do. */
   snapshot() {
     const { palettes, gray, baseline_perplexity, mask_probability_range: range } = this.options;
-    const most = !this.live ? range[1] : this.all ? 1 : Math.max(this.probability, ...this.compared);
+    const most = !this.live ? range[1] : this.all && !this.panels.length ? 1 : this.probability;
     return {
       ...{ palettes, gray, baseline_perplexity, picked: [...this.picked], all: this.all },
       palette: $("safe").checked ? "colorblind" : "classic",
+      controls: Object.fromEntries(KEPT_CONTROLS.map((id) => [id, { value: $(id).value, checked: $(id).checked }])),
       mask_probability: this.probability,
-      mask_probability_range: [range[0], most],
+      mask_probability_range: [Math.min(range[0], most), most],
     };
   }
 }

@@ -1,0 +1,62 @@
+"""What `logprobe view` makes of the path that it is given."""
+
+from pathlib import Path
+
+from fastapi import FastAPI
+
+from logprobe.errors import LogprobeError
+from logprobe.viewer.app import live_app
+from logprobe.viewer.settings import Settings
+
+_OUR_PAGE = b"""<meta http-equiv="Content-Security-Policy" content="default-src 'none';"""
+_HOW = "--save run, then open that with: logprobe view run"
+
+
+def app_for(source: str | None, text: str | None, settings: Settings, token: str | None) -> FastAPI:
+    """Saved scores and API replies are shown as they are. Any other file is a text to start with."""
+    if source is None:
+        return live_app(settings, token, text)
+    from logprobe.scores import replies, scores  # pandas takes a while to import, and an empty page needn't wait
+    from logprobe.viewer.saved import folder_app, saved_app
+
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return folder_app(path, settings.look, token)
+    if path.is_file() and replies.is_reply(path):
+        reply = scores.open(path)
+        return saved_app(reply, lambda: reply.tokens, settings.look, token)
+    if path.is_file():
+        _refuse_results(path)
+    return live_app(settings, token, _text_of(source))
+
+
+def _refuse_results(path: Path) -> None:
+    from logprobe.files.reader import read_records
+    from logprobe.files.record import Reading
+    from logprobe.files.sources import explained, source_at
+
+    with explained(str(path)), path.open("rb") as file:
+        if _OUR_PAGE in file.read(300):
+            raise LogprobeError(
+                f"{path} is a finished page, which needs no viewer. Open {path.resolve().as_uri()} in a browser."
+            )
+    layout, records = read_records(source_at(str(path), str(path)), Reading())
+    first = next(records, None)
+    records.close()
+    names = [*layout.header, *(first.cells if first and isinstance(first.cells, dict) else ())]
+    if all(any(str(name).endswith(ours) for name in names) for ours in ("text_id", "logprob")):
+        raise LogprobeError(
+            f"{path} is one table of scores, and the viewer needs all of a run. Score the texts again with {_HOW}"
+        )
+
+
+def _text_of(source: str) -> str:
+    from logprobe.text.read import read
+
+    try:
+        return "\n".join(map(str, read(source)))
+    except LogprobeError as error:
+        if "column" not in str(error) and "--" not in str(error):
+            raise
+        # It asks for an option of reading, which `score` has and `view` lacks.
+        raise LogprobeError(f"{error} That is for logprobe score: run it on {source} with {_HOW}") from error
