@@ -5,7 +5,7 @@ READY := .venv/.installed
 
 LLAMA := $(CURDIR)/.venv/llama
 
-.PHONY: demo test lint docs llama-cpp sweep bench-env gpu-check
+.PHONY: demo test lint docs site oldest llama-cpp sweep bench-env gpu-check
 
 demo: $(READY)
 	$(BIN)/logprobe score --by word -t "The horse raced past the barn fell."
@@ -23,6 +23,15 @@ lint: $(READY)
 
 docs: $(READY)
 	$(BIN)/python scripts/command_reference.py > docs/commands.md
+
+site: $(READY)
+	$(BIN)/mkdocs build --strict
+
+oldest: $(READY)
+	$(BIN)/python scripts/lowest_versions.py > .venv/lowest.txt
+	$(PYTHON) -m venv .venv/oldest
+	.venv/oldest/bin/python -m pip install --quiet -c .venv/lowest.txt -e ".[dev]"
+	OMP_NUM_THREADS=1 .venv/oldest/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
 
 sweep: $(READY)
 	$(BIN)/python scripts/sweep/run.py

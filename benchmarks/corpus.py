@@ -14,7 +14,7 @@ import pandas as pd
 
 import logprobe as lp
 
-PARTS = ("speed", "workers", "memory")
+PARTS = ("speed", "workers", "memory", "filter")
 # Runs a command, and prints the most memory that its process has held, in kB.
 PEAK = """
 import logprobe.cli, re, sys
@@ -71,8 +71,28 @@ def memory(texts: list[str], scales: list[int], folder: Path) -> None:
         corpus, out = write_corpus(folder / f"memory-{scale}.jsonl.gz", texts, scale), folder / f"memory-{scale}"
         scoring = peak("corpus", corpus, "-m", model, "-o", out, "--device", "cpu", "--stride", 127)
         filtering = peak("filter", out, "--thirds", "--length-fair", "-o", folder / f"kept-{scale}")
+        lines = folder / f"lines-{scale}.txt"
+        lines.write_text("\n".join(text.replace("\n", " ") for text in texts * scale), encoding="utf-8")
+        rows = peak("score", lines, "--split", "line", "-m", model, "-o", folder / "rows.csv", "--stride", 127)
         size = f"{scale * len(texts):,} documents, {scale * sum(len(text.encode()) for text in texts) / 1e6:.1f} MB"
-        print(f"{scale}× ({size}): corpus peaks at {scoring:,.0f} MB, filter at {filtering:,.0f} MB")
+        print(f"{scale}× ({size}): corpus peaks at {scoring:,.0f} MB, filter at {filtering:,.0f}, score at {rows:,.0f}")
+
+
+def filtering(texts: list[str], folder: Path, n_files: int = 24, copies: int = 12) -> None:
+    """A bigram model scores the corpus. The time includes starting the workers."""
+    from backends import write_arpa
+
+    write_arpa(folder / "lm.arpa", [text.split() for text in texts], order=2)
+    (folder / "files").mkdir()
+    for number in range(n_files):
+        write_corpus(folder / "files" / f"{number}.jsonl.gz", texts, copies)
+    lp.score_corpus(folder / "lm.arpa", folder / "files", folder / "scored", progress=False)
+    megabytes = n_files * copies * sum(len(text.encode()) for text in texts) / 1e6
+    for count in (None, 1, 2):
+        began = time.perf_counter()
+        lp.filter_corpus(folder / "scored", folder / f"kept-by-{count}", max_percentile=50, workers=count)
+        seconds = time.perf_counter() - began
+        print(f"filter, workers={count}: {megabytes:,.0f} MB in {seconds:.1f} s, {megabytes / seconds:.1f} MB a second")
 
 
 def peak(*command: object) -> float:
@@ -110,5 +130,7 @@ if __name__ == "__main__":
             speed(args.model, documents[: args.documents], Path(scratch))
         if "workers" in args.only:
             workers(args.model, documents[: args.documents], Path(scratch))
+        if "filter" in args.only:
+            filtering(documents, Path(scratch))
         if "memory" in args.only:
             memory(documents, args.scales, Path(scratch))

@@ -1,16 +1,24 @@
-"""How soon a saved result of 50,000 tokens shows its first screen, and how smoothly it scrolls."""
+"""How soon a saved result of 50,000 tokens shows its first screen, and how smoothly it scrolls; a large run too."""
 
 import argparse
 import shutil
 import statistics
+import subprocess
+import sys
 import tempfile
+import time
 from pathlib import Path
 
 import corpora
+import numpy as np
+import pandas as pd
 import transformers
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Browser, sync_playwright
 
 import logprobe as lp
+from logprobe.backends.identity import Identity
+from logprobe.backends.protocol import Backend
+from logprobe.tokens.vocabulary import Vocabulary
 
 FIRST_SCREEN = """
 new MutationObserver((_, observer) => {
@@ -39,11 +47,41 @@ def saved_page(wikitext: Path, path: Path) -> None:
     lp.score(lp.load(module, tokenizer=tokenizer), text, entropy=True, rank=True, top_k=5).to_html(path)
 
 
+def saved_run(wikitext: Path, folder: Path, n_texts: int = 100_000) -> None:
+    words = wikitext.read_text(encoding="utf-8").split()
+    texts = [" ".join(words[2 * i : 2 * i + 12]) for i in range(n_texts)]
+    tokenizer = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")
+    model = lp.Model(Uniform(name="uniform", vocabulary=Vocabulary(tokenizer), n_logits=len(tokenizer)))
+    lp.score(model, lp.read(pd.DataFrame({"id": range(n_texts), "text": texts}))).save(folder)
+
+
+class Uniform(Backend):
+    def run(self, plan, wanted, report):
+        return {"logprob": -np.log(2 + plan.reads.target)}
+
+    def identity(self, afresh=False):
+        return Identity("uniform", "")
+
+
+def seconds_to_open(browser: Browser, folder: Path) -> float:
+    """From typing the command to the table's first rows, in a browser that is running."""
+    page = browser.new_page()
+    began = time.perf_counter()
+    command = [sys.executable, "-m", "logprobe", "view", folder, "--no-browser", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
+        page.goto(next(word for line in server.stdout or () for word in line.split() if word.startswith("http")))
+        page.wait_for_selector("#texts tbody tr")
+        seconds = time.perf_counter() - began
+        server.terminate()
+    return seconds
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--wikitext", type=Path, required=True, help="wiki.test.raw of WikiText-2")
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        saved_page(parser.parse_args().wikitext, file := Path(folder, "page.html"))
+        wikitext = parser.parse_args().wikitext
+        saved_page(wikitext, file := Path(folder, "page.html"))
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
         first_screens = []
         for _ in range(5):
@@ -55,3 +93,5 @@ if __name__ == "__main__":
         gaps = sorted(page.evaluate(SCROLL))
         print(f"{file.stat().st_size / 1e6:.1f} MB; first screen in ms: {', '.join(f'{t:.0f}' for t in first_screens)}")
         print(f"ms between frames: median {statistics.median(gaps):.1f}, 95% {gaps[570]:.1f}, longest {gaps[-1]:.1f}")
+        saved_run(wikitext, run := Path(folder, "run"))
+        print("100,000 texts, seconds:", ", ".join(f"{seconds_to_open(browser, run):.2f}" for _ in range(5)))

@@ -147,20 +147,30 @@ def shell(typed, sample_folder, tmp_path):
 
 
 @pytest.fixture
-def viewer(causal_folder, masked_folder):
-    """Starts the live viewer on a free port of this machine, offering the tiny models, and gives (address, app)."""
+def serve_app():
+    """Serves an app on a free port of this machine, and gives its address."""
     running = []
 
-    def start(token=None, **settings):
-        app = live_app(Settings(**{"models": [str(causal_folder), str(masked_folder)]} | settings), token)
+    def start(app):
         listener = listen("127.0.0.1", 0)
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=1))
         running.append((server, thread := threading.Thread(target=server.run, args=([listener],))))
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread.start()
-        return address, app
+        return address
 
     yield start
     for server, thread in running:
         server.should_exit = True
         thread.join()
+
+
+@pytest.fixture
+def viewer(serve_app, causal_folder, masked_folder):
+    """Starts the live viewer, offering the tiny models, and gives (address, app)."""
+
+    def start(token=None, **settings):
+        app = live_app(Settings(**{"models": [str(causal_folder), str(masked_folder)]} | settings), token)
+        return serve_app(app), app
+
+    return start

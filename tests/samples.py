@@ -19,6 +19,8 @@ CAUSAL = {
     "openai-community/gpt2": "gpt2",
     "distilbert/distilgpt2": "gpt_bigcode",
     "EleutherAI/pythia-70m": "gpt_neox",
+    "EleutherAI/pythia-14m": "gpt_neox",
+    "wiki-model": "llama",
     "HuggingFaceTB/SmolLM2-135M": "llama",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
 }
@@ -47,8 +49,9 @@ def write_models(folder):
         tokenizer = tiny.causal_tokenizer(**{"chat_template": TEMPLATE} if name.endswith("Instruct") else {})
         tiny.module(family, vocab_size=len(tokenizer)).save_pretrained(folder / name)
         tokenizer.save_pretrained(folder / name)
-    tiny.module("bert", masked=True).save_pretrained(folder / "google-bert/bert-base-cased")
-    tiny.masked_tokenizer().save_pretrained(folder / "google-bert/bert-base-cased")
+    for name in ("google-bert/bert-base-cased", "google-bert/bert-base-multilingual-cased"):
+        tiny.module("bert", masked=True).save_pretrained(folder / name)
+        tiny.masked_tokenizer().save_pretrained(folder / name)
 
 
 def write_texts(folder):
@@ -85,9 +88,3 @@ def write_stimuli(folder):
     write_file(pd.DataFrame({"good": good, "bad": bad}), folder / "pairs.csv")
     (folder / "blimp").mkdir()
     write_file(pd.DataFrame({"sentence_good": good, "sentence_bad": bad, "UID": "a"}), folder / "blimp/a.jsonl")
-    words = [(word, zone, item) for item, text in enumerate(good) for zone, word in enumerate(text.split(), 1)]
-    words = pd.DataFrame(words, columns=["word", "zone", "item"])
-    words.to_csv(folder / "all_stories.tok", sep="\t", index=False)
-    write_file(words.assign(meanItemRT=300 + words.zone), folder / "processed_wordinfo.tsv")
-    regions = words.set_axis(["content", "region_number", "item_number"], axis=1)
-    write_file(regions.assign(condition_name=words.item % 2, region_name=words.zone), folder / "npz.csv")

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import warnings
+from importlib.util import find_spec
 
 import nbformat
 import pytest
@@ -14,10 +15,11 @@ from nbclient import NotebookClient
 from samples import ROOT
 
 import logprobe as lp
+from logprobe.cli.examples import EXAMPLES
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"^```(sh|console|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-LEAKY = ("leaky_mlp.py:leaky", "bert-base-cased")  # auditing these ends with status 1
+LEAKY = ("leaky_mlp.py:leaky", "mine.py:build", "bert-base-cased")  # auditing these ends with status 1
 ELSEWHERE = ("make", "pip", "accelerate", ".venv/bin/python")  # installing, testing, and several GPUs
 
 
@@ -46,6 +48,8 @@ def test_the_examples_run_in_their_order(page, shell, viewer, monkeypatch):
                 assert [flag for flag in words if flag.startswith("--") and f'"{flag}"' not in script + SUBJECTS] == []
             elif words[0] == "curl":
                 assert b'"event": "summary"' in curl(words, viewer()[0])
+            elif "news.arpa" in words and not find_spec("kenlm"):
+                continue
             elif words[0] not in ELSEWHERE:
                 ran = shell(shlex.join(words))
                 fails = "--limit" in words or (words[1] == "audit" and words[2].endswith(LEAKY))
@@ -77,6 +81,36 @@ def test_every_link_leads_to_a_file_and_a_heading():
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_every_public_name_has_an_entry_and_a_docstring():
+    names = set(lp.__all__) - {"__version__"}
+    assert set(re.findall(r"::: logprobe\.(\w+)", (ROOT / "docs/python.md").read_text())) == names
+    assert [name for name in names if not getattr(lp, name).__doc__] == []
+    assert f"version: {lp.__version__}\n" in (ROOT / "CITATION.cff").read_text()
+
+
+@pytest.mark.filterwarnings("ignore::logprobe.LogprobeWarning")
+def test_each_verbs_help_has_examples_that_run(shell, monkeypatch):
+    monkeypatch.setattr("logprobe.viewer.serve.serve", lambda *app: None)
+    monkeypatch.setattr("logprobe.training.prepare.usual_steps", lambda *settings: 2)
+    verbs = runpy.run_path(ROOT / "scripts/command_reference.py")["verbs"]()
+    assert [path.removeprefix("logprobe ") for path, _ in verbs if path.removeprefix("logprobe ") not in EXAMPLES] == []
+    for verb, lines in EXAMPLES.items():
+        shown = shell(f"logprobe {verb} --help").out
+        assert f"logprobe {verb} " in shown.partition("For example")[2]
+        for line in lines:
+            ran = shell(f"logprobe {line}")
+            assert ran.status == 0, (line, ran.err)
+
+
+def test_the_library_names_no_flag():
+    of_the_command = ("cli", "viewer")
+    for path in (ROOT / "src/logprobe").rglob("*.py"):
+        if not set(of_the_command) & set(path.parts):
+            source = path.read_text().replace("--long", "").replace("--mixed_precision", "")
+            lines = [line for line in source.splitlines() if re.search(r"[ (]--[a-z]", line)]
+            assert [line for line in lines if "line, " not in line] == [], path
 
 
 def test_the_command_reference_is_current():

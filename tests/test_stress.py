@@ -252,6 +252,6 @@ def test_the_command_line_names_options_by_their_flags(shell):
     assert shell("logprobe score -t Go --top-k -1").err.startswith("error: --top-k must be a whole number")
     assert shell("logprobe calibrate temperature -t Go --window 1").err.startswith("error: --window must be")
     message = "Pass trust_remote_code=True or bos=False. The model's 'a top_k b' in runs/top_k has n_unknown, top_k."
-    assert with_flags(message, {"trust_remote_code", "bos", "top_k", "model"}) == (
-        "Pass --trust-remote-code or --no-bos. The model's 'a top_k b' in runs/top_k has n_unknown, --top-k."
-    )
+    assert with_flags(
+        message, {name: "--" + name.replace("_", "-") for name in ("trust_remote_code", "bos", "top_k", "model")}
+    ) == ("Pass --trust-remote-code or --no-bos. The model's 'a top_k b' in runs/top_k has n_unknown, --top-k.")

@@ -1,4 +1,4 @@
-"""Exact, fast probabilities of text under causal and masked language models.
+"""Exact, fast probabilities of text under language models.
 
 The names in `__init__.pyi` are the public interface. Each is imported on first use, because torch takes seconds.
 Every submodule but `nn` is private, and so is the constructor of a class that a function returns.

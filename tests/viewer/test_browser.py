@@ -1,82 +1,18 @@
 """The page in a real Chromium: live, as a file and in a notebook's frame."""
 
 import math
-import shutil
 
 import pandas as pd
 import pytest
+from browsing import GRAY, analysed, colours, downloaded, live, opened, settled, shown
 from numpy.testing import assert_allclose
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from tiny import STORY
 
 import logprobe as lp
 
-GRAY = "rgb(200, 200, 200)"
 EIGHT = "the ferry left at sea and she left"
 HOSTILE = '</script><img src=x onerror="window.ran=1"><!--<script> &amp; "\'\u2028'
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser(pytestconfig):
-    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if path is None:
-        give_up = pytest.fail if pytestconfig.getoption("--skip-nothing") else pytest.skip
-        give_up("The viewer's page was not tested, because there is no Chromium on the PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
-
-
-@pytest.fixture
-def page(browser):
-    """Any script error, blocked content or request to another host fails the test."""
-    with browser.new_context(viewport={"width": 1200, "height": 900}) as context:
-        page, problems = context.new_page(), []
-        page.on("pageerror", lambda error: problems.append(error.stack))
-        page.on("console", lambda message: "Content Security Policy" in message.text and problems.append(message.text))
-        local = ("http://127.0.0.1:", "file:", "blob:", "data:")
-        page.on("request", lambda request: request.url.startswith(local) or problems.append(request.url))
-        yield page
-        assert problems == []
-
-
-def settled(page):
-    expect(page.locator("#progress")).to_be_hidden()
-    expect(page.locator("#status")).to_contain_text("Done")
-
-
-def live(page, address, text, model=None):
-    page.goto(address)
-    if model:
-        page.select_option("#model", str(model))
-    page.fill("#input", text)
-    expect(page.locator(".reading").first).to_have_text(text)
-    settled(page)
-
-
-def opened(page, scores, tmp_path):
-    scores.to_html(tmp_path / "page.html")
-    page.goto((tmp_path / "page.html").as_uri())
-
-
-def colours(page, within="#text"):
-    return page.locator(f"{within} .token").evaluate_all("all => all.map(e => getComputedStyle(e).backgroundColor)")
-
-
-def analysed(page, within="#text"):
-    return {i for i, colour in enumerate(colours(page, within)) if colour != GRAY}
-
-
-def downloaded(page, button, path):
-    page.click("#downloads summary")
-    with page.expect_download() as started:
-        page.click(button)
-    started.value.save_as(path)
-    return path
-
-
-def shown(value):
-    return f"{value:,.1f}" if value < 1000 else f"{value:,.0f}"
 
 
 def test_text_appears_as_typed_with_the_librarys_numbers(page, viewer, causal):
@@ -133,7 +69,7 @@ def test_colours_keys_table_and_curve(page, causal, tmp_path):
     page.keyboard.press("Escape")
 
     page.get_by_role("button", name="Surprisal").click()
-    assert page.locator("tbody td").first.text_content() == str(hardest[0])
+    assert page.locator("#table tbody td").first.text_content() == str(hardest[0])
     page.locator("#curve").hover(position={"x": page.locator("#curve").bounding_box()["width"] - 2, "y": 40})
     expect(current).to_have_attribute("data-cell", str(len(scores.tokens) - 1))
     page.select_option("#unit", "word")
@@ -234,7 +170,7 @@ def test_a_dropped_file_and_a_refusal(page, viewer):
 
 
 def test_a_large_result_is_drawn_as_it_is_reached(page, causal, tmp_path):
-    texts = [f"{i} {STORY}" for i in range(400)] + ["", STORY * 80]
+    texts = ["\n".join([f"{i} {STORY}" for i in range(400)] + ["", STORY * 80])]
     scores = lp.score(causal, texts)
     opened(page, scores, tmp_path)
     assert page.locator(".token").count() < len(scores.tokens) / 10

@@ -77,7 +77,7 @@ def choose_bias(backend: TorchBackend, bias: BiasLike) -> Bias:
             warn(f"The head of {backend.name} has no bias, so its mean hidden state is scaled: bias=mean_hidden.")
         return backend.learned("mean_hidden", _own_mean)
     if name == "frequency":
-        raise LogprobeError("The frequency bias needs a corpus. Give --bias-corpus, or bias=logprobe.unigrams(…).")
+        raise LogprobeError("The frequency bias needs a corpus. Give bias_corpus, or in Python the unigrams of one.")
     offered = list(own)
     if can_write:
         offered.append("mean_hidden")

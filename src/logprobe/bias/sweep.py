@@ -95,7 +95,7 @@ def sweep(
     decoding = replace(checked_decoding(backend, max_new_tokens, 1.0, top_k, top_p, seed), may_end=False)
     if sees_ahead(referee) or referee.identity().weights == backend.identity().weights:
         raise LogprobeError(
-            "The judge must be another causal model: every model likes its own text. Name one with --judge."
+            "The judge must be another causal model: every model likes its own text. Name one with judge=."
         )
     bias_scales = list(bias_scales)
     temperatures = list(temperatures)
@@ -164,7 +164,7 @@ def _cases(texts: list[str], pieces: Pieces, prompt_tokens: int, new_tokens: int
     if len(cases) < _FEWEST_PROMPTS:
         raise LogprobeError(
             f"A sweep needs {_FEWEST_PROMPTS} texts of {prompt_tokens + new_tokens} tokens or more, and there are "
-            f"{len(cases)}. Give more, or cut a long file into texts with --split."
+            f"{len(cases)}. Give more, or cut a long file into texts with split=."
         )
     return cases
 

@@ -100,7 +100,7 @@ def check_enough(n_texts: int) -> None:
     if n_texts < FEWEST_TEXTS:
         raise LogprobeError(
             f"A length calibration needs at least {FEWEST_TEXTS} scored texts, and there are {n_texts}. "
-            "Give more, or cut a long file into texts with --split."
+            "Give more, or cut a long file into texts with split=."
         )
 
 

@@ -14,6 +14,7 @@ from logprobe.cli.calibrate import calibrate
 from logprobe.cli.choose import choose
 from logprobe.cli.compare import compare
 from logprobe.cli.corpus import corpus
+from logprobe.cli.examples import with_examples
 from logprobe.cli.filter import filter
 from logprobe.cli.generate import generate
 from logprobe.cli.messages import say, with_flags
@@ -60,16 +61,16 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Exact, fast probabilities of text under causal and masked language models."""
+    """Exact, fast probabilities of text under language models."""
 
 
 def main(args: list[str] | None = None) -> None:
     """Exit with status 0, or 1 for a leak or a broken limit, or 2 for an error, or 130 when interrupted."""
     # As an exception, a request to end unwinds through the code that removes temporary files.
     previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    command = typer.main.get_command(app)
+    command = with_examples(typer.main.get_command(app))
     words = sys.argv[1:] if args is None else args
-    options = {each.name for each in _flags_of(command, words)}
+    options = {each.name: max(each.opts, key=len) for each in _flags_of(command, words)}
     said: set[str] = set()
 
     def note(message: Warning | str, *where: Any, **more: Any) -> None:

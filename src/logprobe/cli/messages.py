@@ -2,17 +2,20 @@
 
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Mapping
 
 # Beside other words: a name with underscores, one that is given a value, or one that is the subject of the message.
 _OPTION = re.compile(
-    r"(?<![^\s(])(?:(?P<name>[a-z]+(?:_[a-z]+)+|[a-z]+(?==))(?:=(?P<value>\w*))?(?=[,.;:)]?(?:\s|$))"
+    r"(?<![^\s(])(?:(?P<name>[a-z]+(?:_[a-z]+)+|[a-z]+(?==))(?:=(?P<value>\S*?))?(?=[,.;:)]?(?:\s|$))"
     r"|^(?P<subject>[a-z]+)(?= (?:must|is for) ))"
 )
 
 
-def with_flags(message: str, options: Collection[str]) -> str:
-    """The library's `top_k` and `bos=False` as `--top-k` and `--no-bos`. Quoted text and paths stay as they are."""
+def with_flags(message: str, options: Mapping[str, str]) -> str:
+    """The library's `top_k` and `bos=False` as `--top-k` and `--no-bos`. Quoted text and paths stay as they are.
+
+    `options` has the flag for each name.
+    """
 
     def flag(found: re.Match[str]) -> str:
         name = found["name"] or found["subject"]
@@ -20,7 +23,7 @@ def with_flags(message: str, options: Collection[str]) -> str:
         if name not in options:
             return found[0]
         ending = "" if value in (None, "", "True", "False") else f" {value}"
-        return f"--{'no-' * (value == 'False')}{name.replace('_', '-')}{ending}"
+        return options[name].replace("--", "--no-" if value == "False" else "--", 1) + ending
 
     parts = re.split(r"""((?<!\w)(?:'[^']*'|"[^"]*"))""", message)
     return "".join(part if i % 2 else _OPTION.sub(flag, part) for i, part in enumerate(parts))

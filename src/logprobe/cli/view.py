@@ -16,6 +16,7 @@ from logprobe.cli.options import option
 @dataclass(frozen=True)
 class ViewerFlags:
     model: Annotated[list[str] | None, option("Model", "A model to offer. May be repeated.", "--model", "-m")] = None
+    tokenizer: Annotated[str | None, option("Model", "The first model's, if it is a server or has none.")] = None
     device: shared.Device = None
     dtype: shared.Dtype = None
     mask_probability: Annotated[float | None, option("Page", "Where the slider starts. By default 0.15.")] = None

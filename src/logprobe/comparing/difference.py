@@ -95,7 +95,7 @@ def verdict(models: pd.DataFrame, i: int, from_start: float) -> tuple[str, str]:
         if from_start > 0.5:
             sentence += (
                 " Most of that is in the texts' first tokens, which are one prediction over and over, so check it "
-                "without a start token (--no-bos)."
+                "without a start token (bos=False)."
             )
     elif delta == own.ci_low == own.ci_high == 0:
         sentence = f"{names} give the very same scores."

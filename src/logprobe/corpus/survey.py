@@ -187,4 +187,4 @@ def _why_nothing(surveys: list[Survey]) -> str:
     fault = next((survey.first_fault for survey in surveys if survey.first_fault), None)
     if fault is None:
         return f"There is no document in {surveys[0].source.name} or any other input. Give files that hold some."
-    return f"No record can be scored. The first is {fault}. Check --column, --encoding and --max-bytes."
+    return f"No record can be scored. The first is {fault}. Check column=, encoding= and max_bytes=."

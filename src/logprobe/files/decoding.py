@@ -49,5 +49,5 @@ def undecodable(error: UnicodeDecodeError, encoding: str) -> Fault:
     byte = error.start - error.object.rfind(b"\n", 0, error.start)
     return Fault(
         f"not valid {encoding.upper()} at byte {byte:,} of the line",
-        "Save the file as UTF-8, or name its encoding, such as --encoding cp1251, gb18030 or shift_jis.",
+        "Save the file as UTF-8, or name its encoding, such as encoding=cp1251, gb18030 or shift_jis.",
     )

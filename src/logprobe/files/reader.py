@@ -51,10 +51,10 @@ def read_records(source: Source, reading: Reading) -> tuple[Layout, Records]:
     suffix = suffix_of(source.url)
     binary = _binary_format(head, suffix, source.name)
     if reading.sheet is not None and binary != "workbook":
-        raise LogprobeError(f"{source.name} is not a workbook, so it has no sheets. Leave --sheet out.")
+        raise LogprobeError(f"{source.name} is not a workbook, so it has no sheets. Leave sheet= out.")
     is_table = binary or suffix in TABLE_SUFFIXES or reading.wants_table
     if is_table and reading.split is not None and not reading.may_be_plain:
-        raise LogprobeError(f"{source.name} is read as a table, which has a text in each row. Leave --split out.")
+        raise LogprobeError(f"{source.name} is read as a table, which has a text in each row. Leave split= out.")
 
     if binary == "workbook":
         return workbook.read(source, layout, reading)
@@ -159,7 +159,7 @@ def _as_text(source: Source, stored: Layout, reading: Reading, head: bytes) -> L
     encoding = with_byte_order(reading.encoding or _encoding(source, stored), head)
     layout = replace(stored, encoding=encoding)
     if reading.encoding is None and not encoding.startswith("utf"):
-        note = f"{source.name} is not UTF-8, and was read as {encoding}. If that is wrong, give --encoding."
+        note = f"{source.name} is not UTF-8, and was read as {encoding}. If that is wrong, give encoding=."
         layout = replace(layout, notes=(note,))
     if first_bytes(source, layout, len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
         return replace(layout, offset=len(codecs.BOM_UTF8))
@@ -188,7 +188,7 @@ def _check_is_text(head: bytes, suffix: str, name: str) -> None:
     if b"\0" in head and n_controls > max(1, usual):
         raise LogprobeError(
             f"{name} has NUL bytes, so it is not text, or it is UTF-16 without a byte-order mark. "
-            "If it is text, name its encoding, such as --encoding utf-16-le."
+            "If it is text, name its encoding, such as encoding=utf-16-le."
         )
     if suffix == ".xls" and head.lstrip().startswith(b"<"):
         raise LogprobeError(f"{name} is a web page or XML under Excel's name. Open it in Excel, and save it as .xlsx.")

@@ -116,7 +116,7 @@ Records = Generator[Record, None, None]
 def too_long(size: int, max_bytes: int | None) -> Fault | None:
     if max_bytes is None or size <= max_bytes:
         return None
-    return Fault(f"the record has {size:,} bytes, and max_bytes is {max_bytes:,}", "Raise --max-bytes.")
+    return Fault(f"the record has {size:,} bytes, and max_bytes is {max_bytes:,}", "Raise max_bytes=.")
 
 
 def _codec(encoding: str) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from logprobe.display.figures import number, plural
+from logprobe.display.figures import number, perplexity_interval, plural
 from logprobe.scores.conditions import is_pseudo, perplexity_name
 
 _SHOWN = 40  # characters
@@ -22,7 +22,7 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
     unknown = f", {summary['n_unknown']:,} unknown" if summary["n_unknown"] else ""
     low = summary["perplexity_low"]
     high = summary["perplexity_high"]
-    interval = "" if low is None else f"  (95% interval {number(low)} to {number(high)})"
+    interval = "" if low is None else f"  ({perplexity_interval(low, high)})"
     if summary.get("representative") is False:
         interval = f"  (select={settings['select']}: not representative of the whole text)"
     lines = [

@@ -127,7 +127,7 @@ def _text_landmark(title: str, size: pd.Series) -> list[dict[str, Any]]:
 
 def _word_landmark(title: str, words: pd.DataFrame) -> list[dict[str, Any]]:
     largest = words.reset_index().nlargest(1, "size")[["text_id", "word_index", "word"]]
-    return [word | {"title": title} for word in largest.to_dict("records")]  # type: ignore[misc]
+    return [word | {"title": title} for word in largest.to_dict("records")]
 
 
 def _is_numeric(column: pd.Series) -> bool:

@@ -128,7 +128,8 @@ def held_data(
         for i, words in enumerate(rivals.words):
             numbers[f"versus {i}"] = {"rival": words.logprob.head(len(held["words"]))}
     if len(tables["texts"]) > 1:
-        listing = listing_of(Scores(tables, summary, settings), len(held["texts"]), rivals and rivals.differences)
+        differences = None if rivals is None else rivals.differences
+        listing = listing_of(Scores(tables, summary, settings), len(held["texts"]), differences)
         data["listing"] = listing.outline()
         rest["cells"] = {name: listing.values(name, slice(None)) for name in listing.table.columns.drop("text")}
     data["numbers"] = {

@@ -51,7 +51,7 @@ def save(folder: Path, tables: dict[str, pd.DataFrame], summary: dict[str, Any],
 
 def load(folder: Path, only: Any = _TABLES) -> Stored:
     if not (folder / MANIFEST).is_file():
-        raise LogprobeError(f"{folder} holds no saved scores. Give a folder that Scores.save or --save wrote.")
+        raise LogprobeError(f"{folder} holds no saved scores. Give a folder that scores were saved to.")
     try:
         manifest = read_versioned(folder / MANIFEST, FORMAT, VERSION)
         sizes = {name: size for name, size in manifest["tables"].items() if name in only or name not in _TABLES}

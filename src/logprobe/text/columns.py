@@ -30,7 +30,7 @@ def usual_columns(table: Table, taken: list[Any], groups: list[Any]) -> tuple[li
     if has_completions and name == usual["prompt"]:  # as one wants for predicting a word
         warn(
             f"The texts are taken from the column {name!r} of {table.name}. To score each completion after its prompt, "
-            f"give --column {usual['completion']} --context-column {name}."
+            f"give column={usual['completion']} context_column={name}."
         )
     return [name], []
 
@@ -53,14 +53,14 @@ def text_column(table: Table, taken: list[Any], groups: list[Any]) -> Any:
     candidates = likely or lettered or [name for name in samples if is_usual_name(name)]
     if len(candidates) != 1:
         problem = f"could be any of {listed(candidates)}" if candidates else f"is none of {listed(frame.columns)}"
-        raise LogprobeError(f"The text column of {source} {problem}. Name it with --column.")
+        raise LogprobeError(f"The text column of {source} {problem}. Name it with column=.")
     name = str(candidates[0])
     is_sentence = len(name.split()) > 1 and (len(name.split()) > 4 or name.endswith((".", "!")))
     like_its_cells = frame.shape[1] == 1 and _is_prose(name) == _mostly(samples[candidates[0]], _is_prose)
     if table.assumed_header and not is_usual_name(name) and (is_sentence or like_its_cells):
         raise LogprobeError(
             f"{source} seems to have no header: its first row holds {name[:60]!r}. "
-            "Give --header-row 0 if it has none, or else name the column with --column."
+            "Give header_row=0 if it has none, or else name the column with column=."
         )
     return candidates[0]
 

@@ -55,7 +55,7 @@ def load_checkpoint(path: Path, learner: Learner) -> list[Row]:
     except (OSError, SafetensorError, RuntimeError, ValueError, KeyError, TypeError) as error:
         raise LogprobeError(
             f"The checkpoint {path} is damaged ({first_line(error)}). Copy it again, or go on from the best model "
-            f"in a new folder, with --from {path.parent}."
+            f"in a new folder, with from_model={path.parent}."
         ) from error
 
 

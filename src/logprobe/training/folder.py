@@ -161,7 +161,7 @@ def check_same_run(folder: Path, manifest: Manifest, settings: Settings, split: 
     if differences:
         raise LogprobeError(
             f"{folder} holds another run, with {'; '.join(differences)}. Repeat its command to continue it, or "
-            f"choose a new folder. To train its model further, add --from {folder}."
+            f"choose a new folder. To train its model further, add from_model={folder}."
         )
 
 

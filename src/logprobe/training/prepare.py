@@ -83,7 +83,7 @@ def _restore(folder: Path, split: Split, manifest: Manifest, settings: Settings,
     if not (folder / CHECKPOINT).exists():
         raise LogprobeError(
             f"The run in {folder} has lost its {CHECKPOINT}, and starting over would replace its model. "
-            f"Choose a new folder. To train that model further, add --from {folder}."
+            f"Choose a new folder. To train that model further, add from_model={folder}."
         )
     if not (folder / TOKENS).exists():
         vocabulary = Vocabulary(fetch_tokenizer(str(folder), None, False))

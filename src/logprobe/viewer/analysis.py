@@ -17,6 +17,7 @@ from logprobe.ragged import Bools, Floats, Ints
 from logprobe.scores.page import page_data, score_columns, versus_figures
 from logprobe.scores.scores import Scores
 from logprobe.scores.summary import Sampling, exp
+from logprobe.scoring.contexts import context_table
 from logprobe.scoring.job import Summary, Tables, prepare
 from logprobe.scoring.objectives import Masked, objective_for
 from logprobe.scoring.options import Options
@@ -31,13 +32,15 @@ _FIRST_SCREEN = 64  # tokens of a long causal text that are sent ahead of their 
 
 
 class Analysis:
-    def __init__(self, backend: Backend, text: str, temperature: float, bias_scale: float) -> None:
+    def __init__(self, backend: Backend, text: str, temperature: float, bias_scale: float, context: str = "") -> None:
         options = Options(temperature=temperature)
         if backend.abilities.has("top"):
             options = replace(options, top_k=min(_ALTERNATIVES, backend.n_logits))
         if backend.abilities.has("distribution"):
             options = replace(options, entropy=True, rank=True)
-        self.job = prepare(backend, passages_of(text, None, None), options, quiet=True)
+        if context and backend.encoder is None:
+            context = ""  # as with the options for masked models, a client needn't know the kind
+        self.job = prepare(backend, passages_of(text, context or None, None), options, quiet=True)
         if bias_scale != 1:
             backend.require("bias_scale", "states")
             from logprobe.bias.steering import steer, usual_bias  # which need torch
@@ -93,14 +96,20 @@ class Analysis:
         self, chosen: Bools, settings: dict[str, Any], order: Ints | None = None, sampled: Sampling = "none"
     ) -> Iterator[Event]:
         unscored, _ = self._tables(np.zeros_like(chosen), order)
-        yield {"event": "tokens"} | page_data(unscored, None, settings) | {"markers": self._markers()}
+        if (contexts := context_table(self.job.backend.vocabulary, self.job.passages, None)) is not None:
+            unscored["contexts"] = contexts
+        yield {"event": "tokens"} | page_data(unscored, None, settings) | self._about_model()
         if (ready := chosen & self._known).any():
             yield self._scores(np.flatnonzero(ready)) | {"computed": False}
-        if not self.job.objective.sees_ahead and len(chosen) > 2 * _FIRST_SCREEN:
-            yield from self._compute(np.arange(len(chosen)) < _FIRST_SCREEN)
+        if not self.job.objective.sees_ahead and chosen.sum() > 2 * _FIRST_SCREEN:
+            yield from self._compute(chosen & (chosen.cumsum() <= _FIRST_SCREEN))
         yield from self._compute(chosen)
         _, summary = self._tables(chosen, None, sampled)
         yield {"event": "summary"} | summary
+
+    def _about_model(self) -> Event:
+        can_write = self.job.backend.abilities.has("states") and not self.job.objective.sees_ahead
+        return {"markers": self._markers(), "can_write": can_write}
 
     def _markers(self) -> dict[str, bool]:
         """The labels of special tokens, which can't be typed, and whether each ends a text."""

@@ -108,7 +108,7 @@ def live_app(settings: Settings, token: str | None, text: str | None = None) -> 
             if "surrogate" in reason or "end of hex escape" in reason:
                 reason = "The JSON holds half of a character, such as a cut emoji. Remove it"
             raise HTTPException(422, f"{reason}.") from error
-        if len(form.text) > settings.max_characters:
+        if len(form.text) + len(getattr(form, "context", "")) > settings.max_characters:
             raise HTTPException(413, too_long)
         name = form.model or settings.models[0]
         others = {name, getattr(form, "versus", None) or name}.difference(settings.models)

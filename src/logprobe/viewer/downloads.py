@@ -59,7 +59,7 @@ class Download:
 
         class Counter(tqdm):
             def __init__(self, **options: Any) -> None:
-                super().__init__(**options | {"disable": True})
+                super().__init__(**options | {"disable": True})  # type: ignore[no-untyped-call]
                 download._file = file
                 download._done = 0
                 download._total = self.total or download._total

@@ -18,6 +18,7 @@ class GenerateRequest(TextRequest):
 
 
 class ScoreRequest(TextRequest):
+    context: str = ""  # an encoder-decoder's source
     versus: str | None = Field(None, min_length=1, max_length=1000)
     # The rest is for masked models. A causal one ignores it, so that a client needn't know a model's kind.
     mask_probability: float | None = Field(None, gt=0, le=1)

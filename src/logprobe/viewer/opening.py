@@ -1,5 +1,6 @@
 """What `logprobe view` makes of the path that it is given."""
 
+import re
 from pathlib import Path
 
 from fastapi import FastAPI
@@ -56,7 +57,7 @@ def _text_of(source: str) -> str:
     try:
         return "\n".join(map(str, read(source)))
     except LogprobeError as error:
-        if "column" not in str(error) and "--" not in str(error):
+        if not re.search(r"\b[a-z_]+=", str(error)):
             raise
         # It asks for an option of reading, which `score` has and `view` lacks.
-        raise LogprobeError(f"{error} That is for logprobe score: run it on {source} with {_HOW}") from error
+        raise LogprobeError(f"{error} That option is for logprobe score: run it on {source} with {_HOW}") from error

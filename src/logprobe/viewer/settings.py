@@ -22,6 +22,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     models: list[str] = Field([CAUSAL_MODEL, MASKED_MODEL], min_length=1)
+    tokenizer: str | None = None  # of the first model
     device: str | None = None
     dtype: str | None = None
     mask_probability: Share = 0.15

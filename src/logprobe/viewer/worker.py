@@ -27,7 +27,7 @@ class _Slot:
 
     users: int = 0
     model: Model | None = None
-    analyses: OrderedDict[tuple[str, float, float], Analysis] = field(default_factory=OrderedDict)
+    analyses: OrderedDict[tuple[str, float, float, str], Analysis] = field(default_factory=OrderedDict)
 
 
 class Worker:
@@ -53,14 +53,14 @@ class Worker:
             yield {"event": "continuation", "text": written.continuations[0]}
 
         def score(slot: _Slot, model: Model, form: ScoreRequest) -> Iterator[Event]:
-            analysis = _analysis(slot, model, (form.text, form.temperature, form.bias_scale))
+            analysis = _analysis(slot, model, (form.text, form.temperature, form.bias_scale, form.context))
             whole = form.model_copy(update={"up_to": 1}) if form.versus else form
             yield from analysis.events(whole, self.settings.mask_probability)
             if form.versus:
                 first.append(analysis.scores())
 
         def compare(slot: _Slot, model: Model, form: ScoreRequest) -> Iterator[Event]:
-            yield from _analysis(slot, model, (form.text, form.temperature, 1.0)).against(first[0])
+            yield from _analysis(slot, model, (form.text, form.temperature, 1.0, form.context)).against(first[0])
 
         first_task = write if isinstance(form, GenerateRequest) else score
         turns: list[tuple[str, Any]] = [(name, first_task)]
@@ -115,14 +115,16 @@ class Worker:
 
     def _loaded(self, slot: _Slot, name: str) -> Model:
         if slot.model is None:
-            slot.model = load(name, device=self.settings.device, dtype=self.settings.dtype, trust_remote_code=False)
+            settings = self.settings
+            tokenizer = settings.tokenizer if name == settings.models[0] else None
+            slot.model = load(name, tokenizer=tokenizer, device=settings.device, dtype=settings.dtype)
         return slot.model
 
     async def _call(self, function: Callable[..., T], *args: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *args)
 
 
-def _analysis(slot: _Slot, model: Model, key: tuple[str, float, float]) -> Analysis:
+def _analysis(slot: _Slot, model: Model, key: tuple[str, float, float, str]) -> Analysis:
     if key not in slot.analyses:
         slot.analyses[key] = Analysis(backend_of(model), *key)
     slot.analyses.move_to_end(key)

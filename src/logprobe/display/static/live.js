@@ -22,7 +22,7 @@ class Live {
   }
 
   get choices() {
-    return { ...this.sliders, versus: $("versus").value || null, select: $("select").value, seed: Number($("seed").value) };
+    return { ...this.sliders, context: $("source").value, versus: $("versus").value || null, select: $("select").value, seed: Number($("seed").value) };
   }
 
   /** All that decides the scores. What is shown for another key is old. */
@@ -151,7 +151,8 @@ class Live {
       this.listModel(JSON.parse(key)[0]);
       this.shownFor = key;
       viewer.show(new Result({ ...content, written: this.editor.now.written, unfinished: true }));
-      $("continue").hidden = viewer.result.masked;
+      $("continue").hidden = !content.can_write;
+      $("source").hidden = content.settings.kind !== "encoder-decoder";
       if (this.wantsMasked && !viewer.result.masked) showError("This example needs a masked model, such as BERT. Choose one.");
       this.wantsMasked = false;
     }
@@ -240,6 +241,7 @@ class Live {
       viewer.picked.clear();
       this.request();
     };
+    $("source").oninput = () => this.requestSoon();
     $("resume").onclick = () => this.request();
     $("versus").onchange = () => {
       viewer.offerRivals([$("versus").value].filter(Boolean));

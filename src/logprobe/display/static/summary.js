@@ -88,6 +88,7 @@ function drawSummary(result, shows, { probability, uneven, busy, stale, comparin
     result.corrected && unit === "word" && "Words are corrected for their boundaries, as in the plots. The perplexity above is not.",
     result.corrected && unit !== "word" && "Tokens are uncorrected. The word-boundary correction shows per word.",
     rival && BOOT.data?.corrected && "Words are compared without the word-boundary correction.",
+    data.settings.kind === "encoder-decoder" && !data.contexts.text.length && "This model scores the answer to a source, and there is none.",
     data.written?.length && "The model wrote the underlined text.",
     comparing && !rival && !busy && "The second model has given no scores, so nothing is compared.",
     isCompared && !data.review && rival.sentence,

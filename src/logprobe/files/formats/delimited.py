@@ -16,10 +16,10 @@ from logprobe.files.sources import Source
 
 _STRAY_QUOTE = Fault(
     "a quote opens a cell and doesn't close it at the cell's end",
-    "Mend the line, or give --quoting none if quotes are part of the text.",
+    "Mend the line, or give quoting=none if quotes are part of the text.",
 )
 _STRAY_RETURN = Fault("a carriage return is in a cell without quotes", "Mend the line.")
-_JOINED = "quotes join several lines. If they are text, give --quoting none."
+_JOINED = "quotes join several lines. If they are text, give quoting=none."
 _BARE_NA = "NA without quotes among quoted strings is R's missing value, and gets no score. If it is a word, quote it."
 _OVERRUN = 4  # a quote that stays open for this many times the limit of a record is taken for a stray one
 
@@ -142,7 +142,7 @@ def _square(row: Record, width: int, n_named: int) -> None:
     if len(row.cells) < n_named or any(map(str.strip, row.cells[width:])):
         row.fault = Fault(
             f"the row has {len(row.cells)} cells and the header has {width}",
-            "Mend the line, or if the file is whole, give --delimiter, --quoting or --header-row.",
+            "Mend the line, or if the file is whole, give delimiter=, quoting= or header_row=.",
         )
     else:
         row.cells = (row.cells + [""] * width)[:width]

@@ -89,7 +89,7 @@ def layout_if_table(source: Source, layout: Layout, reading: Reading, head: byte
         return table
     note = (
         f"{source.name} was read as a table, because its first line names the column {reading.named[0]!r}. "
-        "If it is plain text, give --split, or another name with --column."
+        "If it is plain text, give split=, or another name with column=."
     )
     return replace(table, notes=(*table.notes, note))
 
@@ -246,7 +246,7 @@ def _best_trial(lines: list[Record], layout: Layout, reading: Reading, name: str
     if not quoted.n_faults and len(quoted.rows) < len(bare.rows) and len(bare.layout.header) == 1:
         if any(b'""' in row.raw for row in quoted.rows):
             return quoted
-        advice = "If they enclose cells of several lines, give --quoting standard."
+        advice = "If they enclose cells of several lines, give quoting=standard."
         return _noted(bare, f"{name}: quotes were taken as text. {advice}")
     if quoted.n_faults > bare.n_faults or len(bare.rows) != len(quoted.rows) or bare.cells == quoted.cells:
         return bare
@@ -274,7 +274,7 @@ def _by_pattern(bare: _Trial, quoted: _Trial, name: str) -> _Trial:
     if not (whole_column or as_excel_does):
         return bare
     removed = f"the quotes around cells such as {marked[0][:40]} were removed"
-    return _noted(quoted, f"{name}: {removed}. If they are text, give --quoting none.")
+    return _noted(quoted, f"{name}: {removed}. If they are text, give quoting=none.")
 
 
 def _noted(trial: _Trial, note: str) -> _Trial:

@@ -67,7 +67,7 @@ def with_header(layout: Layout, rows: Sequence[Row], header: int, reading: Readi
     notes = layout.notes
     if header > 0 and row_with_names([cells], reading.named) is None:
         title = str(next(filter(is_filled, rows[0])))[:60]
-        notes += (f"{source}: {title!r} was taken for a title above the header. If it is not, give --header-row.",)
+        notes += (f"{source}: {title!r} was taken for a title above the header. If it is not, give header_row=.",)
     unnamed = tuple(name for name, is_given in names.items() if not is_given)
     return replace(layout, header=tuple(names), unnamed=unnamed, notes=notes)
 

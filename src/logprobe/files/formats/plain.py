@@ -89,7 +89,7 @@ def _whole(source: Source, layout: Layout, max_bytes: int | None) -> Record:
         whole.fault = damage.fault
     whole.raw = b"".join(chunks)
     if fault := too_long(whole.size, max_bytes):
-        whole.fault = Fault(f"{fault.reason}; a text file is one document unless --split is given", fault.fix)
+        whole.fault = Fault(f"{fault.reason}; a text file is one document unless split= is given", fault.fix)
     elif max_bytes is None and whole.size > limits.MAX_LINE_BYTES:
         return next((line for line in lines_in(chunks, layout, None) if line.fault), whole)
     return whole

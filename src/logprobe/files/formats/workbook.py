@@ -46,7 +46,7 @@ def read(source: Source, layout: Layout, reading: Reading) -> tuple[Layout, Reco
     first = (reading.header_row or 1) - 1
     indices = [i for i in range(first, len(grid)) if any(map(is_filled, grid[i]))]
     if not indices:
-        raise LogprobeError(f"{name} is empty. Choose another with --sheet.")
+        raise LogprobeError(f"{name} is empty. Choose another with sheet=.")
     top = [list(map(_as_typed, grid[i])) for i in indices[:FIRST_ROWS]]
     header = find_header(top, reading)
     layout = with_header(layout, top, header, reading, name)
@@ -125,5 +125,5 @@ def _choose_sheet(book: CalamineWorkbook, archive: zipfile.ZipFile, name: str, r
         raise too_large
     fitting = [sheet for sheet, count in hits.items() if count == max(hits.values())]
     if len(fitting) > 1:
-        raise LogprobeError(f"{name} has several sheets: {listed(hits)}. Choose one with --sheet, by name or number.")
+        raise LogprobeError(f"{name} has several sheets: {listed(hits)}. Choose one with sheet=, by name or number.")
     return (fitting or names)[0]

@@ -1,0 +1,64 @@
+site_name: logprobe
+site_description: Exact, fast probabilities of text under language models
+use_directory_urls: false  # so that the built site opens from disk
+theme:
+  name: readthedocs
+  highlightjs: false  # which would come from a CDN
+validation:
+  omitted_files: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_source: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_bases: false
+            heading_level: 3
+            members_order: source
+            filters: ["!^_"]
+            docstring_section_style: list
+            docstring_options:
+              warn_missing_types: false
+nav:
+  - Start:
+      - index.md
+      - installing.md
+      - first-steps.md
+  - Score:
+      - scoring.md
+      - tables.md
+      - conversations.md
+      - models.md
+      - output.md
+      - viewer.md
+  - Study reading:
+      - reading-times.md
+      - asking.md
+      - layers.md
+      - length.md
+  - Judge a model:
+      - fine-tunes.md
+      - comparing.md
+      - choosing.md
+  - Curate data:
+      - corpus.md
+      - measures.md
+  - Build a model:
+      - leaks.md
+      - training.md
+      - head-bias.md
+  - Reference:
+      - commands.md
+      - python.md
+      - glossary.md
+      - definitions.md
+      - jacobian.md
+      - routes.md
+      - benchmarks.md
+      - extending.md
+      - architecture.md
