@@ -22,9 +22,11 @@ def live(page, address, text, model=None):
 def opened(page, scores, tmp_path):
     scores.to_html(tmp_path / "page.html")
     page.goto((tmp_path / "page.html").as_uri())
+    expect(page.locator("#result")).to_be_visible()
 
 
 def colours(page, within="#text"):
+    expect(page.locator(f"{within} .token").first).to_be_attached()
     return page.locator(f"{within} .token").evaluate_all("all => all.map(e => getComputedStyle(e).backgroundColor)")
 
 

@@ -115,7 +115,7 @@ def typed(capsys, monkeypatch, tmp_path):
 
 
 def _wants_default(verb, args):
-    return verb in ("compare", "view") or "-m" not in args
+    return verb in ("compare", "regress", "view") or "-m" not in args
 
 
 @pytest.fixture

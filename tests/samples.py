@@ -88,3 +88,6 @@ def write_stimuli(folder):
     write_file(pd.DataFrame({"good": good, "bad": bad}), folder / "pairs.csv")
     (folder / "blimp").mkdir()
     write_file(pd.DataFrame({"sentence_good": good, "sentence_bad": bad, "UID": "a"}), folder / "blimp/a.jsonl")
+    words = [(word, zone, item) for item, text in enumerate(good) for zone, word in enumerate(text.split(), 1)]
+    words = pd.DataFrame(words, columns=["word", "zone", "item"])
+    words.to_csv(folder / "all_stories.tok", sep="\t", index=False)

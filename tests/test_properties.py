@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logprobe as lp
-from logprobe.corpus.documents import BadRecord, document_of, text_field
+from logprobe.corpus.documents import BadRecord, document_of, field_in
 from logprobe.corpus.manifest import reading_of
 from logprobe.files.compression import packing
 from logprobe.files.reader import read_records
@@ -47,10 +47,11 @@ def streamed(path, quoting=None):
     """The texts as a corpus reads them, with None for a record that is set aside."""
     reading = reading_of("text", quoting=quoting, max_bytes=10**6)
     layout, records = read_records(source_at(str(path), path.name), reading)
-    field = text_field(layout, records := list(records), "text", path.name)
+    records = list(records)
+    field = layout.header if layout.format == "text" else field_in(layout, records, "text", path.name)
     for record in records:
         try:
-            yield document_of(record, layout, field, None).text
+            yield document_of(record, layout, field, [], None).text
         except BadRecord:
             yield None
 

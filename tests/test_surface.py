@@ -11,10 +11,19 @@ import logprobe as lp
 value_of = REFERENCE["value_of"]
 
 
+def is_kept(fact, facts):
+    """A flag that takes any string takes what were its choices."""
+    flag, _, value = fact.partition(" ")
+    return fact in facts or (flag.startswith("--") and bool(value) and f"{flag} str" in facts)
+
+
 def test_nothing_that_was_released_is_removed_or_changed(shell):
     now = surface.surface()
     lost = [
-        (subject, fact) for subject, facts in surface.pinned().items() for fact in facts if fact not in now[subject]
+        (subject, fact)
+        for subject, facts in surface.pinned().items()
+        for fact in facts
+        if not is_kept(fact, now[subject])
     ]
     assert lost == []
 
@@ -46,6 +55,7 @@ def test_a_flag_takes_one_kind_of_value_and_has_one_short_form_in_every_verb():
 def test_the_flags_of_a_verb_carry_the_python_names_and_defaults():
     functions = {"score": lp.score, "predict": lp.predict, "pairs": lp.pairs, "compare": lp.compare}
     functions |= {"bias": lp.head_bias, "generate": lp.generate, "train": lp.train, "corpus": lp.score_corpus}
+    functions |= {"choose": lp.choose, "filter": lp.filter_corpus, "regress": lp.fit_reading_times}
     for verb, function in (functions | {"calibrate temperature": lp.fit_temperature}).items():
         flags = {each.name: each.default for each in VERBS[f"logprobe {verb}"].params}
         for each in inspect.signature(function).parameters.values():

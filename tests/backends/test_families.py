@@ -71,7 +71,6 @@ MASKED = {
     "convbert": ({"embedding_size": 32}, "equal-length"),
     "esm": ({"position_embedding_type": "rotary", "mask_token_id": 3}, "own head"),
 }
-WITHOUT_LAYERS = ()
 
 WORDS = STORY.split()
 TEXTS = [
@@ -177,15 +176,11 @@ def test_other_precisions_keep_the_fast_paths(dtype, tolerance):
 
 
 @pytest.mark.parametrize("name", [*CAUSAL, *MASKED])
-def test_the_last_layer_is_the_ordinary_score_or_layers_are_refused(name):
+def test_the_last_layer_is_the_ordinary_score(name):
     if name in MASKED:
         model = lp.load(tiny.module(name, masked=True, **MASKED[name][0]), tokenizer=tiny.masked_tokenizer())
     else:
         model = lp.load(tiny.module(CAUSAL[name][0], **CAUSAL[name][1]), tokenizer=tiny.causal_tokenizer())
-    if name in WITHOUT_LAYERS:
-        with pytest.raises(lp.LogprobeError, match="layers"):
-            lp.score(model, TEXTS[4:7], layers="all")
-        return
     scores = lp.score(model, TEXTS[4:7], layers="all")
     by_layer = [own.logprob.to_numpy() for _, own in scores.layers.groupby("layer")]
     assert len(by_layer) == 3

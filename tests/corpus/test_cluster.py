@@ -184,7 +184,7 @@ def test_a_local_cluster_stays_on_loopback_and_leaves_nothing(corpus, monkeypatc
 def test_local_workers_take_the_gpus_in_turn(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    devices = [device_of_worker(number, asked) for number, asked in enumerate((None, "cuda", None, "cpu"))]
+    devices = [device_of_worker("a/model", number, asked) for number, asked in enumerate((None, "cuda", None, "cpu"))]
     assert devices == ["cuda:0", "cuda:1", "cuda:0", "cpu"]
 
 

@@ -234,11 +234,11 @@ def test_urls_folders_and_names_that_look_like_globs(scored, jsonl):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.jsonl", b'{"body": "a"}\n', "only 'body'.*--column"),
-        ("a.csv", b"id,body\n1,a\n2,text\n3,b\n", "'id', 'body'.*--column"),
+        ("a.jsonl", b'{"body": "a"}\n', "only 'body'.*column="),
+        ("a.csv", b"id,body\n1,a\n2,text\n3,b\n", "'id', 'body'.*column="),
         ("a.csv", "text\na\n".encode("utf-16-le"), "UTF-16"),
         ("a.csv", b"text\n", "no document"),
-        ("a.txt", b"word " * 100, "--split"),
+        ("a.txt", b"word " * 100, "split="),
         ("a.xlsx", b"PK\x03\x04", "workbook"),
     ],
 )

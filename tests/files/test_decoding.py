@@ -37,7 +37,7 @@ def test_western_text_is_read_with_a_note(decode, text):
     ],
 )
 def test_other_encodings_are_refused_or_noted(decode, text, encoding):
-    with pytest.raises((lp.LogprobeError, lp.LogprobeWarning), match="--encoding"):
+    with pytest.raises((lp.LogprobeError, lp.LogprobeWarning), match="encoding="):
         decode(text.encode(encoding))
     assert decode(text.encode(encoding), encoding) == text
 

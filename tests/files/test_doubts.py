@@ -27,7 +27,7 @@ def test_a_title_that_looks_like_a_header(read, title):
 
 @pytest.mark.parametrize("content", ["apple\npear\nplum\n", "Dogs bark\nCats purr\n"])
 def test_a_bare_list_does_not_lose_its_first_text(read, content):
-    with pytest.raises(lp.LogprobeError, match="--header-row 0"):
+    with pytest.raises(lp.LogprobeError, match="header_row=0"):
         read("a.csv", content)
     assert list(read("a.csv", content, header_row=0)) == content.splitlines()
 

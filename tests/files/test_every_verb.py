@@ -140,7 +140,7 @@ def test_the_first_sign_of_quoting_may_come_late(plain, late):
 
 def test_an_encoding_that_is_no_utf_is_named(read):
     Path("a.csv").write_bytes(FILES["western.csv"])
-    with pytest.warns(lp.LogprobeWarning, match="read as cp1252.*--encoding"):
+    with pytest.warns(lp.LogprobeWarning, match="read as cp1252.*encoding="):
         read("a.csv")
 
 

@@ -120,7 +120,7 @@ def test_quotes_in_the_words_of_an_unquoted_table(file, words):
 
 def test_quotes_that_could_be_either_get_a_note_and_an_option(file):
     path = file("a.tsv", 'id\ttext\n1\t"No, thanks"\n2\tYes\n')
-    with pytest.warns(lp.LogprobeWarning, match="--quoting none"):
+    with pytest.warns(lp.LogprobeWarning, match="quoting=none"):
         assert list(lp.read(path)) == ["No, thanks", "Yes"]
     assert list(lp.read(path, quoting="none")) == ['"No, thanks"', "Yes"]
 
@@ -138,7 +138,7 @@ def test_one_column_whose_texts_have_commas(file, column):
 
 def test_a_table_without_a_header(file):
     path = file("a.csv", "1,The keys are here.\n2,The keys is here.\n")
-    with pytest.raises(lp.LogprobeError, match="--header-row 0"):
+    with pytest.raises(lp.LogprobeError, match="header_row=0"):
         lp.read(path)
     assert list(lp.read(path, header_row=0)) == ["The keys are here.", "The keys is here."]
 
@@ -160,7 +160,7 @@ def test_whatever_a_csv_writer_writes_is_read_back(rows, delimiter, quoting):
     ("name", "content", "options", "message"),
     [
         ("a.csv", CSV, {"column": "sentense"}, "Its columns are 'id', 'sentence', 'note'. Did you mean 'sentence'"),
-        ("a.csv", "good,bad\nA cat,A cats\n", {}, "any of 'good', 'bad'. Name it with --column"),
+        ("a.csv", "good,bad\nA cat,A cats\n", {}, "any of 'good', 'bad'. Name it with column="),
         (
             "a.csv",
             'id,text\n1,"two\nlines"\n2,No, thanks\n3,Yes\n',
@@ -172,14 +172,14 @@ def test_whatever_a_csv_writer_writes_is_read_back(rows, delimiter, quoting):
         ("a.tsv", "id\ttext\n1\tA cat\n2\tA\tdog\n", {}, "line 3"),
         ("a.csv", "text,text\na,b\n", {"column": "text"}, "two columns called 'text'"),
         ("a.csv", "", {}, "is empty"),
-        ("a.csv", CSV, {"split": "line"}, "Leave --split out"),
+        ("a.csv", CSV, {"split": "line"}, "Leave out split="),
         ("a.jsonl", '{"text": "a"}\n\n{"text": \n', {}, "line 3"),
         ("a.jsonl", '{"text": "a"}\n5\n', {}, "line 2: it is not a JSON object"),
         ("a.jsonl", '{"text": "\\ud800"}\n', {}, "surrogate"),
         ("a.csv.gz", gzip.compress(CSV.encode() * 99)[:-30], {}, "whole"),
         ("a.parquet", SAVED["a.parquet"][:-20], {}, "whole"),
         ("a.xlsx", SAVED["a.xlsx"][:-40], {}, "Save it again"),
-        ("a.xlsx", book(one=[HEADER, *ROWS], two=[HEADER]), {}, "'one', 'two'. Choose one with --sheet"),
+        ("a.xlsx", book(one=[HEADER, *ROWS], two=[HEADER]), {}, "'one', 'two'. Choose one with sheet="),
         ("a.xlsx", SAVED["a.xlsx"], {"sheet": "other"}, "no sheet 'other'"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",

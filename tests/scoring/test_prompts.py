@@ -26,7 +26,7 @@ def test_a_prompt_and_its_completion_keep_their_whitespace(causal, tmp_path, suf
 
 
 def test_prompts_that_are_taken_for_the_texts_bring_a_note():
-    with pytest.warns(lp.LogprobeWarning, match="--column completion --context-column prompt"):
+    with pytest.warns(lp.LogprobeWarning, match="column=completion context_column=prompt"):
         assert list(lp.read([{"prompt": "Two and two?", "completion": "4"}])) == ["Two and two?"]
 
 

@@ -192,6 +192,7 @@ def test_nothing_overflows_a_phone(page, viewer, masked_folder):
 def test_the_command_writes_a_page(page, cli, tmp_path):
     assert cli("score", "-t", "The keys", "-t", "", "--no-bos", "-o", "page.html").status == 0
     page.goto((tmp_path / "page.html").as_uri())
+    expect(page.locator(".token")).to_have_count(2)
     assert analysed(page) == {1}
     page.locator(".token").last.hover()
     expect(page.locator(".alternative")).to_have_count(5)

@@ -16,7 +16,9 @@ class Hub(BaseHTTPRequestHandler):
         repository, _, name = self.path.removeprefix("/").partition("/resolve/main/")
         file = self.server.folder / name
         status, headers = 200, {"X-Repo-Commit": "0" * 40}
-        if repository == "some/gated":
+        if self.path.startswith("/api/models/some/slow"):
+            status, headers = 404, {"X-Error-Code": "EntryNotFound"}
+        elif repository == "some/gated":
             status, headers = 403, {"X-Error-Code": "GatedRepo"}
         elif repository != "some/slow":
             status, headers = 404, {"X-Error-Code": "RepoNotFound"}
@@ -60,7 +62,7 @@ def test_a_download_shows_its_progress_and_holds_nobody_up(causal_folder, tmp_pa
         assert next(event for event in slow if "model.safetensors" in event["task"])["total"] > 0
         assert list(events(str(causal_folder)))[-1]["event"] == "summary"
         hub.may_go_on.set()
-        assert list(slow)[-1]["event"] == "summary"
+        assert "perplexity" in (last := list(slow)[-1]), last
         assert "No model named" in list(events("some/missing"))[-1]["error"]
         assert "is gated" in list(events("some/gated"))[-1]["error"]
     finally:

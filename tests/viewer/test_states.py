@@ -5,7 +5,7 @@ import pytest
 import tiny
 import tiny_files
 import transformers
-from browsing import analysed, colours, downloaded, live, settled, shown
+from browsing import analysed, colours, downloaded, live, opened, settled, shown
 from playwright.sync_api import expect
 
 import logprobe as lp
@@ -184,5 +184,9 @@ def test_a_mistake_in_the_settings_file_names_its_keys(typed, tmp_path):
         read_settings(tmp_path / "a.toml", {})
 
 
-def test_a_wide_interval_reads_as_too_little_text(cli):
-    assert "too little text" in cli("score", "-t", "tea 🦊").err
+def test_a_wide_interval_reads_as_too_little_text(page, causal, tmp_path):
+    scores = lp.score(causal, tiny.STORY)
+    scores.summary |= {"perplexity_low": 1.0, "perplexity_high": 48_755_243.0}
+    assert "too little text" in repr(scores)
+    opened(page, scores, tmp_path)
+    expect(page.locator("#figures")).to_contain_text("too little text")

@@ -15,14 +15,9 @@ from logprobe.cli.options import option
 
 @dataclass(frozen=True)
 class RuleFlags:
-    measure: Annotated[
-        str,
-        typer.Option(
-            metavar="<perplexity|bits_per_byte|column>",
-            help="The column of numbers to go by, ours or yours.",
-            rich_help_panel="Rules",
-        ),
-    ] = "perplexity"
+    measure: Annotated[str, option("Rules", "The column of numbers to go by, ours or yours.", show_default=True)] = (
+        "perplexity"
+    )
     drop_duplicates: Annotated[
         bool, option("Rules", "Remove exact copies of an earlier document.", "--drop-duplicates")
     ] = False

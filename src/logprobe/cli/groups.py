@@ -64,7 +64,6 @@ class RegionFlags:
     group: shared.Group = None
     order: shared.Order = None
     region_marker: shared.RegionMarker = None
-    transcript: shared.Transcript = None
 
 
 @dataclass(frozen=True)

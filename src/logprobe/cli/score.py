@@ -34,6 +34,7 @@ def score(
     position: Annotated[
         list[str] | None, option("Tables", "A column with the critical word's number, from 1. One for each --column.")
     ] = None,
+    transcript: shared.Transcript = None,
     design: DesignFlags,
     scoring: Annotated[dict[str, Any], Takes()],
     punctuation_boundary: Annotated[
@@ -62,13 +63,14 @@ def score(
         scoring["word_boundary"] = "punctuation"
     has_text_measures = bool(adding.calibration or adding.unigrams or adding.jacobian or measuring.measures)
     asked = Asked(by, design, save, roc, positive, has_text_measures, bool(scoring["entropy"] or scoring["top_k"]))
-    needs_all = any([save, out.plot, roc, layers, methods.methods_file, position, design.columns])
+    needs_all = any([save, out.plot, roc, layers, methods.methods_file, position, transcript, design.columns])
     needs_all |= layout != RegionFlags() or scoring["mask_probability"] is not None or scoring["method"] == "random"
+    regions = {"position": position, "transcript": transcript}
     large = None
     if not needs_all and by in (None, "text", "word", "token", "row") and _suffix(out.output) in _WRITTEN_IN_PARTS:
         large = large_input(source, contexts, by)
 
-    texts = large.first if large else source.read(**contexts.roles, position=position, **asdict(layout))
+    texts = large.first if large else source.read(**contexts.roles, **regions, **asdict(layout))
     corpus = None if adding.unigrams is None else logprobe.read(adding.unigrams)
     destination = out.checked(texts, corpus, more_formats=("html",))
     methods.check(texts, out.output, out.plot)

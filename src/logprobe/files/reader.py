@@ -51,10 +51,10 @@ def read_records(source: Source, reading: Reading) -> tuple[Layout, Records]:
     suffix = suffix_of(source.url)
     binary = _binary_format(head, suffix, source.name)
     if reading.sheet is not None and binary != "workbook":
-        raise LogprobeError(f"{source.name} is not a workbook, so it has no sheets. Leave sheet= out.")
+        raise LogprobeError(f"{source.name} is not a workbook, so it has no sheets. Leave out sheet=.")
     is_table = binary or suffix in TABLE_SUFFIXES or reading.wants_table
     if is_table and reading.split is not None and not reading.may_be_plain:
-        raise LogprobeError(f"{source.name} is read as a table, which has a text in each row. Leave split= out.")
+        raise LogprobeError(f"{source.name} is read as a table, which has a text in each row. Leave out split=.")
 
     if binary == "workbook":
         return workbook.read(source, layout, reading)

@@ -38,7 +38,10 @@ def decoder_start(name: str, module: Any, target: Vocabulary) -> tuple[int, ...]
         forced = target.prefix
     start = setting("decoder_start_token_id") or setting("bos_token_id")
     if not start:
-        raise LogprobeError(f"{name} doesn't say how its decoder starts. Set decoder_start_token_id in its config.")
+        raise LogprobeError(
+            f"{name} doesn't say how its decoder starts. Check that it has a language-model head, and set "
+            "decoder_start_token_id in its config."
+        )
     return start + (forced or (target.prefix if target.prefix != start else ()))
 
 
