@@ -150,3 +150,8 @@ def test_published_norms_go_in_as_they_are(cli, causal, saved_as):
 def test_a_table_that_is_no_norms(causal):
     with pytest.raises(lp.LogprobeError, match="no pairs of columns"):
         lp.predict(causal, lp.read(ITEMS, column="frame"), norms=True)
+
+
+def test_the_sentences_are_found_among_answers_of_several_words():
+    answers = {f"Answer_{n}": ["cup of tea"] for n in range(1, 13)}
+    assert list(lp.read(pd.DataFrame({"Question": ["She drank a ____."]} | answers))) == ["She drank a ____."]

@@ -22,7 +22,7 @@ def write(folder):
         "tasks.jsonl": {"instruction": short, "response": other},
         "pool.jsonl": {"text": short},
         "cloze.tsv": {"Sentence": short, "Answer_1": "tea", "Percent_1": 0.5},
-        "jaeger.tsv": {"sentence": [text.replace(" ", "*") for text in short]},
+        "jaeger.tsv": {"Sentence": [text.replace(" ", "*") for text in short]},
         "cprag.tsv": {"context_s1": short, "context_s2": other, "expected": "tea", "within_category": "sea"}
         | {"between_category": "dog"},
     }

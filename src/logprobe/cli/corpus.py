@@ -71,7 +71,7 @@ def corpus(
     resumed = f" ({summary['n_shards_resumed']:,} from an earlier run)" if summary["n_shards_resumed"] else ""
     tell(
         [
-            ("model", f"{used['name']} ({used['dtype']})"),
+            ("model", f"{choice.model} ({used['dtype']})"),
             ("input", f"{plural(summary['n_files'], 'file')}, {plural(summary['n_tokens'], 'token')}"),
             ("records", read),
             (perplexity_name(used), number(summary["perplexity"])),

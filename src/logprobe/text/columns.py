@@ -1,5 +1,6 @@
 """Which column holds the texts, if the user names none."""
 
+from string import digits
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,7 @@ from logprobe.text.ids import holds_ids
 from logprobe.text.words import UNSPACED
 
 _SAMPLE = 200
+_MANY = 10
 
 
 def usual_columns(table: Table, taken: list[Any], groups: list[Any]) -> tuple[list[Any], list[Any]]:
@@ -51,6 +53,8 @@ def text_column(table: Table, taken: list[Any], groups: list[Any]) -> Any:
         lettered = [name for name in lettered if top.groupby(groups)[name].nunique().max() > 1] or lettered
     likely = [name for name in lettered if is_usual_name(name) or (not groups and _mostly(samples[name], _is_prose))]
     candidates = likely or lettered or [name for name in samples if is_usual_name(name)]
+    if len(unnumbered := [name for name in candidates if not _is_one_of_many(name, frame.columns)]) == 1:
+        candidates = unnumbered
     if len(candidates) != 1:
         problem = f"could be any of {listed(candidates)}" if candidates else f"is none of {listed(frame.columns)}"
         raise LogprobeError(f"The text column of {source} {problem}. Name it with column=.")
@@ -63,6 +67,12 @@ def text_column(table: Table, taken: list[Any], groups: list[Any]) -> Any:
             "Give header_row=0 if it has none, or else name the column with column=."
         )
     return candidates[0]
+
+
+def _is_one_of_many(name: Any, columns: Any) -> bool:
+    """As Answer_62 is among the completions of cloze norms."""
+    stem = str(name).rstrip(digits)
+    return stem != str(name) and sum(str(other).rstrip(digits) == stem for other in columns) >= _MANY
 
 
 def _structured(table: Table, taken: list[Any]) -> Any:
