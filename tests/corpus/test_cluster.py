@@ -57,6 +57,7 @@ def corpus(causal, causal_folder, documents, jsonl, tmp_path_factory):
         score=lambda **options: lp.score_corpus(causal_folder, inputs, "out", shard_bytes=SHARD_BYTES, **options),
         command=["corpus", inputs, "-m", causal_folder, "-o", "out", "--shard-bytes", SHARD_BYTES],
         n_shards=total,
+        whole=folder / "whole",
         check=check,
     )
 
@@ -156,6 +157,52 @@ def test_a_worker_is_killed_in_the_middle_of_a_shard(cluster, corpus):
     running.workers[0].wait()
     assert run.result()["n_shards_resumed"] == 0
     corpus.check()
+
+
+def contents(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def test_a_cluster_filters_to_the_same_bytes_as_one_process(cluster, corpus):
+    rules = {"thirds": True, "within": "language", "drop_duplicates": True}
+    alone = lp.filter_corpus(corpus.whole, "alone", removed="alone.csv", **rules)
+    shared = lp.filter_corpus(corpus.whole, "shared", removed="shared.csv", scheduler=cluster().address, **rules)
+    pd.testing.assert_frame_equal(shared, alone)
+    assert len(contents("alone")) == 3
+    assert contents("shared") == contents("alone")
+    assert Path("shared.csv").read_bytes() == Path("alone.csv").read_bytes()
+
+
+KILLED_FILTER = """
+import itertools, os, pathlib, sys
+import logprobe as lp
+
+steps = itertools.count(1)
+
+def dying(step):
+    return lambda *arguments: os._exit(9) if next(steps) == int(sys.argv[2]) else step(*arguments)
+
+pathlib.Path.replace = dying(pathlib.Path.replace)
+pathlib.Path.rename = dying(pathlib.Path.rename)
+lp.filter_corpus(sys.argv[1], "kept", min_percentile=20)
+"""
+
+
+def test_a_killed_filter_resumes_to_the_same_bytes(corpus):
+    """Each process dies as it is about to put its tenth file in place, so only one that resumes can ever end."""
+    with pytest.warns(lp.LogprobeWarning, match="duplicates"):
+        lp.filter_corpus(corpus.whole, "unbroken", min_percentile=20)
+    command = [sys.executable, "-c", KILLED_FILTER, corpus.whole, "10"]
+    n_killed = 0
+    while (status := subprocess.run(command, capture_output=True).returncode) == 9:
+        n_killed += 1
+        assert not Path("kept").exists()
+        assert n_killed < corpus.n_shards
+    assert status == 0
+    assert n_killed > 1
+    assert len(contents("kept")) == 2
+    assert contents("kept") == contents("unbroken")
+    assert sorted(os.listdir()) == ["kept", "unbroken"]
 
 
 def test_a_local_cluster_stays_on_loopback_and_leaves_nothing(corpus, monkeypatch):

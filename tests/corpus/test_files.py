@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 
 import logprobe as lp
 from logprobe.corpus.manifest import reading_of
+from logprobe.files.finding import is_data
 from logprobe.corpus.schema import array_of, merge_into, shape_of, storable, types_in
 from logprobe.files import chunks, sources
 from logprobe.files.lines import lines_in
@@ -215,6 +216,20 @@ def test_lines_are_the_same_however_the_stream_is_cut(chunks):
     data, lines = b"".join(chunks), list(lines_in(chunks, Layout("text"), max_bytes=4))
     assert [data[line.offset :][: line.size] for line in lines] == data.splitlines(keepends=True)
     assert all(line.fault if line.size > 4 else line.raw == data[line.offset :][: line.size] for line in lines)
+
+
+@pytest.mark.parametrize("pattern", [".cache/data", ".cache/data/*.jsonl", ".cache/data/a.jsonl"])
+def test_only_what_is_hidden_within_an_input_is_left_out(scored, jsonl, pattern):
+    jsonl(".cache/data/a.jsonl", [{"text": "Seen"}])
+    jsonl(".cache/data/.git/b.jsonl", [{"text": "Hidden"}])
+    assert scored(pattern).text.tolist() == ["Seen"]
+
+
+def test_a_path_of_windows_is_read_by_its_backslashes(monkeypatch):
+    with monkeypatch.context() as windows:
+        windows.setattr("os.sep", "\\")
+        found = [is_data(path) for path in (r"C:\Users\.cache\a.jsonl", r"C:\out\__logprobe\manifest.json")]
+    assert found == [True, False]
 
 
 def test_urls_folders_and_names_that_look_like_globs(scored, jsonl):

@@ -15,7 +15,7 @@ _STYLES = ("solid", "dashed", "dotted")
 
 
 def roc_curves(sides: dict[str, Sides]) -> Figure:
-    figure = blank(7.2, 4.4)
+    figure = blank(6.6, 4.4)
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], color="gray", linestyle=":", linewidth=1)
     for i, row in enumerate(roc_table(sides).sort_values("auroc", ascending=False).itertuples()):
@@ -23,7 +23,7 @@ def roc_curves(sides: dict[str, Sides]) -> Figure:
         label = f"{row.auroc:.3f}  {short(row.measure)}"
         dashes = _STYLES[lap % len(_STYLES)]
         axes.plot(*curve(*sides[row.measure]), label=label, color=COLOURS[colour], linestyle=dashes, clip_on=False)
-    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="False positives", ylabel="True positives", aspect="equal")
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="False positives", ylabel="True positives")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside right center", title="AUROC", alignment="left", frameon=False)
