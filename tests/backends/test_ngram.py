@@ -6,7 +6,9 @@ import subprocess
 import sys
 import unicodedata
 from pathlib import Path
+from unittest.mock import create_autospec
 
+import numpy as np
 import pandas as pd
 import pytest
 import sentencepiece
@@ -17,7 +19,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import logprobe as lp
+from logprobe.backends.ngram.backend import NgramBackend
 from logprobe.backends.ngram.ccnet import normalised
+from logprobe.backends.ngram.pieces import PieceCutter
 
 in_kenlm = pytest.mark.needs("kenlm")
 SENTENCES = [sentence.split() for sentence in tiny.STORY.split(". ")]
@@ -85,6 +89,34 @@ def test_ccnets_normalisation(line):
     assert len(origin) == len(string)
 
 
+@pytest.fixture(scope="module", params=[{}, {"byte_fallback": True, "vocab_size": 310}, {"add_dummy_prefix": False}])
+def piece_file(request, tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("pieces") / "sp"
+    lines = [" ".join(words) for words in SENTENCES] + ["é <unk>"]
+    options = {"vocab_size": 55, "minloglevel": 2} | request.param
+    sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(lines), model_prefix=prefix, **options)
+    return prefix.with_suffix(".model")
+
+
+@given(
+    st.lists(
+        st.sampled_from(["the", " ferry", " ", "é", "ﬁ", "寿", "\n", "\t", "\x01", "▁", "<unk>", "x"]), max_size=12
+    )
+)
+def test_offsets_from_lengths_are_sentencepieces_own(piece_file, parts):
+    string = "".join(parts) + "\n"
+    processor = sentencepiece.SentencePieceProcessor(model_file=str(piece_file))
+    expected = []
+    base = 0
+    for line in string.split("\n"):
+        cut = processor.encode(line, return_type="offset_mapping")
+        spans = zip(cut["pieces"], cut["offsets"], strict=True)
+        expected += [(hash(piece), base + start, base + end) for piece, (start, end) in spans]
+        base += len(line) + 1
+    cutter = PieceCutter(piece_file, lambda pieces: np.array(list(map(hash, pieces)), np.int64))
+    assert list(zip(*cutter.cut(string), strict=True)) == expected
+
+
 @in_kenlm
 def test_with_sentencepiece_and_ccnet(tmp_path, arpa):
     lines = [plainly_normalised(" ".join(words)) for words in SENTENCES] + ["cafe 00 - ..."]
@@ -128,3 +160,22 @@ def test_a_corpus_is_scored_without_torch(arpa, tmp_path):
     subprocess.run([sys.executable, "-c", program, arpa, tmp_path / "a.jsonl", tmp_path / "out"], check=True)
     scored = pd.concat(map(pd.read_parquet, (tmp_path / "out").glob("*.parquet")))
     assert_allclose(scored.logprob, by_kenlm(arpa, TEXTS), rtol=1e-5)
+
+
+@in_kenlm
+@pytest.mark.filterwarnings("ignore::logprobe.LogprobeWarning")
+@pytest.mark.parametrize(
+    "options", [{}, {"eos": True}, {"eos": True, "markers": True}, {"bos": False}, {"context": "the"}]
+)
+def test_a_corpus_of_totals_is_that_of_its_tokens(arpa, tmp_path, monkeypatch, options):
+    odd = ["", " \n", "the zebra\xa0é 寿司を", "<s> the </s> dog <s> tea </s>", "\ntea\r\n\nthe", "the dog " * 100_000]
+    pd.DataFrame({"text": TEXTS + odd}).to_parquet(tmp_path / "a.parquet")
+    slow = lp.score_corpus(arpa, tmp_path / "a.parquet", tmp_path / "slow", tokens=True, **options)
+    monkeypatch.setattr(
+        NgramBackend, "totals", totals := create_autospec(NgramBackend.totals, side_effect=NgramBackend.totals)
+    )
+    fast = lp.score_corpus(arpa, tmp_path / "a.parquet", tmp_path / "fast", **options)
+    assert totals.called == options.keys().isdisjoint(["bos", "context"])
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "fast"), pd.read_parquet(tmp_path / "slow"), rtol=1e-5)
+    assert fast["logprob"] == pytest.approx(slow["logprob"], rel=1e-6)
+    assert (fast["n_scored"], fast["n_unknown"]) == (slow["n_scored"], slow["n_unknown"])

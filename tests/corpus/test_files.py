@@ -20,9 +20,9 @@ from hypothesis import strategies as st
 
 import logprobe as lp
 from logprobe.corpus.manifest import reading_of
-from logprobe.files.finding import is_data
 from logprobe.corpus.schema import array_of, merge_into, shape_of, storable, types_in
 from logprobe.files import chunks, sources
+from logprobe.files.finding import is_data
 from logprobe.files.lines import lines_in
 from logprobe.files.reader import read_records, records_from
 from logprobe.files.record import Layout

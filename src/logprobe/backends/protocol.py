@@ -1,4 +1,4 @@
-"""The seam: a back end takes a plan and what to read, and returns arrays. docs/architecture.md shows a small one."""
+"""The seam: a back end takes a plan and what to read, and returns arrays. docs/extending.md shows a small one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -35,6 +35,7 @@ class Abilities:
     packing: Packing | None = None  # how far rows may be cut short and joined into trees. By default not at all.
     batch_tokens: int = 2048  # about how many it takes in at once
     most_top: int | None = None  # of the likeliest tokens, if it has a limit
+    has_totals: bool = False  # `Backend.totals` is much faster than reading each token
     has_floor: bool = False  # it gives NaN for a token that is too unlikely for it to report
 
     def has(self, insight: Insight) -> bool:
@@ -145,6 +146,10 @@ class Backend(ABC):
 
         One that has this can leave `run` to `logits.read_logits`, and can run in step with any other that has.
         """
+        raise NotImplementedError
+
+    def totals(self, ids: Ints, bounds: Ints) -> Floats:
+        """The log-probability of each whole `ids[bounds[i]:bounds[i + 1]]` after the start tokens, with no window."""
         raise NotImplementedError
 
     @property

@@ -147,7 +147,7 @@ def _scored(
     passages: Passages, options: Options, measures: Sequence[Measure], progress: bool | None, backend: Backend
 ) -> Scores:
     scores = prepare(backend, passages, options).score(measures, progress)
-    scores.texts.loc[has_gaps(scores), "logprob":] = np.nan
+    scores.texts.loc[has_gaps(scores.texts, scores.tokens), "logprob":] = np.nan
     return scores
 
 

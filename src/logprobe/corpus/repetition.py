@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from logprobe.ragged import Floats
 from logprobe.scoring.job import Job, Measure, Summary, Tables
 
 _SPAN = 16
@@ -13,7 +14,11 @@ class Repetition(Measure):
     needs_every_token = False
 
     def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
-        tables["texts"]["repetition"] = np.array([repetition(text) for text in job.passages.texts], float)
+        tables["texts"]["repetition"] = repetitions(job.passages.texts)
+
+
+def repetitions(texts: list[str]) -> Floats:
+    return np.array([repetition(text) for text in texts], float)
 
 
 def repetition(text: str) -> float:

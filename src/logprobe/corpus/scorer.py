@@ -17,13 +17,14 @@ from logprobe.backends.stored import Stored
 from logprobe.corpus.contexts import Contexts
 from logprobe.corpus.documents import Document
 from logprobe.corpus.manifest import Input, Piece
-from logprobe.corpus.repetition import Repetition
+from logprobe.corpus.repetition import Repetition, repetitions
 from logprobe.files.chunks import is_seekable
 from logprobe.files.reader import records_from
 from logprobe.files.record import Reading, Record
 from logprobe.scores.scores import Scores
-from logprobe.scoring.job import Job, prepare
+from logprobe.scoring.job import Job, Measure, Tables, prepare
 from logprobe.scoring.options import Options
+from logprobe.scoring.totals import takes_totals, text_totals
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,18 @@ class Scorer:
         return additions.applied(prepare(self.backend, passages, self.recipe.options, quiet=True))
 
     def score(self, job: Job) -> Scores:
-        return job.score([Repetition(), *self.recipe.additions.measures(self._backends[1])])
+        return job.score([Repetition(), *self._measures])
+
+    def tables(self, job: Job, with_tokens: bool) -> Tables:
+        """The texts, and the tokens unless they can be done without."""
+        if takes_totals(job) and not (with_tokens or self._measures):
+            return {"texts": text_totals(job).assign(repetition=repetitions(job.passages.texts))}
+        scores = self.score(job)
+        return {"texts": scores.texts, "tokens": scores.tokens}
+
+    @property
+    def _measures(self) -> list[Measure]:
+        return self.recipe.additions.measures(self._backends[1])
 
     def records(self, each: Input, reading: Reading, piece: Piece) -> Iterator[Record]:
         """Some files can't be entered in the middle, so the stream is kept for a later piece of the same."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -24,8 +25,8 @@ from logprobe.files.formats.batches import rows_at
 from logprobe.files.record import Record
 from logprobe.files.sources import check_unchanged
 from logprobe.files.writing.atomic import replacing
-from logprobe.scores.scores import Scores, has_gaps
-from logprobe.scoring.job import Job, cut_contexts
+from logprobe.scores.scores import has_gaps
+from logprobe.scoring.job import Job, Tables, cut_contexts
 from logprobe.scoring.meanwhile import ahead
 from logprobe.tokens.template import RefusedConversation
 
@@ -77,10 +78,10 @@ def score_shard(run: Run, shard: Shard) -> Counts:
             counts = Counts()
             prepared = (each for batch in _batches(run, shard, scorer, aside) for each in _jobs(batch, scorer, aside))
             for batch, ready in inner.enter_context(closing(ahead(prepared))):
-                scored = scorer.score(ready)
-                scores.write_table(_document_table(run.manifest, batch, scored))
+                scored = scorer.tables(ready, run.manifest.settings["tokens"])
+                scores.write_table(_document_table(run.manifest, batch, scored["texts"]))
                 if run.manifest.settings["tokens"]:
-                    tokens.write_table(_token_table(batch, scored))
+                    tokens.write_table(_token_table(batch, scored["tokens"]))
                 counts += (added := _counts(scored, ready))
                 if run.report is not None:
                     run.report(added, sum(each.document.weight for each in batch))
@@ -199,7 +200,7 @@ def _origin(entry: _Entry) -> tuple[str, int | None]:
     return entry.input.source.url, id(entry.record.cells[0]) if entry.input.layout.in_batches else None
 
 
-def _document_table(manifest: Manifest, batch: list[_Entry], scored: Scores) -> pa.Table:
+def _document_table(manifest: Manifest, batch: list[_Entry], texts: pd.DataFrame) -> pa.Table:
     parts = [_user_table(manifest, list(own)) for _, own in groupby(batch, _origin)]
     users = pa.concat_tables(parts or [manifest.schema.empty_table()])
     ours = {
@@ -207,7 +208,7 @@ def _document_table(manifest: Manifest, batch: list[_Entry], scored: Scores) -> 
         "row": pa.array([each.row for each in batch], pa.int64()),
         "text_id": pa.array([each.text_id for each in batch], pa.int64()),
         "line": pa.array([each.record.line for each in batch], pa.int64()),
-        **{name: _plain(column) for name, column in scored.texts.drop(columns=["text_id", "text"]).items()},
+        **{name: _plain(column) for name, column in texts.drop(columns=["text_id", "text"]).items()},
     }
     columns = [(stored, ours[name]) for name, stored in manifest.columns.items()]
     return pa.table(dict([*columns[:2], *zip(users.column_names, users.columns, strict=True), *columns[2:]]))
@@ -231,9 +232,9 @@ def _user_table(manifest: Manifest, entries: list[_Entry]) -> pa.Table:
     return pa.table([column(field.name, field.type) for field in manifest.schema], schema=manifest.schema)
 
 
-def _token_table(batch: list[_Entry], scored: Scores) -> pa.Table:
-    text_id = np.array([each.text_id for each in batch], np.int64)[scored.tokens.text_id.to_numpy()]
-    return pa.table({name: _plain(column) for name, column in scored.tokens.assign(text_id=text_id).items()})
+def _token_table(batch: list[_Entry], tokens: pd.DataFrame) -> pa.Table:
+    text_id = np.array([each.text_id for each in batch], np.int64)[tokens.text_id.to_numpy()]
+    return pa.table({name: _plain(column) for name, column in tokens.assign(text_id=text_id).items()})
 
 
 def _plain(column: Any) -> pa.Array:
@@ -241,11 +242,11 @@ def _plain(column: Any) -> pa.Array:
     return array.cast(pa.string()) if pa.types.is_large_string(array.type) else array
 
 
-def _counts(scored: Scores, job: Job) -> Counts:
+def _counts(scored: Tables, job: Job) -> Counts:
     tokenized = job.tokenized
-    summary = scored.summary
-    figures = {name: summary[name] for name in ("n_tokens", "n_scored", "n_unknown")}
+    texts = scored["texts"]
+    figures = {name: int(texts[name].sum()) for name in ("n_tokens", "n_scored", "n_unknown")}
     figures |= {"n_marked": tokenized.n_marked, "n_left_out": tokenized.n_left_out}
     figures["n_cut"] = len(cut_contexts(job.objective, job.encoded)) + tokenized.n_cut
-    figures["n_gaps"] = int(has_gaps(scored).sum()) if job.backend.abilities.has_floor else 0
-    return Counts(n_documents=summary["n_texts"], logprob=summary["logprob"] or 0.0, **figures)
+    figures["n_gaps"] = int(has_gaps(texts, scored["tokens"]).sum()) if job.backend.abilities.has_floor else 0
+    return Counts(n_documents=len(texts), logprob=float(texts.logprob.sum()), **figures)

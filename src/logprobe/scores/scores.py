@@ -218,10 +218,9 @@ def tables_of(scores: Scores) -> dict[str, pd.DataFrame]:
     return scores._tables
 
 
-def has_gaps(scores: Scores) -> pd.Series:
+def has_gaps(texts: pd.DataFrame, tokens: pd.DataFrame) -> pd.Series:
     """For each text, whether a server has left a token of it without a value, so that its total is too good."""
-    tokens = scores.tokens
-    return scores.texts.text_id.isin(tokens.text_id[tokens.logprob.isna() & (tokens.context_length > 0)])
+    return texts.text_id.isin(tokens.text_id[tokens.logprob.isna() & (tokens.context_length > 0)])
 
 
 def table_by(scores: Scores, by: str) -> pd.DataFrame:

@@ -54,13 +54,13 @@ def build_tables(
     tables = {
         "tokens": token_table | tokens.optional,
         "words": outline.words | span_scores(tokens, outline.in_words),
-        "texts": _text_table(outline.texts, costs, n_unknown, method, sampling),
+        "texts": text_table(outline.texts, costs, n_unknown, method, sampling),
     }
     if tokens.boundary is not None:
         tables["texts"] |= _corrected_texts(tables["texts"]["logprob"], tokens.text, *tokens.boundary)
     if outline.in_parts is not None:
         tables["parts"] = _with_gaps(span_scores(tokens, outline.in_parts), outline.is_filled)
-    frames = {name: _frame(table) for name, table in tables.items()}
+    frames = {name: as_frame(table) for name, table in tables.items()}
     return frames, summarise(tables["texts"], costs, tokens.optional.get("rank"), sampling)
 
 
@@ -92,7 +92,7 @@ def _with_gaps(scores: Columns, filled: Bools) -> Columns:
     return spread
 
 
-def _frame(columns: Columns) -> pd.DataFrame:
+def as_frame(columns: Columns) -> pd.DataFrame:
     def series(name: str, values: Any) -> Any:
         if not isinstance(values, pa.Array):
             return values
@@ -139,9 +139,9 @@ def bits(logprob: Floats) -> Floats:
     return 0.0 - logprob / math.log(2)  # a certain token costs 0, not -0
 
 
-def _text_table(texts: Columns, costs: TokenCosts, n_unknown: Ints, method: str, sampling: Sampling) -> Columns:
+def text_table(texts: Columns, costs: TokenCosts, n_unknown: Ints, method: str, sampling: Sampling) -> Columns:
     n = len(costs.n_tokens)
-    n_scored = np.bincount(costs.text, minlength=n)
+    n_scored = np.bincount(costs.text, costs.tokens, n).astype(np.int64)
     nats = np.where(n_scored > 0, np.bincount(costs.text, costs.nats, n), np.nan)
 
     def per(units: Ints) -> Floats:

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from itertools import chain, pairwise
 from operator import itemgetter
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from logprobe.backends.files import digest_of_files, existing
 from logprobe.backends.identity import Identity
@@ -23,6 +26,7 @@ from logprobe.ragged import Floats, Ints, bounds_of, ranges
 
 _SUFFIXES = (".arpa", ".arpa.gz", ".arpa.bz2", ".arpa.xz", ".arpa.bin", ".klm", ".binary")
 _SENTENCES_AT_ONCE = 1024
+_LONGEST_SUM = 2000  # words. KenLM adds in float32, which is good to a millionth of the sum up to here.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -59,15 +63,33 @@ class NgramBackend(Backend):
             report(own.stop, len(ids))
         return values
 
+    def totals(self, ids: Ints, bounds: Ints) -> Floats:
+        edges = np.union1d(bounds, np.flatnonzero((ids == END) | (ids == START)) + 1)
+        sentences = pa.LargeListArray.from_arrays(edges, self.vocabulary.spellings.take(ids))
+        spelled = pc.binary_join(sentences, pa.scalar(b" ", pa.large_binary())).to_pylist()
+        sums = list(map(self._sum, spelled, np.diff(edges).tolist()))
+        text = np.searchsorted(bounds, edges[:-1], "right") - 1
+        return np.bincount(text, sums, len(bounds) - 1).astype(float) * math.log(10)
+
+    def _sum(self, sentence: bytes, n_words: int) -> float:
+        if n_words <= _LONGEST_SUM:
+            return self.module.score(sentence, True, False)
+        return math.fsum(map(itemgetter(0), self.module.full_scores(sentence, True, False)))
+
     def identity(self, afresh: bool = False) -> Identity:
         return Identity(self.weights, self.vocabulary.digest)
 
     @property
     def abilities(self) -> Abilities:
-        return Abilities(batch_tokens=2**14)
+        return Abilities(batch_tokens=2**14, has_totals=True)
 
     def settings(self) -> dict[str, Any]:
-        return {"engine": f"KenLM, order {self.module.order}", "versions": {"kenlm": version("kenlm")}}
+        return {"engine": f"KenLM, order {self.module.order}", "versions": {"kenlm": _kenlm_version()}}
+
+
+@cache
+def _kenlm_version() -> str:
+    return version("kenlm")
 
 
 def is_ngram(name: str) -> bool:

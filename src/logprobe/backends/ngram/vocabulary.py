@@ -1,17 +1,17 @@
 """Text as an n-gram model's words. Each line is a sentence, so `</s>` closes every line but a text's last."""
 
 from functools import cached_property
-from itertools import chain, repeat
-from pathlib import Path
-from typing import Any
+from itertools import repeat
 
 import numpy as np
+import pyarrow as pa
 
 from logprobe.backends.files import existing
 from logprobe.backends.ngram.ccnet import normalised
+from logprobe.backends.ngram.pieces import PieceCutter
 from logprobe.backends.ngram.words import MARKERS
-from logprobe.errors import LogprobeError, first_line, optional_module
-from logprobe.ragged import Ints, bounds_of, changes
+from logprobe.errors import LogprobeError
+from logprobe.ragged import Ints, changes
 from logprobe.text.characters import Characters
 from logprobe.tokens.listed import ListedVocabulary, TokenList
 from logprobe.tokens.vocabulary import Pieces
@@ -33,7 +33,7 @@ class NgramVocabulary(ListedVocabulary):
         self._normalises = file.partition(":")[0] == _CCNET
         if self._normalises:
             file = file.partition(":")[2]
-        self._sentencepiece = _opened(existing(file)) if file else None
+        self._sentencepiece = PieceCutter(existing(file), self._ids) if file else None
         self._check_pieces()
 
     def tokenize(self, strings: list[str], markers: bool = False) -> Pieces:
@@ -72,24 +72,18 @@ class NgramVocabulary(ListedVocabulary):
     def words(self) -> np.ndarray:
         return np.array(self.tokenizer.tokens, object)
 
+    @cached_property
+    def spellings(self) -> pa.Array:
+        return pa.array(self.tokenizer.tokens, pa.large_binary())
+
     def _cut(self, characters: Characters) -> tuple[Ints, Ints, Ints]:
         """Each token's id, start and end."""
         if self._sentencepiece is not None:
-            return self._in_pieces(characters.string)
+            return self._sentencepiece.cut(characters.string)
         is_solid = ~_SEPARATES.take(characters.codes, mode="clip")
         start, end = np.flatnonzero(np.diff(is_solid, prepend=False)).reshape(-1, 2).T
         coded = characters.slices(start, end).dictionary_encode()
         return self._ids(coded.dictionary.to_pylist())[coded.indices.to_numpy()], start, end
-
-    def _in_pieces(self, string: str) -> tuple[Ints, Ints, Ints]:
-        assert self._sentencepiece is not None
-        lines = string.split("\n")
-        cut = self._sentencepiece.encode(lines, return_type="offset_mapping")
-        ids = self._ids(list(chain.from_iterable(line["pieces"] for line in cut)))
-        spans = chain.from_iterable(line["offsets"] for line in cut)
-        offsets = np.fromiter(chain.from_iterable(spans), np.int64, 2 * len(ids))
-        base = np.repeat(bounds_of([len(line) + 1 for line in lines])[:-1], [len(line["ids"]) for line in cut])
-        return ids, offsets[0::2] + base, offsets[1::2] + base
 
     def _ids(self, words: list[str]) -> Ints:
         return np.fromiter(map(self.tokenizer.get_vocab().get, words, repeat(UNKNOWN)), np.int64, len(words))
@@ -110,11 +104,3 @@ class NgramVocabulary(ListedVocabulary):
 def _among(edges: Ints, places: Ints) -> Ints:
     """How many of the edges each place has reached. Both ascend, and the edges are few."""
     return np.repeat(np.arange(len(edges) + 1), np.diff(np.searchsorted(places, edges), prepend=0, append=len(places)))
-
-
-def _opened(path: Path) -> Any:
-    sentencepiece = optional_module("sentencepiece", "ngram", "A SentencePiece tokenizer")
-    try:
-        return sentencepiece.SentencePieceProcessor(model_file=str(path))
-    except (OSError, RuntimeError) as error:
-        raise LogprobeError(f"{path} is no SentencePiece model ({first_line(error)}). Give its .model file.") from error
