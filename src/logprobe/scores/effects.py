@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+import scipy  # whose parts load at their first use
 
 from logprobe.errors import LogprobeError
 from logprobe.scores.observations import Observations
@@ -90,7 +90,7 @@ def _moments(data: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def _with_interval(moments: pd.DataFrame, freedom: Any) -> pd.DataFrame:
-    margin = moments["sem"] * stdtrit(np.maximum(freedom, 1), 0.975)
+    margin = moments["sem"] * scipy.special.stdtrit(np.maximum(freedom, 1), 0.975)
     mean = moments["mean"]
     keys = moments.drop(columns=["count", "mean", "sem"])
     return keys.assign(n=moments["count"], bits=mean, ci_low=mean - margin, ci_high=mean + margin)

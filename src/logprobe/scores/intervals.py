@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+import scipy  # whose parts load at their first use
 
 from logprobe.ragged import Floats, Ints, changes
 
@@ -51,6 +51,6 @@ def bootstrap_interval(draws: Floats, n_units: int) -> tuple[float, float]:
     """Percentiles of the draws, moved outward by as much as a t-interval is wider than a normal one with few units."""
     if n_units < _ENOUGH_UNITS:
         return math.nan, math.nan
-    tail = ndtr(math.sqrt(n_units / (n_units - 1)) * stdtrit(n_units - 1, 0.025))
+    tail = scipy.special.ndtr(math.sqrt(n_units / (n_units - 1)) * scipy.special.stdtrit(n_units - 1, 0.025))
     low, high = np.quantile(draws, [tail, 1 - tail]).tolist()
     return low, high

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from logprobe.files.writing.values import cells
+from logprobe.ragged import changes
 from logprobe.scores.conditions import perplexity_name
 from logprobe.scores.groups import users_columns
 from logprobe.scores.rows import our_column
@@ -61,7 +62,7 @@ class Differences:
 def listing_of(scores: Scores, n_texts: int, differences: Differences | None = None) -> Listing:
     """Of the first texts."""
     texts = scores.texts.head(n_texts).drop(columns="method", errors="ignore")
-    words = scores.words[scores.words.text_id < n_texts]
+    words = scores.words.head(scores.words.text_id.searchsorted(n_texts))
     measure = perplexity_name(scores.settings)
     is_corrected = "surprisal_corrected_bits" in words and differences is None  # models are compared without
     bits = "surprisal_corrected_bits" if is_corrected else "surprisal_bits"
@@ -116,9 +117,13 @@ def _row_numbers(scores: Scores) -> pd.Series:
 
 
 def _largest_in_each_text(words: pd.DataFrame, size: pd.Series) -> pd.DataFrame:
-    size = size.reindex(words.index).dropna()
-    largest = size.groupby(words.text_id).idxmax()
-    return words.loc[largest].assign(size=size[largest]).set_index("text_id")
+    sizes = size.reindex(words.index).to_numpy(float)
+    text_id = words.text_id.to_numpy()
+    most = np.full(text_id.max(initial=0) + 1, np.nan)
+    np.fmax.at(most, text_id, sizes)
+    largest = np.flatnonzero(sizes == most[text_id])
+    largest = largest[changes(text_id[largest])]  # the first of equals
+    return words.iloc[largest].assign(size=sizes[largest]).set_index("text_id")
 
 
 def _text_landmark(title: str, size: pd.Series) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit, ndtri
+import scipy  # whose parts load at their first use
 
 from logprobe.errors import LogprobeError, warn
 from logprobe.files.columns import find_column, listed
@@ -69,8 +69,10 @@ def _area(positives: Floats, negatives: Floats) -> tuple[float, float, float]:
         variance = beaten.var(ddof=1) / len(positives) + _share_below(negatives, positives).var(ddof=1) / len(negatives)
     if variance < 1e-18:
         return area, *wilson(area * n_fewer, n_fewer)
-    margin = ndtri(0.975) * math.sqrt(variance) / (area * (1 - area))
-    return area, float(expit(logit(area) - margin)), float(expit(logit(area) + margin))
+    margin = scipy.special.ndtri(0.975) * math.sqrt(variance) / (area * (1 - area))
+    centre = scipy.special.logit(area)
+    low, high = scipy.special.expit([centre - margin, centre + margin]).tolist()
+    return area, low, high
 
 
 def _share_below(values: Floats, others: Floats) -> Floats:

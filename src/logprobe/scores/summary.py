@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.special import stdtrit
+import scipy  # whose parts load at their first use
 
 from logprobe.ragged import Floats, Ints, changes
 from logprobe.scores.intervals import has_enough_texts
@@ -37,7 +37,7 @@ def summarise(texts: dict[str, Any], costs: TokenCosts, rank: pa.Array | None, s
     if sampling == "none":
         unit, errors_over = _independent_units(costs.text)
         mean, error = _ratio(costs.nats, np.ones_like(unit) if costs.tokens is None else costs.tokens, unit)
-        margin = error * stdtrit(max(unit.max(initial=0), 1), 0.975)
+        margin = error * scipy.special.stdtrit(max(unit.max(initial=0), 1), 0.975)
         low = mean - margin
         high = mean + margin
         word = _ratio(costs.nats, costs.words, unit)
@@ -116,7 +116,7 @@ def sample_intervals(group: Ints, nats: Floats, population: Ints, sampling: Samp
         if sampling == "tokens":
             variance = np.where(n < population, variance * (1 - n / population), 0 * mean)
         error = np.sqrt(variance) if sampling != "uneven" else np.full(len(n), np.nan)
-        factor = exp(error / np.maximum(mean, 1e-12) * stdtrit(np.maximum(n - 1, 1), 0.975))
+        factor = exp(error / np.maximum(mean, 1e-12) * scipy.special.stdtrit(np.maximum(n - 1, 1), 0.975))
         return error, mean / factor, mean * factor
 
 

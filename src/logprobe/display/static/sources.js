@@ -70,15 +70,21 @@ class HeldTexts {
     const { data, tables } = this;
     const [base, end] = this.bounds(id);
     const origin = { start: base, end: base, word: this.firstWord[id] };
-    const part = (table, first, at = id) => {
-      const own = (name) => Array.from(table[name].subarray(first[at], first[at + 1]), (value) => nullable(value - (origin[name] ?? 0)));
+    const part = (table, first) => {
+      const own = (name) => Array.from(table[name].subarray(first[id], first[id + 1]), (value) => nullable(value - (origin[name] ?? 0)));
       return Object.fromEntries(Object.keys(table).map((name) => [name, own(name)]));
     };
     const tokens = part(tables.tokens, this.firstToken);
     if (tokens.n_top) {
-      const rows = Array.from(tokens.n_top.keys(), (i) => part(tables.top, this.firstAlternative, this.firstToken[id] + i));
-      tokens.top_tokens = rows.map((row) => row.top_label.map((label) => this.labels[label]));
-      tokens.top_logprobs = rows.map((row) => row.top_logprob);
+      const starts = this.firstAlternative.subarray(this.firstToken[id]);
+      const rows = (column, convert) =>
+        tokens.n_top.map((n, i) => {
+          const row = [];
+          for (let at = starts[i]; at < starts[i] + n; at++) row.push(convert(column[at]));
+          return row;
+        });
+      tokens.top_tokens = rows(tables.top.top_label, (label) => this.labels[label]);
+      tokens.top_logprobs = rows(tables.top.top_logprob, nullable);
     }
     const { start, text } = this.contexts;
     const [first, stop] = [base, end + 1].map((offset) => firstWhere(start.length, (i) => start[i] >= offset));
