@@ -86,4 +86,4 @@ if __name__ == "__main__":
     if args.lambada:
         lambada(loaded, args.lambada, args.questions)
     if args.stories:
-        measures(lp.load("openai-community/gpt2"), args.stories, 12, 3)
+        measures(lp.load("openai-community/gpt2"), args.stories, 6, 7)
