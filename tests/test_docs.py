@@ -99,6 +99,7 @@ def test_each_verbs_help_has_examples_that_run(shell, monkeypatch):
     for verb, lines in EXAMPLES.items():
         shown = shell(f"logprobe {verb} --help").out
         assert f"logprobe {verb} " in shown.partition("For example")[2]
+        assert re.findall(r"--[\w-]+…", shown) == []
         for line in lines:
             ran = shell(f"logprobe {line}")
             assert ran.status == 0, (line, ran.err)

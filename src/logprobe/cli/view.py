@@ -19,8 +19,8 @@ class ViewerFlags:
     tokenizer: Annotated[str | None, option("Model", "The first model's, if it is a server or has none.")] = None
     device: shared.Device = None
     dtype: shared.Dtype = None
-    mask_probability: Annotated[float | None, option("Page", "Where the slider starts. By default 0.15.")] = None
-    mask_probability_range: Annotated[str | None, option("Page", "The slider's ends. By default 0.01,1.")] = None
+    mask_probability: Annotated[float | None, option("Masking", "Where the slider starts. By default 0.15.")] = None
+    mask_probability_range: Annotated[str | None, option("Masking", "The slider's ends. By default 0.01,1.")] = None
     palette: Annotated[Literal["classic", "colorblind"] | None, option("Page", "The colours to start with.")] = None
     gray: Annotated[str | None, option("Page", "The colour of unanalysed tokens. By default 200,200,200.")] = None
     baseline_perplexity: Annotated[
