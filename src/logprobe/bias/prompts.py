@@ -12,7 +12,8 @@ from logprobe.checks import share, whole_number
 from logprobe.errors import LogprobeError, warn
 from logprobe.ragged import Ints
 from logprobe.scoring.job import checked_tokens
-from logprobe.scoring.objectives import checked_frame, sees_ahead
+from logprobe.scoring.objectives.kinds import sees_ahead
+from logprobe.scoring.objectives.objective import checked_frame
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
 from logprobe.tokens.encoding import encode

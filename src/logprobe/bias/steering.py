@@ -18,7 +18,8 @@ from logprobe.bias.biases import Bias, find_biases, frequency_bias, state_bias, 
 from logprobe.bias.result import HeadBias
 from logprobe.errors import LogprobeError, warn
 from logprobe.scoring.measures.unigrams import Unigrams, checked_unigrams
-from logprobe.scoring.objectives import checked_frame, sees_ahead
+from logprobe.scoring.objectives.kinds import sees_ahead
+from logprobe.scoring.objectives.objective import checked_frame
 from logprobe.scoring.settings import UNSTEERED
 
 _OWN_TEXTS, _OWN_TOKENS = 8, 64

@@ -25,7 +25,7 @@ from logprobe.errors import LogprobeError
 from logprobe.ragged import Ints, bounds_of
 from logprobe.scores.summary import exp
 from logprobe.scoring.job import prepare
-from logprobe.scoring.objectives import sees_ahead
+from logprobe.scoring.objectives.kinds import sees_ahead
 from logprobe.scoring.options import Options
 from logprobe.scoring.settings import model_settings
 from logprobe.text.passages import passages_of

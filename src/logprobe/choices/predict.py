@@ -17,7 +17,8 @@ from logprobe.errors import LogprobeError, warn
 from logprobe.files.columns import Names
 from logprobe.ragged import Floats, changes
 from logprobe.scores.rows import beside_rows
-from logprobe.scoring.objectives import Objective, objective_for
+from logprobe.scoring.objectives.kinds import objective_for, sees_ahead
+from logprobe.scoring.objectives.objective import Objective
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import check_ids, score_tokens
 from logprobe.text.characters import Characters
@@ -90,7 +91,7 @@ def predict(
             )
         prompts = _prompts(objective, passages)
     else:
-        if backend.kind != "causal":
+        if sees_ahead(backend) or backend.encoder is not None:
             raise LogprobeError(
                 f"A conversation needs a causal chat model, and {backend.name} is {backend.kind}. Use one."
             )

@@ -14,7 +14,7 @@ from logprobe.errors import LogprobeError, warn
 from logprobe.ragged import Bools, changes
 from logprobe.scores.scores import has_gaps
 from logprobe.scoring.job import prepare
-from logprobe.scoring.objectives import sees_ahead
+from logprobe.scoring.objectives.kinds import sees_ahead
 from logprobe.scoring.options import Options
 from logprobe.text.passages import after_leads
 

@@ -11,7 +11,7 @@ from logprobe.backends.protocol import Readings, Report, Wanted
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError, warn
 from logprobe.ragged import Floats, Ints, bounds_of
-from logprobe.scoring.objectives import Objective
+from logprobe.scoring.objectives.objective import Objective
 from logprobe.scoring.readings import check_ids, with_ends
 from logprobe.tokens.encoding import Encoded, encode, without_frame
 

@@ -17,7 +17,7 @@ from logprobe.ragged import Bools
 from logprobe.scores.scores import Scores
 from logprobe.scoring.in_step import are_kin, why_not_in_step
 from logprobe.scoring.job import Job, prepare
-from logprobe.scoring.objectives import usual_window
+from logprobe.scoring.objectives.kinds import usual_window
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import check_ids, scored_tokens, with_ends
 from logprobe.text.passages import Passages

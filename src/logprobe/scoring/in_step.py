@@ -4,7 +4,7 @@ import numpy as np
 
 from logprobe.backends.protocol import Backend
 from logprobe.scoring.job import Job
-from logprobe.scoring.objectives import sees_ahead
+from logprobe.scoring.objectives.kinds import sees_ahead
 
 
 def are_kin(first: Backend, other: Backend) -> bool:

@@ -22,7 +22,8 @@ from logprobe.scores.summary import Sampling
 from logprobe.scores.tables import ScoredTokens, build_tables
 from logprobe.scoring.contexts import context_table
 from logprobe.scoring.meanwhile import meanwhile
-from logprobe.scoring.objectives import Objective, objective_for
+from logprobe.scoring.objectives.kinds import objective_for
+from logprobe.scoring.objectives.objective import Objective
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import check_ids, score_tokens, with_ends
 from logprobe.scoring.settings import settings_of, template_settings

@@ -12,7 +12,7 @@ from logprobe.errors import LogprobeError, warn
 from logprobe.ragged import Bools, Floats, Ints, bounds_of, selecting
 from logprobe.scores.tables import ScoredTokens, strings
 from logprobe.scoring.boundary import boundary_factors
-from logprobe.scoring.objectives import Objective
+from logprobe.scoring.objectives.objective import Objective
 from logprobe.tokens.encoding import Encoded, with_end_token
 
 

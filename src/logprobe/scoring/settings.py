@@ -6,7 +6,7 @@ from typing import Any
 
 from logprobe.backends.identity import digest_of
 from logprobe.backends.protocol import Backend, dtype_name
-from logprobe.scoring.objectives import Objective
+from logprobe.scoring.objectives.objective import Objective
 from logprobe.tokens.dates import DATE
 from logprobe.version import __version__
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from logprobe.backends.protocol import Backend
 from logprobe.nn.masking import IGNORED, mask_tokens
 from logprobe.ragged import Bools, Ints, bounds_of
-from logprobe.scoring.objectives import checked_frame
+from logprobe.scoring.objectives.objective import checked_frame
 from logprobe.training.tokens import Tokens
 from logprobe.training.windows import answer_windows
 

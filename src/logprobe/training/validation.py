@@ -8,7 +8,9 @@ from logprobe.backends.protocol import Backend, Wanted
 from logprobe.plans import sampling
 from logprobe.plans.masks import plan_draws
 from logprobe.ragged import Bools, Ints, bounds_of, changes, owners, ranges
-from logprobe.scoring.objectives import Causal, Masked, objective_for
+from logprobe.scoring.objectives.causal import Causal
+from logprobe.scoring.objectives.kinds import objective_for
+from logprobe.scoring.objectives.masked import Masked
 from logprobe.scoring.options import Options
 from logprobe.training.tokens import Tokens
 

@@ -19,7 +19,8 @@ from logprobe.scores.scores import Scores
 from logprobe.scores.summary import Sampling, exp
 from logprobe.scoring.contexts import context_table
 from logprobe.scoring.job import Summary, Tables, prepare
-from logprobe.scoring.objectives import Masked, objective_for
+from logprobe.scoring.objectives.kinds import objective_for
+from logprobe.scoring.objectives.masked import Masked
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import scored_tokens
 from logprobe.text.passages import passages_of

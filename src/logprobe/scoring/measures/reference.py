@@ -12,7 +12,7 @@ from logprobe.plans.trees import common_packing
 from logprobe.scoring.in_step import are_kin, why_not_in_step
 from logprobe.scoring.job import Job, Measure, Summary, Tables, prepare
 from logprobe.scoring.measures.detection import scored
-from logprobe.scoring.objectives import sees_ahead
+from logprobe.scoring.objectives.kinds import sees_ahead
 
 
 @dataclass(frozen=True)

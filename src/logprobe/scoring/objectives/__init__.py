@@ -1,0 +1,1 @@
+"""How each kind of model turns tokens into a plan, and which options apply to it."""
