@@ -10,4 +10,4 @@ extras = [
 ]
 for requirement in dict.fromkeys(project["dependencies"] + extras):
     if bound := re.match(r"([\w.-]+)>=([\d.]+)", requirement):
-        print(f"{bound[1]}=={bound[2]}.*")
+        print(f"{bound[1]}=={bound[2]}")
