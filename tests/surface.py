@@ -14,9 +14,11 @@ from contextlib import chdir
 from pathlib import Path
 
 import pandas as pd
+import pytest
 import samples
 import tiny
 from fastapi.testclient import TestClient
+from typer.core import TyperOption
 
 import logprobe as lp
 from logprobe.viewer.app import live_app
@@ -29,6 +31,9 @@ PINNED = Path(__file__).with_name("surface.txt")
 MADE_BY_USERS = (lp.Jacobian, lp.nn.CausalLinear, lp.nn.CausalMLP)  # other classes are only ever returned
 GPT2, BERT, CHAT = "openai-community/gpt2", "google-bert/bert-base-cased", "HuggingFaceTB/SmolLM2-135M-Instruct"
 SEPARATOR = " · "
+needs_flag_types = pytest.mark.skipif(
+    not hasattr(TyperOption, "display_type"), reason="This typer is too old to list what follows each flag."
+)
 
 
 def arguments(function):

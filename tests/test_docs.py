@@ -13,6 +13,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 from samples import ROOT
+from surface import needs_flag_types
 
 import logprobe as lp
 from logprobe.cli.examples import EXAMPLES
@@ -114,6 +115,7 @@ def test_the_library_names_no_flag():
             assert [line for line in lines if "line, " not in line] == [], path
 
 
+@needs_flag_types
 def test_the_command_reference_is_current():
     reference = runpy.run_path(ROOT / "scripts/command_reference.py")["reference"]()
     assert (ROOT / "docs/commands.md").read_text() == reference, "run make docs"

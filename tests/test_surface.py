@@ -17,6 +17,7 @@ def is_kept(fact, facts):
     return fact in facts or (flag.startswith("--") and bool(value) and f"{flag} str" in facts)
 
 
+@surface.needs_flag_types
 def test_nothing_that_was_released_is_removed_or_changed(shell):
     now = surface.surface()
     lost = [
@@ -41,6 +42,7 @@ def test_an_addition_keeps_every_fact_and_a_break_loses_one():
     assert not any(released <= set(surface.arguments(function)) for function in breaks)
 
 
+@surface.needs_flag_types
 def test_a_flag_takes_one_kind_of_value_and_has_one_short_form_in_every_verb():
     kinds, meanings = defaultdict(set), defaultdict(set)
     for parameter in (each for command in VERBS.values() for each in command.params):

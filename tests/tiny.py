@@ -5,6 +5,7 @@ import sys
 from functools import cache
 
 import torch
+import transformers
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
@@ -17,6 +18,7 @@ STORY = (
 )
 DEVICE = torch.device("cpu")  # pytest --device sets it
 PROGRAMS = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+IS_TRANSFORMERS_5_17 = transformers.__version__.startswith("5.17.")  # the oldest that is allowed
 VOCABULARY = 1200  # wider than the tokenizers, and than one block of the head
 
 

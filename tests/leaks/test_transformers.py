@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 import logprobe as lp
 
+CACHE = "past_key_values" if tiny.IS_TRANSFORMERS_5_17 else "cache"
 BART = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
 BART |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2}
 T5 = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2, "decoder_start_token_id": 0}
@@ -113,15 +114,15 @@ def test_all_that_a_causal_model_takes_and_returns():
     result = lp.audit(module, example)
     assert not result.leaks
     assert "Changed: input_ids, token_type_ids. Watched: output.logits, output.hidden_states[0]" in repr(result)
-    listed = {"input attention_mask", "input position_ids", "input labels", "output.loss", "output.cache"}
+    listed = {"input attention_mask", "input position_ids", "input labels", "output.loss", f"output.{CACHE}"}
     assert listed | {"output.attentions[1]"} <= set(result.untried)
 
 
 def test_a_cache_in_the_example_is_left_as_it_was():
     module = tiny.module("llama")
-    cache = module(ids(4).to(module.device)).cache
-    result = lp.audit(module, {"input_ids": ids(), "cache": cache})
-    assert (result.leaks, result.untried["input cache"], cache.get_seq_length()) == (False, "a cache", 4)
+    cache = module(ids(4).to(module.device))[CACHE]
+    result = lp.audit(module, {"input_ids": ids(), CACHE: cache})
+    assert (result.leaks, result.untried[f"input {CACHE}"], cache.get_seq_length()) == (False, "a cache", 4)
 
 
 @pytest.mark.parametrize("wraps", [False, True])

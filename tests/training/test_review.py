@@ -25,6 +25,7 @@ TOKENIZER = tiny.causal_tokenizer(pad_token="<pad>")
 TEXTS = sentences(6, 4)
 LABELS = ["news", "tales"] * 3
 ROWS = [{"input_ids": ids[:8], "labels": ids[:8]} for ids in TOKENIZER(sentences(12, 8, seed=1)).input_ids]
+CHECKPOINTING = "gradient_checkpointing" if tiny.IS_TRANSFORMERS_5_17 else "activation_checkpointing"
 EVALUATING = {"eval_strategy": "steps", "eval_steps": 2}
 LORA = {"r": 2, "target_modules": ["c_attn"], "fan_in_fan_out": True, "lora_dropout": 0.2, "task_type": "CAUSAL_LM"}
 
@@ -99,8 +100,8 @@ def assert_is_against_the_base(row, module):
     ("make", "every", "changes", "steps"),
     [
         (base, None, EVALUATING | {"eval_on_start": True}, [0, 2, 4, 5]),
-        (base, 2, {"activation_checkpointing": True, "bf16": True, "neftune_noise_alpha": 5}, [0, 2, 4, 5]),
-        (adapted, 3, EVALUATING | {"activation_checkpointing": True, "gradient_accumulation_steps": 2}, [0, 3, 5]),
+        (base, 2, {CHECKPOINTING: True, "bf16": True, "neftune_noise_alpha": 5}, [0, 2, 4, 5]),
+        (adapted, 3, EVALUATING | {CHECKPOINTING: True, "gradient_accumulation_steps": 2}, [0, 3, 5]),
         (adapted, None, {"bf16": True}, [0, 5]),
     ],
 )
