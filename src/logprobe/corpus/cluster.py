@@ -91,7 +91,8 @@ def _local(workers: int) -> Iterator[str]:
     threads = os.environ.get("OMP_NUM_THREADS") or max(1, CPU_COUNT // workers)
     # This replaces Dask's own list, whose MALLOC_TRIM_THRESHOLD_ has glibc map fresh pages for every tensor.
     variables = dict.fromkeys(_THREAD_VARIABLES, threads)
-    before = {name: os.environ.get(name) for name in (*variables, "PYTHONHASHSEED", "__DASK_PARENT_PID")}
+    left_by_dask = (*variables, "PYTHONHASHSEED", "__DASK_PARENT_PID", "DASK_PARENT")
+    before = {name: os.environ.get(name) for name in left_by_dask}
     try:
         with (
             TemporaryDirectory(prefix="logprobe-", ignore_cleanup_errors=True) as scratch,
