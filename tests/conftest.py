@@ -35,7 +35,7 @@ _HOW_TO_GET = dict.fromkeys(["llama_cpp", "llama-server"], "Run: make llama-cpp"
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="Where the models of the tests run: cpu, cuda or mps.")
-    parser.addoption("--skip-nothing", action="store_true", help="Fail without Chromium, llama.cpp or kenlm.")
+    parser.addoption("--skip-nothing", action="store_true", help="Fail any test that would be skipped.")
 
 
 def pytest_configure(config):
@@ -54,8 +54,17 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     for mark in item.iter_markers("needs"):
         if not (find_spec(mark.args[0]) or shutil.which(mark.args[0], path=tiny.PROGRAMS)):
-            stop = pytest.fail if item.config.getoption("--skip-nothing") else pytest.skip
-            stop(f"{mark.args[0]} is not installed. {_HOW_TO_GET[mark.args[0]]}")
+            pytest.skip(f"{mark.args[0]} is not installed. {_HOW_TO_GET[mark.args[0]]}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and item.config.getoption("--skip-nothing"):
+        _path, _line, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = reason
+    return report
 
 
 def pytest_report_header():
