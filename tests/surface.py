@@ -112,7 +112,9 @@ def results():
     texts = samples.sentences(24, 30)
     unigrams, calibration = lp.unigrams(causal, texts), lp.fit_length(lp.score(causal, texts))
     extras = {"entropy": True, "rank": True, "top_k": 2, "word_boundary": True, "jacobian": True, "bias_scale": 0.5}
-    garden = lp.score(causal, lp.read("garden.xlsx", column=["ambiguous", "control"], position="control_at"))
+    garden = lp.score(
+        causal, lp.read("garden.xlsx", column=["ambiguous", "control"], position=["ambiguous_at", "control_at"])
+    )
     comparison, bias = lp.compare([causal, other], texts), lp.head_bias(causal, texts)
     messages = [{"role": "user", "content": "Go"}, {"role": "assistant", "content": "The ferry left."}]
     yield "score", lp.score(causal, texts)

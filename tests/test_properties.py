@@ -45,13 +45,13 @@ def folder(tmp_path_factory):
 
 def streamed(path, quoting=None):
     """The texts as a corpus reads them, with None for a record that is set aside."""
-    reading = reading_of("text", quoting=quoting, max_bytes=10**6)
+    reading = reading_of("text", quoting=quoting, max_bytes=10**6, as_typed=True)
     layout, records = read_records(source_at(str(path), path.name), reading)
     records = list(records)
     field = layout.header if layout.format == "text" else field_in(layout, records, "text", path.name)
     for record in records:
         try:
-            yield document_of(record, layout, field, [], None).text
+            yield document_of(record, layout, field, [], reading).text
         except BadRecord:
             yield None
 
@@ -67,7 +67,7 @@ def test_a_table_and_a_corpus_give_back_what_was_written(folder, texts, format, 
     with path.open("wb") as file, packing(file, compression) as stream:
         stream.write(buffer.getvalue())
     quoting = "standard" if format == "tsv" else None
-    assert list(lp.read(path, column="text", quoting=quoting)) == texts
+    assert list(lp.read(path, column="text", quoting=quoting, as_typed=True)) == texts
     assert list(streamed(path, quoting)) == texts
 
 
@@ -87,7 +87,7 @@ def test_rows_in_any_order_share_out_their_texts_score(causal, masked, rows, joi
     shuffled = table.iloc[chance.sample(range(len(rows)), len(rows))]
     for model in (causal, masked):
         s, other = (
-            lp.score(model, lp.read(each, column="word", group="item", order="zone"), joiner=joiner)
+            lp.score(model, lp.read(each, column="word", group="item", order="zone", as_typed=True), joiner=joiner)
             for each in (table, shuffled)
         )
         np.testing.assert_allclose(other.rows.logprob.sort_index(), s.rows.logprob, atol=1e-4)

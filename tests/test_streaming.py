@@ -79,7 +79,7 @@ def test_a_large_file_is_written_in_parts_as_it_would_be_whole(cli, monkeypatch,
         Path(output).suffix, lambda path: pd.read_csv(path, sep=None, engine="python")
     )
     pd.testing.assert_frame_equal(read(output), read(f"whole-{output}"), rtol=1e-4, atol=1e-4, check_dtype=False)
-    assert parts.err.splitlines()[:-1] == [line for line in whole.err.splitlines()[:-1] if "first text" not in line]
+    assert parts.err.splitlines()[:-1] == whole.err.splitlines()[:-1]
 
 
 def test_a_late_fault_shows_before_the_work(cli, monkeypatch):
@@ -89,8 +89,8 @@ def test_a_late_fault_shows_before_the_work(cli, monkeypatch):
     assert "line 61" in cli("score", "a.jsonl", "-o", "out.csv").err
 
 
-def test_a_second_model_gets_a_note(cli, causal_folder, masked_folder):
+def test_a_second_model_is_refused(cli, causal_folder, masked_folder):
     ran = cli("score", "-m", causal_folder, f"--model={masked_folder}", "-t", "tea")
     assert "logprobe compare" in ran.err
-    assert "pseudo-perplexity" in ran.err
-    assert "more than once" not in cli("compare", "-m", causal_folder, "-t", "tea").err
+    assert ran.status == 2
+    assert "given twice" not in cli("compare", "-m", causal_folder, "-t", "tea").err

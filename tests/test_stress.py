@@ -220,7 +220,7 @@ def test_ctrl_c_stops_a_busy_viewer_quietly(shell):
 
 @pytest.mark.parametrize("verb", ["score", "pairs", "view"])
 def test_an_argument_that_is_not_utf_8_is_refused(typed, verb):
-    ran = typed([verb, "-m", "missing", "-t", "Go", "-t", os.fsdecode(b"G\xff")])
+    ran = typed([verb, "-m", "missing", *["-t", "Go"] * (verb != "view"), "-t", os.fsdecode(b"G\xff")])
     assert ran.status == 2
     assert "surrogate" in ran.err
 

@@ -9,11 +9,13 @@ from logprobe.additions import Additions
 from logprobe.backends.loading import ModelLike, as_backend, with_reference
 from logprobe.calibration.calibration import Calibration
 from logprobe.scores.scores import Scores
+from logprobe.scoring.boundary import corrected_by_default
 from logprobe.scoring.job import prepare
 from logprobe.scoring.measures.layers import AskedLayers
 from logprobe.scoring.measures.named import MIN_K_SHARE, AskedMeasures
 from logprobe.scoring.measures.unigrams import Unigrams, counted
 from logprobe.scoring.options import Options
+from logprobe.text.arrangement import is_study
 from logprobe.text.passages import passages_of
 from logprobe.tokens.passages import tokenized
 
@@ -31,14 +33,14 @@ def score(
     window: int | None = None,
     stride: int | None = None,
     align: str = "start",
-    markers: bool = False,
+    markers: bool | None = None,
     bos: bool | None = None,
     eos: bool = False,
     temperature: float = 1.0,
     entropy: bool = False,
     rank: bool = False,
     top_k: int = 0,
-    word_boundary: bool | str = False,
+    word_boundary: bool | str | None = None,
     method: str | None = None,
     mask_probability: float | None = None,
     select: str = "random",
@@ -52,6 +54,7 @@ def score(
     jacobian: bool = False,
     bias: "BiasLike" = None,
     bias_scale: float = 1.0,
+    as_typed: bool = False,
     progress: bool | None = None,
 ) -> Scores:
     """Score every token, word and text.
@@ -61,13 +64,14 @@ def score(
         texts: A string, a list of chat messages or a list of token ids; several of one kind; or what `logprobe.read`
             returns. Any length will do, and an empty text gets a row of nulls.
         context: What comes before the texts and is not scored: one, or one for each text. After a list of messages, a
-            string is the assistant's answer.
+            string is the assistant's answer. A blank at its end is where the text goes. "" leaves out a table's prompt.
         joiner: What goes between a context and its text, or between rows. By default a space, where one is due.
         context_gain: Also score each text without its context, and add how many bits the context saves.
         window: The most tokens that the model sees at once. By default its context length, at most 4,096.
         stride: How many tokens apart the windows of a long text begin. By default half a window.
         align: Causal models: lay windows from a text's "start", or from its "end", which keeps most of a long prompt.
-        markers: Read a typed special token as that token, as in text that a chat template has rendered.
+        markers: Read a typed special token as that token, as in text that a chat template has rendered. By default
+            it is read as characters, but text with the turn markers of the model's own template is refused.
         bos: Causal models: begin with a start token, so that the first token is scored. By default if there is one.
         eos: Causal models: also score the end of the text.
         temperature: Divides the logits.
@@ -75,7 +79,8 @@ def score(
         rank: Add each token's rank, and top-1 and top-5 accuracy.
         top_k: Add this many of the likeliest tokens at each position.
         word_boundary: Causal models: add word scores with the correction of Pimentel & Meister (2024). With
-            "punctuation", a word may also end at punctuation or a line break.
+            "punctuation", a word may also end at punctuation or a line break. By default it is on for a table of
+            words, regions or stimuli, if the model can give it.
         method: Masked models: "word-l2r" (the default), "original", "whole-word" or "random".
         mask_probability: Masked models: the share of tokens to analyse (by default all), or with "random" the share
             to hide at once (by default 0.15).
@@ -92,19 +97,22 @@ def score(
         jacobian: Add the three readings of the Jacobian adjustment. None is length-invariant; use `calibration`.
         bias: Which of the head's biases `bias_scale` acts on, as in `logprobe.generate`.
         bias_scale: 1 is the untouched model, and 0 removes the bias.
+        as_typed: Take the texts as they are, with no check for slips, as in `logprobe.read`.
         progress: Show a bar on long work. By default only in a terminal.
     """
     options = Options.among(locals())
     additions = Additions.among(locals())
-    passages = passages_of(texts, context, joiner)
+    passages = passages_of(texts, context, joiner, as_typed)
     backend, second = with_reference(model, reference)
+    if passages.source is not None and is_study(passages.source):
+        options = corrected_by_default(options, backend)
     job = additions.applied(prepare(backend, passages, options))
     return job.score(additions.measures(second), progress)
 
 
-def unigrams(model: ModelLike, texts: str | Iterable[Any]) -> Unigrams:
+def unigrams(model: ModelLike, texts: str | Iterable[Any], *, as_typed: bool = False) -> Unigrams:
     """Count the model's tokens in a corpus, for `unigrams=` of `score` and `pairs` or `bias=` of `generate`."""
-    passages = passages_of(texts, None, None)
+    passages = passages_of(texts, None, None, as_typed)
     backend = as_backend(model)
     encoded = tokenized(backend.vocabulary, replace(passages, leads=None), backend.name, end_of_turn=False).encoded
     return counted(backend, encoded.ids[encoded.own])

@@ -14,7 +14,7 @@ from logprobe.errors import LogprobeError, gathering_notes, warn
 from logprobe.files.columns import Names, as_names
 from logprobe.scores.rows import our_column
 from logprobe.scores.scores import Scores, tables_of
-from logprobe.text.read import read
+from logprobe.text.read import read, texts_as
 from logprobe.text.texts import arrangement_of
 
 _CHARACTERS_A_BATCH_TOKEN = 32
@@ -52,7 +52,8 @@ def stream(
         whole_number("batch_size", batch_size, 1)
     backend, second = with_reference(model, options.get("reference"))
     parts = Parts(Model(backend), options | {"reference": second and Model(second)})
-    roles = {"column": column, "context_column": context_column, "context_template": context_template}
+    roles: dict[str, Any] = {"column": column, "context_column": context_column, "context_template": context_template}
+    roles["as_typed"] = options.get("as_typed", False)
     batches = _batches(texts, batch_size, _CHARACTERS_A_BATCH_TOKEN * backend.abilities.batch_tokens)
     return _scored(parts, batches, roles)
 
@@ -69,6 +70,7 @@ class Parts:
     def score(self, texts: Any) -> Scores:
         with self.renumbering("text|conversation", self._n_texts):
             scores = score(self._model, texts, **self._options)
+        self._options = self._options | {"word_boundary": scores.settings["word_boundary"]}  # the first part decides
         columns = scores.settings.get("input", {}).get("column", [])
         for name, table in tables_of(scores).items():
             ids = [f"{column}_text_id" for column in columns] if name == "rows" and len(columns) > 1 else ["text_id"]
@@ -106,14 +108,15 @@ def kind_of(note: str) -> str:
 
 def _scored(parts: Parts, batches: Iterator[list[Any]], roles: dict[str, Any]) -> Iterator[Scores]:
     n_rows = 0
+    decided = None  # the first batch decides, where the user has not
     for batch in batches:
         texts: Any = batch
         if isinstance(batch[0], Mapping):
             with parts.renumbering("row", n_rows):
-                texts = read(list(map(dict, batch)), **roles)
-            found = arrangement_of(texts).roles  # the first batch decides, where the user has not
-            roles |= {"column": found.column, "context_column": found.context_column}
-        elif any(map(as_names, roles.values())):
+                rows = list(map(dict, batch))
+                texts = read(rows, **roles) if decided is None else texts_as(rows, decided)
+            decided = decided or arrangement_of(texts).given[1]
+        elif any(as_names(roles[name]) for name in ("column", "context_column", "context_template")):
             raise LogprobeError("column= and the like are for rows, and these are texts. Leave them out.")
         n_rows += len(batch)
         yield parts.score(texts)

@@ -13,7 +13,7 @@ from logprobe.backends.model import backend_of
 from logprobe.backends.torch.generation import Strategy, exact_strategy
 from logprobe.bias.diversity import diversity
 
-PROMPTS = ["The keys", "", STORY[:70], "She drank"]
+PROMPTS = ["The keys", "", STORY[:69], "She drank"]
 
 
 def greedy(module, tokenizer, prompt, n, offset=0, context=256):

@@ -125,10 +125,11 @@ def test_candidates_may_differ_by_item(causal):
         lp.predict(causal, ITEMS.frame, candidates=lists[:1])
 
 
-def test_candidates_that_are_names_of_columns_bring_a_note(cli):
+def test_candidates_that_are_names_of_columns_are_refused(cli):
     ITEMS.to_csv("items.csv", index=False)
     ran = cli("predict", "items.csv", "-c", "frame", "--candidates", "expected,odd")
-    assert "names of columns: 'expected', 'odd'" in ran.err
+    assert "'expected', 'odd' are also names" in ran.err
+    assert ran.status == 2
     assert "--candidate-column" in ran.err
 
 

@@ -66,8 +66,6 @@ def test_prompts_that_a_model_cannot_answer(causal, masked):
     for model, text, message in [(causal, "The ___ left", "masked model"), (masked, "the sea", "Mark one with ___")]:
         with pytest.raises(lp.LogprobeError, match=message):
             lp.predict(model, text)
-    with pytest.warns(lp.LogprobeWarning, match="ends with a space"):
-        lp.predict(causal, "The ")
     with pytest.warns(lp.LogprobeWarning, match="ends with a line break"):
         lp.predict(causal, "The\n")
 
@@ -89,3 +87,13 @@ def test_sentencepiece_puts_no_space_after_a_blank():
     tokenizer = fetch_tokenizer("FacebookAI/xlm-roberta-base", None, False)
     encoded = encode_gaps(Vocabulary(tokenizer), ["It is"], [", he said"])
     assert encoded.ids.tolist() == tokenizer("It is a, he said", add_special_tokens=False).input_ids
+
+
+@pytest.mark.parametrize("end", [" ", "  ", "\xa0", " ____.", " _"])
+def test_a_space_or_a_blank_at_the_end_belongs_to_what_follows(causal, end):
+    for options in ({"k": 3}, {"candidates": ["tea", "the sea"]}):
+        assert lp.predict(causal, "She drank the" + end, **options).equals(
+            lp.predict(causal, "She drank the", **options)
+        )
+    typed, bare = (lp.generate(causal, "She drank the" + own, max_new_tokens=4).continuations for own in (end, ""))
+    assert typed == bare

@@ -8,7 +8,7 @@ from tiny import STORY
 import logprobe as lp
 from logprobe.cli import main
 
-LINES = [STORY[i:] for i in range(0, 150, 6)]
+LINES = [STORY[i:].strip() for i in range(0, 150, 6)]
 
 
 @pytest.fixture(autouse=True)

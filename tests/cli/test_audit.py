@@ -39,7 +39,7 @@ def nothing():
 def audit(cli, tmp_path):
     (tmp_path / "beside.py").write_text("WIDTH = 4")
     (tmp_path / "net.py").write_text(FACTORIES)
-    return lambda factory, *args: cli("audit", "-m", f"net.py:{factory}", *args)
+    return lambda factory, *args: cli("audit", *["-m", f"net.py:{factory}"] * bool(factory), *args)
 
 
 def table(ran):

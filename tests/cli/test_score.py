@@ -50,7 +50,8 @@ def test_files_and_standard_input(cli):
             json.loads(line)["text"] for line in cli("score", *args, "--format", "jsonl", **options).out.splitlines()
         ]
 
-    assert texts("a.txt") == ["one\r\n\r\ntwo\r\n"]
+    assert texts("a.txt") == ["one\n\ntwo"]
+    assert texts("a.txt", "--as-typed") == ["one\r\n\r\ntwo\r\n"]
     assert texts("a.txt", "-", "--split", "line", stdin=b"three") == ["one", "", "two", "three"]
     assert texts(stdin="寿司".encode()) == ["寿司"]
 
@@ -121,3 +122,38 @@ def test_a_terminal_gets_coloured_text_and_the_summary(cli, monkeypatch):
     assert ran.out.startswith("The keys are here.")
     assert "surprisal in bits" in ran.out
     assert "perplexity" in ran.out
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "score -t tea --context a --context b",
+        "score -t tea --sheet=a --sheet b",
+        "score -t tea -m a --model b",
+        "score -t tea -oa.csv -o b.csv",
+        "score -t tea --bos --no-bos",
+        "compare -t tea -m a -m b --tokenizer a --tokenizer b",
+        "calibrate temperature -t tea --window 8 --window 9",
+    ],
+)
+def test_a_flag_of_one_value_is_not_repeated(typed, words):
+    ran = typed(words.split())
+    assert ran.status == 2
+    assert "is given twice" in ran.err
+
+
+def test_a_value_may_look_like_a_flag(cli):
+    assert cli("score", "-t", "--context", "-t", "--context", "--context", "So", "--rank", "--rank").status == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "shown"),
+    [
+        (["--context", "So", "--joiner", r"\n"], "So↵tea"),
+        (["--context", r"Q: Well?\nA:"], "Q: Well?↵A: tea"),
+        (["--context", r"Let $\nu$ be"], r"Let $\nu$ be tea"),
+        (["--context", "So", "--joiner", r"\\n"], r"So\ntea"),
+    ],
+)
+def test_a_line_break_is_typed_as_in_a_template(cli, flags, shown):
+    assert f"{shown}\n" in cli("score", "-t", "tea", *flags).err

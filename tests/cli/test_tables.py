@@ -24,7 +24,7 @@ def test_a_word_table_in_one_command(cli, causal):
     assert rows.word.tolist() == ["NA", '"Cats', "Dogs"]
     assert_allclose(rows.logprob[[2, 0, 1]], lp.score(causal, ["Dogs NA", '"Cats']).words.logprob, atol=1e-4)
     assert_allclose(lp.open("run").rows.logprob, rows.logprob)
-    assert "Mean surprisal" in Path("a.svg").read_text()
+    assert "Mean corrected surprisal" in Path("a.svg").read_text()
 
 
 def test_marked_regions_in_a_typed_text(cli):
@@ -35,7 +35,7 @@ def test_marked_regions_in_a_typed_text(cli):
 
 
 def test_a_table_on_standard_input(cli):
-    assert piped(cli("score", "-c", "word", stdin=WORDS.encode())).zone.tolist() == [2, 1, 1]
+    assert piped(cli("score", "-c", "word", "--group", "item", stdin=WORDS.encode())).zone.tolist() == [2, 1, 1]
 
 
 def test_pairs(cli):
@@ -75,7 +75,7 @@ def test_bad_input_is_refused_before_a_model_is_loaded(cli, args, message):
 
 
 def test_effects_and_the_critical_words_of_a_wide_table(shell):
-    ran = shell("logprobe score garden.xlsx -c control -c ambiguous --position control_at --by effect")
+    ran = shell("logprobe score garden.xlsx -c control -c ambiguous --position control_at --by effect --as-typed")
     assert ran.out.startswith("condition\tlevel\treference\tregion\tn\tdelta_bits")
     assert f"control: {next(iter(lp.read('garden.xlsx', column='control'))).split()[3]} " in ran.err
     assert "No item has scores" in shell("logprobe score garden.xlsx -c control --position control_at --by effect").err

@@ -34,7 +34,8 @@ def test_each_model_has_the_users_rows_in_their_order(two, causal):
     assert long.model.tolist() == ["a"] * len(WORDS) + ["b"] * len(WORDS)
     assert long[["item", "zone", "word"]].to_numpy().tolist() == 2 * WORDS.to_numpy().tolist()
     assert_allclose(long.logprob, 2 * alone.logprob.tolist(), atol=1e-3)
-    assert "add --order" in two(*LAYOUT[:-2], "--by", "row").err
+    assert_allclose(long.logprob_corrected, 2 * alone.logprob_corrected.tolist(), atol=1e-3)
+    assert "with --order" in two(*LAYOUT[:-2], "--by", "row").err
 
 
 def test_regions_and_a_column_of_the_users_that_is_called_model(two):
@@ -49,7 +50,7 @@ def test_saved_runs_keep_their_corrected_scores(typed, causal):
     table = lp.read(WORDS, column="word", group="item", order="zone")
     corrected = lp.score(causal, table, word_boundary=True)
     corrected.save("first")
-    lp.score(causal, table).save("second")
+    lp.score(causal, table, word_boundary=False).save("second")
     long = table_of(typed(["compare", "first", "second", "--by", "row"]))
     assert long.model[0].endswith("(word_boundary True)")
     assert_allclose(long.logprob_corrected[: len(WORDS)], corrected.rows.logprob_corrected, atol=1e-3)

@@ -63,13 +63,13 @@ def test_one_file_is_split_and_every_text_arrives_as_written(name, scored):
         text = frame.to_csv(index=False, sep="\t" if "tsv" in name else ",")
         text = text if "sv" in name else frame.to_json(orient="records", lines=True, force_ascii=False)
         Path(name).write_bytes(PACKERS.get(Path(name).suffix, bytes)(text.encode()))
-    table = scored(name, shard_bytes=120)
+    table = scored(name, shard_bytes=120, as_typed=True)
     assert len(list(Path("out").glob("*.parquet"))) > 2
     assert table[["id", "text"]].to_dict("list") == frame.to_dict("list")
     assert (table.row.tolist(), set(table.file)) == (list(range(16)), {name})
 
     Path("out/part-000001.parquet").unlink()  # now it must be entered in the middle
-    pd.testing.assert_frame_equal(scored(name), table)
+    pd.testing.assert_frame_equal(scored(name, as_typed=True), table)
 
 
 @pytest.mark.parametrize("split", [None, "line", "paragraph"])
@@ -101,7 +101,7 @@ def test_bad_json_records_are_set_aside_with_place_and_reason(causal):
         b'{"body": "a"}': "no field 'text'",
         b'{"text": null}': "null",
         b'{"text": ["a"]}': "not a string",
-        b"[1]": "not a JSON object",
+        b"[1.5]": "not a JSON object",
         b'{"text": "a", "note": "\\ud800"}': "surrogate",
         b'{"text": "a", "deep": %s}' % (b"[" * 200 + b"]" * 200): "nested",
         b"[" * 5000: "nested",
@@ -120,7 +120,7 @@ def test_bad_json_records_are_set_aside_with_place_and_reason(causal):
 def test_a_stray_quote_costs_only_its_line(scored):
     Path("a.csv").write_bytes(b'id,text\n1,"open\n2,b\n3,"c\nc"\n4\n5,\x81\n6,a,b\n7,"never closed\n8,d\n')
     with pytest.warns(lp.LogprobeWarning, match="5 records"):
-        assert scored("a.csv", shard_bytes=20).text.tolist() == ["b", "c\nc", "d"]
+        assert scored("a.csv", shard_bytes=20, encoding="utf-8").text.tolist() == ["b", "c\nc", "d"]
     assert [record["line"] for record in set_aside()] == [2, 6, 7, 8, 9]
 
 

@@ -137,4 +137,4 @@ def test_a_run_is_the_input_of_another_and_both_are_compared(causal, other, type
     (tmp_path / "first" / "part-000001.parquet").unlink()
     with pytest.raises(lp.LogprobeError, match="finish it"):
         lp.score_corpus(other, "first", "third")
-    assert json.loads((tmp_path / "second/__logprobe/manifest.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "second/__logprobe/manifest.json").read_text())["version"] == 3

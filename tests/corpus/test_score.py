@@ -190,7 +190,7 @@ def test_bad_options_leave_nothing_behind(options, message, causal, jsonl):
     assert sorted(map(str, Path().rglob("*"))) == ["mine", "mine/a.jsonl"]
 
 
-@pytest.mark.parametrize(("edit", "message"), [({"version": 3}, "Upgrade"), ({"inputs": [{}]}, "damaged")])
+@pytest.mark.parametrize(("edit", "message"), [({"version": 4}, "Upgrade"), ({"inputs": [{}]}, "damaged")])
 def test_a_manifest_from_the_future_or_a_damaged_one(edit, message, scored, jsonl):
     jsonl("a.jsonl", [{"text": "Go"}])
     scored("a.jsonl")

@@ -9,7 +9,7 @@ import logprobe as lp
 def decode(tmp_path):
     def read(data, encoding=None, split=None):
         (tmp_path / "a.txt").write_bytes(data)
-        texts = list(lp.read(tmp_path / "a.txt", encoding=encoding, split=split))
+        texts = list(lp.read(tmp_path / "a.txt", encoding=encoding, split=split, as_typed=True))
         return texts if split else texts[0]
 
     return read
@@ -29,24 +29,35 @@ def test_western_text_is_read_with_a_note(decode, text):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("Привет мир", "cp1251"),
+        ("Мама мыла раму.", "cp1251"),
+        ("Mała dziewczynka czyta książkę.", "cp1250"),
+        ("Kız ağacın altında oturdu.", "cp1254"),
+        ("Η γάτα κοιμάται στο παράθυρο.", "cp1253"),
         ("你好世界", "gb18030"),
-        ("こんにちは", "shift_jis"),
-        ("Hello", "utf-16-le"),
-        ("były", "cp1250"),
+        ("こんにちは", "cp932"),
     ],
 )
-def test_other_encodings_are_refused_or_noted(decode, text, encoding):
-    with pytest.raises((lp.LogprobeError, lp.LogprobeWarning), match="encoding="):
-        decode(text.encode(encoding))
-    assert decode(text.encode(encoding), encoding) == text
+def test_other_encodings_are_detected(decode, text, encoding):
+    with pytest.warns(lp.LogprobeWarning, match=f"read as {encoding}"):
+        assert decode(text.encode(encoding)) == text
+
+
+def test_utf16_without_a_mark_needs_its_name(decode):
+    with pytest.raises(lp.LogprobeError, match="encoding="):
+        decode("Hello".encode("utf-16-le"))
+    assert decode("Hello".encode("utf-16-le"), "utf-16-le") == "Hello"
+
+
+def test_json_is_unicode(tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(b'{"text": "One."}\n{"text": "\xff\xfe"}\n')
+    with pytest.raises(lp.LogprobeError, match="line 2: not valid UTF-8"):
+        lp.read(tmp_path / "a.jsonl")
 
 
 @given(st.text(st.characters(min_codepoint=32, exclude_categories=["Cs"], exclude_characters="\ufeff")))
 @example("°C")
 @example("ˈθɪŋ ʔə")
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@pytest.mark.filterwarnings("ignore:.*is scored as part of the text")
 def test_valid_unicode_is_never_taken_for_anything_else(decode, text):
     for encoding in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-be"):
         assert decode(("\ufeff" * (encoding != "utf-8") + text + "\n").encode(encoding)) == text + "\n"
@@ -69,9 +80,10 @@ def test_a_stray_nul_is_text(decode):
     assert decode(b"one\0two") == "one\0two"
 
 
-def test_utf8_with_one_bad_byte_is_not_taken_for_cp1252(decode):
+@pytest.mark.parametrize("text", ["café", "Zoë’s café is open.", "Мама мыла раму.", "猫が窓の外を見ている。"])
+def test_utf8_with_one_bad_byte_is_taken_for_nothing_else(decode, text):
     with pytest.raises(lp.LogprobeError, match="line 2"):
-        decode("café\n".encode() + b"\xe9")
+        decode(f"{text}\n".encode() + b"caf\xe9 noir")
 
 
 def test_splitting(decode):

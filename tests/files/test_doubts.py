@@ -45,8 +45,8 @@ def test_a_space_after_each_comma(read):
     assert list(read("a.csv", 'id, sentence\n1, "Go, then"\n2, Stop it\n')) == ["Go, then", "Stop it"]
 
 
-def test_quotes_that_swallow_rows_get_a_note(read):
-    with pytest.warns(lp.LogprobeWarning, match="line 2, column 'word': quotes join several lines"):
+def test_quotes_that_swallow_rows_are_refused(read):
+    with pytest.raises(lp.LogprobeError, match="line 2: quotes join lines"):
         read("a.tsv", 'word\titem\n"Go\t1\non\nnow"\t1\n', column="word")
 
 
@@ -77,5 +77,14 @@ def test_merged_cells_and_formatted_numbers_in_a_workbook(tmp_path):
         sheet.merge_range("A2:A3", "It rose")
         sheet.write("B2", "a lot")
         sheet.write("B3", 0.5, book.add_format({"num_format": "0%"}))
-    with pytest.warns(lp.LogprobeWarning, match="row 3, column 'text': a number or a date is scored as it is stored"):
-        assert lp.read(tmp_path / "a.xlsx", column="text").table.before.tolist() == ["It rose"] * 2
+    with pytest.raises(lp.LogprobeError, match="row 3: in 'text', the sheet shows a number"):
+        lp.read(tmp_path / "a.xlsx", column="text")
+    assert list(lp.read(tmp_path / "a.xlsx", column="text", as_typed=True)) == ["a lot", "0.5"]
+    assert list(lp.read(tmp_path / "a.xlsx", column="before")) == ["It rose"] * 2
+
+
+def test_a_quote_over_several_lines_of_one_column_is_ambiguous(read):
+    content = 'text\n"I am late.\nForgive me."\nShe nodded.\n'
+    with pytest.raises(lp.LogprobeError, match=r"line 2: .*quoting=standard.*quoting=none"):
+        read("a.tsv", content)
+    assert [len(read("a.tsv", content, quoting=quoting)) for quoting in ("standard", "none")] == [2, 3]

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import shutil
 import struct
 from functools import partial
 from pathlib import Path
@@ -211,15 +212,74 @@ def test_a_training_run_that_began_with_na_as_a_word_keeps_it(verbs):
     assert verbs["train"]("r.csv") == ["Go", "NA"]
 
 
-def test_a_space_at_the_edge_of_a_cell_stays_and_gets_a_note(read):
-    texts = ["Go ", "Stay", "\u00a0Wait", "Sit"]
-    Path("a.csv").write_text(table("id,text", texts))
-    with pytest.warns(lp.LogprobeWarning, match=r"a\.csv, lines 2, 4, column 'text': a space at the edge"):
-        assert read("a.csv") == texts
+def test_cells_are_trimmed_unless_they_are_wanted_as_typed(read):
+    texts = ["Go ", "John\\'s dog", "\u00a0Wait", "print('it\\'s')"]
+    Path("a.csv").write_text(table("id,text", [*texts, '"two\r\nlines"']))
+    assert read("a.csv") == ["Go", "John's dog", "Wait", texts[3], "two\nlines"]
+    shutil.rmtree("out", ignore_errors=True)
+    assert read("a.csv", as_typed=True) == [*texts, "two\r\nlines"]
+
+
+def test_strings_of_json_stay_exact(read):
+    Path("a.jsonl").write_bytes(jsonl(texts := [" Go ", "two\r\nlines\n", "John\\'s dog"]))
+    assert read("a.jsonl") == texts
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_line_ends_are_no_part_of_a_text_file(end, verbs):
+    Path("a.txt").write_bytes(f"One,{end}two.{end}{end}".encode())
+    assert verbs["score"]("a.txt", None) == verbs["train"]("a.txt", None) == verbs["corpus"]("a.txt") == ["One,\ntwo."]
+
+
+@pytest.mark.parametrize("name", ["a.fasta", "a.txt", "a.faa.gz"])
+def test_a_fasta_file_has_a_text_for_each_sequence(name, verbs, cli):
+    data = b">sp|P1 First one\r\nMKTAYIAKQR\r\nQISFVK\r\n\r\n>P2\r\nGGSHMLE\r\n"
+    Path(name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
+    texts = ["MKTAYIAKQRQISFVK", "GGSHMLE"]
+    assert verbs["score"](name, None) == verbs["train"](name, None) == verbs["corpus"](name) == texts
+    assert lp.read(name).table.iloc[0].tolist()[:2] == ["sp|P1", "First one"]
+    assert cli("filter", "out", "--min-tokens", 10, "-o", "kept").status == 0
+    assert list(lp.read(Path("kept", name))) == texts[:1]
+
+
+def warc(kind, text):
+    head = f"WARC/1.0\r\nWARC-Type: {kind}\r\nWARC-Target-URI: http://example.com/\r\n"
+    return f"{head}Content-Length: {len(text.encode())}\r\n\r\n{text}\r\n\r\n".encode()
+
+
+def test_a_wet_file_has_a_text_for_each_page(verbs, cli):
+    texts = ["Zoë left.\nWARC/1.0\nShe came back.", "Go", "One two three"]
+    records = [warc("warcinfo", "software: x"), *(warc("conversion", text) for text in texts)]
+    Path("in").mkdir()
+    Path("in/a.warc.wet.gz").write_bytes(b"".join(map(gzip.compress, records)))
+    assert verbs["score"]("in", None) == verbs["train"]("in", None) == verbs["corpus"]("in") == texts
+    assert set(pd.read_parquet("out").url) == {"http://example.com/"}
+    assert cli("filter", "out", "--min-words", 2, "-o", "kept").status == 0
+    assert list(lp.read("kept/a.warc.wet.gz")) == texts[::2]
+    for data, message in [(b"".join(records)[:-10], "record 3: the page is cut"), (warc("response", "<p>"), "WET")]:
+        Path("a.wet").write_bytes(data)
+        with pytest.raises(lp.LogprobeError, match=message):
+            lp.read("a.wet")
+
+
+@pytest.mark.parametrize("source", ["in", "in/**/*.jsonl"])
+def test_what_spark_left_unfinished_is_no_input(source, read):
+    Path("in/_temporary/0").mkdir(parents=True)
+    for folder in ("in", "in/_temporary/0"):
+        Path(folder, "part-0.jsonl").write_bytes(jsonl(["Go"]))
+    assert read(source) == list(lp.read("in/_temporary")) == ["Go"]
+
+
+def test_whole_numbers_stay_whole_beside_a_file_or_a_row_without_them():
+    big = 1234567890123456789
+    for name, columns in {"a": {"id": [big]}, "b": {}, "c": {"id": [0.5]}}.items():
+        pd.DataFrame(columns | {"text": ["Go"]}).to_parquet(f"{name}.parquet")
+    for source in (["a.parquet", "b.parquet"], "*.parquet", [{"id": big, "text": "Go"}, {"text": "Go"}]):
+        assert str(lp.read(source, column="text").table["id"][0]) == str(big)
 
 
 def test_plain_text_that_mentions_the_column_is_still_a_document(verbs):
-    Path("a.txt").write_text(text := "Images, text, and sound\nare all here.\nText\n")
+    Path("a.txt").write_text(text := "Images, text, and sound\nare all here.\nText")
     assert verbs["corpus"]("a.txt") == [text]
 
 
@@ -323,7 +383,7 @@ def test_bad_records_cost_a_corpus_no_others(name, content, n_bad, causal):
 )
 def test_plain_text_is_not_taken_for_a_table(name, text, verbs):
     Path(name).write_text(text)
-    assert verbs["corpus"](name) == [text]
+    assert verbs["corpus"](name) == [text.removesuffix("\n")]
 
 
 def test_a_workbook_does_not_displace_the_texts_of_a_corpus(verbs):

@@ -42,14 +42,13 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path, mon
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("a.csv", "old")]
 
 
-@pytest.mark.filterwarnings("ignore:.*space at the edge")
 def test_no_text_becomes_a_formula_in_a_workbook(tmp_path):
     texts = ["=1+1", "{=SUM(A1)}", "http://example.com", "007", "<r>x</r>", " spaced ", "_x0041_"]
     export.write_file(
         pd.DataFrame({"=text": texts, "n": [1.5, math.inf, None, 2, 3, 4, 5]}), path := tmp_path / "a.xlsx"
     )
     assert b"<f" not in zipfile.ZipFile(path).read("xl/worksheets/sheet1.xml")
-    read = lp.read(path, column="=text")
+    read = lp.read(path, column="=text", as_typed=True)
     assert list(read) == texts
     assert read.table.n.tolist() == [1.5, "inf", None, 2, 3, 4, 5]
 

@@ -46,10 +46,10 @@ def test_the_content_tells_however_it_was_saved(kind, name):
 @pytest.mark.parametrize("kind", TEXTS)
 def test_markup_is_never_scored_in_silence(kind, cli):
     Path("a.txt").write_text(TEXTS[kind][0], encoding="utf-8")
-    with pytest.warns(lp.LogprobeWarning, match="markup and all"):
+    with pytest.raises(lp.LogprobeError, match="markup would be scored"):
         lp.read("a.txt", split="line")
-    ran = cli("corpus", "a.txt", "-o", "out")
-    assert ran.status == 2 or "markup and all" in ran.err
+    assert len(lp.read("a.txt", split="line", as_typed=True)) == len(TEXTS[kind][0].splitlines())
+    assert cli("corpus", "a.txt", "-o", "out").status == 2
     ran = cli("score", "-", "--by", "text", stdin=TEXTS[kind][0].encode())
     assert max(TEXTS[kind][1]).replace('"', '""') in ran.out
 
@@ -66,7 +66,7 @@ def test_markup_is_never_scored_in_silence(kind, cli):
     ],
 )
 def test_prose_that_looks_alike_stays_prose(text):
-    assert list(read(text, "a.txt")) == [text]
+    assert list(read(text, "a.txt")) == [text.removesuffix("\n")]
 
 
 def test_the_words_of_a_treebank(causal):

@@ -138,9 +138,12 @@ def test_one_column_whose_texts_have_commas(file, column):
 
 def test_a_table_without_a_header(file):
     path = file("a.csv", "1,The keys are here.\n2,The keys is here.\n")
+    assert list(lp.read(path)) == list(lp.read(path, header_row=0)) == ["The keys are here.", "The keys is here."]
+    assert list(lp.read(file("b.csv", "yes,Dogs bark\nno,Cats bark\nyes,Owls hoot\n")))[:1] == ["Dogs bark"]
+    assert list(lp.read(file("c.csv", "id,first sentence\n1,Dogs bark\n"))) == ["Dogs bark"]
+    assert list(lp.read(file("d.csv", ",0\n0,Dogs bark\n1,Owls hoot\n"))) == ["Dogs bark", "Owls hoot"]
     with pytest.raises(lp.LogprobeError, match="header_row=0"):
-        lp.read(path)
-    assert list(lp.read(path, header_row=0)) == ["The keys are here.", "The keys is here."]
+        lp.read(file("e.csv", "1,apple\n2,pear\n"))
 
 
 @given(

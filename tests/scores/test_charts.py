@@ -27,7 +27,7 @@ def test_region_means_by_condition_with_t_intervals(causal):
     scores = lp.score(causal, lp.read(TABLE, column="sentence", region_marker="*"))
     figure = scores.plot_regions(condition="kind")
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["a", "b"]
-    bits = scores.regions.query("kind == 'b' and lp_region == 2").surprisal_bits
+    bits = scores.regions.query("kind == 'b' and lp_region == 2").surprisal_corrected_bits
     line, _, (bars,) = figure.axes[0].containers[1]
     assert line.get_ydata()[1] == pytest.approx(bits.mean())
     assert_allclose(bars.get_segments()[1][:, 1], stats.ttest_1samp(bits, 0).confidence_interval())
@@ -39,7 +39,7 @@ def test_effects_are_paired_by_item_in_either_layout(causal):
     pieces = long.assign(text=long.text.str.split("*")).explode("text")
     scores = lp.score(causal, lp.read(wide, column=["sentence", "other"], region_marker="*"))
     found = scores.effects(condition="kind")
-    bits = scores.regions.query("kind == 'b' and lp_region == 2").groupby("column").surprisal_bits.agg(list)
+    bits = scores.regions.query("kind == 'b' and lp_region == 2").groupby("column").surprisal_corrected_bits.agg(list)
     test = stats.ttest_rel(bits["other"], bits["sentence"])
     assert found.iloc[-1].tolist()[:5] == ["b", "other", "sentence", 2, 3]
     assert_allclose(found.iloc[-1].tolist()[-2:], test.confidence_interval())

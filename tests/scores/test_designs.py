@@ -62,7 +62,7 @@ def test_an_interaction_within_items(whole):
 def test_an_interaction_between_items_is_welchs(causal):
     table = pd.DataFrame({"frame": sentences(9, 4), "expected": "tea", "odd": "zebra", "kind": list("HHHHHLLLL")})
     scores = lp.score(causal, lp.read(table, column=["expected", "odd"], context_column="frame"))
-    effect = (scores.rows.expected_logprob - scores.rows.odd_logprob) / np.log(2)
+    effect = scores.rows.odd_surprisal_corrected_bits - scores.rows.expected_surprisal_corrected_bits
     assert_allclose(scores.effects()[FIGURES], [paired(effect)])  # one word after nine contexts is nine items
     found = scores.effects(condition="kind", interaction=True)
     test = stats.ttest_ind(effect[5:], effect[:5], equal_var=False)
@@ -71,7 +71,7 @@ def test_an_interaction_between_items_is_welchs(causal):
 
 def test_a_row_for_each_item_and_condition_with_a_critical_position(causal):
     scores = lp.score(causal, lp.read(ITEMS.rename(columns={"set": "Item"}), column="sentence", position="at"))
-    a, b, _, _ = cells(scores.rows.critical_surprisal_bits)
+    a, b, _, _ = cells(scores.rows.critical_surprisal_corrected_bits)
     assert_allclose(scores.effects(condition="cell").query("region == 0")[FIGURES].iloc[0], paired(b - a))
 
 

@@ -25,9 +25,36 @@ def test_a_prompt_and_its_completion_keep_their_whitespace(causal, tmp_path, suf
         pd.testing.assert_frame_equal(lp.score(causal, texts).tokens, expected)
 
 
-def test_prompts_that_are_taken_for_the_texts_bring_a_note():
-    with pytest.warns(lp.LogprobeWarning, match="column=completion context_column=prompt"):
-        assert list(lp.read([{"prompt": "Two and two?", "completion": "4"}])) == ["Two and two?"]
+def test_a_short_completion_is_still_the_text():
+    assert list(lp.read([{"prompt": "Two and two?", "completion": "4"}])) == ["4"]
+
+
+def test_padding_is_left_out_or_refused(causal, tmp_path):
+    ids = [70, 71, 72]
+    expected = lp.score(causal, [ids]).tokens
+    row = {"input_ids": [2, 2, *ids, 2, 2], "attention_mask": [0, 0, 1, 1, 1, 0, 0]}
+    (tmp_path / "a.jsonl").write_text(json.dumps(row))
+    (tmp_path / "b.jsonl").write_text(json.dumps(ids))
+    padded = lp.load(causal.module, tokenizer=tiny.causal_tokenizer(pad_token="<pad>"))
+    for model, given in [
+        (causal, row),
+        (causal, lp.read(tmp_path / "a.jsonl")),
+        (causal, lp.read(tmp_path / "b.jsonl")),
+    ]:
+        pd.testing.assert_frame_equal(lp.score(model, given).tokens, expected)
+    pd.testing.assert_frame_equal(lp.score(padded, [1, *ids, 1]).tokens, expected)
+    with pytest.raises(lp.LogprobeError, match="attention_mask"):
+        lp.score(causal, row["input_ids"])
+    assert len(lp.score(causal, row["input_ids"], as_typed=True).tokens) == 7
+
+
+def test_ids_that_are_cut_inside_a_character_count_their_own_bytes(causal):
+    text = "a猫🦊é\ufffd"
+    ids = causal.tokenizer(text).input_ids
+    for cut in range(1, len(ids)):
+        texts = lp.score(causal, [ids[:cut], ids[cut:]]).texts
+        assert texts.n_bytes.tolist() == [cut, len(text.encode()) - cut]
+        assert_allclose(texts.bits_per_byte * texts.n_bytes * np.log(2), -texts.logprob)
 
 
 def test_the_cells_of_a_csv_file_are_trimmed(causal, tmp_path):

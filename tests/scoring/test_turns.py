@@ -177,27 +177,87 @@ def test_a_data_set_whose_messages_differ_in_their_keys(chat):
     pd.testing.assert_frame_equal(lp.score(chat(), lp.read(pa.table({"messages": column}))).turns, expected)
 
 
-def test_null_arguments_bring_a_note(chat):
-    with pytest.warns(lp.LogprobeWarning, match="null are scored in 1 tool call"):
-        lp.score(chat(), [ASK, said("assistant", "", tool_calls=[{"name": "find", "arguments": {"to": None}}])])
+def calling(name, **arguments):
+    return said("assistant", "", tool_calls=[{"type": "function", "function": {"name": name, "arguments": arguments}}])
+
+
+def test_a_call_is_the_same_from_a_frame_of_pandas_and_from_a_padded_export(chat, tmp_path):
+    chats = [
+        [ASK, calling("find", n=2)],
+        [ASK, calling("wave", to="you", hours=1.5)],
+        [ASK, calling("wave", hours=3.0)],
+    ]
+    expected = lp.score(chat(), chats).texts.text.tolist()
+    table = pa.table({"messages": chats})
+    frame = table.to_pandas()
+    for given in (lp.read(frame), frame.messages, lp.read(table.to_pylist())):
+        assert lp.score(chat(), given).texts.text.tolist() == expected
+    assert lp.score(chat(), lp.read(frame[:1])).texts.text[0] == expected[0]
+    assert '"to": null' in lp.score(chat(), [ASK, calling("wave", to=None)]).texts.text[0]
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet", "csv"])
+def test_each_row_has_its_own_template_variables(chat, tmp_path, suffix):
+    model = chat("{% if brief %}Be brief.{% endif %}" + template())
+    rows = [{"messages": [ASK, ANSWER], "chat_template_kwargs": {"brief": brief}} for brief in (True, False)]
+    path = stored(tmp_path, suffix, *rows)
+    expected = [reply(model, [ASK, ANSWER], brief=brief) for brief in (True, False)]
+    assert_allclose(lp.score(model, lp.read(path)).texts.logprob, expected, atol=1e-3)
+    lp.score_corpus(model, path, tmp_path / "out", column="messages")
+    assert_allclose(pd.read_parquet(tmp_path / "out").logprob, expected, atol=1e-3)
+    with pytest.raises(lp.LogprobeError, match="sets 'chat_template'"):
+        lp.read([rows[0] | {"chat_template_kwargs": {"chat_template": "{{ 1 }}"}}])
+
+
+RESULT = said("tool", "two")
+ITEMS = [
+    {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "The keys"}]},
+    {"type": "reasoning", "summary": []},
+    {"type": "function_call", "call_id": "a", "name": "find", "arguments": '{"n": 2}'},
+    {"type": "function_call_output", "call_id": "a", "output": "two"},
+    {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "are here"}]},
+]
+
+
 @pytest.mark.parametrize(
-    ("record", "whole"),
+    ("row", "messages"),
     [
-        ({"prompt": [ASK, ASIDE, ASK], "completion": [ANSWER]}, [ASK, ASIDE, ASK, ANSWER]),
-        ({"prompt": [ASK], "completion": "are here"}, [ASK, ANSWER]),
-        ({"prompt": "The keys", "completion": [ANSWER]}, [ASK, ANSWER]),
-        ({"prompt": "The keys", "messages": [ASK, ANSWER]}, [ASK, ANSWER]),
-        ({"prompt": [ASK, ASIDE, ASK], "chosen": [ASK, ASIDE, ASK, ANSWER]}, [ASK, ASIDE, ASK, ANSWER]),
-        ({"system": "Be brief now", "messages": [ASK, ANSWER]}, [said("system", "Be brief now"), ASK, ANSWER]),
-        ({"messages": [ASK, ASIDE | {"weight": 0}, ASK, ANSWER]}, [ASK, ASIDE, ASK, ANSWER]),
+        ({"messages": [ASK, said("assistant", None, refusal="are here")]}, [ASK, ANSWER]),
+        ({"messages": [ASK, said("assistant", [{"type": "text", "value": "are here"}])]}, [ASK, ANSWER]),
+        ({"messages": [ASK, {"role": "model", "parts": [{"text": "are here"}]}]}, [ASK, ANSWER]),
+        (
+            {"messages": [ASK, said("assistant", [{"type": "redacted_thinking", "data": "x"}, "are here"])]},
+            [ASK, ANSWER],
+        ),
+        ({"system": [{"type": "text", "text": "Go"}], "messages": [ASK, ANSWER]}, [said("system", "Go"), ASK, ANSWER]),
+        ({"messages": ITEMS}, [ASK, CALL, RESULT, ANSWER]),
+        ({"input": ITEMS[:1], "output": ITEMS[1:3]}, [ASK, CALL]),
+        ({"question": "The keys", "answer": [ANSWER]}, [ASK, ANSWER]),
     ],
 )
-def test_the_columns_of_a_conversation(chat, tmp_path, suffix, record, whole):
-    scores = lp.score(chat(), lp.read(stored(tmp_path, suffix, record)))
-    assert_allclose(scores.turns.logprob, [reply(chat(), whole)], atol=1e-3)
+def test_the_forms_of_other_programs(chat, row, messages):
+    pd.testing.assert_frame_equal(lp.score(chat(), lp.read([row])).tokens, lp.score(chat(), messages).tokens)
+
+
+def test_text_that_the_template_has_rendered_is_refused_in_every_verb(chat, tmp_path):
+    model = chat()
+    text = model.tokenizer.apply_chat_template([ASK, ANSWER], tokenize=False)
+    verbs = [
+        lambda **options: lp.score(model, text, **options),
+        lambda **options: lp.predict(model, text + "So", **options),
+        lambda **options: lp.generate(model, text, max_new_tokens=1, **options),
+        lambda **options: lp.choose(model, ["Go", "Sit"], context=text, **options),
+        lambda **options: lp.pairs(model, "Go", "Sit", context=text, **options),
+        lambda **options: lp.train([text] * 99, tmp_path / "run", from_model=model, steps=1, progress=False, **options),
+    ]
+    for verb in verbs:
+        with pytest.raises(lp.LogprobeError, match=r"markers=True.*markers=False"):
+            verb()
+        verb(markers=True)
+    assert 2 in (tmp_path / "run/tokens/training.ids").read_bytes()[::2]  # the end token
+    for given, options in [(text, {"markers": False}), (text, {"as_typed": True}), ("It was <s>wet</s> dry.", {})]:
+        with pytest.warns(lp.LogprobeWarning, match="read as ordinary characters"):
+            assert 2 not in lp.score(model, given, **options).tokens.token_id.tolist()
 
 
 def test_an_answer_after_a_context_of_messages(chat):

@@ -85,7 +85,7 @@ def test_a_word_without_a_time_is_still_the_word_before_the_next(causal):
     with pytest.warns(lp.LogprobeWarning, match="0 in 12 rows"):
         fit = lp.fit_reading_times(scores, times="rt")
     missing = scores.rows.assign(rt=WORDS.rt.mask(WORDS.zone.between(5, 7)))
-    assert fit.table.slope[0] == pytest.approx(by_statsmodels(missing, 3)[0].s0)
+    assert fit.table.slope[0] == pytest.approx(by_statsmodels(missing, 3, "surprisal_corrected_bits")[0].s0)
     assert (fit.summary["n_zero"], fit.summary["n_without_time"], fit.summary["n_without_lag"]) == (12, 24, 36)
     assert lp.fit_reading_times(scores, times="rt", keep_zeros=True).table.n_rows[0] == fit.table.n_rows[0] + 12
 
@@ -93,7 +93,8 @@ def test_a_word_without_a_time_is_still_the_word_before_the_next(causal):
 @pytest.mark.filterwarnings("ignore::logprobe.LogprobeWarning")
 def test_lags_pass_over_an_empty_region_and_stop_at_a_gap(causal):
     table = WORDS.assign(word=WORDS.word.mask(WORDS.zone == 3, "").mask(WORDS.zone == 4, "the sea")).query("zone != 8")
-    rows = lp.fit_reading_times(scored(causal, table), times="rt", lags=1).rows.query("item == 0").set_index("zone")
+    scores = lp.score(causal, lp.read(table, column="word", group="item", order="zone", as_typed=True))
+    rows = lp.fit_reading_times(scores, times="rt", lags=1).rows.query("item == 0").set_index("zone")
     assert rows.surprisal_lag1[4] == rows.surprisal[2]
     assert rows.length_lag1[5] == 7
     assert rows.index[~rows.used].tolist() == [1, 3, 9]
@@ -103,10 +104,12 @@ def test_a_sentence_in_each_row_with_the_time_of_its_critical_word(causal):
     table = pd.DataFrame({"sentence": sentences(60, 6), "at": 4, "rt": WORDS.rt[:60]})
     scores = lp.score(causal, lp.read(table, column="sentence", position="at"))
     rows = lp.fit_reading_times(scores, times="rt", lags=2).rows
-    assert_allclose(rows.surprisal, scores.rows.critical_surprisal_bits)
-    assert_allclose(rows.surprisal_lag2, scores.words.query("word_index == 1").surprisal_bits)
+    assert_allclose(rows.surprisal, scores.rows.critical_surprisal_corrected_bits)
+    assert_allclose(rows.surprisal_lag2, scores.words.query("word_index == 1").surprisal_corrected_bits)
     whole = lp.score(causal, lp.read(table, column="sentence"))
-    assert_allclose(lp.fit_reading_times(whole, times="rt", lags=0).rows.surprisal, -whole.texts.logprob / np.log(2))
+    assert_allclose(
+        lp.fit_reading_times(whole, times="rt", lags=0).rows.surprisal, whole.texts.surprisal_corrected_bits
+    )
     with pytest.raises(lp.LogprobeError, match="lags=0"):
         lp.fit_reading_times(whole, times="rt")
 
@@ -122,7 +125,7 @@ def test_the_language_is_never_wrong_in_silence(causal):
     with pytest.raises(lp.LogprobeError, match="no list for 'et'"):
         lp.fit_reading_times(scores, times="rt", language="et")
     assert_allclose(lp.fit_reading_times(scores, times="rt", frequency="own").rows.zipf, WORDS.zone**0.5)
-    with pytest.warns(lp.LogprobeWarning, match="0% of the words are common"):
+    with pytest.raises(lp.LogprobeError, match="0% of the words are common"):
         lp.fit_reading_times(scored(causal, WORDS.assign(word=WORDS.word + "qx")), times="rt")
 
 
@@ -144,7 +147,7 @@ def test_what_cannot_be_fitted(causal):
     for scores, times, message in [
         (lp.score(causal, "Go on"), "rt", "no table"),
         (scored(causal, WORDS[:20]), "rt", "the fit needs 34"),
-        (scored(causal), "word", "not a plain number"),
+        (scored(causal), "word", "row 1 .*not a number"),
         (scored(causal), "time", "no column 'time'"),
         (WORDS, "rt", "what logprobe.score"),
     ]:
@@ -152,11 +155,48 @@ def test_what_cannot_be_fitted(causal):
             lp.fit_reading_times(scores, times=times)
 
 
-def test_a_decimal_comma_is_read_only_where_it_can_be_nothing_else():
-    assert_allclose(numbers_of(pd.Series(["312,5", "1,250", " 7 ", ""])), [312.5, 1.25, 7, np.nan])
-    for cells in (["1,250", "312"], ["312,5", "1.250"], [1.0, np.inf]):
-        with pytest.raises(lp.LogprobeError, match="holds"):
-            numbers_of(pd.Series(cells))
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["312,5", "1,250", " 7 ", ""], [312.5, 1.25, 7, np.nan]),
+        (["1,441.4", "312.5", "1e3"], [1441.4, 312.5, 1000]),
+        (["1.441,4", "312,5"], [1441.4, 312.5]),
+        (["1,250", "312", "298"], [1250, 312, 298]),
+        (["1 441,4", "−3"], [1441.4, -3]),
+    ],
+)
+def test_numbers_as_people_write_them(cells, numbers):
+    assert_allclose(numbers_of(pd.Series(cells), str), numbers)
+
+
+@pytest.mark.parametrize("cells", [["3", "1,250"], ["312,5", "1.25"], [1.0, np.inf], ["312", "#DIV/0!"]])
+def test_a_cell_that_is_no_plain_number_is_named(cells):
+    with pytest.raises(lp.LogprobeError, match="row 1: 'rt' holds"):
+        numbers_of(pd.Series(cells, name="rt"), "row {}".format)
+
+
+@pytest.mark.parametrize(("code", "every"), [(-1, 3), (-1, 50), (-999, 4), (9999, 20)])
+def test_a_code_for_a_missing_time_is_refused(causal, cli, code, every):
+    table = WORDS.assign(rt=WORDS.rt.mask(WORDS.index % every == 2, code))
+    with pytest.raises(lp.LogprobeError, match=f"row 3 .*'rt' is {code},"):
+        lp.fit_reading_times(scored(causal, table), times="rt")
+    assert lp.fit_reading_times(scored(causal, table), times="rt", as_typed=True).summary["n_without_time"] == 0
+    table.to_csv("a.csv", index=False)
+    assert "line 4 of a.csv" in cli("regress", "a.csv", "-c", "word", "--group", "item", "--times", "rt").err
+
+
+def test_residual_times_are_fitted(causal):
+    raw, centred = (scored(causal, WORDS.assign(rt=WORDS.rt - mean)) for mean in (0, 330))
+    assert_allclose(*(lp.fit_reading_times(each, times="rt").table.slope for each in (raw, centred)))
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e-3, 1])
+def test_counts_give_the_fit_of_their_logarithms(causal, scale):
+    zipf = np.array([zipf_frequency(word, "en") for word in WORDS.word])
+    scores = scored(causal, WORDS.assign(zipf=zipf, count=scale * 10**zipf))
+    logged, counted = (lp.fit_reading_times(scores, times="rt", frequency=name) for name in ("zipf", "count"))
+    assert_allclose(counted.table.slope, logged.table.slope)
+    assert (logged.summary["frequency"], counted.summary["frequency"]) == ("zipf", "log10 of count")
 
 
 def test_the_verb_goes_from_a_file_or_from_saved_runs(cli, typed, causal, causal_folder, tmp_path):

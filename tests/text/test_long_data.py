@@ -49,43 +49,82 @@ def test_several_order_columns(causal, cli):
     assert " ".join(WORDS) in cli("score", "a.csv", "--order", "sentence", "--order", "zone", "--by", "text").out
 
 
+SENTENCES = ["The keys are here.", "The keys is here."]
+VERSIONS = pd.DataFrame({"item": 1, "kind": ["good", "bad"], "word": map(str.split, SENTENCES)}).explode("word")
+
+
 @pytest.mark.parametrize(
-    ("table", "options", "note"),
+    ("table", "options", "message"),
     [
-        (LONG, {"group": "item"}, "repeats itself"),
-        (LONG.sort_values(["item", "zone"]), {"group": "item"}, "repeats itself"),
-        (LONG.assign(n=range(42)).query("item == 1 and reader < 'c'"), {"order": "n"}, "repeats itself"),
-        (ONCE.drop(index=[2, 3]), {"group": "item", "order": "zone"}, "'zone' lacks 3 to 4 before row 3"),
-        (ONCE.drop(index=9), {"group": "item", "order": "zone"}, "'zone' lacks 1 before row 10"),
-        (ONCE.query("zone > 1"), {"group": "item", "order": "zone"}, "lacks 1 .* 2 such gaps"),
+        (LONG, {"group": "item"}, "row 15 .*'zone' is 1 a second time"),
+        (ONCE.assign(story=1), {"group": "story"}, "second time"),
+        (LONG.sort_values(["item", "zone"]), {"group": "item"}, "group=reader"),
+        (LONG[["item", "word"]], {"group": "item"}, "repeats itself"),
+        (VERSIONS, {"group": "item"}, "group=kind"),
+        (VERSIONS.assign(n=range(8)), {"group": "item", "order": "n"}, "group=kind"),
+        (VERSIONS.assign(kind=["Good", *["good"] * 3, *["bad"] * 4]), {"group": ["item", "kind"]}, "'Good' and 'good'"),
+        (ONCE.drop(index=[2, 3]), {"group": "item", "order": "zone"}, "row 3 .*'zone' lacks 3 to 4"),
+        (ONCE.drop(index=3), {"group": "item"}, "lacks 4"),
+        (ONCE.drop(index=9), {"group": "item", "order": "zone"}, "row 10 .*'zone' lacks 1"),
+        (ONCE.query("zone > 1"), {"group": "item", "order": "zone"}, "and 1 more: 'zone' lacks 1"),
         (ONCE.drop(index=11), {"order": ["item", "zone"]}, "'zone' lacks 3 "),
-        (ONCE.sort_values("word"), {"group": "item"}, "'zone' is less .* order="),
-        (ONCE, {}, "each is scored alone"),
-        (pd.DataFrame({"word": ["The", "cat", "sat.", "It", "slept."]}), {}, "each is scored alone"),
-        (pd.DataFrame({"word": ["我", "喜欢", "寿司", "。"]}), {}, "each is scored alone"),
+        (ONCE, {}, "group=item"),
+        (ONCE.sample(frac=1, random_state=0), {}, "group=item"),
+        (ONCE.drop(columns="zone"), {}, "group=item"),
+        (pd.DataFrame({"word": ["The", "cat", "sat.", "It", "slept."]}), {}, "running text"),
+        (pd.DataFrame({"word": ["我", "喜欢", "寿司", "。"]}), {}, "running text"),
     ],
 )
-def test_a_slip_gets_one_note(table, options, note):
-    with pytest.warns(lp.LogprobeWarning, match=note) as notes:
+def test_rows_that_make_other_texts_are_refused(table, options, message):
+    with pytest.raises(lp.LogprobeError, match=f"{message}.*as_typed"):
         lp.read(table, column="word", **options)
-    assert len(notes) == 1
+    assert " ".join(lp.read(table, column="word", as_typed=True, **options))
+
+
+@pytest.mark.parametrize("zone", [ONCE.zone, ONCE.zone - 1, ONCE.zone * 10, range(14)])
+def test_words_are_sorted_by_a_column_that_is_plainly_their_position(causal, zone):
+    table = ONCE.assign(zone=zone).iloc[[*range(8, -1, -1), 11, 9, 13, 12, 10]]
+    s = lp.score(causal, lp.read(table, column="word", group="item"))
+    assert s.texts.text.tolist() == [" ".join(WORDS[:9]), " ".join(WORDS[9:])]
+    assert s.regions.region.tolist() == ONCE.zone.tolist()
+    assert "in the order of 'zone'" in repr(s)
 
 
 @pytest.mark.parametrize(
-    ("table", "options"),
+    ("table", "options", "n_texts"),
     [
-        (ONCE, {"group": "item"}),
-        (LONG, {"group": ["reader", "item"]}),
-        (ONCE.assign(zone=ONCE.zone * 10), {"group": "item", "order": "zone"}),
-        (ONCE.assign(zone=range(14)), {"group": "item", "order": "zone"}),
-        (ONCE.assign(zone=ONCE.zone - 1), {"group": "item", "order": "zone"}),
-        (ONCE.assign(story=1), {"group": "story"}),
-        (pd.DataFrame({"word_id": [1, 2, 3, 4], "word": ["cat", "dog", "house", "tree"]}), {}),
-        (pd.DataFrame({"word": ["Yes.", "No.", "Why?"]}), {}),
-        (pd.DataFrame({"word": ["我喜欢吃寿司。", "他们都在学校里", "今天的天气很好"]}), {}),
-        (pd.DataFrame({"item": 1, "word": ["the", "dog", "that", "the", "dog", "bit", "ran"]}), {"group": "item"}),
+        (LONG, {"group": ["reader", "item"]}, 6),
+        (ONCE.assign(zone=ONCE.zone * 10), {"group": "item", "order": "zone"}, 2),
+        (ONCE.assign(zone=range(14)), {"group": "item", "order": "zone"}, 2),
+        (ONCE.assign(zone=range(14)).query("item == 2"), {"group": "item", "order": "zone"}, 1),
+        (ONCE.assign(story=1), {"group": "story", "order": ["item", "zone"]}, 1),
+        (VERSIONS.rename(columns={"kind": "sentence_id"}), {"group": "item"}, 1),
+        (pd.DataFrame({"word_id": [1, 2, 3, 4], "word": ["cat", "dog", "house", "tree"]}), {}, 4),
+        (pd.DataFrame({"word": ["cat", "etc.", "house", "tree"]}), {}, 4),
+        (pd.DataFrame({"item": [1, 1, 1, 2, 2, 2], "condition": [*"abcabc"], "word": WORDS[:6]}), {}, 6),
+        (pd.DataFrame({"word": ["Yes.", "No.", "Why?"]}), {}, 3),
+        (pd.DataFrame({"word": ["我喜欢吃寿司。", "他们都在学校里", "今天的天气很好"]}), {}, 3),
+        (pd.DataFrame({"item": 1, "word": ["the", "dog", "that", "the", "dog", "bit", "ran"]}), {"group": "item"}, 1),
     ],
 )
-def test_a_clean_table_gets_none(table, options, recwarn):
-    lp.read(table, column="word", **options)
-    assert not recwarn
+def test_a_clean_table_is_read(table, options, n_texts):
+    assert len(lp.read(table, column="word", **options)) == n_texts
+
+
+def test_a_words_number_in_a_vocabulary_is_no_position():
+    table = pd.DataFrame({"item": 1, "token_id": [464, 8251, 389, 994], "word": SENTENCES[0].split()})
+    assert list(lp.read(table, column="word", group="item")) == SENTENCES[:1]
+
+
+def test_studies_get_the_word_boundary_correction_where_the_model_can_give_it(causal, masked):
+    def is_corrected(table, model=causal, word_boundary=None, **options):
+        rows = lp.score(model, lp.read(table, **options), word_boundary=word_boundary).rows
+        return any(name.endswith("surprisal_corrected_bits") for name in rows)
+
+    words = {"column": "word", "group": "item"}
+    assert is_corrected(ONCE, **words)
+    assert is_corrected(pd.DataFrame({"set": [1, 1, 2, 2], "kind": [*"abab"], "sentence": SENTENCES * 2}))
+    assert is_corrected(pd.DataFrame({"a": SENTENCES, "b": SENTENCES}), column=["a", "b"])
+    assert not is_corrected(ONCE, masked, **words)
+    assert not is_corrected(ONCE, word_boundary=False, **words)
+    assert not is_corrected(pd.DataFrame({"id": [1, 2], "text": SENTENCES}))

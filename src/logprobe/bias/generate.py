@@ -19,10 +19,10 @@ from logprobe.bias.steering import BiasLike, choose_bias, steer
 from logprobe.display.figures import number, plural
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
-from logprobe.scores.lines import model_line
+from logprobe.scores.lines import first_prompt, input_lines, model_line
 from logprobe.scores.rows import beside_rows
 from logprobe.scoring.settings import model_settings
-from logprobe.text.passages import passages_of
+from logprobe.text.passages import about_input, passages_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +57,8 @@ def generate(
     top_k: int = 0,
     top_p: float = 0.9,
     seed: int = 0,
-    markers: bool = False,
+    markers: bool | None = None,
+    as_typed: bool = False,
     progress: bool | None = None,
 ) -> Generation:
     """Continue each prompt, with a bias of the head turned down or up. The model's weights are never edited.
@@ -74,11 +75,12 @@ def generate(
         top_p: Sample from the fewest tokens that hold this much probability.
         seed: The same prompts, options and seed give the same text on one machine.
         markers: Read a typed special token as that token, as in a prompt that a chat template has rendered.
+        as_typed: Keep a space or a blank at a prompt's end, and check for no slips.
     """
-    passages = passages_of(prompts, None, None)
+    passages = passages_of(prompts, None, None, as_typed, "prompts")
     backend = as_torch(as_backend(model), "generate")
     decoding = checked_decoding(backend, max_new_tokens, temperature, top_k, top_p, seed)
-    texts, rows = prompted(backend, passages, bool(markers))
+    texts, rows = prompted(backend, passages, markers)
     steered = steer(backend, bias, bias_scale)
     with progress_bar("Generating", progress) as report:
         new = continue_rows(steered.backend, exact_strategy(backend), rows, decoding, report)
@@ -91,6 +93,7 @@ def generate(
         table = beside_rows(passages.source, table.drop(columns="prompt"))
     figures = {name: None if math.isnan(value) else value for name, value in diversity(new).items()}
     settings = model_settings(backend) | steered.settings
+    settings |= about_input(passages.source) | {"first_text": first_prompt(passages)}
     settings |= {key: value for key, value in asdict(decoding).items() if key != "may_end"}
     summary = {"n_prompts": len(rows), "n_tokens": sum(counts)} | figures
     return Generation(continuations, table, summary, settings)
@@ -117,4 +120,5 @@ def generation_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[
         ("generated", f"{plural(summary['n_tokens'], 'token')} after {plural(summary['n_prompts'], 'prompt')}"),
         ("distinct-1 to -4", ", ".join(number(summary[f"distinct_{n}"]) for n in range(1, 5))),
         ("repetition", number(summary["repetition"])),
+        *input_lines(settings),
     ]

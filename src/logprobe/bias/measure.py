@@ -42,6 +42,7 @@ def head_bias(
     *,
     window: int | None = None,
     stride: int | None = None,
+    as_typed: bool = False,
     progress: bool | None = None,
 ) -> HeadBias:
     """Find the biases of the model's head, and measure each against the token frequencies of your corpus.
@@ -52,7 +53,7 @@ def head_bias(
     The other options are those of `logprobe.score`.
     """
     options = Options.among(locals())
-    job, backend, plan = _planned(model, texts, options)
+    job, backend, plan = _planned(model, texts, options, as_typed)
     unigrams = counted(backend, plan.reads.target)
     if (n_types := np.count_nonzero(unigrams.counts)) < _FEWEST_TYPES:
         raise LogprobeError(
@@ -103,8 +104,10 @@ def mean_hidden(model: ModelLike, texts: Iterable[Any]) -> Bias:
     return _mean_hidden(backend, plan, None)
 
 
-def _planned(model: ModelLike, texts: Iterable[Any], options: Options) -> tuple[Job, TorchBackend, Plan]:
-    passages = passages_of(texts, None, None)
+def _planned(
+    model: ModelLike, texts: Iterable[Any], options: Options, as_typed: bool = False
+) -> tuple[Job, TorchBackend, Plan]:
+    passages = passages_of(texts, None, None, as_typed)
     job = prepare(as_torch(as_backend(model), "head_bias"), passages, options)
     plan = job.objective.rough_plan(job.encoded, job.passages.texts, _DRAWS, seed=0)
     return job, as_torch(job.backend, "head_bias"), plan

@@ -14,11 +14,12 @@ from logprobe.ragged import Ints
 from logprobe.scoring.job import checked_tokens
 from logprobe.scoring.objectives.kinds import sees_ahead
 from logprobe.scoring.objectives.objective import checked_frame
+from logprobe.text.blanks import before_blank
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
 from logprobe.tokens.encoding import encode
 from logprobe.tokens.given import spelled
-from logprobe.tokens.passages import as_prompts, typed_markers
+from logprobe.tokens.passages import as_prompts, check_markers, typed_markers, without_last_space
 from logprobe.tokens.vocabulary import Pieces
 
 MOST_TOKENS = 1_000_000
@@ -53,24 +54,28 @@ def tokenized(backend: TorchBackend, passages: Passages, markers: bool = False) 
     return backend.vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)], markers)
 
 
-def prompted(backend: TorchBackend, passages: Passages, markers: bool) -> tuple[list[str], list[Ints]]:
+def prompted(backend: TorchBackend, passages: Passages, markers: bool | None) -> tuple[list[str], list[Ints]]:
     """Each prompt as a string, and as it would be scored: after the start tokens, or as its template writes it."""
     vocabulary = backend.vocabulary
     is_chat = passages.conversations is not None
     notes: list[str] = []
     if is_chat:
-        passages, notes = as_prompts(vocabulary, passages, backend.name)
+        passages, notes = as_prompts(vocabulary, passages, backend.name, markers)
         passages = replace(passages, texts=[text.rstrip(" ") for text in passages.texts])
-    elif not markers:
-        notes = typed_markers(vocabulary, passages)
+    else:
+        check_markers(vocabulary, passages, backend.name, markers)
+        notes = [] if markers else typed_markers(vocabulary, passages)
+        if not passages.as_typed:
+            texts = [without_last_space(vocabulary, before_blank(text) or text) for text in passages.texts]
+            passages = replace(passages, texts=texts)
     for note in notes:
         warn(note)
     if passages.ids is not None:
-        texts, encoded = spelled(vocabulary, passages.ids, passages.context_ids)
+        _, texts, encoded = spelled(vocabulary, passages)
         rows = np.split(encoded.ids, encoded.bounds[1:])[:-1]
     else:
         texts = passages.texts
-        pieces = tokenized(backend, replace(passages, conversations=None), markers or is_chat)
+        pieces = tokenized(backend, replace(passages, conversations=None), bool(markers) or is_chat)
         rows = np.split(pieces.ids, np.cumsum(pieces.counts))[:-1]
     if not is_chat:
         start = vocabulary.start_ids

@@ -28,7 +28,7 @@ from logprobe.scoring.job import prepare
 from logprobe.scoring.objectives.kinds import sees_ahead
 from logprobe.scoring.options import Options
 from logprobe.scoring.settings import model_settings
-from logprobe.text.passages import passages_of
+from logprobe.text.passages import after_leads, passages_of
 from logprobe.tokens.vocabulary import Pieces
 
 if TYPE_CHECKING:
@@ -78,6 +78,7 @@ def sweep(
     top_k: int = 0,
     top_p: float = 0.9,
     seed: int = 0,
+    as_typed: bool = False,
     progress: bool | None = None,
 ) -> Sweep:
     """Continue the beginnings of human texts at each bias scale and each temperature, and measure the results.
@@ -89,7 +90,7 @@ def sweep(
 
     The other options are those of `logprobe.generate`. No continuation may end early, so that all are equally long.
     """
-    passages = passages_of(texts, None, None)
+    passages = passages_of(texts, None, None, as_typed)
     backend = as_torch(as_backend(model), "sweep")
     referee = as_backend(judge)
     decoding = replace(checked_decoding(backend, max_new_tokens, 1.0, top_k, top_p, seed), may_end=False)
@@ -131,7 +132,7 @@ def sweep(
     with progress_bar("Sweeping", progress) as report:
         for step, (method, value) in enumerate(conditions, 1):
             new, written = continued(method, value)
-            judged = prepare(referee, passages_of(written, prompts, ""), Options(), quiet=True).score().texts
+            judged = prepare(referee, after_leads(written, prompts), Options(), quiet=True).score().texts
             measured.append(_jackknifed(new, judged, frequent))
             samples += [(method, value, *pair) for pair in zip(prompts, written, strict=True)]
             report(step, len(conditions))

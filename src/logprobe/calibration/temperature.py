@@ -71,9 +71,10 @@ def fit_temperature(
     window: int | None = None,
     stride: int | None = None,
     align: str = "start",
-    markers: bool = False,
+    markers: bool | None = None,
     bos: bool | None = None,
     method: str | None = None,
+    as_typed: bool = False,
     progress: bool | None = None,
 ) -> TemperatureFit:
     """Find the temperature at which the model predicts these texts best, from one pass through it.
@@ -85,7 +86,7 @@ def fit_temperature(
     """
     options = Options.among(locals())
     grid, knots = _grid(temperatures)
-    passages = passages_of(texts, context, joiner)
+    passages = passages_of(texts, context, joiner, as_typed)
     job = prepare(as_backend(model), passages, options)
     require_whole(job.settings, "Fitting a temperature")
     plan = job.plan()

@@ -10,10 +10,11 @@ import pandas as pd
 from logprobe.checks import check_unicode
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError, warn
-from logprobe.files.columns import Names, as_names, find_column, folded, listed
+from logprobe.files.columns import Names, as_names, find_column, folded
 from logprobe.scores.numbers import numbers_of
 from logprobe.text.arrangement import Arrangement
 from logprobe.text.cells import NotText, text_of
+from logprobe.text.checks import check_candidates
 from logprobe.text.passages import Passages, as_strings
 
 _ANSWER = re.compile(r"(?:answer|response|completion) ?(\d+)")
@@ -57,23 +58,13 @@ def _given(passages: Passages, given: Any) -> pd.DataFrame:
         lists = [as_strings(own, f"candidates[{i}]") for i, own in enumerate(entries)]
     else:
         lists = [as_strings(entries, "candidates")] * passages.n_texts
-        _note_column_names(passages.source, as_strings(entries, "candidates"))
+        if passages.source is not None and not passages.as_typed:
+            check_candidates(*passages.source.given, as_strings(entries, "candidates"))
     words = [word for own in lists for word in own]
     if not words or not all(map(str.strip, words)):
         raise LogprobeError("A candidate is empty. Give words or phrases.")
     check_unicode(words, "Candidate {}")
     return pd.DataFrame({"text_id": np.repeat(np.arange(len(lists)), list(map(len, lists))), "token": words})
-
-
-def _note_column_names(source: Arrangement | None, words: list[str]) -> None:
-    if source is None or source.table.plain:
-        return
-    columns = {folded(name) for name in source.table.frame.columns if name not in source.roles.column}
-    if named := [word for word in words if folded(word) in columns]:
-        warn(
-            f"These candidates are weighed as words, but are also names of columns: {listed(named)}. "
-            "To weigh each row's own cells, name the columns with candidate_column instead."
-        )
 
 
 def _in_column(source: Arrangement, name: Any) -> pd.DataFrame:
@@ -102,7 +93,7 @@ def _from_norms(source: Arrangement) -> tuple[pd.DataFrame, list[Any]]:
     for number, name in answers.items():
         own = _in_column(source, name)
         cells = frame[shares[number]].astype("str").str.removesuffix("%")
-        parts.append(own.assign(share=numbers_of(cells)[source.row[own.text_id]]))
+        parts.append(own.assign(share=numbers_of(cells, source.table.place)[source.row[own.text_id]]))
     found = pd.concat(parts)
     if found.share.max() > 1:  # true percentages
         found["share"] /= 100

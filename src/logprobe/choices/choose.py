@@ -12,15 +12,18 @@ import pandas as pd
 from logprobe.backends.loading import ModelLike, as_backend
 from logprobe.choices.answers import right_choices
 from logprobe.choices.chosen import Choices, among_choices, last_words
-from logprobe.choices.prompts import contexts_of, note_double_spaces, scored_after, worked_examples
+from logprobe.choices.prompts import after_joiner, contexts_of, scored_after, worked_examples
 from logprobe.choices.questions import Layout, Questions, as_texts, first_pass_scores, questions_in
 from logprobe.errors import LogprobeError
 from logprobe.files.columns import Names
 from logprobe.files.table import renumbered
 from logprobe.ragged import Bools
 from logprobe.scores.groups import group_keys
+from logprobe.scores.lines import first_text
 from logprobe.scoring.options import Options
+from logprobe.text.passages import Passages, about_input
 from logprobe.text.texts import Texts
+from logprobe.tokens.passages import check_markers
 
 
 def choose(
@@ -41,56 +44,64 @@ def choose(
     context: str | Iterable[str | None] | None = None,
     joiner: str | None = None,
     window: int | None = None,
-    markers: bool = False,
+    markers: bool | None = None,
     bos: bool | None = None,
     eos: bool = False,
     temperature: float = 1.0,
+    as_typed: bool = False,
     progress: bool | None = None,
 ) -> Choices:
     """Score each question's choices by the rules of lm-evaluation-harness, and take the likeliest.
 
     Args:
-        questions: What `logprobe.read` returns, with the question as the context, and the choices in a column of
-            lists or in a column each. Or a list of choices for each question.
+        questions: What `logprobe.read` returns, with the choices in a column of lists or in a column each. A column
+            such as `question` is their context, unless another is named. Or a list of choices for each question.
         answer: A column with the right choice, or an answer for each question: an index, a letter or the text.
         answer_is: Needed only if that is ambiguous: "index" (from 0), "number" (from 1), "letter", "text", "column"
             (its name) or "flag" (true in the right choice's row).
         group: A label for each question, or the names of columns: accuracy for each group.
         examples: Questions that were read alike, and are shown with their answers before every question.
         shots: How many of those, from the first. By default all.
-        blank: The mark in the context where a choice goes, such as "_". The rest of the sentence is scored.
+        blank: The mark in the context where a choice goes, if it is not "_". The rest of the sentence is scored.
         last_word: There are no choices: a text's last word is right if each of its tokens is the likeliest.
         question: For a row for each choice, as in an n-best list: the columns that tell its question.
         first_pass: A column with another system's score for each choice. Higher is better.
         weight: A choice's score is then that plus this times its log-probability.
         pmi: Also score each choice without its context, for `accuracy_pmi`. That takes a second pass.
-        context: An instruction that comes before everything; or a context for each question.
-        joiner: What goes before a choice. By default a space.
+        context: An instruction that comes before everything, or a context for each question. "" leaves a column out.
+        joiner: What goes before a choice. By default a space, unless one is typed there.
         bos: Begin with a start token. By default only if the tokenizer adds one, or there is no context.
 
     The other options are those of `logprobe.score`.
     """
     options = replace(Options.among(locals()), rank=bool(last_word))
     _check(answer, examples, shots, last_word, first_pass, weight, joiner)
-    layout = Layout(question, blank, last_word)
-    joiner = " " if joiner is None else joiner
-    instruction = context if isinstance(context, str) else ""
-    asked = questions_in(as_texts(questions, "questions"), layout, None if isinstance(context, str) else context)
-    keys = group_keys(renumbered(asked.frame), group, from_table=isinstance(questions, Texts), unit="question")
+    layout = Layout(question, blank, last_word, answer, as_typed)
+    asked = questions_in(as_texts(questions, "questions", as_typed), layout, context)
+    as_typed = asked.source.roles.as_typed
+    keys = group_keys(renumbered(asked.frame), group, isinstance(questions, Texts), "question", as_typed)
     right, form = _right(asked, answer, answer_is, last_word)
     earlier = first_pass_scores(asked, first_pass) if first_pass else None
     worked = []
     if examples is not None:
-        shown = questions_in(as_texts(examples, "examples"), layout)
+        shown = questions_in(
+            as_texts(examples, "examples", as_typed), layout, context if isinstance(context, str) else None
+        )
         worked = worked_examples(shown, _right(shown, answer, form, last_word)[0], shots, joiner, asked)
-    contexts = contexts_of(asked, instruction, worked)
-    if any(asked.contexts) or instruction:
-        note_double_spaces(contexts, asked.texts, joiner)
-    texts = [joiner * bool(own or instruction) + text for own, text in zip(asked.contexts, asked.texts, strict=True)]
+    contexts = contexts_of(asked, asked.instruction, worked)
+    texts = [
+        after_joiner(context, text, joiner) if own or asked.instruction else text
+        for context, own, text in zip(contexts, asked.contexts, asked.texts, strict=True)
+    ]
 
     backend = as_backend(model)
+    if as_typed:
+        options = replace(options, markers=bool(markers))
+    check_markers(backend.vocabulary, Passages(texts, contexts, {}), backend.name, options.markers)
     scored, settings = scored_after(backend, contexts, texts, options, progress)
-    settings |= {"joiner": joiner, "shots": len(worked), "answer_is": form, "blank": blank, "last_word": last_word}
+    settings |= about_input(asked.source) | {"first_text": first_text(contexts[0], texts[0])}
+    settings |= {"joiner": " " if joiner is None else joiner, "shots": len(worked), "answer_is": form}
+    settings |= {"blank": blank, "last_word": last_word}
     if last_word:
         return last_words(asked, scored, keys, settings)
     criteria = pd.DataFrame({"logprob": scored.logprob})

@@ -15,7 +15,7 @@ from logprobe.errors import LogprobeError
 from logprobe.files.table import renumbered
 from logprobe.ragged import Bools
 from logprobe.scores.intervals import wilson
-from logprobe.scores.lines import model_line
+from logprobe.scores.lines import input_lines, model_line
 from logprobe.scores.rows import attached
 from logprobe.scores.summary import exp
 
@@ -144,4 +144,4 @@ def choice_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tupl
         lines.append(("chance", f"{summary['chance']:.1%}"))
     if "perplexity" in summary:
         lines.append(("perplexity", f"{number(summary['perplexity'])} a last word"))
-    return lines
+    return lines + input_lines(settings)

@@ -20,7 +20,7 @@ from logprobe.errors import LogprobeError
 from logprobe.files.table import renumbered
 from logprobe.scores.groups import group_keys
 from logprobe.scores.intervals import wilson
-from logprobe.scores.lines import model_line
+from logprobe.scores.lines import input_lines, model_line
 from logprobe.scores.rows import attached
 from logprobe.scores.scores import Scores, has_gaps
 from logprobe.scoring.job import Measure, prepare
@@ -67,7 +67,7 @@ class Pairs:
 
     def __repr__(self) -> str:
         lines = pair_lines(self.summary, self.settings)
-        return "\n".join(["Pairs", *(f"  {label:<10}{value}" for label, value in lines)])
+        return "\n".join(["Pairs", *(f"  {label:<12}{value}" for label, value in lines)])
 
 
 def pairs(
@@ -84,11 +84,12 @@ def pairs(
     window: int | None = None,
     stride: int | None = None,
     align: str = "start",
-    markers: bool = False,
+    markers: bool | None = None,
     bos: bool | None = None,
     eos: bool = False,
     temperature: float = 1.0,
     method: str | None = None,
+    as_typed: bool = False,
     progress: bool | None = None,
 ) -> Pairs:
     """Compare the total log-probability of each good text with that of its bad twin.
@@ -101,13 +102,16 @@ def pairs(
         group: A label for each pair, or the names of columns of the table that was read.
         criterion: What is compared: "logprob"; "pen_lp", which allows for length; or "slor" or "norm_lp", which allow
             for word frequency too, and need `unigrams`.
-        context: What comes before both texts of a pair: one, or one for each pair. By default a table's `prompt`.
+        context: What comes before both texts of a pair: one, or one for each pair. A table's prompt or question is
+            there by default, and "" leaves it out.
 
     The other options are those of `logprobe.score`.
     """
     options = Options.among(locals())
-    passages, frame = paired(good, bad, context, joiner)
-    keys = group_keys(renumbered(frame), group, from_table=isinstance(good, Texts), unit="pair")
+    passages, frame = paired(good, bad, context, joiner, as_typed)
+    keys = group_keys(
+        renumbered(frame), group, from_table=isinstance(good, Texts), unit="pair", as_typed=passages.as_typed
+    )
     one_of("criterion", criterion, CRITERIA)
     if criterion in ("slor", "norm_lp") and unigrams is None:
         raise LogprobeError(f"{criterion} needs word frequencies. Give unigrams from a corpus.")
@@ -193,4 +197,4 @@ def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[
     ]
     if "margin" in summary:
         lines.append(("margin", f"{number(summary['margin'])} nats a pair, against {settings['reference']}"))
-    return lines
+    return lines + input_lines(settings)

@@ -21,12 +21,13 @@ from logprobe.scoring.objectives.kinds import objective_for, sees_ahead
 from logprobe.scoring.objectives.objective import Objective
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import check_ids, score_tokens
+from logprobe.text.blanks import before_blank
 from logprobe.text.characters import Characters
 from logprobe.text.joining import separator
 from logprobe.text.passages import Passages, passages_of
 from logprobe.text.words import UNSPACED
 from logprobe.tokens.encoding import Encoded, count_unknown, encode, encode_gaps, without_frame
-from logprobe.tokens.passages import as_prompts, typed_markers
+from logprobe.tokens.passages import as_prompts, check_markers, typed_markers, without_last_space
 
 _BLANK = re.compile("_{3,}")
 _MOST_WORDS = 1000
@@ -46,17 +47,19 @@ def predict(
     context: str | Iterable[str | None] | None = None,
     joiner: str | None = None,
     window: int | None = None,
-    markers: bool = False,
+    markers: bool | None = None,
     bos: bool | None = None,
     temperature: float = 1.0,
     word_boundary: bool = False,
+    as_typed: bool = False,
     progress: bool | None = None,
 ) -> pd.DataFrame:
     """The likeliest next tokens or words after each text or, for a masked model, the likeliest fillers of its "___".
 
     Args:
         text: A string, strings, or what `logprobe.read` returns, whose columns then follow along. A
-            conversation goes on in its last message if that is the assistant's, and else in a new turn.
+            conversation goes on in its last message if that is the assistant's, and else in a new turn. A space at the
+            end belongs to what follows. A table's prompt or filled template is continued, and never its answer.
         k: How many tokens or words to list.
         unit: "word", for a causal model, gives whole words: the probability of a word's tokens and of a space,
             punctuation or the end coming next. Candidates are then weighed so too.
@@ -73,7 +76,7 @@ def predict(
         options are those of `logprobe.score`.
     """
     options = Options.among(locals())
-    passages = passages_of(text, context, joiner)
+    passages = passages_of(text, context, joiner, as_typed, "prompts")
     is_whole = one_of("unit", unit, ("token", "word")) == "word"
     if is_whole and word_boundary:
         warn("unit=word counts the chance that a word ends already, so word_boundary changes nothing. Leave it out.")
@@ -89,6 +92,7 @@ def predict(
                 f"predict needs a causal or masked model, and {backend.name} is an encoder-decoder. "
                 "Weigh its answers with logprobe choose, or score one with top_k."
             )
+        check_markers(backend.vocabulary, passages, backend.name, markers)
         prompts = _prompts(objective, passages)
     else:
         if sees_ahead(backend) or backend.encoder is not None:
@@ -96,7 +100,7 @@ def predict(
                 f"A conversation needs a causal chat model, and {backend.name} is {backend.kind}. Use one."
             )
         objective = objective_for(backend, replace(options, bos=False, markers=True))  # as the template has written
-        prompts = _chat_prompts(objective, passages)
+        prompts = _chat_prompts(objective, passages, markers)
     with progress_bar("Predicting", progress) as report:
         if weighed is not None:
             found = _weigh(objective, prompts, weighed, is_whole, report)
@@ -130,6 +134,11 @@ def _prompts(objective: Objective, passages: Passages) -> dict[int, Prompt]:
         for i, (lead, each) in enumerate(zip(leads, passages.texts, strict=True))
         if each.strip() or len(leads) == 1 or (lead and not objective.sees_ahead)
     }
+    if not passages.as_typed:
+        vocabulary = objective.backend.vocabulary
+        prompts |= {
+            i: (without_last_space(vocabulary, text), None) for i, (text, after) in prompts.items() if after is None
+        }
     if not objective.options.markers:
         for note in typed_markers(objective.backend.vocabulary, passages):
             warn(note)
@@ -138,9 +147,9 @@ def _prompts(objective: Objective, passages: Passages) -> dict[int, Prompt]:
     return prompts
 
 
-def _chat_prompts(objective: Objective, passages: Passages) -> dict[int, Prompt]:
+def _chat_prompts(objective: Objective, passages: Passages, markers: bool | None) -> dict[int, Prompt]:
     """A new turn begins as a blank is filled, with no space put before it."""
-    rendered, notes = as_prompts(objective.backend.vocabulary, passages, objective.backend.name)
+    rendered, notes = as_prompts(objective.backend.vocabulary, passages, objective.backend.name, markers)
     for note in notes:
         warn(note)
     return {
@@ -153,6 +162,8 @@ def _chat_prompts(objective: Objective, passages: Passages) -> dict[int, Prompt]
 def _prompt(objective: Objective, number: int, lead: str, text: str) -> Prompt:
     """A causal model sees nothing after its blank."""
     before, *after = _BLANK.split(text)
+    if not after and (start := before_blank(text)) is not None:  # one that is shorter
+        before, after = start, [text[len(start) :].lstrip("_")]
     name = objective.backend.name
     if objective.sees_ahead:
         if len(after) != 1:
@@ -183,11 +194,9 @@ def _likeliest(objective: Objective, prompts: list[Prompt], k: int, report: Repo
     backend = objective.backend
     backend.require("k", "top")
     k = whole_number("k", k, 1, backend.abilities.most_top or backend.n_logits)
-    if any(after is None and before.endswith(" ") for before, after in prompts):
-        warn("A text ends with a space. Most tokens bring their own, so the likely words are ruled out: remove it.")
-    befores = [before if after is None else before.rstrip(" ") for before, after in prompts]
+    befores = [before if after is None else without_last_space(backend.vocabulary, before) for before, after in prompts]
     afters = [after or "" for _, after in prompts]
-    encoded = encode_gaps(backend.vocabulary, befores, afters, objective.options.markers)
+    encoded = encode_gaps(backend.vocabulary, befores, afters, bool(objective.options.markers))
     encoded = _unframed(objective, encoded)
     check_ids(backend, encoded)
     plan = objective.plan(encoded, befores, encoded.own)
@@ -243,7 +252,7 @@ def _weigh(
     each = [prompts[text] for text in found.text_id]
     leads = [_lead_to(word, *prompt) for prompt, word in zip(each, words, strict=True)]
     texts = [word + (after or "") for (_, after), word in zip(each, words, strict=True)]
-    encoded = _unframed(objective, encode(backend.vocabulary, texts, leads, objective.options.markers))
+    encoded = _unframed(objective, encode(backend.vocabulary, texts, leads, bool(objective.options.markers)))
     lengths = np.fromiter(map(len, words), np.int64, len(words))[encoded.text]
     own = encoded.own & (encoded.start < lengths)
     as_one_word = np.cumsum(changes(encoded.text, own.astype(np.int64)), dtype=np.int64)

@@ -22,7 +22,7 @@ _BETWEEN_EXAMPLES = "\n\n"
 
 
 def worked_examples(
-    examples: Questions, right: Bools, shots: int | None, joiner: str, questions: Questions
+    examples: Questions, right: Bools, shots: int | None, joiner: str | None, questions: Questions
 ) -> list[str]:
     """The first examples, each with its right choice."""
     answered = np.flatnonzero(right)
@@ -32,7 +32,8 @@ def worked_examples(
     asked = set(zip(questions.contexts, questions.texts, strict=True))
     if n_seen := sum((examples.contexts[i], examples.texts[i]) in asked for i in answered):
         warn(f"The model is shown the answer to {plural(n_seen, 'question')}. Take the examples from another file.")
-    return [joiner.join(filter(None, [examples.contexts[i], examples.texts[i]])) for i in answered]
+    shown = ((examples.contexts[i], examples.texts[i]) for i in answered)
+    return [context + after_joiner(context, text, joiner) if context else text for context, text in shown]
 
 
 def contexts_of(questions: Questions, instruction: str, examples: list[str]) -> list[str]:
@@ -44,15 +45,11 @@ def contexts_of(questions: Questions, instruction: str, examples: list[str]) -> 
     return [opening + context for context in questions.contexts]
 
 
-def note_double_spaces(contexts: list[str], texts: list[str], joiner: str) -> None:
-    n_doubled = sum(
-        context.endswith(" ") or text.startswith(" ") for context, text in zip(contexts, texts, strict=True)
-    )
-    if joiner == " " and n_doubled:
-        warn(
-            f"There are two spaces before {plural(n_doubled, 'choice')}, since one is typed and one is put there. "
-            "Remove yours, or give an empty joiner=."
-        )
+def after_joiner(context: str, text: str, joiner: str | None) -> str:
+    """Return a choice as it follows its context. By default a space comes first, unless one is typed there."""
+    if joiner is None:
+        joiner = "" if context.endswith(" ") or text.startswith(" ") else " "
+    return joiner + text
 
 
 def scored_after(

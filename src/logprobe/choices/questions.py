@@ -12,7 +12,10 @@ from logprobe.files.columns import Names, as_names, find_column
 from logprobe.files.table import renumbered
 from logprobe.ragged import Floats, Ints, bounds_of, changes, ranges
 from logprobe.scores.groups import group_numbers
-from logprobe.text.arrangement import Arrangement, keeps_whitespace
+from logprobe.text.arrangement import Arrangement, for_use, keeps_whitespace
+from logprobe.text.blanks import BLANK, before_blank, with_inner_blanks
+from logprobe.text.checks import check_file_names
+from logprobe.text.columns import Use, in_template
 from logprobe.text.joining import separator
 from logprobe.text.passages import as_strings
 from logprobe.text.read import read
@@ -27,6 +30,8 @@ class Layout:
     question: Names = None
     blank: str | None = None
     last_word: bool = False
+    key: Any = None  # the column of the right answers, as the user named it
+    as_typed: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Questions:
     contexts: list[str]
     texts: list[str]  # what is scored
     varies_context: bool = False
+    instruction: str = ""  # which comes before every question
 
     @property
     def bounds(self) -> Ints:
@@ -51,19 +57,28 @@ class Questions:
         return str(self.source.table.place(self.row[np.searchsorted(self.question, question)]))
 
 
-def as_texts(given: Any, name: str) -> Texts:
+def as_texts(given: Any, name: str, as_typed: bool) -> Texts:
     if isinstance(given, Texts):
         return given
     if isinstance(given, list | tuple) and given and all(isinstance(each, str) for each in given):
-        return read(pd.DataFrame({"choices": [list(given)]}), column="choices")
+        return read(pd.DataFrame({"choices": [list(given)]}), column="choices", as_typed=as_typed)
     if isinstance(given, list | tuple) and given and all(isinstance(each, list | tuple) for each in given):
-        return read(pd.DataFrame({"choices": list(map(list, given))}), column="choices")
+        return read(pd.DataFrame({"choices": list(map(list, given))}), column="choices", as_typed=as_typed)
     raise LogprobeError(f"{name} must be what logprobe.read returns, or a list of choices for each question.")
 
 
 def questions_in(texts: Texts, layout: Layout, context: Any = None) -> Questions:
-    """`context` has one for each question."""
-    source = arrangement_of(texts)
+    """`context` is an instruction, or has one for each question."""
+    table = arrangement_of(texts).table
+    key = find_column(table.frame.columns, layout.key, table.name) if isinstance(layout.key, str) else None
+    use: Use = "texts" if layout.last_word else "choices"
+    source, context = for_use(arrangement_of(texts), use, context, layout.as_typed, key)
+    roles = source.roles
+    if key is not None and key in (*roles.context_column, *in_template(table, roles).values(), *roles.column):
+        raise LogprobeError(f"{key!r} holds the right answers, so the model must not see it. Read without that column.")
+    instruction = context if isinstance(context, str) else ""
+    if not roles.as_typed:
+        check_file_names([instruction], "The context")
     source.roles.check_whole("A choice")
     if source.conversations is not None or source.ids is not None:
         raise LogprobeError("choose takes strings. For conversations or token ids, use logprobe pairs or score.")
@@ -73,7 +88,11 @@ def questions_in(texts: Texts, layout: Layout, context: Any = None) -> Questions
     if not keeps_whitespace(source.table, source.roles):
         strings = [string.strip() for string in strings]
     columns = list(source.contexts)
-    if context is not None:
+    has_blank = before_blank(instruction) is not None or with_inner_blanks([instruction])
+    if has_blank and not columns:  # then it is no instruction, but the question itself
+        context = [instruction] * len(frame)
+        instruction = ""
+    if context is not None and not isinstance(context, str):
         if len(given := as_strings(context, "context")) != len(frame):
             raise LogprobeError(
                 f"There are {plural(len(frame), 'question')} but {len(given):,} contexts. Give one each."
@@ -83,12 +102,20 @@ def questions_in(texts: Texts, layout: Layout, context: Any = None) -> Questions
     strings = [strings[i] for i in order]
     number = ranges(0, np.bincount(question))
     questions = Questions(source, frame, question[order], number, source.row[order], strings, contexts, strings)
+    questions = replace(questions, instruction=instruction)
     if layout.last_word:
         return _at_last_word(questions)
     if _share_text(questions):
         return replace(questions, choices=contexts, varies_context=True)
     questions = _without_empty(questions)
-    return questions if layout.blank is None else _in_blank(questions, layout.blank)
+    if layout.blank is not None:
+        return _in_blank(questions, layout.blank)
+    if roles.as_typed:
+        return questions
+    if with_inner_blanks(questions.contexts):
+        return _in_blank(questions, None)
+    befores = map(before_blank, questions.contexts)
+    return replace(questions, contexts=[before or own for before, own in zip(befores, questions.contexts, strict=True)])
 
 
 def joined(*pieces: str) -> str:
@@ -163,18 +190,22 @@ def _without_empty(questions: Questions) -> Questions:
     return replace(questions, **arrays, **lists)
 
 
-def _in_blank(questions: Questions, blank: str) -> Questions:
-    """The choice becomes part of the context, and the rest of the sentence is scored."""
-    if not isinstance(blank, str) or not blank.strip():
+def _in_blank(questions: Questions, blank: str | None) -> Questions:
+    """The choice becomes part of the context, and the rest of the sentence is scored. By default a blank is "_"."""
+    if blank is not None and not (isinstance(blank, str) and blank.strip()):
         raise LogprobeError(f"blank must be the mark that stands for a choice, such as '_', not {blank!r}.")
     contexts = []
     texts = []
     for question, sentence, choice in zip(questions.question, questions.contexts, questions.choices, strict=True):
-        before, *after = sentence.split(blank)
-        if len(after) != 1 or not after[0].strip():
-            raise LogprobeError(f"{questions.place(question)}: the context needs one {blank!r}, with words after it.")
-        contexts.append(before + choice)
-        texts.append(after[0].strip())
+        before, *after = BLANK.split(sentence) if blank is None else sentence.split(blank)
+        if len(after) != 1:
+            raise LogprobeError(
+                f"{questions.place(question)}: the context needs one {blank or '_'!r}, where the choices go. "
+                "Correct it. To score the choices after the whole context, leave out blank= and give as_typed=True."
+            )
+        rest = after[0].strip()
+        contexts.append(before + choice if rest else before)
+        texts.append(rest or choice)
     return replace(questions, contexts=contexts, texts=texts, varies_context=True)
 
 

@@ -9,17 +9,16 @@ import pandas as pd
 
 from logprobe.checks import check_unicode
 from logprobe.errors import LogprobeError
-from logprobe.files.columns import folded
-from logprobe.text.arrangement import Arrangement, arranged
 from logprobe.text.chat import Conversation, as_context, is_conversation
 from logprobe.text.ids import is_ids, rows_of_ids
 from logprobe.text.passages import Passages, as_strings, each_of, has_messages, passages_of
 from logprobe.text.texts import Texts, arrangement_of
 
 
-def paired(good: Any, bad: Any, context: Any, joiner: str | None) -> tuple[Passages, pd.DataFrame]:
+def paired(good: Any, bad: Any, context: Any, joiner: str | None, as_typed: bool) -> tuple[Passages, pd.DataFrame]:
     """Also the table that the results are attached to."""
-    texts, frame = _from_table(good, context) if bad is None else _from_lists(good, bad)
+    texts, frame = _from_table(good) if bad is None else _from_lists(good, bad)
+    are_typed = any(arrangement_of(side).roles.as_typed for side in (good, bad) if isinstance(side, Texts))
     is_one = context is None or isinstance(context, str) or is_conversation(context) or is_ids(context)
     if not is_one:
         contexts = _side(context, "context")
@@ -28,40 +27,21 @@ def paired(good: Any, bad: Any, context: Any, joiner: str | None) -> tuple[Passa
                 f"There are {len(frame):,} pairs but {len(contexts):,} contexts. Give one for each pair."
             )
         context = [before for before in contexts for _ in range(2)]
-    passages = passages_of(texts, context, joiner)
+    passages = passages_of(texts, context, joiner, as_typed or are_typed, "pairs")
     if (conversations := passages.conversations) is not None:
         both = map(_from_where_they_part, conversations[::2], conversations[1::2])
         passages = replace(passages, conversations=list(chain.from_iterable(both)))
     return passages, frame
 
 
-def _from_table(texts: Any, context: Any) -> tuple[Texts, pd.DataFrame]:
+def _from_table(texts: Any) -> tuple[Texts, pd.DataFrame]:
     if not isinstance(texts, Texts) or len(arrangement_of(texts).roles.column) != 2:
         raise LogprobeError("Give the bad texts too, or read two columns: logprobe.read(…, column=[good, bad]).")
     source = arrangement_of(texts)
     frame = source.table.frame.iloc[source.row[::2]]
     if source.roles.grouped:
         frame = frame[source.roles.group].reset_index(drop=True)
-    if context is None:
-        texts = Texts(_after_prompts(source))
     return texts, frame
-
-
-def _after_prompts(source: Arrangement) -> Arrangement:
-    """Preference data has a column called prompt. Some sets repeat that at the start of both texts."""
-    roles = source.roles
-    names = [name for name in source.table.frame.columns if folded(name) == "prompt" and name not in roles.column]
-    if not names or roles.context_column or not source.strings:
-        return source
-    prompted = arranged(source.table, replace(roles, context_column=names[:1]), quiet=True)
-    prompts = prompted.contexts[0]
-    if not any(character.isalpha() for prompt in prompts for character in prompt):  # they number the prompts
-        return source
-    starts = [text.lstrip().startswith(prompt.strip()) for text, prompt in zip(source.strings, prompts, strict=True)]
-    is_repeated = [starts[i] and starts[i ^ 1] for i in range(len(starts))]
-    if all(is_repeated):
-        return source
-    return replace(prompted, contexts=[["" if same else own for own, same in zip(prompts, is_repeated, strict=True)]])
 
 
 def _from_lists(good: Any, bad: Any) -> tuple[list[Any], pd.DataFrame]:

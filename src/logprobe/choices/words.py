@@ -143,7 +143,7 @@ class _Search:
 
 
 def _encoded(objective: Objective, lead: str, word: str) -> Encoded:
-    encoded = encode(objective.backend.vocabulary, [word], [lead], objective.options.markers)
+    encoded = encode(objective.backend.vocabulary, [word], [lead], bool(objective.options.markers))
     return without_frame(encoded, *objective.added) if objective.options.markers else encoded
 
 

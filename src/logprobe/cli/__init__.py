@@ -4,6 +4,7 @@ import signal
 import sys
 import traceback
 import warnings
+from itertools import takewhile
 from typing import Annotated, Any
 
 import typer
@@ -24,7 +25,7 @@ from logprobe.cli.regress import regress
 from logprobe.cli.score import score
 from logprobe.cli.train import train
 from logprobe.cli.view import view
-from logprobe.errors import LogprobeError, LogprobeWarning, warn
+from logprobe.errors import LogprobeError, LogprobeWarning
 from logprobe.version import __version__
 
 app = typer.Typer(
@@ -82,7 +83,7 @@ def main(args: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("always", LogprobeWarning)
             warnings.showwarning = note
-            _note_second_model(command, words)
+            _refuse_repeats(command, words)
             command(args, prog_name="logprobe")
     except LogprobeError as error:
         say(f"error: {with_flags(str(error), options)}")
@@ -97,10 +98,21 @@ def main(args: list[str] | None = None) -> None:
         signal.signal(signal.SIGTERM, previous)
 
 
-def _note_second_model(command: Any, args: list[str]) -> None:
-    takes_one = any(each.name == "model" and not each.multiple for each in _flags_of(command, args))
-    if takes_one and sum(word == "-m" or word.partition("=")[0] == "--model" for word in args) > 1:
-        warn("-m is given more than once, and only the last model is used. For several, use logprobe compare.")
+def _refuse_repeats(command: Any, args: list[str]) -> None:
+    """The parser would keep the last value of a flag that takes one, and drop the others without a word."""
+    flags = {name: each for each in _flags_of(command, args) for name in (*each.opts, *each.secondary_opts)}
+    seen: dict[str, str] = {}
+    words = iter(args)
+    for word in takewhile("--".__ne__, words):
+        name = word.partition("=")[0] if word.startswith("--") else word[:2]
+        if (flag := flags.get(name)) is None:
+            continue
+        if not flag.is_flag and word == name:
+            next(words, None)  # its value, which may look like a flag
+        if flag.name in seen and not flag.multiple and not (flag.is_flag and seen[flag.name] == name):
+            fix = " For several models, use logprobe compare." * (flag.name == "model")
+            raise LogprobeError(f"{max(flag.opts, key=len)} takes one value, and is given twice. Give it once.{fix}")
+        seen[flag.name] = name
 
 
 def _flags_of(command: Any, args: list[str]) -> list[Any]:

@@ -24,6 +24,7 @@ def bias(
     """Measure how far the biases of a model's head encode the word frequencies of a corpus. -o FILE.html: a report."""
     from logprobe.bias.result import bias_sentence
     from logprobe.display import terminal
+    from logprobe.scores.lines import input_lines
 
     texts = source.read()
     destination = out.checked(texts, more_formats=("html",))
@@ -32,6 +33,7 @@ def bias(
     figures = [
         ("model", choice.model),
         ("corpus", "{n_tokens:,} tokens, {n_types:,} different".format(**result.summary)),
+        *input_lines(result.settings),
     ]
     extremes = result.extremes(8)
     for row in result.table.itertuples():

@@ -31,6 +31,7 @@ def temperature(
 ) -> None:
     """Find the temperature with the lowest perplexity, from one pass through the model."""
     from logprobe.cli.inputs import numbers
+    from logprobe.scores.lines import input_lines
 
     texts = source.read(**contexts.roles)
     extra = numbers("--temperatures", temperatures)
@@ -38,7 +39,7 @@ def temperature(
     fit = logprobe.fit_temperature(
         choice.load(), texts, temperatures=extra, **contexts.options, **windows, progress=progress
     )
-    figures = [("model", choice.model), ("result", fit.summary["sentence"])]
+    figures = [("model", choice.model), ("result", fit.summary["sentence"]), *input_lines(fit.settings)]
     destination.deliver(fit.reliability if by == "bin" else fit.curve, figures)
     destination.draw(fit.plot)
 
@@ -53,6 +54,7 @@ def length(
     INPUT is 20 or more reference texts, or a folder of their saved scores.
     """
     from logprobe.calibration.length import check_enough
+    from logprobe.scores.lines import input_lines
     from logprobe.scores.store import MANIFEST
 
     if source.inputs and len(source.inputs) == 1 and Path(source.inputs[0], MANIFEST).is_file():
@@ -67,6 +69,7 @@ def length(
     fit = logprobe.fit_length(scores)
     reference = "{n_texts:,} texts; holds for {shortest:,} to {longest:,} tokens".format(**fit.summary)
     figures = [("model", fit.settings["model"]), ("reference", reference), ("result", fit.summary["sentence"])]
+    figures += input_lines(scores.settings)
     if destination.is_page:
         destination.deliver_page(fit.save, fit.curve, figures)
     else:

@@ -22,7 +22,9 @@ class QuestionFlags:
     ] = None
     group: Annotated[list[str] | None, option(_QUESTIONS, "A column to report accuracy by. May be repeated.")] = None
     shots: Annotated[int | None, option(_QUESTIONS, "How many examples to show. By default all.")] = None
-    blank: Annotated[str | None, option(_QUESTIONS, "The mark in the context where a choice goes, such as _.")] = None
+    blank: Annotated[str | None, option(_QUESTIONS, "The mark in the context where a choice goes, if it is not _.")] = (
+        None
+    )
     last_word: Annotated[bool, option(_QUESTIONS, "Test each text's last word, as in LAMBADA.", "--last-word")] = False
     pmi: Annotated[bool, option(_QUESTIONS, "Also score each choice alone, in a second pass.", "--pmi/--no-pmi")] = True
     question: Annotated[
@@ -60,7 +62,14 @@ def choose(
     given: Any = [[*source.text]] if source.text and not asking.last_word else questions
     model: Any = choice.stored()
     result = logprobe.choose(
-        model, given, examples=shown, **vars(asking), **contexts.options, **scoring, progress=progress
+        model,
+        given,
+        examples=shown,
+        **vars(asking),
+        **contexts.options,
+        **scoring,
+        as_typed=source.as_typed,
+        progress=progress,
     )
     figures = choice_lines(result.summary, result.settings)
     if by != "group":

@@ -98,6 +98,7 @@ def compare(
 ) -> None:
     """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more saved runs."""
     from logprobe.comparing.review import group_names, verdict_lines
+    from logprobe.scores.lines import input_lines
     from logprobe.scores.stacking import stacked_runs
 
     limits = dict(map(_limit, limit or []))
@@ -111,16 +112,22 @@ def compare(
         texts = source.read(**contexts.roles, **layout.roles(group))
     if layout.order:  # then the groups are the texts
         group = None
-    if group and texts is not None:
-        _note_lone_words(texts)
     if by == "region" and texts is not None and not has_regions(texts):
         raise LogprobeError("These texts have no regions. Read them with --order, --region-marker or --position.")
     destination = out.checked(texts, more_formats=("html",))
     result = logprobe.compare(
-        models, texts, group=group, limits=limits, **contexts.options, **scoring, progress=progress
+        models,
+        texts,
+        group=group,
+        limits=limits,
+        **contexts.options,
+        **scoring,
+        as_typed=source.as_typed,
+        progress=progress,
     )
 
     figures = [("reference", result.models.sentence[0]), *verdict_lines(result.models, result.summary)]
+    figures += input_lines(result.scores[0].settings)
     if by != "group":
         in_groups = zip(group_names(result.groups), result.groups.itertuples(), strict=False)
         figures += [_group_line(name, row) for name, row in in_groups][:100]
@@ -147,18 +154,6 @@ def _is_saved(folder: str) -> bool:
     return Path(folder, MANIFEST).expanduser().is_file() or is_run(folder)
 
 
-def _note_lone_words(texts: "logprobe.Texts") -> None:
-    """Here --group alone joins no rows, though it does in `score`."""
-    from logprobe.text.texts import arrangement_of
-    from logprobe.text.words import UNSPACED
-
-    read = arrangement_of(texts)
-    first = read.strings[:50]
-    are_words = all(len(text.split()) <= 1 and not UNSPACED.search(text) for text in first)
-    if first and are_words and not read.contexts and not has_regions(texts):
-        warn("Each word is scored alone, and --group gives verdicts. To join a group's words, add --order COLUMN.")
-
-
 def _limit(typed: str) -> tuple[str, float]:
     name, _, value = typed.partition("=")
     try:
@@ -178,8 +173,10 @@ def _overview(result: "logprobe.Comparison") -> "RenderableType":
 
     from logprobe.comparing.review import review_tables, verdict_lines
     from logprobe.display import terminal
+    from logprobe.scores.lines import input_lines
 
-    parts: list[RenderableType] = [terminal.figures(verdict_lines(result.models, result.summary))]
+    lines = verdict_lines(result.models, result.summary) + input_lines(result.scores[0].settings)
+    parts: list[RenderableType] = [terminal.figures(lines)]
     for title, table in review_tables(result.groups, result.texts):
         parts.append(Group(Text(title, "bold"), terminal.rows(table)))
     models = result.models.sort_values("rank").rename(columns={"delta_bits_per_byte": "delta"})

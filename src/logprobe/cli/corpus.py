@@ -58,15 +58,18 @@ def corpus(
 ) -> None:
     """Score a corpus of any size into Parquet shards. The same command resumes."""
     from logprobe.cli.output import tell
-    from logprobe.corpus.manifest import read_manifest
+    from logprobe.corpus.opening import first_document
+    from logprobe.corpus.scored import open_scored
     from logprobe.display.figures import number, plural
     from logprobe.scores.conditions import perplexity_name
+    from logprobe.scores.lines import input_lines
 
     options = asdict(choice) | asdict(flags) | asdict(cluster) | asdict(tables) | scoring
     options |= contexts.roles | contexts.options | measuring.options | {"reference": measuring.reference}
     options |= adding.options(choice.stored()) | {"bias": bias, "bias_scale": bias_scale}
     summary = logprobe.score_corpus(inputs=inputs, output=output, **options, progress=progress is not False)
-    used = read_manifest(Path(output.removeprefix("file://")).expanduser()).model
+    scored = open_scored(Path(output.removeprefix("file://")).expanduser())
+    used = scored.manifest.model
     read = f"{summary['n_read']:,} read = {summary['n_documents']:,} scored + {summary['n_set_aside']:,} set aside"
     resumed = f" ({summary['n_shards_resumed']:,} from an earlier run)" if summary["n_shards_resumed"] else ""
     tell(
@@ -75,6 +78,7 @@ def corpus(
             ("input", f"{plural(summary['n_files'], 'file')}, {plural(summary['n_tokens'], 'token')}"),
             ("records", read),
             (perplexity_name(used), number(summary["perplexity"])),
+            *input_lines(first_document(scored)),
             ("wrote", f"{plural(summary['n_shards'], 'shard')} in {output}{resumed}"),
         ]
     )

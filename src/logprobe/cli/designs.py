@@ -9,7 +9,7 @@ from logprobe.cli.options import option
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from logprobe import Texts
+    from logprobe import Model, Texts
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,18 @@ class MethodsFlag:
 
         if self.methods_file is not None:
             write_text(self.methods_file, methods() + "\n")
+
+
+def corrected(scoring: dict[str, Any], model: "Model", texts: "Texts") -> dict[str, Any]:
+    """Return the options for scores that effects or a regression will rest on, whatever the table looks like."""
+    from logprobe.backends.model import backend_of
+    from logprobe.scoring.boundary import can_correct
+    from logprobe.text.arrangement import takes_correction
+    from logprobe.text.texts import arrangement_of
+
+    if scoring["word_boundary"] is not None or not takes_correction(arrangement_of(texts)):
+        return scoring
+    return scoring | {"word_boundary": can_correct(backend_of(model))}
 
 
 def has_regions(texts: "Texts") -> bool:

@@ -41,7 +41,9 @@ def with_groups(verb: Callable[..., None]) -> Callable[..., None]:
 
 def _flag(field: Field[Any]) -> Parameter:
     word = field.name.replace("_", "-")
-    kind: Any = bool if field.type == bool | str else field.type  # its other values have flags of their own
+    kind: Any = (
+        bool | None if field.type == bool | str | None else field.type
+    )  # its other values have flags of their own
     names = {bool: [f"--{word}"], bool | None: [f"--{word}/--no-{word}"]}.get(kind, [])
     has_value = not names and field.default is not None
     shown = option(field.metadata["group"], field.metadata["help"], *names, show_default=has_value)

@@ -42,6 +42,7 @@ def generate(
     from logprobe.bias.generate import generation_lines
     from logprobe.cli.inputs import numbers
     from logprobe.display import terminal
+    from logprobe.text.passages import passages_of
 
     if not sweep and any(each is not None for each in (judge, bias_scales, temperatures, prompt_tokens, out.plot)):
         raise LogprobeError("--judge, --bias-scales, --temperatures, --prompt-tokens and --plot need --sweep. Add it.")
@@ -60,7 +61,9 @@ def generate(
     if not sweep:
         common |= reading
         result = logprobe.generate(model, texts, bias_scale=steering.bias_scale, temperature=temperature, **common)
-        prompts = [each if isinstance(each, str) else "" for each in texts]
+        prompts = passages_of(texts, None, None, use="prompts").texts or [""] * len(result.continuations)
+        spaced = zip(prompts, result.continuations, strict=True)
+        prompts = [prompt.rstrip(" ") if new.startswith(" ") else prompt for prompt, new in spaced]
         picture = terminal.continued(prompts, result.continuations)
         return destination.deliver(result.table, generation_lines(result.summary, result.settings), picture)
     common |= {name: values for name, values in grids.items() if values}

@@ -1,5 +1,6 @@
 """Options that always come together, declared once and handed to a verb as one object."""
 
+import re
 from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,13 +8,14 @@ import logprobe
 from logprobe.backends.stored import Stored
 from logprobe.cli import options as shared
 from logprobe.cli.gathering import Takes
-from logprobe.errors import LogprobeError, warn
+from logprobe.errors import LogprobeError
 from logprobe.scoring.options import Options
 
 if TYPE_CHECKING:
     from logprobe import Model, Texts
     from logprobe.cli.output import Destination
 
+_ESCAPES = {"n": "\n", "t": "\t"}
 
 WINDOWS = ("window", "stride", "align", "markers", "bos", "method")  # what the model sees when it predicts a token
 Windows = Annotated[dict[str, Any], Takes(*WINDOWS)]
@@ -27,14 +29,7 @@ class TableFlags:
     delimiter: shared.Delimiter = None
     quoting: shared.Quoting = None
     header_row: shared.HeaderRow = None
-
-    def __post_init__(self) -> None:
-        """`sheet` is gathered as a list, so that a repeat is seen, and is passed on as one name."""
-        if not isinstance(self.sheet, list) or not self.sheet:
-            return
-        if len(set(self.sheet)) > 1:
-            warn(f"--sheet is given more than once, and only {self.sheet[-1]!r} is read. Run once for each sheet.")
-        object.__setattr__(self, "sheet", self.sheet[-1])
+    as_typed: shared.AsTyped = False
 
 
 @dataclass(frozen=True)
@@ -76,12 +71,18 @@ class Contexts:
     @property
     def roles(self) -> dict[str, Any]:
         """What to pass to `read`."""
-        template = self.context_template and self.context_template.replace("\\n", "\n")
-        return {"context_column": self.context_column, "context_template": template}
+        return {"context_column": self.context_column, "context_template": _unescaped(self.context_template)}
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"context": self.context, "joiner": self.joiner}
+        """A context may hold LaTeX or a path, whose backslashes are its own."""
+        is_literal = re.search(r"\$|\\[^n\\]", self.context or "")
+        return {"context": self.context if is_literal else _unescaped(self.context), "joiner": _unescaped(self.joiner)}
+
+
+def _unescaped(typed: str | None) -> str | None:
+    """A shell makes it hard to type a line break or a tab."""
+    return typed and re.sub(r"\\(\\?)([nt])", lambda found: found[0][1:] if found[1] else _ESCAPES[found[2]], typed)
 
 
 @dataclass(frozen=True)

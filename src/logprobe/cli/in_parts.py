@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from logprobe.backends.model import Model
+from logprobe.backends.model import Model, backend_of
 from logprobe.cli.groups import Contexts, SourceFlags
 from logprobe.display.figures import plural
 from logprobe.display.progress import progress_bar
@@ -24,8 +24,12 @@ from logprobe.scores.lines import summary_lines
 from logprobe.scores.scores import table_by
 from logprobe.scores.summary import Pool
 from logprobe.streaming import Parts, kind_of
+from logprobe.text.arrangement import arranged, for_use
+from logprobe.text.passages import passages_of
 from logprobe.text.read import columns_named, texts_in
+from logprobe.text.roles import Roles
 from logprobe.text.texts import Texts, arrangement_of
+from logprobe.tokens.passages import check_markers
 
 PART_BYTES = 500_000
 _SHARES = ("top1_accuracy", "top5_accuracy")
@@ -35,7 +39,8 @@ _SHARES = ("top1_accuracy", "top5_accuracy")
 class LargeInput:
     paths: list[str]
     reading: Reading
-    roles: dict[str, Any]
+    roles: Roles  # as the first part has decided them
+    context: str | None  # what is left of the flag, which may have named a column
     columns: list[Any]  # of all parts
     n_texts: int
     first: Texts
@@ -46,7 +51,7 @@ class LargeInput:
             with gathering_notes():  # which the first reading has given
                 if (table := next(tables, None)) is None:
                     return
-                texts = texts_in(_with_columns(table, self.columns), **self.roles)
+                texts = Texts(arranged(_with_columns(table, self.columns), self.roles))
             yield texts
 
 
@@ -59,45 +64,53 @@ def large_input(source: SourceFlags, contexts: Contexts, by: str | None) -> Larg
         return None
     roles: dict[str, Any] = {"column": source.column} | contexts.roles
     options = (source.sheet, source.split, source.encoding, source.delimiter, source.quoting, source.header_row)
-    reading = Reading(columns_named(**roles), *options).checked()  # type: ignore[arg-type]
+    reading = Reading(columns_named(**roles), *options, as_typed=source.as_typed).checked()
     paths = [path for each in source.inputs for path in find_files(each, bool(reading.named))]
     if not all(map(os.path.isfile, paths)) or sum(map(os.path.getsize, paths)) < PART_BYTES / 4:
         return None
     first = None
+    context = contexts.options["context"]
     columns: dict[Any, None] = {}
-    sizes = []
+    sizes: list[int] = []
     with gathering_notes() as notes:
         for table in read_parts(paths, reading, PART_BYTES):
-            if table.presets is not None or (by == "word" and (table.file_column or not table.plain)):
+            if (table.presets and table.presets.group) or (by == "word" and (table.file_column or not table.plain)):
                 return None
             columns |= dict.fromkeys(table.frame.columns)
-            texts = texts_in(replace(_with_columns(table, list(columns)), paths=tuple(paths)), **roles)
-            first = first or texts
-            found = arrangement_of(first).roles
-            roles |= {"column": found.column, "context_column": found.context_column}
-            sizes.append(len(texts))
+            table = replace(_with_columns(table, list(columns)), paths=tuple(paths))
+            if first is None:
+                read = arrangement_of(texts_in(table, as_typed=source.as_typed, **roles))
+                first, context = for_use(read, "texts", context, as_typed=False)
+            sizes.append(len((arranged(table, first.given[1]) if sizes else first).row))
     if first is None or len(sizes) < 2:
         return None
     for note in {kind_of(note): note for note in reversed(notes)}.values():
         warn(note)
-    return LargeInput(paths, reading, roles, list(columns), sum(sizes), first)
+    return LargeInput(paths, reading, first.given[1], context, list(columns), sum(sizes), Texts(first))
 
 
 def score_in_parts(
     model: Model, large: LargeInput, options: dict[str, Any], by: str, output: Path, guard_formulas: bool
 ) -> list[tuple[str, str]]:
     """Returns the summary's lines."""
-    parts = Parts(model, options | {"progress": False})
+    parts = Parts(model, options | {"context": large.context, "progress": False})
+    backend = backend_of(model)
+    if options["markers"] is None and backend.vocabulary.tokenizer.chat_template:  # before any part is scored
+        n_before = 0
+        for texts in large.parts():
+            with parts.renumbering("text", n_before):
+                check_markers(backend.vocabulary, passages_of(texts, large.context, None), backend.name, None)
+            n_before += len(texts)
     pool = Pool()
     sums: Counter[str] = Counter()
-    settings = {}
+    settings: dict[str, Any] = {}
 
     def tables() -> Iterator[pd.DataFrame]:
         with progress_bar("Scoring", options["progress"]) as report:
             for texts in large.parts():
                 scores = parts.score(texts)
                 summary = scores.summary
-                settings.update(scores.settings)
+                settings.update(scores.settings | settings)
                 pool.add(scores.texts, summary)
                 sums.update(
                     {name: summary[name] * summary["n_scored"] for name in _SHARES if summary.get(name) is not None}

@@ -20,8 +20,11 @@ Texts = Annotated[list[str] | None, option("Input", "A text. May be repeated.", 
 Split = Annotated[
     Literal["line", "paragraph"] | None, option("Input", "Cut a text file into texts. By default it is one.")
 ]
-Encoding = Annotated[str | None, option("Input", "The files' encoding, if it is not UTF-8.")]
-Context = Annotated[str | None, option("Input", "Text that comes before each text, and is not scored.")]
+Encoding = Annotated[str | None, option("Input", "The files' encoding, if the one that is detected is wrong.")]
+AsTyped = Annotated[bool, option("Input", "Trim nothing, and refuse nothing that looks like a slip.", "--as-typed")]
+Context = Annotated[
+    str | None, option("Input", "Text that comes before each text, and is not scored. '' leaves out a table's prompt.")
+]
 Joiner = Annotated[str | None, option("Input", "What goes between the parts of a text. By default a space, if needed.")]
 
 Columns = Annotated[list[str] | None, option("Tables", "The text column. May be repeated.", "--column", "-c")]
@@ -35,7 +38,7 @@ Order = Annotated[
 ]
 Transcript = Annotated[str | None, option("Tables", "For a TextGrid: a file with the words as they are written.")]
 RegionMarker = Annotated[str | None, option("Tables", "What separates regions inside a text, such as '*'.")]
-Sheet = Annotated[list[str] | None, option("Tables", "A workbook's sheet, by name or by number from 1.")]
+Sheet = Annotated[str | None, option("Tables", "A workbook's sheet, by name or by number from 1.")]
 Delimiter = Annotated[str | None, option("Tables", "What separates cells, if the file doesn't show it.")]
 Quoting = Annotated[Literal["standard", "none"] | None, option("Tables", "Whether quotes enclose cells, or are text.")]
 HeaderRow = Annotated[int | None, option("Tables", "The header's line, from 1; 0 if there is none.")]

@@ -1,7 +1,5 @@
 """`logprobe pairs`."""
 
-import re
-from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal
 
@@ -12,11 +10,6 @@ from logprobe.cli.gathering import with_groups
 from logprobe.cli.groups import Contexts, ModelChoice, PlottedOutput, Scoring, TableFlags
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
-
-_USUAL_WORDS = {
-    "good": {"good", "grammatical", "acceptable", "chosen"},
-    "bad": {"bad", "ungrammatical", "unacceptable", "rejected"},
-}
 
 
 @with_groups
@@ -49,6 +42,7 @@ def pairs(
     from logprobe.files.columns import find_column
     from logprobe.files.inputs import read_table
     from logprobe.files.record import Reading
+    from logprobe.text.columns import side_column
     from logprobe.text.read import texts_in
     from logprobe.text.templates import Template
 
@@ -61,8 +55,8 @@ def pairs(
     reading = Reading(named, **asdict(tables), as_table=True).checked()
     given = pd.DataFrame({"good": text[::2], "bad": text[1::2]}) if text else sources(inputs, None)
     table = read_table(given, reading)
-    columns = [good or _usual_column(table.frame.columns, "good"), bad or _usual_column(table.frame.columns, "bad")]
-    texts = texts_in(table, column=columns, **contexts.roles)
+    columns = [good or side_column(table.frame.columns, "good"), bad or side_column(table.frame.columns, "bad")]
+    texts = texts_in(table, column=columns, as_typed=tables.as_typed, **contexts.roles)
     keys = [find_column(table.frame.columns, name, table.name) for name in group or []]
     corpus = None if unigrams is None else logprobe.read(unigrams)
     destination = out.checked(texts, corpus)
@@ -94,17 +88,6 @@ def pairs(
     else:
         destination.deliver({"group": result.groups, "row": result.table}[by], figures)
     destination.draw(result.plot)
-
-
-def _usual_column(columns: Iterable[Any], role: str) -> Any:
-    from logprobe.files.columns import listed
-
-    found = [name for name in columns if _USUAL_WORDS[role] & set(re.findall("[a-z]+", str(name).lower()))]
-    if len(found) > 1:  # BLiMP's own files also have one_prefix_word_good and the like
-        found = [name for name in found if "sentence" in str(name).lower()]
-    if len(found) != 1:
-        raise LogprobeError(f"Name the column of {role} texts with --{role}. The columns are {listed(columns)}.")
-    return found[0]
 
 
 def _group_lines(groups: Any, n_keys: int) -> list[tuple[str, str]]:

@@ -36,7 +36,11 @@ def predict(
     progress: shared.Progress = None,
 ) -> None:
     """List the likeliest next tokens or words, or the fillers of a ___, or weigh your own candidates."""
+    from logprobe.scores.lines import first_prompt, input_lines
+    from logprobe.text.passages import passages_of
+
     texts = source.read(**contexts.roles)
+    prompts = passages_of(texts, **contexts.options, use="prompts")
     destination = out.checked(texts)
     if candidates and len(candidates) == 1 and candidates[0].strip(", "):
         candidates = [word.strip() for word in candidates[0].split(",")]
@@ -44,7 +48,7 @@ def predict(
     predictions = logprobe.predict(
         choice.load(), texts, k=k, unit=unit, **asked, **contexts.options, **scoring, progress=progress
     )
-    figures = [("model", choice.model)]
+    figures = [("model", choice.model), *input_lines(prompts.settings | {"first_text": first_prompt(prompts)})]
     if norms:
         figures += _agreement_lines(predictions)
     destination.deliver(predictions, figures)

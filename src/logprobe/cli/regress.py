@@ -1,12 +1,12 @@
 """`logprobe regress`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
 from logprobe.cli.compare import Models
-from logprobe.cli.designs import MethodsFlag
+from logprobe.cli.designs import MethodsFlag, corrected
 from logprobe.cli.gathering import Takes, with_groups
 from logprobe.cli.groups import WINDOWS, Contexts, PlottedOutput, SourceFlags, refuse_for_saved
 from logprobe.cli.options import option
@@ -33,7 +33,7 @@ def regress(
     times: Annotated[str, option(_PANEL, "The column of reading times, in milliseconds.")],
     lags: Annotated[int, option(_PANEL, "How many earlier words may spill over.", show_default=True)] = 3,
     language: Annotated[str | None, option(_PANEL, "Of the word frequencies, such as de. By default en.")] = None,
-    frequency: Annotated[str | None, option(_PANEL, "A column of your own logarithmic word frequencies.")] = None,
+    frequency: Annotated[str | None, option(_PANEL, "A column of your own word frequencies or counts.")] = None,
     keep_zeros: Annotated[bool, option(_PANEL, "Fit times of 0, which mark skipped words.", "--keep-zeros")] = False,
     choice: Models,
     scoring: Annotated[dict[str, Any], Takes(*WINDOWS, "temperature", "word_boundary")],
@@ -47,13 +47,17 @@ def regress(
     """Regress reading times on surprisal, for one model or several. INPUT may be folders of saved scores."""
     from logprobe.cli.output import deliver_all, rescuing_scores
     from logprobe.display import terminal
+    from logprobe.scores.lines import input_lines
 
     roles = {"group": group, "order": order, "position": position}
     choice, source = choice.or_saved(source)
     models = choice.each(least=1)
     texts = None
+    as_typed = source.as_typed
     if all(isinstance(each, logprobe.Scores) for each in models):
-        refuse_for_saved(source, contexts, scoring, **roles, dtype=choice.dtype, revision=choice.revision)
+        refuse_for_saved(
+            replace(source, as_typed=False), contexts, scoring, **roles, dtype=choice.dtype, revision=choice.revision
+        )
     else:
         texts = source.read(**contexts.roles, **roles)
         _check(texts, times, lags, language, frequency)
@@ -64,15 +68,23 @@ def regress(
         if isinstance(model, logprobe.Scores):
             return model
         assert texts is not None
-        return logprobe.score(logprobe.load(**asdict(model)), texts, **contexts.options, **scoring, progress=progress)
+        loaded = logprobe.load(**asdict(model))
+        return logprobe.score(loaded, texts, **contexts.options, **corrected(scoring, loaded, texts), progress=progress)
 
     runs = list(map(scored, models))
     with rescuing_scores(runs[0]):
         fit = logprobe.fit_reading_times(
-            runs, times=times, lags=lags, language=language, frequency=frequency, keep_zeros=keep_zeros
+            runs,
+            times=times,
+            lags=lags,
+            language=language,
+            frequency=frequency,
+            keep_zeros=keep_zeros,
+            as_typed=as_typed,
         )
     table = {"lag": fit.slopes, "row": fit.rows}.get(by or "model", fit.table)
-    figures = _input_lines(fit.summary, fit.table) + _model_lines(fit.table, fit.summary["unit"])
+    figures = _fit_lines(fit.summary, fit.table) + _model_lines(fit.table, fit.summary["unit"])
+    figures += input_lines(runs[0].settings)
     picture = terminal.figures(figures) if table is fit.table else None
     deliver_all(
         lambda: destination.deliver(table, figures, picture, is_whole=picture is not None),
@@ -83,28 +95,30 @@ def regress(
 
 def _check(texts: "Texts", times: str, lags: int, language: str | None, frequency: str | None) -> None:
     """Refuse before the models run what would fail after."""
-    from logprobe.files.columns import find_column
-    from logprobe.scores.numbers import numbers_of
     from logprobe.studies.frequencies import known_language
-    from logprobe.studies.predictors import check_layout
+    from logprobe.studies.predictors import check_layout, numbers_in_column
+    from logprobe.text.checks import check_times
     from logprobe.text.texts import arrangement_of
 
     arrangement = arrangement_of(texts)
     table = arrangement.table
     check_layout(asdict(arrangement.roles), lags)
-    for name in filter(None, [times, frequency]):
-        numbers_of(table.frame[find_column(table.frame.columns, name, table.name)])
+    typed = numbers_in_column(table.frame, times, table.place)
+    if not arrangement.roles.as_typed:
+        check_times(typed, times, table.place)
     if frequency is None:
         known_language(language)
+    else:
+        numbers_in_column(table.frame, frequency, table.place)
 
 
-def _input_lines(summary: dict[str, Any], table: "pd.DataFrame") -> list[tuple[str, str]]:
+def _fit_lines(summary: dict[str, Any], table: "pd.DataFrame") -> list[tuple[str, str]]:
     from logprobe.display.figures import plural
 
     reasons = {"n_without_time": "without a time", "n_zero": "skipped", "n_without_lag": "without a lag"}
     dropped = ", ".join(f"{summary[key]:,} {reason}" for key, reason in reasons.items() if summary[key])
     fitted = f"{table.n_rows[0]:,} of {plural(summary['n_rows'], 'row')}, {plural(table.n_words[0], 'word')}"
-    frequencies = f"frequency ({summary['language']})" if summary["language"] else "your frequency"
+    frequencies = f"frequency ({summary['language'] or summary['frequency']})"
     return [
         ("fitted", f"{fitted} ({dropped})" if dropped else fitted),
         ("baseline", f"length × {frequencies}, at lags 0 to {summary['lags']}"),

@@ -16,8 +16,9 @@ from logprobe.files.columns import find_column
 from logprobe.scores import store
 from logprobe.scores.conditions import is_pseudo
 from logprobe.scores.groups import words_with_users_columns
-from logprobe.scores.lines import critical_lines, first_text_lines, prediction_lines, summary_lines
-from logprobe.scores.scores import NO_PAIRS, NO_REGIONS, NO_TURNS, Scores, table_by, tables_of
+from logprobe.scores.lines import critical_lines, prediction_lines, summary_lines
+from logprobe.scores.scores import NO_PAIRS, NO_REGIONS, NO_TURNS, Scores, table_by
+from logprobe.text.checks import check_levels
 from logprobe.text.texts import Texts, arrangement_of
 
 
@@ -43,7 +44,9 @@ class Asked:
         if self.by == "turn" and read.conversations is None:
             raise LogprobeError(NO_TURNS)
         for name in [*self.design.columns, *{self.roc} - {None, "column"}]:
-            find_column(read.table.frame.columns, name, read.table.name)
+            column = find_column(read.table.frame.columns, name, read.table.name)
+            if name in (self.design.condition or ()) and not read.roles.as_typed:
+                check_levels(column, read.table.frame[column])
         if self.by in ("effect", "interaction") and len(read.roles.column) < 2 and not self.design.condition:
             raise LogprobeError(NO_PAIRS)
         if self.has_text_measures and self.save is None and self.by not in (None, "text", "row"):
@@ -73,7 +76,6 @@ class Asked:
     def deliver(self, scores: Scores, texts: Texts, destination: Destination) -> None:
         roles = arrangement_of(texts).roles
         figures = summary_lines(scores.summary, scores.settings) + prediction_lines(scores.predictions)
-        figures += first_text_lines(tables_of(scores), scores.settings)
         if roles.position:  # so that a position that counts otherwise than it was meant to is seen at once
             figures += critical_lines(scores.rows, roles.column)
         if destination.is_page:

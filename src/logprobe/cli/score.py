@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.designs import DesignFlags, MethodsFlag
+from logprobe.cli.designs import DesignFlags, MethodsFlag, corrected
 from logprobe.cli.gathering import Takes, with_groups
 from logprobe.cli.groups import BiasChoice, Contexts, ModelChoice, PlottedOutput, RegionFlags, SourceFlags
 from logprobe.cli.measures import AdditionFlags, MeasureFlags
@@ -78,6 +78,8 @@ def score(
     calibration = None if adding.calibration is None else logprobe.Calibration.open(adding.calibration)
 
     model, reference = measuring.models(choice)
+    if by in ("effect", "interaction") or design.condition:
+        scoring = corrected(scoring, model, texts)
     options = contexts.options | scoring | measuring.options | adding.options(model, corpus)
     options |= {"reference": reference, "layers": layers, "calibration": calibration, "progress": progress}
     options |= {"bias": steering.chosen(model), "bias_scale": steering.bias_scale}

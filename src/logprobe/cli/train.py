@@ -1,12 +1,13 @@
 """`logprobe train`."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.gathering import with_groups
+from logprobe.cli.gathering import Takes, with_groups
 from logprobe.cli.groups import RegionFlags, SourceFlags
 from logprobe.cli.options import option
 from logprobe.errors import LogprobeError
@@ -58,6 +59,7 @@ def train(
         list[str] | None, option("Input", "A file to validate on, read like the input. May be repeated.")
     ] = None,
     training: TrainingFlags,
+    reading: Annotated[dict[str, Any], Takes("markers")],
     output: Annotated[Path | None, option("Output", "The folder for the model and its run.", "--output", "-o")] = None,
     progress: shared.Progress = None,
 ) -> None:
@@ -69,5 +71,19 @@ def train(
     sources, options = source.parts()
     options |= {"context_column": context_column, **asdict(layout)}
     texts = strings_in(sources, output, **options)
+    if progress is not False:
+        texts = _showing_first(texts)
     held_out = strings_in(validation, output, **options) if validation else None
-    logprobe.train(texts, output, validation=held_out, **asdict(training), progress=progress is not False)
+    logprobe.train(texts, output, validation=held_out, **asdict(training), **reading, progress=progress is not False)
+
+
+def _showing_first(examples: Iterator[Any]) -> Iterator[Any]:
+    """Say what the first example is if it has a prompt, which may have been inferred."""
+    from logprobe.cli.output import tell
+    from logprobe.scores.lines import first_text, input_lines
+    from logprobe.training.examples import Prompted
+
+    for number, example in enumerate(examples):
+        if number == 0 and isinstance(example, Prompted) and example.prompt:
+            tell(input_lines({"context": example.prompt, "first_text": first_text(example.prompt, example.answer)}))
+        yield example

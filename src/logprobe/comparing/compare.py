@@ -34,10 +34,11 @@ def compare(
     window: int | None = None,
     stride: int | None = None,
     align: str = "start",
-    markers: bool = False,
+    markers: bool | None = None,
     bos: bool | None = None,
     eos: bool = False,
     method: str | None = None,
+    as_typed: bool = False,
     progress: bool | None = None,
 ) -> Comparison:
     """Compare models on the same texts by bits per byte, which is fair across tokenizers.
@@ -66,13 +67,13 @@ def compare(
     scored: list[Scores] = []
     divergences: dict[int, Divergence] = {}
     if live:
-        passages = passages_of(_texts_of(saved) if texts is None else texts, context, joiner)
-        keys = _keys(passages, saved, group)
+        passages = passages_of(_texts_of(saved) if texts is None else texts, context, joiner, as_typed or texts is None)
+        keys = _keys(passages, saved, group, passages.as_typed)
         scored, divergences = _run(live, passages, _inheriting(options, saved), gate, progress)
     elif any(each is not None for each in (texts, context, joiner)) or options != Options():
         raise LogprobeError("Scores are compared as they are. Give only scores, or else a model among them too.")
     else:
-        keys = _keys(None, saved, group)
+        keys = _keys(None, saved, group, as_typed)
     scores = [each if isinstance(each, Scores) else scored.pop(0) for each in models]
     if isinstance(models[0], Scores):  # then any KL is not from the reference
         divergences = {}
@@ -118,7 +119,7 @@ def _inheriting(options: Options, saved: list[Scores]) -> Options:
     return replace(options, **{name: chosen[name] for name in chosen if getattr(options, name) == getattr(usual, name)})
 
 
-def _keys(passages: Passages | None, saved: list[Scores], group: Any) -> pd.DataFrame:
+def _keys(passages: Passages | None, saved: list[Scores], group: Any, as_typed: bool) -> pd.DataFrame:
     if passages is not None and (source := passages.source) is not None:
         frame = renumbered(source.table.frame).iloc[source.row]
     elif saved:
@@ -126,4 +127,4 @@ def _keys(passages: Passages | None, saved: list[Scores], group: Any) -> pd.Data
     else:
         assert passages is not None
         frame = pd.DataFrame(index=range(passages.n_texts))
-    return group_keys(frame, group, from_table=bool(frame.shape[1]), unit="text")
+    return group_keys(frame, group, from_table=bool(frame.shape[1]), unit="text", as_typed=as_typed)

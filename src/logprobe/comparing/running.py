@@ -15,11 +15,13 @@ from logprobe.errors import warn
 from logprobe.plans.trees import common_packing
 from logprobe.ragged import Bools
 from logprobe.scores.scores import Scores
+from logprobe.scoring.boundary import corrected_by_default
 from logprobe.scoring.in_step import are_kin, why_not_in_step
 from logprobe.scoring.job import Job, prepare
 from logprobe.scoring.objectives.kinds import usual_window
 from logprobe.scoring.options import Options
-from logprobe.scoring.readings import check_ids, scored_tokens, with_ends
+from logprobe.scoring.readings import check_ids, score_tokens, scored_tokens, with_ends
+from logprobe.text.arrangement import takes_correction
 from logprobe.text.passages import Passages
 from logprobe.tokens.encoding import Encoded
 
@@ -32,7 +34,7 @@ def run_together(
     alike = options
     if options.window is None:
         alike = replace(options, window=min(usual_window(backends[i]) for i in kin))
-    jobs = [prepare(each, passages, alike if i in kin else options) for i, each in enumerate(backends)]
+    jobs = [_prepared(each, passages, alike if i in kin else options) for i, each in enumerate(backends)]
     check_comparable([job.settings for job in jobs])
     for i in kin[1:]:
         _note_precision(jobs[0].backend, jobs[i].backend)
@@ -59,7 +61,15 @@ def run_in_turn(
     backends: Iterable[Backend], passages: Passages, options: Options, progress: bool | None
 ) -> list[Scores]:
     """No model is held while the next is fetched."""
-    return list(map(lambda backend: _alone(prepare(backend, passages, options), progress), backends))  # noqa: C417
+    return list(map(lambda backend: _alone(_prepared(backend, passages, options), progress), backends))  # noqa: C417
+
+
+def _prepared(backend: Backend, passages: Passages, options: Options) -> Job:
+    """The rows of a table of words or regions get the scores that `score` gives them."""
+    source = passages.source
+    if source is not None and takes_correction(source) and (source.parts is not None or source.positions is not None):
+        options = corrected_by_default(options, backend)
+    return prepare(backend, passages, options)
 
 
 def _alone(job: Job, progress: bool | None) -> Scores:
@@ -101,7 +111,10 @@ def _in_step(jobs: list[Job], report: Report) -> list[tuple[Scores, Divergence]]
     results = []
     for i, job in enumerate(jobs):
         readings = {"logprob": found["logprob"][:, i], "visible": plan.reads.visible}
-        tokens = scored_tokens(job.objective, _with_any_ends(job)[0], token, readings, is_end)
+        if job.objective.options.word_boundary:  # which takes a pass of its own
+            tokens = score_tokens(job.objective, job.encoded, job.passages.texts, report)
+        else:
+            tokens = scored_tokens(job.objective, _with_any_ends(job)[0], token, readings, is_end)
         kl, agrees = np.full((2, len(own)), np.nan)
         kl[token] = found["kl"][:, i]
         agrees[token] = found["top"][:, i] == found["top"][:, 0]

@@ -1,14 +1,23 @@
 """What comes before each document, by the rules that `read` and `score` have for it."""
 
+from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
-from logprobe.corpus.documents import Document
+from logprobe.corpus.documents import Document, all_fields
 from logprobe.errors import LogprobeError
-from logprobe.files.columns import Names, as_names
+from logprobe.files.columns import Names, as_names, folded
+from logprobe.files.reader import read_records
+from logprobe.files.record import Reading
+from logprobe.files.sources import Source
+from logprobe.files.table import Origin, Table, frame_of
+from logprobe.text.columns import decided, may_have_context, with_context
 from logprobe.text.passages import Passages, after_contexts, after_prompts, passages_of
 from logprobe.text.roles import Roles
 from logprobe.text.templates import Template
+
+_FIRST_RECORDS = 200
 
 
 @dataclass(frozen=True)
@@ -17,15 +26,34 @@ class Contexts:
     context_template: str | None = None
     context: str | None = None
     joiner: str | None = None
+    as_typed: bool = False
 
     @classmethod
-    def checked(cls, columns: Names, template: str | None, context: Any, joiner: Any) -> "Contexts":
+    def checked(cls, columns: Names, template: str | None, context: Any, joiner: Any, as_typed: bool) -> "Contexts":
         if as_names(columns) and template is not None:
             raise LogprobeError("context_column and context_template are two ways to give a context. Use one.")
         for name, value in {"context": context, "joiner": joiner}.items():
             if value is not None and not isinstance(value, str):
                 raise LogprobeError(f"{name} must be one string for a corpus. For each document's own, name a column.")
-        return cls(list(map(str, as_names(columns))), template, context, joiner)
+        return cls([str(name) for name in as_names(columns) if name != ""], template, context, joiner, bool(as_typed))
+
+    def inferred(self, source: Source, reading: Reading) -> "Contexts":
+        """Return them with the columns that `read` would take for the context, by a file's first records."""
+        column = reading.named[0]
+        if self.names or not (self.context or may_have_context(column)):
+            return self
+        layout, records = read_records(source, reading)
+        with closing(records):
+            table = Table(frame_of(list(all_fields(islice(records, _FIRST_RECORDS), layout))), [Origin("", "", [])])
+        texts = [name for name in table.frame.columns if folded(name) == folded(column)]
+        if layout.format == "text" or not texts:
+            return self
+        roles = Roles(texts[:1], [], [], None, [], None, inferred=["context_column"], as_typed=self.as_typed)
+        roles, context = with_context(table, roles, self.context, "texts")
+        roles = decided(table, roles, "texts")
+        return replace(
+            self, context_column=roles.context_column, context_template=roles.context_template, context=context
+        )
 
     @property
     def names(self) -> list[str]:
@@ -34,7 +62,7 @@ class Contexts:
 
     def passages(self, documents: list[Document], always: bool = False) -> Passages:
         """The documents are all texts or all conversations. With `always`, no context is an empty one."""
-        bare = passages_of([], None, self.joiner)
+        bare = passages_of([], None, self.joiner, self.as_typed)
         if conversations := [each.conversation for each in documents if each.conversation is not None]:
             Roles([], [], [], None, [], None, self.context_template).check_no_template("A conversation")
             prompts = [self.context] * len(conversations)
@@ -55,4 +83,4 @@ class Contexts:
 
 def _cells(document: Document, has_pieces: bool) -> list[str]:
     cells = [document.text, *document.contexts]
-    return [cell.strip() for cell in cells] if has_pieces or document.in_grid else cells
+    return [cell.strip() for cell in cells] if has_pieces else cells

@@ -1,15 +1,16 @@
 """A record as a document: its text and its other fields, or the reason why it is set aside."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from logprobe.errors import LogprobeError
 from logprobe.files.columns import field_at, find_field, folded, listed
-from logprobe.files.record import Doubt, Layout, Record, too_long
-from logprobe.text.cells import EDGE_SPACE, NotText, fault_of, has_edge_space, stored_number, text_of
+from logprobe.files.record import Doubt, Layout, Reading, Record, too_long
+from logprobe.text.cells import NotText, cell_text, fault_of, file_text, text_of
 from logprobe.text.chat import Conversation, is_conversation
 from logprobe.text.chat_columns import REPLY_NAMES, Companions, conversation_of
 
@@ -26,7 +27,6 @@ class Document(NamedTuple):
     weight: int  # the work that it makes, in bytes. Even an empty document makes some.
     conversation: Conversation | None = None  # then a list of messages has become its JSON
     contexts: tuple[str, ...] = ()  # the cells of the context's columns
-    in_grid: bool = False
 
 
 def field_in(layout: Layout, first_records: Iterable[Record], column: str, name: str, fix: str = "") -> Field:
@@ -41,7 +41,7 @@ def field_in(layout: Layout, first_records: Iterable[Record], column: str, name:
 
 
 def document_of(
-    record: Record, layout: Layout, field: Field, contexts: Sequence[Field], max_bytes: int | None, chat: bool = True
+    record: Record, layout: Layout, field: Field, contexts: Sequence[Field], reading: Reading, chat: bool = True
 ) -> Document:
     """`chat` is false for a run that began before conversations were read."""
     if record.fault:
@@ -53,23 +53,29 @@ def document_of(
             raise BadRecord(f"there is no field {field[0]!r}, only {listed(fields) or 'an empty object'}")
         raise BadRecord(f"the field {'.'.join(field)!r} is null")
     if record.doubts:
-        cell = _settled(cell, record, field)
+        cell = _settled(cell, record, field, reading)
     conversation = _conversation(cell, record, layout, field, contexts) if chat else None
     if conversation is not None and not isinstance(cell, str):
         cell = json.dumps(cell, ensure_ascii=False, default=str)
     text = _text(cell, field)
     before: tuple[str, ...] = ()
     if contexts and conversation is None:
-        before = tuple(_text(_settled(field_at(fields, own), record, own), own) for own in contexts)
+        before = tuple(_text(_settled(field_at(fields, own), record, own, reading), own) for own in contexts)
     size = record.size or len("".join([text, *before]).encode())
-    if fault := too_long(size, max_bytes):
+    if fault := too_long(size, reading.max_bytes):
         raise BadRecord(fault.reason)
-    return Document(text, fields, size + 16, conversation, before, layout.format in ("csv", "workbook"))
+    if layout.has_cells and not reading.as_typed:
+        text = cell_text(text)
+        before = tuple(map(cell_text, before))
+    elif layout.format == "text" and not reading.as_typed:
+        text = file_text(text)
+    return Document(text, fields, size + 16, conversation, before)
 
 
-def _settled(cell: Any, record: Record, field: Field) -> Any:
+def _settled(cell: Any, record: Record, field: Field, reading: Reading) -> Any:
+    refused = ("fault",) if reading.as_typed else ("fault", "ambiguous")
     for doubt in record.doubts:
-        if doubt.column == field[0] and doubt.effect == "fault":
+        if doubt.column == field[0] and doubt.effect in refused:
             raise BadRecord(fault_of(doubt).reason)
         if doubt.column == field[0] and doubt.effect == "missing":
             cell = None
@@ -83,13 +89,16 @@ def _text(cell: Any, field: Field) -> str:
         raise BadRecord(f"the field {'.'.join(field)!r} {error}") from None
 
 
-def doubts_about(document: Document, record: Record, layout: Layout, field: Field) -> list[Doubt]:
-    doubts = [doubt for doubt in record.doubts if doubt.column == field[0] or doubt.effect == "note"]
-    if layout.hides_formats and document.text and not isinstance(document.fields[field[0]], str):
-        doubts.append(stored_number(field[0]))
-    if layout.format != "text" and not document.contexts and has_edge_space(document.text, document.in_grid):
-        doubts.append(Doubt(".".join(field), EDGE_SPACE))
-    return doubts
+def doubts_about(record: Record, field: Field) -> list[Doubt]:
+    return [doubt for doubt in record.doubts if doubt.column == field[0] and doubt.effect == "missing"]
+
+
+def all_fields(records: Iterable[Record], layout: Layout) -> Iterator[dict[str, Any]]:
+    """Yield every field of each record that can be read."""
+    for record in records:
+        with suppress(BadRecord):
+            if not record.fault:
+                yield _fields(record, layout, [(name,) for name in layout.header])
 
 
 def _conversation(
@@ -116,7 +125,9 @@ def _conversation(
     if layout.in_batches:
         row = {name: _as_array(value) for name, value in row.items()}
         cell = _as_array(cell)
-    if not (has_messages or (folded(companions.prompt) == "prompt" and is_conversation(row[companions.prompt]))):
+    if not (
+        has_messages or (folded(companions.prompt) in ("prompt", "input") and is_conversation(row[companions.prompt]))
+    ):
         return None
     try:
         return conversation_of(cell, row, companions, "it")

@@ -19,8 +19,8 @@ from logprobe.files.sources import Source
 from logprobe.files.versions import read_versioned
 from logprobe.files.writing.atomic import write_text
 
-FORMAT, VERSION = "logprobe.corpus", 2
-_READING = ("sheet", "split", "encoding", "delimiter", "quoting", "header_row", "max_bytes")
+FORMAT, VERSION = "logprobe.corpus", 3
+_READING = ("sheet", "split", "encoding", "delimiter", "quoting", "header_row", "max_bytes", "as_typed")
 
 
 class Piece(NamedTuple):
@@ -115,6 +115,8 @@ def read_manifest(folder: Path) -> Manifest:
         stored = read_versioned(path, FORMAT, VERSION)
         if stored["version"] == 1:
             stored = migrated(stored)
+        if stored["version"] < 3:  # whose texts were not trimmed
+            stored["reading"]["as_typed"] = stored["settings"]["as_typed"] = True
         return Manifest(
             version=stored["version"],
             id=stored["id"],
@@ -145,5 +147,6 @@ def _input(
     source: Any, relative: str | None, sha256: str, layout: Any, field: Any, pieces: Any, contexts: Any = ()
 ) -> Input:
     layout = {name: tuple(value) if isinstance(value, list) else value for name, value in layout.items()}
+    layout.pop("hides_formats", None)  # which version 2 has
     pieces = [Piece(*piece) for piece in pieces]
     return Input(Source(**source), relative, sha256, Layout(**layout), tuple(field), pieces, list(map(tuple, contexts)))

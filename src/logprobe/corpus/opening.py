@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+from dataclasses import fields
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +11,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from logprobe.corpus.contexts import Contexts
+from logprobe.corpus.documents import Document
 from logprobe.corpus.folder import shard_path
 from logprobe.corpus.manifest import manifest_path
 from logprobe.corpus.scored import Scored, open_scored, readable, values_in
 from logprobe.files import limits
+from logprobe.scores.lines import first_text
 from logprobe.scores.outline import outline_of
 from logprobe.scores.rows import attached
 from logprobe.scores.scores import Scores
 from logprobe.scores.summary import Pool
 from logprobe.scores.tables import ScoredTokens, build_tables
+from logprobe.text.cells import text_of
 from logprobe.text.characters import Characters
 
 
@@ -38,6 +44,21 @@ def scores_of_run(folder: str | os.PathLike[str]) -> Scores:
     pool = Pool()
     pool.add(texts)
     return Scores(tables, pool.summary(), _settings(scored, table))
+
+
+def first_document(scored: Scored) -> dict[str, Any]:
+    """Return the settings that say which columns were scored, and how the first document stood before the model."""
+    manifest = scored.manifest
+    settings = manifest.settings
+    contexts = Contexts(**{each.name: settings[each.name] for each in fields(Contexts) if each.name in settings})
+    about = {"input": {"column": [manifest.column], "context_column": contexts.names}, "context": contexts.context}
+    with readable(shard_path(scored.folder, 0)) as file:
+        first = pa.Table.from_batches(islice(file.iter_batches(1), 1), file.schema_arrow)
+    if settings.get("chat") or not len(first):
+        return about
+    text, *cells = (text_of(values_in(first, column).to_pylist()[0]) for column in scored.scored_columns())
+    passages = contexts.passages([Document(text, {}, 0, contexts=tuple(cells))])
+    return about | {"first_text": first_text((passages.leads or [""])[0], passages.texts[0])}
 
 
 def _documents(scored: Scored) -> pa.Table:

@@ -85,7 +85,7 @@ def resume(
     manifest = read_manifest(folder)
     if manifest.version == 1 and reading.encoding == "utf-8":  # which it stored as the default
         reading = replace(reading, encoding=None)
-    plain = Recipe("", "", {}, Options())
+    plain = Recipe("", "", {}, Options(markers=False, word_boundary=False))
     manifest = replace(manifest, settings=asdict(plain.options) | added_settings(plain, {}) | manifest.settings)
     before = options_of(manifest.reading) | manifest.settings
     refuse(folder, changed_values(before, options_of(reading) | asdict(recipe.contexts) | {"tokens": tokens}))

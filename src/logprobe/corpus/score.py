@@ -47,6 +47,7 @@ def score_corpus(
     sheet: str | int | None = None,
     delimiter: str | None = None,
     header_row: int | None = None,
+    as_typed: bool = False,
     max_bytes: int = 10_000_000,
     tokens: bool = False,
     shard_bytes: int | None = None,
@@ -88,7 +89,7 @@ def score_corpus(
 ) -> dict[str, Any]:
     """Score a corpus of any size into a folder of Parquet shards. The same call resumes a run that was broken off.
 
-    The options from `context_column` to `header_row` are those of `logprobe.read`, from `device` to `context_length`
+    The options from `context_column` to `as_typed` are those of `logprobe.read`, from `device` to `context_length`
     those of `logprobe.load`, and from `context` to `bias_scale` those of `logprobe.score`.
 
     Args:
@@ -109,10 +110,12 @@ def score_corpus(
     """
     options = Options.among(locals())
     additions = Additions.among(locals())
-    contexts = Contexts.checked(context_column, context_template, context, joiner)
     if (entropy or top_k) and not tokens:
         raise LogprobeError("Entropy and the likeliest tokens are in the token table. Keep it with tokens=True.")
     folder = local_path(output, "The output")
+    stored = read_manifest(folder) if manifest_path(folder).exists() else None
+    is_older = stored is not None and stored.version < 3  # it goes on reading its input as it began to
+    contexts = Contexts.checked(context_column, context_template, context, joiner, as_typed or is_older)
     reading = reading_of(
         column,
         contexts.names,
@@ -123,6 +126,7 @@ def score_corpus(
         quoting=quoting,
         header_row=header_row,
         max_bytes=whole_number("max_bytes", max_bytes, 1),
+        as_typed=contexts.as_typed,
     )
     if shard_bytes is not None:
         whole_number("shard_bytes", shard_bytes, 1)
@@ -139,13 +143,16 @@ def score_corpus(
     second = None if reference is None else _named(reference, {}, is_remote)
     recipe = Recipe(secrets.token_hex(8), named, loading, options, contexts, additions, second, workers is not None)
     is_input = None
-    if manifest_path(folder).exists() and (stored := read_manifest(folder)).version == 1:
+    if stored is not None and stored.version == 1:
         recipe = replace(recipe, is_released=True)
         is_input = was_input(stored, folder)
     sources = [] if is_data_set(inputs) else find_sources(patterns_of(inputs), folder, is_input)
 
     with claimed(folder), cluster_for(workers, scheduler) as cluster:
         sources = sources or [copy_of(inputs, folder)]
+        if context_column is None and not is_older:
+            recipe = replace(recipe, contexts=contexts.inferred(sources[0], reading))
+            reading = replace(reading, named=(column, *recipe.contexts.names))
         try:
             if manifest_path(folder).exists():
                 manifest = resume(cluster, folder, sources, reading, recipe, bool(tokens), progress)

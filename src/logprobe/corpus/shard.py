@@ -186,9 +186,9 @@ def _is_accepted(entry: _Entry, scorer: Scorer, aside: _Output) -> bool:
 
 
 def _document(record: Record, each: Input, manifest: Manifest) -> Document:
-    document = document_of(
-        record, each.layout, each.field, each.contexts, manifest.reading.max_bytes, manifest.version > 1
-    )
+    document = document_of(record, each.layout, each.field, each.contexts, manifest.reading, manifest.version > 1)
+    if manifest.version == 2 and each.layout.has_cells and document.contexts:  # it trimmed the cells that it joined
+        document = document._replace(text=document.text.strip(), contexts=tuple(map(str.strip, document.contexts)))
     # Version 1 set such a record aside, so its schema may have no place for the other fields.
     if manifest.version == 1 and not isinstance(field_at(document.fields, each.field), str | bytes):
         raise BadRecord(f"the field {manifest.column!r} is not a string")

@@ -118,7 +118,7 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
             starts.append(Piece(0, 0, n_rows, record.offset, record.line or 0, 0, 0))
             weights.append(0)
         try:
-            document = document_of(record, layout, field, contexts, reading.max_bytes)
+            document = document_of(record, layout, field, contexts, reading)
         except BadRecord as reason:
             first_fault = first_fault or f"{place_of(source, layout, record, n_rows)}: {reason}"
         else:
@@ -126,7 +126,7 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
             is_chat |= document.conversation is not None
             columns.add(document.fields)
             unfilled = {i for i in unfilled if field_at(document.fields, contexts[i]) is None}
-            for doubt in doubts_about(document, record, layout, field):
+            for doubt in doubts_about(record, field):
                 notes.add(doubt, [place_of(source, layout, record, n_rows)])
         n_rows += 1
 
@@ -163,7 +163,7 @@ class _Columns:
 
     def __init__(self, source: Source, layout: Layout) -> None:
         self._source = source
-        self._are_declared = layout.format in ("csv", "text") or layout.in_batches
+        self._are_declared = layout.format in ("csv", "text", "fasta", "wet") or layout.in_batches
         self._types = dict.fromkeys(layout.header, pa.string() if self._are_declared else pa.null())
         if layout.in_batches:
             self._types = {field.name: storable(field.type) for field in stored_schema(source, layout)}

@@ -23,7 +23,9 @@ class Damaged(Exception):
 
 def is_seekable(layout: Layout) -> bool:
     """Whether reading can begin in the middle. Otherwise all that lies before must be unpacked too."""
-    is_in_lines = layout.format in ("text", "csv", "jsonl") and line_encoding(layout.encoding) == layout.encoding
+    is_in_lines = (
+        layout.format in ("text", "csv", "jsonl", "fasta") and line_encoding(layout.encoding) == layout.encoding
+    )
     return layout.compression is None and (is_in_lines or layout.format == "parquet")
 
 

@@ -3,28 +3,35 @@
 import codecs
 from collections.abc import Iterable, Iterator
 
-from charset_normalizer import from_bytes
-
 from logprobe.files.record import Fault
 
-_CANDIDATES = ["utf_16", "utf_32", "cp1252"]  # among more, short Western files are misread
+# Among all the encodings that chardet knows, a short file is often taken for a rare one.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
+    *("cp932", "gb18030", "cp949", "big5hkscs"),
+)
+_TIE = 0.85  # cp1252 is far more common than its rivals, so it wins with this share of the best confidence
+_ASCII = bytes(range(0x80))
 
 
 def encoding_of(sample: bytes) -> str:
-    """The encoding of a file that is not UTF-8. If none fits it is read as that, and its bad lines are faults."""
-    best = from_bytes(sample, cp_isolation=_CANDIDATES, threshold=1.0).best()
-    return codecs.lookup(best.encoding).name if best else "utf-8"
+    """Return chardet's answer. A file that it can't place is read as UTF-8, and its bad lines are faults."""
+    import chardet  # which files of plain ASCII don't wait for
+
+    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_ENCODINGS)
+    least = _TIE * guesses[0]["confidence"]
+    close = [codecs.lookup(each["encoding"] or "utf-8").name for each in guesses if each["confidence"] >= least]
+    best = "cp1252" if "cp1252" in close and not close[0].startswith("utf") else close[0]
+    return "utf-8" if best in ("ascii", "utf-8-sig") or is_mojibake(sample, best) else best
 
 
-def is_utf8(lines: Iterable[bytes]) -> bool:
-    """By most of the lines that could tell, so that one broken character doesn't garble all the others.
-
-    charset-normalizer is not asked, because it takes some valid UTF-8, such as "°C" and IPA, for cp1252.
-    """
-    telling = [line for line in lines if not line.isascii()]
-    # The wider UTFs have many NULs.
-    valid = [4 * line.count(0) < len(line) and line.decode(errors="ignore").encode() == line for line in telling]
-    return 2 * sum(valid) >= len(valid)
+def is_mojibake(octets: bytes, encoding: str) -> bool:
+    """Whether bytes that are read in a legacy encoding are UTF-8 for the most part, as those of "cafÃ©" are."""
+    if encoding.startswith("utf"):
+        return False
+    n_valid = len(octets.decode(errors="ignore").encode().translate(None, _ASCII))
+    return n_valid > 0.6 * len(octets.translate(None, _ASCII))
 
 
 def with_byte_order(encoding: str, head: bytes) -> str:

@@ -4,11 +4,12 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from logprobe.errors import LogprobeError, warn
 from logprobe.files.columns import listed
 from logprobe.files.names import (
+    RECORD_SUFFIXES,
     SIDE,
     TABLE_SUFFIXES,
     WORKBOOK_SUFFIXES,
@@ -23,6 +24,8 @@ from logprobe.files.sources import explained, located
 
 _ABOUT_THE_FOLDER = re.compile(r"(?i)read.?me|licen[cs]e|copying|notice")
 _OF_A_DATA_SET = re.compile(r"(state|dataset_info|dataset_dict)\.json|cache-\w+\.arrow")
+# In these folders Spark, Hadoop, Delta Lake and macOS keep unfinished copies of the data, or records about it.
+_WORKING_FOLDERS = {"_temporary", "_spark_metadata", "_delta_log", "__MACOSX"}
 
 
 def find_files(
@@ -32,6 +35,8 @@ def find_files(
     pattern = pattern.removeprefix("file://")
     with explained(pattern):
         paths, is_folder = _local(os.path.expanduser(pattern)) if is_local(pattern) else _remote(pattern)
+    unnamed = _WORKING_FOLDERS - set(_parts_of(pattern))
+    paths = [path for path in paths if unnamed.isdisjoint(_parts_of(path))]
     if is_folder or len(paths) > 1 or is_input is not None:
         paths = list(filter(is_input or is_data, paths))
     if is_folder:
@@ -48,17 +53,21 @@ def find_files(
 
 def is_data(path: str) -> bool:
     """Whether a file that lies among inputs is one, and not what we or `datasets` keep beside the data."""
-    file = PurePosixPath(path.replace(os.sep, "/"))
-    if SIDE in file.parts[:-1]:
+    *folders, file = _parts_of(path)
+    if SIDE in folders:
         return False
     marks = (Path(path).with_name(name) for name in ("dataset_info.json", "dataset_dict.json"))
-    return not (_OF_A_DATA_SET.fullmatch(file.name) and any(map(os.path.exists, marks)))
+    return not (_OF_A_DATA_SET.fullmatch(file) and any(map(os.path.exists, marks)))
+
+
+def _parts_of(path: str) -> list[str]:
+    return path.replace(os.sep, "/").split("/")
 
 
 def _readable(paths: list[str], wants_table: bool, may_be_plain: bool) -> list[str]:
     """Those of a folder: its tables or its texts. Any that could have been meant, and are left out, get a note."""
     texts = [path for path in paths if suffix_of(path) == ".txt"]
-    tables = [path for path in paths if suffix_of(path) in TABLE_SUFFIXES and suffix_of(path) != ".xls"]
+    tables = [path for path in paths if suffix_of(path) in {*TABLE_SUFFIXES, *RECORD_SUFFIXES} - {".xls"}]
     documents = [path for path in texts if not _ABOUT_THE_FOLDER.match(Path(path).name)]
     chosen = texts + tables
     if may_be_plain and documents and all(suffix_of(path) in WORKBOOK_SUFFIXES for path in tables):

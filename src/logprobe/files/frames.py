@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +15,9 @@ from logprobe.errors import LogprobeError, first_line
 from logprobe.files import limits
 from logprobe.files.formats.header import is_filled
 from logprobe.files.record import Fault, Place
-from logprobe.files.table import Origin, Table, column_of, renumbered
+from logprobe.files.table import Origin, Table, column_of, frame_of, renumbered
+
+Path = tuple[str, ...]  # the keys that lead to a field inside a cell
 
 _JSON = "arrow.json"
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -26,7 +28,7 @@ def table_of_frame(source: Any, name: str = "the table", first_row: int = 1) -> 
     """It imports none of the libraries that the user doesn't use."""
     if isinstance(source, list):
         _check_characters(source, name, "a field")
-        source = pd.DataFrame(source)
+        source = frame_of(source)
     elif hasattr(source, "with_format") and hasattr(source, "__len__") and not isinstance(source, dict):
         source = source.with_format("arrow")[:]  # this honours the data set's selection and shuffling
     elif hasattr(source, "to_arrow"):
@@ -36,12 +38,53 @@ def table_of_frame(source: Any, name: str = "the table", first_row: int = 1) -> 
         for field in (field for field in source.schema if pa.types.is_nested(field.type) and _JSON in str(field.type)):
             frame[field.name] = column_of([_decoded(cell, field.type) for cell in source[field.name].to_pylist()])
     else:
-        frame = _checked(source, name)
+        frame = _checked(source, name).copy(deep=False)
+        for place in np.flatnonzero(frame.dtypes == "object"):
+            if any(map(_is_from_arrow, frame.iloc[:, place].dropna().iloc[:20])):
+                frame.isetitem(place, column_of(with_whole_numbers(frame.iloc[:, place].tolist())).to_numpy())
     if frame.columns.has_duplicates or frame.columns.nlevels > 1:
         raise LogprobeError(f"The columns of {name} need one distinct name each. Rename them.")
     limits.check_columns(name, frame.shape[1])
     kept = np.delete(np.arange(len(frame)), _empty_rows(frame))
     return Table(frame.iloc[kept].copy(), [Origin(name, "row", (kept + first_row).tolist())])
+
+
+def with_whole_numbers(cells: list[Any]) -> list[Any]:
+    """Undo what pandas does to the objects in a list of Arrow's: beside a null, it turns a field's 2 into 2.0."""
+    fields: dict[Path, list[Any]] = {}
+    padded: set[Path] = set()
+    for path, value in (leaf for cell in filter(_is_from_arrow, cells) for leaf in _leaves(cell, ())):
+        if value is None:
+            padded.add(path)
+        elif isinstance(value, float):
+            fields.setdefault(path, []).append(value)
+    parents = {path[:-1] for path in padded}  # the rows with a field's own nulls may have been left out since
+    beside_nulls = (path for path in fields if path[:-1] in parents)
+    whole = {path for path in beside_nulls if all(value.is_integer() for value in fields[path])}
+    return [_with_integers(cell, (), whole) if whole and _is_from_arrow(cell) else cell for cell in cells]
+
+
+def _is_from_arrow(cell: Any) -> bool:
+    return isinstance(cell, np.ndarray) and cell.ndim == 1 and len(cell) > 0 and isinstance(cell[0], dict)
+
+
+def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(item, (*path, key))
+    elif isinstance(value, np.ndarray) and value.dtype == object:
+        for item in value:
+            yield from _leaves(item, path)
+    else:
+        yield path, value
+
+
+def _with_integers(value: Any, path: Path, whole: set[Path]) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_integers(item, (*path, key), whole) for key, item in value.items()}
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return np.fromiter((_with_integers(item, path, whole) for item in value), object, len(value))
+    return int(value) if isinstance(value, float) and path in whole else value
 
 
 def _decoded(value: Any, kind: pa.DataType) -> Any:

@@ -15,7 +15,7 @@ from logprobe.files.finding import find_files
 from logprobe.files.frames import table_of_frame
 from logprobe.files.record import Reading
 from logprobe.files.sources import file_or_pipe
-from logprobe.files.table import Origin, Presets, Table, column_of, renumbered
+from logprobe.files.table import Origin, Presets, Table, column_of, concatenated, renumbered
 from logprobe.files.tables import table_of, tables_of, with_fields
 
 
@@ -102,12 +102,11 @@ def _stacked(tables: list[Table], reading: Reading, spelling: dict[str, Any]) ->
             doubts.append((first + row, doubt._replace(column=renamed.get(doubt.column, doubt.column))))
         first += len(table.frame)
 
-    frame = pd.concat(frames, ignore_index=True)
+    frame = concatenated(frames)
     file_column = free_name("file", frame.columns)
     frame.insert(0, file_column, np.repeat([table.name for table in tables], list(map(len, frames))))
-    hides_formats = any(table.hides_formats for table in tables)
     stacked = replace(tables[0], frame=frame, origins=origins, doubts=doubts)
-    return replace(stacked, file_column=file_column, hides_formats=hides_formats, presets=_presets_of(tables))
+    return replace(stacked, file_column=file_column, presets=_presets_of(tables))
 
 
 def _presets_of(tables: list[Table]) -> Presets | None:

@@ -9,6 +9,8 @@ JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 DELIMITER_OF = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".xls": "\t"}  # programs export tabs under Excel's old name
 ARROW_SUFFIXES = (".arrow", ".feather")
+FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".ffn", ".fas")
+RECORD_SUFFIXES = (*FASTA_SUFFIXES, ".wet")  # of files that are tables only if their content says so
 TABLE_SUFFIXES = (*JSON_SUFFIXES, *WORKBOOK_SUFFIXES, *DELIMITER_OF, ".parquet", *ARROW_SUFFIXES)
 # A corpus run's own files. pandas passes over a name that begins with one underscore, and `datasets` over two.
 SIDE = "__logprobe"

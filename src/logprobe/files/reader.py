@@ -3,7 +3,7 @@
 import codecs
 import re
 from dataclasses import replace
-from itertools import filterfalse, islice
+from json import detect_encoding
 from pathlib import Path
 
 import filetype
@@ -13,10 +13,9 @@ from filetype.types import archive
 from logprobe.errors import LogprobeError
 from logprobe.files.chunks import as_stored, first_bytes, skipping_to
 from logprobe.files.compression import CHUNK_BYTES
-from logprobe.files.decoding import encoding_of, is_utf8, with_byte_order
+from logprobe.files.decoding import encoding_of, with_byte_order
 from logprobe.files.field.recognising import field_format
-from logprobe.files.formats import arrow, batches, delimited, dialect, json, parquet, plain, workbook
-from logprobe.files.lines import lines_of
+from logprobe.files.formats import arrow, batches, delimited, dialect, fasta, json, parquet, plain, wet, workbook
 from logprobe.files.names import (
     ARROW_SUFFIXES,
     DELIMITER_OF,
@@ -36,13 +35,13 @@ _READERS = {
     "parquet": parquet.records_of,
     "arrow": arrow.records_of,
     "workbook": workbook.records_of,
+    "fasta": fasta.records_of,
+    "wet": wet.records_of,
 }
 _PARQUET = b"PAR1\x15"  # the format's mark, and the start of a page
 _OLD_FEATHER = b"FEA1\0"
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
-_TELLING_LINES = 100
 _JSON = re.compile(rb'\s*(\{\s*"|\[\s*[{"\[])')
-_CHARACTERS_UNCUT = re.compile(rb"(?s)(?:.{4})*..[\0-\x7f]{2}")  # ends between characters in any UTF
 
 
 def read_records(source: Source, reading: Reading) -> tuple[Layout, Records]:
@@ -62,9 +61,15 @@ def read_records(source: Source, reading: Reading) -> tuple[Layout, Records]:
         schema = schema_of(source, replace(layout, format=binary))
         layout = batches.layout_with(schema, layout, binary, source.name)
         return layout, records_from(source, layout, reading)
+    if wet.is_warc(head):
+        layout = replace(layout, format="wet", header=wet.HEADER)
+        return layout, records_from(source, layout, reading)
     layout = _as_text(source, layout, reading, head)
     head = first_bytes(source, layout, CHUNK_BYTES)
     _check_is_text(head, suffix, source.name)
+    if fasta.is_fasta(head, suffix) and not (reading.as_typed and reading.split):
+        layout = replace(layout, format="fasta", header=fasta.HEADER)
+        return layout, records_from(source, layout, reading)
     if suffix in JSON_SUFFIXES or (is_table and _is_unnamed_json(head, suffix, reading)):
         return json.read(source, layout, reading)
     if suffix in DELIMITER_OF or (is_table and not reading.may_be_plain):
@@ -72,7 +77,8 @@ def read_records(source: Source, reading: Reading) -> tuple[Layout, Records]:
     elif is_table:
         layout = dialect.layout_if_table(source, layout, reading, head) or layout
     if layout.format == "text":
-        layout = replace(layout, header=("text",), notes=layout.notes + _markup_notes(head, source))
+        _check_no_markup(head, source, reading)
+        layout = replace(layout, header=("text",))
     return layout, records_from(source, layout, reading)
 
 
@@ -128,13 +134,12 @@ def place_of(source: Source, layout: Layout, record: Record, number: int) -> Pla
     return Place(name, unit, record.line)
 
 
-def _markup_notes(head: bytes, source: Source) -> tuple[str, ...]:
-    if (format := field_format(head, source.url)) is None:
-        return ()
-    return (
-        f"{source.name} is in the format of {format}, but is read here as plain text, markup and all. "
-        "To score its words, use logprobe score or logprobe.read, without split=.",
-    )
+def _check_no_markup(head: bytes, source: Source, reading: Reading) -> None:
+    if not reading.as_typed and (format := field_format(head, source.url)) is not None:
+        raise LogprobeError(
+            f"{source.name} is in the format of {format}, and as plain text its markup would be scored too. To score "
+            "its words, use logprobe score or logprobe.read, without split=. To score the markup, give as_typed=True."
+        )
 
 
 def _binary_format(head: bytes, suffix: str, name: str) -> Format | None:
@@ -156,7 +161,7 @@ def _binary_format(head: bytes, suffix: str, name: str) -> Format | None:
 
 def _as_text(source: Source, stored: Layout, reading: Reading, head: bytes) -> Layout:
     """The layout with its encoding, and past any byte-order mark."""
-    encoding = with_byte_order(reading.encoding or _encoding(source, stored), head)
+    encoding = with_byte_order(reading.encoding or _encoding(source, stored, head), head)
     layout = replace(stored, encoding=encoding)
     if reading.encoding is None and not encoding.startswith("utf"):
         note = f"{source.name} is not UTF-8, and was read as {encoding}. If that is wrong, give encoding=."
@@ -166,18 +171,12 @@ def _as_text(source: Source, stored: Layout, reading: Reading, head: bytes) -> L
     return layout
 
 
-def _encoding(source: Source, stored: Layout) -> str:
-    """A file may be plain ASCII for long, so it is judged where that ends."""
+def _encoding(source: Source, stored: Layout, head: bytes) -> str:
+    """JSON is Unicode by its standard. Another file may be plain ASCII for long, so it is judged where that ends."""
+    if suffix_of(source.url) in JSON_SUFFIXES or _JSON.match(head):
+        return detect_encoding(head).removesuffix("-sig")
     telling = skipping_to(source, stored, lambda chunk: not chunk.isascii())
-    if telling is None:
-        return "utf-8"
-    sample = first_bytes(source, telling, dialect.SAMPLE_BYTES)
-    if len(sample) == dialect.SAMPLE_BYTES and (uncut := _CHARACTERS_UNCUT.match(sample)):
-        sample = uncut[0]
-    later = (line.raw for line in lines_of(source, telling, Reading()))
-    if is_utf8(sample.splitlines()) or is_utf8(islice(filterfalse(bytes.isascii, later), _TELLING_LINES)):
-        return "utf-8"
-    return encoding_of(sample)
+    return "utf-8" if telling is None else encoding_of(first_bytes(source, telling, dialect.SAMPLE_BYTES))
 
 
 def _check_is_text(head: bytes, suffix: str, name: str) -> None:

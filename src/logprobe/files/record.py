@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from logprobe.checks import one_of, whole_number
 from logprobe.errors import LogprobeError
 
-Format = Literal["text", "csv", "jsonl", "json", "parquet", "arrow", "workbook"]
+Format = Literal["text", "csv", "jsonl", "json", "parquet", "arrow", "workbook", "fasta", "wet"]
 Split = Literal["line", "paragraph"]
 Quoting = Literal["standard", "none"]
 
@@ -27,6 +27,7 @@ class Reading:
     max_bytes: int | None = None  # of a record
     as_table: bool = False  # whatever the suffix, even with no column named
     may_be_plain: bool = False  # the named column is for those files that have one
+    as_typed: bool = False
 
     @property
     def wants_table(self) -> bool:
@@ -63,13 +64,17 @@ class Layout:
     padded: bool = False  # a space follows each delimiter
     quoted_columns: tuple[str, ...] = ()  # every string there has quotes, so a bare NA is none
     sheet: str | None = None
-    hides_formats: bool = False  # a workbook may show a number otherwise than it stores it: 50% for 0.5
     notes: tuple[str, ...] = ()  # on guesses that the user should know of
 
     @property
     def in_batches(self) -> bool:
         """Whether a record's cells are one of Arrow's batches and a row in it."""
         return self.format in ("parquet", "arrow")
+
+    @property
+    def has_cells(self) -> bool:
+        """Whether it was typed into a grid, where whitespace at a cell's edge can't be seen."""
+        return self.format in ("csv", "workbook")
 
 
 class Place(NamedTuple):
@@ -92,11 +97,11 @@ class Fault(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    """Something about a cell that matters if its column is scored."""
+    """Something about a cell that matters if its column is scored. An ambiguous cell can be scored as it is typed."""
 
     column: str
     message: str
-    effect: Literal["note", "missing", "fault"] = "note"
+    effect: Literal["missing", "ambiguous", "fault"]
 
 
 @dataclass(slots=True)  # not frozen, which would slow every line down

@@ -1,8 +1,9 @@
 """A table as it was read, which knows where each row came from."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,8 @@ class Table:
     paths: tuple[str, ...] = ()  # the files that were read
     file_column: str | None = None  # names each row's file, if there were several
     assumed_header: bool = False  # the file doesn't say that its first row is one, and nor did the user
-    hides_formats: bool = False  # see Layout
-    has_cells: bool = False  # it was typed into a grid, where a line break at a cell's edge can't be seen
+    has_cells: bool = False  # see Layout
+    encoding: str | None = None  # of a file of text
     presets: Presets | None = None
 
     @property
@@ -67,6 +68,21 @@ def column_of(values: Sequence[Any]) -> pd.Series:
         except (OverflowError, TypeError):  # an id of more than 64 bits
             pass
     return pd.Series(np.fromiter(values, object, len(values)), dtype=object)
+
+
+def frame_of(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
+    keys = dict.fromkeys(chain.from_iterable(records))
+    return pd.DataFrame({key: column_of([record.get(key) for record in records]) for key in keys})
+
+
+def concatenated(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """Stack the frames. pandas alone would round whole numbers to floats beside a gap or another type of number."""
+    stacked = pd.concat(frames, ignore_index=True)
+    for name in stacked.select_dtypes("floating"):
+        if any(name in frame and frame[name].dtype.kind in "iu" for frame in frames):
+            parts = (frame[name].astype(object) if name in frame else [None] * len(frame) for frame in frames)
+            stacked[name] = column_of([None if pd.isna(cell) else cell for cell in chain.from_iterable(parts)])
+    return stacked
 
 
 def renumbered(frame: pd.DataFrame) -> pd.DataFrame:

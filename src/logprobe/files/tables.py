@@ -21,7 +21,7 @@ from logprobe.files.frames import table_of_frame
 from logprobe.files.reader import batches_of, place_of, read_records, schema_of
 from logprobe.files.record import Doubt, Fault, Layout, Place, Reading, Record
 from logprobe.files.sources import Source
-from logprobe.files.table import Origin, Table, column_of
+from logprobe.files.table import Origin, Presets, Table, column_of, frame_of
 
 
 def table_of(source: Source, reading: Reading) -> Table:
@@ -40,7 +40,6 @@ def tables_of(source: Source, reading: Reading, part_bytes: float) -> Iterator[T
         parts = _parts_of_batches(source, layout, part_bytes)
     else:
         parts = _parts(source, layout, records, part_bytes)
-    has_cells = layout.format in ("csv", "workbook")
     first = None
     for part in parts:
         part = with_fields(part, reading.named, first)
@@ -48,9 +47,10 @@ def tables_of(source: Source, reading: Reading, part_bytes: float) -> Iterator[T
         yield replace(
             part,
             plain=layout.format == "text",
-            assumed_header=has_cells and reading.header_row is None,
-            hides_formats=layout.hides_formats,
-            has_cells=has_cells,
+            assumed_header=layout.has_cells and reading.header_row is None and layout.unnamed != layout.header,
+            has_cells=layout.has_cells,
+            presets=Presets(layout.format.upper(), "text") if layout.format in ("fasta", "wet") else None,
+            encoding=None if layout.in_batches or layout.format == "workbook" else layout.encoding,
         )
 
 
@@ -98,23 +98,23 @@ def _parts(source: Source, layout: Layout, records: Iterator[Record], part_bytes
             raise LogprobeError(f"{source.name} is empty. Give a table with a header and rows.")
         if numbers or not n_read:
             name, unit, _ = place_of(source, layout, record, 0)
-            columns = _under_header(rows, layout) if layout.header else _by_key(rows, name)
-            yield Table(pd.DataFrame(columns), [Origin(name, unit, numbers)], doubts)
+            frame = _under_header(rows, layout) if layout.header else _by_key(rows, name)
+            yield Table(frame, [Origin(name, unit, numbers)], doubts)
         if n_bytes <= part_bytes:
             return
 
 
-def _under_header(cells: list[Any], layout: Layout) -> dict[str, pd.Series]:
+def _under_header(cells: list[Any], layout: Layout) -> pd.DataFrame:
     """A column with neither a name nor a value is none."""
     columns = {}
     for i, name in enumerate(layout.header):
         values = cells[i :: len(layout.header)]
         if name not in layout.unnamed or any(map(is_filled, values)):
             columns[name] = column_of(values)
-    return columns
+    return pd.DataFrame(columns)
 
 
-def _by_key(records: list[dict[str, Any]], name: str) -> dict[str, pd.Series]:
+def _by_key(records: list[dict[str, Any]], name: str) -> pd.DataFrame:
     keys = dict.fromkeys(chain.from_iterable(records))
     limits.check_columns(name, len(keys))
     if limits.is_too_sparse(len(keys) * len(records), sum(map(len, records))):
@@ -122,7 +122,7 @@ def _by_key(records: list[dict[str, Any]], name: str) -> dict[str, pd.Series]:
             f"The records of {name} have so many different keys that a table of them would be over the limit of "
             f"{limits.MAX_EMPTY_CELLS:,} empty cells. Put the keys that vary inside one object."
         )
-    return {key: column_of([record.get(key) for record in records]) for key in keys}
+    return frame_of(records)
 
 
 def _parts_of_batches(source: Source, layout: Layout, part_bytes: float) -> Iterator[Table]:

@@ -11,6 +11,7 @@ from logprobe.files.columns import as_names, find_column
 from logprobe.files.table import renumbered
 from logprobe.ragged import Ints
 from logprobe.scores.rows import our_column
+from logprobe.text.checks import check_levels
 
 if TYPE_CHECKING:
     from logprobe.scores.scores import Scores
@@ -83,7 +84,7 @@ def _of_regions(scores: "Scores") -> pd.DataFrame | None:
     return own.loc[pieces.index]
 
 
-def group_keys(frame: pd.DataFrame, group: Any, from_table: bool, unit: str) -> pd.DataFrame:
+def group_keys(frame: pd.DataFrame, group: Any, from_table: bool, unit: str, as_typed: bool) -> pd.DataFrame:
     """`frame` has a row for each `unit`. `group` is a label for each, or the names of its columns."""
     names = as_names(group)
     are_columns = from_table and (len(names) != len(frame) or set(map(_label, names)) <= set(frame))
@@ -95,6 +96,8 @@ def group_keys(frame: pd.DataFrame, group: Any, from_table: bool, unit: str) -> 
         raise LogprobeError(
             f"There are {len(frame):,} {unit}s but {len(names):,} group labels. Give one for each {unit}."
         )
+    for name, labels in () if as_typed else keys.items():
+        check_levels(name, labels)
     return keys.map(_label)
 
 

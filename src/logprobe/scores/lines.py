@@ -5,7 +5,9 @@ from typing import Any
 import pandas as pd
 
 from logprobe.display.figures import number, perplexity_interval, plural
+from logprobe.files.columns import listed
 from logprobe.scores.conditions import is_pseudo, perplexity_name
+from logprobe.text.passages import Passages
 
 _SHOWN = 40  # characters
 _FIGURES = {  # each one's label and unit
@@ -40,7 +42,7 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
     if summary.get("gain_bits") is not None:
         gain = f"{number(summary['gain_bits'])} bits, {number(summary['gain_bits_per_word'])} a word"
         lines.append(("context gain", gain))
-    return lines
+    return lines + input_lines(settings)
 
 
 def critical_lines(rows: pd.DataFrame, columns: list[Any]) -> list[tuple[str, str]]:
@@ -53,16 +55,32 @@ def critical_lines(rows: pd.DataFrame, columns: list[Any]) -> list[tuple[str, st
     return lines
 
 
-def first_text_lines(tables: dict[str, pd.DataFrame], settings: dict[str, Any]) -> list[tuple[str, str]]:
-    """As the model saw it, if it came from a table or has a context: that is where a slip would show."""
-    contexts = tables.get("contexts", pd.DataFrame({"text_id": [], "context": []}))
-    context = "".join(contexts.context[contexts.text_id == 0][:1])
-    is_from_table = len(tables.get("rows", ())) and settings["input"]["column"] != ["text"]
-    if not len(tables["texts"]) or not (context or is_from_table or "regions" in tables):
-        return []
-    text = tables["texts"].text.iloc[0]
-    shown = "…" * (len(context) > _SHOWN) + context[-_SHOWN:] + text[: 2 * _SHOWN] + "…" * (len(text) > 2 * _SHOWN)
-    return [("first text", shown.replace("\n", "↵"))]
+def first_text(context: str, text: str) -> str:
+    """Return the end of the context and the start of the text, as the model saw them."""
+    return "…" * (len(context) > _SHOWN) + context[-_SHOWN:] + text[: 2 * _SHOWN] + "…" * (len(text) > 2 * _SHOWN)
+
+
+def first_prompt(passages: Passages) -> str | None:
+    """Return the start and the end of the first prompt, if the prompts are strings."""
+    if not passages.texts:
+        return None
+    prompt = (passages.leads or [""])[0] + passages.texts[0]
+    return prompt if len(prompt) <= 3 * _SHOWN else f"{prompt[:_SHOWN]}…{prompt[-2 * _SHOWN :]}"
+
+
+def input_lines(settings: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return which columns were read, and the first text if it has a table or a context: a slip would show there."""
+    roles = settings.get("input") or {}
+    lines = []
+    is_table = roles.get("column", ["text"]) != ["text"] or roles.get("group") or roles.get("region_marker")
+    if is_table or roles.get("context_column"):
+        texts = listed(roles["column"]) + (f", each before {roles['ending']!r}" if roles.get("ending") else "")
+        contexts = f" after {listed(roles['context_column'])}" if roles["context_column"] else ""
+        order = f" in the order of {roles['order']!r}" if roles.get("order") else ""
+        lines.append(("columns", texts + contexts + order))
+    if settings.get("first_text") and (lines or settings.get("context_hash") or settings.get("context")):
+        lines.append(("first text", settings["first_text"].replace("\n", "↵")))
+    return lines
 
 
 def prediction_lines(predictions: pd.DataFrame | None) -> list[tuple[str, str]]:

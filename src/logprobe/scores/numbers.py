@@ -4,28 +4,44 @@ import numpy as np
 import pandas as pd
 
 from logprobe.errors import LogprobeError
+from logprobe.files.record import and_more
 from logprobe.ragged import Floats
+from logprobe.text.checks import Locate
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", ".", "-"]  # EyeLink's Data Viewer writes "."
-_DECIMAL_COMMA = r"[-+]?\d+,\d+"
-_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
+# For each decimal mark, a number that may have it, and marks between its thousands.
+_WRITTEN_WITH = {
+    ".": r"[-+]?(?:[1-9]\d{0,2}(?:[, '’]\d{3})+|\d*)(?:\.\d*)?(?:[eE][-+]?\d+)?",
+    ",": r"[-+]?(?:[1-9]\d{0,2}(?:[. '’]\d{3})+|\d*)(?:,\d*)?(?:[eE][-+]?\d+)?",
+}
 
 
-def numbers_of(column: pd.Series) -> Floats:
-    """NaN where a cell is missing. A decimal comma is read if the column shows that it is one."""
+def numbers_of(column: pd.Series, place: Locate) -> Floats:
+    """NaN where a cell is missing. A comma marks decimals or thousands, if the column shows which."""
     if column.dtype.kind in "iuf" and not np.isinf(column.astype(float)).any():
         return column.to_numpy(float, na_value=np.nan)
-    cells = column.astype("str").fillna("").str.normalize("NFKC").str.strip()
+    cells = column.astype("str").fillna("").str.normalize("NFKC").str.strip().str.replace("−", "-")
     cells = cells.mask(cells.str.lower().isin(_MISSING))
-    if (cells.str.fullmatch(_DECIMAL_COMMA) & ~cells.str.fullmatch(_THOUSANDS)).any():
-        _refuse(column, cells.str.contains(".", regex=False), "though other cells have a decimal comma")
-        cells = cells.str.replace(",", ".")
-    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float)
-    _refuse(column, cells.notna() & ~np.isfinite(numbers), "which is not a plain number")
+
+    def refuse(is_wrong: pd.Series, why: str) -> None:
+        if len(rows := np.flatnonzero(is_wrong)):
+            raise LogprobeError(
+                f"{place(rows[0])}{and_more(len(rows))}: {column.name!r} holds {str(column.iloc[rows[0]])[:40]!r}, "
+                f"{why}. Write it as a plain number such as 1441.4, or leave the cell empty."
+            )
+
+    has_point, has_comma = (cells.str.fullmatch(pattern) for pattern in _WRITTEN_WITH.values())
+    refuse(cells.notna() & ~has_point & ~has_comma, "which is not a number")
+    if (has_comma & ~has_point).any():
+        refuse(has_point & ~has_comma, "though other cells have a decimal comma")
+        cells = cells.str.replace(".", "").str.replace(",", ".")
+    elif not (has_point & ~has_comma).any() and not _are_thousands(cells):
+        refuse(cells.str.contains(",", regex=False), "whose comma could mark decimals or thousands")
+    numbers = pd.to_numeric(cells.str.replace("[, '’]", "", regex=True), errors="coerce").to_numpy(float)
+    refuse(cells.notna() & ~np.isfinite(numbers), "which is not a number")
     return numbers
 
 
-def _refuse(column: pd.Series, is_wrong: pd.Series, why: str) -> None:
-    if is_wrong.any():
-        cell = str(column.iloc[is_wrong.argmax()])
-        raise LogprobeError(f"The column {column.name!r} holds {cell[:40]!r}, {why}. Correct it, or leave it empty.")
+def _are_thousands(cells: pd.Series) -> bool:
+    """Whether the cells with a comma are the few large ones among whole numbers in the hundreds."""
+    return bool(cells.str.fullmatch(r"\d{3}").sum() > cells.str.contains(",", regex=False).sum())

@@ -1,6 +1,5 @@
 """A run as an experiment: a score for each item, condition and region."""
 
-import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,17 +7,18 @@ import numpy as np
 import pandas as pd
 
 from logprobe.errors import LogprobeError, warn
-from logprobe.files.columns import Names, as_names, find_column, folded, listed
+from logprobe.files.columns import Names, as_names, find_column, listed
 from logprobe.ragged import Floats, Ints
 from logprobe.scores.groups import users_columns
 from logprobe.scores.rows import our_column
 from logprobe.scores.tables import bits
+from logprobe.text.checks import check_levels
+from logprobe.text.names import ITEM, called
 from logprobe.text.templates import Template
 
 if TYPE_CHECKING:
     from logprobe.scores.scores import Scores
 
-_ITEM = re.compile(r"item ?(id|number|num|no|nr)?")
 NO_TABLE = "These scores have no table, and so no regions or conditions. Score what logprobe.read returns."
 
 
@@ -96,6 +96,8 @@ def observations(scores: "Scores", design: Design) -> Observations:
     table, data = _scored(scores)
     named = [find_column(table.columns, name, "The table") for name in as_names(design.condition)]
     factors = [_labels(table[name]) for name in named]
+    for name, levels in () if roles.get("as_typed") else zip(named, factors, strict=True):
+        check_levels(name, levels)
     if len(roles["column"]) > 1:
         factors.append(pd.Series(list(map(str, roles["column"])))[data.text_id % len(roles["column"])])
     data["condition"] = _joined(factors[:-1], len(data))
@@ -149,13 +151,15 @@ def _items(table: pd.DataFrame, text_id: pd.Series, roles: dict[str, Any], facto
     elif roles["group"]:
         names = [name for name in roles["group"] if name not in factors]
     else:
-        names = [name for name in table.columns if _ITEM.fullmatch(folded(name))]
+        names = called(ITEM, table.columns)
         if len(names) != 1:
             return text_id
     cells = [_labels(table[name]) for name in names]
     for name, own in zip(names, cells, strict=True):
         if item is not None and (own == "").any():
             raise LogprobeError(f"{name!r} names the items, and is empty in some rows. Fill it in for every row.")
+        if not roles.get("as_typed"):
+            check_levels(name, own)
     return _joined(cells, len(table))
 
 

@@ -20,7 +20,7 @@ from logprobe.scores.outline import outline_of
 from logprobe.scores.store import Stored
 from logprobe.scores.tables import ScoredTokens, build_tables
 from logprobe.text.characters import Characters
-from logprobe.text.pieces import spans_of_bytes
+from logprobe.text.pieces import spans_of_bytes, surplus_bytes
 from logprobe.version import __version__
 
 FLOOR = -9999.0  # stands for a value that the server doesn't tell
@@ -171,7 +171,8 @@ def _stored(path: Path, answers: list[_Answer]) -> Stored:
     logprob = np.concatenate([answer.logprobs for answer in answers])
     no_ids = np.full(len(text), -1)
     tokens = ScoredTokens(text, no_ids, start, end, no_ids >= 0, logprob, pa.array(ranges(0, counts)), optional)
-    outline = outline_of(Characters(texts), text, start, end, None)
+    surplus = surplus_bytes(texts, [sum(map(len, answer.pieces)) for answer in answers])
+    outline = outline_of(Characters(texts, surplus=surplus), text, start, end, None)
     tables, summary = build_tables(outline, tokens, np.zeros_like(counts), "causal", "none")
     tables["texts"] = tables["texts"].assign(
         reply_id=[None if answer.reply_id is None else str(answer.reply_id) for answer in answers],

@@ -1,15 +1,29 @@
 """The word-boundary correction of Pimentel & Meister (2024)."""
 
+from dataclasses import replace
+
 import numpy as np
 import regex
 
 from logprobe.backends.protocol import Backend
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Bools, Floats, Ints, changes
+from logprobe.scoring.options import Options
 from logprobe.tokens.encoding import Encoded
 
 _INSIDE_WORD, _OPENS_WORD, _END_OF_TEXT = range(3)
 _ENDS_WORD = regex.compile(r"[\p{P}\r\n]")
+
+
+def can_correct(backend: Backend) -> bool:
+    """Whether the model's word scores need the correction, and its back end shows enough to give it."""
+    is_causal = backend.kind != "masked"
+    return is_causal and backend.abilities.has("distribution") and bool(backend.vocabulary.opens_word.any())
+
+
+def corrected_by_default(options: Options, backend: Backend) -> Options:
+    """Return the options with the correction on, if the user has not said and the model can give it."""
+    return options if options.word_boundary is not None else replace(options, word_boundary=can_correct(backend))
 
 
 def boundary_classes(backend: Backend, word_boundary: bool | str = True) -> Ints:

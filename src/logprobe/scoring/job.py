@@ -15,6 +15,7 @@ from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError, warn
 from logprobe.plans.plan import Plan
 from logprobe.ragged import Bools, Ints, selecting
+from logprobe.scores.lines import first_text
 from logprobe.scores.outline import Outline, outline_of
 from logprobe.scores.rows import check_positions, user_tables
 from logprobe.scores.scores import Scores
@@ -31,7 +32,7 @@ from logprobe.scoring.turns import turn_table
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
 from logprobe.tokens.encoding import Encoded, count_unknown, without_frame
-from logprobe.tokens.passages import Tokenized
+from logprobe.tokens.passages import Tokenized, check_markers
 from logprobe.tokens.turns import check_has_turns
 
 Tables = dict[str, pd.DataFrame]
@@ -142,6 +143,8 @@ class Job:
 
 def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool = False) -> Job:
     """`quiet` leaves it to the caller to tell of unknown tokens, typed markers and the like."""
+    if not quiet:
+        check_markers(backend.vocabulary, passages, backend.name, options.markers)
     asked = options
     objective = objective_for(backend, options)
     options = objective.options
@@ -168,7 +171,17 @@ def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool 
     if not quiet:
         for note in tokens.notes + _on_cut_contexts(objective, encoded):
             warn(note)
+    settings["first_text"] = _first_text(backend, passages, tokens)
     return Job(objective, passages, tokens.characters, encoded, n_unknown, settings | of_words, tokens, asked)
+
+
+def _first_text(backend: Backend, passages: Passages, tokens: Tokenized) -> str | None:
+    context = "".join((passages.leads or [])[:1])
+    if tokens.turns is not None and 0 in tokens.turns.text[:1]:
+        context = tokens.turns.context[0]
+    elif passages.context_ids:
+        context = backend.vocabulary.decode(passages.context_ids[:1])[0]
+    return first_text(context, tokens.texts[0]) if tokens.texts else None
 
 
 def cut_contexts(objective: Objective, encoded: Encoded) -> Ints:

@@ -18,14 +18,16 @@ class Options:
     window: int | None = _option(None, "Most tokens seen at once. By default the model's limit, up to 4,096.")
     stride: int | None = _option(None, "Tokens between the starts of windows. By default half a window.")
     align: str = _option("start", "Lay windows from a text's start, or its end to keep most of its prompt.", CAUSAL)
-    markers: bool = _option(False, "Read a typed special token as that token, as in text from a chat template.")
+    markers: bool | None = _option(None, "Read a typed special token as that token, or as its characters.")
     bos: bool | None = _option(None, "Begin with a start token. By default if there is one.", CAUSAL)
     eos: bool = _option(False, "Also score the end of each text.", CAUSAL)
     temperature: float = _option(1.0, "Divides the logits.")
     entropy: bool = _option(False, "Add the entropy of each prediction.")
     rank: bool = _option(False, "Add each token's rank, and top-1 and top-5 accuracy.")
     top_k: int = _option(0, "Add this many of the likeliest tokens at each position.")
-    word_boundary: bool | str = _option(False, "Correct word scores for the word's end.", CAUSAL)
+    word_boundary: bool | str | None = _option(
+        None, "Correct word scores for the word's end. By default in a study.", CAUSAL
+    )
     method: str | None = _option(None, "word-l2r (the default), original, whole-word or random.", MASKED)
     mask_probability: float | None = _option(
         None, "The share of tokens to analyse; with random, to hide at once (0.15).", MASKED

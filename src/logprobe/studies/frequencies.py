@@ -29,6 +29,20 @@ def zipf_frequencies(words: pd.Series, language: str | None) -> tuple[Floats, st
     return words.map(zipf).to_numpy(float), language
 
 
+def are_counts(frequencies: Floats) -> bool:
+    """Whether they are counts, or shares such as those in a million, which span far more than any logarithms do."""
+    known = frequencies[~np.isnan(frequencies)]
+    positive = np.unique(known[known > 0])
+    if len(positive) < 2 or known.min() < 0:
+        return False
+    return bool(positive[-1] > 40 or positive[-1] > 20 * np.percentile(known[known > 0], 25))
+
+
+def logarithms(counts: Floats) -> Floats:
+    """A word that was never counted is taken to be half as common as the rarest that was."""
+    return np.log10(np.maximum(counts, counts[counts > 0].min() / 2))
+
+
 def known_language(asked: str | None) -> str:
     """wordfreq itself would take the nearest language that it has, such as English for Swahili."""
     languages = _languages()
@@ -69,10 +83,10 @@ def _language_for(words: pd.Series, asked: str | None) -> str:
             f"The words fit wordfreq's list for {best!r} better than that for {language!r}, which was used. Wrong "
             f"frequencies make surprisal look better than it is. Try language={best}."
         )
-    if best == language and (share := listed[language].notna().mean()) < _LEAST_LISTED:
-        warn(
-            f"Only {share:.0%} of the words are common in {language!r}. If the text is in a language that wordfreq "
-            "lacks, name a column of your own frequencies with frequency=COLUMN."
+    if asked is None and (share := listed[language].notna().mean()) < _LEAST_LISTED:
+        raise LogprobeError(
+            f"Only {share:.0%} of the words are common in {language!r}, and no list of wordfreq's fits better. If that "
+            f"is their language, give language={language}. Else name a column of frequencies with frequency=COLUMN."
         )
     return language
 

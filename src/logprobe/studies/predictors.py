@@ -15,6 +15,7 @@ from logprobe.scores.numbers import numbers_of
 from logprobe.scores.observations import bits_of_texts, surprisal_of, wordings
 from logprobe.scores.rows import our_column
 from logprobe.scores.scores import Scores
+from logprobe.text.checks import Locate
 
 _MOST_LAGS = 20
 _KEYS = ["text_id", "region"]
@@ -37,7 +38,7 @@ class Observed:
     number: Ints
 
     def numbers(self, name: str) -> Floats:
-        return numbers_of(self.rows[find_column(self.rows.columns, name, "The table")])
+        return numbers_in_column(self.rows, name, place_in_table)
 
     def lagged(self, values: Floats, lags: int) -> Floats:
         """[rows, lags + 1] from a value for each word. NaN where the text has no word that far back."""
@@ -45,6 +46,14 @@ class Observed:
         columns = [pd.Series(values).groupby(stretch).shift(lag) for lag in range(lags + 1)]
         with_empty = np.vstack([np.column_stack(columns), np.full(lags + 1, np.nan)])
         return with_empty[self.word]
+
+
+def place_in_table(row: int) -> str:
+    return f"row {row + 1:,} of the table"
+
+
+def numbers_in_column(table: pd.DataFrame, name: str, place: Locate) -> Floats:
+    return numbers_of(table[find_column(table.columns, name, "The table")], place)
 
 
 def check_layout(roles: dict[str, Any] | None, lags: int) -> None:

@@ -19,9 +19,10 @@ from logprobe.scores.references import with_references
 from logprobe.scores.rows import attached
 from logprobe.scores.scores import AnyPath, Scores
 from logprobe.scores.stacking import stacked
-from logprobe.studies.frequencies import zipf_frequencies
-from logprobe.studies.predictors import Observed, check_layout, observed
+from logprobe.studies.frequencies import are_counts, logarithms, zipf_frequencies
+from logprobe.studies.predictors import Observed, check_layout, numbers_in_column, observed, place_in_table
 from logprobe.studies.regression import N_FOLDS, estimates, held_out_loglik, mean_and_margin
+from logprobe.text.checks import are_centred, check_times
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,8 +41,8 @@ class ReadingTimes:
         slopes: A row for each model and lag.
         rows: Your rows once for each model, with the predictors at each lag, for a mixed model. `used` marks those
             that were fitted.
-        summary: The `times`, `lags` and `language`; the rows with no time, a time of zero, or without a lag; and what
-            the intervals were taken over.
+        summary: The `times`, `lags`, and `language` or `frequency`; the rows with no time, a time of zero, or without
+            a lag; and what the intervals were taken over.
     """
 
     table: pd.DataFrame
@@ -73,6 +74,7 @@ def fit_reading_times(
     language: str | None = None,
     frequency: str | None = None,
     keep_zeros: bool = False,
+    as_typed: bool = False,
 ) -> ReadingTimes:
     """Regress reading times on surprisal, beyond length and frequency, by least squares.
 
@@ -86,17 +88,25 @@ def fit_reading_times(
         lags: How many earlier words may spill over.
         language: Whose frequencies to take from wordfreq, such as "de". By default English, unless the words clearly
             fit another list better.
-        frequency: A column of your own frequencies, on a logarithmic scale, in place of wordfreq's.
+        frequency: A column of your own frequencies, in place of wordfreq's. Counts are put on a logarithmic scale.
         keep_zeros: Fit a time of 0 as it is. By default it marks a skipped word, and is left out.
+        as_typed: Fit a time such as -1, which is otherwise refused as a code, and take frequencies as they are.
     """
     runs = _checked_runs(scores, lags)
+    as_typed = as_typed or runs[0].settings["input"].get("as_typed", False)
+    typed = numbers_in_column(runs[0].rows, times, place_in_table)  # in the user's order, so that a row can be named
+    if not as_typed:
+        check_times(typed, times, place_in_table)
+    if frequency is not None:
+        numbers_in_column(runs[0].rows, frequency, place_in_table)
     each = [observed(run) for run in runs]
     first = each[0]
     if not all(first.words.word.equals(other.words.word) and np.array_equal(first.word, other.word) for other in each):
         raise LogprobeError("The runs are not of the same rows. Score the same table, read alike, with each model.")
     measured = first.numbers(times)
     zipf, language = _frequencies(first, language, frequency)
-    zipf = first.lagged(zipf, lags)
+    has_counts = frequency is not None and not as_typed and are_counts(zipf)
+    zipf = first.lagged(logarithms(zipf) if has_counts else zipf, lags)
     length = first.lagged(first.words.word.str.len().to_numpy(float), lags)
     surprisals = [own.lagged(own.words.bits.to_numpy(), lags) for own in each]
 
@@ -118,6 +128,7 @@ def fit_reading_times(
         "unit": "ms" if np.abs(measured[used]).max() >= _SHORTEST_MS else f"units of {times}",
         "lags": lags,
         "language": language,
+        "frequency": frequency and (f"log10 of {frequency}" if has_counts else frequency),
         "n_rows": len(measured),
         "n_without_time": int(np.isnan(measured).sum()),
         "n_zero": int(is_skipped.sum()),
@@ -133,7 +144,7 @@ def fit_reading_times(
 
 
 def _method(summary: dict[str, Any], table: pd.DataFrame) -> str:
-    frequency = "frequency"
+    frequency = f"frequency ({summary['frequency']})"
     if summary["language"]:
         frequency = f"Zipf frequency (wordfreq's list for {summary['language']!r}; Speer, 2022)"
     places = "the word"
@@ -183,10 +194,7 @@ def _frequencies(data: Observed, language: str | None, column: str | None) -> tu
 
 def _skipped(measured: Floats, name: str, keep_zeros: bool) -> Bools:
     """Among times that are centred or are residuals, and so often negative, a zero is a time like any other."""
-    is_centred = (measured < 0).sum() > 0.1 * (measured > 0).sum()
-    if (n_negative := int((measured < 0).sum())) and not is_centred:
-        warn(f"{name!r} is negative in {plural(n_negative, 'row')}. If that stands for no time, empty those cells.")
-    is_skipped = (measured == 0) & (not keep_zeros and not is_centred)
+    is_skipped = (measured == 0) & (not keep_zeros and not are_centred(measured))
     if is_skipped.any():
         warn(
             f"{name!r} is 0 in {plural(int(is_skipped.sum()), 'row')}, which are left out as skipped words. "

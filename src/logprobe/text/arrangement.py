@@ -4,25 +4,24 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from logprobe.errors import LogprobeError, warn
-from logprobe.files.columns import find_column, folded
-from logprobe.files.record import Doubt
-from logprobe.files.table import Table
+from logprobe.files.columns import free_name
+from logprobe.files.table import Table, column_of
 from logprobe.ragged import Floats, Ints, bounds_of, owners, ranges
-from logprobe.text.cells import EDGE_SPACE, Notes, fault_of, has_edge_space, stored_number
+from logprobe.text import checks, names
+from logprobe.text.cells import Notes, fault_of, is_stimulus
 from logprobe.text.chat import Conversation
-from logprobe.text.chat_tables import are_conversations, conversations_in
+from logprobe.text.chat_columns import are_conversations, conversations_in
+from logprobe.text.columns import Use, are_answers, decided, in_template, with_context
 from logprobe.text.grouping import Grouping, grouping_of, one_for_each_group
-from logprobe.text.ids import holds_ids, ids_in
+from logprobe.text.ids import holds_ids, ids_in, mask_column
 from logprobe.text.lists import Lists, holds_strings, one_row_for_each_string
 from logprobe.text.parts import Parts, marked_regions
-from logprobe.text.positions import misplaced_positions
 from logprobe.text.roles import Roles
-from logprobe.text.slips import rows_with_marks
 from logprobe.text.templates import Template
-from logprobe.text.values import numbers_in, strings_in
-from logprobe.text.word_tables import doubts_about_rows
+from logprobe.text.values import meant_in, numbers_in
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Arrangement:
 
     table: Table
     roles: Roles
+    given: tuple[Table, Roles]  # from which it was made, so that a verb can arrange them again for its own use
     row: Ints  # each text's first
     column: Ints  # each text's, among the text columns
     contexts: list[list[str]]  # for each context column, each text's
@@ -48,34 +48,124 @@ class Arrangement:
         """Whether each text has a row with the user's columns, to which a result for it can be attached."""
         return not self.table.plain and not self.roles.grouped
 
+    def place(self, text: int) -> object:
+        return self.table.place(self.row[text])
+
 
 def arranged(table: Table, roles: Roles, quiet: bool = False) -> Arrangement:
-    """`quiet` is for a table whose notes have been given."""
+    """Every role is decided. `quiet` is for a table whose notes have been given."""
+    given = (table, roles)
     notes = Notes()
     table = _settled(table, roles, notes)
+    is_template = not roles.column and roles.context_template is not None
+    if not roles.column:
+        table, roles = _with_context_as_text(table, roles)
     table, lists = _without_lists(table, roles)
     grouping = grouping_of(table, roles)
     n_columns = len(roles.column)
     row = np.repeat(grouping.firsts, n_columns)
     column = np.tile(np.arange(n_columns), len(grouping.firsts))
-    texts = Arrangement(table, roles, row, column, contexts=[], lists=lists, original=grouping.original)
-    doubts = []
-    if are_conversations(table, roles):
+    texts = Arrangement(table, roles, given, row, column, contexts=[], lists=lists, original=grouping.original)
+    if are_conversations(table.frame, roles):
         texts = replace(texts, conversations=conversations_in(table, roles))
     elif holds_ids(table.frame[roles.column[0]]):
         texts = _as_ids(texts)
     else:
-        cells = [strings_in(table, name) for name in roles.column]
+        cells = [meant_in(table, name, roles.as_typed or is_template) for name in roles.column]
         texts = _as_strings(texts, cells, grouping)
-        _note_cells(table, roles, cells, notes)
-        if lists is None:
-            doubts += doubts_about_rows(table, roles, grouping, cells)
-        if texts.positions is not None:
-            doubts += misplaced_positions(table, roles, texts.strings, texts.positions)
+        if not (roles.as_typed or is_template):
+            _check(texts, cells, grouping)
+        texts = _before_ending(texts)
     if not quiet:
-        for sentence in [*notes.sentences(), *doubts]:
+        for sentence in notes.sentences():
             warn(sentence)
     return texts
+
+
+def for_use(source: Arrangement, use: Use, context: Any, as_typed: bool, key: Any = None) -> tuple[Arrangement, Any]:
+    """Return the texts as a verb takes them, and what is left of the `context` that was passed to it."""
+    table, before = source.given
+    roles, context = with_context(table, replace(before, as_typed=before.as_typed or as_typed), context, use)
+    if use != "texts" or roles != before or not roles.column:
+        roles = decided(table, roles, use, key)
+    return source if roles == before else arranged(table, roles, quiet=True), context
+
+
+def takes_correction(source: Arrangement) -> bool:
+    """Whether the word-boundary correction can apply. SyntaxGym's predictions rest on plain surprisal."""
+    is_suite = source.table.presets is not None and bool(source.table.presets.suites)
+    return not is_suite and source.conversations is None and source.ids is None
+
+
+def is_study(source: Arrangement) -> bool:
+    """Whether the texts are words or regions, or the stimuli of an experiment."""
+    table = source.table
+    if not takes_correction(source):
+        return False
+    if source.parts is not None or source.positions is not None:
+        return True
+    first = source.strings[:200]
+    if table.plain or 2 * sum(map(is_stimulus, first)) <= len(first):
+        return False
+    others = table.frame.head(1000).drop(columns=[*source.roles.column, *source.roles.context_column])
+    is_named = any(names.called(pattern, others) for pattern in (names.ITEM, names.CONDITION, names.TIME))
+    n_factors = sum(1 < column.astype(str).nunique() < len(others) for _, column in others.iloc[:, :50].items())
+    is_word = bool(source.contexts) and names.is_called(names.WORD, source.roles.column[0])
+    return (
+        is_named
+        or is_word
+        or (not are_answers(source.roles.column) and (len(source.roles.column) > 1 or n_factors > 1))
+    )
+
+
+def keeps_whitespace(table: Table, roles: Roles) -> bool:
+    """Whether a text and its context are joined as they are. In a grid of cells, or among pieces, it is a slip."""
+    return not (roles.has_pieces or (table.has_cells and not roles.as_typed))
+
+
+def _settled(table: Table, roles: Roles, notes: Notes) -> Table:
+    """Act on the reader's doubts about the cells that will be used. Those that are only carried stay as typed."""
+    scored = {*roles.column, *roles.context_column, *in_template(table, roles).values(), roles.ending}
+    used = {*scored, *roles.group, *roles.orders, *roles.position}
+    refused = {"fault": used, "ambiguous": () if roles.as_typed else scored, "missing": ()}
+    missing: dict[Any, list[int]] = {}
+    for row, doubt in table.doubts:
+        if doubt.column in refused[doubt.effect]:
+            raise fault_of(doubt).at(table.place(row))
+        if doubt.effect == "missing" and doubt.column in scored:
+            missing.setdefault(doubt.column, []).append(row)
+            notes.add(doubt, [table.place(row)])
+    frame = table.frame.copy(deep=False)
+    for name, rows in missing.items():
+        frame[name] = frame[name].mask(np.isin(np.arange(len(frame)), rows))
+    return replace(table, frame=frame, doubts=[])
+
+
+def _with_context_as_text(table: Table, roles: Roles) -> tuple[Table, Roles]:
+    """A filled template gets a column of its own. Of context columns, the last becomes the text."""
+    if roles.context_template is None:
+        return table, replace(roles, column=roles.context_column[-1:], context_column=roles.context_column[:-1])
+    name = free_name("prompt", table.frame.columns)
+    prompts = column_of(_from_template(table, roles, np.arange(len(table.frame))))
+    table = replace(table, frame=table.frame.assign(**{name: prompts.array}), has_cells=False)
+    return table, replace(roles, column=[name], context_template=None)
+
+
+def _without_lists(table: Table, roles: Roles) -> tuple[Table, Lists | None]:
+    used = dict.fromkeys([*roles.column, *roles.context_column, *in_template(table, roles).values()])
+    lists = [name for name in used if holds_strings(table.frame[name])]
+    if not lists:
+        return table, None
+    if len(lists) > 1 or len(roles.column) > 1:
+        raise LogprobeError(f"{lists[0]!r} holds lists of texts. Name one text column, and only one that has lists.")
+    roles.check_whole("Each text of a list")
+    return one_row_for_each_string(table, lists[0])
+
+
+def _from_template(table: Table, roles: Roles, rows: Ints) -> list[str]:
+    template = Template.parse(roles.context_template)
+    cells = {name: meant_in(table, column, roles.as_typed) for name, column in in_template(table, roles).items()}
+    return [template.filled({name: own[row] for name, own in cells.items()}) for row in rows.tolist()]
 
 
 def _as_strings(texts: Arrangement, cells: list[list[str]], grouping: Grouping) -> Arrangement:
@@ -84,85 +174,31 @@ def _as_strings(texts: Arrangement, cells: list[list[str]], grouping: Grouping) 
     contexts = [_contexts_in(table, roles, name, grouping) for name in roles.context_column]
     if roles.context_template is not None:
         contexts = [_from_template(table, roles, grouping.firsts)]
+    elif "context_column" in roles.inferred and len(cells) > 1 and not roles.grouped:
+        contexts = [_unless_repeated(own, cells) for own in contexts]
     texts = replace(texts, contexts=[[cell for cell in own for _ in cells] for own in contexts])
     if roles.grouped:
         return _in_groups(texts, cells, grouping)
     return _by_row(texts, cells)
 
 
-def _settled(table: Table, roles: Roles, notes: Notes) -> Table:
-    """Act on the reader's doubts about the cells that will be used. Those that are only carried stay as typed."""
-    scored = {*roles.column, *roles.context_column, *_in_template(table, roles).values()}
-    used = {*scored, *roles.group, *roles.orders, *roles.position}
-    missing: dict[Any, list[int]] = {}
-    for row, doubt in table.doubts:
-        if doubt.effect == "fault" and doubt.column in used:
-            raise fault_of(doubt).at(table.place(row))
-        if doubt.effect == "missing" and doubt.column in scored:
-            missing.setdefault(doubt.column, []).append(row)
-        if doubt.column in scored or doubt.effect == "note":
-            notes.add(doubt, [table.place(row)])
-    frame = table.frame.copy(deep=False)
-    for name, rows in missing.items():
-        frame[name] = frame[name].mask(np.isin(np.arange(len(frame)), rows))
-    return replace(table, frame=frame, doubts=[])
-
-
-def _without_lists(table: Table, roles: Roles) -> tuple[Table, Lists | None]:
-    used = dict.fromkeys([*roles.column, *roles.context_column, *_in_template(table, roles).values()])
-    names = [name for name in used if holds_strings(table.frame[name])]
-    if not names:
-        return table, None
-    if len(names) > 1 or len(roles.column) > 1:
-        raise LogprobeError(f"{names[0]!r} holds lists of texts. Name one text column, and only one that has lists.")
-    roles.check_whole("Each text of a list")
-    return one_row_for_each_string(table, names[0])
-
-
-def _in_template(table: Table, roles: Roles) -> dict[str, Any]:
-    """The column that each name of the context's template means."""
-    names = [] if roles.context_template is None else Template.parse(roles.context_template).names
-    return {name: find_column(table.frame.columns, name, table.name) for name in names}
-
-
-def _from_template(table: Table, roles: Roles, rows: Ints) -> list[str]:
-    template = Template.parse(roles.context_template)
-    cells = {name: strings_in(table, column) for name, column in _in_template(table, roles).items()}
-    return [template.filled({name: own[row] for name, own in cells.items()}) for row in rows.tolist()]
-
-
-def _note_cells(table: Table, roles: Roles, cells: list[list[str]], notes: Notes) -> None:
-    def note(doubt: Doubt, rows: list[int]) -> None:
-        if rows:
-            notes.add(doubt, list(map(table.place, rows[:100])), len(rows))
-
-    has_prompts = len(roles.column) == 2 and "prompt" in map(folded, table.frame.columns)  # which `pairs` puts first
-    may_have_edges = has_prompts or table.plain or roles.grouped or roles.context_column or roles.region_marker
-    may_have_edges = may_have_edges or roles.context_template
-    for name, strings in zip(roles.column, cells, strict=True):
-        if table.hides_formats:
-            stored = enumerate(table.frame[name].tolist())
-            note(stored_number(name), [row for row, cell in stored if not isinstance(cell, str) and strings[row]])
-        if not may_have_edges:
-            untrimmed = (row for row, text in enumerate(strings) if text != text.strip())
-            note(Doubt(name, EDGE_SPACE), [row for row in untrimmed if has_edge_space(strings[row], table.has_cells)])
-        if table.presets is None or not roles.grouped:  # the words of a treebank are what they are
-            for message, rows in rows_with_marks(strings, roles.region_marker, table.plain).items():
-                note(Doubt(name, message), rows)
-    for name in roles.context_column or _in_template(table, roles).values():
-        for message, rows in rows_with_marks(strings_in(table, name), None, table.plain).items():
-            note(Doubt(name, message), rows)
-
-
-def keeps_whitespace(table: Table, roles: Roles) -> bool:
-    """Whether a text and its context are joined as they are. In a grid of cells, or among pieces, it is a slip."""
-    return not (table.has_cells or roles.has_pieces)
-
-
 def _contexts_in(table: Table, roles: Roles, name: Any, grouping: Grouping) -> list[str]:
-    if keeps_whitespace(table, roles):
-        return strings_in(table, name)
-    return one_for_each_group(table, name, grouping)
+    cells = meant_in(table, name, roles.as_typed)
+    return cells if keeps_whitespace(table, roles) else one_for_each_group(table, name, cells, grouping)
+
+
+def _unless_repeated(prompts: list[str], cells: list[list[str]]) -> list[str]:
+    """Some rows of preference data repeat their prompt at the start of both texts."""
+    rows = zip(prompts, zip(*cells, strict=True), strict=True)
+    return ["" if all(text.lstrip().startswith(prompt.strip()) for text in own) else prompt for prompt, own in rows]
+
+
+def _before_ending(texts: Arrangement) -> Arrangement:
+    """Where the text columns hold beginnings, those are the last of the contexts, and their ending is scored."""
+    if texts.roles.ending is None:
+        return texts
+    endings = meant_in(texts.table, texts.roles.ending, as_typed=False)
+    return replace(texts, contexts=[*texts.contexts, texts.strings], strings=[endings[row] for row in texts.row])
 
 
 def _as_ids(texts: Arrangement) -> Arrangement:
@@ -172,7 +208,10 @@ def _as_ids(texts: Arrangement) -> Arrangement:
     roles.check_no_template("A list of token ids")
 
     def column(name: Any) -> list[Ints]:
-        return [ids_in(cell, f"{table.place(row)}: {name!r}") for row, cell in enumerate(table.frame[name])]
+        mask = mask_column(table.frame.columns, name)
+        masks = [None] * len(table.frame) if mask is None else table.frame[mask]
+        cells = enumerate(zip(table.frame[name], masks, strict=True))
+        return [ids_in(cell, f"{table.place(row)}: {name!r}", own) for row, (cell, own) in cells]
 
     ids = [cell for row in zip(*map(column, roles.column), strict=True) for cell in row]
     if not roles.context_column:
@@ -200,6 +239,41 @@ def _by_row(texts: Arrangement, cells: list[list[str]]) -> Arrangement:
     if roles.region_marker:
         return replace(texts, parts=marked_regions(texts.strings, texts.row, roles.region_marker, texts.table.name))
     if roles.position:
-        names = roles.position * (len(cells) // len(roles.position))
-        return replace(texts, positions=np.column_stack([numbers_in(texts.table, name) for name in names]).ravel())
+        columns = roles.position * (len(cells) // len(roles.position))
+        return replace(texts, positions=np.column_stack([numbers_in(texts.table, name) for name in columns]).ravel())
     return texts
+
+
+def _check(texts: Arrangement, cells: list[list[str]], grouping: Grouping) -> None:
+    table = texts.table
+    roles = texts.roles
+    checks.check_header(table, roles)
+    if table.plain and table.encoding is None:  # they were typed on the command line
+        checks.check_file_names(texts.strings, "The text")
+    if texts.lists is None:
+        checks.check_word_table(table, roles, grouping, cells[0])
+    if texts.positions is not None:
+        checks.check_one_position(table, roles, texts.strings, texts.positions)
+    for contexts in texts.contexts:
+        checks.check_encoding(contexts, texts.place)
+    if table.presets is None:  # the words of a treebank are what they are
+        checks.check_stimuli(_stimuli(texts))
+
+
+def _stimuli(texts: Arrangement) -> checks.Stimuli:
+    frame = texts.table.frame
+    roles = texts.roles
+    strings = texts.strings
+    if (parts := texts.parts) is not None:
+        edges = zip(parts.bounds[:-1].tolist(), parts.bounds[1:].tolist(), strict=True)
+        strings = [" ".join(filter(None, parts.strings[first:stop])) for first, stop in edges]
+    item = None
+    is_sides = len(roles.column) > 1 and not are_answers(roles.column)
+    if is_sides:
+        item = np.arange(len(strings)) // len(roles.column)
+    elif texts.lists is None and len(items := names.called(names.ITEM, frame.columns.drop(roles.column))) == 1:
+        item = pd.factorize(frame[items[0]].iloc[texts.row].astype(str))[0]
+    is_named = names.is_called(names.STIMULUS, roles.column[0]) or bool(names.called(names.CONDITION, frame.columns))
+    is_design = (is_sides or item is not None or is_named) and not are_answers(roles.column)
+    has_regions = parts is not None or are_answers(roles.column)
+    return checks.Stimuli(strings, texts.place, item, is_design, bool(texts.contexts), has_regions)

@@ -1,5 +1,6 @@
-"""A cell as text, and what the user should hear about the cells that are scored. Every verb judges them here."""
+"""A cell as the text that was meant. Every verb reads cells through this module."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,10 +9,11 @@ import pandas as pd
 
 from logprobe.files.record import Doubt, Fault, Place
 
-EDGE_SPACE = (
-    "a space at the edge of the cell is scored as it was typed. It changes the tokens, so remove it if it is a slip."
-)
+LONGEST_STIMULUS = 400  # characters
 _MOST_PLACES = 10
+_LINE_END = re.compile(r"\r\n?")
+_ESCAPED_APOSTROPHE = re.compile(r"(?<=\w)\\(?='(?:s|t|d|m|re|ve|ll)\b)")
+_CODE = re.compile(r"""(?<!\w)(?<!\\)['"].*\\'|[=(){};]""")
 
 
 class NotText(Exception):
@@ -34,22 +36,33 @@ def text_of(cell: Any) -> str:
     return "" if pd.isna(cell) else str(cell)
 
 
-def has_edge_space(text: str, in_grid: bool) -> bool:
-    """Outside a grid of cells, as in JSON, a document may well end with a line break."""
-    core = text.strip()
-    return bool(core) and core != (text if in_grid else text.strip("\r\n"))
+def is_stimulus(text: str) -> bool:
+    """Whether a text is as short as an experiment's are. In a document, marks of all kinds are at home."""
+    return len(text) <= LONGEST_STIMULUS and "\n" not in text.strip()
 
 
-def stored_number(column: Any) -> Doubt:
-    return Doubt(
-        column,
-        "a number or a date is scored as it is stored, such as 0.5 for 50%. "
-        "If the sheet shows it otherwise, format the column as text and type it again.",
-    )
+def file_text(text: str) -> str:
+    """Return what a text file holds, with universal newlines, and without the line breaks at its end."""
+    return _with_line_feeds(text).rstrip("\n")
+
+
+def cell_text(text: str) -> str:
+    """Return what was typed into a cell of a grid, trimmed. A backslash in "John\\'s" is left from an export."""
+    text = _with_line_feeds(text.strip())
+    if "\\'" in text and is_stimulus(text) and not _CODE.search(text):
+        return _ESCAPED_APOSTROPHE.sub("", text)
+    return text
+
+
+def _with_line_feeds(text: str) -> str:
+    return _LINE_END.sub("\n", text) if "\r" in text else text
 
 
 def fault_of(doubt: Doubt) -> Fault:
-    return Fault(f"in {doubt.column!r}, {doubt.message}", "Format the cell as text, and type it again.")
+    fix = "Format the cell as text, and type it again."
+    if doubt.effect == "ambiguous":
+        fix += " To score the value that is stored, give as_typed=True."
+    return Fault(f"in {doubt.column!r}, {doubt.message}", fix)
 
 
 @dataclass

@@ -14,9 +14,13 @@ _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # U+3000 
 class Characters:
     """Text i lies at `string[base[i]:base[i] + lengths[i]]`. A line break follows each, so no word joins two."""
 
-    def __init__(self, texts: Sequence[str], spacers: Ints | None = None) -> None:
-        """`spacers` are the places of characters that we put between a text's turns, and that count for nothing."""
+    def __init__(self, texts: Sequence[str], spacers: Ints | None = None, surplus: Ints | None = None) -> None:
+        """`spacers` are the places of characters that we put between a text's turns, and that count for nothing.
+
+        `surplus` has a place once for each byte that its character has too many, as U+FFFD has for a stray byte.
+        """
         self._spacers = np.empty(0, np.int64) if spacers is None else spacers
+        self._surplus = self._spacers if surplus is None else np.sort(np.append(self._spacers, surplus))
         self.string = "\n".join([*texts, ""])
         self.lengths: Ints = np.fromiter(map(len, texts), np.int64, len(texts))
         self.base = bounds_of(self.lengths + 1)[:-1]
@@ -41,13 +45,10 @@ class Characters:
 
     def count_bytes(self, start: Ints, end: Ints) -> Ints:
         """The length of each span in UTF-8."""
-        return self._bytes_before(end) - self._bytes_before(start) - self._count_spacers(start, end)
+        return self._bytes_before(end) - self._bytes_before(start) - _count_in(self._surplus, start, end)
 
     def count_characters(self, start: Ints, end: Ints) -> Ints:
-        return end - start - self._count_spacers(start, end)
-
-    def _count_spacers(self, start: Ints, end: Ints) -> Ints | int:
-        return np.searchsorted(self._spacers, end) - np.searchsorted(self._spacers, start) if len(self._spacers) else 0
+        return end - start - _count_in(self._spacers, start, end)
 
     def _bytes_before(self, places: Ints) -> Ints:
         if self.string.isascii():
@@ -68,6 +69,10 @@ class Characters:
         """The characters that take several bytes, and how many bytes the first n of them add."""
         places = np.flatnonzero(self.codes > 0x7F)
         return places, bounds_of(1 + (self.codes[places] > 0x7FF) + (self.codes[places] > 0xFFFF))
+
+
+def _count_in(places: Ints, start: Ints, end: Ints) -> Ints | int:
+    return np.searchsorted(places, end) - np.searchsorted(places, start) if len(places) else 0
 
 
 def _strings(edges: Ints, octets: object) -> pa.Array:

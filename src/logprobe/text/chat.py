@@ -3,7 +3,8 @@
 import ast
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,19 @@ import pandas as pd
 
 from logprobe.errors import LogprobeError
 from logprobe.files.formats.json import are_messages
-from logprobe.text.messages import BadMessage, Message, messages_from, plain
+from logprobe.text.messages import BadMessage, Message, messages_from, plain, without_padding
+
+# These are arguments of transformers' own function. One would even run a template that came with the data.
+_NO_VARIABLES = re.compile(
+    r"conversations?|messages|tools|chat_template|add_generation_prompt|continue_final_message|tokenize.*|return_.*"
+)
 
 
 @dataclass(frozen=True)
 class Conversation:
     messages: list[Message]
     tools: list[Any] | None = None  # that the model may call
+    options: dict[str, Any] = field(default_factory=dict)  # variables of the chat template, such as enable_thinking
 
     @property
     def turns(self) -> list[int]:
@@ -44,8 +51,7 @@ def messages_in(cell: Any, place: str) -> list[Message]:
     if stored is None and not is_blank(cell):
         raise LogprobeError(f'{place} is not a list of messages. Write it as [{{"role": "user", "content": "…"}}, …].')
     try:
-        stored = plain(cell if isinstance(cell, np.ndarray) else stored or [])
-        return [message for each in stored for message in messages_from(each)]
+        return messages_from(without_padding(plain(cell if isinstance(cell, np.ndarray) else stored or [])))
     except BadMessage as error:
         raise LogprobeError(f"{place} has {error}") from None
 
@@ -90,6 +96,30 @@ def tools_in(cell: Any, place: str) -> list[Any] | None:
     if stored is None or not all(isinstance(tool, dict) for tool in stored):
         raise LogprobeError(f"{place}: 'tools' is not a list of JSON schemas. Correct it, or rename the column.")
     return stored or None
+
+
+def system_in(cell: Any, place: str) -> str:
+    """Return a system message's text, which Anthropic's API also takes as a list of parts."""
+    parts = _parsed(cell)
+    if isinstance(cell, str) and not (parts and all(isinstance(part, Mapping) and "text" in part for part in parts)):
+        return cell
+    if parts is None:
+        raise LogprobeError(f"{place}: 'system' is not text. Correct it, or rename the column.")
+    return str(messages_in([{"role": "system", "content": parts}], place)[0]["content"])
+
+
+def template_options_in(cell: Any, place: str) -> dict[str, Any]:
+    if is_blank(cell):
+        return {}
+    options, *_ = (_parsed(f"[{cell}]") if isinstance(cell, str) else None) or [cell]
+    if not isinstance(options, Mapping):
+        raise LogprobeError(f"{place}: 'chat_template_kwargs' is not a JSON object. Correct it, or rename the column.")
+    options = {str(key): plain(value) for key, value in options.items() if value is not None}
+    for key in filter(_NO_VARIABLES.fullmatch, options):
+        raise LogprobeError(
+            f"{place}: 'chat_template_kwargs' sets {key!r}, which is no template's variable. Remove it."
+        )
+    return options
 
 
 def _parsed(cell: Any) -> list[Any] | None:

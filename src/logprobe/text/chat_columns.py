@@ -1,11 +1,14 @@
-"""A row's conversation, from its text column and from the columns beside it: prompt, system and tools."""
+"""A row's conversation, from its text column and from the columns beside it: prompt, system, tools and options."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from logprobe.errors import LogprobeError
 from logprobe.files.columns import folded
+from logprobe.files.table import Table
 from logprobe.text.chat import (
     Conversation,
     after_prompt,
@@ -14,12 +17,16 @@ from logprobe.text.chat import (
     messages_in,
     prompt_in,
     reply_in,
+    system_in,
+    template_options_in,
     tools_in,
 )
 from logprobe.text.messages import Message
+from logprobe.text.roles import Roles
 
 REPLY_NAMES = ("completion", "chosen", "rejected", "response", "answer", "output")
-_PROMPT_NAMES = ("prompt", "messages", "conversations")
+_PROMPT_NAMES = ("prompt", "messages", "conversations", "input", "question", "instruction", "query")
+_SYSTEM_NAMES = ("system", "system prompt", "instructions")
 
 
 @dataclass(frozen=True)
@@ -29,27 +36,51 @@ class Companions:
     prompt: Any
     system: Any
     tools: Any
+    options: Any  # for the chat template
     is_prompt_named: bool  # by the user, as the context column
 
     @classmethod
-    def among(cls, columns: Iterable[Any], texts: list[Any], contexts: list[Any]) -> "Companions":
+    def among(cls, columns: Iterable[Any], texts: list[Any], contexts: list[Any], infers: bool = True) -> "Companions":
+        """Unless it `infers`, a column is the prompt only if it is among the contexts."""
         others = {folded(name): name for name in columns if name not in texts}
-        system = others.get("system", others.get("system prompt"))
+        system = next((others[name] for name in _SYSTEM_NAMES if name in others), None)
         prompts = [name for name in contexts if name != system]
         if len(prompts) > 1:
             raise LogprobeError("A conversation takes one context column, its prompt, beside one called system.")
         usual = _PROMPT_NAMES if folded(texts[0]) in REPLY_NAMES else _PROMPT_NAMES[:1]
-        prompt = next(iter(prompts or [others[name] for name in usual if name in others]), None)
-        return cls(prompt, system, others.get("tools"), bool(prompts))
+        prompt = next(iter(prompts or [others[name] for name in usual if infers and name in others]), None)
+        return cls(prompt, system, others.get("tools"), others.get("chat template kwargs"), bool(prompts))
 
     @property
     def names(self) -> list[Any]:
-        return [name for name in (self.prompt, self.system, self.tools) if name is not None]
+        return [name for name in (self.prompt, self.system, self.tools, self.options) if name is not None]
 
 
 def holds_conversations(cells: Any) -> bool:
     """Judged by a column's first filled cells."""
     return any(map(is_conversation, cells.dropna().iloc[:20]))
+
+
+def are_conversations(frame: pd.DataFrame, roles: Roles) -> bool:
+    """They are if a text or its prompt is a list of messages."""
+    names = [*roles.column, *roles.context_column]
+    if folded(roles.column[0]) in REPLY_NAMES:
+        names += [name for name in frame.columns if folded(name) in ("prompt", "input")]
+    return any(holds_conversations(frame[name]) for name in names)
+
+
+def conversations_in(table: Table, roles: Roles) -> list[Conversation]:
+    roles.check_whole("A conversation")
+    roles.check_no_template("A conversation")
+    infers = "context_column" in roles.inferred or bool(roles.context_column)
+    companions = Companions.among(table.frame.columns, roles.column, roles.context_column, infers)
+    names = [*roles.column, *companions.names]
+    conversations = []
+    for number, cells in enumerate(zip(*(table.frame[name] for name in names), strict=True)):
+        row = dict(zip(names, cells, strict=True))
+        place = str(table.place(number))
+        conversations += [conversation_of(row[name], row, companions, place) for name in roles.column]
+    return conversations
 
 
 def conversation_of(cell: Any, row: Mapping[Any, Any], companions: Companions, place: str) -> Conversation:
@@ -65,16 +96,15 @@ def conversation_of(cell: Any, row: Mapping[Any, Any], companions: Companions, p
         if len(prompted) == len(messages):  # it repeats the prompt, whose turns are then context
             messages = prompted
     messages = _with_system(messages, row.get(companions.system), place)
-    return Conversation(messages, tools_in(row.get(companions.tools), place))
+    options = template_options_in(row.get(companions.options), place)
+    return Conversation(messages, tools_in(row.get(companions.tools), place), options)
 
 
 def _with_system(messages: list[Message], cell: Any, place: str) -> list[Message]:
-    if is_blank(cell) or not messages:
+    if is_blank(cell) or not messages or not (system := system_in(cell, place)):
         return messages
-    if not isinstance(cell, str):
-        raise LogprobeError(f"{place}: 'system' is not text. Correct it, or rename the column.")
     if messages[0]["role"] != "system":
-        return [{"role": "system", "content": cell}, *messages]
-    if messages[0]["content"].strip() != cell.strip():
+        return [{"role": "system", "content": system}, *messages]
+    if messages[0]["content"].strip() != system.strip():
         raise LogprobeError(f"{place} has a system message, and another in the column 'system'. Keep one of them.")
     return messages

@@ -20,7 +20,7 @@ class Grouping:
 
     rows: Ints
     bounds: Ints
-    numbers: Ints | Floats  # for each of those: the value of the one order column, or else its place, from 1
+    numbers: Ints | Floats  # for each of those: the value of the one column named as order, or else its place, from 1
     text: Ints  # for each row of the table
     orders: list[Floats]  # each order column's values for `rows`
     original: Ints | None = None  # if some rows are copies: for each row of the table, the one of `rows` that it is
@@ -34,7 +34,7 @@ def grouping_of(table: Table, roles: Roles) -> Grouping:
     n = len(table.frame)
     if not roles.grouped:
         return Grouping(np.arange(n), np.arange(n + 1), np.ones(n, np.int64), np.arange(n), [])
-    text = _text_of_each_row(table, roles)
+    text = text_of_each_row(table, roles)
     orders = [numbers_in(table, name) for name in roles.orders]
     for name, order in zip(roles.orders, orders, strict=True):
         _require(table, roles, name, np.isnan(order))
@@ -48,13 +48,14 @@ def grouping_of(table: Table, roles: Roles) -> Grouping:
         rows = rows[is_first]
     bounds = np.append(np.flatnonzero(changes(text[rows])), len(rows))
     orders = [order[rows] for order in orders]
-    return Grouping(rows, bounds, _numbers(orders, bounds), text, orders, original)
+    numbers = _numbers([] if "order" in roles.inferred else orders, bounds)
+    return Grouping(rows, bounds, numbers, text, orders, original)
 
 
-def one_for_each_group(table: Table, name: Any, grouping: Grouping) -> list[str]:
+def one_for_each_group(table: Table, name: Any, cells: list[str], grouping: Grouping) -> list[str]:
     """A group's context may stand in one of its rows or in all of them."""
     found = [""] * len(grouping.firsts)
-    for row, (text, typed) in enumerate(zip(grouping.text.tolist(), strings_in(table, name), strict=True)):
+    for row, (text, typed) in enumerate(zip(grouping.text.tolist(), cells, strict=True)):
         if cell := typed.strip():
             if found[text] not in ("", cell):
                 raise LogprobeError(
@@ -64,7 +65,7 @@ def one_for_each_group(table: Table, name: Any, grouping: Grouping) -> list[str]
     return found
 
 
-def _text_of_each_row(table: Table, roles: Roles) -> Ints:
+def text_of_each_row(table: Table, roles: Roles) -> Ints:
     """Texts are numbered as they first appear."""
     text = np.zeros(len(table.frame), np.int64)
     for name in dict.fromkeys([*as_names(table.file_column), *roles.group]):

@@ -16,20 +16,56 @@ _ROLES |= {"environment": "environment", "human": "user", "prompter": "user"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "bot", "ai", "chatbot"), "assistant")
 _ROLES |= dict.fromkeys(("function_call", "tool_call"), "assistant")
 _ROLES |= dict.fromkeys(("observation", "function_response", "tool_response"), "tool")
-_TEXT_PARTS = {None: "text", "text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_TEXT_PARTS = (None, "text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal")
 
 
 class BadMessage(Exception):
     """Its message completes "The conversation has …", and says what to do."""
 
 
-def messages_from(stored: Any) -> list[Message]:
+def messages_from(entries: list[Any]) -> list[Message]:
+    """The Responses API stores the reasoning, the words and each call of one turn as items of their own."""
+    messages: list[Message] = []
+    is_open = False  # the last message is a turn that such an item has begun or continued
+    for entry in entries:
+        item = _from_item(entry)
+        for message in _messages_in(item or entry):
+            is_same_turn = bool(messages) and messages[-1]["role"] == message["role"] == "assistant"
+            if is_same_turn and (is_open or item):
+                message = _merged(messages.pop(), message)
+            messages.append(message)
+        is_open = bool(item) or (is_open and bool(messages) and messages[-1]["role"] == "assistant")
+    return messages
+
+
+def _from_item(item: Any) -> Message | None:
+    """Return an item of the Responses API that has no role, as a stored message. None for anything else."""
+    if not isinstance(item, Mapping) or item.get("role"):
+        return None
+    match item.get("type"):
+        case "function_call":
+            return {"role": "assistant", "content": "", "tool_calls": [{**item, "id": item.get("call_id")}]}
+        case "function_call_output":
+            return {"role": "tool", "content": item.get("output"), "tool_call_id": item.get("call_id")}
+        case "reasoning":
+            parts = item.get("content") or item.get("summary") or []
+            return {"role": "assistant", "content": "", "reasoning": "\n\n".join(_Parts(parts).texts)}
+    return None
+
+
+def _merged(first: Message, second: Message) -> Message:
+    added = ("content", "tool_calls", *REASONING_KEYS)
+    return first | second | {key: first[key] + second[key] for key in added if key in first and key in second}
+
+
+def _messages_in(stored: Any) -> list[Message]:
     """Mostly one. A stored message may also hold the results of tools, each of which is a message to a template."""
     if not isinstance(stored, Mapping):
         raise BadMessage('a message that is no object with a "role" and a "content". Correct it.')
     fields = {key: value for key, value in stored.items() if value is not None}
     named = fields.pop("role", None) or fields.pop("from", None)
-    content = fields.pop("content") if "content" in fields else fields.pop("value", None)
+    content = next((fields.pop(key) for key in ("content", "value", "parts") if key in fields), None)
+    content = content or fields.pop("refusal", content)
     if not isinstance(named, str):
         raise BadMessage('a message without a "role". Correct it.')
     named = named.strip().lower()
@@ -66,6 +102,12 @@ def plain(value: Any, is_padded: bool = False) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def without_padding(messages: list[Any]) -> list[Any]:
+    """A data set that is exported as JSON gives each object nulls for the keys of the others, even a user's message."""
+    users = (each for each in messages if isinstance(each, Mapping) and each.get("role") in ("user", "system"))
+    return plain(messages, any(each.get("tool_calls", ()) is None for each in users))
+
+
 class _Parts:
     """A message's content, which may be a list of parts, sorted by kind."""
 
@@ -86,9 +128,13 @@ class _Parts:
         if not isinstance(kind, str | None):
             kind = repr(kind)
         if kind in _TEXT_PARTS:
-            self.texts.append(_text(part.get(_TEXT_PARTS[kind], part.get("content"))))
+            self.texts.append(_text_of_part(part))
         elif kind in ("thinking", "reasoning"):
-            self.thoughts.append(_text(part.get(kind, part.get("text"))))
+            self.thoughts.append(_text_of_part(part))
+        elif kind == "redacted_thinking":  # it is encrypted, and no model but its writer could read it
+            return
+        elif kind == "tool_call":
+            self.calls += _listed(part.get("value", part))
         elif kind == "tool_use":
             self.calls.append({"id": part.get("id"), "name": part.get("name"), "arguments": part.get("input")})
         elif kind == "tool_result":
@@ -101,8 +147,18 @@ class _Parts:
 def _is_text(content: Any) -> bool:
     """Whether it is a string or parts of text, and not the data that a tool has returned."""
     if isinstance(content, list) and content:
-        return all(isinstance(part, Mapping) and "text" in part and part.keys() <= {"type", "text"} for part in content)
+        return all(isinstance(part, Mapping) and _is_text_part(part) for part in content)
     return isinstance(content, str | None)
+
+
+def _is_text_part(part: Mapping[str, Any]) -> bool:
+    return part.keys() in ({"text"}, {"type", "text"}) or (part.keys() == {"type", "value"} and part["type"] == "text")
+
+
+def _text_of_part(part: Mapping[str, Any]) -> str:
+    keys = ("text", "content", "value", str(part.get("type")))
+    text = next((part[key] for key in keys if part.get(key) is not None), None)
+    return _text(text.get("value") if isinstance(text, Mapping) else text)
 
 
 def _text(value: Any) -> str:

@@ -10,15 +10,17 @@ import numpy as np
 import pandas as pd
 
 from logprobe.checks import check_unicode
-from logprobe.errors import LogprobeError, warn
-from logprobe.files.record import and_more
+from logprobe.errors import LogprobeError
+from logprobe.files.frames import with_whole_numbers
 from logprobe.ragged import Ints, owners
-from logprobe.text.arrangement import Arrangement, keeps_whitespace
+from logprobe.text import checks
+from logprobe.text.arrangement import Arrangement, for_use, keeps_whitespace
+from logprobe.text.blanks import before_blank
 from logprobe.text.chat import Conversation, after_prompt, is_conversation, is_turn, messages_in, prompt_in, reply_in
+from logprobe.text.columns import Use
 from logprobe.text.ids import rows_of_ids
 from logprobe.text.joining import join, separator
 from logprobe.text.positions import counted_words, is_spaced_by_hand
-from logprobe.text.slips import BLANK, texts_with_blanks
 from logprobe.text.texts import Texts, arrangement_of
 
 
@@ -42,43 +44,59 @@ class Passages:
     ids: list[Ints] | None = None  # then they depend on its tokenizer
     context_ids: list[Ints] | None = None
     contexts: list[str] | None = None  # the leads without that separator
+    as_typed: bool = False
 
     @property
     def n_texts(self) -> int:
         return len(self.conversations or self.ids or self.texts)
 
 
-def passages_of(given: object, context: object, joiner: str | None) -> Passages:
+def passages_of(
+    given: object, context: object, joiner: str | None, as_typed: bool = False, use: Use = "texts"
+) -> Passages:
+    """For pairs, the texts are good and bad in turn."""
     given, context = (list(each) if isinstance(each, Iterator) else each for each in (given, context))
     if joiner is not None and not isinstance(joiner, str):
         raise LogprobeError(f"joiner must be a string, not {joiner!r}.")
+    source = None
+    if isinstance(given, Texts):
+        source, context = for_use(arrangement_of(given), use, context, bool(as_typed))
+        as_typed = source.roles.as_typed
     shown = context if context is None or isinstance(context, str) else "one for each text"
-    settings: dict[str, Any] = {"context": shown, "joiner": joiner}
-    source = arrangement_of(given) if isinstance(given, Texts) else None
-    if source is not None:
-        settings["input"] = {"source": source.table.name} | asdict(source.roles) | _about_rows(source)
+    settings: dict[str, Any] = {"context": shown, "joiner": joiner} | about_input(source)
+    bare = Passages([], None, settings, source, as_typed=bool(as_typed))
     if (conversations := _conversations(given, source, context)) is not None:
         _check_characters(conversations)
         settings["context_hash"] = _hash(list(map(_unscored, conversations)))
-        return Passages([], None, settings, source, conversations=conversations)
+        return replace(bare, conversations=conversations)
     ids = rows_of_ids(given, "texts") if source is None else source.ids
     if ids is not None:
         context_ids = _context_ids(context, source, len(ids))
         settings["context_hash"] = context_ids and _hash([each.tolist() for each in context_ids])
-        return Passages([], None, settings, source, ids=ids, context_ids=context_ids)
+        return replace(bare, ids=ids, context_ids=context_ids)
 
-    spans = None
-    contexts = []
-    if source is None:
-        texts = as_strings(given, "texts")
-    else:
-        texts, spans = _joined(source, joiner)
-        contexts = source.contexts
+    texts, spans = (as_strings(given, "texts"), None) if source is None else _joined(source, joiner)
+    contexts = [] if source is None else source.contexts
     if context is not None:
         contexts = [_for_each(context, len(texts)), *contexts]
-    passages = after_contexts(Passages(texts, None, settings, source, spans), contexts, joiner)
-    _note_blanks(passages.contexts or [], source)
+    passages = after_contexts(replace(bare, texts=texts, parts=spans), contexts, joiner)
+    if not as_typed:
+        _check(passages, context, use)
     return passages
+
+
+def _check(passages: Passages, context: object, use: Use) -> None:
+    """A table's own texts have been checked as it was read."""
+    source = passages.source
+    place: checks.Locate = "Text {}".format if source is None else source.place
+    if isinstance(context, str):
+        checks.check_file_names([context], "The context")
+    if source is None:
+        checks.check_file_names(passages.texts, "The text")
+        item = np.arange(len(passages.texts)) // 2 if use == "pairs" else None
+        checks.check_stimuli(checks.Stimuli(passages.texts, place, item, use == "pairs", context is not None))
+    if use != "prompts":
+        checks.check_blanks(passages.contexts or [], place)
 
 
 def after_contexts(passages: Passages, contexts: list[list[str]], joiner: str | None) -> Passages:
@@ -88,7 +106,13 @@ def after_contexts(passages: Passages, contexts: list[list[str]], joiner: str | 
     if not contexts:
         return replace(passages, settings=passages.settings | {"context_hash": None})
     whole = [_whole_context(pieces, joiner) for pieces in zip(*contexts, strict=True)]
-    leads = [before + separator(before, text, joiner) for before, text in zip(whole, texts, strict=True)]
+    leads = []
+    for number, (context, text) in enumerate(zip(whole, texts, strict=True)):
+        before = None if passages.as_typed else before_blank(context)
+        if before is not None:
+            whole[number] = context = before.rstrip(" ")
+        touches_blank = before == context and joiner is None  # as in "foot___"
+        leads.append(context if touches_blank else context + separator(context, text, joiner))
     check_unicode(leads, "The context of text {}")
     settings = passages.settings | {"context_hash": _hash(leads) if any(leads) else None}
     return replace(passages, leads=leads, settings=settings, contexts=whole)
@@ -96,14 +120,8 @@ def after_contexts(passages: Passages, contexts: list[list[str]], joiner: str | 
 
 def after_leads(texts: list[str], leads: list[str]) -> Passages:
     """For texts that follow their contexts as they are, with nothing between."""
-    return after_contexts(Passages(texts, None, {"context": "one for each text", "joiner": ""}), [leads], "")
-
-
-def _note_blanks(contexts: list[str], source: Arrangement | None) -> None:
-    if not (numbers := texts_with_blanks(contexts)):
-        return
-    place = f"Text {numbers[0]}" if source is None else source.table.place(source.row[numbers[0]])
-    warn(f"{place}{and_more(len(numbers))}: {BLANK}")
+    bare = Passages(texts, None, {"context": "one for each text", "joiner": ""}, as_typed=True)
+    return after_contexts(bare, [leads], "")
 
 
 def _joined(source: Arrangement, joiner: str | None) -> tuple[list[str], Spans | None]:
@@ -119,15 +137,18 @@ def _joined(source: Arrangement, joiner: str | None) -> tuple[list[str], Spans |
     return texts, None
 
 
-def _about_rows(source: Arrangement) -> dict[str, Any]:
-    about: dict[str, Any] = {}
+def about_input(source: Arrangement | None) -> dict[str, Any]:
+    """Return what the settings say of a table and of how it was read."""
+    if source is None:
+        return {}
+    about = {"source": source.table.name, "encoding": source.table.encoding} | asdict(source.roles)
     if source.original is not None:
         about["copies"] = True
     if (presets := source.table.presets) is not None:
         about["format"] = presets.format
         if presets.suites:
             about["predictions"] = {suite.name: [each.typed for each in suite.formulas] for suite in presets.suites}
-    return about
+    return {"input": about}
 
 
 def as_strings(values: object, name: str) -> list[str]:
@@ -176,7 +197,7 @@ def _conversations(given: object, source: Arrangement | None, context: object) -
         if cells is None or not (has_messages(cells) or has_messages(prompts)):
             return None
         read = reply_in if has_messages(prompts) else messages_in
-        conversations = [Conversation(read(cell, f"texts[{i}]")) for i, cell in enumerate(cells)]
+        conversations = [Conversation(read(cell, f"texts[{i}]")) for i, cell in enumerate(with_whole_numbers(cells))]
     if prompts is None:
         return conversations
     if isinstance(context, str) or is_conversation(context):
@@ -202,11 +223,11 @@ def _check_characters(conversations: list[Conversation]) -> None:
 
 def _unscored(conversation: Conversation) -> list[Any]:
     contents = [message["content"] for message in conversation.messages if not is_turn(message)]
-    return contents + (conversation.tools or [])
+    return contents + (conversation.tools or []) + list(conversation.options.items())
 
 
 def _context_ids(context: object, source: Arrangement | None, n_texts: int) -> list[Ints] | None:
-    if context is None:
+    if context is None or (isinstance(context, str) and not context):
         return None if source is None else source.context_ids
     rows = rows_of_ids(context, "context")
     if rows is None or (source is not None and source.context_ids):

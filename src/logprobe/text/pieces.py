@@ -21,6 +21,21 @@ def spans_of_bytes(pieces: Sequence[bytes]) -> Ints:
     return _in_characters(b"".join(pieces), edges[:-1], edges[1:])
 
 
+def surplus_bytes(texts: Sequence[str], n_bytes: Sequence[int]) -> Ints:
+    """Return the `surplus` of `Characters` for texts that were decoded from so many bytes, some of them stray.
+
+    A U+FFFD stands for one to three bytes. Most stand for one, so the surplus is taken from the first ones.
+    """
+    places = [np.empty(0, np.int64)]
+    base = 0
+    for text, size in zip(texts, n_bytes, strict=True):
+        if "\ufffd" in text:
+            stand_ins = np.array([found.start() for found in re.finditer("\ufffd", text)], np.int64)
+            places.append(base + np.repeat(stand_ins, 2)[: max(0, len(text.encode()) - size)])
+        base += len(text) + 1
+    return np.concatenate(places)
+
+
 def spans_in(text: str, pieces: Sequence[bytes]) -> Ints:
     """The same in the text that they were cut from. A tokenizer may add a space, drop bytes or put a stand-in."""
     octets = text.encode()

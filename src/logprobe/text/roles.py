@@ -1,14 +1,15 @@
 """What the columns of a user's table are for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from logprobe.errors import LogprobeError
+from logprobe.text.templates import Template
 
 
 @dataclass(frozen=True)
 class Roles:
-    """What the table's columns are for, by their true names."""
+    """What the table's columns are for, by their true names. Without a text column, the context is the text."""
 
     column: list[Any]
     context_column: list[Any]
@@ -17,12 +18,19 @@ class Roles:
     position: list[Any]
     region_marker: str | None
     context_template: str | None = None
+    ending: Any = None  # a column that is scored after each of the text columns, which are then its beginnings
+    inferred: list[str] = field(default_factory=list)  # which of these fields the user has left to us
+    as_typed: bool = False
 
     @property
     def orders(self) -> list[Any]:
         if isinstance(self.order, list):
             return self.order
         return [] if self.order is None else [self.order]
+
+    @property
+    def template_names(self) -> list[str]:
+        return [] if self.context_template is None else Template.parse(self.context_template).names
 
     @property
     def grouped(self) -> bool:

@@ -52,7 +52,8 @@ def with_times(recording: Table, transcript: Any, column: Any, reading: Reading)
     if named:
         name = find_column(table.frame.columns, named[0], table.name)
     else:
-        name = (table.presets and table.presets.column) or text_column(table, [table.file_column], [])
+        unused = [name for name in table.frame.columns if name != table.file_column]
+        name = (table.presets and table.presets.column) or text_column(table, unused, [])
     spoken = recording.frame.sort_values("onset", kind="stable", ignore_index=True)
     labels = spoken[recording.presets.column].tolist()
     written = list(map(_letters, strings_in(table, name)))

@@ -9,7 +9,7 @@ from logprobe.errors import LogprobeError
 from logprobe.files.record import Fault
 from logprobe.files.table import Table
 from logprobe.ragged import Floats, Ints
-from logprobe.text.cells import NotText, text_of
+from logprobe.text.cells import NotText, cell_text, file_text, text_of
 
 
 def strings_in(table: Table, name: Any) -> list[str]:
@@ -24,6 +24,15 @@ def strings_in(table: Table, name: Any) -> list[str]:
             fix = f"Name another column, or a field inside it, as in {name}.text."
             raise Fault(f"{name!r} {error}", fix).at(table.place(row)) from None
     return cells
+
+
+def meant_in(table: Table, name: Any, as_typed: bool) -> list[str]:
+    """Return a column's texts as a model should see them. Those of JSON, Parquet and Python stay exact."""
+    strings = strings_in(table, name)
+    is_text_file = table.plain and table.encoding is not None
+    if as_typed or not (table.has_cells or is_text_file):
+        return strings
+    return list(map(cell_text if table.has_cells else file_text, strings))
 
 
 def keys_in(table: Table, name: Any) -> tuple[Ints, pd.Series]:

@@ -12,6 +12,7 @@ UNSPACED = regex.compile(
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
     r"\u3001-\u303f\u3099-\u309c\u30fb\u30fc\uff01-\uff9f]"
 )
+SENTENCE_END = regex.compile(r"[.!?。！？][\"'”’)]*\Z")
 
 
 def word_spans(characters: Characters, cuts: Ints | None = None) -> tuple[Ints, Ints]:

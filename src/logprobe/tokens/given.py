@@ -4,14 +4,24 @@ import numpy as np
 
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Ints, bounds_of
+from logprobe.text.characters import Characters
+from logprobe.text.checks import check_padding
+from logprobe.text.passages import Passages
+from logprobe.text.pieces import surplus_bytes
 from logprobe.tokens.encoding import Encoded
+from logprobe.tokens.octets import count_bytes
 from logprobe.tokens.vocabulary import Vocabulary
 
 _MOST_BYTE_TOKENS = 8  # that wait for the end of a character
 
 
-def spelled(vocabulary: Vocabulary, rows: list[Ints], contexts: list[Ints] | None) -> tuple[list[str], Encoded]:
-    contexts = contexts or [np.empty(0, np.int64)] * len(rows)
+def spelled(vocabulary: Vocabulary, passages: Passages) -> tuple[Characters, list[str], Encoded]:
+    """The ids may be cut inside a character, whose stray bytes count as they are."""
+    rows = passages.ids or []
+    contexts = passages.context_ids or [np.empty(0, np.int64)] * len(rows)
+    if not passages.as_typed:
+        rows = _without_padding(vocabulary, rows)
+        contexts = _without_padding(vocabulary, contexts)
     every = np.unique(np.concatenate([np.empty(0, np.int64), *rows, *contexts]))
     if len(every) and every[-1] >= vocabulary.size:
         raise LogprobeError(
@@ -20,12 +30,14 @@ def spelled(vocabulary: Vocabulary, rows: list[Ints], contexts: list[Ints] | Non
         )
     labels = dict(zip(every.tolist(), vocabulary.decode(list(every[:, None])), strict=True))
     texts = []
+    n_bytes = []
     blocks = []  # id, own, start, end
     for row, context in zip(rows, contexts, strict=True):
         first, stop = _inside_frame(vocabulary, row)
-        text, spans = _text_of(vocabulary, row[first:stop], labels, opens=not len(context))
+        text, spans, n_surplus = _text_of(vocabulary, row[first:stop], labels, opens=not len(context))
         spans = np.pad(spans, ((first, len(row) - stop), (0, 0)), constant_values=((0, len(text)), (0, 0)))
         texts.append(text)
+        n_bytes.append(len(text.encode()) - n_surplus)
         before = np.zeros((len(context) * bool(len(row)), 4), np.int64)
         before[:, 0] = context[: len(before)]
         blocks.append(np.concatenate([before, np.column_stack([row, np.ones_like(row), spans])]))
@@ -35,7 +47,22 @@ def spelled(vocabulary: Vocabulary, rows: list[Ints], contexts: list[Ints] | Non
     ends = np.array([_is_inner(labels[number][-1:]) for number in ids.tolist()], bool)
     opens_word = ~(begins & np.roll(ends, 1))
     opens_word[bounds[:-1][np.diff(bounds) > 0]] = True
-    return texts, Encoded(bounds, ids, own > 0, start, end, np.zeros(len(ids), bool), np.cumsum(opens_word))
+    encoded = Encoded(bounds, ids, own > 0, start, end, np.zeros(len(ids), bool), np.cumsum(opens_word))
+    return Characters(texts, surplus=surplus_bytes(texts, n_bytes)), texts, encoded
+
+
+def _without_padding(vocabulary: Vocabulary, rows: list[Ints]) -> list[Ints]:
+    """Leave out the padding token at the edges. One that also starts or ends a text can't be told from that."""
+    pad_id = vocabulary.tokenizer.pad_token_id
+    if pad_id not in vocabulary.special_ids or pad_id in (
+        vocabulary.eos_id,
+        vocabulary.unknown_id,
+        *vocabulary.start_ids,
+    ):
+        check_padding(rows, vocabulary.eos_id if pad_id is None else pad_id)
+        return rows
+    kept = (np.flatnonzero(row != pad_id) for row in rows)
+    return [row[own[0] : own[-1] + 1] if len(own) else row[:0] for row, own in zip(rows, kept, strict=True)]
 
 
 def _inside_frame(vocabulary: Vocabulary, row: Ints) -> tuple[int, int]:
@@ -52,7 +79,9 @@ def _is_inner(character: str) -> bool:
     return character.isalnum() or character in "\ufffd"
 
 
-def _text_of(vocabulary: Vocabulary, row: Ints, labels: dict[int, str], opens: bool) -> tuple[str, Ints]:
+def _text_of(vocabulary: Vocabulary, row: Ints, labels: dict[int, str], opens: bool) -> tuple[str, Ints, int]:
+    """Return the text, each token's span, and how many more bytes the text has than the tokens."""
+    n_surplus = 0
     pieces = []
     spans = np.zeros((len(row), 2), np.int64)
     length = 0
@@ -62,10 +91,12 @@ def _text_of(vocabulary: Vocabulary, row: Ints, labels: dict[int, str], opens: b
         is_unfinished = piece.endswith("\ufffd") or not piece
         if is_unfinished and stop < len(row) and stop - first < _MOST_BYTE_TOKENS:
             continue
+        if "\ufffd" in piece:
+            n_surplus += len(piece.encode()) - sum(map(count_bytes, vocabulary.labels(row[first:stop])))
         if opens and not first and not vocabulary.opening(row[:stop]).startswith(" "):
             piece = piece.removeprefix(" ")  # which the tokenizer itself puts before a text
         spans[first:stop] = length, length + len(piece)
         pieces.append(piece)
         length += len(piece)
         first = stop
-    return "".join(pieces), spans
+    return "".join(pieces), spans, n_surplus

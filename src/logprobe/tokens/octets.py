@@ -16,3 +16,8 @@ def with_bytes_shown(token: str) -> str:
     octets = bytes(_BYTE_OF[character] for character in token)
     text = octets.decode(errors="surrogateescape")
     return _STRAY_BYTE.sub(lambda stray: f"<0x{ord(stray[0]) - 0xDC00:02X}>", text)
+
+
+def count_bytes(label: str) -> int:
+    """Return how many bytes of text a token holds, from a label in which each stray one is shown."""
+    return len(re.sub("<0x[0-9A-F]{2}>", "?", label).encode())

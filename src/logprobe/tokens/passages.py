@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from logprobe.display.figures import plural
+from logprobe.errors import LogprobeError
 from logprobe.text.characters import Characters
 from logprobe.text.chat import Conversation
+from logprobe.text.checks import check_rendered_chat
 from logprobe.text.passages import Passages
 from logprobe.tokens.encoding import Encoded, encode
 from logprobe.tokens.given import spelled
@@ -37,26 +37,49 @@ def tokenized(
     if passages.conversations is not None:
         chat = render(vocabulary, passages.conversations, name, end_of_turn, markers)
         notes += _left_out(chat.left_out, name)
-        notes += _null_arguments(passages.conversations)
         characters = Characters(chat.texts, chat.spacers)
         n_left_out = sum(chat.left_out.values())
         return Tokenized(chat.texts, characters, chat.encoded, notes, len(marked), n_left_out, chat.turns, chat.bos)
     if passages.ids is not None:
-        texts, encoded = spelled(vocabulary, passages.ids, passages.context_ids)
-        return Tokenized(texts, Characters(texts), encoded, _padding(vocabulary, passages))
+        characters, texts, encoded = spelled(vocabulary, passages)
+        return Tokenized(texts, characters, encoded, [])
     encoded = encode(vocabulary, passages.texts, passages.leads, markers)
     return Tokenized(passages.texts, Characters(passages.texts), encoded, notes, len(marked))
 
 
-def as_prompts(vocabulary: Vocabulary, passages: Passages, name: str) -> tuple[Passages, list[str]]:
+def check_markers(vocabulary: Vocabulary, passages: Passages, name: str, markers: bool | None) -> None:
+    """Refuse text that the model's chat template seems to have rendered, unless the user has said how to read it."""
+    has_template = vocabulary.tokenizer.chat_template and vocabulary.takes_templates
+    if markers is None and has_template and not passages.as_typed and passages.conversations is None:
+        marked = _marked(vocabulary, passages)
+        if marked and (turn_markers := Template(vocabulary, name).turn_markers()):
+            leads = passages.leads or [""] * len(passages.texts)
+            check_rendered_chat(
+                {number: leads[number] + passages.texts[number] for number in marked}, turn_markers, name
+            )
+
+
+def without_last_space(vocabulary: Vocabulary, prompt: str) -> str:
+    """Where tokens bring their own space, a prompt's last belongs to what follows. Other indentation stays."""
+    words = prompt.rstrip(" \xa0")
+    if words == prompt or not words or not vocabulary.attaches_spaces:
+        return prompt
+    return prompt[:-1] if words[-1].isspace() else words
+
+
+def as_prompts(
+    vocabulary: Vocabulary, passages: Passages, name: str, markers: bool | None
+) -> tuple[Passages, list[str]]:
     """Conversations as the strings that the model would go on from, with markers and start tokens. Also notes."""
     assert passages.conversations is not None
     template = Template(vocabulary, name)
     texts = [template.prompt(each, number) for number, each in enumerate(passages.conversations)]
-    notes = _left_out(template.left_out, name)
-    if typed_markers(vocabulary, passages):
-        notes.append("A special token is typed in a message. In a prompt it is read as that token, and not as text.")
-    return replace(passages, texts=texts), notes
+    for number, marker in {} if markers else _marked(vocabulary, passages).items():
+        raise LogprobeError(
+            f"A message of conversation {number} holds {marker!r}, which in a prompt would be read as that special "
+            "token. Remove it, or if that is meant, give markers=True."
+        )
+    return replace(passages, texts=texts), _left_out(template.left_out, name)
 
 
 def typed_markers(vocabulary: Vocabulary, passages: Passages) -> list[str]:
@@ -96,24 +119,3 @@ def _left_out(counts: dict[str, int], name: str) -> list[str]:
         "nor scored. If the model was trained with another template, give that tokenizer."
         for what, count in counts.items()
     ]
-
-
-def _null_arguments(conversations: list[Conversation]) -> list[str]:
-    calls = (call for each in conversations for message in each.messages for call in message.get("tool_calls", ()))
-    arguments = (call["function"]["arguments"] for call in calls)
-    count = sum(isinstance(own, dict) and None in own.values() for own in arguments)
-    if not count:
-        return []
-    return [
-        f"Arguments that are null are scored in {plural(count, 'tool call')}. A data set adds those for the arguments "
-        "of other calls. If it did, pass the data set itself or its Parquet file to logprobe.read, which drops them."
-    ]
-
-
-def _padding(vocabulary: Vocabulary, passages: Passages) -> list[str]:
-    pad_id = vocabulary.tokenizer.pad_token_id
-    rows = (row for row in passages.ids or [] if len(row) > 1)
-    n_padded = sum(bool(np.all(row[:2] == pad_id) or np.all(row[-2:] == pad_id)) for row in rows)
-    if not n_padded:
-        return []
-    return [f"Padding tokens are scored like any other in {plural(n_padded, 'text')}. Give the ids without padding."]

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from logprobe.tokens.vocabulary import Vocabulary
 
 _STAND_IN = "\ue000{}\ue001"  # private-use characters, which no template writes
 _THINK, _THOUGHT = "<think>", "</think>"
+_NO_TURN_MARKER = re.compile(r"</?s>|</?think>|<[be]os>|<\|(?:endoftext|begin_of_text)\|>")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Template:
                 "HuggingFaceTB/SmolLM2-135M-Instruct, or the tokenizer of one; or give a context and a text as strings."
             )
         self._tokenizer = tokenizer
+        self._options: dict[str, Any] = {}  # of the conversation at hand
         added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.content.strip()]
         markers = sorted({*added, *vocabulary.marker_names}, key=len, reverse=True)
         self._marker = re.compile("|".join(map(re.escape, markers)) or "(?!)")
@@ -58,10 +61,22 @@ class Template:
         """
         return self._in_some_form(self._prompt, conversation, number) if conversation.messages else ""
 
+    def turn_markers(self) -> list[str]:
+        """Return what it writes around the turns of a dialogue, less the tokens that may frame any document."""
+        question = _STAND_IN.format(0)
+        for form in FORMS:
+            with suppress(_Refused):
+                head, tail = self._around([{"role": "user", "content": question}], None, form)
+                markers = [found for found in self._marker.findall(head + tail) if not _NO_TURN_MARKER.fullmatch(found)]
+                between = head.rpartition(question)[2].strip()  # Llama 2's [/INST] is no token
+                return list(dict.fromkeys(markers or [between] * any(map(str.isalpha, between))))
+        return []
+
     def _in_some_form(
         self, work: Callable[[Conversation, Form], tuple[Any, set[str]]], conversation: Conversation, number: int
     ) -> Any:
         """The form that loses least, and of those the usual one."""
+        self._options = conversation.options
         results = []
         reasons = []
         for form in FORMS:
@@ -86,6 +101,7 @@ class Template:
                     tokenize=False,
                     add_generation_prompt=opens_turn,
                     chat_template=with_fixed_date(self._tokenizer.get_chat_template(None, tools)),
+                    **self._options,
                 )
             )
         except Exception as error:  # a template is a program, and raises what it likes

@@ -159,6 +159,12 @@ class Vocabulary:
         return opens
 
     @cached_property
+    def attaches_spaces(self) -> bool:
+        """Whether a word's first token holds the space before it. A vocabulary of characters has that by itself."""
+        labels = self.labels(np.arange(0, self.size, self.size // 5000 + 1))
+        return any(label.startswith(" ") and label.strip() for label in labels)
+
+    @cached_property
     def splits_at_spaces(self) -> bool:
         """Whether the tokenizer's words are words at all. Without a pre-tokenizer a whole text is one."""
         word = self.decode([np.array([self.anchor_id])])[0].strip()

@@ -16,13 +16,14 @@ from logprobe.text.passages import Passages
 from logprobe.tokens.passages import Tokenized, tokenized
 from logprobe.tokens.vocabulary import Vocabulary
 from logprobe.training.examples import Example, Prompted, length_of
-from logprobe.training.tokens import id_type, in_batches
+from logprobe.training.tokens import id_type, in_batches, without_start
 
 _QUOTED = 60  # characters, by which a user can find a conversation
-_ADVICE_FOR_SCORING = re.compile(r" [^.]*markers=True\.")  # training has no such option
 
 
-def write_answers(examples: Iterable[Example], vocabulary: Vocabulary, name: str, masked: bool, stem: Path) -> int:
+def write_answers(
+    examples: Iterable[Example], vocabulary: Vocabulary, name: str, masked: bool, stem: Path, markers: bool = False
+) -> int:
     """Write stem.ids, .bounds, .answers and .starts, and say how many tokens there are. A text is all answer."""
     written = 0
     notes: dict[str, str] = {}  # the first of each kind
@@ -33,7 +34,7 @@ def write_answers(examples: Iterable[Example], vocabulary: Vocabulary, name: str
         )
         bounds_file.write(np.zeros(1, "<i8").tobytes())
         for batch in _batches(examples):
-            found = _tokenized(batch, vocabulary, name)
+            found = _tokenized(batch, vocabulary, name, markers)
             for note in found.notes:
                 notes.setdefault(re.split(r"\d", note)[0], note)
             for ids, is_answer, has_start in _sequences(found, vocabulary, masked):
@@ -44,7 +45,7 @@ def write_answers(examples: Iterable[Example], vocabulary: Vocabulary, name: str
                 written += len(ids)
                 bounds_file.write(written.to_bytes(8, "little"))
     for note in notes.values():
-        warn(_ADVICE_FOR_SCORING.sub("", note))
+        warn(note)
     return written
 
 
@@ -67,18 +68,21 @@ def _sequences(found: Tokenized, vocabulary: Vocabulary, masked: bool) -> Iterat
             yield ids[:length], is_answer[:length], bool(has_start)
 
 
-def _tokenized(batch: list[Any], vocabulary: Vocabulary, name: str) -> Tokenized:
+def _tokenized(batch: list[Any], vocabulary: Vocabulary, name: str, markers: bool) -> Tokenized:
     if not isinstance(batch[0], Conversation):
         pairs = [Prompted("", each) if isinstance(each, str) else each for each in batch]
-        passages = Passages([pair.answer for pair in pairs], [pair.prompt for pair in pairs], {})
-        return tokenized(vocabulary, passages, name, end_of_turn=True)
+        prompts = [without_start(pair.prompt, vocabulary) if markers else pair.prompt for pair in pairs]
+        passages = Passages([pair.answer for pair in pairs], prompts, {})
+        return tokenized(vocabulary, passages, name, end_of_turn=True, markers=markers)
     try:
-        return tokenized(vocabulary, Passages([], None, {}, conversations=batch), name, end_of_turn=True)
+        return tokenized(
+            vocabulary, Passages([], None, {}, conversations=batch), name, end_of_turn=True, markers=markers
+        )
     except LogprobeError as error:
         # Its number counts from the batch's start, and the user can't know where that is.
         if len(batch) > 1:
             for conversation in batch:
-                _tokenized([conversation], vocabulary, name)
+                _tokenized([conversation], vocabulary, name, markers)
             raise
         said = " / ".join(message["content"] for message in batch[0].messages if message["role"] != "system")
         raise LogprobeError(f"In the conversation that begins {said[:_QUOTED]!r}: {error}") from error

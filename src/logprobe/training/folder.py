@@ -112,6 +112,7 @@ def keep_as_best(module: Any, folder: Path) -> None:
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
     header = {"format": FORMAT, "version": VERSION, "logprobe": __version__, "missing_cells": "left out"}
+    header["reading"] = "as meant"
     body = {
         "settings": manifest.settings,
         "text_sha256": manifest.text_sha256,
@@ -133,10 +134,14 @@ def read_manifest(folder: Path) -> Manifest:
         ) from error
 
 
-def takes_cells_as_typed(folder: Path) -> bool:
-    """Whether the folder holds a run whose text has R's NA as a word. Read otherwise, it would be other text."""
+def began_without(folder: Path, key: str) -> bool:
+    """Whether the folder holds a run that is older than a change to the reading, which a key of the manifest marks.
+
+    Without "missing_cells", R's NA is a word of its text. Without "reading", nothing was trimmed or inferred. Read
+    otherwise, it would be other text.
+    """
     try:
-        return "missing_cells" not in read_versioned(folder / MANIFEST, FORMAT, VERSION)
+        return key not in read_versioned(folder / MANIFEST, FORMAT, VERSION)
     except (OSError, ValueError, KeyError, TypeError):
         return False
 

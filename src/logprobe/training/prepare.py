@@ -20,6 +20,8 @@ from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError
 from logprobe.leaks.audit import audit
 from logprobe.text.chat import Conversation
+from logprobe.text.passages import Passages
+from logprobe.tokens.passages import check_markers
 from logprobe.tokens.vocabulary import Vocabulary
 from logprobe.training import folder as run_folder
 from logprobe.training.answers import write_answers
@@ -30,7 +32,7 @@ from logprobe.training.folder import CHECKPOINT, CONFIG, MANIFEST, METRICS, TOKE
 from logprobe.training.settings import PRESETS, TRAINED_TOKENIZERS, Settings, usual_steps
 from logprobe.training.split import Split, split_of
 from logprobe.training.tokenizer import CHAT_TEMPLATE, train_tokenizer
-from logprobe.training.tokens import open_tokens, write_tokens
+from logprobe.training.tokens import in_batches, open_tokens, write_tokens
 
 _FEWEST_TRAINING_TOKENS, _FEWEST_HELD_OUT_TOKENS = 100, 10
 _AUDITED_LOGITS = 2**26  # an audit of T positions holds about 2T × T × vocabulary of them
@@ -162,6 +164,8 @@ def _schedule(backend: Backend, split: Split, settings: Settings, place: Path) -
     window = settings.context_length or min(usual, backend.context_length or usual)
     if Conversation in split.kinds:
         _check_chat(backend, settings)
+    if backend.vocabulary.tokenizer.chat_template:
+        _check_markers(backend, split, settings)
     n_training, n_held_out = _tokenize(split, settings, backend.vocabulary, backend.kind == "masked", place)
     needed = max(_FEWEST_TRAINING_TOKENS, window)
     if n_training < needed or n_held_out < _FEWEST_HELD_OUT_TOKENS:
@@ -185,6 +189,14 @@ def _schedule(backend: Backend, split: Split, settings: Settings, place: Path) -
     return Schedule(steps, eval_every, window, probability, split.with_answers)
 
 
+def _check_markers(backend: Backend, split: Split, settings: Settings) -> None:
+    texts = (text for each in split.training() if not isinstance(each, Conversation) for text in strings_within(each))
+    for batch in in_batches(texts, len):
+        check_markers(
+            backend.vocabulary, Passages(batch, None, {}), settings.from_model or "this run", settings.markers
+        )
+
+
 def _check_chat(backend: Backend, settings: Settings) -> None:
     if backend.kind == "masked":
         raise LogprobeError(
@@ -205,9 +217,9 @@ def _tokenize(split: Split, settings: Settings, vocabulary: Vocabulary, masked: 
     counts = []
     for part, examples in {"training": split.training(), "held_out": split.held_out()}.items():
         if part in split.with_answers:
-            counts.append(write_answers(examples, vocabulary, name, masked, place / part))
+            counts.append(write_answers(examples, vocabulary, name, masked, place / part, bool(settings.markers)))
         else:
-            counts.append(write_tokens(map(str, examples), vocabulary, place / part))
+            counts.append(write_tokens(map(str, examples), vocabulary, place / part, bool(settings.markers)))
     return counts
 
 

@@ -71,6 +71,7 @@ class Settings:
     eval_every: int | None
     eval_tokens: int
     seed: int
+    markers: bool | None = None
 
 
 def settings_from(*, kind: str | None, size: str, from_model: str | None, **given: Any) -> Settings:

@@ -15,18 +15,22 @@ from logprobe.files.chunks import unpacked_whole
 from logprobe.files.decoding import line_encoding
 from logprobe.files.finding import find_files, is_data
 from logprobe.files.formats.plain import blocks_of
-from logprobe.files.names import ARROW_SUFFIXES, TABLE_SUFFIXES, suffix_of
+from logprobe.files.names import ARROW_SUFFIXES, RECORD_SUFFIXES, TABLE_SUFFIXES, suffix_of
 from logprobe.files.reader import place_of, read_records
 from logprobe.files.record import Reading
 from logprobe.files.sources import Source, file_or_pipe
 from logprobe.files.table import Table
 from logprobe.files.tables import tables_of
+from logprobe.text.arrangement import arranged
+from logprobe.text.cells import file_text
 from logprobe.text.chat import Conversation, is_conversation
+from logprobe.text.columns import decided
 from logprobe.text.passages import passages_of
-from logprobe.text.read import named_in, read, texts_in
-from logprobe.text.texts import arrangement_of
+from logprobe.text.read import named_in, read, roles_in
+from logprobe.text.texts import Texts, arrangement_of
+from logprobe.text.values import strings_in as cells_in
 from logprobe.training.examples import Example, Prompted
-from logprobe.training.folder import is_of_version_1, takes_cells_as_typed
+from logprobe.training.folder import began_without, is_of_version_1
 from logprobe.training.version_1 import strings_as_in_version_1, with_turns_as_lines
 
 _TEXTS_AT_ONCE = 1024
@@ -42,7 +46,7 @@ def examples_of(given: Any, output: Path) -> Iterator[Example]:
     if sources and all(map(_names_files, sources)):
         yield from strings_in(sources, output)
     elif hasattr(type(given), "columns") or hasattr(type(given), "column_names") or _are_records(sources):
-        yield from _examples(read(given), output)
+        yield from _examples(read(given, as_typed=began_without(output, "reading")), output)
     elif isinstance(given, Iterator):
         try:
             while some := list(islice(given, _TEXTS_AT_ONCE)):
@@ -66,9 +70,10 @@ def validation_of(given: Any, output: Path) -> Iterator[Example]:
 def strings_in(sources: Any, output: Path, region_marker: str | None = None, **options: Any) -> Iterator[Example]:
     """What `read(sources, **options)` holds. The run's own files are no input, though a folder may hold them."""
     roles = {role: options.pop(role, None) for role in _ROLES}
-    reading = Reading(named_in(roles), **options).checked()
     output = output.expanduser().resolve()
-    as_typed = takes_cells_as_typed(output)
+    options["as_typed"] = options.get("as_typed") or began_without(output, "reading")
+    reading = Reading(named_in(roles), **options).checked()
+    has_na_as_word = began_without(output, "missing_cells")
 
     def is_input(path: str) -> bool:
         is_new_to_run = is_of_version_1(output) and suffix_of(path) in ARROW_SUFFIXES
@@ -77,20 +82,21 @@ def strings_in(sources: Any, output: Path, region_marker: str | None = None, **o
 
     def in_file(file: Source) -> Iterator[Example]:
         is_grouped = roles["group"] or roles["order"]
-        is_one_text = not (reading.split or reading.wants_table or suffix_of(file.url) in TABLE_SUFFIXES)
+        has_records = suffix_of(file.url) in (*TABLE_SUFFIXES, *RECORD_SUFFIXES)
+        is_one_text = not (reading.split or reading.wants_table or has_records)
         if is_one_text and (blocks := _blocks(file, reading)):
             yield from blocks
             return
         if is_grouped or is_one_text:
             file = unpacked_whole(file)
-        own = dict(roles)
+        found = None  # the first part decides for all
         for table in tables_of(file, reading, math.inf if is_grouped else _PART_BYTES):
             if is_of_version_1(output):
                 table = with_turns_as_lines(table)
-            texts = texts_in(_as_typed(table) if as_typed else table, region_marker, **own)
-            guessed = arrangement_of(texts).roles  # the first part's guess holds for all
-            own |= {"column": guessed.column, "context_column": guessed.context_column}
-            yield from _examples(texts, output)
+            if has_na_as_word:
+                table = _with_na_as_word(table)
+            found = found or decided(table, roles_in(table, region_marker, None, reading.as_typed, **roles))
+            yield from _examples(Texts(arranged(table, found)), output)
 
     for source in sources:
         if isinstance(source, str | os.PathLike):
@@ -114,15 +120,29 @@ def _blocks(source: Source, reading: Reading) -> Iterator[str] | None:
         for block in blocks_of(source, layout, _PART_BYTES):
             if block.fault:
                 raise block.fault.at(place_of(source, layout, block, 0))
-            yield block.cells[0]
+            yield block.cells[0] if reading.as_typed else file_text(block.cells[0])
 
     return texts()
 
 
-def _as_typed(table: Table) -> Table:
+def _with_na_as_word(table: Table) -> Table:
     """With R's NA as a word and a workbook's error as an empty cell, as a run that was begun so has them."""
     errors = [(row, doubt._replace(effect="missing")) for row, doubt in table.doubts if doubt.effect == "fault"]
     return replace(table, doubts=errors)
+
+
+def _as_first_read(texts: Texts) -> Texts:
+    """Return them as an older run has them: in the table's order, and trimmed only where a context was named."""
+    table, roles = arrangement_of(texts).given
+    roles = replace(roles, as_typed=True, order=None if "order" in roles.inferred else roles.order)
+    if "context_column" in roles.inferred and "column" not in roles.inferred:
+        roles = replace(roles, context_column=[])
+    if table.has_cells and roles.context_column:
+        joined = [*roles.column, *roles.context_column]
+        table = replace(
+            table, frame=table.frame.assign(**{name: list(map(str.strip, cells_in(table, name))) for name in joined})
+        )
+    return Texts(arranged(table, roles, quiet=True))
 
 
 def _names_files(source: object) -> bool:
@@ -139,9 +159,11 @@ def _are_records(sources: Any) -> bool:
 
 
 def _examples(given: object, output: Path) -> Sequence[Example]:
+    if isinstance(given, Texts) and began_without(output, "reading"):
+        given = _as_first_read(given)
     if is_of_version_1(output):
         return strings_as_in_version_1(given)
-    passages = passages_of(given, None, None)
+    passages = passages_of(given, None, None, as_typed=not isinstance(given, Texts))
     if passages.ids is not None:
         raise LogprobeError("Training takes texts, and these are token ids. Decode them, or name a column of text.")
     if passages.conversations is not None:

@@ -59,14 +59,16 @@ class Tokens:
         return counts
 
 
-def write_tokens(texts: Iterable[str], vocabulary: Vocabulary, stem: Path) -> int:
+def write_tokens(texts: Iterable[str], vocabulary: Vocabulary, stem: Path, markers: bool = False) -> int:
     """Write stem.ids and stem.bounds, and say how many tokens there are."""
+    if markers:
+        texts = (without_start(text, vocabulary) for text in texts)
     written = 0
     with stem.with_suffix(".ids").open("wb") as ids, stem.with_suffix(".bounds").open("wb") as bounds:
         bounds.write(np.zeros(1, "<i8").tobytes())
         for batch in in_batches(_pieces(texts), lambda piece: len(piece[0])):
             strings, first, stop, ends_text = zip(*batch, strict=True)
-            pieces = vocabulary.tokenize(list(strings))
+            pieces = vocabulary.tokenize(list(strings), markers)
             piece = owners(pieces.counts)
             last = np.array(ends_text)
             before_stop = (pieces.start < np.array(stop)[piece]) | last[piece]
@@ -76,6 +78,11 @@ def write_tokens(texts: Iterable[str], vocabulary: Vocabulary, stem: Path) -> in
             bounds.write(ends[last].astype("<i8").tobytes())
             written = int(ends[-1])
     return written
+
+
+def without_start(text: str, vocabulary: Vocabulary) -> str:
+    """Remove the start tokens that a template has typed before a text, since each sequence gets them anyway."""
+    return text.removeprefix("".join(vocabulary.tokenizer.convert_ids_to_tokens(list(vocabulary.start_ids))))
 
 
 def open_tokens(vocabulary: Vocabulary, stem: Path, has_answers: bool = False) -> Tokens:

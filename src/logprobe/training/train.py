@@ -48,6 +48,7 @@ def train(
     eval_every: int | None = None,
     eval_tokens: int = 32_768,
     seed: int = 0,
+    markers: bool | None = None,
     device: str | torch.device | None = None,
     precision: str | None = None,
     micro_batch_size: int | None = None,
@@ -82,6 +83,7 @@ def train(
         eval_every: Steps between validations. By default a tenth of the run, and at most 1,000.
         eval_tokens: The most held-out tokens that a validation reads. Of more, it reads an even sample.
         seed: Fixes the first weights, the order of the text, the masks and dropout.
+        markers: Read a typed special token as that token, as in `logprobe.score`.
         device: By default CUDA if there is one, else MPS, else the CPU.
         precision: "float32", or mixed with "bfloat16" or "float16". By default what `accelerate launch` was given,
             and else mixed on CUDA alone.

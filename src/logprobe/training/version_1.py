@@ -1,15 +1,15 @@
 """The input as a run of format 1 has it. That learns every example whole, as one string, and goes on doing so."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from logprobe.files.table import Table
+from logprobe.text.arrangement import arranged
 from logprobe.text.chat import is_conversation, messages_in
 from logprobe.text.chat_columns import holds_conversations
 from logprobe.text.joining import separator
 from logprobe.text.messages import plain
 from logprobe.text.passages import each_of, passages_of
-from logprobe.text.read import texts_in
 from logprobe.text.texts import Texts, arrangement_of
 
 
@@ -17,10 +17,10 @@ def strings_as_in_version_1(given: Any) -> list[str]:
     if isinstance(given, Texts):
         source = arrangement_of(given)
         if source.conversations is not None:  # without the system message and the prompt from other columns
-            given = texts_in(with_turns_as_lines(source.table), **asdict(source.roles))
+            given = Texts(arranged(with_turns_as_lines(source.table), source.roles))
     elif (cells := each_of(given)) and not isinstance(cells[0], str):
         given = list(map(_as_lines, cells))
-    passages = passages_of(given, None, None)
+    passages = passages_of(given, None, None, as_typed=True)
     if passages.leads is None:
         return passages.texts
     pairs = zip(map(str.strip, passages.leads), map(str.strip, passages.texts), strict=True)

@@ -41,7 +41,7 @@ class Analysis:
             options = replace(options, entropy=True, rank=True)
         if context and backend.encoder is None:
             context = ""  # as with the options for masked models, a client needn't know the kind
-        self.job = prepare(backend, passages_of(text, context or None, None), options, quiet=True)
+        self.job = prepare(backend, passages_of(text, context or None, None, as_typed=True), options, quiet=True)
         if bias_scale != 1:
             backend.require("bias_scale", "states")
             from logprobe.bias.steering import steer, usual_bias  # which need torch

@@ -19,13 +19,28 @@ _STRAY_QUOTE = Fault(
     "Mend the line, or give quoting=none if quotes are part of the text.",
 )
 _STRAY_RETURN = Fault("a carriage return is in a cell without quotes", "Mend the line.")
-_JOINED = "quotes join several lines. If they are text, give quoting=none."
+_JOINED = Fault(
+    "quotes join lines that each look like a row",
+    "If the quotes are text, give quoting=none. If they enclose one cell, give quoting=standard.",
+)
 _BARE_NA = "NA without quotes among quoted strings is R's missing value, and gets no score. If it is a word, quote it."
 _OVERRUN = 4  # a quote that stays open for this many times the limit of a record is taken for a stray one
 
 
 def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
-    return under_header(rows_in(lines_of(source, layout, reading), layout, reading.max_bytes), layout)
+    rows = under_header(rows_in(lines_of(source, layout, reading), layout, reading.max_bytes), layout)
+    may_join = layout.quoted and layout.delimiter == "\t" and not (reading.quoting or reading.as_typed)
+    return _with_joined_rows_refused(rows, len(layout.header)) if may_join else rows
+
+
+def _with_joined_rows_refused(rows: Records, width: int) -> Records:
+    """A quotation that runs over several rows of a tsv file would swallow them."""
+    for row in rows:
+        if not row.fault and row.raw.count(b"\t") >= width and b'""' not in row.raw:
+            first, *later = row.raw.splitlines()
+            if later and first.count(b"\t") == later[-1].count(b"\t") == width - 1:
+                row.fault = _JOINED
+        yield row
 
 
 def rows_in(lines: Iterable[Record], layout: Layout, max_bytes: int | None) -> Records:
@@ -55,7 +70,6 @@ def under_header(rows: Iterable[Record], layout: Layout) -> Records:
     """Each row as wide as the header. Empty cells past the last named column may be there or not."""
     width = len(layout.header)
     n_named = max((i + 1 for i, name in enumerate(layout.header) if name not in layout.unnamed), default=width)
-    may_join = layout.quoted and layout.delimiter == "\t"
     for row in rows:
         if row.fault:
             yield row
@@ -64,9 +78,6 @@ def under_header(rows: Iterable[Record], layout: Layout) -> Records:
             _square(row, width, n_named)
         if layout.quoted_columns and "NA" in row.cells:
             row.doubts += _missing_values(row, layout)
-        if may_join and row.raw.count(b"\t") >= width:
-            cells = zip(layout.header, row.cells, strict=False)
-            row.doubts += tuple(Doubt(name, _JOINED) for name, cell in cells if "\t" in cell and "\n" in cell)
         yield row
 
 

@@ -246,8 +246,13 @@ def _best_trial(lines: list[Record], layout: Layout, reading: Reading, name: str
     if not quoted.n_faults and len(quoted.rows) < len(bare.rows) and len(bare.layout.header) == 1:
         if any(b'""' in row.raw for row in quoted.rows):
             return quoted
-        advice = "If they enclose cells of several lines, give quoting=standard."
-        return _noted(bare, f"{name}: quotes were taken as text. {advice}")
+        if reading.as_typed:
+            return bare
+        line = next(row.line for row in quoted.rows if len(row.raw.splitlines()) > 1)
+        raise LogprobeError(
+            f"{name}, line {line}: a quote opens here, and closes on a later line. If it encloses one cell, give "
+            "quoting=standard. If each line is a text, and the quotes are part of them, give quoting=none."
+        )
     if quoted.n_faults > bare.n_faults or len(bare.rows) != len(quoted.rows) or bare.cells == quoted.cells:
         return bare
     return _by_pattern(bare, quoted, name)
@@ -274,11 +279,8 @@ def _by_pattern(bare: _Trial, quoted: _Trial, name: str) -> _Trial:
     if not (whole_column or as_excel_does):
         return bare
     removed = f"the quotes around cells such as {marked[0][:40]} were removed"
-    return _noted(quoted, f"{name}: {removed}. If they are text, give quoting=none.")
-
-
-def _noted(trial: _Trial, note: str) -> _Trial:
-    return replace(trial, layout=replace(trial.layout, notes=(*trial.layout.notes, note)))
+    note = f"{name}: {removed}. If they are text, give quoting=none."
+    return replace(quoted, layout=replace(quoted.layout, notes=(*quoted.layout.notes, note)))
 
 
 def _quoted_columns(trial: _Trial) -> tuple[str, ...]:

@@ -42,6 +42,8 @@ def find_header(rows: Sequence[Row], reading: Reading) -> int:
     if by_name is not None and by_name - found < 8:
         is_data = by_name > found and counts[found] >= counts[by_name] and not _are_names(rows[by_name])
         found = found if is_data else by_name
+    if by_name is None and found == 0 and _begins_with_data(rows[:FIRST_ROWS]):
+        return -1
     # A title may hold a column's name, or fill several cells. Then a fuller row with such a name follows it.
     if counts[found] < usual:
         for i in range(found + 1, min(found + 4, len(counts))):
@@ -76,9 +78,34 @@ def _below_title(rows: Sequence[Row], counts: list[int], usual: int) -> int:
     """A title has few cells beside the rows below it, or is a comment."""
     for i, count in enumerate(counts):
         is_full = 2 * count > usual and not str(rows[i][0]).startswith("# ")
-        if is_full or any(map(is_usual_name, rows[i])):
+        is_above_index = count + 1 == usual == len(rows[i]) and not is_filled(rows[i][0])  # as pandas writes a header
+        if is_full or is_above_index or any(map(is_usual_name, rows[i])):
             return i
     return len(counts) - 1
+
+
+def _begins_with_data(rows: Sequence[Row]) -> bool:
+    """Whether the first row is plainly like the others, as in "1,The dog barks".
+
+    Each of its cells must be of its column's kind, one must be a phrase, and one a number or a recurring label.
+    """
+    first, *others = rows
+    kinds = []
+    for cell, *below in zip(first, *(row for row in others if len(row) == len(first)), strict=True):
+        kinds.append(kind := _kind_of(cell))
+        if is_usual_name(cell) or kind not in map(_kind_of, below):
+            return False
+        if kind == "word" and cell in below:
+            kinds.append("label")
+    return "phrase" in kinds and ("number" in kinds or "label" in kinds)
+
+
+def _kind_of(cell: Any) -> str:
+    if not is_filled(cell):
+        return "empty"
+    if not any(map(str.isalpha, str(cell))):
+        return "number"
+    return "phrase" if " " in str(cell).strip() else "word"
 
 
 def _are_names(row: Row) -> bool:

@@ -17,7 +17,9 @@ from logprobe.files.lines import lines_of
 from logprobe.files.record import Fault, Layout, Reading, Record, Records, too_long
 from logprobe.files.sources import Source
 
-_MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})  # the usual form, and ShareGPT's
+# The usual forms, Gemini's, and ShareGPT's.
+_MESSAGE_KEYS = (*({"role", key} for key in ("content", "refusal", "tool_calls", "parts")), {"from", "value"})
+_ITEM_TYPES = ("function_call", "function_call_output", "reasoning")  # of the Responses API, which have no role
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SPACE = re.compile(r"[ \t\r\n]*")
 _UNPARSED = (ValueError, RecursionError)
@@ -62,7 +64,9 @@ def records_of_document(source: Source, layout: Layout, reading: Reading) -> Rec
 
 def are_messages(values: Any) -> bool:
     first = values[0] if isinstance(values, list) and values else None
-    return isinstance(first, Mapping) and any(keys <= first.keys() for keys in _MESSAGE_KEYS)
+    if not isinstance(first, Mapping):
+        return False
+    return any(keys <= first.keys() for keys in _MESSAGE_KEYS) or str(first.get("type")) in _ITEM_TYPES
 
 
 def _are_lines(first: list[Record], more: Iterator[Record]) -> bool:
@@ -125,7 +129,7 @@ def _in_document(source: Source, layout: Layout, reading: Reading) -> Records:
 def _values_in(text: str, reading: Reading) -> Iterator[tuple[int | None, str, Any]]:
     """Each record's line, its JSON, and its value. Those of an array are as they were typed."""
     at = _after_space(text, 0)
-    if not text.startswith("[", at) or _is_conversation(text, at):
+    if not text.startswith("[", at) or _is_one_text(text, at):
         document = json.loads(text)
         for value in _records_in(document, reading):
             yield None, text.strip() if value is document else json.dumps(value), value
@@ -155,11 +159,13 @@ def _after_space(text: str, at: int) -> int:
     return space.end() if space else at
 
 
-def _is_conversation(text: str, at: int) -> bool:
+def _is_one_text(text: str, at: int) -> bool:
+    """Whether the array that begins there is a conversation or a list of token ids."""
     try:
-        return are_messages([_DECODER.raw_decode(text, _after_space(text, at + 1))[0]])
+        first = [_DECODER.raw_decode(text, _after_space(text, at + 1))[0]]
     except _UNPARSED:
         return False
+    return are_messages(first) or _are_ids(first)
 
 
 def _records_in(document: Any, reading: Reading) -> list[Any]:
@@ -175,13 +181,17 @@ def _records_in(document: Any, reading: Reading) -> list[Any]:
         return [document]
     if len(lists) == 1 and lists[0] and isinstance(lists[0][0], dict):
         return [document] if _has_text(document, reading) else lists[0]
-    if len(lists) == len(values) and len(set(map(len, lists))) == 1:
+    if len(lists) == len(values) and len(set(map(len, lists))) == 1 and not all(map(_are_ids, lists)):
         return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
         if all(key.isdigit() for key in values[0]):
             return [{name: column[key] for name, column in document.items()} for key in values[0]]
         return [{"key": key} | record for key, record in document.items()]
     return [document]
+
+
+def _are_ids(values: Any) -> bool:
+    return isinstance(values, list) and bool(values) and all(type(value) is int for value in values)
 
 
 def _are_rows(data: Any, columns: Any) -> bool:
@@ -198,6 +208,8 @@ def _has_text(document: dict[str, Any], reading: Reading) -> bool:
 
 def _fill(record: Record, value: Any, text: str) -> None:
     """Give the record its fields, or the fault that keeps them out of a table."""
+    if _are_ids(value):
+        value = {"input_ids": value}
     if not isinstance(value, dict):
         if not (isinstance(value, str) or are_messages(value)):
             record.fault = Fault("it is not a JSON object or a string", 'Write it as {"text": "…"}.')

@@ -1,4 +1,4 @@
-"""What calamine doesn't tell of a workbook: how far each sheet reaches, and which of its cells hold errors."""
+"""What calamine doesn't tell of a workbook: how far each sheet reaches, and which cells hold errors or have formats."""
 
 import html
 import re
@@ -17,7 +17,8 @@ _FILLED = re.compile(_CELL + _ADDRESS + rb"[^>]*+(?<!/)>(?!</)")
 _ERROR = re.compile(_CELL + rb"""(?=[^>]*\bt=["']e["'])""" + _ADDRESS + rb"[^>]*>(?:[^#]*?>(#[^<]*)<)?")
 _UNCOMPUTED = re.compile(_CELL + rb'(?![^>]*\bt="str")' + _ADDRESS + rb"[^>]*><f>([^<]*)</f>(?:<v ?/>|<v></v>)?</c>")
 _SHARED = re.compile(rb't="s"[^>]*><(?:\w+:)?v>(\d{1,9})<')
-_NUMBER_FORMAT = re.compile(rb'numFmtId="(?!0"|49")')  # neither General nor Text
+_STYLED_NUMBER = re.compile(_CELL + rb'(?![^>]*\bt="[^n])(?=[^>]*\bs="(\d+)")' + _ADDRESS + rb"[^>]*+(?<!/)>(?!</)")
+_PLAIN_FORMATS = ("0", "1", "49")  # General, whole numbers and Text
 
 
 @dataclass
@@ -42,10 +43,16 @@ def errors_in(archive: zipfile.ZipFile, sheet: str, name: str) -> dict[tuple[int
     return survey.errors
 
 
-def has_number_formats(archive: zipfile.ZipFile) -> bool:
+def formatted_numbers(archive: zipfile.ZipFile, sheet: str) -> Iterator[tuple[int, int]]:
+    """Yield the row and column, from 0, of each number that is shown in a format, such as 50% for 0.5."""
     if "xl/styles.xml" not in archive.namelist():
-        return False
-    return _NUMBER_FORMAT.search(archive.read("xl/styles.xml").partition(b"cellXfs")[2]) is not None
+        return
+    styles = ElementTree.fromstring(archive.read("xl/styles.xml")).iterfind("{*}cellXfs/{*}xf")
+    formats = {b"%d" % i for i, style in enumerate(styles) if style.get("numFmtId", "0") not in _PLAIN_FORMATS}
+    for xml in _rows_of(archive, sheet) if formats else ():
+        for style, column, row in _STYLED_NUMBER.findall(xml):
+            if style in formats:
+                yield int(row) - 1, _number(column) - 1
 
 
 def _check_shared_strings(archive: zipfile.ZipFile, sheet: str, name: str, n_cells: int) -> None:

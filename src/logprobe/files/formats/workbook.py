@@ -16,11 +16,12 @@ from logprobe.files import limits
 from logprobe.files.chunks import unpacked_whole
 from logprobe.files.columns import folded, listed
 from logprobe.files.formats.header import FIRST_ROWS, find_header, is_filled, row_with_names, with_header
-from logprobe.files.formats.sheets import errors_in, has_number_formats
+from logprobe.files.formats.sheets import errors_in, formatted_numbers
 from logprobe.files.record import Doubt, Layout, Reading, Record, Records
 from logprobe.files.sources import Source, opened
 
 _DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, ParseError, EOFError, KeyError, StopIteration, ValueError)
+_FORMATTED = "the sheet shows a number or a date in a format, such as 50% for 0.5, and stores only its value"
 
 
 def read(source: Source, layout: Layout, reading: Reading) -> tuple[Layout, Records]:
@@ -33,7 +34,8 @@ def read(source: Source, layout: Layout, reading: Reading) -> tuple[Layout, Reco
                 sheet = _choose_sheet(book, archive, source.name, reading)
                 errors = errors_in(archive, sheet, source.name)
                 grid = _grid(book.get_sheet_by_name(sheet), errors)
-            layout = replace(layout, format="workbook", sheet=sheet, hides_formats=has_number_formats(archive))
+            formatted = list(formatted_numbers(archive, sheet))
+            layout = replace(layout, format="workbook", sheet=sheet)
     except BaseException as error:
         if not isinstance(error, _DAMAGE) and type(error).__name__ != "PanicException":  # Rust's, which has no import
             raise
@@ -50,7 +52,7 @@ def read(source: Source, layout: Layout, reading: Reading) -> tuple[Layout, Reco
     top = [list(map(_as_typed, grid[i])) for i in indices[:FIRST_ROWS]]
     header = find_header(top, reading)
     layout = with_header(layout, top, header, reading, name)
-    return layout, _records(grid, indices[header + 1 :], errors, layout)
+    return layout, _records(grid, indices[header + 1 :], _doubts(errors, formatted, layout))
 
 
 def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
@@ -63,11 +65,20 @@ def name_of_sheet(source: Source, layout: Layout) -> str:
     return source.name if layout.sheet is None else f"{source.name} (sheet {layout.sheet!r})"
 
 
-def _records(grid: list[list[Any]], indices: list[int], errors: dict[tuple[int, int], str], layout: Layout) -> Records:
+def _doubts(
+    errors: dict[tuple[int, int], str], formatted: list[tuple[int, int]], layout: Layout
+) -> dict[int, tuple[Doubt, ...]]:
     doubts: dict[int, tuple[Doubt, ...]] = defaultdict(tuple)
     for (row, column), shown in errors.items():
         message = f"the cell holds no text, but the error or uncomputed formula {shown[:40]}"
         doubts[row] += (Doubt(layout.header[column], message, "fault"),)
+    of_columns = [Doubt(name, _FORMATTED, "ambiguous") for name in layout.header]
+    for row, column in formatted:
+        doubts[row] += tuple(of_columns[column : column + 1])
+    return doubts
+
+
+def _records(grid: list[list[Any]], indices: list[int], doubts: dict[int, tuple[Doubt, ...]]) -> Records:
     for number, i in enumerate(indices):
         yield Record(number, i + 1, 0, b"", None, list(map(_as_typed, grid[i])), doubts.get(i, ()))
 

@@ -44,7 +44,9 @@ class EncoderDecoder(Causal):
         if self.options.markers or passages.ids is not None:
             encoded = without_frame(encoded, backend.vocabulary.prefix, ())
         vocabulary = backend.encoder.vocabulary
-        sources, notes = sources_of(vocabulary, passages, backend.name, self.options.markers, backend.n_embeddings)
+        sources, notes = sources_of(
+            vocabulary, passages, backend.name, bool(self.options.markers), backend.n_embeddings
+        )
         n_cut = int((np.diff(sources.bounds)[sources.of_text] > self.window).sum())
         sources, on_cuts = fitted(sources, vocabulary, self.window, self.was_window_given, self.options.align == "end")
         encoded = replace(encoded, sources=sources)

@@ -62,7 +62,9 @@ class Objective(ABC):
     def tokenized(self, passages: Passages) -> Tokenized:
         options = self.options
         vocabulary = self.backend.vocabulary
-        return tokenized(vocabulary, passages, self.backend.name, end_of_turn=options.eos, markers=options.markers)
+        return tokenized(
+            vocabulary, passages, self.backend.name, end_of_turn=options.eos, markers=bool(options.markers)
+        )
 
     def with_words(self, encoded: Encoded, characters: Characters, parts: Spans | None) -> tuple[Encoded, Settings]:
         """The tokens in the words that its plans keep together, and what the settings say of those."""
