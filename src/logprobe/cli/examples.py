@@ -11,7 +11,7 @@ EXAMPLES = {
     "pairs": ["pairs pairs.csv --good good --bad bad -m openai-community/gpt2 -o judged.csv"],
     "choose": ["choose questions.csv --context-column question -c A -c B --answer key -m openai-community/gpt2"],
     "compare": ["compare texts.csv -m openai-community/gpt2 -m distilbert/distilgpt2 -o comparison.html"],
-    "regress": ["regress times.tsv -c word --group item --order zone --times rt --word-boundary --plot fit.png"],
+    "regress": ["regress times.tsv -c word --group item --order zone --times rt --plot fit.png"],
     "calibrate length": ["calibrate length book.txt --split line -m openai-community/gpt2 -o length.json"],
     "calibrate temperature": ["calibrate temperature book.txt -m openai-community/gpt2"],
     "bias": ["bias book.txt -m openai-community/gpt2 -o bias.html"],

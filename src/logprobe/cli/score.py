@@ -12,7 +12,6 @@ from logprobe.cli.gathering import Takes, with_groups
 from logprobe.cli.groups import BiasChoice, Contexts, ModelChoice, PlottedOutput, RegionFlags, SourceFlags
 from logprobe.cli.measures import AdditionFlags, MeasureFlags
 from logprobe.cli.options import option
-from logprobe.scoring.options import CAUSAL
 
 By = Literal["text", "word", "token", "row", "region", "effect", "interaction", "prediction", "turn", "layer"]
 
@@ -38,7 +37,7 @@ def score(
     design: DesignFlags,
     scoring: Annotated[dict[str, Any], Takes()],
     punctuation_boundary: Annotated[
-        bool, option(CAUSAL, "As --word-boundary, and a word may also end at punctuation.", "--punctuation-boundary")
+        bool, option("Design", "As --word-boundary, and a word may also end at punctuation.", "--punctuation-boundary")
     ] = False,
     measuring: MeasureFlags,
     roc: Annotated[
