@@ -35,7 +35,7 @@ def score(
     align: str = "start",
     markers: bool | None = None,
     bos: bool | None = None,
-    eos: bool = False,
+    eos: bool | None = None,
     temperature: float = 1.0,
     entropy: bool = False,
     rank: bool = False,
@@ -69,11 +69,11 @@ def score(
         context_gain: Also score each text without its context, and add how many bits the context saves.
         window: The most tokens that the model sees at once. By default its context length, at most 4,096.
         stride: How many tokens apart the windows of a long text begin. By default half a window.
-        align: Causal models: lay windows from a text's "start", or from its "end", which keeps most of a long prompt.
+        align: Causal models: lay windows from a text's "start" or from its "end".
         markers: Read a typed special token as that token, as in text that a chat template has rendered. By default
             it is read as characters, but text with the turn markers of the model's own template is refused.
         bos: Causal models: begin with a start token, so that the first token is scored. By default if there is one.
-        eos: Causal models: also score the end of the text.
+        eos: Causal models: also score the end of the text. By default only the end of a conversation's turns.
         temperature: Divides the logits.
         entropy: Add the entropy of each prediction.
         rank: Add each token's rank, and top-1 and top-5 accuracy.

@@ -28,7 +28,7 @@ def ranges(starts: Ints | int, lengths: Ints) -> Ints:
     return places
 
 
-def changes(*keys: Ints) -> Bools:
+def changes(*keys: Ints | Bools) -> Bools:
     """True at the first element, and wherever any key differs from the element before."""
     changed = np.zeros(len(keys[0]), bool)
     changed[:1] = True

@@ -74,7 +74,7 @@ def test_answers_that_are_missing_wrong_or_ambiguous(causal):
     assert lp.choose(causal, asked()).summary["accuracy"] is None
     with pytest.raises(lp.LogprobeError, match="'7' names none"):
         lp.choose(causal, asked(), answer=[0, 7, 2, 0])
-    with pytest.warns(lp.LogprobeWarning, match="answer_is=number"):
+    with pytest.raises(lp.LogprobeError, match=r"answer_is=index.*answer_is=number"):
         lp.choose(causal, asked(), answer=[1, 1, 2, 1])
     sums = {"questions": [["1", "0"], ["1", "2", "0"]], "context": ["1 - 1 =", "1 + 1 ="], "answer": [0, 2]}
     with pytest.raises(lp.LogprobeError, match="answer_is=text"):
@@ -88,8 +88,44 @@ def test_examples_come_before_every_question(causal):
     assert_allclose(
         result.choices.logprob, [harness(causal, context, each) for each in (" the dog", " keys")], atol=1e-3
     )
-    with pytest.warns(lp.LogprobeWarning, match="shown the answer to 1 question"):
-        lp.choose(causal, asked(), answer="gold", examples=asked(), shots=1)
+
+
+def test_a_question_is_never_its_own_example(causal):
+    result = lp.choose(causal, asked(), answer="gold", examples=asked(), shots=1)
+    first, second = "Q: Who left?\nA:", "Q: What did she drink?\nA:"
+    expected = [
+        harness(causal, f"{second} tea\n\n{first}", " the ferry"),
+        harness(causal, f"{first} the ferry\n\n{second}", " the sea"),
+    ]
+    assert_allclose(result.choices.logprob[[0, 3]], expected, atol=1e-3)
+    assert lp.choose(causal, asked(), answer="gold", examples=asked()).settings["shots"] == 3
+
+
+def test_only_the_examples_that_fit_are_shown_and_counted(causal):
+    many = asked(pd.concat([QUESTIONS[:3]] * 100))
+    result = lp.choose(causal, asked(QUESTIONS[3:]), answer="gold", examples=many)
+    n_shown = result.settings["shots"]
+    assert 5 < n_shown < 20
+    assert f"each after {n_shown} examples" in repr(result)
+    few = lp.choose(causal, asked(QUESTIONS[3:]), answer="gold", examples=many, shots=n_shown)
+    assert_allclose(result.choices.logprob, few.choices.logprob)
+
+
+def test_a_tie_counts_as_chance():
+    module = tiny.module("llama", tie_word_embeddings=False)
+    module.lm_head.weight.data.zero_()
+    model = lp.load(module, tokenizer=tiny.causal_tokenizer())
+    result = lp.choose(model, [list("ab"), list("abcd")], context=["x", "y"], joiner="", answer=[0, 0])
+    assert result.table.credit.tolist() == [0.5, 0.25]
+    assert not result.table.correct.any()
+    assert [result.summary[name] for name in ("accuracy", "accuracy_norm", "chance", "n_ties")] == [0.375] * 3 + [2]
+
+
+def test_copies_of_a_question_count_once(causal):
+    once = lp.choose(causal, asked(), answer="gold").summary
+    copies = lp.choose(causal, asked(QUESTIONS.iloc[[0, 0, 0, 1, 2, 3]]), answer="gold")
+    assert copies.summary == once | {"n_copies": 2}
+    assert len(copies.table) == 6
 
 
 def test_a_choice_in_a_blank(causal):

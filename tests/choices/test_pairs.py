@@ -16,10 +16,10 @@ TABLE = pd.DataFrame(
 
 
 def test_ties_and_empty_texts_are_counted_apart(causal):
-    result = lp.pairs(causal, TABLE.good, TABLE.bad, group=TABLE.kind)
+    result = lp.pairs(causal, TABLE.good, TABLE.bad, group=TABLE.kind, eos=False)
     assert_allclose(result.table.logprob_bad, lp.score(causal, TABLE.bad).texts.logprob, atol=1e-4)
     assert result.table.correct.tolist() == [True, False, False, pd.NA, True]
-    assert result.accuracy == 0.5
+    assert result.accuracy == 2.5 / 4
     assert result.groups[["group", "n_pairs", "n_ties", "n_unscored"]].to_numpy().tolist() == [
         ["x", 2, 0, 0],
         ["y", 2, 1, 1],
@@ -41,15 +41,30 @@ def test_the_interval_is_wilsons(successes, n):
     assert_allclose(wilson(successes, n), binomtest(successes, n).proportion_ci(method="wilson"), atol=1e-6)
 
 
+def test_copies_of_a_pair_count_once(causal):
+    good, bad = ["The keys are", "She left"], ["The keys is", "She leave"]
+    copies = lp.pairs(causal, good * 40, bad * 40)
+    assert copies.summary == lp.pairs(causal, good, bad).summary | {"n_copies": 78}
+    assert lp.pairs(causal, good * 2, bad * 2, context=list("aabb")).summary["n_pairs"] == 4
+
+
+def test_a_text_that_is_cut_short_does_not_win_for_that(distilgpt2, masked):
+    whole, cut = "The capital of France is Paris.", "The capital of France is"
+    assert lp.pairs(distilgpt2, [whole], [cut]).accuracy == 1
+    assert lp.pairs(distilgpt2, [whole], [cut], eos=False).accuracy == 0
+    assert not lp.pairs(distilgpt2, ["The cat"], ["The cats"]).settings["eos"]
+    assert not lp.pairs(masked, ["the dog left"], ["the dog"]).settings["eos"]
+
+
 def test_lists_of_different_lengths(causal):
     with pytest.raises(lp.LogprobeError, match="2 good texts but 1 bad"):
         lp.pairs(causal, ["a", "b"], ["c"])
 
 
 def test_the_plot_has_a_row_for_each_group_and_the_total(causal):
-    axes = lp.pairs(causal, TABLE.good, TABLE.bad, group=list("abbba")).plot().axes[0]
+    axes = lp.pairs(causal, TABLE.good, TABLE.bad, group=list("abbba"), eos=False).plot().axes[0]
     assert [label.get_text() for label in axes.get_yticklabels()] == ["a", "b", "All pairs"]
-    assert axes.collections[1].get_offsets()[:, 0].tolist() == [1, 0, 0.5]
+    assert axes.collections[1].get_offsets()[:, 0].tolist() == [1, 0.25, 0.625]
 
 
 def test_stray_spaces_make_no_groups_of_their_own(causal):

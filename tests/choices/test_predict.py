@@ -21,7 +21,7 @@ def at_first_mask(model, text):
     ids=range(4),
 )
 def test_next_tokens(causal, text, prompt):
-    best = oracle.predictions(causal.module, [*oracle.ids_of(causal.tokenizer, prompt), 0])[-1].topk(4)
+    best = oracle.predictions(causal.module, [*oracle.ids_of(causal.tokenizer, prompt)[-254:], 0])[-1].topk(4)
     found = lp.predict(causal, text, k=4)
     assert found.token_id.tolist() == best.indices.tolist()
     assert_allclose(found.logprob, best.values, atol=1e-4)

@@ -29,10 +29,14 @@ def sides(model, record, **options):
 def test_strings_after_their_prompt(causal):
     record = {"prompt": "The keys\n", "chosen": " are here", "rejected": " is here"}
     answers = [record["chosen"], record["rejected"]]
-    assert_allclose(sides(causal, record, context=""), lp.score(causal, answers).texts.logprob, atol=1e-4)
-    assert_allclose(sides(causal, record), lp.score(causal, answers, context="The keys\n").texts.logprob, atol=1e-4)
+    assert_allclose(sides(causal, record, context=""), lp.score(causal, answers, eos=True).texts.logprob, atol=1e-4)
+    assert_allclose(
+        sides(causal, record), lp.score(causal, answers, context="The keys\n", eos=True).texts.logprob, atol=1e-4
+    )
     repeated = {"prompt": "The keys", "chosen": "The keys are", "rejected": "The keys is"}
-    assert_allclose(sides(causal, repeated), lp.score(causal, ["The keys are", "The keys is"]).texts.logprob, atol=1e-4)
+    assert_allclose(
+        sides(causal, repeated), lp.score(causal, ["The keys are", "The keys is"], eos=True).texts.logprob, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -63,7 +67,7 @@ def test_a_reply_as_one_message_a_repeated_question_and_numbered_prompts(chat):
 def test_the_reward_against_a_reference(causal, causal_folder, tmp_path, typed):
     tuned = lp.load(tiny.module("gpt2", noise=0.2), tokenizer=causal.tokenizer)
     good, bad = ["are here", "left", "slept"], ["is here", "leave", "sleep"]
-    own, base = (lp.pairs(model, good, bad, context="The keys").table for model in (tuned, causal))
+    own, base = (lp.pairs(model, good, bad, context="The keys", eos=True).table for model in (tuned, causal))
     result = lp.pairs(tuned, good, bad, context="The keys", reference=causal, group=["a", "a", "b"])
     margin = own.difference - base.difference
     assert_allclose(result.table.reward_good, own.logprob_good - base.logprob_good, atol=1e-4)

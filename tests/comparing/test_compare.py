@@ -148,11 +148,14 @@ def test_heads_of_two_widths_and_a_token_that_is_ruled_out():
     assert (second.bits_per_byte, second.kl, second.verdict) == (math.inf, math.inf, "worse")
 
 
-def test_another_start_token_gets_a_note_in_place_of_kl(causal):
+def test_models_of_one_vocabulary_get_one_start_token(causal):
     other = lp.load(causal.module, tokenizer=tiny.causal_tokenizer(bos_token="<pad>"))
-    with pytest.warns(lp.LogprobeWarning, match="gets no KL"):
-        assert lp.compare([causal, other], STORY).models.kl.isna().all()
-    assert lp.compare([causal, other], STORY, bos=False).models.kl[1] == 0
+    assert lp.compare([causal, other], STORY).models.kl[1] == 0
+    saved = lp.score(causal, STORY)
+    assert lp.compare([saved, other]).models.delta_bits_per_byte[1] == pytest.approx(0, abs=1e-6)
+    assert lp.pairs(causal, ["She left"], ["She leave"], reference=other).summary["margin"] == 0
+    with pytest.raises(lp.LogprobeError, match="one began each text with <s> and another with <pad>"):
+        lp.compare([saved, lp.score(other, STORY)])
 
 
 def test_kl_needs_the_same_tokens_and_not_the_same_idea_of_a_word(causal):
@@ -170,12 +173,3 @@ def test_a_copy_saved_in_half_precision_gets_a_note_unless_it_runs_so(causal, ca
         lp.compare([causal_folder, lp.load(tmp_path, tokenizer=causal_folder)], STORY)
     names = lp.compare([causal_folder, lp.load(tmp_path, tokenizer=causal_folder, dtype="auto")], STORY).models.model
     assert [name.split()[-1] for name in names] == ["(float32)", "(bfloat16)"]
-
-
-def test_a_difference_that_lies_in_the_first_tokens_is_said_to(causal):
-    texts = [f"The {STORY[i : i + 60]}" for i in range(12)]
-    first, other = lp.score(causal, texts), lp.score(causal, texts)
-    other.tokens.loc[other.tokens.start == 0, "surprisal_bits"] += 1
-    assert "Most of that is in the texts' first tokens" in lp.compare([first, other]).summary["sentence"]
-    other.tokens["surprisal_bits"] += 1
-    assert "Most of that" not in lp.compare([first, other]).summary["sentence"]

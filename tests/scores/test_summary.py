@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 import pytest
+from tiny import STORY
 
+import logprobe as lp
 from logprobe.scores.summary import TokenCosts, summarise
 
 
@@ -52,3 +54,11 @@ def test_a_small_sample_of_skewed_surprisals():
 def test_one_token_has_no_error_bar(sampling):
     summary = summary_of(np.zeros(1, np.int64), np.array([2.0]), np.array([5]), sampling)
     assert (summary["cross_entropy"], summary["cross_entropy_se"], summary["perplexity_low"]) == (2.0, None, None)
+
+
+def test_word_perplexity_has_an_interval_on_the_log_scale(causal):
+    scores = lp.score(causal, [STORY] * 3)
+    low, value, high = (scores.summary[f"word_perplexity{end}"] for end in ("_low", "", "_high"))
+    assert 1 < low < value < high
+    assert value / low == pytest.approx(high / value)
+    assert "±" not in next(line for line in repr(scores).splitlines() if "word perplexity" in line)

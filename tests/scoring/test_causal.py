@@ -113,7 +113,11 @@ def test_a_context_for_each_text_through_windows(causal):
         scores = lp.score(causal, ["tea", ", she said", "Go", ""], context=[STORY, "No", None, "Lost"], window=16)
     for i, joined in enumerate([f"{STORY} tea", "No, she said", "Go"]):
         found = oracle.logprobs(scores, i)
-        assert_allclose(found, expected(causal, joined, window=16, stride=8)[-len(found) :], atol=1e-4)
+        last = oracle.ids_of(causal.tokenizer, joined)[-15:]
+        rows = oracle.predictions(causal.module, last)
+        assert_allclose(
+            found, [row[token].item() for row, token in zip(rows, last, strict=True)][-len(found) :], atol=1e-4
+        )
     assert scores.texts.n_bytes.tolist() == [3, 10, 2, 0]
     assert pd.isna(scores.texts.logprob[3])
 

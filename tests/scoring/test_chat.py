@@ -68,7 +68,7 @@ def test_a_published_template_and_a_marker_typed_in_a_message():
     tokenizer = fetch_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct", None, False)
     vocabulary = Vocabulary(tokenizer)
     plain = render(vocabulary, [Conversation(CHAT)], "SmolLM2", end_of_turn=False)
-    assert [tokenizer.bos_token_id, *plain.encoded.ids] == tokenizer.apply_chat_template(CHAT)["input_ids"][:-2]
+    assert plain.encoded.ids.tolist() == tokenizer.apply_chat_template(CHAT)["input_ids"][:-2]
     with_marker = Conversation([*CHAT[:3], {"role": "assistant", "content": "a <|im_end|> b"}])
     typed = render(vocabulary, [with_marker], "SmolLM2", False).encoded
     assert (typed.ids == tokenizer.eos_token_id).sum() == (plain.encoded.ids == tokenizer.eos_token_id).sum()
@@ -112,3 +112,17 @@ def test_conversations_that_pandas_wrote_to_csv(cell, tmp_path):
 @pytest.mark.parametrize("role", ["model", "gpt", "ChatGPT", "bing", "bard"])
 def test_other_names_for_the_assistant(causal, role):
     assert lp.score(chat_model(causal, TURNS), [CHAT[0], {"from": role, "value": "Go"}]).texts.text[0] == "Go"
+
+
+@pytest.mark.parametrize("bos_token", ["<|im_start|>", None])
+def test_plain_text_starts_a_document_and_a_rendered_chat_starts_as_it_is(bos_token):
+    tokenizer = fetch_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct", None, False)
+    tokenizer.bos_token = bos_token  # Qwen's has none, and its EOS ends a turn
+    module = tiny.module("llama", vocab_size=len(tokenizer), bos_token_id=1, pad_token_id=2)
+    model = lp.load(module, tokenizer=tokenizer)
+    plain = lp.score(model, "Rain fell.")
+    assert plain.settings["start_token"] == "<|endoftext|>"
+    assert_allclose(plain.tokens.logprob, oracle.causal(module, tokenizer, "Rain fell.", start=(0,)), atol=1e-4)
+    prompt = tokenizer.apply_chat_template(CHAT[:-1], tokenize=False, add_generation_prompt=True)
+    rendered = lp.score(model, CHAT[-1]["content"], context=prompt, markers=True, eos=True)
+    assert rendered.texts.logprob[0] == pytest.approx(lp.score(model, CHAT).turns.logprob.iloc[-1], abs=1e-3)

@@ -124,8 +124,26 @@ def test_windows_from_the_end(causal, bos, answer):
     assert scores.tokens.context_length.iloc[-1] == 19
 
 
+@pytest.mark.filterwarnings("ignore:The context is cut")
+@pytest.mark.parametrize(
+    ("positions", "n_context", "n_answer"), [(256, 300, 5), (256, 250, 20), (256, 400, 300), (8192, 4200, 5)]
+)
+def test_an_answer_sees_all_of_its_context_that_fits(positions, n_context, n_answer):
+    model = lp.load(tiny.module("llama", max_position_embeddings=positions), tokenizer=tiny.causal_tokenizer())
+    ids = [5 + i % 200 for i in range(n_context + n_answer)]
+    tokens = lp.score(model, [ids[n_context:]], context=[ids[:n_context]]).tokens
+    room = positions - min(n_answer, positions // 2)
+    assert tokens.context_length[0] == (n_context + 1 if n_context + 1 < positions else room)
+    assert tokens.context_length.min() >= min(n_context, room)
+    for i in (0, n_answer // 2, n_answer - 1):
+        stop = n_context + i
+        row = [0, *ids[stop + 1 - tokens.context_length[i] : stop]]
+        expected = oracle.logits_of(model.module, row)[-1].log_softmax(-1)[ids[stop]].item()
+        assert tokens.logprob[i] == pytest.approx(expected, abs=1e-3)
+
+
 def test_a_cut_context_brings_a_note_and_a_long_text_alone_does_not(causal, masked):
-    with pytest.warns(lp.LogprobeWarning, match="align=end"):
+    with pytest.warns(lp.LogprobeWarning, match="loses its start"):
         lp.score(causal, "the sea", context=STORY, window=20)
     assert lp.score(causal, STORY, window=20).settings["align"] == "start"
     with pytest.raises(lp.LogprobeError, match="align is for causal"):

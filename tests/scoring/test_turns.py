@@ -52,7 +52,7 @@ def after(model, prompt, written):
     return sum(found[i][ids[i]].item() for i in range(len(model.tokenizer(prompt).input_ids), len(ids)))
 
 
-def reply(model, messages, end="", **options):
+def reply(model, messages, end="</s>", **options):
     render = model.tokenizer.apply_chat_template
     prompt = render(messages[:-1], tokenize=False, add_generation_prompt=True, **options)
     whole = render(messages, tokenize=False, **options).removesuffix("</s>\n")
@@ -274,7 +274,7 @@ def test_an_empty_reply_has_its_end_marker(chat, tmp_path):
     assert scores.turns.n_scored.tolist() == [1, 4, 1, 1, 4, 1]
     assert scores.texts.logprob[0] == pytest.approx(reply(model, [ASK, empty], "</s>"), abs=1e-3)
     assert_allclose(scores.words.groupby("text_id").logprob.sum(), scores.texts.logprob[[1, 3]])
-    assert lp.score(model, conversations).texts.logprob.isna().tolist() == [True, False, True, False]
+    assert lp.score(model, conversations, eos=False).texts.logprob.isna().tolist() == [True, False, True, False]
     comparison = lp.compare([model, model], conversations, eos=True)
     assert comparison.models.bits_per_byte[0] == pytest.approx(scores.summary["bits_per_byte"])
     comparison.to_html(tmp_path / "page.html")
@@ -302,13 +302,15 @@ def test_the_other_verbs(chat):
     assert lp.predict(model, [ASK], k=1).token_id.tolist() == [best]
     written = lp.generate(model, [ASK], temperature=0, max_new_tokens=1).continuations
     assert written == [model.tokenizer.decode([best] if best < len(model.tokenizer) else [])]
-    assert lp.predict(model, [ASK], candidates=["are here"]).logprob[0] == pytest.approx(reply(model, [ASK, ANSWER]))
+    assert lp.predict(model, [ASK], candidates=["are here"]).logprob[0] == pytest.approx(
+        reply(model, [ASK, ANSWER], "")
+    )
     begun = lp.predict(model, [ASK, said("assistant", "are")], candidates=["here"]).logprob[0]
     assert begun == pytest.approx(after(model, f"{prompt}are", " here"), abs=1e-4)
 
     long = [[ASK, said("assistant", tiny.STORY)]] * 5
     n_tokens = lp.score(model, long).summary["n_tokens"]
-    assert lp.unigrams(model, long).counts.sum() == n_tokens
+    assert lp.unigrams(model, long).counts.sum() == n_tokens - 5  # no marker is a word
     assert lp.head_bias(model, long).summary["n_tokens"] == n_tokens
     with pytest.warns(lp.LogprobeWarning, match="edge"):  # a random model is at its best when it says nothing
         curve = lp.fit_temperature(model, long).curve.set_index("temperature")

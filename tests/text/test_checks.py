@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import logprobe as lp
+from logprobe.text.passages import passages_of
 
 NOUNS = ("keys", "cats", "boys")
 GOOD = [f"The {noun} are here." for noun in NOUNS]
@@ -26,7 +27,7 @@ def in_every_layout(good, bad):
 @pytest.mark.parametrize(
     ("good", "bad", "message"),
     [
-        *((GOOD, [mark + text for text in BAD], "has the mark") for mark in ("*", "#", "??", "* ", "%")),
+        *((GOOD, [mark + text for text in BAD], "has the mark") for mark in ("*", "#", "??", "* ", "%", "∗", "(?) ")),
         (GOOD * 30, [*BAD * 29, *BAD[:2], "*" + BAD[2]], "boys is here.' has the mark"),
         (GOOD, [text.replace("is", "*is") for text in BAD], "has the mark"),
         ([GOOD[0] + " ", *GOOD[1:]], BAD, "stray, doubled or invisible"),
@@ -154,3 +155,70 @@ def test_a_position_counts_the_words_that_the_user_spaced(causal):
     assert s.texts.n_words[0] == 5
     with pytest.raises(lp.LogprobeError, match="words 1 to 5"):
         lp.score(causal, lp.read(table.assign(at=6)[:1], column="text", position="at"))
+
+
+def texts_in(given, **options):
+    return passages_of(lp.read(given, **options), None, None).texts
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["SELECT * FROM users", "SELECT * FROM orders", "SELECT name FROM items"],
+        ["cat file | grep foo", "ls -l | wc -l", "ps aux | sort"],
+        ["Home | Acme Widgets", "About us | Acme Widgets", "Contact | Acme Widgets"],
+        [f"What is {n} apples * 3 boxes?" for n in range(3)],
+    ],
+)
+def test_code_titles_and_sums_have_no_regions(texts):
+    assert passages_of(texts, None, None).texts == texts
+
+
+@pytest.mark.parametrize("name", ["index", "order", "word_in_sentence", "WORD_ID_WITHIN_TRIAL", "pos"])
+def test_words_are_sorted_by_what_counts_them(name):
+    table = pd.DataFrame({"item": 1, "word": ["tea.", "He", "drank"], name: [3, 1, 2]})
+    assert texts_in(table, group="item") == ["He drank tea."]
+
+
+def test_parts_of_speech_sort_nothing():
+    table = pd.DataFrame({"item": 1, "word": ["He", "drank", "tea."], "pos": [11, 16, 1]})
+    assert texts_in(table, group="item") == ["He drank tea."]
+
+
+def test_a_condition_may_lack_a_region_but_an_item_may_not():
+    regions = {1: "The horse", 2: "that was", 3: "raced", 4: "fell."}
+    rows = [(item, cond, n, regions[n]) for item in (1, 2) for cond in "ab" for n in regions if (cond, n) != ("a", 2)]
+    table = pd.DataFrame(rows, columns=["item", "cond", "region", "text"])
+    assert texts_in(table, group=["item", "cond"])[:2] == ["The horse raced fell.", "The horse that was raced fell."]
+    with pytest.raises(lp.LogprobeError, match="lacks"):
+        texts_in(table.drop(index=5), group=["item", "cond"])
+
+
+def test_words_that_are_judged_alone_are_no_running_text():
+    table = pd.DataFrame({"item": [1] * 4 + [2] * 4, "subject": [1, 2, 3, 4] * 2, "word": ["dog"] * 4 + ["cat"] * 4})
+    assert texts_in(table) == list(table.word)
+
+
+@pytest.mark.parametrize(
+    "rows", ["s1,The dog barks\ns2,A bird sings", "a,Is it raining?\nb,Who left?", "s1,我来了。\ns2,他走了。"]
+)
+def test_a_first_row_that_is_like_the_others_is_no_header(rows):
+    Path("a.csv").write_text(rows, encoding="utf-8")
+    with pytest.raises(lp.LogprobeError, match="header_row=0"):
+        lp.read("a.csv")
+
+
+@pytest.mark.parametrize(("ids", "mask"), [("token_ids", ""), ("input_ids_rejected", "_rejected")])
+def test_a_mask_goes_with_ids_of_other_names(ids, mask):
+    texts = lp.read([{ids: [5, 6, 0], f"attention_mask{mask}": [1, 1, 0]}], column=ids)
+    assert passages_of(texts, None, None).ids[0].tolist() == [5, 6]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("Il va à Paris.", "cp1252"), ("Perché è così.", "cp1252"), ("Мама мыла раму и пела песню.", "koi8-r")],
+)
+@pytest.mark.filterwarnings("ignore:.*read as")
+def test_accents_are_no_other_alphabet(text, encoding):
+    Path("a.txt").write_bytes(text.encode(encoding))
+    assert texts_in("a.txt") == [text]

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import logprobe as lp
+from logprobe.text.passages import passages_of
 from logprobe.training.source import strings_in
 
 ASKED = "Who left at dawn?"
@@ -40,6 +41,17 @@ def seen(scores):
         ({"question": ASKED, "choices": ["It", "She"], "answer": "B"}, None, ASKED),
         ({"question": ASKED, "answer": True}, None, ASKED),
         ({"context": "She drank tea.", "word": "tea"}, "word", "tea"),
+        *(({"question": ASKED, name: "The ferry"}, None, SEEN) for name in ("target", "Best Answer", "gold")),
+        ({"inputs": ASKED, "targets": "The ferry"}, None, SEEN),
+        ({"questionText": ASKED, "answerText": "The ferry"}, None, SEEN),
+        ({"user": ASKED, "assistant": "The ferry"}, None, SEEN),
+        ({"user": "ann", "prompt": ASKED, "response": "The ferry", "reference": "A boat"}, None, SEEN),
+        ({"article": "It left at dawn.", "question": "Who?", "answer": "It"}, None, "It left at dawn. Who? It"),
+        ({"system": "You are brief.", "question": "Who?", "response": "It"}, None, "You are brief. Who? It"),
+        ({"instruction": "Double it.", "input": "12", "output": "24"}, None, "Double it. 12 24"),
+        ({"sentence": "She drank ____.", "completion": "tea"}, None, "She drank tea"),
+        ({"sentence": "She drank _ _ _ _.", "word": "tea"}, "word", "She drank tea"),
+        ({"frame": "She drank [blank].", "target": "tea"}, None, "She drank tea"),
     ],
 )
 def test_the_text_and_its_context(causal, cli, row, column, expected):
@@ -173,3 +185,40 @@ def test_what_could_follow_a_template_is_never_guessed(causal):
         lp.predict(causal, lp.read([row], context_template="Q: {question}"))
     with pytest.raises(lp.LogprobeError, match="any of 'text', 'why'"):
         lp.score(causal, lp.read([row], context_template="Q: {question}"))
+
+
+def test_a_nested_answer_has_its_question(causal):
+    row = {"question": ASKED, "answers": {"text": ["The ferry"]}}
+    assert seen(lp.score(causal, lp.read([row], column="answers.text"))) == SEEN
+
+
+def test_a_reply_follows_messages_that_await_it():
+    row = {"messages": [{"role": "user", "content": "Hi."}], "response": "Hello."}
+    (conversation,) = passages_of(lp.read([row]), None, None).conversations
+    assert [message["content"] for message in conversation.messages] == ["Hi.", "Hello."]
+
+
+@pytest.mark.parametrize(
+    ("row", "context", "message"),
+    [
+        ({"stim": "The horse fell.", "question": "Did it fall?", "answer": "yes"}, None, "could be any of"),
+        ({"contexts": ["It left."], "question": ASKED, "answer": "It"}, None, "holds lists.*context_column=question"),
+        ({"question": ASKED, "answer": "It"}, "Answer", "could be that word, or the column"),
+        ({"prompt": "She drank ", "completion": " tea"}, None, "would see two"),
+    ],
+)
+def test_two_plausible_readings_are_refused(causal, row, context, message):
+    with pytest.raises(lp.LogprobeError, match=message):
+        lp.score(causal, lp.read([row]), context=context)
+
+
+def test_choices_are_not_scored_without_what_may_be_their_question(causal):
+    with pytest.raises(lp.LogprobeError, match="context_column=cue"):
+        lp.choose(causal, lp.read([{"cue": "hot", "choices": ["cold", "red"], "gold": 0}]), answer="gold")
+    row = {"premise": "The man fell down.", "question": "cause", "choice1": "He slipped.", "choice2": "He ate."}
+    assert seen(lp.choose(causal, lp.read([row], column=["choice1", "choice2"]))) == "The man fell down. He slipped."
+
+
+def test_the_levels_of_a_factor_are_no_context(causal):
+    table = pd.DataFrame({"context": ["neutral", "biased", "neutral"], "good": "They are.", "bad": "They is."})
+    assert seen(lp.pairs(causal, lp.read(table, column=["good", "bad"]))) == "They are."

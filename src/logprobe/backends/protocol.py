@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -167,6 +167,12 @@ class Backend(ABC):
     def current(self) -> Self:
         """The back end for the model as it is now: its owner may have resized or adapted it since it was loaded."""
         return self
+
+    def starting_with(self, start_ids: tuple[int, ...]) -> Self:
+        """The back end with those tokens before each text, in place of its tokenizer's choice."""
+        if start_ids == self.vocabulary.start_ids:
+            return self
+        return replace(self, vocabulary=self.vocabulary.starting_with(start_ids))
 
     def tuned(self, window: int) -> Self:
         """The back end for one job: at its fastest for windows of this length."""

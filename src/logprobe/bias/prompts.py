@@ -19,7 +19,7 @@ from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
 from logprobe.tokens.encoding import encode
 from logprobe.tokens.given import spelled
-from logprobe.tokens.passages import as_prompts, check_markers, typed_markers, without_last_space
+from logprobe.tokens.passages import as_prompts, check_markers, start_of, typed_markers, without_last_space
 from logprobe.tokens.vocabulary import Pieces
 
 MOST_TOKENS = 1_000_000
@@ -78,8 +78,9 @@ def prompted(backend: TorchBackend, passages: Passages, markers: bool | None) ->
         pieces = tokenized(backend, replace(passages, conversations=None), bool(markers) or is_chat)
         rows = np.split(pieces.ids, np.cumsum(pieces.counts))[:-1]
     if not is_chat:
-        start = vocabulary.start_ids
-        rows = after_start(backend, [row[len(start) :] if tuple(row[: len(start)]) == start else row for row in rows])
+        start = start_of(vocabulary, passages, markers)
+        rows = [row[len(start) :] if tuple(row[: len(start)]) == start else row for row in rows]
+        rows = after_start(backend.starting_with(start), rows)
     for number, row in enumerate(rows):
         if not len(row):
             raise LogprobeError(f"Prompt {number} is empty, and {backend.name} has no start token. Give it a word.")

@@ -1,12 +1,13 @@
 """Accuracy by group, for pairs and for questions."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from logprobe.display.charts import saved_figure
+from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError
 from logprobe.scores.groups import group_numbers
 from logprobe.scores.rows import attached
@@ -14,18 +15,37 @@ from logprobe.scores.rows import attached
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+TIE = 1e-4  # nats: a smaller difference is rounding
 _MOST_GROUPS = 200  # in a plot
+
+
+def numbered(items: Iterable[Hashable]) -> list[int]:
+    """Return a number for each item, which its copies share."""
+    numbers: dict[Hashable, int] = {}
+    return [numbers.setdefault(item, len(numbers)) for item in items]
+
+
+def on_copies(summary: dict[str, Any]) -> str:
+    return f"; copies count once ({plural(summary['n_copies'], 'more row')})" if summary["n_copies"] else ""
 
 
 def by_group(
     outcome: pd.DataFrame, keys: pd.DataFrame, figures_of: Callable[[pd.DataFrame], dict[str, Any]]
 ) -> tuple[dict[str, Any], pd.DataFrame]:
-    """The figures of all rows, and a table of each group's after its keys."""
-    summary = figures_of(outcome)
+    """The figures of all rows, and a table of each group's after its keys.
+
+    Rows that have the same `item` are copies, as when each subject saw it, and count once.
+    """
+
+    def once(rows: pd.DataFrame) -> dict[str, Any]:
+        distinct = rows.drop_duplicates("item")
+        return figures_of(distinct) | {"n_copies": len(rows) - len(distinct)}
+
+    summary = once(outcome)
     if keys.shape[1] == 0:
         return summary, pd.DataFrame([summary])
     member, labels = group_numbers(keys)
-    figures = pd.DataFrame([figures_of(own) for _, own in outcome.groupby(member)], columns=list(summary))
+    figures = pd.DataFrame([once(own) for _, own in outcome.groupby(member)], columns=list(summary))
     return summary, attached(labels, dict(figures.items())).reset_index(drop=True)
 
 

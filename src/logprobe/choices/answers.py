@@ -9,7 +9,7 @@ import pandas as pd
 
 from logprobe.checks import one_of
 from logprobe.choices.questions import Questions
-from logprobe.errors import LogprobeError, warn
+from logprobe.errors import LogprobeError
 from logprobe.files.columns import find_column, folded
 from logprobe.ragged import Bools
 
@@ -48,10 +48,11 @@ def right_choices(questions: Questions, answer: Any, answer_is: str | None) -> t
     form, *others = fitting
     rivals = [other for other in others if (right[other] != right[form]).any()]
     if rivals == ["number"]:
-        warn(
-            "No answer is 0 or names a last choice. They are read as counting from 0: if from 1, use answer_is=number."
+        raise LogprobeError(
+            "No answer is 0 and none names a last choice, so they could count from 0 or from 1. Say which, with "
+            "answer_is=index (from 0) or answer_is=number (from 1)."
         )
-    elif rivals:
+    if rivals:
         raise LogprobeError(
             f"Each answer could be {FORMS[form]} or {FORMS[rivals[-1]]}. Say which, with answer_is={form} or "
             f"answer_is={rivals[-1]}."

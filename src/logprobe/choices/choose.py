@@ -60,8 +60,9 @@ def choose(
         answer_is: Needed only if that is ambiguous: "index" (from 0), "number" (from 1), "letter", "text", "column"
             (its name) or "flag" (true in the right choice's row).
         group: A label for each question, or the names of columns: accuracy for each group.
-        examples: Questions that were read alike, and are shown with their answers before every question.
-        shots: How many of those, from the first. By default all.
+        examples: Questions that were read alike, and are shown with their answers before every question but
+            themselves.
+        shots: How many of those, from the first, as far as they fit the window. By default all.
         blank: The mark in the context where a choice goes, if it is not "_". The rest of the sentence is scored.
         last_word: There are no choices: a text's last word is right if each of its tokens is the likeliest.
         question: For a row for each choice, as in an n-best list: the columns that tell its question.
@@ -82,25 +83,26 @@ def choose(
     keys = group_keys(renumbered(asked.frame), group, isinstance(questions, Texts), "question", as_typed)
     right, form = _right(asked, answer, answer_is, last_word)
     earlier = first_pass_scores(asked, first_pass) if first_pass else None
-    worked = []
+    worked = None
     if examples is not None:
         shown = questions_in(
             as_texts(examples, "examples", as_typed), layout, context if isinstance(context, str) else None
         )
-        worked = worked_examples(shown, _right(shown, answer, form, last_word)[0], shots, joiner, asked)
-    contexts = contexts_of(asked, asked.instruction, worked)
+        worked = worked_examples(shown, _right(shown, answer, form, last_word)[0], shots, joiner)
+    backend = as_backend(model)
+    contexts, n_shown = contexts_of(asked, worked, backend, window)
     texts = [
         after_joiner(context, text, joiner) if own or asked.instruction else text
         for context, own, text in zip(contexts, asked.contexts, asked.texts, strict=True)
     ]
 
-    backend = as_backend(model)
     if as_typed:
         options = replace(options, markers=bool(markers))
     check_markers(backend.vocabulary, Passages(texts, contexts, {}), backend.name, options.markers)
     scored, settings = scored_after(backend, contexts, texts, options, progress)
     settings |= about_input(asked.source) | {"first_text": first_text(contexts[0], texts[0])}
-    settings |= {"joiner": " " if joiner is None else joiner, "shots": len(worked), "answer_is": form}
+    settings |= {"joiner": " " if joiner is None else joiner, "answer_is": form}
+    settings |= {"shots": max(n_shown, default=0), "fewest_shots": min(n_shown, default=0)}
     settings |= {"blank": blank, "last_word": last_word}
     if last_word:
         return last_words(asked, scored, keys, settings)

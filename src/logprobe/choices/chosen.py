@@ -3,12 +3,13 @@
 import math
 import os
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from logprobe.choices.accuracy import accuracy_chart, by_group, with_interval
+from logprobe.choices.accuracy import TIE, accuracy_chart, by_group, numbered, on_copies, with_interval
 from logprobe.choices.questions import Questions
 from logprobe.display.figures import number, plural
 from logprobe.errors import LogprobeError
@@ -31,12 +32,14 @@ class Choices:
 
     Attributes:
         table: Your row for each question, with the index that is `chosen`, `chosen_text`, and whether it is `correct`.
+            In a `tie` the first of the likeliest is named, and `credit` is the share of those that are right.
             Columns that end in `_norm`, `_pmi` or `_first_pass` say the same for those ways of choosing.
         choices: A row for each choice, with its `logprob` and other scores, and its `rank` and `share` in its question.
         groups: A row for each group, with the figures of `summary`. One row if there are no groups.
-        summary: `n_questions` that have an answer and a score, `n_unscored`, `chance`, and `accuracy`, `accuracy_norm`
-            and `accuracy_pmi`, each with a 95% interval such as `accuracy_low` and `accuracy_high`. A figure that
-            doesn't apply is None. For last words, also their `perplexity`.
+        summary: `n_questions` that have an answer and a score, `n_unscored`, `n_ties`, `chance`, and `accuracy`,
+            `accuracy_norm` and `accuracy_pmi`, each with a 95% interval such as `accuracy_low` and `accuracy_high`. A
+            figure that doesn't apply is None. For last words, also their `perplexity`. The `n_copies` rows that repeat
+            a question count in none of them.
         settings: All that is needed to repeat the run.
     """
 
@@ -66,7 +69,7 @@ def among_choices(
     keys: pd.DataFrame,
     settings: dict[str, Any],
 ) -> Choices:
-    """`criteria` has a column for each way of choosing. Of choices that tie, the first is taken."""
+    """`criteria` has a column for each way of choosing. A tie of k choices with the right one counts 1/k."""
     question = asked.question
     every = pd.RangeIndex(len(asked.frame))
     main = "score" if "score" in criteria else "logprob"
@@ -75,24 +78,33 @@ def among_choices(
     }
     is_whole = scored.logprob.notna().groupby(question).transform("all")
     outcome = pd.DataFrame({"n_choices": np.diff(asked.bounds)})
+    credits = {}
     for ending, values in ways.items():
-        best = values[is_whole].fillna(-np.inf).groupby(question[is_whole]).idxmax()
+        values = values[is_whole].fillna(-np.inf)
+        of = question[is_whole]
+        best = values.groupby(of).idxmax()
+        rounding = TIE / 100 if ending in ("_norm", "_first_pass") else TIE
+        is_top = values >= values.groupby(of).transform("max") - rounding
         outcome[f"chosen{ending}"] = pd.Series(asked.number[best], best.index, "Int64").reindex(every)
         if not ending:
             outcome["chosen_text"] = pd.Series([asked.choices[i] for i in best], best.index, "str")
+            outcome["tie"] = (is_top.groupby(of).sum() > 1).astype("boolean")
         if right is not None:
             has_answer = np.bincount(question, right, len(every)) > 0
-            outcome[f"correct{ending}"] = pd.Series(right[best], best.index, "boolean").reindex(every).where(has_answer)
+            credit = pd.Series(right[is_whole][is_top]).groupby(of[is_top]).mean().reindex(every).where(has_answer)
+            outcome[f"correct{ending}"] = (credit == 1).astype("boolean").mask(credit.isna())
+            credits[f"credit{ending}"] = credit
     total = criteria[main].where(is_whole)
     weights = np.exp(total - total.groupby(question).transform("max"))
     ours = {"question_id": question, "choice": asked.number, "choice_text": asked.choices, "n_tokens": scored.n_tokens}
     ours |= dict(criteria.rename(columns={"norm": "logprob_per_character"}).items())
     ours["rank"] = total.groupby(question).rank(method="first", ascending=False).astype("Int64")
     ours["share"] = weights / weights.groupby(question).transform("sum")
-    figures = outcome
+    figures = outcome.assign(item=_items(asked, right, criteria.get("first_pass")), **credits)
     if right is not None:
         ours["is_answer"] = right
-        figures = outcome.assign(chance=pd.Series(right).groupby(question).mean())
+        outcome["credit"] = credits["credit"]
+        figures["chance"] = pd.Series(right).groupby(question).mean()
     summary, groups = by_group(figures, keys, _figures)
     return Choices(attached(asked.frame, dict(outcome.items())), _beside(asked, ours), groups, summary, settings)
 
@@ -101,9 +113,15 @@ def last_words(asked: Questions, scored: pd.DataFrame, keys: pd.DataFrame, setti
     correct = scored.is_likeliest.astype("boolean").mask(scored.logprob.isna())
     outcome = pd.DataFrame({"word": asked.texts, "n_tokens": scored.n_tokens, "logprob": scored.logprob})
     outcome["correct"] = correct
-    summary, groups = by_group(outcome, keys, _figures)
+    summary, groups = by_group(outcome.assign(credit=correct.astype(float), item=_items(asked)), keys, _figures)
     table = attached(asked.frame, dict(outcome.items()))
     return Choices(table, table, groups, summary, settings)
+
+
+def _items(asked: Questions, *more: Any) -> list[int]:
+    """Return a number for each question, which it shares with those that have the same choices and `more`."""
+    choices = list(zip(asked.contexts, asked.texts, *(each for each in more if each is not None), strict=True))
+    return numbered(tuple(choices[first:stop]) for first, stop in pairwise(asked.bounds))
 
 
 def _beside(asked: Questions, ours: dict[str, Any]) -> pd.DataFrame:
@@ -118,12 +136,13 @@ def _beside(asked: Questions, ours: dict[str, Any]) -> pd.DataFrame:
 def _figures(outcome: pd.DataFrame) -> dict[str, Any]:
     counted = outcome.dropna(subset="correct" if "correct" in outcome else "chosen")
     figures: dict[str, Any] = {"n_questions": len(counted), "n_unscored": len(outcome) - len(counted)}
+    figures["n_ties"] = int(counted.tie.sum()) if "tie" in counted else 0
     figures["chance"] = float(counted.chance.mean()) if "chance" in counted and len(counted) else None
     for ending in ("", "_norm", "_pmi", *["_first_pass"] * ("chosen_first_pass" in outcome)):
         names = [f"accuracy{ending}{end}" for end in ("", "_low", "_high")]
         figures |= dict.fromkeys(names)
         if f"correct{ending}" in counted and len(counted):
-            n_correct = int(counted[f"correct{ending}"].sum())
+            n_correct = float(counted[f"credit{ending}"].sum())
             figures |= zip(names, [n_correct / len(counted), *wilson(n_correct, len(counted))], strict=True)
     if "logprob" in counted:
         figures["perplexity"] = float(exp(-counted.logprob.mean())) if len(counted) else math.nan
@@ -133,10 +152,13 @@ def _figures(outcome: pd.DataFrame) -> dict[str, Any]:
 def choice_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
     counted = f"{summary['n_questions']:,}"
     if settings["shots"]:
-        counted += f", each after {plural(settings['shots'], 'example')}"
+        fewest = f"{settings['fewest_shots']:,} to " if settings["fewest_shots"] < settings["shots"] else ""
+        counted += f", each after {fewest}{plural(settings['shots'], 'example')}"
+    if summary["n_ties"]:
+        counted += f"; {summary['n_ties']:,} tied"
     if summary["n_unscored"]:
         counted += f"; {summary['n_unscored']:,} left out for want of an answer or a score"
-    lines = [model_line(settings), ("questions", counted)]
+    lines = [model_line(settings), ("questions", counted + on_copies(summary))]
     for ending, label in _ENDINGS.items():
         if summary.get(name := f"accuracy{ending}") is not None:
             lines.append((label, with_interval(summary[name], summary[f"{name}_low"], summary[f"{name}_high"])))

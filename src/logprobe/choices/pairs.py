@@ -3,8 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,8 +12,8 @@ import pandas as pd
 from logprobe.backends.loading import ModelLike, as_backend, as_backends
 from logprobe.backends.protocol import Backend
 from logprobe.checks import one_of
-from logprobe.choices.accuracy import accuracy_chart, by_group, with_interval
-from logprobe.choices.sides import paired
+from logprobe.choices.accuracy import TIE, accuracy_chart, by_group, numbered, on_copies, with_interval
+from logprobe.choices.sides import are_preferences, paired
 from logprobe.display.figures import number
 from logprobe.errors import LogprobeError
 from logprobe.files.table import renumbered
@@ -22,8 +21,9 @@ from logprobe.scores.groups import group_keys
 from logprobe.scores.intervals import wilson
 from logprobe.scores.lines import input_lines, model_line
 from logprobe.scores.rows import attached
-from logprobe.scores.scores import Scores, has_gaps
-from logprobe.scoring.job import Measure, prepare
+from logprobe.scores.scores import Scores, has_gaps, items_of
+from logprobe.scoring.in_step import started_like
+from logprobe.scoring.job import Measure, can_end, prepare
 from logprobe.scoring.measures.frequency import Frequency, penalised
 from logprobe.scoring.measures.unigrams import Unigrams
 from logprobe.scoring.options import Options
@@ -33,7 +33,6 @@ from logprobe.text.texts import Texts
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TIE = 1e-4  # nats: a smaller difference is rounding
 CRITERIA = ("logprob", "slor", "norm_lp", "pen_lp")
 
 
@@ -47,7 +46,7 @@ class Pairs:
             `reward_good` and `reward_bad`, and the difference is also called `margin`.
         groups: A row for each group, with the figures of `summary`. One row if there are no groups.
         summary: `n_pairs`, `n_correct`, `n_ties`, `n_unscored`, `accuracy`, and its 95% interval `ci_low`, `ci_high`.
-            With a reference, also the mean `margin`.
+            With a reference, also the mean `margin`. The `n_copies` rows that repeat a pair count in none of them.
         settings: All that is needed to repeat the run.
     """
 
@@ -58,7 +57,7 @@ class Pairs:
 
     @property
     def accuracy(self) -> float:
-        """The share of scored pairs whose good text is the likelier. A tie is not correct."""
+        """The share of scored pairs whose good text is the likelier. A tie counts half."""
         return float(self.summary["accuracy"])
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
@@ -86,7 +85,7 @@ def pairs(
     align: str = "start",
     markers: bool | None = None,
     bos: bool | None = None,
-    eos: bool = False,
+    eos: bool | None = None,
     temperature: float = 1.0,
     method: str | None = None,
     as_typed: bool = False,
@@ -104,6 +103,8 @@ def pairs(
             for word frequency too, and need `unigrams`.
         context: What comes before both texts of a pair: one, or one for each pair. A table's prompt or question is
             there by default, and "" leaves it out.
+        eos: Also score the end of each text. By default for preferences: conversations, columns such as `chosen`,
+            pairs with a reference, and pairs of which one text is the other cut short.
 
     The other options are those of `logprobe.score`.
     """
@@ -121,7 +122,8 @@ def pairs(
         raise LogprobeError(f"With a reference the criterion is the reward. Leave out criterion={criterion}.")
     measures = [] if unigrams is None else [Frequency(unigrams)]
     backends = [as_backend(model)] if reference is None else as_backends([model, reference])
-    scores, *others = map(partial(_scored, passages, options, measures, progress), backends)
+    has_ends = eos is None and (reference is not None or are_preferences(passages))
+    scores, *others = _scored(backends, passages, options, has_ends, measures, progress)
     scored = scores.texts.assign(pen_lp=penalised)
     settings = scores.settings
     for other in others:
@@ -143,16 +145,32 @@ def pairs(
         outcome["margin"] = difference
     table = attached(frame, sides | dict(outcome.items()))
 
+    items = items_of(scores)
+    outcome["item"] = numbered(zip(items[::2], items[1::2], strict=True))
     summary, groups = by_group(outcome, keys, _figures)
     return Pairs(table, groups, summary, settings)
 
 
 def _scored(
-    passages: Passages, options: Options, measures: Sequence[Measure], progress: bool | None, backend: Backend
-) -> Scores:
-    scores = prepare(backend, passages, options).score(measures, progress)
-    scores.texts.loc[has_gaps(scores.texts, scores.tokens), "logprob":] = np.nan
-    return scores
+    backends: Iterable[Backend],
+    passages: Passages,
+    options: Options,
+    has_ends: bool,
+    measures: Sequence[Measure],
+    progress: bool | None,
+) -> list[Scores]:
+    """Return the scores of the model, and of any reference under the model's start token and options."""
+    runs = []
+    first = None
+    for backend in backends:
+        if first is None:
+            first = backend.vocabulary
+            options = replace(options, eos=can_end(backend)) if has_ends else options
+        scores = prepare(started_like(first, backend), passages, options).score(measures, progress)
+        scores.texts.loc[has_gaps(scores.texts, scores.tokens), "logprob":] = np.nan
+        runs.append(scores)
+        del backend  # the next may need its memory
+    return runs
 
 
 def _check_reference(scores: Scores, reference: Scores) -> None:
@@ -166,13 +184,14 @@ def _check_reference(scores: Scores, reference: Scores) -> None:
 def _figures(outcome: pd.DataFrame) -> dict[str, Any]:
     n = int(outcome.correct.count())
     n_correct = int(outcome.correct.sum())
-    low, high = wilson(n_correct, n)
+    n_ties = int(outcome.tie.sum())
+    low, high = wilson(n_correct + n_ties / 2, n)
     figures = {
         "n_pairs": n,
         "n_correct": n_correct,
-        "n_ties": int(outcome.tie.sum()),
+        "n_ties": n_ties,
         "n_unscored": len(outcome) - n,
-        "accuracy": n_correct / n if n else math.nan,
+        "accuracy": (n_correct + n_ties / 2) / n if n else math.nan,
         "ci_low": low,
         "ci_high": high,
     }
@@ -187,12 +206,13 @@ def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[
     wrong = summary["n_pairs"] - correct - ties
     unscored = f", {summary['n_unscored']:,} left out for a text without a score" if summary["n_unscored"] else ""
     by = "" if settings["criterion"] == "logprob" else f", by {settings['criterion']}"
+    by += ", with the end of each text" if settings["eos"] else ""
     accuracy = number(None)
     if summary["n_pairs"]:
         accuracy = with_interval(summary["accuracy"], summary["ci_low"], summary["ci_high"])
     lines = [
         model_line(settings),
-        ("pairs", f"{correct:,} right, {wrong:,} wrong, {ties:,} tied{unscored}"),
+        ("pairs", f"{correct:,} right, {wrong:,} wrong, {ties:,} tied{unscored}{on_copies(summary)}"),
         ("accuracy", accuracy + by),
     ]
     if "margin" in summary:

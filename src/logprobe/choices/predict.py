@@ -17,18 +17,19 @@ from logprobe.errors import LogprobeError, warn
 from logprobe.files.columns import Names
 from logprobe.ragged import Floats, changes
 from logprobe.scores.rows import beside_rows
-from logprobe.scoring.objectives.kinds import objective_for, sees_ahead
+from logprobe.scoring.objectives.kinds import for_length, objective_for, sees_ahead
 from logprobe.scoring.objectives.objective import Objective
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import check_ids, score_tokens
-from logprobe.text.blanks import before_blank
+from logprobe.text.blanks import BLANK, before_blank
 from logprobe.text.characters import Characters
 from logprobe.text.joining import separator
 from logprobe.text.passages import Passages, passages_of
 from logprobe.text.words import UNSPACED
 from logprobe.tokens.encoding import Encoded, count_unknown, encode, encode_gaps, without_frame
-from logprobe.tokens.passages import as_prompts, check_markers, typed_markers, without_last_space
+from logprobe.tokens.passages import as_prompts, check_markers, start_of, typed_markers, without_last_space
 
+_LONGEST_CANDIDATE = 1024  # tokens, for which the back end makes room
 _BLANK = re.compile("_{3,}")
 _MOST_WORDS = 1000
 
@@ -86,7 +87,8 @@ def predict(
     if passages.ids is not None:
         raise LogprobeError("predict takes strings or conversations. Decode the ids, and give markers=True.")
     if passages.conversations is None:
-        objective = objective_for(backend, options)
+        backend = backend.starting_with(start_of(backend.vocabulary, passages, markers))
+        objective = objective_for(backend, options, has_context=True)
         if objective.takes_source:
             raise LogprobeError(
                 f"predict needs a causal or masked model, and {backend.name} is an encoder-decoder. "
@@ -99,8 +101,10 @@ def predict(
             raise LogprobeError(
                 f"A conversation needs a causal chat model, and {backend.name} is {backend.kind}. Use one."
             )
-        objective = objective_for(backend, replace(options, bos=False, markers=True))  # as the template has written
+        objective = objective_for(backend, replace(options, bos=False, markers=True), has_context=True)  # as rendered
         prompts = _chat_prompts(objective, passages, markers)
+    lengths = backend.vocabulary.tokenize([before + (after or "") for before, after in prompts.values()]).counts
+    objective = for_length(objective, int(lengths.max(initial=0)) + _LONGEST_CANDIDATE)
     with progress_bar("Predicting", progress) as report:
         if weighed is not None:
             found = _weigh(objective, prompts, weighed, is_whole, report)
@@ -163,7 +167,7 @@ def _prompt(objective: Objective, number: int, lead: str, text: str) -> Prompt:
     """A causal model sees nothing after its blank."""
     before, *after = _BLANK.split(text)
     if not after and (start := before_blank(text)) is not None:  # one that is shorter
-        before, after = start, [text[len(start) :].lstrip("_")]
+        before, after = start, [BLANK.sub("", text[len(start) :], count=1)]
     name = objective.backend.name
     if objective.sees_ahead:
         if len(after) != 1:

@@ -1,6 +1,7 @@
 """What the model reads for a choice, laid out as lm-evaluation-harness lays it out."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,40 +10,68 @@ import pandas as pd
 from logprobe.backends.protocol import Backend
 from logprobe.checks import whole_number
 from logprobe.choices.questions import Questions, joined
-from logprobe.display.figures import plural
-from logprobe.errors import LogprobeError, warn
-from logprobe.ragged import Bools, changes
+from logprobe.errors import LogprobeError
+from logprobe.ragged import Bools, Ints, changes
 from logprobe.scores.scores import has_gaps
 from logprobe.scoring.job import prepare
-from logprobe.scoring.objectives.kinds import sees_ahead
+from logprobe.scoring.objectives.kinds import sees_ahead, usual_window
 from logprobe.scoring.options import Options
 from logprobe.text.passages import after_leads
 
 _BETWEEN_EXAMPLES = "\n\n"
 
 
-def worked_examples(
-    examples: Questions, right: Bools, shots: int | None, joiner: str | None, questions: Questions
-) -> list[str]:
-    """The first examples, each with its right choice."""
-    answered = np.flatnonzero(right)
-    answered = answered[changes(examples.question[answered])]
+@dataclass(frozen=True)
+class Examples:
+    """Questions with their right choices, of which each question is shown the first `shots` that are not itself."""
+
+    answered: list[tuple[str, str]]  # a context, and the text after it
+    worked: list[str]
+    shots: int
+
+
+def worked_examples(examples: Questions, right: Bools, shots: int | None, joiner: str | None) -> Examples:
+    chosen = np.flatnonzero(right)
+    answered = [(examples.contexts[i], examples.texts[i]) for i in chosen[changes(examples.question[chosen])]]
     if shots is not None:
-        answered = answered[: whole_number("shots", shots, 0, len(answered), " (the examples that have an answer)")]
-    asked = set(zip(questions.contexts, questions.texts, strict=True))
-    if n_seen := sum((examples.contexts[i], examples.texts[i]) in asked for i in answered):
-        warn(f"The model is shown the answer to {plural(n_seen, 'question')}. Take the examples from another file.")
-    shown = ((examples.contexts[i], examples.texts[i]) for i in answered)
-    return [context + after_joiner(context, text, joiner) if context else text for context, text in shown]
+        shots = whole_number("shots", shots, 0, len(answered), " (the examples that have an answer)")
+    worked = [context + after_joiner(context, text, joiner) if context else text for context, text in answered]
+    return Examples(answered, worked, len(answered) if shots is None else shots)
 
 
-def contexts_of(questions: Questions, instruction: str, examples: list[str]) -> list[str]:
-    if not examples:
-        return [joined(instruction, context) for context in questions.contexts]
+def contexts_of(
+    questions: Questions, examples: Examples | None, backend: Backend, window: int | None
+) -> tuple[list[str], list[int]]:
+    """Return each choice's context, and how many examples each question has. Only whole examples are shown."""
+    instruction = questions.instruction
+    if examples is None or not examples.shots:
+        return [joined(instruction, context) for context in questions.contexts], [0]
     if instruction and not instruction[-1].isspace():
         instruction += _BETWEEN_EXAMPLES
-    opening = instruction + "".join(example + _BETWEEN_EXAMPLES for example in examples)
-    return [opening + context for context in questions.contexts]
+
+    def lengths(strings: list[str]) -> Ints:
+        return backend.vocabulary.tokenize(strings).counts + 1  # a join may take a token more than its parts
+
+    shown = [example + _BETWEEN_EXAMPLES for example in examples.worked]
+    costs = lengths(shown).tolist()
+    choices = list(zip(questions.contexts, questions.texts, strict=True))
+    needed = lengths([f"{instruction}{context} {text}" for context, text in choices])
+    room = usual_window(backend, has_context=True) if window is None else whole_number("window", window, 1)
+    contexts = []
+    n_shown = []
+    for first, stop in pairwise(questions.bounds):
+        left = room - len(backend.vocabulary.prefix + backend.vocabulary.suffix) - needed[first:stop].max(initial=0)
+        opening: list[str] = []
+        for example, cost, answered in zip(shown, costs, examples.answered, strict=True):
+            if answered in choices[first:stop]:
+                continue
+            left -= cost
+            if left < 0 or len(opening) == examples.shots:
+                break
+            opening.append(example)
+        contexts += [instruction + "".join(opening) + context for context in questions.contexts[first:stop]]
+        n_shown.append(len(opening))
+    return contexts, n_shown
 
 
 def after_joiner(context: str, text: str, joiner: str | None) -> str:

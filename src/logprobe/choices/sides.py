@@ -1,5 +1,6 @@
 """The two sides of each pair, good and bad in turn, each after the pair's prompt."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -13,6 +14,8 @@ from logprobe.text.chat import Conversation, as_context, is_conversation
 from logprobe.text.ids import is_ids, rows_of_ids
 from logprobe.text.passages import Passages, as_strings, each_of, has_messages, passages_of
 from logprobe.text.texts import Texts, arrangement_of
+
+_PREFERENCE = re.compile("chosen|rejected|prefer|winner|loser", re.IGNORECASE)  # in a column's name
 
 
 def paired(good: Any, bad: Any, context: Any, joiner: str | None, as_typed: bool) -> tuple[Passages, pd.DataFrame]:
@@ -32,6 +35,18 @@ def paired(good: Any, bad: Any, context: Any, joiner: str | None, as_typed: bool
         both = map(_from_where_they_part, conversations[::2], conversations[1::2])
         passages = replace(passages, conversations=list(chain.from_iterable(both)))
     return passages, frame
+
+
+def are_preferences(passages: Passages) -> bool:
+    """Whether the sides are whole answers, so that where one stops is part of what is judged.
+
+    Without its end token, a text that is cut short would be likelier than the whole under every model.
+    """
+    columns = [] if passages.source is None else passages.source.roles.column
+    if any(_PREFERENCE.search(str(name)) for name in columns):
+        return True
+    pairs = (sorted(pair, key=len) for pair in zip(passages.texts[::2], passages.texts[1::2], strict=True))
+    return any(short and long.startswith(short) and re.match(r"\W", long[len(short) :]) for short, long in pairs)
 
 
 def _from_table(texts: Any) -> tuple[Texts, pd.DataFrame]:

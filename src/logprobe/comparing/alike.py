@@ -27,6 +27,15 @@ def check_comparable(settings: list[dict[str, Any]]) -> None:
     for name in ("method", "eos", "chat", "context_hash"):
         if len({each.get(name) for each in settings}) > 1:
             raise LogprobeError(f"The runs differ in {name.removesuffix('_hash')}. Score them alike.")
+    starts: dict[str, str] = {}
+    for each in settings:
+        if (own := each.get("start_token")) and not each.get("chat"):
+            first = starts.setdefault(each["fingerprint"]["vocabulary"], own)
+            if own != first:
+                raise LogprobeError(
+                    f"The runs share a vocabulary, but one began each text with {first} and another with {own}. Give "
+                    "a model in place of one of them, and it takes the other's start token."
+                )
 
 
 def check_texts(scores: list[Scores]) -> None:
@@ -51,7 +60,7 @@ def check_texts(scores: list[Scores]) -> None:
 
 
 def note_settings(scores: list[Scores], any_saved: bool) -> None:
-    """Live models keep their own start tokens and windows, and the latter matter only if some text has filled one."""
+    """Live models keep their own windows, which matter only if some text has filled one."""
     settings = [each.settings for each in scores]
     usual: dict[str, Any] = dict(_CHANGE_SCORES)
     longest = max(each.tokens.context_length.fillna(0).to_numpy(int).max(initial=0) for each in scores)
@@ -60,8 +69,6 @@ def note_settings(scores: list[Scores], any_saved: bool) -> None:
     values = {name: [each.get(name, default) for each in settings] for name, default in usual.items()}
     if any_saved:
         values["bos"] = [each["bos"] for each in settings]
-        if len({each["fingerprint"]["vocabulary"] for each in settings}) == 1 and all(values["bos"]):
-            values["start token"] = [each["start_token"] for each in settings]
     differences = [f"{name} ({', '.join(map(str, own))})" for name, own in values.items() if len(set(own)) > 1]
     if len({each.get("chat_template") for each in settings}) > 1:
         differences.append("their chat templates")

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from logprobe.backends.loading import ModelLike, as_backends
+from logprobe.backends.protocol import Backend
 from logprobe.comparing.alike import note_settings
 from logprobe.comparing.comparison import Comparison, compared
 from logprobe.comparing.limits import Limits, check_measurable, checked_limits
@@ -36,7 +38,7 @@ def compare(
     align: str = "start",
     markers: bool | None = None,
     bos: bool | None = None,
-    eos: bool = False,
+    eos: bool | None = None,
     method: str | None = None,
     as_typed: bool = False,
     progress: bool | None = None,
@@ -69,7 +71,7 @@ def compare(
     if live:
         passages = passages_of(_texts_of(saved) if texts is None else texts, context, joiner, as_typed or texts is None)
         keys = _keys(passages, saved, group, passages.as_typed)
-        scored, divergences = _run(live, passages, _inheriting(options, saved), gate, progress)
+        scored, divergences = _run(live, passages, _inheriting(options, saved), gate, saved, progress)
     elif any(each is not None for each in (texts, context, joiner)) or options != Options():
         raise LogprobeError("Scores are compared as they are. Give only scores, or else a model among them too.")
     else:
@@ -84,15 +86,31 @@ def compare(
 
 
 def _run(
-    models: list[ModelLike], passages: Passages, options: Options, limits: Limits, progress: bool | None
+    models: list[ModelLike],
+    passages: Passages,
+    options: Options,
+    limits: Limits,
+    saved: list[Scores],
+    progress: bool | None,
 ) -> tuple[list[Scores], dict[int, Divergence]]:
     backends = as_backends(models)
+    started = map(partial(_started_as_saved, saved), backends)
     if isinstance(backends, list) and options.temperature == 1:
-        return run_together(backends, passages, options, limits, progress)
+        return run_together(list(started), passages, options, limits, progress)
     if not isinstance(backends, list):
         check_measurable(limits, "models that don't fit in memory together")
         warn("The models don't fit in memory together, so they take turns and get no KL. For that, try dtype=bfloat16.")
-    return run_in_turn(backends, passages, options, progress), {}
+    return run_in_turn(started, passages, options, progress), {}
+
+
+def _started_as_saved(saved: list[Scores], backend: Backend) -> Backend:
+    """Return the model with the start token of a saved run that has its vocabulary."""
+    vocabulary = backend.vocabulary
+    for settings in (run.settings for run in saved):
+        is_kin = settings["fingerprint"]["vocabulary"] == vocabulary.fingerprint and backend.kind == "causal"
+        if is_kin and not settings["chat"] and settings.get("start_token") in vocabulary.marker_names:
+            return backend.starting_with((vocabulary.tokenizer.convert_tokens_to_ids(settings["start_token"]),))
+    return backend
 
 
 def _texts_of(saved: list[Scores]) -> list[str]:

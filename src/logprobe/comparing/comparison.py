@@ -8,10 +8,11 @@ import pandas as pd
 
 from logprobe.comparing import tables
 from logprobe.comparing.alike import check_comparable, check_texts
-from logprobe.comparing.difference import by_text, pooled_differences, share_from_start, shared_stretches, verdict
-from logprobe.comparing.limits import Limits, breaches
+from logprobe.comparing.difference import by_text, pooled_differences, shared_stretches
+from logprobe.comparing.limits import Limits, breaches, check_fair
 from logprobe.comparing.review import group_names, review_tables, verdict_lines
 from logprobe.comparing.tables import Divergence
+from logprobe.comparing.verdicts import advantages, judged, ranks, verdict
 from logprobe.display.charts import saved_figure
 from logprobe.display.page import framed
 from logprobe.display.palette import Look
@@ -127,13 +128,16 @@ def compared(
     no_tokens = tables.token_rows(first.tokens[:0], first.tokens[:0], Divergence(np.empty(0), np.empty(0)))
 
     figures, resampled = pooled_differences(stretches)
-    models = pd.DataFrame({"model": names, "rank": figures.bits_per_byte.rank(method="min").astype(int)}).join(figures)
+    unfair = advantages(scores)
+    check_fair(limits or {}, names, unfair)
+    models = pd.DataFrame({"model": names, "rank": ranks(figures.bits_per_byte, unfair)}).join(figures)
     models = models.join(pd.DataFrame([tables.divergence_figures(tokens.get(i, no_tokens)) for i in (0, *later)]))
     if tokens:
         models.loc[0, ["kl", "top1_agreement"]] = 0.0, 1.0
     for name in ("perplexity", "n_tokens", "n_unknown"):
         models[name] = [each.summary[name] for each in scores]
-    verdicts = [verdict(models, i, share) for i, share in enumerate(share_from_start(scores, stretches))]
+    decisive = judged(stretches, figures)
+    verdicts = [verdict(models, i, decisive.iloc[i], unfair[i]) for i in (0, *later)]
     models["verdict"], models["sentence"] = zip(*verdicts, strict=True)
 
     def stacked(each: dict[int, pd.DataFrame]) -> pd.DataFrame:
@@ -142,13 +146,13 @@ def compared(
 
     if keys is None:
         keys = pd.DataFrame(index=first.texts.index)
-    groups = stacked(tables.group_rows(keys, stretches, tokens, no_tokens))
+    groups, judged_groups = map(stacked, tables.group_rows(keys, stretches, tokens, no_tokens, unfair))
     summary = {
-        "best": names[int(models.bits_per_byte.idxmin())],
+        "best": names[int(models["rank"].idxmin())],
         "resampled": resampled,
         "sentence": " ".join(models.sentence[1:]),
         "limits": limits or {},
-        "breaches": breaches(limits or {}, models, groups, group_names(groups)),
+        "breaches": breaches(limits or {}, models.assign(**dict(decisive.items())), judged_groups, group_names(groups)),
     }
     per_text = by_text(stretches, len(first.texts))
     texts = stacked({i: tables.text_rows(first.texts, per_text[:, 0], per_text[:, i]) for i in later})

@@ -1,20 +1,17 @@
 """How much better one model predicts the same texts than another, whatever their tokenizers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logprobe.display.figures import number, plural
+from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError, warn
-from logprobe.ragged import Floats, Ints, bounds_of, changes
+from logprobe.ragged import Bools, Floats, Ints, bounds_of, changes
 from logprobe.scores.intervals import bootstrap_interval, resampled, units_of
-from logprobe.scores.scores import Scores
+from logprobe.scores.scores import Scores, items_of, tables_of
 from logprobe.text.characters import Characters
-
-_ROUNDING = 1e-5  # bits per byte
 
 
 @dataclass(frozen=True)
@@ -24,9 +21,21 @@ class Stretches:
     text: Ints
     n_bytes: Ints
     bits: Floats  # [stretches, models]
+    follows_start: Bools  # nothing but a start token comes before it
+    original: Ints  # the first text that is the same as its own, with the same context
 
     def of(self, chosen: Ints) -> "Stretches":
-        return Stretches(self.text[chosen], self.n_bytes[chosen], self.bits[chosen])
+        return Stretches(*(getattr(self, each.name)[chosen] for each in fields(self)))
+
+    def merged(self) -> "Stretches":
+        """Return them with each copy of a text added to its original, since a copy is no further evidence."""
+        if (self.original == self.text).all():
+            return self
+        place = np.arange(len(self.text)) - np.searchsorted(self.text, self.text)
+        _, first, index = np.unique(self.original * len(place) + place, return_index=True, return_inverse=True)
+        bits = np.column_stack([np.bincount(index, own) for own in self.bits.T]).astype(float)
+        n_bytes = np.bincount(index, self.n_bytes).astype(np.int64)
+        return replace(self.of(first), text=self.original[first], n_bytes=n_bytes, bits=bits)
 
     @property
     def delta(self) -> Floats:
@@ -39,6 +48,7 @@ def pooled_differences(stretches: Stretches) -> tuple[pd.DataFrame, str]:
     names = ["bits_per_byte", "delta_bits_per_byte", "ci_low", "ci_high"]
     if not stretches.n_bytes.sum():
         return pd.DataFrame(np.nan, range(stretches.bits.shape[1]), names), "texts"
+    stretches = stretches.merged()
     unit, over = units_of(stretches.text)
     with np.errstate(invalid="ignore", divide="ignore"):  # an empty text, or an impossible token
         total = stretches.bits.sum(0) / stretches.n_bytes.sum()
@@ -54,70 +64,22 @@ def by_text(stretches: Stretches, n_texts: int) -> Floats:
     return bits / np.where(n_bytes > 0, n_bytes, np.nan)[:, None]
 
 
-def share_from_start(scores: list[Scores], stretches: Stretches) -> Floats:
-    """How much of each difference is owed to the prediction after the start token."""
-    first = changes(stretches.text)
-    all_alike = all(s.settings["bos"] and not any(map(s.settings.get, ("context_hash", "chat"))) for s in scores)
-    if not (all_alike and first.sum() > 1 and first.mean() < 0.25):
-        return np.zeros(len(scores))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return stretches.delta[first].sum(0) / stretches.delta.sum(0)
-
-
-def verdict_of(figures: Any) -> str:
-    """On a row of `pooled_differences`."""
-    delta = figures.delta_bits_per_byte
-    if np.isinf(delta) or figures.ci_low > _ROUNDING or figures.ci_high < -_ROUNDING:
-        return "worse" if delta > 0 else "better"
-    is_impossible = np.isinf(figures.bits_per_byte)
-    return "too little text" if np.isnan(figures.ci_low) and not is_impossible else "no clear difference"
-
-
-def verdict(models: pd.DataFrame, i: int, from_start: float) -> tuple[str, str]:
-    """A word or three on model i against the first, and a sentence."""
-    first = models.iloc[0]
-    own = models.iloc[i]
-    if i == 0:
-        return "reference", f"{own.model} needs {number(own.bits_per_byte)} bits per byte."
-    delta = own.delta_bits_per_byte
-    names = f"{own.model} and {first.model}"
-    interval = "" if np.isnan(own.ci_low) else f" (95% interval {own.ci_low:+.2g} to {own.ci_high:+.2g})"
-    relative = f", or {delta / first.bits_per_byte:+.1%}" if 0 < first.bits_per_byte < np.inf else ""
-    amount = f"{delta:+.2g} bits per byte{interval}{relative}"
-    word = verdict_of(own)
-    if not np.isfinite(delta):
-        culprits = " and ".join(row.model for row in (first, own) if np.isinf(row.bits_per_byte))
-        sentence = f"A token of this text is impossible for {culprits}, so its bits per byte are infinite."
-    elif word == "too little text":
-        sentence = f"There is too little text to tell {names} apart: {amount}."
-    elif word in ("better", "worse"):
-        sentence = f"{own.model} predicts this text {word} than {first.model}: {amount}."
-        if from_start > 0.5:
-            sentence += (
-                " Most of that is in the texts' first tokens, which are one prediction over and over, so check it "
-                "without a start token (bos=False)."
-            )
-    elif delta == own.ci_low == own.ci_high == 0:
-        sentence = f"{names} give the very same scores."
-    else:
-        sentence = f"There is no clear difference between {names}: {amount}."
-    if not np.isnan(own.kl):
-        sentence += (
-            f" Their mean KL is {number(own.kl)} nats, and they agree on {own.top1_agreement:.1%} of top tokens."
-        )
-    if own.n_unknown or first.n_unknown:
-        sentence += " A tokenizer has no token for parts of the text, which flatters its model."
-    return word, sentence
-
-
 def shared_stretches(scores: list[Scores]) -> Stretches:
-    stretches = _by_tokens(scores) if all(len(each.tokens) for each in scores) else _whole_texts(scores)
-    if not stretches.n_bytes.sum():
+    has_tokens = all(len(each.tokens) for each in scores)
+    text, n_bytes, bits = _by_tokens(scores) if has_tokens else _whole_texts(scores)
+    if not n_bytes.sum():
         raise LogprobeError("No text has anything that all the models scored. Give longer texts.")
-    return stretches
+    start_alone = all(s.settings["bos"] and not any(map(s.settings.get, ("context_hash", "chat"))) for s in scores)
+    firsts: dict[tuple[str, ...], int] = {}
+    original = np.array([firsts.setdefault(item, i) for i, item in enumerate(items_of(scores[0]))])
+    if scores[0].settings.get("context_hash") and "contexts" not in tables_of(
+        scores[0]
+    ):  # a corpus run shows no contexts
+        original = np.arange(len(original))
+    return Stretches(text, n_bytes, bits, changes(text) & (start_alone and has_tokens), original[text])
 
 
-def _whole_texts(scores: list[Scores]) -> Stretches:
+def _whole_texts(scores: list[Scores]) -> tuple[Ints, Ints, Floats]:
     """For a corpus run, which has only totals. Those can be compared if they are over the same bytes."""
     bits = np.column_stack([-each.texts.logprob / np.log(2) for each in scores])
     texts = [each.texts for each in scores]
@@ -129,10 +91,10 @@ def _whole_texts(scores: list[Scores]) -> Stretches:
     if n_unlike := (is_scored & ~is_alike).sum():
         warn(f"The runs have not scored the same bytes of {plural(n_unlike, 'text')}, so those are left out.")
     text = np.flatnonzero(is_scored & is_alike)
-    return Stretches(text, covered[text, 0].astype(np.int64), bits[text])
+    return text, covered[text, 0].astype(np.int64), bits[text]
 
 
-def _by_tokens(scores: list[Scores]) -> Stretches:
+def _by_tokens(scores: list[Scores]) -> tuple[Ints, Ints, Floats]:
     texts = scores[0].texts
     characters = Characters(texts.text.tolist())
     stops = characters.base + characters.lengths
@@ -160,4 +122,4 @@ def _by_tokens(scores: list[Scores]) -> Stretches:
         columns.append(np.bincount(stretch, each.tokens.surprisal_bits[shared], len(cuts)))
     bits = np.column_stack(columns).astype(float)
     scored = ~np.isnan(bits).any(1)
-    return Stretches(text[scored], n_bytes[scored], bits[scored])
+    return text[scored], n_bytes[scored], bits[scored]

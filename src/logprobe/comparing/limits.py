@@ -7,6 +7,7 @@ from numbers import Real
 import pandas as pd
 
 from logprobe.checks import one_of
+from logprobe.comparing.verdicts import why_not_comparable
 from logprobe.errors import LogprobeError
 
 _OF_SCORES = ("delta_bits_per_byte", "ci_low", "ci_high", "bits_per_byte")
@@ -37,6 +38,16 @@ def check_measurable(limits: Limits, name: str) -> None:
         )
 
 
+def check_fair(limits: Limits, names: list[str], unfair: list[tuple[str, str]]) -> None:
+    """Refuse to judge by a limit where one model has an advantage over the other."""
+    for name, own in zip(names, unfair, strict=True):
+        if limits and any(own):
+            raise LogprobeError(
+                f"{why_not_comparable(names[0], name, own)} So no limit can be checked. Use a tokenizer and an engine "
+                "that score all of the text, or texts of which they lose nothing."
+            )
+
+
 def breaches(limits: Limits, models: pd.DataFrame, groups: pd.DataFrame, places: list[str]) -> list[str]:
     """A sentence for each limit that a later model is past, in all or in one of the groups, which `places` name."""
     found = []
@@ -47,6 +58,8 @@ def breaches(limits: Limits, models: pd.DataFrame, groups: pd.DataFrame, places:
             if _is_past(name, row[name], limit):
                 found.append(_sentence(row.model, "", name, row[name], limit))
     for place, (_, row) in zip(places, groups.iterrows(), strict=False):
+        if pd.isna(row.bits_per_byte):  # the group has no token that all the models score
+            continue
         past = [name for name, limit in limits.items() if _is_past(name, row[name], limit)]
         found += [_sentence(row.model, f" on {place}", name, row[name], limits[name]) for name in past]
     return found

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from logprobe.comparing.difference import Stretches, pooled_differences, verdict_of
+from logprobe.comparing.difference import Stretches, pooled_differences
+from logprobe.comparing.verdicts import judged, verdict_of
 from logprobe.ragged import Floats, Ints
 from logprobe.scores.groups import group_numbers
 
@@ -60,13 +61,23 @@ def divergence_figures(tokens: pd.DataFrame) -> dict[str, float]:
 
 
 def group_rows(
-    keys: pd.DataFrame, stretches: Stretches, tokens: dict[int, pd.DataFrame], none: pd.DataFrame
-) -> dict[int, pd.DataFrame]:
-    """For each later model. `tokens` are the token rows of those that have any, and `none` an empty such table."""
+    keys: pd.DataFrame,
+    stretches: Stretches,
+    tokens: dict[int, pd.DataFrame],
+    none: pd.DataFrame,
+    unfair: list[tuple[str, str]],
+) -> tuple[dict[int, pd.DataFrame], dict[int, pd.DataFrame]]:
+    """Return each later model's table, and the same with the figures on which its verdicts rest.
+
+    `tokens` are the token rows of the models that have any, and `none` is an empty such table.
+    """
     number, labels = group_numbers(keys) if keys.shape[1] else (np.zeros(len(keys), np.int64), keys[:1])
     n_texts = np.bincount(number)
-    pooled = [pooled_differences(stretches.of(own))[0] for own in _members(number[stretches.text], len(labels))]
+    members = list(map(stretches.of, _members(number[stretches.text], len(labels))))
+    pooled = [pooled_differences(own)[0] for own in members]
+    decisive = list(map(judged, members, pooled))
     tables = {}
+    judged_tables = {}
     for i in range(1, stretches.bits.shape[1]):
         own = tokens.get(i, none)
         divergences = [divergence_figures(own.iloc[rows]) for rows in _members(number[own.text_id], len(labels))]
@@ -74,9 +85,11 @@ def group_rows(
         figures.insert(0, "bits_per_byte_first", [each.bits_per_byte[0] for each in pooled])
         figures.insert(0, "n_texts", n_texts)
         figures = figures.join(pd.DataFrame(divergences))
-        figures["verdict"] = list(map(verdict_of, figures.itertuples()))
+        deciding = pd.DataFrame([each.iloc[i] for each in decisive]).reset_index(drop=True)
+        figures["verdict"] = [verdict_of(row, unfair[i]) for row in deciding.itertuples()]
         tables[i] = pd.concat([_renamed(labels, figures), figures], axis=1)
-    return tables
+        judged_tables[i] = tables[i].assign(**dict(deciding.items()))
+    return tables, judged_tables
 
 
 def with_users_columns(table: pd.DataFrame, users: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Bytes to text."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
 
 from logprobe.files.record import Fault
@@ -8,10 +9,11 @@ from logprobe.files.record import Fault
 # Among all the encodings that chardet knows, a short file is often taken for a rare one.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
-    *("cp932", "gb18030", "cp949", "big5hkscs"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
+    *("iso8859-2", "koi8-r", "cp866", "euc-jp", "cp932", "gb18030", "cp949", "big5hkscs"),
 )
 _TIE = 0.85  # cp1252 is far more common than its rivals, so it wins with this share of the best confidence
+_OTHER_ALPHABETS = ("cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8-r", "cp866")
 _ASCII = bytes(range(0x80))
 
 
@@ -19,7 +21,10 @@ def encoding_of(sample: bytes) -> str:
     """Return chardet's answer. A file that it can't place is read as UTF-8, and its bad lines are faults."""
     import chardet  # which files of plain ASCII don't wait for
 
-    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_ENCODINGS)
+    # A word of another alphabet is a run of high bytes. Lone ones are accents, as in "il va à Paris".
+    has_words = re.search(rb"[\x80-\xff]{3}|(?<![A-Za-z])[\x80-\xff]{2}(?![A-Za-z])", sample)
+    possible = [name for name in _ENCODINGS if has_words or name not in _OTHER_ALPHABETS]
+    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=possible)
     least = _TIE * guesses[0]["confidence"]
     close = [codecs.lookup(each["encoding"] or "utf-8").name for each in guesses if each["confidence"] >= least]
     best = "cp1252" if "cp1252" in close and not close[0].startswith("utf") else close[0]

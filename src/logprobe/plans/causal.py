@@ -16,8 +16,11 @@ def plan_causal(
     stride: int,
     start: tuple[int, ...],
     from_end: bool = False,
+    own: Bools | None = None,
 ) -> Plan:
     """Without a packing, each row is a whole window: even a row's length may then affect its predictions."""
     whole = packing is None
-    plan = plan_windows(ids, bounds, wanted, window=window, stride=stride, start=start, whole=whole, from_end=from_end)
+    plan = plan_windows(
+        ids, bounds, wanted, window=window, stride=stride, start=start, whole=whole, from_end=from_end, own=own
+    )
     return plan if packing is None else pack_trees(plan, packing)

@@ -16,12 +16,16 @@ def plan_windows(
     start: tuple[int, ...],
     whole: bool = False,
     from_end: bool = False,
+    own: Bools | None = None,
 ) -> Plan:
     """Read each wanted token in the first window of its sequence that holds it.
 
     Sequence s is `ids[bounds[s]:bounds[s + 1]]`, and its window k begins at token k × `stride`, or `from_end`
     stops that far before its end. Without a start token a sequence's first token is not read. A row stops at its last
     read, so the last token is never fed, unless `whole` asks for all of each window.
+
+    The tokens that are not `own` are context, and a run of own tokens after them is an answer. The first `stride`
+    tokens of an answer are read in a window that stops with them, if that shows them more.
     """
     room = window - len(start)
     sequence = owners(np.diff(bounds))
@@ -35,6 +39,10 @@ def plan_windows(
         length = np.diff(bounds)[sequence]
         stop = length - (length - 1 - index) // stride * stride
         begin = np.maximum(0, stop - room)
+    elif own is not None and begin.any() and not own.all():
+        first, stop = (edge[token] - bounds[sequence] for edge in _runs(own, bounds))
+        stop = np.minimum(stop, first + stride)
+        begin = np.where(index < stop, np.minimum(begin, np.maximum(0, stop - room)), begin)
     opens = changes(sequence, begin)
     starts = (bounds[sequence] + begin)[opens]
     if whole:
@@ -47,3 +55,11 @@ def plan_windows(
     reads = Reads(row=np.cumsum(opens) - 1, column=visible - 1, target=ids[token], token=token, visible=visible)
     lengths = stops - starts + len(start)
     return Plan(framed(ids, starts, stops - starts, start), bounds_of(lengths)[:-1], lengths, reads)
+
+
+def _runs(own: Bools, bounds: Ints) -> tuple[Ints, Ints]:
+    """Return for each token where its run of own tokens, or of context, begins and stops."""
+    opens = changes(owners(np.diff(bounds)), own)
+    edges = np.append(np.flatnonzero(opens), len(own))
+    run = np.cumsum(opens) - 1
+    return edges[run], edges[run + 1]

@@ -22,9 +22,7 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
     """(label, value) pairs. Figures that the run doesn't have are left out."""
     counted = summary.get("analysed") or f"{summary['n_scored']:,} of {plural(summary['n_tokens'], 'token')} scored"
     unknown = f", {summary['n_unknown']:,} unknown" if summary["n_unknown"] else ""
-    low = summary["perplexity_low"]
-    high = summary["perplexity_high"]
-    interval = "" if low is None else f"  ({perplexity_interval(low, high)})"
+    interval = _interval(summary, "perplexity")
     if summary.get("representative") is False:
         interval = f"  (select={settings['select']}: not representative of the whole text)"
     lines = [
@@ -36,6 +34,8 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
         if summary[name] is not None:
             error = summary[f"{name}_se"]
             margin = "" if error is None else f" ± {number(error)}"
+            if name == "word_perplexity":  # its error is symmetric only on the log scale
+                margin = _interval(summary, name)
             lines.append((label, number(summary[name]) + margin + unit))
     if summary.get("top1_accuracy") is not None:
         lines.append(("accuracy", f"top-1 {summary['top1_accuracy']:.1%}, top-5 {summary['top5_accuracy']:.1%}"))
@@ -43,6 +43,11 @@ def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tup
         gain = f"{number(summary['gain_bits'])} bits, {number(summary['gain_bits_per_word'])} a word"
         lines.append(("context gain", gain))
     return lines + input_lines(settings)
+
+
+def _interval(summary: dict[str, Any], name: str) -> str:
+    low = summary.get(f"{name}_low")
+    return "" if low is None else f"  ({perplexity_interval(low, summary[f'{name}_high'])})"
 
 
 def critical_lines(rows: pd.DataFrame, columns: list[Any]) -> list[tuple[str, str]]:

@@ -218,6 +218,15 @@ def tables_of(scores: Scores) -> dict[str, pd.DataFrame]:
     return scores._tables
 
 
+def items_of(scores: Scores) -> list[tuple[str, ...]]:
+    """Return each text with its contexts, which tell whether it is a copy of another."""
+    items: list[tuple[str, ...]] = [(text,) for text in scores.texts.text]
+    if (contexts := tables_of(scores).get("contexts")) is not None:
+        for number, context in zip(contexts.text_id, contexts.context, strict=True):
+            items[number] += (context,)
+    return items
+
+
 def has_gaps(texts: pd.DataFrame, tokens: pd.DataFrame) -> pd.Series:
     """For each text, whether a server has left a token of it without a value, so that its total is too good."""
     return texts.text_id.isin(tokens.text_id[tokens.logprob.isna() & (tokens.context_length > 0)])

@@ -37,15 +37,16 @@ def summarise(texts: dict[str, Any], costs: TokenCosts, rank: pa.Array | None, s
     if sampling == "none":
         unit, errors_over = _independent_units(costs.text)
         mean, error = _ratio(costs.nats, np.ones_like(unit) if costs.tokens is None else costs.tokens, unit)
-        margin = error * scipy.special.stdtrit(max(unit.max(initial=0), 1), 0.975)
-        low = mean - margin
-        high = mean + margin
+        t = scipy.special.stdtrit(max(unit.max(initial=0), 1), 0.975)
+        low = mean - t * error
+        high = mean + t * error
         word = _ratio(costs.nats, costs.words, unit)
         byte = _ratio(costs.nats, costs.bytes, unit)
         character = _ratio(costs.nats, costs.characters, unit)
     else:
         errors_over = "sampled tokens"
         word = byte = character = (math.nan, math.nan)
+        t = math.nan
         mean = float(costs.nats.mean()) if len(costs.nats) else math.nan
         one_group = np.zeros_like(costs.text)
         pooled = sample_intervals(one_group, costs.nats, np.array([summary["n_tokens"]]), sampling)
@@ -65,6 +66,8 @@ def summarise(texts: dict[str, Any], costs: TokenCosts, rank: pa.Array | None, s
         "perplexity_high": exp(high),
         "word_perplexity": word_perplexity,
         "word_perplexity_se": word_perplexity * word[1],
+        "word_perplexity_low": exp(np.maximum(word[0] - t * word[1], 0)),
+        "word_perplexity_high": exp(word[0] + t * word[1]),
         "bits_per_byte": byte[0] / math.log(2),
         "bits_per_byte_se": byte[1] / math.log(2),
         "bits_per_character": character[0] / math.log(2),

@@ -5,6 +5,7 @@ import numpy as np
 from logprobe.backends.protocol import Backend
 from logprobe.scoring.job import Job
 from logprobe.scoring.objectives.kinds import sees_ahead
+from logprobe.tokens.vocabulary import Vocabulary
 
 
 def are_kin(first: Backend, other: Backend) -> bool:
@@ -13,6 +14,18 @@ def are_kin(first: Backend, other: Backend) -> bool:
         return False
     markers = {(each.prefix, each.suffix, each.mask_id) for each in (first.vocabulary, other.vocabulary)}
     return len(markers) == 1 or not sees_ahead(first)
+
+
+def started_like(first: Vocabulary, other: Backend) -> Backend:
+    """Return the model with the first one's start tokens, if it has those tokens and is causal.
+
+    A start token alone can change a perplexity by half, which is no difference between two models.
+    """
+    start = first.start_ids
+    if other.kind != "causal" or start == other.vocabulary.start_ids or not first.agrees_with(other.vocabulary):
+        return other
+    is_known = all(token < min(other.vocabulary.size, other.n_embeddings or other.n_logits) for token in start)
+    return other.starting_with(start) if is_known else other
 
 
 def why_not_in_step(first: Job, other: Job) -> str:

@@ -23,7 +23,7 @@ from logprobe.scores.summary import Sampling
 from logprobe.scores.tables import ScoredTokens, build_tables
 from logprobe.scoring.contexts import context_table
 from logprobe.scoring.meanwhile import meanwhile
-from logprobe.scoring.objectives.kinds import objective_for
+from logprobe.scoring.objectives.kinds import for_length, objective_for, sees_ahead
 from logprobe.scoring.objectives.objective import Objective
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import check_ids, score_tokens, with_ends
@@ -32,7 +32,7 @@ from logprobe.scoring.turns import turn_table
 from logprobe.text.characters import Characters
 from logprobe.text.passages import Passages
 from logprobe.tokens.encoding import Encoded, count_unknown, without_frame
-from logprobe.tokens.passages import Tokenized, check_markers
+from logprobe.tokens.passages import Tokenized, check_markers, start_of
 from logprobe.tokens.turns import check_has_turns
 
 Tables = dict[str, pd.DataFrame]
@@ -145,12 +145,15 @@ def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool 
     """`quiet` leaves it to the caller to tell of unknown tokens, typed markers and the like."""
     if not quiet:
         check_markers(backend.vocabulary, passages, backend.name, options.markers)
+    is_chat = passages.conversations is not None
+    if options.eos is None and is_chat:
+        options = replace(options, eos=can_end(backend))
     asked = options
-    objective = objective_for(backend, options)
+    backend = backend.starting_with(start_of(backend.vocabulary, passages, options.markers))
+    objective = objective_for(backend, options, passages.has_context)
     options = objective.options
     for option, insight in objective.wanted.needs.items():
         backend.require(option, insight)
-    is_chat = passages.conversations is not None
     settings = settings_of(objective) | passages.settings | {"chat": is_chat}
     if is_chat:
         _check_chat(objective)
@@ -160,6 +163,8 @@ def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool 
     passages = replace(passages, texts=tokens.texts)
     encoded = tokens.encoded
     n_unknown = checked_tokens(backend, encoded, tokens.characters, quiet)
+    if passages.has_context:
+        objective = for_length(objective, int(np.diff(encoded.sequences).max(initial=0)))
     if is_chat:  # the template has decided on the start tokens, and supplied the end tokens
         objective = replace(objective, options=replace(options, bos=tokens.bos, eos=False))
         settings |= {"bos": tokens.bos, **objective.settings(), **template_settings(backend)}
@@ -171,8 +176,14 @@ def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool 
     if not quiet:
         for note in tokens.notes + _on_cut_contexts(objective, encoded):
             warn(note)
+        settings["share_lost"] = backend.vocabulary.share_lost(tokens.texts)
     settings["first_text"] = _first_text(backend, passages, tokens)
     return Job(objective, passages, tokens.characters, encoded, n_unknown, settings | of_words, tokens, asked)
+
+
+def can_end(backend: Backend) -> bool:
+    """Whether the model gives a probability to the end of a text."""
+    return not sees_ahead(backend) and backend.vocabulary.eos_id is not None
 
 
 def _first_text(backend: Backend, passages: Passages, tokens: Tokenized) -> str | None:
@@ -188,7 +199,7 @@ def cut_contexts(objective: Objective, encoded: Encoded) -> Ints:
     """The texts that don't fit into one window with their context."""
     bounds = encoded.sequences
     room = objective.window - sum(map(len, objective.added))
-    first = bounds[:-1][np.diff(bounds) + objective.options.eos > room]
+    first = bounds[:-1][np.diff(bounds) + bool(objective.options.eos) > room]
     first = first[first < len(encoded.own)]
     return np.unique(encoded.text[first[~encoded.own[first]]])
 
@@ -196,12 +207,9 @@ def cut_contexts(objective: Objective, encoded: Encoded) -> Ints:
 def _on_cut_contexts(objective: Objective, encoded: Encoded) -> list[str]:
     if not len(cut := cut_contexts(objective, encoded)):
         return []
-    fix = "Use a wider window if the model has one."
-    if objective.options.align == "start" and not objective.sees_ahead:
-        fix = "To keep as much of it as fits, use align=end."
     return [
         f"The context is cut for {plural(len(cut), 'text')} (the first is text {cut[0]}), because a window holds "
-        f"{objective.window:,} tokens. {fix}"
+        f"{objective.window:,} tokens. It loses its start."
     ]
 
 

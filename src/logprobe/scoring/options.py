@@ -15,12 +15,14 @@ def _option(default: Any, help: str, group: str = "Scoring") -> Any:
 class Options:
     """None leaves the choice to the model's objective."""
 
-    window: int | None = _option(None, "Most tokens seen at once. By default the model's limit, up to 4,096.")
+    window: int | None = _option(
+        None, "Most tokens seen at once. By default the model's limit; without context up to 4,096."
+    )
     stride: int | None = _option(None, "Tokens between the starts of windows. By default half a window.")
-    align: str = _option("start", "Lay windows from a text's start, or its end to keep most of its prompt.", CAUSAL)
+    align: str = _option("start", "Lay windows from a text's start or from its end.", CAUSAL)
     markers: bool | None = _option(None, "Read a typed special token as that token, or as its characters.")
     bos: bool | None = _option(None, "Begin with a start token. By default if there is one.", CAUSAL)
-    eos: bool = _option(False, "Also score the end of each text.", CAUSAL)
+    eos: bool | None = _option(None, "Also score the end of each text. By default in chats and preferences.", CAUSAL)
     temperature: float = _option(1.0, "Divides the logits.")
     entropy: bool = _option(False, "Add the entropy of each prediction.")
     rank: bool = _option(False, "Add each token's rank, and top-1 and top-5 accuracy.")

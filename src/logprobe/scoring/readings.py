@@ -52,7 +52,7 @@ def scored_tokens(
     options = objective.options
     if is_end is None:
         is_end = np.zeros(len(encoded.ids), bool)
-    kept = selecting(encoded.own & (options.eos | ~is_end))
+    kept = selecting(encoded.own & (bool(options.eos) | ~is_end))
     source = np.full(len(encoded.ids), -1)
     source[token] = np.arange(len(token))
 

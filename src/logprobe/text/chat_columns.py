@@ -22,10 +22,11 @@ from logprobe.text.chat import (
     tools_in,
 )
 from logprobe.text.messages import Message
+from logprobe.text.names import ANSWER, is_called
 from logprobe.text.roles import Roles
 
 REPLY_NAMES = ("completion", "chosen", "rejected", "response", "answer", "output")
-_PROMPT_NAMES = ("prompt", "messages", "conversations", "input", "question", "instruction", "query")
+_PROMPT_NAMES = ("prompt", "messages", "conversations", "input", "question", "instruction", "query", "context")
 _SYSTEM_NAMES = ("system", "system prompt", "instructions")
 
 
@@ -47,7 +48,7 @@ class Companions:
         prompts = [name for name in contexts if name != system]
         if len(prompts) > 1:
             raise LogprobeError("A conversation takes one context column, its prompt, beside one called system.")
-        usual = _PROMPT_NAMES if folded(texts[0]) in REPLY_NAMES else _PROMPT_NAMES[:1]
+        usual = _PROMPT_NAMES if is_called(ANSWER, texts[0]) else _PROMPT_NAMES[:1]
         prompt = next(iter(prompts or [others[name] for name in usual if infers and name in others]), None)
         return cls(prompt, system, others.get("tools"), others.get("chat template kwargs"), bool(prompts))
 
@@ -61,11 +62,19 @@ def holds_conversations(cells: Any) -> bool:
     return any(map(is_conversation, cells.dropna().iloc[:20]))
 
 
+def is_prompt(name: Any, cells: Any) -> bool:
+    """Whether a column of conversations comes before a reply: it is called so, or its conversations await one."""
+    if folded(name) not in _PROMPT_NAMES or not holds_conversations(cells):
+        return False
+    first = next(filter(is_conversation, cells.dropna()))
+    return folded(name) in ("prompt", "input") or messages_in(first, str(name))[-1]["role"] == "user"
+
+
 def are_conversations(frame: pd.DataFrame, roles: Roles) -> bool:
     """They are if a text or its prompt is a list of messages."""
     names = [*roles.column, *roles.context_column]
-    if folded(roles.column[0]) in REPLY_NAMES:
-        names += [name for name in frame.columns if folded(name) in ("prompt", "input")]
+    if is_called(ANSWER, roles.column[0]):
+        names += [name for name in frame.columns if is_prompt(name, frame[name])]
     return any(holds_conversations(frame[name]) for name in names)
 
 

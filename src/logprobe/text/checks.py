@@ -5,6 +5,7 @@ and the option for each.
 """
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -135,7 +136,10 @@ def _is_garbled(text: str) -> bool:
     return n_garbled > 0.6 * n_beyond_ascii and n_garbled > 0.005 * len(text)
 
 
-_JUDGED = regex.compile(r"(?:\s*(?P<mark>[*?#%]{1,3})(?P<space> ?)|[^*]*[ (](?P<mark>\*))[\"“'‘]?\p{L}[^*#=;{}<>\t]*")
+_JUDGED = regex.compile(
+    r"(?:\s*(?P<mark>[*∗＊?#%]{1,3}|\([*?#%]{1,2}\))(?P<space> ?)|[^*]*[ (](?P<mark>\*))"
+    r"(?:[\"“'‘¿¡\[]|(?<!#)\d+ )?\p{L}[^*#={}<>\t]*(?<!;)"
+)
 
 
 def _check_judgement_marks(stimuli: Stimuli) -> None:
@@ -144,16 +148,18 @@ def _check_judgement_marks(stimuli: Stimuli) -> None:
     marks = {
         number: found
         for number, text in enumerate(texts)
-        if ("*" in text or text.lstrip()[:1] in ("?", "#", "%")) and is_stimulus(text)
+        if ("*" in text or text.lstrip().startswith(tuple("?#%(∗＊"))) and is_stimulus(text)
         if (found := _JUDGED.fullmatch(text))
     }
     if not stimuli.is_design:  # in prose, a mark and a space begin a heading or an item of a list
-        marks = {number: found for number, found in marks.items() if not found["space"] and _is_sentence(texts[number])}
+        marks = {
+            number: found for number, found in marks.items() if not _is_bullet(found) and _is_sentence(texts[number])
+        }
     if stimuli.item is None and 10 * len(marks) < len(texts):
         return
     firsts = list(marks)[:_SAMPLE]
     judged = [number for number in firsts if any(twin not in marks for twin in stimuli.twins_of(number))]
-    starred = [number for number, found in marks.items() if found["mark"][0] in "*?" and not found["space"]]
+    starred = [number for number, found in marks.items() if found["mark"][0] not in "#%" and not _is_bullet(found)]
     if stimuli.is_design:
         starred = sorted({*starred, *(number for number in firsts if _is_sentence(texts[number]))})
     if not judged and len(starred) > 1 and 5 * len(starred) >= min(len(texts), 5 * _SAMPLE):
@@ -166,12 +172,16 @@ def _check_judgement_marks(stimuli: Stimuli) -> None:
         )
 
 
+def _is_bullet(found: Any) -> bool:
+    return bool(found["space"]) and found["mark"][0] != "("
+
+
 def _is_sentence(text: str) -> bool:
     return is_prose(text) and SENTENCE_END.search(text.strip()) is not None
 
 
 _REGION_MARKS = ("//", "/", "||", "|", "*", "^", "~", "／", "｜")
-_NO_REGIONS = regex.compile(r"://|[=<>{}\\]|^\s*\| ")  # an address, code, or a row of a table
+_NO_REGIONS = regex.compile(r"://|[=<>{}\\]|^\s*\| | --?\w|[*/^] ?\d")  # an address, code, a table or a sum
 _EMPHASIS = regex.compile(r"(?<!\S)(\*+)\w(?:[^*]*[^*\s])?\1(?![\w*])")
 
 
@@ -180,8 +190,8 @@ def _check_region_marks(stimuli: Stimuli) -> None:
     sample = [number for number in _sample(len(stimuli.texts)) if stimuli.texts[number].strip()]
     for mark in () if stimuli.has_regions else _REGION_MARKS:
         fewest = 2 if len(sample) > 2 else 3
-        marked = [number for number in sample if _has_regions(stimuli.texts[number], mark, fewest)]
-        if 2 * len(marked) > len(sample):
+        marked = [number for number in sample if _has_regions(stimuli.texts[number], mark, fewest, stimuli.is_design)]
+        if 2 * len(marked) > len(sample) - (len(marked) > 1):
             raise _refusal(
                 f"{stimuli.place(marked[0])}{and_more(len(marked))}",
                 f"{stimuli.texts[marked[0]][:60]!r} is cut by {mark!r}, which the model would see",
@@ -189,13 +199,15 @@ def _check_region_marks(stimuli: Stimuli) -> None:
             )
 
 
-def _has_regions(text: str, mark: str, fewest: int) -> bool:
+def _has_regions(text: str, mark: str, fewest: int, is_design: bool) -> bool:
     if mark not in text or not is_stimulus(text) or _NO_REGIONS.search(text):
         return False
     regions = list(filter(str.strip, _EMPHASIS.sub("word", text).split(mark)))
     n_wordy = sum(regex.search(rf"\p{{L}}{{2}}|{UNSPACED.pattern}", region) is not None for region in regions)
     is_spaced = f" {mark} " in text
     if not is_spaced and len(regions) < 3 + (mark == "/" and not _is_sentence(text)):  # as in "and/or"
+        return False
+    if len(regions) == 2 and not (is_design or _is_sentence(text)):  # as in a page's title or a query
         return False
     return len(regions) >= fewest and 2 * n_wordy > len(regions) and any(is_prose(region) for region in regions)
 
@@ -216,8 +228,9 @@ def _check_spaces(stimuli: Stimuli) -> None:
     texts = stimuli.texts
     untidy = (i for i, text in enumerate(texts) if not text.isprintable() or "  " in text or text != text.strip())
     for number in [number for number in untidy if is_stimulus(texts[number])][:_SAMPLE]:
-        for twin in stimuli.twins_of(number):
-            if odd_spaces(texts[number]) - odd_spaces(texts[twin]) - {""}:
+        is_word = len(texts[number].split()) <= 2  # which shares nothing with its twin
+        for twin in np.flatnonzero(stimuli.item == stimuli.item[number])[:20] if is_word else stimuli.twins_of(number):
+            if texts[twin].strip() and odd_spaces(texts[number]) - odd_spaces(texts[twin]) - {""}:
                 raise _refusal(
                     stimuli.place(number),
                     f"{texts[number]!r} has a stray, doubled or invisible space, which {texts[twin]!r} lacks",
@@ -231,6 +244,18 @@ def check_blanks(contexts: list[str], place: Locate) -> None:
             f"{place(found[0])}{and_more(len(found))}",
             f"the context {contexts[found[0]][-60:]!r} has words after its blank, and the text would follow those",
             "If the text belongs in the blank, end the context there, or use logprobe choose or predict",
+        )
+
+
+def check_doubled_joins(contexts: list[str], texts: list[str], place: Locate) -> None:
+    """Refuse a space that is typed on both sides of the join in most texts."""
+    pairs = enumerate(zip(contexts[:_SAMPLE], texts, strict=False))
+    found = [i for i, (left, right) in pairs if regex.fullmatch(r"\S  \S", left[-2:] + right[:2]) and left[-1] == " "]
+    if 2 * len(found) > min(len(contexts), _SAMPLE):
+        raise _refusal(
+            f"{place(found[0])}{and_more(len(found))}",
+            f"the context ends with a space and {texts[found[0]][:30]!r} begins with one, so the model would see two",
+            "If one is meant, remove the context's",
         )
 
 
@@ -265,10 +290,11 @@ def check_header(table: Table, roles: Roles) -> None:
     name = str(roles.column[0])
     if any(map(is_usual_name, frame.columns)) or roles.context_column or roles.context_template or roles.grouped:
         return
-    is_sentence = len(name.split()) > 4 or (len(name.split()) > 1 and name.endswith((".", "!")))
+    is_sentence = len(name.split()) > 4 or _is_sentence(name) or regex.fullmatch(r"\p{Lu}\w*( \p{Ll}+){2,}", name)
     is_like_cells = is_prose(name) == (2 * sum(map(is_prose, frame[roles.column[0]].dropna())) > len(frame))
     others = [other for other in frame.columns if other not in (roles.column[0], table.file_column)]
-    are_values = all(not any(map(str.isalpha, other)) or (frame[other] == other).any() for other in others)
+    shapes = {other: {regex.sub(r"\d+", "0", str(cell)) for cell in frame[other]} for other in others}
+    are_values = all(not any(map(str.isalpha, name)) or regex.sub(r"\d+", "0", name) in shapes[name] for name in others)
     if is_sentence or (is_like_cells and are_values):
         raise LogprobeError(
             f"{table.name} seems to have no header: its first row holds {name[:60]!r}. "
@@ -348,12 +374,14 @@ def _check_lone_words(table: Table, roles: Roles, cells: list[str]) -> None:
     if has_more or len(roles.column) > 1 or len(words) < 3:
         return
     ends = [number for number, word in enumerate(words) if SENTENCE_END.search(word)]
-    if 2 * len(ends) > len(words):
+    is_repeated = 2 * sum(map(str.__eq__, words, words[1:])) >= len(words) - 1  # as with a row for each subject
+    if 2 * len(ends) > len(words) or (is_repeated and not ends):
         return
     are_words = sum(map(_is_one_word, words)) >= 0.9 * len(words)
     n_sentences = sum(number + 1 == len(words) or not words[number + 1][0].islower() for number in ends)
     has_sentences = 60 * n_sentences >= len(words) and sum(word[0].isupper() for word in words) < 0.6 * len(words)
-    groups = list(_group_columns(table, roles, are_words))
+    is_short = sum(len(word.split()) for word in words) <= 4 * len(words)
+    groups = list(_group_columns(table, roles, are_words)) if is_short or ends else []
     group = next(filter(None, groups), "COLUMN")
     if groups or (are_words and has_sentences and words != sorted(words)):
         raise _refusal(
@@ -381,6 +409,10 @@ def _group_columns(table: Table, roles: Roles, are_words: bool) -> Iterator[Any]
         is_counted = any(counts_by_ones(own[own > 0]) for own in steps)
         if is_counted or (not has_conditions and 1 < changes(text).sum() == text.max() + 1 <= len(text) / 3):
             yield name
+    for name in called(names.REGION, frame.columns.drop(roles.column)):
+        for item in called(names.ITEM, frame.columns) if frame[name].dtype == "str" else ():
+            if 1 < frame[name].nunique() <= changes(pd.factorize(frame[name])[0]).sum() / 2:  # as subject, verb, object
+                yield item
     for numbers in positions:
         steps_down = np.diff(numbers)
         restarts = numbers[1:][steps_down < 0]
@@ -455,7 +487,8 @@ def _check_gaps(table: Table, roles: Roles, grouping: Grouping) -> None:
     *outer, numbers = grouping.orders
     keys: list[Any] = [owners(np.diff(grouping.bounds)), *outer]
     n_missing = missing_before(changes(*keys), numbers)
-    if len(gaps := np.flatnonzero(n_missing > 0)):
+    gaps = np.flatnonzero(n_missing > 0)
+    if len(gaps) and not _are_empty_regions(table, roles, grouping, gaps):
         last = numbers[gaps[0]] - 1
         first = numbers[gaps[0]] - n_missing[gaps[0]]
         missing = f"{first:.0f}" if first == last else f"{first:.0f} to {last:.0f}"
@@ -467,10 +500,22 @@ def _check_gaps(table: Table, roles: Roles, grouping: Grouping) -> None:
         )
 
 
+def _are_empty_regions(table: Table, roles: Roles, grouping: Grouping, gaps: Ints) -> bool:
+    """Whether every text of a condition skips the same regions, as where only another condition has "that was"."""
+    if not is_called(names.REGION, roles.orders[-1]):
+        return False
+    for name in called(names.CONDITION, roles.group):
+        levels = table.frame[name].astype(str).to_numpy()
+        n_texts = Counter(levels[grouping.firsts])
+        skips = Counter(zip(levels[grouping.rows[gaps]], grouping.orders[-1][gaps], strict=True))
+        return all(count == n_texts[level] for (level, _), count in skips.items())
+    return False
+
+
 def check_times(times: Floats, name: str, place: Locate) -> None:
     """Refuse a code for "no time", such as -1 or 9999. Centred times and residuals have many negative values."""
     values, counts = np.unique(times[~np.isnan(times)], return_counts=True)
-    is_code = np.isin(values, [-999, -9999, -99999, 9999, 99999, 999999]) & (counts > 1)
+    is_code = np.isin(values, [-999, -9999, -99999, 9999, 99999, 999999]) & ((counts > 1) | (values > 9999))
     if not are_centred(times):
         is_code |= values < 0
     if is_code.any():

@@ -8,15 +8,16 @@ from numbers import Real
 from string import digits
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from logprobe.errors import LogprobeError
 from logprobe.files.columns import find_column, folded, is_usual_name, listed
 from logprobe.files.table import Table
 from logprobe.text import names
-from logprobe.text.blanks import BLANK
+from logprobe.text.blanks import BLANK, before_blank
 from logprobe.text.chat import is_conversation
-from logprobe.text.chat_columns import REPLY_NAMES, are_conversations, holds_conversations
+from logprobe.text.chat_columns import REPLY_NAMES, are_conversations, holds_conversations, is_prompt
 from logprobe.text.ids import holds_ids
 from logprobe.text.lists import holds_strings, is_strings
 from logprobe.text.names import called, is_called
@@ -75,6 +76,12 @@ def with_context(table: Table, roles: Roles, context: Any, use: Use) -> tuple[Ro
     texts = [] if "column" in roles.inferred else roles.column
     columns = {} if roles.as_typed else {folded(name): name for name in table.frame.columns if name not in texts}
     if folded(context) in columns and context == context.strip():
+        name = columns[folded(context)]
+        if is_called(names.KEY, name) and (name != context or not texts):
+            raise LogprobeError(
+                f"The context {context!r} could be that word, or the column {name!r} of {table.name}, which seems to "
+                f"hold answers. For the column give context_column={name}, and for the word as_typed=True."
+            )
         return replace(without, context_column=[columns[folded(context)]]), None
     with suppress(LogprobeError):
         if columns.keys() >= set(map(folded, Template.parse(context).names)):
@@ -172,8 +179,9 @@ def _structured(frame: pd.DataFrame, among: list[Any], use: Use | None) -> Any:
     """Return the one column of conversations, or of the replies to a prompt of messages; or else of token ids alone."""
     objects = [name for name in among if frame[name].dtype.kind == "O"]
     chats = [name for name in objects if holds_conversations(frame[name])]
-    if prompts := [name for name in chats if folded(name) in ("prompt", "input")]:
+    if prompts := [name for name in chats if is_prompt(name, frame[name])]:
         replies = [name for name in objects if folded(name) in (*REPLY_NAMES, "messages")]
+        replies = [name for name in replies if name not in prompts]
         chats = prompts if use == "prompts" else replies or chats
     if len(chats) == 1 and not any(folded(name) == "text" for name in objects):
         return chats[0]
@@ -191,11 +199,18 @@ def _choices_among(frame: pd.DataFrame, among: list[Any]) -> list[Any]:
 def _answers_among(frame: pd.DataFrame, among: list[Any]) -> list[Any]:
     """Return the columns of answers in words. Beside choices an answer is their key, and beside a text its label."""
     words = [name for name in called(names.WORD, among) if _mostly(_sample(frame[name]), _has_letters)]
-    texts = [name for name in among if is_usual_name(name) and name not in words and folded(name) != "prompt"]
+    texts = [name for name in among if is_usual_name(name) or is_called(names.STIMULUS, name)]
+    texts = [name for name in texts if name not in words and folded(name) != "prompt" and not _are_frames(frame[name])]
     if texts or _choices_among(frame, frame.columns):
         return []
     answers = [name for name in called(names.ANSWER, among) if not _is_one_of_many(name, frame.columns)]
-    return [name for name in answers if _mostly(_sample(frame[name]), _is_text)] or words
+    answers = [name for name in answers if _mostly(_sample(frame[name]), _is_text)]
+    return [name for name in answers if not re.match("gold|reference", folded(name))] or answers or words
+
+
+def _are_frames(column: pd.Series) -> bool:
+    """Whether most cells end with a blank, as in a cloze task."""
+    return _mostly(_sample(column), lambda cell: isinstance(cell, str) and before_blank(cell) is not None)
 
 
 def _rest_of_prompt(table: Table, roles: Roles, candidates: list[Any]) -> list[Any]:
@@ -220,23 +235,33 @@ def _context_columns(table: Table, roles: Roles, use: Use | None, key: Any) -> l
         return []
     unused = _unused(table, roles, key)
     found = [name for pattern in names.CONTEXTS for name in called(pattern, unused)]
+    has_frame = len(roles.column) == 1 and may_have_context(roles.column[0]) and not roles.grouped
+    frames = [name for name in unused if has_frame and name not in found and _are_frames(frame[name])]
+    found += frames
     if not (found or use == "choices") or are_conversations(frame, roles):
         return []
     if holds_ids(frame[roles.column[0]]):
         prompts = [name for name in found if holds_ids(frame[name]) and folded(name) != "input ids"]
         return prompts if are_answers(roles.column) else []
+    if found and (use == "choices" or are_answers(roles.column)):
+        _check_no_lists(table, roles, [*found, *(name for name in unused if folded(name) == "history")])
     found = [name for name in found if _holds_contexts(frame[name], name)]
     if use == "choices":
-        found = found or _stem_of_choices(table, roles, unused)
+        if all(len(str(cell).split()) == 1 and str(cell).islower() for name in found for cell in _sample(frame[name])):
+            found = _stem_of_choices(table, roles, [name for name in unused if name not in found], found) or found
     elif len(roles.column) > 1 and not are_answers(roles.column):
         found = [name for name in found if not _is_asked_afterwards(table, roles, name, use)]
     elif is_called(names.WORD, roles.column[0]) and not roles.grouped:
-        frames = called(names.FRAME, found)
-        found = [name for name in frames if not _mostly_in(frame, roles.column[0], name, _has_word)]
+        is_target = folded(roles.column[0]) == "target"  # which is also what data sets call an answer
+        frames = frames or called(names.FRAME, found)
+        kept = [name for name in frames if not _mostly_in(frame, roles.column[0], name, _has_word)]
+        found = found if is_target and not frames else kept
+    elif use == "prompts" and is_called(names.QUESTION, roles.column[0]):
+        found = [name for name in found if not is_called(names.QUESTION, name)]
     elif not are_answers(roles.column):
         return []
     found = [name for name in found if not all(_mostly_in(frame, name, text, _begins) for text in roles.column)]
-    kept: list[Any] = []  # a prompt may hold the question already
+    kept = []  # a prompt may hold the question already
     for name in sorted(found, key=lambda name: -frame[name].head(_SAMPLE).astype(str).str.len().sum()):
         if not any(_mostly_in(frame, name, longer, str.__contains__) for longer in kept):
             kept.append(name)
@@ -246,11 +271,31 @@ def _context_columns(table: Table, roles: Roles, use: Use | None, key: Any) -> l
 def _holds_contexts(column: pd.Series, name: Any) -> bool:
     """Whether it holds text, and not the numbers of the prompts, or a factor's levels such as "high" and "low"."""
     cells = _sample(column)
-    if not _mostly(cells, lambda cell: isinstance(cell, str) and not _IDENTIFIER.fullmatch(cell.strip())):
+    if folded(name) == "input":  # which may be a number to work on
+        return _mostly(cells, lambda cell: _is_text(cell) and not is_strings(cell))
+    if not _mostly(cells, _is_phrase if is_called(names.MAY_BE_NAME, name) else _is_no_identifier):
         return False
     are_short = all(len(str(cell).split()) <= 2 and not UNSPACED.search(str(cell)) for cell in cells)
     are_levels = are_short and 1 < len(set(map(str, cells))) <= len(cells) / 2
+    are_labels = all(re.fullmatch(r"[a-z]+(?:[ _-][a-z]+){0,2}", str(cell)) for cell in cells)
+    are_levels |= are_labels and 1 < len(set(cells)) < len(cells) and folded(name) == "context"
     return not (are_levels and is_called(names.MAY_BE_LABEL, name))
+
+
+def _is_no_identifier(cell: Any) -> bool:
+    return isinstance(cell, str) and not _IDENTIFIER.fullmatch(cell.strip())
+
+
+def _check_no_lists(table: Table, roles: Roles, contexts: list[Any]) -> None:
+    """Refuse to pass over passages or earlier turns that come as a list, since the answer rests on them."""
+    for name in () if roles.as_typed else contexts:
+        cells = _sample(table.frame[name])
+        if any(isinstance(cell, list | np.ndarray) and len(cell) and not isinstance(cell[0], Real) for cell in cells):
+            other = next((each for each in contexts if each != name), "COLUMN")
+            raise LogprobeError(
+                f"{name!r} of {table.name} holds lists, which could belong before the text. To show them to the model, "
+                f"join each into one string. To leave them out, name the context with context_column={other}."
+            )
 
 
 def _is_asked_afterwards(table: Table, roles: Roles, name: Any, use: Use | None) -> bool:
@@ -270,8 +315,8 @@ def _is_asked_afterwards(table: Table, roles: Roles, name: Any, use: Use | None)
     return True
 
 
-def _stem_of_choices(table: Table, roles: Roles, unused: list[Any]) -> list[Any]:
-    """Return the column that comes before the choices, where none has a context's usual name."""
+def _stem_of_choices(table: Table, roles: Roles, unused: list[Any], words: list[Any]) -> list[Any]:
+    """Return the column that comes before the choices, where those with a context's usual name hold only `words`."""
     frame = table.frame
     if roles.ending is not None or (len(roles.column) == 1 and not holds_strings(frame[roles.column[0]])):
         return []
@@ -280,13 +325,20 @@ def _stem_of_choices(table: Table, roles: Roles, unused: list[Any]) -> list[Any]
     blanked = [name for name in prose if _mostly(samples[name], lambda cell: bool(BLANK.search(str(cell))))]
     if len(stems := blanked or called(names.STEM, prose)) == 1:
         return stems
-    distinct = [name for name in prose if 2 * len(set(map(str, samples[name]))) > len(samples[name])]
-    if distinct and not roles.as_typed:
+    cues = [name for name, cells in samples.items() if _mostly(cells, _is_no_identifier) and not are_answers([name])]
+    cues = prose or [name for name in cues if not is_called(names.NAME, name)]
+    distinct = [name for name in cues if 2 * len(set(map(str, samples[name]))) > len(samples[name])]
+    distinct += [f"{name}.stem" for name, cells in samples.items() if cells and _has_stem(cells[0])]
+    if distinct and not (words or roles.as_typed):
         raise LogprobeError(
             f"The choices of {table.name} have no question, though {listed(distinct)} could hold one. To put it before "
             f'them, give context_column={distinct[0]}. To score the choices alone, give context="".'
         )
     return []
+
+
+def _has_stem(cell: Any) -> bool:
+    return isinstance(cell, dict) and "stem" in cell
 
 
 def _ending(table: Table, roles: Roles, key: Any) -> Any:
@@ -299,11 +351,13 @@ def _ending(table: Table, roles: Roles, key: Any) -> Any:
         return None
     unused = [name for name in _unused(table, roles, key) if _mostly(_sample(frame[name]), _has_letters)]
     are_named = called(names.BEGINNING, roles.column) == roles.column
-    if not are_named and _mostly(cells, lambda cell: bool(SENTENCE_END.search(str(cell).strip()))):
+    if not are_named and _mostly(cells, _ends_sentence):
         return None
     endings = called(names.ENDING, unused)
+    if not (endings or are_named):
+        endings = [name for name in called(names.WORD, unused) if _mostly(_sample(frame[name]), _ends_sentence)]
     if are_named and not endings:
-        endings = [name for name in unused if is_called(names.WORD, name) or folded(name).endswith(" word")]
+        endings = [name for name in unused if re.fullmatch(r"(?:.* )?(?:word|target|verb|noun)", folded(name))]
         endings = endings or [name for name in unused if _mostly(_sample(frame[name]), is_prose)]
     if len(endings) > 1:
         raise LogprobeError(
@@ -327,6 +381,10 @@ def _mostly_in(frame: pd.DataFrame, part: Any, whole: Any, holds: Callable[[str,
     rows = frame[[whole, part]].head(_SAMPLE).itertuples(index=False)
     pairs = [(a.strip(), b.strip()) for a, b in rows if isinstance(a, str) and isinstance(b, str) and b.strip()]
     return _mostly(pairs, lambda pair: holds(*pair))
+
+
+def _ends_sentence(cell: Any) -> bool:
+    return SENTENCE_END.search(str(cell).strip()) is not None
 
 
 def _begins(text: str, context: str) -> bool:

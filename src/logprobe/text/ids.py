@@ -30,7 +30,9 @@ def mask_column(columns: Iterable[Any], name: Any) -> Any:
     """Return the column that marks the padding in a column of ids, as attention_mask does in input_ids, or None."""
     stem = folded(name).removesuffix("ids").removesuffix("input ")
     masks = {folded(column): column for column in columns}
-    return masks.get(f"{stem}attention mask", masks.get(f"{stem}mask"))
+    likely = [f"{stem}attention mask", f"{stem}mask", folded(name).replace("input ids", "attention mask")]
+    likely += ["attention mask"] * (folded(name) in ("tokens", "token ids") and "input ids" not in masks)
+    return next((masks[each] for each in likely if each in masks and masks[each] != name), None)
 
 
 def ids_in(value: Any, place: str, mask: Any = None) -> Ints:

@@ -50,6 +50,11 @@ class Passages:
     def n_texts(self) -> int:
         return len(self.conversations or self.ids or self.texts)
 
+    @property
+    def has_context(self) -> bool:
+        """Whether the texts are given with contexts, though some or all may be empty."""
+        return any(each is not None for each in (self.leads, self.context_ids, self.conversations))
+
 
 def passages_of(
     given: object, context: object, joiner: str | None, as_typed: bool = False, use: Use = "texts"
@@ -97,6 +102,7 @@ def _check(passages: Passages, context: object, use: Use) -> None:
         checks.check_stimuli(checks.Stimuli(passages.texts, place, item, use == "pairs", context is not None))
     if use != "prompts":
         checks.check_blanks(passages.contexts or [], place)
+        checks.check_doubled_joins(passages.leads or [], passages.texts, place)
 
 
 def after_contexts(passages: Passages, contexts: list[list[str]], joiner: str | None) -> Passages:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logprobe.files.columns import folded
 from logprobe.files.table import Table
 from logprobe.ragged import Bools, Floats, Ints, changes
 from logprobe.text import names
@@ -23,8 +22,8 @@ def position_column(table: Table, roles: Roles) -> Any:
     text = text_of_each_row(table, roles)
     for name, numbers in position_columns(table, roles, np.arange(len(text))):
         steps = steps_within(text, numbers)
-        is_identifier = folded(name).endswith("id")  # which may be a word's number in a vocabulary
-        if len(steps) and (steps > 0).all() and (counts_by_ones(steps) or not is_identifier):
+        # An id may be a word's number in a vocabulary, and pos the number of its part of speech.
+        if len(steps) and (steps > 0).all() and (counts_by_ones(steps) or names.is_called(names.SURE_POSITION, name)):
             return name
     return None
 

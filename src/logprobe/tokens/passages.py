@@ -49,14 +49,26 @@ def tokenized(
 
 def check_markers(vocabulary: Vocabulary, passages: Passages, name: str, markers: bool | None) -> None:
     """Refuse text that the model's chat template seems to have rendered, unless the user has said how to read it."""
-    has_template = vocabulary.tokenizer.chat_template and vocabulary.takes_templates
-    if markers is None and has_template and not passages.as_typed and passages.conversations is None:
-        marked = _marked(vocabulary, passages)
-        if marked and (turn_markers := Template(vocabulary, name).turn_markers()):
-            leads = passages.leads or [""] * len(passages.texts)
-            check_rendered_chat(
-                {number: leads[number] + passages.texts[number] for number in marked}, turn_markers, name
-            )
+    is_open = markers is None and not passages.as_typed and passages.conversations is None
+    if is_open and vocabulary.tokenizer.chat_template and (marked := _marked(vocabulary, passages)):
+        leads = passages.leads or [""] * len(passages.texts)
+        typed = {number: leads[number] + passages.texts[number] for number in marked}
+        if vocabulary.turn_markers:
+            check_rendered_chat(typed, vocabulary.turn_markers, name)
+
+
+def start_of(vocabulary: Vocabulary, passages: Passages, markers: bool | None) -> tuple[int, ...]:
+    """Return the start tokens. Chats that come rendered start with their own first marker, as a conversation does."""
+    if (markers or passages.ids is not None) and not vocabulary.prefix and passages.conversations is None:
+        for marker in vocabulary.turn_markers[:1]:
+            number = vocabulary.tokenizer.convert_tokens_to_ids(marker)
+            if passages.ids is not None:
+                opens = [number in row[:1] for row in passages.context_ids or passages.ids]
+            else:
+                opens = [each.startswith(marker) for each in passages.leads or passages.texts]
+            if marker in vocabulary.marker_names and opens and all(opens):
+                return (number,)
+    return vocabulary.start_ids
 
 
 def without_last_space(vocabulary: Vocabulary, prompt: str) -> str:

@@ -6,18 +6,20 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from logprobe.errors import LogprobeError, first_line
 from logprobe.text.chat import Conversation
 from logprobe.text.messages import REASONING_KEYS, Message
 from logprobe.tokens.dates import with_fixed_date
 from logprobe.tokens.forms import FORMS, Form, in_parts
-from logprobe.tokens.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from logprobe.tokens.vocabulary import Vocabulary
 
 _STAND_IN = "\ue000{}\ue001"  # private-use characters, which no template writes
 _THINK, _THOUGHT = "<think>", "</think>"
-_NO_TURN_MARKER = re.compile(r"</?s>|</?think>|<[be]os>|<\|(?:endoftext|begin_of_text)\|>")
+_NO_TURN_MARKER = re.compile(r"</?s>|</?think>|<[be]os>|<\|(?:endoftext|startoftext|begin_of_text|end_of_text)\|>")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class _Refused(Exception):
 
 
 class Template:
-    def __init__(self, vocabulary: Vocabulary, name: str) -> None:
+    def __init__(self, vocabulary: "Vocabulary", name: str) -> None:
         tokenizer = vocabulary.tokenizer
         if not tokenizer.chat_template or not vocabulary.takes_templates:
             raise LogprobeError(

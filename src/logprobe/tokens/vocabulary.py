@@ -1,8 +1,10 @@
 """A tokenizer as the engine needs it: typed text stays text, nothing is cut or added, and the caller's is untouched."""
 
+import copy
 import hashlib
 import json
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,10 +19,13 @@ from logprobe.ragged import Bools, Ints
 from logprobe.tokens.chunks import in_chunks, is_exact_in_chunks
 from logprobe.tokens.octets import with_bytes_shown
 from logprobe.tokens.offsets import Piece, PythonTokenizer
+from logprobe.tokens.template import Template
 
 _TEXTS_AT_ONCE = 4096  # bounds the memory that the tokenizer's own result objects take
 _TRIAL = "The  Café's cafe\u0301 ﬁ Ａ, 12345.6!\n\n\t寿司 İs it? "
 _WORTH_CHUNKING = 20_000  # characters
+_SAMPLE = 200_000  # characters
+_SEPARATORS = ("<|endoftext|>", "<|end_of_text|>", "<s>", "</s>", "<bos>", "<eos>")  # between documents in training
 
 
 @dataclass(frozen=True)
@@ -101,15 +106,63 @@ class Vocabulary:
         """How the tokens read at the start of a text, where a tokenizer may have put a space of its own."""
         return str(self.tokenizer.decode(row.tolist()))
 
-    @property
+    @cached_property
     def start_ids(self) -> tuple[int, ...]:
-        """What a causal model sees before a text."""
-        return self.prefix or self.bos_else_eos
+        """What a causal model sees before a text: the tokenizer's own prefix, or else the separator of documents.
+
+        A chat model's BOS and EOS often mark turns, and after such a token it expects a role's name, not a text.
+        """
+        if self.prefix:
+            return self.prefix
+        candidates = [number for number in (self.bos_id, self.eos_id) if number is not None]
+        if candidates and self.turn_markers:
+            candidates += self.tokenizer.convert_tokens_to_ids(
+                [name for name in _SEPARATORS if name in self.marker_names]
+            )
+        names = self.tokenizer.convert_ids_to_tokens(candidates)
+        return tuple(number for number, name in zip(candidates, names, strict=True) if name not in self.turn_markers)[
+            :1
+        ]
+
+    def starting_with(self, start_ids: tuple[int, ...]) -> "Vocabulary":
+        """Return a copy under which a text has those start tokens."""
+        other = copy.copy(self)
+        other.start_ids = start_ids
+        return other
+
+    @cached_property
+    def turn_markers(self) -> list[str]:
+        """The tokens that the chat template writes around turns, if there is a template."""
+        has_template = self.tokenizer.chat_template and self.takes_templates
+        return Template(self, "the model").turn_markers() if has_template else []
 
     @property
     def bos_else_eos(self) -> tuple[int, ...]:
         declared = [number for number in (self.bos_id, self.eos_id) if number is not None]
         return tuple(declared[:1])
+
+    def share_lost(self, texts: list[str]) -> float:
+        """Return the share of the characters that the tokens don't spell, such as capitals that were made small.
+
+        It is measured on a sample of the texts, unless the tokenizer keeps all of a text that is hard to keep.
+        """
+        if self._keeps_everything:
+            return 0.0
+        step = sum(map(len, texts)) // _SAMPLE + 1
+        sample = [text[:_SAMPLE].strip() for text in texts[::step]]
+        return self._n_lost(sample) / max(sum(map(len, sample)), 1)
+
+    def _n_lost(self, texts: list[str]) -> int:
+        pieces = self.tokenize(texts)
+        spelled = self.decode(np.split(pieces.ids, np.cumsum(pieces.counts))[:-1])
+        pairs = zip(texts, spelled, strict=True)
+        return sum((Counter(text) - Counter(back)).total() for text, back in pairs if text != back)
+
+    @cached_property
+    def _keeps_everything(self) -> bool:
+        with suppress(Exception):  # one without an unknown token refuses what it can't spell
+            return not self._n_lost([_TRIAL.strip()])
+        return False
 
     @property
     def markers(self) -> list[Any]:
@@ -183,9 +236,9 @@ class Vocabulary:
 
     @cached_property
     def _with_markers(self) -> Tokenizer:
-        copy = _plain_copy(self.tokenizer.backend_tokenizer)
-        copy.encode_special_tokens = False
-        return copy
+        rules = _plain_copy(self.tokenizer.backend_tokenizer)
+        rules.encode_special_tokens = False
+        return rules
 
     @cached_property
     def _chunks_are_exact(self) -> bool:
@@ -245,7 +298,12 @@ class Vocabulary:
 
 def _state_of(tokenizer: Any) -> list[Any]:
     """What add_tokens, add_bos_token and the like change. It takes far less time than a new `Vocabulary`."""
-    state = [tokenizer.added_tokens_decoder, tokenizer.special_tokens_map, tokenizer.all_special_ids]
+    state = [
+        tokenizer.added_tokens_decoder,
+        tokenizer.special_tokens_map,
+        tokenizer.all_special_ids,
+        tokenizer.chat_template,
+    ]
     if not hasattr(tokenizer, "backend_tokenizer"):
         return [*state, tokenizer.build_inputs_with_special_tokens([])]
     rules = tokenizer.backend_tokenizer

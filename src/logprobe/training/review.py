@@ -38,9 +38,9 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
             switched off, or else a copy of the weights at the start.
         every: Steps between reviews. By default there is one at each evaluation. The start and the end always get one.
         tokenizer: By default the Trainer's `processing_class`, or else the one in the model's folder.
-        eos: Also score the end of each text or turn.
+        eos: Also score the end of each text or turn. By default in conversations.
         window: The most tokens that the model sees at once.
-        align: "end" lays the windows from a text's end, so that an answer keeps more of a long prompt.
+        align: "end" lays the windows from a text's end.
     """
 
     def __init__(
@@ -51,7 +51,7 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
         reference: Model | nn.Module | str | os.PathLike[str] | None = None,
         every: int | None = None,
         tokenizer: Any = None,
-        eos: bool = False,
+        eos: bool | None = None,
         window: int | None = None,
         align: str = "start",
     ) -> None:

@@ -25,8 +25,10 @@ class Frequency(Measure):
     def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
         texts = tables["texts"]
         tokens = tables["tokens"].dropna(subset="logprob")
-        if job.settings["eos"]:
-            tokens = tokens[tokens.text_id.duplicated(keep="last")]
+        if job.settings["eos"]:  # an end token, or the marker that ends a turn, is no word
+            vocabulary = job.backend.vocabulary
+            markers = (vocabulary.special_ids - {vocabulary.unknown_id}) | {vocabulary.eos_id}
+            tokens = tokens[~(tokens.token_id.isin(markers) & (tokens.start == tokens.end))]
         totals = np.bincount(tokens.text_id, self.unigrams.logprobs[tokens.token_id], len(texts))
         unigram = pd.Series(totals, dtype=float).where(totals < 0)
         tables["texts"] = texts.assign(

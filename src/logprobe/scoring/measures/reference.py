@@ -9,7 +9,7 @@ from logprobe.backends.protocol import Backend
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError
 from logprobe.plans.trees import common_packing
-from logprobe.scoring.in_step import are_kin, why_not_in_step
+from logprobe.scoring.in_step import are_kin, started_like, why_not_in_step
 from logprobe.scoring.job import Job, Measure, Summary, Tables, prepare
 from logprobe.scoring.measures.detection import scored
 from logprobe.scoring.objectives.kinds import sees_ahead
@@ -34,7 +34,12 @@ class _WithReference(Measure):
 
     def _its_job(self, job: Job, window: int | None) -> Job:
         options = replace(job.asked, window=window, entropy=False, rank=False, top_k=0, word_boundary=False)
-        own = prepare(self.reference, replace(job.passages, source=None), options, quiet=True)
+        own = prepare(
+            started_like(job.backend.vocabulary, self.reference),
+            replace(job.passages, source=None),
+            options,
+            quiet=True,
+        )
         if own.passages.texts != job.passages.texts:
             raise LogprobeError(
                 f"The chat template or tokenizer of {self.reference.name} writes the texts in other words. "
@@ -74,7 +79,7 @@ class Binoculars(_WithReference):
         other = self._its_job(job, min(job.objective.window, self.reference.context_length or job.objective.window))
         reason = why_not_in_step(job, other) if are_kin(job.backend, self.reference) else "it has other tokens."
         longest = np.diff(job.encoded.sequences).max(initial=0) + sum(map(len, job.objective.added))
-        if other.objective.window < min(job.objective.window, longest + job.objective.options.eos):
+        if other.objective.window < min(job.objective.window, longest + bool(job.objective.options.eos)):
             reason = reason or f"it takes fewer tokens at once. Use window={other.objective.window}."
         if reason:
             raise LogprobeError(

@@ -22,7 +22,7 @@ class Causal(Objective):
         refuse_options(backend, "masked", method=has_method, mask_probability=options.mask_probability is not None)
         start = backend.vocabulary.start_ids
         if options.bos and not start:
-            raise LogprobeError(f"The tokenizer of {backend.name} has no BOS or EOS to start with. Leave bos unset.")
+            raise LogprobeError(f"The tokenizer of {backend.name} has no token to start a text with. Leave bos unset.")
         if options.eos and backend.vocabulary.eos_id is None:
             raise LogprobeError(f"The tokenizer of {backend.name} has no end token to score. Leave eos off.")
         bos = bool(start) if options.bos is None else bool(options.bos)
@@ -34,10 +34,11 @@ class Causal(Objective):
         return self.backend.vocabulary.start_ids if self.options.bos else ()
 
     def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
-        return self.plan_ids(encoded.ids, encoded.sequences, chosen)
+        return self.plan_ids(encoded.ids, encoded.sequences, chosen, encoded.own)
 
-    def plan_ids(self, ids: Ints, bounds: Ints, chosen: Bools) -> Plan:
-        windows: dict[str, Any] = {"window": self.window, "stride": self.stride, "start": self.start}
+    def plan_ids(self, ids: Ints, bounds: Ints, chosen: Bools, own: Bools | None = None) -> Plan:
+        """The tokens that are not `own` are context."""
+        windows: dict[str, Any] = {"window": self.window, "stride": self.stride, "start": self.start, "own": own}
         return plan_causal(ids, bounds, chosen, self.packing, **windows, from_end=self.options.align == "end")
 
     @property
@@ -50,6 +51,6 @@ class Causal(Objective):
 
     def settings(self) -> dict[str, Any]:
         vocabulary = self.backend.vocabulary
-        if self.start != vocabulary.bos_else_eos:
-            return self._start(self.start, "tokenizer")
-        return self._start(self.start, "eos" if vocabulary.bos_id is None else "bos")
+        if self.start == vocabulary.bos_else_eos:
+            return self._start(self.start, "eos" if vocabulary.bos_id is None else "bos")
+        return self._start(self.start, "tokenizer" if self.start == vocabulary.prefix else "vocabulary")

@@ -63,7 +63,7 @@ class Objective(ABC):
         options = self.options
         vocabulary = self.backend.vocabulary
         return tokenized(
-            vocabulary, passages, self.backend.name, end_of_turn=options.eos, markers=bool(options.markers)
+            vocabulary, passages, self.backend.name, end_of_turn=bool(options.eos), markers=bool(options.markers)
         )
 
     def with_words(self, encoded: Encoded, characters: Characters, parts: Spans | None) -> tuple[Encoded, Settings]:

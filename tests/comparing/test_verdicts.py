@@ -1,0 +1,77 @@
+"""A verdict is about the models: not about their tokenizers, their first tokens, or copies of a text."""
+
+import numpy as np
+import pytest
+import tiny
+from tiny import STORY
+from tokenizers import normalizers
+
+import logprobe as lp
+
+TEXTS = [f"The {STORY[i : i + 60]}" for i in range(12)]
+LIMIT = {"delta_bits_per_byte": 0.001}
+
+
+def lower_casing(model):
+    tokenizer = tiny.causal_tokenizer()
+    tokenizer.backend_tokenizer.normalizer = normalizers.Lowercase()
+    return lp.load(model.module, tokenizer=tokenizer, name="lower")
+
+
+@pytest.mark.filterwarnings("ignore:.*gets no KL")
+def test_a_tokenizer_that_changes_the_text_wins_nothing(causal, tmp_path):
+    texts = [text.upper() for text in TEXTS]
+    lower = lower_casing(causal)
+    lp.score(lower, texts).save(tmp_path / "run")
+    for models in ([causal, lower], [lower, causal], [causal, lp.open(tmp_path / "run")]):
+        comparison = lp.compare(models, texts, group=["a"] * 12)
+        assert comparison.models.set_index("model").bits_per_byte.idxmin() == "lower"
+        assert comparison.models.verdict[1] == comparison.groups.verdict[0] == "not comparable"
+        assert comparison.summary["best"] != "lower"
+        with pytest.raises(lp.LogprobeError, match="lower has an advantage: its tokenizer drops or changes"):
+            lp.compare(models, texts, limits=LIMIT)
+
+
+def test_models_that_lose_the_same_or_nothing_are_compared(causal):
+    assert lp.compare([lower_casing(causal), lower_casing(causal)], TEXTS, limits=LIMIT).passed
+    assert lp.compare([causal, lower_casing(causal)], [text.lower() for text in TEXTS], limits=LIMIT).passed
+
+
+def test_tokens_without_a_value_are_no_way_to_pass(causal):
+    first, other = lp.score(causal, TEXTS), lp.score(causal, TEXTS)
+    other.tokens.loc[5, ["logprob", "surprisal_bits"]] = np.nan
+    assert lp.compare([first, other]).models.verdict[1] == "not comparable"
+    with pytest.raises(lp.LogprobeError, match="gave no value"):
+        lp.compare([first, other], limits=LIMIT)
+
+
+def test_first_tokens_alone_decide_no_verdict_and_fail_no_limit(causal):
+    first, other = lp.score(causal, TEXTS), lp.score(causal, TEXTS)
+    other.tokens.loc[other.tokens.start == 0, "surprisal_bits"] += 1
+    comparison = lp.compare([first, other], limits=LIMIT, group=["a"] * 12)
+    assert comparison.models.delta_bits_per_byte[1] == pytest.approx(12 / first.summary["n_bytes"])
+    assert comparison.models.verdict[1] == comparison.groups.verdict[0] == "no clear difference"
+    assert comparison.passed
+    other.tokens["surprisal_bits"] += 1
+    assert not lp.compare([first, other], limits=LIMIT).passed
+
+
+def test_a_group_of_unscored_tokens_fails_no_limit(causal):
+    assert lp.compare([causal, causal], [*TEXTS, "a"], group=["long"] * 12 + ["short"], bos=False, limits=LIMIT).passed
+
+
+def test_copies_of_a_text_narrow_no_interval(causal):
+    other = lp.load(tiny.module("gpt2", noise=0.2), tokenizer=causal.tokenizer)
+    figures = ["delta_bits_per_byte", "ci_low", "ci_high"]
+    once, copies = (lp.compare([causal, other], TEXTS * n).models.loc[1, figures].tolist() for n in (1, 40))
+    assert copies == pytest.approx(once, abs=1e-5)
+
+
+def test_a_chat_model_that_never_stops_is_worse():
+    template = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
+    base, endless = tiny.module("phi"), tiny.module("phi")
+    endless.lm_head.bias.data[2] -= 30
+    models = [lp.load(each, tokenizer=tiny.causal_tokenizer(chat_template=template)) for each in (base, endless)]
+    chats = [[{"role": "user", "content": "Go on."}, {"role": "assistant", "content": text}] for text in TEXTS]
+    assert lp.compare(models, chats).models.verdict[1] == "worse"
+    assert lp.compare(models, chats, eos=False).models.verdict[1] != "worse"
