@@ -56,6 +56,13 @@ def test_a_text_that_is_cut_short_does_not_win_for_that(distilgpt2, masked):
     assert not lp.pairs(masked, ["the dog left"], ["the dog"]).settings["eos"]
 
 
+@pytest.mark.filterwarnings("ignore:.*has no token for")
+def test_an_unknown_token_decides_nothing(masked):
+    result = lp.pairs(masked, ["the dog left", "the 寿 left"], ["the 寿 left", "the 寿 at"])
+    assert result.table.correct.isna().tolist() == [True, False]
+    assert lp.choose(masked, [["dog", "寿"], ["dog", "sea"]], context=["the"] * 2).summary["n_unscored"] == 1
+
+
 def test_lists_of_different_lengths(causal):
     with pytest.raises(lp.LogprobeError, match="2 good texts but 1 bad"):
         lp.pairs(causal, ["a", "b"], ["c"])

@@ -135,7 +135,9 @@ def test_reasoning_that_the_template_keeps_in_the_last_turn_alone(chat, thinking
     forced = chat(template("{{ m.content.split('</think>')[-1] }}", opening="<think>\n"))
     turn = lp.score(forced, [ASK, thinking]).turns.iloc[0]
     assert "".join(turn.text.split()) == "thesea</think>arehere"
-    assert turn.logprob == pytest.approx(after(forced, "<s>user\nThe keys</s>\n<s>assistant\n<think>\n", turn.text))
+    assert turn.logprob == pytest.approx(
+        after(forced, "<s>user\nThe keys</s>\n<s>assistant\n<think>\n", turn.text + "</s>")
+    )
 
 
 @pytest.mark.parametrize(

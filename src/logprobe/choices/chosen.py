@@ -77,6 +77,7 @@ def among_choices(
         f"_{name}": criteria[name] for name in ("norm", "pmi", "first_pass") if name in criteria
     }
     is_whole = scored.logprob.notna().groupby(question).transform("all")
+    is_whole &= scored.n_unknown.groupby(question).transform("nunique") == 1  # an unknown token makes a choice too good
     outcome = pd.DataFrame({"n_choices": np.diff(asked.bounds)})
     credits = {}
     for ending, values in ways.items():
@@ -110,7 +111,7 @@ def among_choices(
 
 
 def last_words(asked: Questions, scored: pd.DataFrame, keys: pd.DataFrame, settings: dict[str, Any]) -> Choices:
-    correct = scored.is_likeliest.astype("boolean").mask(scored.logprob.isna())
+    correct = scored.is_likeliest.astype("boolean").mask(scored.logprob.isna() | (scored.n_unknown > 0))
     outcome = pd.DataFrame({"word": asked.texts, "n_tokens": scored.n_tokens, "logprob": scored.logprob})
     outcome["correct"] = correct
     summary, groups = by_group(outcome.assign(credit=correct.astype(float), item=_items(asked)), keys, _figures)

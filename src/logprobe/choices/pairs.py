@@ -138,6 +138,8 @@ def pairs(
         for i, side in enumerate(("good", "bad"))
     }
     difference = pd.Series(sides[f"{criterion}_good"]) - sides[f"{criterion}_bad"]
+    for run in (scores, *others):  # the side with more unknown tokens would be judged as an easier text
+        difference = difference.mask(np.subtract(*run.texts.n_unknown.to_numpy().reshape(-1, 2).T) != 0)
     correct = (difference > TIE).astype("boolean").mask(difference.isna())
     tie = (difference.abs() <= TIE).astype("boolean").mask(difference.isna())
     outcome = pd.DataFrame({"difference": difference, "correct": correct, "tie": tie})
@@ -204,7 +206,7 @@ def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[
     correct = summary["n_correct"]
     ties = summary["n_ties"]
     wrong = summary["n_pairs"] - correct - ties
-    unscored = f", {summary['n_unscored']:,} left out for a text without a score" if summary["n_unscored"] else ""
+    unscored = f", {summary['n_unscored']:,} left out for a text without a true score" if summary["n_unscored"] else ""
     by = "" if settings["criterion"] == "logprob" else f", by {settings['criterion']}"
     by += ", with the end of each text" if settings["eos"] else ""
     accuracy = number(None)

@@ -104,7 +104,7 @@ def scored_after(
             passages = after_leads([texts[i] for i in numbers], [leads[i] for i in numbers])
             scores = prepare(backend, passages, own, quiet).score(progress=progress)
             totals = scores.texts.logprob.mask(has_gaps(scores.texts, scores.tokens))
-            table = scores.texts[["n_tokens"]].assign(logprob=totals)
+            table = scores.texts[["n_tokens", "n_unknown"]].assign(logprob=totals)
             if options.rank:
                 table["is_likeliest"] = scores.tokens.groupby("text_id")["rank"].max() == 1
             parts.append(table.set_axis(numbers))
