@@ -9,6 +9,7 @@ import pandas as pd
 from logprobe.display import report
 from logprobe.display.charts import saved_figure
 from logprobe.display.figures import number
+from logprobe.display.paths import short_name
 from logprobe.errors import LogprobeError
 from logprobe.files.writing.atomic import write_text
 from logprobe.scores.conditions import is_pseudo
@@ -92,7 +93,7 @@ class HeadBias:
             ]
             for way, own in extremes[extremes.bias == row.bias].groupby("direction"):
                 parts.append(report.tokens(f"It {way} most:", own.token))
-        write_text(path, report.report(f"Word frequency in the head of {self.settings['model']}", parts))
+        write_text(path, report.report(f"Word frequency in the head of {short_name(self.settings['model'])}", parts))
 
     def _figure(self, names: list[str]) -> "Figure":
         from logprobe.bias import plots

@@ -1,6 +1,6 @@
 """The result of `logprobe.compare`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from logprobe.comparing.tables import Divergence
 from logprobe.display.charts import saved_figure
 from logprobe.display.page import framed
 from logprobe.display.palette import Look
+from logprobe.display.paths import file_names, short_names, with_short_files, without_paths
 from logprobe.files.writing.atomic import write_text
 from logprobe.scores.conditions import perplexity_name, run_names
+from logprobe.scores.ends import with_ends_apart
 from logprobe.scores.groups import labels_among, users_columns
 from logprobe.scores.listing import Differences
-from logprobe.scores.page import Rivals, saved_page
+from logprobe.scores.page import Rivals, saved_page, with_short_names
 from logprobe.scores.scores import NOTEBOOK_TOKENS, AnyPath, Scores, tables_of
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ class Comparison:
     Attributes:
         models: A row for each model, in the order given. docs/comparing.md lists the columns.
         texts: A row for each later model and text.
-        words: A row for each later model and word.
+        words: A row for each later model and word, and for each end marker that was scored.
         tokens: A row for each token of each later model that shares the first one's vocabulary.
         summary: A `sentence` that says what it shows, the `best` model, what was `resampled`, the `limits`, and their
             `breaches` in words.
@@ -70,12 +72,25 @@ class Comparison:
         """The differences with their intervals, and the spread of KL. `path` may end in png, svg or pdf."""
         from logprobe.comparing import plots
 
-        kl = {str(name): own.kl.dropna().to_numpy() for name, own in self.tokens.groupby("model")}
-        return saved_figure(plots.differences(self.models, kl), path)
+        shown = self._without_paths()
+        kl = {str(name): own.kl.dropna().to_numpy() for name, own in shown.tokens.groupby("model")}
+        return saved_figure(plots.differences(shown.models, kl), path)
 
     def to_html(self, path: AnyPath) -> None:
         """Write the report, and the texts coloured by difference, as one file that works offline."""
-        write_text(path, self._page())
+        write_text(path, self._without_paths()._page())
+
+    def _without_paths(self) -> "Comparison":
+        """Return the comparison with short names for its models and files, to be passed on."""
+        models = with_short_names(self.models)
+        names = dict(zip(self.models.model, models.model, strict=True))
+        texts, words, tokens, groups = (
+            table.assign(model=table.model.map(names)) for table in (self.texts, self.words, self.tokens, self.groups)
+        )
+        short = file_names(groups) | short_names(names)
+        summary = self.summary | {"breaches": [without_paths(each, short) for each in self.summary["breaches"]]}
+        groups = with_short_files(groups)
+        return replace(self, models=models, texts=texts, words=words, tokens=tokens, groups=groups, summary=summary)
 
     def _page(self, most_tokens: int | None = None) -> str:
         first = self.scores[0]
@@ -86,8 +101,9 @@ class Comparison:
             "verdicts": verdict_lines(self.models, self.summary),
             "tables": [{"title": title} | table.astype(str).to_dict("split", index=False) for title, table in shown],
         }
-        rivals = Rivals(self.models, [each.words for each in self.scores[1:]], self._differences(), review)
-        return saved_page(tables_of(first), first.summary, settings, Look(), most_tokens, rivals)
+        own, *others = (with_ends_apart(tables_of(each), each.settings) for each in self.scores)
+        rivals = Rivals(self.models, [each["words"] for each in others], self._differences(), review)
+        return saved_page(own, first.summary, settings, Look(), most_tokens, rivals)
 
     def _differences(self) -> Differences:
         first, *later = self.models.model
@@ -104,10 +120,10 @@ class Comparison:
         return Differences(pd.DataFrame(changes | costs), words.delta_bits.mask(words.straddles), first)
 
     def _repr_html_(self) -> str:
-        return framed(self._page(NOTEBOOK_TOKENS))
+        return framed(self._without_paths()._page(NOTEBOOK_TOKENS))
 
     def __repr__(self) -> str:
-        return f"Comparison({self.summary['sentence']})"
+        return f"Comparison({without_paths(self.summary['sentence'], short_names(self.models.model))})"
 
 
 def compared(
@@ -152,7 +168,8 @@ def compared(
     }
     per_text = by_text(stretches, len(first.texts))
     texts = stacked({i: tables.text_rows(first.texts, per_text[:, 0], per_text[:, i]) for i in later})
-    words = stacked({i: tables.word_rows(first.words, scores[i].words) for i in later})
+    own_words = [with_ends_apart(tables_of(each), each.settings)["words"] for each in scores]
+    words = stacked({i: tables.word_rows(own_words[0], own_words[i]) for i in later})
     users, short = _users_columns(scores, keys)
     return Comparison(
         models,

@@ -26,10 +26,12 @@ def text_rows(texts: pd.DataFrame, first: Floats, other: Floats) -> pd.DataFrame
 
 
 def word_rows(first: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
-    """A corpus run has no words."""
-    first = first[: len(other)]
+    """The tables have their end markers apart. Words get their own numbers back, and a marker gets -1."""
+    first = first[: len(other)]  # a corpus run has no words
     other = other[: len(first)]
+    is_end = first.start == first.end
     return first[["text_id", "word_index", "word", "start", "end"]].assign(
+        word_index=(first.word_index - is_end.groupby(first.text_id).cumsum()).mask(is_end, -1),
         straddles=first.straddles | other.straddles,
         surprisal_bits_first=first.surprisal_bits,
         surprisal_bits=other.surprisal_bits,

@@ -1,6 +1,7 @@
 """Reports: one HTML file of sentences, tables, plots and coloured text, with no script and nothing to fetch.
 
-Every function here escapes what it is given, and only their results can be put in a report.
+Every function here escapes what it is given, and only their results can be put in a report. Titles, sentences,
+captions and facts lose the folders of any absolute path. Tables, tokens and coloured text stay exact.
 """
 
 import base64
@@ -16,6 +17,7 @@ import pandas as pd
 
 from logprobe.display.figures import number
 from logprobe.display.palette import INK, colour
+from logprobe.display.paths import without_paths
 from logprobe.display.terminal import harmless
 
 if TYPE_CHECKING:
@@ -36,31 +38,31 @@ def report(title: str, parts: Iterable[Part]) -> str:
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; """
         'img-src data:">\n<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f'<title>{_text(title)}</title>\n<link rel="icon" href="data:,">\n<style>{style}</style>\n</head>\n'
-        f"<body>\n<h1>{_text(title)}</h1>\n" + "\n".join(part.markup for part in parts) + "\n</body>\n</html>\n"
+        f'<title>{_prose(title)}</title>\n<link rel="icon" href="data:,">\n<style>{style}</style>\n</head>\n'
+        f"<body>\n<h1>{_prose(title)}</h1>\n" + "\n".join(part.markup for part in parts) + "\n</body>\n</html>\n"
     )
 
 
 def heading(text: str, level: int = 2) -> Part:
-    return Part(f"<h{level:d}>{_text(text)}</h{level:d}>")
+    return Part(f"<h{level:d}>{_prose(text)}</h{level:d}>")
 
 
 def paragraph(text: str) -> Part:
-    return Part(f"<p>{_text(text)}</p>")
+    return Part(f"<p>{_prose(text)}</p>")
 
 
 def verdict(headline: str, sentence: str = "", tone: Literal["good", "bad", "plain"] = "plain") -> Part:
     """The finding, set off from the rest."""
-    return Part(f'<p class="verdict {_text(tone)}"><strong>{_text(headline)}</strong> {_text(sentence)}</p>')
+    return Part(f'<p class="verdict {_text(tone)}"><strong>{_prose(headline)}</strong> {_prose(sentence)}</p>')
 
 
 def caption(text: str) -> Part:
     """A small line about the part that follows it, such as where a sample came from."""
-    return Part(f'<p class="caption">{_text(text)}</p>')
+    return Part(f'<p class="caption">{_prose(text)}</p>')
 
 
 def facts(lines: Iterable[tuple[str, str]]) -> Part:
-    entries = [f"<dt>{_text(label)}</dt><dd>{_text(value)}</dd>" for label, value in lines]
+    entries = [f"<dt>{_text(label)}</dt><dd>{_prose(value)}</dd>" for label, value in lines]
     return Part(f"<dl>{''.join(entries)}</dl>")
 
 
@@ -97,7 +99,7 @@ def picture(figure: "Figure", description: str) -> Part:
         return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
     least_pixels = round(figure.get_figwidth() * 85)  # of 96 an inch
-    wide = f'<img alt="{_text(description)}" src="{address()}">'
+    wide = f'<img alt="{_prose(description)}" src="{address()}">'
     drawing.stack_panels(figure)
     narrow = f'<source media="(max-width: {least_pixels}px)" srcset="{address()}">'
     return Part(f"<p><picture>{narrow}{wide}</picture></p>")
@@ -124,6 +126,10 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return number(value)
     return f"{value:,}" if type(value) is int else _text(str(value))
+
+
+def _prose(text: str) -> str:
+    return _text(without_paths(text))
 
 
 def _text(text: str) -> str:

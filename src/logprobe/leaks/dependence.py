@@ -6,6 +6,7 @@ import numpy as np
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from logprobe.display.paths import short_name
 from logprobe.ragged import Bools, Floats
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def plot(dependence: Floats, title: str) -> "Figure":
     edges = -0.5, len(dependence) - 0.5
     axes.plot(edges, edges, color="gray", linestyle=":", linewidth=0.8)
     axes.set(xlim=edges, ylim=edges[::-1], aspect="equal", xlabel="Input position", ylabel="Output position")
-    axes.set_title(short(title, 44))
+    axes.set_title(short(short_name(title), 44))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
     for scale in figure.axes[1:]:  # their labels would be formulas

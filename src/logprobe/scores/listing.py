@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logprobe.display.paths import with_short_files
 from logprobe.files.writing.values import cells
 from logprobe.ragged import changes
 from logprobe.scores.conditions import perplexity_name
@@ -98,7 +99,7 @@ def _users(scores: Scores, taken: set[Any]) -> pd.DataFrame:
     roles = scores.settings.get("input") or {}
     users = users_columns(scores).rename(columns=str)
     users = users.drop(columns=list(map(str, roles.get("column", []))), errors="ignore")
-    users = users.loc[:, ~users.columns.duplicated()]
+    users = with_short_files(users.loc[:, ~users.columns.duplicated()])
     contexts = tables_of(scores).get("contexts")
     if contexts is not None and not roles.get("context_column") and "context" not in users:
         users["context"] = contexts.groupby("text_id").context.sum()

@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 from logprobe.display.packing import packed_json, packed_numbers
 from logprobe.display.page import page
 from logprobe.display.palette import Look
+from logprobe.display.paths import short_name, short_names, without_paths
 from logprobe.errors import warn
 from logprobe.files.writing.values import finite, plain_values
 from logprobe.ragged import bounds_of
+from logprobe.scores.ends import as_shown
 
 if TYPE_CHECKING:
     from logprobe.scores.listing import Differences
@@ -51,6 +53,7 @@ def page_data(tables: Tables, summary: dict[str, Any] | None, settings: dict[str
 
 def heading_data(summary: dict[str, Any] | None, settings: dict[str, Any], texts: pd.DataFrame) -> dict[str, Any]:
     shown = {key: settings.get(key) for key in _SETTINGS} | {"bias_scale": settings.get("bias_scale", 1.0)}
+    shown["model"] = short_name(settings["model"])
     facts = {"n_unknown": int(texts.n_unknown.sum()), "corrected": bool(settings.get("word_boundary"))}
     return facts | {"summary": finite(summary), "settings": shown}
 
@@ -71,8 +74,15 @@ def score_columns(table: pd.DataFrame) -> dict[str, list[Any]]:
 
 def versus_figures(models: pd.DataFrame, i: int) -> dict[str, Any]:
     """Model i of a comparison, beside the `first`."""
+    models = with_short_names(models)
     first = finite(models[_FIGURES].to_dict("records")[0])
     return dict(finite(models[_FIGURES + _VERDICT].to_dict("records")[i]), first=first)
+
+
+def with_short_names(models: pd.DataFrame) -> pd.DataFrame:
+    """Return a comparison's table of models with no absolute path in its names and sentences."""
+    short = short_names(models.model)
+    return models.assign(**{key: [without_paths(cell, short) for cell in models[key]] for key in ("model", "sentence")})
 
 
 def saved_page(
@@ -92,6 +102,8 @@ def saved_page(
         )
     elif most_tokens is None and n_tokens > _MANY_TOKENS:
         warn(f"A page of {n_tokens:,} tokens is large, and may be too much for a browser. Tables have no such limit.")
+    if rivals is None:
+        tables = as_shown(tables, settings)
     data = held_data(tables, summary, settings, most_tokens or MOST_TOKENS, rivals)
     return page({"data": data, "options": saved_options(settings, look)})
 

@@ -11,6 +11,7 @@ from logprobe.checks import one_of
 from logprobe.display.charts import saved_figure
 from logprobe.display.page import framed
 from logprobe.display.palette import Look
+from logprobe.display.paths import short_name
 from logprobe.errors import LogprobeError
 from logprobe.files.columns import Names
 from logprobe.files.writing import export
@@ -196,7 +197,7 @@ class Scores:
         return framed(page_of_scores(self, Look(), NOTEBOOK_TOKENS))
 
     def __repr__(self) -> str:
-        lines = summary_lines(self.summary, self.settings)
+        lines = summary_lines(self.summary, self.settings | {"model": short_name(self.settings["model"])})
         return "\n".join(["Scores", *(f"  {label:<20}{value}" for label, value in lines)])
 
 

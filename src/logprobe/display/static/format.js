@@ -44,7 +44,7 @@ function percent(logprob) {
 }
 
 /** A token by itself, with the whitespace that tells it from its neighbours made visible. */
-const visible = (token) => token.replaceAll(" ", "·").replace(/\r?\n/g, "↵").replaceAll("\t", "⇥") || "end of text";
+const visible = (token) => token.replaceAll(" ", "·").replace(/\r?\n/g, "↵").replaceAll("\t", "⇥");
 
 /** Each way to colour: a cell's place on the scale from 0 to 1, and the legend's labels at even steps. */
 const METRICS = {

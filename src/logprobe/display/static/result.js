@@ -1,4 +1,5 @@
 // Scores as the page holds them. A cell is what gets one colour: a token, the byte pieces of a character, or a word.
+// Among words, an end marker is a cell of its own, of no width.
 // Its `lead` is the token whose alternatives and entropy are the cell's own.
 
 const LETTER = /[\p{L}\p{N}]/u;
@@ -63,9 +64,20 @@ class Result {
     return null;
   }
 
+  /** A cell's text as it is shown by itself. An end marker has none. */
+  name(typed) {
+    return visible(typed) || (this.data.settings.chat ? "end of turn" : "end of text");
+  }
+
   /** An alternative as it is shown. */
   label(token) {
-    return this.data.markers?.[token] === true ? "end of text" : visible(token);
+    return this.data.markers?.[token] === true ? "end of text" : this.name(token);
+  }
+
+  isEnd(cell) {
+    const { start, end } = this.data.words;
+    const word = this.tokens.word[cell.first];
+    return word >= 0 && start[word] === end[word];
   }
 
   isWritten(cell) {

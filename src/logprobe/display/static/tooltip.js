@@ -5,7 +5,7 @@ function describe(view, index, { pending, choose, analyze }) {
   const { result, shows } = view;
   const cell = view.cells[index];
   const typed = result.slice(cell.start, cell.end);
-  const title = element("h3", {}, element("bdi", {}, visible(typed)));
+  const title = element("h3", {}, element("bdi", {}, result.name(typed)));
   const line = (text, className = "") => element("p", { className }, text);
   const measured = result.measure(cell, shows);
   if (!measured) {
@@ -23,12 +23,12 @@ function describe(view, index, { pending, choose, analyze }) {
     line(`Probability: ${percent(measured.logprob)}`),
     line(`${measured.isCorrected ? "Corrected surprisal" : "Surprisal"}: ${number(measured.bits, 2)} bits${pieces > 1 ? ` in ${pieces} tokens` : ""}`),
   ];
-  if (cell.lead > cell.first) {
+  if (cell.lead > cell.first && result.tokens.end[cell.lead - 1] > result.tokens.start[cell.first]) {
     const before = result.slice(result.tokens.start[cell.first], result.tokens.end[cell.lead - 1]);
     parts.push(line(`That includes the ${excerpt(visible(before), 12)} before it.`, "muted"));
   }
   if (result.difference(cell) !== null) {
-    parts.push(line(`${result.rival.model}: ${number(result.rivalBits(cell), 2)} bits for the word (${signed(result.difference(cell))})`));
+    parts.push(line(`${result.rival.model}: ${number(result.rivalBits(cell), 2)} bits for ${result.isEnd(cell) ? "it" : "the word"} (${signed(result.difference(cell))})`));
   }
   if (measured.rank !== null) parts.push(line(`Rank: ${count(measured.rank)}${pieces > 1 ? " (its worst token)" : ""}`));
   if (measured.entropy !== null) parts.push(line(`Entropy: ${number(measured.entropy, 2)} bits`));

@@ -2,7 +2,7 @@
 
 const HOVER_PATIENCE_MS = 300; // the pointer may cross other cells, or none, on its way to the tooltip
 const HOVER_REST_MS = 90;
-const KEPT_CONTROLS = ["metric", "unit", "rival", "compare", "compared"]; // in a downloaded page
+const KEPT_CONTROLS = ["metric", "unit", "compare", "compared"]; // in a downloaded page
 const MOST_PANELS = 4;
 
 class Viewer {
@@ -311,7 +311,10 @@ class Viewer {
     return {
       ...{ palettes, gray, baseline_perplexity, picked: [...this.picked], all: this.all },
       palette: $("safe").checked ? "colorblind" : "classic",
-      controls: Object.fromEntries(KEPT_CONTROLS.map((id) => [id, { value: $(id).value, checked: $(id).checked }])),
+      controls: {
+        ...Object.fromEntries(KEPT_CONTROLS.map((id) => [id, { value: $(id).value, checked: $(id).checked }])),
+        rival: { selectedIndex: $("rival").selectedIndex }, // its value may be a path
+      },
       mask_probability: this.probability,
       mask_probability_range: [Math.min(range[0], most), most],
     };
