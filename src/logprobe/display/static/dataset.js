@@ -25,8 +25,11 @@ class DataSet {
 
   filterFor({ name, numeric, choices }) {
     const properties = { ariaLabel: `Filter ${name}`, oninput: () => this.update() };
-    if (choices) return element("select", properties, new Option("all", ""), ...choices.map((choice) => new Option(choice, choice)));
-    return element("input", { ...properties, size: 1, placeholder: numeric ? ">0 <9" : "contains" });
+    const filter = choices
+      ? element("select", properties, new Option("all", ""), ...choices.map((choice) => new Option(choice, choice)))
+      : element("input", { ...properties, size: 1, placeholder: numeric ? ">0 <9" : "contains" });
+    filter.setAttribute("autocomplete", "off");
+    return filter;
   }
 
   buttonFor({ title, text_id: id, row, word, word_index: index }) {
@@ -123,8 +126,9 @@ class DataSet {
   /** Show a text in colour, and perhaps one of its words. */
   async open(id, word, { quietly = false } = {}) {
     this.chosen = id;
-    const [data, [cells]] = await Promise.all([this.source.text(id), this.source.rows([id])]);
-    if (id !== this.chosen) return;
+    const fetched = await Promise.all([this.source.text(id), this.source.rows([id])]).catch((error) => showError(error.message));
+    if (!fetched || id !== this.chosen) return;
+    const [data, [cells]] = fetched;
     for (const row of $("texts").tBodies[0].rows) row.classList.toggle("chosen", Number(row.dataset.id) === id);
     const names = this.columns.flatMap(({ name, own }, i) => (own || name === "column" ? [`${name}: ${this.format(cells[i], i)}`] : []));
     $("place").replaceChildren(`Row ${count(cells[0])}`, ...names.slice(0, 6).map((name) => element("bdi", {}, name)));

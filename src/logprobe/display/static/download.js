@@ -50,7 +50,9 @@ function csvColumns(result, id, shows, { baseline_perplexity: baseline }) {
     const cell = result.cellAt("word", i);
     return cell?.first === i ? value(cell) : null;
   };
-  const { rival } = result;
+  const { rival, data: { words } } = result;
+  let nWords = 0;
+  const wordIndex = words.start.map((at, i) => (at === words.end[i] ? -1 : nWords++)); // an end marker is no word
   return {
     text_id: () => id,
     token: (i) => result.slice(start[i], end[i]),
@@ -65,7 +67,7 @@ function csvColumns(result, id, shows, { baseline_perplexity: baseline }) {
     entropy_bits: scored((i) => entropy_bits?.[i]),
     piece: (i) => i - result.cellAt("token", i).first + 1,
     n_pieces: (i) => result.cellAt("token", i).stop - result.cellAt("token", i).first,
-    word_index: (i) => Math.max(-1, word[i]),
+    word_index: (i) => wordIndex[word[i]] ?? -1,
     [result.corrected ? "word_surprisal_corrected_bits" : "word_surprisal_bits"]: ofWord((cell) => result.measure(cell, shows)?.bits),
     ...(rival && {
       model: () => rival.first.model,
@@ -78,6 +80,19 @@ function csvColumns(result, id, shows, { baseline_perplexity: baseline }) {
 
 function csvCell(value) {
   if (typeof value !== "string") return value ?? "";
-  const isFormula = $("guard").checked && /^(\s*[=+@-]|[\t\r])/.test(value);
-  return `"${isFormula ? "'" : ""}${value.replaceAll('"', '""')}"`;
+  return `"${wouldCall(value) ? "'" : ""}${value.replaceAll('"', '""')}"`;
+}
+
+/** Whether a spreadsheet would call a function or a program for the cell. files/writing/formula_cells.py has the same rule. */
+function wouldCall(cell) {
+  const bare = cell.replace(/[\x00-\x08\x0e-\x1f\ufeff]/g, "").trim();
+  if (!/^[=+@＝＋＠－-]/.test(bare)) return false;
+  const isLoose = /^[=＝]/.test(bare) && !bare.endsWith("="); // then a space may stand before the bracket
+  return (
+    /[^\p{L}\p{N}_\s.]\s*[\p{L}_][\p{L}\p{N}_.]*\(/u.test(bare) ||
+    /(?<![a-z])(hyperlink|webservice|import(data|feed|html|range|xml)|image|dde|rtd|call|exec|register(\.id)?)\s*\(/i.test(bare) ||
+    /['\]][\p{L}\p{N}_]*[!#][$\p{L}\p{N}_]/u.test(bare) ||
+    (isLoose && /(?<![\p{L}\p{N}_.])[\p{L}_][\p{L}\p{N}_.]*\s*\(/u.test(bare)) ||
+    /\|.*(\S!\S|['"]\s*!)/s.test(bare)
+  );
 }

@@ -2,6 +2,8 @@
 
 const TYPING_PAUSE_MS = 250;
 const OTHER_MODEL = "\u0000other";
+const STORED_CHOICES = "logprobe.choices";
+const KEPT_FOR_BACK = ["versus", "temperature", "bias", "source", "probability", "select", "seed"];
 const NO_MODEL = "Type a hub name or a folder beside “Another model…” and press Enter, or choose a model from the list.";
 
 class Live {
@@ -14,7 +16,23 @@ class Live {
     $("examples").append(...server.examples.map((example, i) => new Option(example.title, i)));
     this.editor = new Editor(server.text ?? server.examples[0].text, (how) => (how?.typing ? this.requestSoon() : this.request()));
     this.listen();
+    if (performance.getEntriesByType("navigation")[0]?.type === "back_forward") this.restoreChoices();
     this.request();
+  }
+
+  storeChoices() {
+    const values = Object.fromEntries(KEPT_FOR_BACK.map((id) => [id, $(id).value]));
+    sessionStorage.setItem(STORED_CHOICES, JSON.stringify({ offered: this.server.models, model: this.model, values }));
+  }
+
+  /** After the browser's Back, set the controls as they were left, before anything is scored. */
+  restoreChoices() {
+    const { offered, model, values } = JSON.parse(sessionStorage.getItem(STORED_CHOICES)) ?? {};
+    if (String(offered) !== String(this.server.models)) return;
+    if (values.versus) this.listModel(values.versus);
+    this.useModel(model);
+    for (const id of KEPT_FOR_BACK) $(id).value = values[id];
+    this.viewer.offerRivals([values.versus].filter(Boolean));
   }
 
   get model() {
@@ -241,6 +259,7 @@ class Live {
       viewer.picked.clear();
       this.request();
     };
+    addEventListener("pagehide", () => this.storeChoices());
     $("source").oninput = () => this.requestSoon();
     $("resume").onclick = () => this.request();
     $("versus").onchange = () => {

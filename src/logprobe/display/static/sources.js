@@ -16,7 +16,7 @@ class ServedTexts {
   }
 
   async get(route, query) {
-    return (await ask(`${route}?${new URLSearchParams(query)}`)).json();
+    return (await ask(`${route}?${new URLSearchParams({ ...query, run: this.data.id })}`)).json();
   }
 
   rows(ids) {
