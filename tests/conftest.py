@@ -21,6 +21,7 @@ import logprobe as lp
 from logprobe.backends.torch import loading
 from logprobe.cli import main
 from logprobe.viewer.app import live_app
+from logprobe.viewer.guard import Guard
 from logprobe.viewer.serve import listen
 from logprobe.viewer.settings import Settings
 
@@ -157,14 +158,14 @@ def shell(typed, sample_folder, tmp_path):
 
 @pytest.fixture
 def serve_app():
-    """Serves an app on a free port of this machine, and gives its address."""
+    """Serves an app on a free port of this machine, and gives its address, with the token sesame."""
     running = []
 
     def start(app):
         listener = listen("127.0.0.1", 0)
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off", timeout_graceful_shutdown=1))
         running.append((server, thread := threading.Thread(target=server.run, args=([listener],))))
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token=sesame"
         thread.start()
         return address
 
@@ -178,8 +179,9 @@ def serve_app():
 def viewer(serve_app, causal_folder, masked_folder):
     """Starts the live viewer, offering the tiny models, and gives (address, app)."""
 
-    def start(token=None, **settings):
-        app = live_app(Settings(**{"models": [str(causal_folder), str(masked_folder)]} | settings), token)
+    def start(shared=False, **settings):
+        settings = Settings(**{"models": [str(causal_folder), str(masked_folder)]} | settings)
+        app = live_app(settings, Guard("sesame", shared))
         return serve_app(app), app
 
     return start

@@ -63,8 +63,10 @@ SUBJECTS = (ROOT / "benchmarks/subjects.py").read_text()
 def curl(words, address):
     if not shutil.which("curl"):
         pytest.skip("curl is not installed")
-    words = [word.replace("localhost:7350", address) for word in words]
-    return subprocess.run(words, capture_output=True, check=True, env=os.environ | {"no_proxy": "*"}).stdout
+    host, _, token = address.partition("/?token=")
+    *words, _, given = (word.replace("localhost:7350", host).replace("$TOKEN", token) for word in words)  # ends in <<<
+    environment = os.environ | {"no_proxy": "*"}
+    return subprocess.run(words, input=given.encode(), capture_output=True, check=True, env=environment).stdout
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

@@ -27,6 +27,6 @@ def test_every_kind_in_every_verb(kind, head_bias, bias, tmp_path, viewer):
         assert written.table.n_tokens.max() == 60  # more than the context has room for
     address, body = viewer(models=[str(tmp_path / "out")])[0], json.dumps({"text": STORY, "bias_scale": 0.5}).encode()
     with build_opener(ProxyHandler({})).open(
-        Request(f"{address}/api/score", body, {"Content-Type": "application/json"})
+        Request(address.replace("/?", "/api/score?"), body, {"Content-Type": "application/json"})
     ) as lines:
         assert "summary" in [json.loads(line)["event"] for line in lines]

@@ -105,7 +105,7 @@ def test_the_mask_slider(page, viewer, masked, masked_folder):
 
 
 def test_the_example_with_two_probabilities_side_by_side(page, viewer, masked_folder):
-    page.goto(viewer(models=[str(masked_folder)], token="sesame")[0] + "/?token=sesame")
+    page.goto(viewer(models=[str(masked_folder)], shared=True)[0])
     settled(page)
     page.select_option("#examples", label="Masking at 0.2 and at 0.8")
     settled(page)

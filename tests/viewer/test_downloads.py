@@ -55,7 +55,7 @@ def test_a_download_shows_its_progress_and_holds_nobody_up(causal_folder, tmp_pa
 
         def events(model):
             body = {"text": "tea", "model": model}
-            with httpx.stream("POST", f"{address.rstrip('/')}/api/score", json=body, timeout=120) as reply:
+            with httpx.stream("POST", address.replace("/?", "/api/score?"), json=body, timeout=120) as reply:
                 yield from map(json.loads, reply.iter_lines())
 
         slow = events("some/slow")

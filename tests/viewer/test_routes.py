@@ -12,6 +12,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 from numpy.testing import assert_allclose
 from tiny import STORY
 
@@ -31,8 +32,12 @@ def send(url, body=None, **headers):
         return refusal
 
 
+def at(address, route):
+    return address.replace("/?", f"/api/{route}?")
+
+
 def events(address, **wish):
-    with send(f"{address}/api/score", wish) as response:
+    with send(at(address, "score"), wish) as response:
         return [json.loads(line) for line in response]
 
 
@@ -110,9 +115,9 @@ def test_eight_clients_share_two_models_with_room_for_one(
 
 def test_a_full_queue_refuses_and_a_client_that_leaves_stops_its_work(viewer, masked_folder):
     address, app = viewer(max_requests=1)
-    with send(f"{address}/api/score", {"text": ENDLESS, "model": str(masked_folder), "up_to": 1}) as slow:
+    with send(at(address, "score"), {"text": ENDLESS, "model": str(masked_folder), "up_to": 1}) as slow:
         next(line for line in slow if b'"scores"' in line)
-        assert send(f"{address}/api/score", {"text": "Go"}).status == 429
+        assert send(at(address, "score"), {"text": "Go"}).status == 429
     assert eventually(lambda: app.state.requests == 0)
     assert last(events(address, text="Go"), "summary")["n_scored"] > 0
     slot = app.state.worker.slots[str(masked_folder)]
@@ -135,7 +140,7 @@ def test_a_full_queue_refuses_and_a_client_that_leaves_stops_its_work(viewer, ma
     ],
 )
 def test_refusals(viewer, body, headers, status, message):
-    response = send(f"{viewer(max_characters=100)[0]}/api/score", body, **headers)
+    response = send(at(viewer(max_characters=100)[0], "score"), body, **headers)
     assert response.status == status
     assert message in json.load(response)["error"]
 
@@ -149,22 +154,38 @@ def test_errors_after_the_stream_has_begun(viewer, tmp_path):
     assert last(events(address, text=""), "summary")["perplexity"] is None
 
 
-def test_with_a_token_only_its_holders_are_served_and_only_the_named_models(viewer, tmp_path):
-    address, _ = viewer(token="sesame")
-    assert [send(address + path).status for path in ("/", "/api/settings", "/?token=wrong")] == [401] * 3
-    assert send(f"{address}/?token=sesame", Host="lab.example").status == 200
-    assert send(f"{address}/api/score", {"text": "a"}, Authorization="Bearer sesame").status == 200
-    assert (
-        send(f"{address}/api/score", {"text": "a", "model": str(tmp_path)}, Authorization="Bearer sesame").status == 403
+@pytest.mark.parametrize("shared", [False, True])
+def test_only_the_tokens_holders_are_served(viewer, tmp_path, shared):
+    address, _ = viewer(shared)
+    bare = address.partition("/?")[0]
+    assert [send(bare + path).status for path in ("/", "/api/settings", "/?token=wrong", "/?token=")] == [401] * 4
+    assert send(f"{bare}/api/score", {"text": "a"}).status == 401
+    assert send(f"{bare}/api/score", {"text": "a"}, Authorization="Bearer sesame").status == 200
+    if_shared = (
+        send(address, Host="lab.example").status == 200,
+        send(at(address, "score"), {"text": "a", "model": str(tmp_path)}).status == 403,
     )
+    assert if_shared == (shared, shared)
 
 
-def test_another_address_gets_a_token(cli, monkeypatch):
+def test_every_viewer_gets_a_token_and_only_a_private_one_takes_any_model(cli, monkeypatch):
     served = []
+
+    def ask(app, listener, token, browser):
+        client = TestClient(app, base_url="http://localhost")
+        assert client.get("/").status_code == 401
+        served.append((token, client.get(f"/api/settings?token={token}").json()["any_model"]))
+
+    monkeypatch.setattr(serve, "serve", ask)
+    cli("view", "--port", 0)
+    with monkeypatch.context() as patch:
+        patch.setenv("LOGPROBE_VIEWER_TOKEN", "mine")
+        cli("view", "--port", 0)
     monkeypatch.setattr("logprobe.viewer.guard.is_loopback", lambda host: False)
-    monkeypatch.setattr(serve, "serve", lambda app, listener, token, browser: served.append(token))
-    assert cli("view", "--port", 0).status == 0
-    assert len(served[0]) >= 32
+    cli("view", "--port", 0)
+    (first, own, last), any_model = zip(*served, strict=True)
+    assert (len(first), own, len(last), any_model) == (32, "mine", 32, (True, False, False))
+    assert first != last
 
 
 def test_a_busy_port(cli):
@@ -179,7 +200,7 @@ def test_saved_scores_are_served_without_torch(causal, tmp_path):
     (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
     with subprocess.Popen(
         [sys.executable, "-m", "logprobe", "view", tmp_path / "run", "--no-browser", "--port", "0"],
-        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])},
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -187,7 +208,7 @@ def test_saved_scores_are_served_without_torch(causal, tmp_path):
         try:
             assert (
                 b'"string":"The keys"'
-                in send(re.search(r"http://127\.0\.0\.1:\d+/", process.stderr.readline())[0]).read()
+                in send(re.search(r"http://127\.0\.0\.1:\d+/\S+", process.stderr.readline())[0]).read()
             )
         finally:
             process.send_signal(signal.SIGINT)
@@ -230,11 +251,11 @@ def test_a_second_model_is_compared_even_with_room_for_one(viewer, causal, causa
 
 def test_an_open_viewer_compares_only_with_its_own_models(viewer, tmp_path):
     wish = {"text": "Go", "versus": str(tmp_path)}
-    assert send(f"{viewer(token='secret')[0]}/api/score", wish, Authorization="Bearer secret").status == 403
+    assert send(at(viewer(shared=True)[0], "score"), wish).status == 403
 
 
 def test_a_continuation_is_the_librarys(viewer, causal):
     options = {"bias_scale": 0.5, "seed": 3, "max_new_tokens": 12}
-    with send(f"{viewer()[0]}/api/generate", {"text": "The keys"} | options) as response:
+    with send(at(viewer()[0], "generate"), {"text": "The keys"} | options) as response:
         found = last(list(map(json.loads, response)), "continuation")
     assert [found["text"]] == lp.generate(causal, "The keys", **options).continuations

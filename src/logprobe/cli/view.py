@@ -1,5 +1,6 @@
 """`logprobe view`."""
 
+import os
 import secrets
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -45,13 +46,17 @@ def view(
     text: Annotated[str | None, option("Input", "A text to start with.", "--text", "-t")] = None,
     config: Annotated[Path | None, option("Input", "A TOML file of settings. Flags win over it.")] = None,
     flags: ViewerFlags,
-    host: Annotated[str, option("Server", "Any other address needs a token.", show_default=True)] = "127.0.0.1",
+    host: Annotated[
+        str, option("Server", "Any other address serves other machines too.", show_default=True)
+    ] = "127.0.0.1",
     port: Annotated[int | None, option("Server", "By default 7350, or a free one if that is taken.")] = None,
-    token: Annotated[str | None, option("Server", "What clients must give. One is made up if it is needed.")] = None,
+    token: Annotated[
+        str | None, option("Server", "A token of your own. LOGPROBE_VIEWER_TOKEN keeps it out of the process list.")
+    ] = None,
     browser: Annotated[bool, option("Server", "Open the page.", "--browser/--no-browser", show_default=True)] = True,
 ) -> None:
     """See where a model is surprised, in a browser."""
-    from logprobe.viewer.guard import is_loopback
+    from logprobe.viewer.guard import Guard, is_loopback
     from logprobe.viewer.opening import app_for
     from logprobe.viewer.serve import listen, serve
     from logprobe.viewer.settings import read_settings
@@ -63,6 +68,7 @@ def view(
     if port is not None:
         whole_number("port", port, 0, 2**16 - 1)
     with listen(host, port) as listener:
-        if not token:
-            token = None if is_loopback(listener.getsockname()[0]) else secrets.token_urlsafe(24)
-        serve(app_for(source, text, settings, token), listener, token, browser)
+        chosen = token or os.environ.get("LOGPROBE_VIEWER_TOKEN")
+        is_shared = bool(chosen) or not is_loopback(listener.getsockname()[0])
+        guard = Guard(chosen or secrets.token_urlsafe(24), is_shared)
+        serve(app_for(source, text, settings, guard), listener, guard.token, browser)

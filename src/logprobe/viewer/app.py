@@ -32,31 +32,32 @@ HEADERS = {
 _BYTES_A_CHARACTER = 20  # 12 for an escaped emoji, and 8 to ask for its token by number
 
 
-def page_app(document: str, token: str | None) -> FastAPI:
+def page_app(document: Callable[[], str], guard: Guard) -> FastAPI:
     """Serves one page, and nothing else."""
     # FastAPI's own documentation pages are off because they load scripts from a CDN.
-    app = FastAPI(openapi_url=None, dependencies=[Depends(Guard(token).__call__)])
+    app = FastAPI(openapi_url=None, dependencies=[Depends(guard.__call__)])
 
     @app.exception_handler(AnyHTTPException)
     async def refuse(request: Request, error: AnyHTTPException) -> JSONResponse:
         return JSONResponse({"error": error.detail}, error.status_code, HEADERS | dict(error.headers or {}))
 
     @app.get("/")
-    async def index() -> HTMLResponse:
-        return HTMLResponse(document, headers=HEADERS)
+    def index() -> HTMLResponse:
+        return HTMLResponse(document(), headers=HEADERS)
 
     return app
 
 
-def live_app(settings: Settings, token: str | None, text: str | None = None) -> FastAPI:
-    """With a token the viewer is open to others, and offers only the models in its settings."""
+def live_app(settings: Settings, guard: Guard, text: str | None = None) -> FastAPI:
+    """A viewer that is shared with others offers only the models in its settings."""
     from logprobe.viewer.examples import examples, masked_model_among  # saved scores needn't wait for the hub's client
 
-    any_model = token is None
+    any_model = not guard.shared
     offered = {"models": settings.models, "any_model": any_model, "max_characters": settings.max_characters}
     slider = {"mask_probability": settings.mask_probability, "mask_probability_range": settings.mask_probability_range}
     server = offered | {"text": text, "examples": examples(masked_model_among(settings.models, any_model))}
-    app = page_app(page({"options": settings.look.for_page() | slider, "server": server}), token)
+    document = page({"options": settings.look.for_page() | slider, "server": server})
+    app = page_app(lambda: document, guard)
     app.state.requests = 0
     starting = asyncio.Lock()
     too_long = (

@@ -24,9 +24,13 @@ def may_be_named(model: str) -> bool:
 
 @dataclass(frozen=True)
 class Guard:
-    """Without a token only this machine's own names are served, which defeats DNS rebinding."""
+    """Every request needs the token, because other accounts on a machine can reach its loopback address too.
 
-    token: str | None
+    A viewer that is not `shared` answers only at this machine's own names, and loads any model.
+    """
+
+    token: str
+    shared: bool = False
 
     async def __call__(self, request: Request) -> None:
         host = request.headers.get("host", "")
@@ -36,15 +40,14 @@ class Guard:
             sender = None if origin is None else urlsplit(origin).netloc
         except ValueError:
             raise HTTPException(400, "The Host or Origin header is malformed.") from None
-        if self.token is None and not is_loopback(name):
+        if not self.shared and not is_loopback(name):
             raise HTTPException(403, "This viewer answers only at localhost. To serve others, start it with --host.")
         if sender not in (None, host):
             raise HTTPException(403, "Requests from other sites are refused. Use the viewer's own page.")
-        if self.token is not None:
-            bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-            given = bearer or request.query_params.get("token", "")
-            if not secrets.compare_digest(given.encode(), self.token.encode()):
-                raise HTTPException(401, "This viewer needs its token. Open the address that logprobe view printed.")
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        given = bearer or request.query_params.get("token", "")
+        if not secrets.compare_digest(given.encode(), self.token.encode()):
+            raise HTTPException(401, "This viewer needs its token. Open the address that logprobe view printed.")
 
 
 async def bounded_body(request: Request, limit: int, refusal: str) -> bytes:

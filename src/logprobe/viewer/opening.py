@@ -7,28 +7,26 @@ from fastapi import FastAPI
 
 from logprobe.errors import LogprobeError
 from logprobe.viewer.app import live_app
+from logprobe.viewer.guard import Guard
 from logprobe.viewer.settings import Settings
 
 _OUR_PAGE = b"""<meta http-equiv="Content-Security-Policy" content="default-src 'none';"""
 _HOW = "--save run, then open that with: logprobe view run"
 
 
-def app_for(source: str | None, text: str | None, settings: Settings, token: str | None) -> FastAPI:
+def app_for(source: str | None, text: str | None, settings: Settings, guard: Guard) -> FastAPI:
     """Saved scores and API replies are shown as they are. Any other file is a text to start with."""
     if source is None:
-        return live_app(settings, token, text)
-    from logprobe.scores import replies, scores  # pandas takes a while to import, and an empty page needn't wait
-    from logprobe.viewer.saved import folder_app, saved_app
+        return live_app(settings, guard, text)
+    from logprobe.scores import replies  # pandas takes a while to import, and an empty page needn't wait
+    from logprobe.viewer.saved import saved_app
 
     path = Path(source).expanduser()
-    if path.is_dir():
-        return folder_app(path, settings.look, token)
-    if path.is_file() and replies.is_reply(path):
-        reply = scores.open(path)
-        return saved_app(reply, lambda: reply.tokens, settings.look, token)
+    if path.is_dir() or (path.is_file() and replies.is_reply(path)):
+        return saved_app(path, settings.look, guard)
     if path.is_file():
         _refuse_results(path)
-    return live_app(settings, token, _text_of(source))
+    return live_app(settings, guard, _text_of(source))
 
 
 def _refuse_results(path: Path) -> None:

@@ -1,23 +1,30 @@
 """The routes of saved scores. A large run's page holds none of them, and asks for what comes into sight."""
 
+import secrets
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 
 from logprobe.display.page import page
 from logprobe.display.palette import Look
-from logprobe.errors import LogprobeError
+from logprobe.errors import LogprobeError, first_line
+from logprobe.files.writing.parquet import read_parquet
 from logprobe.scores import store
-from logprobe.scores.listing import listing_of
-from logprobe.scores.page import MOST_TOKENS, heading_data, held_data, page_data, saved_options
+from logprobe.scores.ends import as_shown
+from logprobe.scores.listing import Listing, listing_of
+from logprobe.scores.page import MOST_TOKENS, Tables, heading_data, held_data, page_data, saved_options
+from logprobe.scores.replies import load_replies
 from logprobe.scores.scores import Scores, page_of_scores, tables_of
 from logprobe.viewer.app import HEADERS, page_app
+from logprobe.viewer.guard import Guard
 
 _FEW_TOKENS = 20_000  # a run of up to so many is sent whole
 _MOST_ROWS = 500
@@ -25,60 +32,145 @@ _OF_TEXTS = ("texts", "words", "tokens", "turns", "contexts")
 _EXCERPT = 300  # characters of a cell in a row
 
 
-def folder_app(folder: Path, look: Look, token: str | None) -> FastAPI:
-    """The table of tokens, by far the largest, is read when the first text is shown."""
-    scores = Scores(*store.load(folder, only=("texts", "words", "rows", "turns", "contexts")))
-    return saved_app(scores, cache(lambda: store.load(folder, only=("tokens",))[0]["tokens"]), look, token)
+class _Run:
+    """One state of a run, with its page. The table of tokens, by far the largest, is decoded when it is needed."""
+
+    def __init__(self, scores: Scores, decode_tokens: Callable[[], pd.DataFrame], look: Look) -> None:
+        self.id = secrets.token_hex(8)
+        self.scores = scores
+        self._tokens = cache(decode_tokens)
+        self._decoding = Lock()
+        if len(scores.texts) <= 1 or scores.summary["n_tokens"] <= _FEW_TOKENS:
+            self.page = page_of_scores(Scores(self.tables, scores.summary, scores.settings), look)
+        else:
+            run = heading_data(scores.summary, scores.settings, scores.texts)
+            run |= {"id": self.id, "listing": self.listing.outline()}
+            self.page = page({"run": run, "options": saved_options(scores.settings, look)})
+
+    @property
+    def tables(self) -> Tables:
+        with self._decoding:
+            return tables_of(self.scores) | {"tokens": self._tokens()}
+
+    @cached_property
+    def shown(self) -> Tables:
+        return as_shown(self.tables, self.scores.settings)
+
+    @cached_property
+    def listing(self) -> Listing:
+        scores = self.scores
+        if scores.settings.get("eos"):  # only the tokens tell a last word's score from the end marker's
+            scores = Scores(self.shown, scores.summary, scores.settings)
+        return listing_of(scores, len(scores.texts))
+
+    def text_id(self, typed: str) -> int:
+        n_texts = len(self.scores.texts)
+        if not (typed.isdecimal() and len(typed) < 12 and int(typed) < n_texts):
+            raise HTTPException(404, f"The texts are numbered from 0 to {n_texts - 1}.")
+        return int(typed)
 
 
-def saved_app(scores: Scores, read_tokens: Callable[[], pd.DataFrame], look: Look, token: str | None) -> FastAPI:
+def saved_app(path: Path, look: Look, guard: Guard) -> FastAPI:
+    """A page that is loaded shows the run as it is then, and is never given a part of another state of it."""
+    stamp, served = _read(path, look)
     reading = Lock()
 
-    def tables() -> dict[str, pd.DataFrame]:
+    def document() -> str:
+        nonlocal stamp, served
         with reading:
-            return tables_of(scores) | {"tokens": read_tokens()}
+            if _stamp(path) not in (stamp, None):
+                stamp, served = _read(path, look)
+            return served.page
 
-    n_texts = len(scores.texts)
-    if n_texts <= 1 or scores.summary["n_tokens"] <= _FEW_TOKENS:
-        return page_app(page_of_scores(Scores(tables(), scores.summary, scores.settings), look), token)
-    listing = listing_of(scores, n_texts)
-    run = heading_data(scores.summary, scores.settings, scores.texts) | {"listing": listing.outline()}
-    app = page_app(page({"run": run, "options": saved_options(scores.settings, look)}), token)
+    def run_of(page_id: str) -> _Run:
+        run = served
+        if page_id not in ("", run.id):
+            raise HTTPException(409, "The run has been saved again since this page was loaded. Reload the page.")
+        return run
+
+    app = page_app(document, guard)
 
     @app.exception_handler(LogprobeError)
     def damaged(request: Request, error: LogprobeError) -> JSONResponse:
         return JSONResponse({"error": str(error)}, 500, HEADERS)
 
-    def checked(text: str) -> int:
-        if not (text.isdecimal() and len(text) < 12 and int(text) < n_texts):
-            raise HTTPException(404, f"The texts are numbered from 0 to {n_texts - 1}.")
-        return int(text)
-
     @app.get("/api/rows")
-    def rows(ids: str = "") -> JSONResponse:
-        chosen = list(map(checked, ids.split(",")))
+    def rows(ids: str = "", run: str = "") -> JSONResponse:
+        own = run_of(run)
+        chosen = list(map(own.text_id, ids.split(",")))
         if len(chosen) > _MOST_ROWS:
             raise HTTPException(413, f"Ask for up to {_MOST_ROWS} rows at once.")
-        columns = [map(_excerpt, listing.values(name, chosen)) for name in listing.table.columns]
+        columns = [map(_excerpt, own.listing.values(name, chosen)) for name in own.listing.table.columns]
         return JSONResponse(list(zip(*columns, strict=True)), headers=HEADERS)
 
     @app.get("/api/column")
-    def column(name: str = "") -> JSONResponse:
+    def column(name: str = "", run: str = "") -> JSONResponse:
+        listing = run_of(run).listing
         if name not in listing.table:
             raise HTTPException(404, f"The columns are {', '.join(listing.table.columns)}.")
         return JSONResponse(listing.values(name, slice(None)), headers=HEADERS)
 
     @app.get("/api/text")
-    def text(id: str = "") -> JSONResponse:
-        number = checked(id)
-        own = {name: _rows_of_text(table, number) for name, table in tables().items() if name in _OF_TEXTS}
-        return JSONResponse(page_data(own, None, scores.settings), headers=HEADERS)
+    def text(id: str = "", run: str = "") -> JSONResponse:
+        own = run_of(run)
+        number = own.text_id(id)
+        tables = {name: _rows_of_text(table, number) for name, table in own.shown.items() if name in _OF_TEXTS}
+        return JSONResponse(page_data(tables, None, own.scores.settings), headers=HEADERS)
 
     @app.get("/api/export")
-    def export() -> JSONResponse:
-        return JSONResponse(held_data(tables(), scores.summary, scores.settings, MOST_TOKENS), headers=HEADERS)
+    def export(run: str = "") -> JSONResponse:
+        own = run_of(run)
+        return JSONResponse(held_data(own.shown, own.scores.summary, own.scores.settings, MOST_TOKENS), headers=HEADERS)
 
     return app
+
+
+def _read(path: Path, look: Look) -> tuple[object, _Run]:
+    """Read a saved run or a file of replies, and again if it changed meanwhile. Return its stamp too."""
+    while True:
+        stamp = _stamp(path)
+        run = _Run(*(_from_folder(path) if path.is_dir() else _from_replies(path)), look)
+        if _stamp(path) == stamp:
+            return stamp, run
+
+
+def _from_replies(path: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
+    scores = Scores(*load_replies(path))
+    return scores, lambda: scores.tokens
+
+
+def _from_folder(folder: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
+    """The tokens' bytes are read now, because later the file may be another run's."""
+    scores = Scores(*store.load(folder, only=("texts", "words", "rows", "turns", "contexts")))
+    try:
+        encoded = (folder / "tokens.parquet").read_bytes()
+    except OSError as error:
+        raise _damaged(folder, error) from error
+
+    def decode_tokens() -> pd.DataFrame:
+        try:
+            tokens = read_parquet(pa.BufferReader(encoded))
+            if len(tokens) != scores.texts.n_tokens.sum():
+                raise ValueError("a table has lost or gained rows")
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise _damaged(folder, error) from error
+        return tokens
+
+    return scores, decode_tokens
+
+
+def _stamp(path: Path) -> object:
+    """Return what changes whenever a run is saved, or None if it has gone."""
+    files = [path / name for name in (store.MANIFEST, "texts.parquet", "tokens.parquet")] if path.is_dir() else [path]
+    with suppress(OSError):
+        return [(state.st_ino, state.st_size, state.st_mtime_ns) for state in map(Path.stat, files)]
+    return None
+
+
+def _damaged(folder: Path, error: Exception) -> LogprobeError:
+    return LogprobeError(
+        f"The tokens in {folder} are damaged ({first_line(error)}). Copy the whole folder again, or score again."
+    )
 
 
 def _rows_of_text(table: pd.DataFrame, number: int) -> pd.DataFrame:
