@@ -23,6 +23,7 @@ from typer.core import TyperOption
 import logprobe as lp
 from logprobe.viewer.app import live_app
 from logprobe.viewer.forms import GenerateRequest, ScoreRequest
+from logprobe.viewer.guard import Guard
 from logprobe.viewer.settings import Settings
 
 REFERENCE = runpy.run_path(samples.ROOT / "scripts/command_reference.py")
@@ -147,8 +148,8 @@ def results():
 
 
 def routes():
-    app = live_app(Settings(), None)
-    client = TestClient(app, base_url="http://localhost")
+    app = live_app(Settings(), Guard("t"))
+    client = TestClient(app, base_url="http://localhost", headers={"Authorization": "Bearer t"})
     yield "routes", [f"{method} {route.path}" for route in app.routes for method in route.methods]
     yield "view --config", fields(Settings)
     yield "POST /api/score", fields(ScoreRequest)

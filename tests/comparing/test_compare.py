@@ -12,8 +12,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 import logprobe as lp
+from logprobe.backends.model import backend_of
 from logprobe.backends.torch import readers, runner
 from logprobe.scores.intervals import bootstrap_interval, resampled
+from logprobe.viewer.analysis import Analysis
 
 TEXTS = [STORY[i : i + 40 + i] for i in range(0, 120, 10)] + ["", "a 🦊 ate 寿司"]
 
@@ -154,6 +156,8 @@ def test_models_of_one_vocabulary_get_one_start_token(causal):
     saved = lp.score(causal, STORY)
     assert lp.compare([saved, other]).models.delta_bits_per_byte[1] == pytest.approx(0, abs=1e-6)
     assert lp.pairs(causal, ["She left"], ["She leave"], reference=other).summary["margin"] == 0
+    *_, event = Analysis(backend_of(other), STORY, 1.0, 1.0).against(saved)
+    assert event["delta_bits_per_byte"] == pytest.approx(0, abs=1e-6)
     with pytest.raises(lp.LogprobeError, match="one began each text with <s> and another with <pad>"):
         lp.compare([saved, lp.score(other, STORY)])
 

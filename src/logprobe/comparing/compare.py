@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from logprobe.backends.loading import ModelLike, as_backends
-from logprobe.backends.protocol import Backend
 from logprobe.comparing.alike import note_settings
 from logprobe.comparing.comparison import Comparison, compared
 from logprobe.comparing.limits import Limits, check_measurable, checked_limits
@@ -19,6 +18,7 @@ from logprobe.errors import LogprobeError, warn
 from logprobe.files.table import renumbered
 from logprobe.scores.groups import group_keys, users_columns
 from logprobe.scores.scores import Scores
+from logprobe.scoring.in_step import started_as_in
 from logprobe.scoring.options import Options
 from logprobe.text.passages import Passages, passages_of
 
@@ -94,23 +94,13 @@ def _run(
     progress: bool | None,
 ) -> tuple[list[Scores], dict[int, Divergence]]:
     backends = as_backends(models)
-    started = map(partial(_started_as_saved, saved), backends)
+    started = map(partial(started_as_in, [run.settings for run in saved]), backends)
     if isinstance(backends, list) and options.temperature == 1:
         return run_together(list(started), passages, options, limits, progress)
     if not isinstance(backends, list):
         check_measurable(limits, "models that don't fit in memory together")
         warn("The models don't fit in memory together, so they take turns and get no KL. For that, try dtype=bfloat16.")
     return run_in_turn(started, passages, options, progress), {}
-
-
-def _started_as_saved(saved: list[Scores], backend: Backend) -> Backend:
-    """Return the model with the start token of a saved run that has its vocabulary."""
-    vocabulary = backend.vocabulary
-    for settings in (run.settings for run in saved):
-        is_kin = settings["fingerprint"]["vocabulary"] == vocabulary.fingerprint and backend.kind == "causal"
-        if is_kin and not settings["chat"] and settings.get("start_token") in vocabulary.marker_names:
-            return backend.starting_with((vocabulary.tokenizer.convert_tokens_to_ids(settings["start_token"]),))
-    return backend
 
 
 def _texts_of(saved: list[Scores]) -> list[str]:

@@ -1,5 +1,7 @@
 """Whether two models can be fed the same tokens, so that their predictions can be set side by side."""
 
+from typing import Any
+
 import numpy as np
 
 from logprobe.backends.protocol import Backend
@@ -26,6 +28,16 @@ def started_like(first: Vocabulary, other: Backend) -> Backend:
         return other
     is_known = all(token < min(other.vocabulary.size, other.n_embeddings or other.n_logits) for token in start)
     return other.starting_with(start) if is_known else other
+
+
+def started_as_in(runs: list[dict[str, Any]], backend: Backend) -> Backend:
+    """Return the model with the start token of the first of those runs' settings that has its vocabulary."""
+    vocabulary = backend.vocabulary
+    for settings in runs:
+        is_kin = settings["fingerprint"]["vocabulary"] == vocabulary.fingerprint and backend.kind == "causal"
+        if is_kin and not settings["chat"] and settings.get("start_token") in vocabulary.marker_names:
+            return backend.starting_with((vocabulary.tokenizer.convert_tokens_to_ids(settings["start_token"]),))
+    return backend
 
 
 def why_not_in_step(first: Job, other: Job) -> str:

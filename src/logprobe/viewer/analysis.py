@@ -18,6 +18,7 @@ from logprobe.scores.page import page_data, score_columns, versus_figures
 from logprobe.scores.scores import Scores
 from logprobe.scores.summary import Sampling, exp
 from logprobe.scoring.contexts import context_table
+from logprobe.scoring.in_step import started_as_in
 from logprobe.scoring.job import Summary, Tables, prepare
 from logprobe.scoring.objectives.kinds import objective_for
 from logprobe.scoring.objectives.masked import Masked
@@ -42,6 +43,8 @@ class Analysis:
         if context and backend.encoder is None:
             context = ""  # as with the options for masked models, a client needn't know the kind
         self.job = prepare(backend, passages_of(text, context or None, None, as_typed=True), options, quiet=True)
+        self.job.settings["share_lost"] = backend.vocabulary.share_lost([text])
+        self._given = (text, temperature, bias_scale, context)
         if bias_scale != 1:
             backend.require("bias_scale", "states")
             from logprobe.bias.steering import steer, usual_bias  # which need torch
@@ -79,6 +82,9 @@ class Analysis:
 
     def against(self, first: Scores) -> Iterator[Event]:
         """Score every token, and compare the result with another model's."""
+        if (alike := started_as_in([first.settings], self.job.backend)) is not self.job.backend:
+            yield from Analysis(alike, *self._given).against(first)
+            return
         check_comparable([first.settings, self.job.settings])
         yield from (event for event in self._compute(self.job.encoded.own) if event["event"] == "progress")
         comparison = compared([first, self.scores()], {})
