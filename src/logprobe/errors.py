@@ -18,6 +18,9 @@ class LogprobeWarning(UserWarning):
     """The result stands, but there is something about it that the user should know."""
 
 
+# What to install for an extra whose modules are not named as their packages.
+_PACKAGES = {"llama-cpp": "gguf llama-cpp-python"}
+
 _gathered: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 
@@ -52,8 +55,12 @@ def first_line(error: BaseException) -> str:
 
 
 def optional_module(name: str, extra: str, purpose: str) -> Any:
-    """Import a library that comes with one of our extras. `purpose` is the subject of the error's sentence."""
+    """Import a library that comes with one of our extras. `purpose` is the subject of the error's sentence.
+
+    The error names the library's own package, because on an index our name may be a stranger's.
+    """
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        raise LogprobeError(f"{purpose} needs {error.name or name}. Run: pip install 'logprobe[{extra}]'") from error
+        packages = _PACKAGES.get(extra, name.partition(".")[0])
+        raise LogprobeError(f"{purpose} needs {error.name or name}. Run: pip install {packages}") from error
