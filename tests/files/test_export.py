@@ -1,6 +1,8 @@
 import json
 import math
+import re
 import zipfile
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -63,6 +65,53 @@ def test_guarding_formulas_in_csv_spares_numbers(tmp_path):
     frame = pd.DataFrame({"@text": ["=1+1", " +A1", "-1.5", "fine"], "n": -2.0})
     export.write_file(frame, path := tmp_path / "a.csv", guard_formulas=True)
     assert path.read_text() == "'@text,n\n'=1+1,-2.0\n' +A1,-2.0\n-1.5,-2.0\nfine,-2.0\n"
+
+
+CALLS = [
+    '=HYPERLINK("http://example.com", "x")',
+    ' \t=hyperlink ("x")',
+    "=sum (1, 2)",
+    "@SUM(1)",
+    "+1+WEBSERVICE(A1)",
+    '-A1 IMPORTXML ("x")',
+    '＝ГИПЕРССЫЛКА("x")',
+    "=cmd|' /C calc'!A0",
+    "-2+3+cmd|x!A0",
+    "='file:///tmp/a.ods'#$Sheet.A1",
+]
+EXACT = ["-ing", "@user hi (there)!", "= Title =", " = Alien ( film ) = ", "=1+1", "- pears (ripe)", "- an item(s)"]
+EXACT += ["+44 (0) 20", "-1.5", "-", "\t", "f(x)", "- a | b!", 'see =HYPERLINK("x")', "-" + "a." * 50_000]
+
+
+@pytest.mark.parametrize(("suffix", "sep"), [("csv", ","), ("tsv", "\t")])
+def test_by_default_only_cells_that_would_call_something_are_guarded(tmp_path, suffix, sep):
+    frame = pd.DataFrame({"=NOW()": CALLS + EXACT, "n": 1})
+    assert export.write_file(frame, path := tmp_path / f"a.{suffix}") == len(CALLS) + 1
+    assert pd.read_csv(path, sep=sep)["'=NOW()"].tolist() == [f"'{cell}" for cell in CALLS] + EXACT
+    assert export.write_file(frame, path, guard_formulas=False) == 0
+    assert pd.read_csv(path, sep=sep).equals(frame)
+
+
+def test_guarded_cells_are_counted(cli, causal, monkeypatch):
+    with pytest.warns(lp.LogprobeWarning, match="1 cell that"):
+        lp.score(causal, [CALLS[0], "-ing"]).export("a.csv")
+    assert pd.read_csv("a.csv").text.tolist() == [f"'{CALLS[0]}", "-ing"]
+    piped = cli("score", "-t", "@SUM(1)")
+    assert "'@SUM(1)" in piped.out
+    assert re.search("guarded +1 cell ", piped.err)
+    assert "guarded" not in cli("score", "-t", "@SUM(1)", "-o", "a.jsonl").err
+    assert "'@SUM" not in cli("score", "-t", "@SUM(1)", "--no-guard-formulas").out
+    monkeypatch.setattr("logprobe.cli.in_parts.PART_BYTES", 400)
+    pd.DataFrame({"text": [f"=SUM({n})" for n in range(90)]}).to_csv("large.csv", index=False)
+    assert re.search("guarded +90 cells ", cli("score", "large.csv", "-o", "a.csv").err)
+
+
+def test_a_filter_guards_its_list_and_keeps_documents_exact(cli):
+    Path("a.csv").write_text("text\n=NOW()\n=SUM(1) is a sum\n")
+    cli("corpus", "a.csv", "-o", "out")
+    assert "1 cell that" in cli("filter", "out", "--min-words", 2, "-o", "kept", "--removed", "removed.csv").err
+    assert pd.read_csv("removed.csv").text.tolist() == ["'=NOW()"]
+    assert Path("kept/a.csv").read_text() == "text\n=SUM(1) is a sum\n"
 
 
 def test_a_named_index_is_not_lost(causal, tmp_path):

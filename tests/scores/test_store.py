@@ -1,4 +1,5 @@
 import datetime
+import itertools
 import json
 import math
 import subprocess
@@ -93,10 +94,48 @@ def test_cells_that_arrow_would_alter_come_back_as_they_were(causal, tmp_path):
     assert pd.read_parquet(tmp_path / "a.parquet").when.tolist() == ["2020-01-02", "5"]
 
 
-def test_the_working_folder_is_never_replaced(scores, tmp_path, monkeypatch):
+def test_a_users_file_with_a_tables_name_is_theirs(scores, causal, tmp_path):
+    plain = lp.score(causal, "Go")
+    plain.save(tmp_path)
+    (tmp_path / "regions.parquet").write_text("mine")
+    plain.save(tmp_path)
+    with pytest.raises(lp.LogprobeError, match=r"regions\.parquet was not saved by logprobe"):
+        scores.save(tmp_path)
+    assert (tmp_path / "regions.parquet").read_text() == "mine"
+    plain.texts.assign(remark="mine").to_parquet(tmp_path / "texts.parquet")
+    with pytest.raises(lp.LogprobeError, match=r"texts\.parquet was not saved by logprobe"):
+        plain.save(tmp_path)
+
+
+@pytest.mark.parametrize("is_after", [False, True])
+def test_an_interruption_at_any_move_leaves_the_folder_as_it_was(scores, causal, tmp_path, monkeypatch, is_after):
+    scores.save(run := tmp_path / "run")
+    (run / "notes.txt").write_text("mine")
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+    other = lp.score(causal, "Go")
+    rename = Path.rename
+    for last in range(10):  # six files go, and four come
+        moves = itertools.count()
+
+        def interrupted(path, target, moves=moves, last=last):
+            is_last = next(moves) == last
+            if is_after or not is_last:
+                rename(path, target)
+            assert (run / "notes.txt").exists()
+            if is_last:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(Path, "rename", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            other.save(run)
+        assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+
+
+def test_the_working_folder_stays_in_place(scores, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(lp.LogprobeError, match="working folder"):
-        scores.save(".")
+    scores.save(".")
+    scores.save(".")
+    assert lp.open(".").summary == scores.summary
 
 
 def test_version_2_opens_with_its_turns():

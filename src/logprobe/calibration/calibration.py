@@ -16,6 +16,7 @@ from logprobe.display.figures import number, plural
 from logprobe.errors import LogprobeError, first_line, warn
 from logprobe.files.versions import read_versioned
 from logprobe.files.writing.atomic import write_text
+from logprobe.files.writing.ledger import note_input
 from logprobe.scores.conditions import is_pseudo, require_whole
 from logprobe.scores.scores import AnyPath, Scores
 from logprobe.scores.summary import exp
@@ -160,6 +161,7 @@ class LengthAdjustment(Measure):
 
 def as_calibration(calibration: object) -> Calibration:
     if isinstance(calibration, str | os.PathLike):
+        note_input(Path(calibration).expanduser())
         return Calibration.open(calibration)
     if not isinstance(calibration, Calibration):
         raise LogprobeError("calibration takes what logprobe.fit_length returns, or the path that it was saved to.")

@@ -26,6 +26,7 @@ from logprobe.cli.score import score
 from logprobe.cli.train import train
 from logprobe.cli.view import view
 from logprobe.errors import LogprobeError, LogprobeWarning
+from logprobe.files.writing.ledger import new_ledger
 from logprobe.version import __version__
 
 app = typer.Typer(
@@ -80,7 +81,7 @@ def main(args: list[str] | None = None) -> None:
             say(f"note: {with_flags(str(message), options)}")
 
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), new_ledger():
             warnings.simplefilter("always", LogprobeWarning)
             warnings.showwarning = note
             _refuse_repeats(command, words)

@@ -44,18 +44,11 @@ class MethodsFlag:
         Path | None, option("Output", "Write a paper's methods paragraph to this file.", "--methods")
     ] = None
 
-    def check(self, texts: "Texts | None", *outputs: Path | None) -> None:
-        from logprobe.errors import LogprobeError
-        from logprobe.files.writing.atomic import check_no_input, check_writable
-        from logprobe.text.texts import arrangement_of
+    def check(self) -> None:
+        from logprobe.cli.output import claim_output
 
-        if self.methods_file is None:
-            return
-        check_writable(self.methods_file)
-        if texts is not None:
-            check_no_input(self.methods_file, arrangement_of(texts).table.paths, "--methods")
-        if self.methods_file.resolve() in [path.resolve() for path in outputs if path is not None]:
-            raise LogprobeError(f"{self.methods_file} is named for two outputs. Give --methods another name.")
+        if self.methods_file is not None:
+            claim_output(self.methods_file, "--methods")
 
     def write(self, methods: "Callable[[], str]") -> None:
         from logprobe.files.writing.atomic import write_text

@@ -64,7 +64,7 @@ def filter(
     ] = None,
     report: Annotated[Path | None, option("Output", "An html file with the distribution and coloured samples.")] = None,
     format: shared.Format = None,
-    guard_formulas: shared.GuardFormulas = False,
+    guard_formulas: shared.GuardFormulas = None,
     progress: shared.Progress = None,
     inputs: Annotated[
         list[str] | None,

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import logprobe
@@ -89,18 +90,20 @@ def _unescaped(typed: str | None) -> str | None:
 class Output:
     output: shared.Output = None
     format: shared.Format = None
-    guard_formulas: shared.GuardFormulas = False
+    guard_formulas: shared.GuardFormulas = None
 
-    def checked(self, *inputs: "Texts | str | None", more_formats: tuple[str, ...] = ()) -> "Destination":
-        """Refuse before the work starts what would fail after it, or overwrite one of `inputs`."""
+    def checked(self, *inputs: "Texts | Path | str | None", more_formats: tuple[str, ...] = ()) -> "Destination":
+        """Refuse before the work starts what would fail after it, or overwrite one of `inputs`.
+
+        Files that the command reads, before this call or after it, need not be listed.
+        """
         from logprobe.cli.output import Destination
-        from logprobe.text.texts import arrangement_of
+        from logprobe.files.writing.ledger import note_input
 
-        paths = [each for each in inputs if isinstance(each, str)]
-        for texts in (each for each in inputs if isinstance(each, logprobe.Texts)):
-            paths += arrangement_of(texts).table.paths
+        for path in (each for each in inputs if isinstance(each, str | Path)):
+            note_input(Path(path).expanduser())
         destination = Destination(**asdict(self), more_formats=more_formats)
-        destination.check(paths)
+        destination.check()
         return destination
 
 

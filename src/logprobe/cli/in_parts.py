@@ -11,6 +11,7 @@ import pandas as pd
 
 from logprobe.backends.model import Model, backend_of
 from logprobe.cli.groups import Contexts, SourceFlags
+from logprobe.cli.output import guard_lines
 from logprobe.display.figures import plural
 from logprobe.display.progress import progress_bar
 from logprobe.errors import gathering_notes, warn
@@ -90,7 +91,7 @@ def large_input(source: SourceFlags, contexts: Contexts, by: str | None) -> Larg
 
 
 def score_in_parts(
-    model: Model, large: LargeInput, options: dict[str, Any], by: str, output: Path, guard_formulas: bool
+    model: Model, large: LargeInput, options: dict[str, Any], by: str, output: Path, guard_formulas: bool | None
 ) -> list[tuple[str, str]]:
     """Returns the summary's lines."""
     parts = Parts(model, options | {"context": large.context, "progress": False})
@@ -124,12 +125,13 @@ def score_in_parts(
                 report(sums["texts"], large.n_texts)
                 yield table
 
-    write_frames(tables(), output, guard_formulas)
+    n_guarded = write_frames(tables(), output, guard_formulas)
     summary = pool.summary()
     summary |= {name: sums[name] / summary["n_scored"] for name in _SHARES if name in sums}
     if "gain_bits" in sums:
         summary |= {"gain_bits": sums["gain_bits"], "gain_bits_per_word": sums["gain_bits"] / sums["gain_words"]}
-    return [*summary_lines(summary, settings), ("wrote", f"{plural(sums['rows'], 'row')} to {output}")]
+    wrote = ("wrote", f"{plural(sums['rows'], 'row')} to {output}")
+    return [*summary_lines(summary, settings), wrote, *guard_lines(n_guarded)]
 
 
 def _with_columns(table: Table, columns: list[Any]) -> Table:

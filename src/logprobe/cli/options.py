@@ -73,7 +73,12 @@ Format = Annotated[
     option("Output", "The format for standard output. A pipe gets tsv by default.", "--format"),
 ]
 GuardFormulas = Annotated[
-    bool, option("Output", "In csv and tsv, put ' before text that a spreadsheet would run.", "--guard-formulas")
+    bool | None,
+    option(
+        "Output",
+        "In csv and tsv, put ' before all that looks like a formula, or nothing. By default before calls.",
+        "--guard-formulas/--no-guard-formulas",
+    ),
 ]
 Plot = Annotated[Path | None, option("Output", "Draw a plot to this png, svg or pdf file.")]
 Progress = Annotated[

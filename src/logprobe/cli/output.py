@@ -18,7 +18,8 @@ from logprobe.display.charts import PLOT_FORMATS
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError
 from logprobe.files.writing import export
-from logprobe.files.writing.atomic import check_no_input, check_writable
+from logprobe.files.writing.atomic import check_writable, is_stream
+from logprobe.files.writing.ledger import reserve
 from logprobe.files.writing.xlsx import check_fits
 from logprobe.scores.scores import Scores
 
@@ -27,7 +28,7 @@ from logprobe.scores.scores import Scores
 class Destination:
     output: Path | None
     format: str | None
-    guard_formulas: bool
+    guard_formulas: bool | None
     plot: Path | None = None
     more_formats: tuple[str, ...] = ()  # that the verb's result writes itself, such as html
 
@@ -35,20 +36,21 @@ class Destination:
     def is_page(self) -> bool:
         return self.output is not None and self._format_of(self.output) in self.more_formats
 
-    def check(self, inputs: list[str]) -> None:
+    def check(self) -> None:
         if self.plot is not None:
             export.format_of(self.plot, PLOT_FORMATS)
-            check_writable(self.plot)
+            claim_output(self.plot, "--plot")
         if self.output is None:
             if sys.stdout is None:
                 raise LogprobeError("Standard output is closed. Give -o FILE.")
             if self.format in export.BINARY and _is_terminal():
                 raise LogprobeError(f"{self.format} is not for a terminal. Use -o FILE.{self.format}.")
+            if os.path.isfile("/dev/stdout"):  # the shell has sent it to a file
+                reserve(os.path.realpath("/dev/stdout"), "standard output")
             return
-        check_writable(self.output)
+        claim_output(self.output, "-o")
         if self.format not in (None, self._format_of(self.output)):
             raise LogprobeError(f"--format {self.format} contradicts the name {self.output}. Leave --format out.")
-        check_no_input(self.output, inputs, "-o")
 
     def check_holds(self, table: pd.DataFrame) -> None:
         """For a table whose rows and columns will all be in the output."""
@@ -68,20 +70,20 @@ class Destination:
         """
         if self.output is not None:
             with self._rescuing(table):
-                export.write_file(table, self.output, self.guard_formulas)
+                n_guarded = export.write_file(table, self.output, self.guard_formulas, self._format_of(self.output))
             figures = [*figures, ("wrote", f"{plural(len(table), 'row')} to {self.output}")]
         elif not _is_terminal():
             with self._rescuing(table):
-                self._pipe(table)
+                n_guarded = self._pipe(table)
         elif self.format is not None:
             buffer = io.BytesIO()
-            export.write(table, buffer, self.format, self.guard_formulas)
+            n_guarded = export.write(table, buffer, self.format, self.guard_formulas)
             sys.stdout.write(terminal.harmless(buffer.getvalue().decode()))
         else:
             below = [] if is_whole else ["", terminal.figures(figures)]
             Console().print(picture or terminal.rows(table), *below, sep="\n")
             return
-        tell(figures)
+        tell([*figures, *guard_lines(n_guarded)])
 
     def deliver_page(self, write: Callable[[Path], None], table: pd.DataFrame, figures: list[tuple[str, str]]) -> None:
         """For a result that writes its own kind of file. `table` is kept if that fails."""
@@ -98,17 +100,32 @@ class Destination:
         return _keeping("table", "table.csv", lambda path: export.write_file(table, path, self.guard_formulas))
 
     def _format_of(self, path: Path) -> str:
+        if is_stream(path) and not path.suffix:
+            return self.format or "tsv"
         return export.format_of(path, (*export.FORMATS, *self.more_formats))
 
-    def _pipe(self, table: pd.DataFrame) -> None:
+    def _pipe(self, table: pd.DataFrame) -> int:
+        n_guarded = 0
         try:
-            export.write(table, sys.stdout.buffer, self.format or "tsv", self.guard_formulas)
+            n_guarded = export.write(table, sys.stdout.buffer, self.format or "tsv", self.guard_formulas)
             sys.stdout.buffer.flush()
         except BrokenPipeError:  # the reader has had enough, which changes neither the rest of the work nor the status
             _discard_output()
         except OSError as error:
             _discard_output()
             raise LogprobeError(f"Can't write to standard output: {error.strerror}. Choose another place.") from error
+        return n_guarded
+
+
+def claim_output(path: Path, flag: str) -> None:
+    """Refuse a place that can't be written, or that an input or another output has or will have."""
+    if not is_stream(path):
+        reserve(path, flag)
+    check_writable(path)
+
+
+def guard_lines(n_guarded: int) -> list[tuple[str, str]]:
+    return [("guarded", export.guarded_cells(n_guarded))] if n_guarded else []
 
 
 def deliver_all(*deliveries: Callable[[], None]) -> None:
@@ -128,7 +145,7 @@ def rescuing_scores(scores: Scores) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _keeping(what: str, name: str, write: Callable[[Path], None]) -> Iterator[None]:
+def _keeping(what: str, name: str, write: Callable[[Path], object]) -> Iterator[None]:
     """The work is done, so what a full disk or a sheet's limits refuse is kept somewhere else."""
     try:
         yield

@@ -62,7 +62,7 @@ def regress(
         texts = source.read(**contexts.roles, **roles)
         _check(texts, times, lags, language, frequency)
     destination = out.checked(texts)
-    methods.check(texts, out.output, out.plot)
+    methods.check()
 
     def scored(model: Any) -> logprobe.Scores:
         if isinstance(model, logprobe.Scores):

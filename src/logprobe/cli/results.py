@@ -13,6 +13,7 @@ from logprobe.cli.output import Destination, rescuing_scores
 from logprobe.display import terminal
 from logprobe.errors import LogprobeError, warn
 from logprobe.files.columns import find_column
+from logprobe.files.writing.ledger import reserve
 from logprobe.scores import store
 from logprobe.scores.conditions import is_pseudo
 from logprobe.scores.groups import words_with_users_columns
@@ -38,7 +39,7 @@ class Asked:
         if self.by in (None, "row", "region"):
             destination.check_holds(read.table.frame)
         if self.save is not None:
-            store.check_folder(self.save)
+            self._claim_folder(self.save.expanduser(), texts)
         if (self.by == "region" or self.design.label) and not has_regions(texts):
             raise LogprobeError(NO_REGIONS)
         if self.by == "turn" and read.conversations is None:
@@ -93,6 +94,19 @@ class Asked:
         if scores.regions is not None or self.design.condition or self.by in ("effect", "interaction"):
             return partial(scores.plot_regions, **self.design.options)
         return scores.plot
+
+    def _claim_folder(self, folder: Path, texts: Texts) -> None:
+        """Reserve the files of the tables that can be foreseen. Saving checks any other when it comes to it."""
+        read = arrangement_of(texts)
+        optional = {
+            "regions": has_regions(texts),
+            "turns": read.conversations is not None,
+            "layers": self.by == "layer",
+            "predictions": read.table.presets is not None and bool(read.table.presets.suites),
+        }
+        old, new = store.check_folder(folder, ["tokens", "words", "texts", "rows", *filter(optional.get, optional)])
+        for path in {folder, *(folder / name for name in old + new)}:
+            reserve(path, "--save")
 
     def _table(self, scores: Scores, by: str) -> pd.DataFrame:
         if self.roc:

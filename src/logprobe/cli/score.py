@@ -72,8 +72,8 @@ def score(
 
     texts = large.first if large else source.read(**contexts.roles, **regions, **asdict(layout))
     corpus = None if adding.unigrams is None else logprobe.read(adding.unigrams)
-    destination = out.checked(texts, corpus, more_formats=("html",))
-    methods.check(texts, out.output, out.plot)
+    destination = out.checked(adding.calibration, more_formats=("html",))
+    methods.check()
     asked.check(texts, destination)
     calibration = None if adding.calibration is None else logprobe.Calibration.open(adding.calibration)
 

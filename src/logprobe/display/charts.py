@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from logprobe.files.writing.atomic import replacing
+from logprobe.files.writing.atomic import writing
 from logprobe.files.writing.export import format_of
 
 if TYPE_CHECKING:
@@ -21,6 +21,6 @@ def saved_figure(figure: "Figure", path: str | os.PathLike[str] | None) -> "Figu
     if path is not None:
         target = Path(path).expanduser()
         format = format_of(target, PLOT_FORMATS)
-        with replacing(target) as temporary:
+        with writing(target) as temporary:
             drawing.write(figure, temporary, format)
     return figure

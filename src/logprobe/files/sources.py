@@ -14,6 +14,7 @@ from logprobe.errors import LogprobeError, first_line
 from logprobe.files import limits, web
 from logprobe.files.compression import CHUNK_BYTES
 from logprobe.files.names import as_text, is_local, is_on_web, without_secrets
+from logprobe.files.writing.ledger import note_input
 
 # What file systems report that changes with a file's content.
 _STAMPS = ("ETag", "etag", "generation", "blob_id", "LastModified", "Last-Modified", "mtime", "created")
@@ -53,6 +54,7 @@ def source_at(url: str, name: str) -> Source:
 
 def file_or_pipe(path: str) -> Source:
     """`path` may be "-", for standard input."""
+    note_input("/dev/stdin" if path == "-" else path.rpartition("::")[2].removeprefix("file://"))  # or its archive
     if path == "-":
         if sys.stdin is None:
             raise LogprobeError("Standard input is closed. Give a file.")

@@ -14,7 +14,8 @@ from logprobe.display.palette import Look
 from logprobe.errors import LogprobeError
 from logprobe.files.columns import Names
 from logprobe.files.writing import export
-from logprobe.files.writing.atomic import write_text
+from logprobe.files.writing.atomic import check_no_input, write_text
+from logprobe.files.writing.runs import saved_files
 from logprobe.scores import store
 from logprobe.scores.charts import regions_chart, sentences_chart
 from logprobe.scores.effects import effects, interactions
@@ -140,21 +141,26 @@ class Scores:
         return with_references(methods_of(self))
 
     def save(self, folder: AnyPath) -> None:
-        """Keep everything in a folder, for `logprobe.open`. Scores that were saved there before are replaced."""
-        store.save(Path(folder).expanduser(), self._tables, self.summary, self.settings)
+        """Keep everything in a folder, for `logprobe.open`. Earlier scores there are replaced, and nothing else."""
+        target = Path(folder).expanduser()
+        for name in saved_files(target):
+            self._output(target / name)
+        store.save(target, self._tables, self.summary, self.settings)
 
-    def export(self, path: AnyPath, *, by: By = "row", guard_formulas: bool = False) -> None:
-        """Write one table as csv, tsv, jsonl, parquet or xlsx, by the path's suffix.
+    def export(self, path: AnyPath, *, by: By = "row", guard_formulas: bool | None = None) -> None:
+        """Write one table as csv, tsv, jsonl, parquet or xlsx, by the path's suffix. It never replaces an input.
 
         Args:
             by: Which table.
-            guard_formulas: In csv and tsv, put an apostrophe before text that a spreadsheet would run as a formula.
+            guard_formulas: In csv and tsv, a cell that would call a function or a program gets an apostrophe before
+                it. With True so does all that a spreadsheet would take for a formula, such as `-ing`; with False none.
         """
-        export.write_file(table_by(self, by), Path(path).expanduser(), guard_formulas)
+        target = self._output(path)
+        export.note_guarded(export.write_file(table_by(self, by), target, guard_formulas), target, guard_formulas)
 
     def to_html(self, path: AnyPath) -> None:
         """Write the viewer with these scores in it, as one file that works offline."""
-        write_text(path, page_of_scores(self, Look()))
+        write_text(self._output(path), page_of_scores(self, Look()))
 
     def plot(self, path: AnyPath | None = None, *, text_id: int | list[int] | None = None) -> "Figure":
         """Surprisal word by word, for the given texts or the first few. `path` may end in png, svg or pdf."""
@@ -188,6 +194,12 @@ class Scores:
         from logprobe.scores.measure_plots import layer_map
 
         return saved_figure(layer_map(table_by(self, "layer"), text_id, len(self.texts)), path)
+
+    def _output(self, path: AnyPath) -> Path:
+        """Refuse the file that was scored, even if we wrote it ourselves, or an earlier process read it."""
+        target = Path(path).expanduser()
+        check_no_input(target, filter(None, [(self.settings.get("input") or {}).get("source")]), "the output")
+        return target
 
     def _sides(self, label: Any, positive: Any) -> dict[str, Sides]:
         return sides_of(self.texts, users_columns(self), self.settings, label, positive)

@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,28 +12,45 @@ import pyarrow as pa
 
 from logprobe.errors import LogprobeError, first_line
 from logprobe.files.versions import read_versioned
-from logprobe.files.writing.atomic import check_creatable, replacing_folder
-from logprobe.files.writing.parquet import read_parquet, store_parquet
+from logprobe.files.writing.atomic import check_creatable, check_unprotected, replacing_files
+from logprobe.files.writing.ledger import check_unread
+from logprobe.files.writing.parquet import is_from_elsewhere, read_parquet, store_parquet
+from logprobe.files.writing.runs import SCORES_FORMAT, SCORES_MANIFEST, saved_files
 
-FORMAT, VERSION, MANIFEST = "logprobe.scores", 2, "scores.json"
+FORMAT, VERSION, MANIFEST = SCORES_FORMAT, 2, SCORES_MANIFEST
 _FIRST_TABLES = ("tokens", "words", "texts", "rows", "regions")  # those of version 1
 _TABLES = (*_FIRST_TABLES, "turns", "contexts", "layers", "predictions")
 
 Stored = tuple[dict[str, pd.DataFrame], dict[str, Any], dict[str, Any]]  # tables, summary, settings
 
 
-def check_folder(folder: Path) -> None:
-    """Fail now if scores can't be saved there. Only earlier scores are ever replaced."""
-    is_empty = folder.is_dir() and not any(folder.iterdir())
-    if folder.exists() and not is_empty and not _holds_scores(folder):
+def check_folder(folder: Path, tables: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Fail now if these tables can't be saved there. Return the names of the files that will go, and that will come.
+
+    Only the files of earlier scores are ever replaced.
+    """
+    saved = saved_files(folder)
+    is_empty = folder.is_dir() and all(path.match(".saving.*.tmp") for path in folder.iterdir())
+    if folder.exists() and not is_empty and not saved:
         raise LogprobeError(f"{folder} exists and doesn't hold saved scores. Choose a new or empty folder.")
-    if Path.cwd().is_relative_to(folder.resolve()):  # it would be swapped for a new one under the user's feet
-        raise LogprobeError(f"{folder} is or holds the working folder. Choose one inside it, such as run.")
-    check_creatable(folder)
+    old = [name for name in _files(_TABLES) if name in saved and (folder / name).is_file()]
+    old = [name for name in old if not is_from_elsewhere(folder / name)]
+    new = _files(tables)
+    for name in new:
+        if name not in old and os.path.lexists(folder / name):
+            raise LogprobeError(
+                f"{folder / name} was not saved by logprobe, and a table of that name would replace it. "
+                "Move it away, or choose another folder."
+            )
+    for path in [folder, *(folder / name for name in old)]:
+        check_unread(path, "the folder")
+        check_unprotected(path)
+    check_creatable(folder / MANIFEST if folder.exists() else folder)
+    return old, new
 
 
 def save(folder: Path, tables: dict[str, pd.DataFrame], summary: dict[str, Any], settings: dict[str, Any]) -> None:
-    check_folder(folder)
+    old, new = check_folder(folder, tables)
     # JSON has no infinity.
     infinite = {key: str(v) for key, v in summary.items() if isinstance(v, float) and math.isinf(v)}
     fits_first_version = tables.keys() <= set(_FIRST_TABLES)  # then the first release can open them too
@@ -42,7 +61,7 @@ def save(folder: Path, tables: dict[str, pd.DataFrame], summary: dict[str, Any],
         "settings": settings,
         "summary": summary | infinite,
     }
-    with replacing_folder(folder, ours={MANIFEST, *(f"{name}.parquet" for name in _TABLES)}) as temporary:
+    with replacing_files(folder, old, new) as temporary:
         for name, frame in tables.items():
             with (temporary / f"{name}.parquet").open("wb") as file:
                 store_parquet(frame, file)
@@ -66,8 +85,5 @@ def load(folder: Path, only: Any = _TABLES) -> Stored:
         ) from error
 
 
-def _holds_scores(folder: Path) -> bool:
-    try:
-        return bool(json.loads((folder / MANIFEST).read_bytes())["format"] == FORMAT)
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+def _files(tables: Iterable[str]) -> list[str]:
+    return [MANIFEST, *(f"{name}.parquet" for name in tables)]

@@ -17,6 +17,7 @@ from huggingface_hub import try_to_load_from_cache
 from tokenizers import Tokenizer
 from torch import nn
 
+from logprobe.backends.files import note_model_files
 from logprobe.backends.torch.kind import USE_ANOTHER, declared_kind
 from logprobe.errors import LogprobeError, first_line
 
@@ -128,6 +129,7 @@ def without_bars() -> Iterator[None]:
 @contextmanager
 def loading(name: str, revision: str | None) -> Iterator[None]:
     """Silence transformers' reports, which we act on ourselves, and turn its errors into ours."""
+    note_model_files(name)
     with without_bars():
         logging = transformers.utils.logging
         verbosity = logging.get_verbosity()

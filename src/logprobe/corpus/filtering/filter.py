@@ -54,7 +54,7 @@ def filter_corpus(
     prefer: Prefer | None = None,
     removed: AnyPath | None = None,
     report: AnyPath | None = None,
-    guard_formulas: bool = False,
+    guard_formulas: bool | None = None,
     inputs: AnyPath | Iterable[AnyPath] | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -88,7 +88,7 @@ def filter_corpus(
             the lowest perplexity or bits per byte, and the highest `ifd` or `log_ratio`.
         removed: A file for a table of the removed documents, with their scores and the rule for each.
         report: An html file for the distribution and coloured samples.
-        guard_formulas: In csv and tsv, put an apostrophe before text that a spreadsheet would run.
+        guard_formulas: For a list in csv or tsv, as in `Scores.export`. The kept documents stay exact.
         inputs: Where the input is now, if it has moved, or if its address needs a password or a signature.
         workers: Start a Dask cluster of this many processes on this machine.
         scheduler: Use the Dask cluster at this address.

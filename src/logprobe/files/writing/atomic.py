@@ -5,24 +5,48 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from logprobe.errors import LogprobeError
+from logprobe.files.writing.ledger import also_an_input, check_unread, note_written
+from logprobe.files.writing.runs import is_part_of_run
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def is_stream(path: Path) -> bool:
+    """Say whether the path is a pipe or a device, which is written into and never replaced."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
 def check_writable(path: Path) -> None:
-    """Fail now, and not after the work, if `path` can't be written."""
-    if path.is_dir():
+    """Fail now, and not after the work, if `path` can't or mustn't be written."""
+    _check_replaceable(path)
+    if not is_stream(path):
+        check_creatable(path)
+
+
+def _check_replaceable(path: Path) -> None:
+    if os.path.isdir(path):
         raise LogprobeError(f"{path} is a folder. Give a file name, such as {path / 'scores.csv'}.")
-    check_creatable(path)
+    check_unread(path)
+    check_unprotected(path)
+    if os.path.isfile(path) and is_part_of_run(path.resolve()):
+        raise LogprobeError(f"{path} is part of a saved run, which would no longer open. Choose another name.")
+
+
+def check_unprotected(path: Path) -> None:
+    """A rename would pass over a file's permissions, and root over all of them."""
+    if os.path.exists(path) and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise LogprobeError(f"{path} is write-protected. Choose another name, or make it writable.")
 
 
 def check_no_input(path: Path, inputs: Iterable[str], flag: str) -> None:
-    if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
-        raise LogprobeError(f"{path} is also an input, and would be lost. Give {flag} another name.")
+    """Refuse to replace the inputs of a run, which this process may never have read."""
+    if os.path.isfile(path) and any(os.path.exists(each) and path.samefile(each) for each in inputs):
+        raise also_an_input(path, flag)
 
 
 def check_creatable(path: Path) -> None:
@@ -50,34 +74,57 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path for an output that a user has named, unless that would replace what they must keep."""
+    _check_replaceable(path)
+    if is_stream(path):
+        with explained(path), TemporaryDirectory(prefix="logprobe-") as folder:
+            yield (temporary := Path(folder, "output"))
+            with suppress(BrokenPipeError), temporary.open("rb") as whole, path.open("wb") as stream:
+                shutil.copyfileobj(whole, stream)
+        return
+    with replacing(path) as temporary:
+        yield temporary
+    note_written(path)
+
+
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     """As UTF-8, with its line ends as they are."""
-    with replacing(Path(path).expanduser()) as temporary:
+    with writing(Path(path).expanduser()) as temporary:
         temporary.write_bytes(text.encode())
 
 
 @contextmanager
-def replacing_folder(path: Path, ours: set[str]) -> Iterator[Path]:
-    """Yields a temporary folder, which takes the place of `path`. Files in it that are not `ours` move along."""
-    target = path.resolve()
-    temporary = _beside(target)
-    old = _beside(target)
-    try:
-        with explained(path):
+def replacing_files(folder: Path, old: list[str], new: list[str]) -> Iterator[Path]:
+    """Yield a temporary folder, whose `new` files then take the place of the `old` ones. No other file is moved.
+
+    The first name of each list is the manifest, which leaves first and comes last, so that two runs are never mixed.
+    """
+    target = folder.resolve()
+    is_new = not target.exists()
+    temporary = _beside(target if is_new else target / "saving")
+    moves = [(target / name, temporary / f"{name}.old") for name in old]
+    moves += [(temporary / name, target / name) for name in reversed(new)]
+    begun: list[tuple[Path, Path]] = []
+    with explained(folder):
+        try:
             temporary.mkdir()
             yield temporary
-            if target.exists():
-                target.rename(old)
-            temporary.rename(target)
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
-        if old.exists() and not target.exists():
-            old.rename(target)
-        elif old.exists():
-            for file in old.iterdir():
-                if file.name not in ours:
-                    file.rename(target / file.name)
-            shutil.rmtree(old)
+            for name in set(old) & set(new):
+                shutil.copymode(target / name, temporary / name)
+            for source, place in [(temporary, target)] if is_new else moves:
+                begun.append((source, place))
+                source.rename(place)
+        except BaseException:
+            for source, place in reversed(begun):
+                if not os.path.lexists(source):
+                    place.rename(source)
+            shutil.rmtree(temporary, ignore_errors=True)  # only once the old files are back
+            raise
+    shutil.rmtree(temporary, ignore_errors=True)
+    for name in new:
+        note_written(target / name)
 
 
 def _beside(path: Path) -> Path:

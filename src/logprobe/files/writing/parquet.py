@@ -85,6 +85,14 @@ def store_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
     pq.write_table(table.replace_schema_metadata(table.schema.metadata | {_JSON_COLUMNS: json.dumps(altered)}), file)
 
 
+def is_from_elsewhere(path: Path) -> bool:
+    """Say whether the file is whole Parquet that `store_parquet` did not write."""
+    try:
+        return _JSON_COLUMNS not in (pq.read_schema(path).metadata or {})
+    except (OSError, pa.ArrowException):
+        return False
+
+
 def read_parquet(path: Path) -> pd.DataFrame:
     table = pq.read_table(path)
     frame = table.to_pandas(integer_object_nulls=True)
