@@ -18,7 +18,7 @@ def llama():
     return tiny.module("llama", vocab_size=size, hidden_size=64, intermediate_size=128, max_position_embeddings=2048)
 
 
-def write_gguf(path, module, quantised=False):
+def write_gguf(path, module, quantised=False, has_bos=True):
     config = module.config
     heads = config.num_attention_heads
     writer = gguf.GGUFWriter(path, "llama")
@@ -40,7 +40,8 @@ def write_gguf(path, module, quantised=False):
     writer.add_token_list(tokens)
     writer.add_token_types([gguf.TokenType.CONTROL] * 4 + [gguf.TokenType.NORMAL] * (len(tokens) - 4))
     writer.add_token_merges([" ".join(pair) for pair in rules["merges"]])
-    writer.add_bos_token_id(0)
+    if has_bos:
+        writer.add_bos_token_id(0)
     writer.add_eos_token_id(2)
     writer.add_add_bos_token(False)
     writer.add_chat_template(TEMPLATE)

@@ -128,8 +128,46 @@ def test_a_relative_base_and_a_stray_config_and_no_peft(base, tmp_path, monkeypa
     base.config.save_pretrained(folder)
     check(folder, tuned)
     monkeypatch.setattr(adapters, "find_spec", lambda name: None)
-    with pytest.raises(lp.LogprobeError, match=r"logprobe\[adapters\]"):
+    with pytest.raises(lp.LogprobeError, match=r"pip install peft$"):
         lp.load(folder)
+
+
+@pytest.mark.parametrize("whole", ["merged", "merged and rounded", "base"])
+def test_an_adapter_beside_a_whole_model_is_applied_once(base, tmp_path, whole):
+    tuned = adapted(copy.deepcopy(base), "lora")
+    tuned.save_pretrained(folder := tmp_path / "both")
+    model = base if whole == "base" else copy.deepcopy(tuned).merge_and_unload()
+    if whole == "merged and rounded":
+        model = model.bfloat16()
+    model.save_pretrained(folder)
+    expected = tuned if whole == "base" else model.float()
+    if whole == "merged and rounded":  # which has rounded the buffers too
+        expected.model.rotary_emb = base.model.rotary_emb
+    assert check(folder, expected).settings["model"] == str(folder)
+    if whole != "merged and rounded":  # compare loads it another way
+        assert lp.compare([lp.load(expected), folder], TEXTS).models.kl[1] < 1e-6
+
+
+def test_an_adapter_whose_base_lies_beside_an_earlier_one(base, tmp_path):
+    first = adapted(base, "lora")
+    first.save_pretrained(tmp_path / "both")
+    (merged := first.merge_and_unload()).save_pretrained(tmp_path / "both")
+    tiny.causal_tokenizer().save_pretrained(tmp_path / "both")
+    merged.name_or_path = str(tmp_path / "both")
+    (second := adapted(merged, "ia3")).save_pretrained(tmp_path / "second")
+    check(tmp_path / "second", second)
+
+
+@pytest.mark.parametrize(
+    ("named", "message"), [("base", "neither"), ("gone", "can't be loaded"), ("both", "this very folder")]
+)
+def test_an_adapter_that_may_or_may_not_be_merged_is_refused(base, tmp_path, named, message):
+    tuned = adapted(base, "lora")
+    tuned.peft_config["default"].base_model_name_or_path = str(tmp_path / named)
+    tuned.save_pretrained(tmp_path / "both", save_embedding_layers=False)
+    tiny.module("llama", noise=0.5).save_pretrained(tmp_path / "both")
+    with pytest.raises(lp.LogprobeError, match=f"may or may not be merged.*{message}.*move adapter_config.json"):
+        lp.load(tmp_path / "both")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import logprobe as lp
 from logprobe.backends.gguf import context, loading
+from logprobe.backends.model import backend_of
 from logprobe.plans.causal import plan_causal
 from logprobe.plans.sequences import groups_of
 from logprobe.plans.trees import Packing
@@ -130,6 +131,21 @@ def test_what_is_refused(folder, exact, tmp_path):
         lp.load(folder / "q8.gguf", tokenizer=tiny.masked_tokenizer())
     with pytest.raises(lp.LogprobeError, match="layers needs"):
         lp.score(exact, "tea", layers="all")
+
+
+@pytest.mark.parametrize("has_llama_cpp", [pytest.param(True, marks=in_llama_cpp), False])
+@pytest.mark.filterwarnings("ignore:llama-cpp-python is not installed")
+def test_a_file_has_only_the_tokens_that_it_states(original, tmp_path, monkeypatch, has_llama_cpp):
+    monkeypatch.setattr(loading, "has_llama_cpp", lambda: has_llama_cpp)
+    path = tiny_files.write_gguf(tmp_path / "a.gguf", original.module, has_bos=False)
+    model = lp.load(path)
+    vocabulary = backend_of(model).vocabulary
+    assert (vocabulary.bos_id, vocabulary.eos_id) == (None, 2)
+    assert {0, 1, 2, 3} == {number for number in vocabulary.special_ids if number < len(original.tokenizer)}
+    assert vocabulary.tokenizer.chat_template == tiny_files.TEMPLATE
+    assert set(vocabulary.start_ids) <= vocabulary.special_ids
+    with pytest.raises(lp.LogprobeError, match="other tokens"):
+        lp.load(path, tokenizer=tiny.masked_tokenizer())
 
 
 def test_without_llama_cpp_transformers_runs_it_and_says_so(folder, original, monkeypatch):

@@ -30,12 +30,19 @@ class Mock:
     kind: str
     faults: list = field(default_factory=list)  # what to do to the next requests
     requests: list = field(default_factory=list)
+    adapter: tuple | None = None  # the name for which the adapter "tuned" is applied, and the model with it
+    root: str = "tiny"
 
     def answer(self, path, body):
         if path == "/v1/models":
-            return 200, {"data": [{"id": "tiny", "owned_by": self.kind, "max_model_len": 257}]}
+            cards = [{"id": "tiny", "root": self.root, "owned_by": self.kind, "max_model_len": 257}]
+            if self.adapter:
+                cards.append({"id": "tuned", "root": "/adapters/tuned", "parent": "tiny", "owned_by": self.kind})
+            return 200, {"data": cards}
         if path != "/v1/completions":
             return 404, {}
+        if self.adapter and body["model"] == self.adapter[0]:
+            return Mock(self.adapter[1], self.kind).answer(path, body)
         tokenizer = self.model.tokenizer
         ids = body["prompt"]
         if isinstance(ids, str):
@@ -125,6 +132,23 @@ def test_a_server_scores_as_its_model(serve, causal, kind):
     pd.testing.assert_frame_equal(got.tokens, expected.tokens, atol=1e-4)
     assert len(mock.requests) == 3
     assert ("token ids" in got.settings["engine"]) == (kind in ("vllm", "sglang"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "applied_for", "asked"),
+    [("vllm", "tuned", "tuned"), ("sglang", "tiny:tuned", "tuned"), ("sglang", "tiny:tuned", "tiny:tuned")],
+)
+def test_a_served_adapter_is_applied(serve, causal, causal_folder, kind, applied_for, asked):
+    tuned = lp.load(tiny.module("gpt2", noise=0.2), tokenizer=causal.tokenizer)
+    mock = serve(kind)
+    mock.adapter, mock.root = (applied_for, tuned), str(causal_folder)
+    for name, expected in [(asked, tuned), ("tiny", causal)]:
+        model = lp.load(f"{mock.address}?model={name}")
+        assert_allclose(lp.score(model, TEXTS).tokens.logprob, lp.score(expected, TEXTS).tokens.logprob, atol=1e-4)
+        assert model.context_length == 256
+    mock.adapter = ("no name", tuned)
+    with pytest.raises(lp.LogprobeError, match="doesn't apply the adapter"):
+        lp.load(f"{mock.address}?model={asked}")
 
 
 def test_windows_and_the_likeliest_tokens(serve, causal):

@@ -1,9 +1,13 @@
-"""The tokenizer that a user names for an engine other than torch."""
+"""The tokenizer that a user names, and whether it is the model's."""
 
 import os
+import re
 
 from logprobe.backends.stored import Stored
+from logprobe.errors import LogprobeError
 from logprobe.tokens.vocabulary import Vocabulary
+
+_PLACEHOLDER = re.compile(r"<.+>|\[.+\]")  # such as [unused7], which a fine-tune may have given a meaning
 
 
 def named_vocabulary(stored: Stored) -> Vocabulary:
@@ -18,3 +22,28 @@ def named_vocabulary(stored: Stored) -> Vocabulary:
     from logprobe.backends.torch.hub import fetch_tokenizer
 
     return Vocabulary(fetch_tokenizer(name, None, stored.trust_remote_code))
+
+
+def check_same_tokens(given: Vocabulary, own: Vocabulary, model: str) -> None:
+    """Refuse a tokenizer that gives an ordinary token's id to another. Added and special tokens may differ."""
+    theirs = _ordinary_tokens(given)
+    ours = _ordinary_tokens(own)
+    shared = sorted(theirs.keys() & ours.keys())
+    differing = [number for number in shared if theirs[number] != ours[number]]
+    if shared and not differing:
+        return
+    example = "".join(f": id {i} is {theirs[i]!r}, and for the model {ours[i]!r}" for i in differing[:1])
+    raise LogprobeError(
+        f"That tokenizer has other tokens than {model}{example}. Leave out tokenizer=. If the model was trained with "
+        "this one, save the two in one folder."
+    )
+
+
+def _ordinary_tokens(vocabulary: Vocabulary) -> dict[int, str]:
+    tokenizer = vocabulary.tokenizer
+    added = vocabulary.special_ids | tokenizer.added_tokens_decoder.keys()
+    return {
+        number: token.replace("▁", " ")
+        for token, number in tokenizer.get_vocab().items()
+        if number not in added and not _PLACEHOLDER.fullmatch(token)
+    }

@@ -12,7 +12,7 @@ from logprobe.backends.gguf.library import LlamaModel, library
 from logprobe.backends.gguf.vocabulary import GgufVocabulary
 from logprobe.backends.protocol import Backend, dtype_name
 from logprobe.backends.stored import Stored
-from logprobe.backends.tokenizers import named_vocabulary
+from logprobe.backends.tokenizers import check_same_tokens, named_vocabulary
 from logprobe.errors import LogprobeError, optional_module, warn
 from logprobe.tokens.vocabulary import Vocabulary
 
@@ -42,7 +42,7 @@ def load_gguf(stored: Stored) -> Backend:
         backend = load_dequantised(stored, path)
         warn(
             f"llama-cpp-python is not installed, so transformers runs {backend.name} on dequantised weights. Under "
-            "llama.cpp a quantised file scores otherwise. For that, run: pip install 'logprobe[llama-cpp]'"
+            "llama.cpp a quantised file scores otherwise. For that, run: pip install llama-cpp-python"
         )
         return backend
     model = LlamaModel(path, _uses_gpu(stored.device))
@@ -51,7 +51,7 @@ def load_gguf(stored: Stored) -> Backend:
         raise LogprobeError(f"{name} is no causal language model. Give the folder or hub name that it was made from.")
     vocabulary = GgufVocabulary(model) if stored.tokenizer is None else named_vocabulary(stored)
     if stored.tokenizer is not None and model.metadata.get("tokenizer.ggml.model") not in ("none", "no_vocab"):
-        _check_tokenizer(vocabulary, GgufVocabulary(model), name)
+        check_same_tokens(vocabulary, GgufVocabulary(model), name)
     quantisation = _quantisation(model)
     return GgufBackend(
         name=name,
@@ -119,8 +119,3 @@ def _quantisation(model: LlamaModel) -> str:
     types = optional_module("gguf", "llama-cpp", "A GGUF file").LlamaFileType
     names = {str(each.value): each.name.removeprefix("MOSTLY_").removeprefix("ALL_") for each in types}
     return str(names.get(model.metadata.get("general.file_type", ""), "as stored"))
-
-
-def _check_tokenizer(given: Vocabulary, own: Vocabulary, name: str) -> None:
-    if not given.agrees_with(own):
-        raise LogprobeError(f"That tokenizer has other tokens than {name}. Give the model's, or leave out tokenizer=.")

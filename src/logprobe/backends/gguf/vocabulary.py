@@ -44,18 +44,28 @@ class GgufVocabulary(ListedVocabulary):
         def of_kind(kind: int) -> list[int]:
             return np.flatnonzero(kinds & kind).tolist()
 
-        ends = {"bos_token": llama.llama_vocab_bos(own), "eos_token": llama.llama_vocab_eos(own)}
-        ends = {name: number for name, number in ends.items() if number >= 0}
+        # llama.cpp makes up the ids that a file lacks. For a BPE vocabulary that is 11, which is a comma in Qwen.
+        # SentencePiece's <s> and </s> do have fixed ids, and older files rely on that.
+        control = of_kind(llama.LLAMA_TOKEN_ATTR_CONTROL)
+        fixed = control if llama.llama_vocab_type(own) == llama.LLAMA_VOCAB_TYPE_SPM else []
+
+        def stated(role: str, number: int) -> int | None:
+            is_known = f"tokenizer.ggml.{role}_token_id" in model.metadata or number in fixed
+            return number if is_known and number >= 0 else None
+
+        found = {"bos": stated("bos", llama.llama_vocab_bos(own)), "eos": stated("eos", llama.llama_vocab_eos(own))}
+        ends = {f"{role}_token": number for role, number in found.items() if number is not None}
+        pad_id = stated("padding", llama.llama_vocab_pad(own))
         added = {number: AddedToken(names[number]) for number in of_kind(llama.LLAMA_TOKEN_ATTR_USER_DEFINED)}
         template = model.metadata.get("tokenizer.chat_template")
         named = {name: names[number] for name, number in ends.items()}
         unknown = of_kind(llama.LLAMA_TOKEN_ATTR_UNKNOWN)
         super().__init__(
-            GgufTokens(str(model.path), names, template, added_tokens_decoder=added, named=named),
+            GgufTokens(str(model.path), names, template, pad_id, added_tokens_decoder=added, named=named),
             bos_id=ends.get("bos_token"),
             eos_id=ends.get("eos_token"),
             unknown_id=next(iter(unknown), None),
-            special_ids={*of_kind(llama.LLAMA_TOKEN_ATTR_CONTROL), *unknown, *ends.values()},
+            special_ids={*control, *unknown, *ends.values()},
             adds_bos=llama.llama_vocab_get_add_bos(own),
         )
 

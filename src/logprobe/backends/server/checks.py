@@ -43,6 +43,17 @@ def checked_echo(route: EchoRoute) -> EchoRoute:
     return route
 
 
+def check_adapter(route: EchoRoute, base: str) -> None:
+    """A server that doesn't know a model's name may answer with its base, and say nothing."""
+    ids = [*route.vocabulary.start_ids, *_ids(route.vocabulary, _TRIAL)]
+    tuned, plain = (each.echo(ids, is_trial=True).logprobs[: len(ids)] for each in (route, replace(route, model=base)))
+    if tuned == plain:
+        raise LogprobeError(
+            f"{route.client.address} gives {route.model!r} the very scores of {base!r}, so it doesn't apply the "
+            "adapter. Update the server, serve the merged model, or load the adapter's files."
+        )
+
+
 def check_llama(route: LlamaRoute) -> None:
     """A token that is forced must get the value that it has among the likeliest when another is."""
     vocabulary = route.vocabulary

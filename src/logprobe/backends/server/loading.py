@@ -4,10 +4,10 @@ import os
 import re
 from dataclasses import replace
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 from logprobe.backends.server.backend import Route, ServerBackend
-from logprobe.backends.server.checks import check_llama, checked_echo
+from logprobe.backends.server.checks import check_adapter, check_llama, checked_echo
 from logprobe.backends.server.client import KEY, Client, Refused
 from logprobe.backends.server.echo import EchoRoute
 from logprobe.backends.server.llama import LlamaRoute
@@ -32,10 +32,13 @@ def load_server(stored: Stored) -> ServerBackend:
     if not urlsplit(base).path:
         base += "/v1"
     client = Client(base)
-    card = _card(client, _if_offered(client, f"{base}/models"), asked)
-    properties = _if_offered(client, f"{root}/props")
-    served = str(card["id"])
-    vocabulary = _vocabulary(stored, str(properties.get("model_path") or card.get("root") or served))
+    cards = _cards(_if_offered(client, f"{base}/models"))
+    card = _card(client, cards, asked)
+    parent = cards.get(card.get("parent") or "", card)  # the base, if the model is an adapter
+    properties = _if_offered(client, f"{root}/props" + (f"?{urlencode({'model': asked})}" if asked else ""))
+    served = _name_in_requests(card)
+    origins = [properties.get("model_path") or each.get("root") or each["id"] for each in (card, parent)]
+    vocabulary = _vocabulary(stored, list(dict.fromkeys(map(str, origins))))
     route: Route
     if "default_generation_settings" in properties:
         n_slots = properties.get("total_slots", 1)
@@ -47,10 +50,13 @@ def load_server(stored: Stored) -> ServerBackend:
         route = checked_echo(
             EchoRoute(client, f"{base}/completions", served, vocabulary, card.get("owned_by") == "vllm")
         )
-        limit = card.get("max_model_len") or getattr(vocabulary.tokenizer, "model_max_length", None)
+        if parent is not card:
+            check_adapter(route, parent["id"])
+        limit = card.get("max_model_len") or parent.get("max_model_len")
+        limit = limit or getattr(vocabulary.tokenizer, "model_max_length", None)
     usable = limit - 1 if isinstance(limit, int) and limit < _PLACEHOLDER else None  # the server writes one token
     return ServerBackend(
-        name=stored.name or f"{served} at {urlsplit(base).netloc}",
+        name=stored.name or f"{card['id']} at {urlsplit(base).netloc}",
         source=stored.model,
         vocabulary=vocabulary,
         n_logits=vocabulary.size,
@@ -89,29 +95,40 @@ def _if_offered(client: Client, url: str) -> dict[str, Any]:
         return {}
 
 
-def _card(client: Client, models: dict[str, Any], asked: str | None) -> dict[str, Any]:
+def _cards(models: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {each["id"]: each for each in models.get("data") or () if isinstance(each, dict) and "id" in each}
+
+
+def _name_in_requests(card: dict[str, Any]) -> str:
+    """SGLang lists an adapter by its bare name, but applies only one that follows the first colon of a name."""
+    if card.get("parent") and card.get("owned_by") == "sglang":
+        return f"{card['parent'].replace(':', '_')}:{card['id']}"
+    return str(card["id"])
+
+
+def _card(client: Client, cards: dict[str, dict[str, Any]], asked: str | None) -> dict[str, Any]:
     """What the server says of the model."""
-    cards = {each["id"]: each for each in models.get("data") or () if isinstance(each, dict) and "id" in each}
-    if asked in cards:
-        return cards[asked]
+    for name, card in cards.items():
+        if asked in (name, _name_in_requests(card)):
+            return card
     if asked and not cards:
         return {"id": asked}
     if len(cards) == 1 and not asked:
-        return cards.popitem()[1]
+        return next(iter(cards.values()))
     offered = f"serves {listed(list(cards))}" if cards else "lists no model"
     raise LogprobeError(f"{client.address} {offered}. Check the address, and name a model at its end: ?model=NAME")
 
 
-def _vocabulary(stored: Stored, origin: str) -> Vocabulary:
-    """`origin` is where the server has its model from. A path counts only if the server is on this machine."""
+def _vocabulary(stored: Stored, origins: list[str]) -> Vocabulary:
+    """`origins` are where the server has its model from, and then any base. A path counts only on this machine."""
     if stored.tokenizer is not None:
         return named_vocabulary(stored)
-    is_file_here = urlsplit(stored.model).hostname in _HERE and os.path.exists(origin)
-    if is_file_here or (_HUB_NAME.fullmatch(origin) and not origin.endswith(".gguf")):
-        try:
-            return named_vocabulary(replace(stored, tokenizer=origin, trust_remote_code=False))
-        except LogprobeError as error:
-            raise LogprobeError(f"Name the served model's tokenizer with tokenizer=. {error}") from error
-    raise LogprobeError(
-        f"The server runs {origin!r}. Name its tokenizer with tokenizer=: a hub name, folder or GGUF file."
-    )
+    problem = f"The server runs {origins[0]!r}. Name its tokenizer with tokenizer=: a hub name, folder or GGUF file."
+    for origin in origins:
+        is_file_here = urlsplit(stored.model).hostname in _HERE and os.path.exists(origin)
+        if is_file_here or (_HUB_NAME.fullmatch(origin) and not origin.endswith(".gguf")):
+            try:
+                return named_vocabulary(replace(stored, tokenizer=origin, trust_remote_code=False))
+            except LogprobeError as error:
+                problem = f"Name the served model's tokenizer with tokenizer=. {error}"
+    raise LogprobeError(problem)

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,13 @@ from transformers.utils import cached_file, find_adapter_config_file
 
 from logprobe.backends.torch.hub import fetch_module, has_tokenizer, loading
 from logprobe.backends.torch.kind import USE_ANOTHER
-from logprobe.errors import LogprobeError, first_line, warn
+from logprobe.backends.torch.merged import Fetched, fetch_once_adapted, has_whole_model
+from logprobe.errors import LogprobeError, first_line
 
-Fetch = Callable[[str, torch.dtype | str, str | None, bool], tuple[nn.Module, torch.dtype | None]]
+Fetch = Callable[[str, torch.dtype | str, str | None, bool], Fetched]
 
 _WRAPPERS = re.compile(r"\.(base_layer|token_adapter|modules_to_save|original_module)(?=\.)")
 _CONFIG = "adapter_config.json"
-_WHOLE_MODEL = ("model*.safetensors", "pytorch_model*.bin")
 _LANGUAGE_TASKS = (None, "CAUSAL_LM", "FEATURE_EXTRACTION")  # peft has none for masked models
 
 
@@ -40,7 +41,7 @@ class Adapter:
         return (self.name, self.revision) if self.has_tokenizer else (self.base, self.base_revision)
 
 
-def find_adapter(name: str, revision: str | None, quiet: bool = False) -> Adapter | None:
+def find_adapter(name: str, revision: str | None) -> Adapter | None:
     """None for a whole model."""
     with loading(name, revision):
         if not Path(name).is_dir() and try_to_load_from_cache(name, _CONFIG, revision=revision) is _CACHED_NO_EXIST:
@@ -49,14 +50,7 @@ def find_adapter(name: str, revision: str | None, quiet: bool = False) -> Adapte
     if file is None:
         return None
     if find_spec("peft") is None:
-        raise LogprobeError(f"{name} holds an adapter, which needs peft. Run: pip install 'logprobe[adapters]'")
-    if Path(name).is_dir() and any(any(Path(name).glob(pattern)) for pattern in _WHOLE_MODEL):
-        if not quiet:
-            warn(
-                f"{name} holds both a whole model and an adapter, which is put on it. "
-                "If it has been merged into that model already, move adapter_config.json away."
-            )
-        return None  # transformers loads the two together
+        raise LogprobeError(f"{name} holds an adapter, which needs peft. Run: pip install peft")
     with loading(name, revision):
         config = json.loads(Path(file).read_bytes())
         task = config.get("task_type")
@@ -72,13 +66,29 @@ def find_adapter(name: str, revision: str | None, quiet: bool = False) -> Adapte
 
 def fetch_adapted(
     adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, fetch_base: Fetch = fetch_module
-) -> tuple[nn.Module, torch.dtype | None]:
+) -> Fetched:
     """The module, and the type that its base is stored in. The adapter is not merged, which would round it.
 
     What `fetch_base` returns is left as it is, so other adapters may share its weights.
     """
+    on_base = partial(_on_base, adapter, dtype, trust_remote_code, fetch_base)
+    if has_whole_model(adapter.name):
+        return fetch_once_adapted(adapter.name, adapter.base, dtype, trust_remote_code, on_base)
+    return on_base()
+
+
+def _fetch_base(adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, fetch: Fetch) -> Fetched:
+    """The base may itself lie in a folder beside an earlier adapter."""
+    if not has_whole_model(adapter.base) or (earlier := find_adapter(adapter.base, None)) is None:
+        return fetch(adapter.base, dtype, adapter.base_revision, trust_remote_code)
+    module: Any
+    module, stored = fetch_adapted(earlier, dtype, trust_remote_code)
+    return module.merge_and_unload() if hasattr(module, "merge_and_unload") else module, stored
+
+
+def _on_base(adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, fetch_base: Fetch) -> Fetched:
     try:
-        shared, stored = fetch_base(adapter.base, dtype, adapter.base_revision, trust_remote_code)
+        shared, stored = _fetch_base(adapter, dtype, trust_remote_code, fetch_base)
     except LogprobeError as error:
         raise LogprobeError(
             f"{adapter.name} is an adapter for {adapter.base}, which can't be loaded. {error} "

@@ -8,10 +8,12 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 from logprobe.backends.stored import Stored
+from logprobe.backends.tokenizers import check_same_tokens
 from logprobe.backends.torch.backend import TorchBackend
 from logprobe.backends.torch.hub import from_checkpoint, loading
 from logprobe.backends.torch.loading import load_torch, moved, named_dtype, usable_device
 from logprobe.errors import LogprobeError
+from logprobe.tokens.vocabulary import Vocabulary
 
 
 def load_dequantised(stored: Stored, path: Path) -> TorchBackend:
@@ -20,14 +22,23 @@ def load_dequantised(stored: Stored, path: Path) -> TorchBackend:
     with loading(str(path), None):
         module, missing = from_checkpoint(str(path.parent), options, transformers.AutoModelForCausalLM)
     if missing:
-        raise LogprobeError(f"transformers finds no {missing[0]} in {path}. Run: pip install 'logprobe[llama-cpp]'")
+        raise LogprobeError(f"transformers finds no {missing[0]} in {path}. Run: pip install llama-cpp-python")
     backend = load_torch(
         moved(module, device),
         tokenizer=stored.tokenizer or tokenizer_in(path),
         context_length=stored.context_length,
         name=stored.name or stored.model,
     )
+    if stored.tokenizer is not None and (own := _own_vocabulary(path)) is not None:
+        check_same_tokens(backend.vocabulary, own, backend.name)
     return replace(backend, source=stored.model, is_dequantised=True)
+
+
+def _own_vocabulary(path: Path) -> Vocabulary | None:
+    try:
+        return Vocabulary(tokenizer_in(path))
+    except LogprobeError:
+        return None
 
 
 def tokenizer_in(path: Path) -> Any:

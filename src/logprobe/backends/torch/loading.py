@@ -12,6 +12,7 @@ from logprobe.backends.torch.backend import TorchBackend
 from logprobe.backends.torch.encoder_decoder import EncoderDecoderBackend
 from logprobe.backends.torch.hub import commit_of, fetch_module, fetch_tokenizer
 from logprobe.backends.torch.kind import declared_kind
+from logprobe.backends.torch.own_tokenizer import check_tokenizer
 from logprobe.backends.torch.runner import is_out_of_memory
 from logprobe.backends.torch.twin import unwrapped
 from logprobe.checks import one_of
@@ -63,6 +64,7 @@ def load_torch(
 
     name = name or source or type(module).__name__
     kind = declared_kind(name, getattr(module, "config", None), [type(module).__name__])  # which may refuse it
+    has_given_tokenizer = tokenizer is not None
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = fetch_tokenizer(os.path.expanduser(tokenizer), None, trust_remote_code)
     elif tokenizer is None:
@@ -81,6 +83,8 @@ def load_torch(
         revision=commit,
         stored_dtype=None if stored is None else dtype_name(stored),
     )
+    if has_given_tokenizer:
+        check_tokenizer(backend, kind, tokenizer_at, trust_remote_code)
     return backend.current()
 
 

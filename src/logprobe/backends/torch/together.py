@@ -71,7 +71,7 @@ def _size_of(model: Stored) -> tuple[tuple[Any, ...], int]:
     """Its base, and the bytes of that, or 0 if they can't be told without loading it."""
     name = os.path.expanduser(model.model)
     revision = model.revision
-    if adapter := find_adapter(name, revision, quiet=True):
+    if adapter := find_adapter(name, revision):
         name = adapter.base
         revision = adapter.base_revision
     dtype = named_dtype(model.dtype)
