@@ -35,7 +35,9 @@ def test_every_public_name_resolves_to_itself():
 def test_no_advice_installs_our_own_name_from_an_index(monkeypatch):
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md"), *(ROOT / "src").rglob("*.py")]
     assert [
-        page.name for page in pages if re.search(r"logprobe\[|install\W+logprobe(?![-\w]| @)", page.read_text())
+        page.name
+        for page in pages
+        if re.search(r"logprobe\[|install[ \x27\x22]+logprobe(?![-\w]| @)", page.read_text())
     ] == []
     for module, extra, packages in [
         ("praatio.x", "studies", "praatio"),

@@ -239,6 +239,6 @@ def test_only_a_cluster_needs_dask(causal_folder, jsonl, monkeypatch):
     jsonl("a.jsonl", [{"text": "Go"}])
     monkeypatch.setitem(sys.modules, "distributed", None)
     monkeypatch.setitem(sys.modules, "dask", None)
-    with pytest.raises(lp.LogprobeError, match=r"logprobe\[cluster\]"):
+    with pytest.raises(lp.LogprobeError, match="pip install distributed"):
         lp.score_corpus(causal_folder, "a.jsonl", "out", workers=2)
     assert lp.score_corpus(causal_folder, "a.jsonl", "out")["n_documents"] == 1
