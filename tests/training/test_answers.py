@@ -162,7 +162,7 @@ def test_rows_without_an_answer_are_counted(tmp_path, capsys):
 
 def test_a_typed_marker_is_noted_once(causal, tmp_path, monkeypatch):
     monkeypatch.setattr("logprobe.training.tokens._CHARACTERS_AT_ONCE", 10)
-    with pytest.warns(lp.LogprobeWarning, match=r"read as ordinary characters\.$") as notes:
+    with pytest.warns(lp.LogprobeWarning, match=r"ordinary characters.*markers=True\.$") as notes:
         one_pass(causal, iter([Prompted("<s>Go ", "on")] * 5), 16, tmp_path)
     assert len(notes) == 1
 

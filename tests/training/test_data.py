@@ -152,4 +152,6 @@ def test_a_large_text_is_cut_at_the_last_line_end_before_each_multiple_of_the_pa
     monkeypatch.setattr(source, "_PART_BYTES", 10)
     (tmp_path / "a.txt").write_bytes("\ufeffab\ncd\nef\ngh\n寿司寿司寿司\nij\nkl".encode())
     strings = list(strings_in([tmp_path / "a.txt"], tmp_path / "run"))
+    assert strings == ["ab\ncd", "ef\ngh", "", "寿司寿司寿司\nij", "kl"]
+    strings = list(strings_in([tmp_path / "a.txt"], tmp_path / "run", as_typed=True))
     assert strings == ["ab\ncd\n", "ef\ngh\n", "", "寿司寿司寿司\nij\n", "kl"]

@@ -201,8 +201,10 @@ def test_a_run_of_format_1_opens_and_goes_on(tmp_path):
     [
         ("training-v1-mixed", "paths", 4.319888),
         ("training-v1-mixed", "tables", 4.319888),
+        ("training-v1-mixed", "strings", 4.319888),
         ("training-v1-pairs", "table", 4.582305),
         ("training-v2", "paths", 4.464346),
+        ("training-v2", "tables", 4.464346),
     ],
 )
 def test_a_stored_run_goes_on_with_its_own_split_and_tokens(name, way, loss, tmp_path):
@@ -213,10 +215,14 @@ def test_a_stored_run_goes_on_with_its_own_split_and_tokens(name, way, loss, tmp
     )
     texts = {
         "paths": [story, chats],
-        "tables": chain(lp.read(story), examples_of(lp.read(chats), folder)),
+        "tables": chain(examples_of(lp.read(story), folder), examples_of(lp.read(chats), folder)),
+        "strings": chain(lp.read(story, as_typed=True), examples_of(lp.read(chats), folder)),
         "table": lp.read(pairs, column="a", context_column="q"),
     }
     options = {"kind": "mlp", "width": 4, "heads": 2, "layers": 1, "context_length": 8, "steps": 8, "eval_every": 4}
+    if way == "strings":  # which don't tell that a file's last newline was dropped from them
+        with pytest.raises(lp.LogprobeError, match=r"other text.*as_typed=True"):
+            lp.train(chain(lp.read(story), examples_of(lp.read(chats), folder)), folder, learning_rate=0.05, **options)
     lp.train(texts[way], folder, learning_rate=0.05, **options)
     for file in (FIXTURE.with_name(name) / "tokens").iterdir():
         assert (folder / "tokens" / file.name).read_bytes() == file.read_bytes()

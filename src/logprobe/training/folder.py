@@ -164,9 +164,12 @@ def check_same_run(folder: Path, manifest: Manifest, settings: Settings, split: 
     if split is not None and split.validation_digest != manifest.validation_sha256:
         differences.append("other validation text" if manifest.validation_sha256 else "no validation text of its own")
     if differences:
+        hint = ""
+        if split is not None and began_without(folder, "reading"):
+            hint = " It began on untrimmed text: if you take strings out of logprobe.read, give that as_typed=True."
         raise LogprobeError(
             f"{folder} holds another run, with {'; '.join(differences)}. Repeat its command to continue it, or "
-            f"choose a new folder. To train its model further, add from_model={folder}."
+            f"choose a new folder. To train its model further, add from_model={folder}.{hint}"
         )
 
 

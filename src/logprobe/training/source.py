@@ -159,7 +159,8 @@ def _are_records(sources: Any) -> bool:
 
 
 def _examples(given: object, output: Path) -> Sequence[Example]:
-    if isinstance(given, Texts) and began_without(output, "reading"):
+    is_older = began_without(output, "reading")
+    if isinstance(given, Texts) and is_older:
         given = _as_first_read(given)
     if is_of_version_1(output):
         return strings_as_in_version_1(given)
@@ -167,7 +168,7 @@ def _examples(given: object, output: Path) -> Sequence[Example]:
     if passages.ids is not None:
         raise LogprobeError("Training takes texts, and these are token ids. Decode them, or name a column of text.")
     if passages.conversations is not None:
-        return passages.conversations
+        return [replace(each, options={}) for each in passages.conversations] if is_older else passages.conversations
     if passages.leads is None:
         return passages.texts
     return list(map(Prompted, passages.leads, passages.texts))

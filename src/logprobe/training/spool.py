@@ -64,4 +64,6 @@ def spool(examples: Iterable[Example], path: Path) -> Spool:
 def _stored(example: Example) -> tuple[type, bytes]:
     if isinstance(example, str):
         return str, example.encode()
-    return type(example), json.dumps(vars(example), default=str).encode()
+    # Stored runs have digests of conversations without the field `options`.
+    fields = {name: value for name, value in vars(example).items() if value or name != "options"}
+    return type(example), json.dumps(fields, default=str).encode()
