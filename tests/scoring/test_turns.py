@@ -11,6 +11,8 @@ import tiny
 from numpy.testing import assert_allclose
 
 import logprobe as lp
+from logprobe.backends.model import backend_of
+from logprobe.training.tokens import write_tokens
 
 CALLS = "{% for c in m.tool_calls or [] %} CALL {{ c.function.name }} {{ c.function.arguments | tojson }}{% endfor %}"
 LAST_THOUGHT = (
@@ -254,7 +256,7 @@ def test_text_that_the_template_has_rendered_is_refused_in_every_verb(chat, tmp_
         with pytest.raises(lp.LogprobeError, match=r"markers=True.*markers=False"):
             verb()
         verb(markers=True)
-    assert 2 in (tmp_path / "run/tokens/training.ids").read_bytes()[::2]  # the end token
+    assert 2 in write_tokens([text], backend_of(model).vocabulary, tmp_path, markers=True).ids  # the end token
     for given, options in [(text, {"markers": False}), (text, {"as_typed": True}), ("It was <s>wet</s> dry.", {})]:
         with pytest.warns(lp.LogprobeWarning, match="read as ordinary characters"):
             assert 2 not in lp.score(model, given, **options).tokens.token_id.tolist()

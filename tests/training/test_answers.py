@@ -1,8 +1,6 @@
 """Prompts with completions, and conversations: only the answers are learned."""
 
 import json
-import os
-import shutil
 from collections import Counter
 
 import numpy as np
@@ -19,7 +17,7 @@ from logprobe.training.answers import write_answers
 from logprobe.training.batches import Batches
 from logprobe.training.examples import Prompted
 from logprobe.training.source import examples_of
-from logprobe.training.tokens import Tokens, open_tokens
+from logprobe.training.tokens import Tokens
 
 BRIEF = {"width": 16, "heads": 2, "layers": 1, "context_length": 32, "steps": 4, "eval_every": 4, "progress": False}
 TURNS = "{% for m in messages %}{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
@@ -51,8 +49,8 @@ def best_loss(folder):
 
 def one_pass(model, texts, window, folder, mask_probability=None):
     backend = backend_of(model)
-    write_answers(examples_of(texts, folder), backend.vocabulary, "it", backend.kind == "masked", folder / "part")
-    batches = Batches(backend, open_tokens(backend.vocabulary, folder / "part", True), window, mask_probability, 0)
+    tokens = write_answers(examples_of(texts, folder), backend.vocabulary, "it", backend.kind == "masked", folder)
+    batches = Batches(backend, tokens, window, mask_probability, 0)
     return batches.at(0, batches.n_windows)
 
 
@@ -121,7 +119,7 @@ def test_texts_may_stand_among_conversations_that_have_no_start_token(tmp_path):
     mixed[0].write_text(json.dumps({"messages": chats(1, 5)[0]}))
     mixed[1].write_text(tiny.STORY)
     model = lp.train(chats(9), tmp_path / "run", validation=mixed, from_model=chat_model(TURNS), steps=2)
-    scores = pd.concat([lp.score(model, lp.read(path), eos=True, window=64).tokens for path in mixed])
+    scores = pd.concat([lp.score(model, lp.read(path), eos=True).tokens for path in mixed])
     assert best_loss(tmp_path / "run") == pytest.approx(-scores.logprob.mean(), abs=1e-4)
 
 
@@ -145,7 +143,8 @@ def test_the_answers_and_their_end_are_learned_and_the_questions_are_not(tmp_pat
 def test_the_plain_template_leaves_nothing_out(tmp_path):
     call = {"role": "assistant", "reasoning_content": "Hm.", "tool_calls": [{"name": "tide", "arguments": {"at": 1}}]}
     messages = [{"role": "system", "content": "Be brief."}, *chat("When?"), call, {"role": "tool", "content": "9"}]
-    rows = lp.read([{"messages": [*messages, chat("", "At 9.")[1]], "tools": [{"name": "tide"}]}] * 10)
+    ends = [chat("", f"At {hour}.")[1] for hour in range(9, 19)]
+    rows = lp.read([{"messages": [*messages, end], "tools": [{"name": "tide"}]} for end in ends])
     written = lp.score(lp.train(rows, tmp_path, **BRIEF), rows).texts.text[0]
     assert [part for part in ("Hm.", '"tide"', "At 9.", "When?", "brief") if part in written] == [
         "Hm.",
@@ -181,13 +180,28 @@ def test_conversations_are_refused_where_they_make_no_sense(causal, tmp_path):
         assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("name", ["training.answers", "held_out.starts"])
-def test_damaged_answers_are_named_and_made_again(name, tmp_path):
-    lp.train(chats(20), tmp_path, **BRIEF)
-    before = {file: file.read_bytes() for file in (tmp_path / "tokens").iterdir()}
-    os.truncate(tmp_path / "tokens" / name, 16)
-    with pytest.raises(lp.LogprobeError, match="Delete that folder"):
-        lp.train(chats(20), tmp_path, **BRIEF)
-    shutil.rmtree(tmp_path / "tokens")
-    lp.train(chats(20), tmp_path, **BRIEF)
-    assert {file: file.read_bytes() for file in (tmp_path / "tokens").iterdir()} == before
+def plan(folder):
+    return json.loads((folder / "training.json").read_text())["plan"]
+
+
+@pytest.mark.parametrize("start", ["tuned", "causal", "masked"])
+def test_by_default_no_prompt_is_cut(start, causal, tmp_path, capsys):
+    rows = [Prompted(f"{text} ", "Yes.") for text in sentences(20, 50 if start == "tuned" else 12)]
+    options = {"from_model": causal} if start == "tuned" else {"kind": start, "width": 16, "layers": 1}
+    model = lp.train(iter(rows), tmp_path, steps=2, **options)
+    longest = max(len(model.tokenizer.tokenize(row.prompt + row.answer)) for row in rows)
+    assert 64 < longest < plan(tmp_path)["context_length"] <= min(longest + 3, model.context_length)
+    assert "cuts off" not in capsys.readouterr().err
+    lp.train(iter(rows), tmp_path, steps=2, **options)
+    assert "had already finished" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("words", "window", "batch_size"), [(None, 2048, 4), (1700, 3000, 2)])
+def test_a_long_window_gets_a_small_batch(words, window, batch_size, tmp_path, monkeypatch):
+    """Only a prompt takes a window past 2,048 tokens, and none takes it past the model's context."""
+    model = lp.load(tiny.module("llama", max_position_embeddings=3000), tokenizer=tiny.causal_tokenizer())
+    texts = [Prompted(f"{text} ", "Yes.") for text in sentences(9, words)] if words else [" ".join(sentences(3000, 5))]
+    monkeypatch.setattr("logprobe.training.train.fit", lambda *run: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        lp.train(iter(texts), tmp_path, from_model=model)
+    assert (plan(tmp_path)["context_length"], plan(tmp_path)["batch_size"]) == (window, batch_size)

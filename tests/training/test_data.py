@@ -25,8 +25,7 @@ TOKENIZERS = {name: train_tokenizer(name, [tiny.STORY + " 寿司 寿 é"] * 2, 5
 
 
 def tokenized(vocabulary, texts, folder):
-    tokens.write_tokens(texts, vocabulary, folder / "part")
-    return tokens.open_tokens(vocabulary, folder / "part")
+    return tokens.write_tokens(texts, vocabulary, folder)
 
 
 @pytest.mark.parametrize("name", TOKENIZERS)

@@ -10,17 +10,20 @@ import time
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pytest
-import tiny
 import torch
 from filelock import FileLock
-from safetensors.torch import load_file
+from samples import sentences
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 import logprobe as lp
+from logprobe.training import train
 from logprobe.training.learner import Learner
 from logprobe.training.source import examples_of
 
-TEXT = " ".join([tiny.STORY] * 20)
+TEXT = " ".join(sentences(200, 4))
 SMALL = {"width": 16, "heads": 2, "layers": 1, "context_length": 16, "batch_size": 5}
 BRIEF = SMALL | {"steps": 6, "eval_every": 2}
 FIXTURE = Path(__file__).parent.parent / "fixtures/training-v1"
@@ -41,6 +44,24 @@ def outcome(folder):
 
 def contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def holds_text(folder, tokenizer):
+    """Whether any file has the start or the end of the text, as characters or as tokens."""
+    forms = []
+    for piece in (TEXT[:30], TEXT[-30:]):
+        ids = tokenizer(piece, add_special_tokens=False).input_ids[1:]
+        forms += [piece.encode(), *(np.array(ids, dtype).tobytes() for dtype in ("<u2", "<u4", "<i8"))]
+    return any(form in data for data in contents(folder).values() for form in forms)
+
+
+def stop_at(stop, monkeypatch):
+    step = Learner.step
+    monkeypatch.setattr(
+        Learner,
+        "step",
+        lambda self, batch, number, steps: 1 / 0 if number == stop else step(self, batch, number, steps),
+    )
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +88,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(masked_folder, tm
             time.sleep(0.002)
         process.kill()
     assert 10 < metrics.read_text().count("\n") < 60
+    assert not holds_text(tmp_path, lp.load(masked_folder).tokenizer)
     lp.train(TEXT, tmp_path / "killed", device="cpu", **options)
     assert "Continuing from step" in capsys.readouterr().err
     lp.train(TEXT, tmp_path / "unbroken", device="cpu", **options)
@@ -78,14 +100,19 @@ def test_a_run_goes_on_from_the_moment_before_any_rename(finished, tmp_path, mon
     moments, replace = [], Path.replace
 
     def copy_first(path, target):
-        moments.append(shutil.copytree(tmp_path / "run", tmp_path / str(len(moments))))
+        if target.is_relative_to(tmp_path):
+            moments.append(shutil.copytree(tmp_path / "run", tmp_path / str(len(moments))))
         return replace(path, target)
 
     with monkeypatch.context() as patched:
         patched.setattr(Path, "replace", copy_first)
-        lp.train(TEXT, tmp_path / "run", device="cpu", **BRIEF)
+        tokenizer = lp.train(TEXT, tmp_path / "run", device="cpu", **BRIEF).tokenizer
+    assert not holds_text(tmp_path / "run", tokenizer)
     assert len(moments) > 12
     for folder in moments:
+        assert not holds_text(folder, tokenizer)
+        with pytest.raises(lp.LogprobeError):
+            lp.load(folder)
         lp.train(TEXT, folder, device="cpu", **BRIEF)
         assert outcome(folder) == outcome(finished)
         assert sorted(file.name for file in folder.iterdir()) == sorted(file.name for file in finished.iterdir())
@@ -127,7 +154,7 @@ def test_a_nan_stops_the_run_and_the_last_good_checkpoint_stays(finished, tmp_pa
         patched.setattr(Learner, "step", poisoned)
         with pytest.raises(lp.LogprobeError, match=r"NaN or infinity at step 4.*lower learning_rate"):
             lp.train(TEXT, tmp_path, device="cpu", **BRIEF)
-    scored = lp.score(tmp_path, TEXT[int(0.9 * len(TEXT)) :]).summary["cross_entropy"]
+    scored = lp.score(tmp_path / "best-so-far", TEXT[int(0.9 * len(TEXT)) :]).summary["cross_entropy"]
     assert scored == pytest.approx(outcome(finished)[2][2]["validation_loss"], abs=1e-4)
     lp.train(TEXT, tmp_path, device="cpu", **BRIEF)
     assert outcome(tmp_path) == outcome(finished)
@@ -138,7 +165,7 @@ def test_a_wild_learning_rate_leaves_finite_weights(rate, tmp_path):
     with pytest.raises(lp.LogprobeError, match="learning_rate"):
         lp.train(TEXT, tmp_path, learning_rate=rate, **BRIEF)
     assert all(
-        tensor.isfinite().all() for file in tmp_path.glob("*.safetensors") for tensor in load_file(file).values()
+        tensor.isfinite().all() for file in tmp_path.rglob("*.safetensors") for tensor in load_file(file).values()
     )
 
 
@@ -164,7 +191,7 @@ def test_a_folder_in_use_or_with_other_files_is_refused(copied, causal_folder):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("checkpoint.safetensors", "damaged"), ("training.json", "Can't read"), ("tokens/training.ids", "Delete that")],
+    [("checkpoint.safetensors", "damaged"), ("training.json", "Can't read")],
 )
 def test_a_damaged_file_is_named(name, message, copied):
     os.truncate(copied / name, 100)
@@ -172,13 +199,50 @@ def test_a_damaged_file_is_named(name, message, copied):
         lp.train(TEXT, copied, **BRIEF)
 
 
-def test_tokens_are_made_again_but_a_model_without_its_checkpoint_is_not(copied, finished):
-    shutil.rmtree(copied / "tokens")
-    lp.train(TEXT, copied, **BRIEF)
-    assert (copied / "tokens/training.ids").read_bytes() == (finished / "tokens/training.ids").read_bytes()
+def test_a_model_without_its_checkpoint_opens_but_is_not_trained_anew(copied):
     (copied / "checkpoint.safetensors").unlink()
+    lp.load(copied)
     with pytest.raises(lp.LogprobeError, match="has lost its checkpoint"):
         lp.train(TEXT, copied, **BRIEF)
+
+
+@pytest.mark.parametrize(("stop", "message"), [(0, "step 0 of 6, and its model is untrained"), (3, "step 2 is in")])
+def test_an_unfinished_run_is_no_model(stop, message, finished, tmp_path, monkeypatch):
+    stop_at(stop, monkeypatch)
+    with pytest.raises(ZeroDivisionError):
+        lp.train(TEXT, tmp_path, device="cpu", **BRIEF)
+    assert not (tmp_path / "model.safetensors").exists()  # so other programs don't open it either
+    verbs = [
+        lambda: lp.score(tmp_path, "Go"),
+        lambda: lp.compare([finished, tmp_path], "Go"),
+        lambda: lp.train(TEXT, tmp_path / "further", from_model=tmp_path),
+    ]
+    for verb in verbs if stop else [*verbs, lambda: lp.load(tmp_path / "best-so-far")]:
+        with pytest.raises(lp.LogprobeError, match=message):
+            verb()
+
+
+def test_an_older_run_that_was_stopped_before_it_learned_is_no_model(tmp_path):
+    folder = shutil.copytree(FIXTURE, tmp_path / "run")
+    with safe_open(folder / "checkpoint.safetensors", "pt") as file:
+        notes = {"history": json.dumps(json.loads(file.metadata()["history"])[:1])}
+    save_file({}, folder / "checkpoint.safetensors", notes)
+    for left in (["metrics.jsonl", "checkpoint.safetensors"], []):  # at its first checkpoint, and before that
+        with pytest.raises(lp.LogprobeError, match="step 0 of 8, and its model is untrained"):
+            lp.load(folder)
+        for name in left:
+            (folder / name).unlink()
+
+
+def test_the_folder_holds_no_path(causal_folder, tmp_path):
+    (tmp_path / "a.txt").write_text(TEXT)
+    other = shutil.copytree(causal_folder, tmp_path / "other" / causal_folder.name)
+    for name, options in {"from_model": {"context_length": 16}, "tokenizer": SMALL}.items():
+        lp.train(tmp_path / "a.txt", tmp_path / name, steps=2, **options, **{name: causal_folder})
+        stored = b"".join(contents(tmp_path / name).values())
+        assert [path for path in (causal_folder.parent, tmp_path) if bytes(path) in stored] == []
+        with pytest.raises(lp.LogprobeError, match=f"another run, with {name}"):
+            lp.train(tmp_path / "a.txt", tmp_path / name, steps=2, **options, **{name: other})
 
 
 def test_a_run_of_format_1_opens_and_goes_on(tmp_path):
@@ -186,7 +250,8 @@ def test_a_run_of_format_1_opens_and_goes_on(tmp_path):
     folder = shutil.copytree(FIXTURE, tmp_path / "run")
     text = "The ferry left at dawn, and the gulls followed it. " * 6
     options = {"kind": "mlp", "width": 4, "heads": 2, "layers": 1, "context_length": 8, "steps": 8, "eval_every": 4}
-    assert lp.score(folder, text[275:]).summary["cross_entropy"] == pytest.approx(4.5265, abs=1e-4)
+    with pytest.warns(lp.LogprobeWarning, match="has not finished.*model of step 4"):
+        assert lp.score(folder, text[275:]).summary["cross_entropy"] == pytest.approx(4.5265, abs=1e-4)
     model = lp.train(text, folder, learning_rate=0.05, **options)
     assert lp.score(model, text[275:]).summary["cross_entropy"] == pytest.approx(3.9528, abs=1e-4)
 
@@ -207,9 +272,9 @@ def test_a_run_of_format_1_opens_and_goes_on(tmp_path):
         ("training-v2", "tables", 4.464346),
     ],
 )
-def test_a_stored_run_goes_on_with_its_own_split_and_tokens(name, way, loss, tmp_path):
+def test_a_stored_run_goes_on_with_its_own_split_and_tokens(name, way, loss, tmp_path, monkeypatch):
     """These were stopped like the one above. The loss is what the code that began each ends with."""
-    folder = shutil.copytree(FIXTURE.with_name(name), tmp_path / "run", ignore=shutil.ignore_patterns("tokens"))
+    folder = shutil.copytree(FIXTURE.with_name(name), tmp_path / "run")
     story, chats, pairs = (
         FIXTURE.with_name("training-input") / file for file in ("story.txt", "chats.jsonl", "pairs.jsonl")
     )
@@ -223,7 +288,21 @@ def test_a_stored_run_goes_on_with_its_own_split_and_tokens(name, way, loss, tmp
     if way == "strings":  # which don't tell that a file's last newline was dropped from them
         with pytest.raises(lp.LogprobeError, match=r"other text.*as_typed=True"):
             lp.train(chain(lp.read(story), examples_of(lp.read(chats), folder)), folder, learning_rate=0.05, **options)
+    runs = []
+    monkeypatch.setattr(train, "fit", lambda *run, fit=train.fit: runs.append(run[1]) or fit(*run))
     lp.train(texts[way], folder, learning_rate=0.05, **options)
-    for file in (FIXTURE.with_name(name) / "tokens").iterdir():
-        assert (folder / "tokens" / file.name).read_bytes() == file.read_bytes()
+    for file in FIXTURE.with_name(name).glob("tokens/*"):
+        assert getattr(getattr(runs[0], file.stem), file.suffix[1:]).tobytes() == file.read_bytes()
+    assert not (folder / "tokens").exists()
     assert outcome(folder)[2][-1]["validation_loss"] == pytest.approx(loss, abs=1e-4)
+
+
+def test_a_run_of_format_3_goes_on_with_its_own_split(tmp_path):
+    """It was stopped like those above. Its input has copied rows and a text that repeats itself."""
+    folder = shutil.copytree(FIXTURE.with_name("training-v3"), tmp_path / "run")
+    texts = [FIXTURE.with_name("training-input") / file for file in ("story.txt", "chats.jsonl", "chats.jsonl")]
+    options = {"kind": "mlp", "width": 4, "heads": 2, "layers": 1, "context_length": 8, "steps": 8, "eval_every": 4}
+    lp.load(folder / "best-so-far")
+    lp.train(texts, folder, learning_rate=0.05, **options)
+    assert outcome(folder)[2][-1]["validation_loss"] == pytest.approx(4.221385, abs=1e-4)
+    assert not (folder / "best-so-far").exists()

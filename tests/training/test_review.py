@@ -186,8 +186,11 @@ def test_the_checkpoint_never_passes_for_the_base(checkpoint, tmp_path):
     for trainer in (added_late, from_checkpoint):
         with pytest.raises(lp.LogprobeError, match=r"no weights but the checkpoint's.*reference="):
             trainer.train(resume_from_checkpoint=checkpoint)
+    other = tiny.module("gpt2", noise=0.5)
     with pytest.warns(lp.LogprobeWarning, match="before this run was resumed"):
-        trainer_of(tiny.module("gpt2", noise=0.5), tmp_path, lp.ReviewCallback(TEXTS)).train(checkpoint)
+        trainer_of(base(), tmp_path, lp.ReviewCallback(TEXTS, reference=other)).train(checkpoint)
+    with pytest.raises(lp.LogprobeError, match=r"before this run was resumed.*reference="):
+        trainer_of(other, tmp_path, lp.ReviewCallback(TEXTS)).train(checkpoint)
 
 
 def test_only_a_first_review_that_fails_stops_the_run(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from samples import sentences
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
@@ -14,7 +15,7 @@ import logprobe as lp
 from logprobe.training import optimizers, prepare, validation
 from logprobe.training.tokens import Tokens
 
-TEXT = " ".join([tiny.STORY] * 20)
+TEXT = " ".join(sentences(200, 4))
 HELD_OUT = TEXT[int(0.9 * len(TEXT)) :]
 SMALL = {"width": 32, "heads": 2, "layers": 1, "context_length": 16, "progress": False}
 BRIEF = SMALL | {"steps": 4, "eval_every": 4}
@@ -132,11 +133,19 @@ def test_fine_tuning_improves_a_copy_and_leaves_the_caller_alone(name, request, 
 
 
 def test_the_best_model_is_kept_and_not_the_last(tmp_path):
-    text = "ab" * 900 + "ba" * 3 + "aabb" * 48  # what fits the beginning misleads at the end
-    model = lp.train(text, tmp_path, steps=60, eval_every=10, learning_rate=0.02, **SMALL)
+    other = "aabb" * 48  # what fits the training text misleads there
+    model = lp.train("ab" * 900, tmp_path, validation=other, steps=60, eval_every=10, learning_rate=0.02, **SMALL)
     assert min(validated(tmp_path)) < validated(tmp_path)[-1] - 0.1
-    scored = lp.score(model, text[int(0.9 * len(text)) :]).summary["cross_entropy"]
+    scored = lp.score(model, other).summary["cross_entropy"]
     assert scored == pytest.approx(min(validated(tmp_path)), abs=1e-4)
+
+
+def test_a_model_that_only_got_worse_is_still_the_trained_one(causal, tmp_path):
+    with pytest.warns(lp.LogprobeWarning, match="never lowered"):
+        model = lp.train(TEXT, tmp_path, from_model=causal, steps=4, eval_every=2, learning_rate=3, context_length=16)
+    before, *after = validated(tmp_path)
+    assert lp.score(model, HELD_OUT, window=16).summary["cross_entropy"] == pytest.approx(min(after), rel=1e-4)
+    assert min(after) > before + 1
 
 
 def test_a_sample_of_the_held_out_text_is_read_in_its_context():

@@ -12,6 +12,7 @@ from logprobe.backends.ngram.backend import is_ngram, load_ngram
 from logprobe.backends.protocol import Backend
 from logprobe.backends.server.loading import is_server, load_server
 from logprobe.backends.stored import Stored
+from logprobe.backends.training_runs import check_trained
 from logprobe.checks import whole_number
 from logprobe.errors import LogprobeError
 
@@ -57,6 +58,8 @@ def load(
         given: Any = (tokenizer, device, dtype, revision, trust_remote_code, context_length, name)
         with _without_collecting():
             return Model(loader(Stored(os.fspath(model), *given)))
+    if isinstance(model, str | os.PathLike):
+        check_trained(os.fspath(model))
     with _without_collecting():
         from logprobe.backends.torch.loading import load_torch
 
@@ -109,6 +112,8 @@ def as_backends(models: Sequence[object]) -> Iterable[Backend]:
     if for_torch:
         from logprobe.backends.torch.together import load_together
 
+        for each in for_torch.values():
+            check_trained(each.model)
         if (together := load_together(list(for_torch.values()))) is None:
             return _in_turn(given)
         loaded = dict(zip(for_torch, together, strict=True))

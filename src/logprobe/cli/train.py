@@ -28,7 +28,9 @@ class TrainingFlags:
     heads: Annotated[int | None, option("Model", "Attention heads, or an MLP's matrices over positions.")] = None
     layers: Annotated[int | None, option("Model", "The number of blocks.")] = None
     feed_forward: Annotated[int | None, option("Model", "Hidden features of a feed-forward layer.")] = None
-    context_length: Annotated[int | None, option("Model", "The most tokens seen at once.")] = None
+    context_length: Annotated[int | None, option("Model", "The most tokens seen at once. By default prompts fit.")] = (
+        None
+    )
     head_bias: Annotated[bool, option("Model", "Give a causal model's head a bias.", "--head-bias")] = False
     steps: Annotated[int | None, option("Training", "By default the size's, or fewer on a short text.")] = None
     batch_size: Annotated[int | None, option("Training", "Windows of text in a step, over all processes.")] = None

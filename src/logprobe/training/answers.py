@@ -16,22 +16,21 @@ from logprobe.text.passages import Passages
 from logprobe.tokens.passages import Tokenized, tokenized
 from logprobe.tokens.vocabulary import Vocabulary
 from logprobe.training.examples import Example, Prompted, length_of
-from logprobe.training.tokens import id_type, in_batches, without_start
+from logprobe.training.tokens import Tokens, id_type, in_batches, without_start
+from logprobe.training.unnamed import mapped, unnamed_file
 
 _QUOTED = 60  # characters, by which a user can find a conversation
 
 
 def write_answers(
-    examples: Iterable[Example], vocabulary: Vocabulary, name: str, masked: bool, stem: Path, markers: bool = False
-) -> int:
-    """Write stem.ids, .bounds, .answers and .starts, and say how many tokens there are. A text is all answer."""
+    examples: Iterable[Example], vocabulary: Vocabulary, name: str, masked: bool, folder: Path, markers: bool = False
+) -> Tokens:
+    """Tokenize the examples onto the folder's disk. A plain text is all answer."""
     written = 0
     notes: dict[str, str] = {}  # the first of each kind
     with ExitStack() as stack:
-        ids_file, bounds_file, answers_file, starts_file = (
-            stack.enter_context(stem.with_suffix(suffix).open("wb"))
-            for suffix in (".ids", ".bounds", ".answers", ".starts")
-        )
+        files = [stack.enter_context(unnamed_file(folder)) for _ in range(4)]
+        ids_file, bounds_file, answers_file, starts_file = files
         bounds_file.write(np.zeros(1, "<i8").tobytes())
         for batch in _batches(examples):
             found = _tokenized(batch, vocabulary, name, markers)
@@ -44,9 +43,9 @@ def write_answers(
                 starts_file.write(bytes([has_start]))
                 written += len(ids)
                 bounds_file.write(written.to_bytes(8, "little"))
-    for note in notes.values():
-        warn(note)
-    return written
+        for note in notes.values():
+            warn(note)
+        return Tokens(*map(mapped, files, (id_type(vocabulary), "<i8", "<i8", bool)))
 
 
 def _sequences(found: Tokenized, vocabulary: Vocabulary, masked: bool) -> Iterator[tuple[Ints, Bools, bool]]:

@@ -11,9 +11,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from logprobe.backends.training_runs import MANIFEST, model_folder
 from logprobe.errors import LogprobeError, first_line
 from logprobe.files.writing.atomic import replacing
-from logprobe.training.folder import MANIFEST
 from logprobe.training.learner import Learner
 from logprobe.training.monitor import Row
 
@@ -55,7 +55,7 @@ def load_checkpoint(path: Path, learner: Learner) -> list[Row]:
     except (OSError, SafetensorError, RuntimeError, ValueError, KeyError, TypeError) as error:
         raise LogprobeError(
             f"The checkpoint {path} is damaged ({first_line(error)}). Copy it again, or go on from the best model "
-            f"in a new folder, with from_model={path.parent}."
+            f"in a new folder, with from_model={model_folder(path.parent)}."
         ) from error
 
 

@@ -1,12 +1,13 @@
 """A run's folder: the best model as transformers saves it, and beside it what the run needs to go on."""
 
+import hashlib
 import json
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,15 @@ from typing import Any
 from safetensors import SafetensorError
 
 from logprobe.backends.torch.hub import without_bars
+from logprobe.backends.training_runs import BEST_SO_FAR, MANIFEST, OLD_TOKENS, WEIGHTS, model_folder
 from logprobe.errors import LogprobeError, first_line
 from logprobe.files.versions import read_versioned
 from logprobe.files.writing.claims import claim
-from logprobe.training.settings import Settings
-from logprobe.training.split import Split
+from logprobe.training.settings import Settings, with_preset_sizes
 from logprobe.version import __version__
 
-FORMAT, VERSION = "logprobe.training", 2
-MANIFEST, CHECKPOINT, METRICS, PLOT = "training.json", "checkpoint.safetensors", "metrics.jsonl", "loss.png"
-CONFIG, WEIGHTS, TOKENS = "config.json", "model.safetensors", "tokens"
+FORMAT, VERSION = "logprobe.training", 3
+CONFIG, PLOT = "config.json", "loss.png"
 _LOCK = ".training.lock"
 _TEMPORARY = re.compile(r"\.training\.\w{8}\.tmp|\..+\.[0-9a-f]{8}\.tmp|\.tmp[0-9A-Za-z]{6}")  # the last: safetensors'
 
@@ -35,6 +35,7 @@ class Schedule:
     steps: int
     eval_every: int
     context_length: int
+    batch_size: int
     mask_probability: float | None  # None unless the model is masked
     answers: Sequence[str] = ()  # the parts of which only answers count: "training", "held_out"
 
@@ -107,7 +108,26 @@ def save_module(module: Any, folder: Path) -> None:
 def keep_as_best(module: Any, folder: Path) -> None:
     with scratch(folder) as place:
         save_module(module, place)
-        publish(place / WEIGHTS, folder)
+        publish(place / WEIGHTS, model_folder(folder))
+
+
+def finish(folder: Path) -> None:
+    """Move the best model up into the run's folder. The weights go first, and tell a later call to move the rest."""
+    best = folder / BEST_SO_FAR
+    if best.is_dir():
+        with explained(folder):
+            for file in sorted(best.iterdir(), key=lambda file: (file.name != WEIGHTS, file.name == CONFIG)):
+                file.replace(folder / file.name)
+            best.rmdir()
+
+
+def remove_old_tokens(folder: Path) -> None:
+    """Formats 1 and 2 kept the whole text in the folder, as tokens."""
+    for part in ("training", "held_out"):
+        for suffix in ("ids", "bounds", "answers", "starts"):
+            (folder / OLD_TOKENS / f"{part}.{suffix}").unlink(missing_ok=True)
+    with suppress(OSError):  # it is gone, or holds files of the user's
+        (folder / OLD_TOKENS).rmdir()
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
@@ -125,7 +145,7 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
 def read_manifest(folder: Path) -> Manifest:
     try:
         stored = read_versioned(folder / MANIFEST, FORMAT, VERSION)
-        schedule = Schedule(**stored["plan"])
+        schedule = Schedule(**{"batch_size": stored["settings"]["batch_size"]} | stored["plan"])
         validation = stored.get("validation_sha256")
         return Manifest(dict(stored["settings"]), stored["text_sha256"], schedule, validation, stored["version"])
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -150,26 +170,40 @@ def is_of_version_1(folder: Path) -> bool:
     return (folder / MANIFEST).exists() and read_manifest(folder).version == 1
 
 
-def check_same_run(folder: Path, manifest: Manifest, settings: Settings, split: Split | None = None) -> None:
+def as_stored(settings: Settings) -> dict[str, Any]:
+    """Return the settings for the manifest, which is shared with the model and so holds no path of this machine."""
+    stored = asdict(settings)
+    for name in ("from_model", "tokenizer"):
+        if os.path.isabs(path := stored[name] or ""):
+            stored[name] = f"{Path(path).name} (sha256:{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]})"
+    return stored
+
+
+def check_same_run(
+    folder: Path, manifest: Manifest, settings: Settings, digests: tuple[str, str | None] | None = None
+) -> None:
+    """`digests` are those of the text and of the validation text, once they have been read."""
+
     def shown(value: object) -> str:
         return "unset" if value is None else str(value)
 
+    given = as_stored(settings) if manifest.version >= 3 else asdict(with_preset_sizes(settings))
     differences = [
         f"{name} {shown(manifest.settings[name])}, not {shown(value)}"
-        for name, value in asdict(settings).items()
+        for name, value in given.items()
         if manifest.settings.get(name, value) != value
     ]
-    if split is not None and split.texts.digest != manifest.text_sha256:
+    if digests and digests[0] != manifest.text_sha256:
         differences.append("other text")
-    if split is not None and split.validation_digest != manifest.validation_sha256:
+    if digests and digests[1] != manifest.validation_sha256:
         differences.append("other validation text" if manifest.validation_sha256 else "no validation text of its own")
     if differences:
         hint = ""
-        if split is not None and began_without(folder, "reading"):
+        if digests and began_without(folder, "reading"):
             hint = " It began on untrimmed text: if you take strings out of logprobe.read, give that as_typed=True."
         raise LogprobeError(
             f"{folder} holds another run, with {'; '.join(differences)}. Repeat its command to continue it, or "
-            f"choose a new folder. To train its model further, add from_model={folder}.{hint}"
+            f"choose a new folder. To train its model further, add from_model={model_folder(folder)}.{hint}"
         )
 
 

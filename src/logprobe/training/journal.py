@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import spearmanr
 
+from logprobe.backends.training_runs import CHECKPOINT, METRICS, kept_row, model_folder
 from logprobe.display.charts import saved_figure
 from logprobe.errors import LogprobeError
 from logprobe.files.writing.atomic import write_text
@@ -16,7 +17,7 @@ from logprobe.ragged import Ints
 from logprobe.scores.summary import exp
 from logprobe.training.architectures import bias_effect
 from logprobe.training.checkpoint import save_checkpoint
-from logprobe.training.folder import CHECKPOINT, METRICS, PLOT, explained, keep_as_best
+from logprobe.training.folder import PLOT, explained, keep_as_best
 from logprobe.training.learner import Learner
 from logprobe.training.monitor import Row, loss_curve
 from logprobe.training.validation import Validation
@@ -27,8 +28,9 @@ _WORK_PER_SAVE = 30  # a large model is saved less often: at most this part of t
 
 class Journal:
     def __init__(
-        self, folder: Path, learner: Learner, validation: Validation, counts: Ints, history: list[Row]
+        self, folder: Path, learner: Learner, validation: Validation, counts: Ints, history: list[Row], version: int
     ) -> None:
+        self._version = version
         self._folder = folder
         self._learner = learner
         self._validation = validation
@@ -44,8 +46,7 @@ class Journal:
 
     @property
     def best(self) -> Row:
-        validated = (row for row in self.history if row["validation_loss"] is not None)
-        return min(validated, key=lambda row: row["validation_loss"])
+        return kept_row(self.history, self._version)
 
     def add(self, row: Row, validate: bool) -> None:
         """Each file is replaced whole, in an order after any part of which the run can go on."""
@@ -88,6 +89,6 @@ class Journal:
 
 def diverged(folder: Path, step: int) -> LogprobeError:
     return LogprobeError(
-        f"The loss went to NaN or infinity at step {step:,}. The best model so far and the last good checkpoint stay "
-        f"in {folder}. Train in a new folder with a lower learning_rate, or with precision float32."
+        f"The loss went to NaN or infinity at step {step:,}. The best model so far stays in {model_folder(folder)}. "
+        "Train in a new folder with a lower learning_rate, or with precision float32."
     )

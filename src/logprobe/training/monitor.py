@@ -33,24 +33,24 @@ class Monitor:
         self._began = time.monotonic()
 
     def sizes(self, n_parameters: int, n_training: int, n_held_out: int, unigram_loss: float) -> None:
-        self._say(
+        self.say(
             f"{plural(n_parameters, 'parameter')}, {plural(self._steps, 'step')}, "
             f"{plural(n_training, 'token')} to train on, {n_held_out:,} held out"
         )
-        self._say(f"Token frequencies alone give a validation loss of {number(unigram_loss)} nats a token.")
+        self.say(f"Token frequencies alone give a validation loss of {number(unigram_loss)} nats a token.")
 
     def answers(self, n_answers: int, n_cut: int, window: int) -> None:
-        self._say(f"Only the tokens of the {plural(n_answers, 'answer')} are learned.")
+        self.say(f"Only the tokens of the {plural(n_answers, 'answer')} are learned.")
         if n_cut:
-            self._say(f"A context length of {window:,} cuts off the start of the prompt for {n_cut:,} of them.")
+            self.say(f"A context length of {window:,} cuts off the start of the prompt for {n_cut:,} of them.")
 
     def begin(self) -> None:
         if self._first_step == self._steps:
-            self._say("This run had already finished.")
+            self.say("This run had already finished.")
             return
         if self._first_step:
-            self._say(f"Continuing from step {self._first_step:,}.")
-        self._say(_COLUMNS.format("step", "loss", "validation", "perplexity", "tokens/s", "left"))
+            self.say(f"Continuing from step {self._first_step:,}.")
+        self.say(_COLUMNS.format("step", "loss", "validation", "perplexity", "tokens/s", "left"))
 
     def stepped(self, step: int) -> None:
         self._bar.update(self._task, completed=step)
@@ -67,16 +67,16 @@ class Monitor:
         if (loss := row["validation_loss"]) is not None:
             line = _COLUMNS.format(f"{step:,}", number(row["loss"]), number(loss), _perplexity(loss), speed, left)
             mark = "  best" if is_best and step else ""
-            self._say(line + mark)
+            self.say(line + mark)
 
     def end(self, best: Row, folder: Path) -> None:
         loss = best["validation_loss"]
-        self._say(
+        self.say(
             f"{folder} holds the model of step {best['step']:,}: "
             f"validation loss {number(loss)} nats a token, perplexity {_perplexity(loss)}."
         )
 
-    def _say(self, line: str) -> None:
+    def say(self, line: str) -> None:
         self._bar.console.out(harmless(line), highlight=False)
 
 

@@ -2,11 +2,12 @@
 
 import copy
 from collections.abc import Iterable
-from dataclasses import asdict
-from functools import partial
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from logprobe.backends.loading import load
@@ -16,6 +17,7 @@ from logprobe.backends.torch.hub import fetch_tokenizer
 from logprobe.backends.torch.loading import load_torch
 from logprobe.backends.torch.mlp import MLPConfig
 from logprobe.backends.torch.runner import is_out_of_memory
+from logprobe.backends.training_runs import BEST_SO_FAR, CHECKPOINT, MANIFEST, METRICS, WEIGHTS, model_folder
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError
 from logprobe.leaks.audit import audit
@@ -28,16 +30,36 @@ from logprobe.training.answers import write_answers
 from logprobe.training.architectures import new_module
 from logprobe.training.batches import Batches
 from logprobe.training.examples import Example, strings_within
-from logprobe.training.folder import CHECKPOINT, CONFIG, MANIFEST, METRICS, TOKENS, VERSION, Manifest, Schedule
-from logprobe.training.settings import PRESETS, TRAINED_TOKENIZERS, Settings, usual_steps
+from logprobe.training.folder import VERSION, Manifest, Schedule
+from logprobe.training.settings import (
+    PRESETS,
+    TRAINED_TOKENIZERS,
+    Settings,
+    check_sizes,
+    usual_batch_size,
+    usual_steps,
+    with_preset_sizes,
+)
 from logprobe.training.split import Split, split_of
+from logprobe.training.spool import spool
 from logprobe.training.tokenizer import CHAT_TEMPLATE, train_tokenizer
-from logprobe.training.tokens import in_batches, open_tokens, write_tokens
+from logprobe.training.tokens import Tokens, in_batches, write_tokens
+from logprobe.training.unnamed import unnamed_file
 
 _FEWEST_TRAINING_TOKENS, _FEWEST_HELD_OUT_TOKENS = 100, 10
 _AUDITED_LOGITS = 2**26  # an audit of T positions holds about 2T × T × vocabulary of them
 _MASK_PROBABILITY = 0.15
 _EVALUATIONS, _MOST_STEPS_BETWEEN = 10, 1000
+_LONGEST_WINDOW, _LONGEST_FOR_MLP = 2048, 512  # by default, unless a prompt needs more and the model has it
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The tokens, which last as long as this process and are made again for a run that goes on."""
+
+    training: Tokens
+    held_out: Tokens
+    note: str | None
 
 
 def prepare(
@@ -48,50 +70,62 @@ def prepare(
     tokenizer: Any,
     from_model: Any,
     device: torch.device,
-) -> None:
-    """Afterwards the folder holds a manifest, a model and tokens, and perhaps a checkpoint."""
+) -> Prepared:
+    """Afterwards the folder holds a manifest and a model, and perhaps a checkpoint."""
     manifest = None
-    version = VERSION
     if (folder / MANIFEST).exists():
         manifest = run_folder.read_manifest(folder)
-        version = manifest.version
         run_folder.check_same_run(folder, manifest, settings)
-    with run_folder.scratch(folder) as place:
-        read = partial(split_of, texts, validation, settings.held_out, version, place)
-        if manifest is not None and ((folder / CHECKPOINT).exists() or (folder / METRICS).exists()):
-            _restore(folder, read(), manifest, settings, place)
-            return
-        # Whatever can be refused without the text is, before a long read.
-        module, tokenizer = _given(settings, tokenizer, from_model)
-        split = read()
+    has_begun = manifest is not None and any((folder / name).exists() for name in (CHECKPOINT, METRICS))
+    if manifest is not None and manifest.version >= 3:
+        has_begun = has_begun or (folder / WEIGHTS).exists()
+    # Whatever can be refused without the text is, before a long read.
+    module, tokenizer = (None, None) if has_begun else _given(settings, tokenizer, from_model)
+    with run_folder.scratch(folder) as place, ExitStack() as files:
+        # The validation text is read first, so that a wrong path is told before a long read.
+        held_out = None if validation is None else spool(validation, files.enter_context(unnamed_file(folder)))
+        spooled = spool(texts, files.enter_context(unnamed_file(folder)))
+        digests = spooled.digest, None if held_out is None else held_out.digest
         if manifest is not None:
-            run_folder.check_same_run(folder, manifest, settings, split)
-        backend = _untrained(module, tokenizer, split, settings, place / "model", device)
-        schedule = _schedule(backend, split, settings, place / TOKENS)
-        if backend.kind == "causal":
-            _audit(backend, schedule.context_length)
-        # The manifest comes first and marks the folder as ours. The config comes last and makes it a model.
-        if manifest is None:
-            manifest = Manifest(asdict(settings), split.texts.digest, schedule, split.validation_digest)
-            run_folder.write_manifest(place / MANIFEST, manifest)
-            run_folder.publish(place / MANIFEST, folder)
-        files = sorted((place / "model").iterdir(), key=lambda file: file.name == CONFIG)
-        for path in (place / TOKENS, *files):
-            run_folder.publish(path, folder)
+            run_folder.check_same_run(folder, manifest, settings, digests)
+        split = split_of(spooled, held_out, settings.held_out, VERSION if manifest is None else manifest.version)
+        if manifest is not None and has_begun:
+            prepared = _restore(folder, split, manifest, settings)
+        else:
+            sized = with_preset_sizes(settings)
+            backend = _untrained(module, tokenizer, split, sized, place / BEST_SO_FAR, device)
+            prepared = _checked_tokens(backend, split, settings, folder)
+            window = manifest.schedule.context_length if manifest else _window(backend, prepared, settings)
+            if module is None and window != sized.context_length:
+                sized = replace(sized, context_length=window)
+                check_sizes(sized, device.type)
+                backend = _untrained(None, backend.vocabulary.tokenizer, split, sized, place / BEST_SO_FAR, device)
+            schedule = _schedule(backend, prepared.training, settings, window, split.with_answers)
+            if backend.kind == "causal":
+                _audit(backend, window)
+            if manifest is None:  # the manifest comes first, and marks the folder as ours
+                manifest = Manifest(run_folder.as_stored(settings), digests[0], schedule, digests[1])
+                run_folder.write_manifest(place / MANIFEST, manifest)
+                run_folder.publish(place / MANIFEST, folder)
+            if manifest.version >= 3:
+                run_folder.publish(place / BEST_SO_FAR, folder)
+            else:
+                for file in list((place / BEST_SO_FAR).iterdir()):
+                    run_folder.publish(file, folder)
+        run_folder.remove_old_tokens(folder)
+        return prepared
 
 
-def _restore(folder: Path, split: Split, manifest: Manifest, settings: Settings, place: Path) -> None:
-    run_folder.check_same_run(folder, manifest, settings, split)
+def _restore(folder: Path, split: Split, manifest: Manifest, settings: Settings) -> Prepared:
     if not (folder / CHECKPOINT).exists():
         raise LogprobeError(
             f"The run in {folder} has lost its {CHECKPOINT}, and starting over would replace its model. "
-            f"Choose a new folder. To train that model further, add from_model={folder}."
+            f"Choose a new folder. To train that model further, add from_model={model_folder(folder)}."
         )
-    if not (folder / TOKENS).exists():
-        vocabulary = Vocabulary(fetch_tokenizer(str(folder), None, False))
-        masked = manifest.schedule.mask_probability is not None
-        _tokenize(split, settings, vocabulary, masked, place / TOKENS)
-        run_folder.publish(place / TOKENS, folder)
+    if manifest.version >= 3 and model_folder(folder) == folder:  # it may have been stopped while it moved its model
+        run_folder.finish(folder)
+    vocabulary = Vocabulary(fetch_tokenizer(str(model_folder(folder)), None, False))
+    return _tokenize(split, settings, vocabulary, manifest.schedule.mask_probability is not None, folder)
 
 
 def _given(settings: Settings, tokenizer: Any, from_model: Any) -> tuple[Any, Any]:
@@ -159,34 +193,53 @@ def _untrained(
     return load_torch(place, device=device)
 
 
-def _schedule(backend: Backend, split: Split, settings: Settings, place: Path) -> Schedule:
-    usual = PRESETS[settings.size].context_length
-    window = settings.context_length or min(usual, backend.context_length or usual)
+def _checked_tokens(backend: Backend, split: Split, settings: Settings, folder: Path) -> Prepared:
     if Conversation in split.kinds:
         _check_chat(backend, settings)
     if backend.vocabulary.tokenizer.chat_template:
         _check_markers(backend, split, settings)
-    n_training, n_held_out = _tokenize(split, settings, backend.vocabulary, backend.kind == "masked", place)
-    needed = max(_FEWEST_TRAINING_TOKENS, window)
+    prepared = _tokenize(split, settings, backend.vocabulary, backend.kind == "masked", folder)
+    n_training, n_held_out = len(prepared.training.ids), len(prepared.held_out.ids)
+    needed = max(_FEWEST_TRAINING_TOKENS, settings.context_length or 0)
     if n_training < needed or n_held_out < _FEWEST_HELD_OUT_TOKENS:
         raise LogprobeError(
             f"There is too little text: {plural(n_training, 'token')} to train on and {n_held_out:,} held out, where "
-            f"{needed:,} and {_FEWEST_HELD_OUT_TOKENS} are the least. Give more, or if you meant a file, "
-            "check its path."
+            f"{needed:,} and {_FEWEST_HELD_OUT_TOKENS} are the least. Give more that is not a copy, or if you meant "
+            "a file, check its path."
         )
-    training = open_tokens(backend.vocabulary, place / "training", "training" in split.with_answers)
-    held_out = open_tokens(backend.vocabulary, place / "held_out")
-    if max(training.ids.max(), held_out.ids.max()) >= backend.n_logits:
+    if max(prepared.training.ids.max(), prepared.held_out.ids.max()) >= backend.n_logits:
         raise LogprobeError("The tokenizer has more tokens than the model. Use the one that it was trained with.")
+    return prepared
+
+
+def _window(backend: Backend, prepared: Prepared, settings: Settings) -> int:
+    """Return the user's window, or else one that holds each prompt with its answers, and for a fine-tune each text."""
+    if settings.context_length:
+        return settings.context_length
+    vocabulary = backend.vocabulary
+    frame = max(len(vocabulary.start_ids) + 1, len(vocabulary.prefix) + len(vocabulary.suffix))
+    window = PRESETS[settings.size].context_length
+    for tokens in (prepared.training, prepared.held_out):
+        lengths = np.diff(tokens.bounds) + frame
+        window = max(window, int(lengths[tokens.has_prompt].max(initial=0)))
+        if settings.from_model:
+            window = max(window, min(int(lengths.max()), _LONGEST_WINDOW))
+    if settings.from_model:
+        return min(window, backend.context_length or window)
+    return min(window, _LONGEST_FOR_MLP if settings.kind == "mlp" else _LONGEST_WINDOW)
+
+
+def _schedule(backend: Backend, training: Tokens, settings: Settings, window: int, answers: list[str]) -> Schedule:
     probability = None
     if backend.kind == "masked":
         probability = settings.mask_probability or _MASK_PROBABILITY
     n_windows = Batches(backend, training, window, probability, settings.seed).n_windows
     if not n_windows:
         raise LogprobeError("No text has two tokens, and the tokenizer has no start token. Give longer texts.")
-    steps = settings.steps or usual_steps(settings, backend.kind, n_windows)
+    batch_size = settings.batch_size or usual_batch_size(settings, min(window, len(training.ids) / n_windows))
+    steps = settings.steps or usual_steps(settings, backend.kind, n_windows, batch_size)
     eval_every = settings.eval_every or min(-(-steps // _EVALUATIONS), _MOST_STEPS_BETWEEN)
-    return Schedule(steps, eval_every, window, probability, split.with_answers)
+    return Schedule(steps, eval_every, window, batch_size, probability, answers)
 
 
 def _check_markers(backend: Backend, split: Split, settings: Settings) -> None:
@@ -210,24 +263,22 @@ def _check_chat(backend: Backend, settings: Settings) -> None:
         )
 
 
-def _tokenize(split: Split, settings: Settings, vocabulary: Vocabulary, masked: bool, place: Path) -> list[int]:
-    """Write the tokens of the training part and of the held-out part, and say how many each has."""
-    place.mkdir()
+def _tokenize(split: Split, settings: Settings, vocabulary: Vocabulary, masked: bool, folder: Path) -> Prepared:
     name = settings.from_model or "this run"
-    counts = []
-    for part, examples in {"training": split.training(), "held_out": split.held_out()}.items():
+
+    def tokens_of(part: str, examples: Iterable[Example]) -> Tokens:
         if part in split.with_answers:
-            counts.append(write_answers(examples, vocabulary, name, masked, place / part, bool(settings.markers)))
-        else:
-            counts.append(write_tokens(map(str, examples), vocabulary, place / part, bool(settings.markers)))
-    return counts
+            return write_answers(examples, vocabulary, name, masked, folder, bool(settings.markers))
+        return write_tokens(map(str, examples), vocabulary, folder, bool(settings.markers))
+
+    return Prepared(tokens_of("training", split.training()), tokens_of("held_out", split.held_out()), split.note)
 
 
 def _audit(backend: Backend, window: int) -> None:
     affordable = int((_AUDITED_LOGITS / (2 * backend.n_logits)) ** 0.5)
     ids = backend.vocabulary.arbitrary_ids(2, min(window, 64, max(8, affordable)))
     verdict = audit(Model(backend), torch.from_numpy(ids).to(backend.device))
-    if verdict.leaks:
+    if verdict.checks["leaks"].any():  # an audit that can't tell stops no run
         where = f", first in {verdict.layer}" if verdict.layer else ""
         raise LogprobeError(
             f"The model fails the leak audit{where}: it would learn to copy what it should predict. "

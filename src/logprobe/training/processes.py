@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import TypeVar
 
 import torch
 from accelerate import PartialState
@@ -13,6 +14,8 @@ from torch import Tensor
 
 from logprobe.backends.torch.loading import usable_device
 from logprobe.errors import LogprobeError, first_line
+
+Result = TypeVar("Result")
 
 _PATIENCE = timedelta(hours=24)  # the others wait while the first process tokenizes
 
@@ -25,21 +28,27 @@ class Processes:
 
     @property
     def leads(self) -> bool:
-        """Only the first process reads the texts, validates and writes."""
+        """Only the first process reads the texts, makes the batches, validates and writes."""
         return self.rank == 0
 
-    def after_leader(self, work: Callable[[], object]) -> None:
-        """The leader does the work while the others wait. If it is refused, all of them stop with the reason."""
-        refusal: list[LogprobeError | None] = [None]
+    def after_leader(self, work: Callable[[], Result]) -> Result | None:
+        """The leader does the work while the others wait, and get None. If it is refused, all stop with the reason."""
+        result = refusal = None
         try:
             if self.leads:
-                work()
+                result = work()
         except LogprobeError as error:
-            refusal = [error]
+            refusal = error
+        if (refusal := self.from_leader(refusal)) is not None:
+            raise refusal
+        return result
+
+    def from_leader(self, value: Result) -> Result:
+        """Return the leader's value in every process."""
+        shared = [value]
         if self.size > 1:
-            broadcast_object_list(refusal)
-        if refusal[0] is not None:
-            raise refusal[0]
+            broadcast_object_list(shared)
+        return shared[0]
 
     def add_up(self, tensors: list[Tensor]) -> None:
         """Replace each tensor by its sum over all processes."""

@@ -131,7 +131,7 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
         self._has_worked = True
         if (earlier := self._earlier_row) is not None:
             self._earlier_row = None
-            _note_other_base(earlier, figures)
+            _check_same_base(earlier, figures, is_named=self._reference is not None)
             if earlier["step"] == step:
                 return
         log(figures, args, state, control)
@@ -173,10 +173,14 @@ def _figures(comparison: Comparison) -> dict[str, float]:
     return {name: float(value) for name, value in figures.items() if not math.isnan(value)}
 
 
-def _note_other_base(earlier: dict[str, Any], figures: dict[str, float]) -> None:
+def _check_same_base(earlier: dict[str, Any], figures: dict[str, float], is_named: bool) -> None:
+    """Against a base that we have guessed wrongly, every later figure would hide what the run has forgotten."""
     then, now = (row.get(_BITS, math.nan) - row.get(_DELTA, math.nan) for row in (earlier, figures))
     if abs(now - then) > _SAME_BASE:
-        warn(
+        changed = (
             f"The base had {then:.3f} bits per byte before this run was resumed, and has {now:.3f} now, "
-            f"so it or the texts have changed. {_NAME_THE_BASE}"
+            "so it or the texts have changed."
         )
+        if not is_named:
+            raise LogprobeError(f"{changed} {_NAME_THE_BASE}")
+        warn(changed)

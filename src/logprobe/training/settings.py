@@ -1,6 +1,6 @@
 """What decides the weights that a run ends with: the presets, and the user's changes to them, checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -16,7 +16,7 @@ _FROM_SCRATCH_RATE, _FINE_TUNING_RATE = 3e-3, 1e-4
 _HIGHEST_RATE = 1e36  # beyond it the size of a step overflows float32
 _MIXING_MATRICES = 8  # an MLP's "heads"
 _FEWEST_STEPS = 100
-_MOST_TOKENS_A_STEP = 2**24
+_TOKENS_A_STEP, _MOST_TOKENS_A_STEP = 2**13, 2**24
 _RANGES = {
     "width": (1, 65_536),
     "heads": (1, 1_024),
@@ -64,7 +64,7 @@ class Settings:
     head_bias: bool
     context_length: int | None
     steps: int | None
-    batch_size: int
+    batch_size: int | None
     learning_rate: float
     mask_probability: float | None
     held_out: float
@@ -86,7 +86,6 @@ def settings_from(*, kind: str | None, size: str, from_model: str | None, **give
     usual_rate = _FINE_TUNING_RATE if from_model else _FROM_SCRATCH_RATE
     given |= {
         "head_bias": bool(given["head_bias"]),
-        "batch_size": given["batch_size"] or PRESETS[size].batch_size,
         "learning_rate": given["learning_rate"] or usual_rate,
         "held_out": _positive("held_out", given["held_out"], 1),
         "eval_tokens": whole_number("eval_tokens", given["eval_tokens"], 100),
@@ -99,17 +98,25 @@ def settings_from(*, kind: str | None, size: str, from_model: str | None, **give
         for name in ("tokenizer", "vocab_size", "width", "heads", "layers", "feed_forward", "head_bias"):
             if given[name]:
                 raise LogprobeError(f"{from_model} keeps its own shape and tokenizer in fine-tuning. Leave {name} out.")
-    window = given["context_length"] or PRESETS[size].context_length
-    if given["batch_size"] * window > _MOST_TOKENS_A_STEP:
-        raise LogprobeError(
-            f"A step of {given['batch_size']:,} windows of {window:,} tokens is over the limit of "
-            f"{_MOST_TOKENS_A_STEP:,} tokens. Use a smaller batch_size or context_length."
-        )
     return Settings(kind=kind, size=size, from_model=from_model, **given)
 
 
-def check_fits_in_memory(settings: Settings, device: str) -> None:
+def with_preset_sizes(settings: Settings) -> Settings:
+    """Return the settings with the size's batch, and a new model's window, unless the user has set them."""
+    preset = PRESETS[settings.size]
+    window = settings.context_length or (None if settings.from_model else preset.context_length)
+    return replace(settings, batch_size=settings.batch_size or preset.batch_size, context_length=window)
+
+
+def check_sizes(settings: Settings, device: str) -> None:
     """A new model is built in this machine's memory, and on a CPU its gradients and optimiser live there too."""
+    batch_size = settings.batch_size or 1
+    window = settings.context_length or PRESETS[settings.size].context_length
+    if batch_size * window > _MOST_TOKENS_A_STEP:
+        raise LogprobeError(
+            f"A step of {batch_size:,} windows of {window:,} tokens is over the limit of "
+            f"{_MOST_TOKENS_A_STEP:,} tokens. Use a smaller batch_size or context_length."
+        )
     if not (settings.width and settings.layers and settings.heads and settings.context_length):
         return
     width = settings.width
@@ -129,12 +136,21 @@ def check_fits_in_memory(settings: Settings, device: str) -> None:
         )
 
 
-def usual_steps(settings: Settings, kind: str, n_windows: int) -> int:
+def usual_batch_size(settings: Settings, tokens_a_window: float) -> int:
+    """Return the size's batch, or fewer windows where they are much longer than the size's."""
+    preset = PRESETS[settings.size]
+    if settings.context_length:
+        return preset.batch_size
+    affordable = max(preset.batch_size * preset.context_length, _TOKENS_A_STEP) / tokens_a_window
+    return max(1, min(preset.batch_size, int(affordable)))
+
+
+def usual_steps(settings: Settings, kind: str, n_windows: int, batch_size: int) -> int:
     """The preset's steps, or fewer on a text that they would pass over so often that it is learned by heart."""
     passes = 40 if kind == "masked" else 10
     if settings.from_model:
         passes = 3
-    return min(PRESETS[settings.size].steps, max(_FEWEST_STEPS, passes * n_windows // settings.batch_size))
+    return min(PRESETS[settings.size].steps, max(_FEWEST_STEPS, passes * n_windows // batch_size))
 
 
 def _shape(kind: str, preset: Preset, given: dict[str, Any]) -> dict[str, Any]:
@@ -167,7 +183,6 @@ def _shape(kind: str, preset: Preset, given: dict[str, Any]) -> dict[str, Any]:
         "width": width,
         "heads": heads,
         "layers": given["layers"] or preset.layers,
-        "context_length": given["context_length"] or preset.context_length,
     }
 
 

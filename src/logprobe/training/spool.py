@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from typing import IO
 
 from logprobe.display.figures import plural
 from logprobe.errors import warn
@@ -18,7 +18,7 @@ _LENGTH_BYTES = 7
 
 @dataclass(frozen=True)
 class Spool:
-    path: Path
+    file: IO[bytes]
     n_examples: int
     n_characters: int
     kinds: frozenset[type]
@@ -29,36 +29,39 @@ class Spool:
         return bool(self.kinds - {str})
 
     def __iter__(self) -> Iterator[Example]:
-        with self.path.open("rb") as file:
-            while header := file.read(1 + _LENGTH_BYTES):
-                kind = _KINDS[header[0]]
-                data = file.read(int.from_bytes(header[1:])).decode()
-                yield data if kind is str else kind(**json.loads(data))
+        at = 0
+        for _ in range(self.n_examples):
+            self.file.seek(at)  # another reading may have moved it
+            header = self.file.read(1 + _LENGTH_BYTES)
+            kind = _KINDS[header[0]]
+            data = self.file.read(int.from_bytes(header[1:]))
+            at += len(header) + len(data)
+            yield data.decode() if kind is str else kind(**json.loads(data))
 
 
-def spool(examples: Iterable[Example], path: Path) -> Spool:
+def spool(examples: Iterable[Example], file: IO[bytes]) -> Spool:
     """Examples with nothing to learn are dropped."""
     digest = hashlib.sha256()
     n_examples = n_characters = n_unanswered = 0
     kinds = set()
-    with path.open("wb") as file:
-        for example in examples:
-            if not has_something_to_learn(example):
-                n_unanswered += not isinstance(example, str)
-                continue
-            kind, data = _stored(example)
-            for part in (bytes([_KINDS.index(kind)]), len(data).to_bytes(_LENGTH_BYTES), data):
-                file.write(part)
-                digest.update(part)
-            kinds.add(kind)
-            n_examples += 1
-            n_characters += length_of(example)
+    for example in examples:
+        if not has_something_to_learn(example):
+            n_unanswered += not isinstance(example, str)
+            continue
+        kind, data = _stored(example)
+        for part in (bytes([_KINDS.index(kind)]), len(data).to_bytes(_LENGTH_BYTES), data):
+            file.write(part)
+            digest.update(part)
+        kinds.add(kind)
+        n_examples += 1
+        n_characters += length_of(example)
+    file.flush()
     if n_unanswered:
         warn(
             f"Left out: {plural(n_unanswered, 'row')} without an answer. "
             "That is the text after a context, or in a conversation a turn with the role 'assistant'."
         )
-    return Spool(path, n_examples, n_characters, frozenset(kinds), digest.hexdigest())
+    return Spool(file, n_examples, n_characters, frozenset(kinds), digest.hexdigest())
 
 
 def _stored(example: Example) -> tuple[type, bytes]:

@@ -1,4 +1,4 @@
-"""Tokenized texts, memory-mapped from a folder."""
+"""Tokenized texts, memory-mapped from files without a name."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from logprobe.errors import LogprobeError, first_line
 from logprobe.ragged import Bools, Ints, bounds_of, owners
 from logprobe.tokens.vocabulary import Vocabulary
+from logprobe.training.unnamed import mapped, unnamed_file
 
 Item = TypeVar("Item")
 
@@ -34,6 +34,15 @@ class Tokens:
         if self.answers is None:
             return len(self.ids)
         return int(np.diff(self.answers)[::2].sum())
+
+    @property
+    def has_prompt(self) -> Bools:
+        """Whether each sequence has more before its first answer than a token to predict from."""
+        starts = self.bounds[:-1]
+        if self.answers is None:
+            return np.zeros(len(starts), bool)
+        begins = self.answers[::2]
+        return np.asarray(begins[np.searchsorted(begins, starts)] > starts + 1)
 
     def is_learned(self, places: Ints) -> Bools:
         if self.answers is None:
@@ -59,12 +68,12 @@ class Tokens:
         return counts
 
 
-def write_tokens(texts: Iterable[str], vocabulary: Vocabulary, stem: Path, markers: bool = False) -> int:
-    """Write stem.ids and stem.bounds, and say how many tokens there are."""
+def write_tokens(texts: Iterable[str], vocabulary: Vocabulary, folder: Path, markers: bool = False) -> Tokens:
+    """Tokenize the texts onto the folder's disk."""
     if markers:
         texts = (without_start(text, vocabulary) for text in texts)
     written = 0
-    with stem.with_suffix(".ids").open("wb") as ids, stem.with_suffix(".bounds").open("wb") as bounds:
+    with unnamed_file(folder) as ids, unnamed_file(folder) as bounds:
         bounds.write(np.zeros(1, "<i8").tobytes())
         for batch in in_batches(_pieces(texts), lambda piece: len(piece[0])):
             strings, first, stop, ends_text = zip(*batch, strict=True)
@@ -77,31 +86,12 @@ def write_tokens(texts: Iterable[str], vocabulary: Vocabulary, stem: Path, marke
             ids.write(pieces.ids[kept].astype(id_type(vocabulary)).tobytes())
             bounds.write(ends[last].astype("<i8").tobytes())
             written = int(ends[-1])
-    return written
+        return Tokens(mapped(ids, id_type(vocabulary)), mapped(bounds, "<i8"))
 
 
 def without_start(text: str, vocabulary: Vocabulary) -> str:
     """Remove the start tokens that a template has typed before a text, since each sequence gets them anyway."""
     return text.removeprefix("".join(vocabulary.tokenizer.convert_ids_to_tokens(list(vocabulary.start_ids))))
-
-
-def open_tokens(vocabulary: Vocabulary, stem: Path, has_answers: bool = False) -> Tokens:
-    answers = starts = None
-    try:
-        ids = np.memmap(stem.with_suffix(".ids"), id_type(vocabulary), "r")
-        bounds = np.memmap(stem.with_suffix(".bounds"), "<i8", "r")
-        if bounds[-1] != len(ids):
-            raise ValueError("a file is cut short")
-        if has_answers:
-            answers = np.memmap(stem.with_suffix(".answers"), "<i8", "r")
-            starts = np.memmap(stem.with_suffix(".starts"), bool, "r")
-            if len(answers) % 2 or answers[-1] != len(ids) or len(starts) != len(bounds) - 1:
-                raise ValueError("a file is cut short")
-    except (OSError, ValueError) as error:
-        raise LogprobeError(
-            f"The tokens in {stem.parent} are damaged ({first_line(error)}). Delete that folder, and run again."
-        ) from error
-    return Tokens(ids, bounds, answers, starts)
 
 
 def id_type(vocabulary: Vocabulary) -> str:

@@ -18,9 +18,9 @@ from logprobe.tokens.vocabulary import Vocabulary
 from logprobe.training.folder import claimed
 from logprobe.training.learner import PRECISIONS
 from logprobe.training.loop import fit
-from logprobe.training.prepare import prepare
+from logprobe.training.prepare import Prepared, prepare
 from logprobe.training.processes import join
-from logprobe.training.settings import Settings, check_fits_in_memory, settings_from
+from logprobe.training.settings import Settings, check_sizes, settings_from, with_preset_sizes
 from logprobe.training.source import examples_of, validation_of
 
 
@@ -62,7 +62,8 @@ def train(
         texts: A string, strings (a generator is streamed), what `logprobe.read` returns, or what it takes: paths,
             globs, folders or a data frame. Files given so need not fit in memory together. Of conversations, and of
             texts that were read with a context column, only the answers are learned.
-        output: A new or empty folder, which gets the model, its checkpoint, metrics.jsonl and loss.png.
+        output: A new or empty folder, which gets the model, its checkpoint, metrics.jsonl and loss.png, but
+            none of the text. Until the run has finished, the model is in its folder best-so-far.
         kind: "causal" (the default), "masked" or "mlp".
         size: "tiny", "small" or "base": the defaults for the dimensions, the batch and the steps.
         steps: By default the size's, or fewer on a short text.
@@ -73,13 +74,15 @@ def train(
         heads: Attention heads; in an MLP, the matrices that mix positions.
         layers: The number of blocks.
         feed_forward: The hidden features of a block's feed-forward layer. By default 2.625 times the width.
-        context_length: The most tokens that the model sees at once.
+        context_length: The most tokens that the model sees at once. By default enough for the longest prompt with its
+            answer, and in fine-tuning for the longest text, up to 2,048 tokens of it.
         head_bias: Give a causal model's head a bias. The other kinds always have one.
-        batch_size: Windows of text in a step, over all processes.
+        batch_size: Windows of text in a step, over all processes. By default the size's, or fewer long ones.
         learning_rate: AdamW's peak rate: by default 0.003, or 0.0001 in fine-tuning. Muon's is 10/3 of it.
         mask_probability: Masked models: the share of tokens to predict. By default 0.15.
-        held_out: The share of the input that is kept for validation. It is drawn from all of it.
-        validation: Texts to validate on, in any form that `texts` takes. Then nothing is held out.
+        held_out: The share of the input that is kept for validation. Copies fall on one side.
+        validation: Texts to validate on, in any form that `texts` takes. Then nothing is held out. What both hold
+            stays on one side.
         eval_every: Steps between validations. By default a tenth of the run, and at most 1,000.
         eval_tokens: The most held-out tokens that a validation reads. Of more, it reads an even sample.
         seed: Fixes the first weights, the order of the text, the masks and dropout.
@@ -108,7 +111,7 @@ def train(
         micro_batch_size = whole_number("micro_batch_size", micro_batch_size, 1)
 
     processes = join(device)
-    check_fits_in_memory(settings, processes.device.type)
+    check_sizes(with_preset_sizes(settings), processes.device.type)
     with (
         seeded(settings.seed, [processes.device]),
         torch.inference_mode(False),
@@ -116,13 +119,14 @@ def train(
         ExitStack() as held,
     ):
 
-        def set_up() -> None:
+        def set_up() -> Prepared:
             held.enter_context(claimed(folder))
             validating = None if validation is None else validation_of(validation, folder)
-            prepare(folder, examples_of(texts, folder), validating, settings, tokenizer, from_model, processes.device)
+            examples = examples_of(texts, folder)
+            return prepare(folder, examples, validating, settings, tokenizer, from_model, processes.device)
 
-        processes.after_leader(set_up)
-        fit(folder, settings, processes, precision, micro_batch_size, progress)
+        prepared = processes.after_leader(set_up)
+        fit(folder, prepared, settings, processes, precision, micro_batch_size, progress)
         return load(folder, device=processes.device)
 
 
