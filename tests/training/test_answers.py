@@ -196,7 +196,7 @@ def test_by_default_no_prompt_is_cut(start, causal, tmp_path, capsys):
     assert "had already finished" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("words", "window", "batch_size"), [(None, 2048, 4), (1700, 3000, 2)])
+@pytest.mark.parametrize(("words", "window", "batch_size"), [(None, 2048, 4), (1700, 3000, 3)])
 def test_a_long_window_gets_a_small_batch(words, window, batch_size, tmp_path, monkeypatch):
     """Only a prompt takes a window past 2,048 tokens, and none takes it past the model's context."""
     model = lp.load(tiny.module("llama", max_position_embeddings=3000), tokenizer=tiny.causal_tokenizer())

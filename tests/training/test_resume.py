@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 import torch
 from filelock import FileLock
-from samples import sentences
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
+from samples import sentences
 
 import logprobe as lp
 from logprobe.training import train

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from samples import sentences
 from safetensors.torch import load_file
+from samples import sentences
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
 import logprobe as lp
