@@ -38,7 +38,7 @@ class Validation:
             for bos in np.unique(has_start[wanted]).tolist():  # a chat template may do without the start token
                 objective = objective_for(backend, Options(window=window, bos=bos))
                 assert isinstance(objective, Causal)
-                self._plans.append(objective.plan_ids(ids, bounds, wanted & (has_start == bos)))
+                self._plans.append(objective.plan_ids(ids, bounds, wanted & (has_start == bos), own=wanted))
 
     def loss(self) -> float:
         """Nats a token, under the weights as they are now."""
