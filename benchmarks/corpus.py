@@ -70,7 +70,9 @@ def memory(texts: list[str], scales: list[int], folder: Path) -> None:
     for scale in scales:
         corpus, out = write_corpus(folder / f"memory-{scale}.jsonl.gz", texts, scale), folder / f"memory-{scale}"
         scoring = peak("corpus", corpus, "-m", model, "-o", out, "--device", "cpu", "--stride", 127)
-        filtering = peak("filter", out, "--thirds", "--length-fair", "-o", folder / f"kept-{scale}")
+        filtering = peak(
+            "filter", out, "--thirds", "--length-fair", "--no-drop-duplicates", "-o", folder / f"kept-{scale}"
+        )
         lines = folder / f"lines-{scale}.txt"
         lines.write_text("\n".join(text.replace("\n", " ") for text in texts * scale), encoding="utf-8")
         rows = peak("score", lines, "--split", "line", "-m", model, "-o", folder / "rows.csv", "--stride", 127)
@@ -90,7 +92,9 @@ def filtering(texts: list[str], folder: Path, n_files: int = 24, copies: int = 1
     megabytes = n_files * copies * sum(len(text.encode()) for text in texts) / 1e6
     for count in (None, 1, 2):
         began = time.perf_counter()
-        lp.filter_corpus(folder / "scored", folder / f"kept-by-{count}", max_percentile=50, workers=count)
+        lp.filter_corpus(
+            folder / "scored", folder / f"kept-by-{count}", max_percentile=50, drop_duplicates=False, workers=count
+        )
         seconds = time.perf_counter() - began
         print(f"filter, workers={count}: {megabytes:,.0f} MB in {seconds:.1f} s, {megabytes / seconds:.1f} MB a second")
 

@@ -108,6 +108,23 @@ def serve(causal, monkeypatch):
         server.server_close()
 
 
+def test_a_corpus_does_not_resume_under_another_model_of_the_same_name(serve, causal, tmp_path):
+    mock = serve()
+    (tmp_path / "a.txt").write_text("\n".join(tiny.STORY.split(". ")))
+
+    def run():
+        return lp.score_corpus(mock.load(), tmp_path / "a.txt", tmp_path / "out", split="line", shard_bytes=1)
+
+    run()
+    (tmp_path / "out/part-000000.parquet").unlink()
+    mock.model = lp.load(tiny.module("llama"), tokenizer=causal.tokenizer)
+    with pytest.raises(lp.LogprobeError, match="the model behind that name"):
+        run()
+    assert not (tmp_path / "out/part-000000.parquet").exists()
+    mock.model = lp.load(tiny.module("gpt2").bfloat16(), tokenizer=causal.tokenizer)  # as rounding differs
+    assert run()["n_shards_resumed"] > 0
+
+
 def changed(change):
     def fault(reply):
         change(reply["choices"][0]["logprobs"]["token_logprobs"])

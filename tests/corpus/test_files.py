@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -118,34 +119,99 @@ def test_bad_json_records_are_set_aside_with_place_and_reason(causal):
 
 
 def test_a_stray_quote_costs_only_its_line(scored):
-    Path("a.csv").write_bytes(b'id,text\n1,"open\n2,b\n3,"c\nc"\n4\n5,\x81\n6,a,b\n7,"never closed\n8,d\n')
+    Path("a.csv").write_bytes(b'id,text\n1,"open\n2,b\n3,"c\nc"\n4\n5,\x81\n6,a,b\n7,"never closed\n8,d\n9,e\n0,f\n')
     with pytest.warns(lp.LogprobeWarning, match="5 records"):
-        assert scored("a.csv", shard_bytes=20, encoding="utf-8").text.tolist() == ["b", "c\nc", "d"]
+        assert scored("a.csv", shard_bytes=20, encoding="utf-8").text.tolist() == ["b", "c\nc", "d", "e", "f"]
     assert [record["line"] for record in set_aside()] == [2, 6, 7, 8, 9]
 
 
-@pytest.mark.parametrize("suffix", [".gz", ".xz"])
-def test_the_end_of_a_cut_off_stream_is_one_bad_record(suffix, scored, documents, jsonl):
-    records = documents(60)
-    packed = PACKERS[suffix](jsonl("b.jsonl", records))
-    Path(f"a.jsonl{suffix}").write_bytes(packed[: len(packed) // 2])
-    with pytest.warns(lp.LogprobeWarning, match="1 record set aside.*cut off"):
-        table = scored("*.jsonl*")
-    n = set_aside()[0]["row"]
-    assert n > 10
-    assert table.text.tolist() == [record["text"] for record in records[:n] + records]
+def in_format(name, texts):
+    frame = pd.DataFrame({"id": range(len(texts)), "text": texts})
+    writers = {
+        "jsonl": lambda: frame.to_json(orient="records", lines=True),
+        "json": lambda: frame.to_json(orient="records", indent=1),
+        "csv": lambda: frame.assign(text=frame.text + "\nand more").to_csv(index=False),
+        "txt": lambda: "\n\n".join(texts),
+        "fasta": lambda: "".join(f">{i}\n{'MKTAYIAKQR'[i % 7 :] * (i % 5 + 1)}\n" for i in range(len(texts))),
+    }
+    kind = name.split(".")[1]
+    if kind in ("parquet", "feather"):
+        getattr(frame, f"to_{kind}")(buffer := io.BytesIO())
+        return buffer.getvalue()
+    return PACKERS.get(Path(name).suffix, bytes)(writers[kind]().encode())
 
 
-def test_files_that_are_empty_or_unreadable_dont_stop_the_others(scored):
-    for suffix in (".gz", ".bz2", ".zst"):
-        Path(f"a.csv{suffix}").write_bytes(PACKERS[suffix](b"text\nSome words\n")[:12])
-    Path("b.parquet").write_bytes(b"PAR1 and no more")
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"b.jsonl{suffix}" for suffix in PACKERS if suffix),
+        *("b.csv.gz", "b.txt.gz", "b.fasta.gz", "b.json.gz", "b.json", "b.parquet", "b.feather"),
+    ],
+)
+def test_a_file_that_is_cut_anywhere_is_refused_before_any_scoring(name, scored, documents, jsonl):
+    jsonl("a.jsonl", documents(1))
+    data = in_format(name, [each["text"] for each in documents(200)])
+    for end in (*range(20, len(data) - 9, len(data) // 11), len(data) - 4):
+        Path(name).write_bytes(data[:end])
+        with pytest.raises(lp.LogprobeError, match=name):
+            scored(["a.jsonl", name], split="paragraph")
+        assert not Path("out").exists()
+
+
+def test_a_damaged_row_group_is_refused(scored, documents):
+    pd.DataFrame(documents(40)).to_parquet("a.parquet", row_group_size=10)
+    at = pq.read_metadata("a.parquet").row_group(2).column(1).dictionary_page_offset
+    data = Path("a.parquet").read_bytes()
+    Path("a.parquet").write_bytes(data[:at] + bytes(40) + data[at + 40 :])
+    with pytest.raises(lp.LogprobeError, match=r"a\.parquet, row 21: the row group is damaged"):
+        scored("a.parquet")
+
+
+def test_files_that_are_lost_for_the_most_part_are_all_named(scored, documents, jsonl):
+    jsonl("a.jsonl", documents(50))
+    jsonl("b.jsonl", [{"content": "Go"}] * 3)
+    jsonl("c.jsonl", [{"text": "Go"}, {"text": None}, {}])
+    Path("d.txt").write_text("word " * 1000)
+    message = r"3 of the 3 records of b\.jsonl.*line 1 .*only 'content'.*'c\.jsonl', 'd\.txt'"
+    with pytest.raises(lp.LogprobeError, match=message):
+        scored("*.*", max_bytes=1000)
+    assert not Path("out").exists()
+
+
+def test_an_empty_file_and_bad_rows_dont_stop_the_others(scored):
     Path("c.jsonl").touch()
     texts = pa.array([b"Go", None, b"\xff", b"on"]).view(pa.string())
     pq.write_table(pa.table({"text": texts}), "d.parquet")
-    with pytest.warns(lp.LogprobeWarning, match="6 records"):
+    with pytest.warns(lp.LogprobeWarning, match="2 records"):
         assert scored(".").text.tolist() == ["Go", "on"]
-    assert [record["file"][0] for record in set_aside()] == list("aaabdd")
+
+
+CHAT = {"text": [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]}
+
+
+@pytest.mark.parametrize("kind", ["causal", "masked"])
+@pytest.mark.parametrize("shard_bytes", [1, None])
+def test_a_conversation_that_the_model_cannot_take_is_set_aside(kind, shard_bytes, request, documents, jsonl):
+    jsonl("a.jsonl", [CHAT, *documents(3), CHAT])
+    for _ in range(2):
+        with pytest.warns(lp.LogprobeWarning, match=r"2 records set aside.*a\.jsonl, line 1: it is a conversation"):
+            lp.score_corpus(request.getfixturevalue(kind), "a.jsonl", "out", shard_bytes=shard_bytes, tokens=True)
+    assert pd.read_parquet("out").id.tolist() == [0, 1, 2]
+    assert set(pd.read_parquet("out/__logprobe/tokens").text_id) == {1, 2, 3}
+    assert [record["line"] for record in set_aside()] == [1, 5]
+    lp.filter_corpus("out", "kept", max_documents=3)
+    assert pd.read_json("kept/a.jsonl", lines=True).id.tolist() == [0, 1, 2]
+
+
+def test_a_file_of_conversations_needs_a_model_that_takes_them(causal, scored, documents, jsonl):
+    jsonl("a.jsonl", documents(9))
+    jsonl("b.jsonl", [*documents(1), CHAT, CHAT])
+    with pytest.raises(lp.LogprobeError, match=r"2 conversations in 3 records, from line 2 of b.*no chat template"):
+        scored("*.jsonl")
+    assert not Path("out").exists()
+    tokenizer = tiny.causal_tokenizer(chat_template="{{ raise_exception('Tools only') }}")
+    with pytest.raises(lp.LogprobeError, match=r"2 of the 3 records of b\.jsonl were set aside.*line 2.*Tools only"):
+        lp.score_corpus(lp.load(causal.module, tokenizer=tokenizer), "*.jsonl", "out")
 
 
 def test_a_failing_disk_is_not_taken_for_a_damaged_file(scored, documents, jsonl, monkeypatch):
@@ -172,7 +238,7 @@ def test_a_compressed_file_is_unpacked_once_for_all_its_shards(scored, documents
     openings = []
     monkeypatch.setattr(chunks, "opened", lambda source, real=chunks.opened: openings.append(1) or real(source))
     assert scored("a.jsonl.gz").id.tolist() == list(range(30))
-    assert len(openings) == 1
+    assert len(openings) == 2  # the first is for the check of the finished shards
 
 
 def test_columns_that_vary_get_one_schema(scored, jsonl):

@@ -52,28 +52,46 @@ def kept(cli, run):
 
 def test_a_band_of_percentiles_or_of_values(kept, run):
     table = run[1]
-    ranked = table.sort_values("perplexity")
+    ranked = table.sort_values("bits_per_byte")
     assert kept("--min-percentile", 10, "--max-percentile", 75) == {"kept": set(ranked.id[12:90])}
+    ranked = table.sort_values("perplexity")
+    assert kept("--measure", "perplexity", "--max-percentile", 50) == {"kept": set(ranked.id[:60])}
     low, high = map(float, ranked.perplexity.iloc[[5, 50]])
     assert kept("--min-value", low, "--max-value", high) == {"kept": set(ranked.id[5:51])}
-    by_bytes = table.sort_values("bits_per_byte").id
-    assert kept("--measure", "bits_per_byte", "--max-percentile", 50) == {"kept": set(by_bytes[:60])}
+    assert kept("--max-value", high, "--max-documents", 9) == {
+        "kept": set(ranked[:51].nsmallest(9, "bits_per_byte").id)
+    }
+
+
+def test_each_bound_belongs_to_the_measure_before_it(kept, run):
+    table = run[1]
+    both = table[(table.id <= 70) & (table.n_words >= 30)]
+    by_id, by_words = ["--measure", "id", "--max-value", 70], ["--measure=n_words", "--min-value=30"]
+    assert kept(*by_id, *by_words) == kept(*by_words, *by_id) == {"kept": set(both.id)}
+    assert kept(*by_words, "--max-value", 40, *by_id) == {"kept": set(both.id[both.n_words <= 40])}
+    best = both.nsmallest(5, "perplexity")
+    assert kept(*by_id, *by_words, "--measure", "perplexity", "--max-documents", 5) == {"kept": set(best.id)}
+    bands = ["--measure", "id", "--min-percentile", 50, "--measure", "perplexity", "--max-percentile", 25]
+    assert kept(*bands, "--report", "a.html") == {
+        "kept": set(table.nsmallest(30, "perplexity").id) & set(range(60, 120))
+    }
+    assert "Removed by --measure perplexity --max-percentile 25" in Path("a.html").read_text()
 
 
 @pytest.mark.parametrize("within", ["language", "meta.language"])
 def test_thirds_within_a_column(within, kept, run):
-    third = run[1].groupby("language").perplexity.transform(lambda values: pd.qcut(values, 3, labels=False))
+    third = run[1].groupby("language").bits_per_byte.transform(lambda values: pd.qcut(values, 3, labels=False))
     expected = {band: set(run[1].id[third == i]) for i, band in enumerate(["head", "middle", "tail"])}
     assert kept("--thirds", "--within", within) == expected
 
 
 def test_percentiles_are_among_what_passes_the_other_rules(kept, run):
-    long = run[1][run[1].n_words >= 20].sort_values("perplexity")
+    long = run[1][run[1].n_words >= 20].sort_values("bits_per_byte")
     assert kept("--min-words", 20, "--max-percentile", 50) == {"kept": set(long.id[: len(long) // 2])}
 
 
 def test_rules_that_keep_nothing(kept):
-    assert kept("--max-value", 0, "--thirds", "--length-fair", "--within", "language", "--report", "a.html") == {}
+    assert kept("--min-words", 99, "--thirds", "--length-fair", "--within", "language", "--report", "a.html") == {}
     assert "0 of 121 documents kept" in Path("a.html").read_text()
 
 
@@ -88,7 +106,7 @@ def test_length_fair_percentiles_dont_pick_on_short_documents(kept, run):
 def test_a_large_group_is_ranked_against_a_sample(kept, run, monkeypatch):
     monkeypatch.setattr(ranking, "MOST_RANKED", 40)
     ids = kept("--max-percentile", 50)["kept"]
-    assert ids == set(run[1].nsmallest(len(ids), "perplexity").id)
+    assert ids == set(run[1].nsmallest(len(ids), "bits_per_byte").id)
     assert 45 < len(ids) < 75
 
 
@@ -170,13 +188,25 @@ def texts_under(page, title):
 def test_the_report_shows_the_nearest_documents_on_either_side(cli, run):
     ran = cli("filter", run[0], "--max-percentile", 90, "--within", "file", "-o", "kept", "--report", "kept/a.html")
     assert "note" not in ran.err
-    page, ranked = Path("kept/a.html").read_text(), run[1].sort_values("perplexity").text.tolist()
-    assert texts_under(page, "Just removed") == ranked[108:110]
-    assert texts_under(page, "Just passed") == ranked[107:105:-1]
+    page, ranked = Path("kept/a.html").read_text(), run[1].sort_values("bits_per_byte").text.tolist()
+    cut = page.partition("<h3>--max-percentile 90</h3>")[2]
+    assert texts_under(cut, "Just removed") == ranked[108:110]
+    assert texts_under(cut, "Just passed") == ranked[107:105:-1]
     assert len(set(texts_under(page, "Kept")) & set(ranked[:108])) == 3
     assert len(set(texts_under(page, "Removed by --max-percentile 90")) & set(ranked[108:])) == 3
     assert page.count("<img") == 1
     assert page.count("background:rgb") > 100
+
+
+def test_the_report_holds_no_path_of_this_machine(causal_folder, documents, jsonl, tmp_path):
+    jsonl("a.jsonl", documents(3))
+    lp.score_corpus(causal_folder, tmp_path / "a.jsonl", "out")
+    lp.filter_corpus(tmp_path / "out", within="file", report="a.html")
+    page = Path("a.html").read_text()
+    assert f"under {Path(causal_folder).name}." in page
+    assert "a.jsonl, line 1" in page
+    assert str(Path(causal_folder).parent) not in page
+    assert str(tmp_path) not in page
 
 
 def test_the_report_keeps_text_as_text_and_does_without_a_lost_model(cli, scored, jsonl, masked_folder):
@@ -203,6 +233,10 @@ def test_the_report_keeps_text_as_text_and_does_without_a_lost_model(cli, scored
         (["--min-percentile", 90, "--max-percentile", 10], "Swap"),
         (["--max-percentile", 101], "from 0 to 100"),
         (["--max-value", "nan"], "0 or more"),
+        (["--max-value", 1.2], "--measure perplexity or --measure bits_per_byte"),
+        (["--max-value", 9, "--max-value", 8], "--max-value must follow"),
+        (["--max-value", 9, "--measure", "n_words", "--measure", "logprob"], "--max-value must follow"),
+        (["--measure", "n_words", "--measure", "logprob", "--max-value", 9], "'n_words' has no bounds"),
         (["--thirds", "--within", "langauge"], "Did you mean 'language'"),
         (["--thirds", "--within", "meta"], "such as meta.a"),
         (["--thirds", "--length-fair"], "needs 20 documents"),

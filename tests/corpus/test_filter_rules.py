@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from samples import sentences
 
 import logprobe as lp
 from logprobe.corpus.filtering import budget, duplicates, facts
@@ -46,8 +47,8 @@ def test_any_column_of_numbers(run):
 def test_a_column_of_yours_with_the_name_of_ours(scored, jsonl):
     jsonl("a.jsonl", [{"id": 0, "text": "Go", "n_words": 9}, {"id": 1, "text": "Go on", "n_words": 1}])
     scored("a.jsonl")
-    with pytest.warns(lp.LogprobeWarning, match="'lp_n_words' or 'input.n_words'"):
-        assert kept("out", measure="n_words", min_value=2) == [1]
+    with pytest.raises(lp.LogprobeError, match=r"'lp_n_words' for the run's, or 'input\.n_words'"):
+        kept("out", measure="n_words", min_value=2)
     assert kept("out", measure="lp_n_words", min_value=2) == [1]
     assert kept("out", measure="input.n_words", min_value=2) == [0]
 
@@ -57,7 +58,7 @@ def test_a_budget_is_exact(most_held, run, monkeypatch):
     monkeypatch.setattr(budget, "MOST_HELD", most_held)
     monkeypatch.setattr(facts, "BLOCK_ROWS", most_held)
     folder, table = run
-    best = table.sort_values("perplexity")
+    best = table.sort_values("bits_per_byte")
     assert kept(folder, max_documents=17) == sorted(best.id[:17])
     assert kept(folder, max_documents=50, max_tokens=2000) == sorted(best.id[best.n_tokens.cumsum() <= 2000][:50])
     assert kept(folder, max_tokens=1000) == sorted(best.id[best.n_tokens.cumsum() <= 1000])
@@ -70,7 +71,7 @@ def test_a_budget_is_exact(most_held, run, monkeypatch):
 
 def test_a_budget_within_groups_or_at_random(run):
     folder, table = run
-    by_language = table.sort_values("perplexity").groupby("language").id
+    by_language = table.sort_values("bits_per_byte").groupby("language").id
     expected = [*by_language.get_group("a")[:15], *by_language.get_group("b")[:5]]
     assert kept(folder, max_documents=20, within="language", report="a.html") == sorted(expected)
     assert "Just passed" in Path("a.html").read_text()
@@ -89,6 +90,7 @@ def test_junk_gets_a_note_or_is_removed(masked, documents, jsonl, monkeypatch):
     with pytest.warns(lp.LogprobeWarning) as caught:
         assert len(kept("out")) == 14
     assert [str(each.message)[:22] for each in caught] == [
+        "Kept 1 document made m",
         "Kept 1 document padded",
         "Kept 1 document with m",
         "Kept 3 exact duplicate",
@@ -97,6 +99,70 @@ def test_junk_gets_a_note_or_is_removed(masked, documents, jsonl, monkeypatch):
     assert kept("out", **rules, removed="removed.csv", report="a.html") == list(range(9))
     expected = ["--max-padding 0.1", "--max-unknown 0.05", *["--drop-duplicates"] * 3]
     assert pd.read_csv("removed.csv").rule.tolist() == expected
+
+
+@pytest.mark.parametrize("rule", [{"max_documents": 99}, {"max_tokens": 9999}, {"max_percentile": 100}])
+def test_ranking_removes_junk_first_and_counts_each_kind(rule, scored, documents, jsonl):
+    records = [{"id": i, "text": text} for i, text in enumerate(sentences(6, 7))]
+    junk = [records[0]["text"], "buy now " * 20, "casino bonus" + " " * 40, "ეს არის ქართული ტექსტი"]
+    jsonl("a.jsonl", records + [{"id": 6 + i, "text": text} for i, text in enumerate(junk)])
+    scored("a.jsonl")
+    assert kept("out", **rule) == list(range(6))
+    counts = filter_corpus("out", **rule).set_index("rule").documents
+    names = ["--drop-duplicates", "--max-repetition 0.5", "--max-padding 0.1", "--max-unknown 0.05"]
+    assert counts[names].tolist() == [1] * 4
+    assert len(kept("out", **rule, drop_duplicates=False, max_repetition=1, max_padding=1, max_unknown=1)) == 10
+
+
+def test_a_script_that_is_spelled_in_bytes_stays_where_it_is_the_usual_one(scored, jsonl):
+    georgian = [{"text": text, "language": "ka"} for text in ("ეს არის ტექსტი", "საქართველო არის", "შავი ზღვა")]
+    english = [{"text": text, "language": "en"} for text in sentences(6, 7)]
+    records = [each | {"id": i} for i, each in enumerate(georgian + english)]
+    for name, own in {"mixed": records, "mostly": records[:4]}.items():
+        jsonl(f"{name}.jsonl", own)
+        scored(f"{name}.jsonl", name)
+    assert kept("mixed", max_documents=99) == list(range(3, 9))
+    assert kept("mostly", max_documents=99) == list(range(4))
+    with pytest.warns(lp.LogprobeWarning, match="too small to rank"):
+        assert kept("mixed", max_documents=99, within="language") == list(range(9))
+
+
+def test_ifd_is_kept_from_1_down(scored, documents, jsonl):
+    jsonl("a.jsonl", [each | {"task": each["text"][::-1], "ifd": "mine"} for each in documents(40)])
+    table = scored("a.jsonl", context_column="task", measures="ifd")
+    fitting = table[table.lp_ifd <= 1].sort_values("lp_ifd", ascending=False).id
+    assert 6 < len(fitting) < 38
+    assert kept("out", measure="lp_ifd") == sorted(fitting)
+    assert kept("out", measure="lp_ifd", max_documents=3) == sorted(fitting[:3])
+    assert kept("out", measure="lp_ifd", min_value=1) == sorted(set(table.id) - set(fitting))
+    assert len(kept("out", measure="lp_ifd", max_value=np.inf)) == 40
+    filter_corpus("out", "thirds", measure="lp_ifd", thirds=True)
+    head = pd.read_json("thirds/head/a.jsonl", lines=True).id
+    assert head.tolist() == sorted(fitting[: round(len(fitting) / 3)])
+
+
+def test_several_measures_take_a_list_of_each_bound(run):
+    folder, table = run
+    rules = {"measure": ["stars", "n_words"], "min_value": [1, None], "max_value": [None, 30]}
+    both = table[(table.stars >= 1) & (table.n_words <= 30)]
+    assert kept(folder, **rules) == both.id.tolist()
+    assert kept(folder, **rules, max_documents=4, prefer="highest") == both.id[both.stars == 2][:4].tolist()
+    assert filter_corpus(folder, **rules).rule[1:3].tolist() == [
+        "--measure stars --min-value 1",
+        "--measure n_words --max-value 30",
+    ]
+
+
+def test_a_sampled_run_is_ranked_by_perplexity(masked, documents, jsonl):
+    jsonl("a.jsonl", documents(9))
+    lp.score_corpus(masked, "a.jsonl", "out", mask_probability=0.5)
+    assert kept("out", max_documents=3) == sorted(pd.read_parquet("out").nsmallest(3, "perplexity").id)
+
+
+def test_indentation_is_no_padding_unless_it_is_most_of_the_text():
+    code = "def total(rows):\n    for row in rows:\n        if row:\n            yield sum(row)\n"
+    texts = [code, "buy" + ("\n" + " " * 30 + "now") * 3, code + " " * 100]
+    assert facts.padding(pa.chunked_array([texts])).round(1).tolist() == [0, 0.8, 0.5]
 
 
 def test_padding_is_what_follows_two_blanks():
@@ -138,6 +204,9 @@ def test_an_input_that_has_moved(scored, jsonl):
         ({"max_tokens": 0}, "max_tokens must be"),
         ({"max_tokens": 9, "thirds": True}, "thirds"),
         ({"min_value": "3"}, "min_value must be"),
+        ({"measure": ["stars", "n_words"], "max_value": 3}, "an entry for each measure"),
+        ({"measure": ["stars", "n_words"], "max_documents": 3}, "'n_words' has no bounds"),
+        ({"measure": []}, "measure must be"),
         ({"workers": 0}, "workers must be"),
     ],
 )

@@ -97,7 +97,7 @@ def test_instruction_data_is_picked_in_two_commands(cli, typed, causal, causal_f
         == 0
     )
     ifd = lp.score(causal, TEXTS, context=list(ROWS.task), measures="ifd").texts.ifd
-    assert list(pd.read_json("kept/a.jsonl", lines=True).id) == sorted(ifd.nlargest(5).index)
+    assert list(pd.read_json("kept/a.jsonl", lines=True).id) == sorted(ifd[ifd <= 1].nlargest(5).index)
 
 
 def test_a_data_set_in_memory_streaming_or_saved(causal, tmp_path):

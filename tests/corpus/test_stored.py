@@ -30,6 +30,16 @@ def test_version_2(scored, cli):
     assert Path("kept/a.tsv").read_bytes() == Path("in/a.tsv").read_bytes()
 
 
+def test_version_2_goes_on_without_the_files_that_it_passed_over(scored):
+    shutil.copytree(FIXTURES / "corpus-v2", ".", dirs_exist_ok=True)
+    Path("out/part-000001.parquet").unlink()
+    Path("in/story.txt").write_text("Go")
+    Path("in/proteins.fasta").write_text(">P1\nMKTAYIAKQR\n")
+    with pytest.warns(lp.LogprobeWarning) as caught:
+        assert len(scored("in")) == 4
+    assert sum("stays out" in str(each.message) for each in caught) == 2
+
+
 def test_version_1_keeps_its_inputs_and_its_reading_and_says_what_that_loses(scored, cli, jsonl):
     stored = without_shards("corpus-v1-misread")
     write_file(pd.DataFrame({"text": ["Go"]}), Path("in/sheet.xlsx"))

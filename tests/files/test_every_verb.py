@@ -157,7 +157,7 @@ def test_a_damaged_second_stream_is_never_taken_for_the_end(suffix, at, read):
     streams = [bytearray(PACKERS[suffix](jsonl(f"text {i} of {part}" for i in range(20)))) for part in range(3)]
     streams[1][at : at + 4] = b"\x55" * 4
     Path(f"a.jsonl.{suffix}").write_bytes(b"".join(streams))
-    with pytest.raises((lp.LogprobeError, lp.LogprobeWarning), match="cut off or damaged"):
+    with pytest.raises(lp.LogprobeError, match="cut off or damaged"):
         read(f"a.jsonl.{suffix}")
 
 
@@ -238,7 +238,7 @@ def test_a_fasta_file_has_a_text_for_each_sequence(name, verbs, cli):
     texts = ["MKTAYIAKQRQISFVK", "GGSHMLE"]
     assert verbs["score"](name, None) == verbs["train"](name, None) == verbs["corpus"](name) == texts
     assert lp.read(name).table.iloc[0].tolist()[:2] == ["sp|P1", "First one"]
-    assert cli("filter", "out", "--min-tokens", 10, "-o", "kept").status == 0
+    assert cli("filter", "out", "--measure", "n_bytes", "--min-value", 10, "-o", "kept").status == 0
     assert list(lp.read(Path("kept", name))) == texts[:1]
 
 
@@ -361,9 +361,8 @@ def test_files_that_invite_a_wrong_guess(name, content, texts, read):
         ("a.jsonl", b'{"text": "Go"}\n' + bytes(4000) + b'\n{"text": "Z\xc3\xb6"}\n', 1),
         ("a.jsonl", b'{"text": "\xe9"}\n{"text": "Go"}' + b" " * 2**21 + b'\n{"text": "Z\xc3\xb6"}\n', 1),
         ("a.tsv", b"id\ttext\n1\tGo\n2\tcut\rshort\n3\tZ\xc3\xb6\n", 1),
-        ("a.csv", b"id,text\n1,Go\n2,Z\xc3\xb6\n" + b'x","y\n' * 20_000, 20_000),
     ],
-    ids=["line break", "bracket", "NULs", "early broken byte", "CR", "open quotes"],
+    ids=["line break", "bracket", "NULs", "early broken byte", "CR"],
 )
 def test_bad_records_cost_a_corpus_no_others(name, content, n_bad, causal):
     Path(name).write_bytes(content)
@@ -386,9 +385,39 @@ def test_plain_text_is_not_taken_for_a_table(name, text, verbs):
     assert verbs["corpus"](name) == [text.removesuffix("\n")]
 
 
-def test_a_workbook_does_not_displace_the_texts_of_a_corpus(verbs):
+def test_open_quotes_cost_no_other_rows_and_too_many_are_refused(verbs):
+    Path("a.csv").write_bytes(b"id,text\n1,Go\n2,Sit\n" + b'x","y\n' * 20_000)
+    with pytest.raises(lp.LogprobeError, match=r"20,000 of the 20,002 records of a\.csv"):
+        verbs["corpus"]("a.csv")
+
+
+@pytest.mark.parametrize(("index", "suffix"), [("western.csv", "txt"), ("a.xlsx", "txt.gz"), ("array.json", "md")])
+def test_an_index_does_not_displace_a_folder_of_texts(index, suffix, read):
     Path("in").mkdir()
-    Path("in/a.txt").write_text("Go")
-    Path("in/index.xlsx").write_bytes(FILES["a.xlsx"])
-    with pytest.warns(lp.LogprobeWarning, match=r"left out: 'in/index\.xlsx'"):
-        assert verbs["corpus"]("in") == ["Go"]
+    Path("in", index).write_bytes(FILES[index])
+    for name in ("notice_1", "notice_2"):
+        Path(f"in/{name}.{suffix}").write_text("Go")
+    with pytest.raises(lp.LogprobeError, match=rf"two kinds of files: 'in/{index}'.* or 'in/\*\*/\*\.{suffix}'"):
+        read("in")
+
+
+def test_a_corpus_passes_over_only_what_is_about_its_folder(verbs):
+    Path("in").mkdir()
+    Path("in/a.jsonl").write_bytes(jsonl(["Go"]))
+    for name in ("README.md", "LICENSE.txt", "md5sums.txt", "_SUCCESS"):
+        Path("in", name).write_text("About")
+    assert verbs["corpus"]("in") == ["Go"]
+    Path("in/book.txt").write_text("Sit")
+    with pytest.raises(lp.LogprobeError, match="two kinds of files"):
+        verbs["corpus"]("in")
+    with pytest.warns(lp.LogprobeWarning, match=r"left out: 'in/book\.txt'"):
+        assert verbs["score"]("in") == ["Go"]
+
+
+@pytest.mark.parametrize("source", ["in", "in/*.jsonl"])
+def test_a_link_to_a_lost_file_is_refused(source, read):
+    Path("in").mkdir()
+    Path("in/a.jsonl").write_bytes(jsonl(["Go"]))
+    Path("in/b.jsonl").symlink_to("lost.jsonl")
+    with pytest.raises(lp.LogprobeError, match=r"b\.jsonl is a link that leads nowhere"):
+        read(source)

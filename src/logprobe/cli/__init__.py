@@ -16,7 +16,7 @@ from logprobe.cli.choose import choose
 from logprobe.cli.compare import compare
 from logprobe.cli.corpus import corpus
 from logprobe.cli.examples import with_examples
-from logprobe.cli.filter import filter
+from logprobe.cli.filter import FilterCommand, filter
 from logprobe.cli.generate import generate
 from logprobe.cli.messages import say, with_flags
 from logprobe.cli.pairs import pairs
@@ -46,7 +46,7 @@ app.command()(generate)
 app.command()(audit)
 app.command()(train)
 app.command()(corpus)
-app.command()(filter)
+app.command(cls=FilterCommand)(filter)
 app.command()(view)
 
 

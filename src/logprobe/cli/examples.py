@@ -19,7 +19,7 @@ EXAMPLES = {
     "audit": ["audit openai-community/gpt2"],
     "train": ["train book.txt -o my-model"],
     "corpus": ["corpus data -m distilbert/distilgpt2 -o out"],
-    "filter": ["filter out --min-words 20 --max-padding 0.1 --drop-duplicates --max-percentile 90 -o kept"],
+    "filter": ["filter out --min-words 20 --max-percentile 90 -o kept"],
     "view": ["view chapter.txt -m openai-community/gpt2"],
 }
 _COMMON = "Most used"

@@ -61,7 +61,7 @@ def cluster_for(workers: int | None, scheduler: str | None) -> Iterator[Cluster]
     try:
         import distributed
     except ImportError:
-        raise LogprobeError("workers and scheduler need Dask. Install it: pip install 'logprobe[cluster]'.") from None
+        raise LogprobeError("workers and scheduler need Dask. Install it: pip install distributed.") from None
     with ExitStack() as stack:
         address = scheduler or stack.enter_context(_local(workers or 1))
         # We say what went wrong, and the client would add tracebacks of its own.

@@ -16,7 +16,6 @@ from logprobe.files.names import SIDE, is_local
 from logprobe.files.writing.claims import claim
 
 _FOOTER = "logprobe.shard"
-_RULES = "logprobe.rules"  # the edition of docs/definitions.md that its scores follow. The first release wrote none.
 
 
 @dataclass(frozen=True)
@@ -55,26 +54,18 @@ def set_aside_path(folder: Path, number: int) -> Path:
 
 
 def footer(run: str, number: int, counts: Counts) -> dict[str, str]:
-    return {_FOOTER: json.dumps({"id": run, "shard": number} | asdict(counts)), _RULES: "2"}
+    return {_FOOTER: json.dumps({"id": run, "shard": number} | asdict(counts))}
 
 
-def finished(folder: Path, run: str, n_shards: int, tokens: bool) -> dict[int, Counts]:
-    """The shards that are whole, belong to this run, and still have their side files."""
+def finished(folder: Path, run: str, n_shards: int) -> dict[int, Counts]:
+    """The shards whose footer says that they belong to this run."""
     found = {}
     for number in range(n_shards):
         with suppress(OSError, ValueError, KeyError, TypeError, pa.ArrowException):
             stored = json.loads(pq.read_metadata(shard_path(folder, number)).metadata[_FOOTER.encode()])
-            is_ours = (stored.pop("id"), stored.pop("shard")) == (run, number)
-            counts = Counts(**stored)
-            if tokens:
-                pq.read_metadata(tokens_path(folder, number))
-            if is_ours and (not counts.n_set_aside or set_aside_path(folder, number).exists()):
-                found[number] = counts
+            if (stored.pop("id"), stored.pop("shard")) == (run, number):
+                found[number] = Counts(**stored)
     return found
-
-
-def is_of_first_release(folder: Path, number: int) -> bool:
-    return _RULES.encode() not in pq.read_metadata(shard_path(folder, number)).metadata
 
 
 @contextmanager

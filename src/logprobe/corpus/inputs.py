@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from logprobe.corpus.manifest import manifest_path
-from logprobe.corpus.scored import open_scored
 from logprobe.errors import LogprobeError
 from logprobe.files.finding import find_files, is_data
 from logprobe.files.names import is_local
@@ -38,8 +36,6 @@ def find_sources(patterns: list[str], output: Path, is_input: Callable[[str], bo
             raise LogprobeError("A corpus is read more than once, so it can't be standard input or a pipe. Give files.")
         if is_in_output(path):
             raise LogprobeError(f"{pattern} is inside the output folder {output}. Give the output a folder of its own.")
-        if manifest_path(Path(path)).is_file():
-            open_scored(Path(path))  # which refuses a run that is not finished
         for file in find_files(pattern, True, is_wanted, may_be_plain=True):
             url = os.path.abspath(file) if is_local(file) else file
             name = os.path.normpath(file) if is_local(file) else file

@@ -1,4 +1,4 @@
-"""Runs in version 1 of the format. They keep the files, and the reading of each, that they began with."""
+"""Runs in versions 1 and 2 of the format. They keep the files, and the reading of each, that they began with."""
 
 import os
 from collections.abc import Callable
@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from logprobe.errors import warn
-from logprobe.files.finding import is_data
-from logprobe.files.names import ARROW_SUFFIXES, WORKBOOK_SUFFIXES, is_local, suffix_of
+from logprobe.files.finding import is_about_folder, is_data
+from logprobe.files.names import ARROW_SUFFIXES, RECORD_SUFFIXES, WORKBOOK_SUFFIXES, is_local, suffix_of
 from logprobe.files.reader import read_records
 
 if TYPE_CHECKING:
@@ -27,17 +27,28 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def was_input(manifest: "Manifest", folder: Path) -> Callable[[str], bool]:
-    """Version 1 passed over workbooks, Arrow files and linked folders, which would now be refused as new inputs."""
+    """Return a test that leaves out the files which the run's version passed over, and which would now be refused.
+
+    Those are FASTA and WET files, texts beside tables and workbooks beside texts; and in version 1 all workbooks, Arrow
+    files and linked folders.
+    """
     known = {place for each in manifest.inputs for place in each.places(folder)}
     folders = {parent for place in known for parent in Path(place).parents}
+    kinds = set(map(suffix_of, known))
+    if manifest.version == 1:
+        passed_over = {".txt", *RECORD_SUFFIXES, *WORKBOOK_SUFFIXES, *ARROW_SUFFIXES} - kinds
+    else:
+        passed_over = {".txt", *RECORD_SUFFIXES, *WORKBOOK_SUFFIXES * (kinds == {".txt"})} - kinds
 
     def is_input(path: str) -> bool:
         url = os.path.abspath(path) if is_local(path) else path
         is_linked = any(parent.is_symlink() for parent in Path(url).parents if parent not in folders)
         if url in known or not is_data(path):
             return url in known
-        if not (is_linked or suffix_of(url) in (*WORKBOOK_SUFFIXES, *ARROW_SUFFIXES)):
+        if not ((is_linked and manifest.version == 1) or suffix_of(url) in passed_over):
             return True
+        if is_about_folder(path):
+            return False
         warn(f"{path} was not among the inputs when this run began, and stays out. Score it into a new folder.")
         return False
 

@@ -1,7 +1,7 @@
 """The steps of a run: begin or resume a manifest, score the shards that are missing, and add up."""
 
-import json
 import secrets
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
@@ -11,14 +11,22 @@ from typing import Any, TypeVar
 from logprobe.backends.identity import changed_values
 from logprobe.corpus.changes import changed_content, changed_model, paired, refuse
 from logprobe.corpus.cluster import Cluster
-from logprobe.corpus.corrections import store_settings, why_outdated, with_corrected_settings
-from logprobe.corpus.folder import Counts, finished, is_of_first_release, set_aside_path
+from logprobe.corpus.folder import Counts, finished, set_aside_path
 from logprobe.corpus.manifest import Manifest, options_of, read_manifest, write_manifest
 from logprobe.corpus.progress import announce_reading, corpus_progress
 from logprobe.corpus.released import note_lost_records
+from logprobe.corpus.resuming import changed_scores, is_intact, set_aside_in
 from logprobe.corpus.scorer import Recipe, added_settings, describe
 from logprobe.corpus.shard import Run, Shard, score_shard
-from logprobe.corpus.survey import in_groups, schema_of, share_out, survey, usual_shard_bytes, warn_of_guesses
+from logprobe.corpus.survey import (
+    check_losses,
+    in_groups,
+    schema_of,
+    share_out,
+    survey,
+    usual_shard_bytes,
+    warn_of_guesses,
+)
 from logprobe.display.figures import plural
 from logprobe.display.progress import progress_bar
 from logprobe.errors import LogprobeError, warn
@@ -48,11 +56,13 @@ def begin(
     surveys = for_each(cluster, read, sources[:1], "Reading", progress)
     if len(sources) == 1:
         schema_of(list(surveys.values()))
+    check_losses(list(surveys.values()))
     description = _description(cluster, recipe)
     surveys |= for_each(cluster, read, sources[1:], "Reading", progress)
     ordered = [surveys[source.url] for source in sources]
     schema = schema_of(ordered)
-    is_chat = any(each.has_conversations for each in ordered)
+    check_losses(ordered, description["why_no_chat"])
+    is_chat = any(each.n_conversations for each in ordered) and not description["why_no_chat"]
     if recipe.additions.needs_context and not (is_chat or recipe.contexts.names or recipe.contexts.context):
         raise LogprobeError("'ifd' and context_gain need a context or a conversation. Name one with context_column=.")
     warn_of_guesses(ordered)
@@ -92,14 +102,11 @@ def resume(
     pairs = paired(manifest.inputs, sources, folder)
     refuse(folder, changed_content(pairs, lambda files: for_each(cluster, sha256_of, files, "Checking", progress)))
     now = _description(cluster, recipe)
-    if manifest.version == 1:
-        manifest = with_corrected_settings(manifest, now)
     refuse(folder, changed_model(manifest.model, now["model"]) or changed_values(manifest.settings, now["settings"]))
     inputs = [replace(old, source=replace(new, name=without_secrets(old.source.name))) for old, new in pairs]
     manifest = replace(manifest, inputs=inputs)
     if manifest.version == 1:
         note_lost_records(manifest)
-        store_settings(folder, manifest)
     return manifest
 
 
@@ -110,11 +117,9 @@ def score_shards(
         Shard(number, [(replace(each, pieces=[]), piece) for each, piece in pieces])
         for number, pieces in enumerate(manifest.shards())
     ]
-    on_disk = partial(finished, folder, manifest.id, len(shards), manifest.settings["tokens"])
+    on_disk = partial(finished, folder, manifest.id, len(shards))
     run = Run(folder.resolve(), replace(manifest, inputs=[]), recipe)
-    before = set(on_disk())
-    if manifest.version == 1:
-        before -= _outdated(cluster, run, sorted(before))
+    before = _kept(cluster, run, shards, on_disk(), progress)
     missing = [shard for shard in shards if shard.number not in before]
     n_read = sum(shard.n_records for shard in shards)
     n_done = n_read - sum(shard.n_records for shard in missing)
@@ -138,7 +143,8 @@ def score_shards(
             "Choose a folder that all workers share, or if this is one, run the same command again."
         )
     total = sum(after.values(), Counts())
-    _warn_of(folder, manifest, after, total)
+    _report_set_aside(run, manifest, after)
+    _warn_of(manifest, total)
     summary = {
         "n_files": len(manifest.inputs),
         "n_shards": len(shards),
@@ -151,16 +157,19 @@ def score_shards(
     return summary | {"perplexity": float(exp(-total.logprob / total.n_scored))}
 
 
-def _outdated(cluster: Cluster, run: Run, numbers: list[int]) -> set[int]:
-    """Each stays until its new scores take its place."""
-    old = [number for number in numbers if is_of_first_release(run.folder, number)]
-    reasons = {number: reason for number, reason in cluster.map(partial(why_outdated, run), old) if reason}
-    if reasons:
-        warn(
-            f"Scoring {len(reasons):,} of {plural(len(numbers), 'finished shard')} again, because a correction has "
-            f"changed their scores: {'; '.join(sorted(set(reasons.values())))}."
-        )
-    return set(reasons)
+def _kept(cluster: Cluster, run: Run, shards: list[Shard], found: dict[int, Counts], progress: bool | None) -> set[int]:
+    """Return the finished shards that are intact. Refuse the run if a few of their documents now get other scores."""
+    kept = set()
+    with progress_bar("Checking shards", progress) as report:
+        for i, ((number, _), is_whole) in enumerate(cluster.map(partial(is_intact, run), found.items()), 1):
+            if is_whole:
+                kept.add(number)
+            report(i, len(found))
+    if scored := [shards[number] for number in sorted(kept) if found[number].n_scored]:
+        spread = {each.number: each for each in (scored[0], scored[len(scored) // 2], scored[-1])}
+        for _, changes in cluster.map(partial(changed_scores, run), [list(spread.values())]):
+            refuse(run.folder, changes)
+    return kept
 
 
 def _description(cluster: Cluster, recipe: Recipe) -> dict[str, Any]:
@@ -188,16 +197,30 @@ def _by_url(function: Callable[[Source], Result], sources: list[Source]) -> dict
     return {source.url: function(source) for source in sources}
 
 
-def _warn_of(folder: Path, manifest: Manifest, shards: dict[int, Counts], total: Counts) -> None:
-    if total.n_set_aside:
-        path = set_aside_path(folder, next(number for number, counts in shards.items() if counts.n_set_aside))
-        with path.open() as file:
-            first = json.loads(file.readline())
-        where = f"row {first['row']:,}" if first["line"] is None else f"line {first['line']:,}"
-        warn(
-            f"{plural(total.n_set_aside, 'record')} set aside, and listed in {path.parent}. "
-            f"The first is {first['file']}, {where}: {first['reason']}."
-        )
+def _report_set_aside(run: Run, manifest: Manifest, shards: dict[int, Counts]) -> None:
+    """What the model refuses, such as a conversation that its template can't take, shows only in the scoring."""
+    lost = Counter[str]()
+    firsts: dict[str, str] = {}
+    for number in (number for number, counts in shards.items() if counts.n_set_aside):
+        for row in set_aside_in(run, number):
+            lost[row["file"]] += 1
+            where = f"row {row['row']:,}" if row["line"] is None else f"line {row['line']:,}"
+            firsts.setdefault(row["file"], f"The first is {row['file']}, {where}: {row['reason']}.")
+    listed_in = f"set aside, and listed in {set_aside_path(run.folder, 0).parent}."
+    sizes = Counter[str]()
+    for each in manifest.inputs:
+        sizes[each.source.name] += each.n_records
+    for name, n_records in sizes.items():
+        if 2 * lost[name] > n_records and manifest.version > 2:  # earlier versions took such files
+            raise LogprobeError(
+                f"{lost[name]:,} of the {plural(n_records, 'record')} of {name} were {listed_in} {firsts[name]} "
+                "The others are scored. Correct the file, and score it into a new folder."
+            )
+    if lost:
+        warn(f"{plural(lost.total(), 'record')} {listed_in} {next(iter(firsts.values()))}")
+
+
+def _warn_of(manifest: Manifest, total: Counts) -> None:
     if total.n_marked:
         warn(
             f"A special token is typed in {plural(total.n_marked, 'document')}, and is read as ordinary characters. "
@@ -217,7 +240,7 @@ def _warn_of(folder: Path, manifest: Manifest, shards: dict[int, Counts], total:
     if total.n_gaps:
         warn(
             f"The server gave no value for a very unlikely token in {plural(total.n_gaps, 'document')}, which makes "
-            "their scores too good. They have an n_scored below their n_tokens."
+            "their scores too good. They have an n_scored below their n_tokens, and filter removes them."
         )
     if manifest.model["kind"] == "encoder-decoder" and not (manifest.reading.named[1:] or settings["context"]):
         warn("An encoder-decoder scores the answer to a source, and there is none. Name it with context_column=.")

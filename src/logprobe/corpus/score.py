@@ -142,10 +142,8 @@ def score_corpus(
     named = _named(model, loading, is_remote)
     second = None if reference is None else _named(reference, {}, is_remote)
     recipe = Recipe(secrets.token_hex(8), named, loading, options, contexts, additions, second, workers is not None)
-    is_input = None
-    if stored is not None and stored.version == 1:
-        recipe = replace(recipe, is_released=True)
-        is_input = was_input(stored, folder)
+    recipe = replace(recipe, is_released=stored is not None and stored.version == 1)
+    is_input = was_input(stored, folder) if stored is not None and is_older else None
     sources = [] if is_data_set(inputs) else find_sources(patterns_of(inputs), folder, is_input)
 
     with claimed(folder), cluster_for(workers, scheduler) as cluster:

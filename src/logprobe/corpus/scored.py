@@ -56,7 +56,7 @@ class Scored:
 def open_scored(folder: Path) -> Scored:
     manifest = read_manifest(folder)
     n_shards = len(manifest.shards())
-    done = finished(folder, manifest.id, n_shards, tokens=False)
+    done = finished(folder, manifest.id, n_shards)
     if len(done) < n_shards:
         raise LogprobeError(
             f"{folder} has {len(done):,} of its {n_shards:,} shards. Run `logprobe corpus` again to finish it."
@@ -69,11 +69,11 @@ def readable(path: Path) -> Iterator[pq.ParquetFile]:
     if not path.exists():
         raise LogprobeError(f"{path} is not there. Every worker must see the scored corpus at the same path.")
     try:
-        with pq.ParquetFile(path) as file:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
             yield file
     except (OSError, pa.ArrowException) as error:
         raise LogprobeError(
-            f"{path} is damaged ({first_line(error)}). Delete it, and run `logprobe corpus` again."
+            f"{path} is damaged ({first_line(error)}). Run `logprobe corpus` again to mend it."
         ) from error
 
 

@@ -18,6 +18,7 @@ from logprobe.corpus.contexts import Contexts
 from logprobe.corpus.documents import Document
 from logprobe.corpus.manifest import Input, Piece
 from logprobe.corpus.repetition import Repetition, repetitions
+from logprobe.errors import LogprobeError
 from logprobe.files.chunks import is_seekable
 from logprobe.files.reader import records_from
 from logprobe.files.record import Reading, Record
@@ -25,6 +26,8 @@ from logprobe.scores.scores import Scores
 from logprobe.scoring.job import Job, Measure, Tables, prepare
 from logprobe.scoring.options import Options
 from logprobe.scoring.totals import takes_totals, text_totals
+from logprobe.text.chat import Conversation
+from logprobe.tokens.template import RefusedConversation
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,10 @@ class Scorer:
 
     @property
     def backend(self) -> Backend:
-        return self._backends[0]
+        return self.backends[0]
 
     @cached_property
-    def _backends(self) -> tuple[Backend, Backend | None]:
+    def backends(self) -> tuple[Backend, Backend | None]:
         """The model and any reference, which has its own tokenizer and length."""
         recipe = self.recipe
         options = dict(recipe.loading)
@@ -75,16 +78,24 @@ class Scorer:
             identity = self.backend.released_identity("corpus")
         empty = self.score(self.prepare([""]))
         model = {"name": self.backend.name} | {key: empty.settings[key] for key in ("revision", "kind", "dtype")}
-        vocabulary = self.backend.vocabulary
-        starts_otherwise = empty.settings["bos"] and vocabulary.start_ids != vocabulary.bos_else_eos
         return {
-            "n_own_start_tokens": len(vocabulary.start_ids) if starts_otherwise else 0,
-            "has_bos_or_eos": bool(vocabulary.bos_else_eos),
             "model": model | asdict(identity) | {"source": self._source, "loading": self._loading},
             "settings": asdict(Options.among(empty.settings)) | added_settings(self.recipe, empty.settings),
             "columns": list(empty.texts.columns.drop(["text_id", "text"])),
             "versions": empty.settings["versions"],
+            "why_no_chat": self._why_no_chat(),
         }
+
+    def _why_no_chat(self) -> str | None:
+        """Return the reason why no conversation can be scored with this model and these options, if there is one."""
+        messages = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
+        try:
+            self.prepare_documents([Document("", {}, 0, Conversation(messages))])
+        except RefusedConversation:
+            pass
+        except LogprobeError as error:
+            return str(error)
+        return None
 
     @property
     def _source(self) -> str | None:
@@ -119,7 +130,7 @@ class Scorer:
 
     @property
     def _measures(self) -> list[Measure]:
-        return self.recipe.additions.measures(self._backends[1])
+        return self.recipe.additions.measures(self.backends[1])
 
     def records(self, each: Input, reading: Reading, piece: Piece) -> Iterator[Record]:
         """Some files can't be entered in the middle, so the stream is kept for a later piece of the same."""

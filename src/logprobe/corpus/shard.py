@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,7 +29,6 @@ from logprobe.files.writing.atomic import replacing
 from logprobe.scores.scores import has_gaps
 from logprobe.scoring.job import Job, Tables, cut_contexts
 from logprobe.scoring.meanwhile import ahead
-from logprobe.tokens.template import RefusedConversation
 
 _BYTES_A_BATCH_TOKEN = 62.5  # so that a batch of documents is some 15 passes of the model
 _EXCERPT_BYTES = 300
@@ -66,6 +66,9 @@ class _Entry(NamedTuple):
     document: Document
 
 
+_SetAside = Callable[[Input, int, int, Record, str], None]  # told a record's input, row and text_id, and the reason
+
+
 def score_shard(run: Run, shard: Shard) -> Counts:
     """It gives the same files whoever runs it and however often. The shard itself appears last."""
     with scorer_for(run.recipe) as scorer, ExitStack() as outer:
@@ -76,7 +79,8 @@ def score_shard(run: Run, shard: Shard) -> Counts:
             tokens = _Output(files, tokens_path(run.folder, shard.number))
             aside = _Output(files, set_aside_path(run.folder, shard.number))
             counts = Counts()
-            prepared = (each for batch in _batches(run, shard, scorer, aside) for each in _jobs(batch, scorer, aside))
+            note = partial(_set_aside, aside)
+            prepared = (each for batch in _batches(run, shard, scorer, note) for each in _jobs(batch, scorer, note))
             for batch, ready in inner.enter_context(closing(ahead(prepared))):
                 scored = scorer.tables(ready, run.manifest.settings["tokens"])
                 scores.write_table(_document_table(run.manifest, batch, scored["texts"]))
@@ -90,6 +94,19 @@ def score_shard(run: Run, shard: Shard) -> Counts:
             raise LogprobeError(f"{shard.pieces[0][0].source.name} has lost records since it was counted. Put it back.")
         scores.writer.add_key_value_metadata(footer(run.manifest.id, shard.number, counts))
     return counts
+
+
+def scored_again(run: Run, shard: Shard, scorer: Scorer, text_ids: set[int]) -> Iterator[pa.Table]:
+    """Yield the rows that these documents of the shard would get now. Nothing is written."""
+    stop = max(text_ids, default=-1) + 1
+    pieces = [
+        (each, piece._replace(n_records=min(piece.n_records, stop - piece.text_id)))
+        for each, piece in shard.pieces
+        if piece.text_id < stop
+    ]
+    for batch in _batches(run, replace(shard, pieces=pieces), scorer, lambda *record: None):
+        for entries, job in _jobs([each for each in batch if each.text_id in text_ids], scorer, lambda *record: None):
+            yield _document_table(run.manifest, entries, scorer.tables(job, False)["texts"])
 
 
 class _Output:
@@ -110,7 +127,8 @@ class _Output:
 
     def write_table(self, table: pa.Table) -> None:
         if self.writer is None:
-            self.writer = self._stack.enter_context(pq.ParquetWriter(self.open(), table.schema, compression="zstd"))
+            writer = pq.ParquetWriter(self.open(), table.schema, compression="zstd", write_page_checksum=True)
+            self.writer = self._stack.enter_context(writer)
         self.writer.write_table(table)
 
     def write_line(self, value: Any) -> None:
@@ -125,7 +143,7 @@ def _check_worker(run: Run, scorer: Scorer) -> None:
         raise LogprobeError(f"A worker has another model: {changes[0]}. Give every worker the same files.")
 
 
-def _batches(run: Run, shard: Shard, scorer: Scorer, aside: _Output) -> Iterator[list[_Entry]]:
+def _batches(run: Run, shard: Shard, scorer: Scorer, set_aside: _SetAside) -> Iterator[list[_Entry]]:
     most = _BYTES_A_BATCH_TOKEN * scorer.backend.abilities.batch_tokens
     batch: list[_Entry] = []
     size = 0
@@ -136,7 +154,7 @@ def _batches(run: Run, shard: Shard, scorer: Scorer, aside: _Output) -> Iterator
             try:
                 document = _document(record, each, run.manifest)
             except BadRecord as reason:
-                _set_aside(aside, each, row, text_id, record, str(reason))
+                set_aside(each, row, text_id, record, str(reason))
                 continue
             batch.append(_Entry(each, row, text_id, record, document))
             size += document.weight
@@ -156,17 +174,14 @@ def _set_aside(aside: _Output, origin: Input, row: int, text_id: int, record: Re
     aside.write_line(place | {"reason": reason, "excerpt": excerpt})
 
 
-def _jobs(batch: list[_Entry], scorer: Scorer, aside: _Output) -> Iterator[tuple[list[_Entry], Job]]:
-    """One for each run of texts or of conversations. A conversation that the template refuses is set aside."""
-    for is_text, run in groupby(batch, lambda entry: entry.document.conversation is None):
+def _jobs(batch: list[_Entry], scorer: Scorer, set_aside: _SetAside) -> Iterator[tuple[list[_Entry], Job]]:
+    """One for each run of texts or of conversations. A document that the model can't take is set aside."""
+    for _, run in groupby(batch, lambda entry: entry.document.conversation is None):
         entries = list(run)
-        if is_text:
-            yield entries, _job(entries, scorer)
-            continue
         try:
             job = _job(entries, scorer)
-        except RefusedConversation:
-            entries = [each for each in entries if _is_accepted(each, scorer, aside)]
+        except LogprobeError:
+            entries = [each for each in entries if _is_accepted(each, scorer, set_aside)]
             job = _job(entries, scorer)
         yield entries, job
 
@@ -175,12 +190,14 @@ def _job(entries: list[_Entry], scorer: Scorer) -> Job:
     return scorer.prepare_documents([each.document for each in entries])
 
 
-def _is_accepted(entry: _Entry, scorer: Scorer, aside: _Output) -> bool:
+def _is_accepted(entry: _Entry, scorer: Scorer, set_aside: _SetAside) -> bool:
     try:
         _job([entry], scorer)
-    except RefusedConversation as error:
-        reason = str(error).replace("conversation 0", "it").removesuffix(". Correct it.")
-        _set_aside(aside, entry.input, entry.row, entry.text_id, entry.record, reason)
+    except LogprobeError as error:
+        reason = str(error).replace("conversation 0", "it").removesuffix(" Correct it.").rstrip(".")
+        if entry.document.conversation is not None and scorer.description["why_no_chat"]:
+            reason = f"it is a conversation. {reason}"
+        set_aside(entry.input, entry.row, entry.text_id, entry.record, reason)
         return False
     return True
 

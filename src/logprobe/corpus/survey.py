@@ -12,14 +12,15 @@ import pyarrow as pa
 from logprobe.corpus.documents import BadRecord, Field, document_of, doubts_about, field_in
 from logprobe.corpus.manifest import Input, Piece, relative_path
 from logprobe.corpus.schema import Types, merge_into, shape_of, storable, types_in
+from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError, warn
 from logprobe.files import limits
-from logprobe.files.columns import field_at
+from logprobe.files.columns import field_at, listed
 from logprobe.files.formats.header import is_filled
 from logprobe.files.names import path_in, suffix_of
 from logprobe.files.reader import place_of, read_records
 from logprobe.files.reader import schema_of as stored_schema
-from logprobe.files.record import Layout, Reading
+from logprobe.files.record import Damage, Layout, Reading
 from logprobe.files.sources import Source, check_unchanged, sha256_of
 from logprobe.text.cells import Notes
 
@@ -39,7 +40,13 @@ class Survey:
     pieces: list[Piece]  # not yet given to shards. Only good records count toward their bytes.
     first_fault: str | None
     notes: Notes
-    has_conversations: bool
+    n_bad: int
+    n_conversations: int
+    first_conversation: str | None  # its place
+
+    @property
+    def n_records(self) -> int:
+        return sum(piece.n_records for piece in self.pieces)
 
 
 def usual_shard_bytes(sources: list[Source], n_workers: int) -> int:
@@ -77,6 +84,24 @@ def schema_of(surveys: list[Survey]) -> pa.Schema:
     return pa.schema({name: storable(kind) for name, kind in types.items()})
 
 
+def check_losses(surveys: list[Survey], why_no_chat: str | None = None) -> None:
+    """Refuse the files of which most records would be set aside, as conversations are if there is a reason."""
+    lost = [each for each in surveys if 2 * (each.n_bad + each.n_conversations * bool(why_no_chat)) > each.n_records]
+    if not lost:
+        return
+    first = lost[0]
+    others = f" So it is with {listed([each.source.name for each in lost[1:]])}." if lost[1:] else ""
+    if 2 * first.n_bad > first.n_records:
+        raise LogprobeError(
+            f"{first.n_bad:,} of the {plural(first.n_records, 'record')} of {first.source.name} can't be scored. The "
+            f"first is {first.first_fault}.{others} Check column=, encoding= and max_bytes=, or leave such files out."
+        )
+    raise LogprobeError(
+        f"{first.source.name} has {plural(first.n_conversations, 'conversation')} in "
+        f"{plural(first.n_records, 'record')}, from {first.first_conversation} on.{others} {why_no_chat}"
+    )
+
+
 def share_out(surveys: list[Survey], shard_bytes: int, folder: Path) -> list[Input]:
     """Number the records through the corpus, and put small pieces together. Every shard gets a good record."""
     inputs = []
@@ -108,22 +133,26 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
     unfilled = set(range(len(contexts)))
     columns = _Columns(source, layout)
     notes = Notes()
-    first_fault = None
+    first_fault = first_conversation = None
     starts: list[Piece] = []
     weights: list[int] = []
-    n_rows = 0
-    is_chat = False
+    n_rows = n_bad = n_conversations = 0
     for record in chain(first_records, records):
+        if isinstance(record.fault, Damage):
+            raise record.fault.at(place_of(source, layout, record, n_rows))
         if not weights or weights[-1] >= shard_bytes:
             starts.append(Piece(0, 0, n_rows, record.offset, record.line or 0, 0, 0))
             weights.append(0)
         try:
             document = document_of(record, layout, field, contexts, reading)
         except BadRecord as reason:
+            n_bad += 1
             first_fault = first_fault or f"{place_of(source, layout, record, n_rows)}: {reason}"
         else:
             weights[-1] += document.weight
-            is_chat |= document.conversation is not None
+            if document.conversation is not None:
+                n_conversations += 1
+                first_conversation = first_conversation or str(place_of(source, layout, record, n_rows))
             columns.add(document.fields)
             unfilled = {i for i in unfilled if field_at(document.fields, contexts[i]) is None}
             for doubt in doubts_about(record, field):
@@ -143,7 +172,8 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
         )
     sha256 = sha256_of(source)
     check_unchanged(source)
-    return Survey(source, sha256, layout, field, contexts, types, pieces, first_fault, notes, is_chat)
+    counts = (n_bad, n_conversations, first_conversation)
+    return Survey(source, sha256, layout, field, contexts, types, pieces, first_fault, notes, *counts)
 
 
 def warn_of_guesses(surveys: list[Survey]) -> None:

@@ -9,7 +9,7 @@ from logprobe.errors import LogprobeError, first_line
 from logprobe.files import limits
 from logprobe.files.compression import CHUNK_BYTES, DAMAGE, compression_of, unpacked
 from logprobe.files.decoding import as_utf8, line_encoding
-from logprobe.files.record import Fault, Layout
+from logprobe.files.record import Damage, Fault, Layout
 from logprobe.files.sources import InMemory, Source, opened
 
 
@@ -18,7 +18,7 @@ class Damaged(Exception):
 
     @property
     def fault(self) -> Fault:
-        return Fault(str(self), "Check that the file is whole.")
+        return Damage(str(self), "Check that the file is whole.")
 
 
 def is_seekable(layout: Layout) -> bool:

@@ -1,6 +1,7 @@
 """The files that a path, a glob, a folder or a URL names."""
 
 import glob
+import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -12,7 +13,6 @@ from logprobe.files.names import (
     RECORD_SUFFIXES,
     SIDE,
     TABLE_SUFFIXES,
-    WORKBOOK_SUFFIXES,
     is_local,
     is_on_web,
     natural_order,
@@ -22,7 +22,11 @@ from logprobe.files.names import (
 )
 from logprobe.files.sources import explained, located
 
-_ABOUT_THE_FOLDER = re.compile(r"(?i)read.?me|licen[cs]e|copying|notice")
+_ABOUT_THE_FOLDER = re.compile(
+    r"(?i)_[^.]*|(read.?me|licen[cs]e|copying|notice|change(s|log)|citation|contributing|authors|requirements|makefile"
+    r"|(md5|sha\d+|check)sums?)\D*"
+)
+_PROSE_SUFFIXES = ("", ".txt", ".text", ".md", ".markdown", ".rst", ".tex", ".html", ".htm")
 _OF_A_DATA_SET = re.compile(r"(state|dataset_info|dataset_dict)\.json|cache-\w+\.arrow")
 # In these folders Spark, Hadoop, Delta Lake and macOS keep unfinished copies of the data, or records about it.
 _WORKING_FOLDERS = {"_temporary", "_spark_metadata", "_delta_log", "__MACOSX"}
@@ -39,8 +43,14 @@ def find_files(
     paths = [path for path in paths if unnamed.isdisjoint(_parts_of(path))]
     if is_folder or len(paths) > 1 or is_input is not None:
         paths = list(filter(is_input or is_data, paths))
+    named = Path(os.path.expanduser(pattern))
+    if is_folder or paths != [str(named)]:  # a shard that is named is wanted alone
+        for folder in {named, *(Path(path).parent for path in paths if is_local(path))}:
+            _check_finished(folder)
     if is_folder:
-        paths = _readable(paths, wants_table, may_be_plain)
+        paths = _readable(without_secrets(pattern), paths, wants_table, may_be_plain)
+    if broken := [path for path in paths if os.path.islink(path) and not os.path.exists(path)]:
+        raise LogprobeError(f"{broken[0]} is a link that leads nowhere. Mend or remove it.")
     if paths:
         return sorted(paths, key=natural_order)
     pattern = without_secrets(pattern)
@@ -60,25 +70,54 @@ def is_data(path: str) -> bool:
     return not (_OF_A_DATA_SET.fullmatch(file) and any(map(os.path.exists, marks)))
 
 
+def is_about_folder(path: str) -> bool:
+    """Whether a file's name shows that it is a README, a licence or the like."""
+    return _ABOUT_THE_FOLDER.fullmatch(Path(path).name) is not None
+
+
 def _parts_of(path: str) -> list[str]:
     return path.replace(os.sep, "/").split("/")
 
 
-def _readable(paths: list[str], wants_table: bool, may_be_plain: bool) -> list[str]:
-    """Those of a folder: its tables or its texts. Any that could have been meant, and are left out, get a note."""
+def _check_finished(folder: Path) -> None:
+    """Refuse a folder of `logprobe corpus` that lacks some of its shards. Any other folder passes."""
+    try:
+        manifest = json.loads((folder / SIDE / "manifest.json").read_bytes())
+        numbers = {shard for each in manifest["inputs"] for shard, *_ in each["pieces"]}
+    except (OSError, ValueError, KeyError, TypeError):
+        return
+    n_done = sum((folder / f"part-{number:06d}.parquet").exists() for number in numbers)
+    if n_done < len(numbers):
+        raise LogprobeError(
+            f"{folder} has {n_done:,} of its {len(numbers):,} shards. Run `logprobe corpus` again to finish it."
+        )
+
+
+def _readable(folder: str, paths: list[str], wants_table: bool, may_be_plain: bool) -> list[str]:
+    """Return a folder's tables or its texts. Refuse it if the files that would be left out may be the ones meant."""
     texts = [path for path in paths if suffix_of(path) == ".txt"]
     tables = [path for path in paths if suffix_of(path) in {*TABLE_SUFFIXES, *RECORD_SUFFIXES} - {".xls"}]
-    documents = [path for path in texts if not _ABOUT_THE_FOLDER.match(Path(path).name)]
-    chosen = texts + tables
-    if may_be_plain and documents and all(suffix_of(path) in WORKBOOK_SUFFIXES for path in tables):
-        chosen = texts  # a workbook beside them is likelier their index
-    elif wants_table and tables:
-        chosen = tables
-    old_workbooks = [path for path in paths if suffix_of(path) == ".xls"]
-    if chosen and (left_out := sorted({*documents, *tables, *old_workbooks} - set(chosen))):
-        names = listed(list(map(without_secrets, left_out)))
-        warn(f"These files of the folder are left out: {names}. To read them, name them or give a pattern.")
+    chosen = tables if wants_table and tables else texts + tables
+    others = [path for path in paths if suffix_of(path) in (*_PROSE_SUFFIXES, ".xls")]
+    left_out = sorted({path for path in others if not is_about_folder(path)} - set(chosen))
+    if not chosen or not left_out:
+        return chosen
+    taken, names = (listed(list(map(without_secrets, each))) for each in (chosen, left_out))
+    if len(left_out) > len(chosen) or (may_be_plain and set(left_out) & set(texts)):
+        patterns = [f"{folder.rstrip('/')}/**/*{_ending(each[0])}" for each in (chosen, left_out)]
+        raise LogprobeError(
+            f"The folder {folder} holds two kinds of files: {taken}, and {names}. Say which to read, with a pattern "
+            f"such as {patterns[0]!r} or {patterns[1]!r}."
+        )
+    warn(f"These files of the folder are left out: {names}. To read them, name them or give a pattern.")
     return chosen
+
+
+def _ending(path: str) -> str:
+    """Return the format's suffix, with that of any compression."""
+    suffixes = Path(path_in(path)).suffixes
+    is_packed = bool(suffixes) and suffixes[-1].lower() != suffix_of(path)
+    return "".join(suffixes[-1 - is_packed :])
 
 
 def _local(pattern: str) -> tuple[list[str], bool]:
@@ -87,13 +126,8 @@ def _local(pattern: str) -> tuple[list[str], bool]:
     if pattern == "-" or (os.path.exists(path) and not is_folder):
         return [path], False
     found = _files_under(path) if is_folder else glob.glob(path, recursive=True)
-    files = []
-    for file in found:
-        if not os.path.exists(file):
-            warn(f"{file} is a link that leads nowhere, and is left out. Mend or remove it.")
-        elif os.path.isfile(file) and not Path(file).name.startswith("~$"):  # Excel's locks
-            files.append(file)
-    return files, is_folder
+    files = [file for file in found if os.path.isfile(file) or not os.path.exists(file)]  # or links to nowhere
+    return [file for file in files if not Path(file).name.startswith("~$")], is_folder  # Excel's locks
 
 
 def _files_under(top: str) -> Iterator[str]:

@@ -96,6 +96,10 @@ class Fault(NamedTuple):
         return LogprobeError(f"{place.file}, {place.unit} {place.number:,}: {self.reason}. {self.fix}")
 
 
+class Damage(Fault):
+    """A fault of the file and not of one record, so that others are lost with it."""
+
+
 class Doubt(NamedTuple):
     """Something about a cell that matters if its column is scored. An ambiguous cell can be scored as it is typed."""
 

@@ -1,8 +1,9 @@
 """What the rules look at. Workers take it from each shard's texts and scores once, and the driver keeps it on disk."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,17 +16,18 @@ import pyarrow.parquet as pq
 from logprobe.backends.protocol import Report
 from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.filtering.duplicates import DIGEST, duplicates_among, mark_duplicates
-from logprobe.corpus.filtering.rules import Rules
+from logprobe.corpus.filtering.rules import Rules, key_of
 from logprobe.corpus.folder import shard_path
 from logprobe.corpus.scored import Column, Scored, readable, values_in
-from logprobe.errors import LogprobeError, warn
+from logprobe.errors import LogprobeError
 from logprobe.files.writing.atomic import replacing
 from logprobe.ragged import Floats, Ints
 
 BLOCK_ROWS = 250_000
-_COUNTS = ("text_id", "n_words", "n_tokens", "n_scored", "n_unknown", "logprob", "repetition")
+_COUNTS = ("text_id", "n_words", "n_tokens", "n_scored", "n_unknown", "n_bytes", "logprob", "repetition")
 _NO_GROUP = "(missing)"
-_YOURS = "input."
+_MOST_GROUPS = 10_000
+_INDENTATION = r"\n[ \t]{1,40}([[:graph:]])"
 _BLANK_RUN = r"[\s\v\pZ\p{Cf}\x{85}\x{1c}-\x{1f}]{3,}"
 _NO_NUMBER = ["", "na", "n/a", "nan", "null", "none"]
 
@@ -36,22 +38,26 @@ class Question:
 
     folder: Path
     ours: dict[str, str]
-    value: Column
+    values: list[Column]
     group: Column | None
     scored: list[Column]
     is_chat: bool
+    most_unscored: float  # tokens of a document. With more, a server has left its worst ones without a value.
 
 
 @dataclass(frozen=True)
 class Facts:
     folder: Path
     n_shards: int
+    unspelled: frozenset[str] = frozenset()  # the groups in which a text that is spelled in bytes is unknown text
 
     def blocks(self) -> Iterator[pd.DataFrame]:
         """Whole shards, in the order of the input. `draw` puts documents in a fixed random order."""
         for documents in self.stored():
             text_id = documents.text_id.to_numpy()
             is_duplicate = duplicates_among(text_id, self.folder)
+            spelled = documents.spelled.where(documents.group.isin(self.unspelled), 0)
+            documents["unknown"] = np.maximum(documents.unknown, spelled)
             yield documents.drop(columns=DIGEST).assign(is_duplicate=is_duplicate, draw=_shuffled(text_id))
 
     def stored(self) -> Iterator[pd.DataFrame]:
@@ -71,10 +77,11 @@ def question_of(scored: Scored, rules: Rules) -> Question:
     return Question(
         folder=scored.folder.resolve(),
         ours=scored.manifest.columns,
-        value=_measured(scored, rules.measure),
+        values=[measure.column for measure in rules.measures],
         group=scored.column(_stored_name(scored, rules.within), "within") if rules.within else None,
         scored=scored.scored_columns(),
         is_chat=bool(scored.manifest.settings.get("chat")),
+        most_unscored=int(not scored.manifest.settings["bos"]) if scored.counts.n_gaps else np.inf,
     )
 
 
@@ -88,51 +95,61 @@ def gather_facts(cluster: Cluster, scored: Scored, question: Question, folder: P
         report(n_done, len(missing))
     facts = Facts(folder, scored.n_shards)
     mark_duplicates(facts.stored(), scored.counts.n_documents + scored.counts.n_set_aside, folder)
-    return facts
+    return replace(facts, unspelled=_unspelled(facts, question))
+
+
+def _unspelled(facts: Facts, question: Question) -> frozenset[str]:
+    """Return the groups in which most documents have at least two characters a token.
+
+    In the others, a text that is spelled in bytes may be in the corpus's own script, or the model's tokens are bytes.
+    """
+    lead = Counter[str]()
+    for documents in facts.stored():
+        lead.update(documents.vote.groupby(documents.group).sum().to_dict())
+        if len(lead) > _MOST_GROUPS:
+            name = ".".join(question.group or ())
+            raise LogprobeError(f"within must be a coarser column: {name!r} has over {_MOST_GROUPS:,} values.")
+    return frozenset(group for group, votes in lead.items() if votes > 0)
 
 
 def facts_of(question: Question, number: int) -> pa.Table:
     stored = [question.ours[name] for name in _COUNTS]
-    others = [column[0] for column in (question.value, question.group, *question.scored) if column]
+    others = [column[0] for column in (*question.values, question.group, *question.scored) if column]
     with readable(shard_path(question.folder, number)) as file:
         table = file.read(list(dict.fromkeys(stored + others)), use_threads=False)
     facts = {name: table[question.ours[name]].to_numpy() for name in _COUNTS}
-    value = _numbers(table, question.value)
+    values = {key_of("value", i): _numbers(table, column) for i, column in enumerate(question.values)}
     digests = _digests([values_in(table, column) for column in question.scored])
-    n_unknown = facts.pop("n_unknown")
-    facts |= {
+    texts = values_in(table, question.scored[0])
+    n_characters = pc.utf8_length(texts).to_numpy()
+    n_tokens = facts["n_tokens"]
+    is_scored = (facts["n_scored"] > 0) & (n_tokens - facts["n_scored"] <= question.most_unscored)
+    n_fragments = np.minimum(n_tokens, facts.pop("n_bytes")) - n_characters  # of characters, at the least
+    facts |= values | {
         "shard": np.full(len(table), number),
-        "value": value,
-        "has_value": ~np.isnan(value) & (facts["n_scored"] > 0),
+        "has_value": is_scored & ~np.isnan(list(values.values())).any(0),
         "group": _groups(table, question.group),
-        "padding": padding(values_in(table, question.scored[0]), question.is_chat),
-        "unknown": np.minimum(n_unknown / np.maximum(facts["n_tokens"], 1), 1),
+        "padding": padding(texts, question.is_chat),
+        "unknown": np.minimum(facts.pop("n_unknown") / np.maximum(n_tokens, 1), 1),
+        "spelled": n_fragments / np.maximum(n_tokens, 1),
+        "vote": np.where(n_characters >= 2 * n_tokens, 1, -1) * is_scored,
     }
     return pa.table(facts | dict(zip(DIGEST, digests.T, strict=True)))
 
 
 def padding(texts: pa.ChunkedArray, is_json: bool = False) -> Floats:
-    """The share of each text's characters that are blank or invisible, and follow two more such."""
+    """The share of each text's characters that are blank or invisible, and follow two more such.
+
+    Indentation, as in code, counts only where it is most of the text.
+    """
     texts = pc.replace_substring(texts, "\r\n", "\n")
     if is_json:
         texts = pc.replace_substring_regex(texts, r"\\r\\n|\\[nrtf]|\\u000b", "\n")
     whole = pc.utf8_length(texts).to_numpy()
-    unpadded = pc.utf8_length(pc.replace_substring_regex(texts, _BLANK_RUN, "  ")).to_numpy()
-    return (whole - unpadded) / np.maximum(whole, 1)
-
-
-def _measured(scored: Scored, name: str) -> Column:
-    """Where a column of the user's has the name of one of ours, ours is meant."""
-    stored = scored.manifest.columns.get(name, name)
-    yours = name.removeprefix(_YOURS)
-    if yours in scored.manifest.schema.names and "input" not in scored.manifest.schema.names and yours != name:
-        return scored.column(yours, "measure")
-    if stored != name and name in scored.manifest.schema.names:
-        warn(
-            f"The input has a column {name!r} too, and this run's is used. To say which you mean, "
-            f"measure must be {stored!r} or {_YOURS + name!r}."
-        )
-    return scored.column(stored, "measure")
+    flush = pc.replace_substring_regex(texts, _INDENTATION, "\n\\1")
+    texts = pc.if_else(2 * pc.utf8_length(flush).to_numpy() >= whole, flush, texts)
+    n_blanks = pc.subtract(pc.utf8_length(texts), pc.utf8_length(pc.replace_substring_regex(texts, _BLANK_RUN, "  ")))
+    return n_blanks.to_numpy() / np.maximum(whole, 1)
 
 
 def _stored_name(scored: Scored, name: str) -> str:

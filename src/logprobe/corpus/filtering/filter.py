@@ -1,8 +1,7 @@
 """`logprobe.filter_corpus`: count, copy what is kept, list what is not, and report."""
 
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import fields
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -15,9 +14,9 @@ from logprobe.corpus.filtering.originals import originals
 from logprobe.corpus.filtering.page import page_of
 from logprobe.corpus.filtering.ranking import judge_for
 from logprobe.corpus.filtering.removed import removed_from
-from logprobe.corpus.filtering.rules import Prefer, Rules
+from logprobe.corpus.filtering.rules import JUNK, Prefer, Rules, rules_of
 from logprobe.corpus.filtering.samples import samples_of
-from logprobe.corpus.filtering.tally import JUNK, Tally, tally_of
+from logprobe.corpus.filtering.tally import Tally, tally_of
 from logprobe.corpus.filtering.workspace import working, workspace_of
 from logprobe.corpus.folder import local_path
 from logprobe.corpus.inputs import patterns_of
@@ -30,22 +29,29 @@ from logprobe.files.writing.atomic import check_creatable, check_no_input, check
 from logprobe.files.writing.export import format_of, write_parts
 
 AnyPath = str | os.PathLike[str]
+Bound = float | Sequence[float | None] | None
+
+_JUNK_IN_WORDS = {
+    "repetition": "made mostly of repetition",
+    "padding": "padded with runs of whitespace",
+    "unknown": "with much that the tokenizer drops or doesn't know",
+}
 
 
 def filter_corpus(
     folder: AnyPath,
     output: AnyPath | None = None,
     *,
-    measure: str = "perplexity",
-    drop_duplicates: bool = False,
+    measure: str | Sequence[str] | None = None,
+    drop_duplicates: bool | None = None,
     min_words: int | None = None,
     max_repetition: float | None = None,
     max_padding: float | None = None,
     max_unknown: float | None = None,
-    min_value: float | None = None,
-    max_value: float | None = None,
-    min_percentile: float | None = None,
-    max_percentile: float | None = None,
+    min_value: Bound = None,
+    max_value: Bound = None,
+    min_percentile: Bound = None,
+    max_percentile: Bound = None,
     thirds: bool = False,
     length_fair: bool = False,
     within: str | None = None,
@@ -65,21 +71,27 @@ def filter_corpus(
     """Pick documents of a scored corpus, and copy them from its input unchanged. The same call resumes.
 
     A document meets the rules in the order in which they stand here, and counts toward the first that takes it.
+    Percentiles, thirds and budgets rank the documents. Then junk is removed first: by default `drop_duplicates` is
+    True, `max_repetition` 0.5, `max_padding` 0.1 and `max_unknown` 0.05.
 
     Args:
         folder: What `logprobe.score_corpus` wrote.
         output: A new folder for the kept documents. Without one they are only counted.
-        measure: The column that values, percentiles and budgets go by: any that holds numbers, ours or yours.
+        measure: The column that values, percentiles and budgets go by: any that holds numbers, ours or yours. By
+            default documents are ranked by bits per byte, and values are perplexities. With a list of columns, each
+            bound is a list too, with None for a column that has no such bound. A budget or thirds then go by the
+            column without bounds, or else by the first.
         drop_duplicates: Remove a document whose text and context are exactly those of an earlier one.
         min_words: Remove shorter documents.
         max_repetition: Remove documents of which a larger share, from 0 to 1, repeats itself.
         max_padding: Remove documents of which a larger share is runs of blanks.
-        max_unknown: Remove documents with a larger share of what the tokenizer drops or doesn't know.
+        max_unknown: Remove documents with a larger share of what the tokenizer drops, doesn't know, or spells in
+            bytes.
         min_value: Remove documents with a lower value.
-        max_value: Remove documents with a higher value.
+        max_value: Remove documents with a higher value. For `ifd` it is 1 by default.
         min_percentile: Remove those below it, from 0 to 100, among the documents that are left.
         max_percentile: Remove those above it.
-        thirds: Split what is kept into head, middle and tail.
+        thirds: Split what is kept into head, middle and tail. The head is the end that a budget prefers.
         length_fair: Rank each document against those of its length.
         within: Rank apart for each value of this column, such as "file" or "meta.language".
         max_documents: Keep at most this many of the documents that are left.
@@ -98,13 +110,12 @@ def filter_corpus(
 
     Returns:
         A row for each `rule`: its `outcome`, how many `documents`, `words` and `tokens` it took, their `percent`, and
-        their `lowest` and `highest` value.
+        their `lowest` and `highest` value of the measure that `attrs["measure"]` names.
     """
     arguments = locals()
-    rules = Rules(**{each.name: arguments[each.name] for each in fields(Rules)})
-    rules.check()
     check_cluster(workers, scheduler)
     scored = open_scored(local_path(folder, "The scored corpus"))
+    rules = rules_of(scored, arguments)
     output = None if output is None else local_path(output, "The output")
     removed = None if removed is None else local_path(removed, "The list of removed documents")
     report = None if report is None else local_path(report, "The report")
@@ -135,7 +146,9 @@ def filter_corpus(
         if report is not None:  # it may lie in the output
             write_text(report, page)
     _note_junk(rules, tally)
-    return tally.by_outcome()
+    table = tally.by_outcome()
+    table.attrs["measure"] = rules.measure
+    return table
 
 
 def _check_has_values(scored: Scored, rules: Rules, tally: Tally) -> None:
@@ -144,23 +157,17 @@ def _check_has_values(scored: Scored, rules: Rules, tally: Tally) -> None:
     fix = "Check its text column."
     if scored.counts.n_scored:
         fix = "Choose another measure. A sampled run has only perplexity."
-    raise LogprobeError(f"No document of {scored.folder} has a {rules.measure}. {fix}")
+    names = " and ".join(measure.name for measure in rules.measures)
+    raise LogprobeError(f"No document of {scored.folder} has a {names}. {fix}")
 
 
 def _note_junk(rules: Rules, tally: Tally) -> None:
-    """Of the kinds for which the user has set no rule."""
+    """Warn about junk that was kept for want of a rule, which happens only where nothing is ranked."""
     kept = tally.junk_kept()
-    if kept["padding"] and rules.max_padding is None:
-        warn(
-            f"Kept {plural(kept['padding'], 'document')} padded with runs of whitespace, which a model finds easy, so "
-            f"that junk can rank best. To remove them, give max_padding={JUNK['padding']}."
-        )
-    if kept["unknown"] and rules.max_unknown is None:
-        warn(
-            f"Kept {plural(kept['unknown'], 'document')} with much that the tokenizer drops or doesn't know, which can "
-            f"make a score too good. To remove them, give max_unknown={JUNK['unknown']}."
-        )
-    if kept["is_duplicate"]:
+    for kind, words in _JUNK_IN_WORDS.items():
+        if kept[kind] and getattr(rules, f"max_{kind}") is None:
+            warn(f"Kept {plural(kept[kind], 'document')} {words}. To remove them, give max_{kind}={JUNK[kind]}.")
+    if kept["is_duplicate"] and rules.drop_duplicates is None:
         warn(
             f"Kept {plural(kept['is_duplicate'], 'exact duplicate')} of earlier documents. "
             "To remove them, give drop_duplicates=True."

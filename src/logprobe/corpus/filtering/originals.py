@@ -11,14 +11,17 @@ from logprobe.corpus.manifest import Input
 from logprobe.corpus.run import for_each
 from logprobe.corpus.scored import Scored
 from logprobe.errors import LogprobeError
-from logprobe.files.names import is_local, path_in
+from logprobe.files.finding import is_data
+from logprobe.files.names import is_local, path_in, suffix_of
 from logprobe.files.sources import Source, sha256_of, source_at
 
 
 def originals(cluster: Cluster, scored: Scored, patterns: list[str], progress: bool | None) -> list[Input]:
     """They must hold what was scored. Those that `patterns` name come before those that the run remembers."""
-    given = {source.url: source for source in find_sources(patterns, scored.folder)}
     inputs = scored.manifest.inputs
+    kinds = {suffix_of(each.source.url) for each in inputs}
+    named = find_sources(patterns, scored.folder, lambda path: is_data(path) and suffix_of(path) in kinds)
+    given = {source.url: source for source in named}
     found = [given.pop(each.source.url, None) for each in inputs]
     moved: dict[str, list[Source]] = {}
     for source in given.values():

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from logprobe.corpus.filtering.measures import COSTS
 from logprobe.corpus.filtering.ranking import MOST_RANKED
-from logprobe.corpus.filtering.rules import COSTS, Rules
-from logprobe.corpus.filtering.samples import SHOWN_CHARACTERS, Sample
+from logprobe.corpus.filtering.rules import Rules
+from logprobe.corpus.filtering.samples import SHOWN_CHARACTERS, Sample, without_folders
 from logprobe.corpus.filtering.tally import Tally
 from logprobe.corpus.scored import Scored
 from logprobe.display.figures import number, plural
@@ -25,7 +26,7 @@ def page_of(scored: Scored, rules: Rules, tally: Tally, samples: dict[int, Sampl
     def documents(rows: pd.DataFrame) -> Iterator[Part]:
         for row in rows.to_dict("records"):
             sample = samples[row["text_id"]]
-            group = f" · {rules.within} {row['group']}" if rules.within else ""
+            group = f" · {rules.within} {without_folders(row['group'])}" if rules.within else ""
             percentile = "" if pd.isna(row["percentile"]) else f" · percentile {row['percentile']:.1f}"
             flaws = "".join(f" · {kind} {row[kind]:.2f}" for kind in ("padding", "unknown") if row[kind] >= 0.005)
             yield paragraph(
@@ -67,7 +68,7 @@ def _overview(scored: Scored, rules: Rules, tally: Tally, measure: str) -> Itera
     n_kept = int(outcomes.documents[outcomes.outcome == "kept"].sum())
     yield paragraph(
         f"{n_kept:,} of {plural(counts.n_documents, 'document')} kept ({n_kept / counts.n_documents:.1%}), by "
-        f"{measure} under {scored.manifest.model['name']}."
+        f"{measure} under {without_folders(scored.manifest.model['name'])}."
     )
     if counts.n_set_aside:
         yield paragraph(f"Not counted: {plural(counts.n_set_aside, 'record')} set aside when the corpus was scored.")
@@ -110,4 +111,4 @@ def _groups(within: str, tally: Tally) -> Iterator[Part]:
     yield heading(f"By {within}")
     if len(sizes) > _MOST_GROUPS:
         yield paragraph(f"The {_MOST_GROUPS} largest of {len(sizes):,} groups.")
-    yield table(frame.reset_index())
+    yield table(frame.rename(index=without_folders).reset_index())

@@ -9,13 +9,12 @@ import pandas as pd
 from logprobe.calibration.length import FEWEST_TEXTS, LengthCurve, fit_by_length
 from logprobe.corpus.filtering.budget import first_over_budget, places_of
 from logprobe.corpus.filtering.facts import Facts
-from logprobe.corpus.filtering.rules import Rules, outcomes, passing
+from logprobe.corpus.filtering.rules import Rules, key_of, outcomes, passing
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError, warn
 from logprobe.ragged import Floats
 
 MOST_RANKED = 500_000  # of each group. A larger one is represented by a random sample of this size.
-_MOST_GROUPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Judge:
 
     facts: Facts
     rules: Rules
-    scales: dict[str, Scale]
+    scales: dict[int, dict[str, Scale]]  # by measure and group
     over_budget: complex | None = None  # from this place in the queue on
 
     def blocks(self) -> Iterator[pd.DataFrame]:
@@ -60,16 +59,19 @@ class Judge:
 
     def with_percentiles(self) -> Iterator[pd.DataFrame]:
         for documents in self.facts.blocks():
-            percentile = np.full(len(documents), np.nan)
-            for name, own in _ranked(documents, self.rules).groupby("group"):
-                percentile[own.index] = self.scales[name].percentile(own)
-            yield documents.assign(percentile=percentile)
+            for index, scales in self.scales.items():
+                percentile = np.full(len(documents), np.nan)
+                for name, own in _ranked(documents, self.rules, index).groupby("group"):
+                    percentile[own.index] = scales[name].percentile(own)
+                documents[key_of("percentile", index)] = percentile
+            yield documents
 
 
 def judge_for(facts: Facts, rules: Rules) -> Judge:
-    judge = Judge(facts, rules, _scales(facts, rules))
+    ranked = [i for i, measure in enumerate(rules.measures) if i == 0 or measure.has_band]
+    judge = Judge(facts, rules, {index: _scales(facts, rules, index) for index in ranked})
     if rules.within and rules.uses_ranks:
-        _note_small_groups(rules.within, judge.scales)
+        _note_small_groups(rules.within, judge.scales[0])
     if not rules.has_budget:
         return judge
 
@@ -79,8 +81,8 @@ def judge_for(facts: Facts, rules: Rules) -> Judge:
     return replace(judge, over_budget=first_over_budget(candidates, rules))
 
 
-def _scales(facts: Facts, rules: Rules) -> dict[str, Scale]:
-    sample = _sample(facts, rules)
+def _scales(facts: Facts, rules: Rules, index: int) -> dict[str, Scale]:
+    sample = _sample(facts, rules, index)
     groups = dict(iter(sample.groupby("group")))
     if not rules.length_fair or not groups:
         return {name: Scale(None, np.sort(_keys(own, None))) for name, own in groups.items()}
@@ -105,26 +107,23 @@ def _note_small_groups(within: str, scales: dict[str, Scale]) -> None:
         )
 
 
-def _ranked(documents: pd.DataFrame, rules: Rules) -> pd.DataFrame:
+def _ranked(documents: pd.DataFrame, rules: Rules, index: int) -> pd.DataFrame:
     passed = passing(documents, rules.unranked())
     # A perplexity's logarithm is what averages over tokens, and it stays finite.
-    mean = -passed.logprob / passed.n_scored if rules.measure == "perplexity" else passed.value
+    is_perplexity = rules.measures[index].name == "perplexity"
+    mean = -passed.logprob / passed.n_scored if is_perplexity else passed[key_of("value", index)]
     return passed[["group", "draw", "n_scored"]].assign(mean=mean)
 
 
-def _sample(facts: Facts, rules: Rules) -> pd.DataFrame:
+def _sample(facts: Facts, rules: Rules, index: int) -> pd.DataFrame:
     def thinned(frames: list[pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(frames).sort_values("draw").groupby("group").head(MOST_RANKED)
 
     frames: list[pd.DataFrame] = []
     size = 0
     room = 2 * MOST_RANKED
-    groups = set[str]()
     for documents in facts.blocks():
-        groups.update(documents.group.unique())
-        if len(groups) > _MOST_GROUPS:
-            raise LogprobeError(f"within must be a coarser column: {rules.within!r} has over {_MOST_GROUPS:,} values.")
-        frames.append(_ranked(documents, rules))
+        frames.append(_ranked(documents, rules, index))
         if (size := size + len(frames[-1])) > room:
             frames = [thinned(frames)]
             size = len(frames[0])

@@ -1,5 +1,6 @@
 """The beginnings of some documents, with the surprisal of their tokens."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -66,6 +67,11 @@ def samples_of(
     return samples
 
 
+def without_folders(name: str) -> str:
+    """Return an absolute path's last part, and any other name as it is. A page is made to be passed on."""
+    return Path(name).name if os.path.isabs(name) else name
+
+
 def _id_columns(scored: Scored) -> list[str]:
     """The one by which the user knows a document, if there is one."""
     manifest = scored.manifest
@@ -78,7 +84,7 @@ def _place(row: dict[str, Any], ours: dict[str, str], ids: list[str]) -> str:
     line = row.get(ours.get("line", ""))
     where = f"row {row[ours['row']]:,}" if pd.isna(line) else f"line {line:,}"
     named = "".join(f" · {name} {row[name]!s:.100}" for name in ids if not pd.isna(row[name]))
-    return f"{row[ours['file']]}, {where}{named}"
+    return f"{without_folders(row[ours['file']])}, {where}{named}"
 
 
 def _beginning(text: str) -> str:

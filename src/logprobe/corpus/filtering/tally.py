@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from logprobe.corpus.filtering.rules import Cut
+from logprobe.corpus.filtering.rules import JUNK, Cut
 
 MOST_PLOTTED = 20_000
 _EXAMPLES, _AT_A_CUT = 3, 2
-JUNK = {"padding": 0.1, "unknown": 0.05, "is_duplicate": 0}  # above which a document that is kept gets a note
+_NOTED = JUNK | {"is_duplicate": 0}  # above which a document that is kept gets a note
 _TOTALS = {"documents": "sum", "words": "sum", "tokens": "sum", "lowest": "min", "highest": "max"}
-_TOTALS |= dict.fromkeys(JUNK, "sum")
+_TOTALS |= dict.fromkeys(_NOTED, "sum")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Tally:
         """How many of the kept documents are of each kind."""
         bands = [i for i, cut in enumerate(self.cuts) if cut.band]
         kept = self.totals[self.totals.outcome.isin(bands)]
-        return {kind: int(kept[kind].sum()) for kind in JUNK}
+        return {kind: int(kept[kind].sum()) for kind in _NOTED}
 
     def examples(self, outcome: int) -> pd.DataFrame:
         return _examples(self.shown[self.shown.outcome == outcome])
@@ -56,7 +56,7 @@ def tally_of(blocks: Iterable[pd.DataFrame], cuts: list[Cut]) -> Tally:
     totals = plotted = shown = None  # which pandas leaves out of a concatenation
     for documents in blocks:
         own = documents.assign(documents=1, words=documents.n_words, lowest=documents.value, highest=documents.value)
-        own = own.assign(tokens=own.n_tokens, **{kind: own[kind] > most for kind, most in JUNK.items()})
+        own = own.assign(tokens=own.n_tokens, **{kind: own[kind] > most for kind, most in _NOTED.items()})
         own = own[["group", "outcome", *_TOTALS]]
         totals = pd.concat([totals, own]).groupby(["group", "outcome"], as_index=False).agg(_TOTALS)
         plotted = pd.concat([plotted, documents], ignore_index=True).nsmallest(MOST_PLOTTED, "draw")

@@ -9,7 +9,7 @@ import pyarrow as pa
 from logprobe.errors import first_line
 from logprobe.files.chunks import unpacked_whole
 from logprobe.files.formats.batches import CHECK_IT, UNREADABLE, Batches, records_in, rows_at_once, sound_runs
-from logprobe.files.record import Fault, Layout, Reading, Records
+from logprobe.files.record import Damage, Layout, Reading, Records
 from logprobe.files.sources import Source, opened
 
 FILE_MARK = b"ARROW1\0\0"
@@ -53,7 +53,7 @@ def batches_of(source: Source, offset: int = 0) -> Batches:
     except MemoryError:  # Arrow's is one of its own errors too
         raise
     except UNREADABLE as error:
-        yield start, Fault(f"the Arrow file is cut off or damaged ({first_line(error)})", CHECK_IT)
+        yield start, Damage(f"the Arrow file is cut off or damaged ({first_line(error)})", CHECK_IT)
 
 
 def _stored_batches(file: Any) -> Iterator[pa.RecordBatch]:

@@ -14,7 +14,7 @@ from logprobe.files.columns import field_at, folded, is_usual_name
 from logprobe.files.compression import CHUNK_BYTES
 from logprobe.files.decoding import line_encoding, undecodable
 from logprobe.files.lines import lines_of
-from logprobe.files.record import Fault, Layout, Reading, Record, Records, too_long
+from logprobe.files.record import Damage, Fault, Layout, Reading, Record, Records, too_long
 from logprobe.files.sources import Source
 
 # The usual forms, Gemini's, and ShareGPT's.
@@ -122,7 +122,7 @@ def _in_document(source: Source, layout: Layout, reading: Reading) -> Records:
         yield Record(0, 1, 0, b"", damage.fault)
     except _UNPARSED as error:
         reason, fix = _fault_of(error, encoding)
-        fault = Fault(f"{reason}, and the rest can't be read", fix)
+        fault = Damage(f"{reason}, and the rest can't be read", fix)
         yield Record(n_records, _line_of(error, data), 0, b"", fault)
 
 

@@ -11,7 +11,7 @@ from logprobe.errors import first_line
 from logprobe.files import limits
 from logprobe.files.chunks import unpacked_whole
 from logprobe.files.formats.batches import CHECK_IT, UNREADABLE, Batches, records_in, rows_at_once, sound_runs
-from logprobe.files.record import Fault, Layout, Reading, Records
+from logprobe.files.record import Damage, Layout, Reading, Records
 from logprobe.files.sources import Source, opened
 
 
@@ -27,7 +27,7 @@ def schema_of(source: Source) -> pa.Schema:
 def parquet_file(source: Source) -> Iterator[Any]:
     """It is read a page at a time, however large its row groups are."""
     with opened(unpacked_whole(source)) as file:
-        yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
 
 def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
@@ -45,7 +45,7 @@ def batches_of(source: Source, offset: int = 0) -> Batches:
                 if end > offset:
                     yield from _in_group(file, group, range(start, end), offset)
     except UNREADABLE as error:
-        yield 0, Fault(f"the Parquet file is cut off or damaged ({first_line(error)})", CHECK_IT)
+        yield 0, Damage(f"the Parquet file is cut off or damaged ({first_line(error)})", CHECK_IT)
 
 
 def check_size(source: Source) -> None:
@@ -72,7 +72,7 @@ def _in_group(file: Any, group: int, rows: range, offset: int) -> Batches:
     except UNREADABLE as error:
         reason = f"the row group is damaged ({first_line(error)})"
     for row in range(max(at, offset), rows.stop):
-        yield row, Fault(reason, CHECK_IT)
+        yield row, Damage(reason, CHECK_IT)
 
 
 def _rows_at_once(file: Any, group: int) -> int:

@@ -10,7 +10,7 @@ from logprobe.errors import LogprobeError, first_line, optional_module
 from logprobe.files import limits
 from logprobe.files.chunks import Damaged, chunks_of
 from logprobe.files.decoding import undecodable
-from logprobe.files.record import Fault, Layout, Reading, Record, Records, too_long
+from logprobe.files.record import Damage, Layout, Reading, Record, Records, too_long
 from logprobe.files.sources import Source
 
 _FIELDS = {
@@ -46,7 +46,7 @@ def _pages(source: Source, layout: Layout, max_bytes: int) -> Iterator[Record]:
     except Damaged as damage:
         yield Record(number, None, 0, b"", damage.fault)
     except warcio.exceptions.ArchiveLoadFailed as error:
-        yield Record(number, None, 0, b"", Fault(f"the rest can't be read as WET ({first_line(error)})", _CHECK_IT))
+        yield Record(number, None, 0, b"", Damage(f"the rest can't be read as WET ({first_line(error)})", _CHECK_IT))
 
 
 def _page(entry: Any, number: int, max_bytes: int) -> Record:
@@ -54,7 +54,7 @@ def _page(entry: Any, number: int, max_bytes: int) -> Record:
     raw = entry.rec_headers.to_bytes() + content + b"\r\n\r\n"
     record = Record(number, None, len(raw), raw, too_long(entry.length or 0, max_bytes))
     if not record.fault and len(content) != entry.length:
-        record.fault = Fault("the page is cut off", _CHECK_IT)
+        record.fault = Damage("the page is cut off", _CHECK_IT)
     try:
         record.cells = [*map(entry.rec_headers.get_header, _FIELDS.values()), content.decode()]
     except UnicodeDecodeError as error:

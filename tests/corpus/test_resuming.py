@@ -1,0 +1,125 @@
+"""A run keeps only intact shards, and goes on only if a few of their documents still get the same scores."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+import tiny
+
+import logprobe as lp
+from logprobe.backends.model import backend_of
+from logprobe.corpus import shard
+
+
+def snapshot():
+    return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
+
+
+def store(number, **changes):
+    """Change columns of a finished shard, as if another release had written it."""
+    path = Path(f"out/part-{number:06d}.parquet")
+    footer = {"logprobe.shard": pq.read_metadata(path).metadata[b"logprobe.shard"]}
+    table = pq.read_table(path)
+    for name, change in changes.items():
+        table = table.set_column(table.column_names.index(name), name, [list(map(change, table[name].to_pylist()))])
+    pq.write_table(table.replace_schema_metadata(footer), path)
+
+
+def as_first_release(model):
+    path = Path("out/__logprobe/manifest.json")
+    manifest = json.loads(path.read_text()) | {"version": 1}
+    manifest["model"] |= asdict(backend_of(model).released_identity("corpus"))
+    for each in manifest["inputs"]:
+        each["layout"]["column"] = each.pop("field")[0]
+    path.write_text(json.dumps(manifest))
+
+
+@pytest.mark.parametrize(
+    ("number", "changes", "message"),
+    [
+        (0, {"logprob": lambda value: value + 0.5}, "line 1 of a.jsonl had a logprob of"),
+        (2, {"log_ratio": lambda value: value + 0.5}, "line 3 of a.jsonl had a log_ratio of 0.500 and now gets"),
+        (3, {"text": str.upper}, "line 4 of a.jsonl is now read or tokenized otherwise"),
+        (3, {"n_tokens": lambda count: count + 1}, "tokenized otherwise"),
+    ],
+)
+def test_other_scores_refuse_the_run_and_leave_it(number, changes, message, causal, scored, documents, jsonl):
+    jsonl("a.jsonl", documents(5))
+    options = {"measures": "log_ratio", "reference": causal}
+    scored("a.jsonl", shard_bytes=1, **options)
+    Path("out/part-000004.parquet").unlink()
+    store(number, **changes)
+    before = snapshot()
+    with pytest.raises(lp.LogprobeError, match=message):
+        scored("a.jsonl", **options)
+    assert snapshot() == before
+
+
+def test_a_run_of_the_first_release_goes_on_unless_a_correction_changes_it(causal, scored, documents, jsonl):
+    jsonl("a.jsonl", documents(2))
+    scored("a.jsonl", shard_bytes=1)
+    as_first_release(causal)
+    store(0, logprob=lambda value: value + 1e-3)
+    assert lp.score_corpus(causal, "a.jsonl", "out")["n_shards_resumed"] == 2
+    store(1, logprob=lambda value: value + 0.5)
+    with pytest.raises(lp.LogprobeError, match="the release that scores with it"):
+        scored("a.jsonl")
+
+
+def test_only_a_few_documents_are_scored_again_and_never_empty_ones(causal, scored, documents, jsonl, monkeypatch):
+    jsonl("a.jsonl", [{"text": ""}] * 5 + documents(80))
+    scored("a.jsonl", shard_bytes=1500)
+    texts = []
+    job = shard._job
+    monkeypatch.setattr(shard, "_job", lambda own, scorer: texts.extend(own) or job(own, scorer))
+    assert lp.score_corpus(causal, "a.jsonl", "out")["n_shards_resumed"] > 3
+    assert 8 < len(texts) <= 12
+    assert all(each.document.text for each in texts)
+
+
+@pytest.mark.parametrize("path", ["out/part-000000.parquet", "out/__logprobe/tokens/part-000000.parquet"])
+def test_one_changed_bit_in_a_shard_is_found_and_mended(path, causal, scored, documents, jsonl):
+    jsonl("a.jsonl", documents(60))
+    whole = scored("a.jsonl", tokens=True)
+    before = snapshot()
+    metadata = pq.read_metadata(path)
+    column = metadata.row_group(0).column(pq.read_schema(path).names.index("logprob"))
+    data = bytearray(before[Path(path)])
+    data[column.data_page_offset - 20] ^= 1  # among numbers that don't compress, where only a checksum can tell
+    Path(path).write_bytes(data)
+    if "tokens" not in path:
+        for reader in (lp.filter_corpus, lp.read):
+            with pytest.raises(lp.LogprobeError, match=r"part-000000\.parquet.*damaged"):
+                reader("out")
+    assert lp.score_corpus(causal, "a.jsonl", "out", tokens=True)["n_shards_resumed"] == 0
+    pd.testing.assert_frame_equal(pd.read_parquet("out"), whole)
+    assert len(pd.read_parquet("out/__logprobe/tokens")) == whole.n_tokens.sum()
+
+
+@pytest.mark.filterwarnings("ignore:2 records set aside")
+@pytest.mark.parametrize("left", [b"", b"{", b"{}\n{}\n", b"\xff\n", None])
+def test_a_spoiled_list_of_set_aside_records_is_written_again(left, scored, documents, jsonl):
+    jsonl("a.jsonl", [*documents(3), {}, {}])
+    scored("a.jsonl")
+    path = Path("out/__logprobe/set_aside/part-000000.jsonl")
+    whole = path.read_bytes()
+    path.unlink() if left is None else path.write_bytes(left)
+    assert lp.filter_corpus("out").documents.sum() == 3
+    scored("a.jsonl")
+    assert path.read_bytes() == whole
+
+
+@pytest.mark.parametrize("source", ["all/out", "all/out/*.parquet", "all"])
+def test_an_unfinished_run_is_no_input(source, scored, cli, jsonl):
+    jsonl("a.jsonl", [{"text": word} for word in tiny.STORY.split()[:3]])
+    scored("a.jsonl", "all/out", shard_bytes=1)
+    assert len(lp.read(source, column="text")) == 3
+    Path("all/out/part-000001.parquet").unlink()
+    for read in (lp.read, lambda path: scored(path, "second")):
+        with pytest.raises(lp.LogprobeError, match="2 of its 3 shards"):
+            read(source)
+    assert "2 of its 3 shards" in cli("score", source).err
+    assert len(lp.read("all/out/part-000000.parquet", column="text")) == 1
