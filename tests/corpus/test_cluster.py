@@ -184,14 +184,13 @@ def dying(step):
 
 pathlib.Path.replace = dying(pathlib.Path.replace)
 pathlib.Path.rename = dying(pathlib.Path.rename)
-lp.filter_corpus(sys.argv[1], "kept", min_percentile=20)
+lp.filter_corpus(sys.argv[1], "kept", min_percentile=20, drop_duplicates=False)
 """
 
 
 def test_a_killed_filter_resumes_to_the_same_bytes(corpus):
     """Each process dies as it is about to put its tenth file in place, so only one that resumes can ever end."""
-    with pytest.warns(lp.LogprobeWarning, match="duplicates"):
-        lp.filter_corpus(corpus.whole, "unbroken", min_percentile=20)
+    lp.filter_corpus(corpus.whole, "unbroken", min_percentile=20, drop_duplicates=False)
     command = [sys.executable, "-c", KILLED_FILTER, corpus.whole, "10"]
     n_killed = 0
     while (status := subprocess.run(command, capture_output=True).returncode) == 9:
