@@ -1,10 +1,12 @@
 """Runs that a release has stored go on."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import tiny
 from numpy.testing import assert_allclose
 
 import logprobe as lp
@@ -58,3 +60,28 @@ def test_version_1_keeps_its_inputs_and_its_reading_and_says_what_that_loses(sco
     jsonl("in/new.jsonl", [{"text": "Go"}])
     with pytest.raises(lp.LogprobeError, match="new input"), pytest.warns(lp.LogprobeWarning):
         scored("in")
+
+
+def test_version_3(scored, cli):
+    stored = without_shards("corpus-v3")
+    pd.testing.assert_frame_equal(scored("in", column="answer"), stored, rtol=1e-4)
+    assert stored.answer.tolist() == ["The ferry", "tea", "Zoë"]
+    assert cli("filter", "out", "-o", "kept").status == 0
+    assert Path("kept/a.csv").read_bytes() == Path("in/a.csv").read_bytes()
+
+
+def test_conversations_are_scored_with_their_end_unless_the_run_began_without(causal, jsonl):
+    template = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
+    model = lp.load(causal.module, tokenizer=tiny.causal_tokenizer(chat_template=template))
+    chat = [{"role": "user", "content": "Who left?"}, {"role": "assistant", "content": "The ferry"}]
+    jsonl("a.jsonl", [{"messages": chat}])
+    for _ in range(2):
+        summary = lp.score_corpus(model, "a.jsonl", "new", column="messages")
+        assert summary["logprob"] == pytest.approx(lp.score(model, chat, eos=True).summary["logprob"], abs=1e-4)
+    assert lp.compare(["new", model], [chat]).models.delta_bits_per_byte[1] == pytest.approx(0, abs=1e-5)
+
+    before = lp.score_corpus(model, "a.jsonl", "old", column="messages", eos=False, as_typed=True)
+    manifest = Path("old/__logprobe/manifest.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
+    Path("old/part-000000.parquet").unlink()
+    assert lp.score_corpus(model, "a.jsonl", "old", column="messages")["logprob"] == pytest.approx(before["logprob"])

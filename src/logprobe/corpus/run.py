@@ -71,7 +71,7 @@ def begin(
     manifest = Manifest(
         id=secrets.token_hex(16),
         model=description["model"],
-        settings=description["settings"] | {"tokens": tokens, "chat": is_chat},
+        settings=_settings(description, is_chat) | {"tokens": tokens, "chat": is_chat},
         reading=reading,
         schema=schema,
         columns={name: free_name(name, taken) for name in ours},
@@ -102,7 +102,8 @@ def resume(
     pairs = paired(manifest.inputs, sources, folder)
     refuse(folder, changed_content(pairs, lambda files: for_each(cluster, sha256_of, files, "Checking", progress)))
     now = _description(cluster, recipe)
-    refuse(folder, changed_model(manifest.model, now["model"]) or changed_values(manifest.settings, now["settings"]))
+    settings = _settings(now, manifest.settings.get("chat", False))
+    refuse(folder, changed_model(manifest.model, now["model"]) or changed_values(manifest.settings, settings))
     inputs = [replace(old, source=replace(new, name=without_secrets(old.source.name))) for old, new in pairs]
     manifest = replace(manifest, inputs=inputs)
     if manifest.version == 1:
@@ -172,6 +173,10 @@ def _kept(cluster: Cluster, run: Run, shards: list[Shard], found: dict[int, Coun
     return kept
 
 
+def _settings(description: dict[str, Any], is_chat: bool) -> dict[str, Any]:
+    return dict(description["settings"] | (description["for_chats"] if is_chat else {}))
+
+
 def _description(cluster: Cluster, recipe: Recipe) -> dict[str, Any]:
     """Every worker is asked, so that all load the model at the same time."""
     return [description for _, description in cluster.map(describe, [recipe] * max(1, cluster.n_workers))].pop()
@@ -235,7 +240,7 @@ def _warn_of(manifest: Manifest, total: Counts) -> None:
     if total.n_cut:
         warn(
             f"The context is cut for {plural(total.n_cut, 'document')}, because a window holds {settings['window']:,} "
-            "tokens. With align=end a text keeps the end of its context."
+            "tokens. It loses its start."
         )
     if total.n_gaps:
         warn(

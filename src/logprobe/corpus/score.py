@@ -67,7 +67,7 @@ def score_corpus(
     align: str = "start",
     markers: bool = False,
     bos: bool | None = None,
-    eos: bool = False,
+    eos: bool | None = None,
     temperature: float = 1.0,
     entropy: bool = False,
     rank: bool = False,
@@ -116,6 +116,8 @@ def score_corpus(
     stored = read_manifest(folder) if manifest_path(folder).exists() else None
     is_older = stored is not None and stored.version < 3  # it goes on reading its input as it began to
     contexts = Contexts.checked(context_column, context_template, context, joiner, as_typed or is_older)
+    if stored is not None and is_older:
+        options = _as_begun(options, stored.settings)
     reading = reading_of(
         column,
         contexts.names,
@@ -159,6 +161,13 @@ def score_corpus(
             return score_shards(cluster, folder, manifest, recipe, progress)
         finally:
             cluster.everywhere(forget, recipe.token)
+
+
+def _as_begun(options: Options, settings: dict[str, Any]) -> Options:
+    """Return the options with the defaults under which a run of version 1 or 2 was begun."""
+    has_context = any(map(settings.get, ("chat", "context", "context_column", "context_template")))
+    window = options.window or (settings["window"] if has_context else None)
+    return replace(options, eos=bool(options.eos), window=window)
 
 
 def _anywhere(given: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -27,6 +27,7 @@ from logprobe.scoring.job import Job, Measure, Tables, prepare
 from logprobe.scoring.options import Options
 from logprobe.scoring.totals import takes_totals, text_totals
 from logprobe.text.chat import Conversation
+from logprobe.text.passages import Passages
 from logprobe.tokens.template import RefusedConversation
 
 
@@ -83,19 +84,19 @@ class Scorer:
             "settings": asdict(Options.among(empty.settings)) | added_settings(self.recipe, empty.settings),
             "columns": list(empty.texts.columns.drop(["text_id", "text"])),
             "versions": empty.settings["versions"],
-            "why_no_chat": self._why_no_chat(),
-        }
+        } | self._about_chats()
 
-    def _why_no_chat(self) -> str | None:
-        """Return the reason why no conversation can be scored with this model and these options, if there is one."""
-        messages = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
+    def _about_chats(self) -> dict[str, Any]:
+        """Return the defaults that differ for conversations, or why none can be scored with this model and options."""
         try:
-            self.prepare_documents([Document("", {}, 0, Conversation(messages))])
-        except RefusedConversation:
-            pass
+            job = prepare(self.backend, Passages([], None, {}, conversations=[]), self.recipe.options, quiet=True)
+            for_chats = {name: job.settings[name] for name in ("eos", "window", "stride")}
+            messages = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
+            with suppress(RefusedConversation):
+                self.prepare_documents([Document("", {}, 0, Conversation(messages))])
         except LogprobeError as error:
-            return str(error)
-        return None
+            return {"for_chats": {}, "why_no_chat": str(error)}
+        return {"for_chats": for_chats, "why_no_chat": None}
 
     @property
     def _source(self) -> str | None:

@@ -53,7 +53,9 @@ class Passages:
     @property
     def has_context(self) -> bool:
         """Whether the texts are given with contexts, though some or all may be empty."""
-        return any(each is not None for each in (self.leads, self.context_ids, self.conversations))
+        if self.leads is not None:
+            return any(self.leads) or self.settings.get("context") != ""
+        return self.context_ids is not None or self.conversations is not None
 
 
 def passages_of(
