@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from logprobe.backends.torch.chance import seeded
 from logprobe.backends.torch.forward import evaluating, placement
+from logprobe.backends.torch.hub_kernels import keep_layers
 from logprobe.errors import LogprobeError, first_line
 from logprobe.leaks.example import Example
 from logprobe.leaks.modes import EVALUATION, Mode
@@ -164,6 +165,7 @@ class Subject:
         # A forward pass may write to weights, as masked convolutions do. Those of transformers don't, and are large.
         stock = type(root).__module__.startswith("transformers.")
         self._cleanup.callback(remember([root], weights=not stock))
+        keep_layers(root)
         inside = set(root.modules())
         self.roots = [*(other for other in self.roots if other not in inside), root]
         self._known |= inside

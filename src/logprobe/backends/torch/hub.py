@@ -5,7 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from huggingface_hub import try_to_load_from_cache
 from tokenizers import Tokenizer
 from torch import nn
 
+from logprobe.backends.torch.hub_kernels import dequantising, refusing_kernels
 from logprobe.backends.torch.kind import USE_ANOTHER, declared_kind
 from logprobe.errors import LogprobeError, first_line
 
@@ -32,7 +33,7 @@ def fetch_module(
 ) -> tuple[nn.Module, torch.dtype | None]:
     """The module, and the type that its weights are stored in."""
     options = {"revision": revision, "trust_remote_code": trust_remote_code}
-    with loading(name, revision):
+    with loading(name, revision, trust_remote_code):
         config = transformers.AutoConfig.from_pretrained(name, **options)
         kind = declared_kind(name, config, config.architectures or [])
         remote = getattr(config, "auto_map", None) or {}
@@ -47,6 +48,8 @@ def fetch_module(
             and not masked
             and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         )
+        if not trust_remote_code:
+            options |= dequantising(config)
         load = partial(from_checkpoint, name, options | {"dtype": dtype})
         if sees_images and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
             auto = transformers.AutoModelForImageTextToText
@@ -64,8 +67,11 @@ def fetch_module(
 
 
 def from_checkpoint(name: str, options: dict[str, Any], auto: Any) -> tuple[nn.Module, list[str]]:
-    """Also the names of the weights that the checkpoint lacks."""
-    module, report = auto.from_pretrained(name, output_loading_info=True, **options)
+    """Also the names of the weights that the checkpoint lacks.
+
+    Without `use_kernels=False`, a model that was moved to a GPU would fetch kernels at its next `train()`.
+    """
+    module, report = auto.from_pretrained(name, output_loading_info=True, use_kernels=False, **options)
     return module, sorted(report["missing_keys"])
 
 
@@ -126,9 +132,9 @@ def without_bars() -> Iterator[None]:
 
 
 @contextmanager
-def loading(name: str, revision: str | None) -> Iterator[None]:
+def loading(name: str, revision: str | None, trust_remote_code: bool = False) -> Iterator[None]:
     """Silence transformers' reports, which we act on ourselves, and turn its errors into ours."""
-    with without_bars():
+    with without_bars(), nullcontext() if trust_remote_code else refusing_kernels():
         logging = transformers.utils.logging
         verbosity = logging.get_verbosity()
         conversion = os.environ.get(_NO_CONVERSION)
@@ -155,6 +161,8 @@ def _explain(name: str, revision: str | None, error: BaseException) -> str:
         return any(isinstance(link, kinds) for link in chain)
 
     statuses = {getattr(getattr(link, "response", None), "status_code", None) for link in chain}
+    if "kernel from the hub" in str(error):
+        return f"{name} needs a kernel from the hub, which is code. If you trust that, pass trust_remote_code=True."
     if "trust_remote_code" in str(error):
         return f"{name} needs code from its own repository. If you trust that code, pass trust_remote_code=True."
     if Path(name).is_file():
