@@ -27,6 +27,12 @@ def unshifted():
 def in_float64():
     return centred().double()
 
+def blind():
+    return torch.zeros_like, torch.randn(2, 9)
+
+def in_blocks():
+    return lambda x: torch.cat([part.flip(1) if part.shape[1] == 64 else part for part in x.split(64, 1)], 1)
+
 def broken():
     raise SystemExit(1)
 
@@ -60,6 +66,27 @@ def test_bert_fails_with_a_page_and_a_plot(cli, masked_folder, tmp_path):
     assert "31 positions ahead" in ran.err
     assert "bert.encoder.layer.0.attention.self" in (tmp_path / "a.html").read_text()
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_inconclusive_audit_is_status_2_and_never_green(audit, tmp_path):
+    ran = audit("blind", "-o", "a.html", "--plot", "a.svg")
+    assert ran.status == 2
+    assert "INCONCLUSIVE" in ran.err
+    page = (tmp_path / "a.html").read_text()
+    assert 'class="verdict plain"><strong>INCONCLUSIVE' in page
+    assert "No leak" not in page + ran.err
+    assert "Inconclusive" in (tmp_path / "a.svg").read_text()
+    assert table(audit("blind")).leaks.isna().all()
+
+
+def test_a_terminal_gets_the_picture_of_a_long_row(audit, capsys, monkeypatch):
+    monkeypatch.setattr("logprobe.cli.output._is_terminal", lambda: True)
+    with pytest.raises(SystemExit, match="1"):
+        main(["audit", "net.py:in_blocks", "--shape", "2,9"])
+    out = capsys.readouterr().out
+    assert any(line.startswith("   192 ") and "X" in line for line in out.splitlines())
+    assert "blank: not tried" in out
+    assert "in a row of 512" in out
 
 
 def test_packed_documents(cli, audit):

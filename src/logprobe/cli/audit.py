@@ -31,7 +31,9 @@ def audit(
     device: shared.Device = None,
     dtype: shared.Dtype = None,
     trust_remote_code: shared.TrustRemoteCode = False,
-    length: Annotated[int | None, option("Example", "Positions to try in a language model. By default 32.")] = None,
+    length: Annotated[
+        int | None, option("Example", "Positions to try one by one in a language model. By default 32.")
+    ] = None,
     padding: Annotated[bool, option("Example", "Also try a language model with left padding.", "--padding")] = False,
     packed: Annotated[
         bool, option("Example", "Pack a language model's rows with documents whose position ids restart.", "--packed")
@@ -49,7 +51,8 @@ def audit(
     seed: Annotated[int, option("Audit", "Fixes the inputs and every random draw.", show_default=True)] = 0,
     out: PlottedOutput,
 ) -> None:
-    """Test whether a model sees the future, other rows, padding or other documents. Exits with 1 if it does."""
+    """Test whether a model sees the future, other rows, padding or other documents. Exits with 1 if it does, and
+    with 2 if the audit could not have seen a leak."""
     from logprobe.backends.torch.chance import seeded
     from logprobe.leaks import sources
     from logprobe.leaks.audit import check_seed, named_audit
@@ -96,7 +99,7 @@ def audit(
     else:
         destination.deliver(result.checks, audit_lines(result), grid(result.dependence))
     destination.draw(result.plot)
-    if result.leaks:
+    if result.leaks:  # an inconclusive audit raises here, which ends with status 2
         raise typer.Exit(1)
 
 

@@ -11,7 +11,7 @@ from torch import nn
 from logprobe.backends.model import Model
 from logprobe.backends.torch.chance import seeded
 from logprobe.checks import whole_number
-from logprobe.errors import LogprobeError, warn
+from logprobe.errors import LogprobeError
 from logprobe.leaks import findings, roles, sources
 from logprobe.leaks.documents import read_documents
 from logprobe.leaks.example import Example, read_example
@@ -20,10 +20,11 @@ from logprobe.leaks.labels import Copy, copies, shifts_labels
 from logprobe.leaks.lengths import shorter_pass
 from logprobe.leaks.modes import EVALUATION
 from logprobe.leaks.outputs import find_outputs
-from logprobe.leaks.preparing import checked_model, labels_keyword, prepared
-from logprobe.leaks.report import Audit
+from logprobe.leaks.preparing import as_load_calls, checked_model, labels_keyword, prepared
+from logprobe.leaks.report import Audit, Check
 from logprobe.leaks.subject import Subject
 from logprobe.leaks.trials import Trials
+from logprobe.leaks.zeros import zeros_filled
 from logprobe.version import __version__
 
 
@@ -41,7 +42,8 @@ def audit(
 ) -> Audit:
     """Change a model's later inputs, other rows, padding and other documents, and see whether outputs move.
 
-    The model's mode, weights and buffers, and the random state, are afterwards as they were.
+    Zeros in weights are given values, as training would, and the model is also tried at its real length, within a
+    budget. The model's mode, weights and buffers, and the random state, are afterwards as they were.
 
     Args:
         model: A torch module, a function, what `load` returns, a hub name or folder, or "file.py:factory". It returns
@@ -105,7 +107,7 @@ def named_audit(
         if not isinstance(function, nn.Module):
             subject.discover(first)
         with subject.mode(EVALUATION):
-            returned = subject.run(first)
+            returned = as_load_calls(subject, first) or subject.run(first)
             inputs = find_lead(subject, first, returned.main.shape, time_dim, batch_dim)
             lead = replace(
                 inputs.lead, documents=read_documents(inputs.lead, documents, separator), separator=separator
@@ -119,26 +121,61 @@ def named_audit(
             outputs, untried_outputs = find_outputs(subject, inputs, returned, shorter)
         examples = [lead, *others]
         names_routes = len(examples) > 1 or not outputs[-1].is_main or bool(inputs.sources)
-        trials = Trials(subject, training, names_routes)
-        trials.run(examples, outputs)
+        limit = sources.stated_length(model, subject.roots)
+
+        def tried() -> Trials:
+            trials = Trials(subject, training, names_routes)
+            trials.run(examples, outputs)
+            trials.run_long(inputs, outputs[0], limit)
+            return trials
+
+        trials, checks, filled = _with_zeros_filled(subject, tried)
 
     assert trials.pictured is not None and trials.pictured.dependence is not None  # noqa: PT018
-    checks = list(trials.checks.values())
     remarks = findings.remarks(trials.routes if names_routes else [], trials.same_as_evaluation)
+    if trials.long_length:
+        remarks.insert(0, findings.remark_on_length(trials.long_length))
+    if filled:
+        remarks.append(findings.remark_on_zeros(filled))
     if labels is not None:
         checks.append(findings.of_labels(copied, trials.lead_dependence, is_shifted, subject))
         remarks.append(findings.remark_on_labels(is_shifted))
     untried = findings.untried(checks, training) | trials.untried | untried_inputs | untried_outputs
-    for caution in trials.cautions:
-        warn(caution)
     return Audit(
         trials.pictured.dependence.numpy(),
-        _settings(name, lead, training, subject),
+        _settings(name, lead, trials, subject),
         untried=untried,
         _checks=checks,
         _remarks=remarks,
-        _cautions=trials.cautions,
+        _doubts=[] if any(check.leaks for check in checks) else list(trials.doubts.values()),
     )
+
+
+def _with_zeros_filled(subject: Subject, tried: Callable[[], Trials]) -> tuple[Trials, list[Check], list[str]]:
+    """Return the trials, their checks and the weights that were filled. A leak that shows without any filling is
+    reported of the model as it is."""
+    with zeros_filled(subject.names(), subject.seed) as filled:
+        try:
+            trials = tried()
+        except LogprobeError:
+            if not filled:
+                raise
+            trials = None
+    if trials is not None and not (filled and trials.leaking):
+        return trials, list(trials.checks.values()), filled
+    as_is = tried()
+    if trials is None:
+        as_is.doubts["zeros"] = (
+            f"Weights such as {filled[0]} hold zeros, which could hide a leak, and the model fails with other values "
+            "there. Audit it after a step of training, or freeze the weights that are to stay zero."
+        )
+    if trials is None or trials.leaking <= as_is.leaking:
+        return as_is, list(as_is.checks.values()), []
+    checks = [
+        findings.behind_zeros(check) if check.finding and check.check not in as_is.leaking else check
+        for check in trials.checks.values()
+    ]
+    return trials, checks, filled
 
 
 def _copied_labels(subject: Subject, example: Example, labels: Any) -> tuple[list[Copy], bool]:
@@ -152,14 +189,15 @@ def _copied_labels(subject: Subject, example: Example, labels: Any) -> tuple[lis
     return copied, False
 
 
-def _settings(name: str, example: Example, training: bool, subject: Subject) -> dict[str, Any]:
+def _settings(name: str, example: Example, trials: Trials, subject: Subject) -> dict[str, Any]:
     return {
         "model": name,
         "shape": example.shape,
         "dtype": str(example.tensor.dtype).removeprefix("torch."),
         "time_dim": example.axes.time,
         "batch_dim": example.axes.batch,
-        "training": training,
+        "longest": trials.long_length or example.length,
+        "training": trials.training,
         "seed": subject.seed,
         "n_rows": subject.n_rows,
         "n_passes": subject.n_passes,

@@ -1,4 +1,5 @@
-"""Which outputs depend on which inputs: a matrix of [output position, input position], with 0 for none."""
+"""Which outputs depend on which inputs: a matrix of [output position, input position], with 0 for none and
+NaN for an input that was not tried."""
 
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ _MOST_CELLS = 32
 _LEAK = ("X", "bold #D55E00")
 _PAST = ("o", "#0072B2")
 _NONE = (".", "dim")
+_UNTRIED = (" ", "dim")
 
 
 def grid(dependence: Floats) -> RenderableType:
@@ -29,29 +31,36 @@ def grid(dependence: Floats) -> RenderableType:
 
     future = cells(np.triu(dependence, 1))
     past = cells(np.tril(dependence))
+    tried = cells(np.where(np.isnan(dependence), 0.0, 1.0))
     scale = "" if step == 1 else f" ({step} positions a cell)"
     lines = [Text(f"output  input →{scale}", "dim")]
     lines.append(Text(" " * 8 + "".join(f"{start:<8}" for start in starts[::4]).rstrip(), "dim"))
-    for start, leaks, reads in zip(starts, future, past, strict=True):
-        lines.append(Text.assemble((f"{start:>6} ", "dim"), *map(_mark, leaks, reads)))
+    for start, *marked in zip(starts, future, past, tried, strict=True):
+        lines.append(Text.assemble((f"{start:>6} ", "dim"), *map(_mark, *marked)))
     legend = Text.assemble(" " * 8, _PAST, " past or present  ", _LEAK, " future: a leak  ", _NONE, " no effect")
+    if not tried.all():
+        legend.append("  blank: not tried")
     return Group(*lines, legend)
 
 
-def _mark(leaks: bool, reads: bool) -> tuple[str, str]:
+def _mark(leaks: bool, reads: bool, tried: bool) -> tuple[str, str]:
     if leaks:
         mark, style = _LEAK
+    elif not tried:
+        mark, style = _UNTRIED
     else:
         mark, style = _PAST if reads else _NONE
     return f" {mark}", style
 
 
-def plot(dependence: Floats, title: str) -> "Figure":
+def plot(dependence: Floats, title: str, verdict: str) -> "Figure":
     from matplotlib.colors import LinearSegmentedColormap, LogNorm  # matplotlib takes a second to import
     from matplotlib.ticker import MaxNLocator
 
     from logprobe.display.drawing import COLOURS, blank, short, with_fonts
 
+    is_sampled = np.isnan(dependence).any()
+    dependence = np.where(np.isnan(dependence), 0, dependence)
     finite = dependence[(dependence > 0) & np.isfinite(dependence)]
     top = float(finite.max(initial=0)) or 1.0
     least = min(finite.min(initial=top), top / 10)
@@ -67,10 +76,14 @@ def plot(dependence: Floats, title: str) -> "Figure":
             shades = LinearSegmentedColormap.from_list(label, [pale, full])
             image = axes.imshow(np.ma.masked_equal(part.clip(max=top), 0), shades, norm, interpolation="none")
             figure.colorbar(image, label=label, shrink=0.85, pad=0.02)
+            if is_sampled:  # a column of a long row is narrower than a pixel
+                outputs, inputs = part.nonzero()
+                moved = part[outputs, inputs].clip(max=top)
+                axes.scatter(inputs, outputs, s=6, c=moved, marker="s", cmap=shades, norm=norm)
     edges = -0.5, len(dependence) - 0.5
     axes.plot(edges, edges, color="gray", linestyle=":", linewidth=0.8)
     axes.set(xlim=edges, ylim=edges[::-1], aspect="equal", xlabel="Input position", ylabel="Output position")
-    axes.set_title(short(title, 44))
+    axes.set_title(f"{short(title, 44)}\n{verdict.capitalize()}" + "; only some inputs were tried" * bool(is_sampled))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
     for scale in figure.axes[1:]:  # their labels would be formulas

@@ -17,6 +17,11 @@ from logprobe.leaks.probes import Bench, Measured
 from logprobe.leaks.report import Check
 from logprobe.leaks.subject import Subject
 
+STILL = (
+    "No output moved with any input, so a leak could not have shown. "
+    "Check that the model's output depends on its input, and that the example is like its real inputs."
+)
+_COARSE = 1e-3  # of the largest output: a tolerance above it could hide a leak that matters
 _WANTED = {
     "batch": ("other rows", "the example has one"),
     "padding": ("padding", "no mask marks any"),
@@ -58,6 +63,8 @@ def explained(check: Check, measured: Measured, names_route: bool) -> Check:
     """A check that leaks, with its finding, layer and fix."""
     layer = first_at_fault(measured, measured.probes[check.check])
     finding = _FINDINGS.get(check.check) or f"Outputs see up to {plural(measured.reach, 'position')} ahead"
+    if measured.bench.cuts is not None:
+        finding = finding.replace("see up to", "see at least") + f", in a row of {measured.bench.example.length:,}"
     if names_route:
         finding += f", from input {check.input} to {check.output}"
     fix = _fix(check, measured, layer)
@@ -123,21 +130,35 @@ def remark_on_labels(is_shifted: bool) -> str:
     return remark
 
 
-def cautions(measured: Measured) -> list[str]:
-    """Reasons why a pass would say little."""
-    if any(map(measured.leaks, measured.probes)):
-        return []
-    if measured.noise > 1e-3 * measured.scale:
-        return [
-            f"Two runs on one input differ by {number(measured.noise)} even with the seeds fixed, so a leak below "
-            f"{number(measured.tolerance)} can't be seen. Turn off the model's own source of randomness."
-        ]
-    if measured.dependence is not None and not measured.dependence.any():
-        return [
-            "No output moved with any input, so a leak could not have shown. "
-            "If the last layer starts at zero, audit after a training step."
-        ]
-    return []
+def doubts(measured: Measured) -> dict[str, str]:
+    """Return the reasons, by their cause, why this measurement could not have shown a leak."""
+    if measured.noise > _COARSE * measured.scale:
+        return {
+            "noise": f"Two runs on one input differ by {number(measured.noise)} even with the seeds fixed, so a leak "
+            f"below {number(measured.tolerance)} can't be seen. Turn off the model's own source of randomness."
+        }
+    change = max(probe.change for probe in measured.probes.values())
+    if not measured.noise and change and measured.tolerance > _COARSE * measured.scale:
+        return {
+            "precision": f"Outputs that must not move moved by {number(change)}. In half precision that may be "
+            "rounding or a leak, and the model doesn't run in float64. Audit it in float32."
+        }
+    return {}
+
+
+def behind_zeros(check: Check) -> Check:
+    """Return a check that leaks only when the weights that are zero have other values."""
+    finding = f"{check.finding} Weights that are still zero hide this, until training moves them."
+    return replace(check, finding=finding)
+
+
+def remark_on_zeros(names: list[str]) -> str:
+    others = f" and {plural(len(names) - 1, 'other weight')}" if len(names) > 1 else ""
+    return f"The zeros in {names[0]}{others} were given random values, as training would move them."
+
+
+def remark_on_length(length: int) -> str:
+    return f"Later inputs were also changed in {length:,} positions, from a few places."
 
 
 def untried(made: list[Check], training: bool) -> dict[str, str]:

@@ -14,7 +14,7 @@ def real_positions(example: Example, sources: list[str]) -> Tensor | None:
     size = example.values.shape[:2]
     ndim = 1 if example.axes.batch is None else 2
     for name, mask in example.arguments.tensors.items():
-        if mask.ndim != ndim or _masks_a_source(name, sources):
+        if mask.ndim != ndim or masks_a_source(name, sources):
             continue
         if own_name(name) in ("attention_mask", "decoder_attention_mask"):  # transformers: 0 at padding
             real = example.axes.packed().arranged(mask != 0)
@@ -31,7 +31,7 @@ def real_positions(example: Example, sources: list[str]) -> Tensor | None:
     return None
 
 
-def _masks_a_source(mask: str, sources: list[str]) -> bool:
+def masks_a_source(mask: str, sources: list[str]) -> bool:
     if own_name(mask) == "attention_mask":
         return any(own_name(name) in roles.ENCODER_INPUTS or "encoder_outputs" in name for name in sources)
     if any(words(own_name(name)) & words(own_name(mask)) for name in sources):

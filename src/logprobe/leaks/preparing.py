@@ -8,11 +8,13 @@ from torch import Tensor, nn
 
 from logprobe.backends.model import Model, backend_of
 from logprobe.backends.torch.forward import arguments as named_by
-from logprobe.backends.torch.forward import placement
+from logprobe.backends.torch.forward import forward, placement
 from logprobe.backends.torch.twin import twin, unwrapped
 from logprobe.errors import LogprobeError
 from logprobe.leaks import roles, sources
 from logprobe.leaks.arguments import Arguments, as_tensor, parameter_names, read_arguments
+from logprobe.leaks.example import Axes, Example
+from logprobe.leaks.subject import Returned, Subject
 
 
 def checked_model(model: Any) -> Any:
@@ -47,6 +49,23 @@ def prepared(model: Any, example: Any, labels: Any, seed: int) -> tuple[Any, Arg
         ids = _decoder_ids(function, arguments, labels, seed)
         arguments = arguments.with_keyword("decoder_input_ids", ids.to(device))
     return function, arguments
+
+
+def as_load_calls(subject: Subject, example: Example) -> Returned | None:
+    """Make the first pass of a module that takes ids. If it needs more to predict at every position, as nanoGPT needs
+    targets, the subject calls it from now on as `load` does. Return None if neither way gives such predictions."""
+    module = subject.model
+    ids = example.tensor
+    is_ids = ids.ndim == 2 and not ids.is_floating_point() and example.axes == Axes(1, 0)
+    if not isinstance(module, nn.Module) or not is_ids or len(example.arguments.by_name) > 1:
+        return None
+    for function in (module, lambda *args, **kwargs: forward(module, *args, *kwargs.values())):
+        subject.model = function
+        returned = subject.attempt(example)
+        if returned is not None and returned.main.shape[:2] == ids.shape:
+            return returned
+    subject.model = module
+    return None
 
 
 def labels_keyword(function: Any) -> str | None:

@@ -29,6 +29,7 @@ class Bench:
     axes: Axes  # of the output
     rows: Rows
     in_float64: bool = False
+    cuts: tuple[int, ...] | None = None  # the only positions to change a long row from; None for all
 
     @property
     def real(self) -> Tensor:
@@ -82,7 +83,7 @@ class Measured:
     tolerance: float
     probes: dict[str, Probe]  # by check: future, batch, padding, documents
     reach: int
-    dependence: Tensor | None  # [output position, input position]
+    dependence: Tensor | None  # [output position, input position], with NaN for an input that was not tried
     reads_later_rows: bool
 
     @property
@@ -137,19 +138,21 @@ def _measure(bench: Bench, base: Tensor, with_dependence: bool) -> Measured:
     across = _across_rows(moved, rows, real)
     # Each row can take a cut of its own, unless rows reach one another or the cut might fall in the row's padding.
     packed = bool(real.all()) and all(probe.change <= tolerance for probe in across)
-    length = real.shape[1]
-    onward = torch.ones(length, length, dtype=torch.bool, device="cpu").triu()
-    alone = torch.eye(length, dtype=torch.bool, device="cpu")
+    positions = torch.arange(real.shape[1], device="cpu")
+    cuts = positions if bench.cuts is None else positions[list(bench.cuts)]
+    onward = positions >= cuts[:, None]  # [cut, position]
+    alone = positions == cuts[:, None]
 
-    by_cut = torch.zeros_like(alone, dtype=torch.float64)  # [output position, first changed position]
-    by_cut[:, 1:] = _sweep(moved, rows, real, onward[1:], packed, opposite=True)
+    by_cut = torch.zeros_like(alone.T, dtype=torch.float64)  # [output position, cut]
+    by_cut[:, cuts > 0] = _sweep(moved, rows, real, onward[cuts > 0], packed, opposite=True)
     future = _strongest(by_cut, rows, real, onward, opposite=True)
     dependence = None
     if with_dependence or future.change > tolerance:
-        dependence = _sweep(moved, rows, real, alone, packed, opposite=False)
-        future = max(future, _strongest(dependence, rows, real, alone, opposite=False), key=_CHANGE)
-        by_cut = by_cut.maximum(dependence)
-        dependence = dependence.masked_fill(dependence <= tolerance, 0)
+        by_input = _sweep(moved, rows, real, alone, packed, opposite=False)
+        future = max(future, _strongest(by_input, rows, real, alone, opposite=False), key=_CHANGE)
+        by_cut = by_cut.maximum(by_input)
+        dependence = by_cut.new_full((len(positions), len(positions)), torch.nan)
+        dependence[:, cuts] = by_input.masked_fill(by_input <= tolerance, 0)
 
     probes = {"future": future}
     if across:
@@ -158,8 +161,7 @@ def _measure(bench: Bench, base: Tensor, with_dependence: bool) -> Measured:
         probes["padding"] = _within_rows(moved, rows, ~real, real)
     if bench.example.documents is not None:
         probes["documents"] = _across_documents(moved, rows, bench.example)
-    outputs, inputs = (by_cut.triu(1) > tolerance).nonzero().T
-    reach = int((inputs - outputs).max()) if len(inputs) else 0
+    reach = int((cuts - positions[:, None])[by_cut > tolerance].clamp(min=0).max()) if future.change > tolerance else 0
     reads_later_rows = bool(across) and across[0].change > tolerance
     return Measured(bench, noise, scale, tolerance, probes, reach, dependence, reads_later_rows)
 
@@ -180,9 +182,10 @@ def _sweep(moved: Moved, rows: Rows, real: Tensor, patterns: Tensor, packed: boo
 
 
 def _strongest(movement: Tensor, rows: Rows, real: Tensor, patterns: Tensor, *, opposite: bool) -> Probe:
-    change, cut = movement.triu(1).amax(0).max(0)
+    earlier = patterns.cumsum(1) == 0
+    change, cut = movement.masked_fill(~earlier.T, 0).amax(0).max(0)
     inputs = rows.changed(real & patterns[cut], opposite=opposite)
-    return Probe(float(change), inputs, 1, torch.arange(len(patterns), device="cpu") < cut)
+    return Probe(float(change), inputs, 1, earlier[cut])
 
 
 def _across_rows(moved: Moved, rows: Rows, real: Tensor) -> list[Probe]:

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
@@ -10,6 +10,7 @@ from logprobe.display import report
 from logprobe.display.charts import saved_figure
 from logprobe.display.figures import number
 from logprobe.display.terminal import harmless
+from logprobe.errors import LogprobeError
 from logprobe.files.writing.atomic import write_text
 from logprobe.leaks import dependence as pictures
 from logprobe.ragged import Floats
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
 
 _TRIED = {"future": "later inputs", "batch": "other rows", "padding": "padding", "documents": "other documents"}
 _MODES = {"evaluation": "in evaluation mode", "gradients": "with gradients on", "training": "in training mode"}
+_VERDICTS = {
+    "leaks": "LEAKS",
+    "inconclusive": "INCONCLUSIVE",
+    "no leak found": "No leak found. That is evidence, not a proof for all inputs.",
+}
 _TYPES = {"reach": "Int64", "offset": "Int64", "in_float64": "boolean"}
 _TYPES |= dict.fromkeys(("change", "tolerance", "noise"), "float64")
 _TYPES |= dict.fromkeys(("mode", "layer", "layer_type", "finding", "fix", "input", "output"), "str")
@@ -51,7 +57,8 @@ class Audit:
 
     Attributes:
         dependence: [output position, input position]: how far the output moved when that input alone was changed,
-            or 0 if within the tolerance. Above the diagonal is the future.
+            or 0 if within the tolerance. Above the diagonal is the future. If only a long row showed the leak, it is
+            that row's, with NaN for the inputs that were not tried.
         settings: What was audited and how, with the cost: `n_rows` in `n_passes`.
         untried: The checks, modes, inputs and outputs that were left out, each with the reason.
     """
@@ -61,12 +68,21 @@ class Audit:
     untried: dict[str, str] = field(kw_only=True)
     _checks: list[Check] = field(kw_only=True)
     _remarks: list[str] = field(kw_only=True)
-    _cautions: list[str] = field(kw_only=True)
+    _doubts: list[str] = field(kw_only=True)
+
+    @property
+    def verdict(self) -> Literal["leaks", "no leak found", "inconclusive"]:
+        """An audit is inconclusive if it found no leak and could not have seen one."""
+        if any(check.leaks for check in self._checks):
+            return "leaks"
+        return "inconclusive" if self._doubts else "no leak found"
 
     @property
     def leaks(self) -> bool:
-        """Whether any check found a leak."""
-        return any(check.leaks for check in self._checks)
+        """Whether any check found a leak. An inconclusive audit has no answer, and raises LogprobeError."""
+        if self.verdict == "inconclusive":
+            raise LogprobeError(f"The audit of {self.settings['model']} is inconclusive. {' '.join(self._doubts)}")
+        return self.verdict == "leaks"
 
     @property
     def reach(self) -> int:
@@ -86,31 +102,36 @@ class Audit:
 
     @property
     def checks(self) -> pd.DataFrame:
-        """A row for each check that was made (future, batch, padding, documents, labels) in each mode."""
-        return pd.DataFrame(map(asdict, self._checks)).astype(_TYPES)
+        """A row for each check that was made (future, batch, padding, documents, labels) in each mode. In an
+        inconclusive audit its column `leaks` is empty."""
+        table = pd.DataFrame(map(asdict, self._checks)).astype(_TYPES)
+        if self.verdict == "inconclusive":
+            table["leaks"] = pd.Series(pd.NA, table.index, "boolean")
+        return table
 
     def assert_no_leak(self) -> None:
-        """For a test suite: raise AssertionError, with the report, if there is a leak."""
+        """For a test suite: raise AssertionError, with the report, if there is a leak or it is inconclusive."""
         __tracebackhide__ = True  # pytest shows the caller's line
-        if self.leaks:
+        if self.verdict != "no leak found":
             raise AssertionError(repr(self))
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Which outputs depend on which inputs. `path` may end in png, svg or pdf."""
-        return saved_figure(pictures.plot(self.dependence, self.settings["model"]), path)
+        return saved_figure(pictures.plot(self.dependence, self.settings["model"], self.verdict), path)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report with its picture, as one file that works offline."""
-        if self.leaks:
+        if self.verdict == "inconclusive":
+            verdict = report.verdict("INCONCLUSIVE", " ".join(self._doubts))
+        elif self.leaks:
             finding = next((check.finding for check in self._checks if check.leaks and check.finding), "")
             verdict = report.verdict("LEAKS", finding, "bad")
         else:
             verdict = report.verdict("No leak found.", "That is evidence, not a proof for all inputs.", "good")
         table = self.checks.drop(columns=["layer_type", "finding", "fix"])
         table = table.dropna(axis=1, how="all").astype(object)
-        table["leaks"] = ["yes" if leaks else "no" for leaks in table.leaks]
-        if "in_float64" in table:
-            table["in_float64"] = table.in_float64.map({True: "yes", False: "no"})
+        for name in {"leaks", "in_float64"} & set(table):
+            table[name] = table[name].map({True: "yes", False: "no"})
         parts = [
             verdict,
             report.facts((label.capitalize(), value) for label, value in self._lines()[2:]),
@@ -125,8 +146,7 @@ class Audit:
         return harmless("\n".join(["Audit", *(f"  {label:<11}{value}" for label, value in self._lines())]))
 
     def _lines(self) -> list[tuple[str, str]]:
-        verdict = "LEAKS" if self.leaks else "No leak found. That is evidence, not a proof for all inputs."
-        lines = [("model", self.settings["model"]), ("verdict", verdict)]
+        lines = [("model", self.settings["model"]), ("verdict", _VERDICTS[self.verdict])]
         told = [check for check in self._checks if check.finding]
         for check, following in zip(told, [*told[1:], None], strict=False):
             amount = "" if check.change is None else f" They move by up to {number(check.change)}."
@@ -136,7 +156,7 @@ class Audit:
             if check.layer is not None:
                 lines.append(("layer", f"{check.layer or 'the model itself'} ({check.layer_type})"))
             lines.append(("fix", str(check.fix)))
-        lines += [("caution", caution) for caution in self._cautions]
+        lines += [("because", doubt) for doubt in self._doubts]
         lines.append(("tried", self._tried()))
         if self.untried:
             lines.append(("not tried", self._not_tried()))
@@ -148,7 +168,7 @@ class Audit:
         kinds = ", ".join(dict.fromkeys(_TRIED[check.check] for check in measured))
         modes = " and ".join(dict.fromkeys(_MODES[str(check.mode)] for check in measured))
         sentences = [f"Changing {kinds} of {self.settings['dtype']} {self.settings['shape']}, {modes}."]
-        if not any(check.leaks for check in measured):
+        if not self._doubts and not any(check.leaks for check in measured):
             most = max(measured, key=lambda check: check.change or 0)
             if most.change:
                 precision = " in float64" if most.in_float64 else ""

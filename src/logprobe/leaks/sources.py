@@ -22,6 +22,7 @@ from logprobe.nn.shapes import axis
 
 _ARGUMENTS = ("model", "example", "time_dim", "batch_dim", "labels", "documents", "separator", "training")
 _LENGTH = 32
+_LENGTH_KEYS = ("context_length", "max_length", "max_seq_len")  # not block_size, which may be that of a chunk
 
 
 def is_factory(name: str) -> bool:
@@ -104,8 +105,8 @@ def trial_ids(model: Any, length: int | None, seed: int, n_rows: int = 2, separa
     if isinstance(model, Model):
         size = backend_of(model).vocabulary.size
         limit = model.context_length
-    elif isinstance(size := getattr(text_config(model), "vocab_size", 0), int) and size > 1:
-        limit = context_length(model)
+    elif (size := _n_ids(model)) > 1:
+        limit = stated_length(model, [model])
     else:
         raise LogprobeError(
             "The audit needs an example of this model's input, such as torch.randint(100, (2, 16)). On the command "
@@ -120,6 +121,23 @@ def trial_ids(model: Any, length: int | None, seed: int, n_rows: int = 2, separa
     generator = torch.Generator().manual_seed(seed)
     ids = torch.randint(size // 8, size - size // 8, shape, generator=generator, device="cpu")
     return separated(ids, separator, time_dim=1)
+
+
+def _n_ids(model: Any) -> int:
+    """By the config, or else by the module's first table of embeddings. It is 0 for a model that has neither."""
+    if isinstance(size := getattr(text_config(model), "vocab_size", None), int):
+        return size
+    layers = model.modules() if isinstance(model, torch.nn.Module) else ()
+    return next((layer.num_embeddings for layer in layers if isinstance(layer, torch.nn.Embedding)), 0)
+
+
+def stated_length(model: Any, roots: list[torch.nn.Module]) -> int | None:
+    """Return the most positions that the model, or the modules that a function calls, say that they take."""
+    if isinstance(model, Model):
+        return model.context_length
+    own = [getattr(root, key, None) for root in roots for key in _LENGTH_KEYS]
+    stated = [*map(context_length, roots), *own]
+    return min((length for length in stated if type(length) is int and length > 1), default=None)
 
 
 def separated(ids: Tensor, separator: int | None, time_dim: int) -> Tensor:

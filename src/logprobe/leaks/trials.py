@@ -8,6 +8,8 @@ from logprobe.errors import LogprobeError, first_line
 from logprobe.leaks import findings
 from logprobe.leaks.axes import check_axes, make_bench
 from logprobe.leaks.example import Example
+from logprobe.leaks.inputs import Inputs
+from logprobe.leaks.long_row import long_bench
 from logprobe.leaks.modes import EVALUATION, GRADIENTS, TRAINING, Mode
 from logprobe.leaks.outputs import Output
 from logprobe.leaks.probes import Bench, Measured, measure
@@ -22,7 +24,8 @@ class Trials:
     names_routes: bool  # whether there are several inputs or outputs, so that a finding must say which
     checks: dict[tuple[str, str], Check] = field(default_factory=dict)  # by mode and kind
     untried: dict[str, str] = field(default_factory=dict)
-    cautions: list[str] = field(default_factory=list)
+    doubts: dict[str, str] = field(default_factory=dict)  # why a leak could not have shown, by the cause
+    long_length: int | None = None  # of the long row, if one was tried
     first: Measured | None = None
     pictured: Measured | None = None  # the first that sees the future, or else the first
     routes: list[tuple[str, str]] = field(default_factory=list)  # the inputs and outputs that were tried
@@ -35,6 +38,11 @@ class Trials:
         dependence = (self.pictured if is_first_route else self.first).dependence
         assert dependence is not None
         return dependence
+
+    @property
+    def leaking(self) -> set[str]:
+        """The kinds of check that found a leak."""
+        return {check.check for check in self.checks.values() if check.leaks}
 
     @property
     def same_as_evaluation(self) -> list[str]:
@@ -54,6 +62,7 @@ class Trials:
 
     def run(self, examples: list[Example], outputs: list[Output]) -> None:
         """A failure with the first input and output is an error. With another, it is noted as not tried."""
+        self.doubts["still"] = findings.STILL
         for example in examples:
             for output in outputs:
                 try:
@@ -62,6 +71,27 @@ class Trials:
                     if self.first is None:
                         raise
                     self.untried[f"{output.name} from input {example.name}"] = _cause(error)
+
+    def run_long(self, inputs: Inputs, output: Output, limit: int | None) -> None:
+        """Cut a row of the model's real length in a few places, unless the example has shown the future already."""
+        if "future" in self.leaking:
+            return
+        try:
+            with self.subject.mode(EVALUATION):
+                found, untried = long_bench(self.subject, inputs, output, limit)
+                self.untried |= untried
+                if found is None:
+                    return
+                bench, base = found
+                self._record(measure(bench, _without_nan(bench, base), with_dependence=False), EVALUATION, output)
+            self.long_length = bench.example.length
+            self._in_mode(GRADIENTS, bench, base, output)
+            if self.training and self.subject.roots and "training mode" not in self.untried:
+                self._in_mode(TRAINING, bench, base, output)
+        except LogprobeError as error:
+            self.untried["long rows"] = _cause(error)
+            if limit is not None:
+                self.doubts["long"] = f"The model states {limit:,} positions, but a long row was not tried. {error}"
 
     def _route(self, example: Example, output: Output) -> None:
         axes = output.axes
@@ -74,7 +104,11 @@ class Trials:
             if self.first is None:
                 check_axes(measured)
                 self.first = self.pictured = measured
-                self.cautions += findings.cautions(measured)
+            assert measured.dependence is not None
+            # The last output has no future to see. Noise that drowns all movement is a doubt of its own.
+            moves = measured.dependence[:-1].any() or "noise" in findings.doubts(measured)
+            if moves and (not self.routes or output.name == self.routes[0][1]):
+                self.doubts.pop("still", None)
             self._record(measured, EVALUATION, output)
         self.routes.append((example.name, output.name))
         self._in_mode(GRADIENTS, bench, base, output)
@@ -86,7 +120,7 @@ class Trials:
                     self.untried[f"{output.name} from input {example.name} in training mode"] = _cause(error)
                     return
                 self.untried["training mode"] = _cause(error)
-                self.cautions.append(f"Training mode was not tried. {error} Or leave it out with training=False.")
+                self.doubts["training"] = f"Training mode was not tried. {error} Or leave it out with training=False."
 
     def _in_mode(self, mode: Mode, bench: Bench, base: Tensor, output: Output) -> None:
         """A mode that gives the outputs of evaluation mode needs no checks of its own."""
@@ -107,6 +141,7 @@ class Trials:
         assert self.pictured is not None
         if measured.leaks("future") and not self.pictured.leaks("future"):
             self.pictured = measured
+        self.doubts |= findings.doubts(measured)
         for kind in measured.probes:
             check = findings.check_of(kind, measured, mode, output.name)
             is_known = any(other.leaks and other.check == kind for other in self.checks.values())

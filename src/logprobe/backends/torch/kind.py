@@ -4,21 +4,29 @@ import re
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from transformers.models.auto import modeling_auto
 
 from logprobe.backends.protocol import Kind
-from logprobe.backends.torch.architecture import why_not_causal_when_long
+from logprobe.backends.torch.architecture import text_config, why_not_causal_when_long
+from logprobe.backends.torch.digests import make_of
 from logprobe.backends.torch.forward import evaluating, forward, placement, rounding_noise
+from logprobe.backends.torch.long_rows import long_lengths, n_weights, telling_cuts
 from logprobe.backends.torch.mlp import MLPConfig
 from logprobe.backends.torch.precision import HALF, widened
 from logprobe.backends.torch.twin import twin
 from logprobe.errors import LogprobeError, first_line
+from logprobe.ragged import Ints
 from logprobe.tokens.vocabulary import Vocabulary
 
 USE_ANOTHER = "Use a causal model such as openai-community/gpt2, or a masked one such as google-bert/bert-base-cased."
 TRIAL_LENGTH = 8
+_LONG_BUDGET = 2**35  # weights × positions, for each of the long trial's three rows
+_ONE_LOGIT = 64  # times the mean that rounding may move logits, for a single one
+_HALF_LEEWAY = 8  # in half precision, rounding sends some tokens of a long row to other experts
+_STOCK_ATTENTION = re.compile(r"eager|sdpa|flex_attention|flash_attention_\d")
 _OTHER_TASK = re.compile(r"For\w*(Classification|QuestionAnswering|MultipleChoice|NextSentencePrediction)")
 
 
@@ -74,14 +82,16 @@ def observe(
     if again is not None and (again - logits).abs().nanmean().item() > rounding_noise(logits, dtype):
         raise LogprobeError(f"{name} gives other predictions each time, as with dropout. Call its eval() first.")
 
+    tried = module
     if dtype in HALF:
         with suppress(Exception), evaluating(device):  # if it runs in half precision alone, that must do
             logits = forward(widened(module), ids)
+            tried = widened(module)
             dtype = torch.float32
     assert logits is not None
-    logits = logits.float().clamp(-1e4, 1e4)
+    logits = _bounded(logits)
     moved = torch.cat([logits[1, :kept] - logits[0, :kept], logits[2, :-1] - logits[0, :-1]])
-    leaks = moved.abs().mean(-1).max().item() > rounding_noise(logits, dtype)
+    leaks = _exceeds(moved, rounding_noise(logits, dtype))
     if declared == "masked" or (leaks and declared is None and vocabulary.mask_id is not None):
         if vocabulary.mask_id is None:
             raise LogprobeError(f"{name} is a masked model, but the tokenizer has no mask token. Pass its own.")
@@ -93,7 +103,56 @@ def observe(
         )
     if reason := why_not_causal_when_long(module):
         raise LogprobeError(f"In a long text, later tokens change the predictions of {name}: {reason}.")
+    if not _is_stock(module) and (length := _leaking_length(tried, vocabulary, context, logits.shape[2], dtype)):
+        raise LogprobeError(
+            f"{name} sees the future: in a row of {length:,} tokens its predictions change when later tokens do, so "
+            "its scores would be too good. logprobe audit finds the layer that leaks."
+        )
     return "causal", logits.shape[2]
+
+
+def _is_stock(module: nn.Module) -> bool:
+    """Whether it is a model of transformers' own, with nothing patched. Its config then tells what long rows do."""
+    attention = getattr(text_config(module), "_attn_implementation", None)
+    return bool(_STOCK_ATTENTION.fullmatch(str(attention))) and make_of(module) is not None
+
+
+def _leaking_length(
+    module: nn.Module, vocabulary: Vocabulary, context: int | None, width: int, dtype: torch.dtype
+) -> int | None:
+    """Try the longest row that the model takes and the budget allows, and return its length if it shows a leak."""
+    device = placement(module)[0]
+    pool = np.unique(vocabulary.arbitrary_ids(1, 2000))
+
+    def run(places: Ints) -> Tensor:
+        with evaluating(device):
+            logits = forward(twin(module), torch.from_numpy(pool[places % len(pool)])[None].to(device))
+        assert logits is not None
+        return _bounded(logits[0])
+
+    for length in long_lengths(context, _LONG_BUDGET // n_weights(module), width, device):
+        if length <= TRIAL_LENGTH:
+            break
+        places = np.random.default_rng(0).integers(len(pool), size=length)
+        with suppress(Exception):  # it takes fewer tokens than that, which scoring explains if it comes to matter
+            base = run(places)
+            noise = rounding_noise(base, dtype) * (_HALF_LEEWAY if dtype in HALF else 1)
+            for cut in telling_cuts(length)[:2]:
+                changed = places + (np.arange(length) >= cut) * (len(pool) // 2)
+                if _exceeds(run(changed)[:cut] - base[:cut], noise):
+                    return length
+            break
+    return None
+
+
+def _bounded(logits: Tensor) -> Tensor:
+    return logits.float().clamp(-1e4, 1e4)
+
+
+def _exceeds(moved: Tensor, noise: float) -> bool:
+    """Whether logits of [position, vocabulary] moved by more than rounding. A copy of the next token moves just two."""
+    moved = moved.abs()
+    return moved.mean(-1).max().item() > noise or moved.max().item() > _ONE_LOGIT * noise
 
 
 def _may_drop_out(module: nn.Module) -> bool:
