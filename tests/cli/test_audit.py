@@ -84,7 +84,7 @@ def test_a_terminal_gets_the_picture_of_a_long_row(audit, capsys, monkeypatch):
     with pytest.raises(SystemExit, match="1"):
         main(["audit", "net.py:in_blocks", "--shape", "2,9"])
     out = capsys.readouterr().out
-    assert any(line.startswith("   192 ") and "X" in line for line in out.splitlines())
+    assert any(line.startswith("   448 ") and "X" in line for line in out.splitlines())
     assert "blank: not tried" in out
     assert "in a row of 512" in out
 
