@@ -103,9 +103,9 @@ def observe(
         )
     if reason := why_not_causal_when_long(module):
         raise LogprobeError(f"In a long text, later tokens change the predictions of {name}: {reason}.")
-    if not _is_stock(module) and (length := _leaking_length(tried, vocabulary, context, logits.shape[2], dtype)):
+    if not _is_stock(module) and (n_tokens := _leaking_length(tried, vocabulary, context, logits.shape[2], dtype)):
         raise LogprobeError(
-            f"{name} sees the future: in a row of {length:,} tokens its predictions change when later tokens do, so "
+            f"{name} sees the future: in a row of {n_tokens:,} tokens its predictions change when later ones do, so "
             "its scores would be too good. logprobe audit finds the layer that leaks."
         )
     return "causal", logits.shape[2]
