@@ -84,7 +84,9 @@ def plot(dependence: Floats, title: str, verdict: str) -> "Figure":
     edges = -0.5, len(dependence) - 0.5
     axes.plot(edges, edges, color="gray", linestyle=":", linewidth=0.8)
     axes.set(xlim=edges, ylim=edges[::-1], aspect="equal", xlabel="Input position", ylabel="Output position")
-    axes.set_title(f"{short(short_name(title), 44)}\n{verdict.capitalize()}" + "; only some inputs were tried" * bool(is_sampled))
+    axes.set_title(
+        f"{short(short_name(title), 44)}\n{verdict.capitalize()}" + "; only some inputs were tried" * bool(is_sampled)
+    )
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
     for scale in figure.axes[1:]:  # their labels would be formulas
