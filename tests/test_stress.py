@@ -206,9 +206,12 @@ def test_ctrl_c_stops_a_busy_viewer_quietly(shell):
     ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as viewer:
         try:
-            connection = HTTPConnection(re.search(r"127[\d.:]+", viewer.stderr.readline())[0], timeout=120)
+            address, token = re.search(r"(127[\d.:]+).*token=([\w-]+)", viewer.stderr.readline()).groups()
+            connection = HTTPConnection(address, timeout=120)
             body = json.dumps({"text": "the ferry " * 9000, "mask_probability": 1})
-            connection.request("POST", "/api/score", body, {"Content-Type": "application/json"})
+            connection.request(
+                "POST", "/api/score", body, {"Content-Type": "application/json", "Authorization": f"Bearer {token}"}
+            )
             events = connection.getresponse()
             assert b"Loading" in events.readline()
             events.readline()

@@ -42,6 +42,7 @@ def saved(folder, family="llama", **config):
     return folder
 
 
+@pytest.mark.filterwarnings("ignore:Training never lowered")
 def test_loading_auditing_and_training(fetched, tmp_path):
     folder = saved(tmp_path / "base")
     lp.load(folder).module.train()

@@ -99,6 +99,8 @@ def test_a_question_is_never_its_own_example(causal):
     ]
     assert_allclose(result.choices.logprob[[0, 3]], expected, atol=1e-3)
     assert lp.choose(causal, asked(), answer="gold", examples=asked()).settings["shots"] == 3
+    spaced = asked(QUESTIONS.assign(query=QUESTIONS["query"] + " "))
+    assert lp.choose(causal, asked(), answer="gold", examples=spaced, context=["Say."] * 4).settings["shots"] == 3
 
 
 def test_only_the_examples_that_fit_are_shown_and_counted(causal):
@@ -119,6 +121,8 @@ def test_a_tie_counts_as_chance():
     assert result.table.credit.tolist() == [0.5, 0.25]
     assert not result.table.correct.any()
     assert [result.summary[name] for name in ("accuracy", "accuracy_norm", "chance", "n_ties")] == [0.375] * 3 + [2]
+    last = lp.choose(model, lp.read([{"text": "at the"}]), last_word=True).summary
+    assert (last["accuracy"], last["n_ties"]) == (pytest.approx(1 / tiny.VOCABULARY), 1)
 
 
 def test_copies_of_a_question_count_once(causal):

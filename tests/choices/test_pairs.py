@@ -52,6 +52,8 @@ def test_a_text_that_is_cut_short_does_not_win_for_that(distilgpt2, masked):
     whole, cut = "The capital of France is Paris.", "The capital of France is"
     assert lp.pairs(distilgpt2, [whole], [cut]).accuracy == 1
     assert lp.pairs(distilgpt2, [whole], [cut], eos=False).accuracy == 0
+    for pair in (["法国是巴黎。", "法国是"], ["It is red.\n", "It is\n"], ["A lighthouse.", "A light"], [[5, 6], [5]]):
+        assert lp.pairs(distilgpt2, pair[:1], pair[1:]).settings["eos"]
     assert not lp.pairs(distilgpt2, ["The cat"], ["The cats"]).settings["eos"]
     assert not lp.pairs(masked, ["the dog left"], ["the dog"]).settings["eos"]
 

@@ -1,5 +1,7 @@
 """A verdict is about the models: not about their tokenizers, their first tokens, or copies of a text."""
 
+import json
+
 import numpy as np
 import pytest
 import tiny
@@ -75,3 +77,38 @@ def test_a_chat_model_that_never_stops_is_worse():
     chats = [[{"role": "user", "content": "Go on."}, {"role": "assistant", "content": text}] for text in TEXTS]
     assert lp.compare(models, chats).models.verdict[1] == "worse"
     assert lp.compare(models, chats, eos=False).models.verdict[1] != "worse"
+
+
+@pytest.mark.filterwarnings("ignore:.*gets no KL")
+@pytest.mark.parametrize("normalizer", [normalizers.Lowercase(), normalizers.Replace("\r", ""), normalizers.Strip()])
+def test_any_loss_shows_live_and_in_a_corpus_run(causal, tmp_path, normalizer):
+    tokenizer = tiny.causal_tokenizer()
+    tokenizer.backend_tokenizer.normalizer = normalizer
+    lossy = lp.load(causal.module, tokenizer=tokenizer)
+    texts = [f"{text.upper()}\r\n" for text in TEXTS]
+    (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
+    for name, model in (("a", causal), ("b", lossy), ("c", lossy)):
+        lp.score_corpus(model, tmp_path / "a.jsonl", tmp_path / name)
+    for given in (([causal, lossy], texts), ([tmp_path / "a", tmp_path / "b"],)):
+        with pytest.raises(lp.LogprobeError, match="has an advantage"):
+            lp.compare(*given, limits=LIMIT)
+    assert lp.compare([tmp_path / "b", tmp_path / "c"], limits=LIMIT).passed
+
+
+def test_start_and_end_tokens_are_shared_with_any_earlier_model(causal):
+    other = lp.load(causal.module, tokenizer=tiny.causal_tokenizer(bos_token="<pad>", eos_token="<pad>"))
+    assert lp.pairs(causal, ["She left"], ["He came"], reference=other).summary["margin"] == 0
+    stranger = lp.load(causal.module, tokenizer=tiny.masked_tokenizer())
+    models = lp.compare([stranger, causal, other], "the dog left", eos=False).models
+    assert models.bits_per_byte[1] == models.bits_per_byte[2]
+    two = lp.load(causal.module, tokenizer=tiny.starting_with(["<s>", "</s>"]))
+    assert lp.compare([lp.score(two, TEXTS), causal]).models.delta_bits_per_byte[1] == pytest.approx(0, abs=1e-6)
+
+
+def test_each_model_sees_the_context_that_it_can_hold():
+    modules = [tiny.module("llama", max_position_embeddings=n) for n in (512, 32)]
+    models = [lp.load(module, tokenizer=tiny.causal_tokenizer()) for module in modules]
+    assert lp.compare(models, "tea", context="She drank").models.kl[1] == 0
+    with pytest.warns(lp.LogprobeWarning):
+        wide, narrow = lp.compare(models, "tea", context=STORY).scores
+    assert narrow.tokens.context_length.max() == 31 < wide.tokens.context_length.min()

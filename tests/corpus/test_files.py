@@ -336,3 +336,10 @@ def test_a_worker_that_never_saw_the_header_reads_a_long_cell(tmp_path):
     layout, _ = read_records(source, reading)
     csv.field_size_limit(131_072)  # as in a new process
     assert [len(record.cells[1]) for record in records_from(source, layout, reading)] == [200_000]
+
+
+def test_a_file_that_is_mostly_zero_bytes_is_an_error(scored, jsonl, documents):
+    data = jsonl("a.jsonl", documents(50))
+    Path("a.jsonl").write_bytes(data[: len(data) // 5].ljust(len(data), b"\0"))
+    with pytest.raises(lp.LogprobeError, match="zero bytes"):
+        scored("a.jsonl")

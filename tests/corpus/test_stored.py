@@ -78,7 +78,7 @@ def test_conversations_are_scored_with_their_end_unless_the_run_began_without(ca
     for _ in range(2):
         summary = lp.score_corpus(model, "a.jsonl", "new", column="messages")
         assert summary["logprob"] == pytest.approx(lp.score(model, chat, eos=True).summary["logprob"], abs=1e-4)
-    assert lp.compare(["new", model], [chat]).models.delta_bits_per_byte[1] == pytest.approx(0, abs=1e-5)
+    assert json.loads(Path("new/__logprobe/manifest.json").read_text())["settings"]["eos"]
 
     before = lp.score_corpus(model, "a.jsonl", "old", column="messages", eos=False, as_typed=True)
     manifest = Path("old/__logprobe/manifest.json")

@@ -163,9 +163,9 @@ def test_a_template_without_a_generation_prompt_that_moves_the_system_message(ch
         "{{ m.content }} over]{% else %} {{ m.content }}</s>{% endif %}{% endfor %}"
     )
     found = lp.score(model, [said("system", "Go"), ASK, ANSWER]).summary["logprob"]
-    assert found == pytest.approx(after(model, "<s>[Go The keys over]", " are here"), abs=1e-3)
+    assert found == pytest.approx(after(model, "<s>[Go The keys over]", " are here</s>"), abs=1e-3)
     found = lp.score(model, [said("system", "Go"), ASK, said("assistant", "46")]).summary["logprob"]
-    assert found == pytest.approx(after(model, "<s>[Go The keys over]", " 46"), abs=1e-3)  # with a lone space
+    assert found == pytest.approx(after(model, "<s>[Go The keys over]", " 46</s>"), abs=1e-3)  # with a lone space
 
 
 def test_a_template_that_writes_a_list_as_json_never_gets_parts(chat):
@@ -324,6 +324,7 @@ def test_the_other_verbs(chat):
 def test_a_corpus_sets_aside_what_the_template_refuses(chat, tmp_path):
     model = chat("{% if messages[0].role != 'user' %}{{ raise_exception('ask first') }}{% endif %}" + template())
     records = [{"messages": each} for each in ([ASK, ANSWER], [ASIDE, ASK, ANSWER], [ASK, said("tutor", "Go")])]
+    records += [records[0]] * 2
     for shard_bytes in (1, 10_000):
         folder = tmp_path / str(shard_bytes)
         with pytest.warns(lp.LogprobeWarning, match="2 records set aside"):
@@ -331,5 +332,13 @@ def test_a_corpus_sets_aside_what_the_template_refuses(chat, tmp_path):
                 model, stored(tmp_path, "jsonl", *records), folder, column="messages", shard_bytes=shard_bytes
             )
         table = pd.read_parquet(folder)
-        assert list(map(json.loads, table.messages)) == [[ASK, ANSWER]]
+        assert list(map(json.loads, table.messages)) == [[ASK, ANSWER]] * 3
         assert table.logprob[0] == pytest.approx(reply(model, [ASK, ANSWER]), abs=1e-3)
+
+
+def test_a_turn_without_an_end_marker_ends_with_the_next_roles(chat):
+    model = chat("{% for m in messages %}{{ '<s>' if m.role == 'user' else '<mask>' }}{{ m.content }}{% endfor %}")
+    model.tokenizer.add_special_tokens({"additional_special_tokens": ["<mask>"]})
+    turns = lp.score(model, [ASK, ANSWER, ASK, ANSWER]).turns
+    assert turns.logprob[0] == pytest.approx(after(model, "<s>The keys<mask>", "are here<s>"), abs=1e-3)
+    assert turns.n_scored[0] == turns.n_scored[1]

@@ -101,6 +101,7 @@ def test_masked_rows_keep_their_frame_and_padding_is_never_chosen(masked, tmp_pa
     assert (batch.labels != -100).sum() / (batch.present.sum() - 800) == pytest.approx(0.3, abs=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:These files of the folder are left out")
 def test_every_kind_of_input_gives_its_strings(tmp_path):
     (tmp_path / "a.txt").write_text("one")
     (tmp_path / "b.md").write_text("two")

@@ -168,11 +168,13 @@ class Backend(ABC):
         """The back end for the model as it is now: its owner may have resized or adapted it since it was loaded."""
         return self
 
-    def starting_with(self, start_ids: tuple[int, ...]) -> Self:
-        """The back end with those tokens before each text, in place of its tokenizer's choice."""
-        if start_ids == self.vocabulary.start_ids:
+    def starting_with(self, start_ids: tuple[int, ...], eos_id: int | None = None) -> Self:
+        """The back end with those tokens before each text, and any such end token, in place of its tokenizer's."""
+        own = self.vocabulary
+        eos_id = own.eos_id if eos_id is None else eos_id
+        if (start_ids, eos_id) == (own.start_ids, own.eos_id):
             return self
-        return replace(self, vocabulary=self.vocabulary.starting_with(start_ids))
+        return replace(self, vocabulary=own.starting_with(start_ids, eos_id))
 
     def tuned(self, window: int) -> Self:
         """The back end for one job: at its fastest for windows of this length."""

@@ -25,6 +25,8 @@ from logprobe.text.passages import Passages, about_input
 from logprobe.text.texts import Texts
 from logprobe.tokens.passages import check_markers
 
+_MOST_TIED = 5  # of the likeliest tokens, among which a last word's ties are counted
+
 
 def choose(
     model: ModelLike,
@@ -75,7 +77,7 @@ def choose(
 
     The other options are those of `logprobe.score`.
     """
-    options = replace(Options.among(locals()), rank=bool(last_word))
+    options = replace(Options.among(locals()), rank=bool(last_word), top_k=_MOST_TIED * bool(last_word))
     _check(answer, examples, shots, last_word, first_pass, weight, joiner)
     layout = Layout(question, blank, last_word, answer, as_typed)
     asked = questions_in(as_texts(questions, "questions", as_typed), layout, context)

@@ -111,10 +111,12 @@ def among_choices(
 
 
 def last_words(asked: Questions, scored: pd.DataFrame, keys: pd.DataFrame, settings: dict[str, Any]) -> Choices:
-    correct = scored.is_likeliest.astype("boolean").mask(scored.logprob.isna() | (scored.n_unknown > 0))
+    credit = scored.credit.mask(scored.logprob.isna() | (scored.n_unknown > 0))
     outcome = pd.DataFrame({"word": asked.texts, "n_tokens": scored.n_tokens, "logprob": scored.logprob})
-    outcome["correct"] = correct
-    summary, groups = by_group(outcome.assign(credit=correct.astype(float), item=_items(asked)), keys, _figures)
+    for name, values in {"correct": credit == 1, "tie": (credit > 0) & (credit < 1)}.items():
+        outcome[name] = values.astype("boolean").mask(credit.isna())
+    outcome["credit"] = credit
+    summary, groups = by_group(outcome.assign(item=_items(asked)), keys, _figures)
     table = attached(asked.frame, dict(outcome.items()))
     return Choices(table, table, groups, summary, settings)
 
@@ -137,7 +139,7 @@ def _beside(asked: Questions, ours: dict[str, Any]) -> pd.DataFrame:
 def _figures(outcome: pd.DataFrame) -> dict[str, Any]:
     counted = outcome.dropna(subset="correct" if "correct" in outcome else "chosen")
     figures: dict[str, Any] = {"n_questions": len(counted), "n_unscored": len(outcome) - len(counted)}
-    figures["n_ties"] = int(counted.tie.sum()) if "tie" in counted else 0
+    figures["n_ties"] = int(counted.tie.sum())
     figures["chance"] = float(counted.chance.mean()) if "chance" in counted and len(counted) else None
     for ending in ("", "_norm", "_pmi", *["_first_pass"] * ("chosen_first_pass" in outcome)):
         names = [f"accuracy{ending}{end}" for end in ("", "_low", "_high")]

@@ -22,7 +22,7 @@ from logprobe.scores.intervals import wilson
 from logprobe.scores.lines import input_lines, model_line
 from logprobe.scores.rows import attached
 from logprobe.scores.scores import Scores, has_gaps, items_of
-from logprobe.scoring.in_step import started_like
+from logprobe.scoring.in_step import started_alike
 from logprobe.scoring.job import Measure, can_end, prepare
 from logprobe.scoring.measures.frequency import Frequency, penalised
 from logprobe.scoring.measures.unigrams import Unigrams
@@ -161,14 +161,12 @@ def _scored(
     measures: Sequence[Measure],
     progress: bool | None,
 ) -> list[Scores]:
-    """Return the scores of the model, and of any reference under the model's start token and options."""
-    runs = []
-    first = None
-    for backend in backends:
-        if first is None:
-            first = backend.vocabulary
-            options = replace(options, eos=can_end(backend)) if has_ends else options
-        scores = prepare(started_like(first, backend), passages, options).score(measures, progress)
+    """Return the scores of the model, and of any reference under the model's start and end tokens."""
+    runs: list[Scores] = []
+    for backend in started_alike(backends):
+        if has_ends and not runs:
+            options = replace(options, eos=can_end(backend))
+        scores = prepare(backend, passages, options).score(measures, progress)
         scores.texts.loc[has_gaps(scores.texts, scores.tokens), "logprob":] = np.nan
         runs.append(scores)
         del backend  # the next may need its memory

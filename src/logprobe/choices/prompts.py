@@ -9,6 +9,7 @@ import pandas as pd
 
 from logprobe.backends.protocol import Backend
 from logprobe.checks import whole_number
+from logprobe.choices.accuracy import TIE
 from logprobe.choices.questions import Questions, joined
 from logprobe.errors import LogprobeError
 from logprobe.ragged import Bools, Ints, changes
@@ -54,16 +55,19 @@ def contexts_of(
 
     shown = [example + _BETWEEN_EXAMPLES for example in examples.worked]
     costs = lengths(shown).tolist()
-    choices = list(zip(questions.contexts, questions.texts, strict=True))
-    needed = lengths([f"{instruction}{context} {text}" for context, text in choices])
+    choices = list(zip(map(_bare, questions.contexts), map(_bare, questions.texts), strict=True))
+    keys = [(_bare(context), _bare(text)) for context, text in examples.answered]
+    needed = lengths(
+        [f"{instruction}{context} {text}" for context, text in zip(questions.contexts, questions.texts, strict=True)]
+    )
     room = usual_window(backend, has_context=True) if window is None else whole_number("window", window, 1)
     contexts = []
     n_shown = []
     for first, stop in pairwise(questions.bounds):
         left = room - len(backend.vocabulary.prefix + backend.vocabulary.suffix) - needed[first:stop].max(initial=0)
         opening: list[str] = []
-        for example, cost, answered in zip(shown, costs, examples.answered, strict=True):
-            if answered in choices[first:stop]:
+        for example, cost, (asked, answer) in zip(shown, costs, keys, strict=True):
+            if any(text == answer and context.endswith(asked) for context, text in choices[first:stop]):
                 continue
             left -= cost
             if left < 0 or len(opening) == examples.shots:
@@ -72,6 +76,10 @@ def contexts_of(
         contexts += [instruction + "".join(opening) + context for context in questions.contexts[first:stop]]
         n_shown.append(len(opening))
     return contexts, n_shown
+
+
+def _bare(string: str) -> str:
+    return " ".join(string.casefold().split())
 
 
 def after_joiner(context: str, text: str, joiner: str | None) -> str:
@@ -106,8 +114,18 @@ def scored_after(
             totals = scores.texts.logprob.mask(has_gaps(scores.texts, scores.tokens))
             table = scores.texts[["n_tokens", "n_unknown"]].assign(logprob=totals)
             if options.rank:
-                table["is_likeliest"] = scores.tokens.groupby("text_id")["rank"].max() == 1
+                table["credit"] = _credits(scores.tokens).groupby(scores.tokens.text_id).prod()
             parts.append(table.set_axis(numbers))
     if not parts:
         raise LogprobeError("There is no choice to score. Check that the columns of choices are filled.")
     return pd.concat(parts).sort_index(), scores.settings
+
+
+def _credits(tokens: pd.DataFrame) -> pd.Series:
+    """Return for each token the chance that it is picked as the likeliest, if a tie is drawn by lot."""
+    credits = pd.Series(0.0, tokens.index)
+    for i in np.flatnonzero((tokens["rank"] == 1).fillna(False)):
+        top = np.asarray(tokens.top_logprobs.iloc[i])
+        n_tied = (top >= top[0] - TIE).sum()
+        credits.iloc[i] = 1 / n_tied if n_tied < len(top) else np.exp(top[0])  # then the rest are taken to tie too
+    return credits

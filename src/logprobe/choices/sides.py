@@ -15,7 +15,9 @@ from logprobe.text.ids import is_ids, rows_of_ids
 from logprobe.text.passages import Passages, as_strings, each_of, has_messages, passages_of
 from logprobe.text.texts import Texts, arrangement_of
 
-_PREFERENCE = re.compile("chosen|rejected|prefer|winner|loser", re.IGNORECASE)  # in a column's name
+_PREFERENCE = re.compile(
+    "chosen|rejected|prefer|winner|loser|accepted|declined|response|reply", re.IGNORECASE
+)  # in a column's name
 
 
 def paired(good: Any, bad: Any, context: Any, joiner: str | None, as_typed: bool) -> tuple[Passages, pd.DataFrame]:
@@ -45,8 +47,18 @@ def are_preferences(passages: Passages) -> bool:
     columns = [] if passages.source is None else passages.source.roles.column
     if any(_PREFERENCE.search(str(name)) for name in columns):
         return True
-    pairs = (sorted(pair, key=len) for pair in zip(passages.texts[::2], passages.texts[1::2], strict=True))
-    return any(short and long.startswith(short) and re.match(r"\W", long[len(short) :]) for short, long in pairs)
+    if passages.ids is not None:
+        rows = (sorted(pair, key=len) for pair in zip(passages.ids[::2], passages.ids[1::2], strict=True))
+        return any(0 < len(short) < len(long) and (long[: len(short)] == short).all() for short, long in rows)
+    texts = [text.rstrip() for text in passages.texts]
+    return any(_is_cut(*sorted(pair, key=len)) for pair in zip(texts[::2], texts[1::2], strict=True))
+
+
+def _is_cut(short: str, long: str) -> bool:
+    """Whether one text is the other cut short. "The cat" and "The cats" are a minimal pair."""
+    if not short or short == long or not long.startswith(short):
+        return False
+    return not long[len(short) :].isalnum()
 
 
 def _from_table(texts: Any) -> tuple[Texts, pd.DataFrame]:

@@ -30,7 +30,7 @@ class RuleFlags:
     drop_duplicates: Annotated[
         bool | None,
         option(
-            "Rules",
+            "Duplicates",
             "Remove exact copies of an earlier document. On when ranking.",
             "--drop-duplicates/--no-drop-duplicates",
         ),

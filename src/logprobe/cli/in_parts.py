@@ -24,8 +24,10 @@ from logprobe.files.writing.export import write_frames
 from logprobe.scores.lines import summary_lines
 from logprobe.scores.scores import table_by
 from logprobe.scores.summary import Pool
+from logprobe.scoring.boundary import corrected_by_default
+from logprobe.scoring.options import Options
 from logprobe.streaming import Parts, kind_of
-from logprobe.text.arrangement import arranged, for_use
+from logprobe.text.arrangement import arranged, for_use, is_study
 from logprobe.text.passages import passages_of
 from logprobe.text.read import columns_named, texts_in
 from logprobe.text.roles import Roles
@@ -94,8 +96,14 @@ def score_in_parts(
     model: Model, large: LargeInput, options: dict[str, Any], by: str, output: Path, guard_formulas: bool | None
 ) -> list[tuple[str, str]]:
     """Returns the summary's lines."""
-    parts = Parts(model, options | {"context": large.context, "progress": False})
     backend = backend_of(model)
+    if options["word_boundary"] is None:  # every part has the columns of the first
+        is_due = (
+            is_study(arrangement_of(large.first))
+            and corrected_by_default(Options.among(options), backend).word_boundary
+        )
+        options = options | {"word_boundary": bool(is_due)}
+    parts = Parts(model, options | {"context": large.context, "progress": False})
     if options["markers"] is None and backend.vocabulary.tokenizer.chat_template:  # before any part is scored
         n_before = 0
         for texts in large.parts():

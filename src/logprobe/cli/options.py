@@ -75,7 +75,7 @@ Format = Annotated[
 GuardFormulas = Annotated[
     bool | None,
     option(
-        "Output",
+        "Spreadsheets",
         "In csv and tsv, put ' before all that looks like a formula, or nothing. By default before calls.",
         "--guard-formulas/--no-guard-formulas",
     ),

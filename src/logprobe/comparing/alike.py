@@ -29,7 +29,7 @@ def check_comparable(settings: list[dict[str, Any]]) -> None:
             raise LogprobeError(f"The runs differ in {name.removesuffix('_hash')}. Score them alike.")
     starts: dict[str, str] = {}
     for each in settings:
-        if (own := each.get("start_token")) and not each.get("chat"):
+        if (own := each.get("start_token")) and each["kind"] == "causal" and not each.get("chat"):
             first = starts.setdefault(each["fingerprint"]["vocabulary"], own)
             if own != first:
                 raise LogprobeError(

@@ -16,7 +16,7 @@ from logprobe.plans.trees import common_packing
 from logprobe.ragged import Bools
 from logprobe.scores.scores import Scores
 from logprobe.scoring.boundary import corrected_by_default
-from logprobe.scoring.in_step import are_kin, started_like, why_not_in_step
+from logprobe.scoring.in_step import are_kin, started_alike, why_not_in_step
 from logprobe.scoring.job import Job, prepare
 from logprobe.scoring.objectives.kinds import usual_window
 from logprobe.scoring.options import Options
@@ -31,10 +31,10 @@ def run_together(
 ) -> tuple[list[Scores], dict[int, Divergence]]:
     check_kinds([{"kind": each.kind, "model": each.name} for each in backends])
     kin = [i for i, each in enumerate(backends) if i == 0 or are_kin(backends[0], each)]
-    backends = [started_like(backends[0].vocabulary, each) for each in backends]
+    backends = list(started_alike(backends))
     alike = options
-    if options.window is None:
-        alike = replace(options, window=min(usual_window(backends[i], passages.has_context) for i in kin))
+    if options.window is None and not passages.has_context:  # each model sees all of a context that it can hold
+        alike = replace(options, window=min(usual_window(backends[i]) for i in kin))
     jobs = [_prepared(each, passages, alike if i in kin else options) for i, each in enumerate(backends)]
     check_comparable([job.settings for job in jobs])
     for i in kin[1:]:
@@ -62,13 +62,7 @@ def run_in_turn(
     backends: Iterable[Backend], passages: Passages, options: Options, progress: bool | None
 ) -> list[Scores]:
     """No model is held while the next is fetched."""
-    scores = []
-    first = None
-    for backend in backends:
-        first = first or backend.vocabulary
-        scores.append(_alone(_prepared(started_like(first, backend), passages, options), progress))
-        del backend
-    return scores
+    return list(map(lambda each: _alone(_prepared(each, passages, options), progress), started_alike(backends)))  # noqa: C417
 
 
 def _prepared(backend: Backend, passages: Passages, options: Options) -> Job:

@@ -23,12 +23,16 @@ def advantage(own: Scores, other: Scores) -> str:
     lost = [each.settings.get("share_lost") for each in (own, other)]
     if max(lost[0] or 0, n_unknown / max(own.summary["n_bytes"], 1)) <= _STRAY:
         return ""
-    is_lost_alike = lost[0] == lost[1]
-    if None in lost:  # a corpus run has no such figure
-        is_lost_alike = len({each.settings["fingerprint"]["vocabulary"] for each in (own, other)}) == 1
+    # A corpus run takes its samples otherwise, and an older run has none.
+    tokenizers = {_tokenizer_of(each.settings) for each in (own, other)}
+    is_lost_alike = (lost[0] == lost[1] is not None) or (len(tokenizers) == 1 and lost[1] != 0)
     if is_lost_alike and n_unknown == other.summary["n_unknown"]:
         return ""
     return "its tokenizer drops or changes part of the text, so it predicts an easier one"
+
+
+def _tokenizer_of(settings: dict[str, Any]) -> Any:
+    return (settings.get("identity") or {}).get("tokenizer") or settings["fingerprint"]["vocabulary"]
 
 
 def advantages(scores: list[Scores]) -> list[tuple[str, str]]:

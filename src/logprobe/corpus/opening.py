@@ -43,7 +43,10 @@ def scores_of_run(folder: str | os.PathLike[str]) -> Scores:
     tables = _no_tables() | {"texts": texts, "rows": attached(users, dict(texts.drop(columns="text").items()))}
     pool = Pool()
     pool.add(texts)
-    return Scores(tables, pool.summary(), _settings(scored, table))
+    settings = _settings(scored, table)
+    if manifest.version > 2:
+        settings["share_lost"] = scored.counts.n_lost / max(int(texts.n_bytes.sum()), 1)
+    return Scores(tables, pool.summary(), settings)
 
 
 def first_document(scored: Scored) -> dict[str, Any]:

@@ -31,6 +31,7 @@ from logprobe.scoring.job import Job, Tables, cut_contexts
 from logprobe.scoring.meanwhile import ahead
 
 _BYTES_A_BATCH_TOKEN = 62.5  # so that a batch of documents is some 15 passes of the model
+_LOSS_SAMPLE = 2000  # characters of each batch
 _EXCERPT_BYTES = 300
 
 Advance = Callable[[Counts, int], None]  # told the counts and the bytes of each batch
@@ -266,4 +267,6 @@ def _counts(scored: Tables, job: Job) -> Counts:
     figures |= {"n_marked": tokenized.n_marked, "n_left_out": tokenized.n_left_out}
     figures["n_cut"] = len(cut_contexts(job.objective, job.encoded)) + tokenized.n_cut
     figures["n_gaps"] = int(has_gaps(texts, scored["tokens"]).sum()) if job.backend.abilities.has_floor else 0
+    share_lost = job.backend.vocabulary.share_lost(job.passages.texts, _LOSS_SAMPLE)
+    figures["n_lost"] = round(share_lost * texts.n_bytes.sum())
     return Counts(n_documents=len(texts), logprob=float(texts.logprob.sum()), **figures)

@@ -24,6 +24,7 @@ from logprobe.files.record import Damage, Layout, Reading
 from logprobe.files.sources import Source, check_unchanged, sha256_of
 from logprobe.text.cells import Notes
 
+_WIPED = bytes(64)  # a run of zeros, which no text has
 _MOST_SHAPES, _FIRST_RECORDS, _MOST_GUESSES = 1000, 100, 20
 _FILES_A_TASK, _BYTES_A_TASK = 500, 16_000_000
 _SHARDS_A_WORKER = 12  # at least, so that none waits long for the last to finish
@@ -136,7 +137,7 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
     first_fault = first_conversation = None
     starts: list[Piece] = []
     weights: list[int] = []
-    n_rows = n_bad = n_conversations = 0
+    n_rows = n_bad = n_conversations = n_bytes = n_wiped = 0
     for record in chain(first_records, records):
         if isinstance(record.fault, Damage):
             raise record.fault.at(place_of(source, layout, record, n_rows))
@@ -147,6 +148,7 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
             document = document_of(record, layout, field, contexts, reading)
         except BadRecord as reason:
             n_bad += 1
+            n_wiped += record.size * (_WIPED in record.raw)
             first_fault = first_fault or f"{place_of(source, layout, record, n_rows)}: {reason}"
         else:
             weights[-1] += document.weight
@@ -158,7 +160,10 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
             for doubt in doubts_about(record, field):
                 notes.add(doubt, [place_of(source, layout, record, n_rows)])
         n_rows += 1
+        n_bytes += record.size
 
+    if 2 * n_wiped > n_bytes:
+        raise LogprobeError(f"Most of {source.name} is zero bytes, as a broken download leaves. Fetch it again.")
     stops = [*(piece.row for piece in starts[1:]), n_rows]
     pieces = [
         piece._replace(n_records=stop - piece.row, n_bytes=weight)

@@ -1,5 +1,6 @@
 """Whether two models can be fed the same tokens, so that their predictions can be set side by side."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,24 +20,42 @@ def are_kin(first: Backend, other: Backend) -> bool:
 
 
 def started_like(first: Vocabulary, other: Backend) -> Backend:
-    """Return the model with the first one's start tokens, if it has those tokens and is causal.
+    """Return the model with the first one's start and end tokens, if it has those tokens and is causal.
 
     A start token alone can change a perplexity by half, which is no difference between two models.
     """
-    start = first.start_ids
-    if other.kind != "causal" or start == other.vocabulary.start_ids or not first.agrees_with(other.vocabulary):
+    own = other.vocabulary
+    is_alike = (first.start_ids, first.eos_id) == (own.start_ids, own.eos_id)
+    if other.kind != "causal" or is_alike or not first.agrees_with(own):
         return other
-    is_known = all(token < min(other.vocabulary.size, other.n_embeddings or other.n_logits) for token in start)
-    return other.starting_with(start) if is_known else other
+    size = min(own.size, other.n_embeddings or other.n_logits, other.n_logits)
+    start = first.start_ids if max(first.start_ids, default=0) < size else own.start_ids
+    return other.starting_with(start, first.eos_id if (first.eos_id or 0) < size else None)
+
+
+def started_alike(backends: Iterable[Backend]) -> Iterator[Backend]:
+    """Yield each model as `started_like` the earliest that shares its vocabulary. None is held past its turn."""
+    earlier: list[Vocabulary] = []
+
+    def started(backend: Backend) -> Backend:
+        for vocabulary in reversed(earlier):
+            backend = started_like(vocabulary, backend)
+        if backend.kind == "causal":
+            earlier.append(backend.vocabulary)
+        return backend
+
+    return map(started, backends)
 
 
 def started_as_in(runs: list[dict[str, Any]], backend: Backend) -> Backend:
-    """Return the model with the start token of the first of those runs' settings that has its vocabulary."""
+    """Return the model with the start tokens of the first of those runs' settings that has its vocabulary."""
     vocabulary = backend.vocabulary
     for settings in runs:
-        is_kin = settings["fingerprint"]["vocabulary"] == vocabulary.fingerprint and backend.kind == "causal"
-        if is_kin and not settings["chat"] and settings.get("start_token") in vocabulary.marker_names:
-            return backend.starting_with((vocabulary.tokenizer.convert_tokens_to_ids(settings["start_token"]),))
+        is_kin = settings["fingerprint"]["vocabulary"] == vocabulary.fingerprint
+        if is_kin and settings["kind"] == backend.kind == "causal" and not settings["chat"]:
+            names = vocabulary.typed_marker.findall(settings.get("start_token") or "")
+            if names and "".join(names) == settings["start_token"]:
+                return backend.starting_with(tuple(vocabulary.tokenizer.convert_tokens_to_ids(names)))
     return backend
 
 
@@ -52,9 +71,18 @@ def why_not_in_step(first: Job, other: Job) -> str:
         return "it has another start token. Leave both out with bos=False."
     if first.objective.options.eos and first.backend.vocabulary.eos_id != other.backend.vocabulary.eos_id:
         return "it has another end token. Leave eos off, or give both the same tokenizer."
+    narrow, wide = sorted((first, other), key=lambda job: job.objective.window)
+    if narrow.objective.window < wide.objective.window and _overflows(narrow):
+        return f"the two take different lengths at once. To cut both alike, use window={narrow.objective.window}."
     is_cut_alike = all(np.array_equal(getattr(first.encoded, name), getattr(other.encoded, name)) for name in arrays)
     if (own := first.encoded.sources) and (theirs := other.encoded.sources):
         is_cut_alike &= np.array_equal(own.ids, theirs.ids)
     if not (is_framed_alike and is_cut_alike):
         return "its tokenizer or template cuts the text otherwise. Give both the first's, with tokenizer=."
     return ""
+
+
+def _overflows(job: Job) -> bool:
+    objective = job.objective
+    n_added = sum(map(len, objective.added)) + bool(objective.options.eos)
+    return bool(np.diff(job.encoded.sequences).max(initial=0) + n_added > objective.window)

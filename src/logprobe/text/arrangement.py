@@ -108,8 +108,11 @@ def is_study(source: Arrangement) -> bool:
     if table.plain or 2 * sum(map(is_stimulus, first)) <= len(first):
         return False
     others = table.frame.head(1000).drop(columns=[*source.roles.column, *source.roles.context_column])
+    others = others.drop(columns=[table.file_column], errors="ignore")
     is_named = any(names.called(pattern, others) for pattern in (names.ITEM, names.CONDITION, names.TIME))
-    n_factors = sum(1 < column.astype(str).nunique() < len(others) for _, column in others.iloc[:, :50].items())
+    n_factors = sum(
+        1 < column.dropna().astype(str).nunique() < len(others) for _, column in others.iloc[:, :50].items()
+    )
     is_word = bool(source.contexts) and names.is_called(names.WORD, source.roles.column[0])
     return (
         is_named

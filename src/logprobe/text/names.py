@@ -36,7 +36,7 @@ SIDES = {
 }
 
 STIMULUS = re.compile(r"(?:sentences?|stim|stimul(?:us|i))(?: text)?")
-ITEM = re.compile(r"(?:item|pair) ?(?:id|number|num|no|nr)?|set")
+ITEM = re.compile(r"(?:item|pair) ?(?:id|number|num|no|nr)?")
 REGION = re.compile(r"region(?: ?(?:id|name|no|nr|num|number))?")
 CONDITION = re.compile(r"cond(?:ition)?(?: ?(?:name|id|label))?|version|type")
 GROUP = re.compile(r"(?:item|sent|sentence|story|text|passage|trial|doc|document)[ .]?(?:id|number|num|no|nr|index)?")

@@ -38,6 +38,9 @@ class TokenList:
             return [self.tokens[number] for number in ids]
         return self.tokens[ids] if ids < len(self.tokens) else None
 
+    def convert_tokens_to_ids(self, tokens: str | list[str]) -> Any:
+        return self._ids.get(tokens) if isinstance(tokens, str) else list(map(self._ids.get, tokens))
+
     def __len__(self) -> int:
         return len(self.tokens)
 

@@ -156,9 +156,22 @@ class Template:
                 if has_prompt and opening.rstrip() != given.rstrip():
                     left_out.add("a part of its own generation prompt")
             end, stop = self._end_marker(whole, len(opening), tail)
+            if end == stop:
+                whole = self._until_next_role(whole, messages[: i + 1], tools, form)
+                stop = len(whole) if self._marker.search(whole, end) else stop
             left_out |= _missing_from(whole[len(opening) : end], messages[i], i)
             turns.append(Turn(i, whole[:stop], len(opening), end))
         return turns, left_out
+
+    def _until_next_role(self, whole: str, messages: list[Message], tools: list[Any] | None, form: Form) -> str:
+        """Return the dialogue with the marker that opens the next message, by which models such as GLM end a turn."""
+        role = "tool" if messages[-1].get("tool_calls") else "user"
+        with suppress(_Refused):
+            longer = self._render([*messages, {"role": role, "content": "?"}], tools, form)
+            found = self._marker.search(longer, len(whole))
+            if found and longer.startswith(whole) and not longer[len(whole) : found.start()].strip():
+                return longer[: found.end()]
+        return whole
 
     def _rejoined(
         self, opening: str, whole: str, messages: list[Message], tools: list[Any] | None, form: Form, has_prompt: bool

@@ -124,10 +124,12 @@ class Vocabulary:
             :1
         ]
 
-    def starting_with(self, start_ids: tuple[int, ...]) -> "Vocabulary":
-        """Return a copy under which a text has those start tokens."""
+    def starting_with(self, start_ids: tuple[int, ...], eos_id: int | None) -> "Vocabulary":
+        """Return a copy under which a text has those start tokens and that end token."""
         other = copy.copy(self)
         other.start_ids = start_ids
+        other.eos_id = eos_id
+        other.digest = self.digest
         return other
 
     @cached_property
@@ -141,15 +143,15 @@ class Vocabulary:
         declared = [number for number in (self.bos_id, self.eos_id) if number is not None]
         return tuple(declared[:1])
 
-    def share_lost(self, texts: list[str]) -> float:
+    def share_lost(self, texts: list[str], n_characters: int = _SAMPLE) -> float:
         """Return the share of the characters that the tokens don't spell, such as capitals that were made small.
 
-        It is measured on a sample of the texts, unless the tokenizer keeps all of a text that is hard to keep.
+        It is measured on a sample of the texts, unless the tokenizer has no normaliser and keeps all of a hard text.
         """
         if self._keeps_everything:
             return 0.0
-        step = sum(map(len, texts)) // _SAMPLE + 1
-        sample = [text[:_SAMPLE].strip() for text in texts[::step]]
+        step = sum(map(len, texts)) // n_characters + 1
+        sample = [text[:n_characters] for text in texts[::step]]
         return self._n_lost(sample) / max(sum(map(len, sample)), 1)
 
     def _n_lost(self, texts: list[str]) -> int:
@@ -161,7 +163,7 @@ class Vocabulary:
     @cached_property
     def _keeps_everything(self) -> bool:
         with suppress(Exception):  # one without an unknown token refuses what it can't spell
-            return not self._n_lost([_TRIAL.strip()])
+            return self.plain is not None and self.plain.normalizer is None and not self._n_lost([f" {_TRIAL}\r\n"])
         return False
 
     @property

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, dataclass, replace
 
-import numpy as np
 import pandas as pd
 
 from logprobe.backends.protocol import Backend
@@ -78,9 +77,6 @@ class Binoculars(_WithReference):
     def prepared(self, job: Job) -> Job:
         other = self._its_job(job, min(job.objective.window, self.reference.context_length or job.objective.window))
         reason = why_not_in_step(job, other) if are_kin(job.backend, self.reference) else "it has other tokens."
-        longest = np.diff(job.encoded.sequences).max(initial=0) + sum(map(len, job.objective.added))
-        if other.objective.window < min(job.objective.window, longest + bool(job.objective.options.eos)):
-            reason = reason or f"it takes fewer tokens at once. Use window={other.objective.window}."
         if reason:
             raise LogprobeError(
                 f"binoculars feeds both models the same, but can't with {self.reference.name}: {reason}"
