@@ -148,9 +148,10 @@ def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
             document = document_of(record, layout, field, contexts, reading)
         except BadRecord as reason:
             n_bad += 1
-            n_wiped += record.size * (_WIPED in record.raw)
+            n_wiped = record.size * (_WIPED in record.raw)  # at the file's end, since a good record resets it
             first_fault = first_fault or f"{place_of(source, layout, record, n_rows)}: {reason}"
         else:
+            n_wiped = 0
             weights[-1] += document.weight
             if document.conversation is not None:
                 n_conversations += 1
