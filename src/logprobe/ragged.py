@@ -1,5 +1,7 @@
 """Runs of unequal length, stored end to end in one array."""
 
+from collections.abc import Hashable, Iterable
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -40,3 +42,9 @@ def changes(*keys: Ints | Bools) -> Bools:
 def selecting(chosen: Bools) -> Bools | slice:
     """An index for the chosen elements, which copies nothing if they are all."""
     return slice(None) if chosen.all() else chosen
+
+
+def numbered(items: Iterable[Hashable]) -> Ints:
+    """Return a number for each item, which its copies share."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(item, len(numbers)) for item in items], np.int64)

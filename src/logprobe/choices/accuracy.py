@@ -1,7 +1,7 @@
 """Accuracy by group, for pairs and for questions."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -17,12 +17,6 @@ if TYPE_CHECKING:
 
 TIE = 1e-4  # nats: a smaller difference is rounding
 _MOST_GROUPS = 200  # in a plot
-
-
-def numbered(items: Iterable[Hashable]) -> list[int]:
-    """Return a number for each item, which its copies share."""
-    numbers: dict[Hashable, int] = {}
-    return [numbers.setdefault(item, len(numbers)) for item in items]
 
 
 def on_copies(summary: dict[str, Any]) -> str:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from logprobe.choices.accuracy import TIE, accuracy_chart, by_group, numbered, on_copies, with_interval
+from logprobe.choices.accuracy import TIE, accuracy_chart, by_group, on_copies, with_interval
 from logprobe.choices.questions import Questions
 from logprobe.display.figures import number, plural
 from logprobe.errors import LogprobeError
 from logprobe.files.table import renumbered
-from logprobe.ragged import Bools
+from logprobe.ragged import Bools, Ints, numbered
 from logprobe.scores.intervals import wilson
 from logprobe.scores.lines import input_lines, model_line
 from logprobe.scores.rows import attached
@@ -121,7 +121,7 @@ def last_words(asked: Questions, scored: pd.DataFrame, keys: pd.DataFrame, setti
     return Choices(table, table, groups, summary, settings)
 
 
-def _items(asked: Questions, *more: Any) -> list[int]:
+def _items(asked: Questions, *more: Any) -> Ints:
     """Return a number for each question, which it shares with those that have the same choices and `more`."""
     choices = list(zip(asked.contexts, asked.texts, *(each for each in more if each is not None), strict=True))
     return numbered(tuple(choices[first:stop]) for first, stop in pairwise(asked.bounds))

@@ -12,11 +12,12 @@ import pandas as pd
 from logprobe.backends.loading import ModelLike, as_backend, as_backends
 from logprobe.backends.protocol import Backend
 from logprobe.checks import one_of
-from logprobe.choices.accuracy import TIE, accuracy_chart, by_group, numbered, on_copies, with_interval
+from logprobe.choices.accuracy import TIE, accuracy_chart, by_group, on_copies, with_interval
 from logprobe.choices.sides import are_preferences, paired
 from logprobe.display.figures import number
 from logprobe.errors import LogprobeError
 from logprobe.files.table import renumbered
+from logprobe.ragged import numbered
 from logprobe.scores.groups import group_keys
 from logprobe.scores.intervals import wilson
 from logprobe.scores.lines import input_lines, model_line

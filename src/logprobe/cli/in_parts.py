@@ -24,8 +24,7 @@ from logprobe.files.writing.export import write_frames
 from logprobe.scores.lines import summary_lines
 from logprobe.scores.scores import table_by
 from logprobe.scores.summary import Pool
-from logprobe.scoring.boundary import corrected_by_default
-from logprobe.scoring.options import Options
+from logprobe.scoring.boundary import can_correct
 from logprobe.streaming import Parts, kind_of
 from logprobe.text.arrangement import arranged, for_use, is_study
 from logprobe.text.passages import passages_of
@@ -98,11 +97,7 @@ def score_in_parts(
     """Returns the summary's lines."""
     backend = backend_of(model)
     if options["word_boundary"] is None:  # every part has the columns of the first
-        is_due = (
-            is_study(arrangement_of(large.first))
-            and corrected_by_default(Options.among(options), backend).word_boundary
-        )
-        options = options | {"word_boundary": bool(is_due)}
+        options = options | {"word_boundary": is_study(arrangement_of(large.first)) and can_correct(backend)}
     parts = Parts(model, options | {"context": large.context, "progress": False})
     if options["markers"] is None and backend.vocabulary.tokenizer.chat_template:  # before any part is scored
         n_before = 0

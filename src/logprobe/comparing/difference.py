@@ -8,7 +8,7 @@ import pandas as pd
 
 from logprobe.display.figures import plural
 from logprobe.errors import LogprobeError, warn
-from logprobe.ragged import Bools, Floats, Ints, bounds_of, changes
+from logprobe.ragged import Bools, Floats, Ints, bounds_of, changes, numbered
 from logprobe.scores.intervals import bootstrap_interval, resampled, units_of
 from logprobe.scores.scores import Scores, items_of, tables_of
 from logprobe.text.characters import Characters
@@ -22,20 +22,20 @@ class Stretches:
     n_bytes: Ints
     bits: Floats  # [stretches, models]
     follows_start: Bools  # nothing but a start token comes before it
-    original: Ints  # the first text that is the same as its own, with the same context
+    item: Ints  # a number that its text shares with those that are the same, and have the same context
 
     def of(self, chosen: Ints) -> "Stretches":
         return Stretches(*(getattr(self, each.name)[chosen] for each in fields(self)))
 
     def merged(self) -> "Stretches":
         """Return them with each copy of a text added to its original, since a copy is no further evidence."""
-        if (self.original == self.text).all():
+        if (self.item == self.text).all():
             return self
         place = np.arange(len(self.text)) - np.searchsorted(self.text, self.text)
-        _, first, index = np.unique(self.original * len(place) + place, return_index=True, return_inverse=True)
+        _, first, index = np.unique(self.item * len(place) + place, return_index=True, return_inverse=True)
         bits = np.column_stack([np.bincount(index, own) for own in self.bits.T]).astype(float)
         n_bytes = np.bincount(index, self.n_bytes).astype(np.int64)
-        return replace(self.of(first), text=self.original[first], n_bytes=n_bytes, bits=bits)
+        return replace(self.of(first), text=self.item[first], n_bytes=n_bytes, bits=bits)
 
     @property
     def delta(self) -> Floats:
@@ -70,13 +70,10 @@ def shared_stretches(scores: list[Scores]) -> Stretches:
     if not n_bytes.sum():
         raise LogprobeError("No text has anything that all the models scored. Give longer texts.")
     start_alone = all(s.settings["bos"] and not any(map(s.settings.get, ("context_hash", "chat"))) for s in scores)
-    firsts: dict[tuple[str, ...], int] = {}
-    original = np.array([firsts.setdefault(item, i) for i, item in enumerate(items_of(scores[0]))])
-    if scores[0].settings.get("context_hash") and "contexts" not in tables_of(
-        scores[0]
-    ):  # a corpus run shows no contexts
-        original = np.arange(len(original))
-    return Stretches(text, n_bytes, bits, changes(text) & (start_alone and has_tokens), original[text])
+    first = scores[0]
+    hides_contexts = first.settings.get("context_hash") and "contexts" not in tables_of(first)  # as a corpus run does
+    item = np.arange(len(first.texts)) if hides_contexts else numbered(items_of(first))
+    return Stretches(text, n_bytes, bits, changes(text) & (start_alone and has_tokens), item[text])
 
 
 def _whole_texts(scores: list[Scores]) -> tuple[Ints, Ints, Floats]:

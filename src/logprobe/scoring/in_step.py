@@ -72,7 +72,7 @@ def why_not_in_step(first: Job, other: Job) -> str:
     if first.objective.options.eos and first.backend.vocabulary.eos_id != other.backend.vocabulary.eos_id:
         return "it has another end token. Leave eos off, or give both the same tokenizer."
     narrow, wide = sorted((first, other), key=lambda job: job.objective.window)
-    if narrow.objective.window < wide.objective.window and _overflows(narrow):
+    if narrow.objective.window < wide.objective.window and narrow.objective.overflows(narrow.encoded).any():
         return f"the two take different lengths at once. To cut both alike, use window={narrow.objective.window}."
     is_cut_alike = all(np.array_equal(getattr(first.encoded, name), getattr(other.encoded, name)) for name in arrays)
     if (own := first.encoded.sources) and (theirs := other.encoded.sources):
@@ -80,9 +80,3 @@ def why_not_in_step(first: Job, other: Job) -> str:
     if not (is_framed_alike and is_cut_alike):
         return "its tokenizer or template cuts the text otherwise. Give both the first's, with tokenizer=."
     return ""
-
-
-def _overflows(job: Job) -> bool:
-    objective = job.objective
-    n_added = sum(map(len, objective.added)) + bool(objective.options.eos)
-    return bool(np.diff(job.encoded.sequences).max(initial=0) + n_added > objective.window)

@@ -197,9 +197,7 @@ def _first_text(backend: Backend, passages: Passages, tokens: Tokenized) -> str 
 
 def cut_contexts(objective: Objective, encoded: Encoded) -> Ints:
     """The texts that don't fit into one window with their context."""
-    bounds = encoded.sequences
-    room = objective.window - sum(map(len, objective.added))
-    first = bounds[:-1][np.diff(bounds) + bool(objective.options.eos) > room]
+    first = encoded.sequences[:-1][objective.overflows(encoded)]
     first = first[first < len(encoded.own)]
     return np.unique(encoded.text[first[~encoded.own[first]]])
 

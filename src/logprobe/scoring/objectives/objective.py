@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
+
 from logprobe.backends.protocol import Backend, Report, Wanted
 from logprobe.errors import LogprobeError
 from logprobe.plans.plan import Plan
@@ -65,6 +67,11 @@ class Objective(ABC):
         return tokenized(
             vocabulary, passages, self.backend.name, end_of_turn=bool(options.eos), markers=bool(options.markers)
         )
+
+    def overflows(self, encoded: Encoded) -> Bools:
+        """For each sequence, whether it is too long for one window."""
+        n_added = sum(map(len, self.added)) + bool(self.options.eos)
+        return np.diff(encoded.sequences) + n_added > self.window
 
     def with_words(self, encoded: Encoded, characters: Characters, parts: Spans | None) -> tuple[Encoded, Settings]:
         """The tokens in the words that its plans keep together, and what the settings say of those."""
