@@ -13,8 +13,8 @@ import torch
 from race import timed
 
 import logprobe as lp
-from logprobe.backends.torch import runner, stages
-from logprobe.backends.torch.network import Head, Network
+from logprobe.engine.torch import runner, stages
+from logprobe.engine.torch.network import Head, Network
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

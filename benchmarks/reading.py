@@ -11,7 +11,7 @@ import pandas as pd
 from memory import megabytes
 
 import logprobe as lp
-from logprobe.files.writing.export import write_file
+from logprobe.io.writing.export import write_file
 
 
 def measure(path: str) -> None:

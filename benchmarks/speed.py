@@ -18,12 +18,12 @@ import transformers
 from race import Run, Track, at_best_batch_size, timed
 
 import logprobe as lp
-from logprobe.backends.model import backend_of
-from logprobe.backends.protocol import Wanted
-from logprobe.backends.torch.fused_head import exact_tiling, fused_logprobs
-from logprobe.backends.torch.head import LinearLogits
-from logprobe.backends.torch.products import Products, pays
-from logprobe.backends.torch.reduce import reduce
+from logprobe.engine.model import backend_of
+from logprobe.engine.protocol import Wanted
+from logprobe.engine.torch.fused_head import exact_tiling, fused_logprobs
+from logprobe.engine.torch.head import LinearLogits
+from logprobe.engine.torch.products import Products, pays
+from logprobe.engine.torch.reduce import reduce
 
 
 def ours(model: lp.Model, texts: Sequence[Any], **options: Any) -> Sequence[float]:

@@ -4,7 +4,7 @@ import json
 import random
 from pathlib import Path
 
-from logprobe.training.tokenizer import train_tokenizer
+from logprobe.lab.training.tokenizer import train_tokenizer
 
 _PARADIGMS, _PAIRS, _LONG_WORDS = 67, 1000, 320_000
 

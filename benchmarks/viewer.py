@@ -16,9 +16,9 @@ import transformers
 from playwright.sync_api import Browser, sync_playwright
 
 import logprobe as lp
-from logprobe.backends.identity import Identity
-from logprobe.backends.protocol import Backend
-from logprobe.tokens.vocabulary import Vocabulary
+from logprobe.engine.identity import Identity
+from logprobe.engine.protocol import Backend
+from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 FIRST_SCREEN = """
 new MutationObserver((_, observer) => {

@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from logprobe.backends.torch.lanes import LANES, in_lanes
+from logprobe.engine.torch.lanes import LANES, in_lanes
 
 _CPU_SHAPES = ((2048, 2048, 2048), (1024, 3072, 768))  # rows, outputs, inputs
 _TURNS = 5

@@ -18,8 +18,8 @@ import uvicorn
 from hypothesis import settings
 
 import logprobe as lp
-from logprobe.backends.torch import loading
 from logprobe.cli import main
+from logprobe.engine.torch import loading
 from logprobe.viewer.app import live_app
 from logprobe.viewer.guard import Guard
 from logprobe.viewer.serve import listen

@@ -8,12 +8,17 @@ from pathlib import Path
 
 import pandas as pd
 import peft
+import pytest
 import tiny
+from typer.core import TyperOption
 
 import logprobe as lp
-from logprobe.files.writing.export import write_file
+from logprobe.io.writing.export import write_file
 
 ROOT = Path(__file__).parent.parent
+needs_flag_types = pytest.mark.skipif(
+    not hasattr(TyperOption, "display_type"), reason="This typer is too old to list what follows each flag."
+)
 TEMPLATE = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>\n{% endfor %}"
 CAUSAL = {
     "openai-community/gpt2": "gpt2",

@@ -12,8 +12,7 @@ from importlib.util import find_spec
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from samples import ROOT
-from surface import needs_flag_types
+from samples import ROOT, needs_flag_types
 
 import logprobe as lp
 from logprobe.cli.examples import EXAMPLES
@@ -34,7 +33,7 @@ def commands(language, block):
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_the_examples_run_in_their_order(page, shell, viewer, monkeypatch):
     monkeypatch.setattr("logprobe.viewer.serve.serve", lambda *app: None)
-    monkeypatch.setattr("logprobe.training.prepare.usual_steps", lambda *settings: 2)
+    monkeypatch.setattr("logprobe.lab.training.prepare.usual_steps", lambda *settings: 2)
     warnings.simplefilter("ignore", lp.LogprobeWarning)  # random models earn many
     names = {}
     for language, block in BLOCK.findall(page.read_text()):
@@ -96,7 +95,7 @@ def test_every_public_name_has_an_entry_and_a_docstring():
 @pytest.mark.filterwarnings("ignore::logprobe.LogprobeWarning")
 def test_each_verbs_help_has_examples_that_run(shell, monkeypatch):
     monkeypatch.setattr("logprobe.viewer.serve.serve", lambda *app: None)
-    monkeypatch.setattr("logprobe.training.prepare.usual_steps", lambda *settings: 2)
+    monkeypatch.setattr("logprobe.lab.training.prepare.usual_steps", lambda *settings: 2)
     verbs = runpy.run_path(ROOT / "scripts/command_reference.py")["verbs"]()
     assert [path.removeprefix("logprobe ") for path, _ in verbs if path.removeprefix("logprobe ") not in EXAMPLES] == []
     for verb, lines in EXAMPLES.items():

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import logprobe as lp
-from logprobe.errors import optional_module
+from logprobe.core.errors import optional_module
 
 ROOT = Path(__file__).parent.parent
 

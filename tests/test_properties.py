@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 import logprobe as lp
 from logprobe.corpus.documents import BadRecord, document_of, field_in
 from logprobe.corpus.manifest import reading_of
-from logprobe.files.compression import packing
-from logprobe.files.reader import read_records
-from logprobe.files.sources import source_at
-from logprobe.files.writing.export import write
+from logprobe.io.compression import packing
+from logprobe.io.reader import read_records
+from logprobe.io.sources import source_at
+from logprobe.io.writing.export import write
 
 AWKWARD = [
     *",;|\t\"'\\\n\r =#{[",

@@ -246,7 +246,7 @@ def test_a_table_that_cannot_be_written_after_the_work_is_kept_elsewhere(shell, 
 
 
 def test_a_wrong_position_is_refused_before_the_work(causal, monkeypatch):
-    monkeypatch.setattr("logprobe.backends.protocol.Backend.read", lambda *plan, **more: pytest.fail("it was scored"))
+    monkeypatch.setattr("logprobe.engine.protocol.Backend.read", lambda *plan, **more: pytest.fail("it was scored"))
     with pytest.raises(lp.LogprobeError, match="the position is 3, but the text has words 1 to 2"):
         lp.score(causal, lp.read(pd.DataFrame({"text": ["Dogs bark."], "at": [3]}), position="at"))
 

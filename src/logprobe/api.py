@@ -5,22 +5,22 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from logprobe.additions import Additions
-from logprobe.backends.loading import ModelLike, as_backend, with_reference
-from logprobe.calibration.calibration import Calibration
-from logprobe.scores.scores import Scores
+from logprobe.analyses.additions import Additions
+from logprobe.analyses.calibration.calibration import Calibration
+from logprobe.engine.loading import ModelLike, as_backend, with_reference
+from logprobe.inputs.arrangement import is_study
+from logprobe.inputs.passages import passages_of
+from logprobe.inputs.tokens.passages import tokenized
+from logprobe.results.scores import Scores
 from logprobe.scoring.boundary import corrected_by_default
 from logprobe.scoring.job import prepare
 from logprobe.scoring.measures.layers import AskedLayers
 from logprobe.scoring.measures.named import MIN_K_SHARE, AskedMeasures
 from logprobe.scoring.measures.unigrams import Unigrams, counted
 from logprobe.scoring.options import Options
-from logprobe.text.arrangement import is_study
-from logprobe.text.passages import passages_of
-from logprobe.tokens.passages import tokenized
 
 if TYPE_CHECKING:
-    from logprobe.bias.steering import BiasLike
+    from logprobe.analyses.bias.steering import BiasLike
 
 
 def score(

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from logprobe.api import score
-from logprobe.backends.loading import ModelLike, with_reference
-from logprobe.backends.model import Model
-from logprobe.checks import whole_number
-from logprobe.errors import LogprobeError, gathering_notes, warn
-from logprobe.files.columns import Names, as_names
-from logprobe.scores.rows import our_column
-from logprobe.scores.scores import Scores, tables_of
-from logprobe.text.read import read, texts_as
-from logprobe.text.texts import arrangement_of
+from logprobe.core.errors import LogprobeError, gathering_notes, warn
+from logprobe.core.options import whole_number
+from logprobe.engine.loading import ModelLike, with_reference
+from logprobe.engine.model import Model
+from logprobe.inputs.read import read, texts_as
+from logprobe.inputs.texts import arrangement_of
+from logprobe.io.columns import Names, as_names
+from logprobe.results.rows import our_column
+from logprobe.results.scores import Scores, tables_of
 
 _CHARACTERS_A_BATCH_TOKEN = 32
 _MOST_TEXTS = 1000  # in a batch, so that an endless stream of short texts yields soon
@@ -93,12 +93,11 @@ class Parts:
             with gathering_notes() as notes:
                 yield
         except LogprobeError as error:
-            error.args = (renumbered(str(error)),)
-            raise
+            raise LogprobeError(renumbered(str(error))) from error
         for note in notes:
-            if (kind := kind_of(note)) not in self._said:
+            if (kind := kind_of(str(note))) not in self._said:
                 self._said.add(kind)
-                warn(f"{renumbered(note)} Later texts get no such note.")
+                warn(f"{renumbered(str(note))} Later texts get no such note.")
 
 
 def kind_of(note: str) -> str:

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.backends.model import backend_of
-from logprobe.backends.torch.generation import Strategy, exact_strategy
-from logprobe.bias.diversity import diversity
+from logprobe.analyses.bias.diversity import diversity
+from logprobe.engine.model import backend_of
+from logprobe.engine.torch.generation import Strategy, exact_strategy
 
 PROMPTS = ["The keys", "", STORY[:69], "She drank"]
 

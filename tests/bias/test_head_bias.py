@@ -10,9 +10,9 @@ from scipy.stats import spearmanr
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.backends.model import backend_of
-from logprobe.backends.torch import runner
-from logprobe.bias.biases import find_biases
+from logprobe.analyses.bias.biases import find_biases
+from logprobe.engine.model import backend_of
+from logprobe.engine.torch import runner
 
 CORPUS = [STORY[i:] for i in range(0, 100, 20)]
 KV = {"num_key_value_heads": 4, "head_dim": 8}

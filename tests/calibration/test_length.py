@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from logprobe import LogprobeError
-from logprobe.calibration.length import fit_by_length, fit_by_position
-from logprobe.ragged import owners, ranges
+from logprobe.analyses.calibration.length import fit_by_length, fit_by_position
+from logprobe.core.arrays import owners, ranges
 
 
 def simulated(count, seed):

@@ -7,7 +7,7 @@ from scipy.optimize import minimize_scalar
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.backends.torch.network import Network
+from logprobe.engine.torch.network import Network
 
 
 def test_the_best_temperature_and_the_calibration_error(distilgpt2):

@@ -15,8 +15,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 import logprobe as lp
-from logprobe.backends.protocol import Backend
-from logprobe.tokens.vocabulary import Vocabulary
+from logprobe.engine.protocol import Backend
+from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 ITEMS = pd.DataFrame({"frame": ["She drank", "The old"], "expected": ["tea", "man"], "odd": ["dog ", None]})
 NORMS = (
@@ -80,7 +80,7 @@ def test_the_search_looks_past_the_first_tokens_that_it_reads(causal):
 
 
 def test_a_search_that_is_cut_short_says_so(causal, monkeypatch):
-    monkeypatch.setattr("logprobe.choices.words._MOST_READS", -48)
+    monkeypatch.setattr("logprobe.analyses.choices.words._MOST_READS", -48)
     with pytest.warns(lp.LogprobeWarning, match="cut short"):
         lp.predict(causal, "She drank", unit="word", k=1)
 

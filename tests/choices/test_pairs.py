@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import binomtest
 
 import logprobe as lp
-from logprobe.scores.intervals import wilson
+from logprobe.core.statistics import wilson
 
 TABLE = pd.DataFrame(
     {

@@ -5,9 +5,9 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.backends.torch.hub import fetch_tokenizer
-from logprobe.tokens.encoding import encode_gaps
-from logprobe.tokens.vocabulary import Vocabulary
+from logprobe.engine.torch.hub import fetch_tokenizer
+from logprobe.inputs.tokens.encoding import encode_gaps
+from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 
 def at_first_mask(model, text):

@@ -12,9 +12,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 import logprobe as lp
-from logprobe.backends.model import backend_of
-from logprobe.backends.torch import readers, runner
-from logprobe.scores.intervals import bootstrap_interval, resampled
+from logprobe.core.statistics import bootstrap_interval, resampled
+from logprobe.engine.model import backend_of
+from logprobe.engine.torch import readers, runner
 from logprobe.viewer.analysis import Analysis
 
 TEXTS = [STORY[i : i + 40 + i] for i in range(0, 120, 10)] + ["", "a 🦊 ate 寿司"]

@@ -16,8 +16,8 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.backends.loading import as_backends
-from logprobe.backends.torch import loading, together
+from logprobe.engine.loading import as_backends
+from logprobe.engine.torch import loading, together
 
 WORDS = STORY.split()
 ROWS = [{"id": i, "domain": "sea", "model": "x", "text": " ".join(WORDS[i : i + 6])} for i in range(12)]
@@ -184,5 +184,5 @@ def test_the_command_as_a_gate(folders, typed, tmp_path, monkeypatch):
     assert typed([*line, "--limit", "kl"]).status == 2
     assert typed(["score", "a.json", "-m", "base", "--save", "run"]).status == 0
     assert typed(["compare", "-m", "run", "-m", "tuned", "--group", "domain", "--limit", "ci_low=0"]).status == 1
-    monkeypatch.setattr("logprobe.comparing.compare.compared", lambda *given: 1 / 0)
+    monkeypatch.setattr("logprobe.analyses.comparing.compare.compared", lambda *given: 1 / 0)
     assert typed(line).status == 2

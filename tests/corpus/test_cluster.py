@@ -19,7 +19,7 @@ import pytest
 import torch
 
 import logprobe as lp
-from logprobe.backends.loading import device_of_worker
+from logprobe.engine.loading import device_of_worker
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 SHARD_BYTES = 800  # some 50 shards, so that a run is still going when it is broken
@@ -92,14 +92,14 @@ def test_each_worker_loads_the_model_once_and_shares_the_work(cluster, corpus):
     def count_calls():
         from unittest.mock import Mock
 
-        from logprobe.backends import loading
         from logprobe.corpus import repetition
+        from logprobe.engine import loading
 
         loading.load, repetition.repetition = Mock(wraps=loading.load), Mock(wraps=repetition.repetition)
 
     def calls():
-        from logprobe.backends import loading
         from logprobe.corpus import repetition, scorer
+        from logprobe.engine import loading
 
         return loading.load.call_count, repetition.repetition.call_count > 0, len(scorer._scorers)
 

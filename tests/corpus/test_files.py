@@ -22,12 +22,12 @@ from hypothesis import strategies as st
 import logprobe as lp
 from logprobe.corpus.manifest import reading_of
 from logprobe.corpus.schema import array_of, merge_into, shape_of, storable, types_in
-from logprobe.files import chunks, sources
-from logprobe.files.finding import is_data
-from logprobe.files.lines import lines_in
-from logprobe.files.reader import read_records, records_from
-from logprobe.files.record import Layout
-from logprobe.files.sources import source_at
+from logprobe.io import chunks, sources
+from logprobe.io.finding import is_data
+from logprobe.io.lines import lines_in
+from logprobe.io.reader import read_records, records_from
+from logprobe.io.record import Layout
+from logprobe.io.sources import source_at
 
 PACKERS = {
     "": bytes,

@@ -14,8 +14,8 @@ import pytest
 from samples import sentences
 
 import logprobe as lp
-from logprobe.files import retries
-from logprobe.files.names import without_secrets
+from logprobe.io import retries
+from logprobe.io.names import without_secrets
 
 TEXTS = sentences(120, 5)
 LINES = "".join(json.dumps({"id": i, "text": text}) + "\n" for i, text in enumerate(TEXTS)).encode()

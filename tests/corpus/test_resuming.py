@@ -10,8 +10,8 @@ import pytest
 import tiny
 
 import logprobe as lp
-from logprobe.backends.model import backend_of
 from logprobe.corpus import shard
+from logprobe.engine.model import backend_of
 
 
 def snapshot():

@@ -10,7 +10,7 @@ import tiny
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.files.writing.export import write_file
+from logprobe.io.writing.export import write_file
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 

@@ -4,7 +4,9 @@ from torch import nn
 from torch.testing import assert_close
 
 import logprobe as lp
-from logprobe.nn import CausalLinear, CausalMLP, mask_future
+from logprobe.nn.future import mask_future
+from logprobe.nn.linear import CausalLinear
+from logprobe.nn.mlp import CausalMLP
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ import tiny
 import torch
 
 import logprobe as lp
-from logprobe.nn import mask_tokens
+from logprobe.nn.masking import mask_tokens
 
 TOKENIZER = tiny.masked_tokenizer()  # ids 0 to 4 are special, and 3 is the mask
 

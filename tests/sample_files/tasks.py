@@ -10,7 +10,7 @@ import transformers
 from sample_files.readers import suite
 from samples import sentences
 
-from logprobe.files.writing.export import write_file
+from logprobe.io.writing.export import write_file
 
 
 def write(folder):

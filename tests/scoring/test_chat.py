@@ -8,10 +8,10 @@ import tiny
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.backends.torch.hub import fetch_tokenizer
-from logprobe.text.chat import Conversation
-from logprobe.tokens.turns import render
-from logprobe.tokens.vocabulary import Vocabulary
+from logprobe.engine.torch.hub import fetch_tokenizer
+from logprobe.inputs.chat import Conversation
+from logprobe.inputs.tokens.turns import render
+from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 TURNS = "{% for m in messages %}{{ m.role }}:\n{{ m.content | trim }}</s>{% endfor %}"
 CHAT = [

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.plans import sampling
+from logprobe.engine.plans import sampling
 
 TEXT = STORY[:94]
 

@@ -10,8 +10,8 @@ from scipy import stats
 from wordfreq import zipf_frequency
 
 import logprobe as lp
-from logprobe.scores.numbers import numbers_of
-from logprobe.studies.regression import estimates
+from logprobe.analyses.studies.regression import estimates
+from logprobe.results.numbers import numbers_of
 
 WORDS = pd.DataFrame(
     [(item, zone, word) for item, text in enumerate(sentences(12, 14)) for zone, word in enumerate(text.split(), 1)],

@@ -11,13 +11,13 @@ import torch
 from samples import sentences
 
 import logprobe as lp
-from logprobe.backends.model import backend_of
-from logprobe.training import validation
-from logprobe.training.answers import write_answers
-from logprobe.training.batches import Batches
-from logprobe.training.examples import Prompted
-from logprobe.training.source import examples_of
-from logprobe.training.tokens import Tokens
+from logprobe.engine.model import backend_of
+from logprobe.lab.training import validation
+from logprobe.lab.training.answers import write_answers
+from logprobe.lab.training.batches import Batches
+from logprobe.lab.training.examples import Prompted
+from logprobe.lab.training.source import examples_of
+from logprobe.lab.training.tokens import Tokens
 
 BRIEF = {"width": 16, "heads": 2, "layers": 1, "context_length": 32, "steps": 4, "eval_every": 4, "progress": False}
 TURNS = "{% for m in messages %}{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
@@ -160,7 +160,7 @@ def test_rows_without_an_answer_are_counted(tmp_path, capsys):
 
 
 def test_a_typed_marker_is_noted_once(causal, tmp_path, monkeypatch):
-    monkeypatch.setattr("logprobe.training.tokens._CHARACTERS_AT_ONCE", 10)
+    monkeypatch.setattr("logprobe.lab.training.tokens._CHARACTERS_AT_ONCE", 10)
     with pytest.warns(lp.LogprobeWarning, match=r"ordinary characters.*markers=True\.$") as notes:
         one_pass(causal, iter([Prompted("<s>Go ", "on")] * 5), 16, tmp_path)
     assert len(notes) == 1
@@ -201,7 +201,7 @@ def test_a_long_window_gets_a_small_batch(words, window, batch_size, tmp_path, m
     """Only a prompt takes a window past 2,048 tokens, and none takes it past the model's context."""
     model = lp.load(tiny.module("llama", max_position_embeddings=3000), tokenizer=tiny.causal_tokenizer())
     texts = [Prompted(f"{text} ", "Yes.") for text in sentences(9, words)] if words else [" ".join(sentences(3000, 5))]
-    monkeypatch.setattr("logprobe.training.train.fit", lambda *run: 1 / 0)
+    monkeypatch.setattr("logprobe.lab.training.train.fit", lambda *run: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         lp.train(iter(texts), tmp_path, from_model=model)
     assert (plan(tmp_path)["context_length"], plan(tmp_path)["batch_size"]) == (window, batch_size)

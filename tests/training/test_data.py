@@ -13,13 +13,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logprobe as lp
-from logprobe.backends.model import backend_of
-from logprobe.tokens.vocabulary import Vocabulary
-from logprobe.training import source, tokens
-from logprobe.training.batches import Batches
-from logprobe.training.examples import Prompted
-from logprobe.training.source import examples_of, strings_in
-from logprobe.training.tokenizer import train_tokenizer
+from logprobe.engine.model import backend_of
+from logprobe.inputs.tokens.vocabulary import Vocabulary
+from logprobe.lab.training import source, tokens
+from logprobe.lab.training.batches import Batches
+from logprobe.lab.training.examples import Prompted
+from logprobe.lab.training.source import examples_of, strings_in
+from logprobe.lab.training.tokenizer import train_tokenizer
 
 TOKENIZERS = {name: train_tokenizer(name, [tiny.STORY + " 寿司 寿 é"] * 2, 500, 300, False) for name in ("char", "bpe")}
 

@@ -19,9 +19,9 @@ from safetensors.torch import load_file, save_file
 from samples import sentences
 
 import logprobe as lp
-from logprobe.training import train
-from logprobe.training.learner import Learner
-from logprobe.training.source import examples_of
+from logprobe.lab.training import train
+from logprobe.lab.training.learner import Learner
+from logprobe.lab.training.source import examples_of
 
 TEXT = " ".join(sentences(200, 4))
 SMALL = {"width": 16, "heads": 2, "layers": 1, "context_length": 16, "batch_size": 5}

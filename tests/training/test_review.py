@@ -19,7 +19,7 @@ from samples import sentences
 from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
 
 import logprobe as lp
-from logprobe.training import review
+from logprobe.lab.training import review
 
 TOKENIZER = tiny.causal_tokenizer(pad_token="<pad>")
 TEXTS = sentences(6, 4)

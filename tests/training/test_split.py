@@ -10,10 +10,10 @@ import pytest
 import tiny
 
 import logprobe as lp
-from logprobe.text.chat import Conversation
-from logprobe.training import copies, split
-from logprobe.training.examples import Prompted
-from logprobe.training.spool import spool
+from logprobe.inputs.chat import Conversation
+from logprobe.lab.training import copies, split
+from logprobe.lab.training.examples import Prompted
+from logprobe.lab.training.spool import spool
 
 TEXT = " ".join([tiny.STORY] * 5)
 OTHER = "Nobody waved, and the old man slept at dawn."

@@ -12,8 +12,8 @@ from samples import sentences
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
 import logprobe as lp
-from logprobe.training import optimizers, prepare, validation
-from logprobe.training.tokens import Tokens
+from logprobe.lab.training import optimizers, prepare, validation
+from logprobe.lab.training.tokens import Tokens
 
 TEXT = " ".join(sentences(200, 4))
 HELD_OUT = TEXT[int(0.9 * len(TEXT)) :]

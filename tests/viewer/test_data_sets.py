@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from samples import sentences
 
 import logprobe as lp
-from logprobe.scores import page as pages
+from logprobe.results import page as pages
 from logprobe.viewer import saved
 from logprobe.viewer.guard import Guard
 from logprobe.viewer.opening import app_for

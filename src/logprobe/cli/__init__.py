@@ -4,6 +4,7 @@ import signal
 import sys
 import traceback
 import warnings
+from functools import partial
 from itertools import takewhile
 from typing import Annotated, Any
 
@@ -25,8 +26,8 @@ from logprobe.cli.regress import regress
 from logprobe.cli.score import score
 from logprobe.cli.train import train
 from logprobe.cli.view import view
-from logprobe.errors import LogprobeError, LogprobeWarning
-from logprobe.files.writing.ledger import new_ledger
+from logprobe.core.errors import LogprobeError, LogprobeWarning, Message
+from logprobe.io.writing.ledger import new_ledger
 from logprobe.version import __version__
 
 app = typer.Typer(
@@ -75,10 +76,13 @@ def main(args: list[str] | None = None) -> None:
     options = {each.name: max(each.opts, key=len) for each in _flags_of(command, words)}
     said: set[str] = set()
 
+    def worded(message: object) -> str:
+        return message.worded(partial(with_flags, options=options)) if isinstance(message, Message) else str(message)
+
     def note(message: Warning | str, *where: Any, **more: Any) -> None:
         if str(message) not in said:  # each model of a comparison may have the same
             said.add(str(message))
-            say(f"note: {with_flags(str(message), options)}")
+            say(f"note: {worded(message)}")
 
     try:
         with warnings.catch_warnings(), new_ledger():
@@ -87,7 +91,7 @@ def main(args: list[str] | None = None) -> None:
             _refuse_repeats(command, words)
             command(args, prog_name="logprobe")
     except LogprobeError as error:
-        say(f"error: {with_flags(str(error), options)}")
+        say(f"error: {worded(error)}")
         sys.exit(2)
     except MemoryError:
         say("error: The input doesn't fit in memory. Give it in parts, or score it with logprobe corpus.")

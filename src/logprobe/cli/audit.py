@@ -10,7 +10,7 @@ from logprobe.cli import options as shared
 from logprobe.cli.gathering import with_groups
 from logprobe.cli.groups import PlottedOutput
 from logprobe.cli.options import option
-from logprobe.errors import LogprobeError, first_line
+from logprobe.core.errors import LogprobeError, first_line
 
 
 @with_groups
@@ -53,11 +53,11 @@ def audit(
 ) -> None:
     """Test whether a model sees the future, other rows, padding or other documents. Exits with 1 if it does, and
     with 2 if the audit could not have seen a leak."""
-    from logprobe.backends.torch.chance import seeded
-    from logprobe.leaks import sources
-    from logprobe.leaks.audit import check_seed, named_audit
-    from logprobe.leaks.dependence import grid
-    from logprobe.leaks.report import audit_lines
+    from logprobe.engine.torch.chance import seeded
+    from logprobe.lab.audit import sources
+    from logprobe.lab.audit.audit import check_seed, named_audit
+    from logprobe.lab.audit.dependence import grid
+    from logprobe.lab.audit.report import audit_lines
 
     if target and model:
         raise LogprobeError(f"Both {target} and -m {model} name a model. Give one.")
@@ -107,7 +107,7 @@ def _random(model: Any, shape: str, vocabulary: int | None) -> Any:
     """On the model's device, and in its type."""
     import torch
 
-    from logprobe.backends.torch.forward import placement
+    from logprobe.engine.torch.forward import placement
 
     if vocabulary is not None and vocabulary < 2:
         raise LogprobeError(f"--vocabulary {vocabulary} leaves no other id to change one to. Give 2 or more.")
@@ -126,7 +126,7 @@ def _random(model: Any, shape: str, vocabulary: int | None) -> Any:
 def _tokens(model: Any, length: int | None, padding: bool, packed: bool, separator: int | None, seed: int) -> Any:
     import torch
 
-    from logprobe.leaks import sources
+    from logprobe.lab.audit import sources
 
     if length is not None and length < 2:
         raise LogprobeError(f"--length {length} leaves no future to change. Give 2 or more.")

@@ -22,9 +22,9 @@ def bias(
     progress: shared.Progress = None,
 ) -> None:
     """Measure how far the biases of a model's head encode the word frequencies of a corpus. -o FILE.html: a report."""
-    from logprobe.bias.result import bias_sentence
-    from logprobe.display import terminal
-    from logprobe.scores.lines import input_lines
+    from logprobe.analyses.bias.result import bias_sentence
+    from logprobe.results.display import terminal
+    from logprobe.results.lines import input_lines
 
     texts = source.read()
     destination = out.checked(texts, more_formats=("html",))

@@ -31,7 +31,7 @@ def temperature(
 ) -> None:
     """Find the temperature with the lowest perplexity, from one pass through the model."""
     from logprobe.cli.inputs import numbers
-    from logprobe.scores.lines import input_lines
+    from logprobe.results.lines import input_lines
 
     texts = source.read(**contexts.roles)
     extra = numbers("--temperatures", temperatures)
@@ -53,9 +53,9 @@ def length(
 
     INPUT is 20 or more reference texts, or a folder of their saved scores.
     """
-    from logprobe.calibration.length import check_enough
-    from logprobe.scores.lines import input_lines
-    from logprobe.scores.store import MANIFEST
+    from logprobe.analyses.calibration.length import check_enough
+    from logprobe.results.lines import input_lines
+    from logprobe.results.store import MANIFEST
 
     if source.inputs and len(source.inputs) == 1 and Path(source.inputs[0], MANIFEST).is_file():
         refuse_for_saved(choice, scoring, text=source.text)

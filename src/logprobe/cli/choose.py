@@ -52,9 +52,9 @@ def choose(
     progress: shared.Progress = None,
 ) -> None:
     """Answer multiple-choice questions, or rerank a list of candidates."""
-    from logprobe.choices.accuracy import labelled, with_interval
-    from logprobe.choices.chosen import choice_lines
-    from logprobe.display import terminal
+    from logprobe.analyses.choices.accuracy import labelled, with_interval
+    from logprobe.analyses.choices.chosen import choice_lines
+    from logprobe.results.display import terminal
 
     questions = source.read(**contexts.roles)
     shown = None if examples is None else replace(source, inputs=[examples], text=None).read(**contexts.roles)

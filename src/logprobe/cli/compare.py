@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 import logprobe
-from logprobe.backends.stored import Stored
 from logprobe.cli import options as shared
 from logprobe.cli.designs import has_regions
 from logprobe.cli.gathering import Takes, with_groups
 from logprobe.cli.groups import WINDOWS, Contexts, PlottedOutput, SourceFlags, refuse_for_saved
 from logprobe.cli.options import option
-from logprobe.errors import LogprobeError, warn
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.engine.stored import Stored
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -97,9 +97,9 @@ def compare(
     progress: shared.Progress = None,
 ) -> None:
     """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more saved runs."""
-    from logprobe.comparing.review import group_names, verdict_lines
-    from logprobe.scores.lines import input_lines
-    from logprobe.scores.stacking import stacked_runs
+    from logprobe.analyses.comparing.review import group_names, verdict_lines
+    from logprobe.results.lines import input_lines
+    from logprobe.results.stacking import stacked_runs
 
     limits = dict(map(_limit, limit or []))
     choice, source = choice.or_saved(source)
@@ -149,7 +149,7 @@ def compare(
 
 def _is_saved(folder: str) -> bool:
     from logprobe.corpus.opening import is_run
-    from logprobe.scores.store import MANIFEST
+    from logprobe.results.store import MANIFEST
 
     return Path(folder, MANIFEST).expanduser().is_file() or is_run(folder)
 
@@ -171,9 +171,9 @@ def _overview(result: "logprobe.Comparison") -> "RenderableType":
     from rich.console import Group
     from rich.text import Text
 
-    from logprobe.comparing.review import review_tables, verdict_lines
-    from logprobe.display import terminal
-    from logprobe.scores.lines import input_lines
+    from logprobe.analyses.comparing.review import review_tables, verdict_lines
+    from logprobe.results.display import terminal
+    from logprobe.results.lines import input_lines
 
     lines = verdict_lines(result.models, result.summary) + input_lines(result.scores[0].settings)
     parts: list[RenderableType] = [terminal.figures(lines)]

@@ -58,11 +58,11 @@ def corpus(
 ) -> None:
     """Score a corpus of any size into Parquet shards. The same command resumes."""
     from logprobe.cli.output import tell
+    from logprobe.core.wording import number, plural
     from logprobe.corpus.opening import first_document
     from logprobe.corpus.scored import open_scored
-    from logprobe.display.figures import number, plural
-    from logprobe.scores.conditions import perplexity_name
-    from logprobe.scores.lines import input_lines
+    from logprobe.results.conditions import perplexity_name
+    from logprobe.results.lines import input_lines
 
     options = asdict(choice) | asdict(flags) | asdict(cluster) | asdict(tables) | scoring
     options |= contexts.roles | contexts.options | measuring.options | {"reference": measuring.reference}

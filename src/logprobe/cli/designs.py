@@ -51,7 +51,7 @@ class MethodsFlag:
             claim_output(self.methods_file, "--methods")
 
     def write(self, methods: "Callable[[], str]") -> None:
-        from logprobe.files.writing.atomic import write_text
+        from logprobe.io.writing.atomic import write_text
 
         if self.methods_file is not None:
             write_text(self.methods_file, methods() + "\n")
@@ -59,10 +59,10 @@ class MethodsFlag:
 
 def corrected(scoring: dict[str, Any], model: "Model", texts: "Texts") -> dict[str, Any]:
     """Return the options for scores that effects or a regression will rest on, whatever the table looks like."""
-    from logprobe.backends.model import backend_of
+    from logprobe.engine.model import backend_of
+    from logprobe.inputs.arrangement import takes_correction
+    from logprobe.inputs.texts import arrangement_of
     from logprobe.scoring.boundary import can_correct
-    from logprobe.text.arrangement import takes_correction
-    from logprobe.text.texts import arrangement_of
 
     if scoring["word_boundary"] is not None or not takes_correction(arrangement_of(texts)):
         return scoring
@@ -70,7 +70,7 @@ def corrected(scoring: dict[str, Any], model: "Model", texts: "Texts") -> dict[s
 
 
 def has_regions(texts: "Texts") -> bool:
-    from logprobe.text.texts import arrangement_of
+    from logprobe.inputs.texts import arrangement_of
 
     read = arrangement_of(texts)
     return read.parts is not None or read.positions is not None

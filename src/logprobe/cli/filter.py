@@ -12,7 +12,7 @@ from logprobe.cli.corpus import ClusterFlags
 from logprobe.cli.gathering import with_groups
 from logprobe.cli.groups import Output
 from logprobe.cli.options import option
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
 
 _BOUNDS = ("min_value", "max_value", "min_percentile", "max_percentile")
 
@@ -112,9 +112,9 @@ def filter(
     trust_remote_code: shared.TrustRemoteCode = False,
 ) -> None:
     """Pick documents of a scored corpus by rules, percentiles or a budget. The same command resumes."""
+    from logprobe.core.wording import plural
     from logprobe.corpus.filtering.filter import filter_corpus
     from logprobe.corpus.scored import open_scored
-    from logprobe.display.figures import plural
 
     counts = open_scored(folder.expanduser()).counts
     destination = Output(format=format, guard_formulas=guard_formulas).checked()

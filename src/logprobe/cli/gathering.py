@@ -6,7 +6,10 @@ from dataclasses import Field, fields, is_dataclass
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
+from pydantic.fields import FieldInfo
+
 from logprobe.cli.options import option
+from logprobe.core.options import Options as Declared
 from logprobe.scoring.options import Options
 
 
@@ -17,6 +20,28 @@ class Takes:
         self.flags = [_flag(field) for field in fields(Options) if field.name in names or not names]
 
 
+class Only(frozenset[str]):
+    """Marks an argument of a verb that takes just these of its options, as in `Annotated[Options, Only({"bos"})]`."""
+
+
+def flags_of(model: type[Declared], only: Only | None = None) -> list[Parameter]:
+    """Return typer's parameters for the options of a model."""
+    fields = {name: field for name, field in model.model_fields.items() if only is None or name in only}
+    return [_flag_of(name, field) for name, field in fields.items() if field.json_schema_extra]
+
+
+def _flag_of(name: str, field: FieldInfo) -> Parameter:
+    declared: Any = field.json_schema_extra
+    kind = declared["flag_type"] or field.annotation
+    flag = "--" + name.replace("_", "-")
+    switches: dict[Any, list[str]] = {bool: [flag], bool | None: [f"{flag}/--no-{flag[2:]}"]}
+    default = None if field.default == () else field.default
+    has_value = kind not in switches and default is not None
+    names = declared["flags"] or switches.get(kind, [])
+    shown = option(declared["panel"], field.description or "", *names, show_default=has_value)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, shown])
+
+
 def with_groups(verb: Callable[..., None]) -> Callable[..., None]:
     flags: list[Parameter] = []
     groups: dict[str, tuple[Any, list[Parameter]]] = {}  # what makes each, and from which flags
@@ -24,6 +49,10 @@ def with_groups(verb: Callable[..., None]) -> Callable[..., None]:
         mark = next(iter(getattr(argument.annotation, "__metadata__", ())), None)
         if isinstance(mark, Takes):
             groups[name] = (dict, mark.flags)
+        elif isinstance(model := getattr(argument.annotation, "__origin__", argument.annotation), type) and issubclass(
+            model, Declared
+        ):
+            groups[name] = (model, flags_of(model, mark))
         elif is_dataclass(argument.annotation):
             group: Any = argument.annotation
             groups[name] = (group, list(signature(group).parameters.values()))

@@ -8,7 +8,7 @@ from logprobe.cli import options as shared
 from logprobe.cli.gathering import Takes, with_groups
 from logprobe.cli.groups import BiasChoice, ModelChoice, PlottedOutput, SourceFlags
 from logprobe.cli.options import option
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
 
 _JUDGE = "HuggingFaceTB/SmolLM2-135M"
 
@@ -39,10 +39,10 @@ def generate(
     progress: shared.Progress = None,
 ) -> None:
     """Continue prompts, with the head's frequency bias turned down or up."""
-    from logprobe.bias.generate import generation_lines
+    from logprobe.analyses.bias.generate import generation_lines
     from logprobe.cli.inputs import numbers
-    from logprobe.display import terminal
-    from logprobe.text.passages import passages_of
+    from logprobe.inputs.passages import passages_of
+    from logprobe.results.display import terminal
 
     if not sweep and any(each is not None for each in (judge, bias_scales, temperatures, prompt_tokens, out.plot)):
         raise LogprobeError("--judge, --bias-scales, --temperatures, --prompt-tokens and --plot need --sweep. Add it.")

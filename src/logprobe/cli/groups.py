@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import logprobe
-from logprobe.backends.stored import Stored
 from logprobe.cli import options as shared
 from logprobe.cli.gathering import Takes
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
+from logprobe.engine.stored import Stored
 from logprobe.scoring.options import Options
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class Output:
         Files that the command reads, before this call or after it, need not be listed.
         """
         from logprobe.cli.output import Destination
-        from logprobe.files.writing.ledger import note_input
+        from logprobe.io.writing.ledger import note_input
 
         for path in (each for each in inputs if isinstance(each, str | Path)):
             note_input(Path(path).expanduser())
@@ -149,7 +149,7 @@ class BiasChoice:
             return logprobe.unigrams(model, corpus)
         if self.bias not in (None, "mean_hidden"):
             raise LogprobeError(f"--bias-corpus is for frequency and mean_hidden. Leave it out for {self.bias}.")
-        from logprobe.bias.measure import mean_hidden
+        from logprobe.analyses.bias.measure import mean_hidden
 
         return logprobe.head_bias(model, corpus) if self.bias is None else mean_hidden(model, corpus)
 

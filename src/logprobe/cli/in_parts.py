@@ -9,29 +9,29 @@ from typing import Any
 
 import pandas as pd
 
-from logprobe.backends.model import Model, backend_of
 from logprobe.cli.groups import Contexts, SourceFlags
 from logprobe.cli.output import guard_lines
-from logprobe.display.figures import plural
-from logprobe.display.progress import progress_bar
-from logprobe.errors import gathering_notes, warn
-from logprobe.files.finding import find_files
-from logprobe.files.inputs import read_parts
-from logprobe.files.names import is_local
-from logprobe.files.record import Reading
-from logprobe.files.table import Table
-from logprobe.files.writing.export import write_frames
-from logprobe.scores.lines import summary_lines
-from logprobe.scores.scores import table_by
-from logprobe.scores.summary import Pool
+from logprobe.core.errors import gathering_notes, warn
+from logprobe.core.wording import plural
+from logprobe.engine.model import Model, backend_of
+from logprobe.inputs.arrangement import arranged, for_use, is_study
+from logprobe.inputs.passages import passages_of
+from logprobe.inputs.read import columns_named, texts_in
+from logprobe.inputs.roles import Roles
+from logprobe.inputs.texts import Texts, arrangement_of
+from logprobe.inputs.tokens.passages import check_markers
+from logprobe.io.finding import find_files
+from logprobe.io.inputs import read_parts
+from logprobe.io.names import is_local
+from logprobe.io.record import Reading
+from logprobe.io.table import Table
+from logprobe.io.writing.export import write_frames
+from logprobe.results.display.progress import progress_bar
+from logprobe.results.lines import summary_lines
+from logprobe.results.scores import table_by
+from logprobe.results.summary import Pool
 from logprobe.scoring.boundary import can_correct
 from logprobe.streaming import Parts, kind_of
-from logprobe.text.arrangement import arranged, for_use, is_study
-from logprobe.text.passages import passages_of
-from logprobe.text.read import columns_named, texts_in
-from logprobe.text.roles import Roles
-from logprobe.text.texts import Texts, arrangement_of
-from logprobe.tokens.passages import check_markers
 
 PART_BYTES = 500_000
 _SHARES = ("top1_accuracy", "top5_accuracy")
@@ -86,7 +86,7 @@ def large_input(source: SourceFlags, contexts: Contexts, by: str | None) -> Larg
             sizes.append(len((arranged(table, first.given[1]) if sizes else first).row))
     if first is None or len(sizes) < 2:
         return None
-    for note in {kind_of(note): note for note in reversed(notes)}.values():
+    for note in {kind_of(str(note)): note for note in reversed(notes)}.values():
         warn(note)
     return LargeInput(paths, reading, first.given[1], context, list(columns), sum(sizes), Texts(first))
 

@@ -2,8 +2,8 @@
 
 import sys
 
-from logprobe.errors import LogprobeError
-from logprobe.files.inputs import Typed
+from logprobe.core.errors import LogprobeError
+from logprobe.io.inputs import Typed
 
 
 def sources(inputs: list[str] | None, typed: list[str] | None) -> list[str | Typed]:

@@ -25,8 +25,8 @@ class MeasureFlags:
 
     def models(self, choice: ModelChoice) -> tuple[Any, Any]:
         """The model and the reference, which has its own tokenizer and length."""
-        from logprobe.backends.loading import with_reference
-        from logprobe.backends.model import Model
+        from logprobe.engine.loading import with_reference
+        from logprobe.engine.model import Model
         from logprobe.scoring.measures.named import Chosen
 
         Chosen.checked(self.options["measures"], self.reference is not None, self.min_k_share)

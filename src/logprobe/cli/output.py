@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,15 +13,15 @@ import pandas as pd
 from rich.console import Console, RenderableType
 
 from logprobe.cli.messages import say
-from logprobe.display import terminal
-from logprobe.display.charts import PLOT_FORMATS
-from logprobe.display.figures import plural
-from logprobe.errors import LogprobeError
-from logprobe.files.writing import export
-from logprobe.files.writing.atomic import check_writable, is_stream
-from logprobe.files.writing.ledger import reserve
-from logprobe.files.writing.xlsx import check_fits
-from logprobe.scores.scores import Scores
+from logprobe.core.errors import LogprobeError
+from logprobe.core.wording import plural
+from logprobe.io.writing import export
+from logprobe.io.writing.atomic import check_writable, is_stream
+from logprobe.io.writing.ledger import reserve
+from logprobe.io.writing.xlsx import check_fits
+from logprobe.results.display import terminal
+from logprobe.results.display.charts import PLOT_FORMATS
+from logprobe.results.scores import Scores
 
 
 @dataclass(frozen=True)
@@ -150,11 +150,11 @@ def _keeping(what: str, name: str, write: Callable[[Path], object]) -> Iterator[
     try:
         yield
     except LogprobeError as error:
-        with suppress(LogprobeError, OSError):
-            kept = Path(tempfile.mkdtemp(prefix="logprobe-"), name)
-            write(kept)
-            error.args = (f"{error} The {what} is kept in {kept}.",)
-        raise
+        try:
+            write(kept := Path(tempfile.mkdtemp(prefix="logprobe-"), name))
+        except (LogprobeError, OSError):
+            raise error from None
+        raise LogprobeError("{cause} The {what} is kept in {kept}.", cause=error, what=what, kept=kept) from error
 
 
 def tell(figures: list[tuple[str, str]]) -> None:

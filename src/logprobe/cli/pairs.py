@@ -4,12 +4,11 @@ from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal
 
 import logprobe
-from logprobe.checks import check_unicode
 from logprobe.cli import options as shared
 from logprobe.cli.gathering import with_groups
 from logprobe.cli.groups import Contexts, ModelChoice, PlottedOutput, Scoring, TableFlags
 from logprobe.cli.options import option
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError, check_unicode
 
 
 @with_groups
@@ -36,15 +35,15 @@ def pairs(
     """Measure how often a model prefers the good text of a minimal pair."""
     import pandas as pd
 
-    from logprobe.choices.pairs import pair_lines
+    from logprobe.analyses.choices.pairs import pair_lines
     from logprobe.cli.inputs import sources
-    from logprobe.display import terminal
-    from logprobe.files.columns import find_column
-    from logprobe.files.inputs import read_table
-    from logprobe.files.record import Reading
-    from logprobe.text.columns import side_column
-    from logprobe.text.read import texts_in
-    from logprobe.text.templates import Template
+    from logprobe.inputs.columns import side_column
+    from logprobe.inputs.read import texts_in
+    from logprobe.inputs.templates import Template
+    from logprobe.io.columns import find_column
+    from logprobe.io.inputs import read_table
+    from logprobe.io.record import Reading
+    from logprobe.results.display import terminal
 
     if text and (inputs or len(text) % 2):
         raise LogprobeError("Give a table, or else -t twice for each pair: the good text, then the bad one.")

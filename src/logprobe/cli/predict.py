@@ -36,8 +36,8 @@ def predict(
     progress: shared.Progress = None,
 ) -> None:
     """List the likeliest next tokens or words, or the fillers of a ___, or weigh your own candidates."""
-    from logprobe.scores.lines import first_prompt, input_lines
-    from logprobe.text.passages import passages_of
+    from logprobe.inputs.passages import passages_of
+    from logprobe.results.lines import first_prompt, input_lines
 
     texts = source.read(**contexts.roles)
     prompts = passages_of(texts, **contexts.options, use="prompts")
@@ -55,8 +55,8 @@ def predict(
 
 
 def _agreement_lines(predictions: "pd.DataFrame") -> list[tuple[str, str]]:
-    from logprobe.display.figures import number, plural
-    from logprobe.scores.rows import our_column
+    from logprobe.core.wording import number, plural
+    from logprobe.results.rows import our_column
 
     names = ["text_id", "share", "probability"]
     table = predictions[[our_column(predictions, name) for name in names]].set_axis(names, axis=1).dropna()

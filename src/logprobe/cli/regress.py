@@ -46,8 +46,8 @@ def regress(
 ) -> None:
     """Regress reading times on surprisal, for one model or several. INPUT may be folders of saved scores."""
     from logprobe.cli.output import deliver_all, rescuing_scores
-    from logprobe.display import terminal
-    from logprobe.scores.lines import input_lines
+    from logprobe.results.display import terminal
+    from logprobe.results.lines import input_lines
 
     roles = {"group": group, "order": order, "position": position}
     choice, source = choice.or_saved(source)
@@ -95,10 +95,10 @@ def regress(
 
 def _check(texts: "Texts", times: str, lags: int, language: str | None, frequency: str | None) -> None:
     """Refuse before the models run what would fail after."""
-    from logprobe.studies.frequencies import known_language
-    from logprobe.studies.predictors import check_layout, numbers_in_column
-    from logprobe.text.checks import check_times
-    from logprobe.text.texts import arrangement_of
+    from logprobe.analyses.studies.frequencies import known_language
+    from logprobe.analyses.studies.predictors import check_layout, numbers_in_column
+    from logprobe.inputs.checks import check_times
+    from logprobe.inputs.texts import arrangement_of
 
     arrangement = arrangement_of(texts)
     table = arrangement.table
@@ -113,7 +113,7 @@ def _check(texts: "Texts", times: str, lags: int, language: str | None, frequenc
 
 
 def _fit_lines(summary: dict[str, Any], table: "pd.DataFrame") -> list[tuple[str, str]]:
-    from logprobe.display.figures import plural
+    from logprobe.core.wording import plural
 
     reasons = {"n_without_time": "without a time", "n_zero": "skipped", "n_without_lag": "without a lag"}
     dropped = ", ".join(f"{summary[key]:,} {reason}" for key, reason in reasons.items() if summary[key])

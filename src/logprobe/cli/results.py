@@ -10,17 +10,17 @@ from rich.console import RenderableType
 
 from logprobe.cli.designs import DesignFlags, has_regions
 from logprobe.cli.output import Destination, rescuing_scores
-from logprobe.display import terminal
-from logprobe.errors import LogprobeError, warn
-from logprobe.files.columns import find_column
-from logprobe.files.writing.ledger import reserve
-from logprobe.scores import store
-from logprobe.scores.conditions import is_pseudo
-from logprobe.scores.groups import words_with_users_columns
-from logprobe.scores.lines import critical_lines, prediction_lines, summary_lines
-from logprobe.scores.scores import NO_PAIRS, NO_REGIONS, NO_TURNS, Scores, table_by
-from logprobe.text.checks import check_levels
-from logprobe.text.texts import Texts, arrangement_of
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.inputs.checks import check_levels
+from logprobe.inputs.texts import Texts, arrangement_of
+from logprobe.io.columns import find_column
+from logprobe.io.writing.ledger import reserve
+from logprobe.results import store
+from logprobe.results.conditions import is_pseudo
+from logprobe.results.display import terminal
+from logprobe.results.groups import words_with_users_columns
+from logprobe.results.lines import critical_lines, prediction_lines, summary_lines
+from logprobe.results.scores import NO_PAIRS, NO_REGIONS, NO_TURNS, Scores, table_by
 
 
 @dataclass(frozen=True)

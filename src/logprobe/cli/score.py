@@ -49,10 +49,10 @@ def score(
     steering: BiasChoice,
 ) -> None:
     """Score every token, word and text."""
-    from logprobe.backends.model import backend_of
     from logprobe.cli.in_parts import large_input, score_in_parts
     from logprobe.cli.output import deliver_all, tell
     from logprobe.cli.results import Asked
+    from logprobe.engine.model import backend_of
     from logprobe.scoring.settings import for_tooltips
 
     if by == "layer" or (layers and by is None and not roc):

@@ -10,7 +10,7 @@ from logprobe.cli import options as shared
 from logprobe.cli.gathering import Takes, with_groups
 from logprobe.cli.groups import RegionFlags, SourceFlags
 from logprobe.cli.options import option
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def train(
     progress: shared.Progress = None,
 ) -> None:
     """Train or fine-tune a causal, masked or MLP model. The same command again continues a stopped run."""
-    from logprobe.training.source import strings_in
+    from logprobe.lab.training.source import strings_in
 
     if output is None:
         raise LogprobeError("Training needs a folder to write to. Add -o FOLDER.")
@@ -82,8 +82,8 @@ def train(
 def _showing_first(examples: Iterator[Any]) -> Iterator[Any]:
     """Say what the first example is if it has a prompt, which may have been inferred."""
     from logprobe.cli.output import tell
-    from logprobe.scores.lines import first_text, input_lines
-    from logprobe.training.examples import Prompted
+    from logprobe.lab.training.examples import Prompted
+    from logprobe.results.lines import first_text, input_lines
 
     for number, example in enumerate(examples):
         if number == 0 and isinstance(example, Prompted) and example.prompt:

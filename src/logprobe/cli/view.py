@@ -8,10 +8,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from logprobe.checks import check_unicode, whole_number
 from logprobe.cli import options as shared
 from logprobe.cli.gathering import with_groups
 from logprobe.cli.options import option
+from logprobe.core.errors import check_unicode
+from logprobe.core.options import whole_number
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def view(
     given = asdict(flags)
     given["models"] = given.pop("model")
     settings = read_settings(config, given)
-    check_unicode([text or ""], "The text")
+    check_unicode([text or ""], what="The text")
     if port is not None:
         whole_number("port", port, 0, 2**16 - 1)
     with listen(host, port) as listener:

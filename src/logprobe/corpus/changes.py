@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from logprobe.backends.identity import changed_identity
+from logprobe.core.errors import LogprobeError
 from logprobe.corpus.manifest import Input
-from logprobe.errors import LogprobeError
-from logprobe.files.names import without_secrets
-from logprobe.files.sources import Source
+from logprobe.engine.identity import changed_identity
+from logprobe.io.names import without_secrets
+from logprobe.io.sources import Source
 
 _MOST_SHOWN = 10
 

@@ -11,8 +11,8 @@ from itertools import islice
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from logprobe.checks import whole_number
-from logprobe.errors import LogprobeError, first_line, warn
+from logprobe.core.errors import LogprobeError, first_line, warn
+from logprobe.core.options import whole_number
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+from logprobe.core.errors import LogprobeError
 from logprobe.corpus.documents import Document, all_fields
-from logprobe.errors import LogprobeError
-from logprobe.files.columns import Names, as_names, folded
-from logprobe.files.reader import read_records
-from logprobe.files.record import Reading
-from logprobe.files.sources import Source
-from logprobe.files.table import Origin, Table, frame_of
-from logprobe.text.columns import decided, may_have_context, with_context
-from logprobe.text.passages import Passages, after_contexts, after_prompts, passages_of
-from logprobe.text.roles import Roles
-from logprobe.text.templates import Template
+from logprobe.inputs.columns import decided, may_have_context, with_context
+from logprobe.inputs.passages import Passages, after_contexts, after_prompts, passages_of
+from logprobe.inputs.roles import Roles
+from logprobe.inputs.templates import Template
+from logprobe.io.columns import Names, as_names, folded
+from logprobe.io.reader import read_records
+from logprobe.io.record import Reading
+from logprobe.io.sources import Source
+from logprobe.io.table import Origin, Table, frame_of
 
 _FIRST_RECORDS = 200
 

@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from logprobe.core.errors import LogprobeError, first_line
 from logprobe.corpus.changes import refuse
 from logprobe.corpus.manifest import manifest_path
-from logprobe.errors import LogprobeError, first_line
-from logprobe.files.names import SIDE
-from logprobe.files.sources import Source, source_at
-from logprobe.files.writing.atomic import replacing
+from logprobe.io.names import SIDE
+from logprobe.io.sources import Source, source_at
+from logprobe.io.writing.atomic import replacing
 
 _NAME = "dataset.parquet"
 _DIGEST = "logprobe.content"

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logprobe.errors import LogprobeError
-from logprobe.files.columns import field_at, find_field, folded, listed
-from logprobe.files.record import Doubt, Layout, Reading, Record, too_long
-from logprobe.text.cells import NotText, cell_text, fault_of, file_text, text_of
-from logprobe.text.chat import Conversation, is_conversation
-from logprobe.text.chat_columns import REPLY_NAMES, Companions, conversation_of
+from logprobe.core.errors import LogprobeError
+from logprobe.inputs.cells import NotText, cell_text, fault_of, file_text, text_of
+from logprobe.inputs.chat import Conversation, is_conversation
+from logprobe.inputs.chat_columns import REPLY_NAMES, Companions, conversation_of
+from logprobe.io.columns import field_at, find_field, folded, listed
+from logprobe.io.record import Doubt, Layout, Reading, Record, too_long
 
 Field = tuple[str, ...]  # the text's column as a file spells it, and the keys of any field inside
 

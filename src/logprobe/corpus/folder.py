@@ -10,10 +10,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from logprobe.core.errors import LogprobeError
 from logprobe.corpus.manifest import manifest_path
-from logprobe.errors import LogprobeError
-from logprobe.files.names import SIDE, is_local
-from logprobe.files.writing.claims import claim
+from logprobe.io.names import SIDE, is_local
+from logprobe.io.writing.claims import claim
 
 _FOOTER = "logprobe.shard"
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from logprobe.errors import LogprobeError
-from logprobe.files.finding import find_files, is_data
-from logprobe.files.names import is_local
-from logprobe.files.sources import Source, source_at
+from logprobe.core.errors import LogprobeError
+from logprobe.io.finding import find_files, is_data
+from logprobe.io.names import is_local
+from logprobe.io.sources import Source, source_at
 
 
 def patterns_of(inputs: Any) -> list[str]:

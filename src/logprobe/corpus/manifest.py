@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from logprobe.core.errors import LogprobeError, first_line
 from logprobe.corpus.documents import Field
 from logprobe.corpus.released import migrated
-from logprobe.errors import LogprobeError, first_line
-from logprobe.files.names import SIDE, is_local, without_secrets
-from logprobe.files.record import Layout, Reading
-from logprobe.files.sources import Source
-from logprobe.files.versions import read_versioned
-from logprobe.files.writing.atomic import write_text
+from logprobe.io.names import SIDE, is_local, without_secrets
+from logprobe.io.record import Layout, Reading
+from logprobe.io.sources import Source
+from logprobe.io.versions import read_versioned
+from logprobe.io.writing.atomic import write_text
 
 FORMAT, VERSION = "logprobe.corpus", 3
 _READING = ("sheet", "split", "encoding", "delimiter", "quoting", "header_row", "max_bytes", "as_typed")

@@ -16,15 +16,15 @@ from logprobe.corpus.documents import Document
 from logprobe.corpus.folder import shard_path
 from logprobe.corpus.manifest import manifest_path
 from logprobe.corpus.scored import Scored, open_scored, readable, values_in
-from logprobe.files import limits
-from logprobe.scores.lines import first_text
-from logprobe.scores.outline import outline_of
-from logprobe.scores.rows import attached
-from logprobe.scores.scores import Scores
-from logprobe.scores.summary import Pool
-from logprobe.scores.tables import ScoredTokens, build_tables
-from logprobe.text.cells import text_of
-from logprobe.text.characters import Characters
+from logprobe.inputs.cells import text_of
+from logprobe.inputs.characters import Characters
+from logprobe.io import limits
+from logprobe.results.lines import first_text
+from logprobe.results.outline import outline_of
+from logprobe.results.rows import attached
+from logprobe.results.scores import Scores
+from logprobe.results.summary import Pool
+from logprobe.results.tables import ScoredTokens, build_tables
 
 
 def is_run(given: Any) -> bool:

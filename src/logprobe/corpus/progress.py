@@ -8,9 +8,9 @@ from datetime import timedelta
 
 from rich.progress import BarColumn
 
+from logprobe.core.wording import plural
 from logprobe.corpus.folder import Counts
-from logprobe.display.figures import plural
-from logprobe.display.progress import has_terminal, hidden_bar
+from logprobe.results.display.progress import has_terminal, hidden_bar
 
 _LOG_SECONDS = 30
 _LONG_READING_BYTES = 100_000_000

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from logprobe.errors import warn
-from logprobe.files.finding import is_about_folder, is_data
-from logprobe.files.names import ARROW_SUFFIXES, RECORD_SUFFIXES, WORKBOOK_SUFFIXES, is_local, suffix_of
-from logprobe.files.reader import read_records
+from logprobe.core.errors import warn
+from logprobe.io.finding import is_about_folder, is_data
+from logprobe.io.names import ARROW_SUFFIXES, RECORD_SUFFIXES, WORKBOOK_SUFFIXES, is_local, suffix_of
+from logprobe.io.reader import read_records
 
 if TYPE_CHECKING:
     from logprobe.corpus.manifest import Manifest

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from logprobe.ragged import Floats
+from logprobe.core.arrays import Floats
 from logprobe.scoring.job import Job, Measure, Summary, Tables
 
 _SPAN = 16

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from logprobe.backends.protocol import dtype_name
+from logprobe.core.errors import LogprobeError
 from logprobe.corpus.folder import Counts, set_aside_path, shard_path, tokens_path
 from logprobe.corpus.manifest import Manifest
 from logprobe.corpus.scored import readable
 from logprobe.corpus.scorer import Scorer, scorer_for
 from logprobe.corpus.shard import Run, Shard, scored_again
-from logprobe.errors import LogprobeError
+from logprobe.engine.protocol import dtype_name
 
 _N_DOCUMENTS, _MOST_TOKENS = 4, 2048  # of a shard, that are scored again
 _ROWS_AT_ONCE = 256

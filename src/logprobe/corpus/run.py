@@ -8,7 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from logprobe.backends.identity import changed_values
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.statistics import exp
+from logprobe.core.wording import plural
 from logprobe.corpus.changes import changed_content, changed_model, paired, refuse
 from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.folder import Counts, finished, set_aside_path
@@ -27,14 +29,12 @@ from logprobe.corpus.survey import (
     usual_shard_bytes,
     warn_of_guesses,
 )
-from logprobe.display.figures import plural
-from logprobe.display.progress import progress_bar
-from logprobe.errors import LogprobeError, warn
-from logprobe.files.columns import free_name
-from logprobe.files.names import without_secrets
-from logprobe.files.record import Reading
-from logprobe.files.sources import Source, sha256_of
-from logprobe.scores.summary import exp
+from logprobe.engine.identity import changed_values
+from logprobe.io.columns import free_name
+from logprobe.io.names import without_secrets
+from logprobe.io.record import Reading
+from logprobe.io.sources import Source, sha256_of
+from logprobe.results.display.progress import progress_bar
 from logprobe.scoring.options import Options
 
 Result = TypeVar("Result")

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from logprobe.additions import Additions
-from logprobe.backends.loading import ModelLike, as_backend
-from logprobe.backends.model import Model
-from logprobe.calibration.calibration import Calibration
-from logprobe.checks import whole_number
+from logprobe.analyses.additions import Additions
+from logprobe.analyses.calibration.calibration import Calibration
+from logprobe.core.errors import LogprobeError
+from logprobe.core.options import whole_number
 from logprobe.corpus.cluster import check_cluster, cluster_for
 from logprobe.corpus.contexts import Contexts
 from logprobe.corpus.data_sets import copy_of, is_data_set
@@ -20,15 +19,16 @@ from logprobe.corpus.manifest import manifest_path, read_manifest, reading_of
 from logprobe.corpus.released import was_input
 from logprobe.corpus.run import begin, resume, score_shards
 from logprobe.corpus.scorer import Recipe, forget
-from logprobe.errors import LogprobeError
-from logprobe.files.columns import Names
-from logprobe.files.record import Quoting, Split
+from logprobe.engine.loading import ModelLike, as_backend
+from logprobe.engine.model import Model
+from logprobe.io.columns import Names
+from logprobe.io.record import Quoting, Split
 from logprobe.scoring.measures.named import MIN_K_SHARE, AskedMeasures
 from logprobe.scoring.measures.unigrams import Unigrams
 from logprobe.scoring.options import Options
 
 if TYPE_CHECKING:
-    from logprobe.bias.steering import BiasLike
+    from logprobe.analyses.bias.steering import BiasLike
 
 AnyPath = str | os.PathLike[str]
 

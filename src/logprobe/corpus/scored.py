@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from logprobe.core.errors import LogprobeError, first_line
 from logprobe.corpus.folder import Counts, finished, shard_path
 from logprobe.corpus.manifest import Manifest, read_manifest
-from logprobe.errors import LogprobeError, first_line
-from logprobe.files.columns import find_column, find_field
-from logprobe.text.chat_columns import Companions
+from logprobe.inputs.chat_columns import Companions
+from logprobe.io.columns import find_column, find_field
 
 Column = tuple[str, ...]  # as it is stored, and the keys of any field inside
 

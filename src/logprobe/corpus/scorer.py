@@ -8,27 +8,27 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from logprobe.additions import Additions
-from logprobe.backends.identity import digest_of
-from logprobe.backends.loading import device_of_worker, with_reference
-from logprobe.backends.model import Model
-from logprobe.backends.protocol import Backend
-from logprobe.backends.stored import Stored
+from logprobe.analyses.additions import Additions
+from logprobe.core.errors import LogprobeError
 from logprobe.corpus.contexts import Contexts
 from logprobe.corpus.documents import Document
 from logprobe.corpus.manifest import Input, Piece
 from logprobe.corpus.repetition import Repetition, repetitions
-from logprobe.errors import LogprobeError
-from logprobe.files.chunks import is_seekable
-from logprobe.files.reader import records_from
-from logprobe.files.record import Reading, Record
-from logprobe.scores.scores import Scores
+from logprobe.engine.identity import digest_of
+from logprobe.engine.loading import device_of_worker, with_reference
+from logprobe.engine.model import Model
+from logprobe.engine.protocol import Backend
+from logprobe.engine.stored import Stored
+from logprobe.inputs.chat import Conversation
+from logprobe.inputs.passages import Passages
+from logprobe.inputs.tokens.template import RefusedConversation
+from logprobe.io.chunks import is_seekable
+from logprobe.io.reader import records_from
+from logprobe.io.record import Reading, Record
+from logprobe.results.scores import Scores
 from logprobe.scoring.job import Job, Measure, Tables, prepare
 from logprobe.scoring.options import Options
 from logprobe.scoring.totals import takes_totals, text_totals
-from logprobe.text.chat import Conversation
-from logprobe.text.passages import Passages
-from logprobe.tokens.template import RefusedConversation
 
 
 @dataclass(frozen=True)

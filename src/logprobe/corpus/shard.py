@@ -14,19 +14,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from logprobe.core.errors import LogprobeError
 from logprobe.corpus.changes import changed_model
 from logprobe.corpus.documents import BadRecord, Document, document_of
 from logprobe.corpus.folder import Counts, footer, set_aside_path, shard_path, tokens_path
 from logprobe.corpus.manifest import Input, Manifest, Piece, manifest_path
 from logprobe.corpus.schema import array_of, converted
 from logprobe.corpus.scorer import Recipe, Scorer, scorer_for
-from logprobe.errors import LogprobeError
-from logprobe.files.columns import field_at
-from logprobe.files.formats.batches import rows_at
-from logprobe.files.record import Record
-from logprobe.files.sources import check_unchanged
-from logprobe.files.writing.atomic import replacing
-from logprobe.scores.scores import has_gaps
+from logprobe.io.columns import field_at
+from logprobe.io.formats.batches import rows_at
+from logprobe.io.record import Record
+from logprobe.io.sources import check_unchanged
+from logprobe.io.writing.atomic import replacing
+from logprobe.results.scores import has_gaps
 from logprobe.scoring.job import Job, Tables, cut_contexts
 from logprobe.scoring.meanwhile import ahead
 

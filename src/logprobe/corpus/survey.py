@@ -9,20 +9,20 @@ from typing import Any
 
 import pyarrow as pa
 
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.wording import plural
 from logprobe.corpus.documents import BadRecord, Field, document_of, doubts_about, field_in
 from logprobe.corpus.manifest import Input, Piece, relative_path
 from logprobe.corpus.schema import Types, merge_into, shape_of, storable, types_in
-from logprobe.display.figures import plural
-from logprobe.errors import LogprobeError, warn
-from logprobe.files import limits
-from logprobe.files.columns import field_at, listed
-from logprobe.files.formats.header import is_filled
-from logprobe.files.names import path_in, suffix_of
-from logprobe.files.reader import place_of, read_records
-from logprobe.files.reader import schema_of as stored_schema
-from logprobe.files.record import Damage, Layout, Reading
-from logprobe.files.sources import Source, check_unchanged, sha256_of
-from logprobe.text.cells import Notes
+from logprobe.inputs.cells import Notes
+from logprobe.io import limits
+from logprobe.io.columns import field_at, listed
+from logprobe.io.formats.header import is_filled
+from logprobe.io.names import path_in, suffix_of
+from logprobe.io.reader import place_of, read_records
+from logprobe.io.reader import schema_of as stored_schema
+from logprobe.io.record import Damage, Layout, Reading
+from logprobe.io.sources import Source, check_unchanged, sha256_of
 
 _WIPED = bytes(64)  # a run of zeros, which no text has
 _MOST_SHAPES, _FIRST_RECORDS, _MOST_GUESSES = 1000, 100, 20

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
 from logprobe.nn.shapes import axis, main_tensor
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
 from logprobe.nn.shapes import axis, check_sizes
 
 

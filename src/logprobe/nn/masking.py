@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from logprobe.checks import share
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
+from logprobe.core.options import share
 
 IGNORED = -100  # the label that torch's and transformers' losses skip
 

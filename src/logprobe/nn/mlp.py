@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
 from logprobe.nn.linear import CausalLinear
 from logprobe.nn.masking import IGNORED
 from logprobe.nn.shapes import check_sizes

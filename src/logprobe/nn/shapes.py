@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from logprobe.checks import whole_number
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
+from logprobe.core.options import whole_number
 
 
 def check_sizes(**sizes: Any) -> None:

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import regex
 
-from logprobe.backends.protocol import Backend
-from logprobe.errors import LogprobeError
-from logprobe.ragged import Bools, Floats, Ints, changes
+from logprobe.core.arrays import Bools, Floats, Ints, changes
+from logprobe.core.errors import LogprobeError
+from logprobe.engine.protocol import Backend
+from logprobe.inputs.tokens.encoding import Encoded
 from logprobe.scoring.options import Options
-from logprobe.tokens.encoding import Encoded
 
 _INSIDE_WORD, _OPENS_WORD, _END_OF_TEXT = range(3)
 _ENDS_WORD = regex.compile(r"[\p{P}\r\n]")

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from logprobe.text.passages import Passages
-from logprobe.tokens.turns import Turns
-from logprobe.tokens.vocabulary import Vocabulary
+from logprobe.inputs.passages import Passages
+from logprobe.inputs.tokens.turns import Turns
+from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 
 def context_table(vocabulary: Vocabulary, passages: Passages, turns: Turns | None) -> pd.DataFrame | None:

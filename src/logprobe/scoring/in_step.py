@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from logprobe.backends.protocol import Backend
+from logprobe.engine.protocol import Backend
+from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.scoring.job import Job
 from logprobe.scoring.objectives.kinds import sees_ahead
-from logprobe.tokens.vocabulary import Vocabulary
 
 
 def are_kin(first: Backend, other: Backend) -> bool:

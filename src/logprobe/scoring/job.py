@@ -9,18 +9,23 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from logprobe.backends.protocol import Backend, Insight, Report
-from logprobe.display.figures import plural
-from logprobe.display.progress import progress_bar
-from logprobe.errors import LogprobeError, warn
-from logprobe.plans.plan import Plan
-from logprobe.ragged import Bools, Ints, selecting
-from logprobe.scores.lines import first_text
-from logprobe.scores.outline import Outline, outline_of
-from logprobe.scores.rows import check_positions, user_tables
-from logprobe.scores.scores import Scores
-from logprobe.scores.summary import Sampling
-from logprobe.scores.tables import ScoredTokens, build_tables
+from logprobe.core.arrays import Bools, Ints, selecting
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.wording import plural
+from logprobe.engine.plans.plan import Plan
+from logprobe.engine.protocol import Backend, Insight, Report
+from logprobe.inputs.characters import Characters
+from logprobe.inputs.passages import Passages
+from logprobe.inputs.tokens.encoding import Encoded, count_unknown, without_frame
+from logprobe.inputs.tokens.passages import Tokenized, check_markers, start_of
+from logprobe.inputs.tokens.turns import check_has_turns
+from logprobe.results.display.progress import progress_bar
+from logprobe.results.lines import first_text
+from logprobe.results.outline import Outline, outline_of
+from logprobe.results.rows import check_positions, user_tables
+from logprobe.results.scores import Scores
+from logprobe.results.summary import Sampling
+from logprobe.results.tables import ScoredTokens, build_tables
 from logprobe.scoring.contexts import context_table
 from logprobe.scoring.meanwhile import meanwhile
 from logprobe.scoring.objectives.kinds import for_length, objective_for, sees_ahead
@@ -29,11 +34,6 @@ from logprobe.scoring.options import Options
 from logprobe.scoring.readings import check_ids, score_tokens, with_ends
 from logprobe.scoring.settings import settings_of, template_settings
 from logprobe.scoring.turns import turn_table
-from logprobe.text.characters import Characters
-from logprobe.text.passages import Passages
-from logprobe.tokens.encoding import Encoded, count_unknown, without_frame
-from logprobe.tokens.passages import Tokenized, check_markers, start_of
-from logprobe.tokens.turns import check_has_turns
 
 Tables = dict[str, pd.DataFrame]
 Summary = dict[str, Any]

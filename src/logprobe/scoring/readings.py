@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from logprobe.backends.protocol import Backend, Readings, Report
-from logprobe.display.figures import plural
-from logprobe.errors import LogprobeError, warn
-from logprobe.ragged import Bools, Floats, Ints, bounds_of, selecting
-from logprobe.scores.tables import ScoredTokens, strings
+from logprobe.core.arrays import Bools, Floats, Ints, bounds_of, selecting
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.wording import plural
+from logprobe.engine.protocol import Backend, Readings, Report
+from logprobe.inputs.tokens.encoding import Encoded, with_end_token
+from logprobe.results.tables import ScoredTokens, strings
 from logprobe.scoring.boundary import boundary_factors
 from logprobe.scoring.objectives.objective import Objective
-from logprobe.tokens.encoding import Encoded, with_end_token
 
 
 def score_tokens(objective: Objective, encoded: Encoded, texts: list[str], report: Report) -> ScoredTokens:

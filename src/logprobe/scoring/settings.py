@@ -4,10 +4,10 @@ import platform
 from dataclasses import asdict
 from typing import Any
 
-from logprobe.backends.identity import digest_of
-from logprobe.backends.protocol import Backend, dtype_name
+from logprobe.engine.identity import digest_of
+from logprobe.engine.protocol import Backend, dtype_name
+from logprobe.inputs.tokens.dates import DATE
 from logprobe.scoring.objectives.objective import Objective
-from logprobe.tokens.dates import DATE
 from logprobe.version import __version__
 
 UNSTEERED = {"bias": None, "bias_scale": 1.0, "bias_source": None}

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from logprobe.scores.summary import TokenCosts
-from logprobe.scores.tables import as_frame, text_table
+from logprobe.inputs.words import word_spans
+from logprobe.results.summary import TokenCosts
+from logprobe.results.tables import as_frame, text_table
 from logprobe.scoring.job import Job
-from logprobe.text.words import word_spans
 
 
 def takes_totals(job: Job) -> bool:

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pandas as pd
 
-from logprobe.ragged import owners
-from logprobe.scores.summary import exp
-from logprobe.text.characters import Characters
-from logprobe.tokens.turns import Turns
+from logprobe.core.arrays import owners
+from logprobe.core.statistics import exp
+from logprobe.inputs.characters import Characters
+from logprobe.inputs.tokens.turns import Turns
 
 
 def turn_table(turns: Turns, characters: Characters, tokens: pd.DataFrame) -> pd.DataFrame:

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logprobe.backends.protocol import Backend, Readings, Wanted
-from logprobe.comparing.alike import check_comparable
-from logprobe.comparing.comparison import compared
-from logprobe.errors import LogprobeError
-from logprobe.plans import sampling
-from logprobe.plans.plan import Plan
-from logprobe.ragged import Bools, Floats, Ints
-from logprobe.scores.page import page_data, score_columns, versus_figures
-from logprobe.scores.scores import Scores
-from logprobe.scores.summary import Sampling, exp
+from logprobe.analyses.comparing.alike import check_comparable
+from logprobe.analyses.comparing.comparison import compared
+from logprobe.core.arrays import Bools, Floats, Ints
+from logprobe.core.errors import LogprobeError
+from logprobe.core.statistics import exp
+from logprobe.engine.plans import sampling
+from logprobe.engine.plans.plan import Plan
+from logprobe.engine.protocol import Backend, Readings, Wanted
+from logprobe.inputs.passages import passages_of
+from logprobe.results.page import page_data, score_columns, versus_figures
+from logprobe.results.scores import Scores
+from logprobe.results.summary import Sampling
 from logprobe.scoring.contexts import context_table
 from logprobe.scoring.in_step import started_as_in
 from logprobe.scoring.job import Summary, Tables, prepare
@@ -24,7 +26,6 @@ from logprobe.scoring.objectives.kinds import objective_for
 from logprobe.scoring.objectives.masked import Masked
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import scored_tokens
-from logprobe.text.passages import passages_of
 from logprobe.viewer.forms import ScoreRequest
 
 Event = dict[str, Any]
@@ -47,7 +48,7 @@ class Analysis:
         self._given = (text, temperature, bias_scale, context)
         if bias_scale != 1:
             backend.require("bias_scale", "states")
-            from logprobe.bias.steering import steer, usual_bias  # which need torch
+            from logprobe.analyses.bias.steering import steer, usual_bias  # which need torch
 
             bias = usual_bias(self.job.backend, bias_scale)
             self.job = self.job.on(*steer(self.job.backend, bias, bias_scale))

@@ -13,9 +13,9 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException as AnyHTTPException
 from starlette.types import Receive, Scope, Send
 
-from logprobe.display.page import page
-from logprobe.errors import LogprobeError, first_line
-from logprobe.files.writing.values import to_json
+from logprobe.core.errors import LogprobeError, first_line
+from logprobe.io.writing.values import to_json
+from logprobe.results.display.page import page
 from logprobe.viewer.forms import GenerateRequest, ScoreRequest
 from logprobe.viewer.guard import Guard, bounded_body, may_be_named
 from logprobe.viewer.settings import Settings, explain

@@ -13,7 +13,7 @@ from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
-from logprobe.errors import LogprobeError, first_line
+from logprobe.core.errors import LogprobeError, first_line
 
 Fetch = Callable[[str, str], str | None]  # from a model's and a file's name to its path, if there is such a file
 

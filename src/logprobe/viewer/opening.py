@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fastapi import FastAPI
 
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
 from logprobe.viewer.app import live_app
 from logprobe.viewer.guard import Guard
 from logprobe.viewer.settings import Settings
@@ -18,7 +18,7 @@ def app_for(source: str | None, text: str | None, settings: Settings, guard: Gua
     """Saved scores and API replies are shown as they are. Any other file is a text to start with."""
     if source is None:
         return live_app(settings, guard, text)
-    from logprobe.scores import replies  # pandas takes a while to import, and an empty page needn't wait
+    from logprobe.results import replies  # pandas takes a while to import, and an empty page needn't wait
     from logprobe.viewer.saved import saved_app
 
     path = Path(source).expanduser()
@@ -30,9 +30,9 @@ def app_for(source: str | None, text: str | None, settings: Settings, guard: Gua
 
 
 def _refuse_results(path: Path) -> None:
-    from logprobe.files.reader import read_records
-    from logprobe.files.record import Reading
-    from logprobe.files.sources import explained, source_at
+    from logprobe.io.reader import read_records
+    from logprobe.io.record import Reading
+    from logprobe.io.sources import explained, source_at
 
     with explained(str(path)), path.open("rb") as file:
         if _OUR_PAGE in file.read(300):
@@ -50,7 +50,7 @@ def _refuse_results(path: Path) -> None:
 
 
 def _text_of(source: str) -> str:
-    from logprobe.text.read import read
+    from logprobe.inputs.read import read
 
     try:
         return "\n".join(map(str, read(source)))

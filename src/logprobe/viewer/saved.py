@@ -13,16 +13,16 @@ import pyarrow as pa
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 
-from logprobe.display.page import page
-from logprobe.display.palette import Look
-from logprobe.errors import LogprobeError, first_line
-from logprobe.files.writing.parquet import read_parquet
-from logprobe.scores import store
-from logprobe.scores.ends import as_shown
-from logprobe.scores.listing import Listing, listing_of
-from logprobe.scores.page import MOST_TOKENS, Tables, heading_data, held_data, page_data, saved_options
-from logprobe.scores.replies import load_replies
-from logprobe.scores.scores import Scores, page_of_scores, tables_of
+from logprobe.core.errors import LogprobeError, first_line
+from logprobe.io.writing.parquet import read_parquet
+from logprobe.results import store
+from logprobe.results.display.page import page
+from logprobe.results.display.palette import Look
+from logprobe.results.ends import as_shown
+from logprobe.results.listing import Listing, listing_of
+from logprobe.results.page import MOST_TOKENS, Tables, heading_data, held_data, page_data, saved_options
+from logprobe.results.replies import load_replies
+from logprobe.results.scores import Scores, page_of_scores, tables_of
 from logprobe.viewer.app import HEADERS, page_app
 from logprobe.viewer.guard import Guard
 

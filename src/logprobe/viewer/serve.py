@@ -16,7 +16,7 @@ from urllib.parse import quote
 import uvicorn
 from fastapi import FastAPI
 
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
 
 USUAL_PORT = 7350
 

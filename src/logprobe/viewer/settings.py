@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from logprobe.display.palette import GRAY, Look
-from logprobe.errors import LogprobeError, first_line
-from logprobe.files.reader import plain_text
+from logprobe.core.errors import LogprobeError, first_line
+from logprobe.io.reader import plain_text
+from logprobe.results.display.palette import GRAY, Look
 
 CAUSAL_MODEL, MASKED_MODEL = "openai-community/gpt2", "google-bert/bert-base-cased"
 

@@ -8,9 +8,9 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from logprobe.backends.loading import load
-from logprobe.backends.model import Model, backend_of
-from logprobe.scores.scores import Scores
+from logprobe.engine.loading import load
+from logprobe.engine.model import Model, backend_of
+from logprobe.results.scores import Scores
 from logprobe.viewer.analysis import Analysis, Event
 from logprobe.viewer.downloads import Download, is_hub_name
 from logprobe.viewer.forms import GenerateRequest, ScoreRequest
@@ -43,8 +43,8 @@ class Worker:
 
         def write(slot: _Slot, model: Model, form: GenerateRequest) -> Iterator[Event]:
             backend_of(model).require("Continuing", "states")
-            from logprobe.bias.generate import generate  # which needs torch
-            from logprobe.bias.steering import usual_bias
+            from logprobe.analyses.bias.generate import generate  # which needs torch
+            from logprobe.analyses.bias.steering import usual_bias
 
             yield {"event": "progress", "task": "Continuing…", "done": 0, "total": 0}
             options = form.model_dump(exclude={"text", "model"})

@@ -14,19 +14,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logprobe.backends.protocol import Report
+from logprobe.core.errors import LogprobeError
 from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.filtering.rules import Cut
 from logprobe.corpus.filtering.workspace import Workspace
 from logprobe.corpus.manifest import Input, Piece
-from logprobe.errors import LogprobeError
-from logprobe.files.chunks import is_seekable
-from logprobe.files.names import path_in, without_secrets
-from logprobe.files.reader import records_from
-from logprobe.files.record import Reading, Record
-from logprobe.files.sources import check_unchanged
-from logprobe.files.writing.atomic import explained
-from logprobe.files.writing.copies import copier
+from logprobe.engine.protocol import Report
+from logprobe.io.chunks import is_seekable
+from logprobe.io.names import path_in, without_secrets
+from logprobe.io.reader import records_from
+from logprobe.io.record import Reading, Record
+from logprobe.io.sources import check_unchanged
+from logprobe.io.writing.atomic import explained
+from logprobe.io.writing.copies import copier
 
 _REMOVED = -1
 

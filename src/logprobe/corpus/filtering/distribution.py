@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from logprobe.display.drawing import COLOURS, blank, log_scale, short, tidy, with_fonts
-from logprobe.ragged import Floats, Ints
+from logprobe.core.arrays import Floats, Ints
+from logprobe.results.display.drawing import COLOURS, blank, log_scale, short, tidy, with_fonts
 
 _BINS = 50
 _COLOURS = [*COLOURS, "#999999", "#7F3C8D", "#8C564B", "#17BECF", "#BCBD22", "#444444", "#F7B6D2"]

@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from logprobe.files.writing.atomic import replacing
-from logprobe.ragged import Bools, Ints
+from logprobe.core.arrays import Bools, Ints
+from logprobe.io.writing.atomic import replacing
 
 DIGEST = ["digest_high", "digest_low"]
 MOST_SORTED = 4_000_000  # documents at once

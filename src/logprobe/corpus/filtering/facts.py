@@ -13,15 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from logprobe.backends.protocol import Report
+from logprobe.core.arrays import Floats, Ints
+from logprobe.core.errors import LogprobeError
 from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.filtering.duplicates import DIGEST, duplicates_among, mark_duplicates
 from logprobe.corpus.filtering.rules import Rules, key_of
 from logprobe.corpus.folder import shard_path
 from logprobe.corpus.scored import Column, Scored, readable, values_in
-from logprobe.errors import LogprobeError
-from logprobe.files.writing.atomic import replacing
-from logprobe.ragged import Floats, Ints
+from logprobe.engine.protocol import Report
+from logprobe.io.writing.atomic import replacing
 
 BLOCK_ROWS = 250_000
 _COUNTS = ("text_id", "n_words", "n_tokens", "n_scored", "n_unknown", "n_bytes", "logprob", "repetition")

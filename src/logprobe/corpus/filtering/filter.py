@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from logprobe.backends.model import Model
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.wording import plural
 from logprobe.corpus.cluster import check_cluster, cluster_for
 from logprobe.corpus.filtering.copying import copy_kept
 from logprobe.corpus.filtering.facts import gather_facts, question_of
@@ -21,12 +22,11 @@ from logprobe.corpus.filtering.workspace import working, workspace_of
 from logprobe.corpus.folder import local_path
 from logprobe.corpus.inputs import patterns_of
 from logprobe.corpus.scored import Scored, open_scored
-from logprobe.display.figures import plural
-from logprobe.display.progress import progress_bar
-from logprobe.errors import LogprobeError, warn
-from logprobe.files.names import TABLE_SUFFIXES, is_local, suffix_of
-from logprobe.files.writing.atomic import check_creatable, check_no_input, check_writable, write_text
-from logprobe.files.writing.export import format_of, write_parts
+from logprobe.engine.model import Model
+from logprobe.io.names import TABLE_SUFFIXES, is_local, suffix_of
+from logprobe.io.writing.atomic import check_creatable, check_no_input, check_writable, write_text
+from logprobe.io.writing.export import format_of, write_parts
+from logprobe.results.display.progress import progress_bar
 
 AnyPath = str | os.PathLike[str]
 Bound = float | Sequence[float | None] | None

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
+from logprobe.core.errors import LogprobeError
 from logprobe.corpus.scored import Column, Scored
-from logprobe.errors import LogprobeError
 
 BOUNDS = ("min_value", "max_value", "min_percentile", "max_percentile")
 COSTS = ("perplexity", "word_perplexity", "bits_per_byte")  # never negative

@@ -4,16 +4,16 @@ import os
 from dataclasses import replace
 from pathlib import PurePath
 
+from logprobe.core.errors import LogprobeError
 from logprobe.corpus.changes import changed_content
 from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.inputs import find_sources
 from logprobe.corpus.manifest import Input
 from logprobe.corpus.run import for_each
 from logprobe.corpus.scored import Scored
-from logprobe.errors import LogprobeError
-from logprobe.files.finding import is_data
-from logprobe.files.names import is_local, path_in, suffix_of
-from logprobe.files.sources import Source, sha256_of, source_at
+from logprobe.io.finding import is_data
+from logprobe.io.names import is_local, path_in, suffix_of
+from logprobe.io.sources import Source, sha256_of, source_at
 
 
 def originals(cluster: Cluster, scored: Scored, patterns: list[str], progress: bool | None) -> list[Input]:

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from logprobe.core.wording import number, plural
 from logprobe.corpus.filtering.measures import COSTS
 from logprobe.corpus.filtering.ranking import MOST_RANKED
 from logprobe.corpus.filtering.rules import Rules
 from logprobe.corpus.filtering.samples import SHOWN_CHARACTERS, Sample, without_folders
 from logprobe.corpus.filtering.tally import Tally
 from logprobe.corpus.scored import Scored
-from logprobe.display.figures import number, plural
-from logprobe.display.palette import REDDEST_BITS
-from logprobe.display.report import Part, coloured, heading, paragraph, picture, report, table
-from logprobe.scores.conditions import perplexity_name
+from logprobe.results.conditions import perplexity_name
+from logprobe.results.display.palette import REDDEST_BITS
+from logprobe.results.display.report import Part, coloured, heading, paragraph, picture, report, table
 
 _MOST_GROUPS = 50
 

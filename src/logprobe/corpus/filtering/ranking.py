@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from logprobe.calibration.length import FEWEST_TEXTS, LengthCurve, fit_by_length
+from logprobe.analyses.calibration.length import FEWEST_TEXTS, LengthCurve, fit_by_length
+from logprobe.core.arrays import Floats
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.wording import plural
 from logprobe.corpus.filtering.budget import first_over_budget, places_of
 from logprobe.corpus.filtering.facts import Facts
 from logprobe.corpus.filtering.rules import Rules, key_of, outcomes, passing
-from logprobe.display.figures import plural
-from logprobe.errors import LogprobeError, warn
-from logprobe.ragged import Floats
 
 MOST_RANKED = 500_000  # of each group. A larger one is represented by a random sample of this size.
 

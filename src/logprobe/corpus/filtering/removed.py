@@ -9,7 +9,7 @@ import pyarrow as pa
 from logprobe.corpus.filtering.rules import Cut
 from logprobe.corpus.folder import shard_path
 from logprobe.corpus.scored import Scored, readable
-from logprobe.files.columns import free_name
+from logprobe.io.columns import free_name
 
 
 def removed_from(scored: Scored, shards: Iterable[pd.DataFrame], cuts: list[Cut]) -> Iterator[pa.Table]:

@@ -7,11 +7,11 @@ from typing import Any, Literal, get_args
 import numpy as np
 import pandas as pd
 
-from logprobe.checks import one_of, whole_number
+from logprobe.core.arrays import Bools, Ints
+from logprobe.core.errors import LogprobeError
+from logprobe.core.options import one_of, whole_number
 from logprobe.corpus.filtering.measures import BOUNDS, COSTS, Measure, check_number, measures_of
 from logprobe.corpus.scored import Scored
-from logprobe.errors import LogprobeError
-from logprobe.ragged import Bools, Ints
 
 Prefer = Literal["lowest", "highest", "random"]
 

@@ -10,13 +10,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from logprobe.backends.model import Model
+from logprobe.core.errors import LogprobeError, warn
 from logprobe.corpus.changes import changed_model
 from logprobe.corpus.folder import shard_path, tokens_path
 from logprobe.corpus.scored import Scored, readable
 from logprobe.corpus.scorer import Recipe, Scorer
-from logprobe.errors import LogprobeError, warn
-from logprobe.files.columns import folded
+from logprobe.engine.model import Model
+from logprobe.io.columns import folded
 from logprobe.scoring.options import Options
 
 SHOWN_CHARACTERS = 500

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from logprobe.core.errors import LogprobeError
 from logprobe.corpus.filtering.rules import Rules
 from logprobe.corpus.scored import Scored
-from logprobe.errors import LogprobeError
-from logprobe.files.writing.atomic import explained
-from logprobe.files.writing.claims import claim
+from logprobe.io.writing.atomic import explained
+from logprobe.io.writing.claims import claim
 from logprobe.version import __version__
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from logprobe.display.progress import progress_bar
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
+from logprobe.results.display.progress import progress_bar
 from logprobe.scoring.job import Job, Measure, Summary, Tables
 
 

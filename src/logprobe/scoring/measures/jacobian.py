@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from logprobe.errors import LogprobeError
-from logprobe.ragged import Floats, Ints, owners, ranges
-from logprobe.scores.summary import exp
+from logprobe.core.arrays import Floats, Ints, owners, ranges
+from logprobe.core.errors import LogprobeError
+from logprobe.core.statistics import exp
 from logprobe.scoring.job import Job, Measure, Summary, Tables
 
 _LONGEST_MATRIX = 10_000

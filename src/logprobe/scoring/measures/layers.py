@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from logprobe.backends.protocol import Wanted, dtype_name
-from logprobe.checks import whole_number
-from logprobe.display.progress import progress_bar
-from logprobe.errors import LogprobeError
-from logprobe.scores.tables import span_scores
+from logprobe.core.errors import LogprobeError
+from logprobe.core.options import whole_number
+from logprobe.engine.protocol import Wanted, dtype_name
+from logprobe.results.display.progress import progress_bar
+from logprobe.results.tables import span_scores
 from logprobe.scoring.job import Job, Measure, Summary, Tables
 from logprobe.scoring.options import Options
 from logprobe.scoring.readings import scored_tokens, with_ends

@@ -6,9 +6,9 @@ from functools import partial
 
 import pandas as pd
 
-from logprobe.backends.protocol import Backend
-from logprobe.checks import one_of, share
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
+from logprobe.core.options import one_of, share
+from logprobe.engine.protocol import Backend
 from logprobe.scoring.job import Job, Measure
 from logprobe.scoring.measures.detection import FastDetect, MinK, MinKPlus, Uid, Zlib
 from logprobe.scoring.measures.gain import Ifd

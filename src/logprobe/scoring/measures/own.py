@@ -7,7 +7,7 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
 from logprobe.scoring.job import Job, Measure, Summary, Tables
 
 

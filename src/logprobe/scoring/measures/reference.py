@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 
-from logprobe.backends.protocol import Backend
-from logprobe.display.progress import progress_bar
-from logprobe.errors import LogprobeError
-from logprobe.plans.trees import common_packing
+from logprobe.core.errors import LogprobeError
+from logprobe.engine.plans.trees import common_packing
+from logprobe.engine.protocol import Backend
+from logprobe.results.display.progress import progress_bar
 from logprobe.scoring.in_step import are_kin, started_like, why_not_in_step
 from logprobe.scoring.job import Job, Measure, Summary, Tables, prepare
 from logprobe.scoring.measures.detection import scored

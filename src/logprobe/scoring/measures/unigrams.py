@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from logprobe.backends.protocol import Backend
-from logprobe.errors import LogprobeError
-from logprobe.ragged import Floats, Ints
+from logprobe.core.arrays import Floats, Ints
+from logprobe.core.errors import LogprobeError
+from logprobe.engine.protocol import Backend
 
 FEWEST_TOKENS = 200
 

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from logprobe.backends.protocol import Backend
-from logprobe.errors import LogprobeError
-from logprobe.plans.causal import plan_causal
-from logprobe.plans.plan import Plan
-from logprobe.ragged import Bools, Ints
+from logprobe.core.arrays import Bools, Ints
+from logprobe.core.errors import LogprobeError
+from logprobe.engine.plans.causal import plan_causal
+from logprobe.engine.plans.plan import Plan
+from logprobe.engine.protocol import Backend
+from logprobe.inputs.tokens.encoding import Encoded
 from logprobe.scoring.objectives.objective import Objective, checked_frame, refuse_options
 from logprobe.scoring.options import Options
-from logprobe.tokens.encoding import Encoded
 
 
 class Causal(Objective):

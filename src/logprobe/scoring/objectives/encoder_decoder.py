@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from logprobe.backends.protocol import Backend
-from logprobe.errors import LogprobeError
-from logprobe.plans.plan import Plan, Sources
-from logprobe.ragged import Bools
+from logprobe.core.arrays import Bools
+from logprobe.core.errors import LogprobeError
+from logprobe.engine.plans.plan import Plan, Sources
+from logprobe.engine.protocol import Backend
+from logprobe.inputs.passages import Passages
+from logprobe.inputs.tokens.encoding import Encoded, without_frame
+from logprobe.inputs.tokens.passages import Tokenized
+from logprobe.inputs.tokens.sources import fitted, sources_of
 from logprobe.scoring.objectives.causal import Causal
 from logprobe.scoring.objectives.objective import refuse_options
 from logprobe.scoring.options import Options
-from logprobe.text.passages import Passages
-from logprobe.tokens.encoding import Encoded, without_frame
-from logprobe.tokens.passages import Tokenized
-from logprobe.tokens.sources import fitted, sources_of
 
 
 class EncoderDecoder(Causal):

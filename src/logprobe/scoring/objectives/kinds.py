@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 from numbers import Real
 
-from logprobe.backends.protocol import Backend
-from logprobe.checks import one_of, whole_number
-from logprobe.errors import LogprobeError
+from logprobe.core.errors import LogprobeError
+from logprobe.core.options import one_of, whole_number
+from logprobe.engine.protocol import Backend
 from logprobe.scoring.objectives.causal import Causal
 from logprobe.scoring.objectives.encoder_decoder import EncoderDecoder
 from logprobe.scoring.objectives.masked import Masked

@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from logprobe.backends.protocol import Backend, Report, Wanted
-from logprobe.checks import one_of, share
-from logprobe.plans import sampling
-from logprobe.plans.masks import Framing, plan_draws, plan_words
-from logprobe.plans.plan import Plan
-from logprobe.ragged import Bools, Floats, Ints
-from logprobe.scores.summary import Sampling
+from logprobe.core.arrays import Bools, Floats, Ints
+from logprobe.core.options import one_of, share
+from logprobe.engine.plans import sampling
+from logprobe.engine.plans.masks import Framing, plan_draws, plan_words
+from logprobe.engine.plans.plan import Plan
+from logprobe.engine.protocol import Backend, Report, Wanted
+from logprobe.inputs.characters import Characters
+from logprobe.inputs.passages import Spans
+from logprobe.inputs.tokens.encoding import Encoded
+from logprobe.inputs.tokens.words import with_words_to_mask
+from logprobe.results.summary import Sampling
 from logprobe.scoring.objectives.objective import Objective, Settings, checked_frame, refuse_options
 from logprobe.scoring.options import Options
-from logprobe.text.characters import Characters
-from logprobe.text.passages import Spans
-from logprobe.tokens.encoding import Encoded
-from logprobe.tokens.words import with_words_to_mask
 
 _METHODS = ("word-l2r", "original", "whole-word", "random")
 _DEFAULT_MASK_PROBABILITY = 0.15

@@ -7,18 +7,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from logprobe.backends.protocol import Backend, Report, Wanted
-from logprobe.errors import LogprobeError
-from logprobe.plans.plan import Plan
-from logprobe.plans.trees import Packing
-from logprobe.ragged import Bools, Ints
-from logprobe.scores.summary import Sampling
+from logprobe.core.arrays import Bools, Ints
+from logprobe.core.errors import LogprobeError
+from logprobe.engine.plans.plan import Plan
+from logprobe.engine.plans.trees import Packing
+from logprobe.engine.protocol import Backend, Report, Wanted
+from logprobe.inputs.characters import Characters
+from logprobe.inputs.passages import Passages, Spans
+from logprobe.inputs.tokens.encoding import Encoded
+from logprobe.inputs.tokens.passages import Tokenized, tokenized
+from logprobe.results.summary import Sampling
 from logprobe.scoring.boundary import boundary_classes
 from logprobe.scoring.options import Options
-from logprobe.text.characters import Characters
-from logprobe.text.passages import Passages, Spans
-from logprobe.tokens.encoding import Encoded
-from logprobe.tokens.passages import Tokenized, tokenized
 
 Settings = dict[str, Any]
 

@@ -1,0 +1,222 @@
+"""The biases of a model's head, found by what its last layers do and not by what they are called."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from logprobe.engine.torch.backend import TorchBackend
+from logprobe.engine.torch.chance import noise
+from logprobe.engine.torch.forward import evaluating, forward, rounding_noise
+from logprobe.engine.torch.head import Shift, output_layer, uncapped
+from logprobe.engine.torch.twin import twin
+from logprobe.scoring.measures.unigrams import Unigrams, corpus_of
+
+_HEAD_DEPTH = 6  # layers before the output layer that may belong to the head
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bias:
+    """Something in a head that favours the same tokens whatever the text."""
+
+    name: str
+    parameter: str | None  # its name in the module, if it is a weight
+    effect: Tensor | None  # what it adds to each logit, before any cap. None if that depends on the text.
+    direction: Tensor | None = None  # what it adds to the output layer's input
+    cap: float | None = None
+    weights: str | None = None  # the digest of the model that it holds for, if it is not one of its weights
+    source: str | None = None  # and then what text it was taken from
+
+    def shift(self, scale: float) -> Shift:
+        assert self.effect is not None
+        return Shift((scale - 1) * self.effect, self.cap)
+
+    def __repr__(self) -> str:
+        return f"Bias({self.name!r})"
+
+
+def find_biases(backend: TorchBackend) -> dict[str, Bias]:
+    """Those that the head has of `norm` (the last normalisation's), `dense` (the layer's before it) and `output`."""
+    with evaluating(backend.device):
+        return {bias.name: bias for bias in backend.learned("biases", _search)}
+
+
+def state_bias(backend: TorchBackend, mean: Tensor, source: str) -> Bias:
+    """The mean input of the output layer, which does a bias's work in a head that has none."""
+
+    def response(state: Tensor) -> Tensor:
+        module = twin(backend.module)
+        layer = output_layer(module)
+        assert layer is not None
+        layer.register_forward_pre_hook(lambda _, args: state.to(args[0]).expand_as(args[0]))
+        return uncapped(_logits(backend, module)[0], cap)
+
+    with evaluating(backend.device):
+        cap = _cap(backend)
+        effect = response(mean) - response(0 * mean)
+        return Bias("mean_hidden", None, effect, mean, cap, backend.identity().weights, source)
+
+
+def frequency_bias(backend: TorchBackend, unigrams: Unigrams) -> Bias:
+    """Log frequency: removing it is plain logit adjustment. Special tokens, which no corpus holds, stay neutral."""
+    logprobs = torch.from_numpy(unigrams.logprobs)[: backend.n_logits]
+    effect = torch.zeros(backend.n_logits, dtype=torch.float32)
+    effect[: len(logprobs)] = logprobs - logprobs.exp() @ logprobs
+    effect[[number for number in backend.vocabulary.special_ids if number < len(effect)]] = 0
+    with evaluating(backend.device):
+        cap = _cap(backend)
+        effect = effect.to(backend.device)
+    return Bias("frequency", None, effect, None, cap, backend.identity().weights, corpus_of(unigrams))
+
+
+def with_scaled(module: nn.Module, parameter: str, scale: float) -> nn.Module:
+    """A twin that has its own, scaled, copy of one weight, wherever that is tied."""
+    original = module.get_parameter(parameter)
+    copy = twin(module)
+    values = torch.where(original.isfinite(), original * scale, original)
+    scaled = nn.Parameter(values.detach(), requires_grad=False)
+    for child in copy.modules():
+        child._parameters.update({name: scaled for name, own in child._parameters.items() if own is original})
+    return copy
+
+
+def _search(backend: TorchBackend) -> list[Bias]:
+    module = backend.module
+    cap = _cap(backend)
+    biases = []
+    layers = _last_layers(backend)
+    norm = next((name for name, width in layers if _normalises(backend, name, width)), None)
+    width = dict(layers).get(norm or "", 0)
+
+    def at_state(state: Tensor, of: nn.Module = module) -> Tensor:
+        found = _logits(backend, _overridden(of, norm, lambda output: state.to(output).expand_as(output)))
+        return uncapped(found[0], cap)
+
+    if norm is not None and (parameter := _added_weight(backend, norm, width)):
+        vector = module.get_parameter(parameter).detach().float()
+        biases.append(Bias("norm", parameter, at_state(vector) - at_state(0 * vector), vector, cap))
+    names = [name for name, _ in layers]
+    earlier = names[names.index(norm) + 1 :] if norm else []
+    dense = next((name for name in earlier if isinstance(module.get_submodule(name), nn.Linear)), None)
+    if dense is not None and module.get_submodule(dense).bias is not None and _carries_everything(backend, dense):
+        biases.append(Bias("dense", f"{dense}.bias", None))
+    if parameter := _output_bias(backend):
+        zero = torch.zeros(width)
+        effect = at_state(zero) - at_state(zero, with_scaled(module, parameter, 0))
+        biases.append(Bias("output", parameter, effect, None, cap))
+    return [bias if _is_constant(backend, bias) else replace(bias, effect=None) for bias in biases]
+
+
+def _logits(backend: TorchBackend, module: nn.Module) -> Tensor:
+    """For three arbitrary tokens, [3, vocabulary]. Give it a twin."""
+    layer = output_layer(module)
+    if type(layer) is nn.Linear and layer.out_features == backend.n_logits:
+        layer.register_forward_hook(_in_float32, prepend=True)
+    logits = forward(module, torch.from_numpy(backend.vocabulary.arbitrary_ids(1, 3)).to(backend.device))
+    assert logits is not None
+    return logits[0].float().clamp_min(-1e9)
+
+
+def _in_float32(layer: nn.Linear, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
+    """Pythia's bias adds about 400 to every logit, and bfloat16 would round that to steps of 2."""
+    if torch.finfo(output.dtype).bits >= 32:
+        return output
+    logits = torch.cat([args[0].float() @ block.float().T for block in layer.weight.split(8192)], -1)
+    return logits if layer.bias is None else logits + layer.bias
+
+
+def _overridden(module: nn.Module, name: str | None, change: Callable[[Tensor], Tensor]) -> nn.Module:
+    copy = twin(module)
+    if name is not None:
+        copy.get_submodule(name).register_forward_hook(lambda layer, args, output: change(output))
+    return copy
+
+
+def _output_name(backend: TorchBackend) -> str | None:
+    layer = output_layer(backend.module)
+    return next((name for name, child in backend.module.named_modules() if child is layer), None)
+
+
+def _cap(backend: TorchBackend) -> float | None:
+    """The bound that a soft cap puts on the logits: a huge output and a larger one then come out alike."""
+
+    def logits_at(size: float) -> Tensor:
+        fill = partial(torch.full_like, fill_value=size)
+        return _logits(backend, _overridden(backend.module, _output_name(backend), fill))
+
+    huge = logits_at(3e4)
+    top = huge.max().item()
+    is_capped = logits_at(6e4).max().item() == top and huge.median().item() == top
+    return top if is_capped else None
+
+
+def _last_layers(backend: TorchBackend) -> list[tuple[str, int]]:
+    """The names and output widths of the last layers to run before the output layer, latest first."""
+    module = twin(backend.module)
+    calls = []
+
+    def note(name: str, layer: nn.Module, args: object, output: object) -> None:
+        if not isinstance(output, Tensor) or output.ndim <= 1:
+            return
+        is_head = layer is output_layer(module) and output.shape[-1] == backend.n_logits
+        if not is_head:
+            calls.append((name, output.shape[-1]))
+
+    for name, layer in module.named_modules():
+        if not list(layer.children()):
+            layer.register_forward_hook(partial(note, name))
+    _logits(backend, module)
+    return calls[::-1][:_HEAD_DEPTH]
+
+
+def _normalises(backend: TorchBackend, name: str, width: int) -> bool:
+    """Whether the layer's output ignores the size of its input, but not its direction."""
+    layer = twin(backend.module.get_submodule(name))
+    state = noise(1, 2, width).to(backend.device, backend.dtype)
+    try:
+        plain = layer(state.clone()).float()  # a layer may work in place
+        tripled = layer(3 * state).float()
+        opposite = layer(-state).float()
+    except Exception:  # a layer that takes something else is not the one that we are looking for
+        return False
+    return bool((tripled - plain).norm() < 0.02 * (opposite - plain).norm())
+
+
+def _added_weight(backend: TorchBackend, name: str, width: int) -> str | None:
+    """The weight of a normalisation that shows in its output even for an input of zeros."""
+    layer = backend.module.get_submodule(name)
+    zeros = torch.zeros(1, 1, width, device=backend.device, dtype=backend.dtype)
+    for own, weight in layer.named_parameters():
+        raised = twin(layer)
+        raised._parameters[own] = nn.Parameter(weight.detach() + 1, requires_grad=False)
+        if (raised(zeros) - twin(layer)(zeros)).abs().mean() > 0.5:
+            return f"{name}.{own}"
+    return None
+
+
+def _carries_everything(backend: TorchBackend, name: str) -> bool:
+    """Whether the logits depend on the text through this layer alone. One in a block has a residual beside it."""
+    logits = _logits(backend, _overridden(backend.module, name, torch.ones_like))
+    return bool((logits - logits[0]).abs().mean() <= rounding_noise(logits, backend.dtype))
+
+
+def _output_bias(backend: TorchBackend) -> str | None:
+    """A weight with an entry for each token, in the output layer or beside it."""
+    if (name := _output_name(backend)) is None:
+        return None
+    for owner in (name, name.rpartition(".")[0]):
+        for own, weight in backend.module.get_submodule(owner).named_parameters(recurse=False):
+            if weight.shape == (backend.n_logits,):
+                return f"{owner}.{own}".lstrip(".")
+    return None
+
+
+def _is_constant(backend: TorchBackend, bias: Bias) -> bool:
+    """Whether taking its effect off the logits gives what the model gives without the weight."""
+    if bias.effect is None or bias.parameter is None:
+        return False
+    plain = _logits(backend, twin(backend.module))
+    without = _logits(backend, with_scaled(backend.module, bias.parameter, 0))
+    return bool((bias.shift(0)(plain) - without).abs().mean() <= 2 * rounding_noise(plain, backend.dtype))

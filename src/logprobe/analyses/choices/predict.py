@@ -1,0 +1,286 @@
+"""`logprobe.predict`: what comes next, or what fills a blank."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from logprobe.analyses.choices.candidates import candidates_of
+from logprobe.analyses.choices.words import likeliest_words, whole_word_logprobs
+from logprobe.core.arrays import Floats, changes
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.options import one_of, whole_number
+from logprobe.engine.loading import ModelLike, as_backend
+from logprobe.engine.protocol import Report, Wanted
+from logprobe.inputs.blanks import BLANK, before_blank
+from logprobe.inputs.characters import Characters
+from logprobe.inputs.joining import separator
+from logprobe.inputs.passages import Passages, passages_of
+from logprobe.inputs.tokens.encoding import Encoded, count_unknown, encode, encode_gaps, without_frame
+from logprobe.inputs.tokens.passages import as_prompts, check_markers, start_of, typed_markers, without_last_space
+from logprobe.inputs.words import UNSPACED
+from logprobe.io.columns import Names
+from logprobe.results.display.progress import progress_bar
+from logprobe.results.rows import beside_rows
+from logprobe.scoring.objectives.kinds import for_length, objective_for, sees_ahead
+from logprobe.scoring.objectives.objective import Objective
+from logprobe.scoring.options import Options
+from logprobe.scoring.readings import check_ids, score_tokens
+
+_LONGEST_CANDIDATE = 1024  # tokens, for which the back end makes room
+_BLANK = re.compile("_{3,}")
+_MOST_WORDS = 1000
+
+Prompt = tuple[str, str | None]  # what is before the blank, and what is after it, or None if there is no blank
+
+
+def predict(
+    model: ModelLike,
+    text: str | Iterable[str | None],
+    *,
+    k: int = 10,
+    unit: str = "token",
+    candidates: str | Iterable[str] | Iterable[Sequence[str]] | None = None,
+    candidate_column: Names = None,
+    norms: bool = False,
+    context: str | Iterable[str | None] | None = None,
+    joiner: str | None = None,
+    window: int | None = None,
+    markers: bool | None = None,
+    bos: bool | None = None,
+    temperature: float = 1.0,
+    word_boundary: bool = False,
+    as_typed: bool = False,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """The likeliest next tokens or words after each text or, for a masked model, the likeliest fillers of its "___".
+
+    Args:
+        text: A string, strings, or what `logprobe.read` returns, whose columns then follow along. A
+            conversation goes on in its last message if that is the assistant's, and else in a new turn. A space at the
+            end belongs to what follows. A table's prompt or filled template is continued, and never its answer.
+        k: How many tokens or words to list.
+        unit: "word", for a causal model, gives whole words: the probability of a word's tokens and of a space,
+            punctuation or the end coming next. Candidates are then weighed so too.
+        candidates: Your own words or phrases to weigh instead, of any number of tokens: one list for all texts, or a
+            list for each. They keep their order.
+        candidate_column: Columns of the table that was read, which hold each row's own candidates.
+        norms: The table is of cloze norms, with columns such as Answer_1 and Percent_1 for each completion. Weigh
+            those, and give people's `share` of each.
+        word_boundary: Causal models: count the chance that the word ends there too (Pimentel & Meister 2024).
+
+    Returns:
+        Rows of `text_id`, `rank`, `token` (or `word`), `logprob` and `probability`, with `token_id` for the model's
+        own tokens, or else `n_tokens`. A text that is empty or has no candidates gets a row of nulls. The other
+        options are those of `logprobe.score`.
+    """
+    options = Options.among(locals())
+    passages = passages_of(text, context, joiner, as_typed, "prompts")
+    is_whole = one_of("unit", unit, ("token", "word")) == "word"
+    if is_whole and word_boundary:
+        warn("unit=word counts the chance that a word ends already, so word_boundary changes nothing. Leave it out.")
+        options = replace(options, word_boundary=False)
+    weighed, replaced = candidates_of(passages, candidates, candidate_column, norms)
+    backend = as_backend(model)
+    if passages.ids is not None:
+        raise LogprobeError("predict takes strings or conversations. Decode the ids, and give markers=True.")
+    if passages.conversations is None:
+        backend = backend.starting_with(start_of(backend.vocabulary, passages, markers))
+        objective = objective_for(backend, options, has_context=True)
+        if objective.takes_source:
+            raise LogprobeError(
+                f"predict needs a causal or masked model, and {backend.name} is an encoder-decoder. "
+                "Weigh its answers with logprobe choose, or score one with top_k."
+            )
+        check_markers(backend.vocabulary, passages, backend.name, markers)
+        prompts = _prompts(objective, passages)
+    else:
+        if sees_ahead(backend) or backend.encoder is not None:
+            raise LogprobeError(
+                f"A conversation needs a causal chat model, and {backend.name} is {backend.kind}. Use one."
+            )
+        objective = objective_for(backend, replace(options, bos=False, markers=True), has_context=True)  # as rendered
+        prompts = _chat_prompts(objective, passages, markers)
+    lengths = backend.vocabulary.tokenize([before + (after or "") for before, after in prompts.values()]).counts
+    objective = for_length(objective, int(lengths.max(initial=0)) + _LONGEST_CANDIDATE)
+    with progress_bar("Predicting", progress) as report:
+        if weighed is not None:
+            found = _weigh(objective, prompts, weighed, is_whole, report)
+        elif is_whole:
+            found = _likeliest_words(objective, prompts, k, report)
+        elif word_boundary:
+            raise LogprobeError("word_boundary corrects the probability of whole words. Give candidates, or unit=word.")
+        else:
+            found = _likeliest(objective, list(prompts.values()), k, report)
+            found["text_id"] = np.array(list(prompts), np.int64)[found.text_id]
+    found["probability"] = np.exp(found.logprob)
+    found = _for_every_text(found.rename(columns={"token": unit}), passages.n_texts)
+    if (source := passages.source) is None or not source.has_own_rows:
+        return found
+    table = replace(source.table, frame=source.table.frame.drop(columns=replaced))
+    return beside_rows(replace(source, table=table), found)
+
+
+def _for_every_text(found: pd.DataFrame, n_texts: int) -> pd.DataFrame:
+    if not len(missing := np.setdiff1d(np.arange(n_texts), found.text_id)):
+        return found
+    found = found.astype({name: "Int64" for name in ("rank", "token_id", "n_tokens") if name in found})
+    found = pd.concat([found, pd.DataFrame({"text_id": missing})]).sort_values("text_id", kind="stable")
+    return found.reset_index(drop=True)
+
+
+def _prompts(objective: Objective, passages: Passages) -> dict[int, Prompt]:
+    leads = passages.leads or [""] * len(passages.texts)
+    prompts = {
+        i: _prompt(objective, i, lead, each)
+        for i, (lead, each) in enumerate(zip(leads, passages.texts, strict=True))
+        if each.strip() or len(leads) == 1 or (lead and not objective.sees_ahead)
+    }
+    if not passages.as_typed:
+        vocabulary = objective.backend.vocabulary
+        prompts |= {
+            i: (without_last_space(vocabulary, text), None) for i, (text, after) in prompts.items() if after is None
+        }
+    if not objective.options.markers:
+        for note in typed_markers(objective.backend.vocabulary, passages):
+            warn(note)
+        if any(after is None and before.endswith("\n") for before, after in prompts.values()):
+            warn("A text ends with a line break, so this is what follows one. To continue the line, remove it.")
+    return prompts
+
+
+def _chat_prompts(objective: Objective, passages: Passages, markers: bool | None) -> dict[int, Prompt]:
+    """A new turn begins as a blank is filled, with no space put before it."""
+    rendered, notes = as_prompts(objective.backend.vocabulary, passages, objective.backend.name, markers)
+    for note in notes:
+        warn(note)
+    return {
+        i: (text, None if each.messages[-1]["role"] == "assistant" else "")
+        for i, (text, each) in enumerate(zip(rendered.texts, passages.conversations or [], strict=True))
+        if text
+    }
+
+
+def _prompt(objective: Objective, number: int, lead: str, text: str) -> Prompt:
+    """A causal model sees nothing after its blank."""
+    before, *after = _BLANK.split(text)
+    if not after and (start := before_blank(text)) is not None:  # one that is shorter
+        before, after = start, [BLANK.sub("", text[len(start) :], count=1)]
+    name = objective.backend.name
+    if objective.sees_ahead:
+        if len(after) != 1:
+            raise LogprobeError(f"{name} fills one blank, and text {number} has {len(after)}. Mark one with ___.")
+        return lead + before, after[0]
+    if len(after) > 1 or any(map(str.isalnum, "".join(after))):
+        raise LogprobeError(
+            f"{name} is causal, and can't see what follows the blank in text {number}. "
+            "End the text at the blank, or use a masked model such as google-bert/bert-base-cased."
+        )
+    return lead + before, "" if after else None
+
+
+def _lead_to(word: str, before: str, after: str | None) -> str:
+    """What precedes a candidate. One that brings its own space, or takes none, replaces the space before the gap."""
+    if not separator("a", word, None):
+        return before.rstrip(" ")
+    if after is None:
+        return before + separator(before, word, None)
+    return before
+
+
+def _unframed(objective: Objective, encoded: Encoded) -> Encoded:
+    return without_frame(encoded, *objective.added) if objective.options.markers else encoded
+
+
+def _likeliest(objective: Objective, prompts: list[Prompt], k: int, report: Report) -> pd.DataFrame:
+    backend = objective.backend
+    backend.require("k", "top")
+    k = whole_number("k", k, 1, backend.abilities.most_top or backend.n_logits)
+    befores = [before if after is None else without_last_space(backend.vocabulary, before) for before, after in prompts]
+    afters = [after or "" for _, after in prompts]
+    encoded = encode_gaps(backend.vocabulary, befores, afters, bool(objective.options.markers))
+    encoded = _unframed(objective, encoded)
+    check_ids(backend, encoded)
+    plan = objective.plan(encoded, befores, encoded.own)
+    if len(plan.reads.token) < len(prompts):
+        raise LogprobeError("Without a start token there is nothing to predict from. Give a text.")
+    readings = backend.read(plan, Wanted(objective.options.temperature, top_k=k), report)
+    ids = readings["top_ids"].ravel()
+    return pd.DataFrame(
+        {
+            "text_id": np.repeat(np.arange(len(prompts)), k),
+            "rank": np.tile(np.arange(1, k + 1), len(prompts)),
+            "token": backend.vocabulary.labels(ids),
+            "token_id": ids,
+            "logprob": readings["top_logprobs"].ravel(),
+        }
+    )
+
+
+def _likeliest_words(objective: Objective, prompts: dict[int, Prompt], k: int, report: Report) -> pd.DataFrame:
+    k = whole_number("k", k, 1, _MOST_WORDS)
+    if objective.sees_ahead:
+        raise LogprobeError(
+            f"unit=word needs a causal model, and {objective.backend.name} is masked. Use one, or give candidates."
+        )
+    leads = [_lead_to("a", *prompt) for prompt in prompts.values()]
+    _check_spaced([lead.rstrip()[-1:] for lead in leads])
+    for text in (text for text, lead in zip(prompts, leads, strict=True) if lead[-1:].isalnum()):
+        raise LogprobeError(f"The blank of text {text} touches a word. Put a space before it, or give candidates.")
+    rows = [
+        (text, rank, word, n_tokens, logprob)
+        for text, words in zip(prompts, likeliest_words(objective, leads, k, report), strict=True)
+        for rank, (logprob, word, n_tokens) in enumerate(words, 1)
+    ]
+    types = {"text_id": "int64", "rank": "int64", "token": "str", "n_tokens": "int64", "logprob": "float64"}
+    return pd.DataFrame(rows, columns=list(types)).astype(types)
+
+
+def _check_spaced(characters: list[str]) -> None:
+    if any(map(UNSPACED.match, characters)):
+        raise LogprobeError(
+            "In a script without spaces no token shows where a word ends, so unit=word can't apply. "
+            "Leave it out, and give the words as candidates."
+        )
+
+
+def _weigh(
+    objective: Objective, prompts: dict[int, Prompt], candidates: pd.DataFrame, is_whole: bool, report: Report
+) -> pd.DataFrame:
+    """A candidate's tokens are scored left to right. A masked model sees all but its later tokens."""
+    backend = objective.backend
+    found = candidates[candidates.text_id.isin(prompts)].reset_index(drop=True)
+    words = found.token.tolist()
+    each = [prompts[text] for text in found.text_id]
+    leads = [_lead_to(word, *prompt) for prompt, word in zip(each, words, strict=True)]
+    texts = [word + (after or "") for (_, after), word in zip(each, words, strict=True)]
+    encoded = _unframed(objective, encode(backend.vocabulary, texts, leads, bool(objective.options.markers)))
+    lengths = np.fromiter(map(len, words), np.int64, len(words))[encoded.text]
+    own = encoded.own & (encoded.start < lengths)
+    as_one_word = np.cumsum(changes(encoded.text, own.astype(np.int64)), dtype=np.int64)
+    encoded = replace(encoded, own=own, end=np.minimum(encoded.end, lengths), word=as_one_word)
+    if is_whole and not objective.sees_ahead:  # a masked model sees where the word ends
+        _check_spaced([word[-1] for word in words])
+        logprob = whole_word_logprobs(objective, encoded, words, report)
+    else:
+        logprob = _summed(objective, encoded, words, report)
+    unknown = count_unknown(encoded, backend.vocabulary, Characters(words)) > 0
+    if unknown.any():
+        warn(f"The tokenizer of {backend.name} can't spell {words[unknown.argmax()]!r}, so it gets no probability.")
+    found["n_tokens"] = np.bincount(encoded.text[own], minlength=len(words))
+    found["logprob"] = np.where(unknown, np.nan, logprob)
+    rank = found.groupby("text_id").logprob.rank(method="min", ascending=False)
+    found.insert(1, "rank", rank.astype("Int64"))
+    return found
+
+
+def _summed(objective: Objective, encoded: Encoded, words: list[str], report: Report) -> Floats:
+    tokens = score_tokens(objective, encoded, words, report)
+    logprob = np.bincount(tokens.text, tokens.logprob, len(words)).astype(float)
+    if tokens.boundary is not None:
+        denominator, numerator = tokens.boundary
+        first = changes(tokens.text)
+        logprob[tokens.text[first]] += numerator[np.roll(first, -1)] - denominator[first]
+    return logprob

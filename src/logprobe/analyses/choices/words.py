@@ -1,0 +1,174 @@
+"""Whole words after a prompt: the probability of their tokens, times that of a token that ends them."""
+
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+import regex
+
+from logprobe.core.arrays import Floats, Ints, bounds_of
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.wording import plural
+from logprobe.engine.protocol import Readings, Report, Wanted
+from logprobe.inputs.tokens.encoding import Encoded, encode, without_frame
+from logprobe.scoring.objectives.objective import Objective
+from logprobe.scoring.readings import check_ids, with_ends
+
+_GOES_ON, _ENDS = range(2)
+_LETTER = r"[\p{L}\p{M}\p{N}\u200c\u200d]"
+_WORD = regex.compile(rf"{_LETTER}+(?:['’-]{_LETTER}+)*")
+_UNFINISHED = regex.compile(rf"(?:{_LETTER}+['’-]?)*+\ufffd{{0,3}}")  # which may stop inside a character
+_CONTINUES = regex.compile(rf"{_LETTER}|\ufffd|['’-](?:{_LETTER}|$)|$")
+
+_MOST_TOKENS = 24  # in a word
+_MOST_READS = 1000  # for a prompt, and 50 more for each word that is asked for
+_PROMPTS_AT_ONCE = 32
+
+Path = tuple[int, ...]
+
+
+def word_classes(objective: Objective) -> Ints:
+    """For each token, whether a word is over when it comes. `'t` and a hyphen continue one."""
+    vocabulary = objective.backend.vocabulary
+    objective.backend.require("unit=word", "distribution")
+    strings = vocabulary.decode(list(np.arange(vocabulary.size)[:, None]))
+    classes = np.array([_GOES_ON if _CONTINUES.match(string) else _ENDS for string in strings])
+    classes[[number for number in vocabulary.special_ids if number < vocabulary.size]] = _ENDS
+    return classes[: objective.backend.n_logits]
+
+
+def whole_word_logprobs(objective: Objective, encoded: Encoded, words: list[str], report: Report) -> Floats:
+    """Of each text's own tokens, and of the word ending after them."""
+    wanted = Wanted(objective.options.temperature, classes=word_classes(objective))
+    encoded, is_end = with_ends(objective.backend, encoded, words)
+    check_ids(objective.backend, encoded)
+    plan = objective.plan(encoded, words, encoded.own)
+    readings = objective.backend.read(plan, wanted, report)
+    token = plan.reads.token
+    logprob = np.where(encoded.own, np.nan, 0)
+    logprob[token] = np.where(is_end[token], readings["class_logprobs"][:, _ENDS], readings["logprob"])
+    return np.bincount(encoded.text, logprob, len(words)).astype(float)
+
+
+def likeliest_words(
+    objective: Objective, leads: list[str], k: int, report: Report
+) -> list[list[tuple[float, str, int]]]:
+    """For each lead, which ends with any space that is due: (logprob, word, its tokens), the likeliest first."""
+    classes = word_classes(objective)
+    searches: list[_Search] = []
+    for first in range(0, len(leads), _PROMPTS_AT_ONCE):
+        batch = [_Search.after(objective, lead, k) for lead in leads[first : first + _PROMPTS_AT_ONCE]]
+        while _advance(objective, classes, batch):
+            pass
+        searches += batch
+        report(len(searches), len(leads))
+    if n_stopped := sum(search.was_stopped for search in searches):
+        warn(
+            f"The search was cut short for {plural(n_stopped, 'text')}, where the model expects no word in "
+            "particular. A likelier word than those listed may be missing. Give a longer text, or candidates."
+        )
+    return [sorted(search.best, reverse=True) for search in searches]
+
+
+@dataclass
+class _Search:
+    """Best first. A word is never likelier than its first tokens, so it ends when no path beats the k-th word."""
+
+    objective: Objective
+    lead: str
+    prompt: Path
+    space: str  # what a word's first token begins with
+    k: int
+    # (−bound, tokens, their logprob, how many of the next tokens have been seen). The bound holds for all the unseen.
+    frontier: list[tuple[float, Path, float, int]] = field(default_factory=lambda: [(0.0, (), 0.0, 0)])
+    best: list[tuple[float, str, int]] = field(default_factory=list)
+    n_reads: int = 0
+    was_stopped: bool = False
+
+    @classmethod
+    def after(cls, objective: Objective, lead: str, k: int) -> "_Search":
+        vocabulary = objective.backend.vocabulary
+        trial = _encoded(objective, lead, "a")
+        prompt = trial.ids[~trial.own]
+        is_spaced = vocabulary.decode([trial.ids[trial.own]])[0].startswith(" ")
+        if trial.shared[trial.own].any():  # the trial word merged with the lead, so the lead is cut by itself
+            prompt = _encoded(objective, "", lead).ids
+            is_spaced = False
+        check_ids(objective.backend, trial)
+        if not len(prompt) and not objective.added[0]:
+            raise LogprobeError("Without a start token there is nothing to predict from. Give a text.")
+        return cls(objective, lead, tuple(prompt.tolist()), " " * is_spaced, k)
+
+    @property
+    def floor(self) -> float:
+        return self.best[0][0] if len(self.best) == self.k else -np.inf
+
+    def next_paths(self) -> list[tuple[Path, float, int]]:
+        paths: list[tuple[Path, float, int]] = []
+        while self.frontier and -self.frontier[0][0] > self.floor and len(paths) < self.k + 4 + self.n_reads // 4:
+            if self.n_reads >= _MOST_READS + 50 * self.k:
+                self.was_stopped = True
+                break
+            paths.append(heapq.heappop(self.frontier)[1:])
+            self.n_reads += 1
+        return paths
+
+    def take(self, path: Path, logprob: float, n_seen: int, ending: float, ids: Ints, logprobs: Floats) -> None:
+        """What the model predicts after a path: that the word ends, and the likeliest next tokens."""
+        backend = self.objective.backend
+        if path and not n_seen:
+            self._offer(path, logprob + ending)
+        if len(path) == _MOST_TOKENS:
+            return
+        if len(ids) < backend.n_logits:
+            heapq.heappush(self.frontier, (-logprob - logprobs[-1], path, logprob, len(ids)))
+        is_open = (logprob + logprobs > self.floor) & (np.arange(len(ids)) >= n_seen)
+        is_open &= (ids < backend.vocabulary.size) & ~np.isin(ids, list(backend.vocabulary.special_ids))
+        longer = [(*path, token) for token in ids[is_open].tolist()]
+        strings = backend.vocabulary.decode(list(map(np.array, longer)))
+        for tokens, string, total in zip(longer, strings, (logprob + logprobs[is_open]).tolist(), strict=True):
+            if string.startswith(self.space) and _UNFINISHED.fullmatch(string.removeprefix(self.space)):
+                heapq.heappush(self.frontier, (-total, tokens, total, 0))
+
+    def _offer(self, path: Path, logprob: float) -> None:
+        """A word counts only as the tokenizer would cut it, which is how every other score is taken."""
+        word = self.objective.backend.vocabulary.decode([np.array(path)])[0].removeprefix(self.space)
+        if logprob <= self.floor or not _WORD.fullmatch(word):
+            return
+        if tuple(_encoded(self.objective, self.lead, word).ids.tolist()) == self.prompt + path:
+            heapq.heappush(self.best, (logprob, word, len(path)))
+            if len(self.best) > self.k:
+                heapq.heappop(self.best)
+
+
+def _encoded(objective: Objective, lead: str, word: str) -> Encoded:
+    encoded = encode(objective.backend.vocabulary, [word], [lead], bool(objective.options.markers))
+    return without_frame(encoded, *objective.added) if objective.options.markers else encoded
+
+
+def _advance(objective: Objective, classes: Ints, searches: list[_Search]) -> bool:
+    """Read the most promising paths of every search, those that need as many next tokens together."""
+    by_width = defaultdict(list)
+    for search in searches:
+        for path, logprob, n_seen in search.next_paths():
+            width = min(max(8 * n_seen, 4 * search.k, 32), objective.backend.n_logits)
+            by_width[width].append((search, path, logprob, n_seen))
+    for width, steps in by_width.items():
+        wanted = Wanted(objective.options.temperature, top_k=width, classes=classes)
+        readings = _read_next(objective, [search.prompt + path for search, path, _, _ in steps], wanted)
+        for i, (search, path, logprob, n_seen) in enumerate(steps):
+            ending = float(readings["class_logprobs"][i, _ENDS])
+            search.take(path, logprob, n_seen, ending, readings["top_ids"][i], readings["top_logprobs"][i])
+    return bool(by_width)
+
+
+def _read_next(objective: Objective, rows: list[Path], wanted: Wanted) -> Readings:
+    ids = np.array([token for row in rows for token in (*row, objective.backend.vocabulary.anchor_id)])
+    bounds = bounds_of([len(row) + 1 for row in rows])
+    own = np.isin(np.arange(len(ids)), bounds[1:] - 1)
+    zeros = np.zeros(len(ids), np.int64)
+    encoded = Encoded(bounds, ids, own, start=zeros, end=zeros, shared=np.zeros_like(own), word=np.arange(len(ids)))
+    plan = objective.plan(encoded, [""] * len(rows), own)
+    order = np.argsort(plan.reads.token)
+    return {name: values[order] for name, values in objective.backend.read(plan, wanted).items()}

@@ -1,0 +1,1 @@
+"""What every other package uses: errors and notes, options, statistics and arrays."""

@@ -1,0 +1,100 @@
+"""llama.cpp's own tokenizer, so that a file is scored on the tokens that it will be given."""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from tokenizers import AddedToken
+
+from logprobe.core.arrays import Ints
+from logprobe.core.errors import LogprobeError
+from logprobe.engine.gguf.library import LlamaModel
+from logprobe.inputs.pieces import spans_in
+from logprobe.inputs.tokens.listed import ListedVocabulary, TokenList
+from logprobe.inputs.tokens.vocabulary import Pieces
+
+
+@dataclass(frozen=True, repr=False)
+class GgufTokens(TokenList):
+    named: dict[str, str] = field(default_factory=dict)  # the tokens that a template may ask for
+
+    def get_chat_template(self, name: str | None, tools: Any) -> str | None:
+        return self.chat_template
+
+    def apply_chat_template(self, messages: list[Any], tokenize: bool, **options: Any) -> str:
+        from transformers.utils.chat_template_utils import render_jinja_template
+
+        rendered: Any = render_jinja_template([messages], **options, **self.named)
+        return str(rendered[0][0])
+
+
+class GgufVocabulary(ListedVocabulary):
+    def __init__(self, model: LlamaModel) -> None:
+        self._model = model
+        llama = model.llama
+        own = model.vocabulary
+        if llama.llama_vocab_type(own) == llama.LLAMA_VOCAB_TYPE_NONE:
+            raise LogprobeError(f"{model.path} holds no tokenizer. Name the model's with tokenizer=.")
+        names = [llama.llama_vocab_get_text(own, number).decode(errors="replace") for number in range(model.n_tokens)]
+        kinds = np.array([llama.llama_vocab_get_attr(own, number) for number in range(model.n_tokens)])
+
+        def of_kind(kind: int) -> list[int]:
+            return np.flatnonzero(kinds & kind).tolist()
+
+        # llama.cpp makes up the ids that a file lacks. For a BPE vocabulary that is 11, which is a comma in Qwen.
+        # SentencePiece's <s> and </s> do have fixed ids, and older files rely on that.
+        control = of_kind(llama.LLAMA_TOKEN_ATTR_CONTROL)
+        fixed = control if llama.llama_vocab_type(own) == llama.LLAMA_VOCAB_TYPE_SPM else []
+
+        def stated(role: str, number: int) -> int | None:
+            is_known = f"tokenizer.ggml.{role}_token_id" in model.metadata or number in fixed
+            return number if is_known and number >= 0 else None
+
+        found = {"bos": stated("bos", llama.llama_vocab_bos(own)), "eos": stated("eos", llama.llama_vocab_eos(own))}
+        ends = {f"{role}_token": number for role, number in found.items() if number is not None}
+        pad_id = stated("padding", llama.llama_vocab_pad(own))
+        added = {number: AddedToken(names[number]) for number in of_kind(llama.LLAMA_TOKEN_ATTR_USER_DEFINED)}
+        template = model.metadata.get("tokenizer.chat_template")
+        named = {name: names[number] for name, number in ends.items()}
+        unknown = of_kind(llama.LLAMA_TOKEN_ATTR_UNKNOWN)
+        super().__init__(
+            GgufTokens(str(model.path), names, template, pad_id, added_tokens_decoder=added, named=named),
+            bos_id=ends.get("bos_token"),
+            eos_id=ends.get("eos_token"),
+            unknown_id=next(iter(unknown), None),
+            special_ids={*control, *unknown, *ends.values()},
+            adds_bos=llama.llama_vocab_get_add_bos(own),
+        )
+
+    def tokenize(self, strings: list[str], markers: bool = False) -> Pieces:
+        rows = [self._ids(string, markers) for string in strings]
+        spans = [spans_in(string, self._pieces(row)) for string, row in zip(strings, rows, strict=True)]
+        start, end = np.concatenate([np.empty((0, 2), np.int64), *spans]).T
+        ids = np.concatenate([np.empty(0, np.int64), *rows])
+        return Pieces(np.array(list(map(len, rows)), np.int64), ids, start, end, np.arange(len(ids)))
+
+    def decode(self, rows: list[Ints]) -> list[str]:
+        return [b"".join(self._pieces(row[row < self.size])).decode(errors="replace") for row in rows]
+
+    def _ids(self, string: str, markers: bool) -> Ints:
+        octets = string.encode()
+        room = (ctypes.c_int32 * (3 * len(octets) + 8))()  # a space may become the three bytes of ▁
+        tokenize = self._model.llama.llama_tokenize
+        count = tokenize(self._model.vocabulary, octets, len(octets), room, len(room), False, markers)
+        return np.ctypeslib.as_array(room)[:count].astype(np.int64)
+
+    def _pieces(self, ids: Ints) -> Sequence[bytes]:
+        return self._bytes[ids].tolist()
+
+    @cached_property
+    def _bytes(self) -> np.ndarray:
+        spell = self._model.llama.llama_token_to_piece
+        buffer = ctypes.create_string_buffer(4 * max(map(len, self.tokenizer.tokens)) + 8)
+        pieces = np.empty(self.size, object)
+        for number in range(self.size):
+            length = spell(self._model.vocabulary, number, buffer, len(buffer), 0, True)
+            pieces[number] = buffer[:length]
+        return pieces

@@ -1,0 +1,92 @@
+"""Faster modules that compute the same function as a model's own."""
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from transformers import activations
+
+from logprobe.engine.torch.forward import is_hooked
+
+_TANH_GELUS = (activations.NewGELUActivation, activations.FastGELUActivation, activations.GELUTanh)
+_SLOPE = 2 * math.sqrt(2 / math.pi)
+_IN_CACHE = 2**17  # numbers
+_QUERIES_AT_ONCE = 64
+_BLOCKED_LENGTHS = range(192, 641)
+
+
+class TanhGelu(nn.Module):
+    """GPT-2's GELU, which transformers computes in eight passes over fresh memory."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.device.type != "cpu" or x.dtype != torch.float32:
+            return nn.functional.gelu(x, approximate="tanh")
+        # (1 + tanh u) / 2 = sigmoid 2u, and torch's sigmoid is much faster on a CPU than its tanh.
+        result = x.new_empty(x.shape)
+        for part, out in zip(x.reshape(-1).split(_IN_CACHE), result.view(-1).split(_IN_CACHE), strict=True):
+            torch.mul(part, part, out=out).mul_(0.044715 * _SLOPE).add_(_SLOPE).mul_(part).sigmoid_().mul_(part)
+        return result
+
+
+class RmsNorm(nn.Module):
+    """Llama's norm, which transformers computes in eight kernels, mostly in float32. On CUDA torch has it as one."""
+
+    def __init__(self, weight: Tensor, epsilon: float) -> None:
+        super().__init__()
+        self.weight = weight
+        self.epsilon = epsilon
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.device.type != "cpu" or not x.dtype == self.weight.dtype == torch.float32 or self.weight.ndim != 1:
+            return nn.functional.rms_norm(x, self.weight.shape, self.weight, self.epsilon)
+        mean_square = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1])
+        return (x * mean_square.add_(self.epsilon).rsqrt_()).mul_(self.weight)
+
+
+class _CausalBlocks(TorchFunctionMode):
+    """On a CPU, torch's causal attention skips the future only in steps of 512 keys. This skips it in shorter rows."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        options = kwargs or {}
+        is_causal = func is nn.functional.scaled_dot_product_attention and options.get("is_causal")
+        if not is_causal or len(args) != 3 or options.get("attn_mask") is not None:
+            return func(*args, **options)
+        queries, keys, values = args
+        length = queries.shape[-2]
+        future = queries.new_full((length, keys.shape[-2]), -math.inf).triu_(1)
+        blocks = []
+        for first in range(0, length, _QUERIES_AT_ONCE):
+            stop = min(length, first + _QUERIES_AT_ONCE)
+            own = options | {"is_causal": False, "attn_mask": future[first:stop, :stop]}
+            blocks.append(func(queries[..., first:stop, :], keys[..., :stop, :], values[..., :stop, :], **own))
+        return torch.cat(blocks, -2)
+
+
+def causal_blocks(length: int) -> AbstractContextManager[Any]:
+    """For a pass in float32 on a CPU, over rows of this length."""
+    return _CausalBlocks() if length in _BLOCKED_LENGTHS else nullcontext()
+
+
+def slow_modules(module: nn.Module) -> list[str]:
+    return [name for name, child in module.named_modules() if _faster(child) is not None]
+
+
+def fuse(module: nn.Module) -> None:
+    """Swap the slow modules in place, so give it a twin."""
+    for name, child in list(module.named_modules()):
+        if (faster := _faster(child)) is not None:
+            module.set_submodule(name, faster)
+
+
+def _faster(layer: Any) -> nn.Module | None:
+    """A guess by its class, which the probe then tries."""
+    if is_hooked(layer):
+        return None
+    if type(layer) in _TANH_GELUS:
+        return TanhGelu()
+    if type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon") and hasattr(layer, "weight"):
+        return RmsNorm(layer.weight, layer.variance_epsilon)
+    return None

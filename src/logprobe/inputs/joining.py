@@ -1,0 +1,141 @@
+"""What goes between two parts of a text."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from logprobe.core.arrays import Ints
+from logprobe.inputs.parts import Parts
+from logprobe.inputs.words import UNSPACED
+
+_CLOSING = frozenset(",.;:!?)]" + "，。、；：！？）」』】")
+_CLITIC = r"(?:['’](?:s|re|ve|d|ll|m|t)|n['’]t)(?![\w'’])"
+_LEANS_LEFT = re.compile(rf"(?i){_CLITIC}|[}}…،؛؟।]|”(?!\w)|’(?!\w)")
+_ELIDED = re.compile(r"(?i)(?<![\w'’])(?:[cdjlmnt]|\w*qu|(?:a|da|de|ne|que|su)ll|un)['’]\Z")  # l'homme, dell'anno
+_OPENING = frozenset("([{¿¡„‚（「『【")
+_CURRENCIES = frozenset("$£¥")
+_CLINGS_LEFT = re.compile(r"(?i)(['’](s|re|ve|d|ll|m|t)?|n['’]t|[\"”»])(?!\w)|[-/%…]")
+_CLINGS_RIGHT = re.compile(r"([-/(\[“‘«$]|(^|\s)[\"'])\Z")
+_QUOTES = re.compile(r"``|''|[\"„“”«»‹›‚]|(?<!\w)['‘’]|['‘’](?!\w)")
+_CLOSED_BY = {'"': '"', "'": "'", "``": "''", "“": "”", "‘": "’", "„": "“”", "‚": "‘’", "«": "»", "»": "«", "‹": "›"}
+
+
+def separator(left: str, right: str, joiner: str | None) -> str:
+    """`joiner` if there is one. Otherwise a space, where a writer would put one."""
+    between = plain_separator(left, right, joiner)
+    return "" if between and joiner is None and _are_one(left, right) else between
+
+
+def plain_separator(left: str, right: str, joiner: str | None) -> str:
+    """It knows only whitespace, closing punctuation and the scripts that have no spaces."""
+    if not left or not right:
+        return ""
+    if joiner is not None:
+        return joiner
+    before = left[-1]
+    after = right[0]
+    if before.isspace() or after.isspace() or after in _CLOSING:
+        return ""
+    return "" if _is_unspaced(before) and _is_unspaced(after) else " "
+
+
+def join(parts: Parts, joiner: str | None) -> tuple[list[str], Ints]:
+    """The texts, and the offset of each part in its text."""
+    texts = []
+    starts = []
+    for first, stop in pairwise(parts.bounds.tolist()):
+        pieces = []
+        length = 0
+        for between, part in zip(_separators(parts, first, stop, joiner), parts.strings[first:stop], strict=True):
+            pieces += [between, part]
+            length += len(between)
+            starts.append(length)
+            length += len(part)
+        texts.append("".join(pieces))
+    return texts, np.array(starts, np.int64)
+
+
+def _separators(parts: Parts, first: int, stop: int, joiner: str | None) -> list[str]:
+    """What goes before each part of one text."""
+    strings = parts.strings[first:stop]
+    is_unspaced = 2 * sum(_is_unspaced(part[0]) for part in strings if part) > sum(map(bool, strings))
+    quotes = _Quotes()
+    separators = []
+    last = ""  # the latest part that is not empty
+    for i, part in enumerate(strings, first):
+        hugs_quote = quotes.has_just_opened
+        hugs_quote |= quotes.closes_with(part, last)
+        gap = None if parts.gaps is None else parts.gaps[i]
+        if not last or not part:
+            between = ""
+        elif parts.spaced is not None and parts.spaced[i]:  # a space that was typed beside a marker stays
+            between = plain_separator(last, part, joiner or None)
+        elif joiner is not None:
+            between = joiner
+        elif gap is not None:
+            between = gap
+        elif hugs_quote or (is_unspaced and not _are_spaced_words(last, part)):
+            between = ""
+        elif parts.spaced is not None and (_CLINGS_LEFT.match(part) or _CLINGS_RIGHT.search(last[-2:])):
+            between = ""  # as in "John*'s" and "well-*known"
+        else:
+            between = separator(last, part, None)
+        separators.append(between)
+        last = part or last
+    return separators
+
+
+def _is_unspaced(character: str) -> bool:
+    return not character.isascii() and UNSPACED.match(character) is not None
+
+
+def _are_spaced_words(left: str, right: str) -> bool:
+    """Two Latin words or numbers keep their space among Chinese too."""
+    return all(each.isalnum() and not _is_unspaced(each) for each in (left[-1], right[0]))
+
+
+def _are_one(left: str, right: str) -> bool:
+    """Whether they are written without a space, whatever else the text holds."""
+    before = left[-1]
+    after = right[0]
+    if before in _OPENING or _LEANS_LEFT.match(right):
+        return True
+    if before in "'’":
+        return after.isalpha() and _ELIDED.search(left[-12:]) is not None
+    if after.isdigit() and (before in _CURRENCIES or _is_unspaced(before)):
+        return True
+    if before.isdigit() and (after == "%" or _is_unspaced(after)):
+        return True
+    return before in "“‘" and left[-2:-1].isspace()
+
+
+@dataclass
+class _Quotes:
+    """The quotations that are open, as a text's parts go by. The same mark may open one or close it."""
+
+    open: list[str] = field(default_factory=list)
+    has_just_opened: bool = False  # with the last character of the latest part
+
+    def closes_with(self, part: str, last: str) -> bool:
+        """Take in the next part, and tell whether it begins with a closing mark."""
+        if not part:
+            return False
+        self.has_just_opened = False
+        begins_closing = False
+        for found in _QUOTES.finditer(part):
+            mark = found[0]
+            before = part[: found.start()][-1:]
+            after = part[found.end() :][:1]
+            if mark in "'’" and not before and re.match(f"(?i){_CLITIC}", part):
+                continue
+            is_possessive = mark == "'" and not before and not after and last.endswith(("s", "S")) and not self.open
+            if self.open and mark in _CLOSED_BY[self.open[-1]] and not after.isalnum():
+                self.open.pop()
+            elif mark in _CLOSED_BY and not is_possessive and not after.isspace() and not before.strip("([“‘\"' "):
+                self.open.append(mark)
+                self.has_just_opened = not after
+                continue
+            begins_closing |= not before and not after.isalnum()
+        return begins_closing

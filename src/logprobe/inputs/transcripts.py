@@ -1,0 +1,135 @@
+"""The words of a transcript, with the times that a TextGrid gives to those that were spoken."""
+
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import replace
+from difflib import SequenceMatcher
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.core.arrays import owners
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.inputs.characters import Characters
+from logprobe.inputs.columns import text_column
+from logprobe.inputs.values import strings_in
+from logprobe.inputs.words import word_spans
+from logprobe.io import limits
+from logprobe.io.columns import as_names, find_column, folded, free_name
+from logprobe.io.field.recognising import TEXTGRID
+from logprobe.io.inputs import read_table
+from logprobe.io.record import Reading, and_more
+from logprobe.io.table import Origin, Presets, Table, column_of
+
+_MOST_LETTERS = 2000  # of a stretch that is matched letter by letter
+
+
+def is_recording(table: Table) -> bool:
+    return table.presets is not None and table.presets.format == TEXTGRID
+
+
+def note_bare_words(recording: Table) -> None:
+    """Aligners write words in capitals or in small letters, and without punctuation."""
+    assert recording.presets is not None
+    spoken = " ".join(strings_in(recording, recording.presets.column))
+    if spoken.isupper() or (spoken.islower() and not set(spoken) & set(".,?!")):
+        warn(
+            f"The words of {recording.name} are all in {'capitals' if spoken.isupper() else 'small letters'}, which "
+            "changes their scores. Give the text as it is written with transcript=."
+        )
+
+
+def with_times(recording: Table, transcript: Any, column: Any, reading: Reading) -> Table:
+    """The transcript's table, or a row for each word of its text, with `onset`, `offset` and what was `spoken`."""
+    if not is_recording(recording) or len(recording.origins) > 1:
+        raise LogprobeError("transcript is for one TextGrid at a time. Leave it out, or name one such file.")
+    assert recording.presets is not None
+    named = [name for name in as_names(column) if folded(name) != folded(recording.presets.column)]
+    table = read_table(transcript, Reading(tuple(named), encoding=reading.encoding))
+    if table.plain:
+        table = _word_by_word(table)
+    if named:
+        name = find_column(table.frame.columns, named[0], table.name)
+    else:
+        unused = [name for name in table.frame.columns if name != table.file_column]
+        name = (table.presets and table.presets.column) or text_column(table, unused, [])
+    spoken = recording.frame.sort_values("onset", kind="stable", ignore_index=True)
+    labels = spoken[recording.presets.column].tolist()
+    written = list(map(_letters, strings_in(table, name)))
+    if max(len(labels), len(written)) > limits.MAX_ALIGNED_WORDS:
+        raise LogprobeError(f"At most {limits.MAX_ALIGNED_WORDS:,} words can be aligned. Split {recording.name}.")
+    pairs = pd.DataFrame(list(_pairs(written, list(map(_letters, labels)))), columns=["row", "interval"], dtype=int)
+    _check_match(recording, table, written, pairs)
+
+    matched = spoken.iloc[pairs.interval].groupby(pairs.row.to_numpy())
+    ours = {
+        "recording": pd.Series(recording.name, range(len(written))),
+        "onset": matched.onset.min(),
+        "offset": matched.offset.max(),
+        "spoken": matched[recording.presets.column].agg(" ".join),
+    }
+    names = {key: free_name(key, table.frame.columns) for key in ours}
+    frame = table.frame.assign(**{names[key]: own.reindex(range(len(written))).array for key, own in ours.items()})
+    gaps = None if table.presets is None else table.presets.gaps
+    presets = Presets(TEXTGRID, name, (names["recording"],), gaps=gaps)
+    return replace(table, frame=frame, presets=presets, paths=(*recording.paths, *table.paths))
+
+
+def _word_by_word(table: Table) -> Table:
+    text = "\n".join(strings_in(table, "text")).replace("\r\n", "\n")
+    starts, ends = (places.tolist() for places in word_spans(Characters([text])))
+    words = [text[start:end] for start, end in zip(starts, ends, strict=True)]
+    gaps: list[str | None] = [text[end:start] for end, start in zip([0, *ends], starts, strict=False)]
+    frame = pd.DataFrame({"position": np.arange(1, len(words) + 1), "word": column_of(words)})
+    origin = Origin(table.name, "word", range(1, len(words) + 1))
+    return Table(frame, [origin], paths=table.paths, presets=Presets(TEXTGRID, "word", gaps=gaps))
+
+
+def _letters(word: str) -> str:
+    """Without case, accents and punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", word.casefold())))
+
+
+def _pairs(written: list[str], spoken: list[str]) -> Iterator[tuple[int, int]]:
+    """A written word, and an interval in which it or a part of it was spoken."""
+    rows = [row for row, word in enumerate(written) if word]
+    words = [written[row] for row in rows]
+    # In a long text the commonest words are passed over at first, which keeps the search short.
+    for tag, first, stop, start, end in SequenceMatcher(None, words, spoken).get_opcodes():
+        if tag == "equal":
+            yield from zip(rows[first:stop], range(start, end), strict=True)
+        elif tag == "replace":
+            own = _in_stretch(words[first:stop], spoken[start:end])
+            yield from ((rows[first + word], start + interval) for word, interval in own)
+
+
+def _in_stretch(words: list[str], spoken: list[str]) -> list[tuple[int, int]]:
+    """Where the two differ: "well-known" is WELL and KNOWN, and "1984" is all that lies between its neighbours."""
+    letters = "".join(words)
+    sounds = "".join(spoken)
+    if max(len(letters), len(sounds)) > _MOST_LETTERS:
+        return []
+    if len(words) == 1 and any(map(str.isdigit, letters)):
+        return [(0, interval) for interval in range(len(spoken))]
+    word = owners(np.array(list(map(len, words))))
+    interval = owners(np.array(list(map(len, spoken))))
+    shared: dict[tuple[int, int], int] = {}
+    for block in SequenceMatcher(None, letters, sounds, autojunk=False).get_matching_blocks():
+        for step in range(block.size):
+            pair = (int(word[block.a + step]), int(interval[block.b + step]))
+            shared[pair] = shared.get(pair, 0) + 1
+    return [(i, j) for (i, j), count in shared.items() if 2 * count > min(len(words[i]), len(spoken[j]))]
+
+
+def _check_match(recording: Table, table: Table, written: list[str], pairs: pd.DataFrame) -> None:
+    found = set(pairs.row)
+    missing = [row for row, word in enumerate(written) if word and row not in found]
+    if len(found) <= len(missing):
+        raise LogprobeError(
+            f"Only {len(found):,} of the {len(found) + len(missing):,} words of {table.name} are in {recording.name}. "
+            "Give the transcript of that recording alone."
+        )
+    if missing:
+        more = and_more(len(missing))
+        warn(f"{table.place(missing[0])}{more}: {recording.name} has no such word, so onset and offset are null.")

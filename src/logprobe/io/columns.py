@@ -1,0 +1,76 @@
+"""The names of columns, and finding the one that a user means."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from logprobe.core.errors import LogprobeError
+
+Names = str | Sequence[str] | None
+_USUAL_NAMES = re.compile(r"(text|sentence|word|token|content|stimulus|document|prompt|message)s?")
+
+
+def as_names(names: Names) -> list[str]:
+    if names is None:
+        return []
+    return [names] if isinstance(names, str | int) else list(names)
+
+
+def folded(name: object) -> str:
+    """A name without the differences that people don't mean: case, and spaces, hyphens or underscores."""
+    return re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
+
+
+def is_usual_name(name: object) -> bool:
+    return _USUAL_NAMES.fullmatch(folded(name)) is not None
+
+
+def find_column(columns: Iterable[Any], name: object, source: str) -> Any:
+    columns = list(columns)
+    found = [column for column in columns if column == name] or [c for c in columns if folded(c) == folded(name)]
+    if len(found) > 1:
+        raise LogprobeError(f"{source} has several columns called {name!r}: {listed(found)}. Rename one.")
+    if not found:
+        close = get_close_matches(str(name), list(map(str, columns)), 1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise LogprobeError(f"{source} has no column {name!r}. Its columns are {listed(columns)}.{hint}")
+    return found[0]
+
+
+def find_field(columns: Iterable[Any], name: object, source: str) -> tuple[Any, ...]:
+    """A column, and the keys of any field inside: page.text is ("page", "text"), unless a column is so called."""
+    columns = list(columns)
+    known = set(map(folded, columns))
+    parts = str(name).split(".")
+    for end in range(len(parts) - 1, 0, -1):
+        column = ".".join(parts[:end])
+        if folded(column) in known and folded(name) not in known:
+            return find_column(columns, column, source), *parts[end:]
+    return (find_column(columns, name, source),)
+
+
+def field_at(value: Any, keys: Iterable[str]) -> Any:
+    """What objects and lists hold under those keys and numbers, or None."""
+    for key in keys:
+        if isinstance(value, Mapping):
+            value = value.get(key)
+        elif isinstance(value, list | np.ndarray) and key.isdecimal() and int(key) < len(value):
+            value = value[int(key)]
+        else:
+            return None
+    return value
+
+
+def listed(names: Iterable[Any]) -> str:
+    shown = [repr(name)[:60] for name in names]
+    if len(shown) > 40:
+        return f"{', '.join(shown[:40])} and {len(shown) - 40:,} more"
+    return ", ".join(shown)
+
+
+def free_name(name: str, taken: Any) -> str:
+    """The name for a column of ours among the user's, which are never overwritten."""
+    return free_name(f"lp_{name}", taken) if name in taken else name

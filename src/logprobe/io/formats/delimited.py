@@ -1,0 +1,165 @@
+"""The rows of csv and tsv, which may span lines."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from logprobe.io import limits
+from logprobe.io.decoding import line_encoding, undecodable
+from logprobe.io.lines import lines_of
+from logprobe.io.record import Doubt, Fault, Layout, Reading, Record, Records, too_long
+from logprobe.io.sources import Source
+
+_STRAY_QUOTE = Fault(
+    "a quote opens a cell and doesn't close it at the cell's end",
+    "Mend the line, or give quoting=none if quotes are part of the text.",
+)
+_STRAY_RETURN = Fault("a carriage return is in a cell without quotes", "Mend the line.")
+_JOINED = Fault(
+    "quotes join lines that each look like a row",
+    "If the quotes are text, give quoting=none. If they enclose one cell, give quoting=standard.",
+)
+_BARE_NA = "NA without quotes among quoted strings is R's missing value, and gets no score. If it is a word, quote it."
+_OVERRUN = 4  # a quote that stays open for this many times the limit of a record is taken for a stray one
+
+
+def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
+    rows = under_header(rows_in(lines_of(source, layout, reading), layout, reading.max_bytes), layout)
+    may_join = layout.quoted and layout.delimiter == "\t" and not (reading.quoting or reading.as_typed)
+    return _with_joined_rows_refused(rows, len(layout.header)) if may_join else rows
+
+
+def _with_joined_rows_refused(rows: Records, width: int) -> Records:
+    """A quotation that runs over several rows of a tsv file would swallow them."""
+    for row in rows:
+        if not row.fault and row.raw.count(b"\t") >= width and b'""' not in row.raw:
+            first, *later = row.raw.splitlines()
+            if later and first.count(b"\t") == later[-1].count(b"\t") == width - 1:
+                row.fault = _JOINED
+        yield row
+
+
+def rows_in(lines: Iterable[Record], layout: Layout, max_bytes: int | None) -> Records:
+    """Those that are not empty, however wide. A stray quote costs only its line: those after it are read again."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    feed = _Feed(lines, layout, _OVERRUN * (max_bytes or limits.MAX_LINE_BYTES))
+    dialect: dict[str, Any] = {
+        "delimiter": layout.delimiter,
+        "quoting": csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE,
+        "skipinitialspace": layout.padded,
+    }
+    taken = feed.taken
+    while True:
+        try:
+            for cells in csv.reader(feed.texts(), strict=True, **dialect):
+                row = taken[0] if len(taken) == 1 else _joined(taken, max_bytes)
+                taken.clear()
+                if cells and (cells[0].strip() or any(map(str.strip, cells))):
+                    yield Record(row.offset, row.line, row.size, row.raw, feed.fault or row.fault, cells)
+                feed.fault = None
+            return
+        except csv.Error as error:
+            yield feed.after(error)
+
+
+def under_header(rows: Iterable[Record], layout: Layout) -> Records:
+    """Each row as wide as the header. Empty cells past the last named column may be there or not."""
+    width = len(layout.header)
+    n_named = max((i + 1 for i, name in enumerate(layout.header) if name not in layout.unnamed), default=width)
+    for row in rows:
+        if row.fault:
+            yield row
+            continue
+        if len(row.cells) != width:
+            _square(row, width, n_named)
+        if layout.quoted_columns and "NA" in row.cells:
+            row.doubts += _missing_values(row, layout)
+        yield row
+
+
+def cells_as_typed(row: Record, layout: Layout) -> list[str]:
+    """With their quotes."""
+    delimiter = re.escape(layout.delimiter or ",")
+    padding = " *" * layout.padded
+    text = row.raw.decode(line_encoding(layout.encoding), "replace").rstrip("\r\n")
+    if layout.escaped:
+        text = _unescaped(text)
+    return re.findall(rf'(?:\A|{delimiter}){padding}("(?:[^"]|"")*+"|[^{delimiter}]*)', text)
+
+
+class _Feed:
+    """Lines for csv.reader, with a record of those that the present row has taken."""
+
+    def __init__(self, lines: Iterable[Record], layout: Layout, longest: int) -> None:
+        self.taken: list[Record] = []
+        self.fault: Fault | None = None  # of one of them that can't be decoded
+        self._lines = iter(lines)
+        self._again: deque[Record] = deque()
+        self._open_until = -1  # a quote that is open at a line up to this offset is known never to close
+        self._layout = layout
+        self._longest = longest
+
+    def texts(self) -> Iterator[str]:
+        encoding = line_encoding(self._layout.encoding)
+        taken = self.taken
+        is_escaped = self._layout.escaped
+        for line in chain(self._waiting(), self._lines):
+            taken.append(line)
+            length = line.offset - taken[0].offset
+            if line.fault or (length and (length > self._longest or line.offset <= self._open_until)):
+                raise csv.Error
+            try:
+                text = line.raw.decode(encoding)
+            except UnicodeDecodeError as error:
+                self.fault = undecodable(error, encoding)
+                text = line.raw.decode(encoding, "replace")
+            yield _unescaped(text) if is_escaped else text
+
+    def _waiting(self) -> Iterator[Record]:
+        while self._again:
+            yield self._again.popleft()
+
+    def after(self, error: csv.Error) -> Record:
+        """The record that an error spoils. The lines that it doesn't will be fed again."""
+        first, *rest = self.taken
+        last = self.taken[-1]
+        if rest and last.fault and last.size <= self._longest / _OVERRUN:  # the stream ends inside this row
+            spoiled = replace(_joined(self.taken, None), fault=last.fault)
+        else:
+            fault = _STRAY_RETURN if "new-line" in str(error) else _STRAY_QUOTE
+            spoiled = replace(first, fault=first.fault or fault)
+            self._again.extendleft(reversed(rest))
+            self._open_until = max(self._open_until, last.offset)
+        self.taken.clear()
+        self.fault = None
+        return spoiled
+
+
+def _unescaped(text: str) -> str:
+    return text.replace('\\"', '""')
+
+
+def _joined(lines: list[Record], max_bytes: int | None) -> Record:
+    size = sum(line.size for line in lines)
+    raw = b"".join(line.raw for line in lines)
+    return Record(lines[0].offset, lines[0].line, size, raw, too_long(size, max_bytes))
+
+
+def _square(row: Record, width: int, n_named: int) -> None:
+    if len(row.cells) < n_named or any(map(str.strip, row.cells[width:])):
+        row.fault = Fault(
+            f"the row has {len(row.cells)} cells and the header has {width}",
+            "Mend the line, or if the file is whole, give delimiter=, quoting= or header_row=.",
+        )
+    else:
+        row.cells = (row.cells + [""] * width)[:width]
+
+
+def _missing_values(row: Record, layout: Layout) -> tuple[Doubt, ...]:
+    cells = zip(layout.header, cells_as_typed(row, layout), strict=False)
+    missing = (name for name, typed in cells if typed == "NA" and name in layout.quoted_columns)
+    return tuple(Doubt(name, _BARE_NA, "missing") for name in missing)

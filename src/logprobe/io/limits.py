@@ -1,0 +1,34 @@
+"""The sizes past which input is refused. docs/tables.md states them."""
+
+from logprobe.core.errors import LogprobeError
+
+MAX_UNPACKED_BYTES = 500_000_000  # of a file that is unpacked into memory
+MAX_UNPACKED_ROWS = 20_000_000
+MAX_LINE_BYTES = 100_000_000
+MAX_COLUMNS = 16_384  # as in a sheet of Excel
+MAX_DEPTH = 100  # of JSON
+MAX_FORMULA_DEPTH = 50
+MAX_FORMULA_CHARACTERS = 10_000
+MAX_ALIGNED_WORDS = 50_000  # of a recording, or of its transcript
+MAX_EMPTY_CELLS = 10_000_000  # that a table would hold and its file doesn't…
+_EMPTY_FOR_EACH_FILLED = 20  # …unless it has filled ones in proportion
+
+
+def check_unpacked(name: str, n_bytes: int, n_rows: int = 0) -> None:
+    if n_bytes > MAX_UNPACKED_BYTES or n_rows > MAX_UNPACKED_ROWS:
+        raise LogprobeError(
+            f"{name} unpacks to more than the limit for what is read whole: {MAX_UNPACKED_BYTES / 1e6:,.0f} MB, or "
+            f"{MAX_UNPACKED_ROWS:,} rows. Split it, or use logprobe corpus, which streams csv, JSON Lines and Parquet."
+        )
+
+
+def check_columns(name: str, n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise LogprobeError(
+            f"{name} has more columns or keys than the limit of {MAX_COLUMNS:,}. "
+            "Leave out those that you don't need, or put them inside one object."
+        )
+
+
+def is_too_sparse(n_cells: int, n_filled: int) -> bool:
+    return n_cells - n_filled > max(MAX_EMPTY_CELLS, _EMPTY_FOR_EACH_FILLED * n_filled)

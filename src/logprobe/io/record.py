@@ -1,0 +1,141 @@
+"""A record as it was read, the options that say how to read one, and how a file holds them."""
+
+import codecs
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, get_args
+
+from logprobe.core.errors import LogprobeError
+from logprobe.core.options import one_of, whole_number
+
+Format = Literal["text", "csv", "jsonl", "json", "parquet", "arrow", "workbook", "fasta", "wet"]
+Split = Literal["line", "paragraph"]
+Quoting = Literal["standard", "none"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user said about a file."""
+
+    named: tuple[Any, ...] = ()  # columns, which show where the header is
+    sheet: str | int | None = None
+    split: Split | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    quoting: Quoting | None = None
+    header_row: int | None = None
+    max_bytes: int | None = None  # of a record
+    as_table: bool = False  # whatever the suffix, even with no column named
+    may_be_plain: bool = False  # the named column is for those files that have one
+    as_typed: bool = False
+
+    @property
+    def wants_table(self) -> bool:
+        return bool(self.as_table or self.named or self.delimiter or self.header_row is not None)
+
+    def checked(self) -> "Reading":
+        one_of("split", self.split, (None, *get_args(Split)))
+        one_of("quoting", self.quoting, (None, *get_args(Quoting)))
+        if self.header_row is not None:
+            whole_number("header_row", self.header_row, 0, why=" (the header's line, or 0 if there is none)")
+        if self.max_bytes is not None:
+            whole_number("max_bytes", self.max_bytes, 1)
+        delimiter = "\t" if self.delimiter in ("\\t", "tab") else self.delimiter
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+            raise LogprobeError(f"delimiter must be one character, or 'tab', not {delimiter!r}.")
+        return replace(self, delimiter=delimiter, encoding=self.encoding and _codec(self.encoding))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one file holds its records. With it, reading can begin at any of them."""
+
+    format: Format
+    compression: str | None = None
+    encoding: str = "utf-8"
+    newline: str | None = None  # by default LF, CRLF and CR all end a line
+    offset: int = 0  # of the first record: unpacked bytes in a file of lines, else rows
+    line: int = 1  # on which it begins
+    header: tuple[str, ...] = ()
+    unnamed: tuple[str, ...] = ()  # the columns for which we made a name up
+    delimiter: str | None = None
+    quoted: bool = False
+    escaped: bool = False  # a backslash comes before a quote in a cell, as R writes it
+    padded: bool = False  # a space follows each delimiter
+    quoted_columns: tuple[str, ...] = ()  # every string there has quotes, so a bare NA is none
+    sheet: str | None = None
+    notes: tuple[str, ...] = ()  # on guesses that the user should know of
+
+    @property
+    def in_batches(self) -> bool:
+        """Whether a record's cells are one of Arrow's batches and a row in it."""
+        return self.format in ("parquet", "arrow")
+
+    @property
+    def has_cells(self) -> bool:
+        """Whether it was typed into a grid, where whitespace at a cell's edge can't be seen."""
+        return self.format in ("csv", "workbook")
+
+
+class Place(NamedTuple):
+    file: str
+    unit: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.unit} {self.number:,} of {self.file}"
+
+
+class Fault(NamedTuple):
+    """Why a record can't be read."""
+
+    reason: str
+    fix: str
+
+    def at(self, place: Place) -> LogprobeError:
+        return LogprobeError(f"{place.file}, {place.unit} {place.number:,}: {self.reason}. {self.fix}")
+
+
+class Damage(Fault):
+    """A fault of the file and not of one record, so that others are lost with it."""
+
+
+class Doubt(NamedTuple):
+    """Something about a cell that matters if its column is scored. An ambiguous cell can be scored as it is typed."""
+
+    column: str
+    message: str
+    effect: Literal["missing", "ambiguous", "fault"]
+
+
+@dataclass(slots=True)  # not frozen, which would slow every line down
+class Record:
+    offset: int
+    line: int | None  # or a sheet's row. None if the record is known by its number alone.
+    size: int
+    raw: bytes  # as it stands in the file, with its line end. Of an oversized record, only the beginning.
+    fault: Fault | None = None
+    cells: Any = None  # a list under the layout's header; a dict of JSON; or Arrow's batch and the row in it
+    doubts: tuple[Doubt, ...] = ()
+
+
+Records = Generator[Record, None, None]
+
+
+def too_long(size: int, max_bytes: int | None) -> Fault | None:
+    if max_bytes is None or size <= max_bytes:
+        return None
+    return Fault(f"the record has {size:,} bytes, and max_bytes is {max_bytes:,}", "Raise max_bytes=.")
+
+
+def _codec(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise LogprobeError(f"Unknown encoding {encoding!r}. Use a name such as utf-8, cp1252 or shift_jis.") from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")
+
+
+def and_more(n_places: int) -> str:
+    """What follows the first of so many places in a message."""
+    return f" and {n_places - 1:,} more" * (n_places > 1)

@@ -1,0 +1,93 @@
+"""A table as it was read, which knows where each row came from."""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.io.formulas import Suite
+from logprobe.io.record import Doubt, Place
+
+_DTYPES = {str: "str", int: "Int64", float: "float64", bool: "boolean"}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a run of rows stands in its file."""
+
+    file: str
+    unit: str
+    numbers: Sequence[int]
+    first: int = 0  # its first row in the table
+
+
+@dataclass(frozen=True)
+class Presets:
+    """What a file's format says about its columns. The user's options take their place."""
+
+    format: str  # as a message names it
+    column: str | None
+    group: tuple[str, ...] = ()
+    order: str | None = None
+    gaps: list[str | None] | None = None  # what is written before each row's word; None if the file doesn't say
+    suites: tuple[Suite, ...] = ()  # of SyntaxGym: one for each file
+
+
+@dataclass(frozen=True)
+class Table:
+    frame: pd.DataFrame
+    origins: list[Origin]
+    doubts: list[tuple[int, Doubt]] = field(default_factory=list)  # each after its row
+    plain: bool = False  # made from plain text, which is in the column "text"
+    paths: tuple[str, ...] = ()  # the files that were read
+    file_column: str | None = None  # names each row's file, if there were several
+    assumed_header: bool = False  # the file doesn't say that its first row is one, and nor did the user
+    has_cells: bool = False  # see Layout
+    encoding: str | None = None  # of a file of text
+    presets: Presets | None = None
+
+    @property
+    def name(self) -> str:
+        return self.origins[0].file
+
+    def place(self, row: int) -> Place:
+        origin = self.origins[bisect_right(self.origins, row, key=lambda each: each.first) - 1]
+        return Place(origin.file, origin.unit, origin.numbers[row - origin.first])
+
+
+def column_of(values: Sequence[Any]) -> pd.Series:
+    """Values of one simple type get its nullable dtype, so that 7 beside a gap is not 7.0. Others stay as they are."""
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) == 1 and (dtype := _DTYPES.get(kinds.pop())):
+        try:
+            return pd.Series(values, dtype=dtype)
+        except (OverflowError, TypeError):  # an id of more than 64 bits
+            pass
+    return pd.Series(np.fromiter(values, object, len(values)), dtype=object)
+
+
+def frame_of(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
+    keys = dict.fromkeys(chain.from_iterable(records))
+    return pd.DataFrame({key: column_of([record.get(key) for record in records]) for key in keys})
+
+
+def concatenated(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """Stack the frames. pandas alone would round whole numbers to floats beside a gap or another type of number."""
+    stacked = pd.concat(frames, ignore_index=True)
+    for name in stacked.select_dtypes("floating"):
+        if any(name in frame and frame[name].dtype.kind in "iu" for frame in frames):
+            parts = (frame[name].astype(object) if name in frame else [None] * len(frame) for frame in frames)
+            stacked[name] = column_of([None if pd.isna(cell) else cell for cell in chain.from_iterable(parts)])
+    return stacked
+
+
+def renumbered(frame: pd.DataFrame) -> pd.DataFrame:
+    """Rows numbered from 0. An index with a name is the user's data, and becomes a column."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if named:
+        frame = frame.reset_index(named)
+    return frame.reset_index(drop=True)

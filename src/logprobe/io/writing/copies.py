@@ -1,0 +1,132 @@
+"""Some of a file's records as a file of the same format. They are unchanged wherever the format allows that."""
+
+import codecs
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from logprobe.io.chunks import first_bytes
+from logprobe.io.compression import packing
+from logprobe.io.decoding import line_encoding
+from logprobe.io.formats.arrow import arrow_file
+from logprobe.io.formats.batches import rows_at
+from logprobe.io.formats.parquet import parquet_file
+from logprobe.io.names import suffix_of
+from logprobe.io.record import Layout, Record
+from logprobe.io.sources import Source
+from logprobe.io.writing.xlsx import write_xlsx
+
+Add = Callable[[Record], object]
+
+_ROW_GROUP_BYTES = 32_000_000
+
+
+@contextmanager
+def copier(source: Source, layout: Layout, path: Path) -> Iterator[Add]:
+    """Yields a function that adds a record to the new file."""
+    by_format = {"parquet": _parquet, "arrow": _arrow, "workbook": _workbook, "json": _json}
+    if layout.format == "workbook" and suffix_of(path.name) != ".xlsx":
+        path = path.with_name(f"{path.name}.xlsx")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        with packing(file, layout.compression) as stream:
+            yield from by_format.get(layout.format, _lines)(source, layout, stream)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _lines(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
+    top = first_bytes(source, replace(layout, offset=0), layout.offset)  # any byte-order mark, title and header
+    file.write(_as_stored(top, layout))
+    yield lambda record: file.write(_as_stored(record.raw, layout))
+
+
+def _json(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
+    """An array, unless the name promises a record on each line."""
+    is_array = suffix_of(source.url) not in (".jsonl", ".ndjson")
+    mark = codecs.BOM_UTF8 * (line_encoding(layout.encoding) != layout.encoding)
+    before = mark + b"[\n" * is_array
+
+    def add(record: Record) -> None:
+        nonlocal before
+        file.write(_as_stored(before + record.raw, layout))
+        before = b",\n" if is_array else b"\n"
+
+    yield add
+    file.write(_as_stored(b"\n]\n" if is_array else b"\n", layout))
+
+
+def _as_stored(raw: bytes, layout: Layout) -> bytes:
+    if line_encoding(layout.encoding) == layout.encoding:
+        return raw
+    return raw.decode(errors="surrogatepass").encode(layout.encoding, "surrogatepass")
+
+
+def _workbook(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
+    """The values of one sheet, without its formats and formulas."""
+    rows: list[list[Any]] = []
+    yield lambda record: rows.append(record.cells)
+    header = ["" if name in layout.unnamed else name for name in layout.header]
+    write_xlsx(pd.DataFrame(rows, columns=header, dtype=object), file, (layout.sheet or "")[:31])
+
+
+def _parquet(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
+    with parquet_file(source) as original:
+        schema = original.schema_arrow
+        codec = original.metadata.row_group(0).column(0).compression.lower()
+    if codec not in ("snappy", "gzip", "brotli", "zstd", "lz4"):
+        codec = "none"
+    with pq.ParquetWriter(file, schema, compression=codec) as writer:
+        rows = _RowGroups(writer)
+        yield rows.add
+        rows.flush()
+
+
+def _arrow(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
+    with arrow_file(source) as original:
+        schema = original.schema
+        has_index = isinstance(original, pa.ipc.RecordBatchFileReader)
+    with (pa.ipc.new_file if has_index else pa.ipc.new_stream)(file, schema) as writer:
+        rows = _RowGroups(writer)
+        yield rows.add
+        rows.flush()
+
+
+class _RowGroups:
+    """Gathers rows of Arrow's batches into row groups."""
+
+    def __init__(self, writer: Any) -> None:
+        self._writer = writer
+        self._size = 0
+        self._batch: Any = None
+        self._places: list[int] = []
+        self._taken: list[pa.RecordBatch] = []
+
+    def add(self, record: Record) -> None:
+        batch, place = record.cells
+        if batch is not self._batch:
+            self._take()
+            if self._size > _ROW_GROUP_BYTES:
+                self.flush()
+        self._batch = batch
+        self._places.append(place)
+
+    def flush(self) -> None:
+        self._take()
+        if self._taken:
+            self._writer.write_table(pa.Table.from_batches(self._taken))
+        self._taken = []
+        self._size = 0
+
+    def _take(self) -> None:
+        if self._places:
+            self._taken.append(rows_at(self._batch, self._places))
+            self._places = []
+            self._size += self._taken[-1].nbytes

@@ -1,0 +1,1 @@
+"""Tools for people who build models: the audit for leaks, and training."""

@@ -1,0 +1,126 @@
+"""A training run as it goes, on standard error, and its loss plot."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+from logprobe.core.wording import number, plural
+from logprobe.results.display.drawing import COLOURS, blank, tidy, with_fonts
+from logprobe.results.display.progress import hidden_bar
+from logprobe.results.display.terminal import harmless
+
+Row = dict[str, Any]  # a line of the metrics file
+
+_COLUMNS = "{:>8}{:>8}{:>12}{:>12}{:>10}{:>10}"
+
+
+class Monitor:
+    """A line for each validation, and under them a bar, if the bar is shown."""
+
+    def __init__(self, bar: Progress, steps: int, first_step: int) -> None:
+        self._bar = bar
+        self._steps = steps
+        self._first_step = first_step
+        self._task = bar.add_task("", total=steps, completed=first_step)
+        self._began = time.monotonic()
+
+    def sizes(self, n_parameters: int, n_training: int, n_held_out: int, unigram_loss: float) -> None:
+        self.say(
+            f"{plural(n_parameters, 'parameter')}, {plural(self._steps, 'step')}, "
+            f"{plural(n_training, 'token')} to train on, {n_held_out:,} held out"
+        )
+        self.say(f"Token frequencies alone give a validation loss of {number(unigram_loss)} nats a token.")
+
+    def answers(self, n_answers: int, n_cut: int, window: int) -> None:
+        self.say(f"Only the tokens of the {plural(n_answers, 'answer')} are learned.")
+        if n_cut:
+            self.say(f"A context length of {window:,} cuts off the start of the prompt for {n_cut:,} of them.")
+
+    def begin(self) -> None:
+        if self._first_step == self._steps:
+            self.say("This run had already finished.")
+            return
+        if self._first_step:
+            self.say(f"Continuing from step {self._first_step:,}.")
+        self.say(_COLUMNS.format("step", "loss", "validation", "perplexity", "tokens/s", "left"))
+
+    def stepped(self, step: int) -> None:
+        self._bar.update(self._task, completed=step)
+
+    def logged(self, row: Row, is_best: bool) -> None:
+        step = row["step"]
+        speed = number(row["tokens_per_second"])
+        left = number(None)
+        if step > self._first_step:
+            seconds = (time.monotonic() - self._began) * (self._steps - step) / (step - self._first_step)
+            left = str(timedelta(seconds=round(seconds)))
+            state = f"loss {number(row['loss'])}, perplexity {_perplexity(row['loss'])}, {speed} tokens/s, {left} left"
+            self._bar.update(self._task, description=state)
+        if (loss := row["validation_loss"]) is not None:
+            line = _COLUMNS.format(f"{step:,}", number(row["loss"]), number(loss), _perplexity(loss), speed, left)
+            mark = "  best" if is_best and step else ""
+            self.say(line + mark)
+
+    def end(self, best: Row, folder: Path) -> None:
+        loss = best["validation_loss"]
+        self.say(
+            f"{folder} holds the model of step {best['step']:,}: "
+            f"validation loss {number(loss)} nats a token, perplexity {_perplexity(loss)}."
+        )
+
+    def say(self, line: str) -> None:
+        self._bar.console.out(harmless(line), highlight=False)
+
+
+@contextmanager
+def monitoring(steps: int, first_step: int, show: bool) -> Iterator[Monitor]:
+    with hidden_bar(BarColumn(), MofNCompleteColumn(), "{task.description}", quiet=not show) as bar:
+        if show and bar.console.is_terminal:
+            bar.start()
+        yield Monitor(bar, steps, first_step)
+
+
+def loss_curve(history: list[Row], best: Row, unigram_loss: float) -> Figure:
+    """Both losses by step, and below them, for a head with a bias, how closely that follows token frequency."""
+
+    def series(name: str) -> tuple[list[int], list[float]]:
+        rows = [row for row in history if row[name] is not None]
+        return [row["step"] for row in rows], [row[name] for row in rows]
+
+    heights = [3, 1.3] if series("bias_spearman")[0] else [3]
+    figure = blank(6.5, 1.2 + sum(heights))
+    top, *below = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    first, *later = series("validation_loss")[1]
+    if first > unigram_loss:  # a model that is fine-tuned begins far below
+        top.axhline(unigram_loss, color="gray", linestyle=":", linewidth=1, label="token frequencies alone")
+    top.plot(*series("loss"), color=COLOURS[0], linewidth=1.2, label="training")
+    top.plot(*series("validation_loss"), color=COLOURS[1], marker="o", markersize=4, label="validation")
+    kept = f"kept: {number(best['validation_loss'])} at step {best['step']:,}"
+    top.plot(best["step"], best["validation_loss"], "o", color="black", markersize=9, fillstyle="none", label=kept)
+    if later and first > (ceiling := 1.15 * max(unigram_loss, *later)):  # random weights would flatten the rest
+        lowest = min(*later, *series("loss")[1])
+        top.set_ylim(lowest - 0.05 * (ceiling - lowest), ceiling)
+    top.set(ylabel="Loss (nats a token)")
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
+    for axes in below:
+        axes.plot(*series("bias_spearman"), color=COLOURS[2])
+        lowest = min(0, *series("bias_spearman")[1])
+        axes.set(ylim=(lowest - 0.05, 1.05), ylabel="Head bias against\nfrequency (ρ)")
+    for axes in figure.axes:
+        tidy(axes, "y")
+    figure.axes[-1].set(xlabel="Step")
+    figure.axes[-1].xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    return with_fonts(figure)
+
+
+def _perplexity(loss: float) -> str:
+    perplexity = math.exp(loss) if loss < 700 else math.inf
+    return number(perplexity)

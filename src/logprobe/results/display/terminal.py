@@ -1,0 +1,122 @@
+"""Scores for a terminal. Users' text is never taken for markup, and never reaches the terminal as control codes."""
+
+import re
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from rich.color import Color
+from rich.console import Group, JustifyMethod, RenderableType
+from rich.style import Style
+from rich.table import Table
+from rich.text import Text
+
+from logprobe.core.wording import number, plural
+from logprobe.results.display.palette import INK, REDDEST_BITS, colour
+
+_MOST_TEXTS, _MOST_TOKENS, _MOST_ROWS = 30, 2000, 80
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def harmless(text: str) -> str:
+    """Control codes as visible symbols, one for one, so that offsets still hold. Tabs and line feeds stay."""
+    return _CONTROL.sub(_symbol, text)
+
+
+def _symbol(control: re.Match[str]) -> str:
+    return chr(0x2400 + ord(control[0])) if control[0] < " " else "\ufffd"
+
+
+def coloured_texts(texts: pd.DataFrame, tokens: pd.DataFrame, is_pseudo: bool) -> RenderableType:
+    """The first texts, each with its perplexity, and a legend."""
+    first_tokens = tokens.head(_MOST_TOKENS).to_dict("records")
+    by_text = {text: list(own) for text, own in groupby(first_tokens, lambda token: token["text_id"])}
+    several = len(texts) > 1
+    grid = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False, header_style="dim", show_header=several)
+    if several:
+        measure = "pseudo-perplexity" if is_pseudo else "perplexity"
+        grid.add_column(measure, justify="right", no_wrap=True)
+    grid.add_column("text", overflow="fold")
+    n_shown = 0
+    for row in texts.head(_MOST_TEXTS).to_dict("records"):
+        own = by_text.get(row["text_id"], [])
+        if row["n_tokens"] and not own:
+            break
+        n_shown += len(own)
+        line = _coloured(row["text"], own, cut=len(own) < row["n_tokens"])
+        perplexity = [number(row["perplexity"])] if several else []
+        grid.add_row(*perplexity, line)
+    notes = [_legend(tokens.surprisal_bits.hasnans)]
+    if n_shown < len(tokens):
+        notes.append(Text(f"Showing {n_shown:,} of {plural(len(tokens), 'token')}. -o FILE writes them all.", "dim"))
+    return Group(grid, "", *notes)
+
+
+def continued(prompts: list[str], continuations: list[str]) -> RenderableType:
+    pairs = list(zip(prompts, continuations, strict=True))
+    lines = [Text.assemble((harmless(before), "dim"), harmless(after)) for before, after in pairs[:_MOST_TEXTS]]
+    if len(pairs) > _MOST_TEXTS:
+        lines.append(Text(f"Showing {_MOST_TEXTS} of {len(pairs):,} texts. -o FILE writes them all.", "dim"))
+    return Text("\n\n").join(lines)
+
+
+def figures(lines: list[tuple[str, str]]) -> RenderableType:
+    grid = Table.grid(padding=(0, 2))
+    for label, value in lines:
+        grid.add_row(Text(harmless(label), "dim"), Text(harmless(value), overflow="fold"))
+    return grid
+
+
+def rows(table: pd.DataFrame) -> RenderableType:
+    """The first rows of any table."""
+    grid = Table(box=None, pad_edge=False, header_style="dim")
+    for name, column in table.items():
+        side: JustifyMethod = "right" if pd.api.types.is_numeric_dtype(column) else "left"
+        grid.add_column(Text(harmless(str(name))), justify=side, overflow="fold")
+    for row in table.head(_MOST_ROWS).itertuples(index=False):
+        grid.add_row(*(Text(_cell(value)) for value in row))
+    if len(table) <= _MOST_ROWS:
+        return grid
+    return Group(grid, Text(f"Showing {_MOST_ROWS} of {len(table):,} rows. -o FILE writes them all.", "dim"))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list | np.ndarray):
+        return " | ".join(map(_cell, value))
+    if value is None or value is pd.NA:
+        return number(None)
+    if isinstance(value, float):
+        return number(value)
+    text = harmless(str(value)).replace("\n", "↵").replace("\t", "⇥")
+    return text if len(text) <= 80 else text[:79] + "…"
+
+
+def _coloured(text: str, tokens: list[dict[str, Any]], cut: bool) -> Text:
+    """The byte pieces of one character overlap, and are drawn as one."""
+    spans: list[list[Any]] = []
+    for token in tokens:
+        if spans and token["start"] < spans[-1][1]:
+            spans[-1][1] = token["end"]
+            spans[-1][2] += token["surprisal_bits"]
+        else:
+            spans.append([token["start"], token["end"], token["surprisal_bits"]])
+    shown = text[: spans[-1][1]] + " …" if cut else text.rstrip()
+    line = Text(harmless(shown.replace("\r\n", " \n")))
+    for start, end, bits in spans:
+        line.stylize(_style(bits), start, min(end, len(shown)))
+    return line
+
+
+def _legend(with_gray: bool) -> Text:
+    legend = Text.assemble(("surprisal in bits ", "dim"))
+    for bits in range(0, REDDEST_BITS, 4):
+        legend.append(f" {bits} ", _style(bits))
+    legend.append(f" {REDDEST_BITS}+ ", _style(REDDEST_BITS))
+    if with_gray:
+        legend.append(" ").append(" not scored ", _style(np.nan))
+    return legend
+
+
+def _style(bits: float) -> Style:
+    return Style(color=Color.from_rgb(*INK), bgcolor=Color.from_rgb(*colour(bits)))

@@ -1,0 +1,114 @@
+"""The user's columns for each text, and the groups that they or a list of labels put the texts in."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.core.arrays import Ints
+from logprobe.core.errors import LogprobeError
+from logprobe.inputs.checks import check_levels
+from logprobe.io.columns import as_names, find_column
+from logprobe.io.table import renumbered
+from logprobe.results.rows import our_column
+
+if TYPE_CHECKING:
+    from logprobe.results.scores import Scores
+
+_LONGEST_LABEL = 200  # characters. A column of longer cells is not copied to every word.
+
+
+def users_columns(scores: "Scores") -> pd.DataFrame:
+    """A row for each text. Of a text that was joined from rows, the columns in which those all agree."""
+    roles = scores.settings.get("input")
+    if roles is None:
+        return pd.DataFrame(index=scores.texts.index)
+    rows = renumbered(scores.rows)
+    names = roles["column"]
+    ids = [our_column(rows, "text_id" if len(names) == 1 else f"{name}_text_id") for name in names]
+    own = rows.iloc[:, : rows.columns.get_loc(ids[0])]
+    frame = pd.concat([own.set_axis(rows[name].to_numpy()) for name in ids])
+    if frame.index.has_duplicates:
+        agree = frame.astype(str).groupby(level=0).nunique().max() <= 1
+        frame = frame.loc[~frame.index.duplicated(), agree]
+    return frame.sort_index()
+
+
+def words_with_users_columns(scores: "Scores") -> pd.DataFrame:
+    """Each word beside the columns of the row that it came from, less the texts and contexts.
+
+    Our columns keep their names here, and one of the user's that has the same gets the prefix input_.
+    """
+    words = scores.words
+    roles = scores.settings.get("input")
+    if roles is None:
+        return words
+    beside = _of_regions(scores) if roles["group"] or roles["order"] or roles["region_marker"] else None
+    if beside is None:
+        beside = users_columns(scores).iloc[words.text_id]
+    beside = beside.drop(columns=[*roles["column"], *roles["context_column"]], errors="ignore")
+    beside = labels_among(beside).reset_index(drop=True)
+    if len(roles["column"]) > 1:
+        words = words.assign(column=scores.texts["column"].array[words.text_id])
+    taken = {name: f"input_{name}" for name in beside.columns if name in words.columns}
+    return pd.concat([words, beside.rename(columns=taken)], axis=1)
+
+
+def labels_among(users: pd.DataFrame) -> pd.DataFrame:
+    """The columns whose cells are short enough to repeat."""
+
+    def is_label(column: pd.Series) -> bool:
+        if column.dtype.kind != "O":
+            return True
+        cells = column.tolist()
+        is_nested = any(isinstance(cell, list | dict | np.ndarray) for cell in cells)
+        return not is_nested and all(len(str(cell)) <= _LONGEST_LABEL for cell in cells)
+
+    return users[[name for name, column in users.items() if is_label(column)]]
+
+
+def _of_regions(scores: "Scores") -> pd.DataFrame | None:
+    """A row for each word, or None if the words are not those of the regions, as when a joiner adds some."""
+    regions = scores.regions
+    assert regions is not None
+    text_id, region, string = (our_column(regions, name) for name in ("text_id", "region", "region_text"))
+    pieces = regions[string].str.split().explode().dropna()
+    if pieces.tolist() != scores.words.word.tolist():
+        return None
+    own = regions.iloc[:, : regions.columns.get_loc(text_id)]
+    if len(scores.settings["input"]["column"]) > 1:
+        own = own.drop(columns=our_column(regions, "column"))
+    if scores.settings["input"]["region_marker"]:
+        own = own.assign(**{region: regions[region]})
+    return own.loc[pieces.index]
+
+
+def group_keys(frame: pd.DataFrame, group: Any, from_table: bool, unit: str, as_typed: bool) -> pd.DataFrame:
+    """`frame` has a row for each `unit`. `group` is a label for each, or the names of its columns."""
+    names = as_names(group)
+    are_columns = from_table and (len(names) != len(frame) or set(map(_label, names)) <= set(frame))
+    if group is None or isinstance(group, str) or are_columns:
+        keys = frame[[find_column(frame.columns, name, "The table") for name in names]].reset_index(drop=True)
+    elif len(names) == len(frame):
+        keys = pd.DataFrame({"group": names})
+    else:
+        raise LogprobeError(
+            f"There are {len(frame):,} {unit}s but {len(names):,} group labels. Give one for each {unit}."
+        )
+    for name, labels in () if as_typed else keys.items():
+        check_levels(name, labels)
+    return keys.map(_label)
+
+
+def group_numbers(keys: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
+    """Each row's group, numbered as they first appear, and each group's keys. A missing label is a group too."""
+    number = keys.groupby([column for _, column in keys.items()], sort=False, dropna=False).ngroup().to_numpy()
+    first = np.unique(number, return_index=True)[1]
+    return number, keys.iloc[first].reset_index(drop=True)
+
+
+def _label(value: Any) -> Any:
+    if not isinstance(value, Hashable):
+        raise LogprobeError(f"A group's label can't be a {type(value).__name__}. Group by a column of single values.")
+    return value.strip() if isinstance(value, str) else value

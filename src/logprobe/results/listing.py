@@ -1,0 +1,156 @@
+"""The table of texts that a page opens on: where each came from, the user's own columns, and every measure."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.core.arrays import changes
+from logprobe.io.writing.values import cells
+from logprobe.results.conditions import perplexity_name
+from logprobe.results.display.paths import with_short_files
+from logprobe.results.groups import users_columns
+from logprobe.results.rows import our_column
+from logprobe.results.scores import Scores, tables_of
+
+_WORDS = ("text", "most_surprising_word")
+_MOST_CHOICES = 30
+_LONGEST_CHOICE = 60  # characters
+_LARGEST = 1e308  # JSON has no infinity
+_EXACT = 2**53  # JavaScript rounds a larger whole number
+_NUMBER = r"\s*(?:[-+]?(?:\d{1,15}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|NA|NaN|nan)?\s*"
+
+
+@dataclass(frozen=True)
+class Listing:
+    table: pd.DataFrame  # a row for each text. It begins with `row`, `text` and the main measure.
+    users: list[str]  # those of its columns that the user brought
+    landmarks: list[dict[str, Any]]  # texts and words that are one click away
+
+    def outline(self) -> dict[str, Any]:
+        columns = []
+        for name, column in self.table.items():
+            is_numeric = name not in _WORDS and _is_numeric(column)
+            choices = None if is_numeric or name in _WORDS else self._choices(str(name))
+            columns.append({"name": name, "numeric": is_numeric, "own": name in self.users, "choices": choices})
+        return {"size": len(self.table), "columns": columns, "landmarks": self.landmarks}
+
+    def values(self, name: str, rows: slice | list[int]) -> list[Any]:
+        """As JSON. The user's cells stay as they are, and our measures are rounded."""
+        column = self.table[name].iloc[rows]
+        return [_for_json(value, exact=name in self.users) for value in cells(column)]
+
+    def _choices(self, name: str) -> list[str] | None:
+        """The values of a column of a few short labels, such as conditions."""
+        if len(set(self.values(name, slice(200)))) > _MOST_CHOICES:
+            return None
+        labels = {str(value) for value in set(self.values(name, slice(None))) - {None} if str(value).strip()}
+        if len(labels) > _MOST_CHOICES or any(len(label) > _LONGEST_CHOICE for label in labels):
+            return None
+        return sorted(labels)
+
+
+@dataclass(frozen=True)
+class Differences:
+    """What a comparison adds."""
+
+    texts: pd.DataFrame  # its columns, which begin with the second model's change
+    words: pd.Series  # that model's change in bits
+    first: str  # the first model's name
+
+
+def listing_of(scores: Scores, n_texts: int, differences: Differences | None = None) -> Listing:
+    """Of the first texts."""
+    texts = scores.texts.head(n_texts).drop(columns="method", errors="ignore")
+    words = scores.words.head(scores.words.text_id.searchsorted(n_texts))
+    measure = perplexity_name(scores.settings)
+    is_corrected = "surprisal_corrected_bits" in words and differences is None  # models are compared without
+    bits = "surprisal_corrected_bits" if is_corrected else "surprisal_bits"
+    hardest = _largest_in_each_text(words, words[bits])
+
+    front = pd.DataFrame({"row": _row_numbers(scores), "text": texts.text}, texts.index)
+    landmarks = [
+        *_text_landmark("Most surprising text", texts.perplexity),
+        *_word_landmark("Most surprising word", hardest),
+    ]
+    if differences is not None:
+        front = front.join(differences.texts)
+        measure += f": {differences.first}"
+        disputed = _largest_in_each_text(words, differences.words.abs())
+        landmarks += _text_landmark("Most changed text", front.iloc[:, 2].abs())
+        landmarks += _word_landmark("Most changed word", disputed)
+    front[measure] = texts.perplexity
+    back = pd.DataFrame({"most_surprising_word": hardest.word, f"its_{bits}": hardest[bits]}, texts.index)
+    back = back.join(texts.drop(columns=["text", "perplexity", "text_id"])).assign(text_id=texts.text_id)
+    if "column" in back:
+        front["column"] = back.pop("column")
+    if differences is not None:
+        back = back.drop(columns="bits_per_byte")
+
+    users = _users(scores, {*front, *back}).reindex(texts.index)
+    for landmark in landmarks:
+        landmark["row"] = int(front.row[landmark["text_id"]])
+    return Listing(pd.concat([front, users, back], axis=1), list(users), landmarks)
+
+
+def _users(scores: Scores, taken: set[Any]) -> pd.DataFrame:
+    """Without the texts themselves. Contexts that no column holds get one, so that they can be searched."""
+    roles = scores.settings.get("input") or {}
+    users = users_columns(scores).rename(columns=str)
+    users = users.drop(columns=list(map(str, roles.get("column", []))), errors="ignore")
+    users = with_short_files(users.loc[:, ~users.columns.duplicated()])
+    contexts = tables_of(scores).get("contexts")
+    if contexts is not None and not roles.get("context_column") and "context" not in users:
+        users["context"] = contexts.groupby("text_id").context.sum()
+    return users.rename(columns={name: f"input_{name}" for name in users if name in taken})
+
+
+def _row_numbers(scores: Scores) -> pd.Series:
+    """For each text, its first row in what was read, counted from 1."""
+    if "input" not in scores.settings:
+        return scores.texts.text_id + 1
+    rows = scores.rows
+    names = scores.settings["input"]["column"]
+    ids = [rows[our_column(rows, "text_id" if len(names) == 1 else f"{name}_text_id")] for name in names]
+    numbers = pd.concat([pd.Series(np.arange(1, len(rows) + 1), own.to_numpy()) for own in ids])
+    return numbers.groupby(level=0).min()
+
+
+def _largest_in_each_text(words: pd.DataFrame, size: pd.Series) -> pd.DataFrame:
+    sizes = size.reindex(words.index).to_numpy(float)
+    text_id = words.text_id.to_numpy()
+    most = np.full(text_id.max(initial=0) + 1, np.nan)
+    np.fmax.at(most, text_id, sizes)
+    largest = np.flatnonzero(sizes == most[text_id])
+    largest = largest[changes(text_id[largest])]  # the first of equals
+    return words.iloc[largest].assign(size=sizes[largest]).set_index("text_id")
+
+
+def _text_landmark(title: str, size: pd.Series) -> list[dict[str, Any]]:
+    return [{"title": title, "text_id": int(i)} for i in size.dropna().nlargest(1).index]
+
+
+def _word_landmark(title: str, words: pd.DataFrame) -> list[dict[str, Any]]:
+    largest = words.reset_index().nlargest(1, "size")[["text_id", "word_index", "word"]]
+    return [word | {"title": title} for word in largest.to_dict("records")]
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    """A csv file's numbers are read as text, and should be sorted as numbers all the same."""
+    if column.dtype.kind in "iuf":
+        return not (column.dtype.kind != "f" and (column.abs() > _EXACT).any())
+    filled = column.dropna()
+    samples = (each.astype(str).str.fullmatch(_NUMBER).all() for each in (filled.head(20), filled))
+    return len(filled) > 0 and all(samples)
+
+
+def _for_json(value: Any, exact: bool) -> Any:
+    if isinstance(value, float):
+        value = max(-_LARGEST, min(value, _LARGEST))
+        if exact:
+            return value
+        return round(value, 4) if abs(value) >= 1 else float(f"{value:.5g}")
+    if value is None or (type(value) is int and abs(value) <= _EXACT):
+        return value
+    return str(value)

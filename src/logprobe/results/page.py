@@ -1,0 +1,214 @@
+"""Scores as the data that the page draws. docs/routes.md describes it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from logprobe.core.arrays import bounds_of
+from logprobe.core.errors import warn
+from logprobe.io.writing.values import finite, plain_values
+from logprobe.results.display.packing import packed_json, packed_numbers
+from logprobe.results.display.page import page
+from logprobe.results.display.palette import Look
+from logprobe.results.display.paths import short_name, short_names, without_paths
+from logprobe.results.ends import as_shown
+
+if TYPE_CHECKING:
+    from logprobe.results.listing import Differences
+
+Tables = dict[str, pd.DataFrame]
+
+MOST_TOKENS = 2_000_000  # in a page that holds its scores
+_MANY_TOKENS = 500_000
+_MOST_ALTERNATIVES = 10  # as many as the tooltip lists
+_LOWEST = -1e30  # JSON has no infinity, and null would mean unscored
+_DECIMALS = {"logprob": 6, "logprob_corrected": 6, "entropy_bits": 4, "top_logprobs": 4}
+_SETTINGS = ("model", "kind", "dtype", "temperature", "method", "mask_probability", "select", "seed", "bias", "chat")
+_FIGURES = ["model", "bits_per_byte", "perplexity", "n_tokens"]
+_VERDICT = ["delta_bits_per_byte", "ci_low", "ci_high", "verdict", "sentence"]
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """What a comparison adds to its first model's page."""
+
+    models: pd.DataFrame
+    words: list[pd.DataFrame]  # each later model's
+    differences: "Differences"
+    review: dict[str, Any]
+
+
+def page_data(tables: Tables, summary: dict[str, Any] | None, settings: dict[str, Any]) -> dict[str, Any]:
+    """The texts are joined by line breaks into one string, and every offset is into that."""
+    places = {name: {key: plain_values(own) for key, own in each.items()} for name, each in _places(tables).items()}
+    places["tokens"] |= score_columns(tables["tokens"])
+    places["words"] |= score_columns(tables["words"].filter(["logprob_corrected"]))
+    joined = {"string": "\n".join(tables["texts"].text), "contexts": _contexts(tables)}
+    return heading_data(summary, settings, tables["texts"]) | joined | {"length": len(joined["string"])} | places
+
+
+def heading_data(summary: dict[str, Any] | None, settings: dict[str, Any], texts: pd.DataFrame) -> dict[str, Any]:
+    shown = {key: settings.get(key) for key in _SETTINGS} | {"bias_scale": settings.get("bias_scale", 1.0)}
+    shown["model"] = short_name(settings["model"])
+    facts = {"n_unknown": int(texts.n_unknown.sum()), "corrected": bool(settings.get("word_boundary"))}
+    return facts | {"summary": finite(summary), "settings": shown}
+
+
+def score_columns(table: pd.DataFrame) -> dict[str, list[Any]]:
+    """Those of the score columns that the table has, rounded to keep the page small."""
+
+    def rounded(name: str) -> pd.Series:
+        if name not in _DECIMALS:
+            return table[name]
+        if name == "top_logprobs":
+            return table[name].map(lambda row: np.maximum(row, _LOWEST).round(_DECIMALS[name]), na_action="ignore")
+        return table[name].clip(lower=_LOWEST).round(_DECIMALS[name])
+
+    names = ("logprob", "logprob_corrected", "entropy_bits", "rank", "top_tokens", "top_logprobs")
+    return {name: plain_values(rounded(name)) for name in names if name in table}
+
+
+def versus_figures(models: pd.DataFrame, i: int) -> dict[str, Any]:
+    """Model i of a comparison, beside the `first`."""
+    models = with_short_names(models)
+    first = finite(models[_FIGURES].to_dict("records")[0])
+    return dict(finite(models[_FIGURES + _VERDICT].to_dict("records")[i]), first=first)
+
+
+def with_short_names(models: pd.DataFrame) -> pd.DataFrame:
+    """Return a comparison's table of models with no absolute path in its names and sentences."""
+    short = short_names(models.model)
+    return models.assign(**{key: [without_paths(cell, short) for cell in models[key]] for key in ("model", "sentence")})
+
+
+def saved_page(
+    tables: Tables,
+    summary: dict[str, Any],
+    settings: dict[str, Any],
+    look: Look,
+    most_tokens: int | None = None,
+    rivals: Rivals | None = None,
+) -> str:
+    """A page that holds its scores, or their beginning if they have more than `most_tokens`."""
+    n_tokens = len(tables["tokens"])
+    if most_tokens is None and n_tokens > MOST_TOKENS:
+        warn(
+            f"A page holds {MOST_TOKENS:,} tokens, so this one has only the beginning of the {n_tokens:,}. "
+            "To see them all, save the scores and open the folder with logprobe view."
+        )
+    elif most_tokens is None and n_tokens > _MANY_TOKENS:
+        warn(f"A page of {n_tokens:,} tokens is large, and may be too much for a browser. Tables have no such limit.")
+    if rivals is None:
+        tables = as_shown(tables, settings)
+    data = held_data(tables, summary, settings, most_tokens or MOST_TOKENS, rivals)
+    return page({"data": data, "options": saved_options(settings, look)})
+
+
+def saved_options(settings: dict[str, Any], look: Look) -> dict[str, Any]:
+    """The slider, if there is one, reaches up to the share that was analysed."""
+    share = float(np.ceil(round(100 * (settings.get("mask_probability") or 1), 6)) / 100)  # its steps are 0.01
+    return look.for_page() | {"mask_probability": share, "mask_probability_range": [0.01, share]}
+
+
+def held_data(
+    tables: Tables, summary: dict[str, Any], settings: dict[str, Any], most_tokens: int, rivals: Rivals | None = None
+) -> dict[str, Any]:
+    """What `page_data` gives, packed, and the table of texts if there are several."""
+    from logprobe.results.listing import listing_of  # these build on Scores, which builds on this module
+    from logprobe.results.scores import Scores
+
+    data = heading_data(summary, settings, tables["texts"])
+    held = tables
+    if len(tables["tokens"]) > most_tokens:
+        held = _beginning(tables, most_tokens)
+        last = len(held["texts"]) - 1
+        data["cut"] = {"tokens": most_tokens, "of": len(tables["tokens"]), "last": int(tables["texts"].n_tokens[last])}
+    numbers = {name: dict(columns.items()) for name, columns in _places(held).items()}
+    numbers["tokens"] |= dict(held["tokens"].filter(["logprob", "entropy_bits", "rank"]).items())
+    rest: dict[str, Any] = {"contexts": _contexts(held)}
+    if "top_tokens" in held["tokens"]:
+        rest["labels"], numbers["tokens"]["n_top"], numbers["top"] = _alternatives(held["tokens"])
+    if rivals is None:
+        numbers["words"] |= dict(held["words"].filter(["logprob_corrected"]).items())
+    else:
+        data["review"] = rivals.review
+        data["versus"] = [versus_figures(rivals.models, i + 1) for i in range(len(rivals.words))]
+        for i, words in enumerate(rivals.words):
+            numbers[f"versus {i}"] = {"rival": words.logprob.head(len(held["words"]))}
+    if len(tables["texts"]) > 1:
+        differences = None if rivals is None else rivals.differences
+        listing = listing_of(Scores(tables, summary, settings), len(held["texts"]), differences)
+        data["listing"] = listing.outline()
+        rest["cells"] = {name: listing.values(name, slice(None)) for name in listing.table.columns.drop("text")}
+    data["numbers"] = {
+        table: {name: packed_numbers(name, column.astype(float)) for name, column in columns.items()}
+        for table, columns in numbers.items()
+    }
+    string = "\n".join(held["texts"].text)
+    return data | {"string": string, "length": len(string), "rest": packed_json(rest)}
+
+
+def _text_starts(tables: Tables) -> Any:
+    return bounds_of(tables["texts"].text.str.len().to_numpy(np.int64) + 1)[:-1]
+
+
+def _places(tables: Tables) -> Tables:
+    """Where the texts, words and tokens lie in the joined string."""
+    texts = tables["texts"]
+    tokens = tables["tokens"]
+    base = _text_starts(tables)
+    n_words = np.bincount(tables["words"].text_id, minlength=len(texts))
+
+    def spans(table: pd.DataFrame) -> pd.DataFrame:
+        return table[["start", "end"]].add(base[table.text_id], axis=0)
+
+    word = np.where(tokens.word_index < 0, -1, tokens.word_index + bounds_of(n_words)[tokens.text_id])
+    places = spans(tokens).assign(token_id=tokens.token_id, word=word)
+    if "selection_order" in tokens:
+        places["order"] = tokens.selection_order
+    return {
+        "texts": pd.DataFrame({"start": base, "n_tokens": texts.n_tokens.to_numpy(), "n_words": n_words}),
+        "words": spans(tables["words"]),
+        "tokens": places,
+    }
+
+
+def _contexts(tables: Tables) -> dict[str, list[Any]]:
+    """The unscored text that stands before each `start`. Older runs tell only where their turns begin."""
+    contexts = tables.get("contexts")
+    if contexts is None:
+        contexts = tables.get("turns", tables["words"].head(0)).assign(context="")
+    contexts = contexts[contexts.text_id < len(tables["texts"])]
+    start = contexts.start + _text_starts(tables)[contexts.text_id]
+    return {"start": start.tolist(), "text": contexts.context.tolist()}
+
+
+def _alternatives(tokens: pd.DataFrame) -> tuple[list[str], pd.Series, dict[str, pd.Series]]:
+    """The distinct labels, how many alternatives each token has, and those of all tokens end to end."""
+
+    def lists(name: str, kind: pa.DataType) -> Any:
+        rows = pa.array(tokens[name].to_numpy(), pa.large_list(kind), from_pandas=True)
+        return pc.list_slice(rows, 0, _MOST_ALTERNATIVES)
+
+    labels = lists("top_tokens", pa.string())
+    coded = labels.flatten().dictionary_encode()
+    flat = {"top_label": coded.indices, "top_logprob": lists("top_logprobs", pa.float64()).flatten()}
+    counts = labels.value_lengths().fill_null(0).to_pandas()
+    return coded.dictionary.to_pylist(), counts, {name: values.to_pandas() for name, values in flat.items()}
+
+
+def _beginning(tables: Tables, n_tokens: int) -> Tables:
+    tokens = tables["tokens"].head(n_tokens).drop(columns="selection_order", errors="ignore")
+    last = tokens.iloc[-1]
+    words = tables["words"]
+    in_last_text = (words.text_id == last.text_id) & (words.word_index <= last.word_index)
+    words = words[(words.text_id < last.text_id) | in_last_text]
+    texts = tables["texts"].head(last.text_id + 1).copy()
+    end = max([last.end, *words.end[words.text_id == last.text_id].tail(1)])
+    texts.loc[last.text_id, "text"] = texts.text[last.text_id][:end]
+    texts["n_tokens"] = np.bincount(tokens.text_id)
+    return tables | {"tokens": tokens, "words": words, "texts": texts}

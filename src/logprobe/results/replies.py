@@ -1,0 +1,197 @@
+"""Saved replies of an API, with their log-probabilities, as the tables of scores."""
+
+import math
+from dataclasses import dataclass, field
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from logprobe.core.arrays import Ints, owners, ranges
+from logprobe.core.errors import LogprobeError, first_line, warn
+from logprobe.core.wording import plural
+from logprobe.inputs.characters import Characters
+from logprobe.inputs.pieces import spans_of_bytes, surplus_bytes
+from logprobe.io.columns import field_at
+from logprobe.io.inputs import read_table
+from logprobe.io.record import Reading
+from logprobe.io.table import Table
+from logprobe.results.outline import outline_of
+from logprobe.results.store import Stored
+from logprobe.results.tables import ScoredTokens, build_tables
+from logprobe.version import __version__
+
+FLOOR = -9999.0  # stands for a value that the server doesn't tell
+
+_FIX = "Ask for them with logprobs=True, and save the whole reply."
+_UNKNOWN = ("source", "revision", "tokenizer", "context_length", "window", "stride", "bos", "start_token", "context")
+_READING = Reading(named=("choices", "output", "logprobs"))  # so that one reply is not taken for a list of its choices
+_UNUSED = ("temperature", "mask_probability", "bias", "context_hash", "joiner")
+
+
+@dataclass
+class _Answer:
+    """One choice of one reply."""
+
+    reply_id: Any
+    index: int
+    model: str
+    text: str = ""  # as the reply gives it
+    pieces: list[bytes] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    top: list[list[tuple[str, float]]] = field(default_factory=list)
+
+
+def is_reply(path: Path) -> bool:
+    """Whether it is a file of replies, with or without their log-probabilities."""
+    if not path.is_file() or not {".json", ".jsonl", ".ndjson"} & set(path.suffixes):
+        return False
+    try:
+        replies = _replies(read_table(path, _READING))
+    except LogprobeError:
+        return False
+    return any(_is_choice(choice) for reply in replies[:20] for choice in _choices(reply))
+
+
+def load_replies(path: Path) -> Stored:
+    table = read_table(path, _READING)
+    answers: dict[Any, _Answer] = {}
+    for row, reply in enumerate(_replies(table)):
+        try:
+            _add(answers, row, reply)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise LogprobeError(f"{table.place(row)} is no reply with logprobs ({first_line(error)}). {_FIX}") from None
+    found = list(answers.values())
+    if not any(answer.pieces for answer in found):
+        raise LogprobeError(f"{path} holds no log-probabilities. {_FIX}")
+    _note_doubts(found)
+    return _stored(path, found)
+
+
+def _replies(table: Table) -> list[dict[str, Any]]:
+    """A batch job wraps each in a response."""
+    rows = table.frame.to_dict("records")
+    filled = [{key: value for key, value in row.items() if isinstance(value, dict | list | str | int)} for row in rows]
+    return [row | (field_at(row, ("response", "body")) or {}) for row in filled]
+
+
+def _choices(reply: dict[str, Any]) -> list[Any]:
+    """Of chat and completions, or the texts of the Responses API. Ollama's reply is itself the one choice."""
+    if isinstance(reply.get("choices"), list):
+        return reply["choices"]
+    if isinstance(reply.get("output"), list):
+        parts = (part for item in reply["output"] for part in field_at(item, ["content"]) or ())
+        return [part | {"index": i} for i, part in enumerate(filter(_is_choice, parts))]
+    return [reply]
+
+
+def _is_choice(choice: Any) -> bool:
+    return isinstance(choice, dict) and bool({"logprobs", "finish_reason"} & choice.keys())
+
+
+def _add(answers: dict[Any, _Answer], row: int, reply: dict[str, Any]) -> None:
+    """The chunks of a streamed reply are one answer."""
+    reply_id = reply.get("custom_id", reply.get("id"))
+    for number, choice in enumerate(_choices(reply)):
+        index = choice.get("index", number)
+        key = (reply_id, index) if "delta" in choice else (row, number, None)
+        answer = answers.setdefault(key, _Answer(reply_id, index, str(reply.get("model", "an API"))))
+        said = choice.get("message") or choice.get("delta") or {}
+        written = said.get("content") or said.get("refusal") or choice.get("text") or choice.get("response")
+        answer.text += written if isinstance(written, str) else ""
+        for entry in _entries(choice.get("logprobs")):
+            answer.pieces.append(_bytes(entry))
+            answer.logprobs.append(_value(entry["logprob"]))
+            alternatives = [(_label(each), _value(each["logprob"])) for each in entry.get("top_logprobs") or ()]
+            answer.top.append([each for each in alternatives if not math.isnan(each[1])])
+
+
+def _entries(logprobs: Any) -> list[dict[str, Any]]:
+    """Each token as a chat reply has it."""
+    if not isinstance(logprobs, dict):
+        return logprobs or []
+    if "token_logprobs" not in logprobs:
+        return logprobs.get("content") or logprobs.get("refusal") or []
+    tops = logprobs.get("top_logprobs") or [None] * len(logprobs["tokens"])
+    entries = []
+    for token, logprob, top in zip(logprobs["tokens"], logprobs["token_logprobs"], tops, strict=True):
+        likeliest = sorted((top or {}).items(), key=lambda each: -each[1])
+        alternatives = [{"token": label, "logprob": value} for label, value in likeliest]
+        entries.append({"token": token, "logprob": logprob, "top_logprobs": alternatives})
+    return entries
+
+
+def _bytes(entry: dict[str, Any]) -> bytes:
+    if entry.get("bytes") is not None:
+        return bytes(list(entry["bytes"]))
+    token: str = entry["token"]
+    if token.startswith("bytes:"):  # a piece of a character, with its bytes as \xe2
+        return token.removeprefix("bytes:").encode().decode("unicode_escape").encode("latin-1")
+    return token.encode()
+
+
+def _label(entry: dict[str, Any]) -> str:
+    return _bytes(entry).decode(errors="backslashreplace")
+
+
+def _value(logprob: Any) -> float:
+    if logprob is None:
+        return math.nan
+    if not isinstance(logprob, Real) or float(logprob) > 1e-3:
+        raise ValueError(f"{logprob!r:.20} is no log-probability")
+    return math.nan if float(logprob) <= FLOOR else min(float(logprob), 0.0)
+
+
+def _note_doubts(answers: list[_Answer]) -> None:
+    if n_empty := sum(not answer.pieces for answer in answers):
+        warn(f"Log-probabilities are missing from {plural(n_empty, 'answer')}, whose rows are null.")
+    spelled = ((answer.text, b"".join(answer.pieces).decode(errors="replace")) for answer in answers if answer.pieces)
+    if n_other := sum(text.strip() not in tokens for text, tokens in spelled):
+        warn(f"The tokens of {plural(n_other, 'answer')} don't spell its text. What the tokens spell is shown.")
+    if len(models := {answer.model for answer in answers if answer.pieces}) > 1:
+        warn(f"The summary pools the replies of {len(models)} models. The column 'model' tells them apart.")
+
+
+def _stored(path: Path, answers: list[_Answer]) -> Stored:
+    texts = []
+    spans: list[Ints] = []
+    for answer in answers:
+        texts.append(b"".join(answer.pieces).decode(errors="replace"))
+        spans.append(spans_of_bytes(answer.pieces))
+    start, end = np.concatenate(spans).T
+    counts = np.array([len(answer.pieces) for answer in answers])
+    text = owners(counts)
+    optional = {}
+    if any(tops := [top for answer in answers for top in answer.top]):
+        labels = [[label for label, _ in top] for top in tops]
+        optional["top_tokens"] = pa.array(labels, pa.large_list(pa.large_string()))
+        optional["top_logprobs"] = pa.array([[value for _, value in top] for top in tops], pa.large_list(pa.float64()))
+    logprob = np.concatenate([answer.logprobs for answer in answers])
+    no_ids = np.full(len(text), -1)
+    tokens = ScoredTokens(text, no_ids, start, end, no_ids >= 0, logprob, pa.array(ranges(0, counts)), optional)
+    surplus = surplus_bytes(texts, [sum(map(len, answer.pieces)) for answer in answers])
+    outline = outline_of(Characters(texts, surplus=surplus), text, start, end, None)
+    tables, summary = build_tables(outline, tokens, np.zeros_like(counts), "causal", "none")
+    tables["texts"] = tables["texts"].assign(
+        reply_id=[None if answer.reply_id is None else str(answer.reply_id) for answer in answers],
+        choice=[answer.index for answer in answers],
+        model=[answer.model for answer in answers],
+    )
+    models = dict.fromkeys(answer.model for answer in answers if answer.pieces)
+    settings = dict.fromkeys([*_UNKNOWN, *_UNUSED]) | {
+        "model": ", ".join(models),
+        "source": str(path),
+        "engine": "a saved reply",
+        "kind": "causal",
+        "method": "causal",
+        "dtype": "as served",
+        "device": "a server",
+        "fingerprint": {"weights": None, "vocabulary": None},
+        "select": "random",
+        "seed": 0,
+        "bias_scale": 1.0,
+        "versions": {"logprobe": __version__},
+    }
+    return tables, summary, settings | dict.fromkeys(("eos", "chat", "word_boundary"), False)

@@ -1,0 +1,37 @@
+"""A flag means the same in every verb, and has the name and the default of its option in Python."""
+
+import inspect
+import runpy
+from collections import defaultdict
+
+import samples
+
+import logprobe as lp
+
+REFERENCE = runpy.run_path(samples.ROOT / "scripts/command_reference.py")
+VERBS = dict(REFERENCE["verbs"]())
+value_of = REFERENCE["value_of"]
+
+
+@samples.needs_flag_types
+def test_a_flag_takes_one_kind_of_value_and_has_one_short_form_in_every_verb():
+    kinds, meanings = defaultdict(set), defaultdict(set)
+    for parameter in (each for command in VERBS.values() for each in command.params):
+        if parameter.param_type_name == "option" and parameter.name != "by":  # each verb has tables of its own
+            kinds[parameter.name].add((value_of(parameter).replace("path", "str"), *parameter.opts))
+            for name in parameter.opts:
+                meanings[name].add(parameter.name)
+    del kinds["layers"]  # train takes how many, and score which
+    assert {name: found for name, found in (kinds | meanings).items() if len(found) > 1} == {}
+
+
+def test_the_flags_of_a_verb_carry_the_python_names_and_defaults():
+    functions = {"score": lp.score, "predict": lp.predict, "pairs": lp.pairs, "compare": lp.compare}
+    functions |= {"bias": lp.head_bias, "generate": lp.generate, "train": lp.train, "corpus": lp.score_corpus}
+    functions |= {"choose": lp.choose, "filter": lp.filter_corpus, "regress": lp.fit_reading_times}
+    for verb, function in (functions | {"calibrate temperature": lp.fit_temperature}).items():
+        flags = {each.name: each.default for each in VERBS[f"logprobe {verb}"].params}
+        for each in inspect.signature(function).parameters.values():
+            if each.kind == each.KEYWORD_ONLY:
+                flag = {"limits": "limit"}.get(each.name, each.name)  # which is given once for each
+                assert flags[flag] in (each.default, None), (verb, each.name)

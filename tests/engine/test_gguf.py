@@ -1,0 +1,191 @@
+import gguf
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+import tiny_files
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import logprobe as lp
+from logprobe.core.arrays import bounds_of
+from logprobe.engine.gguf import context, loading
+from logprobe.engine.model import backend_of
+from logprobe.engine.plans.causal import plan_causal
+from logprobe.engine.plans.sequences import groups_of
+from logprobe.engine.plans.trees import Packing
+from logprobe.inputs.pieces import spans_in
+
+TEXTS = ["The ferry left at dawn.", "The ferry left the 寿司 🦊 here.", "", " She  drank\n\ntea", tiny.STORY * 12]
+in_llama_cpp = pytest.mark.needs("llama_cpp")
+
+
+@pytest.fixture(scope="module")
+def original():
+    return lp.load(tiny_files.llama(), tokenizer=tiny.causal_tokenizer(chat_template=tiny_files.TEMPLATE))
+
+
+@pytest.fixture(scope="module")
+def folder(original, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("gguf")
+    tiny_files.write_gguf(folder / "f32.gguf", original.module)
+    tiny_files.write_gguf(folder / "q8.gguf", original.module, quantised=True)
+    original.module.save_pretrained(folder / "original")
+    original.tokenizer.save_pretrained(folder / "original")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def exact(folder):
+    return lp.load(folder / "f32.gguf")
+
+
+def assert_same(got, expected, tolerance=2e-3):
+    lists = ["top_tokens", "top_logprobs", "rank"]
+    pd.testing.assert_frame_equal(
+        *(each.drop(columns=lists, errors="ignore") for each in (got, expected)), atol=tolerance
+    )
+
+
+@in_llama_cpp
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"window": 40, "stride": 7}, {"bos": False, "eos": True}, {"context": "She said:", "word_boundary": True}],
+)
+def test_a_float32_file_scores_as_its_original(exact, original, options):
+    got, expected = (lp.score(model, TEXTS, entropy=True, top_k=2, **options) for model in (exact, original))
+    assert_same(got.tokens, expected.tokens)
+    assert_same(got.words, expected.words, 5e-3)
+    assert got.tokens.top_tokens[1].tolist() == expected.tokens.top_tokens[1].tolist()
+    assert (got.settings["engine"], got.settings["dtype"]) == ("llama.cpp, float32 attention", "F32")
+
+
+@in_llama_cpp
+@pytest.mark.parametrize("repeats", [1, 13])
+def test_a_shared_context_is_fed_once(exact, original, monkeypatch, repeats):
+    words = tiny.STORY.split()
+    texts = [" ".join([words[i % 5], words[i % 17], *words[i % 31 :][: i % 9]]) for i in range(400)]
+    fed = []
+    decode = context.Context._decode
+    monkeypatch.setattr(
+        context.Context, "_decode", lambda self, ids, *rest: fed.append(len(ids)) or decode(self, ids, *rest)
+    )
+    options = {"context": tiny.STORY * repeats, "window": 1024}
+    got = lp.score(exact, texts, **options)
+    assert_same(got.tokens, lp.score(original, texts, **options).tokens)
+    assert sum(fed) < got.tokens.context_length.max() + len(got.tokens)
+
+
+@in_llama_cpp
+def test_a_recurrent_model_shares_nothing(folder, original, monkeypatch):
+    monkeypatch.setattr(loading.LlamaModel, "has_state", True)
+    assert_same(lp.score(folder / "f32.gguf", TEXTS).tokens, lp.score(original, TEXTS).tokens)
+
+
+@in_llama_cpp
+def test_conversations_ids_and_markers(exact, original):
+    chat = [{"role": "user", "content": "Tea?"}, {"role": "assistant", "content": "The keys are here."}]
+    for texts, options in [(chat, {"eos": True}), ([[9, 80, 300]], {}), ("<s>tea</s> left", {"markers": True})]:
+        assert_same(lp.score(exact, texts, **options).tokens, lp.score(original, texts, **options).tokens)
+    assert_same(lp.predict(exact, "The ferry"), lp.predict(original, "The ferry"))
+
+
+@in_llama_cpp
+def test_quantisations_are_compared_in_one_command(typed, folder):
+    models = ["-m", folder / "original", "-m", folder / "f32.gguf", "-m", folder / "q8.gguf"]
+    ran = typed(["compare", *models, "-t", tiny.STORY * 12, "-t", "The ferry left.", "-t", "The ferry", "-o", "a.csv"])
+    assert ran.status == 0, ran.err
+    table = pd.read_csv("a.csv")
+    assert table.kl[1] < 1e-6 < 1e-4 < table.kl[2] < 0.1
+    assert table.top1_agreement[1] > 0.999 > table.top1_agreement[2] > 0.8
+    assert table.model[2].endswith("(Q8_0)")
+
+
+@in_llama_cpp
+def test_a_file_in_step_with_itself(exact):
+    assert lp.compare([exact, exact], TEXTS).models.kl[1] < 1e-9
+
+
+@in_llama_cpp
+def test_a_corpus(folder, exact, tmp_path):
+    pd.DataFrame({"text": TEXTS[:2]}).to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    lp.score_corpus(folder / "f32.gguf", tmp_path / "a.jsonl", tmp_path / "out")
+    scored = pd.concat(map(pd.read_parquet, (tmp_path / "out").glob("*.parquet")))
+    assert_allclose(scored.logprob, lp.score(exact, TEXTS[:2]).texts.logprob, atol=1e-3)
+
+
+@in_llama_cpp
+def test_what_is_refused(folder, exact, tmp_path):
+    (tmp_path / "cut.gguf").write_bytes((folder / "q8.gguf").read_bytes()[:30_000])
+    (tmp_path / "pointer.gguf").write_text("version https://git-lfs")
+    for path, message in [
+        ("cut.gguf", "whole"),
+        ("pointer.gguf", "no GGUF"),
+        ("absent.gguf", "no file"),
+        ("", "Name one"),
+    ]:
+        with pytest.raises(lp.LogprobeError, match=message):
+            lp.load(tmp_path / path)
+    with pytest.raises(lp.LogprobeError, match="other tokens"):
+        lp.load(folder / "q8.gguf", tokenizer=tiny.masked_tokenizer())
+    with pytest.raises(lp.LogprobeError, match="layers needs"):
+        lp.score(exact, "tea", layers="all")
+
+
+@pytest.mark.parametrize("has_llama_cpp", [pytest.param(True, marks=in_llama_cpp), False])
+@pytest.mark.filterwarnings("ignore:llama-cpp-python is not installed")
+def test_a_file_has_only_the_tokens_that_it_states(original, tmp_path, monkeypatch, has_llama_cpp):
+    monkeypatch.setattr(loading, "has_llama_cpp", lambda: has_llama_cpp)
+    path = tiny_files.write_gguf(tmp_path / "a.gguf", original.module, has_bos=False)
+    model = lp.load(path)
+    vocabulary = backend_of(model).vocabulary
+    assert (vocabulary.bos_id, vocabulary.eos_id) == (None, 2)
+    assert {0, 1, 2, 3} == {number for number in vocabulary.special_ids if number < len(original.tokenizer)}
+    assert vocabulary.tokenizer.chat_template == tiny_files.TEMPLATE
+    assert set(vocabulary.start_ids) <= vocabulary.special_ids
+    with pytest.raises(lp.LogprobeError, match="other tokens"):
+        lp.load(path, tokenizer=tiny.masked_tokenizer())
+
+
+def test_without_llama_cpp_transformers_runs_it_and_says_so(folder, original, monkeypatch):
+    monkeypatch.setattr(loading, "has_llama_cpp", lambda: False)
+    with pytest.warns(lp.LogprobeWarning, match="dequantised"):
+        model = lp.load(folder / "f32.gguf")
+    got = lp.score(model, TEXTS)
+    assert_same(got.tokens, lp.score(original, TEXTS).tokens)
+    assert got.settings["engine"].startswith("transformers on dequantised GGUF")
+    assert gguf.GGUFReader(got.settings["source"]).tensors
+
+
+@pytest.mark.parametrize(
+    ("text", "pieces", "expected"),
+    [
+        ("a é", [b" a", b" \xc3", b"\xa9"], ["a", " é", "é"]),
+        ("a\x04b\x04c", [b"a", b"bc"], ["a", "b\x04c"]),
+        ("<s>a b", [b"<s>", b" a", b" b"], ["<s>", "a", " b"]),
+        ("a▁b 🦊c", [b"a", b" b", b" ", b"<unk>", b"c"], ["a", "▁b", " ", "🦊", "c"]),
+        ("<s>\n a", [b"<s>", b"a"], ["<s>", "a"]),
+    ],
+)
+def test_tokens_are_placed_though_their_bytes_do_not_rejoin(text, pieces, expected):
+    assert [text[start:end] for start, end in spans_in(text, pieces)] == expected
+
+
+@given(st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=9), min_size=1, max_size=20), st.integers(1, 5))
+def test_each_token_of_a_group_sees_its_own_path(rows, n_sequences):
+    ids = np.concatenate(rows)
+    bounds = bounds_of(list(map(len, rows)))
+    plan = plan_causal(ids, bounds, ids > 0, Packing(99, 99), window=10, stride=5, start=(0,))
+    seen = {}
+    paths = [[]]
+    for group in groups_of(plan, list(range(len(plan.starts))), sequences=n_sequences, tokens=6, cells=10):
+        paths = [paths[-1][:length] for length in group.inherited]
+        assert len(paths) <= n_sequences
+        assert len(paths[0]) + len(group.slots) <= 10
+        for slot, position, first, last in zip(group.slots, group.positions, group.first, group.last, strict=True):
+            for path in paths[first : last + 1]:
+                path.append(plan.pool[slot])
+                assert (len(path) - 1, path) == (position, seen.setdefault(slot, list(path)))
+    prefixes = [[0, *row[:i]] for row in rows for i in range(len(row))]
+    assert [seen[slot] for slot in plan.starts[plan.reads.row] + plan.reads.column] == prefixes

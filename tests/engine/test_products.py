@@ -1,0 +1,102 @@
+"""Products through oneDNN give the plain path's numbers, keep little memory, and never use an old weight."""
+
+from types import SimpleNamespace
+
+import oracle
+import pytest
+import tiny
+import torch
+from numpy.testing import assert_allclose
+from tiny import STORY
+
+import logprobe as lp
+from logprobe.engine.torch import fused, products
+
+TEXTS = [f"{word} {STORY}" for word in STORY.split()[:40]]
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+
+
+@pytest.fixture
+def packed(monkeypatch):
+    """Turns the products on, and gives the shapes of the weights that have been packed."""
+    if tiny.DEVICE.type != "cpu":
+        pytest.skip("oneDNN is for the CPU")
+    monkeypatch.setenv("LOGPROBE_PRODUCTS", "onednn")
+    assert products.pays(torch.float32), "torch's private operators have changed"
+    shapes = []
+    pack = products._pack
+    monkeypatch.setattr(products, "_pack", lambda weight: shapes.append(tuple(weight.shape)) or pack(weight))
+    return shapes
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "phi", "cohere", "mamba"])
+def test_causal(packed, family, monkeypatch):
+    model = lp.load(tiny.module(family), tokenizer=tiny.causal_tokenizer())
+    options = {"entropy": True, "rank": True, "top_k": 2, "word_boundary": True, "temperature": 0.8}
+    scores = lp.score(model, TEXTS, **options)
+    assert packed
+    assert "oneDNN products" in scores.settings["engine"]
+    expected = oracle.causal(model.module, model.tokenizer, TEXTS[7], temperature=0.8)
+    assert_allclose(oracle.logprobs(scores, 7), expected, atol=2e-4)
+    monkeypatch.setenv("LOGPROBE_PRODUCTS", "torch")
+    plain = lp.score(model, TEXTS, **options)
+    assert_allclose(scores.tokens.entropy_bits, plain.tokens.entropy_bits, atol=2e-4)
+    assert_allclose(scores.words.logprob_corrected, plain.words.logprob_corrected, atol=5e-4)
+
+
+def test_masked_and_two_models_in_step(packed, masked, causal):
+    expected = oracle.masked(masked.module, masked.tokenizer, STORY[:60])
+    assert_allclose(oracle.logprobs(lp.score(masked, STORY[:60])), expected, atol=2e-4)
+    assert packed
+    other = lp.load(tiny.module("gpt2", noise=0.2), tokenizer=causal.tokenizer)
+    found = lp.compare([causal, other], TEXTS).scores[1]
+    assert_allclose(oracle.logprobs(found, 3), oracle.causal(other.module, other.tokenizer, TEXTS[3]), atol=2e-4)
+
+
+def test_each_weight_is_packed_once_a_run_and_no_change_is_missed(packed):
+    model = lp.load(tiny.module("gpt2"), tokenizer=tiny.causal_tokenizer())
+    lp.score(model, TEXTS * 2 + [text[1:] for text in TEXTS])
+    assert 8 + 2 <= len(packed) <= 2 * (8 + 2)  # layers and blocks of the head, which two lanes may reach at once
+    model.module.transformer.h[0].mlp.c_fc.weight.data[3, 5] += 5
+    expected = oracle.causal(model.module, model.tokenizer, TEXTS[0])
+    assert_allclose(oracle.logprobs(lp.score(model, TEXTS)), expected, atol=2e-4)
+
+
+def test_a_large_model_keeps_no_more_than_its_allowance(packed, monkeypatch):
+    monkeypatch.setattr(products, "_MOST_KEPT", 3 * 32 * 32 * 4)
+    kept = products.Products()
+    for number, rows in enumerate([100, 100, 100, 100, 1]):
+        inputs, weight = torch.randn(rows, 32), torch.randn(32, 32)
+        assert_allclose(kept.linear(inputs, number, weight.clone, None), inputs @ weight.T, atol=1e-4)
+    assert (len(kept._packed), len(packed)) == (3, 4)
+
+
+def test_without_the_operators_the_plain_path_runs(causal, monkeypatch):
+    monkeypatch.setenv("LOGPROBE_PRODUCTS", "onednn")
+    monkeypatch.setattr(products, "_pack", lambda weight: torch.ops.mkldnn.no_such_operator(weight))
+    monkeypatch.setattr(products, "_works", products._works.__wrapped__)
+    scores = lp.score(causal, TEXTS)
+    assert "oneDNN" not in scores.settings["engine"]
+    assert_allclose(oracle.logprobs(scores), oracle.causal(causal.module, causal.tokenizer, TEXTS[0]), atol=2e-4)
+
+
+@pytest.mark.parametrize(("gain", "is_used"), [(2.0, True), (1.1, False)])
+def test_the_trial_decides_once_for_a_machine(gain, is_used, monkeypatch, tmp_path):
+    trials = []
+    monkeypatch.delenv("LOGPROBE_PRODUCTS")
+    monkeypatch.setenv("LOGPROBE_CACHE", str(tmp_path))
+    monkeypatch.setattr(products, "_gain", products._gain.__wrapped__)
+    monkeypatch.setattr(products, "_timed_gain", lambda dtype: trials.append(dtype) or gain)
+    assert [products.pays(torch.float32) for _ in range(2)] == [is_used] * 2
+    assert len(trials) == 1
+
+
+@pytest.mark.parametrize(("family", "config"), [("gpt2", {}), ("llama", {"num_key_value_heads": 2})])
+def test_causal_attention_in_blocks(family, config, monkeypatch):
+    model = lp.load(tiny.module(family, **config).cpu(), tokenizer=tiny.causal_tokenizer())
+    text = " ".join([STORY] * 4)
+    expected = oracle.causal(model.module, model.tokenizer, text)
+    assert len(expected) in fused._BLOCKED_LENGTHS
+    assert_allclose(oracle.logprobs(lp.score(model, text)), expected, atol=2e-4)
+    monkeypatch.setattr(fused, "math", SimpleNamespace(inf=0))  # which shows that the blocks were what ran
+    assert abs(oracle.logprobs(lp.score(model, text)) - expected).max() > 0.01

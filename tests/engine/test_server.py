@@ -1,0 +1,314 @@
+import json
+import shutil
+import socket
+import subprocess
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import pandas as pd
+import pytest
+import tiny
+import tiny_files
+import torch
+from numpy.testing import assert_allclose
+
+import logprobe as lp
+from logprobe.io import retries
+
+TEXTS = ["The ferry left at dawn.", "The ferry left the 寿司 here.", "", "The ferry left at dawn.", "tea"]
+KEY = "sk-very-secret"
+
+
+@dataclass
+class Mock:
+    """Completions as each kind of server answers them, by its documentation."""
+
+    model: lp.Model
+    kind: str
+    faults: list = field(default_factory=list)  # what to do to the next requests
+    requests: list = field(default_factory=list)
+    adapter: tuple | None = None  # the name for which the adapter "tuned" is applied, and the model with it
+    root: str = "tiny"
+
+    def answer(self, path, body):
+        if path == "/v1/models":
+            cards = [{"id": "tiny", "root": self.root, "owned_by": self.kind, "max_model_len": 257}]
+            if self.adapter:
+                cards.append({"id": "tuned", "root": "/adapters/tuned", "parent": "tiny", "owned_by": self.kind})
+            return 200, {"data": cards}
+        if path != "/v1/completions":
+            return 404, {}
+        if self.adapter and body["model"] == self.adapter[0]:
+            return Mock(self.adapter[1], self.kind).answer(path, body)
+        tokenizer = self.model.tokenizer
+        ids = body["prompt"]
+        if isinstance(ids, str):
+            ids = [0] * (self.kind == "adds a start") + tokenizer(ids).input_ids
+        elif self.kind in ("together", "adds a start"):
+            return 400, {"error": "prompt must be a string"}
+        ids = [*ids, int(self.predictions(ids)[-1].argmax())]
+        rows = self.predictions(ids[:256])
+        names = [
+            f"token_id:{i}" if body.get("return_tokens_as_token_ids") else tokenizer.decode([i]) for i in range(1200)
+        ]
+        lag = 0 if self.kind == "off by one" else 1
+        values = [None] + [rows[i - lag, ids[i]].item() for i in range(1, len(ids))]
+        likeliest = [rows[i - lag].topk(body["logprobs"]) for i in range(1, len(ids))]
+        tops = [None] + [{names[i]: value.item() for value, i in zip(*top, strict=True)} for top in likeliest]
+        if self.kind == "shifted":
+            values = [*values[1:], values[-1]]
+        whole = {"tokens": [names[i] for i in ids], "token_logprobs": values, "top_logprobs": tops}
+
+        def part(own):
+            return {"text": tokenizer.decode(ids[own]), "logprobs": {key: each[own] for key, each in whole.items()}}
+
+        if self.kind == "together":
+            del whole["top_logprobs"]
+            return 200, {"prompt": [part(slice(-1))], "choices": [part(slice(-1, None))]}
+        return 200, {"choices": [part(slice(-1 if self.kind == "ignores echo" else 0, None))]}
+
+    @torch.no_grad()
+    def predictions(self, ids):
+        logits = self.model.module(torch.tensor([ids], device=tiny.DEVICE)).logits
+        return logits[0].log_softmax(1).cpu()
+
+
+@pytest.fixture
+def serve(causal, monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
+    servers = []
+
+    def start(kind="vllm"):
+        mock = Mock(causal, kind)
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+                mock.requests.append((body, self.headers.get("Authorization")))
+                status, reply = mock.answer(self.path, body)
+                headers = {}
+                if mock.faults:
+                    status, reply, headers = mock.faults.pop(0)(reply)
+                self.send_response(status)
+                for name, value in headers.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(b"" if reply is None else json.dumps(reply).encode())
+
+            do_GET = do_POST
+
+            def log_message(self, *args):
+                pass
+
+        servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        mock.address = f"http://127.0.0.1:{server.server_port}/v1"
+        mock.load = lambda: lp.load(mock.address, tokenizer=causal.tokenizer)
+        return mock
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+def test_a_corpus_does_not_resume_under_another_model_of_the_same_name(serve, causal, tmp_path):
+    mock = serve()
+    (tmp_path / "a.txt").write_text("\n".join(tiny.STORY.split(". ")))
+
+    def run():
+        return lp.score_corpus(mock.load(), tmp_path / "a.txt", tmp_path / "out", split="line", shard_bytes=1)
+
+    run()
+    (tmp_path / "out/part-000000.parquet").unlink()
+    mock.model = lp.load(tiny.module("llama"), tokenizer=causal.tokenizer)
+    with pytest.raises(lp.LogprobeError, match="the model behind that name"):
+        run()
+    assert not (tmp_path / "out/part-000000.parquet").exists()
+    mock.model = lp.load(tiny.module("gpt2").bfloat16(), tokenizer=causal.tokenizer)  # as rounding differs
+    assert run()["n_shards_resumed"] > 0
+
+
+def changed(change):
+    def fault(reply):
+        change(reply["choices"][0]["logprobs"]["token_logprobs"])
+        return 200, reply, {}
+
+    return fault
+
+
+@pytest.mark.parametrize("kind", ["vllm", "sglang", "together", "adds a start"])
+def test_a_server_scores_as_its_model(serve, causal, kind):
+    mock = serve(kind)
+    model = mock.load()
+    mock.requests.clear()
+    got, expected = (lp.score(each, TEXTS, context="She said:", eos=True) for each in (model, causal))
+    pd.testing.assert_frame_equal(got.tokens, expected.tokens, atol=1e-4)
+    assert len(mock.requests) == 3
+    assert ("token ids" in got.settings["engine"]) == (kind in ("vllm", "sglang"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "applied_for", "asked"),
+    [("vllm", "tuned", "tuned"), ("sglang", "tiny:tuned", "tuned"), ("sglang", "tiny:tuned", "tiny:tuned")],
+)
+def test_a_served_adapter_is_applied(serve, causal, causal_folder, kind, applied_for, asked):
+    tuned = lp.load(tiny.module("gpt2", noise=0.2), tokenizer=causal.tokenizer)
+    mock = serve(kind)
+    mock.adapter, mock.root = (applied_for, tuned), str(causal_folder)
+    for name, expected in [(asked, tuned), ("tiny", causal)]:
+        model = lp.load(f"{mock.address}?model={name}")
+        assert_allclose(lp.score(model, TEXTS).tokens.logprob, lp.score(expected, TEXTS).tokens.logprob, atol=1e-4)
+        assert model.context_length == 256
+    mock.adapter = ("no name", tuned)
+    with pytest.raises(lp.LogprobeError, match="doesn't apply the adapter"):
+        lp.load(f"{mock.address}?model={asked}")
+
+
+def test_windows_and_the_likeliest_tokens(serve, causal):
+    model = serve().load()
+    got, expected = (lp.score(each, tiny.STORY, window=20, top_k=3, bos=False).tokens for each in (model, causal))
+    assert_allclose(got.logprob, expected.logprob, atol=1e-4)
+    assert got.top_tokens[5].tolist() == expected.top_tokens[5].tolist()
+    pd.testing.assert_frame_equal(lp.predict(model, "The ferry"), lp.predict(causal, "The ferry"), atol=1e-4)
+    with pytest.warns(lp.LogprobeWarning, match="no KL"):
+        assert lp.compare([causal, serve("sglang").load()], TEXTS).models.delta_bits_per_byte.abs().max() < 1e-4
+    with pytest.raises(lp.LogprobeError, match=r"^entropy needs"):
+        lp.score(model, "tea", entropy=True)
+    with pytest.raises(lp.LogprobeError, match=r"^top_k needs"):
+        lp.score(serve("sglang").load(), "tea", top_k=2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"), [("ignores echo", "ignores echo"), ("off by one", "off by one"), ("shifted", "off by one")]
+)
+def test_a_server_that_fails_its_own_check_is_refused(serve, kind, message):
+    with pytest.raises(lp.LogprobeError, match=message):
+        serve(kind).load()
+
+
+def test_the_wrong_tokenizer_model_or_address(serve):
+    address = serve().address
+    for url, tokenizer, message in [
+        (address, tiny.masked_tokenizer(), "other tokens"),
+        (address, None, "tokenizer="),
+        (address + "?model=other", None, "serves 'tiny'"),
+        (address + f"?api_key={KEY}", None, "LOGPROBE_API_KEY"),
+        (address.replace("//", f"//me:{KEY}@"), None, "LOGPROBE_API_KEY"),
+    ]:
+        with pytest.raises(lp.LogprobeError, match=message) as caught:
+            lp.load(url, tokenizer=tokenizer)
+        assert KEY not in str(caught.value)
+
+
+def test_busy_servers_are_waited_for(serve, monkeypatch):
+    mock = serve()
+    model = mock.load()
+    expected = lp.score(model, "tea").texts.logprob[0]
+    waits = []
+
+    class Event(threading.Event):
+        def wait(self, timeout=None):
+            return waits.append(timeout)
+
+    mock.faults += [lambda _: (429, {}, {"Retry-After": "7"}), *[lambda _: (503, {}, {})] * 2]
+    route = lp.backends.model.backend_of(model).route
+    assert route.predictions([0, 5], [1], 0, Event())
+    assert waits[0] == 7
+    assert waits[1] < waits[2] < 1
+    mock.faults += [lambda _: (500, {}, {})] * retries.ATTEMPTS
+    with pytest.raises(lp.LogprobeError, match="answered 500"):
+        lp.score(model, "tea")
+    assert lp.score(model, "tea").texts.logprob[0] == expected
+
+
+def test_requests_run_side_by_side_and_time_out(serve, monkeypatch):
+    monkeypatch.setenv("LOGPROBE_TIMEOUT", "1")
+    mock = serve()
+    model = mock.load()
+    release = threading.Event()
+    mock.faults += [lambda reply: release.wait(30) and (200, reply, {})] * 3
+    with pytest.raises(lp.LogprobeError, match="no reply in 1 s"):
+        lp.score(model, "tea")
+    release.set()
+    monkeypatch.delenv("LOGPROBE_TIMEOUT")
+    model = mock.load()
+    all_here = threading.Barrier(3, timeout=30)
+    mock.faults += [lambda reply: all_here.wait() < 3 and (200, reply, {})] * 3
+    lp.score(model, ["tea", "dog", "sea"])
+    assert not all_here.broken
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda _: (200, None, {}),
+        lambda _: (200, {"choices": []}, {}),
+        changed(lambda values: values.__delitem__(slice(2, None))),
+        changed(lambda values: values.__setitem__(2, None)),
+    ],
+)
+def test_a_short_or_empty_reply_is_an_error(serve, fault):
+    mock = serve()
+    model = mock.load()
+    mock.faults.append(fault)
+    with pytest.raises(lp.LogprobeError, match="reply"):
+        lp.score(model, TEXTS[0])
+
+
+def test_a_floor_is_null(serve):
+    mock = serve()
+    model = mock.load()
+    mock.faults += [changed(lambda values: values.__setitem__(2, -9999.0))] * 3
+    with pytest.warns(lp.LogprobeWarning, match="no value for 1 token"):
+        assert list(lp.score(model, TEXTS[0]).words.logprob.isna()) == [False, True, False, False, False]
+    with pytest.warns(lp.LogprobeWarning, match="no value"):
+        assert lp.pairs(model, TEXTS[0], TEXTS[1]).summary["n_unscored"] == 1
+
+
+def test_the_key_is_sent_and_never_kept(serve, causal_folder, monkeypatch, tmp_path, typed):
+    monkeypatch.setenv("LOGPROBE_API_KEY", KEY)
+    mock = serve()
+    (tmp_path / "a.jsonl").write_text('{"text": "tea"}\n')
+    choice = ["-m", mock.address, "--tokenizer", causal_folder]
+    assert typed(["score", *choice, "-t", "tea", "--save", "run"]).status == 0
+    assert typed(["score", *choice, "-t", "tea", "-o", "page.html"]).status == 0
+    lp.score_corpus(mock.load(), "a.jsonl", "out")
+    assert {header for _, header in mock.requests} == {f"Bearer {KEY}"}
+    assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    mock.faults.append(lambda _: (401, {"error": f"{KEY} is wrong"}, {}))
+    ran = typed(["score", *choice, "-t", "tea"])
+    assert "LOGPROBE_API_KEY" in ran.err
+    assert KEY not in ran.err
+
+
+@pytest.mark.needs("llama-server")
+def test_a_real_llama_server(tmp_path):
+    original = lp.load(tiny_files.llama(), tokenizer=tiny.causal_tokenizer())
+    path = tiny_files.write_gguf(tmp_path / "tiny.gguf", original.module)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    flags = f"--host 127.0.0.1 --port {port} --offline --no-webui --parallel 2 --ctx-size 512 --threads 1"
+    command = [shutil.which("llama-server", path=tiny.PROGRAMS), "--model", path, *flags.split()]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None and not _is_up(port):
+                time.sleep(0.1)
+            model = lp.load(f"http://127.0.0.1:{port}", tokenizer=original.tokenizer)
+            got, expected = (lp.score(each, TEXTS, eos=True, top_k=2).tokens for each in (model, original))
+            with pytest.raises(lp.LogprobeError, match="other tokens"):
+                lp.load(f"http://127.0.0.1:{port}/v1", tokenizer=tiny.masked_tokenizer())
+        finally:
+            server.kill()
+    assert_allclose(got.logprob, expected.logprob, atol=0.03)
+    assert got.top_tokens[1].tolist() == expected.top_tokens[1].tolist()
+
+
+def _is_up(port):
+    try:
+        return httpx.get(f"http://127.0.0.1:{port}/health").is_success
+    except httpx.TransportError:
+        return False
