@@ -1,14 +1,17 @@
 """Options that always come together, declared once and handed to a verb as one object."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
 from logprobe.cli.gathering import Takes
 from logprobe.core.errors import LogprobeError
+from logprobe.core.options import Options as Declared
+from logprobe.core.options import option
 from logprobe.engine.stored import Stored
 from logprobe.scoring.options import Options
 
@@ -86,30 +89,51 @@ def _unescaped(typed: str | None) -> str | None:
     return typed and re.sub(r"\\(\\?)([nt])", lambda found: found[0][1:] if found[1] else _ESCAPES[found[2]], typed)
 
 
-@dataclass(frozen=True)
-class Output:
-    output: shared.Output = None
-    format: shared.Format = None
-    guard_formulas: shared.GuardFormulas = None
+class Output(Declared):
+    """Where a verb's table goes."""
 
-    def checked(self, *inputs: "Texts | Path | str | None", more_formats: tuple[str, ...] = ()) -> "Destination":
-        """Refuse before the work starts what would fail after it, or overwrite one of `inputs`.
+    output: Path | None = option(None, "A file to write. Its suffix picks the format.", "Output", "--output", "-o")
+    format: Literal["csv", "tsv", "jsonl", "parquet", "xlsx"] | None = option(
+        None, "The format for standard output. A pipe gets tsv by default.", "Output", "--format"
+    )
+    guard_formulas: bool | None = option(
+        None,
+        "In csv and tsv, put ' before all that looks like a formula, or nothing. By default before calls.",
+        "Spreadsheets",
+    )
 
-        Files that the command reads, before this call or after it, need not be listed.
+    def checked(
+        self, *inputs: "Texts | Path | str | None", more_formats: tuple[str, ...] = (), tables: Iterable[str] = ()
+    ) -> "Destination":
+        """Refuse before the work starts what would fail after it, and return the destination.
+
+        Args:
+            inputs: Paths that no output may replace. Files that the command reads need not be listed.
+            more_formats: Those in which the result writes itself: "html", or "json" for a calibration.
+            tables: The names of the tables that --save will write, as far as they can be foreseen.
         """
         from logprobe.cli.output import Destination
         from logprobe.io.writing.ledger import note_input
 
         for path in (each for each in inputs if isinstance(each, str | Path)):
             note_input(Path(path).expanduser())
-        destination = Destination(**asdict(self), more_formats=more_formats)
-        destination.check()
+        destination = Destination(**dict(self), more_formats=more_formats)
+        destination.check(tables)
         return destination
 
 
-@dataclass(frozen=True)
 class PlottedOutput(Output):
-    plot: shared.Plot = None
+    plot: Path | None = option(None, "Draw a plot to this png, svg or pdf file.", "Output")
+
+
+class ResultOutput(PlottedOutput):
+    """Where a verb's result goes."""
+
+    save: Path | None = option(None, "Keep all the tables in this folder, for logprobe.open.", "Output")
+
+
+class StudyOutput(ResultOutput):
+    methods_file: Path | None = option(None, "Write a paper's methods paragraph to this file.", "Output", "--methods")
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ import io
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from rich.console import Console, RenderableType
@@ -16,12 +17,13 @@ from logprobe.cli.messages import say
 from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import plural
 from logprobe.io.writing import export
-from logprobe.io.writing.atomic import check_writable, is_stream
+from logprobe.io.writing.atomic import check_writable, is_stream, write_text
 from logprobe.io.writing.ledger import reserve
 from logprobe.io.writing.xlsx import check_fits
+from logprobe.results import store
+from logprobe.results.base import Lines, Result
 from logprobe.results.display import terminal
 from logprobe.results.display.charts import PLOT_FORMATS
-from logprobe.results.scores import Scores
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,23 @@ class Destination:
     format: str | None
     guard_formulas: bool | None
     plot: Path | None = None
+    save: Path | None = None
+    methods_file: Path | None = None
     more_formats: tuple[str, ...] = ()  # that the verb's result writes itself, such as html
 
     @property
     def is_page(self) -> bool:
         return self.output is not None and self._format_of(self.output) in self.more_formats
 
-    def check(self) -> None:
+    def check(self, tables: Iterable[str]) -> None:
+        """Refuse any output that can't be written, and reserve its place."""
+        if self.save is not None:
+            folder = self.save.expanduser()
+            old, new = store.check_folder(folder, tables)
+            for path in {folder, *(folder / name for name in old + new)}:
+                reserve(path, "--save")
+        if self.methods_file is not None:
+            claim_output(self.methods_file, "--methods")
         if self.plot is not None:
             export.format_of(self.plot, PLOT_FORMATS)
             claim_output(self.plot, "--plot")
@@ -56,6 +68,55 @@ class Destination:
         """For a table whose rows and columns will all be in the output."""
         if (self.format if self.output is None else self._format_of(self.output)) == "xlsx":
             check_fits(table)
+
+    def deliver_result(
+        self,
+        result: Result,
+        by: str | None = None,
+        *,
+        table: Callable[[], pd.DataFrame] | None = None,
+        lines: Lines | None = None,
+        picture: Callable[[], RenderableType] | None = None,
+        is_whole: bool = False,
+        plot: Callable[[Path], object] | None = None,
+    ) -> None:
+        """Write all that was asked for, each output even after another has failed.
+
+        Args:
+            by: Which table to write, as in `Result.table_by`.
+            table: Makes the table, if it is not one of the result's own.
+            lines: The summary, if it is not `result.lines()`.
+            picture: Makes what a terminal shows in place of the main table's first rows. `by` turns it off.
+            is_whole: The picture has the summary in it.
+            plot: Draws the plot, if that is not `result.plot`.
+        """
+        summary = result.lines() if lines is None else lines
+        own: Any = result  # a verb offers pages and methods only if its result has them
+
+        def save() -> None:
+            if self.save is not None:
+                with rescuing(result):
+                    result.save(self.save)
+
+        def write_methods() -> None:
+            if self.methods_file is not None:
+                write_text(self.methods_file, own.methods() + "\n")
+
+        def write() -> None:
+            if self.is_page:
+                writer = own.to_html if "html" in self.more_formats else result.save
+                return self.deliver_page(writer, result.table_by(), summary)
+            with rescuing(result):
+                chosen = table() if table else result.table_by(by)
+            shown = picture() if picture and by is None and _is_terminal() else None
+            self.deliver(chosen, summary, shown, is_whole and shown is not None)
+
+        deliver_all(
+            save,
+            write,
+            lambda: self.draw(plot or result.plot),
+            write_methods,
+        )
 
     def deliver(
         self,
@@ -128,20 +189,24 @@ def guard_lines(n_guarded: int) -> list[tuple[str, str]]:
     return [("guarded", export.guarded_cells(n_guarded))] if n_guarded else []
 
 
-def deliver_all(*deliveries: Callable[[], None]) -> None:
+def deliver_all(*deliveries: Callable[[], object]) -> None:
     """Make every one, even after another has failed."""
     failures = []
     for deliver in deliveries:
         try:
             deliver()
         except LogprobeError as error:
-            failures.append(str(error))
+            failures.append(error)
+    if len(failures) == 1:
+        raise failures[0]
     if failures:
-        raise LogprobeError(" ".join(failures))
+        causes: dict[str, Any] = {f"cause{number}": error for number, error in enumerate(failures)}
+        raise LogprobeError(" ".join(f"{{{name}}}" for name in causes), **causes)
 
 
-def rescuing_scores(scores: Scores) -> AbstractContextManager[None]:
-    return _keeping("whole run", "scores", scores.save)
+def rescuing(result: Any) -> AbstractContextManager[None]:
+    """Save the whole result in a temporary folder if the block fails."""
+    return _keeping("whole run", "scores", result.save)
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def regress(
     progress: shared.Progress = None,
 ) -> None:
     """Regress reading times on surprisal, for one model or several. INPUT may be folders of saved scores."""
-    from logprobe.cli.output import deliver_all, rescuing_scores
+    from logprobe.cli.output import deliver_all, rescuing
     from logprobe.results.display import terminal
     from logprobe.results.lines import input_lines
 
@@ -72,7 +72,7 @@ def regress(
         return logprobe.score(loaded, texts, **contexts.options, **corrected(scoring, loaded, texts), progress=progress)
 
     runs = list(map(scored, models))
-    with rescuing_scores(runs[0]):
+    with rescuing(runs[0]):
         fit = logprobe.fit_reading_times(
             runs,
             times=times,

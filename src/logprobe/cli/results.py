@@ -9,7 +9,7 @@ import pandas as pd
 from rich.console import RenderableType
 
 from logprobe.cli.designs import DesignFlags, has_regions
-from logprobe.cli.output import Destination, rescuing_scores
+from logprobe.cli.output import Destination, rescuing
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.inputs.checks import check_levels
 from logprobe.inputs.texts import Texts, arrangement_of
@@ -71,7 +71,7 @@ class Asked:
 
     def keep(self, scores: Scores) -> None:
         if self.save is not None:
-            with rescuing_scores(scores):
+            with rescuing(scores):
                 scores.save(self.save)
 
     def deliver(self, scores: Scores, texts: Texts, destination: Destination) -> None:
@@ -82,7 +82,7 @@ class Asked:
         if destination.is_page:
             return destination.deliver_page(scores.to_html, scores.rows, figures)
         self.note_what_is_lost()
-        with rescuing_scores(scores):
+        with rescuing(scores):
             table = self._table(scores, self.table_name(texts))
         destination.deliver(table, figures, None if self.by or self.roc else self._picture(scores))
 
