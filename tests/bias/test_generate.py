@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.analyses.bias.diversity import diversity
+from logprobe.analyses.bias.generate import diversity
 from logprobe.engine.model import backend_of
 from logprobe.engine.torch.generation import Strategy, exact_strategy
 

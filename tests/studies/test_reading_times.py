@@ -10,7 +10,7 @@ from scipy import stats
 from wordfreq import zipf_frequency
 
 import logprobe as lp
-from logprobe.analyses.studies.regression import estimates
+from logprobe.analyses.studies.reading_times import estimates
 from logprobe.results.numbers import numbers_of
 
 WORDS = pd.DataFrame(

@@ -11,17 +11,14 @@ from typing import Annotated, Any
 import typer
 
 from logprobe.cli.audit import audit
-from logprobe.cli.bias import bias
+from logprobe.cli.bias import bias, generate
 from logprobe.cli.calibrate import calibrate
-from logprobe.cli.choose import choose
+from logprobe.cli.choose import choose, pairs, predict
 from logprobe.cli.compare import compare
 from logprobe.cli.corpus import corpus
 from logprobe.cli.examples import with_examples
 from logprobe.cli.filter import FilterCommand, filter
-from logprobe.cli.generate import generate
 from logprobe.cli.messages import say, with_flags
-from logprobe.cli.pairs import pairs
-from logprobe.cli.predict import predict
 from logprobe.cli.regress import regress
 from logprobe.cli.score import score
 from logprobe.cli.train import train

@@ -95,8 +95,7 @@ def regress(
 
 def _check(texts: "Texts", times: str, lags: int, language: str | None, frequency: str | None) -> None:
     """Refuse before the models run what would fail after."""
-    from logprobe.analyses.studies.frequencies import known_language
-    from logprobe.analyses.studies.predictors import check_layout, numbers_in_column
+    from logprobe.analyses.studies.predictors import check_layout, known_language, numbers_in_column
     from logprobe.inputs.checks import check_times
     from logprobe.inputs.texts import arrangement_of
 

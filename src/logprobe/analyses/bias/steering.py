@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from logprobe.analyses.bias.biases import Bias, find_biases, frequency_bias, state_bias, with_scaled
-from logprobe.analyses.bias.result import HeadBias
+from logprobe.analyses.bias.measure import HeadBias
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.engine.protocol import Backend
 from logprobe.engine.torch.backend import TorchBackend, as_torch

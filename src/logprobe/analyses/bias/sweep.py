@@ -11,8 +11,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from logprobe.analyses.bias.diversity import FREQUENT, diversity
-from logprobe.analyses.bias.prompts import MOST_TOKENS, after_start, check_room, checked_decoding, tokenized
+from logprobe.analyses.bias.generate import (
+    FREQUENT,
+    MOST_TOKENS,
+    after_start,
+    check_room,
+    checked_decoding,
+    diversity,
+    tokenized,
+)
 from logprobe.analyses.bias.steering import BiasLike, choose_bias, steer
 from logprobe.core.arrays import Ints, bounds_of
 from logprobe.core.errors import LogprobeError
