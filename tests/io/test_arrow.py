@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 import logprobe as lp
+from logprobe.io.options import ReadOptions
 from logprobe.io.reader import read_records, records_from
-from logprobe.io.record import Reading
 from logprobe.io.sources import source_at
 
 TABLE = pa.table({"id": range(1500), "text": [f"Text {n}." for n in range(1500)]})
@@ -39,8 +39,8 @@ def test_a_saved_data_set(tmp_path):
 def test_reading_begins_at_any_row(tmp_path, new):
     (tmp_path / "a.arrow").write_bytes(stored(new))
     source = source_at(str(tmp_path / "a.arrow"), "a.arrow")
-    layout, _ = read_records(source, Reading())
-    records = list(records_from(source, replace(layout, offset=703), Reading()))
+    layout, _ = read_records(source, ReadOptions())
+    records = list(records_from(source, replace(layout, offset=703), ReadOptions()))
     assert [record.offset for record in records] == list(range(703, 1500))
     assert [batch["id"][row].as_py() for batch, row in (record.cells for record in records)] == list(range(703, 1500))
 

@@ -45,7 +45,7 @@ def pairs(
     from logprobe.inputs.templates import Template
     from logprobe.io.columns import find_column
     from logprobe.io.inputs import read_table
-    from logprobe.io.record import Reading
+    from logprobe.io.options import ReadOptions
     from logprobe.results.display import terminal
 
     if text and (inputs or len(text) % 2):
@@ -54,7 +54,7 @@ def pairs(
     named = tuple(name for name in [good, bad, *(group or []), *(contexts.context_column or [])] if name)
     if contexts.context_template:
         named += tuple(Template.parse(contexts.context_template).names)
-    reading = Reading(named, **asdict(tables), as_table=True).checked()
+    reading = ReadOptions(named, **asdict(tables), as_table=True).checked()
     given = pd.DataFrame({"good": text[::2], "bad": text[1::2]}) if text else sources(inputs, None)
     table = read_table(given, reading)
     columns = [good or side_column(table.frame.columns, "good"), bad or side_column(table.frame.columns, "bad")]

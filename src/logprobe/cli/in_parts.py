@@ -23,7 +23,7 @@ from logprobe.inputs.tokens.passages import check_markers
 from logprobe.io.finding import find_files
 from logprobe.io.inputs import read_parts
 from logprobe.io.names import is_local
-from logprobe.io.record import Reading
+from logprobe.io.options import ReadOptions
 from logprobe.io.table import Table
 from logprobe.io.writing.export import write_frames
 from logprobe.results.display.progress import progress_bar
@@ -40,7 +40,7 @@ _SHARES = ("top1_accuracy", "top5_accuracy")
 @dataclass(frozen=True)
 class LargeInput:
     paths: list[str]
-    reading: Reading
+    reading: ReadOptions
     roles: Roles  # as the first part has decided them
     context: str | None  # what is left of the flag, which may have named a column
     columns: list[Any]  # of all parts
@@ -66,7 +66,7 @@ def large_input(source: SourceFlags, contexts: Contexts, by: str | None) -> Larg
         return None
     roles: dict[str, Any] = {"column": source.column} | contexts.roles
     options = (source.sheet, source.split, source.encoding, source.delimiter, source.quoting, source.header_row)
-    reading = Reading(columns_named(**roles), *options, as_typed=source.as_typed).checked()
+    reading = ReadOptions(columns_named(**roles), *options, as_typed=source.as_typed).checked()
     paths = [path for each in source.inputs for path in find_files(each, bool(reading.named))]
     if not all(map(os.path.isfile, paths)) or sum(map(os.path.getsize, paths)) < PART_BYTES / 4:
         return None

@@ -12,8 +12,8 @@ from logprobe.inputs.passages import Passages, after_contexts, after_prompts, pa
 from logprobe.inputs.roles import Roles
 from logprobe.inputs.templates import Template
 from logprobe.io.columns import Names, as_names, folded
+from logprobe.io.options import ReadOptions
 from logprobe.io.reader import read_records
-from logprobe.io.record import Reading
 from logprobe.io.sources import Source
 from logprobe.io.table import Origin, Table, frame_of
 
@@ -37,7 +37,7 @@ class Contexts:
                 raise LogprobeError(f"{name} must be one string for a corpus. For each document's own, name a column.")
         return cls([str(name) for name in as_names(columns) if name != ""], template, context, joiner, bool(as_typed))
 
-    def inferred(self, source: Source, reading: Reading) -> "Contexts":
+    def inferred(self, source: Source, reading: ReadOptions) -> "Contexts":
         """Return them with the columns that `read` would take for the context, by a file's first records."""
         column = reading.named[0]
         if self.names or not (self.context or may_have_context(column)):

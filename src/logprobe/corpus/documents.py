@@ -12,7 +12,8 @@ from logprobe.inputs.cells import NotText, cell_text, fault_of, file_text, text_
 from logprobe.inputs.chat import Conversation, is_conversation
 from logprobe.inputs.chat_columns import REPLY_NAMES, Companions, conversation_of
 from logprobe.io.columns import field_at, find_field, folded, listed
-from logprobe.io.record import Doubt, Layout, Reading, Record, too_long
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Doubt, Layout, Record, too_long
 
 Field = tuple[str, ...]  # the text's column as a file spells it, and the keys of any field inside
 
@@ -41,7 +42,7 @@ def field_in(layout: Layout, first_records: Iterable[Record], column: str, name:
 
 
 def document_of(
-    record: Record, layout: Layout, field: Field, contexts: Sequence[Field], reading: Reading, chat: bool = True
+    record: Record, layout: Layout, field: Field, contexts: Sequence[Field], reading: ReadOptions, chat: bool = True
 ) -> Document:
     """`chat` is false for a run that began before conversations were read."""
     if record.fault:
@@ -72,7 +73,7 @@ def document_of(
     return Document(text, fields, size + 16, conversation, before)
 
 
-def _settled(cell: Any, record: Record, field: Field, reading: Reading) -> Any:
+def _settled(cell: Any, record: Record, field: Field, reading: ReadOptions) -> Any:
     refused = ("fault",) if reading.as_typed else ("fault", "ambiguous")
     for doubt in record.doubts:
         if doubt.column == field[0] and doubt.effect in refused:

@@ -14,7 +14,8 @@ from logprobe.core.errors import LogprobeError, first_line
 from logprobe.corpus.documents import Field
 from logprobe.corpus.released import migrated
 from logprobe.io.names import SIDE, is_local, without_secrets
-from logprobe.io.record import Layout, Reading
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Layout
 from logprobe.io.sources import Source
 from logprobe.io.versions import read_versioned
 from logprobe.io.writing.atomic import write_text
@@ -60,7 +61,7 @@ class Manifest:
     id: str  # every shard carries it
     model: dict[str, Any]
     settings: dict[str, Any]
-    reading: Reading
+    reading: ReadOptions
     schema: pa.Schema  # of the user's columns
     columns: dict[str, str]  # what each of ours is called beside those
     versions: dict[str, str]
@@ -79,13 +80,13 @@ class Manifest:
         return list(shards.values())
 
 
-def reading_of(column: str, context_fields: Sequence[str] = (), **options: Any) -> Reading:
+def reading_of(column: str, context_fields: Sequence[str] = (), **options: Any) -> ReadOptions:
     if not isinstance(column, str):
         raise LogprobeError(f"column must be one name, not {column!r}. Score each column into a folder of its own.")
-    return Reading((column, *context_fields), may_be_plain=True, **options).checked()
+    return ReadOptions((column, *context_fields), may_be_plain=True, **options).checked()
 
 
-def options_of(reading: Reading) -> dict[str, Any]:
+def options_of(reading: ReadOptions) -> dict[str, Any]:
     return {"column": reading.named[0]} | {name: getattr(reading, name) for name in _READING}
 
 

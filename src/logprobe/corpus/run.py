@@ -32,7 +32,7 @@ from logprobe.corpus.survey import (
 from logprobe.engine.identity import changed_values
 from logprobe.io.columns import free_name
 from logprobe.io.names import without_secrets
-from logprobe.io.record import Reading
+from logprobe.io.options import ReadOptions
 from logprobe.io.sources import Source, sha256_of
 from logprobe.results.display.progress import progress_bar
 from logprobe.scoring.options import Options
@@ -44,7 +44,7 @@ def begin(
     cluster: Cluster,
     folder: Path,
     sources: list[Source],
-    reading: Reading,
+    reading: ReadOptions,
     recipe: Recipe,
     tokens: bool,
     progress: bool | None,
@@ -86,7 +86,7 @@ def resume(
     cluster: Cluster,
     folder: Path,
     sources: list[Source],
-    reading: Reading,
+    reading: ReadOptions,
     recipe: Recipe,
     tokens: bool,
     progress: bool | None,

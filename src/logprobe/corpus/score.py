@@ -22,7 +22,7 @@ from logprobe.corpus.scorer import Recipe, forget
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.model import Model
 from logprobe.io.columns import Names
-from logprobe.io.record import Quoting, Split
+from logprobe.io.options import Quoting, Split
 from logprobe.scoring.measures.named import MIN_K_SHARE, AskedMeasures
 from logprobe.scoring.measures.unigrams import Unigrams
 from logprobe.scoring.options import Options

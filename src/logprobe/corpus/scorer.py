@@ -23,8 +23,9 @@ from logprobe.inputs.chat import Conversation
 from logprobe.inputs.passages import Passages
 from logprobe.inputs.tokens.template import RefusedConversation
 from logprobe.io.chunks import is_seekable
+from logprobe.io.options import ReadOptions
 from logprobe.io.reader import records_from
-from logprobe.io.record import Reading, Record
+from logprobe.io.record import Record
 from logprobe.results.scores import Scores
 from logprobe.scoring.job import Job, Measure, Tables, prepare
 from logprobe.scoring.options import Options
@@ -133,7 +134,7 @@ class Scorer:
     def _measures(self) -> list[Measure]:
         return self.recipe.additions.measures(self.backends[1])
 
-    def records(self, each: Input, reading: Reading, piece: Piece) -> Iterator[Record]:
+    def records(self, each: Input, reading: ReadOptions, piece: Piece) -> Iterator[Record]:
         """Some files can't be entered in the middle, so the stream is kept for a later piece of the same."""
         url, row = self._next
         self._next = ("", 0)

@@ -19,9 +19,10 @@ from logprobe.io import limits
 from logprobe.io.columns import field_at, listed
 from logprobe.io.formats.header import is_filled
 from logprobe.io.names import path_in, suffix_of
+from logprobe.io.options import ReadOptions
 from logprobe.io.reader import place_of, read_records
 from logprobe.io.reader import schema_of as stored_schema
-from logprobe.io.record import Damage, Layout, Reading
+from logprobe.io.record import Damage, Layout
 from logprobe.io.sources import Source, check_unchanged, sha256_of
 
 _WIPED = bytes(64)  # a run of zeros, which no text has
@@ -123,7 +124,7 @@ def share_out(surveys: list[Survey], shard_bytes: int, folder: Path) -> list[Inp
     return inputs
 
 
-def survey(source: Source, reading: Reading, shard_bytes: int) -> Survey:
+def survey(source: Source, reading: ReadOptions, shard_bytes: int) -> Survey:
     column = reading.named[0]
     layout, records = read_records(source, reading)
     first_records = list(islice(records, _FIRST_RECORDS if "json" in layout.format else 0))

@@ -12,7 +12,7 @@ from logprobe.inputs.texts import Texts
 from logprobe.inputs.transcripts import is_recording, note_bare_words, with_times
 from logprobe.io.columns import Names, as_names, find_column
 from logprobe.io.inputs import read_table
-from logprobe.io.record import Quoting, Reading, Split
+from logprobe.io.options import Quoting, ReadOptions, Split
 from logprobe.io.table import Table
 
 
@@ -65,7 +65,9 @@ def read(
     """
     roles = {"column": column, "context_column": context_column, "group": group, "order": order, "position": position}
     named = columns_named(context_template, **roles)
-    reading = Reading(named, sheet, split, encoding, delimiter, quoting, header_row, as_typed=bool(as_typed)).checked()
+    reading = ReadOptions(
+        named, sheet, split, encoding, delimiter, quoting, header_row, as_typed=bool(as_typed)
+    ).checked()
     table = read_table(source, reading)
     if transcript is not None:
         table = with_times(table, transcript, column, reading)
@@ -97,7 +99,7 @@ def texts_in(
 
 def texts_as(rows: list[dict[str, Any]], roles: Roles) -> Texts:
     """Return more rows of a table whose roles have been decided. They may lack a context that we inferred."""
-    table = read_table(rows, Reading((*roles.column, *roles.context_column, *roles.template_names)))
+    table = read_table(rows, ReadOptions((*roles.column, *roles.context_column, *roles.template_names)))
     optional = roles.context_column if "context_column" in roles.inferred else []
     for name in (name for name in (*roles.column, *roles.context_column) if name not in optional):
         find_column(table.frame.columns, name, table.name)

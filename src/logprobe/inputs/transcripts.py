@@ -19,7 +19,8 @@ from logprobe.io import limits
 from logprobe.io.columns import as_names, find_column, folded, free_name
 from logprobe.io.field.recognising import TEXTGRID
 from logprobe.io.inputs import read_table
-from logprobe.io.record import Reading, and_more
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import and_more
 from logprobe.io.table import Origin, Presets, Table, column_of
 
 _MOST_LETTERS = 2000  # of a stretch that is matched letter by letter
@@ -40,13 +41,13 @@ def note_bare_words(recording: Table) -> None:
         )
 
 
-def with_times(recording: Table, transcript: Any, column: Any, reading: Reading) -> Table:
+def with_times(recording: Table, transcript: Any, column: Any, reading: ReadOptions) -> Table:
     """The transcript's table, or a row for each word of its text, with `onset`, `offset` and what was `spoken`."""
     if not is_recording(recording) or len(recording.origins) > 1:
         raise LogprobeError("transcript is for one TextGrid at a time. Leave it out, or name one such file.")
     assert recording.presets is not None
     named = [name for name in as_names(column) if folded(name) != folded(recording.presets.column)]
-    table = read_table(transcript, Reading(tuple(named), encoding=reading.encoding))
+    table = read_table(transcript, ReadOptions(tuple(named), encoding=reading.encoding))
     if table.plain:
         table = _word_by_word(table)
     if named:

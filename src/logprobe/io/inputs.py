@@ -12,7 +12,7 @@ from logprobe.core.errors import LogprobeError, check_unicode
 from logprobe.io.columns import find_column, folded, free_name
 from logprobe.io.finding import find_files
 from logprobe.io.frames import table_of_frame
-from logprobe.io.record import Reading
+from logprobe.io.options import ReadOptions
 from logprobe.io.sources import file_or_pipe
 from logprobe.io.table import Origin, Presets, Table, column_of, concatenated, renumbered
 from logprobe.io.tables import table_of, tables_of, with_fields
@@ -25,7 +25,7 @@ class Typed:
     texts: list[str]
 
 
-def read_table(source: object, reading: Reading) -> Table:
+def read_table(source: object, reading: ReadOptions) -> Table:
     sources = list(source) if isinstance(source, list | tuple) else [source]
     if sources and isinstance(sources[0], dict):
         return with_fields(table_of_frame(sources), reading.named)
@@ -46,7 +46,7 @@ def read_table(source: object, reading: Reading) -> Table:
     return replace(table, paths=tuple(paths))
 
 
-def read_parts(paths: list[str], reading: Reading, part_bytes: int) -> Iterator[Table]:
+def read_parts(paths: list[str], reading: ReadOptions, part_bytes: int) -> Iterator[Table]:
     """What `read_table` gives for these files, about so many bytes at a time. Columns may differ between parts."""
     if len(paths) == 1:
         yield from tables_of(file_or_pipe(paths[0]), reading, part_bytes)
@@ -73,7 +73,7 @@ def _typed(texts: list[str]) -> Table:
     return Table(frame, [Origin("-t", "text", range(1, len(texts) + 1))], plain=True)
 
 
-def _stacked(tables: list[Table], reading: Reading, spelling: dict[str, Any]) -> Table:
+def _stacked(tables: list[Table], reading: ReadOptions, spelling: dict[str, Any]) -> Table:
     """One below the other, with a first column that names each row's file.
 
     `spelling` keeps that of each column, as the first file that has it spells it.

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 
 from logprobe.io import limits
 from logprobe.io.chunks import Damaged, chunks_of
-from logprobe.io.record import Fault, Layout, Reading, Record, Records, too_long
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Fault, Layout, Record, Records, too_long
 from logprobe.io.sources import Source
 
 
-def lines_of(source: Source, layout: Layout, reading: Reading) -> Records:
+def lines_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     return lines_in(chunks_of(source, layout), layout, reading.max_bytes)
 
 

@@ -24,7 +24,8 @@ from logprobe.io.names import (
     WORKBOOK_SUFFIXES,
     suffix_of,
 )
-from logprobe.io.record import Format, Layout, Place, Reading, Record, Records
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Format, Layout, Place, Record, Records
 from logprobe.io.sources import Source, file_or_pipe
 
 _READERS = {
@@ -44,7 +45,7 @@ _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _JSON = re.compile(rb'\s*(\{\s*"|\[\s*[{"\[])')
 
 
-def read_records(source: Source, reading: Reading) -> tuple[Layout, Records]:
+def read_records(source: Source, reading: ReadOptions) -> tuple[Layout, Records]:
     layout = as_stored(source)
     head = first_bytes(source, layout, CHUNK_BYTES)
     suffix = suffix_of(source.url)
@@ -82,7 +83,7 @@ def read_records(source: Source, reading: Reading) -> tuple[Layout, Records]:
     return layout, records_from(source, layout, reading)
 
 
-def records_from(source: Source, layout: Layout, reading: Reading) -> Records:
+def records_from(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     """From the layout's offset and line on, which must be where a record begins."""
     return _READERS[layout.format](source, layout, reading)
 
@@ -98,7 +99,7 @@ def batches_of(source: Source, layout: Layout) -> batches.Batches:
     return read(source, layout.offset)
 
 
-def field_layout(source: Source, reading: Reading) -> tuple[Layout, str | None]:
+def field_layout(source: Source, reading: ReadOptions) -> tuple[Layout, str | None]:
     """Which of the field's formats the file is in, if any, and then the layout under which it is text."""
     layout = as_stored(source)
     head = first_bytes(source, layout, CHUNK_BYTES)
@@ -115,11 +116,11 @@ def plain_text(path: Path) -> str:
     """A file of settings, in whichever encoding it was saved."""
     source = file_or_pipe(str(path))
     stored = as_stored(source)
-    return whole_text(source, _as_text(source, stored, Reading(), first_bytes(source, stored, CHUNK_BYTES)))
+    return whole_text(source, _as_text(source, stored, ReadOptions(), first_bytes(source, stored, CHUNK_BYTES)))
 
 
 def whole_text(source: Source, layout: Layout) -> str:
-    whole = next(records_from(source, layout, Reading()))
+    whole = next(records_from(source, layout, ReadOptions()))
     if whole.fault:
         raise whole.fault.at(place_of(source, layout, whole, 0))
     return whole.cells[0]
@@ -134,7 +135,7 @@ def place_of(source: Source, layout: Layout, record: Record, number: int) -> Pla
     return Place(name, unit, record.line)
 
 
-def _check_no_markup(head: bytes, source: Source, reading: Reading) -> None:
+def _check_no_markup(head: bytes, source: Source, reading: ReadOptions) -> None:
     if not reading.as_typed and (format := field_format(head, source.url)) is not None:
         raise LogprobeError(
             f"{source.name} is in the format of {format}, and as plain text its markup would be scored too. To score "
@@ -159,7 +160,7 @@ def _binary_format(head: bytes, suffix: str, name: str) -> Format | None:
     return None
 
 
-def _as_text(source: Source, stored: Layout, reading: Reading, head: bytes) -> Layout:
+def _as_text(source: Source, stored: Layout, reading: ReadOptions, head: bytes) -> Layout:
     """The layout with its encoding, and past any byte-order mark."""
     encoding = with_byte_order(reading.encoding or _encoding(source, stored, head), head)
     layout = replace(stored, encoding=encoding)
@@ -193,7 +194,7 @@ def _check_is_text(head: bytes, suffix: str, name: str) -> None:
         raise LogprobeError(f"{name} is a web page or XML under Excel's name. Open it in Excel, and save it as .xlsx.")
 
 
-def _is_unnamed_json(head: bytes, suffix: str, reading: Reading) -> bool:
+def _is_unnamed_json(head: bytes, suffix: str, reading: ReadOptions) -> bool:
     """Whether a file that is not called so holds records in JSON. A plain text may begin as JSON does."""
     if suffix in DELIMITER_OF or not _JSON.match(head):
         return False

@@ -1,49 +1,12 @@
 """A record as it was read, the options that say how to read one, and how a file holds them."""
 
-import codecs
 from collections.abc import Generator
-from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple, get_args
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from logprobe.core.errors import LogprobeError
-from logprobe.core.options import one_of, whole_number
 
 Format = Literal["text", "csv", "jsonl", "json", "parquet", "arrow", "workbook", "fasta", "wet"]
-Split = Literal["line", "paragraph"]
-Quoting = Literal["standard", "none"]
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What the user said about a file."""
-
-    named: tuple[Any, ...] = ()  # columns, which show where the header is
-    sheet: str | int | None = None
-    split: Split | None = None
-    encoding: str | None = None
-    delimiter: str | None = None
-    quoting: Quoting | None = None
-    header_row: int | None = None
-    max_bytes: int | None = None  # of a record
-    as_table: bool = False  # whatever the suffix, even with no column named
-    may_be_plain: bool = False  # the named column is for those files that have one
-    as_typed: bool = False
-
-    @property
-    def wants_table(self) -> bool:
-        return bool(self.as_table or self.named or self.delimiter or self.header_row is not None)
-
-    def checked(self) -> "Reading":
-        one_of("split", self.split, (None, *get_args(Split)))
-        one_of("quoting", self.quoting, (None, *get_args(Quoting)))
-        if self.header_row is not None:
-            whole_number("header_row", self.header_row, 0, why=" (the header's line, or 0 if there is none)")
-        if self.max_bytes is not None:
-            whole_number("max_bytes", self.max_bytes, 1)
-        delimiter = "\t" if self.delimiter in ("\\t", "tab") else self.delimiter
-        if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-            raise LogprobeError(f"delimiter must be one character, or 'tab', not {delimiter!r}.")
-        return replace(self, delimiter=delimiter, encoding=self.encoding and _codec(self.encoding))
 
 
 @dataclass(frozen=True)
@@ -126,14 +89,6 @@ def too_long(size: int, max_bytes: int | None) -> Fault | None:
     if max_bytes is None or size <= max_bytes:
         return None
     return Fault(f"the record has {size:,} bytes, and max_bytes is {max_bytes:,}", "Raise max_bytes=.")
-
-
-def _codec(encoding: str) -> str:
-    try:
-        "".encode(encoding)
-    except (LookupError, TypeError, ValueError):
-        raise LogprobeError(f"Unknown encoding {encoding!r}. Use a name such as utf-8, cp1252 or shift_jis.") from None
-    return codecs.lookup(encoding).name.removesuffix("-sig")
 
 
 def and_more(n_places: int) -> str:

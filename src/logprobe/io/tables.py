@@ -18,17 +18,18 @@ from logprobe.io.field.tables import field_table
 from logprobe.io.formats import parquet
 from logprobe.io.formats.header import is_filled
 from logprobe.io.frames import table_of_frame
+from logprobe.io.options import ReadOptions
 from logprobe.io.reader import batches_of, place_of, read_records, schema_of
-from logprobe.io.record import Doubt, Fault, Layout, Place, Reading, Record
+from logprobe.io.record import Doubt, Fault, Layout, Place, Record
 from logprobe.io.sources import Source
 from logprobe.io.table import Origin, Presets, Table, column_of, frame_of
 
 
-def table_of(source: Source, reading: Reading) -> Table:
+def table_of(source: Source, reading: ReadOptions) -> Table:
     return next(tables_of(unpacked_whole(source), reading, math.inf))
 
 
-def tables_of(source: Source, reading: Reading, part_bytes: float) -> Iterator[Table]:
+def tables_of(source: Source, reading: ReadOptions, part_bytes: float) -> Iterator[Table]:
     """One or more parts of about that size. A later one has all the columns of the first."""
     if (whole := field_table(source, reading)) is not None:
         yield whole

@@ -16,7 +16,7 @@ from logprobe.inputs.characters import Characters
 from logprobe.inputs.pieces import spans_of_bytes, surplus_bytes
 from logprobe.io.columns import field_at
 from logprobe.io.inputs import read_table
-from logprobe.io.record import Reading
+from logprobe.io.options import ReadOptions
 from logprobe.io.table import Table
 from logprobe.results.outline import outline_of
 from logprobe.results.store import Stored
@@ -27,7 +27,9 @@ FLOOR = -9999.0  # stands for a value that the server doesn't tell
 
 _FIX = "Ask for them with logprobs=True, and save the whole reply."
 _UNKNOWN = ("source", "revision", "tokenizer", "context_length", "window", "stride", "bos", "start_token", "context")
-_READING = Reading(named=("choices", "output", "logprobs"))  # so that one reply is not taken for a list of its choices
+_READING = ReadOptions(
+    named=("choices", "output", "logprobs")
+)  # so that one reply is not taken for a list of its choices
 _UNUSED = ("temperature", "mask_probability", "bias", "context_hash", "joiner")
 
 

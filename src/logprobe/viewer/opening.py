@@ -30,8 +30,8 @@ def app_for(source: str | None, text: str | None, settings: Settings, guard: Gua
 
 
 def _refuse_results(path: Path) -> None:
+    from logprobe.io.options import ReadOptions
     from logprobe.io.reader import read_records
-    from logprobe.io.record import Reading
     from logprobe.io.sources import explained, source_at
 
     with explained(str(path)), path.open("rb") as file:
@@ -39,7 +39,7 @@ def _refuse_results(path: Path) -> None:
             raise LogprobeError(
                 f"{path} is a finished page, which needs no viewer. Open {path.resolve().as_uri()} in a browser."
             )
-    layout, records = read_records(source_at(str(path), str(path)), Reading())
+    layout, records = read_records(source_at(str(path), str(path)), ReadOptions())
     first = next(records, None)
     records.close()
     names = [*layout.header, *(first.cells if first and isinstance(first.cells, dict) else ())]

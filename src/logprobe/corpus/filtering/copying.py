@@ -22,8 +22,9 @@ from logprobe.corpus.manifest import Input, Piece
 from logprobe.engine.protocol import Report
 from logprobe.io.chunks import is_seekable
 from logprobe.io.names import path_in, without_secrets
+from logprobe.io.options import ReadOptions
 from logprobe.io.reader import records_from
-from logprobe.io.record import Reading, Record
+from logprobe.io.record import Record
 from logprobe.io.sources import check_unchanged
 from logprobe.io.writing.atomic import explained
 from logprobe.io.writing.copies import copier
@@ -51,7 +52,7 @@ class _Task:
 @dataclass(frozen=True)
 class _Copying:
     workspace: Workspace
-    reading: Reading
+    reading: ReadOptions
     bands: list[str]  # their folders
 
     def done(self, number: int) -> Path:
@@ -64,7 +65,7 @@ class _Copying:
 def copy_kept(
     cluster: Cluster,
     inputs: list[Input],
-    reading: Reading,
+    reading: ReadOptions,
     blocks: Iterable[pd.DataFrame],
     cuts: list[Cut],
     workspace: Workspace,

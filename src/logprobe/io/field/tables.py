@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from logprobe.core.errors import warn
 from logprobe.io.field import chat, conll, ibex, linger, recognising, syntaxgym, textgrid
+from logprobe.io.options import ReadOptions
 from logprobe.io.reader import field_layout, whole_text
-from logprobe.io.record import Reading
 from logprobe.io.sources import Source
 from logprobe.io.table import Table
 
@@ -19,7 +19,7 @@ _READERS: dict[str, Callable[[str, str], Table]] = {
 }
 
 
-def field_table(source: Source, reading: Reading) -> Table | None:
+def field_table(source: Source, reading: ReadOptions) -> Table | None:
     """None for any other file, and for one that the user has said how to cut up."""
     if reading.split or reading.delimiter or reading.header_row is not None or reading.sheet is not None:
         return None

@@ -9,7 +9,8 @@ import pyarrow as pa
 from logprobe.core.errors import first_line
 from logprobe.io.chunks import unpacked_whole
 from logprobe.io.formats.batches import CHECK_IT, UNREADABLE, Batches, records_in, rows_at_once, sound_runs
-from logprobe.io.record import Damage, Layout, Reading, Records
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Damage, Layout, Records
 from logprobe.io.sources import Source, opened
 
 FILE_MARK = b"ARROW1\0\0"
@@ -37,7 +38,7 @@ def arrow_file(source: Source) -> Iterator[Any]:
             yield pa.ipc.open_stream(file, options=options)
 
 
-def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
+def records_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     return records_in(batches_of(source, layout.offset))
 
 

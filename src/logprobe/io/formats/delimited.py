@@ -11,7 +11,8 @@ from typing import Any
 from logprobe.io import limits
 from logprobe.io.decoding import line_encoding, undecodable
 from logprobe.io.lines import lines_of
-from logprobe.io.record import Doubt, Fault, Layout, Reading, Record, Records, too_long
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Doubt, Fault, Layout, Record, Records, too_long
 from logprobe.io.sources import Source
 
 _STRAY_QUOTE = Fault(
@@ -27,7 +28,7 @@ _BARE_NA = "NA without quotes among quoted strings is R's missing value, and get
 _OVERRUN = 4  # a quote that stays open for this many times the limit of a record is taken for a stray one
 
 
-def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
+def records_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     rows = under_header(rows_in(lines_of(source, layout, reading), layout, reading.max_bytes), layout)
     may_join = layout.quoted and layout.delimiter == "\t" and not (reading.quoting or reading.as_typed)
     return _with_joined_rows_refused(rows, len(layout.header)) if may_join else rows

@@ -13,7 +13,8 @@ from logprobe.io.formats.delimited import cells_as_typed, rows_in, under_header
 from logprobe.io.formats.header import FIRST_ROWS, find_header, row_with_names, with_header
 from logprobe.io.lines import lines_of
 from logprobe.io.names import suffix_of
-from logprobe.io.record import Layout, Reading, Record
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Layout, Record
 from logprobe.io.sources import Source
 
 SAMPLE_BYTES = 1 << 20
@@ -41,7 +42,7 @@ class _Trial:
         return [row.cells for row in self.rows]
 
 
-def layout_of(source: Source, layout: Layout, reading: Reading, usual: str) -> Layout:
+def layout_of(source: Source, layout: Layout, reading: ReadOptions, usual: str) -> Layout:
     """`usual` is the delimiter that the file's suffix suggests."""
     layout = replace(layout, format="csv", delimiter=reading.delimiter)
     lines = _sample(source, layout, reading, first_line=reading.header_row or 1)
@@ -66,7 +67,7 @@ def layout_of(source: Source, layout: Layout, reading: Reading, usual: str) -> L
     return layout
 
 
-def layout_if_table(source: Source, layout: Layout, reading: Reading, head: bytes) -> Layout | None:
+def layout_if_table(source: Source, layout: Layout, reading: ReadOptions, head: bytes) -> Layout | None:
     """For a file that may be plain text. It is a table if its first line names the column, and the rest fit that."""
     if reading.delimiter or reading.header_row is not None:
         return layout_of(source, layout, reading, "\t")
@@ -94,7 +95,7 @@ def layout_if_table(source: Source, layout: Layout, reading: Reading, head: byte
     return replace(table, notes=(*table.notes, note))
 
 
-def _sample(source: Source, layout: Layout, reading: Reading, first_line: int = 1) -> list[Record]:
+def _sample(source: Source, layout: Layout, reading: ReadOptions, first_line: int = 1) -> list[Record]:
     """The first lines, and if a quote is open after them, some more."""
     lines: list[Record] = []
     n_bytes = n_quotes = 0
@@ -108,7 +109,7 @@ def _sample(source: Source, layout: Layout, reading: Reading, first_line: int = 
     return lines
 
 
-def _later_quotes(source: Source, layout: Layout, reading: Reading, lines: list[Record]) -> list[Record]:
+def _later_quotes(source: Source, layout: Layout, reading: ReadOptions, lines: list[Record]) -> list[Record]:
     """The rows below the sample that could settle the quoting: with tabs, those that have quotes; and R's escapes."""
     if not lines:
         return []
@@ -150,7 +151,7 @@ def _quoted_runs(lines: Iterable[Record]) -> Iterator[list[Record]]:
         yield run
 
 
-def _delimiter(lines: list[Record], layout: Layout, reading: Reading, usual: str) -> str:
+def _delimiter(lines: list[Record], layout: Layout, reading: ReadOptions, usual: str) -> str:
     """The one that gives a header with the named columns, and then the most rows as wide as that header."""
     lines = [line for line in lines if line.size < SAMPLE_BYTES]
 
@@ -182,7 +183,7 @@ def _is_padded(lines: list[Record], layout: Layout) -> bool:
     return delimiter in lines[0].raw and not re.search(delimiter + rb"\S", top)
 
 
-def _trial(lines: list[Record], layout: Layout, reading: Reading, name: str) -> _Trial:
+def _trial(lines: list[Record], layout: Layout, reading: ReadOptions, name: str) -> _Trial:
     records = list(rows_in(lines, layout, None))
     parsed = [record for record in records if record.cells]
     if not parsed:  # the file is empty, or bad from its start
@@ -226,7 +227,7 @@ def _without_empty_end(header: list[str], widest: int) -> list[str]:
     return header[: max(n_named, widest) + _MOST_UNNAMED]
 
 
-def _best_trial(lines: list[Record], layout: Layout, reading: Reading, name: str) -> _Trial:
+def _best_trial(lines: list[Record], layout: Layout, reading: ReadOptions, name: str) -> _Trial:
     """Commas and semicolons come with standard quoting. Tabs come with or without it, so the cells must tell."""
     is_standard = reading.quoting == "standard" or layout.delimiter != "\t"
     if not any(b'"' in line.raw for line in lines):

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from logprobe.io.decoding import line_encoding, undecodable
 from logprobe.io.lines import lines_of
 from logprobe.io.names import FASTA_SUFFIXES
-from logprobe.io.record import Layout, Reading, Record, Records, too_long
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Layout, Record, Records, too_long
 from logprobe.io.sources import Source
 
 HEADER = ("id", "description", "text")
@@ -24,7 +25,7 @@ def is_fasta(head: bytes, suffix: str) -> bool:
     return suffix in FASTA_SUFFIXES or are_sequences
 
 
-def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
+def records_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     encoding = line_encoding(layout.encoding)
     for record in _entries(lines_of(source, layout, reading), reading.max_bytes):
         try:

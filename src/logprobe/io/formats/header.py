@@ -8,7 +8,8 @@ from typing import Any
 from logprobe.core.errors import LogprobeError
 from logprobe.io import limits
 from logprobe.io.columns import folded, is_usual_name
-from logprobe.io.record import Layout, Reading
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Layout
 
 Row = Sequence[Any]
 
@@ -30,7 +31,7 @@ def row_with_names(rows: Sequence[Row], named: tuple[Any, ...]) -> int | None:
     return counts.index(max(counts)) if any(counts) else None
 
 
-def find_header(rows: Sequence[Row], reading: Reading) -> int:
+def find_header(rows: Sequence[Row], reading: ReadOptions) -> int:
     """The header's index, or -1 if there is none. If the user gave its line, the rows begin there."""
     if reading.header_row is not None:
         return 0 if reading.header_row else -1
@@ -52,7 +53,7 @@ def find_header(rows: Sequence[Row], reading: Reading) -> int:
     return found
 
 
-def with_header(layout: Layout, rows: Sequence[Row], header: int, reading: Reading, source: str) -> Layout:
+def with_header(layout: Layout, rows: Sequence[Row], header: int, reading: ReadOptions, source: str) -> Layout:
     """The layout with the names in that row. A column without one is called column_N."""
     cells = rows[header] if header >= 0 else [None] * len(rows[0])
     limits.check_columns(source, len(cells))

@@ -14,7 +14,8 @@ from logprobe.io.columns import field_at, folded, is_usual_name
 from logprobe.io.compression import CHUNK_BYTES
 from logprobe.io.decoding import line_encoding, undecodable
 from logprobe.io.lines import lines_of
-from logprobe.io.record import Damage, Fault, Layout, Reading, Record, Records, too_long
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Damage, Fault, Layout, Record, Records, too_long
 from logprobe.io.sources import Source
 
 # The usual forms, Gemini's, and ShareGPT's.
@@ -28,7 +29,7 @@ _FIRST_LINES = 20
 _DECODER = json.JSONDecoder()
 
 
-def read(source: Source, layout: Layout, reading: Reading) -> tuple[Layout, Records]:
+def read(source: Source, layout: Layout, reading: ReadOptions) -> tuple[Layout, Records]:
     has_line_feed = b"\n" in first_bytes(source, layout, CHUNK_BYTES)  # then a CR is only space between values
     layout = replace(layout, format="jsonl", newline="\n" if has_line_feed else None)
     lines = (line for line in lines_of(source, layout, reading) if line.fault or line.raw.strip())
@@ -41,7 +42,7 @@ def read(source: Source, layout: Layout, reading: Reading) -> tuple[Layout, Reco
     return layout, records_of_document(source, layout, reading)
 
 
-def records_of_lines(source: Source, layout: Layout, reading: Reading) -> Records:
+def records_of_lines(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     encoding = line_encoding(layout.encoding)
     for line in lines_of(source, layout, reading):
         if line.fault:
@@ -57,7 +58,7 @@ def records_of_lines(source: Source, layout: Layout, reading: Reading) -> Record
             yield line
 
 
-def records_of_document(source: Source, layout: Layout, reading: Reading) -> Records:
+def records_of_document(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     """The layout's offset counts records."""
     yield from islice(_in_document(source, layout, reading), layout.offset, None)
 
@@ -96,7 +97,7 @@ def _value_of(line: Record) -> Any:
         return None
 
 
-def _is_one_record(line: Record, reading: Reading) -> bool:
+def _is_one_record(line: Record, reading: ReadOptions) -> bool:
     """Whether a file's only line is a record, and not a document of several. A long one is not parsed twice."""
     if line.size > 1_000_000 or line.raw.lstrip().startswith(b"["):
         return False
@@ -104,7 +105,7 @@ def _is_one_record(line: Record, reading: Reading) -> bool:
     return value is None or _records_in(value, reading)[:1] == [value]
 
 
-def _in_document(source: Source, layout: Layout, reading: Reading) -> Records:
+def _in_document(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     encoding = line_encoding(layout.encoding)
     data = b""
     n_records = 0
@@ -126,7 +127,7 @@ def _in_document(source: Source, layout: Layout, reading: Reading) -> Records:
         yield Record(n_records, _line_of(error, data), 0, b"", fault)
 
 
-def _values_in(text: str, reading: Reading) -> Iterator[tuple[int | None, str, Any]]:
+def _values_in(text: str, reading: ReadOptions) -> Iterator[tuple[int | None, str, Any]]:
     """Each record's line, its JSON, and its value. Those of an array are as they were typed."""
     at = _after_space(text, 0)
     if not text.startswith("[", at) or _is_one_text(text, at):
@@ -168,7 +169,7 @@ def _is_one_text(text: str, at: int) -> bool:
     return are_messages(first) or _are_ids(first)
 
 
-def _records_in(document: Any, reading: Reading) -> list[Any]:
+def _records_in(document: Any, reading: ReadOptions) -> list[Any]:
     """Of records under one key; of rows, or a list or mapping for each column, as pandas writes; or one record."""
     if not isinstance(document, dict):
         return [document]
@@ -200,7 +201,7 @@ def _are_rows(data: Any, columns: Any) -> bool:
     return all(isinstance(row, list) and len(row) == len(columns) for row in data)
 
 
-def _has_text(document: dict[str, Any], reading: Reading) -> bool:
+def _has_text(document: dict[str, Any], reading: ReadOptions) -> bool:
     if reading.named:
         return not set(map(folded, reading.named)).isdisjoint(map(folded, document))
     return any(is_usual_name(key) and isinstance(value, str) for key, value in document.items())

@@ -11,7 +11,8 @@ from logprobe.core.errors import first_line
 from logprobe.io import limits
 from logprobe.io.chunks import unpacked_whole
 from logprobe.io.formats.batches import CHECK_IT, UNREADABLE, Batches, records_in, rows_at_once, sound_runs
-from logprobe.io.record import Damage, Layout, Reading, Records
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Damage, Layout, Records
 from logprobe.io.sources import Source, opened
 
 
@@ -30,7 +31,7 @@ def parquet_file(source: Source) -> Iterator[Any]:
         yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
 
-def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
+def records_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     return records_in(batches_of(source, layout.offset))
 
 

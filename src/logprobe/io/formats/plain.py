@@ -9,7 +9,8 @@ from logprobe.io import limits
 from logprobe.io.chunks import Damaged, chunks_of
 from logprobe.io.decoding import line_encoding, undecodable
 from logprobe.io.lines import lines_in, lines_of
-from logprobe.io.record import Fault, Layout, Reading, Record, Records, too_long
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Fault, Layout, Record, Records, too_long
 from logprobe.io.sources import Source
 
 
@@ -25,7 +26,7 @@ _TRIMMED: dict[str | None, Callable[[str], str]] = {
 }
 
 
-def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
+def records_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     """A blank line stays as an empty text, so that texts are numbered as the lines are."""
     encoding = line_encoding(layout.encoding)
     records: Iterable[Record]

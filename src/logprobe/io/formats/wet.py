@@ -10,7 +10,8 @@ from logprobe.core.errors import LogprobeError, first_line, optional_module
 from logprobe.io import limits
 from logprobe.io.chunks import Damaged, chunks_of
 from logprobe.io.decoding import undecodable
-from logprobe.io.record import Damage, Layout, Reading, Record, Records, too_long
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Damage, Layout, Record, Records, too_long
 from logprobe.io.sources import Source
 
 _FIELDS = {
@@ -27,7 +28,7 @@ def is_warc(head: bytes) -> bool:
     return re.match(rb"WARC/\d\.\d+\r?\n[\w-]+:", head) is not None
 
 
-def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
+def records_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     """The layout's offset counts records."""
     yield from islice(_pages(source, layout, reading.max_bytes or limits.MAX_LINE_BYTES), layout.offset, None)
 

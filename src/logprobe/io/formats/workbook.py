@@ -17,14 +17,15 @@ from logprobe.io.chunks import unpacked_whole
 from logprobe.io.columns import folded, listed
 from logprobe.io.formats.header import FIRST_ROWS, find_header, is_filled, row_with_names, with_header
 from logprobe.io.formats.sheets import errors_in, formatted_numbers
-from logprobe.io.record import Doubt, Layout, Reading, Record, Records
+from logprobe.io.options import ReadOptions
+from logprobe.io.record import Doubt, Layout, Record, Records
 from logprobe.io.sources import Source, opened
 
 _DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, ParseError, EOFError, KeyError, StopIteration, ValueError)
 _FORMATTED = "the sheet shows a number or a date in a format, such as 50% for 0.5, and stores only its value"
 
 
-def read(source: Source, layout: Layout, reading: Reading) -> tuple[Layout, Records]:
+def read(source: Source, layout: Layout, reading: ReadOptions) -> tuple[Layout, Records]:
     with opened(unpacked_whole(source)) as file:
         data = file.read()
     try:
@@ -55,9 +56,9 @@ def read(source: Source, layout: Layout, reading: Reading) -> tuple[Layout, Reco
     return layout, _records(grid, indices[header + 1 :], _doubts(errors, formatted, layout))
 
 
-def records_of(source: Source, layout: Layout, reading: Reading) -> Records:
+def records_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     """The layout's offset counts records."""
-    _, records = read(source, layout, replace(reading, sheet=layout.sheet))
+    _, records = read(source, layout, reading.replace(sheet=layout.sheet))
     yield from islice(records, layout.offset, None)
 
 
@@ -109,7 +110,7 @@ def _as_typed(cell: Any) -> Any:
     return str(cell).upper() if kind is bool else cell
 
 
-def _choose_sheet(book: CalamineWorkbook, archive: zipfile.ZipFile, name: str, reading: Reading) -> str:
+def _choose_sheet(book: CalamineWorkbook, archive: zipfile.ZipFile, name: str, reading: ReadOptions) -> str:
     names = book.sheet_names
     if reading.sheet is not None:
         by_number = {str(number): sheet for number, sheet in enumerate(names, 1)}

@@ -24,8 +24,8 @@ from logprobe.io.decoding import line_encoding
 from logprobe.io.finding import find_files, is_data
 from logprobe.io.formats.plain import blocks_of
 from logprobe.io.names import ARROW_SUFFIXES, RECORD_SUFFIXES, TABLE_SUFFIXES, suffix_of
+from logprobe.io.options import ReadOptions
 from logprobe.io.reader import place_of, read_records
-from logprobe.io.record import Reading
 from logprobe.io.sources import Source, file_or_pipe
 from logprobe.io.table import Table
 from logprobe.io.tables import tables_of
@@ -72,7 +72,7 @@ def strings_in(sources: Any, output: Path, region_marker: str | None = None, **o
     roles = {role: options.pop(role, None) for role in _ROLES}
     output = output.expanduser().resolve()
     options["as_typed"] = options.get("as_typed") or began_without(output, "reading")
-    reading = Reading(named_in(roles), **options).checked()
+    reading = ReadOptions(named_in(roles), **options).checked()
     has_na_as_word = began_without(output, "missing_cells")
 
     def is_input(path: str) -> bool:
@@ -106,7 +106,7 @@ def strings_in(sources: Any, output: Path, region_marker: str | None = None, **o
             yield from _examples(read(source, region_marker=region_marker, **roles, **options), output)
 
 
-def _blocks(source: Source, reading: Reading) -> Iterator[str] | None:
+def _blocks(source: Source, reading: ReadOptions) -> Iterator[str] | None:
     """A large .txt file as several texts, so that it needn't fit in memory."""
     if suffix_of(source.url) != ".txt" or source.size <= _PART_BYTES or reading.encoding:
         return None
