@@ -33,8 +33,9 @@ from .lab.audit.audit import audit as audit
 from .lab.audit.report import Audit as Audit
 from .lab.training.review import ReviewCallback as ReviewCallback
 from .lab.training.train import train as train
+from .opening import open as open
+from .results.base import Result as Result
 from .results.scores import Scores as Scores
-from .results.scores import open as open
 from .scoring.measures.jacobian import Jacobian as Jacobian
 from .scoring.measures.jacobian import jacobian as jacobian
 from .scoring.measures.jacobian import jacobian_matrix as jacobian_matrix

@@ -2,17 +2,19 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
 
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of
 from logprobe.io.writing import export
-from logprobe.io.writing.atomic import check_no_input
+from logprobe.io.writing.atomic import check_no_input, write_text
+from logprobe.io.writing.runs import saved_files
 from logprobe.results import store
 from logprobe.results.display.charts import saved_figure
-from logprobe.results.display.paths import without_paths
+from logprobe.results.display.page import framed
+from logprobe.results.display.paths import short_names, without_paths
 from logprobe.results.display.terminal import harmless
 
 if TYPE_CHECKING:
@@ -21,27 +23,26 @@ if TYPE_CHECKING:
 AnyPath = str | os.PathLike[str]
 Lines = list[tuple[str, str]]  # a label and its value, for each line of a summary
 
+_NOTEBOOK_TOKENS = 20_000  # a notebook stores what it shows
 
-class Result:
-    """What a verb returns. Each table is also an attribute, under its name.
+
+class Verbatim(str):
+    """A summary line's value that quotes the user's text, so that nothing in it is shortened as if it were a path."""
+
+
+class Result(store.Contents):
+    """What a verb returns. Each table and array is also an attribute, under its name.
 
     Attributes:
         tables: The tables by name, as pandas DataFrames.
         summary: The figures for the whole run, in plain values.
         settings: All that is needed to repeat the run, in plain values.
+        arrays: Any NumPy arrays by name, for what is no table.
+        parts: Any results that this one was made from, such as each model's scores in a comparison.
     """
 
-    # A subclass keeps all its state in these three, so that what is saved opens whole.
-    tables: dict[str, pd.DataFrame]
-    summary: dict[str, Any]
-    settings: dict[str, Any]
+    # A subclass keeps all its state in those five and has no constructor of its own, so that what is saved opens whole.
     main_table: ClassVar[str] = "table"
-
-    def __init__(self, tables: dict[str, pd.DataFrame], summary: dict[str, Any], settings: dict[str, Any]) -> None:
-        vars(self).update(tables)
-        self.tables = tables
-        self.summary = summary
-        self.settings = settings
 
     def lines(self) -> Lines:
         """Return the summary in words, as it is printed: a label and a value for each line."""
@@ -60,12 +61,15 @@ class Result:
             guard_formulas: In csv and tsv, a cell that would call a function or a program gets an apostrophe before
                 it. With True so does all that a spreadsheet would take for a formula, such as `-ing`; with False none.
         """
-        target = self._output(path)
+        target = self._check_output(path)
         export.note_guarded(export.write_file(self.table_by(by), target, guard_formulas), target, guard_formulas)
 
     def save(self, folder: AnyPath) -> None:
         """Keep everything in a folder, for `logprobe.open`. An earlier result there is replaced, and nothing else."""
-        store.save(Path(folder).expanduser(), self.tables, self.summary, self.settings)
+        target = Path(folder).expanduser()
+        for name in saved_files(target):
+            self._check_output(target / name)
+        store.save(target, self)
 
     def plot(self, path: AnyPath | None = None) -> "Figure":
         """Draw the result. `path` may end in png, svg or pdf."""
@@ -74,14 +78,42 @@ class Result:
     def _figure(self) -> "Figure":
         raise LogprobeError(f"A result of the kind {type(self).__name__} has no plot. Export its table.")
 
-    def _output(self, path: AnyPath) -> Path:
+    def _check_output(self, path: AnyPath) -> Path:
         """Refuse the file that was scored, even if we wrote it ourselves, or an earlier process read it."""
         target = Path(path).expanduser()
-        check_no_input(target, filter(None, [(self.settings.get("input") or {}).get("source")]), "the output")
+        sources = [(each.settings.get("input") or {}).get("source") for each in (self, *self.parts)]
+        check_no_input(target, filter(None, sources), "the output")
         return target
 
     def __repr__(self) -> str:
+        models = short_names(str(each.settings.get("model")) for each in (self, *self.parts))
         lines = self.lines()
         width = max(len(label) for label, _ in lines) + 2
-        shown = [type(self).__name__, *(f"  {label:<{width}}{without_paths(value)}" for label, value in lines)]
+        shown = [type(self).__name__]
+        for label, value in lines:
+            shown.append(f"  {label:<{width}}{value if isinstance(value, Verbatim) else without_paths(value, models)}")
         return harmless("\n".join(shown))
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.tables, *self.arrays]
+
+    if not TYPE_CHECKING:  # so that a type checker knows only the tables that a subclass declares
+
+        def __getattr__(self, name):
+            named = vars(self).get("tables", {}) | vars(self).get("arrays", {})
+            return named[name] if name in named else object.__getattribute__(self, name)
+
+
+class ResultWithPage(Result):
+    """A result that can also be shown as a web page, in a file or in a notebook."""
+
+    def to_html(self, path: AnyPath) -> None:
+        """Write the result's page, as one file that works offline."""
+        write_text(self._check_output(path), self._page(None))
+
+    def _page(self, most_tokens: int | None) -> str:
+        """Return the HTML. A page that shows tokens holds at most `most_tokens` of them."""
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        return framed(self._page(_NOTEBOOK_TOKENS))

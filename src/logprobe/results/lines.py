@@ -7,6 +7,7 @@ import pandas as pd
 from logprobe.core.wording import number, perplexity_interval, plural
 from logprobe.inputs.passages import Passages
 from logprobe.io.columns import listed
+from logprobe.results.base import Verbatim
 from logprobe.results.conditions import is_pseudo, perplexity_name
 
 _SHOWN = 40  # characters
@@ -82,9 +83,9 @@ def input_lines(settings: dict[str, Any]) -> list[tuple[str, str]]:
         texts = listed(roles["column"]) + (f", each before {roles['ending']!r}" if roles.get("ending") else "")
         contexts = f" after {listed(roles['context_column'])}" if roles["context_column"] else ""
         order = f" in the order of {roles['order']!r}" if roles.get("order") else ""
-        lines.append(("columns", texts + contexts + order))
+        lines.append(("columns", Verbatim(texts + contexts + order)))
     if settings.get("first_text") and (lines or settings.get("context_hash") or settings.get("context")):
-        lines.append(("first text", settings["first_text"].replace("\n", "↵")))
+        lines.append(("first text", Verbatim(settings["first_text"].replace("\n", "↵"))))
     return lines
 
 

@@ -19,7 +19,7 @@ from logprobe.io.inputs import read_table
 from logprobe.io.options import ReadOptions
 from logprobe.io.table import Table
 from logprobe.results.outline import outline_of
-from logprobe.results.store import Stored
+from logprobe.results.scores import Scores
 from logprobe.results.tables import ScoredTokens, build_tables
 from logprobe.version import __version__
 
@@ -57,7 +57,7 @@ def is_reply(path: Path) -> bool:
     return any(_is_choice(choice) for reply in replies[:20] for choice in _choices(reply))
 
 
-def load_replies(path: Path) -> Stored:
+def load_replies(path: Path) -> Scores:
     table = read_table(path, _READING)
     answers: dict[Any, _Answer] = {}
     for row, reply in enumerate(_replies(table)):
@@ -156,7 +156,7 @@ def _note_doubts(answers: list[_Answer]) -> None:
         warn(f"The summary pools the replies of {len(models)} models. The column 'model' tells them apart.")
 
 
-def _stored(path: Path, answers: list[_Answer]) -> Stored:
+def _stored(path: Path, answers: list[_Answer]) -> Scores:
     texts = []
     spans: list[Ints] = []
     for answer in answers:
@@ -196,4 +196,4 @@ def _stored(path: Path, answers: list[_Answer]) -> Stored:
         "bias_scale": 1.0,
         "versions": {"logprobe": __version__},
     }
-    return tables, summary, settings | dict.fromkeys(("eos", "chat", "word_boundary"), False)
+    return Scores(tables, summary, settings | dict.fromkeys(("eos", "chat", "word_boundary"), False))

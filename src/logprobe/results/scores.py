@@ -1,8 +1,6 @@
 """The result of `logprobe.score`."""
 
-import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import pandas as pd
@@ -10,35 +8,28 @@ import pandas as pd
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of
 from logprobe.io.columns import Names
-from logprobe.io.writing import export
-from logprobe.io.writing.atomic import check_no_input, write_text
-from logprobe.io.writing.runs import saved_files
-from logprobe.results import store
+from logprobe.results.base import AnyPath, Lines, ResultWithPage
 from logprobe.results.charts import regions_chart, sentences_chart
 from logprobe.results.display.charts import saved_figure
-from logprobe.results.display.page import framed
 from logprobe.results.display.palette import Look
-from logprobe.results.display.paths import short_name
 from logprobe.results.effects import effects, interactions
 from logprobe.results.groups import users_columns
-from logprobe.results.lines import summary_lines
+from logprobe.results.lines import prediction_lines, summary_lines
 from logprobe.results.methods import methods_of
 from logprobe.results.observations import Design, observations, region_labels
 from logprobe.results.page import saved_page
 from logprobe.results.references import with_references
-from logprobe.results.replies import load_replies
 from logprobe.results.roc import Sides, roc_table, sides_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 By = Literal["text", "word", "token", "row", "region", "turn", "layer", "prediction"]
-AnyPath = str | os.PathLike[str]
 
 NOTEBOOK_TOKENS = 20_000  # a notebook stores what it shows
 
 
-class Scores:
+class Scores(ResultWithPage):
     """Tables of scores as pandas DataFrames, in which an unscored entry is null and never 0.
 
     Attributes:
@@ -46,53 +37,45 @@ class Scores:
         settings: All that is needed to repeat the run.
     """
 
-    summary: dict[str, Any]
-    settings: dict[str, Any]
-
-    def __init__(self, tables: dict[str, pd.DataFrame], summary: dict[str, Any], settings: dict[str, Any]) -> None:
-        self._tables = tables
-        self.summary = summary
-        self.settings = settings
-
     @property
     def tokens(self) -> pd.DataFrame:
         """A row for each token."""
-        return self._tables["tokens"]
+        return self.tables["tokens"]
 
     @property
     def words(self) -> pd.DataFrame:
         """A row for each word."""
-        return self._tables["words"]
+        return self.tables["words"]
 
     @property
     def texts(self) -> pd.DataFrame:
         """A row for each text."""
-        return self._tables["texts"]
+        return self.tables["texts"]
 
     @property
     def rows(self) -> pd.DataFrame:
         """The table that was read, with the same rows in the same order, and their scores. For strings, `texts`."""
-        return self._tables.get("rows", self.texts)
+        return self.tables.get("rows", self.texts)
 
     @property
     def regions(self) -> pd.DataFrame | None:
         """A row for each region beside the columns of the row that it came from, if the texts have regions."""
-        return self._tables.get("regions")
+        return self.tables.get("regions")
 
     @property
     def turns(self) -> pd.DataFrame | None:
         """A row for each of the assistant's turns that was scored, if the texts are conversations."""
-        return self._tables.get("turns")
+        return self.tables.get("turns")
 
     @property
     def layers(self) -> pd.DataFrame | None:
         """A row for each word and layer, if `layers` were asked for."""
-        return self._tables.get("layers")
+        return self.tables.get("layers")
 
     @property
     def predictions(self) -> pd.DataFrame | None:
         """A row for each item, if the texts are a SyntaxGym suite. `holds` says whether all its predictions do."""
-        return self._tables.get("predictions")
+        return self.tables.get("predictions")
 
     def roc(self, *, label: str | Iterable[Any], positive: Any = None) -> pd.DataFrame:
         """How well perplexity and each of the run's `measures` tell two kinds of text apart: a row for each.
@@ -141,27 +124,16 @@ class Scores:
         """A paragraph for a paper's methods, from the settings that mattered, and the works that it cites."""
         return with_references(methods_of(self))
 
-    def save(self, folder: AnyPath) -> None:
-        """Keep everything in a folder, for `logprobe.open`. Earlier scores there are replaced, and nothing else."""
-        target = Path(folder).expanduser()
-        for name in saved_files(target):
-            self._output(target / name)
-        store.save(target, self._tables, self.summary, self.settings)
+    def table_by(self, by: str | None = None) -> pd.DataFrame:
+        """Return the table that has a row for each `by`: text, word, token, row, region, turn, layer or prediction."""
+        by = one_of("by", by or "row", get_args(By))
+        if (table := getattr(self, f"{by}s")) is None:
+            raise LogprobeError(_MISSING[by], kind="no such table", option="by")
+        return table
 
-    def export(self, path: AnyPath, *, by: By = "row", guard_formulas: bool | None = None) -> None:
-        """Write one table as csv, tsv, jsonl, parquet or xlsx, by the path's suffix. It never replaces an input.
-
-        Args:
-            by: Which table.
-            guard_formulas: In csv and tsv, a cell that would call a function or a program gets an apostrophe before
-                it. With True so does all that a spreadsheet would take for a formula, such as `-ing`; with False none.
-        """
-        target = self._output(path)
-        export.note_guarded(export.write_file(table_by(self, by), target, guard_formulas), target, guard_formulas)
-
-    def to_html(self, path: AnyPath) -> None:
-        """Write the viewer with these scores in it, as one file that works offline."""
-        write_text(self._output(path), page_of_scores(self, Look()))
+    def lines(self) -> Lines:
+        """Return the summary in words, as it is printed: a label and a value for each line."""
+        return summary_lines(self.summary, self.settings) + prediction_lines(self.predictions)
 
     def plot(self, path: AnyPath | None = None, *, text_id: int | list[int] | None = None) -> "Figure":
         """Surprisal word by word, for the given texts or the first few. `path` may end in png, svg or pdf."""
@@ -196,21 +168,11 @@ class Scores:
 
         return saved_figure(layer_map(table_by(self, "layer"), text_id, len(self.texts)), path)
 
-    def _output(self, path: AnyPath) -> Path:
-        """Refuse the file that was scored, even if we wrote it ourselves, or an earlier process read it."""
-        target = Path(path).expanduser()
-        check_no_input(target, filter(None, [(self.settings.get("input") or {}).get("source")]), "the output")
-        return target
-
     def _sides(self, label: Any, positive: Any) -> dict[str, Sides]:
         return sides_of(self.texts, users_columns(self), self.settings, label, positive)
 
-    def _repr_html_(self) -> str:
-        return framed(page_of_scores(self, Look(), NOTEBOOK_TOKENS))
-
-    def __repr__(self) -> str:
-        lines = summary_lines(self.summary, self.settings | {"model": short_name(self.settings["model"])})
-        return "\n".join(["Scores", *(f"  {label:<20}{value}" for label, value in lines)])
+    def _page(self, most_tokens: int | None) -> str:
+        return saved_page(self.tables, self.summary, self.settings, Look(), most_tokens)
 
 
 NO_REGIONS = "These texts have no regions. Read them with group=, region_marker or position=."
@@ -228,7 +190,7 @@ NO_PAIRS = (
 
 
 def tables_of(scores: Scores) -> dict[str, pd.DataFrame]:
-    return scores._tables
+    return scores.tables
 
 
 def items_of(scores: Scores) -> list[tuple[str, ...]]:
@@ -246,19 +208,8 @@ def has_gaps(texts: pd.DataFrame, tokens: pd.DataFrame) -> pd.Series:
 
 
 def table_by(scores: Scores, by: str) -> pd.DataFrame:
-    one_of("by", by, get_args(By))
-    if (table := getattr(scores, f"{by}s")) is None:
-        raise LogprobeError(_MISSING[by])
-    return table
+    return scores.table_by(by)
 
 
 def page_of_scores(scores: Scores, look: Look, most_tokens: int | None = None) -> str:
     return saved_page(tables_of(scores), scores.summary, scores.settings, look, most_tokens)
-
-
-def open(folder: AnyPath) -> Scores:
-    """Open what `Scores.save` wrote, or a file of an API's replies with their logprobs. It needs no model or torch."""
-    path = Path(folder).expanduser()
-    if path.is_file() and path.name != store.MANIFEST:
-        return Scores(*load_replies(path))
-    return Scores(*store.load(path))

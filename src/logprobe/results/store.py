@@ -1,12 +1,15 @@
-"""Saved scores: a folder of Parquet tables and a manifest. docs/output.md describes the format."""
+"""Saved results: a folder of Parquet tables and a manifest. docs/output.md describes the format."""
 
 import json
 import math
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -17,30 +20,58 @@ from logprobe.io.writing.ledger import check_unread
 from logprobe.io.writing.parquet import is_from_elsewhere, read_parquet, store_parquet
 from logprobe.io.writing.runs import SCORES_FORMAT, SCORES_MANIFEST, saved_files
 
-FORMAT, VERSION, MANIFEST = SCORES_FORMAT, 2, SCORES_MANIFEST
-_FIRST_TABLES = ("tokens", "words", "texts", "rows", "regions")  # those of version 1
-_TABLES = (*_FIRST_TABLES, "turns", "contexts", "layers", "predictions")
+FORMAT, VERSION, MANIFEST = SCORES_FORMAT, 3, SCORES_MANIFEST
 
-Stored = tuple[dict[str, pd.DataFrame], dict[str, Any], dict[str, Any]]  # tables, summary, settings
+# A table's name, after the numbers of the parts that it belongs to. So no manifest can name a file elsewhere.
+_TABLE_NAME = re.compile(r"(\d+\.)*[a-z]\w*", re.ASCII)
+_FLOAT = "$float"  # JSON has no infinity and no NaN, so they are stored as {"$float": "inf"}
+
+
+@dataclass(eq=False, repr=False)
+class Contents:
+    """All that a result holds, and so all that is saved."""
+
+    tables: dict[str, pd.DataFrame]
+    summary: dict[str, Any]
+    settings: dict[str, Any]
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    parts: Sequence[Any] = ()
+
+
+Opened = TypeVar("Opened", bound=Contents)
+
+
+def save(folder: Path, result: Contents) -> None:
+    """Write a result to a folder. Only the files of an earlier result are ever replaced."""
+    tables: dict[str, pd.DataFrame] = {}
+    description = _flatten(result, "", tables)
+    sizes = {name: len(table) for name, table in tables.items()}
+    manifest = {"format": FORMAT, "version": VERSION, "tables": sizes} | description
+    with replacing_files(folder, *check_folder(folder, tables)) as temporary:
+        for name, table in tables.items():
+            with (temporary / _file_name(name)).open("wb") as file:
+                store_parquet(table, file)
+        (temporary / MANIFEST).write_text(json.dumps(_to_json(manifest), indent=2, default=str) + "\n")
 
 
 def check_folder(folder: Path, tables: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Fail now if these tables can't be saved there. Return the names of the files that will go, and that will come.
-
-    Only the files of earlier scores are ever replaced.
-    """
+    """Fail now if these tables can't be saved there. Return the names of the files that will go, and that will come."""
     saved = saved_files(folder)
     is_empty = folder.is_dir() and all(path.match(".saving.*.tmp") for path in folder.iterdir())
     if folder.exists() and not is_empty and not saved:
-        raise LogprobeError(f"{folder} exists and doesn't hold saved scores. Choose a new or empty folder.")
-    old = [name for name in _files(_TABLES) if name in saved and (folder / name).is_file()]
-    old = [name for name in old if not is_from_elsewhere(folder / name)]
-    new = _files(tables)
+        raise LogprobeError(
+            f"{folder} exists and doesn't hold saved scores. Choose a new or empty folder.", kind="folder in use"
+        )
+    old = sorted(filter(_TABLE_NAME.fullmatch, (name.removesuffix(".parquet") for name in saved - {MANIFEST})))
+    old = [name for name in map(_file_name, old) if (folder / name).is_file() and not is_from_elsewhere(folder / name)]
+    old = [MANIFEST, *old] if saved else []
+    new = [MANIFEST, *map(_file_name, tables)]
     for name in new:
         if name not in old and os.path.lexists(folder / name):
             raise LogprobeError(
                 f"{folder / name} was not saved by logprobe, and a table of that name would replace it. "
-                "Move it away, or choose another folder."
+                "Move it away, or choose another folder.",
+                kind="folder in use",
             )
     for path in [folder, *(folder / name for name in old)]:
         check_unread(path, "the folder")
@@ -49,41 +80,74 @@ def check_folder(folder: Path, tables: Iterable[str]) -> tuple[list[str], list[s
     return old, new
 
 
-def save(folder: Path, tables: dict[str, pd.DataFrame], summary: dict[str, Any], settings: dict[str, Any]) -> None:
-    old, new = check_folder(folder, tables)
-    # JSON has no infinity.
-    infinite = {key: str(v) for key, v in summary.items() if isinstance(v, float) and math.isinf(v)}
-    fits_first_version = tables.keys() <= set(_FIRST_TABLES)  # then the first release can open them too
-    manifest = {
-        "format": FORMAT,
-        "version": 1 if fits_first_version else VERSION,
-        "tables": {name: len(frame) for name, frame in tables.items()},
-        "settings": settings,
-        "summary": summary | infinite,
-    }
-    with replacing_files(folder, old, new) as temporary:
-        for name, frame in tables.items():
-            with (temporary / f"{name}.parquet").open("wb") as file:
-                store_parquet(frame, file)
-        (temporary / MANIFEST).write_text(json.dumps(manifest, indent=2, default=str) + "\n")
-
-
-def load(folder: Path, only: Any = _TABLES) -> Stored:
+def load(folder: Path, class_named: Callable[[str], type[Opened]], skip: Collection[str] = ()) -> Opened:
+    """Read a saved result, without the tables in `skip`. `class_named` finds the class for the name of a kind."""
     if not (folder / MANIFEST).is_file():
-        raise LogprobeError(f"{folder} holds no saved scores. Give a folder that scores were saved to.")
-    try:
-        manifest = read_versioned(folder / MANIFEST, FORMAT, VERSION)
-        sizes = {name: size for name, size in manifest["tables"].items() if name in only or name not in _TABLES}
-        tables = {name: read_parquet(folder / f"{name}.parquet") for name in _TABLES if name in sizes}
-        if {name: len(frame) for name, frame in tables.items()} != sizes:
-            raise ValueError("a table has lost or gained rows")
-        infinite = {key: float(v) for key, v in manifest["summary"].items() if v in ("inf", "-inf")}
-        return tables, manifest["summary"] | infinite, manifest["settings"]
-    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
         raise LogprobeError(
-            f"The scores in {folder} are damaged ({first_line(error)}). Copy the whole folder again, or score again."
+            f"{folder} holds no saved scores. Give a folder that scores were saved to.", kind="no saved result"
+        )
+    try:
+        manifest = _from_json(_read_manifest(folder / MANIFEST))
+        sizes = {name: size for name, size in manifest["tables"].items() if name not in skip}
+        tables = {name: read_parquet(folder / _file_name(name)) for name in sizes}
+        if {name: len(table) for name, table in tables.items()} != sizes:
+            raise ValueError("a table has lost or gained rows")
+        return _unflatten(manifest, "", tables, class_named)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
+        raise LogprobeError(
+            f"The scores in {folder} are damaged ({first_line(error)}). Copy the whole folder again, or score again.",
+            kind="damaged result",
         ) from error
 
 
-def _files(tables: Iterable[str]) -> list[str]:
-    return [MANIFEST, *(f"{name}.parquet" for name in tables)]
+def _read_manifest(path: Path) -> dict[str, Any]:
+    manifest = read_versioned(path, FORMAT, VERSION)
+    if manifest["version"] < 3:
+        summary = {key: {_FLOAT: v} if v in ("inf", "-inf") else v for key, v in manifest["summary"].items()}
+        manifest |= {"kind": "Scores", "summary": summary, "arrays": {}, "parts": []}
+    return manifest
+
+
+def _file_name(table: str) -> str:
+    if not _TABLE_NAME.fullmatch(table):
+        raise ValueError(f"{table!r} is no name for a table")
+    return f"{table}.parquet"
+
+
+def _flatten(result: Contents, prefix: str, tables: dict[str, pd.DataFrame]) -> dict[str, Any]:
+    """Add the tables and arrays of a result and of its parts to `tables`, and return the rest for the manifest."""
+    columns = {name: pd.DataFrame({"value": array.ravel()}) for name, array in result.arrays.items()}
+    tables.update({prefix + name: table for name, table in (result.tables | columns).items()})
+    return {
+        "kind": next(cls.__name__ for cls in type(result).__mro__ if cls.__module__.startswith("logprobe.")),
+        "settings": result.settings,
+        "summary": result.summary,
+        "arrays": {name: array.shape for name, array in result.arrays.items()},
+        "parts": [_flatten(part, f"{prefix}{number}.", tables) for number, part in enumerate(result.parts)],
+    }
+
+
+def _unflatten(
+    entry: dict[str, Any], prefix: str, tables: dict[str, pd.DataFrame], class_named: Callable[[str], type[Opened]]
+) -> Opened:
+    own = {name.removeprefix(prefix): table for name, table in tables.items() if name.startswith(prefix)}
+    own = {name: table for name, table in own.items() if "." not in name}
+    arrays = {name: np.array(own.pop(name).value).reshape(shape) for name, shape in entry["arrays"].items()}
+    parts = [_unflatten(part, f"{prefix}{number}.", tables, class_named) for number, part in enumerate(entry["parts"])]
+    return class_named(entry["kind"])(own, entry["summary"], entry["settings"], arrays, parts)
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _to_json(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_to_json, value))
+    return {_FLOAT: str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _from_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return float(value[_FLOAT]) if _FLOAT in value else {key: _from_json(each) for key, each in value.items()}
+    return list(map(_from_json, value)) if isinstance(value, list) else value

@@ -135,13 +135,13 @@ def _read(path: Path, look: Look) -> tuple[object, _Run]:
 
 
 def _from_replies(path: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
-    scores = Scores(*load_replies(path))
+    scores = load_replies(path)
     return scores, lambda: scores.tokens
 
 
 def _from_folder(folder: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
     """The tokens' bytes are read now, because later the file may be another run's."""
-    scores = Scores(*store.load(folder, only=("texts", "words", "rows", "turns", "contexts")))
+    scores = store.load(folder, lambda kind: Scores, skip=("tokens", "regions", "layers", "predictions"))
     try:
         encoded = (folder / "tokens.parquet").read_bytes()
     except OSError as error:

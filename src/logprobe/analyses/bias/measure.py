@@ -27,12 +27,12 @@ from logprobe.engine.torch.readers import mean_state, predictions
 from logprobe.engine.torch.runner import execute
 from logprobe.inputs.passages import passages_of
 from logprobe.io.writing.atomic import write_text
+from logprobe.results.base import AnyPath
 from logprobe.results.conditions import is_pseudo
 from logprobe.results.display import report
 from logprobe.results.display.charts import saved_figure
 from logprobe.results.display.paths import short_name
 from logprobe.results.display.progress import progress_bar
-from logprobe.results.scores import AnyPath
 from logprobe.scoring.job import Job, prepare
 from logprobe.scoring.measures.unigrams import corpus_of, counted
 from logprobe.scoring.options import Options

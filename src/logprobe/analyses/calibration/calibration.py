@@ -17,9 +17,10 @@ from logprobe.engine.identity import changed_identity, changed_values
 from logprobe.io.versions import read_versioned
 from logprobe.io.writing.atomic import write_text
 from logprobe.io.writing.ledger import note_input
+from logprobe.results.base import AnyPath
 from logprobe.results.conditions import is_pseudo, require_whole
 from logprobe.results.display.charts import saved_figure
-from logprobe.results.scores import AnyPath, Scores
+from logprobe.results.scores import Scores
 from logprobe.scoring.job import Job, Measure, Summary, Tables
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from logprobe.analyses.comparing.review import group_names, review_tables, verdi
 from logprobe.analyses.comparing.tables import Divergence
 from logprobe.analyses.comparing.verdicts import advantages, judged, ranks, verdict
 from logprobe.io.writing.atomic import write_text
+from logprobe.results.base import AnyPath
 from logprobe.results.conditions import perplexity_name, run_names
 from logprobe.results.display.charts import saved_figure
 from logprobe.results.display.page import framed
@@ -23,7 +24,7 @@ from logprobe.results.ends import with_ends_apart
 from logprobe.results.groups import labels_among, users_columns
 from logprobe.results.listing import Differences
 from logprobe.results.page import Rivals, saved_page, with_short_names
-from logprobe.results.scores import NOTEBOOK_TOKENS, AnyPath, Scores, tables_of
+from logprobe.results.scores import NOTEBOOK_TOKENS, Scores, tables_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -23,13 +23,14 @@ from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.statistics import resampling_units
 from logprobe.core.wording import plural
 from logprobe.inputs.checks import are_centred, check_times
+from logprobe.results.base import AnyPath
 from logprobe.results.conditions import is_pseudo, require_whole, run_names
 from logprobe.results.display.charts import saved_figure
 from logprobe.results.methods import methods_of
 from logprobe.results.observations import surprisal_of
 from logprobe.results.references import with_references
 from logprobe.results.rows import attached
-from logprobe.results.scores import AnyPath, Scores
+from logprobe.results.scores import Scores
 from logprobe.results.stacking import stacked
 
 if TYPE_CHECKING:

@@ -1,0 +1,51 @@
+"""`logprobe.open`, which gives back whatever was stored."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import logprobe
+from logprobe.core.errors import LogprobeError
+from logprobe.io.names import SIDE
+from logprobe.results import store
+from logprobe.results.base import AnyPath, Result
+from logprobe.results.replies import load_replies
+
+_LARGEST_CALIBRATION = 2**24  # bytes
+
+
+def open(folder: AnyPath) -> Any:
+    """Open a stored result, as the class that it had. It needs no model.
+
+    Args:
+        folder: What any result's `save` wrote. Or a finished corpus run, which opens as `Scores` without words and
+            tokens. Or a file of an API's replies with their logprobs, which opens as `Scores`.
+    """
+    path = Path(folder).expanduser()
+    if _is_calibration(path):
+        return logprobe.Calibration.open(path)
+    if path.is_file() and path.name != store.MANIFEST:
+        return load_replies(path)
+    if (path / SIDE).is_dir():
+        from logprobe.corpus.opening import scores_of_run
+
+        return scores_of_run(path)
+    return store.load(path, _result_class)
+
+
+def _is_calibration(path: Path) -> bool:
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        is_small = path.is_file() and path.stat().st_size < _LARGEST_CALIBRATION
+        return is_small and json.loads(path.read_bytes())["format"] == "logprobe.length"
+    return False
+
+
+def _result_class(kind: str) -> type[Result]:
+    """Find a class by its public name. Only that one is imported, and a manifest can name nothing else."""
+    found = getattr(logprobe, kind) if kind in logprobe.__all__ else None
+    if not (isinstance(found, type) and issubclass(found, Result)):
+        raise LogprobeError(
+            f"This logprobe knows no result of the kind {kind!r}. Upgrade logprobe.", kind="unknown result"
+        )
+    return found
