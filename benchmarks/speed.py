@@ -19,10 +19,10 @@ from race import Run, Track, at_best_batch_size, timed
 
 import logprobe as lp
 from logprobe.engine.model import backend_of
-from logprobe.engine.protocol import Wanted
+from logprobe.engine.protocol import OutputRequest
 from logprobe.engine.torch.fused_head import exact_tiling, fused_logprobs
 from logprobe.engine.torch.head import LinearLogits
-from logprobe.engine.torch.products import Products, pays
+from logprobe.engine.torch.products import Products, use_onednn
 from logprobe.engine.torch.reduce import reduce
 
 
@@ -121,14 +121,14 @@ def head(args: argparse.Namespace, track: Track) -> None:
     model, n = subjects.load(args), 32_768 if args.full else 2048
     layer = model.module.get_output_embeddings()
     tiling = exact_tiling(backend_of(model))
-    is_packed = args.device == "cpu" and pays(model.dtype)
+    is_packed = args.device == "cpu" and use_onednn(model.dtype)
     states, target = torch.randn(n, layer.weight.shape[1]).to(layer.weight), np.arange(n) % len(layer.weight)
     print(f"the head alone, {n:,} positions")
 
     def fused() -> Sequence[float]:
         products = Products() if is_packed else None
         inputs = LinearLogits.of(layer, states, 1.0, products=products), np.arange(n), target
-        found = reduce(*inputs, Wanted())["logprob"] if tiling is None else fused_logprobs(*inputs, tiling)
+        found = reduce(*inputs, OutputRequest())["logprob"] if tiling is None else fused_logprobs(*inputs, tiling)
         return found.cpu().numpy()
 
     def full() -> Sequence[float]:

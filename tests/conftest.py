@@ -42,7 +42,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Tiny modules are made on the device, and names and folders are loaded there."""
     try:
-        tiny.DEVICE = loading.usable_device(config.getoption("--device"))
+        tiny.DEVICE = loading.resolve_device(config.getoption("--device"))
     except lp.LogprobeError as error:
         raise pytest.UsageError(str(error)) from None
     cache = tempfile.TemporaryDirectory()  # so that no verdict of an earlier run is used

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from logprobe.analyses.additions import Additions
 from logprobe.analyses.calibration.calibration import Calibration
-from logprobe.engine.loading import ModelLike, as_backend, with_reference
+from logprobe.engine.loading import ModelLike, as_backend, load_with_reference
 from logprobe.inputs.arrangement import is_study
 from logprobe.inputs.passages import passages_of
 from logprobe.inputs.tokens.passages import tokenized
@@ -103,7 +103,7 @@ def score(
     options = Options.among(locals())
     additions = Additions.among(locals())
     passages = passages_of(texts, context, joiner, as_typed)
-    backend, second = with_reference(model, reference)
+    backend, second = load_with_reference(model, reference)
     if passages.source is not None and is_study(passages.source):
         options = corrected_by_default(options, backend)
     job = additions.applied(prepare(backend, passages, options))

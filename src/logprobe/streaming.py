@@ -9,7 +9,7 @@ from typing import Any
 from logprobe.api import score
 from logprobe.core.errors import LogprobeError, gathering_notes, warn
 from logprobe.core.options import whole_number
-from logprobe.engine.loading import ModelLike, with_reference
+from logprobe.engine.loading import ModelLike, load_with_reference
 from logprobe.engine.model import Model
 from logprobe.inputs.read import read, texts_as
 from logprobe.inputs.texts import arrangement_of
@@ -50,7 +50,7 @@ def stream(
         )
     if batch_size is not None:
         whole_number("batch_size", batch_size, 1)
-    backend, second = with_reference(model, options.get("reference"))
+    backend, second = load_with_reference(model, options.get("reference"))
     parts = Parts(Model(backend), options | {"reference": second and Model(second)})
     roles: dict[str, Any] = {"column": column, "context_column": context_column, "context_template": context_template}
     roles["as_typed"] = options.get("as_typed", False)

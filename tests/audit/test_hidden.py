@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import logprobe as lp
-from logprobe.engine.torch.long_rows import long_lengths
+from logprobe.engine.torch.long_rows import leak_trial_lengths
 
 V, E = 500, 8
 
@@ -201,8 +201,8 @@ def test_the_budget_shortens_the_row_and_the_report_says_so(monkeypatch):
 
 
 def test_no_length_is_guessed_on_a_gpu():
-    assert long_lengths(None, 10**6, 50, torch.device("cuda")) == []
-    assert long_lengths(1000, 10**6, 50, torch.device("cuda"))[0] == 1000
+    assert leak_trial_lengths(None, 10**6, 50, torch.device("cuda")) == []
+    assert leak_trial_lengths(1000, 10**6, 50, torch.device("cuda"))[0] == 1000
 
 
 class NanoGPT(Net):

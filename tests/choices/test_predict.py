@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.engine.torch.hub import fetch_tokenizer
+from logprobe.engine.torch.hub import load_pretrained_tokenizer
 from logprobe.inputs.tokens.encoding import encode_gaps
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
@@ -84,7 +84,7 @@ def test_an_empty_text_continues_its_context(causal):
 
 
 def test_sentencepiece_puts_no_space_after_a_blank():
-    tokenizer = fetch_tokenizer("FacebookAI/xlm-roberta-base", None, False)
+    tokenizer = load_pretrained_tokenizer("FacebookAI/xlm-roberta-base", None, False)
     encoded = encode_gaps(Vocabulary(tokenizer), ["It is"], [", he said"])
     assert encoded.ids.tolist() == tokenizer("It is a, he said", add_special_tokens=False).input_ids
 

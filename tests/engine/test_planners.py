@@ -109,7 +109,7 @@ def test_a_masked_token_is_read_in_the_nearest_window_with_the_right_tokens_hidd
 def test_a_draw_hides_its_share_at_once(sequences, share, data):
     ids, bounds = flat(sequences)
     layout = layouts(data)
-    token, draw = sampling.draws([str(s) for s in sequences], bounds, np.ones(len(ids), bool), share, seed=3)
+    token, draw = sampling.draw_masks([str(s) for s in sequences], bounds, np.ones(len(ids), bool), share, seed=3)
     plan = plan_draws(ids, bounds, token, draw, layout)
 
     assert len(set(zip(token, draw, strict=True))) == len(token) == len(plan.reads.token)
@@ -125,4 +125,4 @@ def test_texts_that_differ_in_one_token_share_the_copy_that_hides_it():
 
 
 def test_a_share_is_not_rounded_up_by_floating_point():
-    assert sampling.front(np.arange(100), np.array([0, 100]), 0.07).sum() == 7
+    assert sampling.first_share(np.arange(100), np.array([0, 100]), 0.07).sum() == 7

@@ -11,7 +11,7 @@ from tiny import STORY
 
 import logprobe as lp
 from logprobe.engine.torch.head import LinearLogits
-from logprobe.engine.torch.loading import moved
+from logprobe.engine.torch.loading import move_module
 from logprobe.engine.torch.reduce import block_width
 from logprobe.lab.training.learner import _usual_precision
 
@@ -120,9 +120,9 @@ def test_what_mps_lacks_is_said_plainly():
             raise RuntimeError("MPS backend out of memory (MPS allocated: 17.5 GB)")
 
     with pytest.raises(lp.LogprobeError, match="doesn't fit on mps"):
-        moved(Large(1, 1), torch.device("mps"))
+        move_module(Large(1, 1), torch.device("mps"))
     with pytest.raises(lp.LogprobeError, match="no float64"):
-        moved(Large(1, 1).double(), torch.device("mps"))
+        move_module(Large(1, 1).double(), torch.device("mps"))
 
 
 def test_training_follows_accelerate_launch(monkeypatch):

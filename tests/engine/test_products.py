@@ -22,7 +22,7 @@ def packed(monkeypatch):
     if tiny.DEVICE.type != "cpu":
         pytest.skip("oneDNN is for the CPU")
     monkeypatch.setenv("LOGPROBE_PRODUCTS", "onednn")
-    assert products.pays(torch.float32), "torch's private operators have changed"
+    assert products.use_onednn(torch.float32), "torch's private operators have changed"
     shapes = []
     pack = products._pack
     monkeypatch.setattr(products, "_pack", lambda weight: shapes.append(tuple(weight.shape)) or pack(weight))
@@ -87,7 +87,7 @@ def test_the_trial_decides_once_for_a_machine(gain, is_used, monkeypatch, tmp_pa
     monkeypatch.setenv("LOGPROBE_CACHE", str(tmp_path))
     monkeypatch.setattr(products, "_gain", products._gain.__wrapped__)
     monkeypatch.setattr(products, "_timed_gain", lambda dtype: trials.append(dtype) or gain)
-    assert [products.pays(torch.float32) for _ in range(2)] == [is_used] * 2
+    assert [products.use_onednn(torch.float32) for _ in range(2)] == [is_used] * 2
     assert len(trials) == 1
 
 

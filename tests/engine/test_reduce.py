@@ -3,7 +3,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from logprobe.engine.protocol import Wanted
+from logprobe.engine.protocol import OutputRequest
 from logprobe.engine.torch.head import GivenLogits, LinearLogits
 from logprobe.engine.torch.reduce import reduce
 
@@ -22,7 +22,7 @@ def test_blocks_give_what_the_whole_softmax_does(linear, temperature, offset, re
     target, classes = random.integers(SIZE, size=reads), random.integers(2, size=SIZE - 40)
     classes[7] = 2
     logits = LinearLogits.of(layer, features, temperature) if linear else GivenLogits(layer(features), temperature)
-    found = reduce(logits, position, target, Wanted(temperature, True, True, 5, classes))
+    found = reduce(logits, position, target, OutputRequest(temperature, True, True, 5, classes))
 
     whole = (layer(features).double() / temperature).log_softmax(-1)[position]
     expected = whole[np.arange(reads), target]
@@ -40,6 +40,6 @@ def test_blocks_give_what_the_whole_softmax_does(linear, temperature, offset, re
 def test_tokens_that_the_model_rules_out():
     values = torch.full((POSITIONS, SIZE), -torch.inf)
     values[:, -4:] = 0
-    found = reduce(GivenLogits(values, 1.0), np.array([0, 1]), np.array([SIZE - 1, 0]), Wanted(entropy=True))
+    found = reduce(GivenLogits(values, 1.0), np.array([0, 1]), np.array([SIZE - 1, 0]), OutputRequest(entropy=True))
     assert_allclose(found["logprob"], [-np.log(4), -np.inf], atol=1e-6)
     assert_allclose(found["entropy"], np.log(4), atol=1e-6)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import normalizers, pre_tokenizers
 
-from logprobe.engine.torch.hub import fetch_tokenizer
+from logprobe.engine.torch.hub import load_pretrained_tokenizer
 from logprobe.inputs.tokens.chunks import in_chunks
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
@@ -17,7 +17,7 @@ TEXTS = st.lists(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), mi
 
 @cache
 def vocabulary(name):
-    return Vocabulary(fetch_tokenizer(name, None, False))
+    return Vocabulary(load_pretrained_tokenizer(name, None, False))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import transformers
 from tokenizers import Tokenizer, models, processors
 
-from logprobe.engine.torch.hub import fetch_tokenizer
+from logprobe.engine.torch.hub import load_pretrained_tokenizer
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.tokens.encoding import count_unknown, encode
 from logprobe.inputs.tokens.vocabulary import Vocabulary
@@ -19,7 +19,7 @@ ROBERTA, XLMR, BERT = "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base", 
 
 @cache
 def vocabulary(name):
-    return Vocabulary(fetch_tokenizer(name, None, False))
+    return Vocabulary(load_pretrained_tokenizer(name, None, False))
 
 
 def tokens(vocabulary, text):

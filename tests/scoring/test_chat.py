@@ -8,7 +8,7 @@ import tiny
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.engine.torch.hub import fetch_tokenizer
+from logprobe.engine.torch.hub import load_pretrained_tokenizer
 from logprobe.inputs.chat import Conversation
 from logprobe.inputs.tokens.turns import render
 from logprobe.inputs.tokens.vocabulary import Vocabulary
@@ -65,7 +65,7 @@ def test_a_column_of_conversations(causal, tmp_path, suffix):
 
 
 def test_a_published_template_and_a_marker_typed_in_a_message():
-    tokenizer = fetch_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct", None, False)
+    tokenizer = load_pretrained_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct", None, False)
     vocabulary = Vocabulary(tokenizer)
     plain = render(vocabulary, [Conversation(CHAT)], "SmolLM2", end_of_turn=False)
     assert plain.encoded.ids.tolist() == tokenizer.apply_chat_template(CHAT)["input_ids"][:-2]
@@ -116,7 +116,7 @@ def test_other_names_for_the_assistant(causal, role):
 
 @pytest.mark.parametrize("bos_token", ["<|im_start|>", None])
 def test_plain_text_starts_a_document_and_a_rendered_chat_starts_as_it_is(bos_token):
-    tokenizer = fetch_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct", None, False)
+    tokenizer = load_pretrained_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct", None, False)
     tokenizer.bos_token = bos_token  # Qwen's has none, and its EOS ends a turn
     module = tiny.module("llama", vocab_size=len(tokenizer), bos_token_id=1, pad_token_id=2)
     model = lp.load(module, tokenizer=tokenizer)

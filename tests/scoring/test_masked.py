@@ -62,7 +62,7 @@ def test_a_sampled_run_says_what_it_rests_on(masked):
 def test_random_masking_averages_a_tokens_draws(masked, share):
     ids = torch.tensor(masked.tokenizer(TEXT).input_ids)
     n = len(ids) - 2
-    token, draw = sampling.draws([TEXT], np.array([0, n]), np.ones(n, bool), share or 0.15, seed=5)
+    token, draw = sampling.draw_masks([TEXT], np.array([0, n]), np.ones(n, bool), share or 0.15, seed=5)
     found = [[] for _ in range(n)]
     for number in range(10):
         hidden = token[draw == number] + 1

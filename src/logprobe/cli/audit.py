@@ -107,13 +107,13 @@ def _random(model: Any, shape: str, vocabulary: int | None) -> Any:
     """On the model's device, and in its type."""
     import torch
 
-    from logprobe.engine.torch.forward import placement
+    from logprobe.engine.torch.forward import device_and_dtype
 
     if vocabulary is not None and vocabulary < 2:
         raise LogprobeError(f"--vocabulary {vocabulary} leaves no other id to change one to. Give 2 or more.")
     device = dtype = None
     if isinstance(model, torch.nn.Module) and list(model.parameters()):
-        device, dtype = placement(model)
+        device, dtype = device_and_dtype(model)
     try:
         sizes = [int(size) for size in shape.split(",")]
         if vocabulary is None:

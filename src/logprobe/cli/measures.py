@@ -25,7 +25,7 @@ class MeasureFlags:
 
     def models(self, choice: ModelChoice) -> tuple[Any, Any]:
         """The model and the reference, which has its own tokenizer and length."""
-        from logprobe.engine.loading import with_reference
+        from logprobe.engine.loading import load_with_reference
         from logprobe.engine.model import Model
         from logprobe.scoring.measures.named import Chosen
 
@@ -34,7 +34,7 @@ class MeasureFlags:
             return choice.load(), None
         model = choice.stored()
         reference = replace(model, model=self.reference, revision=None, tokenizer=None, context_length=None)
-        first, second = with_reference(model, reference)
+        first, second = load_with_reference(model, reference)
         return Model(first), second and Model(second)
 
 

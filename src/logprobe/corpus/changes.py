@@ -6,7 +6,7 @@ from typing import Any
 
 from logprobe.core.errors import LogprobeError
 from logprobe.corpus.manifest import Input
-from logprobe.engine.identity import changed_identity
+from logprobe.engine.identity import describe_model_changes
 from logprobe.io.names import without_secrets
 from logprobe.io.sources import Source
 
@@ -26,7 +26,7 @@ def changed_model(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """A model is known by its content, so its folder may move."""
     if before["dtype"] != now["dtype"]:
         return [f"dtype was {before['dtype']} and is now {now['dtype']}"]
-    return changed_identity(before, now, _label(before), _label(now))
+    return describe_model_changes(before, now, _label(before), _label(now))
 
 
 def _label(model: dict[str, Any]) -> str:

@@ -29,7 +29,7 @@ from logprobe.corpus.survey import (
     usual_shard_bytes,
     warn_of_guesses,
 )
-from logprobe.engine.identity import changed_values
+from logprobe.engine.identity import describe_changes
 from logprobe.io.columns import free_name
 from logprobe.io.names import without_secrets
 from logprobe.io.options import ReadOptions
@@ -98,12 +98,12 @@ def resume(
     plain = Recipe("", "", {}, Options(markers=False, word_boundary=False))
     manifest = replace(manifest, settings=asdict(plain.options) | added_settings(plain, {}) | manifest.settings)
     before = options_of(manifest.reading) | manifest.settings
-    refuse(folder, changed_values(before, options_of(reading) | asdict(recipe.contexts) | {"tokens": tokens}))
+    refuse(folder, describe_changes(before, options_of(reading) | asdict(recipe.contexts) | {"tokens": tokens}))
     pairs = paired(manifest.inputs, sources, folder)
     refuse(folder, changed_content(pairs, lambda files: for_each(cluster, sha256_of, files, "Checking", progress)))
     now = _description(cluster, recipe)
     settings = _settings(now, manifest.settings.get("chat", False))
-    refuse(folder, changed_model(manifest.model, now["model"]) or changed_values(manifest.settings, settings))
+    refuse(folder, changed_model(manifest.model, now["model"]) or describe_changes(manifest.settings, settings))
     inputs = [replace(old, source=replace(new, name=without_secrets(old.source.name))) for old, new in pairs]
     manifest = replace(manifest, inputs=inputs)
     if manifest.version == 1:

@@ -15,7 +15,7 @@ from logprobe.corpus.documents import Document
 from logprobe.corpus.manifest import Input, Piece
 from logprobe.corpus.repetition import Repetition, repetitions
 from logprobe.engine.identity import digest_of
-from logprobe.engine.loading import device_of_worker, with_reference
+from logprobe.engine.loading import device_of_worker, load_with_reference
 from logprobe.engine.model import Model
 from logprobe.engine.protocol import Backend
 from logprobe.engine.stored import Stored
@@ -70,7 +70,7 @@ class Scorer:
         model = Stored(recipe.model, **options) if isinstance(recipe.model, str) else recipe.model
         options |= {"revision": None, "tokenizer": None, "context_length": None}
         reference = Stored(recipe.reference, **options) if isinstance(recipe.reference, str) else recipe.reference
-        return with_reference(model, reference)
+        return load_with_reference(model, reference)
 
     @cached_property
     def description(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def changed_values(before: dict[str, Any], now: dict[str, Any], prefix: str = "") -> list[str]:
+def describe_changes(before: dict[str, Any], now: dict[str, Any], prefix: str = "") -> list[str]:
     """Only what both know is compared, because a later release of a library may know more."""
     return [
         f"{prefix}{key} was {before[key]!r:.80} and is now {value!r:.80}"
@@ -28,13 +28,13 @@ def changed_values(before: dict[str, Any], now: dict[str, Any], prefix: str = ""
     ]
 
 
-def changed_identity(before: dict[str, Any], now: dict[str, Any], old_name: str, name: str) -> list[str]:
+def describe_model_changes(before: dict[str, Any], now: dict[str, Any], old_name: str, name: str) -> list[str]:
     """In words, for two identities as they are stored. One model can have two names, and one name two models."""
     changes = []
     if before["tokenizer"] != now["tokenizer"]:
         changes.append(f"the tokenizer of {name} has changed")
     if before["weights"] == now["weights"]:
-        return changes + changed_values(before.get("config", {}), now.get("config", {}), "the model's ")
+        return changes + describe_changes(before.get("config", {}), now.get("config", {}), "the model's ")
     if old_name == name:
         return [f"the weights of the model {name} have changed", *changes]
     return [f"the model was {old_name} and is now {name}"]

@@ -11,6 +11,7 @@ from logprobe.core.options import whole_number
 from logprobe.engine.gguf.loading import is_gguf, load_gguf
 from logprobe.engine.model import Model, backend_of
 from logprobe.engine.ngram.backend import is_ngram, load_ngram
+from logprobe.engine.options import LoadOptions
 from logprobe.engine.protocol import Backend
 from logprobe.engine.server.loading import is_server, load_server
 from logprobe.engine.stored import Stored
@@ -19,7 +20,7 @@ from logprobe.engine.training_runs import check_trained
 if TYPE_CHECKING:
     import torch
 
-ModelLike = Model | str | os.PathLike[str]
+ModelLike = Model | LoadOptions | str | os.PathLike[str]
 
 
 def load(
@@ -55,9 +56,18 @@ def load(
     if name is not None and not (isinstance(name, str) and name.strip()):
         raise LogprobeError(f"name must be a word or two to call the model by, not {name!r}.")
     if isinstance(model, str | os.PathLike) and (loader := _other_loader(os.fspath(model))):
-        given: Any = (tokenizer, device, dtype, revision, trust_remote_code, context_length, name)
+        options = LoadOptions(
+            model=os.fspath(model),
+            tokenizer=tokenizer,
+            device=device,
+            dtype=dtype,
+            revision=revision,
+            trust_remote_code=trust_remote_code,
+            context_length=context_length,
+            name=name,
+        )
         with _without_collecting():
-            return Model(loader(Stored(os.fspath(model), *given)))
+            return Model(loader(options))
     if isinstance(model, str | os.PathLike):
         check_trained(os.fspath(model))
     with _without_collecting():
@@ -66,7 +76,7 @@ def load(
         return Model(load_torch(model, tokenizer, device, dtype, revision, trust_remote_code, context_length, name))
 
 
-def _other_loader(name: str) -> Callable[[Stored], Backend] | None:
+def _other_loader(name: str) -> Callable[[LoadOptions], Backend] | None:
     """None for a model of transformers."""
     if is_server(name):
         return load_server
@@ -91,7 +101,7 @@ def _without_collecting() -> Iterator[None]:
 
 
 def as_backend(model: object) -> Backend:
-    if isinstance(model, Stored):
+    if isinstance(model, Stored | LoadOptions):
         model = load(**vars(model))
     if isinstance(model, str | os.PathLike):
         model = load(model)
@@ -106,8 +116,11 @@ def as_backend(model: object) -> Backend:
 def as_backends(models: Sequence[object]) -> Iterable[Backend]:
     """A list if they fit in memory together, and adapters then share their base. Else each is loaded when its turn
     comes, and the caller must have let go of the one before."""
-    given = [Stored(os.fspath(each)) if isinstance(each, str | os.PathLike) else each for each in models]
-    for_torch = {i: each for i, each in enumerate(given) if isinstance(each, Stored) and not _other_loader(each.model)}
+    models = [LoadOptions(**vars(each)) if isinstance(each, Stored) else each for each in models]
+    given = [LoadOptions(model=os.fspath(each)) if isinstance(each, str | os.PathLike) else each for each in models]
+    for_torch = {
+        i: each for i, each in enumerate(given) if isinstance(each, LoadOptions) and not _other_loader(each.model)
+    }
     loaded: dict[int, Backend] = {}
     if for_torch:
         from logprobe.engine.torch.together import load_together
@@ -120,7 +133,7 @@ def as_backends(models: Sequence[object]) -> Iterable[Backend]:
     return [loaded.get(i) or as_backend(each) for i, each in enumerate(given)]
 
 
-def with_reference(model: object, reference: object) -> tuple[Backend, Backend | None]:
+def load_with_reference(model: object, reference: object) -> tuple[Backend, Backend | None]:
     """Both at once. An adapter then shares its base with the reference."""
     if reference is None:
         return as_backend(model), None

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from logprobe.core.arrays import Floats, Ints
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import Backend, Logits, Readings, Report, Wanted
+from logprobe.engine.protocol import Backend, LogitRows, ModelOutput, OutputRequest, ProgressCallback
 
 Rows = NDArray[np.float32]
 
@@ -18,12 +18,12 @@ _LOGITS_AT_ONCE = 2**18  # so as to stay in cache
 _STEP = 512  # slots. Engines may take a step's rows in different orders, so a step's logits may have to be held.
 
 
-def read_logits(backend: Backend, plan: Plan, wanted: Wanted, report: Report) -> Readings:
+def read_logits(backend: Backend, plan: Plan, wanted: OutputRequest, report: ProgressCallback) -> ModelOutput:
     """`Backend.run`, for one that has `Backend.logits`."""
     others = [*wanted.versus, *filter(None, [wanted.reference])]
     n_reads = len(plan.reads.target)
     at_once = max(1, _LOGITS_AT_ONCE // backend.n_logits)
-    readings: Readings = {}
+    readings: ModelOutput = {}
     done = 0
     for reads, blocks in _in_step(backend, others, plan):
         for first in range(0, len(reads), at_once):
@@ -43,7 +43,7 @@ def _in_step(first: Backend, others: Sequence[Backend], plan: Plan) -> Iterator[
     if not others:
         yield from ((reads, [rows]) for reads, rows in first.logits(plan))
         return
-    for of_plan, step in plan.numbered_steps(_STEP):
+    for of_plan, step in plan.indexed_sub_plans(_STEP):
         followers = [_Follower(other.logits(step)) for other in others]
         for reads, rows in first.logits(step):
             yield of_plan[reads], [rows, *(follower.take(reads) for follower in followers)]
@@ -52,7 +52,7 @@ def _in_step(first: Backend, others: Sequence[Backend], plan: Plan) -> Iterator[
 class _Follower:
     """Gives a model's rows in another model's order."""
 
-    def __init__(self, stream: Iterator[Logits]) -> None:
+    def __init__(self, stream: Iterator[LogitRows]) -> None:
         self._stream = stream
         self._held: dict[int, Rows] = {}
 
@@ -66,7 +66,7 @@ class _Follower:
         return np.stack(taken)
 
 
-def _read(blocks: list[Rows], target: Ints, wanted: Wanted) -> Readings:
+def _read(blocks: list[Rows], target: Ints, wanted: OutputRequest) -> ModelOutput:
     if wanted.temperatures is not None:
         return _tempered(blocks[0], target, wanted.temperatures)
     logprobs = [_log_softmax(block, wanted.temperature) for block in blocks]
@@ -81,8 +81,8 @@ def _read(blocks: list[Rows], target: Ints, wanted: Wanted) -> Readings:
     return found
 
 
-def _statistics(logprobs: Rows, target: Ints, wanted: Wanted) -> Readings:
-    found: Readings = {"logprob": _at(logprobs, target)}
+def _statistics(logprobs: Rows, target: Ints, wanted: OutputRequest) -> ModelOutput:
+    found: ModelOutput = {"logprob": _at(logprobs, target)}
     if wanted.entropy or wanted.variance:
         probabilities = _exp(logprobs)
         bounded = np.maximum(logprobs, _FLOOR)
@@ -106,7 +106,7 @@ def _statistics(logprobs: Rows, target: Ints, wanted: Wanted) -> Readings:
     return found
 
 
-def _divergence(logprobs: list[Rows], target: Ints) -> Readings:
+def _divergence(logprobs: list[Rows], target: Ints) -> ModelOutput:
     """As `torch.readers.divergence` defines it."""
     first = logprobs[0]
     kl = [np.zeros(len(first))]
@@ -123,7 +123,7 @@ def _divergence(logprobs: list[Rows], target: Ints) -> Readings:
     }
 
 
-def _tempered(logits: Rows, target: Ints, temperatures: Floats) -> Readings:
+def _tempered(logits: Rows, target: Ints, temperatures: Floats) -> ModelOutput:
     logits = logits - logits.max(1, keepdims=True)
     totals = [_exp(logits / np.float32(temperature)).sum(1) for temperature in temperatures]
     gap = -logits[np.arange(len(target)), target]

@@ -16,10 +16,12 @@ from logprobe.engine.plans.trees import Packing
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 Kind = Literal["causal", "masked", "encoder-decoder"]
-Insight = Literal["target", "top", "distribution", "states"]  # each includes those before it
-Readings = dict[str, NDArray[Any]]  # an entry for each read of a plan, in its order
-Logits = tuple[Ints, NDArray[np.float32]]  # some reads of a plan, and a row for each, which the next may overwrite
-Report = Callable[[int, int], None]  # is told the work done, and in all
+OutputLevel = Literal["target", "top", "distribution", "states"]  # each includes those before it
+ModelOutput = dict[str, NDArray[Any]]  # an entry for each read of a plan, in its order
+LogitRows = tuple[Ints, NDArray[np.float32]]  # some reads of a plan, and a row for each, which the next may overwrite
+ProgressCallback = Callable[[int, int], None]  # is told the work done, and in all
+
+SERVER_FLOOR = -9999.0  # servers give this log-probability for a token whose true one they don't tell
 
 _INSIGHTS = {
     "target": "the probability of the text's own tokens",
@@ -31,19 +33,19 @@ _INSIGHTS = {
 
 @dataclass(frozen=True)
 class Abilities:
-    insight: Insight = "target"
+    insight: OutputLevel = "target"
     packing: Packing | None = None  # how far rows may be cut short and joined into trees. By default not at all.
     batch_tokens: int = 2048  # about how many it takes in at once
-    most_top: int | None = None  # of the likeliest tokens, if it has a limit
+    max_top_k: int | None = None  # of the likeliest tokens, if it has a limit
     has_totals: bool = False  # `Backend.totals` is much faster than reading each token
     has_floor: bool = False  # it gives NaN for a token that is too unlikely for it to report
 
-    def has(self, insight: Insight) -> bool:
-        return get_args(Insight).index(insight) <= get_args(Insight).index(self.insight)
+    def has(self, insight: OutputLevel) -> bool:
+        return get_args(OutputLevel).index(insight) <= get_args(OutputLevel).index(self.insight)
 
 
 @dataclass(frozen=True)
-class Wanted:
+class OutputRequest:
     """What to read of each prediction, besides the target's `logprob`. The comments name the readings."""
 
     temperature: float = 1.0
@@ -60,7 +62,7 @@ class Wanted:
     versus: tuple["Backend", ...] = ()  # logprob, top and kl from this model, with a column for it and for each other
 
     @property
-    def needs(self) -> dict[str, Insight]:
+    def needs(self) -> dict[str, OutputLevel]:
         """What the back end must give, by the option that asks for it."""
         of_distribution = {
             "temperature": self.temperature != 1,
@@ -70,7 +72,7 @@ class Wanted:
             "word_boundary": self.classes is not None,
             "fit_temperature": self.temperatures is not None,
         }
-        needs: dict[str, Insight] = {option: "distribution" for option, asked in of_distribution.items() if asked}
+        needs: dict[str, OutputLevel] = {option: "distribution" for option, asked in of_distribution.items() if asked}
         if self.top_k:
             needs["top_k"] = "top"
         if self.layers:
@@ -81,13 +83,13 @@ class Wanted:
     def n_classes(self) -> int:
         return 1 if self.classes is None else int(self.classes.max()) + 1
 
-    def blank(self, n: int) -> Readings:
+    def blank(self, n: int) -> ModelOutput:
         """Room for n reads, with NaN as each logprob."""
         if self.versus:
             return {name: np.full((n, 1 + len(self.versus)), np.nan) for name in ("logprob", "top", "kl")}
         if self.layers:
             return {"logprob": np.full((n, len(self.layers)), np.nan)}
-        readings: Readings = {"logprob": np.full(n, np.nan)}
+        readings: ModelOutput = {"logprob": np.full(n, np.nan)}
         if self.entropy or self.variance:
             readings["entropy"] = np.empty(n)
         if self.variance:
@@ -134,14 +136,14 @@ class Backend(ABC):
     module: Any = None  # what the engine runs, for the user
 
     @abstractmethod
-    def run(self, plan: Plan, wanted: Wanted, report: Report) -> Readings:
+    def run(self, plan: Plan, wanted: OutputRequest, report: ProgressCallback) -> ModelOutput:
         """Call it through `read`. It is never asked for more than its abilities, nor for nothing."""
 
     @abstractmethod
     def identity(self, afresh: bool = False) -> Identity:
         """`afresh` asks for every weight to be read again, though none seems to have changed."""
 
-    def logits(self, plan: Plan) -> Iterator[Logits]:
+    def logits(self, plan: Plan) -> Iterator[LogitRows]:
         """Of every read, a few hundred at a time: the longest rows first, and each from its start to its end.
 
         One that has this can leave `run` to `logits.read_logits`, and can run in step with any other that has.
@@ -176,7 +178,7 @@ class Backend(ABC):
             return self
         return replace(self, vocabulary=own.starting_with(start_ids, eos_id))
 
-    def tuned(self, window: int) -> Self:
+    def optimized_for(self, window: int) -> Self:
         """The back end for one job: at its fastest for windows of this length."""
         return self
 
@@ -192,27 +194,32 @@ class Backend(ABC):
         """The `engine` in words, the `versions` of its libraries, and what else decides its numbers."""
         return {"engine": type(self).__name__, "versions": {}}
 
+    def fingerprint(self) -> dict[str, str]:
+        """Return the short digests by which stored calibrations and scores without an `identity` know their model."""
+        identity = self.released_identity("settings")
+        return {"weights": identity.weights, "vocabulary": identity.tokenizer}
+
     def released_identity(self, format: Literal["settings", "corpus"]) -> Identity:
         """The digests that version 1 of the stored formats holds, so that such files can still be checked."""
         return self.identity()
 
-    def require(self, option: str, insight: Insight) -> None:
+    def require(self, option: str, insight: OutputLevel) -> None:
         if not self.abilities.has(insight):
             raise LogprobeError(
                 f"{option} needs {_INSIGHTS[insight]}, and {self.name} gives only "
                 f"{_INSIGHTS[self.abilities.insight]}. Leave it out, or use a causal or masked model of transformers."
             )
 
-    def read(self, plan: Plan, wanted: Wanted, report: Report = ignore_progress) -> Readings:
+    def read(self, plan: Plan, wanted: OutputRequest, report: ProgressCallback = ignore_progress) -> ModelOutput:
         for option, insight in wanted.needs.items():
             self.require(option, insight)
         if not len(plan.reads.token):
             return wanted.blank(0)
         readings = self.run(plan, wanted, report)
-        return readings if self.abilities.has_floor else checked_readings(readings, [self, *wanted.versus])
+        return readings if self.abilities.has_floor else refuse_nan(readings, [self, *wanted.versus])
 
 
-def checked_readings(readings: Readings, backends: list[Backend]) -> Readings:
+def refuse_nan(readings: ModelOutput, backends: list[Backend]) -> ModelOutput:
     if np.isnan(readings.get("logprob", 0)).any():
         names = " or ".join(dict.fromkeys(each.name for each in backends))
         raise LogprobeError(f"{names} returned NaN. Use float32, and if that doesn't help, check its weights.")

@@ -4,13 +4,13 @@ import os
 import re
 
 from logprobe.core.errors import LogprobeError
-from logprobe.engine.stored import Stored
+from logprobe.engine.options import LoadOptions
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 _PLACEHOLDER = re.compile(r"<.+>|\[.+\]")  # such as [unused7], which a fine-tune may have given a meaning
 
 
-def named_vocabulary(stored: Stored) -> Vocabulary:
+def named_vocabulary(stored: LoadOptions) -> Vocabulary:
     """From a tokenizer, a hub name, a folder or a GGUF file."""
     from logprobe.engine.gguf.loading import is_gguf, vocabulary_in  # which imports this module
 
@@ -19,9 +19,9 @@ def named_vocabulary(stored: Stored) -> Vocabulary:
     name = os.path.expanduser(stored.tokenizer)
     if is_gguf(name):
         return vocabulary_in(name)
-    from logprobe.engine.torch.hub import fetch_tokenizer
+    from logprobe.engine.torch.hub import load_pretrained_tokenizer
 
-    return Vocabulary(fetch_tokenizer(name, None, stored.trust_remote_code))
+    return Vocabulary(load_pretrained_tokenizer(name, None, stored.trust_remote_code))
 
 
 def check_same_tokens(given: Vocabulary, own: Vocabulary, model: str) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from logprobe.core.errors import LogprobeError
-from logprobe.nn.shapes import axis, main_tensor
+from logprobe.nn.shapes import check_axis, main_tensor
 
 
 def mask_future(model: Callable[..., Any], *, time_dim: int = 1, fill: float = 0) -> nn.Module:
@@ -38,7 +38,7 @@ class FutureMasked(nn.Module):
         self.fill = fill
 
     def forward(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        time = axis("time_dim", self.time_dim, inputs)
+        time = check_axis("time_dim", self.time_dim, inputs)
         length = inputs.shape[time]
         kept = []
         if not length:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from logprobe.core.errors import LogprobeError
-from logprobe.nn.shapes import axis, check_sizes
+from logprobe.nn.shapes import check_axis, check_sizes
 
 
 class CausalLinear(nn.Module):
@@ -39,7 +39,7 @@ class CausalLinear(nn.Module):
             self.bias.zero_()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        time = axis("time_dim", self.time_dim, inputs)
+        time = check_axis("time_dim", self.time_dim, inputs)
         length = inputs.shape[time]
         shape = list(inputs.shape)
         if not inputs.is_floating_point():

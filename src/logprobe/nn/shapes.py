@@ -16,7 +16,7 @@ def check_sizes(**sizes: Any) -> None:
         whole_number(name, size, 1)
 
 
-def axis(name: str, dim: Any, tensor: Tensor) -> int:
+def check_axis(name: str, dim: Any, tensor: Tensor) -> int:
     """The axis `dim` of the input `tensor`, counted from the front."""
     if not isinstance(dim, Integral) or not -tensor.ndim <= int(dim) < tensor.ndim:
         raise LogprobeError(

@@ -13,7 +13,7 @@ from logprobe.core.arrays import Bools, Ints, selecting
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.wording import plural
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import Backend, Insight, Report
+from logprobe.engine.protocol import Backend, OutputLevel, ProgressCallback
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.passages import Passages
 from logprobe.inputs.tokens.encoding import Encoded, count_unknown, without_frame
@@ -43,7 +43,7 @@ class Measure(ABC):
     """Something that is added to a job's scores."""
 
     option: ClassVar[str]  # by which the user asks for it
-    needs: ClassVar[Insight] = "target"
+    needs: ClassVar[OutputLevel] = "target"
     needs_every_token: ClassVar[bool] = True
 
     def check(self, job: "Job") -> None:
@@ -110,7 +110,7 @@ class Job:
         bare = replace(self.passages, leads=empty, contexts=empty, context_ids=None, conversations=None, source=None)
         return prepare(self.backend, bare, options, quiet=True)
 
-    def run(self, report: Report) -> tuple[Tables, Summary]:
+    def run(self, report: ProgressCallback) -> tuple[Tables, Summary]:
         read = partial(score_tokens, self.objective, self.encoded, self.passages.texts, report)
         tokens, outline = meanwhile(read, self.outline)
         return self.tables(tokens, outline)

@@ -9,14 +9,14 @@ import pyarrow as pa
 from logprobe.core.arrays import Bools, Floats, Ints, bounds_of, selecting
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.wording import plural
-from logprobe.engine.protocol import Backend, Readings, Report
+from logprobe.engine.protocol import Backend, ModelOutput, ProgressCallback
 from logprobe.inputs.tokens.encoding import Encoded, with_end_token
 from logprobe.results.tables import ScoredTokens, strings
 from logprobe.scoring.boundary import boundary_factors
 from logprobe.scoring.objectives.objective import Objective
 
 
-def score_tokens(objective: Objective, encoded: Encoded, texts: list[str], report: Report) -> ScoredTokens:
+def score_tokens(objective: Objective, encoded: Encoded, texts: list[str], report: ProgressCallback) -> ScoredTokens:
     is_end = None
     if objective.options.eos or objective.options.word_boundary:  # which needs the prediction after the last token
         encoded, is_end = with_ends(objective.backend, encoded, texts)
@@ -44,7 +44,7 @@ def scored_tokens(
     objective: Objective,
     encoded: Encoded,
     token: Ints,
-    readings: Readings,
+    readings: ModelOutput,
     is_end: Bools | None = None,
     order: Ints | None = None,
 ) -> ScoredTokens:
@@ -111,7 +111,7 @@ def check_ids(backend: Backend, encoded: Encoded) -> None:
         )
 
 
-def one_for_each_token(token: Ints, readings: Readings) -> tuple[Ints, Readings]:
+def one_for_each_token(token: Ints, readings: ModelOutput) -> tuple[Ints, ModelOutput]:
     """Random masking reads a token in several draws. Logprob and entropy are means, the rest its first draw's."""
     if np.all(token[1:] > token[:-1]):
         return token, readings

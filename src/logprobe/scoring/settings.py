@@ -54,4 +54,4 @@ def for_tooltips(backend: Backend, top_k: int) -> dict[str, Any]:
     """The options whose results a page shows for a token, as far as the back end can give them."""
     abilities = backend.abilities
     options: dict[str, Any] = {"entropy": True, "rank": True} if abilities.has("distribution") else {}
-    return options | ({"top_k": min(top_k, abilities.most_top or top_k)} if abilities.has("top") else {})
+    return options | ({"top_k": min(top_k, abilities.max_top_k or top_k)} if abilities.has("top") else {})

@@ -14,7 +14,7 @@ from logprobe.core.errors import LogprobeError
 from logprobe.core.statistics import exp
 from logprobe.engine.plans import sampling
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import Backend, Readings, Wanted
+from logprobe.engine.protocol import Backend, ModelOutput, OutputRequest
 from logprobe.inputs.passages import passages_of
 from logprobe.results.page import page_data, score_columns, versus_figures
 from logprobe.results.scores import Scores
@@ -71,7 +71,7 @@ class Analysis:
         if max(form.tokens, default=-1) >= n_tokens:
             raise LogprobeError(f"The text has {n_tokens:,} tokens, counted from 0. Ask for one of them.")
         order = yield from self._order(objective)
-        chosen = sampling.front(order, self.job.encoded.bounds, max(share, form.up_to))
+        chosen = sampling.first_share(order, self.job.encoded.bounds, max(share, form.up_to))
         is_random = chosen[form.tokens].all() and form.select == "random"
         chosen[form.tokens] = True
         sampled: Sampling = "none"
@@ -157,16 +157,16 @@ class Analysis:
         """Each token's mean over its reads, or NaN."""
         n = len(self.job.encoded.ids)
         total = np.zeros(n)
-        for token, found, progress in self._steps(plan, Wanted(self.job.objective.options.temperature), task):
+        for token, found, progress in self._steps(plan, OutputRequest(self.job.objective.options.temperature), task):
             np.add.at(total, token, found["logprob"])
             yield progress
         reads = np.bincount(plan.reads.token, minlength=n)
         return np.divide(total, reads, out=np.full(n, np.nan), where=reads > 0)
 
-    def _steps(self, plan: Plan, wanted: Wanted, task: str) -> Iterator[tuple[Ints, Readings, Event]]:
+    def _steps(self, plan: Plan, wanted: OutputRequest, task: str) -> Iterator[tuple[Ints, ModelOutput, Event]]:
         backend = self.job.backend
         done = 0
-        for step in plan.in_steps(backend.abilities.batch_tokens // 4):
+        for step in plan.sub_plans(backend.abilities.batch_tokens // 4):
             found = backend.read(step, wanted) | {"visible": step.reads.visible}
             done += len(step.reads.token)
             progress = {"event": "progress", "task": task, "done": done, "total": len(plan.reads.token)}

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from logprobe.engine.torch.backend import TorchBackend
-from logprobe.engine.torch.chance import noise
-from logprobe.engine.torch.forward import evaluating, forward, rounding_noise
-from logprobe.engine.torch.head import Shift, output_layer, uncapped
-from logprobe.engine.torch.twin import twin
+from logprobe.engine.torch.chance import fixed_noise
+from logprobe.engine.torch.forward import exact_inference, forward, rounding_noise
+from logprobe.engine.torch.head import LogitShift, output_layer, undo_soft_cap
+from logprobe.engine.torch.twin import shared_copy
 from logprobe.scoring.measures.unigrams import Unigrams, corpus_of
 
 _HEAD_DEPTH = 6  # layers before the output layer that may belong to the head
@@ -29,9 +29,9 @@ class Bias:
     weights: str | None = None  # the digest of the model that it holds for, if it is not one of its weights
     source: str | None = None  # and then what text it was taken from
 
-    def shift(self, scale: float) -> Shift:
+    def shift(self, scale: float) -> LogitShift:
         assert self.effect is not None
-        return Shift((scale - 1) * self.effect, self.cap)
+        return LogitShift((scale - 1) * self.effect, self.cap)
 
     def __repr__(self) -> str:
         return f"Bias({self.name!r})"
@@ -39,21 +39,21 @@ class Bias:
 
 def find_biases(backend: TorchBackend) -> dict[str, Bias]:
     """Those that the head has of `norm` (the last normalisation's), `dense` (the layer's before it) and `output`."""
-    with evaluating(backend.device):
-        return {bias.name: bias for bias in backend.learned("biases", _search)}
+    with exact_inference(backend.device):
+        return {bias.name: bias for bias in backend.cached_fact("biases", _search)}
 
 
 def state_bias(backend: TorchBackend, mean: Tensor, source: str) -> Bias:
     """The mean input of the output layer, which does a bias's work in a head that has none."""
 
     def response(state: Tensor) -> Tensor:
-        module = twin(backend.module)
+        module = shared_copy(backend.module)
         layer = output_layer(module)
         assert layer is not None
         layer.register_forward_pre_hook(lambda _, args: state.to(args[0]).expand_as(args[0]))
-        return uncapped(_logits(backend, module)[0], cap)
+        return undo_soft_cap(_logits(backend, module)[0], cap)
 
-    with evaluating(backend.device):
+    with exact_inference(backend.device):
         cap = _cap(backend)
         effect = response(mean) - response(0 * mean)
         return Bias("mean_hidden", None, effect, mean, cap, backend.identity().weights, source)
@@ -65,7 +65,7 @@ def frequency_bias(backend: TorchBackend, unigrams: Unigrams) -> Bias:
     effect = torch.zeros(backend.n_logits, dtype=torch.float32)
     effect[: len(logprobs)] = logprobs - logprobs.exp() @ logprobs
     effect[[number for number in backend.vocabulary.special_ids if number < len(effect)]] = 0
-    with evaluating(backend.device):
+    with exact_inference(backend.device):
         cap = _cap(backend)
         effect = effect.to(backend.device)
     return Bias("frequency", None, effect, None, cap, backend.identity().weights, corpus_of(unigrams))
@@ -74,7 +74,7 @@ def frequency_bias(backend: TorchBackend, unigrams: Unigrams) -> Bias:
 def with_scaled(module: nn.Module, parameter: str, scale: float) -> nn.Module:
     """A twin that has its own, scaled, copy of one weight, wherever that is tied."""
     original = module.get_parameter(parameter)
-    copy = twin(module)
+    copy = shared_copy(module)
     values = torch.where(original.isfinite(), original * scale, original)
     scaled = nn.Parameter(values.detach(), requires_grad=False)
     for child in copy.modules():
@@ -92,7 +92,7 @@ def _search(backend: TorchBackend) -> list[Bias]:
 
     def at_state(state: Tensor, of: nn.Module = module) -> Tensor:
         found = _logits(backend, _overridden(of, norm, lambda output: state.to(output).expand_as(output)))
-        return uncapped(found[0], cap)
+        return undo_soft_cap(found[0], cap)
 
     if norm is not None and (parameter := _added_weight(backend, norm, width)):
         vector = module.get_parameter(parameter).detach().float()
@@ -128,7 +128,7 @@ def _in_float32(layer: nn.Linear, args: tuple[Tensor, ...], output: Tensor) -> T
 
 
 def _overridden(module: nn.Module, name: str | None, change: Callable[[Tensor], Tensor]) -> nn.Module:
-    copy = twin(module)
+    copy = shared_copy(module)
     if name is not None:
         copy.get_submodule(name).register_forward_hook(lambda layer, args, output: change(output))
     return copy
@@ -154,7 +154,7 @@ def _cap(backend: TorchBackend) -> float | None:
 
 def _last_layers(backend: TorchBackend) -> list[tuple[str, int]]:
     """The names and output widths of the last layers to run before the output layer, latest first."""
-    module = twin(backend.module)
+    module = shared_copy(backend.module)
     calls = []
 
     def note(name: str, layer: nn.Module, args: object, output: object) -> None:
@@ -173,8 +173,8 @@ def _last_layers(backend: TorchBackend) -> list[tuple[str, int]]:
 
 def _normalises(backend: TorchBackend, name: str, width: int) -> bool:
     """Whether the layer's output ignores the size of its input, but not its direction."""
-    layer = twin(backend.module.get_submodule(name))
-    state = noise(1, 2, width).to(backend.device, backend.dtype)
+    layer = shared_copy(backend.module.get_submodule(name))
+    state = fixed_noise(1, 2, width).to(backend.device, backend.dtype)
     try:
         plain = layer(state.clone()).float()  # a layer may work in place
         tripled = layer(3 * state).float()
@@ -189,9 +189,9 @@ def _added_weight(backend: TorchBackend, name: str, width: int) -> str | None:
     layer = backend.module.get_submodule(name)
     zeros = torch.zeros(1, 1, width, device=backend.device, dtype=backend.dtype)
     for own, weight in layer.named_parameters():
-        raised = twin(layer)
+        raised = shared_copy(layer)
         raised._parameters[own] = nn.Parameter(weight.detach() + 1, requires_grad=False)
-        if (raised(zeros) - twin(layer)(zeros)).abs().mean() > 0.5:
+        if (raised(zeros) - shared_copy(layer)(zeros)).abs().mean() > 0.5:
             return f"{name}.{own}"
     return None
 
@@ -217,6 +217,6 @@ def _is_constant(backend: TorchBackend, bias: Bias) -> bool:
     """Whether taking its effect off the logits gives what the model gives without the weight."""
     if bias.effect is None or bias.parameter is None:
         return False
-    plain = _logits(backend, twin(backend.module))
+    plain = _logits(backend, shared_copy(backend.module))
     without = _logits(backend, with_scaled(backend.module, bias.parameter, 0))
     return bool((bias.shift(0)(plain) - without).abs().mean() <= 2 * rounding_noise(plain, backend.dtype))

@@ -19,7 +19,7 @@ from logprobe.core.wording import number, plural
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.model import Model
 from logprobe.engine.torch.backend import TorchBackend, as_torch
-from logprobe.engine.torch.generation import Decoding, ShiftProcessor, continue_rows, exact_strategy
+from logprobe.engine.torch.generation import Decoding, ShiftProcessor, exact_strategy, generate_rows
 from logprobe.inputs.blanks import before_blank
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.passages import Passages, about_input, passages_of
@@ -94,7 +94,7 @@ def generate(
     texts, rows = prompted(backend, passages, markers)
     steered = steer(backend, bias, bias_scale)
     with progress_bar("Generating", progress) as report:
-        new = continue_rows(steered.backend, exact_strategy(backend), rows, decoding, report)
+        new = generate_rows(steered.backend, exact_strategy(backend), rows, decoding, report)
 
     continuations = backend.vocabulary.decode(new)
     counts = [len(row) for row in new]

@@ -19,12 +19,12 @@ from logprobe.core.statistics import exp
 from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import checked_readings
+from logprobe.engine.protocol import refuse_nan
 from logprobe.engine.torch.backend import TorchBackend, as_torch
-from logprobe.engine.torch.forward import evaluating
+from logprobe.engine.torch.forward import exact_inference
 from logprobe.engine.torch.head import output_layer
 from logprobe.engine.torch.readers import mean_state, predictions
-from logprobe.engine.torch.runner import execute
+from logprobe.engine.torch.runner import run_plan
 from logprobe.inputs.passages import passages_of
 from logprobe.io.writing.atomic import write_text
 from logprobe.results.base import AnyPath
@@ -183,8 +183,8 @@ def head_bias(
     without = [replace(backend, module=with_scaled(backend.module, str(bias.parameter), 0)) for bias in rerun]
     reader = partial(predictions, [bias.shift(0) for bias in shifted])
     with progress_bar("Measuring", progress) as report:
-        found = execute([backend, *without], plan, reader, whole_rows=4, report=report)
-    checked_readings(found, [backend])
+        found = run_plan([backend, *without], plan, reader, whole_rows=4, report=report)
+    refuse_nan(found, [backend])
 
     n = len(plan.reads.target)
     seen = np.flatnonzero(unigrams.counts)
@@ -236,7 +236,7 @@ def _mean_hidden(backend: TorchBackend, plan: Plan, progress: bool | None) -> Bi
             f"No bias and no output layer was found in {backend.name}. Give it a get_output_embeddings method."
         )
     with progress_bar("Averaging hidden states", progress) as report:
-        total = execute([backend], plan, mean_state, whole_rows=0, report=report)["total_state"]
+        total = run_plan([backend], plan, mean_state, whole_rows=0, report=report)["total_state"]
     return state_bias(backend, torch.from_numpy(total / len(plan.reads.target)).float(), source)
 
 
@@ -257,7 +257,7 @@ def _isotropy(backend: TorchBackend, bias: Bias, effect: Floats) -> tuple[float,
     weight = getattr(output_layer(backend.module), "weight", None)
     if not isinstance(weight, Tensor) or weight.ndim != 2 or len(weight) != len(effect):
         return math.nan, math.nan
-    with evaluating(weight.device):
+    with exact_inference(weight.device):
         blocks = weight[: backend.vocabulary.size].split(_ROWS_AT_ONCE)
         direction = bias.direction
         if direction is None or direction.shape != weight.shape[1:]:  # then the one that comes closest to its effect

@@ -14,9 +14,9 @@ from logprobe.analyses.bias.measure import HeadBias
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.engine.protocol import Backend
 from logprobe.engine.torch.backend import TorchBackend, as_torch
-from logprobe.engine.torch.generation import Decoding, continue_rows, exact_strategy
+from logprobe.engine.torch.generation import Decoding, exact_strategy, generate_rows
 from logprobe.engine.torch.head import output_layer
-from logprobe.engine.torch.twin import twin
+from logprobe.engine.torch.twin import shared_copy
 from logprobe.scoring.measures.unigrams import Unigrams, checked_unigrams
 from logprobe.scoring.objectives.kinds import sees_ahead
 from logprobe.scoring.objectives.objective import checked_frame
@@ -76,7 +76,7 @@ def choose_bias(backend: TorchBackend, bias: BiasLike) -> Bias:
     if name == "mean_hidden" and can_write and output_layer(backend.module) is not None:
         if bias is None:
             warn(f"The head of {backend.name} has no bias, so its mean hidden state is scaled: bias=mean_hidden.")
-        return backend.learned("mean_hidden", _own_mean)
+        return backend.cached_fact("mean_hidden", _own_mean)
     if name == "frequency":
         raise LogprobeError("The frequency bias needs a corpus. Give bias_corpus, or in Python the unigrams of one.")
     offered = list(own)
@@ -87,7 +87,7 @@ def choose_bias(backend: TorchBackend, bias: BiasLike) -> Bias:
 
 def _own_mean(backend: TorchBackend) -> Bias:
     """With no corpus, the mean is over text that the model writes itself: then no score depends on the other texts."""
-    module = twin(backend.module)
+    module = shared_copy(backend.module)
     states: list[Tensor] = []
     layer: Any = output_layer(module)
     layer.register_forward_pre_hook(lambda _, args: states.append(args[0][:, -1].float()))
@@ -95,5 +95,5 @@ def _own_mean(backend: TorchBackend) -> Bias:
     rows = [np.array(start)] * _OWN_TEXTS
     room = (backend.context_length or 2 * _OWN_TOKENS) - len(start)
     decoding = Decoding(min(_OWN_TOKENS, room), may_end=False)
-    continue_rows(replace(backend, module=module), exact_strategy(backend), rows, decoding)
+    generate_rows(replace(backend, module=module), exact_strategy(backend), rows, decoding)
     return state_bias(backend, torch.cat(states).mean(0), "the model's own text")

@@ -28,7 +28,7 @@ from logprobe.core.statistics import exp
 from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.torch.backend import as_torch
-from logprobe.engine.torch.generation import continue_rows, exact_strategy
+from logprobe.engine.torch.generation import exact_strategy, generate_rows
 from logprobe.inputs.passages import after_leads, passages_of
 from logprobe.inputs.tokens.vocabulary import Pieces
 from logprobe.results.display.charts import saved_figure
@@ -126,9 +126,9 @@ def sweep(
         if method == "human":
             return [case.ids for case in cases], [case.continuation for case in cases]
         if method == "bias_scale":
-            new = continue_rows(steer(backend, chosen, value).backend, exact_strategy(backend), rows, decoding)
+            new = generate_rows(steer(backend, chosen, value).backend, exact_strategy(backend), rows, decoding)
         else:
-            new = continue_rows(backend, exact_strategy(backend), rows, replace(decoding, temperature=float(value)))
+            new = generate_rows(backend, exact_strategy(backend), rows, replace(decoding, temperature=float(value)))
         return new, [text.rstrip("\ufffd") for text in backend.vocabulary.decode(new)]  # it may stop in a character
 
     conditions = [("human", np.nan)]

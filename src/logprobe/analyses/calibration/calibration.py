@@ -13,7 +13,7 @@ from logprobe.analyses.calibration.length import LengthCurve, fit_by_length, fit
 from logprobe.core.errors import LogprobeError, first_line, warn
 from logprobe.core.statistics import exp
 from logprobe.core.wording import number, plural
-from logprobe.engine.identity import changed_identity, changed_values
+from logprobe.engine.identity import describe_changes, describe_model_changes
 from logprobe.io.versions import read_versioned
 from logprobe.io.writing.atomic import write_text
 from logprobe.io.writing.ledger import note_input
@@ -201,7 +201,7 @@ def conditions_of(settings: dict[str, Any]) -> dict[str, Any]:
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> str:
     """In words, or "" if there are none. Another dtype gives other weights, which then needn't be mentioned."""
-    changes = changed_values({name: before[name] for name in before if name not in _MODEL}, now)
+    changes = describe_changes({name: before[name] for name in before if name not in _MODEL}, now)
     if "start_token" not in before and now["kind"] == "causal" and now["start_token_source"] == "tokenizer":
         changes.append(f"a text now starts with {now['start_token']}, as its tokenizer starts it")
     if before["dtype"] != now["dtype"]:
@@ -212,7 +212,7 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> str:
     else:
         old = _by_fingerprint(before)
         new = _by_fingerprint(now)
-    return "; ".join(changed_identity(old, new, before["model"], now["model"]) or changes)
+    return "; ".join(describe_model_changes(old, new, before["model"], now["model"]) or changes)
 
 
 def _by_fingerprint(settings: dict[str, Any]) -> dict[str, Any]:

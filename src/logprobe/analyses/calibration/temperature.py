@@ -15,7 +15,7 @@ from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.statistics import bootstrap_interval, exp, resampled, resampling_units, wilson
 from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend
-from logprobe.engine.protocol import Wanted
+from logprobe.engine.protocol import OutputRequest
 from logprobe.inputs.passages import passages_of
 from logprobe.results.conditions import perplexity_name, require_whole
 from logprobe.results.display.charts import saved_figure
@@ -92,7 +92,7 @@ def fit_temperature(
     if (n := len(plan.reads.token)) < _FEWEST_TOKENS:
         raise LogprobeError(f"A temperature can't be fitted to {n} tokens. Give some thousands, or at least 20.")
     with progress_bar("Scoring", progress) as report:
-        found = job.backend.read(plan, Wanted(temperatures=grid), report)
+        found = job.backend.read(plan, OutputRequest(temperatures=grid), report)
     in_order = np.argsort(plan.reads.token, kind="stable")
     gap = found["gap"][in_order]
     confidence = found["confidence"][in_order]

@@ -14,7 +14,7 @@ from logprobe.core.errors import LogprobeError, check_unicode, warn
 from logprobe.core.options import one_of, whole_number
 from logprobe.core.wording import plural
 from logprobe.engine.loading import ModelLike, as_backend
-from logprobe.engine.protocol import Report, Wanted
+from logprobe.engine.protocol import OutputRequest, ProgressCallback
 from logprobe.inputs.arrangement import Arrangement
 from logprobe.inputs.blanks import BLANK, before_blank
 from logprobe.inputs.cells import NotText, text_of
@@ -199,10 +199,10 @@ def _unframed(objective: Objective, encoded: Encoded) -> Encoded:
     return without_frame(encoded, *objective.added) if objective.options.markers else encoded
 
 
-def _likeliest(objective: Objective, prompts: list[Prompt], k: int, report: Report) -> pd.DataFrame:
+def _likeliest(objective: Objective, prompts: list[Prompt], k: int, report: ProgressCallback) -> pd.DataFrame:
     backend = objective.backend
     backend.require("k", "top")
-    k = whole_number("k", k, 1, backend.abilities.most_top or backend.n_logits)
+    k = whole_number("k", k, 1, backend.abilities.max_top_k or backend.n_logits)
     befores = [before if after is None else without_last_space(backend.vocabulary, before) for before, after in prompts]
     afters = [after or "" for _, after in prompts]
     encoded = encode_gaps(backend.vocabulary, befores, afters, bool(objective.options.markers))
@@ -211,7 +211,7 @@ def _likeliest(objective: Objective, prompts: list[Prompt], k: int, report: Repo
     plan = objective.plan(encoded, befores, encoded.own)
     if len(plan.reads.token) < len(prompts):
         raise LogprobeError("Without a start token there is nothing to predict from. Give a text.")
-    readings = backend.read(plan, Wanted(objective.options.temperature, top_k=k), report)
+    readings = backend.read(plan, OutputRequest(objective.options.temperature, top_k=k), report)
     ids = readings["top_ids"].ravel()
     return pd.DataFrame(
         {
@@ -224,7 +224,9 @@ def _likeliest(objective: Objective, prompts: list[Prompt], k: int, report: Repo
     )
 
 
-def _likeliest_words(objective: Objective, prompts: dict[int, Prompt], k: int, report: Report) -> pd.DataFrame:
+def _likeliest_words(
+    objective: Objective, prompts: dict[int, Prompt], k: int, report: ProgressCallback
+) -> pd.DataFrame:
     k = whole_number("k", k, 1, _MOST_WORDS)
     if objective.sees_ahead:
         raise LogprobeError(
@@ -252,7 +254,7 @@ def _check_spaced(characters: list[str]) -> None:
 
 
 def _weigh(
-    objective: Objective, prompts: dict[int, Prompt], candidates: pd.DataFrame, is_whole: bool, report: Report
+    objective: Objective, prompts: dict[int, Prompt], candidates: pd.DataFrame, is_whole: bool, report: ProgressCallback
 ) -> pd.DataFrame:
     """A candidate's tokens are scored left to right. A masked model sees all but its later tokens."""
     backend = objective.backend
@@ -281,7 +283,7 @@ def _weigh(
     return found
 
 
-def _summed(objective: Objective, encoded: Encoded, words: list[str], report: Report) -> Floats:
+def _summed(objective: Objective, encoded: Encoded, words: list[str], report: ProgressCallback) -> Floats:
     tokens = score_tokens(objective, encoded, words, report)
     logprob = np.bincount(tokens.text, tokens.logprob, len(words)).astype(float)
     if tokens.boundary is not None:

@@ -10,7 +10,7 @@ import regex
 from logprobe.core.arrays import Floats, Ints, bounds_of
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.wording import plural
-from logprobe.engine.protocol import Readings, Report, Wanted
+from logprobe.engine.protocol import ModelOutput, OutputRequest, ProgressCallback
 from logprobe.inputs.tokens.encoding import Encoded, encode, without_frame
 from logprobe.scoring.objectives.objective import Objective
 from logprobe.scoring.readings import check_ids, with_ends
@@ -38,9 +38,9 @@ def word_classes(objective: Objective) -> Ints:
     return classes[: objective.backend.n_logits]
 
 
-def whole_word_logprobs(objective: Objective, encoded: Encoded, words: list[str], report: Report) -> Floats:
+def whole_word_logprobs(objective: Objective, encoded: Encoded, words: list[str], report: ProgressCallback) -> Floats:
     """Of each text's own tokens, and of the word ending after them."""
-    wanted = Wanted(objective.options.temperature, classes=word_classes(objective))
+    wanted = OutputRequest(objective.options.temperature, classes=word_classes(objective))
     encoded, is_end = with_ends(objective.backend, encoded, words)
     check_ids(objective.backend, encoded)
     plan = objective.plan(encoded, words, encoded.own)
@@ -52,7 +52,7 @@ def whole_word_logprobs(objective: Objective, encoded: Encoded, words: list[str]
 
 
 def likeliest_words(
-    objective: Objective, leads: list[str], k: int, report: Report
+    objective: Objective, leads: list[str], k: int, report: ProgressCallback
 ) -> list[list[tuple[float, str, int]]]:
     """For each lead, which ends with any space that is due: (logprob, word, its tokens), the likeliest first."""
     classes = word_classes(objective)
@@ -155,7 +155,7 @@ def _advance(objective: Objective, classes: Ints, searches: list[_Search]) -> bo
             width = min(max(8 * n_seen, 4 * search.k, 32), objective.backend.n_logits)
             by_width[width].append((search, path, logprob, n_seen))
     for width, steps in by_width.items():
-        wanted = Wanted(objective.options.temperature, top_k=width, classes=classes)
+        wanted = OutputRequest(objective.options.temperature, top_k=width, classes=classes)
         readings = _read_next(objective, [search.prompt + path for search, path, _, _ in steps], wanted)
         for i, (search, path, logprob, n_seen) in enumerate(steps):
             ending = float(readings["class_logprobs"][i, _ENDS])
@@ -163,7 +163,7 @@ def _advance(objective: Objective, classes: Ints, searches: list[_Search]) -> bo
     return bool(by_width)
 
 
-def _read_next(objective: Objective, rows: list[Path], wanted: Wanted) -> Readings:
+def _read_next(objective: Objective, rows: list[Path], wanted: OutputRequest) -> ModelOutput:
     ids = np.array([token for row in rows for token in (*row, objective.backend.vocabulary.anchor_id)])
     bounds = bounds_of([len(row) + 1 for row in rows])
     own = np.isin(np.arange(len(ids)), bounds[1:] - 1)

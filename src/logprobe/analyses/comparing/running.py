@@ -10,9 +10,9 @@ from logprobe.analyses.comparing.limits import Limits, check_measurable
 from logprobe.analyses.comparing.tables import Divergence
 from logprobe.core.arrays import Bools
 from logprobe.core.errors import warn
-from logprobe.engine.identity import changed_values
+from logprobe.engine.identity import describe_changes
 from logprobe.engine.plans.trees import common_packing
-from logprobe.engine.protocol import Backend, Report, Wanted, dtype_name
+from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback, dtype_name
 from logprobe.inputs.arrangement import takes_correction
 from logprobe.inputs.passages import Passages
 from logprobe.inputs.tokens.encoding import Encoded
@@ -83,7 +83,7 @@ def _note_precision(first: Backend, other: Backend) -> None:
     stored = other.stored_dtype
     if other.dtype != first.dtype or other.name == first.name or stored not in ("float16", "bfloat16"):
         return
-    has_same_shape = not changed_values(first.identity().config, other.identity().config)
+    has_same_shape = not describe_changes(first.identity().config, other.identity().config)
     has_same_weights = first.identity().weights == other.identity().weights
     if has_same_shape and (first.stored_dtype != stored or has_same_weights):
         warn(
@@ -99,14 +99,14 @@ def _with_any_ends(job: Job) -> tuple[Encoded, Bools | None]:
     return with_ends(job.backend, job.encoded, job.passages.texts)
 
 
-def _in_step(jobs: list[Job], report: Report) -> list[tuple[Scores, Divergence]]:
+def _in_step(jobs: list[Job], report: ProgressCallback) -> list[tuple[Scores, Divergence]]:
     first, *others = jobs
     objective = replace(first.objective, packing=common_packing([job.objective.packing for job in jobs]))
     encoded, is_end = _with_any_ends(first)
     for job in jobs:
         check_ids(job.backend, encoded)
     plan = objective.plan(encoded, first.passages.texts, encoded.own)
-    found = first.backend.read(plan, Wanted(versus=tuple(job.backend for job in others)), report)
+    found = first.backend.read(plan, OutputRequest(versus=tuple(job.backend for job in others)), report)
     token = plan.reads.token
     own = encoded.own
     results = []

@@ -19,7 +19,7 @@ from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.filtering.rules import Cut
 from logprobe.corpus.filtering.workspace import Workspace
 from logprobe.corpus.manifest import Input, Piece
-from logprobe.engine.protocol import Report
+from logprobe.engine.protocol import ProgressCallback
 from logprobe.io.chunks import is_seekable
 from logprobe.io.names import path_in, without_secrets
 from logprobe.io.options import ReadOptions
@@ -69,7 +69,7 @@ def copy_kept(
     blocks: Iterable[pd.DataFrame],
     cuts: list[Cut],
     workspace: Workspace,
-    report: Report,
+    report: ProgressCallback,
 ) -> None:
     """With several bands each has a folder. An input from which a band has nothing gets no file there.
 

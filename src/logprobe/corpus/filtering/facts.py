@@ -20,7 +20,7 @@ from logprobe.corpus.filtering.duplicates import DIGEST, duplicates_among, mark_
 from logprobe.corpus.filtering.rules import Rules, key_of
 from logprobe.corpus.folder import shard_path
 from logprobe.corpus.scored import Column, Scored, readable, values_in
-from logprobe.engine.protocol import Report
+from logprobe.engine.protocol import ProgressCallback
 from logprobe.io.writing.atomic import replacing
 
 BLOCK_ROWS = 250_000
@@ -85,7 +85,7 @@ def question_of(scored: Scored, rules: Rules) -> Question:
     )
 
 
-def gather_facts(cluster: Cluster, scored: Scored, question: Question, folder: Path, report: Report) -> Facts:
+def gather_facts(cluster: Cluster, scored: Scored, question: Question, folder: Path, report: ProgressCallback) -> Facts:
     """Those that are in `folder` already are not taken again."""
     folder.mkdir(parents=True, exist_ok=True)
     missing = [number for number in range(scored.n_shards) if not shard_path(folder, number).exists()]

@@ -11,7 +11,7 @@ from logprobe.engine.identity import Identity
 from logprobe.engine.logits import read_logits
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.plans.trees import Packing
-from logprobe.engine.protocol import Abilities, Backend, Logits, Readings, Report, Wanted
+from logprobe.engine.protocol import Abilities, Backend, LogitRows, ModelOutput, OutputRequest, ProgressCallback
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -23,10 +23,10 @@ class GgufBackend(Backend):
     window: int = BATCH
     _idle: list[Context] = field(default_factory=list)  # a cache is slow to make, and serves one run at a time
 
-    def run(self, plan: Plan, wanted: Wanted, report: Report) -> Readings:
+    def run(self, plan: Plan, wanted: OutputRequest, report: ProgressCallback) -> ModelOutput:
         return read_logits(self, plan, wanted, report)
 
-    def logits(self, plan: Plan) -> Iterator[Logits]:
+    def logits(self, plan: Plan) -> Iterator[LogitRows]:
         # The cache's size follows the window and not the texts, because Phi-3's positions are scaled by it.
         cache = Cache(max(self.window, 2 * BATCH), self.is_exact)
         try:
@@ -56,7 +56,7 @@ class GgufBackend(Backend):
     def dtype(self) -> str:
         return self.quantisation
 
-    def tuned(self, window: int) -> Self:
+    def optimized_for(self, window: int) -> Self:
         return replace(self, window=window)
 
     def settings(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from logprobe.core.errors import LogprobeError
 from logprobe.engine.gguf.library import LlamaModel, last_complaint
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.plans.sequences import Group, groups_of
-from logprobe.engine.protocol import Logits
+from logprobe.engine.protocol import LogitRows
 
 BATCH = 512  # tokens in a pass, as in llama.cpp's own programs
 _SEQUENCES = 64  # the most that every supported release allows
@@ -50,7 +50,7 @@ class Context:
         self._batch = llama.llama_batch_init(BATCH, 0, self._n_sequences)
         weakref.finalize(self, _free, model, self._pointer, self._batch)
 
-    def logits(self, plan: Plan) -> Iterator[Logits]:
+    def logits(self, plan: Plan) -> Iterator[LogitRows]:
         slot = plan.starts[plan.reads.row] + plan.reads.column
         by_slot = np.argsort(slot, kind="stable")
         slot = slot[by_slot]
@@ -95,7 +95,7 @@ class Context:
         if self._llama.llama_decode(self._pointer, batch):
             raise LogprobeError(f"llama.cpp failed on a batch ({last_complaint()}). Try a smaller window.")
 
-    def _results(self, reads: Ints, counts: Ints) -> Iterator[Logits]:
+    def _results(self, reads: Ints, counts: Ints) -> Iterator[LogitRows]:
         """`counts` says how many of the reads are at each position that has logits."""
         if not len(reads):
             return

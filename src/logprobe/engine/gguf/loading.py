@@ -11,8 +11,8 @@ from logprobe.engine.files import digest_of_files, existing
 from logprobe.engine.gguf.backend import GgufBackend
 from logprobe.engine.gguf.library import LlamaModel, library
 from logprobe.engine.gguf.vocabulary import GgufVocabulary
+from logprobe.engine.options import LoadOptions
 from logprobe.engine.protocol import Backend, dtype_name
-from logprobe.engine.stored import Stored
 from logprobe.engine.tokenizers import check_same_tokens, named_vocabulary
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
@@ -33,7 +33,7 @@ def has_llama_cpp() -> bool:
     return find_spec("llama_cpp") is not None
 
 
-def load_gguf(stored: Stored) -> Backend:
+def load_gguf(stored: LoadOptions) -> Backend:
     path = _local(stored)
     if not has_llama_cpp():
         optional_module("gguf", "llama-cpp", "A GGUF file")
@@ -68,7 +68,7 @@ def load_gguf(stored: Stored) -> Backend:
 
 
 def vocabulary_in(name: str) -> Vocabulary:
-    path = _local(Stored(name))
+    path = _local(LoadOptions(model=name))
     if has_llama_cpp():
         return GgufVocabulary(LlamaModel(path, vocabulary_only=True))
     optional_module("gguf", "gguf", "A GGUF file's tokenizer")
@@ -77,7 +77,7 @@ def vocabulary_in(name: str) -> Vocabulary:
     return Vocabulary(tokenizer_in(path))
 
 
-def _local(stored: Stored) -> Path:
+def _local(stored: LoadOptions) -> Path:
     """A name such as owner/repository/file.gguf is fetched from the hub, unless there is such a folder here."""
     on_hub = _ON_HUB.fullmatch(stored.model)
     if on_hub and not os.path.exists(stored.model.partition("/")[0]):

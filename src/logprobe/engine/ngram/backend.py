@@ -20,9 +20,9 @@ from logprobe.engine.files import digest_of_files, existing
 from logprobe.engine.identity import Identity
 from logprobe.engine.ngram.vocabulary import END, START, NgramVocabulary
 from logprobe.engine.ngram.words import BINARY_MAGIC, words_in
+from logprobe.engine.options import LoadOptions
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import Abilities, Backend, Readings, Report, Wanted
-from logprobe.engine.stored import Stored
+from logprobe.engine.protocol import Abilities, Backend, ModelOutput, OutputRequest, ProgressCallback
 
 _SUFFIXES = (".arpa", ".arpa.gz", ".arpa.bz2", ".arpa.xz", ".arpa.bin", ".klm", ".binary")
 _SENTENCES_AT_ONCE = 1024
@@ -34,7 +34,7 @@ class NgramBackend(Backend):
     vocabulary: NgramVocabulary
     weights: str  # the file's digest
 
-    def run(self, plan: Plan, wanted: Wanted, report: Report) -> Readings:
+    def run(self, plan: Plan, wanted: OutputRequest, report: ProgressCallback) -> ModelOutput:
         """Rows are whole windows, so each target follows its column. Only the words that a read rests on are scored."""
         reads = plan.reads
         slot = plan.starts[reads.row] + reads.column + 1
@@ -46,7 +46,7 @@ class NgramBackend(Backend):
         values = self._in_sequence(plan.pool[ranges(first, lengths)], bounds, report)
         return {"logprob": values[slot + (bounds[:-1] - first)[reads.row]] * math.log(10)}
 
-    def _in_sequence(self, ids: Ints, bounds: Ints, report: Report) -> Floats:
+    def _in_sequence(self, ids: Ints, bounds: Ints, report: ProgressCallback) -> Floats:
         """The log10 of each token after those before it in its row and sentence."""
         is_marker = (ids == END) | (ids == START)  # after either, a sentence begins
         edges = np.union1d(bounds, np.flatnonzero(is_marker) + 1)
@@ -101,7 +101,7 @@ def is_ngram(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES) or head.startswith(BINARY_MAGIC) or b"\\data\\" in head
 
 
-def load_ngram(stored: Stored) -> NgramBackend:
+def load_ngram(stored: LoadOptions) -> NgramBackend:
     stored.refuse("An n-gram model", "revision", "context_length")
     if stored.tokenizer is not None and not isinstance(stored.tokenizer, str | os.PathLike):
         raise LogprobeError("An n-gram model's tokenizer is a SentencePiece file. Give its path.")

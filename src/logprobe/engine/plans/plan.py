@@ -80,11 +80,11 @@ class Plan:
             return np.zeros(len(self.lengths), bool)
         return np.asarray(self.trees.depth[self.starts + self.lengths - 1] != self.lengths - 1)
 
-    def in_steps(self, slots: int) -> Iterator["Plan"]:
+    def sub_plans(self, slots: int) -> Iterator["Plan"]:
         """The same work as several plans of about `slots` each, from the first row to the last."""
-        return (step for _, step in self.numbered_steps(slots))
+        return (step for _, step in self.indexed_sub_plans(slots))
 
-    def numbered_steps(self, slots: int) -> Iterator[tuple[Ints, "Plan"]]:
+    def indexed_sub_plans(self, slots: int) -> Iterator[tuple[Ints, "Plan"]]:
         """Each step after the places of its reads among this plan's."""
         cost = np.where(np.bincount(self.reads.row, minlength=len(self.lengths)) > 0, self.lengths, 0)
         step = ((np.cumsum(cost) - cost) // slots)[self.reads.row]

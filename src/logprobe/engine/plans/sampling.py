@@ -11,7 +11,9 @@ from logprobe.core.arrays import Bools, Floats, Ints, owners
 DRAWS = 10
 
 
-def order(texts: Sequence[str], bounds: Ints, eligible: Bools, seed: int, priority: Floats | None = None) -> Ints:
+def sampling_order(
+    texts: Sequence[str], bounds: Ints, eligible: Bools, seed: int, priority: Floats | None = None
+) -> Ints:
     """Each eligible token's place in its text, from 0: by falling priority, and else at random. The others get -1."""
     place = np.full(len(eligible), -1)
     for tokens, bits in _each(texts, bounds, eligible, seed):
@@ -22,7 +24,7 @@ def order(texts: Sequence[str], bounds: Ints, eligible: Bools, seed: int, priori
     return place
 
 
-def front(place: Ints, bounds: Ints, share: float) -> Bools:
+def first_share(place: Ints, bounds: Ints, share: float) -> Bools:
     """Which tokens are among the first ⌈share · n⌉ of their text."""
     text = owners(np.diff(bounds))
     n_eligible = np.bincount(text[place >= 0], minlength=len(bounds) - 1)
@@ -30,7 +32,7 @@ def front(place: Ints, bounds: Ints, share: float) -> Bools:
     return (place >= 0) & (place < np.array(counts, np.int64)[text])
 
 
-def draws(texts: Sequence[str], bounds: Ints, eligible: Bools, share: float, seed: int) -> tuple[Ints, Ints]:
+def draw_masks(texts: Sequence[str], bounds: Ints, eligible: Bools, share: float, seed: int) -> tuple[Ints, Ints]:
     """(token, draw) pairs: ten draws of ⌈share · n⌉ tokens from each text.
 
     Draws are dealt from a shuffled deck, which is shuffled again when it runs out. Each draw is a uniform sample,

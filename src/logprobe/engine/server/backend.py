@@ -13,9 +13,8 @@ import numpy as np
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.identity import Identity, digest_of
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import Abilities, Backend, Readings, Report, Wanted
+from logprobe.engine.protocol import SERVER_FLOOR, Abilities, Backend, ModelOutput, OutputRequest, ProgressCallback
 from logprobe.engine.server.client import Client
-from logprobe.results.replies import FLOOR
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Route(ABC):
 
     @property
     @abstractmethod
-    def most_top(self) -> int: ...
+    def max_top_k(self) -> int: ...
 
     @property
     def n_side_by_side(self) -> int:
@@ -48,7 +47,7 @@ class Route(ABC):
     def value(self, logprob: Any) -> float:
         if not isinstance(logprob, Real) or not float(logprob) <= 1e-3:
             raise self.faulty(f"has {logprob!r:.20} for a log-probability")
-        return math.nan if float(logprob) <= FLOOR else min(float(logprob), 0.0)
+        return math.nan if float(logprob) <= SERVER_FLOOR else min(float(logprob), 0.0)
 
     def faulty(self, problem: str) -> LogprobeError:
         return LogprobeError(f"A reply of {self.client.address} {problem}, so it can't be trusted. Check the server.")
@@ -59,7 +58,7 @@ class ServerBackend(Backend):
     route: Route
     served: str  # its name for the model
 
-    def run(self, plan: Plan, wanted: Wanted, report: Report) -> Readings:
+    def run(self, plan: Plan, wanted: OutputRequest, report: ProgressCallback) -> ModelOutput:
         readings = wanted.blank(len(plan.reads.token))
         stop = threading.Event()
         pool = ThreadPoolExecutor(self.route.n_side_by_side)
@@ -78,7 +77,7 @@ class ServerBackend(Backend):
             pool.shutdown(wait=False, cancel_futures=True)
         return readings
 
-    def _record(self, predictions: list[Prediction], reads: Any, k: int, readings: Readings) -> None:
+    def _record(self, predictions: list[Prediction], reads: Any, k: int, readings: ModelOutput) -> None:
         readings["logprob"][reads] = [each.logprob for each in predictions]
         if not k:
             return
@@ -94,8 +93,8 @@ class ServerBackend(Backend):
 
     @property
     def abilities(self) -> Abilities:
-        most = self.route.most_top
-        return Abilities("top" if most else "target", batch_tokens=2**13, most_top=most or None, has_floor=True)
+        most = self.route.max_top_k
+        return Abilities("top" if most else "target", batch_tokens=2**13, max_top_k=most or None, has_floor=True)
 
     @property
     def device(self) -> str:

@@ -39,7 +39,7 @@ class EchoRoute(Route):
         return f"a server's echo of {'token ids' if self.takes_ids else 'strings'}"
 
     @property
-    def most_top(self) -> int:
+    def max_top_k(self) -> int:
         return 20 if self.names_ids else 0
 
     def predictions(self, ids: list[int], places: list[int], k: int, stop: threading.Event) -> list[Prediction]:

@@ -31,7 +31,7 @@ class LlamaRoute(Route):
         return f"llama-server {self.build}".strip()
 
     @property
-    def most_top(self) -> int:
+    def max_top_k(self) -> int:
         return 100
 
     @property

@@ -2,17 +2,16 @@
 
 import os
 import re
-from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 from logprobe.core.errors import LogprobeError
+from logprobe.engine.options import LoadOptions
 from logprobe.engine.server.backend import Route, ServerBackend
 from logprobe.engine.server.checks import check_adapter, check_llama, checked_echo
 from logprobe.engine.server.client import KEY, Client, Refused
 from logprobe.engine.server.echo import EchoRoute
 from logprobe.engine.server.llama import LlamaRoute
-from logprobe.engine.stored import Stored
 from logprobe.engine.tokenizers import named_vocabulary
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.io.columns import listed
@@ -26,7 +25,7 @@ def is_server(name: str) -> bool:
     return name.lower().startswith(("http://", "https://"))
 
 
-def load_server(stored: Stored) -> ServerBackend:
+def load_server(stored: LoadOptions) -> ServerBackend:
     base, asked = _address(stored.model)
     root = base.removesuffix("/v1")
     if not urlsplit(base).path:
@@ -119,7 +118,7 @@ def _card(client: Client, cards: dict[str, dict[str, Any]], asked: str | None) -
     raise LogprobeError(f"{client.address} {offered}. Check the address, and name a model at its end: ?model=NAME")
 
 
-def _vocabulary(stored: Stored, origins: list[str]) -> Vocabulary:
+def _vocabulary(stored: LoadOptions, origins: list[str]) -> Vocabulary:
     """`origins` are where the server has its model from, and then any base. A path counts only on this machine."""
     if stored.tokenizer is not None:
         return named_vocabulary(stored)
@@ -128,7 +127,7 @@ def _vocabulary(stored: Stored, origins: list[str]) -> Vocabulary:
         is_file_here = urlsplit(stored.model).hostname in _HERE and os.path.exists(origin)
         if is_file_here or (_HUB_NAME.fullmatch(origin) and not origin.endswith(".gguf")):
             try:
-                return named_vocabulary(replace(stored, tokenizer=origin, trust_remote_code=False))
+                return named_vocabulary(stored.replace(tokenizer=origin, trust_remote_code=False))
             except LogprobeError as error:
                 problem = f"Name the served model's tokenizer with tokenizer=. {error}"
     raise LogprobeError(problem)

@@ -16,7 +16,7 @@ from torch import nn
 from transformers.utils import cached_file, find_adapter_config_file
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.torch.hub import fetch_module, has_tokenizer, loading
+from logprobe.engine.torch.hub import has_tokenizer, load_pretrained_module, loading
 from logprobe.engine.torch.kind import USE_ANOTHER
 from logprobe.engine.torch.merged import Fetched, fetch_once_adapted, has_whole_model
 
@@ -64,8 +64,8 @@ def find_adapter(name: str, revision: str | None) -> Adapter | None:
     return Adapter(name, revision, _located(base, name), config.get("revision"), brings_tokenizer, rewrites_base)
 
 
-def fetch_adapted(
-    adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, fetch_base: Fetch = fetch_module
+def load_adapted_module(
+    adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, fetch_base: Fetch = load_pretrained_module
 ) -> Fetched:
     """The module, and the type that its base is stored in. The adapter is not merged, which would round it.
 
@@ -82,7 +82,7 @@ def _fetch_base(adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: b
     if not has_whole_model(adapter.base) or (earlier := find_adapter(adapter.base, None)) is None:
         return fetch(adapter.base, dtype, adapter.base_revision, trust_remote_code)
     module: Any
-    module, stored = fetch_adapted(earlier, dtype, trust_remote_code)
+    module, stored = load_adapted_module(earlier, dtype, trust_remote_code)
     return module.merge_and_unload() if hasattr(module, "merge_and_unload") else module, stored
 
 
@@ -99,7 +99,11 @@ def _on_base(adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool
 
         try:
             weights = peft.load_peft_weights(adapter.name, device="cpu", revision=adapter.revision)
-            base = shared if fetch_base is fetch_module else _sharing(shared, list(weights), adapter.rewrites_base)
+            base = (
+                shared
+                if fetch_base is load_pretrained_module
+                else _sharing(shared, list(weights), adapter.rewrites_base)
+            )
             _resize(base, weights)
             options = {"revision": adapter.revision, "torch_device": "cpu", "strict_adapter_check": "ignore"}
             module = peft.PeftModel.from_pretrained(base, adapter.name, **options)

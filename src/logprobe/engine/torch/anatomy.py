@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from logprobe.engine.protocol import Backend
-from logprobe.engine.torch.chance import noise
-from logprobe.engine.torch.forward import call, evaluating
+from logprobe.engine.torch.chance import fixed_noise
+from logprobe.engine.torch.forward import call, exact_inference
 from logprobe.engine.torch.head import output_layer
-from logprobe.engine.torch.twin import twin
+from logprobe.engine.torch.twin import shared_copy
 
 # An indexer or a compressor chooses among the keys of a long row, which a short trial can't show.
 _KEY_OR_VALUE = re.compile(r"(?i)(^|[._])(w?k|w?v|kv|key|value|w?qkv|c_attn|in_proj|indexer|compressor)([._]|$)")
@@ -29,7 +29,7 @@ class Anatomy:
 
 
 def anatomy_of(backend: Backend) -> Anatomy:
-    module = twin(backend.module)
+    module = shared_copy(backend.module)
     head: Any = output_layer(module)
     calls: list[tuple[str, tuple[int, ...]]] = []
     fed: list[Tensor] = []
@@ -39,7 +39,7 @@ def anatomy_of(backend: Backend) -> Anatomy:
         calls.append((name, shape))
 
     def feed(layer: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
-        direction = noise(args[0].shape[-1])
+        direction = fixed_noise(args[0].shape[-1])
         fed.append((torch.tensor(_SIZES, device="cpu")[..., None] * direction).to(args[0]))
         return fed[-1]
 
@@ -49,7 +49,7 @@ def anatomy_of(backend: Backend) -> Anatomy:
         elif isinstance(layer, nn.Linear | Conv1D):
             layer.register_forward_pre_hook(partial(note, name))
     linear = False
-    with evaluating(backend.device), suppress(Exception):  # whatever goes wrong, the model can apply its own head
+    with exact_inference(backend.device), suppress(Exception):  # whatever goes wrong, the model can apply its own head
         logits: Any = call(module, torch.full(_SHAPE, backend.vocabulary.anchor_id, device=backend.device))
         product = nn.functional.linear(fed[0], head.weight, head.bias).float()
         errors = (logits.float() - product).abs().amax(-1)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from logprobe.engine.torch.forward import arguments, n_virtual_tokens
+from logprobe.engine.torch.forward import forward_arguments, n_virtual_tokens
 
 GIVEN = "argument"  # the source of a context length that the user gave
 _CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "n_positions", "context_length", "max_target_positions")
@@ -102,7 +102,7 @@ def mixes_by_attention_alone(module: nn.Module) -> bool:
     """Whether a mask and position ids could decide all that a token sees: no recurrence, convolution or ALiBi."""
     config = text_config(module)
     return (
-        {"attention_mask", "position_ids"} <= arguments(module)
+        {"attention_mask", "position_ids"} <= forward_arguments(module)
         and not n_virtual_tokens(module)
         and not getattr(module, "_is_stateful", False)
         and not getattr(config, "alibi", False)

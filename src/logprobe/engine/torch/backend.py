@@ -13,19 +13,19 @@ from torch import nn
 from logprobe.engine.identity import Identity
 from logprobe.engine.logits import read_logits
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import Abilities, Backend, Kind, Logits, Readings, Report, Wanted
+from logprobe.engine.protocol import Abilities, Backend, Kind, LogitRows, ModelOutput, OutputRequest, ProgressCallback
 from logprobe.engine.remembered import remembered
 from logprobe.engine.torch import architecture, digests
 from logprobe.engine.torch.batches import Budget
-from logprobe.engine.torch.forward import placement
-from logprobe.engine.torch.head import Shift
+from logprobe.engine.torch.forward import device_and_dtype
+from logprobe.engine.torch.head import LogitShift
 from logprobe.engine.torch.kind import declared_kind, observe
 from logprobe.engine.torch.lens import blocks_of, read_layers
 from logprobe.engine.torch.machine import circumstances
 from logprobe.engine.torch.probe import exact_shortcuts, for_window
-from logprobe.engine.torch.products import pays
+from logprobe.engine.torch.products import use_onednn
 from logprobe.engine.torch.readers import beside_reference, divergence, tempered
-from logprobe.engine.torch.runner import execute, logits_of, read_statistics
+from logprobe.engine.torch.runner import logits_of, read_statistics, run_plan
 from logprobe.engine.torch.shortcuts import Shortcuts, in_step
 
 Fact = TypeVar("Fact")
@@ -50,11 +50,11 @@ class TorchBackend(Backend):
     is_as_stored: bool = False  # it came from a name or a folder, so what is learned of it is worth keeping on disk
     is_dequantised: bool = False  # its weights came from a GGUF file
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
-    shift: Shift | None = None  # is added to the logits
+    shift: LogitShift | None = None  # is added to the logits
     _latest: list[_State] = field(default_factory=list)  # at most one, which copies of this back end share
     _fixed: _State | None = None  # the state for which it was tuned
 
-    def run(self, plan: Plan, wanted: Wanted, report: Report) -> Readings:
+    def run(self, plan: Plan, wanted: OutputRequest, report: ProgressCallback) -> ModelOutput:
         together = [self, *wanted.versus, *filter(None, [wanted.reference])]
         backends = [each for each in together if isinstance(each, TorchBackend)]
         if len(backends) < len(together):
@@ -63,18 +63,18 @@ class TorchBackend(Backend):
             alike = in_step([each.shortcuts for each in backends])
             backends = [replace(each, shortcuts=own) for each, own in zip(backends, alike, strict=True)]
             reader = divergence if wanted.versus else partial(beside_reference, wanted, self.shift)
-            return execute(backends, plan, reader, whole_rows=4, report=report)
+            return run_plan(backends, plan, reader, whole_rows=4, report=report)
         if wanted.layers:
             return read_layers(self, plan, wanted, report)
         if wanted.temperatures is not None:
-            return execute([self], plan, partial(tempered, wanted.temperatures), whole_rows=2, report=report)
+            return run_plan([self], plan, partial(tempered, wanted.temperatures), whole_rows=2, report=report)
         return read_statistics(self, plan, wanted, report=report)
 
-    def logits(self, plan: Plan) -> Iterator[Logits]:
+    def logits(self, plan: Plan) -> Iterator[LogitRows]:
         return logits_of(self, plan)
 
     def n_layers(self) -> int:
-        return len(self.learned("blocks", blocks_of))
+        return len(self.cached_fact("blocks", blocks_of))
 
     def identity(self, afresh: bool = False) -> Identity:
         return self._state(afresh).identity
@@ -85,26 +85,26 @@ class TorchBackend(Backend):
 
     @property
     def device(self) -> torch.device:
-        return placement(self.module)[0]
+        return device_and_dtype(self.module)[0]
 
     @property
     def dtype(self) -> torch.dtype:
-        return placement(self.module)[1]
+        return device_and_dtype(self.module)[1]
 
     def current(self) -> Self:
         context, source = architecture.stated_context(self.module, self.given_context)
         vocabulary = self.vocabulary.current()
         now = replace(self, vocabulary=vocabulary, context_length=context, context_source=source, _fixed=None)
-        kind, n_logits = now.learned("kind", _observed, on_disk=True)
+        kind, n_logits = now.cached_fact("kind", _observed, on_disk=True)
         return replace(now, kind=kind, n_logits=n_logits, n_embeddings=architecture.n_embeddings(self.module))
 
-    def tuned(self, window: int) -> Self:
+    def optimized_for(self, window: int) -> Self:
         fixed = replace(self, _fixed=self._state())
-        stored = fixed.learned("shortcuts", lambda backend: asdict(exact_shortcuts(backend)), on_disk=True)
-        shortcuts = replace(Shortcuts.from_json(stored), onednn=self.device.type == "cpu" and pays(self.dtype))
+        stored = fixed.cached_fact("shortcuts", lambda backend: asdict(exact_shortcuts(backend)), on_disk=True)
+        shortcuts = replace(Shortcuts.from_json(stored), onednn=self.device.type == "cpu" and use_onednn(self.dtype))
         return replace(fixed, shortcuts=for_window(shortcuts, self.module, window))
 
-    def learned(self, name: str, find_out: Callable[["TorchBackend"], Fact], on_disk: bool = False) -> Fact:
+    def cached_fact(self, name: str, find_out: Callable[["TorchBackend"], Fact], on_disk: bool = False) -> Fact:
         """A fact is found out once, and again whenever the model's owner has changed it.
 
         One that JSON can hold may be kept `on_disk`, for the next process that loads the same model.
@@ -162,7 +162,7 @@ def _setup_of(module: nn.Module) -> Hashable:
         is_dropping = patch is not None and layer.training  # a patch may call the layer itself, and not its twin
         layers.append((id(layer), id(patch), is_dropping, *layer._forward_hooks, *layer._forward_pre_hooks))
     attention = getattr(architecture.text_config(module), "_attn_implementation", None)
-    return placement(module), attention, tuple(layers)
+    return device_and_dtype(module), attention, tuple(layers)
 
 
 def as_torch(backend: Backend, option: str) -> TorchBackend:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 
-def noise(*shape: int) -> torch.Tensor:
+def fixed_noise(*shape: int) -> torch.Tensor:
     """The same normal draws every time, in float32 on the CPU. No global state is touched."""
     return torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float32, device="cpu")
 

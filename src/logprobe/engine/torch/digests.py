@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from logprobe.engine.identity import digest_of
 from logprobe.engine.torch.architecture import text_config
-from logprobe.engine.torch.forward import is_hooked, n_virtual_tokens, placement
+from logprobe.engine.torch.forward import device_and_dtype, is_hooked, n_virtual_tokens
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 _NOT_THE_MODEL = {"_name_or_path", "transformers_version", "architectures", "dtype", "torch_dtype", "use_cache"}
@@ -67,7 +67,7 @@ def config_of(module: nn.Module) -> dict[str, Any]:
 
 def sampled_weights(module: nn.Module) -> str:
     """As in the `fingerprint` of settings and calibrations."""
-    device = placement(module)[0]
+    device = device_and_dtype(module)[0]
     flat = (weight.detach().flatten() for weight in _weights(module))
     samples = [weight[:: len(weight) // 61 | 1].to(device, torch.float32) for weight in flat]
     sample = torch.cat([torch.zeros(0, dtype=torch.float32, device=device), *samples])

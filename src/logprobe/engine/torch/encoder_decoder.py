@@ -13,30 +13,30 @@ from logprobe.core.arrays import Ints, bounds_of, owners, ranges
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.logits import read_logits
 from logprobe.engine.plans.plan import Plan, Reads, Sources
-from logprobe.engine.protocol import Abilities, Encoder, Logits, Readings, Report, Wanted
+from logprobe.engine.protocol import Abilities, Encoder, LogitRows, ModelOutput, OutputRequest, ProgressCallback
 from logprobe.engine.torch import architecture
 from logprobe.engine.torch.backend import TorchBackend
 from logprobe.engine.torch.batches import Budget
-from logprobe.engine.torch.forward import evaluating, rounding_noise
+from logprobe.engine.torch.forward import exact_inference, rounding_noise
 from logprobe.engine.torch.head import GivenLogits
 from logprobe.engine.torch.kind import USE_ANOTHER
 from logprobe.engine.torch.reduce import reduce
 from logprobe.engine.torch.runner import is_out_of_memory
 from logprobe.engine.torch.targets import decoder_start, target_vocabulary
-from logprobe.engine.torch.twin import twin
+from logprobe.engine.torch.twin import shared_copy
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class EncoderDecoderBackend(TorchBackend):
     batches: bool = False  # else each row runs alone, through the model's own forward pass
 
-    def run(self, plan: Plan, wanted: Wanted, report: Report) -> Readings:
+    def run(self, plan: Plan, wanted: OutputRequest, report: ProgressCallback) -> ModelOutput:
         if wanted.versus or wanted.reference is not None or wanted.temperatures is not None:
             return read_logits(self, plan, wanted, report)
         readings = wanted.blank(len(plan.reads.token))
         done = 0
         for reads, logits in self._passes(plan):
-            with evaluating(self.device):
+            with exact_inference(self.device):
                 given = GivenLogits(logits, wanted.temperature)
                 found = reduce(given, np.arange(len(reads)), plan.reads.target[reads], wanted)
             for name in readings:
@@ -45,7 +45,7 @@ class EncoderDecoderBackend(TorchBackend):
             report(done, len(plan.reads.token))
         return readings
 
-    def logits(self, plan: Plan) -> Iterator[Logits]:
+    def logits(self, plan: Plan) -> Iterator[LogitRows]:
         return ((reads, logits.float().cpu().numpy()) for reads, logits in self._passes(plan))
 
     @property
@@ -65,10 +65,10 @@ class EncoderDecoderBackend(TorchBackend):
             context_source=stated_by,
             n_embeddings=architecture.n_embeddings(self.module),
         )
-        n_logits, batches = now.learned("trial", lambda _: now._tried(), on_disk=True)
+        n_logits, batches = now.cached_fact("trial", lambda _: now._tried(), on_disk=True)
         return replace(now, n_logits=n_logits, batches=batches)
 
-    def tuned(self, window: int) -> Self:
+    def optimized_for(self, window: int) -> Self:
         return self
 
     def settings(self) -> dict[str, Any]:
@@ -112,14 +112,14 @@ class EncoderDecoderBackend(TorchBackend):
     def _passes(self, plan: Plan) -> Iterator[tuple[Ints, Tensor]]:
         """Some reads, and their logits."""
         assert plan.sources is not None
-        module = twin(self.module)
+        module = shared_copy(self.module)
         reads_of = plan.reads_by_row()
         rows = np.array(list(reads_of))
         try:
             for batch, given in (self._in_batches if self.batches else self._each_alone)(module, plan, rows):
                 own = [reads_of[row] for row in batch.tolist()]
                 reads = np.concatenate(own)
-                with evaluating(self.device):
+                with exact_inference(self.device):
                     targets = torch.from_numpy(plan.ids(batch)).to(self.device)
                     logits = module(decoder_input_ids=targets, use_cache=False, **given).logits
                     logits = logits[owners(np.array(list(map(len, own)))), plan.reads.column[reads]]
@@ -146,7 +146,7 @@ class EncoderDecoderBackend(TorchBackend):
         n_rows = np.bincount(sources.of_row[rows])
         for together in _cut(distinct, lengths, budget.tokens):
             given = self._padded(sources, together)
-            with evaluating(self.device):
+            with exact_inference(self.device):
                 states = module.get_encoder()(**given)[0]
             own, rows = np.split(rows, [n_rows[together].sum()])
             place = {source: i for i, source in enumerate(together.tolist())}

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from logprobe.engine.torch.precision import float32_products
-from logprobe.engine.torch.twin import unwrapped
+from logprobe.engine.torch.twin import unwrap_module
 
 
-def placement(module: nn.Module) -> tuple[torch.device, torch.dtype]:
+def device_and_dtype(module: nn.Module) -> tuple[torch.device, torch.dtype]:
     """The device that takes the module's input, and the coarsest floating-point type that it computes in."""
     weights = [weight for weight in module.parameters() if weight.is_floating_point()]
     device = next((weight.device for weight in weights if not weight.is_meta), torch.device("cpu"))
@@ -22,11 +22,11 @@ def placement(module: nn.Module) -> tuple[torch.device, torch.dtype]:
     return device, coarsest
 
 
-def arguments(module: nn.Module) -> set[str]:
+def forward_arguments(module: nn.Module) -> set[str]:
     """The arguments that the forward pass names. It would swallow others without using them."""
     inner: Any = module
     if hasattr(inner, "get_base_model"):  # peft's wrapper
-        inner = unwrapped(inner.get_base_model())
+        inner = unwrap_module(inner.get_base_model())
     function = vars(inner).get("_old_forward", inner.forward)  # the one behind a device map's hook
     return set(inspect.signature(function).parameters)
 
@@ -60,7 +60,7 @@ def at_positions_of(module: nn.Module, states: Tensor, ids: Tensor) -> Tensor:
 
 def call(module: nn.Module, ids: Tensor, **inputs: Any) -> Tensor | None:
     """What the module returns as logits."""
-    named = arguments(module)
+    named = forward_arguments(module)
     if "attention_mask" in named:
         inputs.setdefault("attention_mask", torch.ones_like(ids))
     if "use_cache" in named:
@@ -84,7 +84,7 @@ def _logits_in(output: Any) -> Tensor | None:
 
 
 @contextmanager
-def evaluating(*devices: torch.device) -> Iterator[None]:
+def exact_inference(*devices: torch.device) -> Iterator[None]:
     """No gradients, and no lower precision leaking in from the caller's autocast block or TF32 switch."""
     _settle_vector_math()
     with torch.inference_mode(), float32_products, ExitStack() as stack:

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from logprobe.core.arrays import Ints
 from logprobe.engine.protocol import Backend
-from logprobe.engine.torch.chance import noise
-from logprobe.engine.torch.forward import evaluating
+from logprobe.engine.torch.chance import fixed_noise
+from logprobe.engine.torch.forward import exact_inference
 from logprobe.engine.torch.head import LinearLogits, output_layer
 
 _TRIAL_ROWS = 131  # a whole tile and a ragged one
@@ -26,8 +26,8 @@ def exact_tiling(backend: Backend) -> int | None:
         return None
     from logprobe.engine.torch.kernel import TILINGS, normalisers
 
-    with evaluating(layer.weight.device):
-        states = noise(_TRIAL_ROWS, layer.weight.shape[1])
+    with exact_inference(layer.weight.device):
+        states = fixed_noise(_TRIAL_ROWS, layer.weight.shape[1])
         logits = LinearLogits.of(layer, states.to(layer.weight), temperature=0.7)
         expected = logits.block(slice(None)).logsumexp(1)
         first = 1 if layer.weight.dtype == torch.float32 else 0  # the largest is for half precision

@@ -13,16 +13,16 @@ from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 
 from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.protocol import Backend, Report, ignore_progress
+from logprobe.engine.protocol import Backend, ProgressCallback, ignore_progress
 from logprobe.engine.torch.architecture import steady_length
 from logprobe.engine.torch.backend import TorchBackend
 from logprobe.engine.torch.batches import Budget
-from logprobe.engine.torch.forward import evaluating, forward, rounding_noise
-from logprobe.engine.torch.head import Shift
-from logprobe.engine.torch.precision import HALF, widened
+from logprobe.engine.torch.forward import exact_inference, forward, rounding_noise
+from logprobe.engine.torch.head import LogitShift
+from logprobe.engine.torch.precision import HALF, upcast_copy
 from logprobe.engine.torch.runner import is_out_of_memory
 from logprobe.engine.torch.shortcuts import Batching
-from logprobe.engine.torch.twin import twin
+from logprobe.engine.torch.twin import shared_copy
 
 _MOST_ROWS = 64
 
@@ -46,7 +46,7 @@ class Strategy:
 class ShiftProcessor(LogitsProcessor):  # type: ignore[misc]
     """Scales a bias of the head in the logits that `generate` hands it. It touches no weight."""
 
-    def __init__(self, shift: Shift) -> None:
+    def __init__(self, shift: LogitShift) -> None:
         self._shift = shift
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ class _Sampler(LogitsProcessor):  # type: ignore[misc]
 
 
 def exact_strategy(backend: TorchBackend) -> Strategy:
-    return backend.learned("generation", _fastest_strategy)
+    return backend.cached_fact("generation", _fastest_strategy)
 
 
 def _fastest_strategy(backend: Backend) -> Strategy:
@@ -80,7 +80,7 @@ def _fastest_strategy(backend: Backend) -> Strategy:
         raise LogprobeError(f"{backend.name} has no generate method. Use a model with transformers' GenerationMixin.")
     if backend.dtype in HALF:  # so that rounding hides no fault
         with suppress(LogprobeError):
-            return _fastest_strategy(replace(backend, module=widened(backend.module)))
+            return _fastest_strategy(replace(backend, module=upcast_copy(backend.module)))
     strategies = [Strategy(batching, cached) for cached in (True, False) for batching in get_args(Batching)]
     problem = "its logits differ from those of its forward pass"
     may_pad = steady_length(backend.module) is None
@@ -93,8 +93,12 @@ def _fastest_strategy(backend: Backend) -> Strategy:
     raise LogprobeError(f"generate doesn't work on {backend.name}: {problem}. Use another model.")
 
 
-def continue_rows(
-    backend: TorchBackend, strategy: Strategy, rows: list[Ints], decoding: Decoding, progress: Report = ignore_progress
+def generate_rows(
+    backend: TorchBackend,
+    strategy: Strategy,
+    rows: list[Ints],
+    decoding: Decoding,
+    progress: ProgressCallback = ignore_progress,
 ) -> list[Ints]:
     """The new tokens of each row, up to but without an end token.
 
@@ -151,7 +155,7 @@ def _generate(
     backend: Backend, strategy: Strategy, rows: list[Ints], decoding: Decoding, processors: list[Any]
 ) -> Ints:
     """The new tokens, [rows, steps]."""
-    module: Any = twin(backend.module)
+    module: Any = shared_copy(backend.module)
     ends = _end_ids(backend)
     lengths = np.array([len(row) for row in rows])
     options = {}
@@ -175,7 +179,7 @@ def _generate(
     ids[mask] = np.concatenate(rows)
     inputs = torch.from_numpy(ids).to(backend.device, torch.int64)
     attention = torch.from_numpy(mask).to(backend.device, torch.int64)
-    with evaluating(backend.device):
+    with exact_inference(backend.device):
         written = module.generate(
             input_ids=inputs, attention_mask=attention, logits_processor=LogitsProcessorList(processors)
         )
@@ -194,10 +198,10 @@ def _is_exact(backend: Backend, strategy: Strategy) -> bool:
     written = _generate(backend, strategy, rows, Decoding(3, temperature=0, may_end=False), [watch])
     found = torch.stack(seen, 1)
     each = []
-    with evaluating(backend.device):
+    with exact_inference(backend.device):
         for row, new in zip(rows, written, strict=True):
             whole = torch.from_numpy(np.append(row, new[:-1])).to(backend.device)
-            logits: Any = forward(twin(backend.module), whole[None])
+            logits: Any = forward(shared_copy(backend.module), whole[None])
             each.append(logits[:, -3:])
         expected = torch.cat(each).float()
     errors = (found - expected).abs().masked_fill(found < -1e4, 0)  # the end tokens are ruled out

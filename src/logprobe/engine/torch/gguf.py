@@ -8,23 +8,23 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 from logprobe.core.errors import LogprobeError
-from logprobe.engine.stored import Stored
+from logprobe.engine.options import LoadOptions
 from logprobe.engine.tokenizers import check_same_tokens
 from logprobe.engine.torch.backend import TorchBackend
 from logprobe.engine.torch.hub import from_checkpoint, loading
-from logprobe.engine.torch.loading import load_torch, moved, named_dtype, usable_device
+from logprobe.engine.torch.loading import load_torch, move_module, parse_dtype, resolve_device
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 
-def load_dequantised(stored: Stored, path: Path) -> TorchBackend:
-    device = usable_device(stored.device)
-    options = {"gguf_file": path.name, "dtype": named_dtype(stored.dtype)}
+def load_dequantised(stored: LoadOptions, path: Path) -> TorchBackend:
+    device = resolve_device(stored.device)
+    options = {"gguf_file": path.name, "dtype": parse_dtype(stored.dtype)}
     with loading(str(path), None):
         module, missing = from_checkpoint(str(path.parent), options, transformers.AutoModelForCausalLM)
     if missing:
         raise LogprobeError(f"transformers finds no {missing[0]} in {path}. Run: pip install llama-cpp-python")
     backend = load_torch(
-        moved(module, device),
+        move_module(module, device),
         tokenizer=stored.tokenizer or tokenizer_in(path),
         context_length=stored.context_length,
         name=stored.name or stored.model,

@@ -18,7 +18,7 @@ def output_layer(module: nn.Module) -> nn.Module | None:
 
 
 @dataclass(frozen=True)
-class Shift:
+class LogitShift:
     """Adds `offset` to each row of logits, before the head's soft cap if it has one."""
 
     offset: Tensor  # [vocabulary], in float32
@@ -28,11 +28,11 @@ class Shift:
         offset = self.offset.to(logits.device)
         if self.cap is None:
             return logits + offset
-        shifted = self.cap * torch.tanh((uncapped(logits, self.cap) + offset) / self.cap)
+        shifted = self.cap * torch.tanh((undo_soft_cap(logits, self.cap) + offset) / self.cap)
         return torch.where(logits < -1.01 * self.cap, logits, shifted)  # a token that was ruled out stays so
 
 
-def uncapped(logits: Tensor, cap: float | None) -> Tensor:
+def undo_soft_cap(logits: Tensor, cap: float | None) -> Tensor:
     """What went into `cap × tanh(x / cap)`."""
     if cap is None:
         return logits.float()
@@ -55,7 +55,7 @@ class LinearLogits:
         layer: Any,
         features: Tensor,
         temperature: float,
-        shift: Shift | None = None,
+        shift: LogitShift | None = None,
         products: Products | None = None,
     ) -> "LinearLogits":
         bias = None if layer.bias is None else layer.bias.float() / temperature

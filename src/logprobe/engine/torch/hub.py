@@ -29,7 +29,7 @@ _TOKENIZER_FILE = re.compile(r"token|vocab|tekken|\.(model|spm)$")
 _TURN = threading.RLock()
 
 
-def fetch_module(
+def load_pretrained_module(
     name: str, dtype: torch.dtype | str, revision: str | None, trust_remote_code: bool
 ) -> tuple[nn.Module, torch.dtype | None]:
     """The module, and the type that its weights are stored in."""
@@ -76,7 +76,7 @@ def from_checkpoint(name: str, options: dict[str, Any], auto: Any) -> tuple[nn.M
     return module, sorted(report["missing_keys"])
 
 
-def fetch_tokenizer(name: str, revision: str | None, trust_remote_code: bool) -> Any:
+def load_pretrained_tokenizer(name: str, revision: str | None, trust_remote_code: bool) -> Any:
     if Path(name).is_dir() and not has_tokenizer(name):
         raise LogprobeError(
             f"The folder {name} has no tokenizer. Save one there with save_pretrained, or name one with tokenizer=."
@@ -121,7 +121,7 @@ def _restore_splitting_rules(tokenizer: Tokenizer, file: Path) -> None:
 
 
 @contextmanager
-def without_bars() -> Iterator[None]:
+def no_progress_bars() -> Iterator[None]:
     """One thread at a time, without transformers' own progress bars. Those of downloads stay."""
     logging = transformers.utils.logging
     with _TURN:
@@ -136,7 +136,7 @@ def without_bars() -> Iterator[None]:
 def loading(name: str, revision: str | None, trust_remote_code: bool = False) -> Iterator[None]:
     """Silence transformers' reports, which we act on ourselves, and turn its errors into ours."""
     note_model_files(name)
-    with without_bars(), nullcontext() if trust_remote_code else refusing_kernels():
+    with no_progress_bars(), nullcontext() if trust_remote_code else refusing_kernels():
         logging = transformers.utils.logging
         verbosity = logging.get_verbosity()
         conversion = os.environ.get(_NO_CONVERSION)

@@ -33,7 +33,7 @@ def dequantising(config: Any) -> dict[str, Any]:
     return {"config": config}
 
 
-def keep_layers(module: nn.Module) -> None:
+def disable_hub_kernels(module: nn.Module) -> None:
     """Stop `train()` and `eval()` from choosing kernels again, as they do in a model that its owner has loaded."""
     for part in module.modules():
         if vars(part).get("_use_kernels"):

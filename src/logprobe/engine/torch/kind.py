@@ -14,11 +14,11 @@ from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.protocol import Kind
 from logprobe.engine.torch.architecture import text_config, why_not_causal_when_long
 from logprobe.engine.torch.digests import make_of
-from logprobe.engine.torch.forward import evaluating, forward, placement, rounding_noise
-from logprobe.engine.torch.long_rows import long_lengths, n_weights, telling_cuts
+from logprobe.engine.torch.forward import device_and_dtype, exact_inference, forward, rounding_noise
+from logprobe.engine.torch.long_rows import leak_trial_cuts, leak_trial_lengths, n_weights
 from logprobe.engine.torch.mlp import MLPConfig
-from logprobe.engine.torch.precision import HALF, widened
-from logprobe.engine.torch.twin import twin
+from logprobe.engine.torch.precision import HALF, upcast_copy
+from logprobe.engine.torch.twin import shared_copy
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 USE_ANOTHER = "Use a causal model such as openai-community/gpt2, or a masked one such as google-bert/bert-base-cased."
@@ -55,16 +55,16 @@ def observe(
     name: str, module: nn.Module, vocabulary: Vocabulary, declared: Kind | None, context: int | None
 ) -> tuple[Kind, int]:
     """The kind, by whether changing later tokens moves earlier predictions, and the number of logits."""
-    device, dtype = placement(module)
+    device, dtype = device_and_dtype(module)
     length = min(TRIAL_LENGTH, context or TRIAL_LENGTH)
     ids = torch.from_numpy(vocabulary.arbitrary_ids(3, length)).to(device)
     kept = length // 2
     ids[1, :kept] = ids[0, :kept]
     ids[2, :-1] = ids[0, :-1]
     try:
-        with evaluating(device):
-            logits = forward(twin(module), ids)
-            again = forward(twin(module), ids) if _may_drop_out(module) else logits
+        with exact_inference(device):
+            logits = forward(shared_copy(module), ids)
+            again = forward(shared_copy(module), ids) if _may_drop_out(module) else logits
     except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
         raise LogprobeError(
             f"{name} failed on a trial input ({first_line(error)}). "
@@ -84,9 +84,9 @@ def observe(
 
     tried = module
     if dtype in HALF:
-        with suppress(Exception), evaluating(device):  # if it runs in half precision alone, that must do
-            logits = forward(widened(module), ids)
-            tried = widened(module)
+        with suppress(Exception), exact_inference(device):  # if it runs in half precision alone, that must do
+            logits = forward(upcast_copy(module), ids)
+            tried = upcast_copy(module)
             dtype = torch.float32
     assert logits is not None
     logits = _bounded(logits)
@@ -121,23 +121,23 @@ def _leaking_length(
     module: nn.Module, vocabulary: Vocabulary, context: int | None, width: int, dtype: torch.dtype
 ) -> int | None:
     """Try the longest row that the model takes and the budget allows, and return its length if it shows a leak."""
-    device = placement(module)[0]
+    device = device_and_dtype(module)[0]
     pool = np.unique(vocabulary.arbitrary_ids(1, 2000))
 
     def run(places: Ints) -> Tensor:
-        with evaluating(device):
-            logits = forward(twin(module), torch.from_numpy(pool[places % len(pool)])[None].to(device))
+        with exact_inference(device):
+            logits = forward(shared_copy(module), torch.from_numpy(pool[places % len(pool)])[None].to(device))
         assert logits is not None
         return _bounded(logits[0])
 
-    for length in long_lengths(context, _LONG_BUDGET // n_weights(module), width, device):
+    for length in leak_trial_lengths(context, _LONG_BUDGET // n_weights(module), width, device):
         if length <= TRIAL_LENGTH:
             break
         places = np.random.default_rng(0).integers(len(pool), size=length)
         with suppress(Exception):  # it takes fewer tokens than that, which scoring explains if it comes to matter
             base = run(places)
             noise = rounding_noise(base, dtype) * (_HALF_LEEWAY if dtype in HALF else 1)
-            for cut in telling_cuts(length)[:2]:
+            for cut in leak_trial_cuts(length)[:2]:
                 changed = places + (np.arange(length) >= cut) * (len(pool) // 2)
                 if _exceeds(run(changed)[:cut] - base[:cut], noise):
                     return length

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import Readings, Report, Wanted
-from logprobe.engine.torch.forward import at_positions_of, call, evaluating
+from logprobe.engine.protocol import ModelOutput, OutputRequest, ProgressCallback
+from logprobe.engine.torch.forward import at_positions_of, call, exact_inference
 from logprobe.engine.torch.network import Head, Network
 from logprobe.engine.torch.products import Products
 from logprobe.engine.torch.reduce import reduce
-from logprobe.engine.torch.runner import execute, is_out_of_memory
+from logprobe.engine.torch.runner import is_out_of_memory, run_plan
 from logprobe.engine.torch.shortcuts import Shortcuts
-from logprobe.engine.torch.twin import twin
+from logprobe.engine.torch.twin import shared_copy
 
 if TYPE_CHECKING:
     from logprobe.engine.torch.backend import TorchBackend
@@ -26,7 +26,7 @@ _TRIAL = (2, 3)  # rows, and tokens in each
 
 def blocks_of(backend: "TorchBackend") -> list[str]:
     """The layers that hand the hidden state on from one to the next, in the order in which they run."""
-    module = twin(backend.module)
+    module = shared_copy(backend.module)
     calls: dict[str, list[tuple[str, Any, Any]]] = {}  # for each list of layers: who ran, on what, with what result
 
     def note(parent: str, name: str, layer: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
@@ -36,7 +36,7 @@ def blocks_of(backend: "TorchBackend") -> list[str]:
         if isinstance(layers, nn.ModuleList | nn.Sequential):
             for name, layer in layers.named_children():
                 layer.register_forward_hook(partial(note, parent, f"{parent}.{name}".lstrip(".")), with_kwargs=True)
-    with evaluating(backend.device):
+    with exact_inference(backend.device):
         call(module, torch.from_numpy(backend.vocabulary.arbitrary_ids(*_TRIAL)).to(backend.device))
         chains = [parent for parent, own in calls.items() if _is_chain(own)]
     if not chains:
@@ -45,18 +45,18 @@ def blocks_of(backend: "TorchBackend") -> list[str]:
     return [name for name, _, _ in calls[largest]]
 
 
-def read_layers(backend: "TorchBackend", plan: Plan, wanted: Wanted, report: Report) -> Readings:
+def read_layers(backend: "TorchBackend", plan: Plan, wanted: OutputRequest, report: ProgressCallback) -> ModelOutput:
     def reader(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
         watched: Any = heads[0].network
         columns = []
         for states in heads[0].features.unbind(1):
             logits = watched.lens.head(states).logits(wanted.temperature, backend.shift)
-            columns.append(reduce(logits, position, target, Wanted())["logprob"])
+            columns.append(reduce(logits, position, target, OutputRequest())["logprob"])
         return {"logprob": torch.stack(columns, 1)}
 
-    watch = partial(_Watched, backend.learned("blocks", blocks_of), wanted.layers)
+    watch = partial(_Watched, backend.cached_fact("blocks", blocks_of), wanted.layers)
     try:
-        return execute([backend], plan, reader, whole_rows=0, report=report, rewire=watch)
+        return run_plan([backend], plan, reader, whole_rows=0, report=report, rewire=watch)
     except (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
         if is_out_of_memory(error):
             raise

@@ -9,14 +9,14 @@ from torch import nn
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.core.options import one_of
 from logprobe.engine.protocol import dtype_name
-from logprobe.engine.torch.adapters import Fetch, fetch_adapted, find_adapter
+from logprobe.engine.torch.adapters import Fetch, find_adapter, load_adapted_module
 from logprobe.engine.torch.backend import TorchBackend
 from logprobe.engine.torch.encoder_decoder import EncoderDecoderBackend
-from logprobe.engine.torch.hub import commit_of, fetch_module, fetch_tokenizer
+from logprobe.engine.torch.hub import commit_of, load_pretrained_module, load_pretrained_tokenizer
 from logprobe.engine.torch.kind import declared_kind
 from logprobe.engine.torch.own_tokenizer import check_tokenizer
 from logprobe.engine.torch.runner import is_out_of_memory
-from logprobe.engine.torch.twin import unwrapped
+from logprobe.engine.torch.twin import unwrap_module
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 _DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16", "float64")}
@@ -31,7 +31,7 @@ def load_torch(
     trust_remote_code: bool = False,
     context_length: int | None = None,
     name: str | None = None,
-    fetch: Fetch = fetch_module,
+    fetch: Fetch = load_pretrained_module,
 ) -> TorchBackend:
     """The arguments are those of `logprobe.load`, and what gets a whole model from a name."""
     commit = stored = None
@@ -45,19 +45,19 @@ def load_torch(
             raise LogprobeError(
                 "A TorchScript module can't be rewired for scoring. Pass the module that it was made from."
             )
-        module = unwrapped(model)
+        module = unwrap_module(model)
         source = getattr(module, "name_or_path", None) or None
         tokenizer_at = (source, None)
     elif isinstance(model, str | os.PathLike):
         source = os.path.expanduser(model)
-        target = usable_device(device)
+        target = resolve_device(device)
         if adapter := find_adapter(source, revision):
-            module, stored = fetch_adapted(adapter, named_dtype(dtype), trust_remote_code, fetch)
+            module, stored = load_adapted_module(adapter, parse_dtype(dtype), trust_remote_code, fetch)
             tokenizer_at = adapter.tokenizer_at
         else:
-            module, stored = fetch(source, named_dtype(dtype), revision, trust_remote_code)
+            module, stored = fetch(source, parse_dtype(dtype), revision, trust_remote_code)
             tokenizer_at = (source, revision)
-        module = moved(module, target)
+        module = move_module(module, target)
         commit = commit_of(source, revision)
     else:
         raise LogprobeError(f"A model is a hub name, a folder or a torch module, not {type(model).__name__}.")
@@ -66,11 +66,11 @@ def load_torch(
     kind = declared_kind(name, getattr(module, "config", None), [type(module).__name__])  # which may refuse it
     has_given_tokenizer = tokenizer is not None
     if isinstance(tokenizer, str | os.PathLike):
-        tokenizer = fetch_tokenizer(os.path.expanduser(tokenizer), None, trust_remote_code)
+        tokenizer = load_pretrained_tokenizer(os.path.expanduser(tokenizer), None, trust_remote_code)
     elif tokenizer is None:
         if tokenizer_at[0] is None:
             raise LogprobeError(f"This {name} doesn't say where its tokenizer is. Pass tokenizer=.")
-        tokenizer = fetch_tokenizer(tokenizer_at[0], tokenizer_at[1], trust_remote_code)
+        tokenizer = load_pretrained_tokenizer(tokenizer_at[0], tokenizer_at[1], trust_remote_code)
     make = EncoderDecoderBackend if kind == "encoder-decoder" else TorchBackend
     backend = make(
         name=name,
@@ -88,7 +88,7 @@ def load_torch(
     return backend.current()
 
 
-def named_dtype(dtype: str | torch.dtype | None) -> torch.dtype | str:
+def parse_dtype(dtype: str | torch.dtype | None) -> torch.dtype | str:
     name = "float32" if dtype is None else dtype_name(dtype)
     return _DTYPES.get(one_of("dtype", name, (*_DTYPES, "auto")), name)
 
@@ -97,7 +97,7 @@ def n_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def usable_device(device: str | torch.device | None) -> torch.device:
+def resolve_device(device: str | torch.device | None) -> torch.device:
     if device is None:
         device = best_device()
     try:
@@ -115,7 +115,7 @@ def best_device() -> str:
     return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
-def moved(module: nn.Module, device: torch.device) -> nn.Module:
+def move_module(module: nn.Module, device: torch.device) -> nn.Module:
     if device.type == "mps" and any(weight.dtype == torch.float64 for weight in module.parameters()):
         raise LogprobeError("MPS has no float64. Use dtype float32, or the device cpu.")
     try:

@@ -13,7 +13,7 @@ def n_weights(*modules: nn.Module) -> int:
     return max(1, sum(weight.numel() for module in modules for weight in module.parameters()))
 
 
-def long_lengths(limit: int | None, affordable: int, width: int, device: torch.device) -> list[int]:
+def leak_trial_lengths(limit: int | None, affordable: int, width: int, device: torch.device) -> list[int]:
     """Return the lengths to try, longest first, until the model takes one.
 
     `limit` is the model's own, `affordable` is the most positions that there is time for, and `width` is how many
@@ -29,7 +29,7 @@ def long_lengths(limit: int | None, affordable: int, width: int, device: torch.d
     return powers
 
 
-def telling_cuts(length: int) -> list[int]:
+def leak_trial_cuts(length: int) -> list[int]:
     """Return positions from which to change a row, with the most telling first.
 
     A leak shows when the cut falls between the position that reads and the one that is read. So the first cuts lie

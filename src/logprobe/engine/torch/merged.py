@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from logprobe.core.errors import LogprobeError
-from logprobe.engine.torch.forward import evaluating, forward, placement
-from logprobe.engine.torch.hub import fetch_module
+from logprobe.engine.torch.forward import device_and_dtype, exact_inference, forward
+from logprobe.engine.torch.hub import load_pretrained_module
 
 Fetched = tuple[nn.Module, torch.dtype | None]
 
@@ -65,7 +65,7 @@ def _fetch_whole(folder: str, dtype: torch.dtype | str, trust_remote_code: bool)
             if not file.name.startswith("adapter_"):
                 Path(view, file.name).symlink_to(file)
         try:
-            module, stored = fetch_module(view, dtype, None, trust_remote_code)
+            module, stored = load_pretrained_module(view, dtype, None, trust_remote_code)
         except LogprobeError as error:
             raise LogprobeError(str(error).replace(view, folder)) from error
     named: Any = module
@@ -74,10 +74,10 @@ def _fetch_whole(folder: str, dtype: torch.dtype | str, trust_remote_code: bool)
 
 
 def _predictions(module: Any) -> torch.Tensor:
-    device, _ = placement(module)
+    device, _ = device_and_dtype(module)
     n_ids = min(len(module.get_input_embeddings().weight), 2000)
     ids = torch.randint(n_ids, (4, 8), generator=torch.Generator().manual_seed(0), device="cpu")
-    with evaluating(device):
+    with exact_inference(device):
         logits = forward(module, ids.to(device))
     assert logits is not None
     logits = logits.float().cpu().clamp(-1e4, 1e4)

@@ -11,12 +11,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from logprobe.engine.protocol import Backend
 from logprobe.engine.torch.architecture import first_position
-from logprobe.engine.torch.forward import at_positions_of, call, forward, placement
+from logprobe.engine.torch.forward import at_positions_of, call, device_and_dtype, forward
 from logprobe.engine.torch.fused import causal_blocks, fuse
-from logprobe.engine.torch.head import GivenLogits, LinearLogits, Logits, Shift, output_layer
+from logprobe.engine.torch.head import GivenLogits, LinearLogits, Logits, LogitShift, output_layer
 from logprobe.engine.torch.products import Products
 from logprobe.engine.torch.shortcuts import Shortcuts
-from logprobe.engine.torch.twin import twin
+from logprobe.engine.torch.twin import shared_copy
 
 _DENSE = 0.9  # when this share of positions is read, gathering them costs more than it saves
 
@@ -29,8 +29,8 @@ class Network:
     def __init__(self, backend: Backend, shortcuts: Shortcuts, products: Products | None = None) -> None:
         self.products = products if shortcuts.onednn else None
         self.shortcuts = shortcuts
-        self.module = twin(backend.module)
-        self.device, self.dtype = placement(self.module)
+        self.module = shared_copy(backend.module)
+        self.device, self.dtype = device_and_dtype(self.module)
         self.first_position = first_position(self.module)
         self._filler = torch.full((1, 2), backend.vocabulary.anchor_id, device=self.device)
         self._shape: tuple[int, ...] = ()  # [batch, time] of the pass under way
@@ -115,7 +115,7 @@ class Head:
     network: Network
     features: Tensor
 
-    def logits(self, temperature: float = 1.0, shift: Shift | None = None) -> Logits:
+    def logits(self, temperature: float = 1.0, shift: LogitShift | None = None) -> Logits:
         network = self.network
         if network.shortcuts.head == "chunked":
             return LinearLogits.of(network.output_layer, self.features, temperature, shift, network.products)

@@ -11,9 +11,9 @@ from logprobe.core.errors import LogprobeError
 from logprobe.engine.protocol import Kind
 from logprobe.engine.tokenizers import check_same_tokens
 from logprobe.engine.torch.backend import TorchBackend
-from logprobe.engine.torch.forward import evaluating, forward, placement
-from logprobe.engine.torch.hub import commit_of, fetch_tokenizer
-from logprobe.engine.torch.twin import twin
+from logprobe.engine.torch.forward import device_and_dtype, exact_inference, forward
+from logprobe.engine.torch.hub import commit_of, load_pretrained_tokenizer
+from logprobe.engine.torch.twin import shared_copy
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 _TRIAL = "It was one of the first times that they had been able to go to the city, and they did not want to leave."
@@ -33,7 +33,7 @@ def check_tokenizer(
     if name is None or not (backend.is_as_stored or _is_worth_comparing(name, given)):
         return
     try:
-        own = Vocabulary(fetch_tokenizer(name, revision, trusted))
+        own = Vocabulary(load_pretrained_tokenizer(name, revision, trusted))
     except LogprobeError:  # it has none, which is a reason to give one
         return
     try:
@@ -61,8 +61,8 @@ def _prefers(module: nn.Module, kind: Kind | None, own: Vocabulary, given: Vocab
 
 def _costs(module: nn.Module, kind: Kind | None, vocabulary: Vocabulary) -> torch.Tensor | None:
     """Return the nats of the trial's tokens after the first, or None if the module can't be tried."""
-    device, _ = placement(module)
-    with suppress(Exception), evaluating(device):  # a tokenizer or a module of any make may refuse the trial
+    device, _ = device_and_dtype(module)
+    with suppress(Exception), exact_inference(device):  # a tokenizer or a module of any make may refuse the trial
         text = vocabulary.tokenize([_TRIAL]).ids.tolist()
         ids = torch.tensor([*vocabulary.prefix, *text, *vocabulary.suffix], device=device)
         highest = max(int(ids.max()), (vocabulary.mask_id or 0) * (kind == "masked"))
@@ -75,6 +75,6 @@ def _costs(module: nn.Module, kind: Kind | None, vocabulary: Vocabulary) -> torc
             read = (rows, places)
         else:
             inputs, read = ids[None], (torch.zeros_like(places), places - 1)
-        if kind != "encoder-decoder" and (logits := forward(twin(module), inputs)) is not None:
+        if kind != "encoder-decoder" and (logits := forward(shared_copy(module), inputs)) is not None:
             return nn.functional.cross_entropy(logits[read].float().cpu(), ids[places].cpu(), reduction="none")
     return None

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from logprobe.engine.torch.twin import twin
+from logprobe.engine.torch.twin import shared_copy
 
 HALF = (torch.float16, torch.bfloat16)
 _LOOKUPS = (torch.ops.aten.embedding.default, torch.ops.aten.select.int, torch.ops.aten.slice.Tensor)
@@ -90,9 +90,9 @@ def _converted(value: Any) -> Any:
     return value.stored.float() if isinstance(value, _Widened) else value
 
 
-def widened(module: nn.Module) -> nn.Module:
+def upcast_copy(module: nn.Module) -> nn.Module:
     """A twin that computes in float32, for a trial whose verdict rounding could hide. Run it without gradients."""
-    copy = twin(module)
+    copy = shared_copy(module)
     with torch.inference_mode():
         for layer in copy.modules():
             for own in (layer._parameters, layer._buffers, vars(layer)):

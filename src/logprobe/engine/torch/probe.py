@@ -18,7 +18,7 @@ from logprobe.engine.plans.causal import plan_causal
 from logprobe.engine.plans.masks import Framing, plan_words
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.plans.trees import Packing
-from logprobe.engine.protocol import Wanted
+from logprobe.engine.protocol import OutputRequest
 from logprobe.engine.torch import architecture
 from logprobe.engine.torch.anatomy import anatomy_of
 from logprobe.engine.torch.batches import Budget
@@ -26,7 +26,7 @@ from logprobe.engine.torch.forward import rounding_noise
 from logprobe.engine.torch.fused import slow_modules
 from logprobe.engine.torch.fused_head import exact_tiling
 from logprobe.engine.torch.head import output_layer
-from logprobe.engine.torch.precision import HALF, widened
+from logprobe.engine.torch.precision import HALF, upcast_copy
 from logprobe.engine.torch.reference import reference_logits
 from logprobe.engine.torch.runner import read_statistics
 from logprobe.engine.torch.shortcuts import Shortcuts
@@ -59,7 +59,7 @@ def _probe(backend: "TorchBackend") -> Shortcuts:
     """In half precision rounding could hide a small fault, so the verdict is that of the same weights in float32."""
     if backend.dtype not in HALF:
         return _fastest(backend, _judge(backend, backend.dtype))
-    wide = replace(backend, module=widened(backend.module))
+    wide = replace(backend, module=upcast_copy(backend.module))
     try:
         is_exact = _judge(wide, torch.float32)
     except Exception:  # it runs in half precision alone
@@ -82,7 +82,7 @@ def _judge(backend: "TorchBackend", dtype: torch.dtype, leeway: float = 1) -> Ca
         tried = replace(backend, shortcuts=shortcuts)
         try:
             plan = _trial(backend, shortcuts)
-            found = (read_statistics(tried, plan, Wanted(), budget=budget) for budget in budgets)
+            found = (read_statistics(tried, plan, OutputRequest(), budget=budget) for budget in budgets)
             return all(np.abs(each["logprob"] - expected).mean() <= noise for each in found)
         except Exception:  # however a model rejects a shortcut, the answer is to go without it
             return False

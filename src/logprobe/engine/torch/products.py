@@ -17,7 +17,7 @@ from transformers.pytorch_utils import Conv1D
 
 from logprobe.core.options import one_of
 from logprobe.engine.remembered import remembered
-from logprobe.engine.torch.chance import noise
+from logprobe.engine.torch.chance import fixed_noise
 from logprobe.engine.torch.machine import processor
 
 _USUAL_ROWS = 1024  # for which weights are packed
@@ -69,7 +69,7 @@ def key_of(weight: Tensor) -> Hashable:
     return weight.data_ptr(), weight.shape, weight.stride(), weight.dtype
 
 
-def pays(dtype: torch.dtype) -> bool:
+def use_onednn(dtype: torch.dtype) -> bool:
     """Whether to use these products on this machine. LOGPROBE_PRODUCTS overrules the trial."""
     asked = one_of("LOGPROBE_PRODUCTS", os.environ.get("LOGPROBE_PRODUCTS") or None, (None, "torch", "onednn"))
     if asked == "torch" or not _works(dtype):
@@ -94,7 +94,7 @@ def _works(dtype: torch.dtype) -> bool:
     """Whether this build of torch has the operators, and they compute what they did."""
     if dtype not in (torch.float32, torch.bfloat16):
         return False
-    values = noise(3, 40, 24).to(dtype)
+    values = fixed_noise(3, 40, 24).to(dtype)
     weight = values[0]
     bias = values[1, :, 0].contiguous()
     try:
@@ -115,8 +115,8 @@ def _timed_gain(dtype: torch.dtype) -> float:
     """The two take turns, and each one's best time counts, so that other work on the machine sways it little."""
     usual = onednn = 0.0
     for shape in _TRIAL_SHAPES:
-        weight = noise(*shape).to(dtype)
-        inputs = noise(_TRIAL_ROWS, shape[1]).to(dtype)
+        weight = fixed_noise(*shape).to(dtype)
+        inputs = fixed_noise(_TRIAL_ROWS, shape[1]).to(dtype)
         ways = [partial(nn.functional.linear, inputs, weight), partial(_product, inputs, _pack(weight), None)]
         seconds = [list(map(_seconds, ways)) for _ in range(_TRIAL_TURNS)]
         usual += min(turn[0] for turn in seconds)

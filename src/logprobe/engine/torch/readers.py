@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from logprobe.core.arrays import Floats, Ints
-from logprobe.engine.protocol import Wanted
-from logprobe.engine.torch.head import GivenLogits, Shift
+from logprobe.engine.protocol import OutputRequest
+from logprobe.engine.torch.head import GivenLogits, LogitShift
 from logprobe.engine.torch.network import Head
 from logprobe.engine.torch.reduce import FLOOR, reduce
 
@@ -38,7 +38,7 @@ def divergence(heads: list[Head], position: Ints, target: Ints) -> dict[str, Ten
 
 
 def beside_reference(
-    wanted: Wanted, shift: Shift | None, heads: list[Head], position: Ints, target: Ints
+    wanted: OutputRequest, shift: LogitShift | None, heads: list[Head], position: Ints, target: Ints
 ) -> dict[str, Tensor]:
     """What `reduce` reports of the first model, the second's `reference_logprob`, and the `cross_entropy` from the
     second's prediction, among the tokens that both have, to the first's."""
@@ -81,7 +81,7 @@ def mean_state(heads: list[Head], position: Ints, target: Ints) -> dict[str, Ten
     return {"total_state": heads[0].features[position].float().sum(0)}
 
 
-def predictions(shifts: list[Shift], heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
+def predictions(shifts: list[LogitShift], heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
     """For each model, and then for the first under each shift: `logprob` [reads, variants], and two sums over
     reads, [variants, tokens]: `total_prediction` of the distribution, and `total_change` of a later model's logits."""
     base = heads[0].rows()

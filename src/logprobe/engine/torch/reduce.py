@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from logprobe.core.arrays import Ints
-from logprobe.engine.protocol import Wanted
+from logprobe.engine.protocol import OutputRequest
 from logprobe.engine.torch.head import LinearLogits, Logits
 
 FLOOR = -80.0  # exp of less than this adds nothing to a sum, and denormal results are forty times slower
@@ -16,7 +16,7 @@ _NEGLIGIBLE = -1e4  # a block this far below the largest logit has no share, and
 _LOWEST = torch.finfo(torch.float32).min
 
 
-def reduce(logits: Logits, position: Ints, target: Ints, wanted: Wanted) -> dict[str, Tensor]:
+def reduce(logits: Logits, position: Ints, target: Ints, wanted: OutputRequest) -> dict[str, Tensor]:
     """One entry for each (position, target): `logprob`, and whatever else is `wanted` of one model's last layer."""
     n_positions, size = logits.shape
     device = logits.device
@@ -93,7 +93,7 @@ def block_width(logits: Logits) -> int:
     return max(1024, at_once // logits.shape[0])
 
 
-def _blocks(size: int, width: int, wanted: Wanted) -> Iterator[tuple[Ints, int]]:
+def _blocks(size: int, width: int, wanted: OutputRequest) -> Iterator[tuple[Ints, int]]:
     """Ascending token ids, and their class. A block holds one class, so its mass counts toward that class alone."""
     classes = np.zeros(size, np.int64)
     if wanted.classes is not None:

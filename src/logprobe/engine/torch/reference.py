@@ -8,15 +8,15 @@ from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.protocol import Backend
 from logprobe.engine.torch.architecture import GIVEN
-from logprobe.engine.torch.forward import evaluating, forward
+from logprobe.engine.torch.forward import exact_inference, forward
 from logprobe.engine.torch.kind import TRIAL_LENGTH
-from logprobe.engine.torch.twin import twin
+from logprobe.engine.torch.twin import shared_copy
 
 
 def reference_logits(backend: Backend, plan: Plan) -> Tensor:
     """The logits behind each read, [reads, vocabulary]: each row alone, through the model's own forward pass."""
     assert plan.trees is None
-    module = twin(backend.module)
+    module = shared_copy(backend.module)
     device = backend.device
 
     def logits(row: Ints) -> Tensor:
@@ -29,7 +29,7 @@ def reference_logits(backend: Backend, plan: Plan) -> Tensor:
         assert found is not None
         return found[0].cpu()
 
-    with evaluating(device):
+    with exact_inference(device):
         rows = {row.item(): logits(row) for row in set(plan.reads.row)}
     places = zip(plan.reads.row.tolist(), plan.reads.column.tolist(), strict=True)
     return torch.stack([rows[row][column] for row, column in places]).double()

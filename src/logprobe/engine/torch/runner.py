@@ -12,9 +12,9 @@ from torch import Tensor
 
 from logprobe.core.arrays import Bools, Ints
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import Logits, Readings, Report, Wanted, ignore_progress
+from logprobe.engine.protocol import LogitRows, ModelOutput, OutputRequest, ProgressCallback, ignore_progress
 from logprobe.engine.torch.batches import Batch, Budget, batches_of
-from logprobe.engine.torch.forward import evaluating
+from logprobe.engine.torch.forward import exact_inference
 from logprobe.engine.torch.fused_head import fused_logprobs
 from logprobe.engine.torch.head import LinearLogits
 from logprobe.engine.torch.lanes import LANES, evenly_shared, in_lanes, suits_lanes
@@ -39,17 +39,17 @@ Reader = Callable[[list[Head], Ints, Ints], dict[str, Tensor]]
 Rewire = Callable[["TorchBackend", Shortcuts, Products | None], Network]
 
 # A pass's slots, and for each call of the reader: the reads, and what it made of them.
-_Step = tuple[int, list[tuple[Ints, Readings]]]
+_Step = tuple[int, list[tuple[Ints, ModelOutput]]]
 
 
 def read_statistics(
     backend: "TorchBackend",
     plan: Plan,
-    wanted: Wanted,
+    wanted: OutputRequest,
     *,
     budget: Budget | None = None,
-    report: Report = ignore_progress,
-) -> Readings:
+    report: ProgressCallback = ignore_progress,
+) -> ModelOutput:
     """What `reduce` reports, for every read of the plan."""
     is_plain = not (wanted.entropy or wanted.variance or wanted.rank or wanted.top_k) and wanted.classes is None
     tiling = backend.shortcuts.tiling if is_plain else None
@@ -64,19 +64,19 @@ def read_statistics(
     if budget is None and tiling is not None:  # then a batch is copied back in one piece
         usual = Budget.for_device(backend.device)
         budget = replace(usual, positions=usual.tokens)
-    return execute([backend], plan, reader, whole_rows=0, budget=budget, report=report)
+    return run_plan([backend], plan, reader, whole_rows=0, budget=budget, report=report)
 
 
-def execute(
+def run_plan(
     backends: Sequence["TorchBackend"],
     plan: Plan,
     reader: Reader,
     *,
     whole_rows: int,
     budget: Budget | None = None,
-    report: Report = ignore_progress,
+    report: ProgressCallback = ignore_progress,
     rewire: Rewire = Network,
-) -> Readings:
+) -> ModelOutput:
     """Run the plan through models in step, whose shortcuts must batch alike, and collect what `reader` makes of them.
 
     `whole_rows` is how many rows of logits the reader holds at once for each position.
@@ -91,7 +91,7 @@ def execute(
     waiting = np.bincount(plan.reads.row, minlength=len(plan.lengths)) > 0
     done = 0
     total = int(plan.lengths[waiting].sum())
-    readings: Readings = {}
+    readings: ModelOutput = {}
     together = total >= budget.tokens and all(suits_lanes(each.module) for each in backends)
     products = Products() if total >= _WORTH_PACKING and any(each.shortcuts.onednn for each in backends) else None
     while waiting.any():
@@ -121,7 +121,7 @@ def execute(
     return readings
 
 
-def logits_of(backend: "TorchBackend", plan: Plan) -> Iterator[Logits]:
+def logits_of(backend: "TorchBackend", plan: Plan) -> Iterator[LogitRows]:
     """Whole rows, for another engine to be compared with."""
     budget = Budget.for_device(backend.device)
     at_once = max(1, _LOGITS_HANDED_OVER // backend.n_logits)
@@ -130,13 +130,13 @@ def logits_of(backend: "TorchBackend", plan: Plan) -> Iterator[Logits]:
     with closing(Network(backend, backend.shortcuts)) as network:
         passes = chain.from_iterable(passes_of(network, plan, batch, budget.stage) for batch in batches)
         while True:
-            with evaluating(network.device):
+            with exact_inference(network.device):
                 each = next(passes, None)
             if each is None:
                 return
             for first in range(0, len(each.reads), at_once):
                 part = slice(first, first + at_once)
-                with evaluating(network.device):
+                with exact_inference(network.device):
                     logits = Head(network, each.features[each.position[part]]).logits(shift=backend.shift)
                     rows = logits.block(slice(None)).cpu().numpy()
                 yield each.reads[part], rows
@@ -204,14 +204,14 @@ def _steps(networks: list[Network], plan: Plan, batch: Batch, reader: Reader, bu
         return slots, found
 
     while True:
-        with evaluating(*(network.device for network in networks)):
+        with exact_inference(*(network.device for network in networks)):
             made = step()
         if made is None:
             return
         yield made
 
 
-def _record(found: list[tuple[Ints, Readings]], readings: Readings, n_reads: int) -> None:
+def _record(found: list[tuple[Ints, ModelOutput]], readings: ModelOutput, n_reads: int) -> None:
     for reads, entries in found:
         for name, values in entries.items():
             kind = float if values.dtype.kind == "f" else np.int64

@@ -11,7 +11,7 @@ from transformers import DynamicCache
 from logprobe.core.arrays import Ints, owners
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.torch.batches import Batch
-from logprobe.engine.torch.forward import arguments
+from logprobe.engine.torch.forward import forward_arguments
 from logprobe.engine.torch.network import Network
 
 
@@ -56,7 +56,7 @@ def _in_stages(network: Network, plan: Plan, row: int, reads: Ints, stage: int) 
     cache = DynamicCache()
     kept = np.empty(0, np.int64)
     first = 0
-    keyword = "cache" if "cache" in arguments(network.module) else "past_key_values"
+    keyword = "cache" if "cache" in forward_arguments(network.module) else "past_key_values"
     while first < len(ids):
         stop = min(len(ids), first + stage, first + network.shortcuts.max_keys - len(kept))
         nodes = np.arange(first, stop)

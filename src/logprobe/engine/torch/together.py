@@ -4,7 +4,6 @@ import gc
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 import psutil
@@ -13,19 +12,19 @@ import transformers
 from torch import nn
 
 from logprobe.core.errors import LogprobeError
+from logprobe.engine.options import LoadOptions
 from logprobe.engine.protocol import Backend
-from logprobe.engine.stored import Stored
 from logprobe.engine.torch.adapters import find_adapter
-from logprobe.engine.torch.hub import fetch_module, loading
-from logprobe.engine.torch.loading import load_torch, moved, named_dtype, usable_device
+from logprobe.engine.torch.hub import load_pretrained_module, loading
+from logprobe.engine.torch.loading import load_torch, move_module, parse_dtype, resolve_device
 from logprobe.engine.torch.runner import is_out_of_memory
 
 _SHARE_FOR_WEIGHTS = 0.85  # of the free memory
 
 
-def load_together(models: Sequence[Stored]) -> list[Backend] | None:
+def load_together(models: Sequence[LoadOptions]) -> list[Backend] | None:
     """None if they don't fit. That is reckoned first, because a system that runs out of memory may end the process."""
-    device = usable_device(models[0].device)
+    device = resolve_device(models[0].device)
     sizes = dict(map(_size_of, models))
     if len(sizes) > 1 and sum(sizes.values()) > _SHARE_FOR_WEIGHTS * free_memory(device):
         return None
@@ -33,12 +32,12 @@ def load_together(models: Sequence[Stored]) -> list[Backend] | None:
 
     def fetch(name: str, dtype: Any, revision: str | None, trusted: bool) -> tuple[nn.Module, torch.dtype | None]:
         if (key := _key(name, revision, dtype)) not in bases:
-            module, stored = fetch_module(name, dtype, revision, trusted)
-            bases[key] = moved(module, device), stored
+            module, stored = load_pretrained_module(name, dtype, revision, trusted)
+            bases[key] = move_module(module, device), stored
         return bases[key]
 
     try:
-        return [load_torch(**asdict(each), fetch=fetch) for each in models]
+        return [load_torch(**dict(each), fetch=fetch) for each in models]
     except LogprobeError as error:
         if not bases or not _ran_out(error):
             raise
@@ -67,14 +66,14 @@ def _key(name: str, revision: str | None, dtype: Any) -> tuple[Any, ...]:
     return os.path.realpath(name) if os.path.isdir(name) else name, revision, dtype
 
 
-def _size_of(model: Stored) -> tuple[tuple[Any, ...], int]:
+def _size_of(model: LoadOptions) -> tuple[tuple[Any, ...], int]:
     """Its base, and the bytes of that, or 0 if they can't be told without loading it."""
     name = os.path.expanduser(model.model)
     revision = model.revision
     if adapter := find_adapter(name, revision):
         name = adapter.base
         revision = adapter.base_revision
-    dtype = named_dtype(model.dtype)
+    dtype = parse_dtype(model.dtype)
     size = 0
     with suppress(LogprobeError), loading(name, revision), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)

@@ -9,7 +9,7 @@ from torch import nn
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
-def twin(module: nn.Module) -> nn.Module:
+def shared_copy(module: nn.Module) -> nn.Module:
     """A copy in evaluation mode with its own children, hooks and attributes, and the very same tensors.
 
     Whatever a forward pass or the engine changes, it changes here: the original keeps its mode, its layers and its
@@ -28,10 +28,10 @@ def twin(module: nn.Module) -> nn.Module:
     return copies[id(module)]
 
 
-def unwrapped(module: nn.Module) -> nn.Module:
+def unwrap_module(module: nn.Module) -> nn.Module:
     """The model inside torch.compile's and data parallelism's wrappers."""
     inner = _inside(module)
-    return module if inner is None else unwrapped(inner)
+    return module if inner is None else unwrap_module(inner)
 
 
 def _inside(module: nn.Module) -> nn.Module | None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from logprobe.core.errors import LogprobeError
 from logprobe.lab.audit.arguments import Arguments, as_tensor
-from logprobe.nn.shapes import axis
+from logprobe.nn.shapes import check_axis
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,8 @@ class Example:
 def read_example(arguments: Arguments, name: str, time_dim: int, batch_dim: int | None) -> Example:
     tensor = arguments.tensors[name]
     shape = list(tensor.shape)
-    time = axis("time_dim", time_dim, tensor)
-    batch = None if batch_dim is None else axis("batch_dim", batch_dim, tensor)
+    time = check_axis("time_dim", time_dim, tensor)
+    batch = None if batch_dim is None else check_axis("batch_dim", batch_dim, tensor)
     if time == batch:
         raise LogprobeError(
             f"time_dim and batch_dim are both axis {time} of the input, whose shape is {shape}. For [time, batch, …] "

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.torch.long_rows import long_lengths, n_weights, telling_cuts
+from logprobe.engine.torch.long_rows import leak_trial_cuts, leak_trial_lengths, n_weights
 from logprobe.lab.audit import roles
 from logprobe.lab.audit.changes import draw_rows
 from logprobe.lab.audit.example import Example
@@ -40,7 +40,7 @@ def long_bench(
     choices = [
         (n_rows, length)
         for n_rows in dict.fromkeys([1 if is_alone else given, given])
-        for length in long_lengths(
+        for length in leak_trial_lengths(
             limit, tokens // (n_rows * (_FEWEST_CUTS + _OTHER_PASSES)), n_rows * width, lead.tensor.device
         )
         if length > lead.length
@@ -48,7 +48,7 @@ def long_bench(
     for n_rows, length in choices:
         example = _lengthened(inputs, n_rows, length, subject.seed)
         n_cuts = max(_FEWEST_CUTS, tokens // (n_rows * length) - _OTHER_PASSES)
-        cuts = tuple(sorted(telling_cuts(length)[:n_cuts]))
+        cuts = tuple(sorted(leak_trial_cuts(length)[:n_cuts]))
         axes = output.axes if lead.axes.batch is not None else replace(output.axes, batch=None)
         rows = draw_rows(example.values, n_rows, subject.seed)
         bench = Bench(subject, example, None if output.is_main else output.name, axes, rows, cuts=cuts)

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.model import Model, backend_of
-from logprobe.engine.torch.forward import arguments as named_by
-from logprobe.engine.torch.forward import forward, placement
-from logprobe.engine.torch.twin import twin, unwrapped
+from logprobe.engine.torch.forward import device_and_dtype, forward
+from logprobe.engine.torch.forward import forward_arguments as named_by
+from logprobe.engine.torch.twin import shared_copy, unwrap_module
 from logprobe.lab.audit import roles, sources
 from logprobe.lab.audit.arguments import Arguments, as_tensor, parameter_names, read_arguments
 from logprobe.lab.audit.example import Axes, Example
@@ -27,18 +27,18 @@ def checked_model(model: Any) -> Any:
     if isinstance(model, type):
         raise LogprobeError(f"{model.__name__} is a class. Build the model first: {model.__name__}(…).")
     if isinstance(model, nn.Module):
-        return unwrapped(model)
+        return unwrap_module(model)
     return model
 
 
 def prepared(model: Any, example: Any, labels: Any, seed: int) -> tuple[Any, Arguments]:
     if isinstance(model, Model):
-        function = twin(model.module)  # another thread may be scoring with the original
+        function = shared_copy(model.module)  # another thread may be scoring with the original
     elif isinstance(model, nn.Module) and hasattr(model, "config"):
         function = model
     else:
         return model, read_arguments(model, example, None)
-    device = placement(function)[0]
+    device = device_and_dtype(function)[0]
     named = named_by(function)
     if "input_ids" in named and not isinstance(example, tuple | Mapping):
         example = as_tensor(example, "example")

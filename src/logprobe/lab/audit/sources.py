@@ -13,12 +13,12 @@ from transformers.models.auto import modeling_auto
 
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.model import Model, backend_of
-from logprobe.engine.torch.adapters import fetch_adapted, find_adapter
+from logprobe.engine.torch.adapters import find_adapter, load_adapted_module
 from logprobe.engine.torch.architecture import context_length, text_config
-from logprobe.engine.torch.forward import arguments as named_by
-from logprobe.engine.torch.hub import fetch_module
-from logprobe.engine.torch.loading import moved, named_dtype, usable_device
-from logprobe.nn.shapes import axis
+from logprobe.engine.torch.forward import forward_arguments as named_by
+from logprobe.engine.torch.hub import load_pretrained_module
+from logprobe.engine.torch.loading import move_module, parse_dtype, resolve_device
+from logprobe.nn.shapes import check_axis
 
 _ARGUMENTS = ("model", "example", "time_dim", "batch_dim", "labels", "documents", "separator", "training")
 _LENGTH = 32
@@ -38,12 +38,12 @@ def from_hub(
     trust_remote_code: bool = False,
 ) -> torch.nn.Module:
     """Not through `load`, which refuses the very models that an audit is for."""
-    target = usable_device(device)
+    target = resolve_device(device)
     name = os.path.expanduser(name)
     if (adapter := find_adapter(name, revision)) is not None:
-        return moved(fetch_adapted(adapter, named_dtype(dtype), trust_remote_code)[0], target)
-    module = fetch_module(name, named_dtype(dtype), revision, trust_remote_code)[0]
-    return moved(module, target)
+        return move_module(load_adapted_module(adapter, parse_dtype(dtype), trust_remote_code)[0], target)
+    module = load_pretrained_module(name, parse_dtype(dtype), revision, trust_remote_code)[0]
+    return move_module(module, target)
 
 
 def is_encoder_decoder(model: Any) -> bool:
@@ -145,7 +145,7 @@ def separated(ids: Tensor, separator: int | None, time_dim: int) -> Tensor:
     if separator is None:
         return ids
     ids = ids.clone()
-    by_position = ids.movedim(axis("time_dim", time_dim, ids), 0)
+    by_position = ids.movedim(check_axis("time_dim", time_dim, ids), 0)
     by_position[_starts(len(by_position)) - 1] = separator
     return ids
 

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.torch.chance import seeded
-from logprobe.engine.torch.forward import evaluating, placement
-from logprobe.engine.torch.hub_kernels import keep_layers
+from logprobe.engine.torch.forward import device_and_dtype, exact_inference
+from logprobe.engine.torch.hub_kernels import disable_hub_kernels
 from logprobe.lab.audit.example import Example
 from logprobe.lab.audit.modes import EVALUATION, Mode
 from logprobe.lab.audit.parts import parts
@@ -105,7 +105,7 @@ class Subject:
         self.n_rows += len(example.values)
         try:
             with ExitStack() as stack:
-                stack.enter_context(evaluating(example.tensor.device))
+                stack.enter_context(exact_inference(example.tensor.device))
                 # Not in inference mode: a table that the model caches there could never be used in training.
                 stack.enter_context(torch.inference_mode(False))
                 call = example.arguments.given_to(self.model)
@@ -158,14 +158,14 @@ class Subject:
     def coarsest(self, *tensors: Tensor) -> torch.dtype:
         """The floating-point type that limits the precision of a pass with these inputs and outputs."""
         types = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
-        types += [placement(root)[1] for root in self.roots if any(True for _ in root.parameters())]
+        types += [device_and_dtype(root)[1] for root in self.roots if any(True for _ in root.parameters())]
         return max(types, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
 
     def _adopt(self, root: nn.Module) -> None:
         # A forward pass may write to weights, as masked convolutions do. Those of transformers don't, and are large.
         stock = type(root).__module__.startswith("transformers.")
         self._cleanup.callback(remember([root], weights=not stock))
-        keep_layers(root)
+        disable_hub_kernels(root)
         inside = set(root.modules())
         self.roots = [*(other for other in self.roots if other not in inside), root]
         self._known |= inside

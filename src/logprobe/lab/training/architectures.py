@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from logprobe.engine.torch.hub import without_bars
+from logprobe.engine.torch.hub import no_progress_bars
 from logprobe.engine.torch.mlp import MLPConfig
 from logprobe.lab.training.settings import PRESETS, Settings
 
@@ -76,7 +76,7 @@ def _build(settings: Settings, tokenizer: Any, feed_forward: int) -> Any:
 def _made(config: Any, masked: bool = False) -> Any:
     """In float32, whatever torch's default is."""
     auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
-    with without_bars():
+    with no_progress_bars():
         return auto.from_config(config, dtype=torch.float32)
 
 

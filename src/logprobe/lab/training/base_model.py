@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from logprobe.engine.torch.twin import twin
+from logprobe.engine.torch.twin import shared_copy
 
 # peft's other ways to start an adapter, such as PiSSA and LoftQ, may take it out of the base's weights.
 _STARTS_THAT_KEEP_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
@@ -18,9 +18,9 @@ def without_adapter(module: Any) -> nn.Module | None:
     if not configs:
         return None
     if any(getattr(config, "is_prompt_learning", False) for config in configs.values()):
-        base = twin(module.get_base_model())
+        base = shared_copy(module.get_base_model())
     else:
-        base = twin(module)
+        base = shared_copy(module)
         if not _switch_off(base):
             return None
     starts = [getattr(config, "init_lora_weights", True) for config in configs.values()]
@@ -46,7 +46,7 @@ def snapshot(module: nn.Module) -> nn.Module:
     shared = {}
     if hasattr(module, "peft_config"):
         shared = {id(weight): weight for weight in module.parameters() if not weight.requires_grad}
-    return copy.deepcopy(twin(module), shared)
+    return copy.deepcopy(shared_copy(module), shared)
 
 
 def have_same_weights(one: nn.Module, other: nn.Module) -> bool:

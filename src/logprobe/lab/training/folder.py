@@ -15,7 +15,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.torch.hub import without_bars
+from logprobe.engine.torch.hub import no_progress_bars
 from logprobe.engine.training_runs import BEST_SO_FAR, MANIFEST, OLD_TOKENS, WEIGHTS, model_folder
 from logprobe.io.versions import read_versioned
 from logprobe.io.writing.claims import claim
@@ -100,7 +100,7 @@ def publish(path: Path, folder: Path) -> None:
 
 def save_module(module: Any, folder: Path) -> None:
     """In one file, so that one rename replaces it."""
-    with without_bars():
+    with no_progress_bars():
         module.save_pretrained(folder, max_shard_size=2**60)
     shutil.copymode(folder / CONFIG, folder / WEIGHTS)  # safetensors lets only the owner read
 

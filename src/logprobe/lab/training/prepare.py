@@ -15,7 +15,7 @@ from logprobe.core.wording import plural
 from logprobe.engine.loading import load
 from logprobe.engine.model import Model, backend_of
 from logprobe.engine.protocol import Backend
-from logprobe.engine.torch.hub import fetch_tokenizer
+from logprobe.engine.torch.hub import load_pretrained_tokenizer
 from logprobe.engine.torch.loading import load_torch
 from logprobe.engine.torch.mlp import MLPConfig
 from logprobe.engine.torch.runner import is_out_of_memory
@@ -124,7 +124,7 @@ def _restore(folder: Path, split: Split, manifest: Manifest, settings: Settings)
         )
     if manifest.version >= 3 and model_folder(folder) == folder:  # it may have been stopped while it moved its model
         run_folder.finish(folder)
-    vocabulary = Vocabulary(fetch_tokenizer(str(model_folder(folder)), None, False))
+    vocabulary = Vocabulary(load_pretrained_tokenizer(str(model_folder(folder)), None, False))
     return _tokenize(split, settings, vocabulary, manifest.schedule.mask_probability is not None, folder)
 
 
@@ -158,7 +158,7 @@ def _given(settings: Settings, tokenizer: Any, from_model: Any) -> tuple[Any, An
         tokenizer = None
     elif isinstance(tokenizer, str):
         try:
-            tokenizer = fetch_tokenizer(tokenizer, None, False)
+            tokenizer = load_pretrained_tokenizer(tokenizer, None, False)
         except LogprobeError as error:
             raise LogprobeError(f"tokenizer is char, bpe, or an existing one's name or folder. {error}") from error
     if tokenizer is not None and Vocabulary(tokenizer).mask_id is None and kind == "masked":

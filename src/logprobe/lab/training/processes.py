@@ -13,7 +13,7 @@ from accelerate.utils import broadcast_object_list, reduce
 from torch import Tensor
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.torch.loading import usable_device
+from logprobe.engine.torch.loading import resolve_device
 
 Result = TypeVar("Result")
 
@@ -61,8 +61,8 @@ class Processes:
 def join(device: str | torch.device | None) -> Processes:
     """A lone process leaves accelerate alone, whose state is global and may be the caller's."""
     if os.environ.get("WORLD_SIZE", "1") == "1":
-        return Processes(usable_device(device))
-    on_cpu = not torch.cuda.is_available() if device is None else usable_device(device).type == "cpu"
+        return Processes(resolve_device(device))
+    on_cpu = not torch.cuda.is_available() if device is None else resolve_device(device).type == "cpu"
     ours = not torch.distributed.is_initialized()
     try:
         state = PartialState(cpu=on_cpu, timeout=_PATIENCE)

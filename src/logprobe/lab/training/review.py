@@ -16,7 +16,7 @@ from logprobe.core.options import whole_number
 from logprobe.engine.loading import load
 from logprobe.engine.model import Model
 from logprobe.engine.torch.chance import seeded
-from logprobe.engine.torch.forward import placement
+from logprobe.engine.torch.forward import device_and_dtype
 from logprobe.lab.training.base_model import have_same_weights, snapshot, without_adapter
 from logprobe.lab.training.trainer import log, refuse_sharded
 
@@ -145,7 +145,7 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
 
     def _base(self, module: nn.Module, tokenizer: Any) -> Model:
         if isinstance(self._reference, str | os.PathLike):
-            device, dtype = placement(module)
+            device, dtype = device_and_dtype(module)
             self._reference = load(self._reference, tokenizer=tokenizer, device=device, dtype=dtype, name="base")
         reference = self._reference
         if reference is module or (isinstance(reference, Model) and reference.module is module):

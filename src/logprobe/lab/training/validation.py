@@ -7,7 +7,7 @@ import numpy as np
 from logprobe.core.arrays import Bools, Ints, bounds_of, changes, owners, ranges
 from logprobe.engine.plans import sampling
 from logprobe.engine.plans.masks import plan_draws
-from logprobe.engine.protocol import Backend, Wanted
+from logprobe.engine.protocol import Backend, OutputRequest
 from logprobe.lab.training.tokens import Tokens
 from logprobe.scoring.objectives.causal import Causal
 from logprobe.scoring.objectives.kinds import objective_for
@@ -26,7 +26,7 @@ class Validation:
         self._backend = objective.backend  # tuned once, though its weights will change
         if isinstance(objective, Masked):
             names = list(map(str, range(len(bounds) - 1)))  # they only seed each text's draws
-            token, draw = sampling.draws(names, bounds, wanted, mask_probability or 1, seed=0)
+            token, draw = sampling.draw_masks(names, bounds, wanted, mask_probability or 1, seed=0)
             affordable = draw < max(1, most // wanted.sum())
             self._plans = [plan_draws(ids, bounds, token[affordable], draw[affordable], objective.framing)]
         elif tokens.starts is None:
@@ -42,7 +42,7 @@ class Validation:
 
     def loss(self) -> float:
         """Nats a token, under the weights as they are now."""
-        logprobs = np.concatenate([self._backend.read(plan, Wanted())["logprob"] for plan in self._plans])
+        logprobs = np.concatenate([self._backend.read(plan, OutputRequest())["logprob"] for plan in self._plans])
         if not np.isfinite(logprobs).all():
             return math.nan
         return -float(logprobs.mean(dtype=np.float64))

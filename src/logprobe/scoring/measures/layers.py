@@ -9,7 +9,7 @@ import pandas as pd
 
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import whole_number
-from logprobe.engine.protocol import Wanted, dtype_name
+from logprobe.engine.protocol import OutputRequest, dtype_name
 from logprobe.results.display.progress import progress_bar
 from logprobe.results.tables import span_scores
 from logprobe.scoring.job import Job, Measure, Summary, Tables
@@ -41,7 +41,7 @@ class Layers(Measure):
             encoded, is_end = with_ends(job.backend, encoded, job.passages.texts)
         plan = job.objective.plan(encoded, job.passages.texts, encoded.own)
         with progress_bar("Reading layers", progress) as report:
-            logprobs = job.backend.read(plan, Wanted(options.temperature, layers=with_last), report)["logprob"]
+            logprobs = job.backend.read(plan, OutputRequest(options.temperature, layers=with_last), report)["logprob"]
 
         plain = replace(job.objective, options=Options(eos=options.eos), variance=False, reference=None)
         placed = partial(scored_tokens, plain, encoded, plan.reads.token, is_end=is_end)

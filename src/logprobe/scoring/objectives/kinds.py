@@ -54,12 +54,12 @@ def objective_for(backend: Backend, options: Options, has_context: bool = False)
         temperature=float(options.temperature),
         entropy=bool(options.entropy),
         rank=bool(options.rank),
-        top_k=whole_number("top_k", options.top_k, 0, backend.abilities.most_top or backend.n_logits),
+        top_k=whole_number("top_k", options.top_k, 0, backend.abilities.max_top_k or backend.n_logits),
         word_boundary=_boundary(options.word_boundary),
         select=one_of("select", options.select, ("random", "content", "adaptive")),
         seed=whole_number("seed", options.seed, 0),
     )
-    backend = backend.tuned(min(window, _DEFAULT_WINDOW) if has_context else window)
+    backend = backend.optimized_for(min(window, _DEFAULT_WINDOW) if has_context else window)
     return kind(backend, options, window, stride, backend.abilities.packing, was_window_given)
 
 
@@ -68,7 +68,7 @@ def for_length(objective: Objective, longest: int) -> Objective:
     needed = min(objective.window, longest + sum(map(len, objective.added)) + 1)
     if needed <= _DEFAULT_WINDOW:
         return objective
-    backend = objective.backend.tuned(needed)
+    backend = objective.backend.optimized_for(needed)
     return replace(objective, backend=backend, packing=backend.abilities.packing)
 
 

@@ -10,7 +10,7 @@ from logprobe.core.options import one_of, share
 from logprobe.engine.plans import sampling
 from logprobe.engine.plans.masks import Framing, plan_draws, plan_words
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import Backend, Report, Wanted
+from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.passages import Spans
 from logprobe.inputs.tokens.encoding import Encoded
@@ -57,25 +57,25 @@ class Masked(Objective):
     def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
         options = self.options
         if options.method == "random":
-            draws = sampling.draws(texts, encoded.bounds, chosen, options.mask_probability or 1, options.seed)
+            draws = sampling.draw_masks(texts, encoded.bounds, chosen, options.mask_probability or 1, options.seed)
             return plan_draws(encoded.ids, encoded.bounds, *draws, self.framing)
         token = np.flatnonzero(chosen)
         return plan_words(encoded.ids, encoded.bounds, token, encoded.word, str(options.method), self.framing)
 
     def rough_plan(self, encoded: Encoded, texts: list[str], n_draws: int, seed: int) -> Plan:
-        order = sampling.order(texts, encoded.bounds, encoded.own, seed)
+        order = sampling.sampling_order(texts, encoded.bounds, encoded.own, seed)
         token = np.flatnonzero(encoded.own)
         return plan_draws(encoded.ids, encoded.bounds, token, order[token] % n_draws, self.framing)
 
-    def choose(self, encoded: Encoded, texts: list[str], report: Report) -> tuple[Bools, Ints | None]:
+    def choose(self, encoded: Encoded, texts: list[str], report: ProgressCallback) -> tuple[Bools, Ints | None]:
         if self.options.mask_probability is None or self.options.method == "random":
             return encoded.own, None
         rough = np.zeros(len(encoded.ids))
         if (plan := self.first_pass(encoded, texts)) is not None:
-            wanted = Wanted(self.options.temperature, shifted=False)  # so that every scale gets the same tokens
+            wanted = OutputRequest(self.options.temperature, shifted=False)  # so that every scale gets the same tokens
             rough[plan.reads.token] = self.backend.read(plan, wanted, report)["logprob"]
         order = self.order(encoded, texts, rough)
-        return sampling.front(order, encoded.bounds, self.options.mask_probability), order
+        return sampling.first_share(order, encoded.bounds, self.options.mask_probability), order
 
     def first_pass(self, encoded: Encoded, texts: list[str]) -> Plan | None:
         """What must be read before the tokens can be put in order, if anything."""
@@ -90,7 +90,7 @@ class Masked(Objective):
             priority = _rarity(encoded, texts)
         elif self.options.select == "adaptive":
             priority = -rough.round(2)  # so that rounding in another batch doesn't reorder them
-        return sampling.order(texts, encoded.bounds, encoded.own, self.options.seed, priority)
+        return sampling.sampling_order(texts, encoded.bounds, encoded.own, self.options.seed, priority)
 
     @property
     def sampling(self) -> Sampling:

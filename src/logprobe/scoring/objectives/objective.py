@@ -11,7 +11,7 @@ from logprobe.core.arrays import Bools, Ints
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.plans.trees import Packing
-from logprobe.engine.protocol import Backend, Report, Wanted
+from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.passages import Passages, Spans
 from logprobe.inputs.tokens.encoding import Encoded
@@ -81,7 +81,7 @@ class Objective(ABC):
         """For reading every token in few passes, though each may see less of the text."""
         return self.plan(encoded, texts, encoded.own)
 
-    def choose(self, encoded: Encoded, texts: list[str], report: Report) -> tuple[Bools, Ints | None]:
+    def choose(self, encoded: Encoded, texts: list[str], report: ProgressCallback) -> tuple[Bools, Ints | None]:
         """The tokens to read, and if they are a sample, each token's place in the order of its text."""
         return encoded.own, None
 
@@ -90,9 +90,9 @@ class Objective(ABC):
         return "none"
 
     @cached_property
-    def wanted(self) -> Wanted:
+    def wanted(self) -> OutputRequest:
         options = self.options
-        wanted = Wanted(options.temperature, options.entropy, options.rank, top_k=options.top_k)
+        wanted = OutputRequest(options.temperature, options.entropy, options.rank, top_k=options.top_k)
         if options.word_boundary:
             self.backend.require("word_boundary", "distribution")
             wanted = replace(wanted, classes=boundary_classes(self.backend, options.word_boundary))
