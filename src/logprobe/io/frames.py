@@ -118,7 +118,7 @@ def _check_characters(cells: Iterable[Any], name: str, what: str) -> None:
     for number, cell in enumerate(cells, 1):
         if half := _surrogate_in(cell):
             fault = Fault(f"{what} holds a lone surrogate, U+{ord(half):04X}, which is not a character", "Remove it.")
-            raise fault.at(Place(name, "row", number))
+            raise fault.at(Place("row", number, name))
 
 
 def _surrogate_in(value: Any, depth: int = 0) -> str | None:
@@ -158,7 +158,7 @@ def _check_dates(column: pa.ChunkedArray, label: str, name: str) -> None:
             cell.as_py()
         except _UNHELD as error:
             fault = Fault(f"{label!r} holds a date outside the years 1 to 9999 ({first_line(error)})", "Correct it.")
-            raise fault.at(Place(name, "row", number)) from error
+            raise fault.at(Place("row", number, name)) from error
 
 
 def _empty_rows(frame: pd.DataFrame) -> Any:

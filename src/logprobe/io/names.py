@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from logprobe.core.errors import LogprobeError
+
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 DELIMITER_OF = {".csv": ",", ".tsv": "\t", ".tab": "\t", ".xls": "\t"}  # programs export tabs under Excel's old name
@@ -61,3 +63,14 @@ def natural_order(path: str) -> list[int | str]:
 def as_text(path: str) -> str:
     """A name's bytes need not be UTF-8, and a table can hold only text that is."""
     return os.fsencode(path).decode(errors="replace")
+
+
+def local_path(path: object, what: str) -> Path:
+    """Return a path that is no URL, or refuse it. `what` is the subject of the message."""
+    if isinstance(path, str | os.PathLike) and is_local(plain := os.fspath(path).removeprefix("file://")):
+        return Path(plain).expanduser()
+    raise LogprobeError(f"{what} must be a path on a local or shared file system. Give one.", kind="not local")
+
+
+def shard_path(folder: Path, number: int) -> Path:
+    return folder / f"part-{number:06d}.parquet"

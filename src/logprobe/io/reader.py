@@ -131,8 +131,8 @@ def place_of(source: Source, layout: Layout, record: Record, number: int) -> Pla
     name = workbook.name_of_sheet(source, layout)
     unit = "row" if layout.in_batches or layout.format == "workbook" else "line"
     if record.line is None:
-        return Place(name, "record" if unit == "line" else unit, number + 1)
-    return Place(name, unit, record.line)
+        return Place("record" if unit == "line" else unit, number + 1, name)
+    return Place(unit, record.line, name)
 
 
 def _check_no_markup(head: bytes, source: Source, reading: ReadOptions) -> None:

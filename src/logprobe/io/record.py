@@ -4,6 +4,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from logprobe.core import errors
 from logprobe.core.errors import LogprobeError
 
 Format = Literal["text", "csv", "jsonl", "json", "parquet", "arrow", "workbook", "fasta", "wet"]
@@ -40,13 +41,13 @@ class Layout:
         return self.format in ("csv", "workbook")
 
 
-class Place(NamedTuple):
-    file: str
-    unit: str
-    number: int
+class Place(errors.Place):
+    @property
+    def file(self) -> str:
+        return self.source or ""
 
-    def __str__(self) -> str:
-        return f"{self.unit} {self.number:,} of {self.file}"
+    def __iter__(self) -> Any:
+        return iter((self.source, self.unit, self.number))
 
 
 class Fault(NamedTuple):
@@ -55,8 +56,11 @@ class Fault(NamedTuple):
     reason: str
     fix: str
 
-    def at(self, place: Place) -> LogprobeError:
-        return LogprobeError(f"{place.file}, {place.unit} {place.number:,}: {self.reason}. {self.fix}")
+    def at(self, place: errors.Place, kind: str = "bad record", option: str | None = None) -> LogprobeError:
+        wording = "{place.source}, {place.unit} {place.number:,}: {reason}. " + self.fix.replace("{", "{{").replace(
+            "}", "}}"
+        )
+        return LogprobeError(wording, kind=kind, place=place, option=option, reason=self.reason)
 
 
 class Damage(Fault):

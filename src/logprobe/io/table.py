@@ -56,7 +56,7 @@ class Table:
 
     def place(self, row: int) -> Place:
         origin = self.origins[bisect_right(self.origins, row, key=lambda each: each.first) - 1]
-        return Place(origin.file, origin.unit, origin.numbers[row - origin.first])
+        return Place(origin.unit, origin.numbers[row - origin.first], origin.file)
 
 
 def column_of(values: Sequence[Any]) -> pd.Series:

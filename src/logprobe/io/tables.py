@@ -134,7 +134,7 @@ def _parts_of_batches(source: Source, layout: Layout, part_bytes: float) -> Iter
     start = n_bytes = 0
     for row, batch in batches_of(source, layout):
         if isinstance(batch, Fault):
-            raise batch.at(Place(source.name, "row", row + 1))
+            raise batch.at(Place("row", row + 1, source.name))
         if n_bytes > part_bytes:
             yield table_of_frame(pa.Table.from_batches(batches, schema), source.name, start + 1)
             batches.clear()

@@ -26,7 +26,7 @@ from logprobe.io.options import ReadOptions
 from logprobe.io.reader import records_from
 from logprobe.io.record import Record
 from logprobe.io.sources import check_unchanged
-from logprobe.io.writing.atomic import explained
+from logprobe.io.writing.atomic import explain_write_errors
 from logprobe.io.writing.copies import copier
 
 _REMOVED = -1
@@ -126,7 +126,7 @@ def _copy(copying: _Copying, task: _Task) -> None:
     pieces = copying.workspace.pieces
     if not pieces.is_dir():
         raise LogprobeError(f"A worker doesn't see {pieces}. Choose a folder that all workers share.")
-    with explained(copying.workspace.kept):
+    with explain_write_errors(copying.workspace.kept):
         for stretch in task.stretches:
             start = stretch.piece.text_id - task.stretches[0].piece.text_id
             bands = task.bands[start : start + stretch.piece.n_records]
@@ -174,7 +174,7 @@ def _join(copying: _Copying, stretches: list[_Stretch]) -> None:
     for band in copying.bands:
         target = copying.workspace.kept / band / stretches[0].name
         pieces = [path for stretch in stretches if (path := copying.piece(band, stretch)).exists()]
-        with explained(target), TemporaryDirectory(dir=copying.workspace.pieces, suffix=".tmp") as temporary:
+        with explain_write_errors(target), TemporaryDirectory(dir=copying.workspace.pieces, suffix=".tmp") as temporary:
             if pieces and not target.exists():
                 joined = Path(temporary, target.name)
                 with copier(origin.source, origin.layout, joined):  # which writes the header

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from logprobe.core.errors import LogprobeError
 from logprobe.corpus.filtering.rules import Rules
 from logprobe.corpus.scored import Scored
-from logprobe.io.writing.atomic import explained
+from logprobe.io.writing.atomic import explain_write_errors
 from logprobe.io.writing.claims import claim
 from logprobe.version import __version__
 
@@ -41,7 +41,7 @@ class Workspace:
 
     def deliver(self, output: Path) -> None:
         target = output.resolve()
-        with explained(output):
+        with explain_write_errors(output):
             if target.exists():
                 target.rmdir()
             self.kept.rename(target)

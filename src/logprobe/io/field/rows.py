@@ -23,7 +23,7 @@ class Rows:
         self.cells.append(cells)
 
     def fault(self, number: int, reason: str, fix: str) -> LogprobeError:
-        return Fault(reason, fix).at(Place(self.file, self.unit, number))
+        return Fault(reason, fix).at(Place(self.unit, number, self.file))
 
     def table(self, presets: Presets, optional: tuple[str, ...] = ()) -> Table:
         """An `optional` column is left out if it is empty."""

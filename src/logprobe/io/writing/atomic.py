@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from logprobe.core.errors import LogprobeError
 from logprobe.io.writing.ledger import also_an_input, check_unread, note_written
 from logprobe.io.writing.runs import is_part_of_run
 
+TEMPORARY_NAME = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -50,8 +52,8 @@ def check_no_input(path: Path, inputs: Iterable[str], flag: str) -> None:
 
 
 def check_creatable(path: Path) -> None:
-    with explained(path):
-        trial = _beside(path.resolve())
+    with explain_write_errors(path):
+        trial = temporary_beside(path.resolve())
         trial.touch()
         trial.unlink()
 
@@ -60,9 +62,9 @@ def check_creatable(path: Path) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which takes the place of `path` once the block has ended well."""
     target = path.resolve()  # write through a link
-    temporary = _beside(target)
+    temporary = temporary_beside(target)
     try:
-        with explained(path):
+        with explain_write_errors(path):
             yield temporary
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
@@ -79,7 +81,7 @@ def writing(path: Path) -> Iterator[Path]:
     """Yield a temporary path for an output that a user has named, unless that would replace what they must keep."""
     _check_replaceable(path)
     if is_stream(path):
-        with explained(path), TemporaryDirectory(prefix="logprobe-") as folder:
+        with explain_write_errors(path), TemporaryDirectory(prefix="logprobe-") as folder:
             yield (temporary := Path(folder, "output"))
             with suppress(BrokenPipeError), temporary.open("rb") as whole, path.open("wb") as stream:
                 shutil.copyfileobj(whole, stream)
@@ -103,11 +105,11 @@ def replacing_files(folder: Path, old: list[str], new: list[str]) -> Iterator[Pa
     """
     target = folder.resolve()
     is_new = not target.exists()
-    temporary = _beside(target if is_new else target / "saving")
+    temporary = temporary_beside(target if is_new else target / "saving")
     moves = [(target / name, temporary / f"{name}.old") for name in old]
     moves += [(temporary / name, target / name) for name in reversed(new)]
     begun: list[tuple[Path, Path]] = []
-    with explained(folder):
+    with explain_write_errors(folder):
         try:
             temporary.mkdir()
             yield temporary
@@ -127,16 +129,18 @@ def replacing_files(folder: Path, old: list[str], new: list[str]) -> Iterator[Pa
         note_written(target / name)
 
 
-def _beside(path: Path) -> Path:
+def temporary_beside(path: Path) -> Path:
     return path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.tmp")
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def explain_write_errors(path: Path) -> Iterator[None]:
     try:
         yield
-    except FileNotFoundError as error:
-        raise LogprobeError(f"Can't write {path}: the folder {path.parent} doesn't exist. Create it.") from error
     except OSError as error:
-        fix = "Make room there, or choose another place." if error.errno in _NO_ROOM else "Choose another place."
-        raise LogprobeError(f"Can't write {path}: {error.strerror or error}. {fix}") from error
+        wording = "Can't write {path}: {why}. Choose another place."
+        if isinstance(error, FileNotFoundError):
+            wording = "Can't write {path}: the folder {path.parent} doesn't exist. Create it."
+        elif error.errno in _NO_ROOM:
+            wording = "Can't write {path}: {why}. Make room there, or choose another place."
+        raise LogprobeError(wording, kind="write failed", path=path, why=error.strerror or error) from error

@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from logprobe.core.errors import LogprobeError
-from logprobe.io.writing.atomic import explained
+from logprobe.io.writing.atomic import explain_write_errors
 
 
 @contextmanager
@@ -19,7 +19,7 @@ def claim(
     A folder without a manifest may hold only what `is_leftover` knows as that of such a run.
     """
     lock = FileLock(lock_file, blocking=False)
-    with explained(folder):
+    with explain_write_errors(folder):
         if (
             folder.exists()
             and not manifest.is_file()
