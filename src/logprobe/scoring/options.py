@@ -1,43 +1,96 @@
-"""The options of scoring, declared once. Settings, a corpus's manifest and the flags all derive from this."""
+"""The options that add to plain scores. `ScoringOptions` has the others. This module imports nothing heavy."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import field, make_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
-CAUSAL, MASKED = "Causal models", "Masked models"
+from pydantic import field_validator, model_validator
+
+from logprobe.core.errors import LogprobeError
+from logprobe.core.options import Options as _Options
+from logprobe.core.options import one_of, option
+from logprobe.results.settings import ScoringOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MeasureLike = str | Callable[["pd.DataFrame"], float]
+AskedMeasures = MeasureLike | Iterable[MeasureLike] | None
+
+MEASURE_NAMES = ("min_k", "min_k_plus", "zlib", "fast_detect", "binoculars", "log_ratio", "ifd", "uid")
+_NEED_REFERENCE = ("binoculars", "log_ratio")
+_MEASURES, _FAIR, _BIAS = "Measures", "Fair scores", "Head bias"
 
 
-def _option(default: Any, help: str, group: str = "Scoring") -> Any:
-    return field(default=default, metadata={"help": help, "group": group})
+class AdditionOptions(_Options):
+    """The measures and the scaled bias that `score`, `stream` and `score_corpus` can add.
 
+    Where Python takes an object, such as a `Calibration`, its flag takes a name or a path.
+    """
 
-@dataclass(frozen=True)
-class Options:
-    """None leaves the choice to the model's objective."""
-
-    window: int | None = _option(
-        None, "Most tokens seen at once. By default the model's limit; without context up to 4,096."
+    measures: tuple[Any, ...] = option(
+        (), f"Add any of {', '.join(MEASURE_NAMES)}. Separate several by commas.", _MEASURES, flag_type=list[str] | None
     )
-    stride: int | None = _option(None, "Tokens between the starts of windows. By default half a window.")
-    align: str = _option("start", "Lay windows from a text's start or from its end.", CAUSAL)
-    markers: bool | None = _option(None, "Read a typed special token as that token, or as its characters.")
-    bos: bool | None = _option(None, "Begin with a start token. By default if there is one.", CAUSAL)
-    eos: bool | None = _option(None, "Also score the end of each text. By default in chats and preferences.", CAUSAL)
-    temperature: float = _option(1.0, "Divides the logits.")
-    entropy: bool = _option(False, "Add the entropy of each prediction.")
-    rank: bool = _option(False, "Add each token's rank, and top-1 and top-5 accuracy.")
-    top_k: int = _option(0, "Add this many of the likeliest tokens at each position.")
-    word_boundary: bool | str | None = _option(
-        None, "Correct word scores for the word's end. By default in a study.", CAUSAL
+    reference: Any = option(None, "The second model of binoculars and log_ratio.", _MEASURES, flag_type=str | None)
+    min_k_share: float = option(0.2, "The share of tokens that min_k takes.", _MEASURES, gt=0, le=1)
+    layers: Any = option(
+        None, "Score each word at these layers, as in 0,6,12, or all.", _MEASURES, flag_type=str | None
     )
-    method: str | None = _option(None, "word-l2r (the default), original, whole-word or random.", MASKED)
-    mask_probability: float | None = _option(
-        None, "The share of tokens to analyse; with random, to hide at once (0.15).", MASKED
+    context_gain: bool = option(False, "Add how many bits the context saves.", _MEASURES)
+    calibration: Any = option(
+        None, "A file from calibrate length: add adjusted perplexity and percentile.", _FAIR, flag_type=Path | None
     )
-    select: str = _option("random", "Which to analyse: random, content or adaptive.", MASKED)
-    seed: int = _option(0, "Fixes which tokens those are.", MASKED)
+    unigrams: Any = option(None, "A corpus to count tokens in, for SLOR and NormLP.", _FAIR, flag_type=str | None)
+    jacobian: bool = option(False, "Add the Jacobian adjustment. It is not fair to length: use --calibration.", _FAIR)
+    bias: Any = option(
+        None, "norm, dense, output, mean_hidden or frequency. By default the head's first.", _BIAS, flag_type=str | None
+    )
+    bias_scale: float = option(1.0, "1 is the untouched model, and 0 removes the bias.", _BIAS)
 
+    @field_validator("measures", mode="before")
     @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> "Options":
-        """Those that a public function takes, out of its `locals()`."""
-        return cls(**{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments})
+    def _list_measures(cls, given: AskedMeasures) -> tuple[MeasureLike, ...]:
+        """Take a name, a function or several of them. A string may hold several names."""
+        is_one = isinstance(given, str) or not isinstance(given, Iterable | None)
+        measures: list[Any] = []
+        for each in [given] if is_one else given or ():
+            measures += each.replace(",", " ").replace("-", "_").split() if isinstance(each, str) else [each]
+        known = (each if callable(each) else one_of("measures", each, MEASURE_NAMES) for each in measures)
+        return tuple(dict.fromkeys(known))
+
+    @model_validator(mode="after")
+    def _check_reference(self) -> Self:
+        needing = [name for name in _NEED_REFERENCE if name in self.measures]
+        if needing and self.reference is None:
+            wording = f"The measure {needing[0]!r} needs a second model. Name it with reference=."
+            raise LogprobeError(wording, kind="no reference", option="reference")
+        if self.reference is not None and not needing:
+            wording = "reference is for the measures 'log_ratio' and 'binoculars'. Name one with measures=."
+            raise LogprobeError(wording, kind="unused reference", option="reference")
+        return self
+
+    @property
+    def needs_context(self) -> bool:
+        """Whether a measure scores each text both with its context and without."""
+        return self.context_gain or "ifd" in self.measures
+
+
+# Until every caller uses ScoringOptions:
+Options: Any = ScoringOptions
+Options.among = classmethod(lambda cls, given: cls(**{n: given[n] for n in cls.model_fields if n in given}))
+Options.__dataclass_fields__ = vars(
+    make_dataclass(
+        "Old",
+        [
+            (
+                name,
+                bool | None if name == "word_boundary" else each.annotation,
+                field(
+                    default=each.default, metadata={"help": each.description, "group": each.json_schema_extra["panel"]}
+                ),
+            )
+            for name, each in Options.model_fields.items()
+        ],
+    )
+)["__dataclass_fields__"]
