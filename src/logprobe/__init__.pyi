@@ -27,8 +27,8 @@ from .corpus.filtering.filter import filter_corpus as filter_corpus
 from .corpus.score import score_corpus as score_corpus
 from .engine.loading import load as load
 from .engine.model import Model as Model
+from .inputs.arrangement import Texts as Texts
 from .inputs.read import read as read
-from .inputs.texts import Texts as Texts
 from .lab.audit.audit import audit as audit
 from .lab.audit.report import Audit as Audit
 from .lab.training.review import ReviewCallback as ReviewCallback

@@ -9,8 +9,8 @@ from logprobe.analyses.additions import Additions
 from logprobe.analyses.calibration.calibration import Calibration
 from logprobe.engine.loading import ModelLike, as_backend, load_with_reference
 from logprobe.inputs.arrangement import is_study
-from logprobe.inputs.passages import passages_of
-from logprobe.inputs.tokens.passages import tokenized
+from logprobe.inputs.documents import make_documents
+from logprobe.inputs.tokens.tokenizing import tokenize_documents
 from logprobe.results.scores import Scores
 from logprobe.scoring.boundary import corrected_by_default
 from logprobe.scoring.job import prepare
@@ -102,7 +102,7 @@ def score(
     """
     options = Options.among(locals())
     additions = Additions.among(locals())
-    passages = passages_of(texts, context, joiner, as_typed)
+    passages = make_documents(texts, context, joiner, as_typed)
     backend, second = load_with_reference(model, reference)
     if passages.source is not None and is_study(passages.source):
         options = corrected_by_default(options, backend)
@@ -112,7 +112,9 @@ def score(
 
 def unigrams(model: ModelLike, texts: str | Iterable[Any], *, as_typed: bool = False) -> Unigrams:
     """Count the model's tokens in a corpus, for `unigrams=` of `score` and `pairs` or `bias=` of `generate`."""
-    passages = passages_of(texts, None, None, as_typed)
+    passages = make_documents(texts, None, None, as_typed)
     backend = as_backend(model)
-    encoded = tokenized(backend.vocabulary, replace(passages, leads=None), backend.name, end_of_turn=False).encoded
+    encoded = tokenize_documents(
+        backend.vocabulary, replace(passages, leads=None), backend.name, end_of_turn=False
+    ).encoded
     return counted(backend, encoded.ids[encoded.own])

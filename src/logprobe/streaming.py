@@ -11,8 +11,8 @@ from logprobe.core.errors import LogprobeError, gathering_notes, warn
 from logprobe.core.options import whole_number
 from logprobe.engine.loading import ModelLike, load_with_reference
 from logprobe.engine.model import Model
+from logprobe.inputs.arrangement import arrangement_of
 from logprobe.inputs.read import read, texts_as
-from logprobe.inputs.texts import arrangement_of
 from logprobe.io.columns import Names, as_names
 from logprobe.results.rows import our_column
 from logprobe.results.scores import Scores, tables_of

@@ -15,7 +15,7 @@ from logprobe.engine.model import backend_of
 from logprobe.engine.plans.causal import plan_causal
 from logprobe.engine.plans.sequences import groups_of
 from logprobe.engine.plans.trees import Packing
-from logprobe.inputs.pieces import spans_in
+from logprobe.inputs.characters import spans_in
 
 TEXTS = ["The ferry left at dawn.", "The ferry left the 寿司 🦊 here.", "", " She  drank\n\ntea", tiny.STORY * 12]
 in_llama_cpp = pytest.mark.needs("llama_cpp")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import logprobe as lp
-from logprobe.inputs.passages import passages_of
+from logprobe.inputs.documents import make_documents
 
 NOUNS = ("keys", "cats", "boys")
 GOOD = [f"The {noun} are here." for noun in NOUNS]
@@ -158,7 +158,7 @@ def test_a_position_counts_the_words_that_the_user_spaced(causal):
 
 
 def texts_in(given, **options):
-    return passages_of(lp.read(given, **options), None, None).texts
+    return make_documents(lp.read(given, **options), None, None).texts
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def texts_in(given, **options):
     ],
 )
 def test_code_titles_and_sums_have_no_regions(texts):
-    assert passages_of(texts, None, None).texts == texts
+    assert make_documents(texts, None, None).texts == texts
 
 
 @pytest.mark.parametrize("name", ["index", "order", "word_in_sentence", "WORD_ID_WITHIN_TRIAL", "pos"])
@@ -211,7 +211,7 @@ def test_a_first_row_that_is_like_the_others_is_no_header(rows):
 @pytest.mark.parametrize(("ids", "mask"), [("token_ids", ""), ("input_ids_rejected", "_rejected")])
 def test_a_mask_goes_with_ids_of_other_names(ids, mask):
     texts = lp.read([{ids: [5, 6, 0], f"attention_mask{mask}": [1, 1, 0]}], column=ids)
-    assert passages_of(texts, None, None).ids[0].tolist() == [5, 6]
+    assert make_documents(texts, None, None).ids[0].tolist() == [5, 6]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.inputs.passages import passages_of
+from logprobe.inputs.documents import make_documents
 from logprobe.lab.training.source import strings_in
 
 ASKED = "Who left at dawn?"
@@ -194,7 +194,7 @@ def test_a_nested_answer_has_its_question(causal):
 
 def test_a_reply_follows_messages_that_await_it():
     row = {"messages": [{"role": "user", "content": "Hi."}], "response": "Hello."}
-    (conversation,) = passages_of(lp.read([row]), None, None).conversations
+    (conversation,) = make_documents(lp.read([row]), None, None).conversations
     assert [message["content"] for message in conversation.messages] == ["Hi.", "Hello."]
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import logprobe as lp
 from logprobe.engine.model import backend_of
-from logprobe.inputs.passages import passages_of
+from logprobe.inputs.documents import make_documents
 from logprobe.scoring.job import prepare
 from logprobe.scoring.options import Options
 
@@ -22,7 +22,7 @@ def xlmr():
 
 
 def hidden_together(model, texts, context=None, joiner=None):
-    job = prepare(backend_of(model), passages_of(texts, context, joiner), Options())
+    job = prepare(backend_of(model), make_documents(texts, context, joiner), Options())
     encoded = job.encoded
     words = [list(tokens) for _, tokens in groupby(range(len(encoded.ids)), encoded.word.__getitem__)]
     text = job.passages.texts[0]

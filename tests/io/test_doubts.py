@@ -5,7 +5,7 @@ import pytest
 import xlsxwriter
 
 import logprobe as lp
-from logprobe.inputs.passages import passages_of
+from logprobe.inputs.documents import make_documents
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_quotes_that_swallow_rows_are_refused(read):
     ],
 )
 def test_what_takes_a_markers_place(marked, joiner, text):
-    assert passages_of(lp.read(pd.Series([marked]), region_marker="*"), None, joiner).texts == [text]
+    assert make_documents(lp.read(pd.Series([marked]), region_marker="*"), None, joiner).texts == [text]
 
 
 def test_an_empty_first_region_keeps_the_others_numbers(causal):

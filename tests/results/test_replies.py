@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import logprobe as lp
-from logprobe.inputs.pieces import spans_of_bytes
+from logprobe.inputs.characters import spans_of_bytes
 
 PIECES = [(b"A", -0.5), (b" \xf0\x9f", -4.0), (b"\xa6\x8a", -1.0), (b" ran", -9999.0)]
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import logprobe as lp
 from logprobe.engine.torch.hub import load_pretrained_tokenizer
-from logprobe.inputs.chat import Conversation
+from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.tokens.turns import render
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 

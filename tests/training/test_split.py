@@ -10,7 +10,7 @@ import pytest
 import tiny
 
 import logprobe as lp
-from logprobe.inputs.chat import Conversation
+from logprobe.inputs.conversations import Conversation
 from logprobe.lab.training import copies, split
 from logprobe.lab.training.examples import Prompted
 from logprobe.lab.training.spool import spool

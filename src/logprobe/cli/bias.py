@@ -83,7 +83,7 @@ def generate(
     """Continue prompts, with the head's frequency bias turned down or up."""
     from logprobe.analyses.bias.generate import generation_lines
     from logprobe.cli.inputs import numbers
-    from logprobe.inputs.passages import passages_of
+    from logprobe.inputs.documents import make_documents
     from logprobe.results.display import terminal
 
     if not sweep and any(each is not None for each in (judge, bias_scales, temperatures, prompt_tokens, out.plot)):
@@ -103,7 +103,7 @@ def generate(
     if not sweep:
         common |= reading
         result = logprobe.generate(model, texts, bias_scale=steering.bias_scale, temperature=temperature, **common)
-        prompts = passages_of(texts, None, None, use="prompts").texts or [""] * len(result.continuations)
+        prompts = make_documents(texts, None, None, use="prompts").texts or [""] * len(result.continuations)
         spaced = zip(prompts, result.continuations, strict=True)
         prompts = [prompt.rstrip(" ") if new.startswith(" ") else prompt for prompt, new in spaced]
         picture = terminal.continued(prompts, result.continuations)

@@ -42,7 +42,7 @@ def pairs(
     from logprobe.cli.inputs import sources
     from logprobe.inputs.columns import side_column
     from logprobe.inputs.read import texts_in
-    from logprobe.inputs.templates import Template
+    from logprobe.inputs.roles import ContextTemplate
     from logprobe.io.columns import find_column
     from logprobe.io.inputs import read_table
     from logprobe.io.options import ReadOptions
@@ -53,7 +53,7 @@ def pairs(
     check_unicode(text or ())
     named = tuple(name for name in [good, bad, *(group or []), *(contexts.context_column or [])] if name)
     if contexts.context_template:
-        named += tuple(Template.parse(contexts.context_template).names)
+        named += tuple(ContextTemplate.parse(contexts.context_template).names)
     reading = ReadOptions(named, **asdict(tables), as_table=True).checked()
     given = pd.DataFrame({"good": text[::2], "bad": text[1::2]}) if text else sources(inputs, None)
     table = read_table(given, reading)
@@ -201,11 +201,11 @@ def predict(
     progress: shared.Progress = None,
 ) -> None:
     """List the likeliest next tokens or words, or the fillers of a ___, or weigh your own candidates."""
-    from logprobe.inputs.passages import passages_of
+    from logprobe.inputs.documents import make_documents
     from logprobe.results.lines import first_prompt, input_lines
 
     texts = source.read(**contexts.roles)
-    prompts = passages_of(texts, **contexts.options, use="prompts")
+    prompts = make_documents(texts, **contexts.options, use="prompts")
     destination = out.checked(texts)
     if candidates and len(candidates) == 1 and candidates[0].strip(", "):
         candidates = [word.strip() for word in candidates[0].split(",")]

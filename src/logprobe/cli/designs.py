@@ -60,17 +60,16 @@ class MethodsFlag:
 def corrected(scoring: dict[str, Any], model: "Model", texts: "Texts") -> dict[str, Any]:
     """Return the options for scores that effects or a regression will rest on, whatever the table looks like."""
     from logprobe.engine.model import backend_of
-    from logprobe.inputs.arrangement import takes_correction
-    from logprobe.inputs.texts import arrangement_of
+    from logprobe.inputs.arrangement import allows_word_boundary, arrangement_of
     from logprobe.scoring.boundary import can_correct
 
-    if scoring["word_boundary"] is not None or not takes_correction(arrangement_of(texts)):
+    if scoring["word_boundary"] is not None or not allows_word_boundary(arrangement_of(texts)):
         return scoring
     return scoring | {"word_boundary": can_correct(backend_of(model))}
 
 
 def has_regions(texts: "Texts") -> bool:
-    from logprobe.inputs.texts import arrangement_of
+    from logprobe.inputs.arrangement import arrangement_of
 
     read = arrangement_of(texts)
     return read.parts is not None or read.positions is not None

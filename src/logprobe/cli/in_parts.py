@@ -14,12 +14,11 @@ from logprobe.cli.output import guard_lines
 from logprobe.core.errors import gathering_notes, warn
 from logprobe.core.wording import plural
 from logprobe.engine.model import Model, backend_of
-from logprobe.inputs.arrangement import arranged, for_use, is_study
-from logprobe.inputs.passages import passages_of
+from logprobe.inputs.arrangement import Texts, arrange, arrange_for, arrangement_of, is_study
+from logprobe.inputs.documents import make_documents
 from logprobe.inputs.read import columns_named, texts_in
 from logprobe.inputs.roles import Roles
-from logprobe.inputs.texts import Texts, arrangement_of
-from logprobe.inputs.tokens.passages import check_markers
+from logprobe.inputs.tokens.tokenizing import check_markers
 from logprobe.io.finding import find_files
 from logprobe.io.inputs import read_parts
 from logprobe.io.names import is_local
@@ -53,7 +52,7 @@ class LargeInput:
             with gathering_notes():  # which the first reading has given
                 if (table := next(tables, None)) is None:
                     return
-                texts = Texts(arranged(_with_columns(table, self.columns), self.roles))
+                texts = Texts(arrange(_with_columns(table, self.columns), self.roles))
             yield texts
 
 
@@ -82,8 +81,8 @@ def large_input(source: SourceFlags, contexts: Contexts, by: str | None) -> Larg
             table = replace(_with_columns(table, list(columns)), paths=tuple(paths))
             if first is None:
                 read = arrangement_of(texts_in(table, as_typed=source.as_typed, **roles))
-                first, context = for_use(read, "texts", context, as_typed=False)
-            sizes.append(len((arranged(table, first.given[1]) if sizes else first).row))
+                first, context = arrange_for(read, "texts", context, as_typed=False)
+            sizes.append(len((arrange(table, first.given[1]) if sizes else first).row))
     if first is None or len(sizes) < 2:
         return None
     for note in {kind_of(str(note)): note for note in reversed(notes)}.values():
@@ -103,7 +102,7 @@ def score_in_parts(
         n_before = 0
         for texts in large.parts():
             with parts.renumbering("text", n_before):
-                check_markers(backend.vocabulary, passages_of(texts, large.context, None), backend.name, None)
+                check_markers(backend.vocabulary, make_documents(texts, large.context, None), backend.name, None)
             n_before += len(texts)
     pool = Pool()
     sums: Counter[str] = Counter()

@@ -96,8 +96,8 @@ def regress(
 def _check(texts: "Texts", times: str, lags: int, language: str | None, frequency: str | None) -> None:
     """Refuse before the models run what would fail after."""
     from logprobe.analyses.studies.predictors import check_layout, known_language, numbers_in_column
+    from logprobe.inputs.arrangement import arrangement_of
     from logprobe.inputs.checks import check_times
-    from logprobe.inputs.texts import arrangement_of
 
     arrangement = arrangement_of(texts)
     table = arrangement.table

@@ -11,8 +11,8 @@ from rich.console import RenderableType
 from logprobe.cli.designs import DesignFlags, has_regions
 from logprobe.cli.output import Destination, rescuing
 from logprobe.core.errors import LogprobeError, warn
+from logprobe.inputs.arrangement import Texts, arrangement_of
 from logprobe.inputs.checks import check_levels
-from logprobe.inputs.texts import Texts, arrangement_of
 from logprobe.io.columns import find_column
 from logprobe.io.writing.ledger import reserve
 from logprobe.results import store

@@ -7,10 +7,9 @@ from typing import Any
 
 from logprobe.core.errors import LogprobeError
 from logprobe.corpus.documents import Document, all_fields
-from logprobe.inputs.columns import decided, may_have_context, with_context
-from logprobe.inputs.passages import Passages, after_contexts, after_prompts, passages_of
-from logprobe.inputs.roles import Roles
-from logprobe.inputs.templates import Template
+from logprobe.inputs.columns import infer_roles, may_have_context, resolve_context
+from logprobe.inputs.documents import Documents, add_contexts, add_prompts, make_documents
+from logprobe.inputs.roles import ContextTemplate, Roles
 from logprobe.io.columns import Names, as_names, folded
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import read_records
@@ -49,8 +48,8 @@ class Contexts:
         if layout.format == "text" or not texts:
             return self
         roles = Roles(texts[:1], [], [], None, [], None, inferred=["context_column"], as_typed=self.as_typed)
-        roles, context = with_context(table, roles, self.context, "texts")
-        roles = decided(table, roles, "texts")
+        roles, context = resolve_context(table, roles, self.context, "texts")
+        roles = infer_roles(table, roles, "texts")
         return replace(
             self, context_column=roles.context_column, context_template=roles.context_template, context=context
         )
@@ -58,15 +57,17 @@ class Contexts:
     @property
     def names(self) -> list[str]:
         """The columns that are used."""
-        return self.context_column if self.context_template is None else Template.parse(self.context_template).names
+        return (
+            self.context_column if self.context_template is None else ContextTemplate.parse(self.context_template).names
+        )
 
-    def passages(self, documents: list[Document], always: bool = False) -> Passages:
+    def passages(self, documents: list[Document], always: bool = False) -> Documents:
         """The documents are all texts or all conversations. With `always`, no context is an empty one."""
-        bare = passages_of([], None, self.joiner, self.as_typed)
+        bare = make_documents([], None, self.joiner, self.as_typed)
         if conversations := [each.conversation for each in documents if each.conversation is not None]:
             Roles([], [], [], None, [], None, self.context_template).check_no_template("A conversation")
             prompts = [self.context] * len(conversations)
-            return replace(bare, conversations=after_prompts(conversations, prompts) if self.context else conversations)
+            return replace(bare, conversations=add_prompts(conversations, prompts) if self.context else conversations)
         texts = [each.text for each in documents]
         pieces: list[list[str]] = []
         if self.names and documents:
@@ -74,11 +75,11 @@ class Contexts:
             rows = [_cells(each, has_pieces) for each in documents]
             texts, *pieces = map(list, zip(*rows, strict=True))
         if self.context_template is not None and documents:
-            template = Template.parse(self.context_template)
+            template = ContextTemplate.parse(self.context_template)
             pieces = [[template.filled(dict(zip(self.names, row[1:], strict=True))) for row in rows]]
         if self.context is not None or (always and not pieces):
             pieces.insert(0, [self.context or ""] * len(texts))
-        return after_contexts(replace(bare, texts=texts), pieces, self.joiner)
+        return add_contexts(replace(bare, texts=texts), pieces, self.joiner)
 
 
 def _cells(document: Document, has_pieces: bool) -> list[str]:

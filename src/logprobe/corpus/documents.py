@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from logprobe.core.errors import LogprobeError
-from logprobe.inputs.cells import NotText, cell_text, fault_of, file_text, text_of
-from logprobe.inputs.chat import Conversation, is_conversation
-from logprobe.inputs.chat_columns import REPLY_NAMES, Companions, conversation_of
+from logprobe.inputs.cells import NotText, clean_cell, clean_file_text, fault_of, text_of
+from logprobe.inputs.conversations import REPLY_NAMES, ChatColumns, Conversation, is_conversation, parse_conversation
 from logprobe.io.columns import field_at, find_field, folded, listed
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Doubt, Layout, Record, too_long
@@ -66,10 +65,10 @@ def document_of(
     if fault := too_long(size, reading.max_bytes):
         raise BadRecord(fault.reason)
     if layout.has_cells and not reading.as_typed:
-        text = cell_text(text)
-        before = tuple(map(cell_text, before))
+        text = clean_cell(text)
+        before = tuple(map(clean_cell, before))
     elif layout.format == "text" and not reading.as_typed:
-        text = file_text(text)
+        text = clean_file_text(text)
     return Document(text, fields, size + 16, conversation, before)
 
 
@@ -115,7 +114,7 @@ def _conversation(
         return None
     named = {".".join(own): own for own in contexts}
     try:
-        companions = Companions.among(layout.header or record.cells, [field[0]], list(named))
+        companions = ChatColumns.among(layout.header or record.cells, [field[0]], list(named))
     except LogprobeError:
         if has_messages:
             raise
@@ -131,7 +130,7 @@ def _conversation(
     ):
         return None
     try:
-        return conversation_of(cell, row, companions, "it")
+        return parse_conversation(cell, row, companions, "it")
     except LogprobeError as error:
         raise BadRecord(str(error).rstrip(".")) from None
 

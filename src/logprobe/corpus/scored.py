@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.corpus.folder import Counts, finished, shard_path
 from logprobe.corpus.manifest import Manifest, read_manifest
-from logprobe.inputs.chat_columns import Companions
+from logprobe.inputs.conversations import ChatColumns
 from logprobe.io.columns import find_column, find_field
 
 Column = tuple[str, ...]  # as it is stored, and the keys of any field inside
@@ -49,7 +49,7 @@ class Scored:
         columns: list[Column] = [(manifest.column,)]
         columns += [find_field(names, name, str(self.folder)) for name in manifest.reading.named[1:]]
         if manifest.settings.get("chat"):
-            columns += [(name,) for name in Companions.among(names, [manifest.column], []).names]
+            columns += [(name,) for name in ChatColumns.among(names, [manifest.column], []).names]
         return columns
 
 

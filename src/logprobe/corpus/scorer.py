@@ -19,9 +19,9 @@ from logprobe.engine.loading import device_of_worker, load_with_reference
 from logprobe.engine.model import Model
 from logprobe.engine.protocol import Backend
 from logprobe.engine.stored import Stored
-from logprobe.inputs.chat import Conversation
-from logprobe.inputs.passages import Passages
-from logprobe.inputs.tokens.template import RefusedConversation
+from logprobe.inputs.conversations import Conversation
+from logprobe.inputs.documents import Documents
+from logprobe.inputs.tokens.chat_template import RefusedConversation
 from logprobe.io.chunks import is_seekable
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import records_from
@@ -90,7 +90,7 @@ class Scorer:
     def _about_chats(self) -> dict[str, Any]:
         """Return the defaults that differ for conversations, or why none can be scored with this model and options."""
         try:
-            job = prepare(self.backend, Passages([], None, {}, conversations=[]), self.recipe.options, quiet=True)
+            job = prepare(self.backend, Documents([], None, {}, conversations=[]), self.recipe.options, quiet=True)
             for_chats = {name: job.settings[name] for name in ("eos", "window", "stride")}
             messages = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
             with suppress(RefusedConversation):

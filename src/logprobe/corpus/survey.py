@@ -14,7 +14,7 @@ from logprobe.core.wording import plural
 from logprobe.corpus.documents import BadRecord, Field, document_of, doubts_about, field_in
 from logprobe.corpus.manifest import Input, Piece, relative_path
 from logprobe.corpus.schema import Types, merge_into, shape_of, storable, types_in
-from logprobe.inputs.cells import Notes
+from logprobe.inputs.cells import CellNotes
 from logprobe.io import limits
 from logprobe.io.columns import field_at, listed
 from logprobe.io.formats.header import is_filled
@@ -41,7 +41,7 @@ class Survey:
     types: Types
     pieces: list[Piece]  # not yet given to shards. Only good records count toward their bytes.
     first_fault: str | None
-    notes: Notes
+    notes: CellNotes
     n_bad: int
     n_conversations: int
     first_conversation: str | None  # its place
@@ -134,7 +134,7 @@ def survey(source: Source, reading: ReadOptions, shard_bytes: int) -> Survey:
     contexts = [field_in(layout, first_records, name, source.name) for name in reading.named[1:]]
     unfilled = set(range(len(contexts)))
     columns = _Columns(source, layout)
-    notes = Notes()
+    notes = CellNotes()
     first_fault = first_conversation = None
     starts: list[Piece] = []
     weights: list[int] = []
@@ -188,7 +188,7 @@ def warn_of_guesses(surveys: list[Survey]) -> None:
     guesses = [note for survey in surveys for note in survey.layout.notes]
     if len(guesses) > _MOST_GUESSES:
         guesses[_MOST_GUESSES:] = [f"{len(guesses) - _MOST_GUESSES:,} more such notes on other files are not shown."]
-    notes = Notes()
+    notes = CellNotes()
     for survey in surveys:
         notes.merge(survey.notes)
     for sentence in [*guesses, *notes.sentences()]:

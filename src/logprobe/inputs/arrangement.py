@@ -1,5 +1,8 @@
 """Which cells of a user's table make up which text."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,18 +12,23 @@ import pandas as pd
 from logprobe.core.arrays import Floats, Ints, bounds_of, owners, ranges
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.inputs import checks, names
-from logprobe.inputs.cells import Notes, fault_of, is_stimulus
-from logprobe.inputs.chat import Conversation
-from logprobe.inputs.chat_columns import are_conversations, conversations_in
-from logprobe.inputs.columns import Use, are_answers, decided, in_template, with_context
+from logprobe.inputs.cells import (
+    CellNotes,
+    column_numbers,
+    column_texts,
+    fault_of,
+    holds_ids,
+    holds_strings,
+    is_stimulus,
+    mask_column,
+    parse_ids,
+)
+from logprobe.inputs.columns import Use, are_answers, infer_roles, resolve_context, template_columns
+from logprobe.inputs.conversations import Conversation, are_conversations, read_conversations
 from logprobe.inputs.grouping import Grouping, grouping_of, one_for_each_group
-from logprobe.inputs.ids import holds_ids, ids_in, mask_column
-from logprobe.inputs.lists import Lists, holds_strings, one_row_for_each_string
-from logprobe.inputs.parts import Parts, marked_regions
-from logprobe.inputs.roles import Roles
-from logprobe.inputs.templates import Template
-from logprobe.inputs.values import meant_in, numbers_in
-from logprobe.io.columns import free_name
+from logprobe.inputs.joining import Regions, join_regions, marked_regions
+from logprobe.inputs.roles import ContextTemplate, Roles
+from logprobe.io.columns import free_name, listed
 from logprobe.io.table import Table, column_of
 
 
@@ -35,7 +43,7 @@ class Arrangement:
     column: Ints  # each text's, among the text columns
     contexts: list[list[str]]  # for each context column, each text's
     strings: list[str] = field(default_factory=list)  # unless the texts are joined from rows, or conversations
-    parts: Parts | None = None
+    parts: Regions | None = None
     positions: Floats | None = None
     conversations: list[Conversation] | None = None
     ids: list[Ints] | None = None
@@ -52,10 +60,10 @@ class Arrangement:
         return self.table.place(self.row[text])
 
 
-def arranged(table: Table, roles: Roles, quiet: bool = False) -> Arrangement:
+def arrange(table: Table, roles: Roles, quiet: bool = False) -> Arrangement:
     """Every role is decided. `quiet` is for a table whose notes have been given."""
     given = (table, roles)
-    notes = Notes()
+    notes = CellNotes()
     table = _settled(table, roles, notes)
     is_template = not roles.column and roles.context_template is not None
     if not roles.column:
@@ -67,11 +75,11 @@ def arranged(table: Table, roles: Roles, quiet: bool = False) -> Arrangement:
     column = np.tile(np.arange(n_columns), len(grouping.firsts))
     texts = Arrangement(table, roles, given, row, column, contexts=[], lists=lists, original=grouping.original)
     if are_conversations(table.frame, roles):
-        texts = replace(texts, conversations=conversations_in(table, roles))
+        texts = replace(texts, conversations=read_conversations(table, roles))
     elif holds_ids(table.frame[roles.column[0]]):
         texts = _as_ids(texts)
     else:
-        cells = [meant_in(table, name, roles.as_typed or is_template) for name in roles.column]
+        cells = [column_texts(table, name, roles.as_typed or is_template) for name in roles.column]
         texts = _as_strings(texts, cells, grouping)
         if not (roles.as_typed or is_template):
             _check(texts, cells, grouping)
@@ -82,16 +90,18 @@ def arranged(table: Table, roles: Roles, quiet: bool = False) -> Arrangement:
     return texts
 
 
-def for_use(source: Arrangement, use: Use, context: Any, as_typed: bool, key: Any = None) -> tuple[Arrangement, Any]:
+def arrange_for(
+    source: Arrangement, use: Use, context: Any, as_typed: bool, key: Any = None
+) -> tuple[Arrangement, Any]:
     """Return the texts as a verb takes them, and what is left of the `context` that was passed to it."""
     table, before = source.given
-    roles, context = with_context(table, replace(before, as_typed=before.as_typed or as_typed), context, use)
+    roles, context = resolve_context(table, replace(before, as_typed=before.as_typed or as_typed), context, use)
     if use != "texts" or roles != before or not roles.column:
-        roles = decided(table, roles, use, key)
-    return source if roles == before else arranged(table, roles, quiet=True), context
+        roles = infer_roles(table, roles, use, key)
+    return source if roles == before else arrange(table, roles, quiet=True), context
 
 
-def takes_correction(source: Arrangement) -> bool:
+def allows_word_boundary(source: Arrangement) -> bool:
     """Whether the word-boundary correction can apply. SyntaxGym's predictions rest on plain surprisal."""
     is_suite = source.table.presets is not None and bool(source.table.presets.suites)
     return not is_suite and source.conversations is None and source.ids is None
@@ -100,7 +110,7 @@ def takes_correction(source: Arrangement) -> bool:
 def is_study(source: Arrangement) -> bool:
     """Whether the texts are words or regions, or the stimuli of an experiment."""
     table = source.table
-    if not takes_correction(source):
+    if not allows_word_boundary(source):
         return False
     if source.parts is not None or source.positions is not None:
         return True
@@ -126,9 +136,9 @@ def keeps_whitespace(table: Table, roles: Roles) -> bool:
     return not (roles.has_pieces or (table.has_cells and not roles.as_typed))
 
 
-def _settled(table: Table, roles: Roles, notes: Notes) -> Table:
+def _settled(table: Table, roles: Roles, notes: CellNotes) -> Table:
     """Act on the reader's doubts about the cells that will be used. Those that are only carried stay as typed."""
-    scored = {*roles.column, *roles.context_column, *in_template(table, roles).values(), roles.ending}
+    scored = {*roles.column, *roles.context_column, *template_columns(table, roles).values(), roles.ending}
     used = {*scored, *roles.group, *roles.orders, *roles.position}
     refused = {"fault": used, "ambiguous": () if roles.as_typed else scored, "missing": ()}
     missing: dict[Any, list[int]] = {}
@@ -155,7 +165,7 @@ def _with_context_as_text(table: Table, roles: Roles) -> tuple[Table, Roles]:
 
 
 def _without_lists(table: Table, roles: Roles) -> tuple[Table, Lists | None]:
-    used = dict.fromkeys([*roles.column, *roles.context_column, *in_template(table, roles).values()])
+    used = dict.fromkeys([*roles.column, *roles.context_column, *template_columns(table, roles).values()])
     lists = [name for name in used if holds_strings(table.frame[name])]
     if not lists:
         return table, None
@@ -166,8 +176,10 @@ def _without_lists(table: Table, roles: Roles) -> tuple[Table, Lists | None]:
 
 
 def _from_template(table: Table, roles: Roles, rows: Ints) -> list[str]:
-    template = Template.parse(roles.context_template)
-    cells = {name: meant_in(table, column, roles.as_typed) for name, column in in_template(table, roles).items()}
+    template = ContextTemplate.parse(roles.context_template)
+    cells = {
+        name: column_texts(table, column, roles.as_typed) for name, column in template_columns(table, roles).items()
+    }
     return [template.filled({name: own[row] for name, own in cells.items()}) for row in rows.tolist()]
 
 
@@ -186,7 +198,7 @@ def _as_strings(texts: Arrangement, cells: list[list[str]], grouping: Grouping) 
 
 
 def _contexts_in(table: Table, roles: Roles, name: Any, grouping: Grouping) -> list[str]:
-    cells = meant_in(table, name, roles.as_typed)
+    cells = column_texts(table, name, roles.as_typed)
     return cells if keeps_whitespace(table, roles) else one_for_each_group(table, name, cells, grouping)
 
 
@@ -200,7 +212,7 @@ def _before_ending(texts: Arrangement) -> Arrangement:
     """Where the text columns hold beginnings, those are the last of the contexts, and their ending is scored."""
     if texts.roles.ending is None:
         return texts
-    endings = meant_in(texts.table, texts.roles.ending, as_typed=False)
+    endings = column_texts(texts.table, texts.roles.ending, as_typed=False)
     return replace(texts, contexts=[*texts.contexts, texts.strings], strings=[endings[row] for row in texts.row])
 
 
@@ -214,7 +226,7 @@ def _as_ids(texts: Arrangement) -> Arrangement:
         mask = mask_column(table.frame.columns, name)
         masks = [None] * len(table.frame) if mask is None else table.frame[mask]
         cells = enumerate(zip(table.frame[name], masks, strict=True))
-        return [ids_in(cell, f"{table.place(row)}: {name!r}", own) for row, (cell, own) in cells]
+        return [parse_ids(cell, f"{table.place(row)}: {name!r}", own) for row, (cell, own) in cells]
 
     ids = [cell for row in zip(*map(column, roles.column), strict=True) for cell in row]
     if not roles.context_column:
@@ -229,7 +241,7 @@ def _in_groups(texts: Arrangement, cells: list[list[str]], grouping: Grouping) -
     rows = grouping.rows[index]
     places = zip(texts.column[owners(sizes)].tolist(), rows.tolist(), strict=True)
     strings = [cells[column][row].strip() for column, row in places]
-    parts = Parts(strings, bounds_of(sizes), rows, grouping.numbers[index])
+    parts = Regions(strings, bounds_of(sizes), rows, grouping.numbers[index])
     presets = texts.table.presets
     if presets is not None and presets.gaps is not None and texts.roles.column == [presets.column]:
         parts = replace(parts, gaps=[presets.gaps[row] for row in rows.tolist()])
@@ -243,7 +255,9 @@ def _by_row(texts: Arrangement, cells: list[list[str]]) -> Arrangement:
         return replace(texts, parts=marked_regions(texts.strings, texts.row, roles.region_marker, texts.table.name))
     if roles.position:
         columns = roles.position * (len(cells) // len(roles.position))
-        return replace(texts, positions=np.column_stack([numbers_in(texts.table, name) for name in columns]).ravel())
+        return replace(
+            texts, positions=np.column_stack([column_numbers(texts.table, name) for name in columns]).ravel()
+        )
     return texts
 
 
@@ -280,3 +294,70 @@ def _stimuli(texts: Arrangement) -> checks.Stimuli:
     is_design = (is_sides or item is not None or is_named) and not are_answers(roles.column)
     has_regions = parts is not None or are_answers(roles.column)
     return checks.Stimuli(strings, texts.place, item, is_design, bool(texts.contexts), has_regions)
+
+
+@dataclass(frozen=True)
+class Lists:
+    table: Table  # as it was read
+    row: Ints  # of that table, for each row of the longer one
+
+
+def one_row_for_each_string(table: Table, name: Any) -> tuple[Table, Lists]:
+    """The column `name` then holds one string, and a new column `choice` its place in its list, from 0."""
+    cells = table.frame[name].tolist()
+    for number, cell in enumerate(cells):
+        if not isinstance(cell, list | tuple | np.ndarray) or not len(cell):
+            raise LogprobeError(
+                f"{table.place(number)}: {name!r} is not a list of texts, as it is in other rows. Correct it."
+            )
+    sizes = np.array(list(map(len, cells)))
+    row = owners(sizes)
+    frame = table.frame.iloc[row].copy()
+    frame[name] = column_of([each for cell in cells for each in cell]).array
+    frame[free_name("choice", frame.columns)] = ranges(0, sizes)
+    if not any(frame.index.names):
+        frame = frame.reset_index(drop=True)
+    firsts = bounds_of(sizes)
+    origins = []
+    for origin in table.origins:
+        own = sizes[origin.first : origin.first + len(origin.numbers)]
+        numbers = np.repeat(np.asarray(origin.numbers), own).tolist()
+        origins.append(replace(origin, numbers=numbers, first=int(firsts[origin.first])))
+    return replace(table, frame=frame, origins=origins), Lists(table, row)
+
+
+class Texts:
+    """What `logprobe.read` returns: pass it where texts are wanted, and the table comes back with the scores.
+
+    With several text columns, a row's texts follow one another.
+    """
+
+    def __init__(self, arrangement: Arrangement) -> None:
+        self._arrangement = arrangement
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The table as it was read."""
+        return self._arrangement.table.frame.copy()
+
+    def __len__(self) -> int:
+        return len(self._arrangement.row)
+
+    def __iter__(self) -> Iterator[Any]:
+        """Each text, joined in the default way; or its messages, or its token ids."""
+        if (parts := self._arrangement.parts) is not None:
+            return iter(join_regions(parts, None)[0])
+        if (conversations := self._arrangement.conversations) is not None:
+            return (each.messages for each in conversations)
+        if (ids := self._arrangement.ids) is not None:
+            return (each.tolist() for each in ids)
+        return iter(self._arrangement.strings)
+
+    def __repr__(self) -> str:
+        table = self._arrangement.table
+        columns = listed(self._arrangement.roles.column)
+        return f"Texts({len(self):,} from {columns} of {table.name}, {len(table.frame):,} rows)"
+
+
+def arrangement_of(texts: Texts) -> Arrangement:
+    return texts._arrangement

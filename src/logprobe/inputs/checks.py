@@ -17,15 +17,20 @@ import regex
 from logprobe.core.arrays import Floats, Ints, changes, owners
 from logprobe.core.errors import LogprobeError
 from logprobe.inputs import names
-from logprobe.inputs.blanks import with_inner_blanks
 from logprobe.inputs.cells import is_stimulus
 from logprobe.inputs.columns import is_prose
-from logprobe.inputs.grouping import Grouping
+from logprobe.inputs.grouping import (
+    Grouping,
+    counts_by_ones,
+    missing_before,
+    position_columns,
+    repeated_shares,
+    steps_within,
+)
+from logprobe.inputs.joining import with_inner_blanks
 from logprobe.inputs.names import called, is_called
-from logprobe.inputs.positions import bare_words
 from logprobe.inputs.roles import Roles
-from logprobe.inputs.word_tables import counts_by_ones, missing_before, position_columns, repeated_shares, steps_within
-from logprobe.inputs.words import SENTENCE_END, UNSPACED
+from logprobe.inputs.words import SENTENCE_END, UNSPACED, bare_words
 from logprobe.io.columns import folded, is_usual_name, listed
 from logprobe.io.names import RECORD_SUFFIXES, TABLE_SUFFIXES, suffix_of
 from logprobe.io.record import and_more

@@ -13,15 +13,18 @@ import pandas as pd
 
 from logprobe.core.errors import LogprobeError
 from logprobe.inputs import names
-from logprobe.inputs.blanks import BLANK, before_blank
-from logprobe.inputs.chat import is_conversation
-from logprobe.inputs.chat_columns import REPLY_NAMES, are_conversations, holds_conversations, is_prompt
-from logprobe.inputs.ids import holds_ids
-from logprobe.inputs.lists import holds_strings, is_strings
+from logprobe.inputs.cells import holds_ids, holds_strings, is_strings
+from logprobe.inputs.conversations import (
+    REPLY_NAMES,
+    are_conversations,
+    holds_conversations,
+    is_conversation,
+    is_prompt,
+)
+from logprobe.inputs.grouping import position_column
+from logprobe.inputs.joining import BLANK, before_blank
 from logprobe.inputs.names import called, is_called
-from logprobe.inputs.roles import Roles
-from logprobe.inputs.templates import Template
-from logprobe.inputs.word_tables import position_column
+from logprobe.inputs.roles import ContextTemplate, Roles
 from logprobe.inputs.words import SENTENCE_END, UNSPACED
 from logprobe.io.columns import find_column, folded, is_usual_name, listed
 from logprobe.io.table import Table
@@ -34,7 +37,7 @@ _MANY = 10
 _IDENTIFIER = re.compile(r"[A-Za-z_-]{0,20}\d+(?:\.0|[a-z])?|[\da-f-]{16,}")
 
 
-def decided(table: Table, roles: Roles, use: Use | None = None, key: Any = None) -> Roles:
+def infer_roles(table: Table, roles: Roles, use: Use | None = None, key: Any = None) -> Roles:
     """Fill in the roles that the user has left to us. `key` is the column that holds the right answers.
 
     While the verb is not known, a table with a context needs no text column, since the context may be a prompt.
@@ -61,7 +64,7 @@ def decided(table: Table, roles: Roles, use: Use | None = None, key: Any = None)
     return roles
 
 
-def with_context(table: Table, roles: Roles, context: Any, use: Use) -> tuple[Roles, Any]:
+def resolve_context(table: Table, roles: Roles, context: Any, use: Use) -> tuple[Roles, Any]:
     """Return the roles under the `context` that a verb was given, and what is left of that.
 
     An empty context leaves out the columns that we would infer, and one for each text takes their place. One that is
@@ -84,12 +87,12 @@ def with_context(table: Table, roles: Roles, context: Any, use: Use) -> tuple[Ro
             )
         return replace(without, context_column=[columns[folded(context)]]), None
     with suppress(LogprobeError):
-        if columns.keys() >= set(map(folded, Template.parse(context).names)):
+        if columns.keys() >= set(map(folded, ContextTemplate.parse(context).names)):
             return replace(without, context_template=context), None
     return roles, context
 
 
-def in_template(table: Table, roles: Roles) -> dict[str, Any]:
+def template_columns(table: Table, roles: Roles) -> dict[str, Any]:
     """Return the column that each name of the context's template means."""
     return {name: find_column(table.frame.columns, name, table.name) for name in roles.template_names}
 
@@ -119,7 +122,13 @@ def may_have_context(column: Any) -> bool:
 
 
 def _unused(table: Table, roles: Roles, key: Any) -> list[Any]:
-    used = [*roles.column, *roles.context_column, *in_template(table, roles).values(), *roles.group, *roles.position]
+    used = [
+        *roles.column,
+        *roles.context_column,
+        *template_columns(table, roles).values(),
+        *roles.group,
+        *roles.position,
+    ]
     used += [] if "order" in roles.inferred else roles.orders
     return [name for name in table.frame.columns if name not in (*used, roles.ending, table.file_column, key)]
 

@@ -1,13 +1,16 @@
 """What goes between two parts of a text."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
+import regex
 
-from logprobe.core.arrays import Ints
-from logprobe.inputs.parts import Parts
+from logprobe.core.arrays import Floats, Ints, bounds_of, ranges
+from logprobe.core.errors import LogprobeError
 from logprobe.inputs.words import UNSPACED
 
 _CLOSING = frozenset(",.;:!?)]" + "，。、；：！？）」』】")
@@ -41,7 +44,7 @@ def plain_separator(left: str, right: str, joiner: str | None) -> str:
     return "" if _is_unspaced(before) and _is_unspaced(after) else " "
 
 
-def join(parts: Parts, joiner: str | None) -> tuple[list[str], Ints]:
+def join_regions(parts: Regions, joiner: str | None) -> tuple[list[str], Ints]:
     """The texts, and the offset of each part in its text."""
     texts = []
     starts = []
@@ -57,7 +60,7 @@ def join(parts: Parts, joiner: str | None) -> tuple[list[str], Ints]:
     return texts, np.array(starts, np.int64)
 
 
-def _separators(parts: Parts, first: int, stop: int, joiner: str | None) -> list[str]:
+def _separators(parts: Regions, first: int, stop: int, joiner: str | None) -> list[str]:
     """What goes before each part of one text."""
     strings = parts.strings[first:stop]
     is_unspaced = 2 * sum(_is_unspaced(part[0]) for part in strings if part) > sum(map(bool, strings))
@@ -139,3 +142,73 @@ class _Quotes:
                 continue
             begins_closing |= not before and not after.isalnum()
         return begins_closing
+
+
+@dataclass(frozen=True)
+class Regions:
+    """Text t has the parts `bounds[t]:bounds[t + 1]`."""
+
+    strings: list[str]
+    bounds: Ints
+    row: Ints
+    number: Ints | Floats  # its order value, or else its place in the text, from 1
+    spaced: list[bool] | None = None  # for marked regions: whitespace stood at the marker before it
+    gaps: list[str | None] | None = None  # what is written before it, where the file says so
+
+
+def marked_regions(texts: list[str], row: Ints, marker: str, source: str) -> Regions:
+    if texts and not any(marker in text for text in texts):
+        raise LogprobeError(f"No text of {source} has the region marker {marker!r}. Check region_marker and column=.")
+    texts = [text.strip() for text in texts]
+    # A marker at an edge of every text frames it. At the edge of some, it marks an empty region.
+    if all(text.startswith(marker) for text in texts if text):
+        texts = [text.removeprefix(marker) for text in texts]
+    if all(text.endswith(marker) for text in texts if text):
+        texts = [text.removesuffix(marker) for text in texts]
+    regions = [text.split(marker) for text in texts]
+    spaced = []
+    gap = False
+    for region in chain.from_iterable(regions):
+        spaced.append(gap or region[:1].isspace())
+        gap = region[-1].isspace() if region else gap
+    sizes = np.fromiter(map(len, regions), np.int64, len(regions))
+    strings = [region.strip() for own in regions for region in own]
+    return Regions(strings, bounds_of(sizes), np.repeat(row, sizes), ranges(1, sizes), spaced)
+
+
+_MARK = r"_(?: ?_)*|＿+|\[(?:blank|BLANK)\]"
+_LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}]]"  # of a script with spaces
+BLANK = regex.compile(rf"(?V1)(?<!{_LETTER})(?:{_MARK}|\[MASK\]|@placeholder)(?!{_LETTER})")
+
+_LONGEST_LINE = 400  # characters. Only so much of a context's end is searched.
+_AT_END = regex.compile(rf"(?<![_＿\s])(?P<space> *)(?P<blank>{_MARK}) ?[.!?…。！？]*[\"”’']?\s*\Z")
+_HINT = regex.compile(r"[_＿\[@]")
+_PLAIN_WORDS = regex.compile(r"(?:[^\s=()\[\]{}]+ )+\p{L}+")
+
+
+def before_blank(context: str) -> str | None:
+    """Return the context up to a blank at its end, with any space before that. None if it ends otherwise.
+
+    Code has underscores too, so one or two are a blank only after plain words.
+    """
+    start = max(0, len(context) - _LONGEST_LINE)
+    if not (_HINT.search(context, start) and (found := _AT_END.search(context, start))):
+        return None
+    line = context[: found.start()].rpartition("\n")[2]
+    follows_words = found["space"] and _PLAIN_WORDS.fullmatch(line[-_LONGEST_LINE:])
+    is_one_word = line.count(" ") == 1 and not line[:1].isupper()  # as in "for _"
+    is_blank = found["blank"] not in ("_", "__") or (follows_words and not is_one_word)
+    return context[: found.start("blank")] if line and is_blank else None
+
+
+def with_inner_blanks(contexts: list[str]) -> list[int]:
+    """Return the contexts that have words after one blank, if most do. After a blank, "Answer:" asks to fill it."""
+    found = []
+    for number, context in enumerate(contexts):
+        line = context[-_LONGEST_LINE:].rstrip().rpartition("\n")[2]
+        if _HINT.search(line) and not line.endswith(":") and not (line.endswith("?") and " _ " in line):
+            before, *after = BLANK.split(line)
+            is_code = regex.search(r"[=\[\]{}]|\w\(", " ".join([before, *after]))
+            if len(after) == 1 and any(map(str.isalpha, after[0])) and not is_code:
+                found.append(number)
+    return found if 2 * len(found) > len(contexts) else []

@@ -4,11 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from logprobe.core.errors import LogprobeError
-from logprobe.inputs.arrangement import arranged
-from logprobe.inputs.columns import decided
-from logprobe.inputs.roles import Roles
-from logprobe.inputs.templates import Template
-from logprobe.inputs.texts import Texts
+from logprobe.inputs.arrangement import Texts, arrange
+from logprobe.inputs.columns import infer_roles, side_column
+from logprobe.inputs.options import ColumnOptions
+from logprobe.inputs.roles import ContextTemplate, Roles
 from logprobe.inputs.transcripts import is_recording, note_bare_words, with_times
 from logprobe.io.columns import Names, as_names, find_column
 from logprobe.io.inputs import read_table
@@ -77,8 +76,22 @@ def read(
     return texts_in(table, region_marker, context_template, bool(as_typed), **roles)
 
 
+def read_pairs(
+    source: Any, good: str | None, bad: str | None, columns: ColumnOptions, reading: ReadOptions, keys: Names = None
+) -> Texts:
+    """Read a table of minimal pairs. The column of a side that is not named is found by its own name.
+
+    `keys` are other columns that the caller will use, and that help to find the header.
+    """
+    named = columns_named(columns.context_template, sides=[good or "", bad or ""], keys=keys, c=columns.context_column)
+    table = read_table(source, reading.replace(named=named, as_table=True))
+    sides = [good or side_column(table.frame.columns, "good"), bad or side_column(table.frame.columns, "bad")]
+    template = columns.context_template
+    return texts_in(table, None, template, reading.as_typed, column=sides, context_column=columns.context_column)
+
+
 def columns_named(context_template: str | None = None, **roles: Names) -> tuple[Any, ...]:
-    in_template = [] if context_template is None else Template.parse(context_template).names
+    in_template = [] if context_template is None else ContextTemplate.parse(context_template).names
     return (*named_in(roles), *in_template)
 
 
@@ -94,7 +107,9 @@ def texts_in(
     **roles: Names,
 ) -> Texts:
     """`roles` are the options of `read` that name columns."""
-    return Texts(arranged(table, decided(table, roles_in(table, region_marker, context_template, as_typed, **roles))))
+    return Texts(
+        arrange(table, infer_roles(table, roles_in(table, region_marker, context_template, as_typed, **roles)))
+    )
 
 
 def texts_as(rows: list[dict[str, Any]], roles: Roles) -> Texts:
@@ -104,7 +119,7 @@ def texts_as(rows: list[dict[str, Any]], roles: Roles) -> Texts:
     for name in (name for name in (*roles.column, *roles.context_column) if name not in optional):
         find_column(table.frame.columns, name, table.name)
     frame = table.frame.assign(**{name: None for name in optional if name not in table.frame})
-    return Texts(arranged(replace(table, frame=frame), roles))
+    return Texts(arrange(replace(table, frame=frame), roles))
 
 
 def roles_in(

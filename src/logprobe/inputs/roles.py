@@ -1,10 +1,11 @@
 """What the columns of a user's table are for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from string import Formatter
 from typing import Any
 
 from logprobe.core.errors import LogprobeError
-from logprobe.inputs.templates import Template
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Roles:
 
     @property
     def template_names(self) -> list[str]:
-        return [] if self.context_template is None else Template.parse(self.context_template).names
+        return [] if self.context_template is None else ContextTemplate.parse(self.context_template).names
 
     @property
     def grouped(self) -> bool:
@@ -47,3 +48,38 @@ class Roles:
     def check_no_template(self, what: str) -> None:
         if self.context_template is not None:
             raise LogprobeError(f"{what} takes its context from a column. Use context_column, not context_template.")
+
+
+@dataclass(frozen=True)
+class ContextTemplate:
+    """Only names are looked up: nothing in it is evaluated."""
+
+    pieces: tuple[tuple[str, str | None], ...]  # some text, and the name that follows it
+
+    @classmethod
+    def parse(cls, typed: object) -> "ContextTemplate":
+        how = "Write a column's name between braces, as in {question}, and a brace itself twice."
+        if not isinstance(typed, str):
+            raise LogprobeError(f"context_template must be a string, not {typed!r}. {how}")
+        try:
+            parsed = list(Formatter().parse(typed))
+        except ValueError:
+            raise LogprobeError(f"context_template has a brace without its partner. {how}") from None
+        if any(name == "" or form or conversion for _, name, form, conversion in parsed):
+            raise LogprobeError(f"context_template has braces around something that is no name. {how}")
+        template = cls(tuple((text, name) for text, name, _, _ in parsed))
+        if not template.names:
+            raise LogprobeError(f"context_template names no column. {how}")
+        return template
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for _, name in self.pieces if name is not None))
+
+    def fill(self, columns: list[list[str]]) -> list[str]:
+        """Return each row's context. `columns` has the cells for each of `names`, which are trimmed."""
+        names = self.names
+        return [self.filled(dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
+
+    def filled(self, cells: Mapping[Any, str]) -> str:
+        return "".join(text if name is None else text + cells[name].strip() for text, name in self.pieces)

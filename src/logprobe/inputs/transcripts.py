@@ -11,9 +11,9 @@ import pandas as pd
 
 from logprobe.core.arrays import owners
 from logprobe.core.errors import LogprobeError, warn
+from logprobe.inputs.cells import column_strings
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.columns import text_column
-from logprobe.inputs.values import strings_in
 from logprobe.inputs.words import word_spans
 from logprobe.io import limits
 from logprobe.io.columns import as_names, find_column, folded, free_name
@@ -33,7 +33,7 @@ def is_recording(table: Table) -> bool:
 def note_bare_words(recording: Table) -> None:
     """Aligners write words in capitals or in small letters, and without punctuation."""
     assert recording.presets is not None
-    spoken = " ".join(strings_in(recording, recording.presets.column))
+    spoken = " ".join(column_strings(recording, recording.presets.column))
     if spoken.isupper() or (spoken.islower() and not set(spoken) & set(".,?!")):
         warn(
             f"The words of {recording.name} are all in {'capitals' if spoken.isupper() else 'small letters'}, which "
@@ -57,7 +57,7 @@ def with_times(recording: Table, transcript: Any, column: Any, reading: ReadOpti
         name = (table.presets and table.presets.column) or text_column(table, unused, [])
     spoken = recording.frame.sort_values("onset", kind="stable", ignore_index=True)
     labels = spoken[recording.presets.column].tolist()
-    written = list(map(_letters, strings_in(table, name)))
+    written = list(map(_letters, column_strings(table, name)))
     if max(len(labels), len(written)) > limits.MAX_ALIGNED_WORDS:
         raise LogprobeError(f"At most {limits.MAX_ALIGNED_WORDS:,} words can be aligned. Split {recording.name}.")
     pairs = pd.DataFrame(list(_pairs(written, list(map(_letters, labels)))), columns=["row", "interval"], dtype=int)
@@ -78,7 +78,7 @@ def with_times(recording: Table, transcript: Any, column: Any, reading: ReadOpti
 
 
 def _word_by_word(table: Table) -> Table:
-    text = "\n".join(strings_in(table, "text")).replace("\r\n", "\n")
+    text = "\n".join(column_strings(table, "text")).replace("\r\n", "\n")
     starts, ends = (places.tolist() for places in word_spans(Characters([text])))
     words = [text[start:end] for start, end in zip(starts, ends, strict=True)]
     gaps: list[str | None] = [text[end:start] for end, start in zip([0, *ends], starts, strict=False)]

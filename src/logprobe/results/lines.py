@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from logprobe.core.wording import number, perplexity_interval, plural
-from logprobe.inputs.passages import Passages
+from logprobe.inputs.documents import Documents
 from logprobe.io.columns import listed
 from logprobe.results.base import Verbatim
 from logprobe.results.conditions import is_pseudo, perplexity_name
@@ -66,7 +66,7 @@ def first_text(context: str, text: str) -> str:
     return "…" * (len(context) > _SHOWN) + context[-_SHOWN:] + text[: 2 * _SHOWN] + "…" * (len(text) > 2 * _SHOWN)
 
 
-def first_prompt(passages: Passages) -> str | None:
+def first_prompt(passages: Documents) -> str | None:
     """Return the start and the end of the first prompt, if the prompts are strings."""
     if not passages.texts:
         return None

@@ -10,7 +10,7 @@ from logprobe.core.arrays import Floats, Ints
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.inputs.checks import check_levels
 from logprobe.inputs.names import ITEM, called
-from logprobe.inputs.templates import Template
+from logprobe.inputs.roles import ContextTemplate
 from logprobe.io.columns import Names, as_names, find_column, listed
 from logprobe.results.groups import users_columns
 from logprobe.results.rows import our_column
@@ -75,7 +75,7 @@ def wordings(scores: "Scores") -> Ints:
         return np.arange(len(scores.texts))
     names = list(roles["context_column"])
     if roles.get("context_template") is not None:
-        names += Template.parse(roles["context_template"]).names
+        names += ContextTemplate.parse(roles["context_template"]).names
     table = scores.regions
     if table is None:
         table = users_columns(scores)

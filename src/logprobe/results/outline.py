@@ -7,7 +7,7 @@ import numpy as np
 
 from logprobe.core.arrays import Bools, Ints, bounds_of
 from logprobe.inputs.characters import Characters
-from logprobe.inputs.passages import Spans
+from logprobe.inputs.documents import RegionSpans
 from logprobe.inputs.words import in_unspaced_runs, word_spans
 from logprobe.results.alignment import Alignment, align
 
@@ -35,7 +35,7 @@ class Outline:
         return in_unspaced_runs(self.characters, words.start) & (touches_next | closes_run)
 
 
-def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts: Spans | None) -> Outline:
+def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts: RegionSpans | None) -> Outline:
     """From each token's text, and its offsets there."""
     base = characters.base
     stops = characters.base + characters.lengths
@@ -81,14 +81,14 @@ def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts
     )
 
 
-def words_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts: Spans | None) -> Alignment:
+def words_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts: RegionSpans | None) -> Alignment:
     """The rows of the table of words, and the tokens in each."""
     cuts = None if parts is None else _edges(characters, parts).ravel()
     base = characters.base[text]
     return align(characters, *word_spans(characters, cuts), text, start + base, end + base)
 
 
-def _edges(characters: Characters, parts: Spans) -> Ints:
+def _edges(characters: Characters, parts: RegionSpans) -> Ints:
     return np.stack([parts.start, parts.end]) + characters.base[parts.text]
 
 

@@ -12,8 +12,7 @@ import pyarrow as pa
 from logprobe.core.arrays import Ints, owners, ranges
 from logprobe.core.errors import LogprobeError, first_line, warn
 from logprobe.core.wording import plural
-from logprobe.inputs.characters import Characters
-from logprobe.inputs.pieces import spans_of_bytes, surplus_bytes
+from logprobe.inputs.characters import Characters, spans_of_bytes, surplus_bytes
 from logprobe.io.columns import field_at
 from logprobe.io.inputs import read_table
 from logprobe.io.options import ReadOptions

@@ -9,7 +9,7 @@ from logprobe.core.arrays import Ints, owners
 from logprobe.core.errors import LogprobeError
 from logprobe.inputs.arrangement import Arrangement
 from logprobe.inputs.characters import Characters
-from logprobe.inputs.positions import counted_words
+from logprobe.inputs.words import counted_words
 from logprobe.io.columns import free_name
 from logprobe.io.table import renumbered
 from logprobe.results.predictions import prediction_table

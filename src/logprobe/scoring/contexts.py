@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from logprobe.inputs.passages import Passages
+from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.turns import Turns
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 
-def context_table(vocabulary: Vocabulary, passages: Passages, turns: Turns | None) -> pd.DataFrame | None:
+def context_table(vocabulary: Vocabulary, passages: Documents, turns: Turns | None) -> pd.DataFrame | None:
     """Each `context` stands before the offset `start` of its text."""
     if turns is not None:
         return pd.DataFrame({"text_id": turns.text, "start": turns.start, "context": pd.array(turns.context, "str")})

@@ -15,9 +15,9 @@ from logprobe.core.wording import plural
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.protocol import Backend, OutputLevel, ProgressCallback
 from logprobe.inputs.characters import Characters
-from logprobe.inputs.passages import Passages
-from logprobe.inputs.tokens.encoding import Encoded, count_unknown, without_frame
-from logprobe.inputs.tokens.passages import Tokenized, check_markers, start_of
+from logprobe.inputs.documents import Documents
+from logprobe.inputs.tokens.encoding import Encoded, count_unknown, strip_special_tokens
+from logprobe.inputs.tokens.tokenizing import Tokenized, check_markers, choose_start_ids
 from logprobe.inputs.tokens.turns import check_has_turns
 from logprobe.results.display.progress import progress_bar
 from logprobe.results.lines import first_text
@@ -68,7 +68,7 @@ class Job:
     """Texts made ready for one model."""
 
     objective: Objective
-    passages: Passages
+    passages: Documents
     characters: Characters
     encoded: Encoded
     n_unknown: Ints
@@ -141,7 +141,7 @@ class Job:
         return Scores(tables, summary, self.settings)
 
 
-def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool = False) -> Job:
+def prepare(backend: Backend, passages: Documents, options: Options, quiet: bool = False) -> Job:
     """`quiet` leaves it to the caller to tell of unknown tokens, typed markers and the like."""
     if not quiet:
         check_markers(backend.vocabulary, passages, backend.name, options.markers)
@@ -149,7 +149,7 @@ def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool 
     if options.eos is None and is_chat:
         options = replace(options, eos=can_end(backend))
     asked = options
-    backend = backend.starting_with(start_of(backend.vocabulary, passages, options.markers))
+    backend = backend.starting_with(choose_start_ids(backend.vocabulary, passages, options.markers))
     objective = objective_for(backend, options, passages.has_context)
     options = objective.options
     for option, insight in objective.wanted.needs.items():
@@ -169,7 +169,7 @@ def prepare(backend: Backend, passages: Passages, options: Options, quiet: bool 
         objective = replace(objective, options=replace(options, bos=tokens.bos, eos=False))
         settings |= {"bos": tokens.bos, **objective.settings(), **template_settings(backend)}
     elif options.markers or passages.ids is not None:
-        encoded = without_frame(encoded, *objective.added)
+        encoded = strip_special_tokens(encoded, *objective.added)
     encoded, of_words = objective.with_words(encoded, tokens.characters, passages.parts)
     if passages.source is not None:
         check_positions(passages.source, tokens.characters)
@@ -186,7 +186,7 @@ def can_end(backend: Backend) -> bool:
     return not sees_ahead(backend) and backend.vocabulary.eos_id is not None
 
 
-def _first_text(backend: Backend, passages: Passages, tokens: Tokenized) -> str | None:
+def _first_text(backend: Backend, passages: Documents, tokens: Tokenized) -> str | None:
     context = "".join((passages.leads or [])[:1])
     if tokens.turns is not None and 0 in tokens.turns.text[:1]:
         context = tokens.turns.context[0]

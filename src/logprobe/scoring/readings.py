@@ -10,7 +10,7 @@ from logprobe.core.arrays import Bools, Floats, Ints, bounds_of, selecting
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.wording import plural
 from logprobe.engine.protocol import Backend, ModelOutput, ProgressCallback
-from logprobe.inputs.tokens.encoding import Encoded, with_end_token
+from logprobe.inputs.tokens.encoding import Encoded, append_end_token
 from logprobe.results.tables import ScoredTokens, strings
 from logprobe.scoring.boundary import boundary_factors
 from logprobe.scoring.objectives.objective import Objective
@@ -37,7 +37,7 @@ def score_tokens(objective: Objective, encoded: Encoded, texts: list[str], repor
 def with_ends(backend: Backend, encoded: Encoded, texts: list[str]) -> tuple[Encoded, Bools]:
     vocabulary = backend.vocabulary
     end_id = vocabulary.anchor_id if vocabulary.eos_id is None else vocabulary.eos_id
-    return with_end_token(encoded, end_id, np.fromiter(map(len, texts), np.int64, len(texts)))
+    return append_end_token(encoded, end_id, np.fromiter(map(len, texts), np.int64, len(texts)))
 
 
 def scored_tokens(

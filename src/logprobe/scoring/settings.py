@@ -6,7 +6,7 @@ from typing import Any
 
 from logprobe.engine.identity import digest_of
 from logprobe.engine.protocol import Backend, dtype_name
-from logprobe.inputs.tokens.dates import DATE
+from logprobe.inputs.tokens.chat_template import DATE
 from logprobe.scoring.objectives.objective import Objective
 from logprobe.version import __version__
 

@@ -15,7 +15,7 @@ from logprobe.core.statistics import exp
 from logprobe.engine.plans import sampling
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.protocol import Backend, ModelOutput, OutputRequest
-from logprobe.inputs.passages import passages_of
+from logprobe.inputs.documents import make_documents
 from logprobe.results.page import page_data, score_columns, versus_figures
 from logprobe.results.scores import Scores
 from logprobe.results.summary import Sampling
@@ -43,7 +43,7 @@ class Analysis:
             options = replace(options, entropy=True, rank=True)
         if context and backend.encoder is None:
             context = ""  # as with the options for masked models, a client needn't know the kind
-        self.job = prepare(backend, passages_of(text, context or None, None, as_typed=True), options, quiet=True)
+        self.job = prepare(backend, make_documents(text, context or None, None, as_typed=True), options, quiet=True)
         self.job.settings["share_lost"] = backend.vocabulary.share_lost([text])
         self._given = (text, temperature, bias_scale, context)
         if bias_scale != 1:

@@ -20,12 +20,18 @@ from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.model import Model
 from logprobe.engine.torch.backend import TorchBackend, as_torch
 from logprobe.engine.torch.generation import Decoding, ShiftProcessor, exact_strategy, generate_rows
-from logprobe.inputs.blanks import before_blank
 from logprobe.inputs.characters import Characters
-from logprobe.inputs.passages import Passages, about_input, passages_of
+from logprobe.inputs.documents import Documents, input_settings, make_documents
+from logprobe.inputs.joining import before_blank
 from logprobe.inputs.tokens.encoding import encode
-from logprobe.inputs.tokens.given import spelled
-from logprobe.inputs.tokens.passages import as_prompts, check_markers, start_of, typed_markers, without_last_space
+from logprobe.inputs.tokens.tokenizing import (
+    check_markers,
+    choose_start_ids,
+    decode_ids,
+    render_prompts,
+    strip_last_space,
+    typed_marker_notes,
+)
 from logprobe.inputs.tokens.vocabulary import Pieces
 from logprobe.results.display.progress import progress_bar
 from logprobe.results.lines import first_prompt, input_lines, model_line
@@ -88,7 +94,7 @@ def generate(
         markers: Read a typed special token as that token, as in a prompt that a chat template has rendered.
         as_typed: Keep a space or a blank at a prompt's end, and check for no slips.
     """
-    passages = passages_of(prompts, None, None, as_typed, "prompts")
+    passages = make_documents(prompts, None, None, as_typed, "prompts")
     backend = as_torch(as_backend(model), "generate")
     decoding = checked_decoding(backend, max_new_tokens, temperature, top_k, top_p, seed)
     texts, rows = prompted(backend, passages, markers)
@@ -104,7 +110,7 @@ def generate(
         table = beside_rows(passages.source, table.drop(columns="prompt"))
     figures = {name: None if math.isnan(value) else value for name, value in diversity(new).items()}
     settings = model_settings(backend) | steered.settings
-    settings |= about_input(passages.source) | {"first_text": first_prompt(passages)}
+    settings |= input_settings(passages.source) | {"first_text": first_prompt(passages)}
     settings |= {key: value for key, value in asdict(decoding).items() if key != "may_end"}
     summary = {"n_prompts": len(rows), "n_tokens": sum(counts)} | figures
     return Generation(continuations, table, summary, settings)
@@ -157,7 +163,7 @@ def checked_decoding(
     )
 
 
-def tokenized(backend: TorchBackend, passages: Passages, markers: bool = False) -> Pieces:
+def tokenized(backend: TorchBackend, passages: Documents, markers: bool = False) -> Pieces:
     """Each text after its context. Scoring gives a blank text no tokens, but here its spaces are the prompt."""
     if passages.conversations is not None or passages.ids is not None:
         raise LogprobeError("A sweep cuts plain texts in two, and goes on from the first part. Give strings.")
@@ -167,31 +173,31 @@ def tokenized(backend: TorchBackend, passages: Passages, markers: bool = False) 
     return backend.vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)], markers)
 
 
-def prompted(backend: TorchBackend, passages: Passages, markers: bool | None) -> tuple[list[str], list[Ints]]:
+def prompted(backend: TorchBackend, passages: Documents, markers: bool | None) -> tuple[list[str], list[Ints]]:
     """Each prompt as a string, and as it would be scored: after the start tokens, or as its template writes it."""
     vocabulary = backend.vocabulary
     is_chat = passages.conversations is not None
     notes: list[str] = []
     if is_chat:
-        passages, notes = as_prompts(vocabulary, passages, backend.name, markers)
+        passages, notes = render_prompts(vocabulary, passages, backend.name, markers)
         passages = replace(passages, texts=[text.rstrip(" ") for text in passages.texts])
     else:
         check_markers(vocabulary, passages, backend.name, markers)
-        notes = [] if markers else typed_markers(vocabulary, passages)
+        notes = [] if markers else typed_marker_notes(vocabulary, passages)
         if not passages.as_typed:
-            texts = [without_last_space(vocabulary, before_blank(text) or text) for text in passages.texts]
+            texts = [strip_last_space(vocabulary, before_blank(text) or text) for text in passages.texts]
             passages = replace(passages, texts=texts)
     for note in notes:
         warn(note)
     if passages.ids is not None:
-        _, texts, encoded = spelled(vocabulary, passages)
+        _, texts, encoded = decode_ids(vocabulary, passages)
         rows = np.split(encoded.ids, encoded.bounds[1:])[:-1]
     else:
         texts = passages.texts
         pieces = tokenized(backend, replace(passages, conversations=None), bool(markers) or is_chat)
         rows = np.split(pieces.ids, np.cumsum(pieces.counts))[:-1]
     if not is_chat:
-        start = start_of(vocabulary, passages, markers)
+        start = choose_start_ids(vocabulary, passages, markers)
         rows = [row[len(start) :] if tuple(row[: len(start)]) == start else row for row in rows]
         rows = after_start(backend.starting_with(start), rows)
     for i, row in enumerate(rows):

@@ -25,7 +25,7 @@ from logprobe.engine.torch.forward import exact_inference
 from logprobe.engine.torch.head import output_layer
 from logprobe.engine.torch.readers import mean_state, predictions
 from logprobe.engine.torch.runner import run_plan
-from logprobe.inputs.passages import passages_of
+from logprobe.inputs.documents import make_documents
 from logprobe.io.writing.atomic import write_text
 from logprobe.results.base import AnyPath
 from logprobe.results.conditions import is_pseudo
@@ -223,7 +223,7 @@ def mean_hidden(model: ModelLike, texts: Iterable[Any]) -> Bias:
 def _planned(
     model: ModelLike, texts: Iterable[Any], options: Options, as_typed: bool = False
 ) -> tuple[Job, TorchBackend, Plan]:
-    passages = passages_of(texts, None, None, as_typed)
+    passages = make_documents(texts, None, None, as_typed)
     job = prepare(as_torch(as_backend(model), "head_bias"), passages, options)
     plan = job.objective.rough_plan(job.encoded, job.passages.texts, _DRAWS, seed=0)
     return job, as_torch(job.backend, "head_bias"), plan

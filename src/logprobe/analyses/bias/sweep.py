@@ -29,7 +29,7 @@ from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.torch.backend import as_torch
 from logprobe.engine.torch.generation import exact_strategy, generate_rows
-from logprobe.inputs.passages import after_leads, passages_of
+from logprobe.inputs.documents import documents_after, make_documents
 from logprobe.inputs.tokens.vocabulary import Pieces
 from logprobe.results.display.charts import saved_figure
 from logprobe.results.display.progress import progress_bar
@@ -97,7 +97,7 @@ def sweep(
 
     The other options are those of `logprobe.generate`. No continuation may end early, so that all are equally long.
     """
-    passages = passages_of(texts, None, None, as_typed)
+    passages = make_documents(texts, None, None, as_typed)
     backend = as_torch(as_backend(model), "sweep")
     referee = as_backend(judge)
     decoding = replace(checked_decoding(backend, max_new_tokens, 1.0, top_k, top_p, seed), may_end=False)
@@ -139,7 +139,7 @@ def sweep(
     with progress_bar("Sweeping", progress) as report:
         for step, (method, value) in enumerate(conditions, 1):
             new, written = continued(method, value)
-            judged = prepare(referee, after_leads(written, prompts), Options(), quiet=True).score().texts
+            judged = prepare(referee, documents_after(written, prompts), Options(), quiet=True).score().texts
             measured.append(_jackknifed(new, judged, frequent))
             samples += [(method, value, *pair) for pair in zip(prompts, written, strict=True)]
             report(step, len(conditions))

@@ -16,7 +16,7 @@ from logprobe.core.statistics import bootstrap_interval, exp, resampled, resampl
 from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.protocol import OutputRequest
-from logprobe.inputs.passages import passages_of
+from logprobe.inputs.documents import make_documents
 from logprobe.results.conditions import perplexity_name, require_whole
 from logprobe.results.display.charts import saved_figure
 from logprobe.results.display.progress import progress_bar
@@ -85,7 +85,7 @@ def fit_temperature(
     """
     options = Options.among(locals())
     grid, knots = _grid(temperatures)
-    passages = passages_of(texts, context, joiner, as_typed)
+    passages = make_documents(texts, context, joiner, as_typed)
     job = prepare(as_backend(model), passages, options)
     require_whole(job.settings, "Fitting a temperature")
     plan = job.plan()

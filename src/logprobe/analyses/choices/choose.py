@@ -26,9 +26,9 @@ from logprobe.core.errors import LogprobeError
 from logprobe.core.statistics import exp, wilson
 from logprobe.core.wording import number, plural
 from logprobe.engine.loading import ModelLike, as_backend
-from logprobe.inputs.passages import Passages, about_input
-from logprobe.inputs.texts import Texts
-from logprobe.inputs.tokens.passages import check_markers
+from logprobe.inputs.arrangement import Texts
+from logprobe.inputs.documents import Documents, input_settings
+from logprobe.inputs.tokens.tokenizing import check_markers
 from logprobe.io.columns import Names
 from logprobe.io.table import renumbered
 from logprobe.results.groups import group_keys
@@ -263,9 +263,9 @@ def choose(
 
     if as_typed:
         options = replace(options, markers=bool(markers))
-    check_markers(backend.vocabulary, Passages(texts, contexts, {}), backend.name, options.markers)
+    check_markers(backend.vocabulary, Documents(texts, contexts, {}), backend.name, options.markers)
     scored, settings = scored_after(backend, contexts, texts, options, progress)
-    settings |= about_input(asked.source) | {"first_text": first_text(contexts[0], texts[0])}
+    settings |= input_settings(asked.source) | {"first_text": first_text(contexts[0], texts[0])}
     settings |= {"joiner": " " if joiner is None else joiner, "answer_is": form}
     settings |= {"shots": max(n_shown, default=0), "fewest_shots": min(n_shown, default=0)}
     settings |= {"blank": blank, "last_word": last_word}

@@ -19,10 +19,10 @@ from logprobe.core.statistics import wilson
 from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend, as_backends
 from logprobe.engine.protocol import Backend
-from logprobe.inputs.chat import Conversation, as_context, is_conversation
-from logprobe.inputs.ids import is_ids, rows_of_ids
-from logprobe.inputs.passages import Passages, as_strings, each_of, has_messages, passages_of
-from logprobe.inputs.texts import Texts, arrangement_of
+from logprobe.inputs.arrangement import Texts, arrangement_of
+from logprobe.inputs.cells import as_id_lists, is_ids
+from logprobe.inputs.conversations import Conversation, as_context, is_conversation
+from logprobe.inputs.documents import Documents, as_items, as_strings, has_messages, make_documents
 from logprobe.io.table import renumbered
 from logprobe.results.groups import group_keys
 from logprobe.results.lines import input_lines, model_line
@@ -159,7 +159,7 @@ def pairs(
 
 def _scored(
     backends: Iterable[Backend],
-    passages: Passages,
+    passages: Documents,
     options: Options,
     has_ends: bool,
     measures: Sequence[Measure],
@@ -229,7 +229,7 @@ _PREFERENCE = re.compile(
 )  # in a column's name
 
 
-def paired(good: Any, bad: Any, context: Any, joiner: str | None, as_typed: bool) -> tuple[Passages, pd.DataFrame]:
+def paired(good: Any, bad: Any, context: Any, joiner: str | None, as_typed: bool) -> tuple[Documents, pd.DataFrame]:
     """Also the table that the results are attached to."""
     texts, frame = _from_table(good) if bad is None else _from_lists(good, bad)
     are_typed = any(arrangement_of(side).roles.as_typed for side in (good, bad) if isinstance(side, Texts))
@@ -241,14 +241,14 @@ def paired(good: Any, bad: Any, context: Any, joiner: str | None, as_typed: bool
                 f"There are {len(frame):,} pairs but {len(contexts):,} contexts. Give one for each pair."
             )
         context = [before for before in contexts for _ in range(2)]
-    passages = passages_of(texts, context, joiner, as_typed or are_typed, "pairs")
+    passages = make_documents(texts, context, joiner, as_typed or are_typed, "pairs")
     if (conversations := passages.conversations) is not None:
         both = map(_from_where_they_part, conversations[::2], conversations[1::2])
         passages = replace(passages, conversations=list(chain.from_iterable(both)))
     return passages, frame
 
 
-def are_preferences(passages: Passages) -> bool:
+def are_preferences(passages: Documents) -> bool:
     """Whether the sides are whole answers, so that where one stops is part of what is judged.
 
     Without its end token, a text that is cut short would be likelier than the whole under every model.
@@ -301,9 +301,9 @@ def _from_lists(good: Any, bad: Any) -> tuple[list[Any], pd.DataFrame]:
 def _side(given: Any, name: str) -> list[Any]:
     if isinstance(given, Iterator | Texts):
         given = list(given)
-    if has_messages(cells := each_of(given)):
+    if has_messages(cells := as_items(given)):
         return list(cells or [])
-    if (rows := rows_of_ids(given, name)) is not None:
+    if (rows := as_id_lists(given, name)) is not None:
         return [row.tolist() for row in rows]
     strings = as_strings(given, name)
     check_unicode(strings, what=name + "[{place.number}]")

@@ -16,14 +16,19 @@ from logprobe.core.wording import plural
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.protocol import OutputRequest, ProgressCallback
 from logprobe.inputs.arrangement import Arrangement
-from logprobe.inputs.blanks import BLANK, before_blank
 from logprobe.inputs.cells import NotText, text_of
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.checks import check_candidates
-from logprobe.inputs.joining import separator
-from logprobe.inputs.passages import Passages, as_strings, passages_of
-from logprobe.inputs.tokens.encoding import Encoded, count_unknown, encode, encode_gaps, without_frame
-from logprobe.inputs.tokens.passages import as_prompts, check_markers, start_of, typed_markers, without_last_space
+from logprobe.inputs.documents import Documents, as_strings, make_documents
+from logprobe.inputs.joining import BLANK, before_blank, separator
+from logprobe.inputs.tokens.encoding import Encoded, count_unknown, encode, encode_gaps, strip_special_tokens
+from logprobe.inputs.tokens.tokenizing import (
+    check_markers,
+    choose_start_ids,
+    render_prompts,
+    strip_last_space,
+    typed_marker_notes,
+)
 from logprobe.inputs.words import UNSPACED
 from logprobe.io.columns import Names, as_names, find_column, folded
 from logprobe.results.display.progress import progress_bar
@@ -82,7 +87,7 @@ def predict(
         options are those of `logprobe.score`.
     """
     options = Options.among(locals())
-    passages = passages_of(text, context, joiner, as_typed, "prompts")
+    passages = make_documents(text, context, joiner, as_typed, "prompts")
     is_whole = one_of("unit", unit, ("token", "word")) == "word"
     if is_whole and word_boundary:
         warn("unit=word counts the chance that a word ends already, so word_boundary changes nothing. Leave it out.")
@@ -92,7 +97,7 @@ def predict(
     if passages.ids is not None:
         raise LogprobeError("predict takes strings or conversations. Decode the ids, and give markers=True.")
     if passages.conversations is None:
-        backend = backend.starting_with(start_of(backend.vocabulary, passages, markers))
+        backend = backend.starting_with(choose_start_ids(backend.vocabulary, passages, markers))
         objective = objective_for(backend, options, has_context=True)
         if objective.takes_source:
             raise LogprobeError(
@@ -136,7 +141,7 @@ def _for_every_text(found: pd.DataFrame, n_texts: int) -> pd.DataFrame:
     return found.reset_index(drop=True)
 
 
-def _prompts(objective: Objective, passages: Passages) -> dict[int, Prompt]:
+def _prompts(objective: Objective, passages: Documents) -> dict[int, Prompt]:
     leads = passages.leads or [""] * len(passages.texts)
     prompts = {
         i: _prompt(objective, i, lead, each)
@@ -146,19 +151,19 @@ def _prompts(objective: Objective, passages: Passages) -> dict[int, Prompt]:
     if not passages.as_typed:
         vocabulary = objective.backend.vocabulary
         prompts |= {
-            i: (without_last_space(vocabulary, text), None) for i, (text, after) in prompts.items() if after is None
+            i: (strip_last_space(vocabulary, text), None) for i, (text, after) in prompts.items() if after is None
         }
     if not objective.options.markers:
-        for note in typed_markers(objective.backend.vocabulary, passages):
+        for note in typed_marker_notes(objective.backend.vocabulary, passages):
             warn(note)
         if any(after is None and before.endswith("\n") for before, after in prompts.values()):
             warn("A text ends with a line break, so this is what follows one. To continue the line, remove it.")
     return prompts
 
 
-def _chat_prompts(objective: Objective, passages: Passages, markers: bool | None) -> dict[int, Prompt]:
+def _chat_prompts(objective: Objective, passages: Documents, markers: bool | None) -> dict[int, Prompt]:
     """A new turn begins as a blank is filled, with no space put before it."""
-    rendered, notes = as_prompts(objective.backend.vocabulary, passages, objective.backend.name, markers)
+    rendered, notes = render_prompts(objective.backend.vocabulary, passages, objective.backend.name, markers)
     for note in notes:
         warn(note)
     return {
@@ -196,14 +201,14 @@ def _lead_to(word: str, before: str, after: str | None) -> str:
 
 
 def _unframed(objective: Objective, encoded: Encoded) -> Encoded:
-    return without_frame(encoded, *objective.added) if objective.options.markers else encoded
+    return strip_special_tokens(encoded, *objective.added) if objective.options.markers else encoded
 
 
 def _likeliest(objective: Objective, prompts: list[Prompt], k: int, report: ProgressCallback) -> pd.DataFrame:
     backend = objective.backend
     backend.require("k", "top")
     k = whole_number("k", k, 1, backend.abilities.max_top_k or backend.n_logits)
-    befores = [before if after is None else without_last_space(backend.vocabulary, before) for before, after in prompts]
+    befores = [before if after is None else strip_last_space(backend.vocabulary, before) for before, after in prompts]
     afters = [after or "" for _, after in prompts]
     encoded = encode_gaps(backend.vocabulary, befores, afters, bool(objective.options.markers))
     encoded = _unframed(objective, encoded)
@@ -298,7 +303,7 @@ _SHARE = re.compile(r"(?:percent|proportion|share|cloze|prob)\D*(\d+)")
 _NO_WORD = r"(?i)no response|.*\*\*.*"  # the second is a word that the norms' authors have starred out
 
 
-def candidates_of(passages: Passages, given: Any, column: Names, norms: bool) -> tuple[pd.DataFrame | None, list[Any]]:
+def candidates_of(passages: Documents, given: Any, column: Names, norms: bool) -> tuple[pd.DataFrame | None, list[Any]]:
     """Rows of `text_id` and `token`, perhaps with `column` or `share`; and the user's columns that they replace."""
     if (given is not None) + bool(column) + norms > 1:
         raise LogprobeError(
@@ -323,7 +328,7 @@ def candidates_of(passages: Passages, given: Any, column: Names, norms: bool) ->
     return found.sort_values("text_id", kind="stable").reset_index(drop=True), used
 
 
-def _given(passages: Passages, given: Any) -> pd.DataFrame:
+def _given(passages: Documents, given: Any) -> pd.DataFrame:
     entries = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes | dict | set) else given
     if isinstance(entries, list) and any(isinstance(each, list | tuple | np.ndarray) for each in entries):
         if len(entries) != passages.n_texts:

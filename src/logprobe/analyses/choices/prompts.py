@@ -13,7 +13,7 @@ from logprobe.core.arrays import Bools, Ints, changes
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import whole_number
 from logprobe.engine.protocol import Backend
-from logprobe.inputs.passages import after_leads
+from logprobe.inputs.documents import documents_after
 from logprobe.results.scores import has_gaps
 from logprobe.scoring.job import prepare
 from logprobe.scoring.objectives.kinds import sees_ahead, usual_window
@@ -109,7 +109,7 @@ def scored_after(
     parts = []
     for chosen, own in [(needs_start, replace(options, bos=True)), (~needs_start, options)]:
         if len(numbers := np.flatnonzero(chosen)):
-            passages = after_leads([texts[i] for i in numbers], [leads[i] for i in numbers])
+            passages = documents_after([texts[i] for i in numbers], [leads[i] for i in numbers])
             scores = prepare(backend, passages, own, quiet).score(progress=progress)
             totals = scores.texts.logprob.mask(has_gaps(scores.texts, scores.tokens))
             table = scores.texts[["n_tokens", "n_unknown"]].assign(logprob=totals)

@@ -12,15 +12,13 @@ from logprobe.core.arrays import Bools, Floats, Ints, bounds_of, changes, ranges
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.options import one_of
 from logprobe.core.wording import plural
-from logprobe.inputs.arrangement import Arrangement, for_use, keeps_whitespace
-from logprobe.inputs.blanks import BLANK, before_blank, with_inner_blanks
+from logprobe.inputs.arrangement import Arrangement, Texts, arrange_for, arrangement_of, keeps_whitespace
+from logprobe.inputs.cells import column_numbers
 from logprobe.inputs.checks import check_file_names
-from logprobe.inputs.columns import Use, in_template
-from logprobe.inputs.joining import separator
-from logprobe.inputs.passages import as_strings
+from logprobe.inputs.columns import Use, template_columns
+from logprobe.inputs.documents import as_strings
+from logprobe.inputs.joining import BLANK, before_blank, separator, with_inner_blanks
 from logprobe.inputs.read import read
-from logprobe.inputs.texts import Texts, arrangement_of
-from logprobe.inputs.values import numbers_in
 from logprobe.io.columns import Names, as_names, find_column, folded
 from logprobe.io.table import renumbered
 from logprobe.results.groups import group_numbers
@@ -75,9 +73,9 @@ def questions_in(texts: Texts, layout: Layout, context: Any = None) -> Questions
     table = arrangement_of(texts).table
     key = find_column(table.frame.columns, layout.key, table.name) if isinstance(layout.key, str) else None
     use: Use = "texts" if layout.last_word else "choices"
-    source, context = for_use(arrangement_of(texts), use, context, layout.as_typed, key)
+    source, context = arrange_for(arrangement_of(texts), use, context, layout.as_typed, key)
     roles = source.roles
-    if key is not None and key in (*roles.context_column, *in_template(table, roles).values(), *roles.column):
+    if key is not None and key in (*roles.context_column, *template_columns(table, roles).values(), *roles.column):
         raise LogprobeError(f"{key!r} holds the right answers, so the model must not see it. Read without that column.")
     instruction = context if isinstance(context, str) else ""
     if not roles.as_typed:
@@ -137,7 +135,7 @@ def first_pass_scores(questions: Questions, columns: Names) -> Floats:
         picked = [np.ravel(cell)[i : i + 1].tolist() or [None] for cell, i in zip(cells, questions.number, strict=True)]
         scores = pd.to_numeric(pd.Series(np.ravel(picked)), errors="coerce").to_numpy(float)
     elif len(names) == len(questions.source.roles.column) and questions.source.lists is None:
-        numbers = np.column_stack([numbers_in(table, name) for name in names])
+        numbers = np.column_stack([column_numbers(table, name) for name in names])
         scores = numbers[questions.row, questions.number if len(names) > 1 else 0]
     else:
         raise LogprobeError("first_pass must give each choice its score: name a column of lists, or one for each.")

@@ -11,7 +11,7 @@ from logprobe.core.arrays import Floats, Ints, bounds_of
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.wording import plural
 from logprobe.engine.protocol import ModelOutput, OutputRequest, ProgressCallback
-from logprobe.inputs.tokens.encoding import Encoded, encode, without_frame
+from logprobe.inputs.tokens.encoding import Encoded, encode, strip_special_tokens
 from logprobe.scoring.objectives.objective import Objective
 from logprobe.scoring.readings import check_ids, with_ends
 
@@ -144,7 +144,7 @@ class _Search:
 
 def _encoded(objective: Objective, lead: str, word: str) -> Encoded:
     encoded = encode(objective.backend.vocabulary, [word], [lead], bool(objective.options.markers))
-    return without_frame(encoded, *objective.added) if objective.options.markers else encoded
+    return strip_special_tokens(encoded, *objective.added) if objective.options.markers else encoded
 
 
 def _advance(objective: Objective, classes: Ints, searches: list[_Search]) -> bool:

@@ -15,7 +15,7 @@ from logprobe.analyses.comparing.tables import Divergence
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.corpus.opening import is_run, scores_of_run
 from logprobe.engine.loading import ModelLike, as_backends
-from logprobe.inputs.passages import Passages, passages_of
+from logprobe.inputs.documents import Documents, make_documents
 from logprobe.io.table import renumbered
 from logprobe.results.groups import group_keys, users_columns
 from logprobe.results.scores import Scores
@@ -69,7 +69,9 @@ def compare(
     scored: list[Scores] = []
     divergences: dict[int, Divergence] = {}
     if live:
-        passages = passages_of(_texts_of(saved) if texts is None else texts, context, joiner, as_typed or texts is None)
+        passages = make_documents(
+            _texts_of(saved) if texts is None else texts, context, joiner, as_typed or texts is None
+        )
         keys = _keys(passages, saved, group, passages.as_typed)
         scored, divergences = _run(live, passages, _inheriting(options, saved), gate, saved, progress)
     elif any(each is not None for each in (texts, context, joiner)) or options != Options():
@@ -87,7 +89,7 @@ def compare(
 
 def _run(
     models: list[ModelLike],
-    passages: Passages,
+    passages: Documents,
     options: Options,
     limits: Limits,
     saved: list[Scores],
@@ -127,7 +129,7 @@ def _inheriting(options: Options, saved: list[Scores]) -> Options:
     return replace(options, **{name: chosen[name] for name in chosen if getattr(options, name) == getattr(usual, name)})
 
 
-def _keys(passages: Passages | None, saved: list[Scores], group: Any, as_typed: bool) -> pd.DataFrame:
+def _keys(passages: Documents | None, saved: list[Scores], group: Any, as_typed: bool) -> pd.DataFrame:
     if passages is not None and (source := passages.source) is not None:
         frame = renumbered(source.table.frame).iloc[source.row]
     elif saved:

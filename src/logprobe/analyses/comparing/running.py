@@ -13,8 +13,8 @@ from logprobe.core.errors import warn
 from logprobe.engine.identity import describe_changes
 from logprobe.engine.plans.trees import common_packing
 from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback, dtype_name
-from logprobe.inputs.arrangement import takes_correction
-from logprobe.inputs.passages import Passages
+from logprobe.inputs.arrangement import allows_word_boundary
+from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.encoding import Encoded
 from logprobe.results.display.progress import progress_bar
 from logprobe.results.scores import Scores
@@ -27,7 +27,7 @@ from logprobe.scoring.readings import check_ids, score_tokens, scored_tokens, wi
 
 
 def run_together(
-    backends: list[Backend], passages: Passages, options: Options, limits: Limits, progress: bool | None
+    backends: list[Backend], passages: Documents, options: Options, limits: Limits, progress: bool | None
 ) -> tuple[list[Scores], dict[int, Divergence]]:
     check_kinds([{"kind": each.kind, "model": each.name} for each in backends])
     kin = [i for i, each in enumerate(backends) if i == 0 or are_kin(backends[0], each)]
@@ -59,16 +59,20 @@ def run_together(
 
 
 def run_in_turn(
-    backends: Iterable[Backend], passages: Passages, options: Options, progress: bool | None
+    backends: Iterable[Backend], passages: Documents, options: Options, progress: bool | None
 ) -> list[Scores]:
     """No model is held while the next is fetched."""
     return list(map(lambda each: _alone(_prepared(each, passages, options), progress), started_alike(backends)))  # noqa: C417
 
 
-def _prepared(backend: Backend, passages: Passages, options: Options) -> Job:
+def _prepared(backend: Backend, passages: Documents, options: Options) -> Job:
     """The rows of a table of words or regions get the scores that `score` gives them."""
     source = passages.source
-    if source is not None and takes_correction(source) and (source.parts is not None or source.positions is not None):
+    if (
+        source is not None
+        and allows_word_boundary(source)
+        and (source.parts is not None or source.positions is not None)
+    ):
         options = corrected_by_default(options, backend)
     return prepare(backend, passages, options)
 

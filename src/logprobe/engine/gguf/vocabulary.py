@@ -12,7 +12,7 @@ from tokenizers import AddedToken
 from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.gguf.library import LlamaModel
-from logprobe.inputs.pieces import spans_in
+from logprobe.inputs.characters import spans_in
 from logprobe.inputs.tokens.listed import ListedVocabulary, TokenList
 from logprobe.inputs.tokens.vocabulary import Pieces
 

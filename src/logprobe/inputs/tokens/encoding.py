@@ -98,7 +98,7 @@ def _continuing(vocabulary: Vocabulary, string: str) -> Ints:
     return vocabulary.tokenize([string]).ids if merged else pieces.ids[pieces.start > 0]
 
 
-def with_end_token(encoded: Encoded, end_id: int, lengths: Ints) -> tuple[Encoded, Bools]:
+def append_end_token(encoded: Encoded, end_id: int, lengths: Ints) -> tuple[Encoded, Bools]:
     """Add a token of no width after each text that has tokens. Also says which tokens are the added ones."""
     texts = np.unique(encoded.text[encoded.own])
     at = encoded.bounds[texts + 1]
@@ -115,7 +115,7 @@ def with_end_token(encoded: Encoded, end_id: int, lengths: Ints) -> tuple[Encode
     return extended, np.insert(np.zeros(len(encoded.ids), bool), at, True)
 
 
-def without_frame(encoded: Encoded, prefix: tuple[int, ...], suffix: tuple[int, ...]) -> Encoded:
+def strip_special_tokens(encoded: Encoded, prefix: tuple[int, ...], suffix: tuple[int, ...]) -> Encoded:
     """Less the tokens that a text brings with it and that a plan would put around it once more."""
     first = encoded.bounds[:-1]
     stop = encoded.bounds[1:]

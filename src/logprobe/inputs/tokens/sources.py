@@ -9,14 +9,14 @@ from logprobe.core.arrays import Ints, bounds_of
 from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import plural
 from logprobe.inputs.characters import Characters
-from logprobe.inputs.passages import Passages
+from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.encoding import SourceTokens, count_unknown, encode
-from logprobe.inputs.tokens.passages import typed_markers
+from logprobe.inputs.tokens.tokenizing import typed_marker_notes
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 
-def sources_of(
-    vocabulary: Vocabulary, passages: Passages, name: str, markers: bool, n_embeddings: int | None
+def encode_sources(
+    vocabulary: Vocabulary, passages: Documents, name: str, markers: bool, n_embeddings: int | None
 ) -> tuple[SourceTokens, list[str]]:
     """Each between the tokens that its tokenizer adds. Also what the user should hear."""
     notes = []
@@ -28,7 +28,7 @@ def sources_of(
         of_text, distinct = pd.factorize(np.array(contexts, object))
         encoded = encode(vocabulary, list(distinct), None, markers)
         rows = np.split(encoded.ids, encoded.bounds[1:])[:-1]
-        notes += [] if markers else typed_markers(vocabulary, replace(passages, texts=contexts, leads=None))
+        notes += [] if markers else typed_marker_notes(vocabulary, replace(passages, texts=contexts, leads=None))
         unknown = count_unknown(encoded, vocabulary, Characters(list(distinct)))[of_text]
         if len(texts := np.flatnonzero(unknown)):
             notes.append(f"The tokenizer of {name} has no token for parts of the source of {_named(texts)}.")
@@ -42,7 +42,7 @@ def sources_of(
     return sources, notes
 
 
-def fitted(
+def fit_sources(
     sources: SourceTokens, vocabulary: Vocabulary, window: int, may_cut: bool, keeps_end: bool
 ) -> tuple[SourceTokens, list[str]]:
     """A source can't be read in windows, so one that is too long is refused, unless the user has chosen the window."""

@@ -9,10 +9,10 @@ import numpy as np
 
 from logprobe.core.arrays import Ints, bounds_of
 from logprobe.core.errors import LogprobeError
-from logprobe.inputs.chat import Conversation
+from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.messages import REASONING_KEYS
+from logprobe.inputs.tokens.chat_template import ChatTemplate, Turn
 from logprobe.inputs.tokens.encoding import Encoded
-from logprobe.inputs.tokens.template import Template, Turn
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.io.columns import listed
 
@@ -71,7 +71,7 @@ def render(
     vocabulary: Vocabulary, conversations: list[Conversation], name: str, end_of_turn: bool, markers: bool = False
 ) -> Rendered:
     """With `end_of_turn`, the marker that closes a turn belongs to it too."""
-    template = Template(vocabulary, name)
+    template = ChatTemplate(vocabulary, name)
     disguise = Disguise([] if markers else vocabulary.marker_names)
     texts: list[str] = []
     spacers: list[int] = []

@@ -16,10 +16,9 @@ from tokenizers import Tokenizer
 
 from logprobe.core.arrays import Bools, Ints
 from logprobe.core.errors import LogprobeError
+from logprobe.inputs.tokens.chat_template import ChatTemplate
 from logprobe.inputs.tokens.chunks import in_chunks, is_exact_in_chunks
-from logprobe.inputs.tokens.octets import with_bytes_shown
-from logprobe.inputs.tokens.offsets import Piece, PythonTokenizer
-from logprobe.inputs.tokens.template import Template
+from logprobe.inputs.tokens.python_tokenizer import Piece, PythonTokenizer
 
 _TEXTS_AT_ONCE = 4096  # bounds the memory that the tokenizer's own result objects take
 _TRIAL = "The  Café's cafe\u0301 ﬁ Ａ, 12345.6!\n\n\t寿司 İs it? "
@@ -136,7 +135,7 @@ class Vocabulary:
     def turn_markers(self) -> list[str]:
         """The tokens that the chat template writes around turns, if there is a template."""
         has_template = self.tokenizer.chat_template and self.takes_templates
-        return Template(self, "the model").turn_markers() if has_template else []
+        return ChatTemplate(self, "the model").turn_markers() if has_template else []
 
     @property
     def bos_else_eos(self) -> tuple[int, ...]:
@@ -335,3 +334,24 @@ def _plain_copy(original: Tokenizer) -> Tokenizer:
 def as_arrays(strings: list[list[Piece]]) -> tuple[Ints, ...]:
     columns = np.array(list(chain.from_iterable(strings)), np.int64).reshape(-1, 4).T
     return np.array([len(pieces) for pieces in strings], np.int64), *columns
+
+
+# Byte-level vocabularies spell a byte as itself if it is printable, and else as a character from U+0100 on.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_OTHERS = [byte for byte in range(0x100) if byte not in _PRINTABLE]
+_BYTE_OF = {chr(byte): byte for byte in range(0x100)} | {chr(0x100 + i): byte for i, byte in enumerate(_OTHERS)}
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def with_bytes_shown(token: str) -> str:
+    """From the vocabulary's own spelling. A stray byte is written as SentencePiece writes it: <0xE3>."""
+    if not all(character in _BYTE_OF for character in token):
+        return token
+    octets = bytes(_BYTE_OF[character] for character in token)
+    text = octets.decode(errors="surrogateescape")
+    return _STRAY_BYTE.sub(lambda stray: f"<0x{ord(stray[0]) - 0xDC00:02X}>", text)
+
+
+def count_bytes(label: str) -> int:
+    """Return how many bytes of text a token holds, from a label in which each stray one is shown."""
+    return len(re.sub("<0x[0-9A-F]{2}>", "?", label).encode())

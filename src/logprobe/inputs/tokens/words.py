@@ -7,7 +7,7 @@ import numpy as np
 
 from logprobe.core.arrays import changes, ranges
 from logprobe.inputs.characters import Characters
-from logprobe.inputs.passages import Spans
+from logprobe.inputs.documents import RegionSpans
 from logprobe.inputs.tokens.encoding import Encoded
 from logprobe.results.outline import words_of
 
@@ -16,7 +16,7 @@ _SEQUENCE = re.compile("(?i:[ACGTUN]{12,})|[A-Z]{25,}")  # of nucleotides, or of
 _SHORTEST_SEQUENCE = 12
 
 
-def with_words_to_mask(encoded: Encoded, characters: Characters, parts: Spans | None) -> tuple[Encoded, int]:
+def assign_words_to_mask(encoded: Encoded, characters: Characters, parts: RegionSpans | None) -> tuple[Encoded, int]:
     """Also says how many runs were no words, so that each of their tokens is one."""
     own = np.flatnonzero(encoded.own)
     text = encoded.text[own]

@@ -11,9 +11,9 @@ import numpy as np
 
 from logprobe.core.arrays import Bools, Ints
 from logprobe.core.errors import LogprobeError, warn
-from logprobe.inputs.chat import Conversation
-from logprobe.inputs.passages import Passages
-from logprobe.inputs.tokens.passages import Tokenized, tokenized
+from logprobe.inputs.conversations import Conversation
+from logprobe.inputs.documents import Documents
+from logprobe.inputs.tokens.tokenizing import Tokenized, tokenize_documents
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.lab.training.examples import Example, Prompted, length_of
 from logprobe.lab.training.tokens import Tokens, id_type, in_batches, without_start
@@ -71,11 +71,11 @@ def _tokenized(batch: list[Any], vocabulary: Vocabulary, name: str, markers: boo
     if not isinstance(batch[0], Conversation):
         pairs = [Prompted("", each) if isinstance(each, str) else each for each in batch]
         prompts = [without_start(pair.prompt, vocabulary) if markers else pair.prompt for pair in pairs]
-        passages = Passages([pair.answer for pair in pairs], prompts, {})
-        return tokenized(vocabulary, passages, name, end_of_turn=True, markers=markers)
+        passages = Documents([pair.answer for pair in pairs], prompts, {})
+        return tokenize_documents(vocabulary, passages, name, end_of_turn=True, markers=markers)
     try:
-        return tokenized(
-            vocabulary, Passages([], None, {}, conversations=batch), name, end_of_turn=True, markers=markers
+        return tokenize_documents(
+            vocabulary, Documents([], None, {}, conversations=batch), name, end_of_turn=True, markers=markers
         )
     except LogprobeError as error:
         # Its number counts from the batch's start, and the user can't know where that is.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from logprobe.core.arrays import Bools, Ints
-from logprobe.inputs.chat import Conversation
+from logprobe.inputs.conversations import Conversation
 from logprobe.lab.training.examples import Example, length_of, strings_within
 from logprobe.lab.training.tokens import in_batches
 

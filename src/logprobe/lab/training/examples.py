@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from logprobe.inputs.chat import Conversation
+from logprobe.inputs.conversations import Conversation
 
 _WRITTEN = ("role", "reasoning_content", "content", "tool_calls")
 

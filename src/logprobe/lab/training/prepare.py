@@ -20,9 +20,9 @@ from logprobe.engine.torch.loading import load_torch
 from logprobe.engine.torch.mlp import MLPConfig
 from logprobe.engine.torch.runner import is_out_of_memory
 from logprobe.engine.training_runs import BEST_SO_FAR, CHECKPOINT, MANIFEST, METRICS, WEIGHTS, model_folder
-from logprobe.inputs.chat import Conversation
-from logprobe.inputs.passages import Passages
-from logprobe.inputs.tokens.passages import check_markers
+from logprobe.inputs.conversations import Conversation
+from logprobe.inputs.documents import Documents
+from logprobe.inputs.tokens.tokenizing import check_markers
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.lab.audit.audit import audit
 from logprobe.lab.training import folder as run_folder
@@ -246,7 +246,7 @@ def _check_markers(backend: Backend, split: Split, settings: Settings) -> None:
     texts = (text for each in split.training() if not isinstance(each, Conversation) for text in strings_within(each))
     for batch in in_batches(texts, len):
         check_markers(
-            backend.vocabulary, Passages(batch, None, {}), settings.from_model or "this run", settings.markers
+            backend.vocabulary, Documents(batch, None, {}), settings.from_model or "this run", settings.markers
         )
 
 

@@ -11,14 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from logprobe.core.errors import LogprobeError, first_line, warn
-from logprobe.inputs.arrangement import arranged
-from logprobe.inputs.cells import file_text
-from logprobe.inputs.chat import Conversation, is_conversation
-from logprobe.inputs.columns import decided
-from logprobe.inputs.passages import passages_of
+from logprobe.inputs.arrangement import Texts, arrange, arrangement_of
+from logprobe.inputs.cells import clean_file_text
+from logprobe.inputs.cells import column_strings as cells_in
+from logprobe.inputs.columns import infer_roles
+from logprobe.inputs.conversations import Conversation, is_conversation
+from logprobe.inputs.documents import make_documents
 from logprobe.inputs.read import named_in, read, roles_in
-from logprobe.inputs.texts import Texts, arrangement_of
-from logprobe.inputs.values import strings_in as cells_in
 from logprobe.io.chunks import unpacked_whole
 from logprobe.io.decoding import line_encoding
 from logprobe.io.finding import find_files, is_data
@@ -95,8 +94,8 @@ def strings_in(sources: Any, output: Path, region_marker: str | None = None, **o
                 table = with_turns_as_lines(table)
             if has_na_as_word:
                 table = _with_na_as_word(table)
-            found = found or decided(table, roles_in(table, region_marker, None, reading.as_typed, **roles))
-            yield from _examples(Texts(arranged(table, found)), output)
+            found = found or infer_roles(table, roles_in(table, region_marker, None, reading.as_typed, **roles))
+            yield from _examples(Texts(arrange(table, found)), output)
 
     for source in sources:
         if isinstance(source, str | os.PathLike):
@@ -120,7 +119,7 @@ def _blocks(source: Source, reading: ReadOptions) -> Iterator[str] | None:
         for block in blocks_of(source, layout, _PART_BYTES):
             if block.fault:
                 raise block.fault.at(place_of(source, layout, block, 0))
-            yield block.cells[0] if reading.as_typed else file_text(block.cells[0])
+            yield block.cells[0] if reading.as_typed else clean_file_text(block.cells[0])
 
     return texts()
 
@@ -142,7 +141,7 @@ def _as_first_read(texts: Texts) -> Texts:
         table = replace(
             table, frame=table.frame.assign(**{name: list(map(str.strip, cells_in(table, name))) for name in joined})
         )
-    return Texts(arranged(table, roles, quiet=True))
+    return Texts(arrange(table, roles, quiet=True))
 
 
 def _names_files(source: object) -> bool:
@@ -164,7 +163,7 @@ def _examples(given: object, output: Path) -> Sequence[Example]:
         given = _as_first_read(given)
     if is_of_version_1(output):
         return strings_as_in_version_1(given)
-    passages = passages_of(given, None, None, as_typed=not isinstance(given, Texts))
+    passages = make_documents(given, None, None, as_typed=not isinstance(given, Texts))
     if passages.ids is not None:
         raise LogprobeError("Training takes texts, and these are token ids. Decode them, or name a column of text.")
     if passages.conversations is not None:

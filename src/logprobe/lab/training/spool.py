@@ -8,7 +8,7 @@ from typing import IO
 
 from logprobe.core.errors import warn
 from logprobe.core.wording import plural
-from logprobe.inputs.chat import Conversation
+from logprobe.inputs.conversations import Conversation
 from logprobe.lab.training.examples import Example, Prompted, has_something_to_learn, length_of
 
 # Before each example stand a byte for its kind and seven for its length. A run's digest of its text includes them.

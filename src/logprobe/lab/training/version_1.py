@@ -3,13 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from logprobe.inputs.arrangement import arranged
-from logprobe.inputs.chat import is_conversation, messages_in
-from logprobe.inputs.chat_columns import holds_conversations
+from logprobe.inputs.arrangement import Texts, arrange, arrangement_of
+from logprobe.inputs.conversations import holds_conversations, is_conversation, parse_messages
+from logprobe.inputs.documents import as_items, make_documents
 from logprobe.inputs.joining import separator
 from logprobe.inputs.messages import plain
-from logprobe.inputs.passages import each_of, passages_of
-from logprobe.inputs.texts import Texts, arrangement_of
 from logprobe.io.table import Table
 
 
@@ -17,10 +15,10 @@ def strings_as_in_version_1(given: Any) -> list[str]:
     if isinstance(given, Texts):
         source = arrangement_of(given)
         if source.conversations is not None:  # without the system message and the prompt from other columns
-            given = Texts(arranged(with_turns_as_lines(source.table), source.roles))
-    elif (cells := each_of(given)) and not isinstance(cells[0], str):
+            given = Texts(arrange(with_turns_as_lines(source.table), source.roles))
+    elif (cells := as_items(given)) and not isinstance(cells[0], str):
         given = list(map(_as_lines, cells))
-    passages = passages_of(given, None, None, as_typed=True)
+    passages = make_documents(given, None, None, as_typed=True)
     if passages.leads is None:
         return passages.texts
     pairs = zip(map(str.strip, passages.leads), map(str.strip, passages.texts), strict=True)
@@ -38,7 +36,7 @@ def with_turns_as_lines(table: Table) -> Table:
 def _as_lines(cell: Any) -> Any:
     """A conversation's contents, a line each, whatever their roles."""
     if isinstance(cell, str) and is_conversation(cell):
-        cell = messages_in(cell, "A cell")
+        cell = parse_messages(cell, "A cell")
     if isinstance(cell, str) or not hasattr(cell, "__iter__"):
         return cell
     contents = (message.get("content") or message.get("value") or "" for message in plain(cell))

@@ -9,10 +9,10 @@ from logprobe.core.arrays import Bools
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.plans.plan import Plan, Sources
 from logprobe.engine.protocol import Backend
-from logprobe.inputs.passages import Passages
-from logprobe.inputs.tokens.encoding import Encoded, without_frame
-from logprobe.inputs.tokens.passages import Tokenized
-from logprobe.inputs.tokens.sources import fitted, sources_of
+from logprobe.inputs.documents import Documents
+from logprobe.inputs.tokens.encoding import Encoded, strip_special_tokens
+from logprobe.inputs.tokens.sources import encode_sources, fit_sources
+from logprobe.inputs.tokens.tokenizing import Tokenized
 from logprobe.scoring.objectives.causal import Causal
 from logprobe.scoring.objectives.objective import refuse_options
 from logprobe.scoring.options import Options
@@ -34,7 +34,7 @@ class EncoderDecoder(Causal):
         assert self.backend.encoder is not None
         return self.backend.encoder.start
 
-    def tokenized(self, passages: Passages) -> Tokenized:
+    def tokenized(self, passages: Documents) -> Tokenized:
         backend = self.backend
         assert backend.encoder is not None
         if passages.conversations is not None:
@@ -42,13 +42,15 @@ class EncoderDecoder(Causal):
         targets = super().tokenized(replace(passages, leads=None, context_ids=None))
         encoded = targets.encoded
         if self.options.markers or passages.ids is not None:
-            encoded = without_frame(encoded, backend.vocabulary.prefix, ())
+            encoded = strip_special_tokens(encoded, backend.vocabulary.prefix, ())
         vocabulary = backend.encoder.vocabulary
-        sources, notes = sources_of(
+        sources, notes = encode_sources(
             vocabulary, passages, backend.name, bool(self.options.markers), backend.n_embeddings
         )
         n_cut = int((np.diff(sources.bounds)[sources.of_text] > self.window).sum())
-        sources, on_cuts = fitted(sources, vocabulary, self.window, self.was_window_given, self.options.align == "end")
+        sources, on_cuts = fit_sources(
+            sources, vocabulary, self.window, self.was_window_given, self.options.align == "end"
+        )
         encoded = replace(encoded, sources=sources)
         return replace(targets, encoded=encoded, notes=targets.notes + notes + on_cuts, n_cut=n_cut)
 

@@ -12,9 +12,9 @@ from logprobe.engine.plans.masks import Framing, plan_draws, plan_words
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback
 from logprobe.inputs.characters import Characters
-from logprobe.inputs.passages import Spans
+from logprobe.inputs.documents import RegionSpans
 from logprobe.inputs.tokens.encoding import Encoded
-from logprobe.inputs.tokens.words import with_words_to_mask
+from logprobe.inputs.tokens.words import assign_words_to_mask
 from logprobe.results.summary import Sampling
 from logprobe.scoring.objectives.objective import Objective, Settings, checked_frame, refuse_options
 from logprobe.scoring.options import Options
@@ -44,8 +44,10 @@ class Masked(Objective):
         checked_frame(backend, vocabulary.suffix, "end token")
         return options, len(checked_frame(backend, vocabulary.prefix) + vocabulary.suffix)
 
-    def with_words(self, encoded: Encoded, characters: Characters, parts: Spans | None) -> tuple[Encoded, Settings]:
-        encoded, n_runs = with_words_to_mask(encoded, characters, parts)
+    def with_words(
+        self, encoded: Encoded, characters: Characters, parts: RegionSpans | None
+    ) -> tuple[Encoded, Settings]:
+        encoded, n_runs = assign_words_to_mask(encoded, characters, parts)
         return encoded, {"n_long_runs": n_runs}
 
     @property

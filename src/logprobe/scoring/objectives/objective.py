@@ -13,9 +13,9 @@ from logprobe.engine.plans.plan import Plan
 from logprobe.engine.plans.trees import Packing
 from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback
 from logprobe.inputs.characters import Characters
-from logprobe.inputs.passages import Passages, Spans
+from logprobe.inputs.documents import Documents, RegionSpans
 from logprobe.inputs.tokens.encoding import Encoded
-from logprobe.inputs.tokens.passages import Tokenized, tokenized
+from logprobe.inputs.tokens.tokenizing import Tokenized, tokenize_documents
 from logprobe.results.summary import Sampling
 from logprobe.scoring.boundary import boundary_classes
 from logprobe.scoring.options import Options
@@ -61,10 +61,10 @@ class Objective(ABC):
     @abstractmethod
     def settings(self) -> dict[str, Any]: ...
 
-    def tokenized(self, passages: Passages) -> Tokenized:
+    def tokenized(self, passages: Documents) -> Tokenized:
         options = self.options
         vocabulary = self.backend.vocabulary
-        return tokenized(
+        return tokenize_documents(
             vocabulary, passages, self.backend.name, end_of_turn=bool(options.eos), markers=bool(options.markers)
         )
 
@@ -73,7 +73,9 @@ class Objective(ABC):
         n_added = sum(map(len, self.added)) + bool(self.options.eos)
         return np.diff(encoded.sequences) + n_added > self.window
 
-    def with_words(self, encoded: Encoded, characters: Characters, parts: Spans | None) -> tuple[Encoded, Settings]:
+    def with_words(
+        self, encoded: Encoded, characters: Characters, parts: RegionSpans | None
+    ) -> tuple[Encoded, Settings]:
         """The tokens in the words that its plans keep together, and what the settings say of those."""
         return encoded, {}
 

@@ -3,28 +3,35 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from logprobe.core.arrays import Ints, owners
-from logprobe.core.errors import LogprobeError, check_unicode
+from logprobe.core.errors import LogprobeError, Place, check_unicode
 from logprobe.inputs import checks
-from logprobe.inputs.arrangement import Arrangement, for_use, keeps_whitespace
-from logprobe.inputs.blanks import before_blank
-from logprobe.inputs.chat import Conversation, after_prompt, is_conversation, is_turn, messages_in, prompt_in, reply_in
+from logprobe.inputs.arrangement import Arrangement, Texts, arrange_for, arrangement_of, keeps_whitespace
+from logprobe.inputs.cells import as_id_lists
 from logprobe.inputs.columns import Use
-from logprobe.inputs.ids import rows_of_ids
-from logprobe.inputs.joining import join, separator
-from logprobe.inputs.positions import counted_words, is_spaced_by_hand
-from logprobe.inputs.texts import Texts, arrangement_of
+from logprobe.inputs.conversations import (
+    Conversation,
+    is_conversation,
+    is_turn,
+    parse_messages,
+    parse_prompt,
+    parse_reply,
+    prepend_prompt,
+)
+from logprobe.inputs.joining import before_blank, join_regions, separator
+from logprobe.inputs.roles import ContextTemplate
+from logprobe.inputs.words import counted_words, is_spaced_by_hand
 from logprobe.io.frames import with_whole_numbers
 
 
 @dataclass(frozen=True)
-class Spans:
+class RegionSpans:
     """Where the user's rows or regions lie in the texts. An empty one has no width."""
 
     text: Ints
@@ -33,17 +40,26 @@ class Spans:
 
 
 @dataclass(frozen=True)
-class Passages:
+class Documents:
     texts: list[str]
-    leads: list[str] | None  # each text's context, with the separator after it
-    settings: dict[str, Any]
+    leads: list[str] | None = None  # each text's context, with the separator after it
+    settings: dict[str, Any] = field(default_factory=dict)
     source: Arrangement | None = None
-    parts: Spans | None = None
+    parts: RegionSpans | None = None
     conversations: list[Conversation] | None = None  # then the texts depend on the model's template
     ids: list[Ints] | None = None  # then they depend on its tokenizer
     context_ids: list[Ints] | None = None
     contexts: list[str] | None = None  # the leads without that separator
     as_typed: bool = False
+    first_id: int = 0
+
+    def place(self, text: int, unit: str = "text") -> Place:
+        """Return the place of one of these texts in the whole input, for a message."""
+        return Place(unit, self.first_id + int(text))
+
+    def without_contexts(self) -> "Documents":
+        """Return the texts with nothing before them. Conversations keep their prompts."""
+        return replace(self, leads=None, contexts=None, context_ids=None)
 
     @property
     def n_texts(self) -> int:
@@ -57,25 +73,25 @@ class Passages:
         return self.context_ids is not None or self.conversations is not None
 
 
-def passages_of(
+def make_documents(
     given: object, context: object, joiner: str | None, as_typed: bool = False, use: Use = "texts"
-) -> Passages:
+) -> Documents:
     """For pairs, the texts are good and bad in turn."""
     given, context = (list(each) if isinstance(each, Iterator) else each for each in (given, context))
     if joiner is not None and not isinstance(joiner, str):
         raise LogprobeError(f"joiner must be a string, not {joiner!r}.")
     source = None
     if isinstance(given, Texts):
-        source, context = for_use(arrangement_of(given), use, context, bool(as_typed))
+        source, context = arrange_for(arrangement_of(given), use, context, bool(as_typed))
         as_typed = source.roles.as_typed
     shown = context if context is None or isinstance(context, str) else "one for each text"
-    settings: dict[str, Any] = {"context": shown, "joiner": joiner} | about_input(source)
-    bare = Passages([], None, settings, source, as_typed=bool(as_typed))
+    settings: dict[str, Any] = {"context": shown, "joiner": joiner} | input_settings(source)
+    bare = Documents([], None, settings, source, as_typed=bool(as_typed))
     if (conversations := _conversations(given, source, context)) is not None:
         _check_characters(conversations)
         settings["context_hash"] = _hash(list(map(_unscored, conversations)))
         return replace(bare, conversations=conversations)
-    ids = rows_of_ids(given, "texts") if source is None else source.ids
+    ids = as_id_lists(given, "texts") if source is None else source.ids
     if ids is not None:
         context_ids = _context_ids(context, source, len(ids))
         settings["context_hash"] = context_ids and _hash([each.tolist() for each in context_ids])
@@ -85,13 +101,13 @@ def passages_of(
     contexts = [] if source is None else source.contexts
     if context is not None:
         contexts = [_for_each(context, len(texts)), *contexts]
-    passages = after_contexts(replace(bare, texts=texts, parts=spans), contexts, joiner)
+    passages = add_contexts(replace(bare, texts=texts, parts=spans), contexts, joiner)
     if not as_typed:
         _check(passages, context, use)
     return passages
 
 
-def _check(passages: Passages, context: object, use: Use) -> None:
+def _check(passages: Documents, context: object, use: Use) -> None:
     """A table's own texts have been checked as it was read."""
     source = passages.source
     place: checks.Locate = "Text {}".format if source is None else source.place
@@ -106,7 +122,7 @@ def _check(passages: Passages, context: object, use: Use) -> None:
         checks.check_doubled_joins(passages.leads or [], passages.texts, place)
 
 
-def after_contexts(passages: Passages, contexts: list[list[str]], joiner: str | None) -> Passages:
+def add_contexts(passages: Documents, contexts: list[list[str]], joiner: str | None) -> Documents:
     """`contexts` has, for each piece of a context, that of each text."""
     texts = passages.texts
     check_unicode(texts)
@@ -125,26 +141,48 @@ def after_contexts(passages: Passages, contexts: list[list[str]], joiner: str | 
     return replace(passages, leads=leads, settings=settings, contexts=whole)
 
 
-def after_leads(texts: list[str], leads: list[str]) -> Passages:
+def documents_after(texts: list[str], leads: list[str]) -> Documents:
     """For texts that follow their contexts as they are, with nothing between."""
-    bare = Passages(texts, None, {"context": "one for each text", "joiner": ""}, as_typed=True)
-    return after_contexts(bare, [leads], "")
+    bare = Documents(texts, None, {"context": "one for each text", "joiner": ""}, as_typed=True)
+    return add_contexts(bare, [leads], "")
 
 
-def _joined(source: Arrangement, joiner: str | None) -> tuple[list[str], Spans | None]:
+def documents_from_cells(
+    texts: list[str],
+    context_cells: list[list[str]],
+    template: str | None,
+    context: str | None,
+    joiner: str | None,
+    as_typed: bool,
+) -> Documents:
+    """Return the documents for cells that were read one record at a time. Nothing is checked for slips.
+
+    `context_cells` has the cells of each context column, or of each name in the `template`.
+    """
+    if len(context_cells) > 1 or template is not None:  # whitespace around several pieces is a slip
+        texts, *context_cells = ([cell.strip() for cell in cells] for cells in (texts, *context_cells))
+    if template is not None:
+        context_cells = [ContextTemplate.parse(template).fill(context_cells)]
+    if context is not None:
+        context_cells = [[context] * len(texts), *context_cells]
+    settings = {"context": None, "joiner": joiner}
+    return add_contexts(Documents(texts, settings=settings, as_typed=as_typed), context_cells, joiner)
+
+
+def _joined(source: Arrangement, joiner: str | None) -> tuple[list[str], RegionSpans | None]:
     if (parts := source.parts) is not None:
-        texts, starts = join(parts, joiner)
+        texts, starts = join_regions(parts, joiner)
         ends = starts + np.fromiter(map(len, parts.strings), np.int64)
-        return texts, Spans(owners(np.diff(parts.bounds)), starts, ends)
+        return texts, RegionSpans(owners(np.diff(parts.bounds)), starts, ends)
     texts = source.strings
     if source.contexts and not keeps_whitespace(source.table, source.roles):
         texts = [text.strip() for text in texts]
     if source.positions is not None and any(map(is_spaced_by_hand, texts)):
-        return texts, Spans(*counted_words(texts))
+        return texts, RegionSpans(*counted_words(texts))
     return texts, None
 
 
-def about_input(source: Arrangement | None) -> dict[str, Any]:
+def input_settings(source: Arrangement | None) -> dict[str, Any]:
     """Return what the settings say of a table and of how it was read."""
     if source is None:
         return {}
@@ -182,7 +220,7 @@ def _hash(contexts: list[Any]) -> str:
     return hashlib.blake2b(json.dumps(contexts, default=str).encode(), digest_size=8).hexdigest()
 
 
-def each_of(given: Any) -> list[Any] | None:
+def as_items(given: Any) -> list[Any] | None:
     """The items of a list, or a list of the one string or conversation. None for anything else."""
     if isinstance(given, str) or (isinstance(given, list | tuple) and is_conversation(given)):
         return [given]
@@ -196,30 +234,30 @@ def has_messages(cells: list[Any] | None) -> bool:
 
 
 def _conversations(given: object, source: Arrangement | None, context: object) -> list[Conversation] | None:
-    prompts = each_of(context)
+    prompts = as_items(context)
     if source is not None and source.conversations is not None:
         conversations = source.conversations
     else:
-        cells = each_of(given) if source is None else source.strings
+        cells = as_items(given) if source is None else source.strings
         if cells is None or not (has_messages(cells) or has_messages(prompts)):
             return None
-        read = reply_in if has_messages(prompts) else messages_in
+        read = parse_reply if has_messages(prompts) else parse_messages
         conversations = [Conversation(read(cell, f"texts[{i}]")) for i, cell in enumerate(with_whole_numbers(cells))]
     if prompts is None:
         return conversations
     if isinstance(context, str) or is_conversation(context):
         prompts *= len(conversations)
-    return after_prompts(conversations, prompts)
+    return add_prompts(conversations, prompts)
 
 
-def after_prompts(conversations: list[Conversation], prompts: list[Any]) -> list[Conversation]:
+def add_prompts(conversations: list[Conversation], prompts: list[Any]) -> list[Conversation]:
     _check_count(len(conversations), len(prompts))
     prompted = []
     for i, (prompt, each) in enumerate(zip(prompts, conversations, strict=True)):
         is_whole = bool(each.messages) and each.messages[0]["role"] != "assistant"
         if is_whole and isinstance(prompt, str) and prompt.strip() and prompt != each.messages[0]["content"]:
             raise LogprobeError("A conversation carries its own context. Put yours in a system or user message.")
-        prompted.append(replace(each, messages=after_prompt(prompt_in(prompt, f"context[{i}]"), each.messages)))
+        prompted.append(replace(each, messages=prepend_prompt(parse_prompt(prompt, f"context[{i}]"), each.messages)))
     return prompted
 
 
@@ -236,7 +274,7 @@ def _unscored(conversation: Conversation) -> list[Any]:
 def _context_ids(context: object, source: Arrangement | None, n_texts: int) -> list[Ints] | None:
     if context is None or (isinstance(context, str) and not context):
         return None if source is None else source.context_ids
-    rows = rows_of_ids(context, "context")
+    rows = as_id_lists(context, "context")
     if rows is None or (source is not None and source.context_ids):
         raise LogprobeError("Texts that are token ids take one context, of token ids too. Tokenize it.")
     if len(rows) == 1:

@@ -1,21 +1,65 @@
-"""What a model has seen and written by the end of each of its turns, by its own chat template."""
+"""A fixed date for the chat templates that write today's, so that scores don't change overnight."""
 
+import json
 import os
 import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.inputs.chat import Conversation
+from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.messages import REASONING_KEYS, Message
-from logprobe.inputs.tokens.dates import with_fixed_date
-from logprobe.inputs.tokens.forms import FORMS, Form, in_parts
 
 if TYPE_CHECKING:
     from logprobe.inputs.tokens.vocabulary import Vocabulary
+
+DATE = datetime(2024, 7, 26)  # the one that Llama 3.1's template falls back on
+
+_FIELDS = {f"%{letter}": DATE.strftime(f"%{letter}") for letter in "aAbBcdDeFfHIjmMpRSTuUwWxXyYzZ"}
+_FIELDS |= {f"%-{letter}": _FIELDS[f"%{letter}"].lstrip("0") or "0" for letter in "dHIjmMS"}
+# transformers passes no function to a template, so this one is written in the template's own language.
+_MACRO = (
+    "{% macro strftime_now(format) %}{{ format"
+    + "".join(f" | replace('{field}', '{value}')" for field, value in _FIELDS.items())
+    + " }}{% endmacro %}\n"
+)
+
+
+def with_fixed_date(template: str) -> str:
+    return _MACRO + template if "strftime_now" in template else template
+
+
+Form = Callable[[Message], Message]
+
+
+def usual(message: Message) -> Message:
+    return message
+
+
+def as_openai(message: Message) -> Message:
+    """A call's arguments as JSON, for a template that joins them to a string."""
+    if "tool_calls" not in message:
+        return message
+    calls = []
+    for call in message["tool_calls"]:
+        arguments = call["function"]["arguments"]
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        calls.append(call | {"function": call["function"] | {"arguments": arguments}})
+    return message | {"tool_calls": calls}
+
+
+def in_parts(message: Message) -> Message:
+    """As the templates of vision-language models have it."""
+    return message | {"content": [{"type": "text", "text": message["content"]}]}
+
+
+FORMS = (usual, as_openai, in_parts)
+
 
 _STAND_IN = "\ue000{}\ue001"  # private-use characters, which no template writes
 _THINK, _THOUGHT = "<think>", "</think>"
@@ -38,7 +82,7 @@ class _Refused(Exception):
     """The template can't take the messages in this form. The message says why."""
 
 
-class Template:
+class ChatTemplate:
     def __init__(self, vocabulary: "Vocabulary", name: str) -> None:
         tokenizer = vocabulary.tokenizer
         if not tokenizer.chat_template or not vocabulary.takes_templates:
