@@ -7,6 +7,7 @@ from typing import Any
 
 import logprobe
 from logprobe.core.errors import LogprobeError
+from logprobe.io.migrations import LENGTH
 from logprobe.io.names import SIDE
 from logprobe.results import store
 from logprobe.results.base import AnyPath, Result
@@ -37,7 +38,7 @@ def open(folder: AnyPath) -> Any:
 def _is_calibration(path: Path) -> bool:
     with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
         is_small = path.is_file() and path.stat().st_size < _LARGEST_CALIBRATION
-        return is_small and json.loads(path.read_bytes())["format"] == "logprobe.length"
+        return is_small and json.loads(path.read_bytes())["format"] == LENGTH.name
     return False
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import logprobe as lp
+from logprobe.io.migrations import SCORES
 from logprobe.results import store
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -70,7 +71,7 @@ def test_an_interrupted_save_leaves_the_earlier_scores(scores, causal, tmp_path,
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("scores.json", json.dumps({"format": store.FORMAT, "version": store.VERSION + 1}), "Upgrade logprobe"),
+        ("scores.json", json.dumps({"format": SCORES.name, "version": SCORES.version + 1}), "Upgrade logprobe"),
         ("scores.json", "{", "damaged"),
         ("words.parquet", "cut", "damaged"),
     ],

@@ -3,18 +3,19 @@
 import math
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.results.summary import TokenCosts, summarise
+from logprobe.results.summary import TokenCosts, Totals
 
 
 def summary_of(text, nats, n_tokens, sampling="none"):
     counts = dict.fromkeys(("n_tokens", "n_unknown", "n_words", "n_bytes"), n_tokens)
     texts = dict(counts | {"n_scored": np.bincount(text)})
     ones = np.ones(len(text), np.int64)
-    return summarise(texts, TokenCosts(n_tokens, text, nats, ones, 4 * ones, 4 * ones), None, sampling)
+    return Totals.of(texts, TokenCosts(text, nats, ones, 4 * ones, 4 * ones), sampling).summary()
 
 
 def coverage(summaries, truth):
@@ -62,3 +63,25 @@ def test_word_perplexity_has_an_interval_on_the_log_scale(causal):
     assert 1 < low < value < high
     assert value / low == pytest.approx(high / value)
     assert "±" not in next(line for line in repr(scores).splitlines() if "word perplexity" in line)
+
+
+@pytest.mark.parametrize("sampling", ["none", "tokens"])
+@pytest.mark.parametrize("lengths", [[5, 0, 7], [3000, *[4] * 30], [20] * 40, [30_000] * 40, [1_200_000, 9, 9]])
+def test_the_totals_of_batches_add_up_to_those_of_the_whole(lengths, sampling):
+    random, lengths = np.random.default_rng(0), np.array(lengths)
+    text = np.repeat(np.arange(len(lengths)), lengths)
+    nats, rank, size = random.gamma(2, 2, len(text)), *random.integers(1, 9, (2, len(text)))
+
+    def totals(first, stop):
+        own = (first <= text) & (text < stop)
+        texts = dict.fromkeys(("n_tokens", "n_scored", "n_unknown", "n_words", "n_bytes"), lengths[first:stop])
+        costs = TokenCosts(text[own] - first, nats[own], size[own] // 4, size[own], size[own])
+        return Totals.of(texts, costs, sampling, pa.array(rank[own]))
+
+    added = (totals(0, 1) + totals(1, 2) + totals(2, 99)).summary()
+    whole = totals(0, 99).summary()
+    if lengths.max() > 10**6:  # whose blocks are then made of runs of tokens
+        assert added["cross_entropy"] == pytest.approx(whole["cross_entropy"], rel=1e-12)
+        assert added["cross_entropy_se"] == pytest.approx(whole["cross_entropy_se"], rel=0.3)
+    else:
+        assert added == {name: pytest.approx(v, rel=1e-9) if type(v) is float else v for name, v in whole.items()}

@@ -12,6 +12,7 @@ import pyarrow as pa
 from logprobe.core.arrays import Ints, owners, ranges
 from logprobe.core.errors import LogprobeError, first_line, warn
 from logprobe.core.wording import plural
+from logprobe.engine.protocol import SERVER_FLOOR
 from logprobe.inputs.characters import Characters, spans_of_bytes, surplus_bytes
 from logprobe.io.columns import field_at
 from logprobe.io.inputs import read_table
@@ -19,10 +20,8 @@ from logprobe.io.options import ReadOptions
 from logprobe.io.table import Table
 from logprobe.results.outline import outline_of
 from logprobe.results.scores import Scores
-from logprobe.results.tables import ScoredTokens, build_tables
+from logprobe.results.tables import ScoredTokens, tabulate
 from logprobe.version import __version__
-
-FLOOR = -9999.0  # stands for a value that the server doesn't tell
 
 _FIX = "Ask for them with logprobs=True, and save the whole reply."
 _UNKNOWN = ("source", "revision", "tokenizer", "context_length", "window", "stride", "bos", "start_token", "context")
@@ -142,7 +141,7 @@ def _value(logprob: Any) -> float:
         return math.nan
     if not isinstance(logprob, Real) or float(logprob) > 1e-3:
         raise ValueError(f"{logprob!r:.20} is no log-probability")
-    return math.nan if float(logprob) <= FLOOR else min(float(logprob), 0.0)
+    return math.nan if float(logprob) <= SERVER_FLOOR else min(float(logprob), 0.0)
 
 
 def _note_doubts(answers: list[_Answer]) -> None:
@@ -174,7 +173,7 @@ def _stored(path: Path, answers: list[_Answer]) -> Scores:
     tokens = ScoredTokens(text, no_ids, start, end, no_ids >= 0, logprob, pa.array(ranges(0, counts)), optional)
     surplus = surplus_bytes(texts, [sum(map(len, answer.pieces)) for answer in answers])
     outline = outline_of(Characters(texts, surplus=surplus), text, start, end, None)
-    tables, summary = build_tables(outline, tokens, np.zeros_like(counts), "causal", "none")
+    tables, totals = tabulate(outline, tokens, np.zeros_like(counts), "causal", "none")
     tables["texts"] = tables["texts"].assign(
         reply_id=[None if answer.reply_id is None else str(answer.reply_id) for answer in answers],
         choice=[answer.index for answer in answers],
@@ -195,4 +194,4 @@ def _stored(path: Path, answers: list[_Answer]) -> Scores:
         "bias_scale": 1.0,
         "versions": {"logprobe": __version__},
     }
-    return Scores(tables, summary, settings | dict.fromkeys(("eos", "chat", "word_boundary"), False))
+    return Scores(tables, totals.summary(), settings | dict.fromkeys(("eos", "chat", "word_boundary"), False))

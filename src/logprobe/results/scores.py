@@ -20,6 +20,8 @@ from logprobe.results.observations import Design, observations, region_labels
 from logprobe.results.page import saved_page
 from logprobe.results.references import with_references
 from logprobe.results.roc import Sides, roc_table, sides_of
+from logprobe.results.summary import Totals
+from logprobe.results.tables import empty_tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,6 +38,11 @@ class Scores(ResultWithPage):
         summary: Figures pooled over all texts, with their standard errors.
         settings: All that is needed to repeat the run.
     """
+
+    @classmethod
+    def from_texts(cls, texts: pd.DataFrame, rows: pd.DataFrame, settings: dict[str, Any]) -> "Scores":
+        """Return the scores of a run that has kept its texts' totals, and no words or tokens."""
+        return cls(empty_tables() | {"texts": texts, "rows": rows}, Totals.from_texts(texts).summary(), settings)
 
     @property
     def tokens(self) -> pd.DataFrame:

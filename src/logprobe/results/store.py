@@ -14,13 +14,13 @@ import pandas as pd
 import pyarrow as pa
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.io.versions import read_versioned
+from logprobe.io.migrations import DAMAGED_MANIFEST, SCORES
 from logprobe.io.writing.atomic import check_creatable, check_unprotected, replacing_files
 from logprobe.io.writing.ledger import check_unread
 from logprobe.io.writing.parquet import is_from_elsewhere, read_parquet, store_parquet
-from logprobe.io.writing.runs import SCORES_FORMAT, SCORES_MANIFEST, saved_files
+from logprobe.io.writing.runs import SCORES_MANIFEST, saved_files
 
-FORMAT, VERSION, MANIFEST = SCORES_FORMAT, 3, SCORES_MANIFEST
+MANIFEST = SCORES_MANIFEST
 
 # A table's name, after the numbers of the parts that it belongs to. So no manifest can name a file elsewhere.
 _TABLE_NAME = re.compile(r"(\d+\.)*[a-z]\w*", re.ASCII)
@@ -46,7 +46,7 @@ def save(folder: Path, result: Contents) -> None:
     tables: dict[str, pd.DataFrame] = {}
     description = _flatten(result, "", tables)
     sizes = {name: len(table) for name, table in tables.items()}
-    manifest = {"format": FORMAT, "version": VERSION, "tables": sizes} | description
+    manifest = {"format": SCORES.name, "version": SCORES.version, "tables": sizes} | description
     with replacing_files(folder, *check_folder(folder, tables)) as temporary:
         for name, table in tables.items():
             with (temporary / _file_name(name)).open("wb") as file:
@@ -87,25 +87,17 @@ def load(folder: Path, class_named: Callable[[str], type[Opened]], skip: Collect
             f"{folder} holds no saved scores. Give a folder that scores were saved to.", kind="no saved result"
         )
     try:
-        manifest = _from_json(_read_manifest(folder / MANIFEST))
+        manifest = _from_json(SCORES.read(folder / MANIFEST))
         sizes = {name: size for name, size in manifest["tables"].items() if name not in skip}
         tables = {name: read_parquet(folder / _file_name(name)) for name in sizes}
         if {name: len(table) for name, table in tables.items()} != sizes:
             raise ValueError("a table has lost or gained rows")
         return _unflatten(manifest, "", tables, class_named)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
+    except (*DAMAGED_MANIFEST, pa.ArrowException) as error:
         raise LogprobeError(
             f"The scores in {folder} are damaged ({first_line(error)}). Copy the whole folder again, or score again.",
             kind="damaged result",
         ) from error
-
-
-def _read_manifest(path: Path) -> dict[str, Any]:
-    manifest = read_versioned(path, FORMAT, VERSION)
-    if manifest["version"] < 3:
-        summary = {key: {_FLOAT: v} if v in ("inf", "-inf") else v for key, v in manifest["summary"].items()}
-        manifest |= {"kind": "Scores", "summary": summary, "arrays": {}, "parts": []}
-    return manifest
 
 
 def _file_name(table: str) -> str:

@@ -1,7 +1,7 @@
 """Figures pooled over all texts, and how far they can be trusted."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,14 +14,22 @@ from logprobe.core.statistics import exp, independent_units, margin, ratio_of_su
 # "tokens": a sample of tokens, each scored exactly. "draws": random masking, in which each score is itself random.
 # "uneven": tokens that were chosen for what they are, and so say nothing of the others.
 Sampling = Literal["none", "tokens", "draws", "uneven"]
-_COUNTS = ("n_tokens", "n_scored", "n_unknown", "n_words", "n_bytes")
+COUNTS = ("n_tokens", "n_scored", "n_unknown", "n_words", "n_bytes")
+
+_TOP = {"top1_accuracy": 1, "top5_accuracy": 5}
+_ONLY_EXACT = (
+    *("word_perplexity", "word_perplexity_se", "word_perplexity_low", "word_perplexity_high"),
+    *("bits_per_byte", "bits_per_byte_se", "bits_per_character", "bits_per_character_se"),
+)
+# Totals of more tokens than this keep sums over runs of tokens. That changes no figure, and changes an error only
+# where a few texts hold most of the tokens, so that it is taken over blocks.
+_MOST_KEPT, _RUN = 1_000_000, 256
 
 
 @dataclass(frozen=True)
 class TokenCosts:
     """Each scored token's surprisal, and how much of its text it accounts for."""
 
-    n_tokens: Ints  # in each text, scored or not
     text: Ints
     nats: Floats
     words: Ints
@@ -29,84 +37,119 @@ class TokenCosts:
     characters: Ints
     tokens: Ints | None = None  # if an entry is the sum over several
 
+    def in_runs(self) -> "TokenCosts":
+        """Return the sums over runs of a text's neighbouring tokens, which take less memory."""
+        if self.tokens is not None:
+            return self
+        position = np.arange(len(self.text)) - np.searchsorted(self.text, self.text)
+        first = np.flatnonzero(position % _RUN == 0)
+        columns = (self.nats, self.words, self.bytes, self.characters, np.ones_like(self.text))
+        return TokenCosts(self.text[first], *(np.add.reduceat(column, first) for column in columns))
 
-def summarise(texts: dict[str, Any], costs: TokenCosts, rank: pa.Array | None, sampling: Sampling) -> dict[str, Any]:
-    """Sums are pooled before they are divided. A figure that can't be had is None."""
-    summary: dict[str, Any] = {"n_texts": len(costs.n_tokens)} | {name: int(texts[name].sum()) for name in _COUNTS}
-    if sampling == "none":
-        unit, errors_over = independent_units(costs.text)
-        mean, error = ratio_of_sums(costs.nats, np.ones_like(unit) if costs.tokens is None else costs.tokens, unit)
-        t = margin(1.0, unit.max(initial=0))
-        low = mean - t * error
-        high = mean + t * error
-        word = ratio_of_sums(costs.nats, costs.words, unit)
-        byte = ratio_of_sums(costs.nats, costs.bytes, unit)
-        character = ratio_of_sums(costs.nats, costs.characters, unit)
-    else:
-        errors_over = "sampled tokens"
-        word = byte = character = (math.nan, math.nan)
-        t = math.nan
-        mean = float(costs.nats.mean()) if len(costs.nats) else math.nan
-        one_group = np.zeros_like(costs.text)
-        pooled = sample_intervals(one_group, costs.nats, np.array([summary["n_tokens"]]), sampling)
-        error, low, high = np.concatenate(pooled).tolist()
-        summary["analysed"] = f"{summary['n_scored']:,}/{summary['n_tokens']:,} tokens analysed"
-        summary["representative"] = sampling != "uneven"
 
-    perplexity = float(exp(mean))
-    word_perplexity = float(exp(word[0]))
-    figures = {
-        "logprob": -costs.nats.sum() if len(costs.nats) else math.nan,
-        "cross_entropy": mean,
-        "cross_entropy_se": error,
-        "perplexity": perplexity,
-        "perplexity_se": perplexity * error,
-        "perplexity_low": exp(np.maximum(low, 0)),
-        "perplexity_high": exp(high),
-        "word_perplexity": word_perplexity,
-        "word_perplexity_se": word_perplexity * word[1],
-        "word_perplexity_low": exp(np.maximum(word[0] - t * word[1], 0)),
-        "word_perplexity_high": exp(word[0] + t * word[1]),
-        "bits_per_byte": byte[0] / math.log(2),
-        "bits_per_byte_se": byte[1] / math.log(2),
-        "bits_per_character": character[0] / math.log(2),
-        "bits_per_character_se": character[1] / math.log(2),
-    }
-    if rank is not None:
-        ranks = rank.drop_null().to_numpy()
-        for k in (1, 5):
-            figures[f"top{k}_accuracy"] = (ranks <= k).mean() if len(ranks) else math.nan
-    summary |= {name: None if math.isnan(value) else float(value) for name, value in figures.items()}
-    return summary | {"errors_over": errors_over}
+@dataclass(frozen=True)
+class Totals:
+    """What a summary is made from. The totals of batches add up, with `+`, to those of all their texts."""
+
+    counts: dict[str, int]  # n_texts and each of COUNTS
+    costs: tuple[TokenCosts, ...]  # one for each batch
+    sampling: Sampling = "none"
+    ranks: dict[str, int] = field(default_factory=dict)  # how many tokens have a rank, and one within each of _TOP
+
+    @classmethod
+    def of(cls, texts: Any, costs: TokenCosts, sampling: Sampling = "none", rank: pa.Array | None = None) -> "Totals":
+        """Return the totals of one batch, from the columns of its table of texts and its tokens' costs and ranks."""
+        counts = {"n_texts": len(texts["n_tokens"])} | {name: int(texts[name].sum()) for name in COUNTS}
+        if rank is None:
+            return cls(counts, (costs,), sampling)
+        known = rank.drop_null().to_numpy()
+        ranks = {"n": len(known)} | {name: int((known <= k).sum()) for name, k in _TOP.items()}
+        return cls(counts, (costs,), sampling, ranks)
+
+    @classmethod
+    def from_texts(cls, texts: pd.DataFrame) -> "Totals":
+        """Return the totals that a table of texts implies, for a run that has kept no tokens."""
+        scored = texts.reset_index(drop=True).query("n_scored > 0")
+        nats = -scored.logprob
+        n_bytes = (nats / math.log(2) / scored.bits_per_byte).round().fillna(scored.n_bytes)
+        implied_words = (nats / np.log(scored.word_perplexity.clip(lower=1 + 1e-12))).round()
+        n_words = scored.n_words.where(scored.n_scored == scored.n_tokens, implied_words).fillna(0)
+        n_characters = (scored.text.str.len() * n_bytes / scored.n_bytes).fillna(0)
+        columns = (scored.index, nats, n_words, n_bytes, n_characters, scored.n_scored)
+        return cls.of(texts, TokenCosts(*(column.to_numpy() for column in columns)))
+
+    def __add__(self, later: "Totals") -> "Totals":
+        costs = (*self.costs, *(replace(each, text=each.text + self.counts["n_texts"]) for each in later.costs))
+        counts = {name: n + later.counts[name] for name, n in self.counts.items()}
+        if self.sampling == "none" and counts["n_scored"] > _MOST_KEPT:
+            costs = tuple(each.in_runs() for each in costs)
+        return Totals(counts, costs, self.sampling, {name: n + later.ranks[name] for name, n in self.ranks.items()})
+
+    def summary(self) -> dict[str, Any]:
+        """Return the figures. Sums are pooled before they are divided, and one that can't be had is None."""
+        costs = _concatenate(self.costs)
+        summary: dict[str, Any] = dict(self.counts)
+        if self.sampling == "none":
+            figures, errors_over = _exact_figures(costs)
+        else:
+            figures, errors_over = _sampled_figures(costs, summary["n_tokens"], self.sampling), "sampled tokens"
+            summary["analysed"] = f"{summary['n_scored']:,}/{summary['n_tokens']:,} tokens analysed"
+            summary["representative"] = self.sampling != "uneven"
+        figures = {"logprob": -costs.nats.sum() if len(costs.nats) else math.nan} | figures
+        if self.ranks:
+            figures |= {name: self.ranks[name] / (self.ranks["n"] or math.nan) for name in _TOP}
+        summary |= {name: None if math.isnan(value) else float(value) for name, value in figures.items()}
+        return summary | {"errors_over": errors_over}
+
+
+def _concatenate(batches: tuple[TokenCosts, ...]) -> TokenCosts:
+    if len(batches) == 1:
+        return batches[0]
+    names = [name for name, column in vars(batches[0]).items() if column is not None]
+    return TokenCosts(*(np.concatenate([getattr(each, name) for each in batches]) for name in names))
+
+
+def _exact_figures(costs: TokenCosts) -> tuple[dict[str, float], str]:
+    """Return the figures of a run in which every token was scored, and the units that its errors are taken over."""
+    unit, errors_over = independent_units(costs.text)
+    t = margin(1.0, unit.max(initial=0))
+    mean, error = ratio_of_sums(costs.nats, np.ones_like(unit) if costs.tokens is None else costs.tokens, unit)
+    word, word_error = ratio_of_sums(costs.nats, costs.words, unit)
+    figures = {"cross_entropy": mean, "cross_entropy_se": error}
+    figures |= _perplexity("perplexity", mean, error, mean - t * error, mean + t * error)
+    figures |= _perplexity("word_perplexity", word, word_error, word - t * word_error, word + t * word_error)
+    for name, per in (("bits_per_byte", costs.bytes), ("bits_per_character", costs.characters)):
+        figures[name], figures[f"{name}_se"] = np.divide(ratio_of_sums(costs.nats, per, unit), math.log(2))
+    return figures, errors_over
+
+
+def _sampled_figures(costs: TokenCosts, n_tokens: int, sampling: Sampling) -> dict[str, float]:
+    """Return the figures of a sample of tokens, which says nothing of words, bytes or characters."""
+    mean = float(costs.nats.mean()) if len(costs.nats) else math.nan
+    pooled = sample_intervals(np.zeros_like(costs.text), costs.nats, np.array([n_tokens]), sampling)
+    error, low, high = np.concatenate(pooled).tolist()
+    figures = {"cross_entropy": mean, "cross_entropy_se": error} | _perplexity("perplexity", mean, error, low, high)
+    return figures | dict.fromkeys(_ONLY_EXACT, math.nan)
+
+
+def _perplexity(name: str, nats: float, error: float, low: float, high: float) -> dict[str, float]:
+    value = float(exp(nats))
+    return {name: value, f"{name}_se": value * error, f"{name}_low": exp(np.maximum(low, 0)), f"{name}_high": exp(high)}
 
 
 class Pool:
-    """The summary of texts that come a table at a time, from a few numbers for each. Every token must be scored."""
-
     def __init__(self) -> None:
-        self._parts: list[pd.DataFrame] = []
+        self._parts: list[Totals] = []
 
     def add(self, texts: pd.DataFrame, summary: dict[str, Any] | None = None) -> None:
-        """The part's own `summary` tells how many characters its scored tokens hold."""
-        nats = -texts.logprob
-        scored_bytes = (nats / math.log(2) / texts.bits_per_byte).round().fillna(texts.n_bytes)
-        is_whole = texts.n_scored == texts.n_tokens
-        words = texts.n_words.where(is_whole, (nats / np.log(texts.word_perplexity.clip(lower=1 + 1e-12))).round())
-        characters = (texts.text.str.len() * scored_bytes / texts.n_bytes).where(nats.notna(), 0).fillna(0)
-        if summary and 0 < (summary["bits_per_character"] or 0) < math.inf:
-            characters *= nats.sum() / math.log(2) / summary["bits_per_character"] / characters.sum()
-        sums = {"nats": nats, "words": words.fillna(0), "bytes": scored_bytes, "characters": characters}
-        self._parts.append(texts[list(_COUNTS)].astype(np.int32).assign(**sums))
+        self._parts.append(Totals.from_texts(texts))
 
     def summary(self) -> dict[str, Any]:
-        texts = pd.concat(self._parts, ignore_index=True)
-        scored = texts[texts.n_scored > 0]
-        sums = (scored[name].to_numpy() for name in ("nats", "words", "bytes", "characters", "n_scored"))
-        return summarise(texts, TokenCosts(texts.n_tokens.to_numpy(), scored.index.to_numpy(), *sums), None, "none")
+        return sum(self._parts[1:], self._parts[0]).summary()
 
 
 def sample_intervals(group: Ints, nats: Floats, population: Ints, sampling: Sampling) -> tuple[Floats, Floats, Floats]:
-    """For each group, the standard error and 95% interval of the mean surprisal that all its tokens would give.
+    """Return each group's standard error and 95% interval for the mean surprisal that all its tokens would give.
 
     Most tokens cost little and a few cost much, so a small sample's mean is usually too low. A t-interval for the
     mean's logarithm allows for that, where a symmetric one does not.

@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from logprobe.core.arrays import Bools, Floats, Ints, changes, selecting
 from logprobe.core.statistics import exp
+from logprobe.inputs.characters import Characters
 from logprobe.results.alignment import Alignment
-from logprobe.results.outline import Columns, Outline
-from logprobe.results.summary import Sampling, TokenCosts, sample_intervals, summarise
+from logprobe.results.outline import Columns, Outline, outline_of
+from logprobe.results.summary import Sampling, TokenCosts, Totals, sample_intervals
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,15 @@ class ScoredTokens:
     boundary: tuple[Floats, Floats] | None = None
 
 
-def build_tables(
+def build_tables(*arguments: Any) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    tables, totals = tabulate(*arguments)
+    return tables, totals.summary()
+
+
+def tabulate(
     outline: Outline, tokens: ScoredTokens, n_unknown: Ints, method: str, sampling: Sampling
-) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
-    """The tables by name, and the summary. If the outline has parts, a table of that name has their scores."""
+) -> tuple[dict[str, pd.DataFrame], Totals]:
+    """Return the tables by name, and the totals. If the outline has parts, a table of that name has their scores."""
     if tokens.boundary is not None:
         tokens = replace(tokens, boundary=_where_marked(outline, *tokens.boundary))
     token_table = {
@@ -51,7 +57,7 @@ def build_tables(
     }
     scored = selecting(~np.isnan(tokens.logprob))
     shares = {name: values[scored] for name, values in outline.shares.items()}
-    costs = TokenCosts(outline.texts["n_tokens"], tokens.text[scored], 0.0 - tokens.logprob[scored], **shares)
+    costs = TokenCosts(tokens.text[scored], 0.0 - tokens.logprob[scored], **shares)
     tables = {
         "tokens": token_table | tokens.optional,
         "words": outline.words | span_scores(tokens, outline.in_words),
@@ -62,7 +68,14 @@ def build_tables(
     if outline.in_parts is not None:
         tables["parts"] = _with_gaps(span_scores(tokens, outline.in_parts), outline.is_filled)
     frames = {name: as_frame(table) for name, table in tables.items()}
-    return frames, summarise(tables["texts"], costs, tokens.optional.get("rank"), sampling)
+    return frames, Totals.of(tables["texts"], costs, sampling, tokens.optional.get("rank"))
+
+
+def empty_tables() -> dict[str, pd.DataFrame]:
+    """Return the tables of tokens, words and texts, with their columns and no rows."""
+    none = np.empty(0, np.int64)
+    tokens = ScoredTokens(none, none, none, none, none > 0, np.empty(0), pa.array(none))
+    return tabulate(outline_of(Characters([]), none, none, none, None), tokens, none, "", "none")[0]
 
 
 def _where_marked(outline: Outline, denominator: Floats, numerator: Floats) -> tuple[Floats, Floats]:
@@ -141,7 +154,7 @@ def bits(logprob: Floats) -> Floats:
 
 
 def text_table(texts: Columns, costs: TokenCosts, n_unknown: Ints, method: str, sampling: Sampling) -> Columns:
-    n = len(costs.n_tokens)
+    n = len(texts["n_tokens"])
     n_scored = np.bincount(costs.text, costs.tokens, n).astype(np.int64)
     nats = np.where(n_scored > 0, np.bincount(costs.text, costs.nats, n), np.nan)
 
@@ -153,7 +166,7 @@ def text_table(texts: Columns, costs: TokenCosts, n_unknown: Ints, method: str, 
         "text_id": np.arange(n),
         "text": texts["text"],
         "method": pa.repeat(pa.scalar(method, pa.large_string()), n),
-        "n_tokens": costs.n_tokens,
+        "n_tokens": texts["n_tokens"],
         "n_scored": n_scored,
         "n_unknown": n_unknown,
         "n_words": texts["n_words"],
@@ -164,6 +177,6 @@ def text_table(texts: Columns, costs: TokenCosts, n_unknown: Ints, method: str, 
         "bits_per_byte": per(costs.bytes) / math.log(2),
     }
     if sampling != "none":
-        _, low, high = sample_intervals(costs.text, costs.nats, costs.n_tokens, sampling)
+        _, low, high = sample_intervals(costs.text, costs.nats, texts["n_tokens"], sampling)
         columns |= {"perplexity_low": exp(low), "perplexity_high": exp(high)}
     return columns
