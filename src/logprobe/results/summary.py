@@ -37,13 +37,15 @@ class TokenCosts:
     characters: Ints
     tokens: Ints | None = None  # if an entry is the sum over several
 
+    @property
+    def n_tokens(self) -> Ints:
+        return np.ones_like(self.text) if self.tokens is None else self.tokens
+
     def in_runs(self) -> "TokenCosts":
         """Return the sums over runs of a text's neighbouring tokens, which take less memory."""
-        if self.tokens is not None:
-            return self
         position = np.arange(len(self.text)) - np.searchsorted(self.text, self.text)
         first = np.flatnonzero(position % _RUN == 0)
-        columns = (self.nats, self.words, self.bytes, self.characters, np.ones_like(self.text))
+        columns = (self.nats, self.words, self.bytes, self.characters, self.n_tokens)
         return TokenCosts(self.text[first], *(np.add.reduceat(column, first) for column in columns))
 
 
@@ -54,7 +56,7 @@ class Totals:
     counts: dict[str, int]  # n_texts and each of COUNTS
     costs: tuple[TokenCosts, ...]  # one for each batch
     sampling: Sampling = "none"
-    ranks: dict[str, int] = field(default_factory=dict)  # how many tokens have a rank, and one within each of _TOP
+    sums: dict[str, float] = field(default_factory=dict)  # whatever else adds up, such as a measure's gain_bits
 
     @classmethod
     def of(cls, texts: Any, costs: TokenCosts, sampling: Sampling = "none", rank: pa.Array | None = None) -> "Totals":
@@ -63,8 +65,8 @@ class Totals:
         if rank is None:
             return cls(counts, (costs,), sampling)
         known = rank.drop_null().to_numpy()
-        ranks = {"n": len(known)} | {name: int((known <= k).sum()) for name, k in _TOP.items()}
-        return cls(counts, (costs,), sampling, ranks)
+        hits = {name: int((known <= k).sum()) for name, k in _TOP.items()}
+        return cls(counts, (costs,), sampling, {"n_ranked": len(known), **hits})
 
     @classmethod
     def from_texts(cls, texts: pd.DataFrame) -> "Totals":
@@ -79,11 +81,12 @@ class Totals:
         return cls.of(texts, TokenCosts(*(column.to_numpy() for column in columns)))
 
     def __add__(self, later: "Totals") -> "Totals":
-        costs = (*self.costs, *(replace(each, text=each.text + self.counts["n_texts"]) for each in later.costs))
         counts = {name: n + later.counts[name] for name, n in self.counts.items()}
+        sums = {name: self.sums.get(name, 0) + later.sums.get(name, 0) for name in self.sums | later.sums}
+        costs = self.costs + tuple(replace(each, text=each.text + self.counts["n_texts"]) for each in later.costs)
         if self.sampling == "none" and counts["n_scored"] > _MOST_KEPT:
-            costs = tuple(each.in_runs() for each in costs)
-        return Totals(counts, costs, self.sampling, {name: n + later.ranks[name] for name, n in self.ranks.items()})
+            costs = tuple(each.in_runs() if each.tokens is None else each for each in costs)
+        return Totals(counts, costs, self.sampling, sums)
 
     def summary(self) -> dict[str, Any]:
         """Return the figures. Sums are pooled before they are divided, and one that can't be had is None."""
@@ -96,8 +99,11 @@ class Totals:
             summary["analysed"] = f"{summary['n_scored']:,}/{summary['n_tokens']:,} tokens analysed"
             summary["representative"] = self.sampling != "uneven"
         figures = {"logprob": -costs.nats.sum() if len(costs.nats) else math.nan} | figures
-        if self.ranks:
-            figures |= {name: self.ranks[name] / (self.ranks["n"] or math.nan) for name in _TOP}
+        if "n_ranked" in self.sums:
+            figures |= {name: self.sums[name] / (self.sums["n_ranked"] or math.nan) for name in _TOP}
+        if "gain_bits" in self.sums:
+            gain = self.sums["gain_bits"] if self.sums["gain_words"] else math.nan
+            figures |= {"gain_bits": gain, "gain_bits_per_word": gain / (self.sums["gain_words"] or 1)}
         summary |= {name: None if math.isnan(value) else float(value) for name, value in figures.items()}
         return summary | {"errors_over": errors_over}
 
@@ -105,15 +111,15 @@ class Totals:
 def _concatenate(batches: tuple[TokenCosts, ...]) -> TokenCosts:
     if len(batches) == 1:
         return batches[0]
-    names = [name for name, column in vars(batches[0]).items() if column is not None]
-    return TokenCosts(*(np.concatenate([getattr(each, name) for each in batches]) for name in names))
+    columns = ((each.text, each.nats, each.words, each.bytes, each.characters, each.n_tokens) for each in batches)
+    return TokenCosts(*map(np.concatenate, zip(*columns, strict=True)))
 
 
 def _exact_figures(costs: TokenCosts) -> tuple[dict[str, float], str]:
     """Return the figures of a run in which every token was scored, and the units that its errors are taken over."""
     unit, errors_over = independent_units(costs.text)
     t = margin(1.0, unit.max(initial=0))
-    mean, error = ratio_of_sums(costs.nats, np.ones_like(unit) if costs.tokens is None else costs.tokens, unit)
+    mean, error = ratio_of_sums(costs.nats, costs.n_tokens, unit)
     word, word_error = ratio_of_sums(costs.nats, costs.words, unit)
     figures = {"cross_entropy": mean, "cross_entropy_se": error}
     figures |= _perplexity("perplexity", mean, error, mean - t * error, mean + t * error)
