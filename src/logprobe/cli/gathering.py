@@ -6,6 +6,7 @@ from dataclasses import Field, fields, is_dataclass
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
+import typer
 from pydantic.fields import FieldInfo
 
 from logprobe.cli.options import option
@@ -23,6 +24,9 @@ class Takes:
 class Only(frozenset[str]):
     """Marks an argument of a verb that takes just these of its options, as in `Annotated[Options, Only({"bos"})]`."""
 
+    def __or__(self, more: Any) -> "Only":
+        return Only({*self, *more})
+
 
 def flags_of(model: type[Declared], only: Only | None = None) -> list[Parameter]:
     """Return typer's parameters for the options of a model."""
@@ -35,10 +39,13 @@ def _flag_of(name: str, field: FieldInfo) -> Parameter:
     kind = declared["flag_type"] or field.annotation
     flag = "--" + name.replace("_", "-")
     switches: dict[Any, list[str]] = {bool: [flag], bool | None: [f"{flag}/--no-{flag[2:]}"]}
-    default = None if field.default == () else field.default
-    has_value = kind not in switches and default is not None
+    default = Parameter.empty if field.is_required() else None if isinstance(field.default, tuple) else field.default
+    has_value = kind not in switches and default not in (None, Parameter.empty)
     names = declared["flags"] or switches.get(kind, [])
-    shown = option(declared["panel"], field.description or "", *names, show_default=has_value)
+    if names and not names[0].startswith("-"):
+        shown = typer.Argument(metavar=names[0], help=field.description, show_default=False)
+    else:
+        shown = option(declared["panel"], field.description or "", *names, show_default=has_value)
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, shown])
 
 

@@ -1,6 +1,7 @@
 """Options that always come together, declared once and handed to a verb as one object."""
 
 import re
+import sys
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -8,12 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.gathering import Takes
+from logprobe.cli.gathering import Only, Takes
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import Options as Declared
 from logprobe.core.options import option
 from logprobe.engine.stored import Stored
-from logprobe.scoring.options import Options
+from logprobe.inputs.options import ColumnOptions
+from logprobe.io.options import ReadOptions
+from logprobe.scoring.options import AdditionOptions, Options
 
 if TYPE_CHECKING:
     from logprobe import Model, Texts
@@ -24,6 +27,67 @@ _ESCAPES = {"n": "\n", "t": "\t"}
 WINDOWS = ("window", "stride", "align", "markers", "bos", "method")  # what the model sees when it predicts a token
 Windows = Annotated[dict[str, Any], Takes(*WINDOWS)]
 Scoring = Annotated[dict[str, Any], Takes(*WINDOWS, "temperature", "eos")]
+
+
+TABLES = Only({"encoding", "sheet", "delimiter", "quoting", "header_row", "as_typed"})
+TEXTS = TABLES | {"inputs", "text", "split", "column"}
+CONTEXTS = Only({"context", "joiner", "context_column", "context_template"})
+REGIONS = Only({"group", "order", "region_marker"})
+STEERING = Only({"bias", "bias_scale", "bias_corpus"})
+
+
+class Source(ColumnOptions, ReadOptions):
+    """What a verb reads, and how. A verb picks its flags, as in `Annotated[Source, TEXTS | CONTEXTS]`."""
+
+    inputs: list[str] | None = option(None, "Files, globs or folders; - is standard input.", "Input", "[INPUT]...")
+    text: list[Any] | None = option(
+        None, "A text. May be repeated.", "Input", "--text", "-t", flag_type=list[str] | None
+    )
+    context: Any = option(
+        None,
+        "Text that comes before each text, and is not scored. '' leaves out a table's prompt.",
+        "Input",
+        flag_type=str | None,
+    )
+    joiner: str | None = option(None, "What goes between the parts of a text. By default a space, if needed.", "Input")
+
+    @property
+    def sources(self) -> list[Any]:
+        """The files and the typed texts, or else standard input."""
+        from logprobe.io.inputs import Typed
+
+        if self.inputs or self.text:
+            return [*(self.inputs or []), *([Typed(self.text)] if self.text else [])]
+        if sys.stdin.isatty():
+            raise LogprobeError('There is nothing to read. Give a file, or a text: -t "The keys are here."')
+        return ["-"]
+
+    @property
+    def columns(self) -> ColumnOptions:
+        return self.part(ColumnOptions).replace(context_template=_unescaped(self.context_template))
+
+    @property
+    def reading(self) -> ReadOptions:
+        return self.part(ReadOptions)
+
+    @property
+    def contexts(self) -> dict[str, Any]:
+        """The keywords `context` and `joiner`. A context may hold LaTeX or a path, whose backslashes are its own."""
+        is_literal = re.search(r"\$|\\[^n\\]", self.context or "")
+        return {"context": self.context if is_literal else _unescaped(self.context), "joiner": _unescaped(self.joiner)}
+
+    def read(self) -> "Texts":
+        return logprobe.read(self.sources, **self.columns.changed(), **self.reading.changed())
+
+
+class Steering(AdditionOptions):
+    """The additions to plain scores, with the corpus that the command line takes a bias from."""
+
+    bias_corpus: str | None = option(None, "A corpus to take frequency or mean_hidden from.", "Head bias")
+
+    def load_bias(self, model: "Model") -> Any:
+        """Return what to pass as `bias=`."""
+        return BiasChoice(self.bias, self.bias_scale, self.bias_corpus).chosen(model)
 
 
 @dataclass(frozen=True)
@@ -180,10 +244,13 @@ class BiasChoice:
 
 def refuse_for_saved(*groups: Any, **others: object) -> None:
     """`groups` are those of this file, or options of scoring."""
-    changed = []
+    changed: list[str] = []
     for group in groups:
         own = Options(**group) if isinstance(group, dict) else group
-        changed += [field.name for field in fields(own) if getattr(own, field.name) != field.default]
+        if isinstance(own, Declared):
+            changed += own.changed()
+        else:
+            changed += [field.name for field in fields(own) if getattr(own, field.name) != field.default]
     for name in [*changed, *filter(others.get, others)]:
         flag = name.replace("_", "-")
         raise LogprobeError(f"Saved scores are used as they are, so --{flag} can't apply. Leave it out, or give texts.")

@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from logprobe.core.errors import LogprobeError
 
 Choice = TypeVar("Choice")
+Part = TypeVar("Part", bound="Options")
 
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 
@@ -21,7 +22,7 @@ def option(
 
     Args:
         panel: The heading under which `--help` lists it.
-        flags: Its flags, if they are not just its name with dashes.
+        flags: Its flags, if they are not just its name with dashes. A word without a dash makes it an argument.
         flag_type: What the command line takes, if Python takes more.
         bounds: pydantic's, such as `ge=1`.
     """
@@ -55,6 +56,10 @@ class Options(BaseModel):
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some options changed, and check it."""
         return type(self)(**dict(self) | changes)
+
+    def part(self, base: type[Part]) -> Part:
+        """Return those of these options that another class declares, as an instance of that class."""
+        return base(**{name: value for name, value in self if name in base.model_fields})
 
     def changed(self) -> dict[str, Any]:
         """Return the options that differ from their defaults."""
