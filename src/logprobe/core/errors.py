@@ -153,9 +153,9 @@ def optional_module(name: str, extra: str, purpose: str) -> Any:
         raise LogprobeError(f"{purpose} needs {error.name or name}. Run: pip install {packages}") from error
 
 
-def check_unicode(strings: Iterable[str], unit: str = "text", what: str = "{place:capital}") -> None:
+def check_unicode(strings: Iterable[str], unit: str = "text", what: str = "{place:capital}", first: int = 0) -> None:
     """Refuse a string that can't be encoded. `what` is the subject of the message, and may name the place."""
-    for number, string in enumerate(strings):
+    for number, string in enumerate(strings, first):
         try:
             string.encode()
         except UnicodeEncodeError as error:
