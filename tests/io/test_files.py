@@ -19,7 +19,7 @@ import logprobe as lp
 from logprobe.io import limits
 from logprobe.io.options import ReadOptions
 from logprobe.io.sources import InMemory
-from logprobe.io.tables import table_of
+from logprobe.io.tables import read_file
 
 HEADER = ["id", "sentence", "note"]
 ROWS = [["007", 'She said "no", twice.', "NA"], ["1.50", "Café; then tea", "null"], ["TRUE", "None of it", ""]]
@@ -155,7 +155,7 @@ def test_a_table_without_a_header(file):
 @pytest.mark.filterwarnings("ignore:.*quotes join several lines")
 def test_whatever_a_csv_writer_writes_is_read_back(rows, delimiter, quoting):
     text = delimited([HEADER, *rows], delimiter=delimiter, quoting=quoting, lineterminator="\r\n")
-    table = table_of(InMemory("a.csv", "a.csv", 0, None, text.encode()), ReadOptions(named=("sentence",)))
+    [table] = read_file(InMemory("a.csv", "a.csv", 0, None, text.encode()), ReadOptions(named=("sentence",)))
     assert table.frame.to_numpy().tolist() == list(map(list, rows))
 
 

@@ -44,8 +44,8 @@ def pairs(
     from logprobe.inputs.read import texts_in
     from logprobe.inputs.roles import ContextTemplate
     from logprobe.io.columns import find_column
-    from logprobe.io.inputs import read_table
     from logprobe.io.options import ReadOptions
+    from logprobe.io.tables import read_table
     from logprobe.results.display import terminal
 
     if text and (inputs or len(text) % 2):

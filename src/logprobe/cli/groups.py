@@ -54,7 +54,7 @@ class Source(ColumnOptions, ReadOptions):
     @property
     def sources(self) -> list[Any]:
         """The files and the typed texts, or else standard input."""
-        from logprobe.io.inputs import Typed
+        from logprobe.io.tables import Typed
 
         if self.inputs or self.text:
             return [*(self.inputs or []), *([Typed(self.text)] if self.text else [])]

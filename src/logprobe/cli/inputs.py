@@ -3,7 +3,7 @@
 import sys
 
 from logprobe.core.errors import LogprobeError
-from logprobe.io.inputs import Typed
+from logprobe.io.tables import Typed
 
 
 def sources(inputs: list[str] | None, typed: list[str] | None) -> list[str | Typed]:

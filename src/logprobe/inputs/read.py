@@ -10,9 +10,9 @@ from logprobe.inputs.options import ColumnOptions
 from logprobe.inputs.roles import ContextTemplate, Roles
 from logprobe.inputs.transcripts import is_recording, note_bare_words, with_times
 from logprobe.io.columns import Names, as_names, find_column
-from logprobe.io.inputs import read_table
 from logprobe.io.options import Quoting, ReadOptions, Split
 from logprobe.io.table import Table
+from logprobe.io.tables import read_table
 
 
 def read(

@@ -18,10 +18,10 @@ from logprobe.inputs.words import word_spans
 from logprobe.io import limits
 from logprobe.io.columns import as_names, find_column, folded, free_name
 from logprobe.io.field.recognising import TEXTGRID
-from logprobe.io.inputs import read_table
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import and_more
 from logprobe.io.table import Origin, Presets, Table, column_of
+from logprobe.io.tables import read_table
 
 _MOST_LETTERS = 2000  # of a stretch that is matched letter by letter
 

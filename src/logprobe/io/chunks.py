@@ -90,11 +90,17 @@ def all_bytes(source: Source, layout: Layout, counts_lines: bool = False) -> byt
     return held.getvalue()
 
 
+def held_if_small(source: Source) -> Source:
+    """Return a small file in memory, since finding its layout takes several readings."""
+    if source.size >= CHUNK_BYTES or isinstance(source, InMemory):
+        return source
+    with opened(source) as file:
+        return InMemory(source.name, source.url, source.size, source.stamp, file.read())
+
+
 def unpacked_whole(source: Source) -> Source:
-    """A source that is cheap to read several times: in memory if it is small or compressed, and unpacked."""
-    if source.size < CHUNK_BYTES and not isinstance(source, InMemory):
-        with opened(source) as file:
-            source = InMemory(source.name, source.url, source.size, source.stamp, file.read())
+    """Return a source that is cheap to read several times: in memory if it is small or compressed, and unpacked."""
+    source = held_if_small(source)
     layout = as_stored(source)
     if layout.compression is None:
         return source

@@ -32,15 +32,22 @@ def find_column(columns: Iterable[Any], name: object, source: str) -> Any:
     columns = list(columns)
     found = [column for column in columns if column == name] or [c for c in columns if folded(c) == folded(name)]
     if len(found) > 1:
-        raise LogprobeError(f"{source} has several columns called {name!r}: {listed(found)}. Rename one.")
+        wording = "{file} has several columns called {name!r}: {columns}. Rename one."
+        raise LogprobeError(wording, kind="ambiguous column", file=source, name=name, columns=listed(found))
     if not found:
         close = get_close_matches(str(name), list(map(str, columns)), 1)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
-        raise LogprobeError(f"{source} has no column {name!r}. Its columns are {listed(columns)}.{hint}")
+        raise LogprobeError(
+            "{file} has no column {name!r}. Its columns are {columns}." + " Did you mean {close[0]!r}?" * bool(close),
+            kind="no such column",
+            file=source,
+            name=name,
+            columns=listed(columns),
+            close=close,
+        )
     return found[0]
 
 
-def find_field(columns: Iterable[Any], name: object, source: str) -> tuple[Any, ...]:
+def find_field(columns: Iterable[Any], name: object, source: str, must_exist: bool = True) -> tuple[Any, ...]:
     """A column, and the keys of any field inside: page.text is ("page", "text"), unless a column is so called."""
     columns = list(columns)
     known = set(map(folded, columns))
@@ -49,7 +56,7 @@ def find_field(columns: Iterable[Any], name: object, source: str) -> tuple[Any, 
         column = ".".join(parts[:end])
         if folded(column) in known and folded(name) not in known:
             return find_column(columns, column, source), *parts[end:]
-    return (find_column(columns, name, source),)
+    return (find_column(columns, name, source),) if must_exist or folded(name) in known else ()
 
 
 def field_at(value: Any, keys: Iterable[str]) -> Any:

@@ -32,3 +32,14 @@ def check_columns(name: str, n_columns: int) -> None:
 
 def is_too_sparse(n_cells: int, n_filled: int) -> bool:
     return n_cells - n_filled > max(MAX_EMPTY_CELLS, _EMPTY_FOR_EACH_FILLED * n_filled)
+
+
+def check_empty_cells(name: str, n_cells: int, n_filled: int) -> None:
+    if is_too_sparse(n_cells, n_filled):
+        raise LogprobeError(
+            "The records of {file} have so many different keys that a table of them would be over the limit of "
+            "{limit:,} empty cells. Put the keys that vary inside one object.",
+            kind="over a limit",
+            file=name,
+            limit=MAX_EMPTY_CELLS,
+        )

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from logprobe.core import errors
 from logprobe.core.errors import LogprobeError
+from logprobe.io import limits
 
 Format = Literal["text", "csv", "jsonl", "json", "parquet", "arrow", "workbook", "fasta", "wet"]
 
@@ -45,6 +46,11 @@ class Place(errors.Place):
     @property
     def file(self) -> str:
         return self.source or ""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, errors.Place) and vars(self) == vars(other)
+
+    __hash__ = errors.Place.__hash__
 
     def __iter__(self) -> Any:
         return iter((self.source, self.unit, self.number))
@@ -90,9 +96,13 @@ Records = Generator[Record, None, None]
 
 
 def too_long(size: int, max_bytes: int | None) -> Fault | None:
-    if max_bytes is None or size <= max_bytes:
-        return None
-    return Fault(f"the record has {size:,} bytes, and max_bytes is {max_bytes:,}", "Raise max_bytes=.")
+    """Return the fault of a record that is larger than the user allows, or than may ever be held."""
+    if max_bytes is not None and size > max_bytes:
+        return Fault(f"the record has {size:,} bytes, and max_bytes is {max_bytes:,}", "Raise max_bytes=.")
+    if size > limits.MAX_UNPACKED_BYTES:
+        limit = f"{limits.MAX_UNPACKED_BYTES / 1e6:,.0f} MB"
+        return Fault(f"the record is over the limit for what is read whole, {limit}", "Break it up.")
+    return None
 
 
 def and_more(n_places: int) -> str:

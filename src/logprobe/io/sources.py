@@ -73,9 +73,12 @@ def sha256_of(source: Source) -> str:
 
 
 def check_unchanged(source: Source) -> None:
-    """A web server's every reply is checked as it is read."""
-    if not is_on_web(source.url) and source_at(source.url, source.name) != source:
-        raise LogprobeError(f"{source.name} changed while it was being read. Run again once nothing writes to it.")
+    """Refuse a file that is no longer as it was found. A web server's replies are checked as they are read."""
+    if not isinstance(source, InMemory) and not is_on_web(source.url):
+        now = source_at(source.url, source.name)
+        if (now.size, now.stamp) != (source.size, source.stamp):
+            wording = "{file} changed while it was being read. Run again once nothing writes to it."
+            raise LogprobeError(wording, kind="input changed", file=source.name)
 
 
 @contextmanager
@@ -153,6 +156,8 @@ class _Explaining(io.RawIOBase):
             data = self._file.read(len(buffer))
             if not data and self._position < self._source.size and not is_local(self._source.url):
                 raise EOFError(f"it ends after {self._position:,} of its {self._source.size:,} bytes")
+        if is_local(self._source.url):  # so no byte of another version is ever handed on
+            check_unchanged(self._source)
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -2,13 +2,14 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from logprobe.core.arrays import Ints
 from logprobe.io.formulas import Suite
 from logprobe.io.record import Doubt, Place
 
@@ -58,6 +59,36 @@ class Table:
         origin = self.origins[bisect_right(self.origins, row, key=lambda each: each.first) - 1]
         return Place(origin.unit, origin.numbers[row - origin.first], origin.file)
 
+    def take(self, rows: Ints) -> "Table":
+        """Return some rows, which still know their places. `rows` are sorted, and may repeat."""
+        bounds = np.searchsorted(rows, [*(origin.first for origin in self.origins), len(self.frame)]).tolist()
+        origins = [
+            replace(origin, numbers=np.asarray(origin.numbers)[rows[start:stop] - origin.first].tolist(), first=start)
+            for origin, start, stop in zip(self.origins, bounds, bounds[1:], strict=False)
+        ]
+        doubts = [(new, doubt) for row, doubt in self.doubts for new in range(*np.searchsorted(rows, [row, row + 1]))]
+        presets = self.presets
+        if presets and presets.gaps:
+            presets = replace(presets, gaps=[presets.gaps[row] for row in rows])
+        return replace(self, frame=self.frame.iloc[rows], origins=origins, doubts=doubts, presets=presets)
+
+
+def concatenate(tables: Sequence[Table]) -> Table:
+    """Put tables one below the other. The first says what kind of table it is."""
+    origins: list[Origin] = []
+    doubts: list[tuple[int, Doubt]] = []
+    first = 0
+    for table in tables:
+        origins += [replace(origin, first=first + origin.first) for origin in table.origins]
+        doubts += [(first + row, doubt) for row, doubt in table.doubts]
+        first += len(table.frame)
+    if presets := tables[0].presets:
+        each = [table.presets for table in tables if table.presets]
+        gaps = presets.gaps and [gap for own in each for gap in own.gaps or ()]
+        presets = replace(presets, gaps=gaps, suites=tuple(suite for own in each for suite in own.suites))
+    frame = _concatenate_frames([table.frame for table in tables])
+    return replace(tables[0], frame=frame, origins=origins, doubts=doubts, presets=presets)
+
 
 def column_of(values: Sequence[Any]) -> pd.Series:
     """Values of one simple type get its nullable dtype, so that 7 beside a gap is not 7.0. Others stay as they are."""
@@ -75,13 +106,16 @@ def frame_of(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
     return pd.DataFrame({key: column_of([record.get(key) for record in records]) for key in keys})
 
 
-def concatenated(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """Stack the frames. pandas alone would round whole numbers to floats beside a gap or another type of number."""
+def _concatenate_frames(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """Stack frames. pandas alone would round whole numbers to floats, and lose a type beside a column of None."""
     stacked = pd.concat(frames, ignore_index=True)
-    for name in stacked.select_dtypes("floating"):
-        if any(name in frame and frame[name].dtype.kind in "iu" for frame in frames):
+    for name, dtype in stacked.dtypes.items():
+        if dtype.kind != "f" and dtype != "object":
+            continue
+        kinds = {frame[name].dtype.kind for frame in frames if name in frame and frame[name].dtype != object}
+        if kinds & {"i", "u"} if dtype.kind == "f" else kinds:
             parts = (frame[name].astype(object) if name in frame else [None] * len(frame) for frame in frames)
-            stacked[name] = column_of([None if pd.isna(cell) else cell for cell in chain.from_iterable(parts)])
+            stacked[name] = column_of([None if pd.isna(cell) is True else cell for cell in chain.from_iterable(parts)])
     return stacked
 
 

@@ -1,87 +1,222 @@
-"""A file's records, gathered into a table or into several. The first fault ends the reading."""
+"""Paths, globs, folders and data frames as one table, which is read whole or in parts. The first fault ends reading."""
 
 import math
+import os
 from array import array
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.errors import LogprobeError, Place, check_unicode, gathering_notes, warn
 from logprobe.io import limits
-from logprobe.io.chunks import unpacked_whole
-from logprobe.io.columns import field_at, find_field, listed
-from logprobe.io.field.tables import field_table
+from logprobe.io.chunks import held_if_small, unpacked_whole
+from logprobe.io.columns import field_at, find_column, find_field, folded, free_name, listed
+from logprobe.io.field.tables import field_table, in_field_format
+from logprobe.io.finding import find_files
 from logprobe.io.formats import parquet
 from logprobe.io.formats.header import is_filled
 from logprobe.io.frames import table_of_frame
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import batches_of, place_of, read_records, schema_of
-from logprobe.io.record import Doubt, Fault, Layout, Place, Record
-from logprobe.io.sources import Source
-from logprobe.io.table import Origin, Presets, Table, column_of, frame_of
+from logprobe.io.record import Doubt, Fault, Layout, Record
+from logprobe.io.sources import Source, check_unchanged, file_or_pipe
+from logprobe.io.table import Origin, Presets, Table, column_of, concatenate, renumbered
 
 
-def table_of(source: Source, reading: ReadOptions) -> Table:
-    return next(tables_of(unpacked_whole(source), reading, math.inf))
+@dataclass(frozen=True)
+class Typed:
+    """Texts that were given on the command line."""
+
+    texts: list[str]
 
 
-def tables_of(source: Source, reading: ReadOptions, part_bytes: float) -> Iterator[Table]:
-    """One or more parts of about that size. A later one has all the columns of the first."""
-    if (whole := field_table(source, reading)) is not None:
+def read_table(source: object, options: ReadOptions) -> Table:
+    """Read a path, a glob, a folder, a frame, a list of dicts, or a list of any of those but the last."""
+    sources = list(source) if isinstance(source, list | tuple) else [source]
+    if sources and isinstance(sources[0], dict):
+        sources = [sources]
+    tables: list[Table] = []
+    paths: list[str] = []
+    for each in sources:
+        if isinstance(each, str | os.PathLike):
+            for path in _find(each, options):
+                tables += read_file(file_or_pipe(path), options)
+                paths += [path] * (path != "-")
+        elif isinstance(each, Typed):
+            check_unicode(each.texts)
+            frame = pd.DataFrame({"text": column_of(each.texts)})
+            tables.append(Table(frame, [Origin("-t", "text", range(1, len(frame) + 1))], plain=True))
+        else:
+            tables += _add_nested_fields([table_of_frame(each)], options.named)
+    if not tables:
+        raise LogprobeError("There is nothing to read. Give a path or a data frame.", kind="no input")
+    if len(tables) > 1:
+        stack = _Stack(options)
+        tables = [stack.join([part for table in tables for part in stack.add([table])])]
+    return replace(tables[0], paths=tuple(paths))
+
+
+def read_parts(source: object, options: ReadOptions, part_bytes: int) -> "Parts | None":
+    """Prepare to read a source in parts. Return None unless it is local files with a text in each row."""
+    sources = list(source) if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(each, str | os.PathLike) and "://" not in os.fspath(each) for each in sources):
+        return None
+    with gathering_notes() as notes:  # which `read_table` gives, if the files are left to it
+        paths = [path for each in sources for path in _find(each, options)]
+    if not paths or "-" in paths or not all(map(os.path.isfile, paths)):
+        return None
+    files = list(map(file_or_pipe, paths))
+    if in_field_format(files[0], options):
+        return None
+    for note in notes:
+        warn(note)
+    return Parts(files, options, part_bytes)
+
+
+class Parts:
+    """Files as tables of about `part_bytes` each. They can be read again and again, and must not change meanwhile.
+
+    A part of the first pass has the columns that have been seen so far. After that pass, every part has them all.
+    """
+
+    def __init__(self, files: list[Source], options: ReadOptions, part_bytes: int) -> None:
+        self.files = files
+        self.options = options
+        self.part_bytes = part_bytes
+        self.paths = tuple(file.url for file in files)
+        self._whole: tuple[list[Any], str | None] | None = None  # all columns, and which of them names the file
+
+    def __iter__(self) -> Iterator[Table]:
+        for table in self._stack_files() if len(self.files) > 1 else self._read(self.files[0]):
+            yield self.conform(table)
+        self._whole = self._whole or (list(table.frame.columns), table.file_column)
+        for file in self.files:  # one may have changed while a later one was read
+            check_unchanged(file)
+
+    def conform(self, table: Table) -> Table:
+        """Give a part, or some of its rows, the columns of the whole input, once the first pass has found them."""
+        columns, file_column = self._whole or (list(table.frame.columns), table.file_column)
+        frame = table.frame
+        if file_column != table.file_column:
+            frame = frame.rename(columns={table.file_column: file_column})
+        return replace(table, frame=_with_columns(frame, columns), file_column=file_column, paths=self.paths)
+
+    def _read(self, file: Source) -> Iterator[Table]:
+        return read_file(file, self.options, self.part_bytes)
+
+    def _stack_files(self) -> Iterator[Table]:
+        """Yield the files' parts, and small files together."""
+        stack = _Stack(self.options)
+        held: list[Table] = []
+        n_bytes = 0
+        for file in self.files:
+            for table in stack.add(self._read(file)):
+                if n_bytes >= self.part_bytes:
+                    yield stack.join(held)
+                    held = []
+                    n_bytes = 0
+                held.append(table)
+                n_bytes += table.frame.memory_usage(deep=True).sum()
+        yield stack.join(held)
+
+
+class _Stack:
+    """Several files, one below the other. A column is spelled as in the first file that has it."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._named = options.named
+        self._first: Table | None = None
+        self._spellings: dict[str, Any] = {}
+        self._columns: dict[Any, None] = {}  # of the files that have ended
+        self._latest: dict[Any, None] = {}  # of the latest part
+        self._n_rows = self._n_cells = 0
+
+    def add(self, parts: Iterable[Table]) -> Iterator[Table]:
+        """Yield one file's parts with the columns spelled alike, and refuse a file that doesn't fit the others."""
+        for part in parts:
+            self._check_kind(part)
+            columns = part.frame.columns
+            names = {name: self._spellings.setdefault(folded(name), name) for name in columns}
+            if len(set(names.values())) < len(columns):
+                names = {}
+            frame = renumbered(part.frame.rename(columns=names))
+            doubts = [(row, doubt._replace(column=names.get(doubt.column, doubt.column))) for row, doubt in part.doubts]
+            self._latest = dict.fromkeys(frame.columns)
+            self._n_rows += len(frame)
+            self._n_cells += frame.size
+            yield replace(part, frame=frame, doubts=doubts)
+        for name in self._named:
+            find_column(columns, name, part.name)
+        self._columns |= self._latest
+        limits.check_columns(f"With {part.name}, the table", len(self._columns))
+        limits.check_empty_cells(f"the files up to {part.name}", len(self._columns) * self._n_rows, self._n_cells)
+
+    def join(self, tables: list[Table]) -> Table:
+        """Make one table of what `add` has yielded, with a first column that names each row's file."""
+        joined = concatenate(tables)
+        frame = _with_columns(joined.frame, list(self._columns | self._latest))
+        file_column = free_name("file", frame.columns)
+        frame.insert(0, file_column, np.repeat([table.name for table in tables], [len(each.frame) for each in tables]))
+        first = self._first or joined  # which says for all parts whether cells are trimmed
+        joined = replace(
+            joined, assumed_header=first.assumed_header, has_cells=first.has_cells, encoding=first.encoding
+        )
+        return replace(joined, frame=frame, file_column=file_column)
+
+    def _check_kind(self, table: Table) -> None:
+        first = self._first = self._first or table
+        if table.plain != first.plain:
+            wording = "{0} is plain text and {1} is a table."
+        elif (table.presets and table.presets.format) != (first.presets and first.presets.format):
+            wording = "{0} and {1} are in different formats."
+        else:
+            return
+        names = (table.name, first.name) if table.plain or not first.plain else (first.name, table.name)
+        raise LogprobeError("{why} Read one kind at a time.", kind="mixed files", why=wording.format(*names))
+
+
+def read_file(source: Source, options: ReadOptions, part_bytes: float = math.inf) -> Iterator[Table]:
+    """Yield one file as one or more tables of about that size. Each has the columns of those before it."""
+    content = unpacked_whole(source) if part_bytes == math.inf else held_if_small(source)
+    if (whole := field_table(content, options)) is not None:
         yield whole
-        return
-    layout, records = read_records(source, reading)
+    else:
+        yield from _read_in_layout(content, options, part_bytes)
+    check_unchanged(source)
+
+
+def _read_in_layout(source: Source, options: ReadOptions, part_bytes: float) -> Iterator[Table]:
+    layout, records = read_records(source, options)
     for note in layout.notes:
         warn(note)
     if layout.in_batches:
-        parts = _parts_of_batches(source, layout, part_bytes)
+        parts = _gather_batches(source, layout, part_bytes)
     else:
-        parts = _parts(source, layout, records, part_bytes)
-    first = None
-    for part in parts:
-        part = with_fields(part, reading.named, first)
-        first = first or part
+        parts = _gather_records(source, layout, records, part_bytes)
+    for part in _add_nested_fields(parts, options.named):
         yield replace(
             part,
             plain=layout.format == "text",
-            assumed_header=layout.has_cells and reading.header_row is None and layout.unnamed != layout.header,
+            assumed_header=layout.has_cells and options.header_row is None and layout.unnamed != layout.header,
             has_cells=layout.has_cells,
             presets=Presets(layout.format.upper(), "text") if layout.format in ("fasta", "wet") else None,
             encoding=None if layout.in_batches or layout.format == "workbook" else layout.encoding,
         )
 
 
-def with_fields(table: Table, named: Iterable[Any], first: Table | None = None) -> Table:
-    """With a column for each named field that lies inside another, such as page.text, and for each of `first`."""
-    frame = table.frame
-    nested = [name for name in named if isinstance(name, str) and "." in name]
-    if first is not None:
-        frame = frame.assign(**{name: None for name in first.frame if name not in frame and name not in nested})
-    for name in nested:
-        column, *keys = find_field(frame.columns, name, table.name)
-        if not keys:
-            continue
-        values = [field_at(cell, keys) for cell in frame[column].tolist()]
-        if first is None and values and all(value is None for value in values):
-            inside = next((cell for cell in frame[column] if isinstance(cell, dict)), {})
-            raise LogprobeError(
-                f"No row of {table.name} has the field {name!r}. {column!r} holds {listed(inside) or 'no fields'}."
-            )
-        frame = frame.assign(**{name: column_of(values).array})
-    return replace(table, frame=frame)
-
-
-def _parts(source: Source, layout: Layout, records: Iterator[Record], part_bytes: float) -> Iterator[Table]:
+def _gather_records(source: Source, layout: Layout, records: Iterator[Record], part_bytes: float) -> Iterator[Table]:
     n_read = 0
+    seen = dict.fromkeys(name for name in layout.header if name not in layout.unnamed)
     while True:
         numbers = array("q")
         rows: list[Any] = []  # of JSON, each record's fields; else the cells, row after row
         doubts: list[tuple[int, Doubt]] = []
-        add = rows.append if layout.format in ("jsonl", "json") else rows.extend
+        add = rows.extend if layout.header else rows.append
         n_bytes = 0
         record = Record(0, 1, 0, b"")
         for record in records:
@@ -96,37 +231,32 @@ def _parts(source: Source, layout: Layout, records: Iterator[Record], part_bytes
             if n_bytes > part_bytes:
                 break
         if not n_read and not layout.header:
-            raise LogprobeError(f"{source.name} is empty. Give a table with a header and rows.")
+            wording = "{file} is empty. Give a table with a header and rows."
+            raise LogprobeError(wording, kind="empty file", file=source.name)
         if numbers or not n_read:
-            name, unit, _ = place_of(source, layout, record, 0)
-            frame = _under_header(rows, layout) if layout.header else _by_key(rows, name)
-            yield Table(frame, [Origin(name, unit, numbers)], doubts)
+            place = place_of(source, layout, record, 0)
+            yield Table(
+                _make_frame(rows, layout.header, seen), [Origin(str(place.source), place.unit, numbers)], doubts
+            )
         if n_bytes <= part_bytes:
             return
 
 
-def _under_header(cells: list[Any], layout: Layout) -> pd.DataFrame:
-    """A column with neither a name nor a value is none."""
+def _make_frame(rows: list[Any], header: tuple[str, ...], seen: dict[str, None]) -> pd.DataFrame:
+    """Make a part's frame, and add its columns to `seen`. A column with neither a name nor a value is left out."""
+    if not header:
+        seen |= dict.fromkeys(chain.from_iterable(rows))
+        return pd.DataFrame({key: column_of([row.get(key) for row in rows]) for key in seen})
     columns = {}
-    for i, name in enumerate(layout.header):
-        values = cells[i :: len(layout.header)]
-        if name not in layout.unnamed or any(map(is_filled, values)):
+    for i, name in enumerate(header):
+        values = rows[i :: len(header)]
+        if name in seen or any(map(is_filled, values)):
+            seen[name] = None
             columns[name] = column_of(values)
     return pd.DataFrame(columns)
 
 
-def _by_key(records: list[dict[str, Any]], name: str) -> pd.DataFrame:
-    keys = dict.fromkeys(chain.from_iterable(records))
-    limits.check_columns(name, len(keys))
-    if limits.is_too_sparse(len(keys) * len(records), sum(map(len, records))):
-        raise LogprobeError(
-            f"The records of {name} have so many different keys that a table of them would be over the limit of "
-            f"{limits.MAX_EMPTY_CELLS:,} empty cells. Put the keys that vary inside one object."
-        )
-    return frame_of(records)
-
-
-def _parts_of_batches(source: Source, layout: Layout, part_bytes: float) -> Iterator[Table]:
+def _gather_batches(source: Source, layout: Layout, part_bytes: float) -> Iterator[Table]:
     schema = schema_of(source, layout)
     if layout.format == "parquet" and schema.names and part_bytes == math.inf:
         parquet.check_size(source)
@@ -144,3 +274,52 @@ def _parts_of_batches(source: Source, layout: Layout, part_bytes: float) -> Iter
         n_bytes += batch.nbytes
         limits.check_unpacked(source.name, n_bytes, row - start)
     yield table_of_frame(pa.Table.from_batches(batches, schema), source.name, start + 1)
+
+
+def _add_nested_fields(parts: Iterable[Table], named: Iterable[Any]) -> Iterator[Table]:
+    """Add a column for each named field that lies inside another, such as page.text. Some row must have it."""
+    nested = [name for name in named if isinstance(name, str) and "." in name]
+    unseen: dict[str, Any] = {name: {} for name in nested}  # with the first object that lacks it
+    n_rows = 0
+    for part in parts:
+        frame = part.frame
+        n_rows += len(frame)
+        for name in nested:
+            column, *keys = find_field(part.frame.columns, name, part.name, must_exist=False) or (None,)
+            if column is not None and not keys:
+                continue
+            cells = [None] * len(frame) if column is None else frame[column].tolist()
+            values = [field_at(cell, keys) for cell in cells]
+            frame = frame.assign(**{name: column_of(values).array})
+            if any(value is not None for value in values):
+                unseen.pop(name, None)
+            elif name in unseen:
+                unseen[name] = unseen[name] or next((cell for cell in cells if isinstance(cell, dict)), {})
+        yield replace(part, frame=frame)
+    for name, inside in unseen.items():
+        column, *keys = find_field(part.frame.columns, name, part.name)
+        if keys and n_rows:
+            raise LogprobeError(
+                "No row of {file} has the field {name!r}. {column!r} holds {fields}.",
+                kind="no such field",
+                file=part.name,
+                name=name,
+                column=column,
+                fields=listed(inside) or "no fields",
+            )
+
+
+def _find(pattern: str | os.PathLike[str], options: ReadOptions) -> list[str]:
+    return find_files(os.fspath(pattern), bool(options.named or options.as_table))
+
+
+def _with_columns(frame: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
+    """Return the frame with just these columns, in their order. Those that it lacks hold None."""
+    if list(frame.columns) == columns:
+        return frame
+    missing = [name for name in columns if name not in frame]
+    nones = pd.DataFrame(np.full((len(frame), len(missing)), None), frame.index, missing, object)
+    return pd.concat([frame, nones], axis=1)[columns]
+
+
+tables_of = read_file

@@ -15,9 +15,9 @@ from logprobe.core.wording import plural
 from logprobe.engine.protocol import SERVER_FLOOR
 from logprobe.inputs.characters import Characters, spans_of_bytes, surplus_bytes
 from logprobe.io.columns import field_at
-from logprobe.io.inputs import read_table
 from logprobe.io.options import ReadOptions
 from logprobe.io.table import Table
+from logprobe.io.tables import read_table
 from logprobe.results.outline import outline_of
 from logprobe.results.scores import Scores
 from logprobe.results.tables import ScoredTokens, tabulate

@@ -7,6 +7,7 @@ from logprobe.core.errors import warn
 from logprobe.io.field import chat, conll, ibex, linger, recognising, syntaxgym, textgrid
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import field_layout, whole_text
+from logprobe.io.record import Layout
 from logprobe.io.sources import Source
 from logprobe.io.table import Table
 
@@ -19,13 +20,18 @@ _READERS: dict[str, Callable[[str, str], Table]] = {
 }
 
 
-def field_table(source: Source, reading: ReadOptions) -> Table | None:
-    """None for any other file, and for one that the user has said how to cut up."""
+def in_field_format(source: Source, reading: ReadOptions) -> tuple[Layout, str] | None:
+    """Return the layout and the format. Return None for any other file, and if the user has said how to cut it up."""
     if reading.split or reading.delimiter or reading.header_row is not None or reading.sheet is not None:
         return None
     layout, format = field_layout(source, reading)
-    if format is None:
+    return None if format is None else (layout, format)
+
+
+def field_table(source: Source, reading: ReadOptions) -> Table | None:
+    if (found := in_field_format(source, reading)) is None:
         return None
+    layout, format = found
     for note in layout.notes:
         warn(note)
     text = re.sub(r"\r\n?", "\n", whole_text(source, layout))

@@ -34,12 +34,24 @@ def read(source: Source, layout: Layout, reading: ReadOptions) -> tuple[Layout, 
     layout = replace(layout, format="jsonl", newline="\n" if has_line_feed else None)
     lines = (line for line in lines_of(source, layout, reading) if line.fault or line.raw.strip())
     first = list(islice(lines, 2))
-    if len(first) == 2 and _are_lines(first, lines):
-        return layout, records_of_lines(source, layout, reading)
-    if not first or (len(first) == 1 and _is_one_record(first[0], reading)):
-        return layout, records_of_lines(source, layout, reading)
+    if not first or (_are_lines(first, lines) if len(first) == 2 else _is_one_record(first[0], reading)):
+        return layout, _check_keys(records_of_lines(source, layout, reading), source.name)
     layout = replace(layout, format="json", offset=0)
-    return layout, records_of_document(source, layout, reading)
+    return layout, _check_keys(records_of_document(source, layout, reading), source.name)
+
+
+def _check_keys(records: Records, name: str) -> Records:
+    """Pass the records on, until a table of them would have too many columns or empty cells."""
+    keys: set[str] = set()
+    n_filled = 0
+    for n_rows, record in enumerate(records, 1):
+        if cells := record.cells:
+            keys.update(cells)
+            n_filled += len(cells)
+        if len(keys) * n_rows - n_filled > limits.MAX_EMPTY_CELLS or len(keys) > limits.MAX_COLUMNS:
+            limits.check_columns(name, len(keys))
+            limits.check_empty_cells(name, len(keys) * n_rows, n_filled)
+        yield record
 
 
 def records_of_lines(source: Source, layout: Layout, reading: ReadOptions) -> Records:

@@ -85,13 +85,16 @@ def _whole(source: Source, layout: Layout, max_bytes: int | None) -> Record:
         for chunk in chunks_of(source, layout):
             if not too_long(whole.size, max_bytes):
                 chunks.append(chunk)
+            elif max_bytes is None:  # then the message doesn't tell the size
+                break
             whole.size += len(chunk)
     except Damaged as damage:
         whole.fault = damage.fault
-    whole.raw = b"".join(chunks)
     if fault := too_long(whole.size, max_bytes):
-        whole.fault = Fault(f"{fault.reason}; a text file is one document unless split= is given", fault.fix)
-    elif max_bytes is None and whole.size > limits.MAX_LINE_BYTES:
+        fault = Fault(f"{fault.reason}; a text file is one document unless split= is given", fault.fix)
+        return replace(whole, raw=_join_start(chunks, max_bytes), fault=fault)
+    whole.raw = b"".join(chunks)
+    if max_bytes is None and whole.size > limits.MAX_LINE_BYTES:
         return next((line for line in lines_in(chunks, layout, None) if line.fault), whole)
     return whole
 
@@ -121,4 +124,10 @@ def _paragraphs(lines: Iterable[Record], encoding: str, max_bytes: int | None) -
 
 
 def _joined(paragraph: Record, parts: list[bytes], max_bytes: int | None) -> Record:
-    return replace(paragraph, raw=b"".join(parts), fault=too_long(paragraph.size, max_bytes) or paragraph.fault)
+    if fault := too_long(paragraph.size, max_bytes):
+        return replace(paragraph, raw=_join_start(parts, max_bytes), fault=fault)
+    return replace(paragraph, raw=b"".join(parts))
+
+
+def _join_start(parts: list[bytes], max_bytes: int | None) -> bytes:
+    return b"".join(parts) if max_bytes else parts[0]
