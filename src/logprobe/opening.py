@@ -44,7 +44,7 @@ def _is_calibration(path: Path) -> bool:
 
 def _result_class(kind: str) -> type[Result]:
     """Find a class by its public name. Only that one is imported, and a manifest can name nothing else."""
-    found = getattr(logprobe, kind) if kind in logprobe.__all__ else None
+    found = getattr(logprobe, kind) if kind in dir(logprobe) else None
     if not (isinstance(found, type) and issubclass(found, Result)):
         raise LogprobeError(
             f"This logprobe knows no result of the kind {kind!r}. Upgrade logprobe.", kind="unknown result"

@@ -3,8 +3,8 @@ import io
 from rich.console import Console
 
 import logprobe as lp
-from logprobe.results.display import progress, terminal
-from logprobe.results.scores import tables_of
+from logprobe.results.display import terminal
+from logprobe.results.display import terminal as progress
 
 
 def drawn(renderable, colour=None):
@@ -14,7 +14,7 @@ def drawn(renderable, colour=None):
 
 
 def test_text_is_neither_markup_nor_control_codes(causal):
-    tables = tables_of(lp.score(causal, ["[bold]a[/bold] :smile: \x1b[2J\x9b\x07", "two"]))
+    tables = lp.score(causal, ["[bold]a[/bold] :smile: \x1b[2J\x9b\x07", "two"]).tables
     for renderable in (
         terminal.coloured_texts(tables["texts"], tables["tokens"], False),
         terminal.rows(tables["texts"]),
@@ -23,7 +23,7 @@ def test_text_is_neither_markup_nor_control_codes(causal):
 
 
 def test_unscored_tokens_are_gray_and_long_text_is_cut_with_a_note(causal):
-    tables = tables_of(lp.score(causal, "The" + " keys" * 2500, bos=False))
+    tables = lp.score(causal, "The" + " keys" * 2500, bos=False).tables
     shown = drawn(terminal.coloured_texts(tables["texts"], tables["tokens"], False), "truecolor")
     assert "48;2;200;200;200mThe" in shown
     assert "Showing 2,000 of 2,501 tokens" in shown

@@ -99,7 +99,7 @@ def compare(
     """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more saved runs."""
     from logprobe.analyses.comparing.review import group_names, verdict_lines
     from logprobe.results.lines import input_lines
-    from logprobe.results.stacking import stacked_runs
+    from logprobe.results.runs import stacked_runs
 
     limits = dict(map(_limit, limit or []))
     choice, source = choice.or_saved(source)

@@ -61,8 +61,8 @@ def corpus(
     from logprobe.core.wording import number, plural
     from logprobe.corpus.opening import first_document
     from logprobe.corpus.scored import open_scored
-    from logprobe.results.conditions import perplexity_name
     from logprobe.results.lines import input_lines
+    from logprobe.results.runs import perplexity_name
 
     options = asdict(choice) | asdict(flags) | asdict(cluster) | asdict(tables) | scoring
     options |= contexts.roles | contexts.options | measuring.options | {"reference": measuring.reference}

@@ -25,7 +25,7 @@ from logprobe.io.names import is_local
 from logprobe.io.options import ReadOptions
 from logprobe.io.table import Table
 from logprobe.io.writing.export import write_frames
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.terminal import progress_bar
 from logprobe.results.lines import summary_lines
 from logprobe.results.scores import table_by
 from logprobe.results.summary import Pool

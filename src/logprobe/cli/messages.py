@@ -30,7 +30,7 @@ def with_flags(message: str, options: Mapping[str, str]) -> str:
 
 
 def say(message: str) -> None:
-    from logprobe.results.display.terminal import harmless
+    from logprobe.results.display.terminal import printable
 
     if sys.stderr is not None:
-        print(harmless(message), file=sys.stderr, flush=True)
+        print(printable(message), file=sys.stderr, flush=True)

@@ -23,7 +23,7 @@ from logprobe.io.writing.xlsx import check_fits
 from logprobe.results import store
 from logprobe.results.base import Lines, Result
 from logprobe.results.display import terminal
-from logprobe.results.display.charts import PLOT_FORMATS
+from logprobe.results.display.drawing import PLOT_FORMATS
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class Destination:
         elif self.format is not None:
             buffer = io.BytesIO()
             n_guarded = export.write(table, buffer, self.format, self.guard_formulas)
-            sys.stdout.write(terminal.harmless(buffer.getvalue().decode()))
+            sys.stdout.write(terminal.printable(buffer.getvalue().decode()))
         else:
             below = [] if is_whole else ["", terminal.figures(figures)]
             Console().print(picture or terminal.rows(table), *below, sep="\n")

@@ -16,10 +16,10 @@ from logprobe.inputs.checks import check_levels
 from logprobe.io.columns import find_column
 from logprobe.io.writing.ledger import reserve
 from logprobe.results import store
-from logprobe.results.conditions import is_pseudo
 from logprobe.results.display import terminal
 from logprobe.results.groups import words_with_users_columns
 from logprobe.results.lines import critical_lines, prediction_lines, summary_lines
+from logprobe.results.runs import is_pseudo
 from logprobe.results.scores import NO_PAIRS, NO_REGIONS, NO_TURNS, Scores, table_by
 
 

@@ -20,11 +20,10 @@ from logprobe.inputs.cells import text_of
 from logprobe.inputs.characters import Characters
 from logprobe.io import limits
 from logprobe.results.lines import first_text
-from logprobe.results.outline import outline_of
-from logprobe.results.rows import attached
+from logprobe.results.rows import attach_columns
 from logprobe.results.scores import Scores
 from logprobe.results.summary import Pool
-from logprobe.results.tables import ScoredTokens, build_tables
+from logprobe.results.tables import ScoredTokens, build_tables, outline_of
 
 
 def is_run(given: Any) -> bool:
@@ -40,7 +39,7 @@ def scores_of_run(folder: str | os.PathLike[str]) -> Scores:
     texts = table.select(list(ours)).to_pandas().rename(columns=ours).assign(text_id=np.arange(len(table)))
     texts.insert(1, "text", table[manifest.column].to_pandas())
     users = table.select([*places[:2], *manifest.schema.names]).to_pandas(integer_object_nulls=True)
-    tables = _no_tables() | {"texts": texts, "rows": attached(users, dict(texts.drop(columns="text").items()))}
+    tables = _no_tables() | {"texts": texts, "rows": attach_columns(users, dict(texts.drop(columns="text").items()))}
     pool = Pool()
     pool.add(texts)
     settings = _settings(scored, table)

@@ -10,7 +10,7 @@ from rich.progress import BarColumn
 
 from logprobe.core.wording import plural
 from logprobe.corpus.folder import Counts
-from logprobe.results.display.progress import has_terminal, hidden_bar
+from logprobe.results.display.terminal import has_terminal, hidden_bar
 
 _LOG_SECONDS = 30
 _LONG_READING_BYTES = 100_000_000

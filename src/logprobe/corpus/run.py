@@ -34,7 +34,7 @@ from logprobe.io.columns import free_name
 from logprobe.io.names import without_secrets
 from logprobe.io.options import ReadOptions
 from logprobe.io.sources import Source, sha256_of
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.terminal import progress_bar
 from logprobe.scoring.options import Options
 
 Result = TypeVar("Result")

@@ -12,10 +12,11 @@ from logprobe.io.writing import export
 from logprobe.io.writing.atomic import check_no_input, write_text
 from logprobe.io.writing.runs import saved_files
 from logprobe.results import store
-from logprobe.results.display.charts import saved_figure
-from logprobe.results.display.page import framed
+from logprobe.results.display.drawing import save_figure
+from logprobe.results.display.page import as_iframe
 from logprobe.results.display.paths import short_names, without_paths
-from logprobe.results.display.terminal import harmless
+from logprobe.results.display.terminal import printable
+from logprobe.results.settings import Settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -73,26 +74,28 @@ class Result(store.Contents):
 
     def plot(self, path: AnyPath | None = None) -> "Figure":
         """Draw the result. `path` may end in png, svg or pdf."""
-        return saved_figure(self._figure(), path)
+        return save_figure(self._figure(), path)
 
     def _figure(self) -> "Figure":
-        raise LogprobeError(f"A result of the kind {type(self).__name__} has no plot. Export its table.")
+        raise LogprobeError(
+            f"A result of the kind {type(self).__name__} has no plot. Export its table.", kind="no plot"
+        )
 
     def _check_output(self, path: AnyPath) -> Path:
         """Refuse the file that was scored, even if we wrote it ourselves, or an earlier process read it."""
         target = Path(path).expanduser()
-        sources = [(each.settings.get("input") or {}).get("source") for each in (self, *self.parts)]
-        check_no_input(target, filter(None, sources), "the output")
+        inputs = [Settings.of(each.settings).input for each in (self, *self.parts)]
+        check_no_input(target, [table.source for table in inputs if table and table.source], "the output")
         return target
 
     def __repr__(self) -> str:
-        models = short_names(str(each.settings.get("model")) for each in (self, *self.parts))
+        models = short_names(str(Settings.of(each.settings).model) for each in (self, *self.parts))
         lines = self.lines()
         width = max(len(label) for label, _ in lines) + 2
         shown = [type(self).__name__]
         for label, value in lines:
             shown.append(f"  {label:<{width}}{value if isinstance(value, Verbatim) else without_paths(value, models)}")
-        return harmless("\n".join(shown))
+        return printable("\n".join(shown))
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.tables, *self.arrays]
@@ -116,4 +119,4 @@ class ResultWithPage(Result):
         raise NotImplementedError
 
     def _repr_html_(self) -> str:
-        return framed(self._page(_NOTEBOOK_TOKENS))
+        return as_iframe(self._page(_NOTEBOOK_TOKENS))

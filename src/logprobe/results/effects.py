@@ -1,36 +1,260 @@
-"""Surprisal by condition and region, over the items of an experiment. Copies of an item count once."""
+"""A run as an experiment: a score for each item, condition and region, and their means, effects and interactions.
 
+Copies of an item count once.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy  # whose parts load at their first use
 
-from logprobe.core.errors import LogprobeError
-from logprobe.results.observations import Observations
+from logprobe.core.arrays import Floats, Ints
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.statistics import margin
+from logprobe.inputs.checks import check_levels
+from logprobe.inputs.names import ITEM, called
+from logprobe.inputs.roles import ContextTemplate
+from logprobe.io.columns import Names, as_names, find_column, listed
+from logprobe.results.base import Result
+from logprobe.results.groups import users_columns
+from logprobe.results.rows import our_column
+from logprobe.results.runs import surprisal_of
+from logprobe.results.settings import InputSettings, Settings
+from logprobe.results.tables import bits
 
 _CONTRAST = ["condition", "level", "reference"]
+NO_TABLE = "These scores have no table, and so no regions or conditions. Score what logprobe.read returns."
+
+
+@dataclass(frozen=True)
+class Design:
+    """The arguments of `Scores.effects`."""
+
+    condition: Names = None
+    item: Names = None
+    reference: Names = None
+    levels: Names = None
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Scores, laid out by the design.
+
+    Attributes:
+        data: A row for each item, condition, level and region, with its `reference` level, `label`, `bits`, and
+            `wording`, which is the same for copies. `level` is the value of the last factor, and `condition` that of
+            the others. Whole texts are region 0.
+        n_factors: The condition columns, and one more if there are several text columns.
+        first_condition: The reference among the conditions.
+    """
+
+    data: pd.DataFrame
+    n_factors: int
+    first_condition: str
+
+
+def bits_of_texts(scores: Result) -> Floats:
+    """Return each text's surprisal in bits, with the word-boundary correction if the run has it."""
+    words = scores.tables["words"]
+    correction = (words[surprisal_of(scores.settings).column] - words.surprisal_bits).groupby(words.text_id).sum()
+    return (
+        bits(scores.tables["texts"].logprob.to_numpy())
+        + correction.reindex(scores.tables["texts"].index, fill_value=0).to_numpy()
+    )
+
+
+def wordings(scores: Result) -> Ints:
+    """Return a number for each text, which it shares with its copies: the same words after the same context."""
+    settings = Settings.of(scores.settings)
+    roles = settings.input or InputSettings()
+    if settings.context == "one for each text" or settings.chat:  # which a run doesn't keep
+        return np.arange(len(scores.tables["texts"]))
+    names = list(roles.context_column)
+    if roles.context_template is not None:
+        names += ContextTemplate.parse(roles.context_template).names
+    table = scores.tables.get("regions")
+    if table is None:
+        table = users_columns(scores)
+        text = table.index.to_numpy()
+    else:
+        text = table[our_column(table, "text_id")].to_numpy()
+    keys = [scores.tables["texts"].text]
+    for name in names:
+        cells = _labels(table[find_column(table.columns, name, "The table")])
+        keys.append(cells.mask(cells == "").groupby(text).first().reindex(scores.tables["texts"].index))
+    return scores.tables["texts"].groupby(keys, sort=False, dropna=False).ngroup().to_numpy()
+
+
+def observations(scores: Result, design: Design) -> Observations:
+    """Lay the scores out by the design, with a row for each item, condition, level and region."""
+    if (roles := Settings.of(scores.settings).input) is None:
+        raise LogprobeError(NO_TABLE, kind="no table")
+    table, data = _scored_units(scores)
+    named = [find_column(table.columns, name, "The table") for name in as_names(design.condition)]
+    factors = [_labels(table[name]) for name in named]
+    for name, levels in () if roles.as_typed else zip(named, factors, strict=True):
+        check_levels(name, levels)
+    if len(roles.column) > 1:
+        factors.append(pd.Series(list(map(str, roles.column)))[data.text_id % len(roles.column)])
+    data["condition"] = _join_labels(factors[:-1], len(data))
+    data["level"] = _join_labels(factors[-1:], len(data))
+    data["item"] = _items(table, data.text_id, roles, named, design.item)
+    data["label"] = data.region.astype(str)
+    if design.label is not None:
+        data["label"] = _labels(table[find_column(table.columns, design.label, "The table")])
+    keys = pd.DataFrame({"text": wordings(scores)[data.text_id], "piece": data.pop("piece")})
+    data["wording"] = pd.util.hash_pandas_object(keys, index=False).to_numpy().view(np.int64)
+
+    data = _keep_levels(data, design.levels)
+    data, first_condition = _with_references(data, design.reference)
+    data = data.dropna(subset=["bits", "region"])
+    if design.item is not None:
+        data = _average_cells(data)
+    return Observations(data, len(factors), first_condition)
+
+
+def region_labels(data: pd.DataFrame) -> pd.Series:
+    """Return each region's first two labels, joined for an axis."""
+    return data.groupby("region").label.agg(lambda labels: " / ".join(labels[labels != ""].unique()[:2]))
+
+
+def _scored_units(scores: Result) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the user's columns, and ours, for each region or else for each text."""
+    table = scores.tables.get("regions")
+    if table is None:
+        ours = {"text_id": scores.tables["texts"].text_id, "region": 0, "piece": "", "bits": bits_of_texts(scores)}
+        return users_columns(scores), pd.DataFrame(ours)
+    names = {"piece": "region_text", "bits": surprisal_of(scores.settings).column}
+    names |= {"text_id": "text_id", "region": "region"}
+    return table, pd.DataFrame({name: table[our_column(table, own)] for name, own in names.items()})
+
+
+def _labels(column: pd.Series) -> pd.Series:
+    return column.astype(str).str.strip().fillna("")
+
+
+def _join_labels(columns: list[pd.Series], n: int) -> Any:
+    if not columns:
+        return pd.array([""] * n, "str")
+    first, *others = [column.reset_index(drop=True) for column in columns]
+    return first.str.cat(others, sep=", ").array if others else first.array
+
+
+def _items(table: pd.DataFrame, text_id: pd.Series, roles: InputSettings, factors: list[Any], item: Names) -> Any:
+    """Return the item that each row belongs to."""
+    if item is not None:
+        names = [find_column(table.columns, name, "The table") for name in as_names(item)]
+    elif len(roles.column) > 1:
+        return text_id // len(roles.column)
+    elif roles.group:
+        names = [name for name in roles.group if name not in factors]
+    else:
+        names = called(ITEM, table.columns)
+        if len(names) != 1:
+            return text_id
+    cells = [_labels(table[name]) for name in names]
+    for name, own in zip(names, cells, strict=True):
+        if item is not None and (own == "").any():
+            raise LogprobeError(
+                "{name!r} names the items, and is empty in some rows. Fill it in for every row.",
+                kind="empty item",
+                option="item",
+                name=name,
+            )
+        if not roles.as_typed:
+            check_levels(name, own)
+    return _join_labels(cells, len(table))
+
+
+def _keep_levels(data: pd.DataFrame, levels: Names) -> pd.DataFrame:
+    if levels is None:
+        return data
+    chosen = list(dict.fromkeys(str(level).strip() for level in as_names(levels)))
+    known = data["level"].unique()
+    for level in (each for each in chosen if each not in known):
+        raise LogprobeError(
+            "There is no level {level!r}. Choose among {known}.",
+            kind="no such level",
+            option="levels",
+            level=level,
+            known=listed(known),
+        )
+    return pd.concat([data[:0], *(data[data["level"] == level] for level in chosen)])
+
+
+def _with_references(data: pd.DataFrame, reference: Names) -> tuple[pd.DataFrame, str]:
+    """Add the reference level, and return the reference condition too. By default they are the first of each.
+
+    If two are given, the first is a condition and the second a level.
+    """
+    levels = data["level"].unique()
+    conditions = data.condition.unique()
+    data = data.assign(reference=data.groupby("condition")["level"].transform("first"))
+    first_condition = next(iter(conditions), "")
+    given = [str(name).strip() for name in as_names(reference)]
+    if given and given[-1] in levels:
+        data["reference"] = given.pop()
+    elif len(given) == 2 and given[0] in levels:
+        data["reference"] = given.pop(0)
+    if given and given[0] in conditions and len(as_names(reference)) > 1:
+        first_condition = given.pop(0)
+    if given:
+        raise LogprobeError(
+            "{given!r} can't be the reference. Choose among {known}; for an interaction, you may name one of the other "
+            "factor's values before it.",
+            kind="no such level",
+            option="reference",
+            given=given[-1],
+            known=listed(levels),
+        )
+    return data, first_condition
+
+
+def _average_cells(data: pd.DataFrame) -> pd.DataFrame:
+    """Return one row for each item and cell, in which each different text counts once."""
+    cell = ["condition", "level", "reference", "item", "region"]
+    data = data.drop_duplicates([*cell, "wording"])
+    if (is_more := data.duplicated(cell)).any():
+        first = data[is_more].iloc[0]
+        warn(
+            "Item {item!r} has several different texts as {level!r}, so their scores are averaged. "
+            "To keep them apart, name the column in which they differ as a condition, or as part of the item.",
+            kind="averaged texts",
+            item=first["item"],
+            level=first["level"],
+        )
+    found = data.groupby(cell, sort=False).agg({"label": "first", "bits": "mean", "wording": "sum"})
+    return found.reset_index()
+
+
+# whose parts load at their first use
 
 
 def means(data: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """For each value of the keys and region: `n`, the mean of `bits`, and its 95% t-interval."""
+    """Return `n`, the mean of `bits`, and its 95% t-interval, for each value of the keys and each region."""
     found = _moments(data, keys)
     return _with_interval(found, found["count"] - 1)
 
 
 def effects(data: pd.DataFrame) -> pd.DataFrame:
-    """Each later level minus the reference, item by item. It is empty if the items can't be paired."""
+    """Return each later level minus the reference, paired by item. The table is empty if items can't be paired."""
     return means(_differences(data), _CONTRAST).rename(columns={"bits": "delta_bits"})
 
 
 def interactions(found: Observations) -> pd.DataFrame:
-    """One effect minus another: paired by item if the two share items, and else by Welch's interval."""
+    """Return one effect minus another: paired by item if the two share items, and else with Welch's interval."""
     if found.n_factors not in (1, 2):
-        raise LogprobeError("An interaction takes two factors, or one with four levels. Name them with condition=.")
+        raise LogprobeError(
+            "An interaction takes two factors, or one with four levels. Name them with condition=.",
+            kind="no interaction",
+            option="condition",
+        )
     if found.n_factors == 1:
-        later, first = _of_four_levels(found.data)
+        later, first = _four_level_effects(found.data)
     else:
-        later, first = _of_two_factors(found.data, found.first_condition)
+        later, first = _two_factor_effects(found.data, found.first_condition)
     within = _minus(later, first, ["level", "item", "region"])
     table = means(within, _CONTRAST) if len(within) else _welch(later, first)
     return table.rename(columns={"bits": "delta_bits"})
@@ -51,8 +275,8 @@ def _minus(data: pd.DataFrame, other: pd.DataFrame, keys: list[str]) -> pd.DataF
     return pairs.assign(bits=pairs.bits - pairs.bits_other, wording=wording)[data.columns]
 
 
-def _of_two_factors(data: pd.DataFrame, first_condition: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each item's effect in the later conditions, and in the first. All have the first's reference level."""
+def _two_factor_effects(data: pd.DataFrame, first_condition: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return each item's effect in the later conditions, and in the first. All have the first's reference level."""
     references = data.reference[data.condition == first_condition]
     differences = _differences(data.assign(reference=next(iter(references), "")))
     is_first = differences.condition == first_condition
@@ -60,12 +284,14 @@ def _of_two_factors(data: pd.DataFrame, first_condition: str) -> tuple[pd.DataFr
     return later.assign(condition=later.condition + f" - {first_condition}"), differences[is_first]
 
 
-def _of_four_levels(data: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _four_level_effects(data: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     levels = list(data["level"].unique())
     if len(levels) != 4:
         raise LogprobeError(
             f"An interaction in one column takes four levels, and there are {len(levels)}. Name a, b, c and d of "
-            "(d - c) - (b - a) with levels=, or name a second factor."
+            "(d - c) - (b - a) with levels=, or name a second factor.",
+            kind="no interaction",
+            option="levels",
         )
     a, b, c, d = levels
     names = {"level": f"{d} - {c}", "reference": f"{b} - {a}"}
@@ -90,7 +316,7 @@ def _moments(data: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 
 def _with_interval(moments: pd.DataFrame, freedom: Any) -> pd.DataFrame:
-    margin = moments["sem"] * scipy.special.stdtrit(np.maximum(freedom, 1), 0.975)
+    half = margin(moments["sem"], freedom)
     mean = moments["mean"]
     keys = moments.drop(columns=["count", "mean", "sem"])
-    return keys.assign(n=moments["count"], bits=mean, ci_low=mean - margin, ci_high=mean + margin)
+    return keys.assign(n=moments["count"], bits=mean, ci_low=mean - half, ci_high=mean + half)

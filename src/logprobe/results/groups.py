@@ -1,7 +1,7 @@
 """The user's columns for each text, and the groups that they or a list of labels put the texts in."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,22 +11,20 @@ from logprobe.core.errors import LogprobeError
 from logprobe.inputs.checks import check_levels
 from logprobe.io.columns import as_names, find_column
 from logprobe.io.table import renumbered
-from logprobe.results.rows import our_column
-
-if TYPE_CHECKING:
-    from logprobe.results.scores import Scores
+from logprobe.results.base import Result
+from logprobe.results.rows import our_column, text_id_columns
+from logprobe.results.settings import InputSettings, Settings
 
 _LONGEST_LABEL = 200  # characters. A column of longer cells is not copied to every word.
 
 
-def users_columns(scores: "Scores") -> pd.DataFrame:
-    """A row for each text. Of a text that was joined from rows, the columns in which those all agree."""
-    roles = scores.settings.get("input")
+def users_columns(scores: Result) -> pd.DataFrame:
+    """Return the user's columns with a row for each text. A text joined from rows keeps those in which all agree."""
+    roles = Settings.of(scores.settings).input
     if roles is None:
-        return pd.DataFrame(index=scores.texts.index)
-    rows = renumbered(scores.rows)
-    names = roles["column"]
-    ids = [our_column(rows, "text_id" if len(names) == 1 else f"{name}_text_id") for name in names]
+        return pd.DataFrame(index=scores.tables["texts"].index)
+    rows = renumbered(scores.tables["rows"])
+    ids = text_id_columns(rows, roles.column)
     own = rows.iloc[:, : rows.columns.get_loc(ids[0])]
     frame = pd.concat([own.set_axis(rows[name].to_numpy()) for name in ids])
     if frame.index.has_duplicates:
@@ -35,28 +33,28 @@ def users_columns(scores: "Scores") -> pd.DataFrame:
     return frame.sort_index()
 
 
-def words_with_users_columns(scores: "Scores") -> pd.DataFrame:
-    """Each word beside the columns of the row that it came from, less the texts and contexts.
+def words_with_users_columns(scores: Result) -> pd.DataFrame:
+    """Return each word beside the columns of the row that it came from, less the texts and contexts.
 
     Our columns keep their names here, and one of the user's that has the same gets the prefix input_.
     """
-    words = scores.words
-    roles = scores.settings.get("input")
+    words = scores.tables["words"]
+    roles = Settings.of(scores.settings).input
     if roles is None:
         return words
-    beside = _of_regions(scores) if roles["group"] or roles["order"] or roles["region_marker"] else None
+    beside = _columns_of_regions(scores, roles) if roles.group or roles.order or roles.region_marker else None
     if beside is None:
         beside = users_columns(scores).iloc[words.text_id]
-    beside = beside.drop(columns=[*roles["column"], *roles["context_column"]], errors="ignore")
-    beside = labels_among(beside).reset_index(drop=True)
-    if len(roles["column"]) > 1:
-        words = words.assign(column=scores.texts["column"].array[words.text_id])
+    beside = beside.drop(columns=[*roles.column, *roles.context_column], errors="ignore")
+    beside = label_columns(beside).reset_index(drop=True)
+    if len(roles.column) > 1:
+        words = words.assign(column=scores.tables["texts"]["column"].array[words.text_id])
     taken = {name: f"input_{name}" for name in beside.columns if name in words.columns}
     return pd.concat([words, beside.rename(columns=taken)], axis=1)
 
 
-def labels_among(users: pd.DataFrame) -> pd.DataFrame:
-    """The columns whose cells are short enough to repeat."""
+def label_columns(users: pd.DataFrame) -> pd.DataFrame:
+    """Return the columns whose cells are short enough to repeat."""
 
     def is_label(column: pd.Series) -> bool:
         if column.dtype.kind != "O":
@@ -68,24 +66,23 @@ def labels_among(users: pd.DataFrame) -> pd.DataFrame:
     return users[[name for name, column in users.items() if is_label(column)]]
 
 
-def _of_regions(scores: "Scores") -> pd.DataFrame | None:
-    """A row for each word, or None if the words are not those of the regions, as when a joiner adds some."""
-    regions = scores.regions
-    assert regions is not None
+def _columns_of_regions(scores: Result, roles: InputSettings) -> pd.DataFrame | None:
+    """Return a row for each word, or None if the words are not those of the regions, as when a joiner adds some."""
+    regions = scores.tables["regions"]
     text_id, region, string = (our_column(regions, name) for name in ("text_id", "region", "region_text"))
     pieces = regions[string].str.split().explode().dropna()
-    if pieces.tolist() != scores.words.word.tolist():
+    if pieces.tolist() != scores.tables["words"].word.tolist():
         return None
     own = regions.iloc[:, : regions.columns.get_loc(text_id)]
-    if len(scores.settings["input"]["column"]) > 1:
+    if len(roles.column) > 1:
         own = own.drop(columns=our_column(regions, "column"))
-    if scores.settings["input"]["region_marker"]:
+    if roles.region_marker:
         own = own.assign(**{region: regions[region]})
     return own.loc[pieces.index]
 
 
 def group_keys(frame: pd.DataFrame, group: Any, from_table: bool, unit: str, as_typed: bool) -> pd.DataFrame:
-    """`frame` has a row for each `unit`. `group` is a label for each, or the names of its columns."""
+    """Return each row's labels. `frame` has a row for each `unit`, and `group` has their labels or names columns."""
     names = as_names(group)
     are_columns = from_table and (len(names) != len(frame) or set(map(_label, names)) <= set(frame))
     if group is None or isinstance(group, str) or are_columns:
@@ -94,7 +91,9 @@ def group_keys(frame: pd.DataFrame, group: Any, from_table: bool, unit: str, as_
         keys = pd.DataFrame({"group": names})
     else:
         raise LogprobeError(
-            f"There are {len(frame):,} {unit}s but {len(names):,} group labels. Give one for each {unit}."
+            f"There are {len(frame):,} {unit}s but {len(names):,} group labels. Give one for each {unit}.",
+            kind="wrong number of labels",
+            option="group",
         )
     for name, labels in () if as_typed else keys.items():
         check_levels(name, labels)
@@ -102,7 +101,7 @@ def group_keys(frame: pd.DataFrame, group: Any, from_table: bool, unit: str, as_
 
 
 def group_numbers(keys: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
-    """Each row's group, numbered as they first appear, and each group's keys. A missing label is a group too."""
+    """Return each row's group, numbered as they first appear, and each group's keys. A missing label is a group too."""
     number = keys.groupby([column for _, column in keys.items()], sort=False, dropna=False).ngroup().to_numpy()
     first = np.unique(number, return_index=True)[1]
     return number, keys.iloc[first].reset_index(drop=True)
@@ -110,5 +109,9 @@ def group_numbers(keys: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
 
 def _label(value: Any) -> Any:
     if not isinstance(value, Hashable):
-        raise LogprobeError(f"A group's label can't be a {type(value).__name__}. Group by a column of single values.")
+        raise LogprobeError(
+            f"A group's label can't be a {type(value).__name__}. Group by a column of single values.",
+            kind="bad label",
+            option="group",
+        )
     return value.strip() if isinstance(value, str) else value

@@ -7,8 +7,9 @@ import pandas as pd
 from logprobe.core.wording import number, perplexity_interval, plural
 from logprobe.inputs.documents import Documents
 from logprobe.io.columns import listed
-from logprobe.results.base import Verbatim
-from logprobe.results.conditions import is_pseudo, perplexity_name
+from logprobe.results.base import Lines, Verbatim
+from logprobe.results.runs import is_pseudo, perplexity_name
+from logprobe.results.settings import InputSettings, Settings
 
 _SHOWN = 40  # characters
 _FIGURES = {  # each one's label and unit
@@ -19,13 +20,13 @@ _FIGURES = {  # each one's label and unit
 }
 
 
-def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
-    """(label, value) pairs. Figures that the run doesn't have are left out."""
+def summary_lines(summary: dict[str, Any], settings: dict[str, Any]) -> Lines:
+    """Return the summary of scores as labels and values. Figures that the run doesn't have are left out."""
     counted = summary.get("analysed") or f"{summary['n_scored']:,} of {plural(summary['n_tokens'], 'token')} scored"
     unknown = f", {summary['n_unknown']:,} unknown" if summary["n_unknown"] else ""
     interval = _interval(summary, "perplexity")
     if summary.get("representative") is False:
-        interval = f"  (select={settings['select']}: not representative of the whole text)"
+        interval = f"  (select={Settings.of(settings).select}: not representative of the whole text)"
     lines = [
         model_line(settings),
         ("input", f"{plural(summary['n_texts'], 'text')}, {plural(summary['n_words'], 'word')}, {counted}{unknown}"),
@@ -51,13 +52,13 @@ def _interval(summary: dict[str, Any], name: str) -> str:
     return "" if low is None else f"  ({perplexity_interval(low, summary[f'{name}_high'])})"
 
 
-def critical_lines(rows: pd.DataFrame, columns: list[Any]) -> list[tuple[str, str]]:
-    """The first critical words of each text column. Ours are the last columns that are named for them."""
+def critical_lines(rows: pd.DataFrame, columns: list[Any]) -> Lines:
+    """Return the first critical words of each text column. Ours are the last columns that are named for them."""
     ours = [name for name in rows.columns if str(name).endswith("critical_word")][-len(columns) :]
-    lines = []
+    lines: Lines = []
     for column, name in zip(columns, ours, strict=True):
         words = rows[name].dropna().drop_duplicates().head(5)
-        lines.append(("critical words", f"{column}: {' '.join(words.str.slice(0, 30))} …"))
+        lines.append(("critical words", Verbatim(f"{column}: {' '.join(words.str.slice(0, 30))} …")))
     return lines
 
 
@@ -74,22 +75,23 @@ def first_prompt(passages: Documents) -> str | None:
     return prompt if len(prompt) <= 3 * _SHOWN else f"{prompt[:_SHOWN]}…{prompt[-2 * _SHOWN :]}"
 
 
-def input_lines(settings: dict[str, Any]) -> list[tuple[str, str]]:
+def input_lines(settings: dict[str, Any]) -> Lines:
     """Return which columns were read, and the first text if it has a table or a context: a slip would show there."""
-    roles = settings.get("input") or {}
-    lines = []
-    is_table = roles.get("column", ["text"]) != ["text"] or roles.get("group") or roles.get("region_marker")
-    if is_table or roles.get("context_column"):
-        texts = listed(roles["column"]) + (f", each before {roles['ending']!r}" if roles.get("ending") else "")
-        contexts = f" after {listed(roles['context_column'])}" if roles["context_column"] else ""
-        order = f" in the order of {roles['order']!r}" if roles.get("order") else ""
+    run = Settings.of(settings)
+    roles = run.input or InputSettings()
+    lines: Lines = []
+    if roles.column not in ([], ["text"]) or roles.group or roles.region_marker or roles.context_column:
+        texts = listed(roles.column) + (f", each before {roles.ending!r}" if roles.ending else "")
+        contexts = f" after {listed(roles.context_column)}" if roles.context_column else ""
+        order = f" in the order of {roles.order!r}" if roles.order else ""
         lines.append(("columns", Verbatim(texts + contexts + order)))
-    if settings.get("first_text") and (lines or settings.get("context_hash") or settings.get("context")):
-        lines.append(("first text", Verbatim(settings["first_text"].replace("\n", "↵"))))
+    if run.first_text and (lines or run.context_hash or run.context):
+        lines.append(("first text", Verbatim(run.first_text.replace("\n", "↵"))))
     return lines
 
 
-def prediction_lines(predictions: pd.DataFrame | None) -> list[tuple[str, str]]:
+def prediction_lines(predictions: pd.DataFrame | None) -> Lines:
+    """Return for how many items of each suite the predictions hold."""
     if predictions is None:
         return []
     suites = predictions.groupby("suite", sort=False).holds.agg(["sum", "count"]).itertuples()
@@ -97,6 +99,8 @@ def prediction_lines(predictions: pd.DataFrame | None) -> list[tuple[str, str]]:
 
 
 def model_line(settings: dict[str, Any]) -> tuple[str, str]:
-    method = f", {settings['method']}" if is_pseudo(settings) else ""
-    bias = f", {settings['bias']} bias × {settings['bias_scale']:g}" if settings.get("bias") else ""
-    return "model", f"{settings['model']} ({settings['dtype']}{method}{bias})"
+    """Return the model's name and how it was run."""
+    run = Settings.of(settings)
+    method = f", {run.method}" if is_pseudo(settings) else ""
+    bias = f", {run.bias} bias × {run.bias_scale:g}" if run.bias else ""
+    return "model", f"{run.model} ({run.dtype}{method}{bias})"

@@ -8,11 +8,12 @@ import pandas as pd
 
 from logprobe.core.arrays import changes
 from logprobe.io.writing.values import cells
-from logprobe.results.conditions import perplexity_name
+from logprobe.results.base import Result
 from logprobe.results.display.paths import with_short_files
 from logprobe.results.groups import users_columns
-from logprobe.results.rows import our_column
-from logprobe.results.scores import Scores, tables_of
+from logprobe.results.rows import text_id_columns
+from logprobe.results.runs import perplexity_name
+from logprobe.results.settings import InputSettings, Settings
 
 _WORDS = ("text", "most_surprising_word")
 _MOST_CHOICES = 30
@@ -24,11 +25,14 @@ _NUMBER = r"\s*(?:[-+]?(?:\d{1,15}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|NA|NaN|nan)
 
 @dataclass(frozen=True)
 class Listing:
+    """The table of texts, as the page lists them."""
+
     table: pd.DataFrame  # a row for each text. It begins with `row`, `text` and the main measure.
     users: list[str]  # those of its columns that the user brought
     landmarks: list[dict[str, Any]]  # texts and words that are one click away
 
     def outline(self) -> dict[str, Any]:
+        """Return what the page needs to lay the table out, without its cells."""
         columns = []
         for name, column in self.table.items():
             is_numeric = name not in _WORDS and _is_numeric(column)
@@ -37,12 +41,12 @@ class Listing:
         return {"size": len(self.table), "columns": columns, "landmarks": self.landmarks}
 
     def values(self, name: str, rows: slice | list[int]) -> list[Any]:
-        """As JSON. The user's cells stay as they are, and our measures are rounded."""
+        """Return cells of a column as JSON values. The user's stay as they are, and our measures are rounded."""
         column = self.table[name].iloc[rows]
         return [_for_json(value, exact=name in self.users) for value in cells(column)]
 
     def _choices(self, name: str) -> list[str] | None:
-        """The values of a column of a few short labels, such as conditions."""
+        """Return the values of a column of a few short labels, such as conditions."""
         if len(set(self.values(name, slice(200)))) > _MOST_CHOICES:
             return None
         labels = {str(value) for value in set(self.values(name, slice(None))) - {None} if str(value).strip()}
@@ -53,17 +57,18 @@ class Listing:
 
 @dataclass(frozen=True)
 class Differences:
-    """What a comparison adds."""
+    """What a comparison adds to the table of texts."""
 
     texts: pd.DataFrame  # its columns, which begin with the second model's change
     words: pd.Series  # that model's change in bits
     first: str  # the first model's name
 
 
-def listing_of(scores: Scores, n_texts: int, differences: Differences | None = None) -> Listing:
-    """Of the first texts."""
-    texts = scores.texts.head(n_texts).drop(columns="method", errors="ignore")
-    words = scores.words.head(scores.words.text_id.searchsorted(n_texts))
+def listing_of(scores: Result, n_texts: int, differences: Differences | None = None) -> Listing:
+    """Return the listing of the first `n_texts` texts."""
+    texts = scores.tables["texts"].head(n_texts).drop(columns="method", errors="ignore")
+    words = scores.tables["words"]
+    words = words.head(words.text_id.searchsorted(n_texts))
     measure = perplexity_name(scores.settings)
     is_corrected = "surprisal_corrected_bits" in words and differences is None  # models are compared without
     bits = "surprisal_corrected_bits" if is_corrected else "surprisal_bits"
@@ -88,32 +93,31 @@ def listing_of(scores: Scores, n_texts: int, differences: Differences | None = N
     if differences is not None:
         back = back.drop(columns="bits_per_byte")
 
-    users = _users(scores, {*front, *back}).reindex(texts.index)
+    users = _users_table(scores, {*front, *back}).reindex(texts.index)
     for landmark in landmarks:
         landmark["row"] = int(front.row[landmark["text_id"]])
     return Listing(pd.concat([front, users, back], axis=1), list(users), landmarks)
 
 
-def _users(scores: Scores, taken: set[Any]) -> pd.DataFrame:
-    """Without the texts themselves. Contexts that no column holds get one, so that they can be searched."""
-    roles = scores.settings.get("input") or {}
+def _users_table(scores: Result, taken: set[Any]) -> pd.DataFrame:
+    """Return the user's columns without the texts. Contexts that no column holds get one, so they can be searched."""
+    roles = Settings.of(scores.settings).input or InputSettings()
     users = users_columns(scores).rename(columns=str)
-    users = users.drop(columns=list(map(str, roles.get("column", []))), errors="ignore")
+    users = users.drop(columns=list(map(str, roles.column)), errors="ignore")
     users = with_short_files(users.loc[:, ~users.columns.duplicated()])
-    contexts = tables_of(scores).get("contexts")
-    if contexts is not None and not roles.get("context_column") and "context" not in users:
+    contexts = scores.tables.get("contexts")
+    if contexts is not None and not roles.context_column and "context" not in users:
         users["context"] = contexts.groupby("text_id").context.sum()
     return users.rename(columns={name: f"input_{name}" for name in users if name in taken})
 
 
-def _row_numbers(scores: Scores) -> pd.Series:
-    """For each text, its first row in what was read, counted from 1."""
-    if "input" not in scores.settings:
-        return scores.texts.text_id + 1
-    rows = scores.rows
-    names = scores.settings["input"]["column"]
-    ids = [rows[our_column(rows, "text_id" if len(names) == 1 else f"{name}_text_id")] for name in names]
-    numbers = pd.concat([pd.Series(np.arange(1, len(rows) + 1), own.to_numpy()) for own in ids])
+def _row_numbers(scores: Result) -> pd.Series:
+    """Return each text's first row in what was read, counted from 1."""
+    if (roles := Settings.of(scores.settings).input) is None:
+        return scores.tables["texts"].text_id + 1
+    rows = scores.tables["rows"]
+    ids = [rows[name].to_numpy() for name in text_id_columns(rows, roles.column)]
+    numbers = pd.concat([pd.Series(np.arange(1, len(rows) + 1), own) for own in ids])
     return numbers.groupby(level=0).min()
 
 
@@ -137,7 +141,7 @@ def _word_landmark(title: str, words: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def _is_numeric(column: pd.Series) -> bool:
-    """A csv file's numbers are read as text, and should be sorted as numbers all the same."""
+    """Return whether a column should be sorted as numbers, which a csv file's cells hold as text."""
     if column.dtype.kind in "iuf":
         return not (column.dtype.kind != "f" and (column.abs() > _EXACT).any())
     filled = column.dropna()

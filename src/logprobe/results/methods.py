@@ -1,14 +1,11 @@
-"""The methods paragraph of a paper. The settings of the first release, and of other engines than torch, are fewer."""
+"""The methods paragraph of a paper, and the works that it cites. Each private function gives some of its sentences."""
 
-from typing import TYPE_CHECKING, Any
+import pandas as pd
 
 from logprobe.inputs.words import UNSPACED
-from logprobe.results.conditions import is_pseudo
-
-if TYPE_CHECKING:
-    from logprobe.results.scores import Scores
-
-Settings = dict[str, Any]
+from logprobe.results.base import Result
+from logprobe.results.settings import InputSettings, Settings
+from logprobe.results.tables import Tables
 
 _CITED = {"transformers": "Wolf et al., 2020", "kenlm": "Heafield, 2011"}
 _HIDDEN = {
@@ -30,173 +27,219 @@ _MEASURES = {
 }
 _MOST_ADDED = 4  # the start and end tokens that a window may hold besides the text
 _LONGEST_QUOTED = 80
+# The works that a paragraph may cite, by the way that it cites them.
+_WORKS = {
+    "Bao et al., 2024": (
+        "Bao, G., et al. (2024). Fast-DetectGPT: Efficient zero-shot detection of machine-generated text via "
+        "conditional probability curvature. ICLR."
+    ),
+    "Carlini et al., 2021": (
+        "Carlini, N., et al. (2021). Extracting training data from large language models. USENIX Security."
+    ),
+    "Hans et al., 2024": (
+        "Hans, A., et al. (2024). Spotting LLMs with Binoculars: Zero-shot detection of machine-generated text. ICML."
+    ),
+    "Heafield, 2011": "Heafield, K. (2011). KenLM: Faster and smaller language model queries. WMT.",
+    "Kauf & Ivanova, 2023": (
+        "Kauf, C., & Ivanova, A. A. (2023). A better way to do masked language model scoring. ACL."
+    ),
+    "Li et al., 2024": (
+        "Li, M., et al. (2024). Superfiltering: Weak-to-strong data filtering for fast instruction-tuning. ACL."
+    ),
+    "Meister et al., 2021": (
+        "Meister, C., et al. (2021). Revisiting the uniform information density hypothesis. EMNLP."
+    ),
+    "Moore & Lewis, 2010": (
+        "Moore, R. C., & Lewis, W. (2010). Intelligent selection of language model training data. ACL."
+    ),
+    "Pimentel & Meister, 2024": "Pimentel, T., & Meister, C. (2024). How to compute the probability of a word. EMNLP.",
+    "Salazar et al., 2020": (
+        "Salazar, J., Liang, D., Nguyen, T. Q., & Kirchhoff, K. (2020). Masked language model scoring. ACL."
+    ),
+    "Shi et al., 2024": "Shi, W., et al. (2024). Detecting pretraining data from large language models. ICLR.",
+    "Speer, 2022": "Speer, R. (2022). rspeer/wordfreq: v3.0. Zenodo. doi:10.5281/zenodo.7199437",
+    "Wolf et al., 2020": (
+        "Wolf, T., et al. (2020). Transformers: State-of-the-art natural language processing. EMNLP demonstrations."
+    ),
+    "Zhang et al., 2024": (
+        "Zhang, J., et al. (2024). Min-K%++: Improved baseline for detecting pre-training data from large language "
+        "models. arXiv:2404.02936."
+    ),
+}
 
 
-def methods_of(scores: "Scores") -> str:
-    settings = scores.settings
-    if settings.get("engine") == "a saved reply":
-        sentences = [*_reply(settings), *_units(scores)]
+def describe_methods(scores: Result) -> str:
+    """Return a paragraph on how the scores were computed, from the settings that mattered."""
+    settings = Settings.of(scores.settings)
+    if settings.engine == "a saved reply":
+        sentences = _reply(settings)
     else:
-        sentences = [*_model(settings), *_input(settings), *_objective(settings), *_windows(scores), *_units(scores)]
-    return " ".join([*sentences, *_measures(settings)])
+        sentences = [*_model(settings), *_input(settings), *_objective(settings), *_windows(settings, scores.tables)]
+    return " ".join([*sentences, *_units(settings, scores.tables["texts"]), *_measures(settings)])
+
+
+def with_references(text: str) -> str:
+    """Return the text with a list of the works that it cites."""
+    cited = [work for name, work in _WORKS.items() if name in text]
+    if not cited:
+        return f"{text}\n\nCite the model's own paper or model card."
+    return "\n".join([text, "", "Cite the model's own paper or model card, and:", *cited])
 
 
 def _reply(settings: Settings) -> list[str]:
     return [
-        f"Log-probabilities are those that a server returned with the replies of {settings['model']}. "
-        f"They were read with logprobe {settings['versions']['logprobe']}."
+        f"Log-probabilities are those that a server returned with the replies of {settings.model}. "
+        f"They were read with logprobe {settings.versions['logprobe']}."
     ]
 
 
 def _model(settings: Settings) -> list[str]:
-    versions = dict(settings.get("versions") or {})
+    versions = dict(settings.versions)
     ours = versions.pop("logprobe", "")
     libraries = _aside([f"{name} {version}" for name, version in versions.items() if version and name != "python"])
     if cited := [work for name, work in _CITED.items() if versions.get(name)]:
         libraries = f"{libraries[:-1]}; {'; '.join(cited)})"
     sentences = [
-        f"Surprisal was computed with the {settings['kind']} language model {settings['model']}"
+        f"Surprisal was computed with the {settings.kind} language model {settings.model}"
         f"{_aside(_details(settings))}, using logprobe {ours}{libraries}."
     ]
-    if settings.get("temperature") not in (None, 1):
-        sentences.append(f"The logits were divided by a temperature of {settings['temperature']:g}.")
-    if settings.get("bias"):
-        sentences.append(f"The {settings['bias']} bias of the head was multiplied by {settings['bias_scale']:g}.")
+    if settings.temperature not in (None, 1):
+        sentences.append(f"The logits were divided by a temperature of {settings.temperature:g}.")
+    if settings.bias:
+        sentences.append(f"The {settings.bias} bias of the head was multiplied by {settings.bias_scale:g}.")
     return sentences
 
 
 def _details(settings: Settings) -> list[str]:
     details = []
-    if settings.get("source") not in (None, settings["model"]):
-        details.append(f"from {settings['source']}")
-    if settings.get("revision"):
-        details.append(f"revision {settings['revision']}")
-    if settings.get("tokenizer") not in (None, settings["model"], settings.get("source")):
-        details.append(f"tokenizer {settings['tokenizer']}")
-    if settings.get("dtype"):
-        details.append(settings["dtype"])
-    is_torch = "torch" in (settings.get("versions") or {})  # whose engine lists shortcuts, which change no score
-    if settings.get("engine") and not is_torch:
-        details.append(f"run by {settings['engine']}")
+    if settings.source not in (None, settings.model):
+        details.append(f"from {settings.source}")
+    if settings.revision:
+        details.append(f"revision {settings.revision}")
+    if settings.tokenizer not in (None, settings.model, settings.source):
+        details.append(f"tokenizer {settings.tokenizer}")
+    if settings.dtype:
+        details.append(settings.dtype)
+    is_torch = "torch" in settings.versions  # whose engine lists shortcuts, which change no score
+    if settings.engine and not is_torch:
+        details.append(f"run by {settings.engine}")
     return details
 
 
 def _input(settings: Settings) -> list[str]:
-    if settings.get("chat"):
+    if settings.chat:
         return _conversations(settings)
-    roles = settings.get("input") or {}
+    roles = settings.input or InputSettings()
     sentences = []
-    if roles.get("group") or roles.get("order") or roles.get("region_marker"):
+    if roles.group or roles.order or roles.region_marker:
         how = "as they would be written"
-        if settings.get("joiner") is not None:
-            how = f"with {settings['joiner']!r} between them"
+        if settings.joiner is not None:
+            how = f"with {settings.joiner!r} between them"
         sentences.append(f"The words or regions of each text were joined {how}, and tokenized as one string.")
-    if roles.get("copies"):
+    if roles.copies:
         sentences.append("A word that stood in several rows was scored once.")
-    context = settings.get("context")
-    if roles.get("context_template"):
-        sentences.append(
-            f"Each text followed a context of the form {roles['context_template']!r}, which was not scored."
-        )
-    elif roles.get("context_column") or context == "one for each text":
+    context = settings.context
+    if roles.context_template:
+        sentences.append(f"Each text followed a context of the form {roles.context_template!r}, which was not scored.")
+    elif roles.context_column or context == "one for each text":
         sentences.append("Each text followed its own context, which was not scored.")
     if context and context != "one for each text":
         sentences.append(f"Every text was preceded by {_quoted(context)}, which was not scored.")
-    if settings.get("markers"):
+    if settings.markers:
         sentences.append("Special tokens typed in a text were read as those tokens.")
     return sentences
 
 
 def _conversations(settings: Settings) -> list[str]:
-    ending = "with the marker that ends it" if settings.get("eos") else "without the marker that ends it"
+    ending = "with the marker that ends it" if settings.eos else "without the marker that ends it"
     sentences = [
         "Conversations were written out with the model's chat template.",
         f"Each of the assistant's turns was scored, {ending}, and all else was context.",
     ]
-    if settings.get("template_date"):
-        sentences.append(f"Any date in the template was fixed at {settings['template_date']}.")
+    if settings.template_date:
+        sentences.append(f"Any date in the template was fixed at {settings.template_date}.")
     return sentences
 
 
 def _objective(settings: Settings) -> list[str]:
-    if is_pseudo(settings):
+    if settings.kind == "masked":
         return _masking(settings)
-    if settings.get("chat"):
+    if settings.chat:
         return []
     sentences = []
-    if settings["kind"] != "causal":
+    if settings.kind != "causal":
         sentences.append("The encoder read the context as its source, and the decoder scored the text as the target.")
-    elif settings.get("start_token"):
-        sentences.append(f"The start token {settings['start_token']} came first, so that every token was scored.")
-    elif settings.get("bos") is False:
+    elif settings.start_token:
+        sentences.append(f"The start token {settings.start_token} came first, so that every token was scored.")
+    elif settings.bos is False:
         sentences.append("No start token was used, so a first token with nothing before it has no score.")
-    if settings.get("eos"):
+    if settings.eos:
         sentences.append("The end token was scored too, as part of the last word.")
     return sentences
 
 
 def _masking(settings: Settings) -> list[str]:
-    method = settings["method"]
+    method = str(settings.method)
     sentences = [f"Scores are pseudo-log-likelihoods (Salazar et al., 2020): {_HIDDEN[method]}."]
-    percent = 100 * (settings.get("mask_probability") or 1)
+    percent = 100 * (settings.mask_probability or 1)
     if method == "random":
-        sentences.append(f"{percent:g}% were hidden at once (seed {settings['seed']}), and draws were averaged.")
+        sentences.append(f"{percent:g}% were hidden at once (seed {settings.seed}), and draws were averaged.")
     elif percent < 100:
-        chosen = _SELECTED[settings["select"]]
-        sentences.append(f"Only {percent:g}% of the tokens were scored, chosen {chosen} (seed {settings['seed']}).")
+        chosen = _SELECTED[settings.select]
+        sentences.append(f"Only {percent:g}% of the tokens were scored, chosen {chosen} (seed {settings.seed}).")
     return sentences
 
 
-def _windows(scores: "Scores") -> list[str]:
-    settings = scores.settings
-    if not (window := settings.get("window")):
+def _windows(settings: Settings, tables: Tables) -> list[str]:
+    if not (window := settings.window):
         return []
-    if _surely_fitted(scores):
+    if _surely_fitted(window, settings, tables):
         return [f"Every text fitted whole in the window of {window:,} tokens."]
-    origin = ", laid from the text's end" if settings.get("align") == "end" else ""
-    return [f"Long input was scored in windows of {window:,} tokens, {settings['stride']:,} tokens apart{origin}."]
+    origin = ", laid from the text's end" if settings.align == "end" else ""
+    return [f"Long input was scored in windows of {window:,} tokens, {settings.stride:,} tokens apart{origin}."]
 
 
-def _surely_fitted(scores: "Scores") -> bool:
-    """A context's tokens are not counted. But in a later window, a prediction rests on all that is not the stride."""
-    settings = scores.settings
-    if not settings.get("context_hash") and not settings.get("chat"):
-        return bool(scores.texts.n_tokens.to_numpy().max(initial=0) + _MOST_ADDED <= settings["window"])
-    longest = scores.tokens.context_length.fillna(0).to_numpy(int).max(initial=0)
-    is_from_start = settings["kind"] == "causal" and settings.get("align") != "end"
-    return is_from_start and bool(longest + _MOST_ADDED < settings["window"] - settings["stride"])
+def _surely_fitted(window: int, settings: Settings, tables: Tables) -> bool:
+    """Return whether every text is known to have fitted one window.
+
+    A context's tokens are not counted. But in a later window, a prediction rests on all that is not the stride.
+    """
+    if not settings.context_hash and not settings.chat:
+        return bool(tables["texts"].n_tokens.to_numpy().max(initial=0) + _MOST_ADDED <= window)
+    longest = tables["tokens"].context_length.fillna(0).to_numpy(int).max(initial=0)
+    is_from_start = settings.kind == "causal" and settings.align != "end"
+    return is_from_start and bool(longest + _MOST_ADDED < window - (settings.stride or 0))
 
 
-def _units(scores: "Scores") -> list[str]:
-    settings = scores.settings
+def _units(settings: Settings, texts: pd.DataFrame) -> list[str]:
     summed = "A word's surprisal is the sum of its tokens' negative log-probabilities, in bits"
-    if is_pseudo(settings):
+    if settings.kind == "masked":
         return [f"{summed}."]
-    if not (boundary := settings.get("word_boundary")):
+    if not (boundary := settings.word_boundary):
         return [f"{summed}, without a correction for the word's end."]
     ends = "a space, punctuation or a line break" if boundary == "punctuation" else "a space"
     sentences = [
         f"{summed}, corrected for the probability that the word ends there (Pimentel & Meister, 2024).",
         f"A word ended at the end token, or at a token that begins with {ends}.",
     ]
-    if any(map(UNSPACED.search, scores.texts.text.dropna())):
+    if any(map(UNSPACED.search, texts.text.dropna())):
         sentences.append("Between the words of a script without spaces, no correction applies.")
     return sentences
 
 
 def _measures(settings: Settings) -> list[str]:
-    values = {"percent": 100 * settings.get("min_k_share", 0), "reference": settings.get("reference")}
-    names = [name for name in settings.get("measures") or [] if name in _MEASURES]
+    values = {"percent": 100 * (settings.min_k_share or 0), "reference": settings.reference}
+    names = [name for name in settings.measures if name in _MEASURES]
     sentences = []
     if names:
         sentences.append(f"For each text we computed {'; '.join(_MEASURES[name].format(**values) for name in names)}.")
-    if settings.get("context_gain"):
+    if settings.context_gain:
         sentences.append("Context gain is the surprisal of a text alone less that after its context.")
-    if settings.get("entropy"):
+    if settings.entropy:
         sentences.append("Entropy is that of the prediction of a token, or of a word's first token, in bits.")
-    if settings.get("layers"):
+    if settings.layers:
         sentences.append(
-            f"Scores at layers {', '.join(map(str, settings['layers']))} come from each layer's state through the "
+            f"Scores at layers {', '.join(map(str, settings.layers))} come from each layer's state through the "
             "final norm and the head, where layer 0 is the embeddings."
         )
     return sentences

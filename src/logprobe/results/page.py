@@ -1,7 +1,7 @@
 """Scores as the data that the page draws. docs/routes.md describes it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,78 +11,43 @@ import pyarrow.compute as pc
 from logprobe.core.arrays import bounds_of
 from logprobe.core.errors import warn
 from logprobe.io.writing.values import finite, plain_values
-from logprobe.results.display.packing import packed_json, packed_numbers
-from logprobe.results.display.page import page
+from logprobe.results.base import Result
+from logprobe.results.display.page import pack_json, pack_numbers, page
 from logprobe.results.display.palette import Look
 from logprobe.results.display.paths import short_name, short_names, without_paths
-from logprobe.results.ends import as_shown
-
-if TYPE_CHECKING:
-    from logprobe.results.listing import Differences
-
-Tables = dict[str, pd.DataFrame]
+from logprobe.results.listing import Differences, listing_of
+from logprobe.results.settings import Settings
+from logprobe.results.tables import Tables, split_end_markers
 
 MOST_TOKENS = 2_000_000  # in a page that holds its scores
 _MANY_TOKENS = 500_000
 _MOST_ALTERNATIVES = 10  # as many as the tooltip lists
 _LOWEST = -1e30  # JSON has no infinity, and null would mean unscored
 _DECIMALS = {"logprob": 6, "logprob_corrected": 6, "entropy_bits": 4, "top_logprobs": 4}
-_SETTINGS = ("model", "kind", "dtype", "temperature", "method", "mask_probability", "select", "seed", "bias", "chat")
+_SETTINGS = (
+    "kind",
+    "dtype",
+    "temperature",
+    "method",
+    "mask_probability",
+    "select",
+    "seed",
+    "bias",
+    "bias_scale",
+    "chat",
+)
 _FIGURES = ["model", "bits_per_byte", "perplexity", "n_tokens"]
 _VERDICT = ["delta_bits_per_byte", "ci_low", "ci_high", "verdict", "sentence"]
 
 
 @dataclass(frozen=True)
-class Rivals:
+class LaterModels:
     """What a comparison adds to its first model's page."""
 
     models: pd.DataFrame
     words: list[pd.DataFrame]  # each later model's
-    differences: "Differences"
+    differences: Differences
     review: dict[str, Any]
-
-
-def page_data(tables: Tables, summary: dict[str, Any] | None, settings: dict[str, Any]) -> dict[str, Any]:
-    """The texts are joined by line breaks into one string, and every offset is into that."""
-    places = {name: {key: plain_values(own) for key, own in each.items()} for name, each in _places(tables).items()}
-    places["tokens"] |= score_columns(tables["tokens"])
-    places["words"] |= score_columns(tables["words"].filter(["logprob_corrected"]))
-    joined = {"string": "\n".join(tables["texts"].text), "contexts": _contexts(tables)}
-    return heading_data(summary, settings, tables["texts"]) | joined | {"length": len(joined["string"])} | places
-
-
-def heading_data(summary: dict[str, Any] | None, settings: dict[str, Any], texts: pd.DataFrame) -> dict[str, Any]:
-    shown = {key: settings.get(key) for key in _SETTINGS} | {"bias_scale": settings.get("bias_scale", 1.0)}
-    shown["model"] = short_name(settings["model"])
-    facts = {"n_unknown": int(texts.n_unknown.sum()), "corrected": bool(settings.get("word_boundary"))}
-    return facts | {"summary": finite(summary), "settings": shown}
-
-
-def score_columns(table: pd.DataFrame) -> dict[str, list[Any]]:
-    """Those of the score columns that the table has, rounded to keep the page small."""
-
-    def rounded(name: str) -> pd.Series:
-        if name not in _DECIMALS:
-            return table[name]
-        if name == "top_logprobs":
-            return table[name].map(lambda row: np.maximum(row, _LOWEST).round(_DECIMALS[name]), na_action="ignore")
-        return table[name].clip(lower=_LOWEST).round(_DECIMALS[name])
-
-    names = ("logprob", "logprob_corrected", "entropy_bits", "rank", "top_tokens", "top_logprobs")
-    return {name: plain_values(rounded(name)) for name in names if name in table}
-
-
-def versus_figures(models: pd.DataFrame, i: int) -> dict[str, Any]:
-    """Model i of a comparison, beside the `first`."""
-    models = with_short_names(models)
-    first = finite(models[_FIGURES].to_dict("records")[0])
-    return dict(finite(models[_FIGURES + _VERDICT].to_dict("records")[i]), first=first)
-
-
-def with_short_names(models: pd.DataFrame) -> pd.DataFrame:
-    """Return a comparison's table of models with no absolute path in its names and sentences."""
-    short = short_names(models.model)
-    return models.assign(**{key: [without_paths(cell, short) for cell in models[key]] for key in ("model", "sentence")})
 
 
 def saved_page(
@@ -91,36 +56,46 @@ def saved_page(
     settings: dict[str, Any],
     look: Look,
     most_tokens: int | None = None,
-    rivals: Rivals | None = None,
+    rivals: LaterModels | None = None,
 ) -> str:
-    """A page that holds its scores, or their beginning if they have more than `most_tokens`."""
+    """Return a page that holds its scores, or their beginning if they have more than `most_tokens`."""
     n_tokens = len(tables["tokens"])
     if most_tokens is None and n_tokens > MOST_TOKENS:
         warn(
             f"A page holds {MOST_TOKENS:,} tokens, so this one has only the beginning of the {n_tokens:,}. "
-            "To see them all, save the scores and open the folder with logprobe view."
+            "To see them all, save the scores and open the folder with logprobe view.",
+            kind="page cut",
         )
     elif most_tokens is None and n_tokens > _MANY_TOKENS:
-        warn(f"A page of {n_tokens:,} tokens is large, and may be too much for a browser. Tables have no such limit.")
+        warn(
+            f"A page of {n_tokens:,} tokens is large, and may be too much for a browser. Tables have no such limit.",
+            kind="large page",
+        )
     if rivals is None:
-        tables = as_shown(tables, settings)
-    data = held_data(tables, summary, settings, most_tokens or MOST_TOKENS, rivals)
+        tables = tables_for_page(tables, settings)
+    data = packed_data(tables, summary, settings, most_tokens or MOST_TOKENS, rivals)
     return page({"data": data, "options": saved_options(settings, look)})
 
 
+def tables_for_page(tables: Tables, settings: dict[str, Any]) -> Tables:
+    """Return the tables for one run's page. Under the word-boundary correction, the marker is the last word's end."""
+    return tables if "logprob_corrected" in tables["words"] else split_end_markers(tables, settings)
+
+
 def saved_options(settings: dict[str, Any], look: Look) -> dict[str, Any]:
-    """The slider, if there is one, reaches up to the share that was analysed."""
-    share = float(np.ceil(round(100 * (settings.get("mask_probability") or 1), 6)) / 100)  # its steps are 0.01
+    """Return the page's options. The slider, if there is one, reaches up to the share that was analysed."""
+    share = float(np.ceil(round(100 * (Settings.of(settings).mask_probability or 1), 6)) / 100)  # its steps are 0.01
     return look.for_page() | {"mask_probability": share, "mask_probability_range": [0.01, share]}
 
 
-def held_data(
-    tables: Tables, summary: dict[str, Any], settings: dict[str, Any], most_tokens: int, rivals: Rivals | None = None
+def packed_data(
+    tables: Tables,
+    summary: dict[str, Any],
+    settings: dict[str, Any],
+    most_tokens: int,
+    rivals: LaterModels | None = None,
 ) -> dict[str, Any]:
-    """What `page_data` gives, packed, and the table of texts if there are several."""
-    from logprobe.results.listing import listing_of  # these build on Scores, which builds on this module
-    from logprobe.results.scores import Scores
-
+    """Return what `page_data` does, but packed, and with the table of texts if there are several."""
     data = heading_data(summary, settings, tables["texts"])
     held = tables
     if len(tables["tokens"]) > most_tokens:
@@ -141,15 +116,59 @@ def held_data(
             numbers[f"versus {i}"] = {"rival": words.logprob.head(len(held["words"]))}
     if len(tables["texts"]) > 1:
         differences = None if rivals is None else rivals.differences
-        listing = listing_of(Scores(tables, summary, settings), len(held["texts"]), differences)
+        listing = listing_of(Result(tables, summary, settings), len(held["texts"]), differences)
         data["listing"] = listing.outline()
         rest["cells"] = {name: listing.values(name, slice(None)) for name in listing.table.columns.drop("text")}
     data["numbers"] = {
-        table: {name: packed_numbers(name, column.astype(float)) for name, column in columns.items()}
+        table: {name: pack_numbers(name, column.astype(float)) for name, column in columns.items()}
         for table, columns in numbers.items()
     }
     string = "\n".join(held["texts"].text)
-    return data | {"string": string, "length": len(string), "rest": packed_json(rest)}
+    return data | {"string": string, "length": len(string), "rest": pack_json(rest)}
+
+
+def page_data(tables: Tables, summary: dict[str, Any] | None, settings: dict[str, Any]) -> dict[str, Any]:
+    """Return scores as plain lists. The texts are joined by line breaks, and every offset is into that string."""
+    places = {name: {key: plain_values(own) for key, own in each.items()} for name, each in _places(tables).items()}
+    places["tokens"] |= score_columns(tables["tokens"])
+    places["words"] |= score_columns(tables["words"].filter(["logprob_corrected"]))
+    joined = {"string": "\n".join(tables["texts"].text), "contexts": _contexts(tables)}
+    return heading_data(summary, settings, tables["texts"]) | joined | {"length": len(joined["string"])} | places
+
+
+def heading_data(summary: dict[str, Any] | None, settings: dict[str, Any], texts: pd.DataFrame) -> dict[str, Any]:
+    """Return what the page says of the run as a whole."""
+    run = Settings.of(settings)
+    shown = {key: getattr(run, key) for key in _SETTINGS} | {"model": short_name(run.model)}
+    facts = {"n_unknown": int(texts.n_unknown.sum()), "corrected": bool(run.word_boundary)}
+    return facts | {"summary": finite(summary), "settings": shown}
+
+
+def score_columns(table: pd.DataFrame) -> dict[str, list[Any]]:
+    """Return the score columns that the table has, rounded to keep the page small."""
+
+    def rounded(name: str) -> pd.Series:
+        if name not in _DECIMALS:
+            return table[name]
+        if name == "top_logprobs":
+            return table[name].map(lambda row: np.maximum(row, _LOWEST).round(_DECIMALS[name]), na_action="ignore")
+        return table[name].clip(lower=_LOWEST).round(_DECIMALS[name])
+
+    names = ("logprob", "logprob_corrected", "entropy_bits", "rank", "top_tokens", "top_logprobs")
+    return {name: plain_values(rounded(name)) for name in names if name in table}
+
+
+def versus_figures(models: pd.DataFrame, i: int) -> dict[str, Any]:
+    """Return the figures of model i of a comparison, beside those of the `first`."""
+    models = with_short_names(models)
+    first = finite(models[_FIGURES].to_dict("records")[0])
+    return dict(finite(models[_FIGURES + _VERDICT].to_dict("records")[i]), first=first)
+
+
+def with_short_names(models: pd.DataFrame) -> pd.DataFrame:
+    """Return a comparison's table of models with no absolute path in its names and sentences."""
+    short = short_names(models.model)
+    return models.assign(**{key: [without_paths(cell, short) for cell in models[key]] for key in ("model", "sentence")})
 
 
 def _text_starts(tables: Tables) -> Any:
@@ -157,7 +176,7 @@ def _text_starts(tables: Tables) -> Any:
 
 
 def _places(tables: Tables) -> Tables:
-    """Where the texts, words and tokens lie in the joined string."""
+    """Return where the texts, words and tokens lie in the joined string."""
     texts = tables["texts"]
     tokens = tables["tokens"]
     base = _text_starts(tables)
@@ -178,7 +197,7 @@ def _places(tables: Tables) -> Tables:
 
 
 def _contexts(tables: Tables) -> dict[str, list[Any]]:
-    """The unscored text that stands before each `start`. Older runs tell only where their turns begin."""
+    """Return the unscored text that stands before each `start`. Older runs tell only where their turns begin."""
     contexts = tables.get("contexts")
     if contexts is None:
         contexts = tables.get("turns", tables["words"].head(0)).assign(context="")
@@ -188,7 +207,7 @@ def _contexts(tables: Tables) -> dict[str, list[Any]]:
 
 
 def _alternatives(tokens: pd.DataFrame) -> tuple[list[str], pd.Series, dict[str, pd.Series]]:
-    """The distinct labels, how many alternatives each token has, and those of all tokens end to end."""
+    """Return the distinct labels, how many alternatives each token has, and those of all tokens end to end."""
 
     def lists(name: str, kind: pa.DataType) -> Any:
         rows = pa.array(tokens[name].to_numpy(), pa.large_list(kind), from_pandas=True)
@@ -202,6 +221,7 @@ def _alternatives(tokens: pd.DataFrame) -> tuple[list[str], pd.Series, dict[str,
 
 
 def _beginning(tables: Tables, n_tokens: int) -> Tables:
+    """Return the tables of the first tokens, with the last text cut where they end."""
     tokens = tables["tokens"].head(n_tokens).drop(columns="selection_order", errors="ignore")
     last = tokens.iloc[-1]
     words = tables["words"]

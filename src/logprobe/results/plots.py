@@ -1,39 +1,92 @@
-"""Plots of scores, for papers."""
+"""Plots of scores, for papers: along sentences, by region, as ROC curves and by layer."""
 
-from collections.abc import Sequence
 from textwrap import fill
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from logprobe.core.arrays import Floats
-from logprobe.results.display.drawing import COLOURS, MARKERS, blank, short, tidy, with_fonts
+from logprobe.core.errors import LogprobeError, Place, warn
+from logprobe.core.options import whole_number
+from logprobe.results.base import Result
+from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, new_figure, shorten, style_axes
+from logprobe.results.effects import Design, effects, means, observations, region_labels
+from logprobe.results.roc import ClassValues, curve, roc_table
+from logprobe.results.runs import surprisal_of
+from logprobe.results.settings import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_TEXTS, _MOST_WORDS = 4, 60
+_MOST_PANELS, _MOST_LINES = 8, 12
+_AROUND_CRITICAL = 3  # words on either side
+_MOST_LABELS = 80  # more words than this are numbered
+_STYLES = ("solid", "dashed", "dotted")
 
 
-def along_sentences(panels: Sequence[tuple[list[str], Floats]], measure: str) -> Figure:
-    """A panel for each (words, surprisal in bits), on one scale."""
-    longest = max(len(words) for words, _ in panels)
-    figure = blank(max(4.5, 1 + 0.42 * longest), 2.3 * len(panels))
-    column = figure.subplots(len(panels), sharey=True, squeeze=False)[:, 0]
-    for axes, (words, bits) in zip(column, panels, strict=True):
-        axes.plot(bits, marker="o", color=COLOURS[0], clip_on=False)
-        axes.set_xticks(range(len(words)), list(map(short, words)), rotation=40, ha="right", rotation_mode="anchor")
+def draw_sentences(scores: Result, text_id: int | list[int] | None) -> "Figure":
+    """Draw surprisal word by word, with a panel for each text, all on one scale."""
+    words = scores.tables["words"]
+    chosen = words.text_id.unique()[:_MOST_TEXTS] if text_id is None else np.atleast_1d(text_id)
+    panels = [words[words.text_id == number] for number in chosen]
+    if not panels or not all(map(len, panels)):
+        last = len(scores.tables["texts"]) - 1
+        raise LogprobeError(
+            f"There are no words to plot. Choose texts that have some, from 0 to {last:,}.", kind="nothing to plot"
+        )
+    if (longest := max(map(len, panels))) > _MOST_WORDS:
+        warn(f"The plot shows the first {_MOST_WORDS} words of a text.", kind="plot cut")
+        longest = _MOST_WORDS
+    column, measure = surprisal_of(scores.settings)
+    figure = new_figure(max(4.5, 1 + 0.42 * longest), 2.3 * len(panels))
+    for axes, panel in zip(figure.subplots(len(panels), sharey=True, squeeze=False)[:, 0], panels, strict=True):
+        labels = list(map(shorten, panel.word[:longest]))
+        axes.plot(panel[column].to_numpy()[:longest], marker="o", color=COLOURS[0], clip_on=False)
+        axes.set_xticks(range(len(labels)), labels, rotation=40, ha="right", rotation_mode="anchor")
         axes.set(xlim=(-0.5, longest - 0.5), ylabel=fill(f"{measure.capitalize()} (bits)", 18))
-        tidy(axes, "y")
+        style_axes(axes, "y")
     figure.axes[0].set_ylim(bottom=0)
-    return with_fonts(figure)
+    return finish_figure(figure)
 
 
-def region_means(means: pd.DataFrame, effects: pd.DataFrame, labels: pd.Series, x_label: str, measure: str) -> Figure:
-    """A column of panels for each condition: a line of `means` for each level, and below them any paired `effects`."""
+def draw_regions(scores: Result, design: Design) -> "Figure":
+    """Draw each region's mean surprisal by condition, and the paired effects."""
+    data = observations(scores, design).data
+    roles = Settings.of(scores.settings).input
+    by_position = roles is not None and bool(roles.position)
+    if by_position:
+        data = data[data.region.abs() <= _AROUND_CRITICAL]
+    n_panels = data.condition.nunique()
+    n_lines = data["level"].nunique()
+    if not (0 < n_panels <= _MOST_PANELS and n_lines <= _MOST_LINES):
+        raise LogprobeError(
+            f"These conditions make {n_panels:,} panels of {n_lines:,} lines, and a plot holds 1 to {_MOST_PANELS} "
+            f"of up to {_MOST_LINES}. Name another column.",
+            kind="plot too large",
+            option="condition",
+        )
+    tables = [means(data, ["condition", "level"]), effects(data)]
+    labels = region_labels(data)
+    x_label = "Word, from the critical word" if by_position else "Region"
+    if "regions" not in scores.tables:  # then the levels go along the axis, with a line for each condition
+        labels = pd.Series(data["level"].unique())
+        places = {level: place for place, level in labels.items()}
+        tables = [each.assign(region=each["level"].map(places), level=each.condition, condition="") for each in tables]
+        x_label = ""
+    return _region_panels(tables[0], tables[1], labels, x_label, surprisal_of(scores.settings).name)
+
+
+def _region_panels(
+    means: pd.DataFrame, effects: pd.DataFrame, labels: pd.Series, x_label: str, measure: str
+) -> "Figure":
+    """Draw a column of panels for each condition: a line of `means` for each level, and below any `effects`."""
     conditions = means.condition.unique()
     levels = list(means["level"].unique())
     narrowest = 4.5 if len(conditions) == 1 else 2.7
     width = min(14, max(narrowest, 0.4 * len(labels)) * len(conditions))
     n_rows, height = (1, 3.8) if effects.empty else (2, 6)
-    figure = blank(width + 1, height)
+    figure = new_figure(width + 1, height)
     grid = figure.subplots(n_rows, len(conditions), sharex=True, sharey="row", squeeze=False)
     lines: dict[str, Any] = {}
     for row, table in zip(grid, (means, effects.rename(columns={"delta_bits": "bits"})), strict=False):
@@ -46,23 +99,67 @@ def region_means(means: pd.DataFrame, effects: pd.DataFrame, labels: pd.Series, 
                 lines[str(level)] = axes.errorbar(
                     x, own.bits, own.ci_high - own.bits, capsize=2, markersize=4.5, elinewidth=1, **style
                 )
-            tidy(axes, "y")
+            style_axes(axes, "y")
     for axes, condition in zip(grid[0], conditions, strict=True):
-        axes.set_title(short(condition), fontsize=10)
+        axes.set_title(shorten(condition), fontsize=10)
     grid[0, 0].set(ylabel=f"Mean {measure} (bits),\n95% interval", ylim=(0, None))
     if not effects.empty:
         references = effects.reference.unique()
-        reference = short(references[0], 20) if len(references) == 1 else "the first line"
+        reference = shorten(references[0], 20) if len(references) == 1 else "the first line"
         grid[1, 0].set_ylabel(f"Minus {reference} (bits),\npaired 95% interval")
         for axes in grid[1]:
             axes.axhline(0, color="gray", linestyle=":", linewidth=1)
     step = -(-len(labels) // 25)
     slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if labels.str.len().max() > 6 else {}
     for axes in grid[-1]:
-        axes.set_xticks(range(0, len(labels), step), list(map(short, labels.iloc[::step])), **slant)
+        axes.set_xticks(range(0, len(labels), step), list(map(shorten, labels.iloc[::step])), **slant)
         axes.set_xlabel(x_label)
     if len(levels) > 1:
         handles = [lines[level] for level in levels]
         ncols = min(len(levels), 2 * len(conditions))
-        figure.legend(handles, list(map(short, levels)), loc="outside upper center", ncols=ncols, frameon=False)
-    return with_fonts(figure)
+        figure.legend(handles, list(map(shorten, levels)), loc="outside upper center", ncols=ncols, frameon=False)
+    return finish_figure(figure)
+
+
+def draw_roc(sides: dict[str, ClassValues]) -> "Figure":
+    """Draw a ROC curve for each measure, the best first."""
+    figure = new_figure(6.6, 4.4)
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], color="gray", linestyle=":", linewidth=1)
+    for i, row in enumerate(roc_table(sides).sort_values("auroc", ascending=False).itertuples()):
+        lap, colour = divmod(i, len(COLOURS))
+        label = f"{row.auroc:.3f}  {shorten(row.measure)}"
+        dashes = _STYLES[lap % len(_STYLES)]
+        axes.plot(*curve(*sides[row.measure]), label=label, color=COLOURS[colour], linestyle=dashes, clip_on=False)
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="False positives", ylabel="True positives")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:.0%}")
+    figure.legend(loc="outside right center", title="AUROC", alignment="left", frameon=False)
+    style_axes(axes, "both")
+    return finish_figure(figure)
+
+
+def draw_layers(layers: pd.DataFrame, text_id: int, n_texts: int) -> "Figure":
+    """Draw a heat map of one text's surprisal, by word and layer."""
+    own = layers[layers.text_id == whole_number("text_id", text_id, 0, n_texts - 1)]
+    if own.empty:
+        raise LogprobeError(
+            "{place:capital} has no words. Choose another.", kind="nothing to plot", place=Place("text", text_id)
+        )
+    grid = own.pivot(index="layer", columns="word_index", values="surprisal_bits")
+    words = own.word[own.layer == own.layer.iloc[0]]
+    figure = new_figure(max(5, 2 + 0.32 * min(len(words), _MOST_LABELS)), 2 + 0.22 * min(len(grid), 50))
+    axes = figure.subplots()
+    # The first layers can cost hundreds of bits, which would leave the others one colour.
+    finite = grid.to_numpy()[np.isfinite(grid.to_numpy())]
+    top = np.quantile(finite, 0.8) if len(finite) else 1
+    image = axes.imshow(grid.clip(upper=2 * top), cmap="viridis_r", vmin=0, vmax=top, aspect="auto", origin="lower")
+    step = -(-len(grid) // 40)
+    axes.set_yticks(range(0, len(grid), step), list(map(str, grid.index[::step])))
+    axes.set_ylabel("Layer")
+    if len(words) > _MOST_LABELS:
+        axes.set_xlabel("Word")
+    else:
+        axes.set_xticks(range(len(words)), list(map(shorten, words)), rotation=45, ha="right", rotation_mode="anchor")
+    figure.colorbar(image, label="Surprisal (bits)", extend="max")
+    return finish_figure(figure)

@@ -11,16 +11,14 @@ import pyarrow as pa
 
 from logprobe.core.arrays import Ints, owners, ranges
 from logprobe.core.errors import LogprobeError, first_line, warn
-from logprobe.core.wording import plural
 from logprobe.engine.protocol import SERVER_FLOOR
 from logprobe.inputs.characters import Characters, spans_of_bytes, surplus_bytes
 from logprobe.io.columns import field_at
 from logprobe.io.options import ReadOptions
 from logprobe.io.table import Table
 from logprobe.io.tables import read_table
-from logprobe.results.outline import outline_of
 from logprobe.results.scores import Scores
-from logprobe.results.tables import ScoredTokens, tabulate
+from logprobe.results.tables import ScoredTokens, outline_of, tabulate
 from logprobe.version import __version__
 
 _FIX = "Ask for them with logprobs=True, and save the whole reply."
@@ -45,7 +43,7 @@ class _Answer:
 
 
 def is_reply(path: Path) -> bool:
-    """Whether it is a file of replies, with or without their log-probabilities."""
+    """Return whether a file holds replies, with or without their log-probabilities."""
     if not path.is_file() or not {".json", ".jsonl", ".ndjson"} & set(path.suffixes):
         return False
     try:
@@ -56,29 +54,35 @@ def is_reply(path: Path) -> bool:
 
 
 def load_replies(path: Path) -> Scores:
+    """Read a file of replies as scores, with a text for each choice of each reply."""
     table = read_table(path, _READING)
     answers: dict[Any, _Answer] = {}
     for row, reply in enumerate(_replies(table)):
         try:
-            _add(answers, row, reply)
+            _add_answers(answers, row, reply)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise LogprobeError(f"{table.place(row)} is no reply with logprobs ({first_line(error)}). {_FIX}") from None
+            raise LogprobeError(
+                "{place} is no reply with logprobs ({cause}). " + _FIX,
+                kind="bad reply",
+                place=table.place(row),
+                cause=first_line(error),
+            ) from None
     found = list(answers.values())
     if not any(answer.pieces for answer in found):
-        raise LogprobeError(f"{path} holds no log-probabilities. {_FIX}")
+        raise LogprobeError(f"{path} holds no log-probabilities. {_FIX}", kind="no logprobs")
     _note_doubts(found)
-    return _stored(path, found)
+    return _as_scores(path, found)
 
 
 def _replies(table: Table) -> list[dict[str, Any]]:
-    """A batch job wraps each in a response."""
+    """Return the replies, out of the responses in which a batch job wraps them."""
     rows = table.frame.to_dict("records")
     filled = [{key: value for key, value in row.items() if isinstance(value, dict | list | str | int)} for row in rows]
     return [row | (field_at(row, ("response", "body")) or {}) for row in filled]
 
 
 def _choices(reply: dict[str, Any]) -> list[Any]:
-    """Of chat and completions, or the texts of the Responses API. Ollama's reply is itself the one choice."""
+    """Return the choices of a chat or a completion, or the texts of the Responses API. Ollama's reply is its own."""
     if isinstance(reply.get("choices"), list):
         return reply["choices"]
     if isinstance(reply.get("output"), list):
@@ -91,8 +95,8 @@ def _is_choice(choice: Any) -> bool:
     return isinstance(choice, dict) and bool({"logprobs", "finish_reason"} & choice.keys())
 
 
-def _add(answers: dict[Any, _Answer], row: int, reply: dict[str, Any]) -> None:
-    """The chunks of a streamed reply are one answer."""
+def _add_answers(answers: dict[Any, _Answer], row: int, reply: dict[str, Any]) -> None:
+    """Add a reply's choices to the answers. The chunks of a streamed reply make one answer."""
     reply_id = reply.get("custom_id", reply.get("id"))
     for number, choice in enumerate(_choices(reply)):
         index = choice.get("index", number)
@@ -109,7 +113,7 @@ def _add(answers: dict[Any, _Answer], row: int, reply: dict[str, Any]) -> None:
 
 
 def _entries(logprobs: Any) -> list[dict[str, Any]]:
-    """Each token as a chat reply has it."""
+    """Return each token in the form that a chat reply gives it."""
     if not isinstance(logprobs, dict):
         return logprobs or []
     if "token_logprobs" not in logprobs:
@@ -146,15 +150,25 @@ def _value(logprob: Any) -> float:
 
 def _note_doubts(answers: list[_Answer]) -> None:
     if n_empty := sum(not answer.pieces for answer in answers):
-        warn(f"Log-probabilities are missing from {plural(n_empty, 'answer')}, whose rows are null.")
+        warn(
+            "Log-probabilities are missing from {count:answer}, whose rows are null.", kind="no logprobs", count=n_empty
+        )
     spelled = ((answer.text, b"".join(answer.pieces).decode(errors="replace")) for answer in answers if answer.pieces)
     if n_other := sum(text.strip() not in tokens for text, tokens in spelled):
-        warn(f"The tokens of {plural(n_other, 'answer')} don't spell its text. What the tokens spell is shown.")
+        warn(
+            "The tokens of {count:answer} don't spell its text. What the tokens spell is shown.",
+            kind="other spelling",
+            count=n_other,
+        )
     if len(models := {answer.model for answer in answers if answer.pieces}) > 1:
-        warn(f"The summary pools the replies of {len(models)} models. The column 'model' tells them apart.")
+        warn(
+            "The summary pools the replies of {count} models. The column 'model' tells them apart.",
+            kind="several models",
+            count=len(models),
+        )
 
 
-def _stored(path: Path, answers: list[_Answer]) -> Scores:
+def _as_scores(path: Path, answers: list[_Answer]) -> Scores:
     texts = []
     spans: list[Ints] = []
     for answer in answers:

@@ -10,34 +10,40 @@ import scipy  # whose parts load at their first use
 
 from logprobe.core.arrays import Bools, Floats
 from logprobe.core.errors import LogprobeError, warn
-from logprobe.core.statistics import wilson
+from logprobe.core.statistics import margin, wilson
 from logprobe.io.columns import find_column, listed
+from logprobe.results.base import Result
+from logprobe.results.groups import users_columns
+from logprobe.results.settings import Settings
 
 # Which way a text lies that a model wrote, or was trained on. For a user's own measure it is "higher".
 _LOWER = ("perplexity", "binoculars", "ifd", "uid")
 _TRUTHS = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
 _RATES = {"tpr_at_1": 0.01, "tpr_at_5": 0.05}
 
-Sides = tuple[Floats, Floats]  # a measure of the positive and of the negative texts, turned so that higher is positive
+ClassValues = tuple[
+    Floats, Floats
+]  # a measure of the positive and of the negative texts, turned so that higher is positive
 
 
-def sides_of(
-    texts: pd.DataFrame, users: pd.DataFrame, settings: dict[str, Any], label: Any, positive: Any
-) -> dict[str, Sides]:
-    """`users` has the user's columns for each text."""
-    is_positive, is_labelled = _truths(_labels(texts, users, label), positive)
-    names = ["perplexity", *settings.get("measures", ())]
+def split_by_label(scores: Result, label: Any, positive: Any) -> dict[str, ClassValues]:
+    """Return the values of perplexity and of each of the run's measures, for the positive and the negative texts."""
+    texts = scores.tables["texts"]
+    is_positive, is_labelled = _truths(_labels(texts, users_columns(scores), label), positive)
+    names = ["perplexity", *Settings.of(scores.settings).measures]
     sides = {}
     for name in names + ["log_ratio_per_byte"] * ("log_ratio" in names):
         values = texts[name].to_numpy(float) * (-1 if name in _LOWER else 1)
         usable = is_labelled & ~np.isnan(values)
         sides[name] = (values[usable & is_positive], values[usable & ~is_positive])
         if not all(map(len, sides[name])):
-            raise LogprobeError(f"A ROC curve needs texts of both kinds that have a {name!r}. Check the labels.")
+            raise LogprobeError(
+                f"A ROC curve needs texts of both kinds that have a {name!r}. Check the labels.", kind="one class"
+            )
     return sides
 
 
-def roc_table(sides: dict[str, Sides]) -> pd.DataFrame:
+def roc_table(sides: dict[str, ClassValues]) -> pd.DataFrame:
     rows = []
     for name, (positives, negatives) in sides.items():
         area, low, high = _area(positives, negatives)
@@ -50,7 +56,7 @@ def roc_table(sides: dict[str, Sides]) -> pd.DataFrame:
 
 
 def curve(positives: Floats, negatives: Floats) -> tuple[Floats, Floats]:
-    """The false-positive and true-positive rates at each threshold, from the strictest."""
+    """Return the false-positive and true-positive rates at each threshold, from the strictest."""
     thresholds = np.unique(np.concatenate([positives, negatives]))[::-1]
 
     def rate(values: Floats) -> Floats:
@@ -60,7 +66,7 @@ def curve(positives: Floats, negatives: Floats) -> tuple[Floats, Floats]:
 
 
 def _area(positives: Floats, negatives: Floats) -> tuple[float, float, float]:
-    """With DeLong's interval, taken on the logit. Where that has no width, Wilson's for the smaller class."""
+    """Return the area with DeLong's interval on the logit. Where that has no width, Wilson's for the smaller class."""
     beaten = _share_below(positives, negatives)
     area = float(beaten.mean())
     n_fewer = min(len(positives), len(negatives))
@@ -69,14 +75,14 @@ def _area(positives: Floats, negatives: Floats) -> tuple[float, float, float]:
         variance = beaten.var(ddof=1) / len(positives) + _share_below(negatives, positives).var(ddof=1) / len(negatives)
     if variance < 1e-18:
         return area, *wilson(area * n_fewer, n_fewer)
-    margin = scipy.special.ndtri(0.975) * math.sqrt(variance) / (area * (1 - area))
+    half = margin(math.sqrt(variance) / (area * (1 - area)))
     centre = scipy.special.logit(area)
-    low, high = scipy.special.expit([centre - margin, centre + margin]).tolist()
+    low, high = scipy.special.expit([centre - half, centre + half]).tolist()
     return area, low, high
 
 
 def _share_below(values: Floats, others: Floats) -> Floats:
-    """A tie counts half."""
+    """Return the share of the others that lie below each value. A tie counts half."""
     others = np.sort(others)
     return (np.searchsorted(others, values, "left") + np.searchsorted(others, values, "right")) / (2 * len(others))
 
@@ -86,23 +92,38 @@ def _labels(texts: pd.DataFrame, users: pd.DataFrame, label: Any) -> pd.Series:
         if label == "column" and label in texts:  # each text column is a kind
             return texts[label]
         if not users.shape[1]:
-            raise LogprobeError("These texts came from no table, so give label= as a list, with one for each text.")
+            raise LogprobeError(
+                "These texts came from no table, so give label= as a list, with one for each text.", kind="no table"
+            )
         return users[find_column(users.columns, label, "The table")]
     labels = pd.Series(list(label) if isinstance(label, Iterable) else [label], dtype=object)
     if len(labels) != len(texts):
-        raise LogprobeError(f"There are {len(texts):,} texts but {len(labels):,} labels. Give one for each text.")
+        raise LogprobeError(
+            f"There are {len(texts):,} texts but {len(labels):,} labels. Give one for each text.",
+            kind="wrong number of labels",
+        )
     return labels
 
 
 def _truths(labels: pd.Series, positive: Any) -> tuple[Bools, Bools]:
-    """Which texts are positive, and which have a label at all."""
+    """Return which texts are positive, and which have a label at all."""
     words = labels.astype("str").str.strip().str.lower()
     words = words.mask(words.isin(["", "na"]))
     kinds = words.dropna().unique()
     if positive is None and not set(kinds) <= _TRUTHS.keys():
-        raise LogprobeError(f"The labels are {listed(kinds[:6])}. Say which of them is to be detected, with positive=.")
+        raise LogprobeError(
+            "The labels are {labels}. Say which of them is to be detected, with positive=.",
+            kind="no positive label",
+            option="positive",
+            labels=listed(kinds[:6]),
+        )
     if n_missing := words.isna().sum():
-        warn(f"Texts without a label are left out of the ROC curve: {n_missing:,} of {len(words):,}.")
+        warn(
+            "Texts without a label are left out of the ROC curve: {count:,} of {n_texts:,}.",
+            kind="unlabelled texts",
+            count=int(n_missing),
+            n_texts=len(words),
+        )
     wanted = "true" if positive is None else str(positive).strip().lower()
     is_positive = words.map(lambda word: _TRUTHS.get(word, word) == _TRUTHS.get(wanted, wanted))
     return is_positive.to_numpy(bool), words.notna().to_numpy()

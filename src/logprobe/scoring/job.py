@@ -19,13 +19,12 @@ from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.encoding import Encoded, count_unknown, strip_special_tokens
 from logprobe.inputs.tokens.tokenizing import Tokenized, check_markers, choose_start_ids
 from logprobe.inputs.tokens.turns import check_has_turns
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.terminal import progress_bar
 from logprobe.results.lines import first_text
-from logprobe.results.outline import Outline, outline_of
 from logprobe.results.rows import check_positions, user_tables
 from logprobe.results.scores import Scores
 from logprobe.results.summary import Sampling
-from logprobe.results.tables import ScoredTokens, build_tables
+from logprobe.results.tables import Outline, ScoredTokens, build_tables, outline_of
 from logprobe.scoring.contexts import context_table
 from logprobe.scoring.meanwhile import meanwhile
 from logprobe.scoring.objectives.kinds import for_length, objective_for, sees_ahead

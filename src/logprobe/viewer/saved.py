@@ -18,11 +18,19 @@ from logprobe.io.writing.parquet import read_parquet
 from logprobe.results import store
 from logprobe.results.display.page import page
 from logprobe.results.display.palette import Look
-from logprobe.results.ends import as_shown
 from logprobe.results.listing import Listing, listing_of
-from logprobe.results.page import MOST_TOKENS, Tables, heading_data, held_data, page_data, saved_options
+from logprobe.results.page import (
+    MOST_TOKENS,
+    heading_data,
+    packed_data,
+    page_data,
+    saved_options,
+    saved_page,
+    tables_for_page,
+)
 from logprobe.results.replies import load_replies
-from logprobe.results.scores import Scores, page_of_scores, tables_of
+from logprobe.results.scores import Scores
+from logprobe.results.tables import Tables
 from logprobe.viewer.app import HEADERS, page_app
 from logprobe.viewer.guard import Guard
 
@@ -41,7 +49,7 @@ class _Run:
         self._tokens = cache(decode_tokens)
         self._decoding = Lock()
         if len(scores.texts) <= 1 or scores.summary["n_tokens"] <= _FEW_TOKENS:
-            self.page = page_of_scores(Scores(self.tables, scores.summary, scores.settings), look)
+            self.page = saved_page(self.tables, scores.summary, scores.settings, look)
         else:
             run = heading_data(scores.summary, scores.settings, scores.texts)
             run |= {"id": self.id, "listing": self.listing.outline()}
@@ -50,11 +58,11 @@ class _Run:
     @property
     def tables(self) -> Tables:
         with self._decoding:
-            return tables_of(self.scores) | {"tokens": self._tokens()}
+            return self.scores.tables | {"tokens": self._tokens()}
 
     @cached_property
     def shown(self) -> Tables:
-        return as_shown(self.tables, self.scores.settings)
+        return tables_for_page(self.tables, self.scores.settings)
 
     @cached_property
     def listing(self) -> Listing:
@@ -120,7 +128,9 @@ def saved_app(path: Path, look: Look, guard: Guard) -> FastAPI:
     @app.get("/api/export")
     def export(run: str = "") -> JSONResponse:
         own = run_of(run)
-        return JSONResponse(held_data(own.shown, own.scores.summary, own.scores.settings, MOST_TOKENS), headers=HEADERS)
+        return JSONResponse(
+            packed_data(own.shown, own.scores.summary, own.scores.settings, MOST_TOKENS), headers=HEADERS
+        )
 
     return app
 

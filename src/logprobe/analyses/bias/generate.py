@@ -33,7 +33,7 @@ from logprobe.inputs.tokens.tokenizing import (
     typed_marker_notes,
 )
 from logprobe.inputs.tokens.vocabulary import Pieces
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.terminal import progress_bar
 from logprobe.results.lines import first_prompt, input_lines, model_line
 from logprobe.results.rows import beside_rows
 from logprobe.scoring.job import checked_tokens

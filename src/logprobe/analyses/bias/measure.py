@@ -28,11 +28,11 @@ from logprobe.engine.torch.runner import run_plan
 from logprobe.inputs.documents import make_documents
 from logprobe.io.writing.atomic import write_text
 from logprobe.results.base import AnyPath
-from logprobe.results.conditions import is_pseudo
 from logprobe.results.display import report
-from logprobe.results.display.charts import saved_figure
+from logprobe.results.display.drawing import save_figure
 from logprobe.results.display.paths import short_name
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.terminal import progress_bar
+from logprobe.results.runs import is_pseudo
 from logprobe.scoring.job import Job, prepare
 from logprobe.scoring.measures.unigrams import corpus_of, counted
 from logprobe.scoring.options import Options
@@ -92,7 +92,7 @@ class HeadBias:
 
     def plot(self, path: AnyPath | None = None) -> "Figure":
         """For each bias: effect against frequency, and predicted against true frequency. png, svg or pdf."""
-        return saved_figure(self._figure(list(self.table.bias)), path)
+        return save_figure(self._figure(list(self.table.bias)), path)
 
     def to_html(self, path: AnyPath) -> None:
         """Write the table, the plots and the extreme tokens as one report that works offline."""

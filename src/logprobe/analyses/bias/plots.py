@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from logprobe.results.display.drawing import COLOURS, MARKERS, blank, log_scale, tidy, with_fonts
+from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, log_scale, new_figure, style_axes
 
 _MEASURES = {
     **{f"distinct_{n}": f"Distinct {n}-grams" for n in range(1, 5)},
@@ -20,7 +20,7 @@ _METHODS = {"bias_scale": "Bias scale", "temperature": "Temperature", "human": "
 
 def against_frequency(tokens: pd.DataFrame, biases: pd.DataFrame) -> Figure:
     """A row of two panels for each row of `biases`, whose index has their names."""
-    figure = blank(9.5, 3.7 * len(biases))
+    figure = new_figure(9.5, 3.7 * len(biases))
     bins = tokens.drop(columns="token").groupby(np.log2(tokens["count"]).astype(int)).mean()
     ends = np.array([tokens.frequency.min(), tokens.frequency.max()])
     for (left, right), bias in zip(figure.subplots(len(biases), 2, squeeze=False), biases.itertuples(), strict=True):
@@ -38,22 +38,22 @@ def against_frequency(tokens: pd.DataFrame, biases: pd.DataFrame) -> Figure:
         log_scale(right.xaxis, right.yaxis)
         for axes in (left, right):
             axes.legend(frameon=False, loc="upper left")
-            tidy(axes, "both")
-    return with_fonts(figure)
+            style_axes(axes, "both")
+    return finish_figure(figure)
 
 
 def sweep(table: pd.DataFrame) -> Figure:
-    figure = blank(13, 6.4)
+    figure = new_figure(13, 6.4)
     *panels, key = figure.subplots(2, 4).flat
     for axes, (measure, label) in zip(panels, _MEASURES.items(), strict=True):
         for i, method in enumerate(_METHODS):
             _trace(axes, table[table.method == method].sort_values("value"), measure, i, _METHODS[method])
         axes.set(xlabel="The judge's perplexity", ylabel=label)
         log_scale(axes.xaxis)
-        tidy(axes, "both")
+        style_axes(axes, "both")
     key.legend(*panels[0].get_legend_handles_labels(), loc="center", frameon=False, title="With 95% intervals")
     key.axis("off")
-    return with_fonts(figure)
+    return finish_figure(figure)
 
 
 def _trace(axes: Axes, own: pd.DataFrame, measure: str, i: int, label: str) -> None:

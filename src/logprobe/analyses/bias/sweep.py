@@ -31,8 +31,8 @@ from logprobe.engine.torch.backend import as_torch
 from logprobe.engine.torch.generation import exact_strategy, generate_rows
 from logprobe.inputs.documents import documents_after, make_documents
 from logprobe.inputs.tokens.vocabulary import Pieces
-from logprobe.results.display.charts import saved_figure
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.drawing import save_figure
+from logprobe.results.display.terminal import progress_bar
 from logprobe.scoring.job import prepare
 from logprobe.scoring.objectives.kinds import sees_ahead
 from logprobe.scoring.options import Options
@@ -66,7 +66,7 @@ class Sweep:
         """Each measure of diversity against the judge's perplexity. `path` may end in png, svg or pdf."""
         from logprobe.analyses.bias import plots
 
-        return saved_figure(plots.sweep(self.table), path)
+        return save_figure(plots.sweep(self.table), path)
 
     def __repr__(self) -> str:
         return f"Sweep({self.summary['sentence']})"

@@ -18,8 +18,8 @@ from logprobe.io.versions import read_versioned
 from logprobe.io.writing.atomic import write_text
 from logprobe.io.writing.ledger import note_input
 from logprobe.results.base import AnyPath
-from logprobe.results.conditions import is_pseudo, require_whole
-from logprobe.results.display.charts import saved_figure
+from logprobe.results.display.drawing import save_figure
+from logprobe.results.runs import is_pseudo, require_whole
 from logprobe.results.scores import Scores
 from logprobe.scoring.job import Job, Measure, Summary, Tables
 
@@ -84,7 +84,7 @@ class Calibration:
         """The usual perplexity against length, and the range of 95% of texts. `path` may end in png, svg or pdf."""
         from logprobe.analyses.calibration import plots
 
-        return saved_figure(plots.by_length(self.curve, self.summary["perplexity"]), path)
+        return save_figure(plots.by_length(self.curve, self.summary["perplexity"]), path)
 
     def save(self, path: AnyPath) -> None:
         """Write it as one JSON file, for `Calibration.open` and `calibration=` of `logprobe.score`."""

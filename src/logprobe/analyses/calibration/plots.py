@@ -3,11 +3,11 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from logprobe.results.display.drawing import COLOURS, MARKERS, blank, log_scale, tidy, with_fonts
+from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, log_scale, new_figure, style_axes
 
 
 def temperature(curve: pd.DataFrame, reliability: pd.DataFrame, best: float, perplexity: float) -> Figure:
-    figure = blank(9.5, 3.9)
+    figure = new_figure(9.5, 3.9)
     left, right = figure.subplots(1, 2)
     shown = curve[curve.perplexity <= max(10 * perplexity, curve.perplexity.nsmallest(5).max())]
     left.plot(shown.temperature, shown.perplexity, color=COLOURS[0], marker=".")
@@ -22,12 +22,12 @@ def temperature(curve: pd.DataFrame, reliability: pd.DataFrame, best: float, per
     right.set(xlabel="Probability of the likeliest token", ylabel="How often it is right, 95% interval")
     for axes in (left, right):
         axes.legend(frameon=False)
-        tidy(axes, "both")
-    return with_fonts(figure)
+        style_axes(axes, "both")
+    return finish_figure(figure)
 
 
 def by_length(curve: pd.DataFrame, level: float) -> Figure:
-    figure = blank(6.5, 3.9)
+    figure = new_figure(6.5, 3.9)
     axes = figure.subplots()
     band = (curve.n_tokens, curve.perplexity_low, curve.perplexity_high)
     axes.fill_between(*band, color=COLOURS[0], alpha=0.15, linewidth=0, label="95% of texts")
@@ -36,5 +36,5 @@ def by_length(curve: pd.DataFrame, level: float) -> Figure:
     axes.set(xlabel="Length (tokens)", ylabel="Perplexity")
     log_scale(axes.xaxis, axes.yaxis)
     axes.legend(frameon=False)
-    tidy(axes, "both")
-    return with_fonts(figure)
+    style_axes(axes, "both")
+    return finish_figure(figure)

@@ -17,9 +17,9 @@ from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.protocol import OutputRequest
 from logprobe.inputs.documents import make_documents
-from logprobe.results.conditions import perplexity_name, require_whole
-from logprobe.results.display.charts import saved_figure
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.drawing import save_figure
+from logprobe.results.display.terminal import progress_bar
+from logprobe.results.runs import perplexity_name, require_whole
 from logprobe.scoring.job import prepare
 from logprobe.scoring.options import Options
 
@@ -54,7 +54,7 @@ class TemperatureFit:
         from logprobe.analyses.calibration import plots
 
         best = self.temperature, self.summary["perplexity_after"]
-        return saved_figure(plots.temperature(self.curve, self.reliability, *best), path)
+        return save_figure(plots.temperature(self.curve, self.reliability, *best), path)
 
     def __repr__(self) -> str:
         return f"TemperatureFit({self.summary['sentence']})"

@@ -9,9 +9,9 @@ import pandas as pd
 
 from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import plural
-from logprobe.results.display.charts import saved_figure
+from logprobe.results.display.drawing import save_figure
 from logprobe.results.groups import group_numbers
-from logprobe.results.rows import attached
+from logprobe.results.rows import attach_columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,7 +41,7 @@ def by_group(
         return summary, pd.DataFrame([summary])
     member, labels = group_numbers(keys)
     figures = pd.DataFrame([once(own) for _, own in outcome.groupby(member)], columns=list(summary))
-    return summary, attached(labels, dict(figures.items())).reset_index(drop=True)
+    return summary, attach_columns(labels, dict(figures.items())).reset_index(drop=True)
 
 
 def labelled(groups: pd.DataFrame, summary: dict[str, Any]) -> pd.DataFrame:
@@ -69,25 +69,25 @@ def accuracy_chart(
         raise LogprobeError(f"A plot holds {_MOST_GROUPS} groups, not {len(groups):,}. Group by another column.")
     rows = labelled(groups, summary).sort_values("accuracy", ascending=False).to_dict("records")
     table = pd.DataFrame([*rows, summary | {"label": total}]).rename(columns={ends[0]: "ci_low", ends[1]: "ci_high"})
-    return saved_figure(accuracies(table, chance), path)
+    return save_figure(accuracies(table, chance), path)
 
 
 def accuracies(rows: pd.DataFrame, chance: float) -> "Figure":
     """Each `label`'s `accuracy` with its interval, against chance. The last row is the total."""
     from matplotlib.ticker import PercentFormatter
 
-    from logprobe.results.display.drawing import COLOURS, blank, short, tidy, with_fonts
+    from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, shorten, style_axes
 
     labels = list(rows.label)
-    figure = blank(7, 1.1 + 0.21 * len(labels))
+    figure = new_figure(7, 1.1 + 0.21 * len(labels))
     axes = figure.subplots()
     y = np.arange(len(labels))
     colours = [COLOURS[0]] * (len(labels) - 1) + [COLOURS[1]]
     axes.axvline(chance, color="gray", linestyle=":", linewidth=1)
     axes.hlines(y, rows.ci_low, rows.ci_high, colours)
     axes.scatter(rows.accuracy, y, 22, colours, clip_on=False, zorder=3)
-    axes.set_yticks(y, [short(label, 60) for label in labels], fontsize=8.5)
+    axes.set_yticks(y, [shorten(label, 60) for label in labels], fontsize=8.5)
     axes.set(xlim=(0, 1), ylim=(len(labels) - 0.4, -0.6), xlabel="Accuracy, 95% interval")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    tidy(axes, "x")
-    return with_fonts(figure)
+    style_axes(axes, "x")
+    return finish_figure(figure)

@@ -33,7 +33,7 @@ from logprobe.io.columns import Names
 from logprobe.io.table import renumbered
 from logprobe.results.groups import group_keys
 from logprobe.results.lines import first_text, input_lines, model_line
-from logprobe.results.rows import attached
+from logprobe.results.rows import attach_columns
 from logprobe.scoring.options import Options
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def among_choices(
         outcome["credit"] = credits["credit"]
         figures["chance"] = pd.Series(right).groupby(question).mean()
     summary, groups = by_group(figures, keys, _figures)
-    return Choices(attached(asked.frame, dict(outcome.items())), _beside(asked, ours), groups, summary, settings)
+    return Choices(attach_columns(asked.frame, dict(outcome.items())), _beside(asked, ours), groups, summary, settings)
 
 
 def last_words(asked: Questions, scored: pd.DataFrame, keys: pd.DataFrame, settings: dict[str, Any]) -> Choices:
@@ -133,7 +133,7 @@ def last_words(asked: Questions, scored: pd.DataFrame, keys: pd.DataFrame, setti
         outcome[name] = values.astype("boolean").mask(credit.isna())
     outcome["credit"] = credit
     summary, groups = by_group(outcome.assign(item=_items(asked)), keys, _figures)
-    table = attached(asked.frame, dict(outcome.items()))
+    table = attach_columns(asked.frame, dict(outcome.items()))
     return Choices(table, table, groups, summary, settings)
 
 
@@ -147,9 +147,9 @@ def _beside(asked: Questions, ours: dict[str, Any]) -> pd.DataFrame:
     """After the user's row for each choice, or else its question's without the choices."""
     source = asked.source
     if source.lists is None and len(source.roles.column) == 1:
-        return attached(source.table.frame.iloc[asked.row], ours)
+        return attach_columns(source.table.frame.iloc[asked.row], ours)
     frame = renumbered(asked.frame).drop(columns=source.roles.column)
-    return attached(frame.iloc[asked.question], ours).reset_index(drop=True)
+    return attach_columns(frame.iloc[asked.question], ours).reset_index(drop=True)
 
 
 def _figures(outcome: pd.DataFrame) -> dict[str, Any]:

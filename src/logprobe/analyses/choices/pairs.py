@@ -26,7 +26,7 @@ from logprobe.inputs.documents import Documents, as_items, as_strings, has_messa
 from logprobe.io.table import renumbered
 from logprobe.results.groups import group_keys
 from logprobe.results.lines import input_lines, model_line
-from logprobe.results.rows import attached
+from logprobe.results.rows import attach_columns
 from logprobe.results.scores import Scores, has_gaps, items_of
 from logprobe.scoring.in_step import started_alike
 from logprobe.scoring.job import Measure, can_end, prepare
@@ -149,7 +149,7 @@ def pairs(
     outcome = pd.DataFrame({"difference": difference, "correct": correct, "tie": tie})
     if others:
         outcome["margin"] = difference
-    table = attached(frame, sides | dict(outcome.items()))
+    table = attach_columns(frame, sides | dict(outcome.items()))
 
     items = items_of(scores)
     outcome["item"] = numbered(zip(items[::2], items[1::2], strict=True))

@@ -31,7 +31,7 @@ from logprobe.inputs.tokens.tokenizing import (
 )
 from logprobe.inputs.words import UNSPACED
 from logprobe.io.columns import Names, as_names, find_column, folded
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.terminal import progress_bar
 from logprobe.results.numbers import numbers_of
 from logprobe.results.rows import beside_rows
 from logprobe.scoring.objectives.kinds import for_length, objective_for, sees_ahead

@@ -3,7 +3,7 @@
 from typing import Any
 
 from logprobe.core.errors import LogprobeError, warn
-from logprobe.results.conditions import require_whole
+from logprobe.results.runs import require_whole
 from logprobe.results.scores import Scores
 
 # With the value that a run of the first release had, if it doesn't record one.

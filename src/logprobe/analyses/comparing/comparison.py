@@ -15,16 +15,16 @@ from logprobe.analyses.comparing.tables import Divergence
 from logprobe.analyses.comparing.verdicts import advantages, judged, ranks, verdict
 from logprobe.io.writing.atomic import write_text
 from logprobe.results.base import AnyPath
-from logprobe.results.conditions import perplexity_name, run_names
-from logprobe.results.display.charts import saved_figure
-from logprobe.results.display.page import framed
+from logprobe.results.display.drawing import save_figure
+from logprobe.results.display.page import as_iframe
 from logprobe.results.display.palette import Look
 from logprobe.results.display.paths import file_names, short_names, with_short_files, without_paths
-from logprobe.results.ends import with_ends_apart
-from logprobe.results.groups import labels_among, users_columns
+from logprobe.results.groups import label_columns, users_columns
 from logprobe.results.listing import Differences
-from logprobe.results.page import Rivals, saved_page, with_short_names
+from logprobe.results.page import LaterModels, saved_page, with_short_names
+from logprobe.results.runs import perplexity_name, run_names
 from logprobe.results.scores import NOTEBOOK_TOKENS, Scores, tables_of
+from logprobe.results.tables import split_end_markers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -76,7 +76,7 @@ class Comparison:
 
         shown = self._without_paths()
         kl = {str(name): own.kl.dropna().to_numpy() for name, own in shown.tokens.groupby("model")}
-        return saved_figure(plots.differences(shown.models, kl), path)
+        return save_figure(plots.differences(shown.models, kl), path)
 
     def to_html(self, path: AnyPath) -> None:
         """Write the report, and the texts coloured by difference, as one file that works offline."""
@@ -103,8 +103,8 @@ class Comparison:
             "verdicts": verdict_lines(self.models, self.summary),
             "tables": [{"title": title} | table.astype(str).to_dict("split", index=False) for title, table in shown],
         }
-        own, *others = (with_ends_apart(tables_of(each), each.settings) for each in self.scores)
-        rivals = Rivals(self.models, [each["words"] for each in others], self._differences(), review)
+        own, *others = (split_end_markers(tables_of(each), each.settings) for each in self.scores)
+        rivals = LaterModels(self.models, [each["words"] for each in others], self._differences(), review)
         return saved_page(own, first.summary, settings, Look(), most_tokens, rivals)
 
     def _differences(self) -> Differences:
@@ -122,7 +122,7 @@ class Comparison:
         return Differences(pd.DataFrame(changes | costs), words.delta_bits.mask(words.straddles), first)
 
     def _repr_html_(self) -> str:
-        return framed(self._without_paths()._page(NOTEBOOK_TOKENS))
+        return as_iframe(self._without_paths()._page(NOTEBOOK_TOKENS))
 
     def __repr__(self) -> str:
         return f"Comparison({without_paths(self.summary['sentence'], short_names(self.models.model))})"
@@ -173,7 +173,7 @@ def compared(
     }
     per_text = by_text(stretches, len(first.texts))
     texts = stacked({i: tables.text_rows(first.texts, per_text[:, 0], per_text[:, i]) for i in later})
-    own_words = [with_ends_apart(tables_of(each), each.settings)["words"] for each in scores]
+    own_words = [split_end_markers(tables_of(each), each.settings)["words"] for each in scores]
     words = stacked({i: tables.word_rows(own_words[0], own_words[i]) for i in later})
     users, short = _users_columns(scores, keys)
     return Comparison(
@@ -194,4 +194,4 @@ def _users_columns(scores: list[Scores], keys: pd.DataFrame) -> tuple[pd.DataFra
     users = users_columns(read).drop(columns=["text"] if "text" in roles["column"] else [], errors="ignore")
     users = users.join(keys[[name for name in keys if name not in users]])
     scored = [*roles["column"], *roles["context_column"]]
-    return users, labels_among(users.drop(columns=scored, errors="ignore"))
+    return users, label_columns(users.drop(columns=scored, errors="ignore"))

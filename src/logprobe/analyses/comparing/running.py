@@ -16,7 +16,7 @@ from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback, d
 from logprobe.inputs.arrangement import allows_word_boundary
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.encoding import Encoded
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.terminal import progress_bar
 from logprobe.results.scores import Scores
 from logprobe.scoring.boundary import corrected_by_default
 from logprobe.scoring.in_step import are_kin, started_alike, why_not_in_step

@@ -13,9 +13,10 @@ from logprobe.core.options import whole_number
 from logprobe.inputs.checks import Locate
 from logprobe.io.columns import find_column
 from logprobe.io.table import renumbered
+from logprobe.results.effects import bits_of_texts, wordings
 from logprobe.results.numbers import numbers_of
-from logprobe.results.observations import bits_of_texts, surprisal_of, wordings
 from logprobe.results.rows import our_column
+from logprobe.results.runs import surprisal_of
 from logprobe.results.scores import Scores
 
 _MOST_LAGS = 20

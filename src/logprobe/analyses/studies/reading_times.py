@@ -24,14 +24,11 @@ from logprobe.core.statistics import resampling_units
 from logprobe.core.wording import plural
 from logprobe.inputs.checks import are_centred, check_times
 from logprobe.results.base import AnyPath
-from logprobe.results.conditions import is_pseudo, require_whole, run_names
-from logprobe.results.display.charts import saved_figure
-from logprobe.results.methods import methods_of
-from logprobe.results.observations import surprisal_of
-from logprobe.results.references import with_references
-from logprobe.results.rows import attached
+from logprobe.results.display.drawing import save_figure
+from logprobe.results.methods import describe_methods, with_references
+from logprobe.results.rows import attach_columns
+from logprobe.results.runs import is_pseudo, require_whole, run_names, stacked, surprisal_of
 from logprobe.results.scores import Scores
-from logprobe.results.stacking import stacked
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,7 +65,7 @@ class ReadingTimes:
         """The slope at each lag, and each model's held-out gain. `path` may end in png, svg or pdf."""
         from logprobe.analyses.studies import plots  # matplotlib takes a second to import
 
-        return saved_figure(plots.slopes_and_gains(self.slopes, self.table, self.summary["unit"]), path)
+        return save_figure(plots.slopes_and_gains(self.slopes, self.table, self.summary["unit"]), path)
 
     def __repr__(self) -> str:
         shown = self.table[["model", "n_words", "slope", "slope_low", "slope_high", "spillover", "delta_loglik"]]
@@ -148,7 +145,7 @@ def fit_reading_times(
         _exported(own.rows, {"length": length, "zipf": zipf, "surprisal": surprisal}, used)
         for own, surprisal in zip(each, surprisals, strict=True)
     ]
-    of_scores = list(dict.fromkeys(map(methods_of, runs)))
+    of_scores = list(dict.fromkeys(map(describe_methods, runs)))
     return ReadingTimes(table, slopes, stacked(names, exported), summary, of_scores)
 
 
@@ -279,7 +276,7 @@ def _exported(rows: pd.DataFrame, predictors: dict[str, Floats], used: Bools) ->
     ours: dict[str, Any] = {}
     for name, values in predictors.items():
         ours |= {f"{name}_lag{lag}" if lag else name: column for lag, column in enumerate(values.T)}
-    return attached(rows, ours | {"used": used})
+    return attach_columns(rows, ours | {"used": used})
 
 
 N_FOLDS = 10

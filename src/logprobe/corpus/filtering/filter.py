@@ -26,7 +26,7 @@ from logprobe.engine.model import Model
 from logprobe.io.names import TABLE_SUFFIXES, is_local, suffix_of
 from logprobe.io.writing.atomic import check_creatable, check_no_input, check_writable, write_text
 from logprobe.io.writing.export import format_of, write_parts
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.terminal import progress_bar
 
 AnyPath = str | os.PathLike[str]
 Bound = float | Sequence[float | None] | None

@@ -12,9 +12,9 @@ from logprobe.corpus.filtering.rules import Rules
 from logprobe.corpus.filtering.samples import SHOWN_CHARACTERS, Sample, without_folders
 from logprobe.corpus.filtering.tally import Tally
 from logprobe.corpus.scored import Scored
-from logprobe.results.conditions import perplexity_name
 from logprobe.results.display.palette import REDDEST_BITS
 from logprobe.results.display.report import Part, coloured, heading, paragraph, picture, report, table
+from logprobe.results.runs import perplexity_name
 
 _MOST_GROUPS = 50
 

@@ -58,7 +58,7 @@ def plot(dependence: Floats, title: str, verdict: str) -> "Figure":
     from matplotlib.colors import LinearSegmentedColormap, LogNorm  # matplotlib takes a second to import
     from matplotlib.ticker import MaxNLocator
 
-    from logprobe.results.display.drawing import COLOURS, blank, short, with_fonts
+    from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, shorten
 
     is_sampled = np.isnan(dependence).any()
     dependence = np.where(np.isnan(dependence), 0, dependence)
@@ -66,7 +66,7 @@ def plot(dependence: Floats, title: str, verdict: str) -> "Figure":
     top = float(finite.max(initial=0)) or 1.0
     least = min(finite.min(initial=top), top / 10)
     norm = LogNorm(10 ** np.floor(np.log10(least)), top)  # from a power of ten, so that two of them are marked
-    figure = blank(6.6, 4.7)
+    figure = new_figure(6.6, 4.7)
     axes = figure.subplots()
     parts = [
         (np.triu(dependence, 1), "#F6C9A6", COLOURS[1], "Movement with a later input: a leak"),
@@ -85,11 +85,11 @@ def plot(dependence: Floats, title: str, verdict: str) -> "Figure":
     axes.plot(edges, edges, color="gray", linestyle=":", linewidth=0.8)
     axes.set(xlim=edges, ylim=edges[::-1], aspect="equal", xlabel="Input position", ylabel="Output position")
     axes.set_title(
-        f"{short(short_name(title), 44)}\n{verdict.capitalize()}" + "; only some inputs were tried" * bool(is_sampled)
+        f"{shorten(short_name(title), 44)}\n{verdict.capitalize()}" + "; only some inputs were tried" * bool(is_sampled)
     )
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
     for scale in figure.axes[1:]:  # their labels would be formulas
         scale.yaxis.set_major_formatter("{x:g}")
         scale.minorticks_off()
-    return with_fonts(figure)
+    return finish_figure(figure)

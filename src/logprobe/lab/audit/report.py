@@ -12,8 +12,8 @@ from logprobe.core.wording import number
 from logprobe.io.writing.atomic import write_text
 from logprobe.lab.audit import dependence as pictures
 from logprobe.results.display import report
-from logprobe.results.display.charts import saved_figure
-from logprobe.results.display.terminal import harmless
+from logprobe.results.display.drawing import save_figure
+from logprobe.results.display.terminal import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -117,7 +117,7 @@ class Audit:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Which outputs depend on which inputs. `path` may end in png, svg or pdf."""
-        return saved_figure(pictures.plot(self.dependence, self.settings["model"], self.verdict), path)
+        return save_figure(pictures.plot(self.dependence, self.settings["model"], self.verdict), path)
 
     def to_html(self, path: str | os.PathLike[str]) -> None:
         """Write the report with its picture, as one file that works offline."""
@@ -143,7 +143,7 @@ class Audit:
         write_text(path, report.report(f"Audit of {self.settings['model']}", parts))
 
     def __repr__(self) -> str:
-        return harmless("\n".join(["Audit", *(f"  {label:<11}{value}" for label, value in self._lines())]))
+        return printable("\n".join(["Audit", *(f"  {label:<11}{value}" for label, value in self._lines())]))
 
     def _lines(self) -> list[tuple[str, str]]:
         lines = [("model", self.settings["model"]), ("verdict", _VERDICTS[self.verdict])]

@@ -20,7 +20,7 @@ from logprobe.lab.training.folder import PLOT, explained, keep_as_best
 from logprobe.lab.training.learner import Learner
 from logprobe.lab.training.monitor import Row, loss_curve
 from logprobe.lab.training.validation import Validation
-from logprobe.results.display.charts import saved_figure
+from logprobe.results.display.drawing import save_figure
 
 _SECONDS_BETWEEN = 30  # checkpoints and plots, apart from those at validations and at the end
 _WORK_PER_SAVE = 30  # a large model is saved less often: at most this part of the time goes into it
@@ -74,7 +74,7 @@ class Journal:
 
     def plot(self) -> None:
         with explained(self._folder):
-            saved_figure(loss_curve(self.history, self.best, self.unigram_loss), self._folder / PLOT)
+            save_figure(loss_curve(self.history, self.best, self.unigram_loss), self._folder / PLOT)
         self._plot_at = time.monotonic() + _SECONDS_BETWEEN
 
     def _bias_spearman(self) -> float | None:

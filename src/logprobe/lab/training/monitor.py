@@ -13,9 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from logprobe.core.wording import number, plural
-from logprobe.results.display.drawing import COLOURS, blank, tidy, with_fonts
-from logprobe.results.display.progress import hidden_bar
-from logprobe.results.display.terminal import harmless
+from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, style_axes
+from logprobe.results.display.terminal import hidden_bar, printable
 
 Row = dict[str, Any]  # a line of the metrics file
 
@@ -77,7 +76,7 @@ class Monitor:
         )
 
     def say(self, line: str) -> None:
-        self._bar.console.out(harmless(line), highlight=False)
+        self._bar.console.out(printable(line), highlight=False)
 
 
 @contextmanager
@@ -96,7 +95,7 @@ def loss_curve(history: list[Row], best: Row, unigram_loss: float) -> Figure:
         return [row["step"] for row in rows], [row[name] for row in rows]
 
     heights = [3, 1.3] if series("bias_spearman")[0] else [3]
-    figure = blank(6.5, 1.2 + sum(heights))
+    figure = new_figure(6.5, 1.2 + sum(heights))
     top, *below = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     first, *later = series("validation_loss")[1]
     if first > unigram_loss:  # a model that is fine-tuned begins far below
@@ -115,10 +114,10 @@ def loss_curve(history: list[Row], best: Row, unigram_loss: float) -> Figure:
         lowest = min(0, *series("bias_spearman")[1])
         axes.set(ylim=(lowest - 0.05, 1.05), ylabel="Head bias against\nfrequency (ρ)")
     for axes in figure.axes:
-        tidy(axes, "y")
+        style_axes(axes, "y")
     figure.axes[-1].set(xlabel="Step")
     figure.axes[-1].xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
-    return with_fonts(figure)
+    return finish_figure(figure)
 
 
 def _perplexity(loss: float) -> str:

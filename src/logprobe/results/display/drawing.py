@@ -1,47 +1,65 @@
-"""What all plots share. They use no global state of matplotlib's, and users' text is never read as a formula."""
+"""What all plots share. They use no global state of matplotlib's, and users' text is never read as a formula.
+
+matplotlib takes a second to import, so only the functions here import it, when they are called.
+"""
 
 import io
+import os
 import warnings
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
-
-import matplotlib
-from matplotlib import font_manager
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.figure import Figure
-from matplotlib.text import Text
-from matplotlib.ticker import LogLocator, NullLocator
+from typing import TYPE_CHECKING, Any
 
 from logprobe.core.errors import warn
-from logprobe.results.display.terminal import harmless
+from logprobe.io.writing.atomic import writing
+from logprobe.io.writing.export import format_of
+from logprobe.results.display.terminal import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.figure import Figure
 
 # Okabe & Ito's colours, which colour-blind readers can tell apart; the markers do the same in gray print.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 MARKERS = "osD^vP"
+PLOT_FORMATS = ("png", "svg", "pdf")
 _PHONE_WIDTH, _PANEL_HEIGHT = 3.9, 2.9  # inches
 
 
-class _ShownFigure(Figure):
-    def _repr_png_(self) -> bytes:
-        """A notebook shows a plain Figure only once pyplot has been used."""
-        buffer = io.BytesIO()
-        write(self, buffer, "png", dpi=100)
-        return buffer.getvalue()
+def new_figure(width: float, height: float) -> "Figure":
+    """Return an empty figure of this size in inches."""
+    from matplotlib.figure import Figure
+
+    figure = Figure((width, height), layout="constrained")
+    # A notebook shows a plain Figure only once pyplot has been used.
+    vars(figure)["_repr_png_"] = partial(render, figure, "png", dpi=100)
+    return figure
 
 
-def blank(width: float, height: float) -> Figure:
-    return _ShownFigure((width, height), layout="constrained")
+def render(figure: "Figure", format: str, dpi: int = 200) -> bytes:
+    """Return the figure as the bytes of a png, svg or pdf file."""
+    import matplotlib
 
-
-def write(figure: Figure, path: Path | BinaryIO, format: str, dpi: int = 200) -> None:
+    buffer = io.BytesIO()
     # TrueType in a PDF, because journals refuse matplotlib's default Type 3 fonts.
     with warnings.catch_warnings(), matplotlib.rc_context({"pdf.fonttype": 42, "svg.fonttype": "none"}):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(path, format=format, dpi=dpi)
+        figure.savefig(buffer, format=format, dpi=dpi)
+    return buffer.getvalue()
 
 
-def stack_panels(figure: Figure) -> None:
+def save_figure(figure: "Figure", path: str | os.PathLike[str] | None) -> "Figure":
+    """Write the figure if there is a path, and return it."""
+    if path is not None:
+        target = Path(path).expanduser()
+        format = format_of(target, PLOT_FORMATS)
+        with writing(target) as temporary:
+            temporary.write_bytes(render(figure, format))
+    return figure
+
+
+def stack_panels(figure: "Figure") -> None:
     """Lay a finished figure out again for a phone: one panel above another, with labels of the same size."""
     panels = [axes for axes in figure.axes if axes.get_subplotspec() is not None]  # which leaves out colour bars
     grid = figure.add_gridspec(max(1, len(panels)), 1)
@@ -56,25 +74,30 @@ def stack_panels(figure: Figure) -> None:
         height += 0.22 * len(labels)
     figure.set_size_inches(_PHONE_WIDTH, height)
     with warnings.catch_warnings(action="ignore"):  # a missing font has been told of
-        with_fonts(figure)
+        finish_figure(figure)
 
 
-def short(label: str, most: int = 32) -> str:
+def shorten(label: str, most: int = 32) -> str:
+    """Return a label that is short enough for an axis, and has no control codes."""
     if len(label) > most:
         label = label[: most - 1] + "…"
-    return harmless(label)
+    return printable(label)
 
 
-def tidy(axes: Axes, grid: Any) -> None:
+def style_axes(axes: "Axes", grid: Any) -> None:
+    """Remove the frame's top and right, and draw grid lines for the axis `grid`: x, y or both."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis=grid, color="#e6e6e6")
     axes.set_axisbelow(True)
 
 
-def with_fonts(figure: Figure) -> Figure:
-    """The last step of every plot: turn formulas off, and add installed fonts for scripts that the default lacks."""
+def finish_figure(figure: "Figure") -> "Figure":
+    """Turn formulas off, and add installed fonts for scripts that the default lacks. It is every plot's last step."""
+    from matplotlib import font_manager, rcParams
+    from matplotlib.text import Text
+
     texts = figure.findobj(Text)
-    families = list(matplotlib.rcParams["font.family"])
+    families = list(rcParams["font.family"])
     missing = {ord(c) for text in texts for c in text.get_text() if not c.isspace()}
     default = font_manager.findfont(font_manager.FontProperties())
     missing -= font_manager.get_font(default).get_charmap().keys()
@@ -84,14 +107,19 @@ def with_fonts(figure: Figure) -> Figure:
             families.append(font.name)
             missing -= covered
     if missing:
-        warn(f"No installed font has {chr(min(missing))!r}, so a PNG or PDF shows boxes. Install one, or write SVG.")
+        warn(
+            f"No installed font has {chr(min(missing))!r}, so a PNG or PDF shows boxes. Install one, or write SVG.",
+            kind="missing font",
+        )
     for text in texts:
         text.set(fontfamily=families, parse_math=False)
     return figure
 
 
-def log_scale(*each: Axis) -> None:
-    """With plain numbers at the ticks, which would otherwise be formulas. Call it once the data are drawn."""
+def log_scale(*each: "Axis") -> None:
+    """Make axes logarithmic, with plain numbers at the ticks and not formulas. Call it once the data are drawn."""
+    from matplotlib.ticker import LogLocator, NullLocator
+
     for axis in each:
         set_scale = axis.axes.set_xscale if axis is axis.axes.xaxis else axis.axes.set_yscale
         set_scale("log")

@@ -1,9 +1,8 @@
 """The colours of scores, for the terminal and the page alike."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
-
-import numpy as np
 
 REDDEST_BITS = 16
 INK = (20, 20, 20)  # readable on every colour here, whatever the theme
@@ -17,6 +16,8 @@ PALETTES = {
 
 @dataclass(frozen=True)
 class Look:
+    """The colours that a page starts with."""
+
     palette: str = "classic"
     gray: tuple[int, int, int] = GRAY
     baseline_perplexity: float | None = None  # for unanalysed tokens, in the page's CSV download only
@@ -26,8 +27,11 @@ class Look:
 
 
 def colour(bits: float) -> tuple[int, int, int]:
-    if np.isnan(bits):
+    """Return the colour of a surprisal in the classic palette, or gray for NaN."""
+    if math.isnan(bits):
         return GRAY
-    levels = [0, REDDEST_BITS / 2, REDDEST_BITS]
-    red, green, blue = (round(np.interp(bits, levels, stops)) for stops in np.transpose(PALETTES["classic"]))
+    low, middle, high = PALETTES["classic"]
+    along = 2 * min(max(bits / REDDEST_BITS, 0), 1) - 1  # from -1 to 1, with the middle colour at 0
+    stops = zip(middle, low if along < 0 else high, strict=True)
+    red, green, blue = (round(centre + abs(along) * (end - centre)) for centre, end in stops)
     return red, green, blue

@@ -6,7 +6,6 @@ captions and facts lose the folders of any absolute path. Tables, tokens and col
 
 import base64
 import html
-import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.resources import files
@@ -16,9 +15,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from logprobe.core.wording import number
+from logprobe.results.display.drawing import render, stack_panels
 from logprobe.results.display.palette import INK, colour
 from logprobe.results.display.paths import without_paths
-from logprobe.results.display.terminal import harmless
+from logprobe.results.display.terminal import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,10 +29,13 @@ _SHORT_CELL = 14  # characters, which are never broken over lines
 
 @dataclass(frozen=True)
 class Part:
+    """A piece of a report, whose text has been escaped."""
+
     markup: str
 
 
 def report(title: str, parts: Iterable[Part]) -> str:
+    """Return the whole document."""
     style = files("logprobe.results.display").joinpath("static", "report.css").read_text(encoding="utf-8")
     return (
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
@@ -52,28 +55,30 @@ def paragraph(text: str) -> Part:
 
 
 def verdict(headline: str, sentence: str = "", tone: Literal["good", "bad", "plain"] = "plain") -> Part:
-    """The finding, set off from the rest."""
+    """Return the finding, set off from the rest."""
     return Part(f'<p class="verdict {_text(tone)}"><strong>{_prose(headline)}</strong> {_prose(sentence)}</p>')
 
 
 def caption(text: str) -> Part:
-    """A small line about the part that follows it, such as where a sample came from."""
+    """Return a small line about the part that follows it, such as where a sample came from."""
     return Part(f'<p class="caption">{_prose(text)}</p>')
 
 
 def facts(lines: Iterable[tuple[str, str]]) -> Part:
+    """Return a list of labels and their values."""
     entries = [f"<dt>{_text(label)}</dt><dd>{_prose(value)}</dd>" for label, value in lines]
     return Part(f"<dl>{''.join(entries)}</dl>")
 
 
 def tokens(label: str, each: Iterable[str]) -> Part:
-    """Tokens by themselves, with their whitespace made visible as in the viewer."""
+    """Return tokens by themselves, with their whitespace made visible as in the viewer."""
     signs = str.maketrans(" \n\t", "·↵⇥")
     pieces = [f'<bdi class="token">{_text(token.translate(signs))}</bdi>' for token in each]
     return Part(f"<p>{_text(label)} {' '.join(pieces)}</p>")
 
 
 def table(frame: pd.DataFrame) -> Part:
+    """Return a table, which a phone shows as a block for each row if it is wide."""
     labels = [_text(str(name)) for name in frame.columns]
     are_numbers = [all(isinstance(cell, Number) for cell in column.dropna()) for _, column in frame.items()]
 
@@ -90,23 +95,20 @@ def table(frame: pd.DataFrame) -> Part:
 
 
 def picture(figure: "Figure", description: str) -> Part:
-    """The figure as it is, and stacked for a screen on which its labels would shrink. It stays stacked."""
-    from logprobe.results.display import drawing  # matplotlib takes a second to import
+    """Return the figure as it is, and stacked for a screen on which its labels would shrink. It is left stacked."""
 
     def address() -> str:
-        buffer = io.BytesIO()
-        drawing.write(figure, buffer, "svg")
-        return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        return f"data:image/svg+xml;base64,{base64.b64encode(render(figure, 'svg')).decode()}"
 
     least_pixels = round(figure.get_figwidth() * 85)  # of 96 an inch
     wide = f'<img alt="{_prose(description)}" src="{address()}">'
-    drawing.stack_panels(figure)
+    stack_panels(figure)
     narrow = f'<source media="(max-width: {least_pixels}px)" srcset="{address()}">'
     return Part(f"<p><picture>{narrow}{wide}</picture></p>")
 
 
 def coloured(text: str, spans: Iterable[tuple[int, int, float]]) -> Part:
-    """A text whose ascending (start, end, surprisal in bits) spans, such as its words, are coloured."""
+    """Return a text with its spans coloured. They ascend, and each is (start, end, surprisal in bits)."""
     pieces = []
     at = 0
     for start, end, bits in spans:
@@ -133,4 +135,4 @@ def _prose(text: str) -> str:
 
 
 def _text(text: str) -> str:
-    return html.escape(harmless(text.replace("\r\n", "\n")))
+    return html.escape(printable(text.replace("\r\n", "\n")))

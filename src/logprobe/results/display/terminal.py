@@ -1,13 +1,21 @@
-"""Scores for a terminal. Users' text is never taken for markup, and never reaches the terminal as control codes."""
+"""Scores, tables and progress bars for a terminal.
+
+Users' text is never taken for markup, and never reaches the terminal as control codes.
+"""
 
 import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from rich.color import Color
-from rich.console import Group, JustifyMethod, RenderableType
+from rich.console import Console, Group, JustifyMethod, RenderableType
+from rich.progress import BarColumn, Progress, ProgressColumn, TaskProgressColumn, TimeRemainingColumn
 from rich.style import Style
 from rich.table import Table
 from rich.text import Text
@@ -16,11 +24,12 @@ from logprobe.core.wording import number, plural
 from logprobe.results.display.palette import INK, REDDEST_BITS, colour
 
 _MOST_TEXTS, _MOST_TOKENS, _MOST_ROWS = 30, 2000, 80
+_PATIENCE_SECONDS = 1.5  # before a progress bar appears
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def harmless(text: str) -> str:
-    """Control codes as visible symbols, one for one, so that offsets still hold. Tabs and line feeds stay."""
+def printable(text: str) -> str:
+    """Replace control codes by visible symbols, one for one, so that offsets still hold. Tabs and line feeds stay."""
     return _CONTROL.sub(_symbol, text)
 
 
@@ -29,7 +38,7 @@ def _symbol(control: re.Match[str]) -> str:
 
 
 def coloured_texts(texts: pd.DataFrame, tokens: pd.DataFrame, is_pseudo: bool) -> RenderableType:
-    """The first texts, each with its perplexity, and a legend."""
+    """Return the first texts in colour, each with its perplexity, and a legend."""
     first_tokens = tokens.head(_MOST_TOKENS).to_dict("records")
     by_text = {text: list(own) for text, own in groupby(first_tokens, lambda token: token["text_id"])}
     several = len(texts) > 1
@@ -54,26 +63,28 @@ def coloured_texts(texts: pd.DataFrame, tokens: pd.DataFrame, is_pseudo: bool) -
 
 
 def continued(prompts: list[str], continuations: list[str]) -> RenderableType:
+    """Return the first prompts, dimmed, each with its continuation."""
     pairs = list(zip(prompts, continuations, strict=True))
-    lines = [Text.assemble((harmless(before), "dim"), harmless(after)) for before, after in pairs[:_MOST_TEXTS]]
+    lines = [Text.assemble((printable(before), "dim"), printable(after)) for before, after in pairs[:_MOST_TEXTS]]
     if len(pairs) > _MOST_TEXTS:
         lines.append(Text(f"Showing {_MOST_TEXTS} of {len(pairs):,} texts. -o FILE writes them all.", "dim"))
     return Text("\n\n").join(lines)
 
 
 def figures(lines: list[tuple[str, str]]) -> RenderableType:
+    """Return a summary's lines in two columns."""
     grid = Table.grid(padding=(0, 2))
     for label, value in lines:
-        grid.add_row(Text(harmless(label), "dim"), Text(harmless(value), overflow="fold"))
+        grid.add_row(Text(printable(label), "dim"), Text(printable(value), overflow="fold"))
     return grid
 
 
 def rows(table: pd.DataFrame) -> RenderableType:
-    """The first rows of any table."""
+    """Return the first rows of any table."""
     grid = Table(box=None, pad_edge=False, header_style="dim")
     for name, column in table.items():
         side: JustifyMethod = "right" if pd.api.types.is_numeric_dtype(column) else "left"
-        grid.add_column(Text(harmless(str(name))), justify=side, overflow="fold")
+        grid.add_column(Text(printable(str(name))), justify=side, overflow="fold")
     for row in table.head(_MOST_ROWS).itertuples(index=False):
         grid.add_row(*(Text(_cell(value)) for value in row))
     if len(table) <= _MOST_ROWS:
@@ -88,12 +99,12 @@ def _cell(value: Any) -> str:
         return number(None)
     if isinstance(value, float):
         return number(value)
-    text = harmless(str(value)).replace("\n", "↵").replace("\t", "⇥")
+    text = printable(str(value)).replace("\n", "↵").replace("\t", "⇥")
     return text if len(text) <= 80 else text[:79] + "…"
 
 
 def _coloured(text: str, tokens: list[dict[str, Any]], cut: bool) -> Text:
-    """The byte pieces of one character overlap, and are drawn as one."""
+    """Return a text with its tokens coloured. The byte pieces of one character overlap, and are drawn as one."""
     spans: list[list[Any]] = []
     for token in tokens:
         if spans and token["start"] < spans[-1][1]:
@@ -102,7 +113,7 @@ def _coloured(text: str, tokens: list[dict[str, Any]], cut: bool) -> Text:
         else:
             spans.append([token["start"], token["end"], token["surprisal_bits"]])
     shown = text[: spans[-1][1]] + " …" if cut else text.rstrip()
-    line = Text(harmless(shown.replace("\r\n", " \n")))
+    line = Text(printable(shown.replace("\r\n", " \n")))
     for start, end, bits in spans:
         line.stylize(_style(bits), start, min(end, len(shown)))
     return line
@@ -120,3 +131,45 @@ def _legend(with_gray: bool) -> Text:
 
 def _style(bits: float) -> Style:
     return Style(color=Color.from_rgb(*INK), bgcolor=Color.from_rgb(*colour(bits)))
+
+
+def has_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+@contextmanager
+def hidden_bar(*columns: str | ProgressColumn, quiet: bool = False) -> Iterator[Progress]:
+    """Yield a bar on standard error that shows once it is started, and leaves no trace in a terminal."""
+    console = Console(stderr=True, quiet=quiet)
+    bar = Progress(
+        *columns,
+        console=console,
+        transient=console.is_terminal,
+        refresh_per_second=2,
+        speed_estimate_period=120,
+        redirect_stdout=False,
+    )
+    try:
+        yield bar
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+@contextmanager
+def progress_bar(label: str, show: bool | None) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function to call with (done, total).
+
+    The bar appears only once the work has proved long, and with `show=None` only in a terminal.
+    """
+    show = has_terminal() if show is None else show
+    with hidden_bar(label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left") as bar:
+        task = bar.add_task(label)
+        began = time.monotonic()
+
+        def update(done: int, total: int) -> None:
+            bar.update(task, completed=done, total=total)
+            if show and done < total and time.monotonic() - began > _PATIENCE_SECONDS:
+                bar.start()
+
+        yield update

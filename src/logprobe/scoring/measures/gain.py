@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from logprobe.core.errors import LogprobeError
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.terminal import progress_bar
 from logprobe.scoring.job import Job, Measure, Summary, Tables
 
 

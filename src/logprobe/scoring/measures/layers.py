@@ -10,7 +10,7 @@ import pandas as pd
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import whole_number
 from logprobe.engine.protocol import OutputRequest, dtype_name
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.terminal import progress_bar
 from logprobe.results.tables import span_scores
 from logprobe.scoring.job import Job, Measure, Summary, Tables
 from logprobe.scoring.options import Options

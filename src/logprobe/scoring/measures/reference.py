@@ -7,7 +7,7 @@ import pandas as pd
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.plans.trees import common_packing
 from logprobe.engine.protocol import Backend
-from logprobe.results.display.progress import progress_bar
+from logprobe.results.display.terminal import progress_bar
 from logprobe.scoring.in_step import are_kin, started_like, why_not_in_step
 from logprobe.scoring.job import Job, Measure, Summary, Tables, prepare
 from logprobe.scoring.measures.detection import scored
