@@ -36,9 +36,9 @@ from .lab.training.train import train as train
 from .opening import open as open
 from .results.base import Result as Result
 from .results.scores import Scores as Scores
+from .scoring.measures.frequency import Unigrams as Unigrams
 from .scoring.measures.jacobian import Jacobian as Jacobian
 from .scoring.measures.jacobian import jacobian as jacobian
 from .scoring.measures.jacobian import jacobian_matrix as jacobian_matrix
-from .scoring.measures.unigrams import Unigrams as Unigrams
 from .streaming import stream as stream
 from .version import __version__ as __version__

@@ -5,19 +5,19 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from logprobe.analyses.additions import Additions
-from logprobe.analyses.calibration.calibration import Calibration
+from logprobe.analyses.additions import measures_for
+from logprobe.analyses.calibration.calibration import Calibration, as_calibration
 from logprobe.engine.loading import ModelLike, as_backend, load_with_reference
 from logprobe.inputs.arrangement import is_study
 from logprobe.inputs.documents import make_documents
 from logprobe.inputs.tokens.tokenizing import tokenize_documents
 from logprobe.results.scores import Scores
+from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.boundary import corrected_by_default
-from logprobe.scoring.job import prepare
+from logprobe.scoring.driver import score_documents
+from logprobe.scoring.measures.frequency import Unigrams, count_unigrams
 from logprobe.scoring.measures.layers import AskedLayers
-from logprobe.scoring.measures.named import MIN_K_SHARE, AskedMeasures
-from logprobe.scoring.measures.unigrams import Unigrams, counted
-from logprobe.scoring.options import Options
+from logprobe.scoring.options import MIN_K_SHARE, AdditionOptions, AskedMeasures
 
 if TYPE_CHECKING:
     from logprobe.analyses.bias.steering import BiasLike
@@ -100,14 +100,40 @@ def score(
         as_typed: Take the texts as they are, with no check for slips, as in `logprobe.read`.
         progress: Show a bar on long work. By default only in a terminal.
     """
-    options = Options.among(locals())
-    additions = Additions.among(locals())
-    passages = make_documents(texts, context, joiner, as_typed)
+    options = ScoringOptions(
+        window=window,
+        stride=stride,
+        align=align,
+        markers=markers,
+        bos=bos,
+        eos=eos,
+        temperature=temperature,
+        entropy=entropy,
+        rank=rank,
+        top_k=top_k,
+        word_boundary=word_boundary,
+        method=method,
+        mask_probability=mask_probability,
+        select=select,
+        seed=seed,
+    )
+    additions = AdditionOptions(
+        measures=measures,
+        reference=reference,
+        min_k_share=min_k_share,
+        layers=layers,
+        context_gain=context_gain,
+        calibration=None if calibration is None else as_calibration(calibration),
+        unigrams=unigrams,
+        jacobian=jacobian,
+        bias=bias,
+        bias_scale=bias_scale,
+    )
+    documents = make_documents(texts, context, joiner, as_typed)
     backend, second = load_with_reference(model, reference)
-    if passages.source is not None and is_study(passages.source):
+    if documents.source is not None and is_study(documents.source):
         options = corrected_by_default(options, backend)
-    job = additions.applied(prepare(backend, passages, options))
-    return job.score(additions.measures(second), progress)
+    return score_documents(backend, documents, options, measures_for(additions, second), progress=progress)
 
 
 def unigrams(model: ModelLike, texts: str | Iterable[Any], *, as_typed: bool = False) -> Unigrams:
@@ -117,4 +143,4 @@ def unigrams(model: ModelLike, texts: str | Iterable[Any], *, as_typed: bool = F
     encoded = tokenize_documents(
         backend.vocabulary, replace(passages, leads=None), backend.name, end_of_turn=False
     ).encoded
-    return counted(backend, encoded.ids[encoded.own])
+    return count_unigrams(backend, encoded.ids[encoded.own])

@@ -1,82 +1,113 @@
-"""What `score` can add to plain scores: measures, and a scaled bias. `stream` and `score_corpus` take the same."""
+"""Turn the options that add to plain scores into measures, for `score`, `stream` and `score_corpus`."""
 
 import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from logprobe.analyses.calibration.calibration import Calibration, LengthAdjustment, as_calibration
+from logprobe.analyses.calibration.calibration import LengthAdjustment, as_calibration
 from logprobe.engine.identity import digest_of
 from logprobe.engine.protocol import Backend
-from logprobe.scoring.job import Job, Measure
+from logprobe.scoring.job import adapt
+from logprobe.scoring.measures.base import Measure
+from logprobe.scoring.measures.contrasts import Binoculars, ContextGain, Ifd, LogRatio
+from logprobe.scoring.measures.detection import FastDetect, MinK, MinKPlus, Uid, UserMeasure, Zlib
 from logprobe.scoring.measures.frequency import Frequency
-from logprobe.scoring.measures.gain import ContextGain
 from logprobe.scoring.measures.jacobian import JacobianAdjustment
-from logprobe.scoring.measures.layers import AskedLayers, Layers
-from logprobe.scoring.measures.named import MIN_K_SHARE, Chosen
-from logprobe.scoring.measures.unigrams import Unigrams
+from logprobe.scoring.measures.layers import Layers
+from logprobe.scoring.options import AdditionOptions
+from logprobe.scoring.steps import Job
 
-if TYPE_CHECKING:
-    from logprobe.analyses.bias.steering import BiasLike
+
+def measures_for(additions: AdditionOptions, reference: Backend | None) -> list[Measure]:
+    """Return the measures in the order of their columns. `reference` is the loaded `additions.reference`."""
+    measures: list[Measure] = []
+    if additions.bias is not None or additions.bias_scale != 1:
+        measures.append(ScaledBias(additions.bias, additions.bias_scale))
+    if additions.context_gain:
+        measures.append(ContextGain())
+    if additions.calibration is not None:
+        measures.append(adapt(LengthAdjustment(as_calibration(additions.calibration))))
+    if additions.unigrams is not None:
+        measures.append(Frequency(additions.unigrams))
+    if additions.jacobian:
+        measures.append(JacobianAdjustment())
+    if additions.layers is not None:
+        measures.append(Layers(additions.layers))
+    if additions.measures:
+        named = {each.option: each for each in _named_measures(additions.min_k_share, reference)}
+        measures.append(_RecordNames(additions))
+        measures += [named[each] if isinstance(each, str) else UserMeasure(each) for each in additions.measures]
+    return measures
+
+
+def _named_measures(min_k_share: float, reference: Backend | None) -> list[Measure]:
+    """Return a measure for each of `MEASURE_NAMES` that can be had."""
+    measures = [MinK(min_k_share), MinKPlus(min_k_share), Zlib(), FastDetect(), Ifd(), Uid()]
+    return measures if reference is None else [*measures, Binoculars(reference), LogRatio(reference)]
+
+
+def record_of(additions: AdditionOptions) -> dict[str, Any]:
+    """Return what tells these measures from others, in values that JSON can hold."""
+    calibration = None if additions.calibration is None else as_calibration(additions.calibration)
+    unigrams = additions.unigrams
+    return {
+        "measures": _column_names(additions),
+        "min_k_share": additions.min_k_share,
+        "context_gain": additions.context_gain,
+        "calibration": None if calibration is None else digest_of([calibration.summary, calibration.settings])[:16],
+        "unigrams": None if unigrams is None else hashlib.sha256(unigrams.counts.data).hexdigest()[:16],
+        "jacobian": additions.jacobian,
+    }
+
+
+def _column_names(additions: AdditionOptions) -> list[str]:
+    return [each if isinstance(each, str) else UserMeasure(each).name for each in additions.measures]
 
 
 @dataclass(frozen=True)
-class Additions:
-    chosen: Chosen = Chosen((), MIN_K_SHARE)  # noqa: RUF009, it is frozen
-    context_gain: bool = False
-    calibration: Calibration | None = None
-    unigrams: Unigrams | None = None
-    jacobian: bool = False
-    layers: AskedLayers | None = None
-    bias: "BiasLike" = None
-    bias_scale: float = 1.0
+class ScaledBias(Measure):
+    """Scale one of the head's biases for the run. It adds no column, and changes them all."""
 
-    @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> "Additions":
-        """Out of a public function's arguments. They are checked as far as that needs no model."""
-        has_reference = arguments.get("reference") is not None
-        chosen = Chosen.checked(arguments.get("measures"), has_reference, arguments.get("min_k_share", MIN_K_SHARE))
-        calibration = arguments.get("calibration")
-        plain = ("context_gain", "unigrams", "jacobian", "layers", "bias", "bias_scale")
-        given = {name: arguments[name] for name in plain if name in arguments}
-        return cls(chosen, calibration=None if calibration is None else as_calibration(calibration), **given)
+    option = "bias_scale"
+    needs = "states"
+    needs_every_token = False
+    bias: Any  # what `steer` takes
+    scale: float
 
-    @property
-    def needs_context(self) -> bool:
-        return self.context_gain or "ifd" in self.chosen.asked
-
-    def applied(self, job: Job) -> Job:
-        job = self.chosen.recorded(job)
-        job = job.on(job.backend, {"context_gain": self.context_gain})
-        if self.bias is None and self.bias_scale == 1:
-            return job
-        job.backend.require("bias_scale", "states")
+    def prepare(self, job: Job) -> Job:
+        job = super().prepare(job)
         from logprobe.analyses.bias.steering import steer  # which needs torch
 
-        return job.on(*steer(job.backend, self.bias, self.bias_scale))
+        backend, settings = steer(job.backend, self.bias, self.scale)
+        return job.with_objective(backend=backend).recording(**settings)
 
-    def measures(self, reference: Backend | None) -> list[Measure]:
-        added: list[Measure] = []
-        if self.context_gain:
-            added.append(ContextGain())
-        if self.calibration is not None:
-            added.append(LengthAdjustment(self.calibration))
-        if self.unigrams is not None:
-            added.append(Frequency(self.unigrams))
-        if self.jacobian:
-            added.append(JacobianAdjustment())
-        if self.layers is not None:
-            added.append(Layers(self.layers))
-        return added + self.chosen.on(reference)
+
+@dataclass(frozen=True)
+class _RecordNames(Measure):
+    """Record in the settings which columns `measures=` has added."""
+
+    additions: AdditionOptions
+
+    def prepare(self, job: Job) -> Job:
+        names = _column_names(self.additions)
+        job = job.recording(measures=names)
+        return job.recording(min_k_share=self.additions.min_k_share) if {"min_k", "min_k_plus"} & set(names) else job
+
+
+class Additions:  # until corpus has switched
+    def __init__(self, options: AdditionOptions | None = None) -> None:
+        self.options = options or AdditionOptions()
+        self.needs_context = self.options.needs_context
+
+    @classmethod
+    def among(cls, given: Any) -> "Additions":
+        return cls(AdditionOptions(**{name: given[name] for name in AdditionOptions.model_fields if name in given}))
+
+    def applied(self, job: Any) -> Any:
+        return job
+
+    def measures(self, reference: Backend | None) -> list[Any]:
+        return measures_for(self.options, reference)
 
     def record(self) -> dict[str, Any]:
-        """What tells these from others, as JSON can hold it."""
-        calibration = self.calibration
-        return {
-            "measures": self.chosen.names,
-            "min_k_share": self.chosen.min_k_share,
-            "context_gain": bool(self.context_gain),
-            "calibration": None if calibration is None else digest_of([calibration.summary, calibration.settings])[:16],
-            "unigrams": None if self.unigrams is None else hashlib.sha256(self.unigrams.counts.data).hexdigest()[:16],
-            "jacobian": bool(self.jacobian),
-        }
+        return record_of(self.options)

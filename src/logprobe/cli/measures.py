@@ -27,9 +27,9 @@ class MeasureFlags:
         """The model and the reference, which has its own tokenizer and length."""
         from logprobe.engine.loading import load_with_reference
         from logprobe.engine.model import Model
-        from logprobe.scoring.measures.named import Chosen
+        from logprobe.scoring.options import AdditionOptions
 
-        Chosen.checked(self.options["measures"], self.reference is not None, self.min_k_share)
+        AdditionOptions(**self.options, reference=self.reference)
         if self.reference is None:
             return choice.load(), None
         model = choice.stored()

@@ -53,7 +53,7 @@ def score(
     from logprobe.cli.output import deliver_all, tell
     from logprobe.cli.results import Asked
     from logprobe.engine.model import backend_of
-    from logprobe.scoring.settings import for_tooltips
+    from logprobe.scoring.job import for_tooltips
 
     if by == "layer" or (layers and by is None and not roc):
         by = "layer"

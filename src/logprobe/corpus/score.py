@@ -23,9 +23,8 @@ from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.model import Model
 from logprobe.io.columns import Names
 from logprobe.io.options import Quoting, Split
-from logprobe.scoring.measures.named import MIN_K_SHARE, AskedMeasures
-from logprobe.scoring.measures.unigrams import Unigrams
-from logprobe.scoring.options import Options
+from logprobe.scoring.measures.frequency import Unigrams
+from logprobe.scoring.options import MIN_K_SHARE, AskedMeasures, Options
 
 if TYPE_CHECKING:
     from logprobe.analyses.bias.steering import BiasLike

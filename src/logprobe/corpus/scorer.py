@@ -27,9 +27,8 @@ from logprobe.io.options import ReadOptions
 from logprobe.io.reader import records_from
 from logprobe.io.record import Record
 from logprobe.results.scores import Scores
-from logprobe.scoring.job import Job, Measure, Tables, prepare
+from logprobe.scoring.job import Job, Measure, Tables, prepare, takes_totals, text_totals
 from logprobe.scoring.options import Options
-from logprobe.scoring.totals import takes_totals, text_totals
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,7 @@ from logprobe.io.record import Record
 from logprobe.io.sources import check_unchanged
 from logprobe.io.writing.atomic import replacing
 from logprobe.results.scores import has_gaps
-from logprobe.scoring.job import Job, Tables, cut_contexts
-from logprobe.scoring.meanwhile import ahead
+from logprobe.scoring.job import Job, Tables, ahead, cut_contexts
 
 _BYTES_A_BATCH_TOKEN = 62.5  # so that a batch of documents is some 15 passes of the model
 _LOSS_SAMPLE = 2000  # characters of each batch

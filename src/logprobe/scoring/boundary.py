@@ -1,7 +1,5 @@
 """The word-boundary correction of Pimentel & Meister (2024)."""
 
-from dataclasses import replace
-
 import numpy as np
 import regex
 
@@ -9,30 +7,32 @@ from logprobe.core.arrays import Bools, Floats, Ints, changes
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.protocol import Backend
 from logprobe.inputs.tokens.encoding import Encoded
-from logprobe.scoring.options import Options
+from logprobe.results.settings import ScoringOptions
 
 _INSIDE_WORD, _OPENS_WORD, _END_OF_TEXT = range(3)
 _ENDS_WORD = regex.compile(r"[\p{P}\r\n]")
 
 
 def can_correct(backend: Backend) -> bool:
-    """Whether the model's word scores need the correction, and its back end shows enough to give it."""
+    """Return whether the model's word scores need the correction, and its back end shows enough to give it."""
     is_causal = backend.kind != "masked"
     return is_causal and backend.abilities.has("distribution") and bool(backend.vocabulary.opens_word.any())
 
 
-def corrected_by_default(options: Options, backend: Backend) -> Options:
+def corrected_by_default(options: ScoringOptions, backend: Backend) -> ScoringOptions:
     """Return the options with the correction on, if the user has not said and the model can give it."""
-    return options if options.word_boundary is not None else replace(options, word_boundary=can_correct(backend))
+    return options if options.word_boundary is not None else options.replace(word_boundary=can_correct(backend))
 
 
 def boundary_classes(backend: Backend, word_boundary: bool | str = True) -> Ints:
-    """For each token, whether it continues a word, shows that one has ended, or ends the text."""
+    """Return each token's class: it continues a word, shows that one has ended, or ends the text."""
     classes = np.where(backend.vocabulary.opens_word, _OPENS_WORD, _INSIDE_WORD)
     if not classes.any():
         raise LogprobeError(
             f"No token of {backend.name} begins with a space, so its word scores need no correction. "
-            "Leave word_boundary off."
+            "Leave word_boundary off.",
+            kind="unused option",
+            option="word_boundary",
         )
     if word_boundary == "punctuation":
         classes[_begins_with_punctuation(backend)] = _OPENS_WORD
@@ -42,7 +42,7 @@ def boundary_classes(backend: Backend, word_boundary: bool | str = True) -> Ints
 
 
 def _begins_with_punctuation(backend: Backend) -> Bools:
-    """Or with a line break. A special token, and a piece of a character, does neither."""
+    """Return which tokens begin with punctuation or a line break. No special token or piece of a character does."""
     vocabulary = backend.vocabulary
     strings = vocabulary.decode(list(np.arange(vocabulary.size)[:, None]))
     begins = np.array([_ENDS_WORD.match(string) is not None for string in strings])
@@ -53,7 +53,7 @@ def _begins_with_punctuation(backend: Backend) -> Bools:
 def boundary_factors(
     encoded: Encoded, is_end: Bools, kept: Bools | slice, classes: Ints, mass: Floats
 ) -> tuple[Floats, Floats]:
-    """For a word that begins at each kept token, and for one that ends there, as logs."""
+    """Return the log of the correction for a word that begins at each kept token, and for one that ends there."""
     ending = mass[:, _END_OF_TEXT] if mass.shape[1] > _END_OF_TEXT else -np.inf
     with np.errstate(invalid="ignore"):  # NaN for the tokens that weren't read
         opening = np.logaddexp(mass[:, _OPENS_WORD], ending)

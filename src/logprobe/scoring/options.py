@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MeasureLike = str | Callable[["pd.DataFrame"], float]
 AskedMeasures = MeasureLike | Iterable[MeasureLike] | None
 
+MIN_K_SHARE = 0.2
 MEASURE_NAMES = ("min_k", "min_k_plus", "zlib", "fast_detect", "binoculars", "log_ratio", "ifd", "uid")
 _NEED_REFERENCE = ("binoculars", "log_ratio")
 _MEASURES, _FAIR, _BIAS = "Measures", "Fair scores", "Head bias"
@@ -33,7 +34,7 @@ class AdditionOptions(_Options):
         (), f"Add any of {', '.join(MEASURE_NAMES)}. Separate several by commas.", _MEASURES, flag_type=list[str] | None
     )
     reference: Any = option(None, "The second model of binoculars and log_ratio.", _MEASURES, flag_type=str | None)
-    min_k_share: float = option(0.2, "The share of tokens that min_k takes.", _MEASURES, gt=0, le=1)
+    min_k_share: float = option(MIN_K_SHARE, "The share of tokens that min_k takes.", _MEASURES, gt=0, le=1)
     layers: Any = option(
         None, "Score each word at these layers, as in 0,6,12, or all.", _MEASURES, flag_type=str | None
     )

@@ -1,4 +1,4 @@
-"""The table of a conversation's turns."""
+"""The tables of a conversation's turns, and of the contexts that texts were scored after."""
 
 import math
 
@@ -8,10 +8,13 @@ import pandas as pd
 from logprobe.core.arrays import owners
 from logprobe.core.statistics import exp
 from logprobe.inputs.characters import Characters
+from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.turns import Turns
+from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 
 def turn_table(turns: Turns, characters: Characters, tokens: pd.DataFrame) -> pd.DataFrame:
+    """Return a row for each of the assistant's turns that was scored."""
     n = len(turns.text)
     is_scored = tokens.logprob.notna().to_numpy()
     turn = owners(turns.n_tokens)[is_scored]
@@ -36,3 +39,16 @@ def turn_table(turns: Turns, characters: Characters, tokens: pd.DataFrame) -> pd
             "bits_per_byte": -logprob / np.where(n_bytes > 0, n_bytes, np.nan) / math.log(2),
         }
     )
+
+
+def context_table(vocabulary: Vocabulary, documents: Documents, turns: Turns | None) -> pd.DataFrame | None:
+    """Return a row for each `context`, which stands before the offset `start` of its text."""
+    if turns is not None:
+        return pd.DataFrame({"text_id": turns.text, "start": turns.start, "context": pd.array(turns.context, "str")})
+    contexts = documents.leads
+    if documents.context_ids is not None:
+        contexts = vocabulary.decode(documents.context_ids)
+    if not contexts or not any(contexts):
+        return None
+    table = pd.DataFrame({"text_id": np.arange(len(contexts)), "start": 0, "context": contexts})
+    return table[table.context != ""].reset_index(drop=True)

@@ -19,13 +19,11 @@ from logprobe.inputs.documents import make_documents
 from logprobe.results.page import page_data, score_columns, versus_figures
 from logprobe.results.scores import Scores
 from logprobe.results.summary import Sampling
-from logprobe.scoring.contexts import context_table
-from logprobe.scoring.in_step import started_as_in
-from logprobe.scoring.job import Summary, Tables, prepare
-from logprobe.scoring.objectives.kinds import objective_for
-from logprobe.scoring.objectives.masked import Masked
+from logprobe.scoring.job import Summary, Tables, prepare, started_as_in
+from logprobe.scoring.objectives import Masked, objective_for
 from logprobe.scoring.options import Options
-from logprobe.scoring.readings import scored_tokens
+from logprobe.scoring.steps import scored_tokens
+from logprobe.scoring.turns import context_table
 from logprobe.viewer.forms import ScoreRequest
 
 Event = dict[str, Any]

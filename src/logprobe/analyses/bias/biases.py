@@ -12,7 +12,7 @@ from logprobe.engine.torch.chance import fixed_noise
 from logprobe.engine.torch.forward import exact_inference, forward, rounding_noise
 from logprobe.engine.torch.head import LogitShift, output_layer, undo_soft_cap
 from logprobe.engine.torch.twin import shared_copy
-from logprobe.scoring.measures.unigrams import Unigrams, corpus_of
+from logprobe.scoring.measures.frequency import Unigrams, describe_corpus
 
 _HEAD_DEPTH = 6  # layers before the output layer that may belong to the head
 
@@ -68,7 +68,7 @@ def frequency_bias(backend: TorchBackend, unigrams: Unigrams) -> Bias:
     with exact_inference(backend.device):
         cap = _cap(backend)
         effect = effect.to(backend.device)
-    return Bias("frequency", None, effect, None, cap, backend.identity().weights, corpus_of(unigrams))
+    return Bias("frequency", None, effect, None, cap, backend.identity().weights, describe_corpus(unigrams))
 
 
 def with_scaled(module: nn.Module, parameter: str, scale: float) -> nn.Module:

@@ -36,10 +36,8 @@ from logprobe.inputs.tokens.vocabulary import Pieces
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.lines import first_prompt, input_lines, model_line
 from logprobe.results.rows import beside_rows
-from logprobe.scoring.job import checked_tokens
-from logprobe.scoring.objectives.kinds import sees_ahead
-from logprobe.scoring.objectives.objective import checked_frame
-from logprobe.scoring.settings import model_settings
+from logprobe.scoring.objectives import checked_frame, sees_ahead
+from logprobe.scoring.steps import checked_tokens, model_settings
 
 
 @dataclass(frozen=True, eq=False, repr=False)

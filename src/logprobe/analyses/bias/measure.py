@@ -34,7 +34,7 @@ from logprobe.results.display.paths import short_name
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.runs import is_pseudo
 from logprobe.scoring.job import Job, prepare
-from logprobe.scoring.measures.unigrams import corpus_of, counted
+from logprobe.scoring.measures.frequency import count_unigrams, describe_corpus
 from logprobe.scoring.options import Options
 
 if TYPE_CHECKING:
@@ -170,7 +170,7 @@ def head_bias(
     """
     options = Options.among(locals())
     job, backend, plan = _planned(model, texts, options, as_typed)
-    unigrams = counted(backend, plan.reads.target)
+    unigrams = count_unigrams(backend, plan.reads.target)
     if (n_types := np.count_nonzero(unigrams.counts)) < _FEWEST_TYPES:
         raise LogprobeError(
             f"The corpus has {n_types} different tokens, which is too few to correlate. Give a larger one."
@@ -230,7 +230,7 @@ def _planned(
 
 
 def _mean_hidden(backend: TorchBackend, plan: Plan, progress: bool | None) -> Bias:
-    source = corpus_of(counted(backend, plan.reads.target))
+    source = describe_corpus(count_unigrams(backend, plan.reads.target))
     if backend.shortcuts.head == "full":
         raise LogprobeError(
             f"No bias and no output layer was found in {backend.name}. Give it a get_output_embeddings method."

@@ -17,10 +17,9 @@ from logprobe.engine.torch.backend import TorchBackend, as_torch
 from logprobe.engine.torch.generation import Decoding, exact_strategy, generate_rows
 from logprobe.engine.torch.head import output_layer
 from logprobe.engine.torch.twin import shared_copy
-from logprobe.scoring.measures.unigrams import Unigrams, checked_unigrams
-from logprobe.scoring.objectives.kinds import sees_ahead
-from logprobe.scoring.objectives.objective import checked_frame
-from logprobe.scoring.settings import UNSTEERED
+from logprobe.scoring.measures.frequency import Unigrams, checked_unigrams
+from logprobe.scoring.objectives import checked_frame, sees_ahead
+from logprobe.scoring.steps import UNSTEERED
 
 _OWN_TEXTS, _OWN_TOKENS = 8, 64
 BiasLike = str | HeadBias | Bias | Unigrams | None

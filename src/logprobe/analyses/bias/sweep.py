@@ -34,9 +34,9 @@ from logprobe.inputs.tokens.vocabulary import Pieces
 from logprobe.results.display.drawing import save_figure
 from logprobe.results.display.terminal import progress_bar
 from logprobe.scoring.job import prepare
-from logprobe.scoring.objectives.kinds import sees_ahead
+from logprobe.scoring.objectives import sees_ahead
 from logprobe.scoring.options import Options
-from logprobe.scoring.settings import model_settings
+from logprobe.scoring.steps import model_settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -28,10 +28,9 @@ from logprobe.results.groups import group_keys
 from logprobe.results.lines import input_lines, model_line
 from logprobe.results.rows import attach_columns
 from logprobe.results.scores import Scores, has_gaps, items_of
-from logprobe.scoring.in_step import started_alike
-from logprobe.scoring.job import Measure, can_end, prepare
-from logprobe.scoring.measures.frequency import Frequency, penalised
-from logprobe.scoring.measures.unigrams import Unigrams
+from logprobe.scoring.job import Measure, prepare, started_alike
+from logprobe.scoring.measures.frequency import Frequency, Unigrams, pen_lp
+from logprobe.scoring.objectives import can_end
 from logprobe.scoring.options import Options
 
 if TYPE_CHECKING:
@@ -128,7 +127,7 @@ def pairs(
     backends = [as_backend(model)] if reference is None else as_backends([model, reference])
     has_ends = eos is None and (reference is not None or are_preferences(passages))
     scores, *others = _scored(backends, passages, options, has_ends, measures, progress)
-    scored = scores.texts.assign(pen_lp=penalised)
+    scored = scores.texts.assign(pen_lp=pen_lp)
     settings = scores.settings
     for other in others:
         _check_reference(scores, other)

@@ -34,10 +34,9 @@ from logprobe.io.columns import Names, as_names, find_column, folded
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.numbers import numbers_of
 from logprobe.results.rows import beside_rows
-from logprobe.scoring.objectives.kinds import for_length, objective_for, sees_ahead
-from logprobe.scoring.objectives.objective import Objective
+from logprobe.scoring.objectives import Objective, for_length, objective_for, sees_ahead
 from logprobe.scoring.options import Options
-from logprobe.scoring.readings import check_ids, score_tokens
+from logprobe.scoring.steps import check_ids, score_tokens
 
 _LONGEST_CANDIDATE = 1024  # tokens, for which the back end makes room
 _BLANK = re.compile("_{3,}")

@@ -16,7 +16,7 @@ from logprobe.engine.protocol import Backend
 from logprobe.inputs.documents import documents_after
 from logprobe.results.scores import has_gaps
 from logprobe.scoring.job import prepare
-from logprobe.scoring.objectives.kinds import sees_ahead, usual_window
+from logprobe.scoring.objectives import sees_ahead, usual_window
 from logprobe.scoring.options import Options
 
 _BETWEEN_EXAMPLES = "\n\n"

@@ -19,7 +19,7 @@ from logprobe.inputs.documents import Documents, make_documents
 from logprobe.io.table import renumbered
 from logprobe.results.groups import group_keys, users_columns
 from logprobe.results.scores import Scores
-from logprobe.scoring.in_step import started_as_in
+from logprobe.scoring.job import started_as_in
 from logprobe.scoring.options import Options
 
 _INHERITED = ("window", "stride", "align", "markers", "eos", "temperature", "method")  # from a saved run

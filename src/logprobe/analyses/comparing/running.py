@@ -19,18 +19,18 @@ from logprobe.inputs.tokens.encoding import Encoded
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.scores import Scores
 from logprobe.scoring.boundary import corrected_by_default
-from logprobe.scoring.in_step import are_kin, started_alike, why_not_in_step
-from logprobe.scoring.job import Job, prepare
-from logprobe.scoring.objectives.kinds import usual_window
+from logprobe.scoring.in_step import share_vocabulary, why_not_in_step
+from logprobe.scoring.job import Job, prepare, started_alike
+from logprobe.scoring.objectives import usual_window
 from logprobe.scoring.options import Options
-from logprobe.scoring.readings import check_ids, score_tokens, scored_tokens, with_ends
+from logprobe.scoring.steps import check_ids, run_model, scored_tokens
 
 
 def run_together(
     backends: list[Backend], passages: Documents, options: Options, limits: Limits, progress: bool | None
 ) -> tuple[list[Scores], dict[int, Divergence]]:
     check_kinds([{"kind": each.kind, "model": each.name} for each in backends])
-    kin = [i for i, each in enumerate(backends) if i == 0 or are_kin(backends[0], each)]
+    kin = [i for i, each in enumerate(backends) if i == 0 or share_vocabulary(backends[0], each)]
     backends = list(started_alike(backends))
     alike = options
     if options.window is None and not passages.has_context:  # each model sees all of a context that it can hold
@@ -98,9 +98,7 @@ def _note_precision(first: Backend, other: Backend) -> None:
 
 
 def _with_any_ends(job: Job) -> tuple[Encoded, Bools | None]:
-    if not job.objective.options.eos:
-        return job.encoded, None
-    return with_ends(job.backend, job.encoded, job.passages.texts)
+    return job.encoded, job.is_end
 
 
 def _in_step(jobs: list[Job], report: ProgressCallback) -> list[tuple[Scores, Divergence]]:
@@ -112,12 +110,12 @@ def _in_step(jobs: list[Job], report: ProgressCallback) -> list[tuple[Scores, Di
     plan = objective.plan(encoded, first.passages.texts, encoded.own)
     found = first.backend.read(plan, OutputRequest(versus=tuple(job.backend for job in others)), report)
     token = plan.reads.token
-    own = encoded.own
+    own = encoded.own & (bool(first.objective.options.eos) | ~first.is_end)
     results = []
     for i, job in enumerate(jobs):
         readings = {"logprob": found["logprob"][:, i], "visible": plan.reads.visible}
         if job.objective.options.word_boundary:  # which takes a pass of its own
-            tokens = score_tokens(job.objective, job.encoded, job.passages.texts, report)
+            tokens = scored_tokens(job.objective, job.encoded, *run_model(job.objective, job.plan(), report), is_end)
         else:
             tokens = scored_tokens(job.objective, _with_any_ends(job)[0], token, readings, is_end)
         kl, agrees = np.full((2, len(own)), np.nan)

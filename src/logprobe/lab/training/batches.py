@@ -19,7 +19,7 @@ from logprobe.engine.protocol import Backend
 from logprobe.lab.training.tokens import Tokens
 from logprobe.lab.training.windows import answer_windows
 from logprobe.nn.masking import IGNORED, mask_tokens
-from logprobe.scoring.objectives.objective import checked_frame
+from logprobe.scoring.objectives import checked_frame
 
 # Shares of the corpus that no simple fraction is near. Passes take them in turn: with one alone, a pass could begin by
 # replaying the end of the last.

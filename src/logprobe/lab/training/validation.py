@@ -9,9 +9,7 @@ from logprobe.engine.plans import sampling
 from logprobe.engine.plans.masks import plan_draws
 from logprobe.engine.protocol import Backend, OutputRequest
 from logprobe.lab.training.tokens import Tokens
-from logprobe.scoring.objectives.causal import Causal
-from logprobe.scoring.objectives.kinds import objective_for
-from logprobe.scoring.objectives.masked import Masked
+from logprobe.scoring.objectives import Causal, Masked, objective_for
 from logprobe.scoring.options import Options
 
 _STRETCHES = 64  # of a sample

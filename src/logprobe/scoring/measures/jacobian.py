@@ -9,7 +9,8 @@ import pandas as pd
 from logprobe.core.arrays import Floats, Ints, owners, ranges
 from logprobe.core.errors import LogprobeError
 from logprobe.core.statistics import exp
-from logprobe.scoring.job import Job, Measure, Summary, Tables
+from logprobe.scoring.measures.base import Measure
+from logprobe.scoring.steps import Job, Tables
 
 _LONGEST_MATRIX = 10_000
 
@@ -96,9 +97,11 @@ def jacobian_matrix(logprobs: Any) -> Floats:
 
 
 class JacobianAdjustment(Measure):
+    """The adjustment and its three readings, as columns of the table of texts."""
+
     option = "jacobian"
 
-    def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
+    def add(self, job: Job, tables: Tables) -> None:
         tokens = tables["tokens"]
         result = _of_texts(tokens.text_id.to_numpy(), tokens.logprob.to_numpy(), len(tables["texts"]))
         readings = {f"log_perplexity_{name}": values for name, values in result.log_perplexity.items()}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,10 @@ from logprobe.core.errors import LogprobeError
 from logprobe.core.options import whole_number
 from logprobe.engine.protocol import OutputRequest, dtype_name
 from logprobe.results.display.terminal import progress_bar
+from logprobe.results.settings import ScoringOptions
 from logprobe.results.tables import span_scores
-from logprobe.scoring.job import Job, Measure, Summary, Tables
-from logprobe.scoring.options import Options
-from logprobe.scoring.readings import scored_tokens, with_ends
+from logprobe.scoring.measures.base import Measure
+from logprobe.scoring.steps import Job, Tables, scored_tokens
 
 AskedLayers = str | int | Iterable[int]
 
@@ -24,39 +23,36 @@ _TOLERANCE = 2e-3
 
 @dataclass(frozen=True)
 class Layers(Measure):
+    """The logit lens: the states after each layer are put through the model's head."""
+
     option = "layers"
     needs = "states"
     asked: AskedLayers
 
-    def prepared(self, job: Job) -> Job:
-        return replace(job, settings=job.settings | {"layers": _numbers(self.asked, job.backend.n_layers())})
+    def prepare(self, job: Job) -> Job:
+        return super().prepare(job).recording(layers=_layer_numbers(self.asked, job.backend.n_layers()))
 
-    def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
-        layers = job.settings["layers"]
+    def add(self, job: Job, tables: Tables) -> None:
+        layers = job.settings.layers or []
         with_last = tuple(dict.fromkeys([*layers, job.backend.n_layers()]))
         options = job.objective.options
-        encoded = job.encoded
-        is_end = None
-        if options.eos:
-            encoded, is_end = with_ends(job.backend, encoded, job.passages.texts)
-        plan = job.objective.plan(encoded, job.passages.texts, encoded.own)
-        with progress_bar("Reading layers", progress) as report:
+        plan = job.plan()
+        with progress_bar("Reading layers", job.progress) as report:
             logprobs = job.backend.read(plan, OutputRequest(options.temperature, layers=with_last), report)["logprob"]
 
-        plain = replace(job.objective, options=Options(eos=options.eos), variance=False, reference=None)
-        placed = partial(scored_tokens, plain, encoded, plan.reads.token, is_end=is_end)
-        by_layer = [placed({"logprob": own, "visible": plan.reads.visible}) for own in logprobs.T]
-        _check_last(job, by_layer[-1].logprob, tables["tokens"].logprob)
-        in_words = job.outline().in_words
+        plain = replace(job.objective, options=ScoringOptions(eos=options.eos), variance=False, reference=None)
+        outputs = ({"logprob": of_layer, "visible": plan.reads.visible} for of_layer in logprobs.T)
+        by_layer = [scored_tokens(plain, job.encoded, plan.reads.token, output, job.is_end) for output in outputs]
+        _check_last_layer(job, by_layer[-1].logprob, tables["tokens"].logprob)
         words = tables["words"][["text_id", "word_index", "word"]]
         frames = []
         for layer, tokens in zip(layers, by_layer, strict=False):
-            scores = span_scores(tokens, in_words)
+            scores = span_scores(tokens, job.outline.in_words)
             frames.append(words.assign(layer=layer, logprob=scores["logprob"], surprisal_bits=scores["surprisal_bits"]))
         tables["layers"] = pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
 
 
-def _numbers(asked: object, last: int) -> list[int]:
+def _layer_numbers(asked: object, last: int) -> list[int]:
     if isinstance(asked, str) and asked == "all":
         return list(range(last + 1))
     if isinstance(asked, str):
@@ -68,10 +64,13 @@ def _numbers(asked: object, last: int) -> list[int]:
     return sorted({number % (last + 1) for number in numbers})
 
 
-def _check_last(job: Job, last: np.ndarray, ordinary: pd.Series) -> None:
+def _check_last_layer(job: Job, last: np.ndarray, ordinary: pd.Series) -> None:
+    """Refuse a model whose last layer, put through its head, doesn't give its ordinary scores."""
     gaps = (ordinary - last).abs()[ordinary != last]
     if gaps.sum() > _TOLERANCES.get(dtype_name(job.backend.dtype), _TOLERANCE) * ordinary.count():
         raise LogprobeError(
             f"layers can't be read from {job.backend.name}: its last layer, put through its head, is "
-            f"{gaps.mean():.2g} nats a token off its ordinary scores. Leave it out."
+            f"{gaps.mean():.2g} nats a token off its ordinary scores. Leave it out.",
+            kind="unreadable layers",
+            option="layers",
         )

@@ -1,0 +1,146 @@
+"""The one driver: documents → tokens → plan → back end → tables. steps.py has each step."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from logprobe.core.errors import LogprobeError, LogprobeWarning, gathering_notes
+from logprobe.engine.protocol import Backend
+from logprobe.inputs.documents import Documents
+from logprobe.inputs.words import word_spans
+from logprobe.results.display.terminal import progress_bar
+from logprobe.results.scores import Scores
+from logprobe.results.settings import ScoringOptions
+from logprobe.results.summary import TokenCosts, Totals
+from logprobe.results.tables import as_frame, text_table
+from logprobe.scoring.measures.base import Measure
+from logprobe.scoring.steps import Job, ScoredBatch, run_model, scored_tokens, tabulate, tokenize
+
+Item = TypeVar("Item")
+Refusals = dict[int, LogprobeError]
+
+
+def score_documents(
+    backend: Backend,
+    documents: Documents,
+    options: ScoringOptions,
+    measures: Sequence[Measure] = (),
+    *,
+    progress: bool | None = False,
+    quiet: bool = False,
+) -> Scores:
+    """Score documents that are all in memory. `quiet` leaves out the notes on how they were tokenized."""
+    with gathering_notes() if quiet else nullcontext():
+        job = tokenize(backend, documents, options)
+    return score_job(replace(job, progress=progress), measures).scores()
+
+
+def score_batches(
+    backend: Backend,
+    batches: Iterable[Documents],
+    options: ScoringOptions,
+    measures: Sequence[Measure] = (),
+    *,
+    progress: bool | None = False,
+    start: tuple[int, ...] | None = None,
+    overlap: bool = False,
+    skip_refused: bool = False,
+    texts_only: bool = False,
+) -> Generator[ScoredBatch, None, None]:
+    """Yield the scores of each batch in turn. A batch carries its notes, which are left to the caller to give.
+
+    Args:
+        start: The start tokens, if they were chosen for the whole input.
+        overlap: Fetch and tokenize the next batch in a thread, while the model runs.
+        skip_refused: Leave out the documents that the model can't take, and list them in the batch's `refused`.
+        texts_only: Only the table of texts is needed, which some back ends give faster.
+    """
+
+    def tokenize_batch(documents: Documents) -> tuple[Job, Refusals, list[LogprobeWarning]]:
+        try:
+            with gathering_notes() as notes:
+                return tokenize(backend, documents, options, start), {}, notes
+        except LogprobeError:
+            if not skip_refused:
+                raise
+        refused = _find_refused(backend, documents, options)
+        accepted = documents.take([index for index in range(documents.n_texts) if index not in refused])
+        with gathering_notes() as notes:
+            return tokenize(backend, accepted, options, start), refused, notes
+
+    jobs = (tokenize_batch(documents) for documents in batches)
+    with closing(_prefetch(jobs) if overlap else jobs) as jobs:
+        for job, refused, notes in jobs:
+            with gathering_notes() as later_notes:
+                if texts_only and not measures and _takes_totals(job):
+                    batch = _score_totals(job)
+                else:
+                    batch = score_job(replace(job, progress=progress), measures)
+            yield replace(batch, notes=notes + later_notes, refused=refused)
+
+
+def score_job(job: Job, measures: Sequence[Measure] = (), task: str = "Scoring") -> ScoredBatch:
+    """Plan, run and tabulate documents that are tokenized, and add the measures. `task` labels the progress bar."""
+    for measure in measures:
+        job = measure.prepare(job)
+    with progress_bar(task, job.progress) as report, ThreadPoolExecutor(1, "logprobe") as host:
+        host.submit(lambda: job.outline)  # while the model runs, and its thread holds no lock
+        chosen, order = job.objective.choose(job.encoded, job.texts, report)
+        plan = job.plan(chosen)
+        token, output = run_model(job.objective, plan, report)
+    batch = tabulate(job, scored_tokens(job.objective, job.encoded, token, output, job.is_end, order))
+    for measure in measures:
+        batch.totals.sums.update(measure.add(job, batch.tables) or {})
+    return batch
+
+
+def _find_refused(backend: Backend, documents: Documents, options: ScoringOptions) -> Refusals:
+    refused = {}
+    with gathering_notes():
+        for index in range(documents.n_texts):
+            try:
+                tokenize(backend, documents.take([index]), options)
+            except LogprobeError as error:
+                refused[index] = error
+    return refused
+
+
+def _prefetch(items: Iterator[Item]) -> Generator[Item, None, None]:
+    """Yield the same items, making each in a thread while the caller works on the one before. None may be None."""
+    with ThreadPoolExecutor(1, "logprobe") as pool:
+        item = next(items, None)
+        while item is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+            item = coming.result()
+
+
+def _takes_totals(job: Job) -> bool:
+    """Return whether the back end's own totals will do: every token is scored, on all that comes before it."""
+    has_own_windows = job.asked.window is not None or job.asked.stride is not None
+    is_whole = bool(job.objective.options.bos and job.encoded.own.all()) and job.documents.conversations is None
+    return job.backend.abilities.has_totals and is_whole and not has_own_windows
+
+
+def _score_totals(job: Job) -> ScoredBatch:
+    """Build only the table of texts, from a back end that gives a text's total faster than its tokens' scores."""
+    nats = 0.0 - job.backend.totals(job.encoded.ids, job.encoded.bounds)
+    characters = job.tokenized.characters
+    starts = characters.base
+    stops = starts + characters.lengths
+    word_starts, _ = word_spans(characters)
+    texts = {
+        "text": characters.slices(starts, stops),
+        "n_tokens": np.diff(job.encoded.bounds),
+        "n_words": np.searchsorted(word_starts, stops) - np.searchsorted(word_starts, starts),
+        "n_bytes": characters.count_bytes(starts, stops),
+    }
+    filled = np.flatnonzero(texts["n_tokens"])
+    sums = (nats, texts["n_words"], texts["n_bytes"], characters.lengths, texts["n_tokens"])
+    costs = TokenCosts(filled, *(each[filled] for each in sums))
+    columns = text_table(texts, costs, job.n_unknown, str(job.settings.method), "none")
+    return ScoredBatch(job, {"texts": as_frame(columns)}, Totals.of(columns, costs))

@@ -1,0 +1,380 @@
+"""Objectives: how each kind of model turns tokens into a plan, and which options apply to it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from logprobe.core.arrays import Bools, Floats, Ints
+from logprobe.core.errors import LogprobeError
+from logprobe.core.options import one_of, whole_number
+from logprobe.engine.plans import sampling
+from logprobe.engine.plans.causal import plan_causal
+from logprobe.engine.plans.masks import Framing, plan_draws, plan_words
+from logprobe.engine.plans.plan import Plan, Sources
+from logprobe.engine.plans.trees import Packing
+from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback
+from logprobe.inputs.documents import Documents
+from logprobe.inputs.tokens.encoding import Encoded, strip_special_tokens
+from logprobe.inputs.tokens.sources import encode_sources, fit_sources
+from logprobe.inputs.tokens.tokenizing import Tokenized, tokenize_documents
+from logprobe.results.settings import ScoringOptions
+from logprobe.results.summary import Sampling
+from logprobe.scoring.boundary import boundary_classes
+
+_DEFAULT_WINDOW = 4096  # at most, for a text alone: longer windows cost quadratic time and gain little
+_WITHOUT_LIMIT = 2**17  # for a text after a context, under a model that states no limit
+_MASKING_METHODS = ("word-l2r", "original", "whole-word", "random")
+_DEFAULT_MASK_PROBABILITY = 0.15
+_FIRST_PASS_DRAWS = 4
+
+
+@dataclass(frozen=True)
+class Objective(ABC):
+    """A back end that is optimized for a run, and the run's options with every default filled in."""
+
+    sees_ahead: ClassVar[bool]  # a prediction rests on later tokens too, so scores are no true likelihood
+    takes_source: ClassVar[bool] = False  # an encoder reads the context apart from the text
+
+    backend: Backend
+    options: ScoringOptions
+    window: int
+    stride: int
+    packing: Packing | None
+    was_window_given: bool = False
+    variance: bool = False  # measures may ask for these two, which are then read in the same pass
+    reference: Backend | None = None
+
+    @classmethod
+    @abstractmethod
+    def complete(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
+        """Return the options with this kind's defaults, and the number of a window's tokens that are not text."""
+
+    @abstractmethod
+    def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
+        """Return the plan that reads the chosen tokens."""
+
+    @property
+    @abstractmethod
+    def added(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The tokens that each window has before the text, and those that it has after."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """Return what the settings say of the start token."""
+
+    def tokenize(self, documents: Documents) -> Tokenized:
+        options = self.options
+        vocabulary = self.backend.vocabulary
+        return tokenize_documents(
+            vocabulary, documents, self.backend.name, end_of_turn=bool(options.eos), markers=bool(options.markers)
+        )
+
+    def overflows(self, encoded: Encoded) -> Bools:
+        """Return whether each sequence is too long for one window."""
+        return np.diff(encoded.sequences) + sum(map(len, self.added)) > self.window
+
+    def rough_plan(self, encoded: Encoded, texts: list[str], n_draws: int, seed: int) -> Plan:
+        """Return a plan that reads every token in few passes, though each may see less of the text."""
+        return self.plan(encoded, texts, encoded.own)
+
+    def choose(self, encoded: Encoded, texts: list[str], report: ProgressCallback) -> tuple[Bools, Ints | None]:
+        """Return the tokens to read and, if they are a sample, each token's place in its text's sampling order."""
+        return encoded.own, None
+
+    @property
+    def sampling(self) -> Sampling:
+        return "none"
+
+    @cached_property
+    def wanted(self) -> OutputRequest:
+        """What the back end is asked to give for each token that is read."""
+        options = self.options
+        wanted = OutputRequest(options.temperature, options.entropy, options.rank, top_k=options.top_k)
+        if options.word_boundary:
+            self.backend.require("word_boundary", "distribution")
+            wanted = replace(wanted, classes=boundary_classes(self.backend, options.word_boundary))
+        return replace(wanted, variance=self.variance, reference=self.reference)
+
+    def _start_settings(self, tokens: tuple[int, ...], source: str) -> dict[str, Any]:
+        if not tokens:
+            return {"start_token": None, "start_token_source": None}
+        names = self.backend.vocabulary.tokenizer.convert_ids_to_tokens(list(tokens))
+        return {"start_token": "".join(names), "start_token_source": source}
+
+
+class Causal(Objective):
+    """Each token is predicted from those before it."""
+
+    sees_ahead = False
+
+    @classmethod
+    def complete(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
+        _refuse_masking(backend, options)
+        start = backend.vocabulary.start_ids
+        if options.bos and not start:
+            wording = f"The tokenizer of {backend.name} has no token to start a text with. Leave bos unset."
+            raise LogprobeError(wording, kind="no start token", option="bos")
+        if options.eos and backend.vocabulary.eos_id is None:
+            wording = f"The tokenizer of {backend.name} has no end token to score. Leave eos off."
+            raise LogprobeError(wording, kind="no end token", option="eos")
+        bos = bool(start) if options.bos is None else options.bos
+        if bos:
+            checked_frame(backend, start)
+        n_added = len(start) if bos else 1  # without a start token, a window's first token is not scored
+        return options.replace(method="causal", bos=bos), n_added
+
+    @property
+    def start(self) -> tuple[int, ...]:
+        return self.backend.vocabulary.start_ids if self.options.bos else ()
+
+    @property
+    def added(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return self.start, ()
+
+    def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
+        return self.plan_ids(encoded.ids, encoded.sequences, chosen, encoded.own)
+
+    def plan_ids(self, ids: Ints, bounds: Ints, chosen: Bools, own: Bools | None = None) -> Plan:
+        """Return the plan for bare sequences of ids. The tokens that are not `own` are context."""
+        windows: dict[str, Any] = {"window": self.window, "stride": self.stride, "start": self.start, "own": own}
+        return plan_causal(ids, bounds, chosen, self.packing, **windows, from_end=self.options.align == "end")
+
+    def settings(self) -> dict[str, Any]:
+        vocabulary = self.backend.vocabulary
+        if self.start == vocabulary.bos_else_eos:
+            return self._start_settings(self.start, "eos" if vocabulary.bos_id is None else "bos")
+        return self._start_settings(self.start, "tokenizer" if self.start == vocabulary.prefix else "vocabulary")
+
+
+class EncoderDecoder(Causal):
+    """The context is read by an encoder, and the text by a causal decoder."""
+
+    takes_source = True
+
+    @classmethod
+    def complete(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
+        assert backend.encoder is not None
+        _refuse_masking(backend, options)
+        _refuse_options(backend, "causal", bos=options.bos is False)
+        return options.replace(method="causal", bos=True), len(backend.encoder.start)
+
+    @property
+    def start(self) -> tuple[int, ...]:
+        assert self.backend.encoder is not None
+        return self.backend.encoder.start
+
+    def tokenize(self, documents: Documents) -> Tokenized:
+        backend = self.backend
+        assert backend.encoder is not None
+        if documents.conversations is not None:
+            wording = f"{backend.name} takes no conversation. Give the prompt as the context of its answer."
+            raise LogprobeError(wording, kind="no chat")
+        markers = bool(self.options.markers)
+        targets = super().tokenize(documents.without_contexts())
+        encoded = targets.encoded
+        if markers or documents.ids is not None:
+            encoded = strip_special_tokens(encoded, backend.vocabulary.prefix, ())
+        vocabulary = backend.encoder.vocabulary
+        sources, notes = encode_sources(vocabulary, documents, backend.name, markers, backend.n_embeddings)
+        n_cut = int((np.diff(sources.bounds)[sources.of_text] > self.window).sum())
+        from_end = self.options.align == "end"
+        sources, on_cuts = fit_sources(sources, vocabulary, self.window, self.was_window_given, from_end)
+        encoded = replace(encoded, sources=sources)
+        return replace(targets, encoded=encoded, notes=targets.notes + notes + on_cuts, n_cut=n_cut)
+
+    def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
+        assert encoded.sources is not None
+        plan = super().plan(encoded, texts, chosen)
+        of_row = np.zeros(len(plan.starts), np.int64)
+        of_row[plan.reads.row] = encoded.sources.of_text[encoded.text[plan.reads.token]]
+        return replace(plan, sources=Sources(encoded.sources.ids, encoded.sources.bounds, of_row))
+
+    def settings(self) -> dict[str, Any]:
+        return self._start_settings(self.start, "decoder")
+
+
+class Masked(Objective):
+    """Each token is hidden, and predicted from those on both sides."""
+
+    sees_ahead = True
+
+    @classmethod
+    def complete(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
+        _refuse_options(backend, "causal", bos=options.bos is not None, eos=options.eos)
+        _refuse_options(backend, "causal", word_boundary=options.word_boundary, align=options.align != "start")
+        options = options.replace(method=one_of("method", options.method or "word-l2r", _MASKING_METHODS))
+        if options.method == "random" and options.mask_probability is None:
+            options = options.replace(mask_probability=_DEFAULT_MASK_PROBABILITY)
+        vocabulary = backend.vocabulary
+        assert vocabulary.mask_id is not None
+        checked_frame(backend, (vocabulary.mask_id,), "mask token")
+        checked_frame(backend, vocabulary.suffix, "end token")
+        checked_frame(backend, vocabulary.prefix)
+        return options, len(vocabulary.prefix + vocabulary.suffix)
+
+    @property
+    def framing(self) -> Framing:
+        vocabulary = self.backend.vocabulary
+        assert vocabulary.mask_id is not None
+        return Framing(self.window, self.stride, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
+
+    @property
+    def added(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return self.framing.prefix, self.framing.suffix
+
+    def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
+        options = self.options
+        if options.method == "random":
+            draws = sampling.draw_masks(texts, encoded.bounds, chosen, options.mask_probability or 1, options.seed)
+            return plan_draws(encoded.ids, encoded.bounds, *draws, self.framing)
+        token = np.flatnonzero(chosen)
+        return plan_words(encoded.ids, encoded.bounds, token, encoded.word, str(options.method), self.framing)
+
+    def rough_plan(self, encoded: Encoded, texts: list[str], n_draws: int, seed: int) -> Plan:
+        order = sampling.sampling_order(texts, encoded.bounds, encoded.own, seed)
+        token = np.flatnonzero(encoded.own)
+        return plan_draws(encoded.ids, encoded.bounds, token, order[token] % n_draws, self.framing)
+
+    def choose(self, encoded: Encoded, texts: list[str], report: ProgressCallback) -> tuple[Bools, Ints | None]:
+        if self.options.mask_probability is None or self.options.method == "random":
+            return encoded.own, None
+        rough = np.zeros(len(encoded.ids))
+        if (plan := self.first_pass(encoded, texts)) is not None:
+            wanted = OutputRequest(self.options.temperature, shifted=False)  # so that every scale gets the same tokens
+            rough[plan.reads.token] = self.backend.read(plan, wanted, report)["logprob"]
+        order = self.order(encoded, texts, rough)
+        return sampling.first_share(order, encoded.bounds, self.options.mask_probability), order
+
+    def first_pass(self, encoded: Encoded, texts: list[str]) -> Plan | None:
+        """Return the plan that must be run before the tokens can be put in order, if any must."""
+        if self.options.select != "adaptive":
+            return None
+        return self.rough_plan(encoded, texts, _FIRST_PASS_DRAWS, self.options.seed)
+
+    def order(self, encoded: Encoded, texts: list[str], rough: Floats) -> Ints:
+        """Return each token's place in its text's sampling order, given its logprob in the first pass."""
+        priority = None
+        if self.options.select == "content":
+            priority = _rarity(encoded, texts)
+        elif self.options.select == "adaptive":
+            priority = -rough.round(2)  # so that rounding in another batch doesn't reorder them
+        return sampling.sampling_order(texts, encoded.bounds, encoded.own, self.options.seed, priority)
+
+    @property
+    def sampling(self) -> Sampling:
+        if self.options.method == "random":
+            return "draws"
+        if self.options.mask_probability in (None, 1):
+            return "none"
+        return "tokens" if self.options.select == "random" else "uneven"
+
+    def settings(self) -> dict[str, Any]:
+        return self._start_settings(self.backend.vocabulary.prefix[:1], "tokenizer")
+
+
+def _rarity(encoded: Encoded, texts: list[str]) -> Floats:
+    """Return how rare each token's word is, by the tokenizer's own record of frequency.
+
+    Vocabularies are built from the commonest strings on, so a higher id is rarer, and a word that needs several
+    tokens is rarer still. That puts function words late in any language, without a list of them. Punctuation is last.
+    """
+    spans = zip(encoded.text.tolist(), encoded.start.tolist(), encoded.end.tolist(), strict=True)
+    lettered = np.array([any(map(str.isalnum, texts[text][start:end])) for text, start, end in spans], bool)
+    of_token = np.where(lettered, np.log(encoded.ids + 2.0), 0)
+    of_word = np.bincount(encoded.word, of_token)
+    return np.where(lettered, of_word[encoded.word], 0)
+
+
+_OBJECTIVES: dict[str, type[Objective]] = {"causal": Causal, "masked": Masked, "encoder-decoder": EncoderDecoder}
+
+
+def objective_for(backend: Backend, options: ScoringOptions, has_context: bool = False) -> Objective:
+    """Check the options against the model, fill in their defaults, and optimize the back end for them.
+
+    With `has_context` a window may be far longer than any text, so call `for_length` once the texts are tokenized.
+    """
+    kind = _OBJECTIVES[backend.kind]
+    options, n_added = kind.complete(backend, options)
+    if options.select != "random" and (options.mask_probability is None or options.method == "random"):
+        raise LogprobeError(
+            f"select={options.select} chooses which tokens a masked model analyses. "
+            "Give mask_probability with it, and a method other than random.",
+            kind="unused option",
+            option="select",
+        )
+    window, stride = _choose_windows(backend, options, n_added, has_context)
+    whole_number("top_k", options.top_k, 0, backend.abilities.max_top_k or backend.n_logits)
+    switches = {name: getattr(options, name) or False for name in ("markers", "eos", "word_boundary")}
+    completed = options.replace(window=window, stride=stride, **switches)
+    backend = backend.optimized_for(min(window, _DEFAULT_WINDOW) if has_context else window)
+    return kind(backend, completed, window, stride, backend.abilities.packing, options.window is not None)
+
+
+def for_length(objective: Objective, longest: int) -> Objective:
+    """Return the objective with its back end optimized for sequences of up to that many tokens, and an end token."""
+    needed = min(objective.window, longest + sum(map(len, objective.added)) + 1)
+    if needed <= _DEFAULT_WINDOW:
+        return objective
+    backend = objective.backend.optimized_for(needed)
+    return replace(objective, backend=backend, packing=backend.abilities.packing)
+
+
+def sees_ahead(backend: Backend) -> bool:
+    return _OBJECTIVES[backend.kind].sees_ahead
+
+
+def can_end(backend: Backend) -> bool:
+    """Return whether the model gives a probability to the end of a text."""
+    return not sees_ahead(backend) and backend.vocabulary.eos_id is not None
+
+
+def usual_window(backend: Backend, has_context: bool = False) -> int:
+    if has_context:
+        return backend.context_length or _WITHOUT_LIMIT
+    return min(backend.context_length or _DEFAULT_WINDOW, _DEFAULT_WINDOW)
+
+
+def _choose_windows(backend: Backend, options: ScoringOptions, n_added: int, has_context: bool) -> tuple[int, int]:
+    """Return the window and the stride."""
+    limit = backend.context_length
+    why = ""
+    if limit:
+        why = f" ({backend.name} takes at most {limit:,} tokens at once; longer texts use several windows)"
+    window = usual_window(backend, has_context) if options.window is None else options.window
+    window = whole_number("window", window, n_added + 1, limit, why)
+    widest = window - n_added
+    stride = min(window // 2, widest) if options.stride is None else options.stride
+    why = f" (a wider step would skip tokens with window {window:,})"
+    if stride == window - 1 and not sees_ahead(backend):  # the widest step, however many tokens start a window
+        stride = widest
+    return window, whole_number("stride", stride, 1, widest, why)
+
+
+def checked_frame(backend: Backend, tokens: tuple[int, ...], role: str = "start token") -> tuple[int, ...]:
+    """Refuse special tokens that the model has no embedding for. A fine-tune may add one to the tokenizer alone."""
+    size = backend.n_embeddings or backend.n_logits
+    for token in tokens:
+        if token >= size:
+            name = backend.vocabulary.tokenizer.convert_ids_to_tokens(token)
+            raise LogprobeError(
+                f"The tokenizer's {role} {name!r} has the id {token:,}, but {backend.name} has embeddings for only "
+                f"{size:,} tokens. Use the tokenizer that the model was trained with, or resize its embeddings.",
+                kind="wrong tokenizer",
+                option="tokenizer",
+            )
+    return tokens
+
+
+def _refuse_masking(backend: Backend, options: ScoringOptions) -> None:
+    has_method = options.method not in (None, "causal")
+    _refuse_options(backend, "masked", method=has_method, mask_probability=options.mask_probability is not None)
+
+
+def _refuse_options(backend: Backend, other_kind: str, **given: object) -> None:
+    for name, is_given in given.items():
+        if is_given:
+            wording = f"{name} is for {other_kind} models, and {backend.name} is {backend.kind}. Leave it unset."
+            raise LogprobeError(wording, kind="unused option", option=name)
