@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import logprobe as lp
 from logprobe.corpus.documents import BadRecord, document_of, field_in
 from logprobe.corpus.manifest import reading_of
-from logprobe.io.compression import packing
 from logprobe.io.reader import read_records
 from logprobe.io.sources import source_at
+from logprobe.io.streams import compressing
 from logprobe.io.writing.export import write
 
 AWKWARD = [
@@ -64,7 +64,7 @@ def streamed(path, quoting=None):
 def test_a_table_and_a_corpus_give_back_what_was_written(folder, texts, format, compression):
     write(pd.DataFrame({"id": range(len(texts)), "text": texts}), buffer := io.BytesIO(), format)
     path = folder / f"table.{format}"
-    with path.open("wb") as file, packing(file, compression) as stream:
+    with path.open("wb") as file, compressing(file, compression) as stream:
         stream.write(buffer.getvalue())
     quoting = "standard" if format == "tsv" else None
     assert list(lp.read(path, column="text", quoting=quoting, as_typed=True)) == texts

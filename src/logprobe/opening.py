@@ -8,7 +8,7 @@ from typing import Any
 import logprobe
 from logprobe.core.errors import LogprobeError
 from logprobe.io.migrations import LENGTH
-from logprobe.io.names import SIDE
+from logprobe.io.names import SIDE_FOLDER
 from logprobe.results import store
 from logprobe.results.base import AnyPath, Result
 from logprobe.results.replies import load_replies
@@ -28,7 +28,7 @@ def open(folder: AnyPath) -> Any:
         return logprobe.Calibration.open(path)
     if path.is_file() and path.name != store.MANIFEST:
         return load_replies(path)
-    if (path / SIDE).is_dir():
+    if (path / SIDE_FOLDER).is_dir():
         from logprobe.corpus.opening import scores_of_run
 
         return scores_of_run(path)

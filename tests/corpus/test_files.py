@@ -22,12 +22,13 @@ from hypothesis import strategies as st
 import logprobe as lp
 from logprobe.corpus.manifest import reading_of
 from logprobe.corpus.schema import array_of, merge_into, shape_of, storable, types_in
-from logprobe.io import chunks, sources
+from logprobe.io import sources
+from logprobe.io import streams as chunks
 from logprobe.io.finding import is_data
-from logprobe.io.lines import lines_in
 from logprobe.io.reader import read_records, records_from
 from logprobe.io.record import Layout
 from logprobe.io.sources import source_at
+from logprobe.io.streams import split_lines
 
 PACKERS = {
     "": bytes,
@@ -279,7 +280,7 @@ def test_any_json_values_fit_their_common_type(values):
 
 @given(st.lists(st.text("a\n\r", min_size=1).map(str.encode)))
 def test_lines_are_the_same_however_the_stream_is_cut(chunks):
-    data, lines = b"".join(chunks), list(lines_in(chunks, Layout("text"), max_bytes=4))
+    data, lines = b"".join(chunks), list(split_lines(chunks, Layout("text"), max_bytes=4))
     assert [data[line.offset :][: line.size] for line in lines] == data.splitlines(keepends=True)
     assert all(line.fault if line.size > 4 else line.raw == data[line.offset :][: line.size] for line in lines)
 

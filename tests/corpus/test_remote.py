@@ -14,7 +14,7 @@ import pytest
 from samples import sentences
 
 import logprobe as lp
-from logprobe.io import retries
+from logprobe.io import web as retries
 from logprobe.io.names import without_secrets
 
 TEXTS = sentences(120, 5)

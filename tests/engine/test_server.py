@@ -16,7 +16,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.io import retries
+from logprobe.io import web as retries
 
 TEXTS = ["The ferry left at dawn.", "The ferry left the 寿司 here.", "", "The ferry left at dawn.", "tea"]
 KEY = "sk-very-secret"

@@ -18,7 +18,7 @@ import pytest
 import xlsxwriter
 
 import logprobe as lp
-from logprobe.io.compression import zstd
+from logprobe.io.streams import zstd
 from logprobe.lab.training.source import strings_in
 
 TEXTS = ["Zoë’s café, at nine.", 'She said "stay" and left.', "1984", "NA"]

@@ -13,7 +13,7 @@ from logprobe.core.errors import Place
 from logprobe.io import limits
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import read_records
-from logprobe.io.sources import file_or_pipe
+from logprobe.io.sources import resolve_source
 from logprobe.io.table import concatenate
 from logprobe.io.tables import read_parts, read_table
 
@@ -110,7 +110,7 @@ def test_a_file_that_changes_is_an_error(change, n_before):
 
 def test_records_of_a_file_that_is_cut():
     write("a.jsonl", [{"text": "Old text."}] * 30_000)
-    _, records = read_records(file_or_pipe("a.jsonl"), ReadOptions())
+    _, records = read_records(resolve_source("a.jsonl"), ReadOptions())
     next(records)
     cut("a.jsonl")
     assert kind_of_error(lambda: list(records)) == "input changed"
@@ -132,7 +132,7 @@ def test_empty_cells_have_a_limit_on_every_path(monkeypatch):
     for i in range(100):
         write(f"{i}.csv", f"text,k{i}\na,1\n")
     options = ReadOptions(named=("text",))
-    assert kind_of_error(lambda: list(read_records(file_or_pipe("a.jsonl"), options)[1])) == "over a limit"
+    assert kind_of_error(lambda: list(read_records(resolve_source("a.jsonl"), options)[1])) == "over a limit"
     for source in ("a.jsonl", "*.csv"):
         assert kind_of_error(lambda source=source: read_table(source, options)) == "over a limit"
         assert kind_of_error(lambda source=source: list(read_parts(source, options, 100))) == "over a limit"

@@ -10,11 +10,11 @@ from logprobe.corpus.documents import Document, all_fields
 from logprobe.inputs.columns import infer_roles, may_have_context, resolve_context
 from logprobe.inputs.documents import Documents, add_contexts, add_prompts, make_documents
 from logprobe.inputs.roles import ContextTemplate, Roles
-from logprobe.io.columns import Names, as_names, folded
+from logprobe.io.columns import Names, as_names, fold_name
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import read_records
 from logprobe.io.sources import Source
-from logprobe.io.table import Origin, Table, frame_of
+from logprobe.io.table import Origin, Table, make_frame
 
 _FIRST_RECORDS = 200
 
@@ -43,8 +43,8 @@ class Contexts:
             return self
         layout, records = read_records(source, reading)
         with closing(records):
-            table = Table(frame_of(list(all_fields(islice(records, _FIRST_RECORDS), layout))), [Origin("", "", [])])
-        texts = [name for name in table.frame.columns if folded(name) == folded(column)]
+            table = Table(make_frame(list(all_fields(islice(records, _FIRST_RECORDS), layout))), [Origin("", "", [])])
+        texts = [name for name in table.frame.columns if fold_name(name) == fold_name(column)]
         if layout.format == "text" or not texts:
             return self
         roles = Roles(texts[:1], [], [], None, [], None, inferred=["context_column"], as_typed=self.as_typed)

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.corpus.changes import refuse
 from logprobe.corpus.manifest import manifest_path
-from logprobe.io.names import SIDE
+from logprobe.io.names import SIDE_FOLDER
 from logprobe.io.sources import Source, source_at
-from logprobe.io.writing.atomic import replacing
+from logprobe.io.writing.atomic import replacing_file
 
 _NAME = "dataset.parquet"
 _DIGEST = "logprobe.content"
@@ -29,7 +29,7 @@ def is_data_set(inputs: Any) -> bool:
 
 def copy_of(data_set: Any, folder: Path) -> Source:
     """With its selection and order. For a run that resumes, the data set must be what was copied."""
-    path = folder.resolve() / SIDE / _NAME
+    path = folder.resolve() / SIDE_FOLDER / _NAME
     digest = hashlib.sha256()
 
     def tables() -> Iterator[pa.Table]:
@@ -42,7 +42,7 @@ def copy_of(data_set: Any, folder: Path) -> Source:
         parts = tables()
         if (first := next(parts, None)) is None:
             raise LogprobeError("The data set is empty. Give one that holds documents.")
-        with replacing(path) as temporary, pq.ParquetWriter(temporary, first.schema, compression="zstd") as writer:
+        with replacing_file(path) as temporary, pq.ParquetWriter(temporary, first.schema, compression="zstd") as writer:
             for table in chain([first], parts):
                 writer.write_table(_as(table, first.schema))
             writer.add_key_value_metadata({_DIGEST: digest.hexdigest()})

@@ -10,7 +10,7 @@ import numpy as np
 from logprobe.core.errors import LogprobeError
 from logprobe.inputs.cells import NotText, clean_cell, clean_file_text, fault_of, text_of
 from logprobe.inputs.conversations import REPLY_NAMES, ChatColumns, Conversation, is_conversation, parse_conversation
-from logprobe.io.columns import field_at, find_field, folded, listed
+from logprobe.io.columns import field_at, find_field, fold_name, listed
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Doubt, Layout, Record, too_long
 
@@ -110,7 +110,7 @@ def _conversation(
     if contexts:
         fields = _fields(record, layout, contexts)
         has_messages |= any(is_conversation(field_at(fields, own)) for own in contexts)
-    if not (has_messages or folded(field[0]) in REPLY_NAMES):
+    if not (has_messages or fold_name(field[0]) in REPLY_NAMES):
         return None
     named = {".".join(own): own for own in contexts}
     try:
@@ -126,7 +126,8 @@ def _conversation(
         row = {name: _as_array(value) for name, value in row.items()}
         cell = _as_array(cell)
     if not (
-        has_messages or (folded(companions.prompt) in ("prompt", "input") and is_conversation(row[companions.prompt]))
+        has_messages
+        or (fold_name(companions.prompt) in ("prompt", "input") and is_conversation(row[companions.prompt]))
     ):
         return None
     try:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from logprobe.core.errors import LogprobeError
 from logprobe.corpus.manifest import manifest_path
-from logprobe.io.names import SIDE, is_local
+from logprobe.io.names import SIDE_FOLDER, is_local
 from logprobe.io.writing.claims import claim
 
 _FOOTER = "logprobe.shard"
@@ -47,11 +47,11 @@ def shard_path(folder: Path, number: int) -> Path:
 
 
 def tokens_path(folder: Path, number: int) -> Path:
-    return shard_path(folder / SIDE / "tokens", number)
+    return shard_path(folder / SIDE_FOLDER / "tokens", number)
 
 
 def set_aside_path(folder: Path, number: int) -> Path:
-    return shard_path(folder / SIDE / "set_aside", number).with_suffix(".jsonl")
+    return shard_path(folder / SIDE_FOLDER / "set_aside", number).with_suffix(".jsonl")
 
 
 def footer(run: str, number: int, counts: Counts) -> dict[str, str]:
@@ -72,7 +72,11 @@ def finished(folder: Path, run: str, n_shards: int) -> dict[int, Counts]:
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     with claim(
-        folder, folder / SIDE / "lock", manifest_path(folder), "a scored corpus", lambda path: path.name == SIDE
+        folder,
+        folder / SIDE_FOLDER / "lock",
+        manifest_path(folder),
+        "a scored corpus",
+        lambda path: path.name == SIDE_FOLDER,
     ):
         _remove_temporaries(folder)
         try:
@@ -83,6 +87,6 @@ def claimed(folder: Path) -> Iterator[None]:
 
 def _remove_temporaries(folder: Path) -> None:
     """What killed writers left. One that is still alive loses its file, and so can't finish."""
-    for file in [*folder.glob(".part-*.tmp"), *(folder / SIDE).rglob(".*.tmp")]:
+    for file in [*folder.glob(".part-*.tmp"), *(folder / SIDE_FOLDER).rglob(".*.tmp")]:
         with suppress(OSError):
             file.unlink()

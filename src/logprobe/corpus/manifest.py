@@ -13,7 +13,7 @@ import pyarrow as pa
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.corpus.documents import Field
 from logprobe.corpus.released import migrated
-from logprobe.io.names import SIDE, is_local, without_secrets
+from logprobe.io.names import SIDE_FOLDER, is_local, without_secrets
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Layout
 from logprobe.io.sources import Source
@@ -91,7 +91,7 @@ def options_of(reading: ReadOptions) -> dict[str, Any]:
 
 
 def manifest_path(folder: Path) -> Path:
-    return folder / SIDE / "manifest.json"
+    return folder / SIDE_FOLDER / "manifest.json"
 
 
 def relative_path(url: str, folder: Path) -> str | None:

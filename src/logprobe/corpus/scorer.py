@@ -22,10 +22,10 @@ from logprobe.engine.stored import Stored
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.chat_template import RefusedConversation
-from logprobe.io.chunks import is_seekable
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import records_from
 from logprobe.io.record import Record
+from logprobe.io.streams import is_seekable
 from logprobe.results.scores import Scores
 from logprobe.scoring.job import Job, Measure, Tables, prepare, takes_totals, text_totals
 from logprobe.scoring.options import Options

@@ -22,10 +22,10 @@ from logprobe.corpus.manifest import Input, Manifest, Piece, manifest_path
 from logprobe.corpus.schema import array_of, converted
 from logprobe.corpus.scorer import Recipe, Scorer, scorer_for
 from logprobe.io.columns import field_at
-from logprobe.io.formats.batches import rows_at
+from logprobe.io.formats.batches import take_rows
 from logprobe.io.record import Record
 from logprobe.io.sources import check_unchanged
-from logprobe.io.writing.atomic import replacing
+from logprobe.io.writing.atomic import replacing_file
 from logprobe.results.scores import has_gaps
 from logprobe.scoring.job import Job, Tables, ahead, cut_contexts
 
@@ -122,7 +122,7 @@ class _Output:
     def open(self) -> Any:
         if self._file is None:
             self._path.parent.mkdir(exist_ok=True)
-            self._file = self._stack.enter_context(self._stack.enter_context(replacing(self._path)).open("wb"))
+            self._file = self._stack.enter_context(self._stack.enter_context(replacing_file(self._path)).open("wb"))
         return self._file
 
     def write_table(self, table: pa.Table) -> None:
@@ -235,7 +235,7 @@ def _user_table(manifest: Manifest, entries: list[_Entry]) -> pa.Table:
     origin = entries[0].input
     rows = None
     if origin.layout.in_batches:
-        rows = rows_at(entries[0].record.cells[0], [each.record.cells[1] for each in entries])
+        rows = take_rows(entries[0].record.cells[0], [each.record.cells[1] for each in entries])
 
     def column(name: str, kind: pa.DataType) -> Any:
         if name == manifest.column:

@@ -18,10 +18,10 @@ from logprobe.inputs.cells import CellNotes
 from logprobe.io import limits
 from logprobe.io.columns import field_at, listed
 from logprobe.io.formats.header import is_filled
-from logprobe.io.names import path_in, suffix_of
+from logprobe.io.names import suffix_of, without_query
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import place_of, read_records
-from logprobe.io.reader import schema_of as stored_schema
+from logprobe.io.reader import read_schema as stored_schema
 from logprobe.io.record import Damage, Layout
 from logprobe.io.sources import Source, check_unchanged, sha256_of
 
@@ -55,7 +55,7 @@ def usual_shard_bytes(sources: list[Source], n_workers: int) -> int:
     """The size and the number of shards grow alike: a small corpus can be shared out, and a large one listed."""
     total = 0
     for source in sources:
-        is_packed = not path_in(source.url).lower().endswith(suffix_of(source.url))
+        is_packed = not without_query(source.url).lower().endswith(suffix_of(source.url))
         total += source.size * (3 if is_packed else 1)
     size = min(max(48 * math.isqrt(total), 32_000), 64_000_000)
     return size if n_workers < 2 else min(size, max(total // (_SHARDS_A_WORKER * n_workers), 4_000))

@@ -29,7 +29,7 @@ from logprobe.inputs.grouping import Grouping, grouping_of, one_for_each_group
 from logprobe.inputs.joining import Regions, join_regions, marked_regions
 from logprobe.inputs.roles import ContextTemplate, Roles
 from logprobe.io.columns import free_name, listed
-from logprobe.io.table import Table, column_of
+from logprobe.io.table import Table, make_column
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ def _with_context_as_text(table: Table, roles: Roles) -> tuple[Table, Roles]:
     if roles.context_template is None:
         return table, replace(roles, column=roles.context_column[-1:], context_column=roles.context_column[:-1])
     name = free_name("prompt", table.frame.columns)
-    prompts = column_of(_from_template(table, roles, np.arange(len(table.frame))))
+    prompts = make_column(_from_template(table, roles, np.arange(len(table.frame))))
     table = replace(table, frame=table.frame.assign(**{name: prompts.array}), has_cells=False)
     return table, replace(roles, column=[name], context_template=None)
 
@@ -313,7 +313,7 @@ def one_row_for_each_string(table: Table, name: Any) -> tuple[Table, Lists]:
     sizes = np.array(list(map(len, cells)))
     row = owners(sizes)
     frame = table.frame.iloc[row].copy()
-    frame[name] = column_of([each for cell in cells for each in cell]).array
+    frame[name] = make_column([each for cell in cells for each in cell]).array
     frame[free_name("choice", frame.columns)] = ranges(0, sizes)
     if not any(frame.index.names):
         frame = frame.reset_index(drop=True)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from logprobe.core.arrays import Floats, Ints
 from logprobe.core.errors import LogprobeError
-from logprobe.io.columns import folded
+from logprobe.io.columns import fold_name
 from logprobe.io.record import Doubt, Fault, Place
 from logprobe.io.table import Table
 
@@ -161,10 +161,10 @@ def holds_ids(cells: Any) -> bool:
 
 def mask_column(columns: Iterable[Any], name: Any) -> Any:
     """Return the column that marks the padding in a column of ids, as attention_mask does in input_ids, or None."""
-    stem = folded(name).removesuffix("ids").removesuffix("input ")
-    masks = {folded(column): column for column in columns}
-    likely = [f"{stem}attention mask", f"{stem}mask", folded(name).replace("input ids", "attention mask")]
-    likely += ["attention mask"] * (folded(name) in ("tokens", "token ids") and "input ids" not in masks)
+    stem = fold_name(name).removesuffix("ids").removesuffix("input ")
+    masks = {fold_name(column): column for column in columns}
+    likely = [f"{stem}attention mask", f"{stem}mask", fold_name(name).replace("input ids", "attention mask")]
+    likely += ["attention mask"] * (fold_name(name) in ("tokens", "token ids") and "input ids" not in masks)
     return next((masks[each] for each in likely if each in masks and masks[each] != name), None)
 
 

@@ -31,7 +31,7 @@ from logprobe.inputs.joining import with_inner_blanks
 from logprobe.inputs.names import called, is_called
 from logprobe.inputs.roles import Roles
 from logprobe.inputs.words import SENTENCE_END, UNSPACED, bare_words
-from logprobe.io.columns import folded, is_usual_name, listed
+from logprobe.io.columns import fold_name, is_text_column_name, listed
 from logprobe.io.names import RECORD_SUFFIXES, TABLE_SUFFIXES, suffix_of
 from logprobe.io.record import and_more
 from logprobe.io.table import Table
@@ -293,7 +293,7 @@ def check_header(table: Table, roles: Roles) -> None:
         return
     frame = table.frame.head(_SAMPLE)
     name = str(roles.column[0])
-    if any(map(is_usual_name, frame.columns)) or roles.context_column or roles.context_template or roles.grouped:
+    if any(map(is_text_column_name, frame.columns)) or roles.context_column or roles.context_template or roles.grouped:
         return
     is_sentence = len(name.split()) > 4 or _is_sentence(name) or regex.fullmatch(r"\p{Lu}\w*( \p{Ll}+){2,}", name)
     is_like_cells = is_prose(name) == (2 * sum(map(is_prose, frame[roles.column[0]].dropna())) > len(frame))
@@ -321,9 +321,9 @@ def check_levels(name: Any, cells: Iterable[Any]) -> None:
 
 def check_candidates(table: Table, roles: Roles, candidates: list[str]) -> None:
     """The names of columns that the prompt shows, as A and B of a question, are words to weigh."""
-    used = {*map(folded, roles.column), *map(folded, roles.context_column), *map(folded, roles.template_names)}
-    unused = set(map(folded, table.frame.columns)) - used
-    if not table.plain and candidates and set(map(folded, candidates)) <= unused:
+    used = {*map(fold_name, roles.column), *map(fold_name, roles.context_column), *map(fold_name, roles.template_names)}
+    unused = set(map(fold_name, table.frame.columns)) - used
+    if not table.plain and candidates and set(map(fold_name, candidates)) <= unused:
         raise _refusal(
             table.name,
             f"the candidates {listed(candidates)} are also names of its columns",

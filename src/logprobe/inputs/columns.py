@@ -26,7 +26,7 @@ from logprobe.inputs.joining import BLANK, before_blank
 from logprobe.inputs.names import called, is_called
 from logprobe.inputs.roles import ContextTemplate, Roles
 from logprobe.inputs.words import SENTENCE_END, UNSPACED
-from logprobe.io.columns import find_column, folded, is_usual_name, listed
+from logprobe.io.columns import find_column, fold_name, is_text_column_name, listed
 from logprobe.io.table import Table
 
 # What a verb does with the texts: scores each, weighs them against one another, or continues them.
@@ -77,17 +77,17 @@ def resolve_context(table: Table, roles: Roles, context: Any, use: Use) -> tuple
         is_prompt = use == "prompts" and "column" in roles.inferred  # which is then that very column
         return roles if is_prompt else without, context
     texts = [] if "column" in roles.inferred else roles.column
-    columns = {} if roles.as_typed else {folded(name): name for name in table.frame.columns if name not in texts}
-    if folded(context) in columns and context == context.strip():
-        name = columns[folded(context)]
+    columns = {} if roles.as_typed else {fold_name(name): name for name in table.frame.columns if name not in texts}
+    if fold_name(context) in columns and context == context.strip():
+        name = columns[fold_name(context)]
         if is_called(names.KEY, name) and (name != context or not texts):
             raise LogprobeError(
                 f"The context {context!r} could be that word, or the column {name!r} of {table.name}, which seems to "
                 f"hold answers. For the column give context_column={name}, and for the word as_typed=True."
             )
-        return replace(without, context_column=[columns[folded(context)]]), None
+        return replace(without, context_column=[columns[fold_name(context)]]), None
     with suppress(LogprobeError):
-        if columns.keys() >= set(map(folded, ContextTemplate.parse(context).names)):
+        if columns.keys() >= set(map(fold_name, ContextTemplate.parse(context).names)):
             return replace(without, context_template=context), None
     return roles, context
 
@@ -102,7 +102,7 @@ def side_column(columns: Iterable[Any], side: str) -> Any:
     found = called(names.SIDES[side], columns)
     for word in ("sentence", "prefix"):  # BLiMP and COMPS also have columns for the words that differ
         if len(found) > 1:
-            found = [name for name in found if word in folded(name)] or found
+            found = [name for name in found if word in fold_name(name)] or found
     if len(found) != 1:
         raise LogprobeError(f"Name the column of {side} texts with {side}=. The columns are {listed(columns)}.")
     return found[0]
@@ -110,7 +110,7 @@ def side_column(columns: Iterable[Any], side: str) -> Any:
 
 def are_answers(columns: list[Any]) -> bool:
     """Whether the columns are named as answers or choices are, and so follow a question."""
-    are_versions = [folded(name) for name in columns] == ["a", "b"]
+    are_versions = [fold_name(name) for name in columns] == ["a", "b"]
     if len(columns) > 1 and called(names.CHOICE, columns) == columns and not are_versions:
         return True
     return all(is_called(names.ANSWER, name) or is_called(names.CHOICES, name) for name in columns)
@@ -172,8 +172,10 @@ def _candidates(frame: pd.DataFrame, among: list[Any], groups: list[Any], answer
     if groups:
         top = frame.head(10_000).astype(str)
         lettered = [name for name in lettered if top.groupby(groups)[name].nunique().max() > 1] or lettered
-    likely = [name for name in lettered if is_usual_name(name) or (not groups and _mostly(samples[name], is_prose))]
-    candidates = list(dict.fromkeys(answers + likely)) or lettered or list(filter(is_usual_name, among))
+    likely = [
+        name for name in lettered if is_text_column_name(name) or (not groups and _mostly(samples[name], is_prose))
+    ]
+    candidates = list(dict.fromkeys(answers + likely)) or lettered or list(filter(is_text_column_name, among))
     unnumbered = [name for name in candidates if not _is_one_of_many(name, frame.columns)]
     return unnumbered if len(unnumbered) == 1 else candidates
 
@@ -189,13 +191,13 @@ def _structured(frame: pd.DataFrame, among: list[Any], use: Use | None) -> Any:
     objects = [name for name in among if frame[name].dtype.kind == "O"]
     chats = [name for name in objects if holds_conversations(frame[name])]
     if prompts := [name for name in chats if is_prompt(name, frame[name])]:
-        replies = [name for name in objects if folded(name) in (*REPLY_NAMES, "messages")]
+        replies = [name for name in objects if fold_name(name) in (*REPLY_NAMES, "messages")]
         replies = [name for name in replies if name not in prompts]
         chats = prompts if use == "prompts" else replies or chats
-    if len(chats) == 1 and not any(folded(name) == "text" for name in objects):
+    if len(chats) == 1 and not any(fold_name(name) == "text" for name in objects):
         return chats[0]
     if not chats and all(holds_ids(frame[name]) for name in objects):
-        return next((name for name in objects if folded(name) == "input ids"), None)
+        return next((name for name in objects if fold_name(name) == "input ids"), None)
     return None
 
 
@@ -208,13 +210,15 @@ def _choices_among(frame: pd.DataFrame, among: list[Any]) -> list[Any]:
 def _answers_among(frame: pd.DataFrame, among: list[Any]) -> list[Any]:
     """Return the columns of answers in words. Beside choices an answer is their key, and beside a text its label."""
     words = [name for name in called(names.WORD, among) if _mostly(_sample(frame[name]), _has_letters)]
-    texts = [name for name in among if is_usual_name(name) or is_called(names.STIMULUS, name)]
-    texts = [name for name in texts if name not in words and folded(name) != "prompt" and not _are_frames(frame[name])]
+    texts = [name for name in among if is_text_column_name(name) or is_called(names.STIMULUS, name)]
+    texts = [
+        name for name in texts if name not in words and fold_name(name) != "prompt" and not _are_frames(frame[name])
+    ]
     if texts or _choices_among(frame, frame.columns):
         return []
     answers = [name for name in called(names.ANSWER, among) if not _is_one_of_many(name, frame.columns)]
     answers = [name for name in answers if _mostly(_sample(frame[name]), _is_text)]
-    return [name for name in answers if not re.match("gold|reference", folded(name))] or answers or words
+    return [name for name in answers if not re.match("gold|reference", fold_name(name))] or answers or words
 
 
 def _are_frames(column: pd.Series) -> bool:
@@ -224,7 +228,7 @@ def _are_frames(column: pd.Series) -> bool:
 
 def _rest_of_prompt(table: Table, roles: Roles, candidates: list[Any]) -> list[Any]:
     """Return the column that follows a given context in a prompt, if any. Another might give the answer away."""
-    texts = [name for name in candidates if is_usual_name(name) and not is_called(names.WORD, name)]
+    texts = [name for name in candidates if is_text_column_name(name) and not is_called(names.WORD, name)]
     if roles.context_template is None:
         prose = [name for name in candidates if _mostly(_sample(table.frame[name]), is_prose)]
         texts = texts or [name for name in prose if not (are_answers([name]) or is_called(names.KEY, name))]
@@ -250,10 +254,10 @@ def _context_columns(table: Table, roles: Roles, use: Use | None, key: Any) -> l
     if not (found or use == "choices") or are_conversations(frame, roles):
         return []
     if holds_ids(frame[roles.column[0]]):
-        prompts = [name for name in found if holds_ids(frame[name]) and folded(name) != "input ids"]
+        prompts = [name for name in found if holds_ids(frame[name]) and fold_name(name) != "input ids"]
         return prompts if are_answers(roles.column) else []
     if found and (use == "choices" or are_answers(roles.column)):
-        _check_no_lists(table, roles, [*found, *(name for name in unused if folded(name) == "history")])
+        _check_no_lists(table, roles, [*found, *(name for name in unused if fold_name(name) == "history")])
     found = [name for name in found if _holds_contexts(frame[name], name)]
     if use == "choices":
         if all(len(str(cell).split()) == 1 and str(cell).islower() for name in found for cell in _sample(frame[name])):
@@ -261,7 +265,7 @@ def _context_columns(table: Table, roles: Roles, use: Use | None, key: Any) -> l
     elif len(roles.column) > 1 and not are_answers(roles.column):
         found = [name for name in found if not _is_asked_afterwards(table, roles, name, use)]
     elif is_called(names.WORD, roles.column[0]) and not roles.grouped:
-        is_target = folded(roles.column[0]) == "target"  # which is also what data sets call an answer
+        is_target = fold_name(roles.column[0]) == "target"  # which is also what data sets call an answer
         frames = frames or called(names.FRAME, found)
         kept = [name for name in frames if not _mostly_in(frame, roles.column[0], name, _has_word)]
         found = found if is_target and not frames else kept
@@ -280,14 +284,14 @@ def _context_columns(table: Table, roles: Roles, use: Use | None, key: Any) -> l
 def _holds_contexts(column: pd.Series, name: Any) -> bool:
     """Whether it holds text, and not the numbers of the prompts, or a factor's levels such as "high" and "low"."""
     cells = _sample(column)
-    if folded(name) == "input":  # which may be a number to work on
+    if fold_name(name) == "input":  # which may be a number to work on
         return _mostly(cells, lambda cell: _is_text(cell) and not is_strings(cell))
     if not _mostly(cells, _is_phrase if is_called(names.MAY_BE_NAME, name) else _is_no_identifier):
         return False
     are_short = all(len(str(cell).split()) <= 2 and not UNSPACED.search(str(cell)) for cell in cells)
     are_levels = are_short and 1 < len(set(map(str, cells))) <= len(cells) / 2
     are_labels = all(re.fullmatch(r"[a-z]+(?:[ _-][a-z]+){0,2}", str(cell)) for cell in cells)
-    are_levels |= are_labels and 1 < len(set(cells)) < len(cells) and folded(name) == "context"
+    are_levels |= are_labels and 1 < len(set(cells)) < len(cells) and fold_name(name) == "context"
     return not (are_levels and is_called(names.MAY_BE_LABEL, name))
 
 
@@ -366,7 +370,7 @@ def _ending(table: Table, roles: Roles, key: Any) -> Any:
     if not (endings or are_named):
         endings = [name for name in called(names.WORD, unused) if _mostly(_sample(frame[name]), _ends_sentence)]
     if are_named and not endings:
-        endings = [name for name in unused if re.fullmatch(r"(?:.* )?(?:word|target|verb|noun)", folded(name))]
+        endings = [name for name in unused if re.fullmatch(r"(?:.* )?(?:word|target|verb|noun)", fold_name(name))]
         endings = endings or [name for name in unused if _mostly(_sample(frame[name]), is_prose)]
     if len(endings) > 1:
         raise LogprobeError(

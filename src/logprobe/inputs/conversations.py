@@ -15,7 +15,7 @@ from logprobe.inputs.cells import is_blank
 from logprobe.inputs.messages import BadMessage, Message, messages_from, plain, without_padding
 from logprobe.inputs.names import ANSWER, is_called
 from logprobe.inputs.roles import Roles
-from logprobe.io.columns import folded
+from logprobe.io.columns import fold_name
 from logprobe.io.formats.json import are_messages
 from logprobe.io.table import Table
 
@@ -153,7 +153,7 @@ class ChatColumns:
     @classmethod
     def among(cls, columns: Iterable[Any], texts: list[Any], contexts: list[Any], infers: bool = True) -> "ChatColumns":
         """Unless it `infers`, a column is the prompt only if it is among the contexts."""
-        others = {folded(name): name for name in columns if name not in texts}
+        others = {fold_name(name): name for name in columns if name not in texts}
         system = next((others[name] for name in _SYSTEM_NAMES if name in others), None)
         prompts = [name for name in contexts if name != system]
         if len(prompts) > 1:
@@ -174,10 +174,10 @@ def holds_conversations(cells: Any) -> bool:
 
 def is_prompt(name: Any, cells: Any) -> bool:
     """Whether a column of conversations comes before a reply: it is called so, or its conversations await one."""
-    if folded(name) not in _PROMPT_NAMES or not holds_conversations(cells):
+    if fold_name(name) not in _PROMPT_NAMES or not holds_conversations(cells):
         return False
     first = next(filter(is_conversation, cells.dropna()))
-    return folded(name) in ("prompt", "input") or parse_messages(first, str(name))[-1]["role"] == "user"
+    return fold_name(name) in ("prompt", "input") or parse_messages(first, str(name))[-1]["role"] == "user"
 
 
 def are_conversations(frame: pd.DataFrame, roles: Roles) -> bool:

@@ -27,7 +27,7 @@ from logprobe.inputs.conversations import (
 from logprobe.inputs.joining import before_blank, join_regions, separator
 from logprobe.inputs.roles import ContextTemplate
 from logprobe.inputs.words import counted_words, is_spaced_by_hand
-from logprobe.io.frames import with_whole_numbers
+from logprobe.io.frames import restore_integers
 
 
 @dataclass(frozen=True)
@@ -242,7 +242,7 @@ def _conversations(given: object, source: Arrangement | None, context: object) -
         if cells is None or not (has_messages(cells) or has_messages(prompts)):
             return None
         read = parse_reply if has_messages(prompts) else parse_messages
-        conversations = [Conversation(read(cell, f"texts[{i}]")) for i, cell in enumerate(with_whole_numbers(cells))]
+        conversations = [Conversation(read(cell, f"texts[{i}]")) for i, cell in enumerate(restore_integers(cells))]
     if prompts is None:
         return conversations
     if isinstance(context, str) or is_conversation(context):

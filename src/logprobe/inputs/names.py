@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from logprobe.io.columns import folded
+from logprobe.io.columns import fold_name
 
 # Contexts, in the order in which a model reads them.
 _PASSAGE = r"(?:\w+ )?passage|article|paragraph|story|dialog(?:ue)?"
@@ -50,7 +50,7 @@ TIME = re.compile(r"(?:.* |mean.*)?(?:rt|time|duration|ms)s?(?: .*)?")
 
 
 def is_called(pattern: re.Pattern[str], name: Any) -> bool:
-    return pattern.fullmatch(folded(name)) is not None
+    return pattern.fullmatch(fold_name(name)) is not None
 
 
 def called(pattern: re.Pattern[str], names: Iterable[Any]) -> list[Any]:

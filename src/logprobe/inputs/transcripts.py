@@ -16,11 +16,11 @@ from logprobe.inputs.characters import Characters
 from logprobe.inputs.columns import text_column
 from logprobe.inputs.words import word_spans
 from logprobe.io import limits
-from logprobe.io.columns import as_names, find_column, folded, free_name
+from logprobe.io.columns import as_names, find_column, fold_name, free_name
 from logprobe.io.field.recognising import TEXTGRID
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import and_more
-from logprobe.io.table import Origin, Presets, Table, column_of
+from logprobe.io.table import Origin, Presets, Table, make_column
 from logprobe.io.tables import read_table
 
 _MOST_LETTERS = 2000  # of a stretch that is matched letter by letter
@@ -46,7 +46,7 @@ def with_times(recording: Table, transcript: Any, column: Any, reading: ReadOpti
     if not is_recording(recording) or len(recording.origins) > 1:
         raise LogprobeError("transcript is for one TextGrid at a time. Leave it out, or name one such file.")
     assert recording.presets is not None
-    named = [name for name in as_names(column) if folded(name) != folded(recording.presets.column)]
+    named = [name for name in as_names(column) if fold_name(name) != fold_name(recording.presets.column)]
     table = read_table(transcript, ReadOptions(tuple(named), encoding=reading.encoding))
     if table.plain:
         table = _word_by_word(table)
@@ -82,7 +82,7 @@ def _word_by_word(table: Table) -> Table:
     starts, ends = (places.tolist() for places in word_spans(Characters([text])))
     words = [text[start:end] for start, end in zip(starts, ends, strict=True)]
     gaps: list[str | None] = [text[end:start] for end, start in zip([0, *ends], starts, strict=False)]
-    frame = pd.DataFrame({"position": np.arange(1, len(words) + 1), "word": column_of(words)})
+    frame = pd.DataFrame({"position": np.arange(1, len(words) + 1), "word": make_column(words)})
     origin = Origin(table.name, "word", range(1, len(words) + 1))
     return Table(frame, [origin], paths=table.paths, presets=Presets(TEXTGRID, "word", gaps=gaps))
 

@@ -19,18 +19,18 @@ def as_names(names: Names) -> list[str]:
     return [names] if isinstance(names, str | int) else list(names)
 
 
-def folded(name: object) -> str:
+def fold_name(name: object) -> str:
     """A name without the differences that people don't mean: case, and spaces, hyphens or underscores."""
     return re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
 
 
-def is_usual_name(name: object) -> bool:
-    return _USUAL_NAMES.fullmatch(folded(name)) is not None
+def is_text_column_name(name: object) -> bool:
+    return _USUAL_NAMES.fullmatch(fold_name(name)) is not None
 
 
 def find_column(columns: Iterable[Any], name: object, source: str) -> Any:
     columns = list(columns)
-    found = [column for column in columns if column == name] or [c for c in columns if folded(c) == folded(name)]
+    found = [column for column in columns if column == name] or [c for c in columns if fold_name(c) == fold_name(name)]
     if len(found) > 1:
         wording = "{file} has several columns called {name!r}: {columns}. Rename one."
         raise LogprobeError(wording, kind="ambiguous column", file=source, name=name, columns=listed(found))
@@ -50,13 +50,13 @@ def find_column(columns: Iterable[Any], name: object, source: str) -> Any:
 def find_field(columns: Iterable[Any], name: object, source: str, must_exist: bool = True) -> tuple[Any, ...]:
     """A column, and the keys of any field inside: page.text is ("page", "text"), unless a column is so called."""
     columns = list(columns)
-    known = set(map(folded, columns))
+    known = set(map(fold_name, columns))
     parts = str(name).split(".")
     for end in range(len(parts) - 1, 0, -1):
         column = ".".join(parts[:end])
-        if folded(column) in known and folded(name) not in known:
+        if fold_name(column) in known and fold_name(name) not in known:
             return find_column(columns, column, source), *parts[end:]
-    return (find_column(columns, name, source),) if must_exist or folded(name) in known else ()
+    return (find_column(columns, name, source),) if must_exist or fold_name(name) in known else ()
 
 
 def field_at(value: Any, keys: Iterable[str]) -> Any:

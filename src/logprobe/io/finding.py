@@ -11,16 +11,16 @@ from logprobe.core.errors import LogprobeError, warn
 from logprobe.io.columns import listed
 from logprobe.io.names import (
     RECORD_SUFFIXES,
-    SIDE,
+    SIDE_FOLDER,
     TABLE_SUFFIXES,
     is_local,
     is_on_web,
     natural_order,
-    path_in,
     suffix_of,
+    without_query,
     without_secrets,
 )
-from logprobe.io.sources import explained, located
+from logprobe.io.sources import explain_read_errors, find_file_system
 
 _ABOUT_THE_FOLDER = re.compile(
     r"(?i)_[^.]*|(read.?me|licen[cs]e|copying|notice|change(s|log)|citation|contributing|authors|requirements|makefile"
@@ -37,7 +37,7 @@ def find_files(
 ) -> list[str]:
     """In natural order. `is_input` rules out some of what a folder or a glob holds, such as a run's own files."""
     pattern = pattern.removeprefix("file://")
-    with explained(pattern):
+    with explain_read_errors(pattern):
         paths, is_folder = _local(os.path.expanduser(pattern)) if is_local(pattern) else _remote(pattern)
     unnamed = _WORKING_FOLDERS - set(_parts_of(pattern))
     paths = [path for path in paths if unnamed.isdisjoint(_parts_of(path))]
@@ -64,7 +64,7 @@ def find_files(
 def is_data(path: str) -> bool:
     """Whether a file that lies among inputs is one, and not what we or `datasets` keep beside the data."""
     *folders, file = _parts_of(path)
-    if SIDE in folders:
+    if SIDE_FOLDER in folders:
         return False
     marks = (Path(path).with_name(name) for name in ("dataset_info.json", "dataset_dict.json"))
     return not (_OF_A_DATA_SET.fullmatch(file) and any(map(os.path.exists, marks)))
@@ -82,7 +82,7 @@ def _parts_of(path: str) -> list[str]:
 def _check_finished(folder: Path) -> None:
     """Refuse a folder of `logprobe corpus` that lacks some of its shards. Any other folder passes."""
     try:
-        manifest = json.loads((folder / SIDE / "manifest.json").read_bytes())
+        manifest = json.loads((folder / SIDE_FOLDER / "manifest.json").read_bytes())
         numbers = {shard for each in manifest["inputs"] for shard, *_ in each["pieces"]}
     except (OSError, ValueError, KeyError, TypeError):
         return
@@ -115,7 +115,7 @@ def _readable(folder: str, paths: list[str], wants_table: bool, may_be_plain: bo
 
 def _ending(path: str) -> str:
     """Return the format's suffix, with that of any compression."""
-    suffixes = Path(path_in(path)).suffixes
+    suffixes = Path(without_query(path)).suffixes
     is_packed = bool(suffixes) and suffixes[-1].lower() != suffix_of(path)
     return "".join(suffixes[-1 - is_packed :])
 
@@ -151,9 +151,9 @@ def _files_under(top: str) -> Iterator[str]:
 
 
 def _remote(pattern: str) -> tuple[list[str], bool]:
-    if is_on_web(pattern) and "*" not in path_in(pattern) and not pattern.endswith("/"):
+    if is_on_web(pattern) and "*" not in without_query(pattern) and not pattern.endswith("/"):
         return [pattern], False
-    system, path = located(pattern)
+    system, path = find_file_system(pattern)
     if system.isfile(path):
         return [pattern], False
     is_folder = system.isdir(path)

@@ -15,7 +15,7 @@ from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io import limits
 from logprobe.io.formats.header import is_filled
 from logprobe.io.record import Fault, Place
-from logprobe.io.table import Origin, Table, column_of, frame_of, renumbered
+from logprobe.io.table import Origin, Table, make_column, make_frame, renumber_rows
 
 Path = tuple[str, ...]  # the keys that lead to a field inside a cell
 
@@ -24,24 +24,24 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNHELD = (OverflowError, ValueError, pa.ArrowException)  # Python's dates run from the year 1 to 9999
 
 
-def table_of_frame(source: Any, name: str = "the table", first_row: int = 1) -> Table:
+def read_frame(source: Any, name: str = "the table", first_row: int = 1) -> Table:
     """It imports none of the libraries that the user doesn't use."""
     if isinstance(source, list):
         _check_characters(source, name, "a field")
-        source = frame_of(source)
+        source = make_frame(source)
     elif hasattr(source, "with_format") and hasattr(source, "__len__") and not isinstance(source, dict):
         source = source.with_format("arrow")[:]  # this honours the data set's selection and shuffling
     elif hasattr(source, "to_arrow"):
         source = source.to_arrow()
     if isinstance(source, pa.Table):
-        frame = renumbered(_with_plain_dates(source, name).to_pandas(integer_object_nulls=True))
+        frame = renumber_rows(_with_plain_dates(source, name).to_pandas(integer_object_nulls=True))
         for field in (field for field in source.schema if pa.types.is_nested(field.type) and _JSON in str(field.type)):
-            frame[field.name] = column_of([_decoded(cell, field.type) for cell in source[field.name].to_pylist()])
+            frame[field.name] = make_column([_decoded(cell, field.type) for cell in source[field.name].to_pylist()])
     else:
         frame = _checked(source, name).copy(deep=False)
         for place in np.flatnonzero(frame.dtypes == "object"):
             if any(map(_is_from_arrow, frame.iloc[:, place].dropna().iloc[:20])):
-                frame.isetitem(place, column_of(with_whole_numbers(frame.iloc[:, place].tolist())).to_numpy())
+                frame.isetitem(place, make_column(restore_integers(frame.iloc[:, place].tolist())).to_numpy())
     if frame.columns.has_duplicates or frame.columns.nlevels > 1:
         raise LogprobeError(f"The columns of {name} need one distinct name each. Rename them.")
     limits.check_columns(name, frame.shape[1])
@@ -49,7 +49,7 @@ def table_of_frame(source: Any, name: str = "the table", first_row: int = 1) -> 
     return Table(frame.iloc[kept].copy(), [Origin(name, "row", (kept + first_row).tolist())])
 
 
-def with_whole_numbers(cells: list[Any]) -> list[Any]:
+def restore_integers(cells: list[Any]) -> list[Any]:
     """Undo what pandas does to the objects in a list of Arrow's: beside a null, it turns a field's 2 into 2.0."""
     fields: dict[Path, list[Any]] = {}
     padded: set[Path] = set()

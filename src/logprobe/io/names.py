@@ -15,7 +15,7 @@ FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".ffn", ".fas")
 RECORD_SUFFIXES = (*FASTA_SUFFIXES, ".wet")  # of files that are tables only if their content says so
 TABLE_SUFFIXES = (*JSON_SUFFIXES, *WORKBOOK_SUFFIXES, *DELIMITER_OF, ".parquet", *ARROW_SUFFIXES)
 # A corpus run's own files. pandas passes over a name that begins with one underscore, and `datasets` over two.
-SIDE = "__logprobe"
+SIDE_FOLDER = "__logprobe"
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]{0,20}://)(?:([^/\s]*)@)?([^?#\s]*)(\?(?:(?!::)[^\s'\"])*)?")
 _PLAIN_PARAMETER = re.compile(r"(id|gid|file|filename|name|path|download|raw|dl|format|export|ref|rev|version|page)=")
@@ -43,7 +43,7 @@ def without_secrets(text: str) -> str:
     return _URL.sub(public, text)
 
 
-def path_in(url: str) -> str:
+def without_query(url: str) -> str:
     """The address without a web URL's query."""
     if not is_on_web(url):
         return url
@@ -52,7 +52,7 @@ def path_in(url: str) -> str:
 
 def suffix_of(url: str) -> str:
     """The format's, under that of any compression."""
-    return Path(re.sub(r"\.(gz|bz2|xz|zst|zstd)$", "", path_in(url).lower())).suffix
+    return Path(re.sub(r"\.(gz|bz2|xz|zst|zstd)$", "", without_query(url).lower())).suffix
 
 
 def natural_order(path: str) -> list[int | str]:
@@ -60,7 +60,7 @@ def natural_order(path: str) -> list[int | str]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))]
 
 
-def as_text(path: str) -> str:
+def printable_path(path: str) -> str:
     """A name's bytes need not be UTF-8, and a table can hold only text that is."""
     return os.fsencode(path).decode(errors="replace")
 

@@ -3,7 +3,7 @@
 import codecs
 import re
 from dataclasses import replace
-from json import detect_encoding
+from json import detect_encoding as detect_json_encoding
 from pathlib import Path
 
 import filetype
@@ -11,9 +11,6 @@ import pyarrow as pa
 from filetype.types import archive
 
 from logprobe.core.errors import LogprobeError
-from logprobe.io.chunks import as_stored, first_bytes, skipping_to
-from logprobe.io.compression import CHUNK_BYTES
-from logprobe.io.decoding import encoding_of, with_byte_order
 from logprobe.io.field.recognising import field_format
 from logprobe.io.formats import arrow, batches, delimited, dialect, fasta, json, parquet, plain, wet, workbook
 from logprobe.io.names import (
@@ -26,7 +23,8 @@ from logprobe.io.names import (
 )
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Format, Layout, Place, Record, Records
-from logprobe.io.sources import Source, file_or_pipe
+from logprobe.io.sources import CHUNK_BYTES, Source, resolve_source
+from logprobe.io.streams import detect_encoding, read_head, skip_to, stored_layout, with_byte_order
 
 _READERS = {
     "text": plain.records_of,
@@ -46,8 +44,8 @@ _JSON = re.compile(rb'\s*(\{\s*"|\[\s*[{"\[])')
 
 
 def read_records(source: Source, reading: ReadOptions) -> tuple[Layout, Records]:
-    layout = as_stored(source)
-    head = first_bytes(source, layout, CHUNK_BYTES)
+    layout = stored_layout(source)
+    head = read_head(source, layout, CHUNK_BYTES)
     suffix = suffix_of(source.url)
     binary = _binary_format(head, suffix, source.name)
     if reading.sheet is not None and binary != "workbook":
@@ -59,14 +57,14 @@ def read_records(source: Source, reading: ReadOptions) -> tuple[Layout, Records]
     if binary == "workbook":
         return workbook.read(source, layout, reading)
     if binary is not None:
-        schema = schema_of(source, replace(layout, format=binary))
+        schema = read_schema(source, replace(layout, format=binary))
         layout = batches.layout_with(schema, layout, binary, source.name)
         return layout, records_from(source, layout, reading)
     if wet.is_warc(head):
         layout = replace(layout, format="wet", header=wet.HEADER)
         return layout, records_from(source, layout, reading)
     layout = _as_text(source, layout, reading, head)
-    head = first_bytes(source, layout, CHUNK_BYTES)
+    head = read_head(source, layout, CHUNK_BYTES)
     _check_is_text(head, suffix, source.name)
     if fasta.is_fasta(head, suffix) and not (reading.as_typed and reading.split):
         layout = replace(layout, format="fasta", header=fasta.HEADER)
@@ -88,12 +86,12 @@ def records_from(source: Source, layout: Layout, reading: ReadOptions) -> Record
     return _READERS[layout.format](source, layout, reading)
 
 
-def schema_of(source: Source, layout: Layout) -> pa.Schema:
+def read_schema(source: Source, layout: Layout) -> pa.Schema:
     """Of a file that is `in_batches`. It is empty if the file can't be opened."""
     return arrow.schema_of(source) if layout.format == "arrow" else parquet.schema_of(source)
 
 
-def batches_of(source: Source, layout: Layout) -> batches.Batches:
+def read_batches(source: Source, layout: Layout) -> batches.Batches:
     """The records of a file that is `in_batches`, many at a time."""
     read = arrow.batches_of if layout.format == "arrow" else parquet.batches_of
     return read(source, layout.offset)
@@ -101,22 +99,22 @@ def batches_of(source: Source, layout: Layout) -> batches.Batches:
 
 def field_layout(source: Source, reading: ReadOptions) -> tuple[Layout, str | None]:
     """Which of the field's formats the file is in, if any, and then the layout under which it is text."""
-    layout = as_stored(source)
-    head = first_bytes(source, layout, CHUNK_BYTES)
+    layout = stored_layout(source)
+    head = read_head(source, layout, CHUNK_BYTES)
     may_be_wide = b"\0" in head  # as UTF-16 is
     if _binary_format(head, suffix_of(source.url), source.name) or not (may_be_wide or field_format(head, source.url)):
         return layout, None
     layout = _as_text(source, layout, reading, head)
-    head = first_bytes(source, layout, CHUNK_BYTES)
+    head = read_head(source, layout, CHUNK_BYTES)
     _check_is_text(head, suffix_of(source.url), source.name)
     return layout, field_format(head, source.url)
 
 
-def plain_text(path: Path) -> str:
+def read_text_file(path: Path) -> str:
     """A file of settings, in whichever encoding it was saved."""
-    source = file_or_pipe(str(path))
-    stored = as_stored(source)
-    return whole_text(source, _as_text(source, stored, ReadOptions(), first_bytes(source, stored, CHUNK_BYTES)))
+    source = resolve_source(str(path))
+    stored = stored_layout(source)
+    return whole_text(source, _as_text(source, stored, ReadOptions(), read_head(source, stored, CHUNK_BYTES)))
 
 
 def whole_text(source: Source, layout: Layout) -> str:
@@ -167,7 +165,7 @@ def _as_text(source: Source, stored: Layout, reading: ReadOptions, head: bytes) 
     if reading.encoding is None and not encoding.startswith("utf"):
         note = f"{source.name} is not UTF-8, and was read as {encoding}. If that is wrong, give encoding=."
         layout = replace(layout, notes=(note,))
-    if first_bytes(source, layout, len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
+    if read_head(source, layout, len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
         return replace(layout, offset=len(codecs.BOM_UTF8))
     return layout
 
@@ -175,9 +173,9 @@ def _as_text(source: Source, stored: Layout, reading: ReadOptions, head: bytes) 
 def _encoding(source: Source, stored: Layout, head: bytes) -> str:
     """JSON is Unicode by its standard. Another file may be plain ASCII for long, so it is judged where that ends."""
     if suffix_of(source.url) in JSON_SUFFIXES or _JSON.match(head):
-        return detect_encoding(head).removesuffix("-sig")
-    telling = skipping_to(source, stored, lambda chunk: not chunk.isascii())
-    return "utf-8" if telling is None else encoding_of(first_bytes(source, telling, dialect.SAMPLE_BYTES))
+        return detect_json_encoding(head).removesuffix("-sig")
+    telling = skip_to(source, stored, lambda chunk: not chunk.isascii())
+    return "utf-8" if telling is None else detect_encoding(read_head(source, telling, dialect.SAMPLE_BYTES))
 
 
 def _check_is_text(head: bytes, suffix: str, name: str) -> None:

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.io import limits, web
-from logprobe.io.compression import CHUNK_BYTES
-from logprobe.io.names import as_text, is_local, is_on_web, without_secrets
+from logprobe.io import limits
+from logprobe.io.names import is_local, is_on_web, printable_path, without_secrets
 from logprobe.io.writing.ledger import note_input
 
+CHUNK_BYTES = 1 << 16  # always the same, so that every reader of a damaged stream gets equally far
 # What file systems report that changes with a file's content.
 _STAMPS = ("ETag", "etag", "generation", "blob_id", "LastModified", "Last-Modified", "mtime", "created")
 
@@ -37,22 +37,24 @@ class InMemory(Source):
 
 def source_at(url: str, name: str) -> Source:
     name = without_secrets(name)
-    with explained(name):
+    with explain_read_errors(name):
         if is_on_web(url):
-            return Source(as_text(name), url, *web.described(url))
+            from logprobe.io.web import describe_file  # local files don't wait for httpx
+
+            return Source(printable_path(name), url, *describe_file(url))
         if is_local(url):
             status = os.stat(url)
-            return Source(as_text(name), url, status.st_size, f"{status.st_mtime} {status.st_ctime}")
-        system, path = located(url)
+            return Source(printable_path(name), url, status.st_size, f"{status.st_mtime} {status.st_ctime}")
+        system, path = find_file_system(url)
         system.invalidate_cache(path)
         info = system.info(path)
     if info.get("size") is None:
         raise LogprobeError(f"The server doesn't tell the size of {name}. Download the file, and give its path.")
     stamp = " ".join(str(info[key]) for key in _STAMPS if info.get(key))
-    return Source(as_text(name), url, info["size"], stamp or None)
+    return Source(printable_path(name), url, info["size"], stamp or None)
 
 
-def file_or_pipe(path: str) -> Source:
+def resolve_source(path: str) -> Source:
     """`path` may be "-", for standard input."""
     note_input("/dev/stdin" if path == "-" else path.rpartition("::")[2].removeprefix("file://"))  # or its archive
     if path == "-":
@@ -61,14 +63,14 @@ def file_or_pipe(path: str) -> Source:
         return _piped(sys.stdin.buffer, "standard input", path)
     if not is_local(path) or os.path.isfile(path):
         return source_at(path, path)
-    with explained(path):
+    with explain_read_errors(path):
         pipe = Path(path).open("rb")  # noqa: SIM115
     with pipe:
-        return _piped(pipe, as_text(path), path)
+        return _piped(pipe, printable_path(path), path)
 
 
 def sha256_of(source: Source) -> str:
-    with opened(source) as file:
+    with open_source(source) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -82,22 +84,24 @@ def check_unchanged(source: Source) -> None:
 
 
 @contextmanager
-def opened(source: Source) -> Iterator[Any]:
+def open_source(source: Source) -> Iterator[Any]:
     """The stored bytes. A failure to get them is a LogprobeError, and so is never taken for damage to the file."""
     if isinstance(source, InMemory):
         yield io.BytesIO(source.data)
         return
-    with explained(source.name):
+    with explain_read_errors(source.name):
         if is_on_web(source.url):
-            file: Any = web.WebFile(source.url, source.size, source.stamp)
+            from logprobe.io.web import WebFile
+
+            file: Any = WebFile(source.url, source.size, source.stamp)
         else:
-            system, path = (io, source.url) if is_local(source.url) else located(source.url)
+            system, path = (io, source.url) if is_local(source.url) else find_file_system(source.url)
             file = system.open(path, "rb")  # an archive stays open only as long as its file system is held
     with closing(file):
         yield io.BufferedReader(_Explaining(file, source))
 
 
-def located(url: str) -> tuple[Any, str]:
+def find_file_system(url: str) -> tuple[Any, str]:
     """The file system of a URL, and the path there."""
     import fsspec  # which local files don't wait for
 
@@ -105,26 +109,25 @@ def located(url: str) -> tuple[Any, str]:
 
 
 @contextmanager
-def explained(name: str) -> Iterator[None]:
-    """What a library says may hold the whole address, so a traceback shows only our message."""
+def explain_read_errors(name: str) -> Iterator[None]:
+    """Turn any failure into our error. A library's may hold a password, so a traceback doesn't show it for a URL."""
     try:
         yield
     except Exception as error:  # each file system has errors of its own
-        why = getattr(error, "strerror", None) or first_line(error)
-        message = (
-            f"Can't read {without_secrets(name)}: {without_secrets(why)}. Check the address and your access to it."
-        )
+        wording = "Can't read {file}: {why}. Check the address and your access to it."
         if isinstance(error, ImportError):
-            message = f"Can't read {without_secrets(name)}: {why}. Install what that protocol needs."
+            wording = "Can't read {file}: {why}. Install what that protocol needs."
         elif isinstance(error, FileNotFoundError):
-            message = f"{without_secrets(name)} is not there. Put it back, where every worker can read it."
-        raise LogprobeError(message) from (error if is_local(name) else None)
+            wording = "{file} is not there. Put it back, where every worker can read it."
+        why = without_secrets(getattr(error, "strerror", None) or first_line(error))
+        cause = error if is_local(name) else None
+        raise LogprobeError(wording, kind="read failed", file=without_secrets(name), why=why) from cause
 
 
 def _piped(pipe: Any, name: str, path: str) -> InMemory:
     held = io.BytesIO()
     while True:
-        with explained(name):
+        with explain_read_errors(name):
             chunk = pipe.read(CHUNK_BYTES)
         if not chunk:
             return InMemory(name, path, held.tell(), None, held.getvalue())
@@ -151,7 +154,7 @@ class _Explaining(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        with explained(self._source.name):
+        with explain_read_errors(self._source.name):
             self._file.seek(self._position)
             data = self._file.read(len(buffer))
             if not data and self._position < self._source.size and not is_local(self._source.url):

@@ -90,7 +90,7 @@ def concatenate(tables: Sequence[Table]) -> Table:
     return replace(tables[0], frame=frame, origins=origins, doubts=doubts, presets=presets)
 
 
-def column_of(values: Sequence[Any]) -> pd.Series:
+def make_column(values: Sequence[Any]) -> pd.Series:
     """Values of one simple type get its nullable dtype, so that 7 beside a gap is not 7.0. Others stay as they are."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) == 1 and (dtype := _DTYPES.get(kinds.pop())):
@@ -101,9 +101,9 @@ def column_of(values: Sequence[Any]) -> pd.Series:
     return pd.Series(np.fromiter(values, object, len(values)), dtype=object)
 
 
-def frame_of(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
+def make_frame(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
     keys = dict.fromkeys(chain.from_iterable(records))
-    return pd.DataFrame({key: column_of([record.get(key) for record in records]) for key in keys})
+    return pd.DataFrame({key: make_column([record.get(key) for record in records]) for key in keys})
 
 
 def _concatenate_frames(frames: list[pd.DataFrame]) -> pd.DataFrame:
@@ -115,11 +115,13 @@ def _concatenate_frames(frames: list[pd.DataFrame]) -> pd.DataFrame:
         kinds = {frame[name].dtype.kind for frame in frames if name in frame and frame[name].dtype != object}
         if kinds & {"i", "u"} if dtype.kind == "f" else kinds:
             parts = (frame[name].astype(object) if name in frame else [None] * len(frame) for frame in frames)
-            stacked[name] = column_of([None if pd.isna(cell) is True else cell for cell in chain.from_iterable(parts)])
+            stacked[name] = make_column(
+                [None if pd.isna(cell) is True else cell for cell in chain.from_iterable(parts)]
+            )
     return stacked
 
 
-def renumbered(frame: pd.DataFrame) -> pd.DataFrame:
+def renumber_rows(frame: pd.DataFrame) -> pd.DataFrame:
     """Rows numbered from 0. An index with a name is the user's data, and becomes a column."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     if named:

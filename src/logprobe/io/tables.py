@@ -14,18 +14,18 @@ import pyarrow as pa
 
 from logprobe.core.errors import LogprobeError, Place, check_unicode, gathering_notes, warn
 from logprobe.io import limits
-from logprobe.io.chunks import held_if_small, unpacked_whole
-from logprobe.io.columns import field_at, find_column, find_field, folded, free_name, listed
+from logprobe.io.columns import field_at, find_column, find_field, fold_name, free_name, listed
 from logprobe.io.field.tables import field_table, in_field_format
 from logprobe.io.finding import find_files
 from logprobe.io.formats import parquet
 from logprobe.io.formats.header import is_filled
-from logprobe.io.frames import table_of_frame
+from logprobe.io.frames import read_frame
 from logprobe.io.options import ReadOptions
-from logprobe.io.reader import batches_of, place_of, read_records, schema_of
+from logprobe.io.reader import place_of, read_batches, read_records, read_schema
 from logprobe.io.record import Doubt, Fault, Layout, Record
-from logprobe.io.sources import Source, check_unchanged, file_or_pipe
-from logprobe.io.table import Origin, Presets, Table, column_of, concatenate, renumbered
+from logprobe.io.sources import Source, check_unchanged, resolve_source
+from logprobe.io.streams import hold_if_small, unpack_whole
+from logprobe.io.table import Origin, Presets, Table, concatenate, make_column, renumber_rows
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ def read_table(source: object, options: ReadOptions) -> Table:
     for each in sources:
         if isinstance(each, str | os.PathLike):
             for path in _find(each, options):
-                tables += read_file(file_or_pipe(path), options)
+                tables += read_file(resolve_source(path), options)
                 paths += [path] * (path != "-")
         elif isinstance(each, Typed):
             check_unicode(each.texts)
-            frame = pd.DataFrame({"text": column_of(each.texts)})
+            frame = pd.DataFrame({"text": make_column(each.texts)})
             tables.append(Table(frame, [Origin("-t", "text", range(1, len(frame) + 1))], plain=True))
         else:
-            tables += _add_nested_fields([table_of_frame(each)], options.named)
+            tables += _add_nested_fields([read_frame(each)], options.named)
     if not tables:
         raise LogprobeError("There is nothing to read. Give a path or a data frame.", kind="no input")
     if len(tables) > 1:
@@ -61,16 +61,25 @@ def read_table(source: object, options: ReadOptions) -> Table:
     return replace(tables[0], paths=tuple(paths))
 
 
+def table_of_rows(rows: list[dict[str, Any]], named: Iterable[Any], n_before: int = 0) -> Table:
+    """Make a table of some rows of a stream. Only its first rows must show that a named field exists."""
+    parts = _add_nested_fields([read_frame(rows, first_row=n_before + 1)], named)
+    table = next(parts)
+    if not n_before:
+        next(parts, None)  # the check comes after the last part
+    return table
+
+
 def read_parts(source: object, options: ReadOptions, part_bytes: int) -> "Parts | None":
     """Prepare to read a source in parts. Return None unless it is local files with a text in each row."""
-    sources = list(source) if isinstance(source, list | tuple) else [source]
+    sources: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
     if not all(isinstance(each, str | os.PathLike) and "://" not in os.fspath(each) for each in sources):
         return None
     with gathering_notes() as notes:  # which `read_table` gives, if the files are left to it
         paths = [path for each in sources for path in _find(each, options)]
     if not paths or "-" in paths or not all(map(os.path.isfile, paths)):
         return None
-    files = list(map(file_or_pipe, paths))
+    files = list(map(resolve_source, paths))
     if in_field_format(files[0], options):
         return None
     for note in notes:
@@ -141,10 +150,10 @@ class _Stack:
         for part in parts:
             self._check_kind(part)
             columns = part.frame.columns
-            names = {name: self._spellings.setdefault(folded(name), name) for name in columns}
+            names = {name: self._spellings.setdefault(fold_name(name), name) for name in columns}
             if len(set(names.values())) < len(columns):
                 names = {}
-            frame = renumbered(part.frame.rename(columns=names))
+            frame = renumber_rows(part.frame.rename(columns=names))
             doubts = [(row, doubt._replace(column=names.get(doubt.column, doubt.column))) for row, doubt in part.doubts]
             self._latest = dict.fromkeys(frame.columns)
             self._n_rows += len(frame)
@@ -182,7 +191,7 @@ class _Stack:
 
 def read_file(source: Source, options: ReadOptions, part_bytes: float = math.inf) -> Iterator[Table]:
     """Yield one file as one or more tables of about that size. Each has the columns of those before it."""
-    content = unpacked_whole(source) if part_bytes == math.inf else held_if_small(source)
+    content = unpack_whole(source) if part_bytes == math.inf else hold_if_small(source)
     if (whole := field_table(content, options)) is not None:
         yield whole
     else:
@@ -246,34 +255,34 @@ def _make_frame(rows: list[Any], header: tuple[str, ...], seen: dict[str, None])
     """Make a part's frame, and add its columns to `seen`. A column with neither a name nor a value is left out."""
     if not header:
         seen |= dict.fromkeys(chain.from_iterable(rows))
-        return pd.DataFrame({key: column_of([row.get(key) for row in rows]) for key in seen})
+        return pd.DataFrame({key: make_column([row.get(key) for row in rows]) for key in seen})
     columns = {}
     for i, name in enumerate(header):
         values = rows[i :: len(header)]
         if name in seen or any(map(is_filled, values)):
             seen[name] = None
-            columns[name] = column_of(values)
+            columns[name] = make_column(values)
     return pd.DataFrame(columns)
 
 
 def _gather_batches(source: Source, layout: Layout, part_bytes: float) -> Iterator[Table]:
-    schema = schema_of(source, layout)
+    schema = read_schema(source, layout)
     if layout.format == "parquet" and schema.names and part_bytes == math.inf:
         parquet.check_size(source)
     batches: list[pa.RecordBatch] = []
     start = n_bytes = 0
-    for row, batch in batches_of(source, layout):
+    for row, batch in read_batches(source, layout):
         if isinstance(batch, Fault):
             raise batch.at(Place("row", row + 1, source.name))
         if n_bytes > part_bytes:
-            yield table_of_frame(pa.Table.from_batches(batches, schema), source.name, start + 1)
+            yield read_frame(pa.Table.from_batches(batches, schema), source.name, start + 1)
             batches.clear()
             start = row
             n_bytes = 0
         batches.append(batch)
         n_bytes += batch.nbytes
         limits.check_unpacked(source.name, n_bytes, row - start)
-    yield table_of_frame(pa.Table.from_batches(batches, schema), source.name, start + 1)
+    yield read_frame(pa.Table.from_batches(batches, schema), source.name, start + 1)
 
 
 def _add_nested_fields(parts: Iterable[Table], named: Iterable[Any]) -> Iterator[Table]:
@@ -290,7 +299,7 @@ def _add_nested_fields(parts: Iterable[Table], named: Iterable[Any]) -> Iterator
                 continue
             cells = [None] * len(frame) if column is None else frame[column].tolist()
             values = [field_at(cell, keys) for cell in cells]
-            frame = frame.assign(**{name: column_of(values).array})
+            frame = frame.assign(**{name: make_column(values).array})
             if any(value is not None for value in values):
                 unseen.pop(name, None)
             elif name in unseen:
@@ -320,6 +329,3 @@ def _with_columns(frame: pd.DataFrame, columns: list[Any]) -> pd.DataFrame:
     missing = [name for name in columns if name not in frame]
     nones = pd.DataFrame(np.full((len(frame), len(missing)), None), frame.index, missing, object)
     return pd.concat([frame, nones], axis=1)[columns]
-
-
-tables_of = read_file

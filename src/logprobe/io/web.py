@@ -1,70 +1,77 @@
-"""A file on a web server, as the bytes that it sends to a client that unpacks nothing.
+"""A file on a web server, and when to ask a server again.
 
 fsspec's reader asks for the size and for the content in ways that a server may answer differently, and takes a short
-reply for the file's end.
+reply for the file's end. Here a file is the bytes that the server sends to a client that unpacks nothing.
 """
 
-import base64
+import random
+import ssl
 import tempfile
 import threading
 import time
-import urllib.request
 from collections import OrderedDict
-from collections.abc import Callable
-from http.client import HTTPException
-from itertools import count
-from typing import IO, Any, TypeVar
-from urllib.error import HTTPError
-from urllib.parse import quote, unquote, urlsplit
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import IO, TypeVar
 
-from logprobe.io.compression import CHUNK_BYTES
-from logprobe.io.retries import may_pass, wait_after
+import httpx
 
-Result = TypeVar("Result")
+Answer = TypeVar("Answer")
 
-_TIMEOUT = 60  # seconds
+ATTEMPTS = 7
+FIRST_WAIT = 0.5  # seconds. It doubles with each attempt.
+_LONGEST_WAIT = 300
+_TIMEOUT = 60
 _MOST_COPIES = 4
-_STAMPS = ("ETag", "Last-Modified")
+_CUT = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError, ConnectionError)
 
-_copies: OrderedDict[str, IO[bytes]] = OrderedDict()  # of files whose servers send no parts
-_turn = threading.RLock()
-
-
-class Changed(Exception):
-    def __str__(self) -> str:
-        return "it changed on the server while it was being read"
+_copies: OrderedDict[str, IO[bytes]] = OrderedDict()  # of files whose servers send no ranges
+_copies_lock = threading.RLock()
 
 
-def described(url: str) -> tuple[int, str | None]:
-    """The size and the stamp. A signed address may allow nothing but GET."""
+def is_retryable(status: int) -> bool:
+    return status in (408, 429) or status >= 500
+
+
+def retry_delay(attempt: int, retry_after: str = "") -> float | None:
+    """Return the seconds to wait, or None if it is time to give up. `retry_after` is the header: seconds, or a date."""
+    wait = FIRST_WAIT * 2 ** (attempt - 1) * random.uniform(1, 1.25)
+    with suppress(ValueError):
+        wait = max(wait, parsedate_to_datetime(retry_after).timestamp() - time.time())
+    with suppress(ValueError):
+        wait = max(wait, float(retry_after))
+    return wait if attempt < ATTEMPTS and wait <= _LONGEST_WAIT else None
+
+
+def describe_file(url: str) -> tuple[int, str | None]:
+    """Return a file's size and stamp. It asks for the first byte, since a signed address may allow nothing but GET."""
 
     def ask() -> tuple[int | None, str | None]:
-        try:
-            with _get(url, "0-0") as reply:
-                return _size(reply), _stamp(reply)
-        except HTTPError as error:
-            if error.code == 416:  # it has no first byte
-                return 0, None
-            raise
+        with closing(_get(url, "0-0")) as reply:
+            return (0, None) if reply.status_code == 416 else (_size(reply), _stamp(reply))
 
-    with _turn:
+    with _copies_lock:
         _copies.pop(url, None)
-    size, stamp = _patiently(ask)
+    size, stamp = _with_retries(ask)
     if size is None:
-        with _turn:
-            size = _copy(url, None, stamp).seek(0, 2)
+        with _copies_lock:
+            size = _local_copy(url, None, stamp).seek(0, 2)
     return size, stamp
 
 
 class WebFile:
-    """One reply serves as long as reading goes straight on, and a cut connection is taken up where it broke off."""
+    """A file that can seek. One reply serves while reading goes straight on, and a cut one is taken up again."""
 
     def __init__(self, url: str, size: int, stamp: str | None) -> None:
         self._url = url
         self._size = size
         self._stamp = stamp
         self._position = 0
-        self._reply: Any = None
+        self._reply: httpx.Response | None = None
+        self._chunks: Iterator[bytes] = iter(())
+        self._unread = b""  # of the latest chunk
         self._copy = _copies.get(url)
 
     def seek(self, position: int) -> None:
@@ -75,10 +82,11 @@ class WebFile:
     def read(self, size: int) -> bytes:
         if self._position >= self._size:
             return b""
-        data = _patiently(lambda: self._from_reply(size)) if self._copy is None else None
-        if data is None:
-            with _turn:
-                self._copy = self._copy or _copy(self._url, self._size, self._stamp)
+        if self._copy is None and (self._unread or _with_retries(self._receive)):
+            data, self._unread = self._unread[:size], self._unread[size:]
+        else:
+            with _copies_lock:
+                self._copy = self._copy or _local_copy(self._url, self._size, self._stamp)
                 self._copy.seek(self._position)
                 data = self._copy.read(size)
         self._position += len(data)
@@ -88,83 +96,105 @@ class WebFile:
         if self._reply is not None:
             self._reply.close()
         self._reply = None
+        self._unread = b""
 
-    def _from_reply(self, size: int) -> bytes | None:
-        """None if the server sends no parts."""
-        reply = self._reply or _get(self._url, f"{self._position}-")
-        self._reply = None  # until it has proved good
-        if not reply.headers.get("Content-Range") or reply.status != 206:
-            reply.close()
-            return None
-        _check(reply, self._size, self._stamp)
-        if not (data := reply.read(size)):
-            raise ConnectionError(f"the connection was cut after {self._position:,} of {self._size:,} bytes")
-        self._reply = reply
-        return bytes(data)
+    def _receive(self) -> bool:
+        """Wait for the next chunk. Return False if the server sends no ranges."""
+        if self._reply is None:
+            self._reply = reply = _get(self._url, f"{self._position}-")
+            if reply.status_code != 206 or f" {self._position}-" not in reply.headers.get("Content-Range", ""):
+                self.close()
+                return False
+            _check_same_file(reply, self._size, self._stamp)
+            self._chunks = reply.iter_raw()
+        with suppress(*_CUT):
+            self._unread = next(self._chunks, b"")
+        if not self._unread:
+            self.close()
+            raise _cut_after(self._position, self._size)
+        return True
 
 
-def _copy(url: str, size: int | None, stamp: str | None) -> IO[bytes]:
+def _local_copy(url: str, size: int | None, stamp: str | None) -> IO[bytes]:
     def download() -> IO[bytes]:
         file = tempfile.TemporaryFile()  # noqa: SIM115, it is closed with its last reader
-        with _get(url, None) as reply:
-            _check(reply, size, stamp)
-            while chunk := reply.read(CHUNK_BYTES):
-                file.write(chunk)
-        if (expected := size or _size(reply)) not in (None, file.tell()):
-            raise ConnectionError(f"the connection was cut after {file.tell():,} of {expected:,} bytes")
+        with closing(_get(url)) as reply:
+            _check_same_file(reply, size, stamp)
+            expected = size or _size(reply)
+            with suppress(*_CUT if expected else ()):  # then the count of bytes tells more
+                file.writelines(reply.iter_raw())
+        if expected is not None and expected != file.tell():
+            raise _cut_after(file.tell(), expected)
         return file
 
     if url not in _copies:
-        _copies[url] = _patiently(download)
+        _copies[url] = _with_retries(download)
         if len(_copies) > _MOST_COPIES:
             _copies.popitem(last=False)
     return _copies[url]
 
 
-def _get(url: str, byte_range: str | None) -> Any:
-    parts = urlsplit(url)
-    login, _, host = parts.netloc.rpartition("@")
-    address = quote(parts._replace(netloc=host, fragment="").geturl(), safe="%/:=&?~+!$,;'@()*[]")
-    request = urllib.request.Request(address, headers={"Accept-Encoding": "identity", "User-Agent": "logprobe"})
-    if byte_range is not None:
-        request.add_header("Range", f"bytes={byte_range}")
-    if login:  # which a redirect doesn't pass on
-        pair = unquote(login if ":" in login else f"{login}:")
-        request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(pair.encode()).decode()}")
-    return urllib.request.urlopen(request, timeout=_TIMEOUT)
+def _with_retries(ask: Callable[[], Answer], attempt: int = 1) -> Answer:
+    try:
+        return ask()
+    except httpx.HTTPStatusError as error:
+        reply = error.response
+        wait = retry_delay(attempt, reply.headers.get("Retry-After", ""))
+        if wait is None or not is_retryable(reply.status_code):
+            raise
+    except _CUT as error:
+        wait = retry_delay(attempt)
+        if wait is None or (isinstance(error, httpx.ConnectError) and attempt > 1):
+            raise
+    time.sleep(wait)
+    return _with_retries(ask, attempt + 1)
 
 
-def _patiently(ask: Callable[[], Result]) -> Result:
-    for attempt in count(1):
-        try:
-            return ask()
-        except HTTPError as error:
-            wait = wait_after(attempt, error.headers.get("Retry-After", "")) if may_pass(error.code) else None
-            error.close()
-            if error.code == 404:
-                raise FileNotFoundError from None
-            if wait is None:
-                raise
-        except (OSError, HTTPException) as error:
-            is_cut = isinstance(getattr(error, "reason", error), ConnectionError | TimeoutError | HTTPException)
-            is_refused = isinstance(getattr(error, "reason", None), ConnectionRefusedError)
-            if not is_cut or (is_refused and attempt > 1) or (wait := wait_after(attempt)) is None:
-                raise
-        time.sleep(wait)
-    raise AssertionError
+def _get(url: str, byte_range: str | None = None) -> httpx.Response:
+    """Begin a download. A password goes in a header, which a redirect to another server doesn't pass on."""
+    address = httpx.URL(url)
+    headers = {"Range": f"bytes={byte_range}"} if byte_range else {}
+    request = _client().build_request("GET", address.copy_with(userinfo=b""), headers=headers)
+    reply = _client().send(
+        request, stream=True, auth=(address.username, address.password) if address.userinfo else None
+    )
+    if reply.is_success or (reply.status_code, byte_range) == (416, "0-0"):  # an empty file has no first byte
+        return reply
+    reply.close()
+    if reply.status_code == 404:
+        raise FileNotFoundError
+    raise httpx.HTTPStatusError(
+        f"HTTP Error {reply.status_code}: {reply.reason_phrase}", request=request, response=reply
+    )
 
 
-def _check(reply: Any, size: int | None, stamp: str | None) -> None:
+@cache
+def _client() -> httpx.Client:
+    """Make the one client. It trusts the system's certificates, and keeps no connection that a fork could inherit."""
+    return httpx.Client(
+        headers={"Accept-Encoding": "identity", "User-Agent": "logprobe"},
+        timeout=_TIMEOUT,
+        follow_redirects=True,
+        verify=ssl.create_default_context(),
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
+    )
+
+
+def _check_same_file(reply: httpx.Response, size: int | None, stamp: str | None) -> None:
     if _stamp(reply) != stamp or (size is not None and _size(reply) not in (None, size)):
-        raise Changed
+        raise OSError("it changed on the server while it was being read")
 
 
-def _size(reply: Any) -> int | None:
+def _cut_after(n_read: int, size: int) -> ConnectionError:
+    return ConnectionError(f"the connection was cut after {n_read:,} of {size:,} bytes")
+
+
+def _size(reply: httpx.Response) -> int | None:
     stated = reply.headers.get("Content-Length", "")
-    if reply.status == 206:
+    if reply.status_code == 206:
         stated = reply.headers.get("Content-Range", "").rpartition("/")[2]
     return int(stated) if stated.isdecimal() else None
 
 
-def _stamp(reply: Any) -> str | None:
-    return next(filter(None, map(reply.headers.get, _STAMPS)), None)
+def _stamp(reply: httpx.Response) -> str | None:
+    return reply.headers.get("ETag") or reply.headers.get("Last-Modified")

@@ -10,7 +10,7 @@ from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError
 from logprobe.inputs.checks import check_levels
 from logprobe.io.columns import as_names, find_column
-from logprobe.io.table import renumbered
+from logprobe.io.table import renumber_rows
 from logprobe.results.base import Result
 from logprobe.results.rows import our_column, text_id_columns
 from logprobe.results.settings import InputSettings, Settings
@@ -23,7 +23,7 @@ def users_columns(scores: Result) -> pd.DataFrame:
     roles = Settings.of(scores.settings).input
     if roles is None:
         return pd.DataFrame(index=scores.tables["texts"].index)
-    rows = renumbered(scores.tables["rows"])
+    rows = renumber_rows(scores.tables["rows"])
     ids = text_id_columns(rows, roles.column)
     own = rows.iloc[:, : rows.columns.get_loc(ids[0])]
     frame = pd.concat([own.set_axis(rows[name].to_numpy()) for name in ids])

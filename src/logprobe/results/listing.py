@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from logprobe.core.arrays import changes
-from logprobe.io.writing.values import cells
+from logprobe.io.writing.values import sheet_cells
 from logprobe.results.base import Result
 from logprobe.results.display.paths import with_short_files
 from logprobe.results.groups import users_columns
@@ -43,7 +43,7 @@ class Listing:
     def values(self, name: str, rows: slice | list[int]) -> list[Any]:
         """Return cells of a column as JSON values. The user's stay as they are, and our measures are rounded."""
         column = self.table[name].iloc[rows]
-        return [_for_json(value, exact=name in self.users) for value in cells(column)]
+        return [_for_json(value, exact=name in self.users) for value in sheet_cells(column)]
 
     def _choices(self, name: str) -> list[str] | None:
         """Return the values of a column of a few short labels, such as conditions."""

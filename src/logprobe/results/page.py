@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from logprobe.core.arrays import bounds_of
 from logprobe.core.errors import warn
-from logprobe.io.writing.values import finite, plain_values
+from logprobe.io.writing.values import plain_values, without_infinities
 from logprobe.results.base import Result
 from logprobe.results.display.page import pack_json, pack_numbers, page
 from logprobe.results.display.palette import Look
@@ -141,7 +141,7 @@ def heading_data(summary: dict[str, Any] | None, settings: dict[str, Any], texts
     run = Settings.of(settings)
     shown = {key: getattr(run, key) for key in _SETTINGS} | {"model": short_name(run.model)}
     facts = {"n_unknown": int(texts.n_unknown.sum()), "corrected": bool(run.word_boundary)}
-    return facts | {"summary": finite(summary), "settings": shown}
+    return facts | {"summary": without_infinities(summary), "settings": shown}
 
 
 def score_columns(table: pd.DataFrame) -> dict[str, list[Any]]:
@@ -161,8 +161,8 @@ def score_columns(table: pd.DataFrame) -> dict[str, list[Any]]:
 def versus_figures(models: pd.DataFrame, i: int) -> dict[str, Any]:
     """Return the figures of model i of a comparison, beside those of the `first`."""
     models = with_short_names(models)
-    first = finite(models[_FIGURES].to_dict("records")[0])
-    return dict(finite(models[_FIGURES + _VERDICT].to_dict("records")[i]), first=first)
+    first = without_infinities(models[_FIGURES].to_dict("records")[0])
+    return dict(without_infinities(models[_FIGURES + _VERDICT].to_dict("records")[i]), first=first)
 
 
 def with_short_names(models: pd.DataFrame) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from logprobe.inputs.characters import Characters
 from logprobe.inputs.words import counted_words
 from logprobe.io.columns import free_name
 from logprobe.io.formulas import Region, Suite
-from logprobe.io.table import renumbered
+from logprobe.io.table import renumber_rows
 
 _NOT_SCORES = ["text", "column", "word", "word_index", "start", "end"]
 
@@ -70,7 +70,7 @@ def attach_columns(frame: pd.DataFrame, ours: dict[str, Any]) -> pd.DataFrame:
 
 def beside_rows(source: Arrangement, ours: pd.DataFrame) -> pd.DataFrame:
     """Return each of our rows after the user's columns for its `text_id`."""
-    rows = renumbered(source.table.frame).iloc[source.row[ours.text_id]]
+    rows = renumber_rows(source.table.frame).iloc[source.row[ours.text_id]]
     return attach_columns(rows, dict(ours.items())).reset_index(drop=True)
 
 
@@ -135,7 +135,7 @@ def _regions_table(
 
 def _columns_alike_in_copies(source: Arrangement) -> pd.DataFrame:
     """Return the user's columns, less those of long data that are about one reader of a word, such as a time."""
-    frame = renumbered(source.table.frame)
+    frame = renumber_rows(source.table.frame)
     if source.original is None:
         return frame
     roles = source.roles

@@ -10,7 +10,7 @@ import pandas as pd
 
 from logprobe.core.errors import LogprobeError
 from logprobe.io.columns import free_name
-from logprobe.io.table import renumbered
+from logprobe.io.table import renumber_rows
 from logprobe.results.base import Result
 from logprobe.results.settings import Settings
 
@@ -69,7 +69,7 @@ def stacked_runs(runs: Sequence[Result], by: str) -> pd.DataFrame:
 
 def stacked(names: list[str], tables: list[pd.DataFrame]) -> pd.DataFrame:
     """Put each table under the one before, after a column `model`, or `lp_model` if the user has one so called."""
-    tables = list(map(renumbered, tables))
+    tables = list(map(renumber_rows, tables))
     name = free_name("model", {column for table in tables for column in table.columns})
     long = pd.concat(dict(zip(names, tables, strict=True)), names=[name])
     return long.reset_index(0).reset_index(drop=True)

@@ -32,9 +32,9 @@ def app_for(source: str | None, text: str | None, settings: Settings, guard: Gua
 def _refuse_results(path: Path) -> None:
     from logprobe.io.options import ReadOptions
     from logprobe.io.reader import read_records
-    from logprobe.io.sources import explained, source_at
+    from logprobe.io.sources import explain_read_errors, source_at
 
-    with explained(str(path)), path.open("rb") as file:
+    with explain_read_errors(str(path)), path.open("rb") as file:
         if _OUR_PAGE in file.read(300):
             raise LogprobeError(
                 f"{path} is a finished page, which needs no viewer. Open {path.resolve().as_uri()} in a browser."

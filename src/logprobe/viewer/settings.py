@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.io.reader import plain_text
+from logprobe.io.reader import read_text_file
 from logprobe.results.display.palette import GRAY, Look
 
 CAUSAL_MODEL, MASKED_MODEL = "openai-community/gpt2", "google-bert/bert-base-cased"
@@ -59,7 +59,7 @@ class Settings(BaseModel):
 def read_settings(file: Path | None, flags: dict[str, Any]) -> Settings:
     """A flag that was given wins over the file."""
     try:
-        stored = {} if file is None else tomllib.loads(plain_text(file))
+        stored = {} if file is None else tomllib.loads(read_text_file(file))
     except (LogprobeError, tomllib.TOMLDecodeError) as error:
         raise LogprobeError(f"Can't read the settings in {file}: {first_line(error)}. Correct the file.") from error
     given = {name: value for name, value in flags.items() if value is not None}

@@ -30,7 +30,7 @@ from logprobe.inputs.arrangement import Texts
 from logprobe.inputs.documents import Documents, input_settings
 from logprobe.inputs.tokens.tokenizing import check_markers
 from logprobe.io.columns import Names
-from logprobe.io.table import renumbered
+from logprobe.io.table import renumber_rows
 from logprobe.results.groups import group_keys
 from logprobe.results.lines import first_text, input_lines, model_line
 from logprobe.results.rows import attach_columns
@@ -148,7 +148,7 @@ def _beside(asked: Questions, ours: dict[str, Any]) -> pd.DataFrame:
     source = asked.source
     if source.lists is None and len(source.roles.column) == 1:
         return attach_columns(source.table.frame.iloc[asked.row], ours)
-    frame = renumbered(asked.frame).drop(columns=source.roles.column)
+    frame = renumber_rows(asked.frame).drop(columns=source.roles.column)
     return attach_columns(frame.iloc[asked.question], ours).reset_index(drop=True)
 
 
@@ -245,7 +245,7 @@ def choose(
     layout = Layout(question, blank, last_word, answer, as_typed)
     asked = questions_in(as_texts(questions, "questions", as_typed), layout, context)
     as_typed = asked.source.roles.as_typed
-    keys = group_keys(renumbered(asked.frame), group, isinstance(questions, Texts), "question", as_typed)
+    keys = group_keys(renumber_rows(asked.frame), group, isinstance(questions, Texts), "question", as_typed)
     right, form = _right(asked, answer, answer_is, last_word)
     earlier = first_pass_scores(asked, first_pass) if first_pass else None
     worked = None

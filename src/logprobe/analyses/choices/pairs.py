@@ -23,7 +23,7 @@ from logprobe.inputs.arrangement import Texts, arrangement_of
 from logprobe.inputs.cells import as_id_lists, is_ids
 from logprobe.inputs.conversations import Conversation, as_context, is_conversation
 from logprobe.inputs.documents import Documents, as_items, as_strings, has_messages, make_documents
-from logprobe.io.table import renumbered
+from logprobe.io.table import renumber_rows
 from logprobe.results.groups import group_keys
 from logprobe.results.lines import input_lines, model_line
 from logprobe.results.rows import attach_columns
@@ -114,7 +114,7 @@ def pairs(
     options = Options.among(locals())
     passages, frame = paired(good, bad, context, joiner, as_typed)
     keys = group_keys(
-        renumbered(frame), group, from_table=isinstance(good, Texts), unit="pair", as_typed=passages.as_typed
+        renumber_rows(frame), group, from_table=isinstance(good, Texts), unit="pair", as_typed=passages.as_typed
     )
     one_of("criterion", criterion, CRITERIA)
     if criterion in ("slor", "norm_lp") and unigrams is None:

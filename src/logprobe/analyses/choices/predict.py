@@ -30,7 +30,7 @@ from logprobe.inputs.tokens.tokenizing import (
     typed_marker_notes,
 )
 from logprobe.inputs.words import UNSPACED
-from logprobe.io.columns import Names, as_names, find_column, folded
+from logprobe.io.columns import Names, as_names, find_column, fold_name
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.numbers import numbers_of
 from logprobe.results.rows import beside_rows
@@ -387,4 +387,4 @@ def _from_norms(source: Arrangement) -> tuple[pd.DataFrame, list[Any]]:
 
 
 def _numbered(columns: Iterable[Any], pattern: re.Pattern[str]) -> dict[int, Any]:
-    return {int(found[1]): name for name in columns if (found := pattern.fullmatch(folded(name)))}
+    return {int(found[1]): name for name in columns if (found := pattern.fullmatch(fold_name(name)))}

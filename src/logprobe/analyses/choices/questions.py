@@ -19,8 +19,8 @@ from logprobe.inputs.columns import Use, template_columns
 from logprobe.inputs.documents import as_strings
 from logprobe.inputs.joining import BLANK, before_blank, separator, with_inner_blanks
 from logprobe.inputs.read import read
-from logprobe.io.columns import Names, as_names, find_column, folded
-from logprobe.io.table import renumbered
+from logprobe.io.columns import Names, as_names, find_column, fold_name
+from logprobe.io.table import renumber_rows
 from logprobe.results.groups import group_numbers
 
 
@@ -159,7 +159,7 @@ def _numbered(source: Arrangement, layout: Layout) -> tuple[Ints, pd.DataFrame]:
             "Each row has one text, so there is nothing to choose among. Name a column of lists, or a column for each "
             "choice; or the column that tells a row's question with question=; or use last_word=True."
         )
-    frame = renumbered(table.frame)
+    frame = renumber_rows(table.frame)
     keys = [find_column(frame.columns, name, table.name) for name in as_names(layout.question)]
     question, _ = group_numbers(frame[keys].map(lambda cell: cell.strip() if isinstance(cell, str) else cell))
     is_common = frame.astype(str).groupby(question).nunique(dropna=False).max() <= 1
@@ -302,8 +302,8 @@ def _as_text(questions: Questions, answers: np.ndarray) -> Bools:
 
 
 def _as_column(questions: Questions, answers: np.ndarray) -> Bools:
-    numbers = {folded(name): number for number, name in enumerate(questions.source.roles.column)}
-    return (len(numbers) > 1) & (np.array([numbers.get(folded(each), -1) for each in answers]) == questions.number)
+    numbers = {fold_name(name): number for number, name in enumerate(questions.source.roles.column)}
+    return (len(numbers) > 1) & (np.array([numbers.get(fold_name(each), -1) for each in answers]) == questions.number)
 
 
 def _as_flag(questions: Questions, answers: np.ndarray) -> Bools:

@@ -16,7 +16,7 @@ from logprobe.core.errors import LogprobeError, warn
 from logprobe.corpus.opening import is_run, scores_of_run
 from logprobe.engine.loading import ModelLike, as_backends
 from logprobe.inputs.documents import Documents, make_documents
-from logprobe.io.table import renumbered
+from logprobe.io.table import renumber_rows
 from logprobe.results.groups import group_keys, users_columns
 from logprobe.results.scores import Scores
 from logprobe.scoring.job import started_as_in
@@ -131,7 +131,7 @@ def _inheriting(options: Options, saved: list[Scores]) -> Options:
 
 def _keys(passages: Documents | None, saved: list[Scores], group: Any, as_typed: bool) -> pd.DataFrame:
     if passages is not None and (source := passages.source) is not None:
-        frame = renumbered(source.table.frame).iloc[source.row]
+        frame = renumber_rows(source.table.frame).iloc[source.row]
     elif saved:
         frame = users_columns(next((run for run in saved if "input" in run.settings), saved[0]))
     else:

@@ -12,7 +12,7 @@ from logprobe.core.errors import LogprobeError, optional_module, warn
 from logprobe.core.options import whole_number
 from logprobe.inputs.checks import Locate
 from logprobe.io.columns import find_column
-from logprobe.io.table import renumbered
+from logprobe.io.table import renumber_rows
 from logprobe.results.effects import bits_of_texts, wordings
 from logprobe.results.numbers import numbers_of
 from logprobe.results.rows import our_column
@@ -79,7 +79,7 @@ def observed(scores: Scores) -> Observed:
     roles = scores.settings["input"]
     rows = scores.regions
     if rows is None:
-        rows = renumbered(scores.rows)
+        rows = renumber_rows(scores.rows)
         text = rows[our_column(rows, "text_id")].to_numpy()
         words = pd.DataFrame({"text_id": text, "region": 0, "word": scores.texts.text.array[text]})
         words["bits"] = bits_of_texts(scores)[text]
@@ -88,7 +88,7 @@ def observed(scores: Scores) -> Observed:
         words.columns = ["text_id", "region", "word", "bits"]
     keys = words[_KEYS]
     if roles.get("copies"):
-        rows = renumbered(scores.rows)
+        rows = renumber_rows(scores.rows)
         keys = _ours(rows, *_KEYS)
     elif roles["position"]:  # a row's time is that of its critical word
         rows = rows[keys.region == 0]

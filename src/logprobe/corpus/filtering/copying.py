@@ -20,14 +20,14 @@ from logprobe.corpus.filtering.rules import Cut
 from logprobe.corpus.filtering.workspace import Workspace
 from logprobe.corpus.manifest import Input, Piece
 from logprobe.engine.protocol import ProgressCallback
-from logprobe.io.chunks import is_seekable
-from logprobe.io.names import path_in, without_secrets
+from logprobe.io.names import without_query, without_secrets
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import records_from
 from logprobe.io.record import Record
 from logprobe.io.sources import check_unchanged
+from logprobe.io.streams import is_seekable
 from logprobe.io.writing.atomic import explain_write_errors
-from logprobe.io.writing.copies import copier
+from logprobe.io.writing.copies import open_copy
 
 _REMOVED = -1
 
@@ -152,7 +152,7 @@ def _write(copying: _Copying, stretch: _Stretch, bands: np.ndarray, folder: Path
                 continue
             if band not in writers:
                 path = folder / copying.bands[band] / stretch.name.name
-                writers[band] = stack.enter_context(copier(source, layout, path))
+                writers[band] = stack.enter_context(open_copy(source, layout, path))
             writers[band](record)
     check_unchanged(source)
     if n_read < len(bands):  # then scores and records are out of step
@@ -177,7 +177,7 @@ def _join(copying: _Copying, stretches: list[_Stretch]) -> None:
         with explain_write_errors(target), TemporaryDirectory(dir=copying.workspace.pieces, suffix=".tmp") as temporary:
             if pieces and not target.exists():
                 joined = Path(temporary, target.name)
-                with copier(origin.source, origin.layout, joined):  # which writes the header
+                with open_copy(origin.source, origin.layout, joined):  # which writes the header
                     pass
                 _append(pieces, joined)
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -197,7 +197,7 @@ def _append(pieces: list[Path], path: Path) -> None:
 
 def _names(inputs: list[Input]) -> list[Path]:
     """Each input's path from the folder that they all share."""
-    urls = (without_secrets(path_in(each.source.url)).partition("::")[0].replace(os.sep, "/") for each in inputs)
+    urls = (without_secrets(without_query(each.source.url)).partition("::")[0].replace(os.sep, "/") for each in inputs)
     paths = [[part.rstrip(":") for part in url.split("/") if part.strip(".:")] for url in urls]
     levels = zip(*(path[:-1] for path in paths), strict=False)
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from logprobe.core.arrays import Bools, Ints
-from logprobe.io.writing.atomic import replacing
+from logprobe.io.writing.atomic import replacing_file
 
 DIGEST = ["digest_high", "digest_low"]
 MOST_SORTED = 4_000_000  # documents at once
@@ -19,7 +19,7 @@ def mark_duplicates(blocks: Iterable[pd.DataFrame], n_records: int, folder: Path
     if (folder / _MARKS).exists():
         return
     n_parts = n_records // MOST_SORTED + 1
-    with replacing(folder / _MARKS) as temporary, TemporaryDirectory(dir=folder) as parts:
+    with replacing_file(folder / _MARKS) as temporary, TemporaryDirectory(dir=folder) as parts:
         marks = np.memmap(temporary, bool, "w+", shape=n_records)
         for documents in blocks:
             documents = documents[[*DIGEST, "text_id"]]

@@ -21,7 +21,7 @@ from logprobe.corpus.filtering.rules import Rules, key_of
 from logprobe.corpus.folder import shard_path
 from logprobe.corpus.scored import Column, Scored, readable, values_in
 from logprobe.engine.protocol import ProgressCallback
-from logprobe.io.writing.atomic import replacing
+from logprobe.io.writing.atomic import replacing_file
 
 BLOCK_ROWS = 250_000
 _COUNTS = ("text_id", "n_words", "n_tokens", "n_scored", "n_unknown", "n_bytes", "logprob", "repetition")
@@ -90,7 +90,7 @@ def gather_facts(cluster: Cluster, scored: Scored, question: Question, folder: P
     folder.mkdir(parents=True, exist_ok=True)
     missing = [number for number in range(scored.n_shards) if not shard_path(folder, number).exists()]
     for n_done, (number, table) in enumerate(cluster.map(partial(facts_of, question), missing), 1):
-        with replacing(shard_path(folder, number)) as temporary:
+        with replacing_file(shard_path(folder, number)) as temporary:
             pq.write_table(table, temporary, compression="none", use_dictionary=["group"], write_statistics=False)
         report(n_done, len(missing))
     facts = Facts(folder, scored.n_shards)

@@ -12,7 +12,7 @@ from logprobe.corpus.manifest import Input
 from logprobe.corpus.run import for_each
 from logprobe.corpus.scored import Scored
 from logprobe.io.finding import is_data
-from logprobe.io.names import is_local, path_in, suffix_of
+from logprobe.io.names import is_local, suffix_of, without_query
 from logprobe.io.sources import Source, sha256_of, source_at
 
 
@@ -38,7 +38,7 @@ def originals(cluster: Cluster, scored: Scored, patterns: list[str], progress: b
 
 
 def _file_name(source: Source) -> str:
-    return PurePath(path_in(source.url)).name
+    return PurePath(without_query(source.url)).name
 
 
 def _remembered(each: Input, scored: Scored) -> Source:

@@ -16,7 +16,7 @@ from logprobe.corpus.folder import shard_path, tokens_path
 from logprobe.corpus.scored import Scored, readable
 from logprobe.corpus.scorer import Recipe, Scorer
 from logprobe.engine.model import Model
-from logprobe.io.columns import folded
+from logprobe.io.columns import fold_name
 from logprobe.scoring.options import Options
 
 SHOWN_CHARACTERS = 500
@@ -77,7 +77,7 @@ def _id_columns(scored: Scored) -> list[str]:
     manifest = scored.manifest
     names = [field.name for field in manifest.schema if not pa.types.is_nested(field.type)]
     names = [name for name in names if name != manifest.column]
-    return [name for pattern in _ID_NAMES for name in names if re.fullmatch(pattern, folded(name))][:1]
+    return [name for pattern in _ID_NAMES for name in names if re.fullmatch(pattern, fold_name(name))][:1]
 
 
 def _place(row: dict[str, Any], ours: dict[str, str], ids: list[str]) -> str:

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from logprobe.core.errors import LogprobeError, first_line, optional_module
-from logprobe.io.retries import may_pass, wait_after
+from logprobe.io.web import is_retryable, retry_delay
 
 KEY = "LOGPROBE_API_KEY"
 
@@ -54,10 +54,10 @@ class Client:
                 if reply.is_success:
                     return self._content(reply)
                 failure = self._refusal(reply)
-                is_passing = may_pass(reply.status_code)
+                is_passing = is_retryable(reply.status_code)
                 is_passing &= not (is_trial and reply.status_code in (500, 501) and attempt > 1)
                 retry_after = reply.headers.get("Retry-After", "")
-            if not is_passing or (wait := wait_after(attempt, retry_after)) is None or stop.wait(wait):
+            if not is_passing or (wait := retry_delay(attempt, retry_after)) is None or stop.wait(wait):
                 break
         raise failure
 

@@ -2,7 +2,7 @@
 
 import re
 
-from logprobe.io.columns import folded
+from logprobe.io.columns import fold_name
 from logprobe.io.field.recognising import IBEX
 from logprobe.io.field.rows import Rows
 from logprobe.io.table import Presets, Table
@@ -32,7 +32,7 @@ def read(text: str, name: str) -> Table:
             rows.add(number, _cells(line, headers[turn % len(headers)], number, rows))
             turn += 1
     names = dict.fromkeys(name for cells in rows.cells for name in cells)
-    sentences = [name for name in names if re.fullmatch(r"sentence( \(or sentence md5\))?", folded(name))]
+    sentences = [name for name in names if re.fullmatch(r"sentence( \(or sentence md5\))?", fold_name(name))]
     return rows.table(Presets(IBEX, next(iter(sentences), None)))
 
 

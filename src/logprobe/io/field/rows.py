@@ -8,7 +8,7 @@ import pandas as pd
 from logprobe.core.errors import LogprobeError
 from logprobe.io import limits
 from logprobe.io.record import Fault, Place
-from logprobe.io.table import Origin, Presets, Table, column_of
+from logprobe.io.table import Origin, Presets, Table, make_column
 
 
 @dataclass
@@ -33,6 +33,6 @@ class Rows:
         limits.check_columns(self.file, len(names))
         if limits.is_too_sparse(len(names) * len(self.cells), sum(map(len, self.cells))):
             raise LogprobeError(f"The rows of {self.file} have too many different columns for one table. Split it.")
-        frame = pd.DataFrame({name: column_of([cells.get(name) for cells in self.cells]) for name in names})
+        frame = pd.DataFrame({name: make_column([cells.get(name) for cells in self.cells]) for name in names})
         frame = frame.drop(columns=[name for name in optional if frame[name].isna().all()])
         return Table(frame, [Origin(self.file, self.unit, self.numbers)], presets=presets)

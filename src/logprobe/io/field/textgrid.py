@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from logprobe.core.errors import LogprobeError, first_line, optional_module
-from logprobe.io.columns import folded, listed
+from logprobe.io.columns import fold_name, listed
 from logprobe.io.field.recognising import TEXTGRID
 from logprobe.io.field.rows import Rows
 from logprobe.io.table import Presets, Table
@@ -19,7 +19,7 @@ Tier = dict[str, Any]
 def read(text: str, name: str, named: tuple[Any, ...]) -> Table:
     """A tier that is `named` as a column holds the words, and gives the column its name."""
     tiers = [tier for tier in _tiers_in(text, name) if tier["class"] == "IntervalTier"]
-    chosen = [tier for tier in tiers if folded(tier["name"]) in map(folded, named)][:1]
+    chosen = [tier for tier in tiers if fold_name(tier["name"]) in map(fold_name, named)][:1]
     column = chosen[0]["name"] if chosen else "word"
     rows = Rows(name, "interval")
     for tier in chosen or _word_tiers(tiers, name):

@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 
 from logprobe.core.errors import first_line
-from logprobe.io.chunks import unpacked_whole
 from logprobe.io.formats.batches import CHECK_IT, UNREADABLE, Batches, records_in, rows_at_once, sound_runs
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Damage, Layout, Records
-from logprobe.io.sources import Source, opened
+from logprobe.io.sources import Source, open_source
+from logprobe.io.streams import unpack_whole
 
 FILE_MARK = b"ARROW1\0\0"
 STREAM_MARK = b"\xff\xff\xff\xff"
@@ -29,7 +29,7 @@ def schema_of(source: Source) -> pa.Schema:
 def arrow_file(source: Source) -> Iterator[Any]:
     """A RecordBatchFileReader or a RecordBatchStreamReader, as the file begins."""
     options = pa.ipc.IpcReadOptions(use_threads=False)
-    with opened(unpacked_whole(source)) as file:
+    with open_source(unpack_whole(source)) as file:
         has_index = file.read(len(FILE_MARK)) == FILE_MARK
         file.seek(0)
         if has_index:

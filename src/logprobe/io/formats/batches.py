@@ -38,7 +38,7 @@ def rows_at_once(row_bytes: int) -> int:
     return min(max(_BATCH_BYTES // max(row_bytes, 1), 1), _MOST_ROWS)
 
 
-def rows_at(batch: pa.RecordBatch, places: list[int]) -> pa.RecordBatch:
+def take_rows(batch: pa.RecordBatch, places: list[int]) -> pa.RecordBatch:
     try:
         return batch.take(places)
     except pa.ArrowNotImplementedError:  # for view types
@@ -50,7 +50,7 @@ def sound_runs(batch: pa.RecordBatch, first: int) -> Batches:
         yield first, batch
         return
     for i in range(len(batch)):
-        row = rows_at(batch, [i])
+        row = take_rows(batch, [i])
         yield first + i, row if _is_sound(row) else Fault("not valid UTF-8", "Write the file again.")
 
 

@@ -9,11 +9,10 @@ from itertools import chain
 from typing import Any
 
 from logprobe.io import limits
-from logprobe.io.decoding import line_encoding, undecodable
-from logprobe.io.lines import lines_of
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Doubt, Fault, Layout, Record, Records, too_long
 from logprobe.io.sources import Source
+from logprobe.io.streams import decoding_fault, line_encoding, read_lines
 
 _STRAY_QUOTE = Fault(
     "a quote opens a cell and doesn't close it at the cell's end",
@@ -29,7 +28,7 @@ _OVERRUN = 4  # a quote that stays open for this many times the limit of a recor
 
 
 def records_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
-    rows = under_header(rows_in(lines_of(source, layout, reading), layout, reading.max_bytes), layout)
+    rows = under_header(rows_in(read_lines(source, layout, reading), layout, reading.max_bytes), layout)
     may_join = layout.quoted and layout.delimiter == "\t" and not (reading.quoting or reading.as_typed)
     return _with_joined_rows_refused(rows, len(layout.header)) if may_join else rows
 
@@ -116,7 +115,7 @@ class _Feed:
             try:
                 text = line.raw.decode(encoding)
             except UnicodeDecodeError as error:
-                self.fault = undecodable(error, encoding)
+                self.fault = decoding_fault(error, encoding)
                 text = line.raw.decode(encoding, "replace")
             yield _unescaped(text) if is_escaped else text
 

@@ -7,15 +7,13 @@ from itertools import islice
 
 from logprobe.core.errors import LogprobeError
 from logprobe.io import limits
-from logprobe.io.chunks import skipping_to
-from logprobe.io.decoding import line_encoding
 from logprobe.io.formats.delimited import cells_as_typed, rows_in, under_header
 from logprobe.io.formats.header import FIRST_ROWS, find_header, row_with_names, with_header
-from logprobe.io.lines import lines_of
 from logprobe.io.names import suffix_of
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Layout, Record
 from logprobe.io.sources import Source
+from logprobe.io.streams import line_encoding, read_lines, skip_to
 
 SAMPLE_BYTES = 1 << 20
 _SAMPLE_LINES = 10_000
@@ -78,7 +76,7 @@ def layout_if_table(source: Source, layout: Layout, reading: ReadOptions, head: 
         table = layout_of(source, layout, reading, "\t")
     except LogprobeError:
         return None
-    rows = list(under_header(islice(rows_in(lines_of(source, table, reading), table, None), FIRST_ROWS), table))
+    rows = list(under_header(islice(rows_in(read_lines(source, table, reading), table, None), FIRST_ROWS), table))
     n_faults = sum(row.fault is not None for row in rows)
     if row_with_names([table.header], reading.named) is None or 10 * n_faults >= len(rows):
         return None
@@ -99,7 +97,7 @@ def _sample(source: Source, layout: Layout, reading: ReadOptions, first_line: in
     """The first lines, and if a quote is open after them, some more."""
     lines: list[Record] = []
     n_bytes = n_quotes = 0
-    for line in islice(lines_of(source, layout, reading), first_line - 1, None):
+    for line in islice(read_lines(source, layout, reading), first_line - 1, None):
         lines.append(line)
         n_bytes += line.size
         n_quotes += line.raw.count(b'"')
@@ -116,13 +114,13 @@ def _later_quotes(source: Source, layout: Layout, reading: ReadOptions, lines: l
     rest = replace(layout, offset=lines[-1].offset + lines[-1].size)
     wants_quotes = layout.delimiter == "\t" and reading.quoting is None
     wants_escape = not any(b'\\"' in line.raw for line in lines)
-    wants_escape = wants_escape and skipping_to(source, rest, lambda chunk: b'\\"' in chunk) is not None
-    start = skipping_to(source, rest, lambda chunk: b'"' in chunk) if wants_quotes or wants_escape else None
+    wants_escape = wants_escape and skip_to(source, rest, lambda chunk: b'\\"' in chunk) is not None
+    start = skip_to(source, rest, lambda chunk: b'"' in chunk) if wants_quotes or wants_escape else None
     if start is None:
         return []
     found: list[Record] = []
     n_bytes = 0
-    for run in _quoted_runs(lines_of(source, start, reading)):
+    for run in _quoted_runs(read_lines(source, start, reading)):
         has_escape = any(b'\\"' in line.raw for line in run)
         if wants_quotes or has_escape:
             found += run

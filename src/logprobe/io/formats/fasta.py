@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from logprobe.io.decoding import line_encoding, undecodable
-from logprobe.io.lines import lines_of
 from logprobe.io.names import FASTA_SUFFIXES
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Layout, Record, Records, too_long
 from logprobe.io.sources import Source
+from logprobe.io.streams import decoding_fault, line_encoding, read_lines
 
 HEADER = ("id", "description", "text")
 
@@ -27,11 +26,11 @@ def is_fasta(head: bytes, suffix: str) -> bool:
 
 def records_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     encoding = line_encoding(layout.encoding)
-    for record in _entries(lines_of(source, layout, reading), reading.max_bytes):
+    for record in _entries(read_lines(source, layout, reading), reading.max_bytes):
         try:
             title, *lines = record.raw.decode(encoding).strip().splitlines() or [""]
         except UnicodeDecodeError as error:
-            record.fault = record.fault or undecodable(error, encoding)
+            record.fault = record.fault or decoding_fault(error, encoding)
         else:
             name, _, description = title.removeprefix(">").strip().partition(" ")
             sequence = "".join("".join(line.split()) for line in lines if not line.startswith(";"))

@@ -7,7 +7,7 @@ from typing import Any
 
 from logprobe.core.errors import LogprobeError
 from logprobe.io import limits
-from logprobe.io.columns import folded, is_usual_name
+from logprobe.io.columns import fold_name, is_text_column_name
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Layout
 
@@ -26,8 +26,8 @@ def filled(row: Row) -> int:
 
 def row_with_names(rows: Sequence[Row], named: tuple[Any, ...]) -> int | None:
     """The first row that holds the most of the named columns, if any holds one."""
-    wanted = set(map(folded, named))
-    counts = [len(wanted & set(map(folded, row))) for row in rows[:FIRST_ROWS] if wanted]
+    wanted = set(map(fold_name, named))
+    counts = [len(wanted & set(map(fold_name, row))) for row in rows[:FIRST_ROWS] if wanted]
     return counts.index(max(counts)) if any(counts) else None
 
 
@@ -57,11 +57,11 @@ def with_header(layout: Layout, rows: Sequence[Row], header: int, reading: ReadO
     """The layout with the names in that row. A column without one is called column_N."""
     cells = rows[header] if header >= 0 else [None] * len(rows[0])
     limits.check_columns(source, len(cells))
-    named = set(map(folded, reading.named))
+    named = set(map(fold_name, reading.named))
     names: dict[str, bool] = {}  # and whether the file gives it
     for number, cell in enumerate(cells, 1):
         name = str(cell).strip() if is_filled(cell) else f"column_{number}"
-        if name in names and folded(name) in named:
+        if name in names and fold_name(name) in named:
             raise LogprobeError(f"{source} has two columns called {name!r}. Rename one, or ask for '{name}_{number}'.")
         while name in names:
             name = f"{name}_{number}"
@@ -80,7 +80,7 @@ def _below_title(rows: Sequence[Row], counts: list[int], usual: int) -> int:
     for i, count in enumerate(counts):
         is_full = 2 * count > usual and not str(rows[i][0]).startswith("# ")
         is_above_index = count + 1 == usual == len(rows[i]) and not is_filled(rows[i][0])  # as pandas writes a header
-        if is_full or is_above_index or any(map(is_usual_name, rows[i])):
+        if is_full or is_above_index or any(map(is_text_column_name, rows[i])):
             return i
     return len(counts) - 1
 
@@ -94,7 +94,7 @@ def _begins_with_data(rows: Sequence[Row]) -> bool:
     kinds = []
     for cell, *below in zip(first, *(row for row in others if len(row) == len(first)), strict=True):
         kinds.append(kind := _kind_of(cell))
-        if is_usual_name(cell) or kind not in map(_kind_of, below):
+        if is_text_column_name(cell) or kind not in map(_kind_of, below):
             return False
         if kind == "word" and cell in below:
             kinds.append("label")
@@ -115,5 +115,5 @@ def _are_names(row: Row) -> bool:
 
 def _names_columns(row: Row, named: tuple[Any, ...]) -> bool:
     if named:
-        return set(map(folded, named)) <= set(map(folded, row)) and _are_names(row)
-    return any(map(is_usual_name, row)) and _are_names(row)
+        return set(map(fold_name, named)) <= set(map(fold_name, row)) and _are_names(row)
+    return any(map(is_text_column_name, row)) and _are_names(row)

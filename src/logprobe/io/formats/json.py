@@ -9,14 +9,11 @@ from itertools import chain, islice
 from typing import Any
 
 from logprobe.io import limits
-from logprobe.io.chunks import Damaged, all_bytes, first_bytes
-from logprobe.io.columns import field_at, folded, is_usual_name
-from logprobe.io.compression import CHUNK_BYTES
-from logprobe.io.decoding import line_encoding, undecodable
-from logprobe.io.lines import lines_of
+from logprobe.io.columns import field_at, fold_name, is_text_column_name
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Damage, Fault, Layout, Record, Records, too_long
-from logprobe.io.sources import Source
+from logprobe.io.sources import CHUNK_BYTES, Source
+from logprobe.io.streams import DamagedStream, decoding_fault, line_encoding, read_all, read_head, read_lines
 
 # The usual forms, Gemini's, and ShareGPT's.
 _MESSAGE_KEYS = (*({"role", key} for key in ("content", "refusal", "tool_calls", "parts")), {"from", "value"})
@@ -30,9 +27,9 @@ _DECODER = json.JSONDecoder()
 
 
 def read(source: Source, layout: Layout, reading: ReadOptions) -> tuple[Layout, Records]:
-    has_line_feed = b"\n" in first_bytes(source, layout, CHUNK_BYTES)  # then a CR is only space between values
+    has_line_feed = b"\n" in read_head(source, layout, CHUNK_BYTES)  # then a CR is only space between values
     layout = replace(layout, format="jsonl", newline="\n" if has_line_feed else None)
-    lines = (line for line in lines_of(source, layout, reading) if line.fault or line.raw.strip())
+    lines = (line for line in read_lines(source, layout, reading) if line.fault or line.raw.strip())
     first = list(islice(lines, 2))
     if not first or (_are_lines(first, lines) if len(first) == 2 else _is_one_record(first[0], reading)):
         return layout, _check_keys(records_of_lines(source, layout, reading), source.name)
@@ -56,7 +53,7 @@ def _check_keys(records: Records, name: str) -> Records:
 
 def records_of_lines(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     encoding = line_encoding(layout.encoding)
-    for line in lines_of(source, layout, reading):
+    for line in read_lines(source, layout, reading):
         if line.fault:
             yield line
             continue
@@ -122,7 +119,7 @@ def _in_document(source: Source, layout: Layout, reading: ReadOptions) -> Record
     data = b""
     n_records = 0
     try:
-        data = all_bytes(source, replace(layout, format="text", offset=0))
+        data = read_all(source, replace(layout, format="text", offset=0))
         text = data.decode(encoding).removeprefix("\ufeff")
         for line, typed, value in _values_in(text, reading):
             raw = typed.encode(encoding)
@@ -131,7 +128,7 @@ def _in_document(source: Source, layout: Layout, reading: ReadOptions) -> Record
                 _fill(record, value, typed)
             yield record
             n_records += 1
-    except Damaged as damage:
+    except DamagedStream as damage:
         yield Record(0, 1, 0, b"", damage.fault)
     except _UNPARSED as error:
         reason, fix = _fault_of(error, encoding)
@@ -215,8 +212,8 @@ def _are_rows(data: Any, columns: Any) -> bool:
 
 def _has_text(document: dict[str, Any], reading: ReadOptions) -> bool:
     if reading.named:
-        return not set(map(folded, reading.named)).isdisjoint(map(folded, document))
-    return any(is_usual_name(key) and isinstance(value, str) for key, value in document.items())
+        return not set(map(fold_name, reading.named)).isdisjoint(map(fold_name, document))
+    return any(is_text_column_name(key) and isinstance(value, str) for key, value in document.items())
 
 
 def _fill(record: Record, value: Any, text: str) -> None:
@@ -258,7 +255,7 @@ def _has_lone_surrogate(value: Any) -> bool:
 
 def _fault_of(error: Exception, encoding: str) -> Fault:
     if isinstance(error, UnicodeDecodeError):
-        return undecodable(error, encoding)
+        return decoding_fault(error, encoding)
     if isinstance(error, json.JSONDecodeError):
         return Fault(f"not valid JSON at column {error.colno:,} ({error.msg.removesuffix(' at')})", "Mend the line.")
     if isinstance(error, RecursionError):

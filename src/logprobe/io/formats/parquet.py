@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 
 from logprobe.core.errors import first_line
 from logprobe.io import limits
-from logprobe.io.chunks import unpacked_whole
 from logprobe.io.formats.batches import CHECK_IT, UNREADABLE, Batches, records_in, rows_at_once, sound_runs
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Damage, Layout, Records
-from logprobe.io.sources import Source, opened
+from logprobe.io.sources import Source, open_source
+from logprobe.io.streams import unpack_whole
 
 
 def schema_of(source: Source) -> pa.Schema:
@@ -27,7 +27,7 @@ def schema_of(source: Source) -> pa.Schema:
 @contextmanager
 def parquet_file(source: Source) -> Iterator[Any]:
     """It is read a page at a time, however large its row groups are."""
-    with opened(unpacked_whole(source)) as file:
+    with open_source(unpack_whole(source)) as file:
         yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
 
 

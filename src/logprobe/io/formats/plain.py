@@ -6,12 +6,10 @@ from dataclasses import replace
 from operator import methodcaller
 
 from logprobe.io import limits
-from logprobe.io.chunks import Damaged, chunks_of
-from logprobe.io.decoding import line_encoding, undecodable
-from logprobe.io.lines import lines_in, lines_of
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Fault, Layout, Record, Records, too_long
 from logprobe.io.sources import Source
+from logprobe.io.streams import DamagedStream, decoding_fault, line_encoding, read_chunks, read_lines, split_lines
 
 
 def _without_blank_lines(paragraph: str) -> str:
@@ -31,9 +29,9 @@ def records_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
     encoding = line_encoding(layout.encoding)
     records: Iterable[Record]
     if reading.split == "line":
-        records = lines_of(source, layout, reading)
+        records = read_lines(source, layout, reading)
     elif reading.split == "paragraph":
-        records = _paragraphs(lines_of(source, layout, reading), encoding, reading.max_bytes)
+        records = _paragraphs(read_lines(source, layout, reading), encoding, reading.max_bytes)
     else:
         records = [_whole(source, layout, reading.max_bytes)]
     trimmed = _TRIMMED[reading.split]
@@ -41,16 +39,16 @@ def records_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
         yield _decoded(record, encoding, trimmed)
 
 
-def blocks_of(source: Source, layout: Layout, size: int) -> Records:
+def read_blocks(source: Source, layout: Layout, size: int) -> Records:
     """One long text in parts. Each ends with the last line feed before a multiple of `size` bytes."""
     offset = layout.offset
     line = layout.line
     try:
-        for raw in _blocks(chunks_of(source, layout), size - offset, size):
+        for raw in _blocks(read_chunks(source, layout), size - offset, size):
             yield _decoded(Record(offset, line, len(raw), raw), line_encoding(layout.encoding), str)
             offset += len(raw)
             line += raw.count(b"\n")
-    except Damaged as damage:
+    except DamagedStream as damage:
         yield Record(offset, line, 0, b"", damage.fault)
 
 
@@ -73,7 +71,7 @@ def _decoded(record: Record, encoding: str, trimmed: Callable[[str], str]) -> Re
         record.cells = [trimmed(record.raw.decode(encoding))]
     except UnicodeDecodeError as error:
         if not record.fault:
-            record.fault = undecodable(error, encoding)
+            record.fault = decoding_fault(error, encoding)
             record.line = (record.line or 1) + record.raw.count(b"\n", 0, error.start)
     return record
 
@@ -82,20 +80,20 @@ def _whole(source: Source, layout: Layout, max_bytes: int | None) -> Record:
     whole = Record(layout.offset, layout.line, 0, b"")  # an empty file is an empty text
     chunks = []
     try:
-        for chunk in chunks_of(source, layout):
+        for chunk in read_chunks(source, layout):
             if not too_long(whole.size, max_bytes):
                 chunks.append(chunk)
             elif max_bytes is None:  # then the message doesn't tell the size
                 break
             whole.size += len(chunk)
-    except Damaged as damage:
+    except DamagedStream as damage:
         whole.fault = damage.fault
     if fault := too_long(whole.size, max_bytes):
         fault = Fault(f"{fault.reason}; a text file is one document unless split= is given", fault.fix)
         return replace(whole, raw=_join_start(chunks, max_bytes), fault=fault)
     whole.raw = b"".join(chunks)
     if max_bytes is None and whole.size > limits.MAX_LINE_BYTES:
-        return next((line for line in lines_in(chunks, layout, None) if line.fault), whole)
+        return next((line for line in split_lines(chunks, layout, None) if line.fault), whole)
     return whole
 
 

@@ -8,11 +8,10 @@ from typing import Any
 
 from logprobe.core.errors import LogprobeError, first_line, optional_module
 from logprobe.io import limits
-from logprobe.io.chunks import Damaged, chunks_of
-from logprobe.io.decoding import undecodable
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Damage, Layout, Record, Records, too_long
 from logprobe.io.sources import Source
+from logprobe.io.streams import DamagedStream, decoding_fault, read_chunks
 
 _FIELDS = {
     "id": "WARC-Record-ID",
@@ -35,7 +34,7 @@ def records_of(source: Source, layout: Layout, reading: ReadOptions) -> Records:
 
 def _pages(source: Source, layout: Layout, max_bytes: int) -> Iterator[Record]:
     warcio = optional_module("warcio", "wet", "A WET file")
-    chunks = chunks_of(source, Layout("text", layout.compression))
+    chunks = read_chunks(source, Layout("text", layout.compression))
     number = 0
     try:
         for entry in warcio.ArchiveIterator(SimpleNamespace(read=lambda size: next(chunks, b"")), no_record_parse=True):
@@ -44,7 +43,7 @@ def _pages(source: Source, layout: Layout, max_bytes: int) -> Iterator[Record]:
             if entry.rec_type == "conversion":
                 yield _page(entry, number, max_bytes)
                 number += 1
-    except Damaged as damage:
+    except DamagedStream as damage:
         yield Record(number, None, 0, b"", damage.fault)
     except warcio.exceptions.ArchiveLoadFailed as error:
         yield Record(number, None, 0, b"", Damage(f"the rest can't be read as WET ({first_line(error)})", _CHECK_IT))
@@ -59,5 +58,5 @@ def _page(entry: Any, number: int, max_bytes: int) -> Record:
     try:
         record.cells = [*map(entry.rec_headers.get_header, _FIELDS.values()), content.decode()]
     except UnicodeDecodeError as error:
-        record.fault = record.fault or undecodable(error, "utf-8")
+        record.fault = record.fault or decoding_fault(error, "utf-8")
     return record

@@ -13,20 +13,20 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io import limits
-from logprobe.io.chunks import unpacked_whole
-from logprobe.io.columns import folded, listed
+from logprobe.io.columns import fold_name, listed
 from logprobe.io.formats.header import FIRST_ROWS, find_header, is_filled, row_with_names, with_header
 from logprobe.io.formats.sheets import errors_in, formatted_numbers
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Doubt, Layout, Record, Records
-from logprobe.io.sources import Source, opened
+from logprobe.io.sources import Source, open_source
+from logprobe.io.streams import unpack_whole
 
 _DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, ParseError, EOFError, KeyError, StopIteration, ValueError)
 _FORMATTED = "the sheet shows a number or a date in a format, such as 50% for 0.5, and stores only its value"
 
 
 def read(source: Source, layout: Layout, reading: ReadOptions) -> tuple[Layout, Records]:
-    with opened(unpacked_whole(source)) as file:
+    with open_source(unpack_whole(source)) as file:
         data = file.read()
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -114,8 +114,8 @@ def _choose_sheet(book: CalamineWorkbook, archive: zipfile.ZipFile, name: str, r
     names = book.sheet_names
     if reading.sheet is not None:
         by_number = {str(number): sheet for number, sheet in enumerate(names, 1)}
-        by_name = {folded(sheet): sheet for sheet in names}
-        found = reading.sheet if reading.sheet in names else (by_number | by_name).get(folded(reading.sheet))
+        by_name = {fold_name(sheet): sheet for sheet in names}
+        found = reading.sheet if reading.sheet in names else (by_number | by_name).get(fold_name(reading.sheet))
         if found is None or (found != reading.sheet and str(reading.sheet).startswith("-")):
             raise LogprobeError(f"{name} has no sheet {reading.sheet!r}. Its sheets, from 1, are {listed(names)}.")
         return str(found)

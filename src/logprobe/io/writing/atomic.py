@@ -59,7 +59,7 @@ def check_creatable(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing_file(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which takes the place of `path` once the block has ended well."""
     target = path.resolve()  # write through a link
     temporary = temporary_beside(target)
@@ -77,7 +77,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Path]:
+def writing_output(path: Path) -> Iterator[Path]:
     """Yield a temporary path for an output that a user has named, unless that would replace what they must keep."""
     _check_replaceable(path)
     if is_stream(path):
@@ -86,14 +86,14 @@ def writing(path: Path) -> Iterator[Path]:
             with suppress(BrokenPipeError), temporary.open("rb") as whole, path.open("wb") as stream:
                 shutil.copyfileobj(whole, stream)
         return
-    with replacing(path) as temporary:
+    with replacing_file(path) as temporary:
         yield temporary
     note_written(path)
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     """As UTF-8, with its line ends as they are."""
-    with writing(Path(path).expanduser()) as temporary:
+    with writing_output(Path(path).expanduser()) as temporary:
         temporary.write_bytes(text.encode())
 
 

@@ -12,15 +12,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from logprobe.io.chunks import first_bytes
-from logprobe.io.compression import packing
-from logprobe.io.decoding import line_encoding
 from logprobe.io.formats.arrow import arrow_file
-from logprobe.io.formats.batches import rows_at
+from logprobe.io.formats.batches import take_rows
 from logprobe.io.formats.parquet import parquet_file
 from logprobe.io.names import suffix_of
 from logprobe.io.record import Layout, Record
 from logprobe.io.sources import Source
+from logprobe.io.streams import compressing, line_encoding, read_head
 from logprobe.io.writing.xlsx import write_xlsx
 
 Add = Callable[[Record], object]
@@ -29,21 +27,21 @@ _ROW_GROUP_BYTES = 32_000_000
 
 
 @contextmanager
-def copier(source: Source, layout: Layout, path: Path) -> Iterator[Add]:
+def open_copy(source: Source, layout: Layout, path: Path) -> Iterator[Add]:
     """Yields a function that adds a record to the new file."""
     by_format = {"parquet": _parquet, "arrow": _arrow, "workbook": _workbook, "json": _json}
     if layout.format == "workbook" and suffix_of(path.name) != ".xlsx":
         path = path.with_name(f"{path.name}.xlsx")
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("xb") as file:
-        with packing(file, layout.compression) as stream:
+        with compressing(file, layout.compression) as stream:
             yield from by_format.get(layout.format, _lines)(source, layout, stream)
         file.flush()
         os.fsync(file.fileno())
 
 
 def _lines(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
-    top = first_bytes(source, replace(layout, offset=0), layout.offset)  # any byte-order mark, title and header
+    top = read_head(source, replace(layout, offset=0), layout.offset)  # any byte-order mark, title and header
     file.write(_as_stored(top, layout))
     yield lambda record: file.write(_as_stored(record.raw, layout))
 
@@ -127,6 +125,6 @@ class _RowGroups:
 
     def _take(self) -> None:
         if self._places:
-            self._taken.append(rows_at(self._batch, self._places))
+            self._taken.append(take_rows(self._batch, self._places))
             self._places = []
             self._size += self._taken[-1].nbytes

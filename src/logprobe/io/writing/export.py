@@ -12,11 +12,11 @@ import pandas as pd
 import pyarrow as pa
 
 from logprobe.core.errors import LogprobeError, warn
-from logprobe.io.table import renumbered
-from logprobe.io.writing.atomic import writing
+from logprobe.io.table import renumber_rows
+from logprobe.io.writing.atomic import writing_output
 from logprobe.io.writing.formula_cells import is_formula, would_call
 from logprobe.io.writing.parquet import export_parquet, export_parquet_frames, export_parquet_parts
-from logprobe.io.writing.values import cells, plain_values, to_json
+from logprobe.io.writing.values import plain_values, sheet_cells, to_json
 from logprobe.io.writing.xlsx import write_xlsx
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "xlsx")
@@ -36,7 +36,7 @@ def format_of(path: Path, formats: tuple[str, ...] = FORMATS) -> str:
 def write_file(frame: pd.DataFrame, path: Path, guard_formulas: bool | None = None, format: str | None = None) -> int:
     """Write a frame, by default in the format that the suffix names. Return the number of cells that were guarded."""
     format = format or format_of(path)
-    with writing(path) as temporary, temporary.open("wb") as file:
+    with writing_output(path) as temporary, temporary.open("wb") as file:
         return write(frame, file, format, guard_formulas)
 
 
@@ -44,7 +44,7 @@ def write_parts(parts: Iterator[pa.Table], path: Path, guard_formulas: bool | No
     """One or more tables of one schema as one file. Only a workbook needs them all in memory."""
     format = format_of(path)
     n_guarded = 0
-    with writing(path) as temporary, temporary.open("wb") as file:
+    with writing_output(path) as temporary, temporary.open("wb") as file:
         if format == "parquet":
             export_parquet_parts(parts, file)
         else:
@@ -60,9 +60,9 @@ def write_frames(frames: Iterable[pd.DataFrame], path: Path, guard_formulas: boo
     Return the number of cells that were guarded.
     """
     format = format_of(path)
-    with writing(path) as temporary, temporary.open("wb") as file:
+    with writing_output(path) as temporary, temporary.open("wb") as file:
         if format == "parquet":
-            export_parquet_frames(map(renumbered, frames), file, temporary.parent)
+            export_parquet_frames(map(renumber_rows, frames), file, temporary.parent)
             return 0
         return sum(write(frame, file, format, guard_formulas, header=i == 0) for i, frame in enumerate(frames))
 
@@ -75,7 +75,7 @@ def write(
     By default those are the cells that would call a function or a program. With `guard_formulas` they are all that a
     spreadsheet would take for a formula, or none.
     """
-    frame = renumbered(frame)
+    frame = renumber_rows(frame)
     n_guarded = 0
     if format == "parquet":
         export_parquet(frame, file)
@@ -108,7 +108,7 @@ def _blocks(frame: pd.DataFrame, values: Any) -> Iterator[Iterable[tuple[Any, ..
 
 def _as_r_spells(column: pd.Series) -> list[Any]:
     """R takes Python's True for text. pandas reads R's spelling too."""
-    values = cells(column)
+    values = sheet_cells(column)
     if column.dtype.kind == "b" or column.dtype == object:
         return [str(value).upper() if isinstance(value, bool) else value for value in values]
     if column.dtype.kind == "f" and column.isin(_INFINITIES).any():

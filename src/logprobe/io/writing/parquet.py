@@ -12,8 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from logprobe.io.table import column_of
-from logprobe.io.writing.values import cells, plain_values
+from logprobe.io.table import make_column
+from logprobe.io.writing.values import plain_values, sheet_cells
 
 _JSON_COLUMNS = b"logprobe.json_columns"
 _TIMES: dict[str, Any] = {
@@ -28,7 +28,7 @@ def export_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
     frame = frame.rename(columns=str)
     for name, column in frame.items():
         if not _survives_arrow(column) and not _has_one_type(column):
-            frame[name] = pd.array([None if cell is None else str(cell) for cell in cells(column)], "str")
+            frame[name] = pd.array([None if cell is None else str(cell) for cell in sheet_cells(column)], "str")
     pq.write_table(pa.Table.from_pandas(frame, preserve_index=False), file)
 
 
@@ -67,7 +67,9 @@ def _cast(table: pa.Table, schema: pa.Schema) -> pa.Table:
     columns = []
     for column, field in zip(table.columns, schema, strict=True):
         if pa.types.is_large_string(field.type) and column.type != field.type:
-            column = pa.array([None if cell is None else str(cell) for cell in cells(column.to_pandas())], field.type)
+            column = pa.array(
+                [None if cell is None else str(cell) for cell in sheet_cells(column.to_pandas())], field.type
+            )
         columns.append(column.cast(field.type, safe=False))
     return pa.table(columns, schema=schema)
 
@@ -98,7 +100,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
     frame = table.to_pandas(integer_object_nulls=True)
     for name in json.loads((table.schema.metadata or {}).get(_JSON_COLUMNS, "[]")):
         values = [None if cell is None else json.loads(cell, object_hook=_untagged) for cell in table[name].to_pylist()]
-        frame[name] = column_of(values).set_axis(frame.index)
+        frame[name] = make_column(values).set_axis(frame.index)
     return frame
 
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from logprobe.io.names import SIDE
+from logprobe.io.names import SIDE_FOLDER
 
 SCORES_FORMAT, SCORES_MANIFEST = "logprobe.scores", "scores.json"
 
@@ -20,5 +20,5 @@ def saved_files(folder: Path) -> set[str]:
 
 
 def is_part_of_run(path: Path) -> bool:
-    is_shard = path.match("part-*.parquet") and (path.parent / SIDE).is_dir()
+    is_shard = path.match("part-*.parquet") and (path.parent / SIDE_FOLDER).is_dir()
     return is_shard or path.name in saved_files(path.parent)

@@ -14,7 +14,7 @@ def plain_values(column: pd.Series) -> list[Any]:
     return list(map(_plain, values)) if column.dtype == object else values
 
 
-def cells(column: pd.Series) -> list[Any]:
+def sheet_cells(column: pd.Series) -> list[Any]:
     """Values that each fit one cell of a sheet: a list or an object is JSON."""
     values = plain_values(column)
     return [to_json(v) if isinstance(v, list | dict) else v for v in values] if column.dtype == object else values
@@ -22,7 +22,7 @@ def cells(column: pd.Series) -> list[Any]:
 
 def to_json(value: Any) -> str:
     """Valid JSON, which has no infinity: such a perplexity is written as null, beside its logarithm."""
-    return json.dumps(finite(value), ensure_ascii=False, default=str)
+    return json.dumps(without_infinities(value), ensure_ascii=False, default=str)
 
 
 def _plain(value: Any) -> Any:
@@ -33,9 +33,9 @@ def _plain(value: Any) -> Any:
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
-def finite(value: Any) -> Any:
+def without_infinities(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, dict):
-        return {key: finite(item) for key, item in value.items()}
-    return list(map(finite, value)) if isinstance(value, list) else value
+        return {key: without_infinities(item) for key, item in value.items()}
+    return list(map(without_infinities, value)) if isinstance(value, list) else value

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import pandas as pd
 
 from logprobe.core.errors import LogprobeError
-from logprobe.io.writing.values import cells
+from logprobe.io.writing.values import sheet_cells
 
 _MARKUP = re.compile(r"(?s)<r>.*</r>")  # XlsxWriter would take it for its own
 _FIRST_DAY = (1900, 3, 1)  # Excel has no year before 1900, and counts a 29 February in that one
@@ -22,7 +22,7 @@ def check_fits(frame: pd.DataFrame) -> None:
             f"A sheet can't hold {len(frame):,} rows of {frame.shape[1]:,} columns. Write csv or parquet."
         )
     for name, values in frame.items():
-        texts = [] if pd.api.types.is_numeric_dtype(values) else cells(values)
+        texts = [] if pd.api.types.is_numeric_dtype(values) else sheet_cells(values)
         for row, value in enumerate([name, *texts]):
             if (length := len(str(value).encode("utf-16-le")) // 2) > _MAX_CHARACTERS:
                 raise LogprobeError(
@@ -57,7 +57,7 @@ def write_xlsx(frame: pd.DataFrame, file: BinaryIO, name: str = "scores") -> Non
             sheet.write_string(row, column, text)
 
     for column, (label, values) in enumerate(frame.items()):
-        for row, value in enumerate([str(label), *cells(values)]):
+        for row, value in enumerate([str(label), *sheet_cells(values)]):
             if value is not None:
                 write(row, column, value)
     book.close()

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.training_runs import MANIFEST, model_folder
-from logprobe.io.writing.atomic import replacing
+from logprobe.io.writing.atomic import replacing_file
 from logprobe.lab.training.learner import Learner
 from logprobe.lab.training.monitor import Row
 
@@ -26,7 +26,7 @@ def save_checkpoint(path: Path, learner: Learner, history: list[Row]) -> None:
         for weight, state in optimizer.state.items():
             tensors |= {f"optimizer/{names[weight]}/{key}": value for key, value in state.items()}
     notes = {"history": json.dumps(history), "scaler": json.dumps(learner.scaler.state_dict())}
-    with replacing(path) as temporary:
+    with replacing_file(path) as temporary:
         save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, temporary, notes)
         shutil.copymode(path.with_name(MANIFEST), temporary)  # safetensors lets only the owner read
 

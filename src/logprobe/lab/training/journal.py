@@ -13,7 +13,7 @@ from logprobe.core.errors import LogprobeError
 from logprobe.core.statistics import exp
 from logprobe.engine.training_runs import CHECKPOINT, METRICS, kept_row, model_folder
 from logprobe.io.writing.atomic import write_text
-from logprobe.io.writing.values import finite
+from logprobe.io.writing.values import without_infinities
 from logprobe.lab.training.architectures import bias_effect
 from logprobe.lab.training.checkpoint import save_checkpoint
 from logprobe.lab.training.folder import PLOT, explained, keep_as_best
@@ -57,7 +57,7 @@ class Journal:
         is_broken = saves and not all(weight.isfinite().all() for weight in module.parameters())
         if is_broken or math.isnan(loss or 0):
             raise diverged(folder, row["step"])
-        perplexity = None if loss is None else finite(float(exp(loss)))
+        perplexity = None if loss is None else without_infinities(float(exp(loss)))
         row |= {"validation_loss": loss, "validation_perplexity": perplexity, "bias_spearman": self._bias_spearman()}
         self.history.append(row)
         with explained(folder):

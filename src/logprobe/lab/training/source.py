@@ -18,16 +18,15 @@ from logprobe.inputs.columns import infer_roles
 from logprobe.inputs.conversations import Conversation, is_conversation
 from logprobe.inputs.documents import make_documents
 from logprobe.inputs.read import named_in, read, roles_in
-from logprobe.io.chunks import unpacked_whole
-from logprobe.io.decoding import line_encoding
 from logprobe.io.finding import find_files, is_data
-from logprobe.io.formats.plain import blocks_of
+from logprobe.io.formats.plain import read_blocks
 from logprobe.io.names import ARROW_SUFFIXES, RECORD_SUFFIXES, TABLE_SUFFIXES, suffix_of
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import place_of, read_records
-from logprobe.io.sources import Source, file_or_pipe
+from logprobe.io.sources import Source, resolve_source
+from logprobe.io.streams import line_encoding, unpack_whole
 from logprobe.io.table import Table
-from logprobe.io.tables import tables_of
+from logprobe.io.tables import read_file
 from logprobe.lab.training.examples import Example, Prompted
 from logprobe.lab.training.folder import began_without, is_of_version_1
 from logprobe.lab.training.version_1 import strings_as_in_version_1, with_turns_as_lines
@@ -87,9 +86,9 @@ def strings_in(sources: Any, output: Path, region_marker: str | None = None, **o
             yield from blocks
             return
         if is_grouped or is_one_text:
-            file = unpacked_whole(file)
+            file = unpack_whole(file)
         found = None  # the first part decides for all
-        for table in tables_of(file, reading, math.inf if is_grouped else _PART_BYTES):
+        for table in read_file(file, reading, math.inf if is_grouped else _PART_BYTES):
             if is_of_version_1(output):
                 table = with_turns_as_lines(table)
             if has_na_as_word:
@@ -100,7 +99,7 @@ def strings_in(sources: Any, output: Path, region_marker: str | None = None, **o
     for source in sources:
         if isinstance(source, str | os.PathLike):
             for path in find_files(os.fspath(source), bool(reading.named), is_input):
-                yield from in_file(file_or_pipe(path))
+                yield from in_file(resolve_source(path))
         else:
             yield from _examples(read(source, region_marker=region_marker, **roles, **options), output)
 
@@ -116,7 +115,7 @@ def _blocks(source: Source, reading: ReadOptions) -> Iterator[str] | None:
     def texts() -> Iterator[str]:
         for note in layout.notes:
             warn(note)
-        for block in blocks_of(source, layout, _PART_BYTES):
+        for block in read_blocks(source, layout, _PART_BYTES):
             if block.fault:
                 raise block.fault.at(place_of(source, layout, block, 0))
             yield block.cells[0] if reading.as_typed else clean_file_text(block.cells[0])

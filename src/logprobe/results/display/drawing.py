@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from logprobe.core.errors import warn
-from logprobe.io.writing.atomic import writing
+from logprobe.io.writing.atomic import writing_output
 from logprobe.io.writing.export import format_of
 from logprobe.results.display.terminal import printable
 
@@ -54,7 +54,7 @@ def save_figure(figure: "Figure", path: str | os.PathLike[str] | None) -> "Figur
     if path is not None:
         target = Path(path).expanduser()
         format = format_of(target, PLOT_FORMATS)
-        with writing(target) as temporary:
+        with writing_output(target) as temporary:
             temporary.write_bytes(render(figure, format))
     return figure
 
