@@ -1,3 +1,4 @@
+import errno
 import json
 import math
 import re
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 import logprobe as lp
+from logprobe.core.errors import gathering_notes
 from logprobe.io.writing import export
 
 AWKWARD = [" the", "a,b", 'say "hi"', "one\rtwo", "one\r\n", "tab\there", "=1+1", "007", "寿司"]
@@ -137,3 +139,26 @@ def test_csv_spells_truth_and_infinity_as_r_does(tmp_path):
     export.write_file(frame, tmp_path / "a.csv")
     assert (tmp_path / "a.csv").read_text().splitlines()[1:] == ["TRUE,1.5,True,", "FALSE,Inf,inf,TRUE"]
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "a.csv", dtype={"holds": "boolean"}), frame)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.parquet"])
+@pytest.mark.parametrize("failure", ["disk", "input", "interrupt"])
+def test_finished_frames_outlast_a_failure(name, failure, tmp_path, monkeypatch):
+    real = export.write
+
+    def write(frame, file, *args, **options):
+        n_guarded = real(frame, file, *args, **options)
+        if frame.text[0] == "c":
+            raise {"disk": OSError(errno.ENOSPC, "No space"), "input": lp.LogprobeError("Bad.")}.get(
+                failure, KeyboardInterrupt
+            )
+        return n_guarded
+
+    monkeypatch.setattr(export, "write", write)
+    (path := tmp_path / name).write_text("old")
+    with gathering_notes() as notes, pytest.raises((lp.LogprobeError, KeyboardInterrupt)) as caught:
+        export.write_frames((pd.DataFrame({"text": [text]}) for text in "abcd"), path)
+    [message] = notes or [caught.value]
+    kept = message.details["kept"]
+    assert (message.count, path.read_text(), set(tmp_path.iterdir())) == (2, "old", {path, kept})
+    assert (pd.read_parquet(kept) if kept.is_dir() else lp.read(kept).table).text.tolist() == ["a", "b"]

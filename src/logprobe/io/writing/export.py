@@ -3,9 +3,13 @@
 import csv
 import io
 import math
+import os
+import shutil
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from contextlib import contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any, BinaryIO
 
 import pandas as pd
@@ -13,9 +17,9 @@ import pyarrow as pa
 
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.io.table import renumber_rows
-from logprobe.io.writing.atomic import writing_output
+from logprobe.io.writing.atomic import explain_write_errors, is_stream, temporary_beside, writing_output
 from logprobe.io.writing.formula_cells import is_formula, would_call
-from logprobe.io.writing.parquet import export_parquet, export_parquet_frames, export_parquet_parts
+from logprobe.io.writing.parquet import export_parquet, export_parquet_parts, join_parquet_files
 from logprobe.io.writing.values import plain_values, sheet_cells, to_json
 from logprobe.io.writing.xlsx import write_xlsx
 
@@ -57,14 +61,59 @@ def write_parts(parts: Iterator[pa.Table], path: Path, guard_formulas: bool | No
 def write_frames(frames: Iterable[pd.DataFrame], path: Path, guard_formulas: bool | None = None) -> int:
     """Write frames with the same columns, whose types may differ, as one file that is no workbook.
 
-    Return the number of cells that were guarded.
+    After any failure, the frames that were finished are kept beside `path`, which stays as it was. Return the number
+    of cells that were guarded.
     """
     format = format_of(path)
-    with writing_output(path) as temporary, temporary.open("wb") as file:
-        if format == "parquet":
-            export_parquet_frames(map(renumber_rows, frames), file, temporary.parent)
-            return 0
-        return sum(write(frame, file, format, guard_formulas, header=i == 0) for i, frame in enumerate(frames))
+    n_rows = n_guarded = 0
+    with writing_output(path) as temporary:
+        # A Parquet column's type is known only after the last frame, so until then each frame is a file in a folder.
+        work = temporary_beside(temporary) if format == "parquet" else temporary
+        try:
+            with explain_write_errors(path):
+                for number, frame in enumerate(frames):
+                    with _appending(work / f"{number:06d}.parquet" if format == "parquet" else work) as file:
+                        n_guarded += write(frame, file, format, guard_formulas, header=number == 0)
+                    n_rows += len(frame)
+                if format == "parquet":
+                    join_parquet_files(sorted(work.iterdir()), temporary)
+        except BaseException as error:
+            if n_rows:
+                _keep_finished_rows(work, path, n_rows, error)
+            raise
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+    return n_guarded
+
+
+@contextmanager
+def _appending(path: Path) -> Iterator[BinaryIO]:
+    """Open a file to add to it. If that fails, the file is again as it was."""
+    path.parent.mkdir(exist_ok=True)
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("ab") as file:
+            yield file
+    except BaseException:
+        with suppress(OSError):
+            os.truncate(path, size) if size else path.unlink()
+        raise
+
+
+def _keep_finished_rows(work: Path, path: Path, n_rows: int, error: BaseException) -> None:
+    """Give the finished rows a name of their own, which needs no room on the disk, and tell the user where they are."""
+    try:
+        folder = Path(mkdtemp(prefix="logprobe-")) if is_stream(path) else work.parent
+        suffix = "" if work.is_dir() else path.suffix
+        names = (folder / f"{path.stem}.unfinished{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
+        kept = work.rename(next(name for name in names if not os.path.lexists(name)))
+    except OSError:
+        return
+    wording = "The first {count:row} are kept in {kept}."
+    if not isinstance(error, LogprobeError):
+        return warn(wording, kind="unfinished output", count=n_rows, kept=kept)
+    fields: dict[str, Any] = {"kind": error.kind, "place": error.place, "option": error.option}
+    raise LogprobeError("{cause} " + wording, **fields, count=n_rows, cause=error, kept=kept) from error
 
 
 def write(

@@ -4,7 +4,6 @@ import datetime
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -40,19 +39,14 @@ def export_parquet_parts(parts: Iterator[pa.Table], file: BinaryIO) -> None:
             writer.write_table(part)
 
 
-def export_parquet_frames(frames: Iterable[pd.DataFrame], file: BinaryIO, scratch: Path) -> None:
-    """A column's type is known only after the last frame, so they wait in the folder `scratch`."""
-    with TemporaryDirectory(dir=scratch, prefix=".logprobe-", suffix=".tmp") as folder:
-        paths = []
-        for number, frame in enumerate(frames):
-            paths.append(Path(folder, str(number)))
-            with paths[-1].open("wb") as part:
-                export_parquet(frame, part)
-        schemas = [pq.read_schema(path) for path in paths]
-        schema = pa.schema(map(_common_field, zip(*schemas, strict=True)))
-        if schema.equals(schemas[0]):
-            schema = schemas[0]  # with what pandas has noted of its types
-        export_parquet_parts((_cast(pq.read_table(path), schema) for path in paths), file)
+def join_parquet_files(parts: list[Path], path: Path) -> None:
+    """Write files with the same columns as one, in which each column has a type that fits all of them."""
+    schemas = [pq.read_schema(part) for part in parts]
+    schema = pa.schema(map(_common_field, zip(*schemas, strict=True)))
+    if schema.equals(schemas[0]):
+        schema = schemas[0]  # with what pandas has noted of its types
+    with path.open("wb") as file:
+        export_parquet_parts((_cast(pq.read_table(part), schema) for part in parts), file)
 
 
 def _common_field(fields: Iterable[pa.Field]) -> pa.Field:
