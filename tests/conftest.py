@@ -20,10 +20,9 @@ from hypothesis import settings
 import logprobe as lp
 from logprobe.cli import main
 from logprobe.engine.torch import loading
-from logprobe.viewer.app import live_app
-from logprobe.viewer.guard import Guard
+from logprobe.viewer.app import Guard, live_app
+from logprobe.viewer.options import ViewerOptions
 from logprobe.viewer.serve import listen
-from logprobe.viewer.settings import Settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
@@ -180,7 +179,7 @@ def viewer(serve_app, causal_folder, masked_folder):
     """Starts the live viewer, offering the tiny models, and gives (address, app)."""
 
     def start(shared=False, **settings):
-        settings = Settings(**{"models": [str(causal_folder), str(masked_folder)]} | settings)
+        settings = ViewerOptions(**{"models": [str(causal_folder), str(masked_folder)]} | settings)
         app = live_app(settings, Guard("sesame", shared))
         return serve_app(app), app
 

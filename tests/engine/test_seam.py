@@ -16,7 +16,7 @@ from logprobe.engine.model import backend_of
 from logprobe.engine.protocol import Backend
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.viewer.analysis import Analysis
-from logprobe.viewer.forms import ScoreRequest
+from logprobe.viewer.options import ScoreRequest
 
 TOKENIZER = tiny.causal_tokenizer()
 TEXTS = ["The keys are here.", "The keys is here.", tiny.STORY]

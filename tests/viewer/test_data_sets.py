@@ -13,9 +13,9 @@ from samples import sentences
 import logprobe as lp
 from logprobe.results import page as pages
 from logprobe.viewer import saved
-from logprobe.viewer.guard import Guard
-from logprobe.viewer.opening import app_for
-from logprobe.viewer.settings import Settings
+from logprobe.viewer.app import Guard
+from logprobe.viewer.options import ViewerOptions
+from logprobe.viewer.serve import app_for
 
 TABLE = pd.DataFrame({"id": [f"<b>{i}" for i in range(250)], "kind": ["odd", "plain"] * 125, "text": sentences(250, 4)})
 
@@ -39,7 +39,7 @@ def test_a_table_is_sorted_filtered_searched_and_leads_to_each_text(
     else:
         monkeypatch.setattr(saved, "_FEW_TOKENS", 0)
         scores.save(tmp_path / "run")
-        page.goto(serve_app(app_for(str(tmp_path / "run"), None, Settings(), Guard("sesame"))))
+        page.goto(serve_app(app_for(str(tmp_path / "run"), None, ViewerOptions(), Guard("sesame"))))
     if form == "downloaded":
         page.goto(downloaded(page, "#download-html", tmp_path / "a.html").as_uri())
     rows = scores.rows
@@ -114,8 +114,8 @@ def test_what_view_makes_of_a_file(page, scores, serve_app, tmp_path):
     TABLE.assign(more=TABLE.text).rename(columns={"text": "first"}).to_csv(tmp_path / "b.csv")
     for name, advice in {"a.csv": "--save run", "a.html": "in a browser", "b.csv": "logprobe score"}.items():
         with pytest.raises(lp.LogprobeError, match=advice):
-            app_for(str(tmp_path / name), None, Settings(), Guard("sesame"))
+            app_for(str(tmp_path / name), None, ViewerOptions(), Guard("sesame"))
     content = [{"token": token, "logprob": -1.0, "top_logprobs": []} for token in ("A", " fox")]
     (tmp_path / "reply.json").write_text(json.dumps({"choices": [{"logprobs": {"content": content}}]}))
-    page.goto(serve_app(app_for(str(tmp_path / "reply.json"), None, Settings(), Guard("sesame"))))
+    page.goto(serve_app(app_for(str(tmp_path / "reply.json"), None, ViewerOptions(), Guard("sesame"))))
     expect(page.locator(".token")).to_have_text(["A", " fox"])

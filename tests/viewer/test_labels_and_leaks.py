@@ -15,9 +15,9 @@ from playwright.sync_api import expect
 
 import logprobe as lp
 from logprobe.viewer import saved, serve
-from logprobe.viewer.guard import Guard
-from logprobe.viewer.opening import app_for
-from logprobe.viewer.settings import Settings
+from logprobe.viewer.app import Guard
+from logprobe.viewer.options import ViewerOptions
+from logprobe.viewer.serve import app_for
 
 TEXTS = ["She drank tea", "It slept"]
 SAID = ["Tea?", "She drank it.", "Dog?", "It slept."]
@@ -36,7 +36,7 @@ def models():
 def serve_saved(serve_app, monkeypatch):
     """Serves a run as a large one is served, piece by piece."""
     monkeypatch.setattr(saved, "_FEW_TOKENS", 0)
-    return lambda folder: serve_app(app_for(str(folder), None, Settings(), Guard("sesame")))
+    return lambda folder: serve_app(app_for(str(folder), None, ViewerOptions(), Guard("sesame")))
 
 
 def there_and_back(page):

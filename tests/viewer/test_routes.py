@@ -18,7 +18,7 @@ from tiny import STORY
 
 import logprobe as lp
 from logprobe.viewer import serve, worker
-from logprobe.viewer.settings import read_settings
+from logprobe.viewer.options import read_options
 
 ENDLESS = "the ferry left at sea and " * 3800
 
@@ -181,7 +181,7 @@ def test_every_viewer_gets_a_token_and_only_a_private_one_takes_any_model(cli, m
     with monkeypatch.context() as patch:
         patch.setenv("LOGPROBE_VIEWER_TOKEN", "mine")
         cli("view", "--port", 0)
-    monkeypatch.setattr("logprobe.viewer.guard.is_loopback", lambda host: False)
+    monkeypatch.setattr("logprobe.viewer.app.is_loopback", lambda host: False)
     cli("view", "--port", 0)
     (first, own, last), any_model = zip(*served, strict=True)
     assert (len(first), own, len(last), any_model) == (32, "mine", 32, (True, False, False))
@@ -217,9 +217,20 @@ def test_saved_scores_are_served_without_torch(causal, tmp_path):
 
 def test_flags_win_over_the_settings_file(tmp_path):
     (file := tmp_path / "viewer.toml").write_text('models = ["a"]\ngray = "#0a0b0c"\nmask_probability = 0.3\n')
-    settings = read_settings(file, {"mask_probability": 0.07, "mask_probability_range": "0.05,0.5", "models": None})
-    assert (settings.models, settings.gray, settings.baseline_perplexity) == (["a"], (10, 11, 12), None)
+    settings = read_options(file, {"mask_probability": 0.07, "mask_probability_range": "0.05,0.5"})
+    assert (settings.models, settings.gray, settings.baseline_perplexity) == (("a",), (10, 11, 12), None)
     assert (settings.mask_probability, settings.mask_probability_range) == (0.07, (0.05, 0.5))
+
+
+def test_a_flag_at_its_default_wins_over_the_settings_file(cli, tmp_path, monkeypatch):
+    def ask(app, listener, token, browser):
+        served.update(TestClient(app, base_url="http://localhost").get(f"/api/settings?token={token}").json())
+
+    served = {}
+    monkeypatch.setattr(serve, "serve", ask)
+    (file := tmp_path / "viewer.toml").write_text("mask_probability = 0.3\nmax_characters = 9\n")
+    cli("view", "--port", 0, "--config", file, "--mask-probability", 0.15)
+    assert (served["mask_probability"], served["max_characters"]) == (0.15, 9)
 
 
 @pytest.mark.parametrize(
@@ -234,7 +245,7 @@ def test_flags_win_over_the_settings_file(tmp_path):
 def test_bad_settings(tmp_path, content, message):
     (file := tmp_path / "viewer.toml").write_text(content)
     with pytest.raises(lp.LogprobeError, match=message):
-        read_settings(file, {})
+        read_options(file, {})
 
 
 def test_a_second_model_is_compared_even_with_room_for_one(viewer, causal, causal_folder, masked_folder):

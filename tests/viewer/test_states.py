@@ -9,7 +9,7 @@ from browsing import analysed, colours, downloaded, live, opened, settled, shown
 from playwright.sync_api import expect
 
 import logprobe as lp
-from logprobe.viewer.settings import read_settings
+from logprobe.viewer.options import read_options
 
 EIGHT = "the ferry left at sea and she left"
 
@@ -181,7 +181,7 @@ def test_a_mistake_in_the_settings_file_names_its_keys(typed, tmp_path):
     (tmp_path / "a.toml").write_text("mask_probability = 7\n")
     assert "--" not in typed(["view", "--config", "a.toml"]).err
     with pytest.raises(lp.LogprobeError, match="'mask_probability'"):
-        read_settings(tmp_path / "a.toml", {})
+        read_options(tmp_path / "a.toml", {})
 
 
 def test_a_wide_interval_reads_as_too_little_text(page, causal, tmp_path):

@@ -2,35 +2,16 @@
 
 import os
 import secrets
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from logprobe.cli import options as shared
 from logprobe.cli.gathering import with_groups
 from logprobe.cli.options import option
 from logprobe.core.errors import check_unicode
 from logprobe.core.options import whole_number
-
-
-@dataclass(frozen=True)
-class ViewerFlags:
-    model: Annotated[list[str] | None, option("Model", "A model to offer. May be repeated.", "--model", "-m")] = None
-    tokenizer: Annotated[str | None, option("Model", "The first model's, if it is a server or has none.")] = None
-    device: shared.Device = None
-    dtype: shared.Dtype = None
-    mask_probability: Annotated[float | None, option("Masking", "Where the slider starts. By default 0.15.")] = None
-    mask_probability_range: Annotated[str | None, option("Masking", "The slider's ends. By default 0.01,1.")] = None
-    palette: Annotated[Literal["classic", "colorblind"] | None, option("Page", "The colours to start with.")] = None
-    gray: Annotated[str | None, option("Page", "The colour of unanalysed tokens. By default 200,200,200.")] = None
-    baseline_perplexity: Annotated[
-        float | None, option("Page", "Written for unanalysed tokens in the CSV download, and nowhere else.")
-    ] = None
-    max_characters: Annotated[int | None, option("Server", "The longest text. By default 100,000.")] = None
-    max_requests: Annotated[int | None, option("Server", "Requests running or waiting. By default 16.")] = None
-    max_models: Annotated[int | None, option("Server", "Models held in memory. By default 2.")] = None
+from logprobe.viewer.options import ViewerOptions, read_options
 
 
 @with_groups
@@ -46,7 +27,8 @@ def view(
     ] = None,
     text: Annotated[str | None, option("Input", "A text to start with.", "--text", "-t")] = None,
     config: Annotated[Path | None, option("Input", "A TOML file of settings. Flags win over it.")] = None,
-    flags: ViewerFlags,
+    flags: ViewerOptions,
+    context: typer.Context,
     host: Annotated[
         str, option("Server", "Any other address serves other machines too.", show_default=True)
     ] = "127.0.0.1",
@@ -57,14 +39,13 @@ def view(
     browser: Annotated[bool, option("Server", "Open the page.", "--browser/--no-browser", show_default=True)] = True,
 ) -> None:
     """See where a model is surprised, in a browser."""
-    from logprobe.viewer.guard import Guard, is_loopback
-    from logprobe.viewer.opening import app_for
-    from logprobe.viewer.serve import listen, serve
-    from logprobe.viewer.settings import read_settings
+    from logprobe.viewer.app import Guard, is_loopback
+    from logprobe.viewer.serve import app_for, listen, serve
 
-    given = asdict(flags)
-    given["models"] = given.pop("model")
-    settings = read_settings(config, given)
+    # A flag wins over the file even if it is given its default.
+    sources = {name: context.get_parameter_source(name) for name in ViewerOptions.model_fields}
+    given = {name: getattr(flags, name) for name, how in sources.items() if how and how.name != "DEFAULT"}
+    options = read_options(config, given)
     check_unicode([text or ""], what="The text")
     if port is not None:
         whole_number("port", port, 0, 2**16 - 1)
@@ -72,4 +53,4 @@ def view(
         chosen = token or os.environ.get("LOGPROBE_VIEWER_TOKEN")
         is_shared = bool(chosen) or not is_loopback(listener.getsockname()[0])
         guard = Guard(chosen or secrets.token_urlsafe(24), is_shared)
-        serve(app_for(source, text, settings, guard), listener, guard.token, browser)
+        serve(app_for(source, text, options, guard), listener, guard.token, browser)

@@ -24,7 +24,7 @@ from logprobe.scoring.objectives import Masked, objective_for
 from logprobe.scoring.options import Options
 from logprobe.scoring.steps import scored_tokens
 from logprobe.scoring.turns import context_table
-from logprobe.viewer.forms import ScoreRequest
+from logprobe.viewer.options import ScoreRequest
 
 Event = dict[str, Any]
 

@@ -1,11 +1,16 @@
-"""The routes. docs/routes.md describes them."""
+"""The live viewer's routes, and who may use any viewer. docs/routes.md describes them."""
 
 import asyncio
+import ipaddress
 import logging
+import os
+import secrets
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
@@ -16,9 +21,7 @@ from starlette.types import Receive, Scope, Send
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io.writing.values import to_json
 from logprobe.results.display.page import page
-from logprobe.viewer.forms import GenerateRequest, ScoreRequest
-from logprobe.viewer.guard import Guard, bounded_body, may_be_named
-from logprobe.viewer.settings import Settings, explain
+from logprobe.viewer.options import GenerateRequest, ScoreRequest, ViewerOptions
 
 if TYPE_CHECKING:
     from logprobe.viewer.worker import Worker
@@ -30,10 +33,57 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _BYTES_A_CHARACTER = 20  # 12 for an escaped emoji, and 8 to ask for its token by number
+_PROSE = (
+    "The ferry left the harbor at dawn, and the gulls followed it past the lighthouse and out to the open sea. "
+    "On the upper deck, an old man poured himself a cup of hot gravel and opened the morning paper."
+)
+_EXAMPLES = {
+    "One odd word": _PROSE,
+    "A garden path": "While the man hunted the deer ran away.\nWhile the man hunted, the deer ran away.",
+    "Learning from repetition": "Purple spoons argue quietly under Norway. " * 3,
+    "Code": "def mean(values):\n    return sum(values) / len(values)\n",
+    "Other scripts": "The fox 🦊 says good morning.\nصباح الخير يا صديقي\n今天天气很好。",
+}
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+@dataclass(frozen=True)
+class Guard:
+    """The check of each request's host, origin and token.
+
+    The token is always needed, because other accounts on a machine can reach its loopback address too. A viewer that
+    is not `shared` answers only at this machine's own names, and loads any model.
+    """
+
+    token: str
+    shared: bool = False
+
+    async def __call__(self, request: Request) -> None:
+        host = request.headers.get("host", "")
+        origin = request.headers.get("origin")
+        try:
+            name = urlsplit(f"//{host}").hostname
+            sender = None if origin is None else urlsplit(origin).netloc
+        except ValueError:
+            raise HTTPException(400, "The Host or Origin header is malformed.") from None
+        if not self.shared and not is_loopback(name):
+            raise HTTPException(403, "This viewer answers only at localhost. To serve others, start it with --host.")
+        if sender not in (None, host):
+            raise HTTPException(403, "Requests from other sites are refused. Use the viewer's own page.")
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        given = bearer or request.query_params.get("token", "")
+        if not secrets.compare_digest(given.encode(), self.token.encode()):
+            raise HTTPException(401, "This viewer needs its token. Open the address that logprobe view printed.")
 
 
 def page_app(document: Callable[[], str], guard: Guard) -> FastAPI:
-    """Serves one page, and nothing else."""
+    """Return an app that serves one page, and nothing else."""
     # FastAPI's own documentation pages are off because they load scripts from a CDN.
     app = FastAPI(openapi_url=None, dependencies=[Depends(guard.__call__)])
 
@@ -48,20 +98,20 @@ def page_app(document: Callable[[], str], guard: Guard) -> FastAPI:
     return app
 
 
-def live_app(settings: Settings, guard: Guard, text: str | None = None) -> FastAPI:
-    """A viewer that is shared with others offers only the models in its settings."""
-    from logprobe.viewer.examples import examples, masked_model_among  # saved scores needn't wait for the hub's client
+def live_app(options: ViewerOptions, guard: Guard, text: str | None = None) -> FastAPI:
+    """Return the app that scores what is typed. If it is shared, it offers only the models in its options."""
+    from logprobe.viewer.downloads import masked_model_among  # saved scores needn't wait for the hub's client
 
     any_model = not guard.shared
-    offered = {"models": settings.models, "any_model": any_model, "max_characters": settings.max_characters}
-    slider = {"mask_probability": settings.mask_probability, "mask_probability_range": settings.mask_probability_range}
-    server = offered | {"text": text, "examples": examples(masked_model_among(settings.models, any_model))}
-    document = page({"options": settings.look.for_page() | slider, "server": server})
+    offered = {"models": options.models, "any_model": any_model, "max_characters": options.max_characters}
+    slider = {"mask_probability": options.mask_probability, "mask_probability_range": options.mask_probability_range}
+    server = offered | {"text": text, "examples": _examples(masked_model_among(options.models, any_model))}
+    document = page({"options": options.look.for_page() | slider, "server": server})
     app = page_app(lambda: document, guard)
     app.state.requests = 0
     starting = asyncio.Lock()
     too_long = (
-        f"The viewer takes texts of up to {settings.max_characters:,} characters. "
+        f"The viewer takes texts of up to {options.max_characters:,} characters. "
         "Raise --max-characters, or use logprobe score -o page.html."
     )
 
@@ -69,7 +119,7 @@ def live_app(settings: Settings, guard: Guard, text: str | None = None) -> FastA
     def worker() -> "Worker":
         from logprobe.viewer.worker import Worker  # torch takes seconds to import, and the page needn't wait
 
-        app.state.worker = Worker(settings)
+        app.state.worker = Worker(options)
         return app.state.worker
 
     async def lines(name: str, form: ScoreRequest | GenerateRequest) -> AsyncGenerator[str]:
@@ -101,24 +151,21 @@ def live_app(settings: Settings, guard: Guard, text: str | None = None) -> FastA
         return await accept(request, GenerateRequest)
 
     async def accept(request: Request, kind: type[ScoreRequest] | type[GenerateRequest]) -> StreamingResponse:
-        body = await bounded_body(request, 4096 + _BYTES_A_CHARACTER * settings.max_characters, too_long)
+        body = await _read_json(request, 4096 + _BYTES_A_CHARACTER * options.max_characters, too_long)
         try:
             form = kind.model_validate_json(body)
         except ValidationError as error:
-            reason = explain(error)
-            if "surrogate" in reason or "end of hex escape" in reason:
-                reason = "The JSON holds half of a character, such as a cut emoji. Remove it"
-            raise HTTPException(422, f"{reason}.") from error
-        if len(form.text) + len(getattr(form, "context", "")) > settings.max_characters:
+            raise HTTPException(422, _explain(error)) from error
+        if len(form.text) + len(getattr(form, "context", "")) > options.max_characters:
             raise HTTPException(413, too_long)
-        name = form.model or settings.models[0]
-        others = {name, getattr(form, "versus", None) or name}.difference(settings.models)
+        name = form.model or options.models[0]
+        others = {name, getattr(form, "versus", None) or name}.difference(options.models)
         if others and not any_model:
-            raise HTTPException(403, f"This viewer offers only {', '.join(settings.models)}.")
-        if not all(map(may_be_named, others)):
+            raise HTTPException(403, f"This viewer offers only {', '.join(options.models)}.")
+        if not all(map(_may_be_named, others)):
             refusal = "The page takes a hub name or a folder. For a file or an address, start logprobe view -m with it."
             raise HTTPException(403, refusal)
-        if app.state.requests >= settings.max_requests:
+        if app.state.requests >= options.max_requests:
             raise HTTPException(429, "The viewer's queue is full. Try again in a moment.", {"Retry-After": "2"})
         app.state.requests += 1
         return _Stream(lines(name, form), leave)
@@ -140,3 +187,35 @@ class _Stream(StreamingResponse):
         finally:
             self.leave()
             await self.lines.aclose()
+
+
+def _may_be_named(model: str) -> bool:
+    """Return whether a page may name this model: a folder or a hub name, but no address and no file."""
+    path = os.path.expanduser(model)
+    return os.path.isdir(path) or not (os.path.lexists(path) or ":" in model or model.lower().endswith(".gguf"))
+
+
+async def _read_json(request: Request, limit: int, refusal: str) -> bytes:
+    """Return the JSON that was sent, or refuse it as soon as it outgrows `limit` bytes."""
+    media_type = request.headers.get("content-type", "").split(";")[0]
+    if media_type.strip().lower() != "application/json":
+        raise HTTPException(415, "Send JSON, with the header Content-Type: application/json.")
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise HTTPException(413, refusal)
+    return bytes(body)
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    if "surrogate" in first["msg"] or "end of hex escape" in first["msg"]:
+        return "The JSON holds half of a character, such as a cut emoji. Remove it."
+    return ": ".join([*map(str, first["loc"][:1]), first["msg"]]) + "."
+
+
+def _examples(masked_model: str | None) -> list[dict[str, Any]]:
+    """Return the examples. The one for masked models switches to `masked_model`, if there is one."""
+    side_by_side = {"title": "Masking at 0.2 and at 0.8", "text": _PROSE, "compare": [0.2, 0.8], "model": masked_model}
+    return [*({"title": title, "text": text.rstrip(" ")} for title, text in _EXAMPLES.items()), side_by_side]

@@ -14,6 +14,7 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
 from logprobe.core.errors import LogprobeError, first_line
+from logprobe.viewer.options import MASKED_MODEL
 
 Fetch = Callable[[str, str], str | None]  # from a model's and a file's name to its path, if there is such a file
 
@@ -24,7 +25,7 @@ _ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 class Download:
-    """It ends quietly if the hub says that there is no such model, or refuses it: loading then explains why."""
+    """A running download. It ends quietly if the hub lacks or refuses the model, since loading then explains why."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -36,7 +37,7 @@ class Download:
         threading.Thread(target=self._run, daemon=True).start()
 
     def progress(self) -> dict[str, Any]:
-        """A download that nobody asks about is given up."""
+        """Return the event that tells how far it is. A download that nobody asks about is given up."""
         self._watched = time.monotonic()
         task = f"Looking for {self.name} on the hub…"
         if self._total:
@@ -45,12 +46,12 @@ class Download:
 
     def _run(self) -> None:
         try:
-            if not constants.HF_HUB_OFFLINE and not _fetch_model(self.name, cached_file):
+            if not constants.HF_HUB_OFFLINE and not _fetch_model(self.name, _cached_file):
                 _fetch_model(self.name, self._fetch)
         except Exception as error:  # the hub's client raises those of several libraries
             cause = first_line(error.__cause__ or error)
             message = f"The download of {self.name} failed ({cause}). Check the network, and try again."
-            self.outcome.set_exception(LogprobeError(message))
+            self.outcome.set_exception(LogprobeError(message, kind="download failed"))
         else:
             self.outcome.set_result(None)
 
@@ -82,11 +83,27 @@ class Download:
 
 
 def is_hub_name(name: str) -> bool:
-    """Rather than a folder, a file or an address."""
+    """Return whether a model's name is one on the hub, rather than a folder, a file or an address."""
     return ":" not in name and not os.path.exists(os.path.expanduser(name))
 
 
-def cached_file(name: str, file: str) -> str | None:
+def masked_model_among(models: tuple[str, ...], any_model: bool) -> str | None:
+    """Return the first model that is known to be a masked one without asking the hub."""
+    default = MASKED_MODEL if any_model else None
+    return next(filter(_is_masked, models), default)
+
+
+def _is_masked(name: str) -> bool:
+    if name == MASKED_MODEL:
+        return True
+    config = _cached_file(name, "config.json") or Path(name, "config.json").expanduser()
+    try:
+        return "ForMaskedLM" in str(json.loads(Path(config).read_bytes()).get("architectures"))
+    except (OSError, ValueError):
+        return False
+
+
+def _cached_file(name: str, file: str) -> str | None:
     try:
         found = try_to_load_from_cache(name, file)
     except HFValidationError:
@@ -95,7 +112,7 @@ def cached_file(name: str, file: str) -> str | None:
 
 
 def _fetch_model(name: str, fetch: Fetch) -> bool:
-    """The files that transformers will ask for, the weights last. Tells whether there are all the weights."""
+    """Fetch the files that transformers will ask for, the weights last. Return whether all the weights are there."""
     adapter = None
     if not fetch(name, "config.json") and not (adapter := fetch(name, "adapter_config.json")):
         return False

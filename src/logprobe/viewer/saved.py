@@ -31,16 +31,15 @@ from logprobe.results.page import (
 from logprobe.results.replies import load_replies
 from logprobe.results.scores import Scores
 from logprobe.results.tables import Tables
-from logprobe.viewer.app import HEADERS, page_app
-from logprobe.viewer.guard import Guard
+from logprobe.viewer.app import HEADERS, Guard, page_app
 
 _FEW_TOKENS = 20_000  # a run of up to so many is sent whole
 _MOST_ROWS = 500
-_OF_TEXTS = ("texts", "words", "tokens", "turns", "contexts")
+_TABLES_BY_TEXT = ("texts", "words", "tokens", "turns", "contexts")
 _EXCERPT = 300  # characters of a cell in a row
 
 
-class _Run:
+class _ServedRun:
     """One state of a run, with its page. The table of tokens, by far the largest, is decoded when it is needed."""
 
     def __init__(self, scores: Scores, decode_tokens: Callable[[], pd.DataFrame], look: Look) -> None:
@@ -79,18 +78,18 @@ class _Run:
 
 
 def saved_app(path: Path, look: Look, guard: Guard) -> FastAPI:
-    """A page that is loaded shows the run as it is then, and is never given a part of another state of it."""
-    stamp, served = _read(path, look)
+    """Return the app for a saved run. A page shows the run as it was when the page was loaded, and no other state."""
+    states, served = _read_run(path, look)
     reading = Lock()
 
     def document() -> str:
-        nonlocal stamp, served
+        nonlocal states, served
         with reading:
-            if _stamp(path) not in (stamp, None):
-                stamp, served = _read(path, look)
+            if _file_states(path) not in (states, None):
+                states, served = _read_run(path, look)
             return served.page
 
-    def run_of(page_id: str) -> _Run:
+    def run_of(page_id: str) -> _ServedRun:
         run = served
         if page_id not in ("", run.id):
             raise HTTPException(409, "The run has been saved again since this page was loaded. Reload the page.")
@@ -122,7 +121,7 @@ def saved_app(path: Path, look: Look, guard: Guard) -> FastAPI:
     def text(id: str = "", run: str = "") -> JSONResponse:
         own = run_of(run)
         number = own.text_id(id)
-        tables = {name: _rows_of_text(table, number) for name, table in own.shown.items() if name in _OF_TEXTS}
+        tables = {name: _rows_of_text(table, number) for name, table in own.shown.items() if name in _TABLES_BY_TEXT}
         return JSONResponse(page_data(tables, None, own.scores.settings), headers=HEADERS)
 
     @app.get("/api/export")
@@ -135,13 +134,13 @@ def saved_app(path: Path, look: Look, guard: Guard) -> FastAPI:
     return app
 
 
-def _read(path: Path, look: Look) -> tuple[object, _Run]:
-    """Read a saved run or a file of replies, and again if it changed meanwhile. Return its stamp too."""
+def _read_run(path: Path, look: Look) -> tuple[object, _ServedRun]:
+    """Read a saved run or a file of replies, and again if it changed meanwhile. Return its files' states too."""
     while True:
-        stamp = _stamp(path)
-        run = _Run(*(_from_folder(path) if path.is_dir() else _from_replies(path)), look)
-        if _stamp(path) == stamp:
-            return stamp, run
+        states = _file_states(path)
+        run = _ServedRun(*(_from_folder(path) if path.is_dir() else _from_replies(path)), look)
+        if _file_states(path) == states:
+            return states, run
 
 
 def _from_replies(path: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
@@ -150,8 +149,11 @@ def _from_replies(path: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
 
 
 def _from_folder(folder: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
-    """The tokens' bytes are read now, because later the file may be another run's."""
-    scores = store.load(folder, lambda kind: Scores, skip=("tokens", "regions", "layers", "predictions"))
+    """Return the scores without their tokens, and a function that decodes those.
+
+    The tokens' bytes are read now, because later the file may be another run's.
+    """
+    scores = store.load(folder, _scores_class, skip=("tokens", "regions", "layers", "predictions"))
     try:
         encoded = (folder / "tokens.parquet").read_bytes()
     except OSError as error:
@@ -169,7 +171,14 @@ def _from_folder(folder: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
     return scores, decode_tokens
 
 
-def _stamp(path: Path) -> object:
+def _scores_class(kind: str) -> type[Scores]:
+    if kind != Scores.__name__:
+        wording = "The viewer shows scores, and this folder holds a result of the kind {found}. Use logprobe.open."
+        raise LogprobeError(wording, kind="not scores", found=kind)
+    return Scores
+
+
+def _file_states(path: Path) -> object:
     """Return what changes whenever a run is saved, or None if it has gone."""
     files = [path / name for name in (store.MANIFEST, "texts.parquet", "tokens.parquet")] if path.is_dir() else [path]
     with suppress(OSError):
@@ -179,7 +188,8 @@ def _stamp(path: Path) -> object:
 
 def _damaged(folder: Path, error: Exception) -> LogprobeError:
     return LogprobeError(
-        f"The tokens in {folder} are damaged ({first_line(error)}). Copy the whole folder again, or score again."
+        f"The tokens in {folder} are damaged ({first_line(error)}). Copy the whole folder again, or score again.",
+        kind="damaged result",
     )
 
 

@@ -1,4 +1,4 @@
-"""Listen on an address, and run an app there until the user stops it."""
+"""Choose the app for what `logprobe view` is given, and serve it until the user stops it."""
 
 import errno
 import html
@@ -17,25 +17,88 @@ import uvicorn
 from fastapi import FastAPI
 
 from logprobe.core.errors import LogprobeError
+from logprobe.viewer.app import Guard, live_app
+from logprobe.viewer.options import ViewerOptions
 
-USUAL_PORT = 7350
+_USUAL_PORT = 7350
+_OUR_PAGE = b"""<meta http-equiv="Content-Security-Policy" content="default-src 'none';"""
+_HOW = "--save run, then open that with: logprobe view run"
+
+
+def app_for(source: str | None, text: str | None, options: ViewerOptions, guard: Guard) -> FastAPI:
+    """Return the app that shows saved scores or an API's replies. Any other file is a text to start with."""
+    if source is None:
+        return live_app(options, guard, text)
+    from logprobe.results import replies  # pandas takes a while to import, and an empty page needn't wait
+    from logprobe.viewer.saved import saved_app
+
+    path = Path(source).expanduser()
+    if path.is_dir() or (path.is_file() and replies.is_reply(path)):
+        return saved_app(path, options.look, guard)
+    if path.is_file():
+        _refuse_results(path)
+    return live_app(options, guard, _read_text(source))
+
+
+def _refuse_results(path: Path) -> None:
+    """Refuse a page or a table that logprobe wrote, which would otherwise be scored as a text."""
+    from logprobe.io.options import ReadOptions
+    from logprobe.io.reader import read_records
+    from logprobe.io.sources import explain_read_errors, source_at
+
+    with explain_read_errors(str(path)), path.open("rb") as file:
+        if _OUR_PAGE in file.read(300):
+            raise LogprobeError(
+                f"{path} is a finished page, which needs no viewer. Open {path.resolve().as_uri()} in a browser.",
+                kind="finished page",
+            )
+    layout, records = read_records(source_at(str(path), str(path)), ReadOptions())
+    first = next(records, None)
+    records.close()
+    names = [*layout.header, *(first.cells if first and isinstance(first.cells, dict) else ())]
+    if all(any(str(name).endswith(ours) for name in names) for ours in ("text_id", "logprob")):
+        raise LogprobeError(
+            f"{path} is one table of scores, and the viewer needs all of a run. Score the texts again with {_HOW}",
+            kind="table of scores",
+        )
+
+
+def _read_text(source: str) -> str:
+    from logprobe.inputs.read import read
+
+    try:
+        return "\n".join(map(str, read(source)))
+    except LogprobeError as error:
+        if error.option is None:
+            raise
+        # It asks for an option of reading, which `score` has and `view` lacks.
+        raise LogprobeError(
+            "{cause} That option is for logprobe score: run it on {source} with " + _HOW,
+            kind=error.kind,
+            option=error.option,
+            cause=error,
+            source=source,
+        ) from error
 
 
 def listen(host: str, port: int | None) -> socket.socket:
-    """Without a port, the usual one, or any that is free if it is taken."""
+    """Listen on a port: by default the usual one, or any that is free if that is taken."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    wanted = USUAL_PORT if port is None else port
+    wanted = _USUAL_PORT if port is None else port
     try:
         return socket.create_server((host, wanted), family=family)
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
             return listen(host, 0)
         raise LogprobeError(
-            f"Can't listen on {host}, port {port or USUAL_PORT}: {error.strerror}. Choose another --port or --host."
+            f"Can't listen on {host}, port {port or _USUAL_PORT}: {error.strerror}. Choose another --port or --host.",
+            kind="port in use",
+            option="port",
         ) from error
 
 
 def serve(app: FastAPI, listener: socket.socket, token: str, browser: bool) -> None:
+    """Print the address, open it if asked, and run the app."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     if ":" in host:
@@ -52,7 +115,7 @@ def serve(app: FastAPI, listener: socket.socket, token: str, browser: bool) -> N
 
 @contextmanager
 def _opened_in_browser(address: str) -> Iterator[None]:
-    """Every account can read a browser's command line, so it is given a private file that leads to the address."""
+    """Open the address through a private file that leads to it, since any account can read a command line."""
     with TemporaryDirectory(prefix="logprobe-view-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "open.html")
         path.touch(0o600)

@@ -13,8 +13,7 @@ from logprobe.engine.model import Model, backend_of
 from logprobe.results.scores import Scores
 from logprobe.viewer.analysis import Analysis, Event
 from logprobe.viewer.downloads import Download, is_hub_name
-from logprobe.viewer.forms import GenerateRequest, ScoreRequest
-from logprobe.viewer.settings import Settings
+from logprobe.viewer.options import GenerateRequest, ScoreRequest, ViewerOptions
 
 T = TypeVar("T")
 
@@ -31,14 +30,16 @@ class _Slot:
 
 
 class Worker:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    """The models in memory, and the one thread that runs them."""
+
+    def __init__(self, options: ViewerOptions) -> None:
+        self.options = options
         self.slots: OrderedDict[str, _Slot] = OrderedDict()  # the least recently used first
         self._downloads: dict[str, Download] = {}
         self._thread = ThreadPoolExecutor(1, "logprobe")
 
     async def events(self, name: str, form: ScoreRequest | GenerateRequest) -> AsyncGenerator[Event]:
-        """A second model's turn comes once the first has given up its place, so that one place is enough."""
+        """Yield a request's events. A second model's turn follows the first's, so that one slot is enough."""
         first: list[Scores] = []
 
         def write(slot: _Slot, model: Model, form: GenerateRequest) -> Iterator[Event]:
@@ -55,7 +56,7 @@ class Worker:
         def score(slot: _Slot, model: Model, form: ScoreRequest) -> Iterator[Event]:
             analysis = _analysis(slot, model, (form.text, form.temperature, form.bias_scale, form.context))
             whole = form.model_copy(update={"up_to": 1}) if form.versus else form
-            yield from analysis.events(whole, self.settings.mask_probability)
+            yield from analysis.events(whole, self.options.mask_probability)
             if form.versus:
                 first.append(analysis.scores())
 
@@ -74,6 +75,7 @@ class Worker:
     async def _turn(
         self, name: str, task: Callable[..., Iterator[Event]], form: ScoreRequest | GenerateRequest
     ) -> AsyncGenerator[Event]:
+        """Yield the events of a task on one model, which is downloaded and loaded first if need be."""
         if name not in self.slots or self.slots[name].model is None:
             async for event in self._download(name):
                 yield event
@@ -91,7 +93,7 @@ class Worker:
             slot.users -= 1
 
     async def _download(self, name: str) -> AsyncGenerator[Event]:
-        """Clients that want the same model share one download, and hold no place in memory meanwhile."""
+        """Yield a download's progress. Clients that want one model share it, and hold no place in memory meanwhile."""
         if not is_hub_name(name):
             return
         self._downloads = {other: each for other, each in self._downloads.items() if not each.outcome.done()}
@@ -105,8 +107,8 @@ class Worker:
         download.outcome.result()
 
     def _has_room_for(self, name: str) -> bool:
-        """Drop an idle model if that is what it takes. One in use is waited for, so the bound always holds."""
-        if name in self.slots or len(self.slots) < self.settings.max_models:
+        """Return whether a model has a slot, and drop an idle model to make one. A model in use is never dropped."""
+        if name in self.slots or len(self.slots) < self.options.max_models:
             return True
         idle = [other for other, slot in self.slots.items() if not slot.users]
         if idle:
@@ -115,9 +117,9 @@ class Worker:
 
     def _loaded(self, slot: _Slot, name: str) -> Model:
         if slot.model is None:
-            settings = self.settings
-            tokenizer = settings.tokenizer if name == settings.models[0] else None
-            slot.model = load(name, tokenizer=tokenizer, device=settings.device, dtype=settings.dtype)
+            options = self.options
+            tokenizer = options.tokenizer if name == options.models[0] else None
+            slot.model = load(name, tokenizer=tokenizer, device=options.device, dtype=options.dtype)
         return slot.model
 
     async def _call(self, function: Callable[..., T], *args: Any) -> T:

@@ -1,0 +1,141 @@
+"""The viewer's options, from flags and one TOML file, and the forms of the requests that it takes."""
+
+import math
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, field_validator, model_validator
+
+from logprobe.core.errors import LogprobeError, first_line
+from logprobe.core.options import Options, option
+from logprobe.engine.options import DEFAULT_MODEL, LoadOptions
+from logprobe.results.display.palette import GRAY, Look
+from logprobe.results.settings import ScoringOptions
+
+MASKED_MODEL = "google-bert/bert-base-cased"
+
+_Share = Annotated[float, Field(ge=0.01, le=1, multiple_of=0.01)]
+_Channel = Annotated[int, Field(ge=0, le=255)]
+_ALLOWED = {
+    "mask_probability": (_Share, "from 0.01 to 1, in steps of 0.01"),
+    "mask_probability_range": (tuple[_Share, _Share], "two numbers from 0.01 to 1, in steps of 0.01"),
+    "gray": (tuple[_Channel, _Channel, _Channel], "three whole numbers from 0 to 255"),
+}
+
+
+def _same_as(options: type[Options], name: str) -> Any:
+    """Return the declaration of another verb's option: its default, bounds and help."""
+    return options.model_fields[name]
+
+
+class ViewerOptions(Options):
+    """Which models the viewer offers, how its page starts, and how much it takes on."""
+
+    models: tuple[str, ...] = option(
+        (DEFAULT_MODEL, MASKED_MODEL),
+        "A model to offer. May be repeated.",
+        "Model",
+        "--model",
+        "-m",
+        flag_type=list[str] | None,
+        min_length=1,
+    )
+    tokenizer: str | None = option(None, "The first model's, if it is a server or has none.", "Model")
+    device: str | None = _same_as(LoadOptions, "device")
+    dtype: str | None = _same_as(LoadOptions, "dtype")
+    mask_probability: float = option(0.15, "Where the slider starts.", "Masking")
+    mask_probability_range: tuple[float, float] = option(
+        (0.01, 1.0), "The slider's ends. By default 0.01,1.", "Masking", flag_type=str | None
+    )
+    palette: Literal["classic", "colorblind"] = option("classic", "The colours to start with.", "Page")
+    gray: tuple[int, int, int] = option(
+        GRAY, "The colour of unanalysed tokens. By default 200,200,200.", "Page", flag_type=str | None
+    )
+    baseline_perplexity: float | None = option(
+        None, "Written for unanalysed tokens in the CSV download, and nowhere else.", "Page", ge=1, lt=math.inf
+    )
+    max_characters: int = option(100_000, "The longest text.", "Server", ge=1)
+    max_requests: int = option(16, "Requests running or waiting.", "Server", ge=1)
+    max_models: int = option(2, "Models held in memory.", "Server", ge=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_absent(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in values.items() if value is not None}
+
+    @field_validator(*_ALLOWED, mode="before")
+    @classmethod
+    def _parse_numbers(cls, value: Any, info: Any) -> Any:
+        """Take "200,200,200" as a flag gives it. A colour may also be "rgb(200, 200, 200)" or "#c8c8c8"."""
+        kind, allowed = _ALLOWED[name := info.field_name]
+        with suppress(ValueError):
+            numbers = value
+            if isinstance(value, str):
+                numbers = tuple(bytes.fromhex(value[1:])) if value[:1] == "#" else value.strip("rgb() ").split(",")
+            return TypeAdapter(kind).validate_python(numbers)
+        raise LogprobeError(f"{name} must be {allowed}, not {value!r}.", kind="bad value", option=name)
+
+    @property
+    def look(self) -> Look:
+        return Look(self.palette, self.gray, self.baseline_perplexity)
+
+
+def read_options(file: Path | None, flags: dict[str, Any]) -> ViewerOptions:
+    """Return the options in a file, and over them the flags that were given."""
+    options = ViewerOptions() if file is None else _options_in(file, overridden=flags)
+    options = options.replace(**flags)
+    low, high = options.mask_probability_range
+    if not low <= options.mask_probability <= high:
+        raise LogprobeError(
+            f"mask_probability {options.mask_probability} is outside its range, {low} to {high}.",
+            kind="bad value",
+            option="mask_probability",
+        )
+    return options
+
+
+def _options_in(file: Path, overridden: dict[str, Any]) -> ViewerOptions:
+    from logprobe.io.reader import read_text_file  # --help needn't wait for the readers
+
+    try:
+        stored = tomllib.loads(read_text_file(file))
+    except (LogprobeError, tomllib.TOMLDecodeError) as error:
+        wording = "Can't read the settings in {file}: {cause}. Correct the file."
+        raise LogprobeError(wording, kind="bad config", file=file, cause=first_line(error)) from error
+    if unknown := [key for key in stored if key not in ViewerOptions.model_fields]:
+        keys = ", ".join(map(repr, ViewerOptions.model_fields))
+        wording = "In {file}, {key!r} is unknown. The file's keys are {keys}."
+        raise LogprobeError(wording, kind="bad config", file=file, key=unknown[0], keys=keys)
+    try:
+        return ViewerOptions(**{key: value for key, value in stored.items() if key not in overridden})
+    except LogprobeError as error:
+        wording = "In {file}, {key!r} is wrong: {cause}"
+        raise LogprobeError(wording, kind="bad config", file=file, key=error.option, cause=str(error)) from error
+
+
+class TextRequest(BaseModel):
+    """What a client sends to have a text scored or continued. docs/routes.md describes the fields."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    text: str
+    model: str | None = Field(None, min_length=1, max_length=1000)
+    temperature: float = _same_as(ScoringOptions, "temperature")
+    bias_scale: float = Field(1.0, ge=-10, le=10)
+    seed: int = _same_as(ScoringOptions, "seed")
+
+
+class GenerateRequest(TextRequest):
+    max_new_tokens: int = Field(30, ge=1, le=200)  # they are written in one step, which other clients wait for
+
+
+class ScoreRequest(TextRequest):
+    context: str = ""  # an encoder-decoder's source
+    versus: str | None = Field(None, min_length=1, max_length=1000)
+    # The rest is for masked models. A causal one ignores it, so that a client needn't know a model's kind.
+    mask_probability: float | None = _same_as(ScoringOptions, "mask_probability")
+    up_to: float = Field(0, ge=0, le=1)
+    tokens: list[NonNegativeInt] = []
+    select: str = _same_as(ScoringOptions, "select")
