@@ -40,7 +40,7 @@ def pairs(
 
     from logprobe.analyses.choices.pairs import pair_lines
     from logprobe.cli.inputs import sources
-    from logprobe.inputs.columns import side_column
+    from logprobe.inputs.names import side_column
     from logprobe.inputs.read import texts_in
     from logprobe.inputs.roles import ContextTemplate
     from logprobe.io.columns import find_column

@@ -7,8 +7,9 @@ from typing import Any
 
 from logprobe.core.errors import LogprobeError
 from logprobe.corpus.documents import Document, all_fields
-from logprobe.inputs.columns import infer_roles, may_have_context, resolve_context
+from logprobe.inputs.columns import infer_roles, resolve_context
 from logprobe.inputs.documents import Documents, add_contexts, add_prompts, make_documents
+from logprobe.inputs.names import may_have_context
 from logprobe.inputs.roles import ContextTemplate, Roles
 from logprobe.io.columns import Names, as_names, fold_name
 from logprobe.io.options import ReadOptions

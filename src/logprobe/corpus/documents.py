@@ -9,7 +9,8 @@ import numpy as np
 
 from logprobe.core.errors import LogprobeError
 from logprobe.inputs.cells import NotText, clean_cell, clean_file_text, fault_of, text_of
-from logprobe.inputs.conversations import REPLY_NAMES, ChatColumns, Conversation, is_conversation, parse_conversation
+from logprobe.inputs.conversations import ChatColumns, Conversation, is_conversation, parse_conversation
+from logprobe.inputs.names import REPLY_NAMES
 from logprobe.io.columns import field_at, find_field, fold_name, listed
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Doubt, Layout, Record, too_long

@@ -1,1 +1,1 @@
-"""Records to texts: columns, joining, words and conversations."""
+"""From a table or a caller's list to `Documents`: columns, checks for slips, conversations, and then tokens."""

@@ -10,16 +10,20 @@ import pyarrow as pa
 from logprobe.core.arrays import Bools, Ints, bounds_of, ranges
 
 _IS_SPACE = np.array([chr(code).isspace() for code in range(0x3002)])  # U+3000 is the last space
+_REPLACEMENT = "\ufffd".encode()
+_LONGEST_CHARACTER = 4  # bytes
+_DROPPED = rb"[\x00-\x20\x7f\xf1-\xf4]*?"  # what a vocabulary may lack, or a marker swallow
 
 
 class Characters:
-    """Text i lies at `string[base[i]:base[i] + lengths[i]]`. A line break follows each, so no word joins two."""
+    """Texts end to end. Text i lies at `string[base[i]:base[i] + lengths[i]]`, and a line break follows it.
+
+    Args:
+        spacers: The places of characters that we put between a text's turns, and that count for nothing.
+        surplus: A place once for each byte that its character has too many, as U+FFFD has for a stray byte.
+    """
 
     def __init__(self, texts: Sequence[str], spacers: Ints | None = None, surplus: Ints | None = None) -> None:
-        """`spacers` are the places of characters that we put between a text's turns, and that count for nothing.
-
-        `surplus` has a place once for each byte that its character has too many, as U+FFFD has for a stray byte.
-        """
         self._spacers = np.empty(0, np.int64) if spacers is None else spacers
         self._surplus = self._spacers if surplus is None else np.sort(np.append(self._spacers, surplus))
         self.string = "\n".join([*texts, ""])
@@ -32,7 +36,7 @@ class Characters:
         return np.searchsorted(self.base, places, "right") - 1
 
     def slices(self, start: Ints, end: Ints) -> pa.Array:
-        """As strings, gathered without making a Python object for each."""
+        """Return the spans as strings, without making a Python object for each."""
         first = self._bytes_before(start)
         last = self._bytes_before(end)
         edges = np.column_stack([first, last]).ravel()
@@ -41,11 +45,11 @@ class Characters:
         return _strings(bounds_of(last - first), np.frombuffer(self._octets, np.uint8)[ranges(first, last - first)])
 
     def count_solid(self, start: Ints, end: Ints) -> Ints:
-        """How many characters of each span are not whitespace."""
+        """Return how many characters of each span are not whitespace."""
         return self._solid_before[end] - self._solid_before[start]
 
     def count_bytes(self, start: Ints, end: Ints) -> Ints:
-        """The length of each span in UTF-8."""
+        """Return the length of each span in UTF-8."""
         return self._bytes_before(end) - self._bytes_before(start) - _count_in(self._surplus, start, end)
 
     def count_characters(self, start: Ints, end: Ints) -> Ints:
@@ -67,7 +71,7 @@ class Characters:
 
     @cached_property
     def _wide(self) -> tuple[Ints, Ints]:
-        """The characters that take several bytes, and how many bytes the first n of them add."""
+        """Return the characters that take several bytes, and how many bytes the first n of them add."""
         places = np.flatnonzero(self.codes > 0x7F)
         return places, bounds_of(1 + (self.codes[places] > 0x7FF) + (self.codes[places] > 0xFFFF))
 
@@ -80,15 +84,13 @@ def _strings(edges: Ints, octets: object) -> pa.Array:
     return pa.LargeStringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges), pa.py_buffer(octets))
 
 
-_REPLACEMENT = "\ufffd".encode()
-_LONGEST_CHARACTER = 4  # bytes
-_DROPPED = rb"[\x00-\x20\x7f\xf1-\xf4]*?"  # what a vocabulary may lack, or a marker swallow
+# Where tokens lie in a text, from their bytes alone
 
 
 def spans_of_bytes(pieces: Sequence[bytes]) -> Ints:
-    """[pieces, 2]: each one's start and end in what they spell. A piece of a character gets all of that character.
+    """Return the start and end [tokens, 2] of each token's bytes in the text that they spell.
 
-    Bytes that make no character count as `decode(errors="replace")` counts them.
+    A part of a character gets all of it. Bytes that make no character count as `decode(errors="replace")` counts them.
     """
     edges = bounds_of(list(map(len, pieces)))
     return _in_characters(b"".join(pieces), edges[:-1], edges[1:])
@@ -110,7 +112,7 @@ def surplus_bytes(texts: Sequence[str], n_bytes: Sequence[int]) -> Ints:
 
 
 def spans_in(text: str, pieces: Sequence[bytes]) -> Ints:
-    """The same in the text that they were cut from. A tokenizer may add a space, drop bytes or put a stand-in."""
+    """Return the tokens' spans in a given text. A tokenizer may add a space, drop bytes or put a stand-in."""
     octets = text.encode()
     spelled = b"".join(pieces)
     if spelled in (octets, b" " + octets):

@@ -1,7 +1,7 @@
 """The checks that the text is the one that the user meant. `as_typed=True` turns all of them off.
 
-Each looks for a pattern in a design, so one odd line of prose or code passes. A refusal shows the place, both readings
-and the option for each.
+A check looks for a pattern in a design, so one odd line of prose or code passes. A refusal shows the place, both
+readings and the option for each.
 """
 
 import os
@@ -15,7 +15,7 @@ import pandas as pd
 import regex
 
 from logprobe.core.arrays import Floats, Ints, changes, owners
-from logprobe.core.errors import LogprobeError
+from logprobe.core.errors import LogprobeError, Place
 from logprobe.inputs import names
 from logprobe.inputs.cells import is_stimulus
 from logprobe.inputs.columns import is_prose
@@ -36,13 +36,20 @@ from logprobe.io.names import RECORD_SUFFIXES, TABLE_SUFFIXES, suffix_of
 from logprobe.io.record import and_more
 from logprobe.io.table import Table
 
-Locate = Callable[[int], object]  # from the number of a text or a row to its place, as a message names it
+Locate = Callable[[int], Any]  # from the number of a text or a row to its `Place`
 
 _SAMPLE = 2000  # texts or rows, in which a pattern shows if there is one
 
 
-def _refusal(place: object, problem: str, fix: str, as_it_is: str = "To score it as it is") -> LogprobeError:
-    return LogprobeError(f"{place}: {problem}. {fix}. {as_it_is}, give as_typed=True.")
+def _slip(
+    kind: str, where: Any, problem: str, fix: str, as_it_is: str = "To score it as it is", **fields: Any
+) -> LogprobeError:
+    """Return the refusal of a slip. `where` is its first place, or words that name a table or a column."""
+    place = where if isinstance(where, Place) else None
+    subject = str(where).capitalize() if place and not place.source else str(where)
+    fields = {"option": "as_typed", "subject": subject + and_more(fields.get("count", 1))} | fields
+    wording = f"{{subject}}: {problem}. {fix}. {as_it_is}, give as_typed=True."
+    return LogprobeError(wording, kind=kind, place=place, **fields)
 
 
 def _sample(n: int) -> range:
@@ -88,9 +95,18 @@ def check_stimuli(stimuli: Stimuli) -> None:
     _check_spaces(stimuli)
 
 
+def check_items(stimuli: Stimuli) -> None:
+    """Make the checks of `check_stimuli` that one item can fail. They apply to each batch of a large file."""
+    if stimuli.item is not None:
+        _check_judgement_marks(stimuli, by_share=False)
+        _check_spaces(stimuli)
+
+
 def check_file_names(strings: Sequence[str], what: str) -> None:
+    """Refuse texts that are all names of files."""
     if strings and all(map(_names_file, strings)):
-        raise _refusal(
+        raise _slip(
+            "file name",
             f"{what} {strings[0]!r}",
             "that is the name of a file",
             "To use what the file holds, open it with logprobe.read, or on the command line name it as the input",
@@ -128,10 +144,14 @@ def check_encoding(texts: Sequence[str], place: Locate) -> None:
     if is_pattern and 2 * len(garbled) > len(telling) and 4 * len(garbled) >= len(sample):
         text = texts[garbled[0]]
         start = max(0, _MOJIBAKE.search(text).start() - 20)
-        raise _refusal(
-            f"{place(garbled[0])}{and_more(len(garbled))}",
-            f"{text[start : start + 50]!r} looks like text that was read in a wrong encoding",
+        raise _slip(
+            "mojibake",
+            place(garbled[0]),
+            "{text!r} looks like text that was read in a wrong encoding",
             "Name the file's true one with encoding=, or if it was saved so, export it again as UTF-8",
+            count=len(garbled),
+            option="encoding",
+            text=text[start : start + 50],
         )
 
 
@@ -147,8 +167,8 @@ _JUDGED = regex.compile(
 )
 
 
-def _check_judgement_marks(stimuli: Stimuli) -> None:
-    """A mark is a judgement if its text has an unmarked twin, or if many texts have one."""
+def _check_judgement_marks(stimuli: Stimuli, by_share: bool = True) -> None:
+    """Refuse a mark such as * if its text has an unmarked twin, or `by_share` if many texts have one."""
     texts = stimuli.texts
     marks = {
         number: found
@@ -167,13 +187,17 @@ def _check_judgement_marks(stimuli: Stimuli) -> None:
     starred = [number for number, found in marks.items() if found["mark"][0] not in "#%" and not _is_bullet(found)]
     if stimuli.is_design:
         starred = sorted({*starred, *(number for number in firsts if _is_sentence(texts[number]))})
-    if not judged and len(starred) > 1 and 5 * len(starred) >= min(len(texts), 5 * _SAMPLE):
+    if by_share and not judged and len(starred) > 1 and 5 * len(starred) >= min(len(texts), 5 * _SAMPLE):
         judged = starred
     if judged:
-        raise _refusal(
-            f"{stimuli.place(judged[0])}{and_more(len(judged))}",
-            f"{texts[judged[0]][:60]!r} has the mark {marks[judged[0]]['mark']!r}, which the model would see",
+        raise _slip(
+            "judgement mark",
+            stimuli.place(judged[0]),
+            "{text!r} has the mark {mark!r}, which the model would see",
             "If it is a linguist's judgement, remove it, or move it to a column of its own",
+            count=len(judged),
+            text=texts[judged[0]][:60],
+            mark=marks[judged[0]]["mark"],
         )
 
 
@@ -191,16 +215,21 @@ _EMPHASIS = regex.compile(r"(?<!\S)(\*+)\w(?:[^*]*[^*\s])?\1(?![\w*])")
 
 
 def _check_region_marks(stimuli: Stimuli) -> None:
-    """A mark parts regions if it stands between phrases in most of the texts."""
+    """Refuse a mark such as | that stands between phrases in most of the texts."""
     sample = [number for number in _sample(len(stimuli.texts)) if stimuli.texts[number].strip()]
     for mark in () if stimuli.has_regions else _REGION_MARKS:
         fewest = 2 if len(sample) > 2 else 3
         marked = [number for number in sample if _has_regions(stimuli.texts[number], mark, fewest, stimuli.is_design)]
         if 2 * len(marked) > len(sample) - (len(marked) > 1):
-            raise _refusal(
-                f"{stimuli.place(marked[0])}{and_more(len(marked))}",
-                f"{stimuli.texts[marked[0]][:60]!r} is cut by {mark!r}, which the model would see",
-                f"If that parts regions, read the texts with region_marker={mark!r}",
+            raise _slip(
+                "region mark",
+                stimuli.place(marked[0]),
+                "{text!r} is cut by {mark!r}, which the model would see",
+                "If that parts regions, read the texts with region_marker={mark!r}",
+                count=len(marked),
+                option="region_marker",
+                text=stimuli.texts[marked[0]][:60],
+                mark=mark,
             )
 
 
@@ -222,7 +251,7 @@ _ODD_SPACE = regex.compile(r"\s\s|\s\Z|(?<!«)[^\S ](?![;:!?»])|[\u200b\u2060\u
 
 
 def _check_spaces(stimuli: Stimuli) -> None:
-    """A stray space in one version of an item costs more than most effects."""
+    """Refuse a stray space in one version of an item, since it costs more than most effects."""
     if stimuli.item is None:
         return
 
@@ -236,19 +265,26 @@ def _check_spaces(stimuli: Stimuli) -> None:
         is_word = len(texts[number].split()) <= 2  # which shares nothing with its twin
         for twin in np.flatnonzero(stimuli.item == stimuli.item[number])[:20] if is_word else stimuli.twins_of(number):
             if texts[twin].strip() and odd_spaces(texts[number]) - odd_spaces(texts[twin]) - {""}:
-                raise _refusal(
+                raise _slip(
+                    "stray space",
                     stimuli.place(number),
-                    f"{texts[number]!r} has a stray, doubled or invisible space, which {texts[twin]!r} lacks",
+                    "{text!r} has a stray, doubled or invisible space, which {twin!r} lacks",
                     "If it is a slip, remove it, since it would decide the comparison",
+                    text=texts[number],
+                    twin=texts[twin],
                 )
 
 
 def check_blanks(contexts: list[str], place: Locate) -> None:
+    """Refuse contexts that go on after a blank."""
     if found := with_inner_blanks(contexts):
-        raise _refusal(
-            f"{place(found[0])}{and_more(len(found))}",
-            f"the context {contexts[found[0]][-60:]!r} has words after its blank, and the text would follow those",
+        raise _slip(
+            "inner blank",
+            place(found[0]),
+            "the context {context!r} has words after its blank, and the text would follow those",
             "If the text belongs in the blank, end the context there, or use logprobe choose or predict",
+            count=len(found),
+            context=contexts[found[0]][-60:],
         )
 
 
@@ -257,30 +293,41 @@ def check_doubled_joins(contexts: list[str], texts: list[str], place: Locate) ->
     pairs = enumerate(zip(contexts[:_SAMPLE], texts, strict=False))
     found = [i for i, (left, right) in pairs if regex.fullmatch(r"\S  \S", left[-2:] + right[:2]) and left[-1] == " "]
     if 2 * len(found) > min(len(contexts), _SAMPLE):
-        raise _refusal(
-            f"{place(found[0])}{and_more(len(found))}",
-            f"the context ends with a space and {texts[found[0]][:30]!r} begins with one, so the model would see two",
+        raise _slip(
+            "doubled space",
+            place(found[0]),
+            "the context ends with a space and {text!r} begins with one, so the model would see two",
             "If one is meant, remove the context's",
+            count=len(found),
+            text=texts[found[0]][:30],
         )
 
 
-def check_rendered_chat(texts: Mapping[int, str], turn_markers: Sequence[str], name: str) -> None:
+def check_rendered_chat(texts: Mapping[int, str], turn_markers: Sequence[str], name: str, place: Locate) -> None:
+    """Refuse text that a chat template seems to have written."""
     for number, text in texts.items():
         if marker := next((each for each in turn_markers if each in text), None):
             raise LogprobeError(
-                f"Text {number} holds {marker!r}, with which the chat template of {name} marks turns. If a template "
-                "wrote it, read it as that token with markers=True. To score its characters, give markers=False."
+                "{place:capital} holds {marker!r}, with which the chat template of {model} marks turns. If a template "
+                "wrote it, read it as that token with markers=True. To score its characters, give markers=False.",
+                kind="rendered chat",
+                place=place(number),
+                option="markers",
+                marker=marker,
+                model=name,
             )
 
 
-def check_padding(rows: Sequence[Ints], end_id: int | None) -> None:
-    """The end token often serves as padding, and then no id shows where the text stops."""
+def check_padding(rows: Sequence[Ints], end_id: int | None, place: Locate) -> None:
+    """Refuse ids that seem padded with the end token, since no id then shows where the text stops."""
     for number, row in enumerate(rows):
         if len(row) > 2 and ((row[:2] == end_id).all() or (row[-2:] == end_id).all()):
-            raise _refusal(
-                f"Text {number}",
-                f"the token {end_id} is repeated at an edge of the ids",
+            raise _slip(
+                "padding",
+                place(number),
+                "the token {token} is repeated at an edge of the ids",
                 "If that is padding, leave it out, or give the attention_mask beside the input_ids",
+                token=end_id,
             )
 
 
@@ -302,38 +349,49 @@ def check_header(table: Table, roles: Roles) -> None:
     are_values = all(not any(map(str.isalpha, name)) or regex.sub(r"\d+", "0", name) in shapes[name] for name in others)
     if is_sentence or (is_like_cells and are_values):
         raise LogprobeError(
-            f"{table.name} seems to have no header: its first row holds {name[:60]!r}. "
-            "Give header_row=0 if it has none, or else name the column with column=."
+            "{table} seems to have no header: its first row holds {cell!r}. "
+            "Give header_row=0 if it has none, or else name the column with column=.",
+            kind="no header",
+            option="header_row",
+            table=table.name,
+            cell=name[:60],
         )
 
 
 def check_levels(name: Any, cells: Iterable[Any]) -> None:
+    """Refuse two levels of a factor that differ only in case or spaces."""
     spellings: dict[str, str] = {}
     for level in dict.fromkeys(cell.strip() for cell in cells if isinstance(cell, str)):
         if (other := spellings.setdefault("".join(level.casefold().split()), level)) != level:
-            raise _refusal(
+            raise _slip(
+                "similar levels",
                 f"The column {name!r}",
-                f"{other!r} and {level!r} differ only in case or spaces",
+                "{other!r} and {level!r} differ only in case or spaces",
                 "If they are one level, spell them alike",
                 "To keep them apart",
+                other=other,
+                level=level,
             )
 
 
 def check_candidates(table: Table, roles: Roles, candidates: list[str]) -> None:
-    """The names of columns that the prompt shows, as A and B of a question, are words to weigh."""
+    """Refuse candidates that all name unused columns. Those that the prompt shows, as A and B, are words to weigh."""
     used = {*map(fold_name, roles.column), *map(fold_name, roles.context_column), *map(fold_name, roles.template_names)}
     unused = set(map(fold_name, table.frame.columns)) - used
     if not table.plain and candidates and set(map(fold_name, candidates)) <= unused:
-        raise _refusal(
+        raise _slip(
+            "candidates are columns",
             table.name,
-            f"the candidates {listed(candidates)} are also names of its columns",
+            "the candidates {candidates} are also names of its columns",
             "To weigh each row's own cells, name the columns with candidate_column",
             "To weigh those very words",
+            option="candidate_column",
+            candidates=listed(candidates),
         )
 
 
 def check_one_position(table: Table, roles: Roles, texts: list[str], positions: Floats) -> None:
-    """One position may suit several columns whose critical words differ, but not if a text has a word more before."""
+    """Refuse one position for several text columns, if one of the texts has a word more before it."""
     n_columns = len(roles.column)
     if len(roles.position) == n_columns:
         return
@@ -343,11 +401,15 @@ def check_one_position(table: Table, roles: Roles, texts: list[str], positions: 
         if own and 1 <= positions[first] <= min(map(len, own)):
             at = int(positions[first]) - 1
             if any(_is_shifted(own[0], other, at) for other in own[1:]):
-                raise _refusal(
+                raise _slip(
+                    "shifted position",
                     table.place(first // n_columns),
-                    f"{roles.position[0]!r} points at different critical words ({listed(each[at] for each in own)})",
+                    "{name!r} points at different critical words ({words})",
                     "If they should be the same, give position= once for each text column",
                     "To compare those words",
+                    option="position",
+                    name=roles.position[0],
+                    words=listed(each[at] for each in own),
                 )
 
 
@@ -373,7 +435,7 @@ def check_word_table(table: Table, roles: Roles, grouping: Grouping, cells: list
 
 
 def _check_lone_words(table: Table, roles: Roles, cells: list[str]) -> None:
-    """A list of isolated words is no slip. Running text has sentence ends, or columns that count its words."""
+    """Refuse running text that has a word in each row and no group. A list of isolated words is no slip."""
     has_more = roles.context_column or roles.context_template or roles.region_marker or roles.position
     words = [cell.strip() for cell in cells[:_SAMPLE] if cell.strip()]
     if has_more or len(roles.column) > 1 or len(words) < 3:
@@ -389,12 +451,17 @@ def _check_lone_words(table: Table, roles: Roles, cells: list[str]) -> None:
     groups = list(_group_columns(table, roles, are_words)) if is_short or ends else []
     group = next(filter(None, groups), "COLUMN")
     if groups or (are_words and has_sentences and words != sorted(words)):
-        raise _refusal(
+        raise _slip(
+            "ungrouped words",
             table.name,
-            f"{roles.column[0]!r} seems to hold running text ({' '.join(words[:6])[:60]!r}), a word or region a row",
-            f"To score each after those before it, name what tells texts apart with group={group}, and the positions "
+            "{name!r} seems to hold running text ({words!r}), a word or region a row",
+            "To score each after those before it, name what tells texts apart with group={group}, and the positions "
             "with order=COLUMN",
             "To score each row alone",
+            option="group",
+            name=roles.column[0],
+            words=" ".join(words[:6])[:60],
+            group=group,
         )
 
 
@@ -426,18 +493,23 @@ def _group_columns(table: Table, roles: Roles, are_words: bool) -> Iterator[Any]
 
 
 def _check_restarts(table: Table, roles: Roles, grouping: Grouping) -> None:
+    """Refuse a text in which the positions of the words begin again."""
     text = owners(np.diff(grouping.bounds))
     for name, numbers in position_columns(table, roles, grouping.rows):
         steps = steps_within(text, numbers)
         is_again = pd.DataFrame({"text": text, "number": numbers}).duplicated().to_numpy() & ~np.isnan(numbers)
         falls = (np.diff(numbers, prepend=np.nan) < 0) & ~changes(text)
         if counts_by_ones(steps[steps > 0]) and is_again.any() and falls.any():
-            raise _refusal(
+            raise _slip(
+                "restarting positions",
                 table.place(grouping.rows[is_again.argmax()]),
-                f"{name!r} is {numbers[is_again.argmax()]:g} a second time in one text",
+                "{name!r} is {number:g} a second time in one text",
                 "If another text begins there, add the column that tells it apart to group=. If the rows are copies, "
                 "as for several readers, or count within sentences, name the columns of positions with order=",
                 "To join the rows as they stand",
+                option="group",
+                name=name,
+                number=numbers[is_again.argmax()],
             )
 
 
@@ -454,11 +526,15 @@ def _check_joined_conditions(table: Table, roles: Roles, grouping: Grouping, cel
         is_named = is_called(names.CONDITION, name)
         joined = [number for number, own in versions.groupby(level=0) if _are_versions(own.tolist(), is_named)]
         if 2 * len(joined) >= len(bounds) - 1 and joined:
-            raise _refusal(
+            raise _slip(
+                "joined conditions",
                 table.place(grouping.firsts[joined[0]]),
-                f"one text is joined from rows that differ in {name!r} ({listed(versions[joined[0]][:2])})",
-                f"If those are texts of their own, add group={name}",
+                "one text is joined from rows that differ in {name!r} ({versions})",
+                "If those are texts of their own, add group={name}",
                 "To score one after the other",
+                option="group",
+                name=name,
+                versions=listed(versions[joined[0]][:2]),
             )
 
 
@@ -472,7 +548,7 @@ def _are_versions(parts: list[str], is_condition: bool) -> bool:
 
 
 def _check_repeats(table: Table, roles: Roles, grouping: Grouping, cells: list[str]) -> None:
-    """Readers' rows follow one another text by text, or word by word. Of two readers', nearly half are repeats."""
+    """Refuse texts that are joined from several readers' rows. With two readers, nearly half the words repeat."""
     words = pd.Series(cells, dtype="str").str.strip().iloc[grouping.rows]
     is_filled = (words != "").to_numpy()
     if not is_filled.any() or words.str.len().max() == 1:  # letters and residues recur by chance
@@ -480,15 +556,19 @@ def _check_repeats(table: Table, roles: Roles, grouping: Grouping, cells: list[s
     shares = repeated_shares(owners(np.diff(grouping.bounds))[is_filled], pd.factorize(words)[0][is_filled])
     repeating = np.flatnonzero(shares >= 0.4)
     if 2 * len(repeating) >= len(shares):
-        raise _refusal(
-            f"{table.place(grouping.firsts[repeating[0]])}{and_more(len(repeating))}",
+        raise _slip(
+            "repeated words",
+            table.place(grouping.firsts[repeating[0]]),
             "the text that begins here repeats itself, and a model finds repeated words almost free",
             "If there is a row for each reader and word, add the reader to group=, or give order= a column that "
             "numbers the words alike for all readers",
+            count=len(repeating),
+            option="group",
         )
 
 
 def _check_gaps(table: Table, roles: Roles, grouping: Grouping) -> None:
+    """Refuse a text whose positions skip a word."""
     *outer, numbers = grouping.orders
     keys: list[Any] = [owners(np.diff(grouping.bounds)), *outer]
     n_missing = missing_before(changes(*keys), numbers)
@@ -497,16 +577,20 @@ def _check_gaps(table: Table, roles: Roles, grouping: Grouping) -> None:
         last = numbers[gaps[0]] - 1
         first = numbers[gaps[0]] - n_missing[gaps[0]]
         missing = f"{first:.0f}" if first == last else f"{first:.0f} to {last:.0f}"
-        raise _refusal(
-            f"{table.place(grouping.rows[gaps[0]])}{and_more(len(gaps))}",
-            f"{roles.orders[-1]!r} lacks {missing} before this row",
+        raise _slip(
+            "missing positions",
+            table.place(grouping.rows[gaps[0]]),
+            "{name!r} lacks {missing} before this row",
             "If words are missing, score the whole text, and leave rows out afterwards",
             "If the text is whole",
+            count=len(gaps),
+            name=roles.orders[-1],
+            missing=missing,
         )
 
 
 def _are_empty_regions(table: Table, roles: Roles, grouping: Grouping, gaps: Ints) -> bool:
-    """Whether every text of a condition skips the same regions, as where only another condition has "that was"."""
+    """Tell whether every text of a condition skips the same regions, as where only another condition has "that was"."""
     if not is_called(names.REGION, roles.orders[-1]):
         return False
     for name in called(names.CONDITION, roles.group):
@@ -526,13 +610,18 @@ def check_times(times: Floats, name: str, place: Locate) -> None:
     if is_code.any():
         code = values[np.where(is_code, counts, 0).argmax()]
         rows = np.flatnonzero(times == code)
-        raise _refusal(
-            f"{place(rows[0])}{and_more(len(rows))}",
-            f"{name!r} is {code:g}, which is no reading time",
+        raise _slip(
+            "time code",
+            place(rows[0]),
+            "{name!r} is {code:g}, which is no reading time",
             "If it stands for a missing time, empty those cells",
             "To fit it as a time",
+            count=len(rows),
+            name=name,
+            code=code,
         )
 
 
 def are_centred(times: Floats) -> bool:
+    """Tell whether the times have so many negative values that they must be centred, or residuals."""
     return bool(len(np.unique(times[times < 0])) > max(3, 0.1 * len(np.unique(times[times > 0]))))

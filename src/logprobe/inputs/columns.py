@@ -1,7 +1,7 @@
 """Which columns of a table are the text, and which its context. Every verb has that decided here."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
@@ -15,15 +15,14 @@ from logprobe.core.errors import LogprobeError
 from logprobe.inputs import names
 from logprobe.inputs.cells import holds_ids, holds_strings, is_strings
 from logprobe.inputs.conversations import (
-    REPLY_NAMES,
     are_conversations,
     holds_conversations,
+    holds_prompts,
     is_conversation,
-    is_prompt,
 )
 from logprobe.inputs.grouping import position_column
 from logprobe.inputs.joining import BLANK, before_blank
-from logprobe.inputs.names import called, is_called
+from logprobe.inputs.names import REPLY_NAMES, are_answers, called, is_called, may_have_context
 from logprobe.inputs.roles import ContextTemplate, Roles
 from logprobe.inputs.words import SENTENCE_END, UNSPACED
 from logprobe.io.columns import find_column, fold_name, is_text_column_name, listed
@@ -47,16 +46,12 @@ def infer_roles(table: Table, roles: Roles, use: Use | None = None, key: Any = N
         roles = replace(roles, column=[], context_column=contexts)
         roles = replace(roles, column=_text_columns(table, roles, use, key))
     if use in ("choices", "pairs") and not roles.as_typed:
-        roles = replace(roles, ending=_ending(table, roles, key))
+        roles = replace(roles, ending=_ending_column(table, roles, key))
     if "context_column" in roles.inferred:
         roles = replace(roles, context_column=[])
         roles = replace(roles, context_column=_context_columns(table, roles, use, key))
-    if (
-        use == "prompts"
-        and "column" in roles.inferred
-        and roles.context_column
-        and any(map(may_have_context, roles.column))
-    ):
+    has_answers = "column" in roles.inferred and any(map(may_have_context, roles.column))
+    if use == "prompts" and roles.context_column and has_answers:  # which the model is to write itself
         roles = replace(roles, column=[])
     if "order" in roles.inferred:
         roles = replace(roles, order=None)
@@ -82,8 +77,13 @@ def resolve_context(table: Table, roles: Roles, context: Any, use: Use) -> tuple
         name = columns[fold_name(context)]
         if is_called(names.KEY, name) and (name != context or not texts):
             raise LogprobeError(
-                f"The context {context!r} could be that word, or the column {name!r} of {table.name}, which seems to "
-                f"hold answers. For the column give context_column={name}, and for the word as_typed=True."
+                "The context {context!r} could be that word, or the column {name!r} of {table}, which seems to "
+                "hold answers. For the column give context_column={name}, and for the word as_typed=True.",
+                kind="unclear context",
+                option="context_column",
+                context=context,
+                name=name,
+                table=table.name,
             )
         return replace(without, context_column=[columns[fold_name(context)]]), None
     with suppress(LogprobeError):
@@ -92,36 +92,24 @@ def resolve_context(table: Table, roles: Roles, context: Any, use: Use) -> tuple
     return roles, context
 
 
+def infer_context(table: Table, column: Any, context: Any, as_typed: bool) -> tuple[list[Any], str | None, Any]:
+    """Return the context columns and the template that `score` takes for a text column, and the `context` left."""
+    texts = [name for name in table.frame.columns if fold_name(name) == fold_name(column)][:1]
+    if not texts:
+        return [], None, context
+    roles = Roles(texts, inferred=["context_column"], as_typed=as_typed)
+    roles, context = resolve_context(table, roles, context, "texts")
+    roles = infer_roles(table, roles, "texts")
+    return roles.context_column, roles.context_template, context
+
+
 def template_columns(table: Table, roles: Roles) -> dict[str, Any]:
     """Return the column that each name of the context's template means."""
     return {name: find_column(table.frame.columns, name, table.name) for name in roles.template_names}
 
 
-def side_column(columns: Iterable[Any], side: str) -> Any:
-    """Return the column of the "good" or the "bad" texts of minimal pairs."""
-    found = called(names.SIDES[side], columns)
-    for word in ("sentence", "prefix"):  # BLiMP and COMPS also have columns for the words that differ
-        if len(found) > 1:
-            found = [name for name in found if word in fold_name(name)] or found
-    if len(found) != 1:
-        raise LogprobeError(f"Name the column of {side} texts with {side}=. The columns are {listed(columns)}.")
-    return found[0]
-
-
-def are_answers(columns: list[Any]) -> bool:
-    """Whether the columns are named as answers or choices are, and so follow a question."""
-    are_versions = [fold_name(name) for name in columns] == ["a", "b"]
-    if len(columns) > 1 and called(names.CHOICE, columns) == columns and not are_versions:
-        return True
-    return all(is_called(names.ANSWER, name) or is_called(names.CHOICES, name) for name in columns)
-
-
-def may_have_context(column: Any) -> bool:
-    """Whether a lone text column is named as an answer is, or as a word that completes a frame."""
-    return are_answers([column]) or is_called(names.WORD, column)
-
-
 def _unused(table: Table, roles: Roles, key: Any) -> list[Any]:
+    """Return the columns that have no role yet."""
     used = [
         *roles.column,
         *roles.context_column,
@@ -133,13 +121,16 @@ def _unused(table: Table, roles: Roles, key: Any) -> list[Any]:
     return [name for name in table.frame.columns if name not in (*used, roles.ending, table.file_column, key)]
 
 
+# The text column
+
+
 def _text_columns(table: Table, roles: Roles, use: Use | None, key: Any) -> list[Any]:
     if table.plain:
         return ["text"]
     unused = _unused(table, roles, key)
     if use == "choices" and (choices := _choices_among(table.frame, unused)):
         return choices
-    if (name := _structured(table.frame, unused, use)) is not None:
+    if (name := _structured_column(table.frame, unused, use)) is not None:
         return [name]
     answers = [] if roles.grouped else _answers_among(table.frame, unused)
     if not (roles.context_column or roles.context_template):
@@ -162,11 +153,12 @@ def _only(table: Table, candidates: list[Any]) -> Any:
     if len(candidates) == 1:
         return candidates[0]
     problem = f"could be any of {listed(candidates)}" if candidates else f"is none of {listed(table.frame.columns)}"
-    raise LogprobeError(f"The text column of {table.name} {problem}. Name it with column=.")
+    wording = "The text column of {table} {problem}. Name it with column=."
+    raise LogprobeError(wording, kind="unclear column", option="column", table=table.name, problem=problem)
 
 
 def _candidates(frame: pd.DataFrame, among: list[Any], groups: list[Any], answers: list[Any]) -> list[Any]:
-    """The pieces of a grouped text differ from row to row, and needn't be prose."""
+    """Return the columns that could be the text. The pieces of a group differ by row, and needn't be prose."""
     samples = {name: _sample(frame[name]) for name in among}
     lettered = [name for name, cells in samples.items() if _mostly(cells, _has_letters)]
     if groups:
@@ -181,16 +173,16 @@ def _candidates(frame: pd.DataFrame, among: list[Any], groups: list[Any], answer
 
 
 def _is_one_of_many(name: Any, columns: Any) -> bool:
-    """Whether a name is one of a numbered series, as Answer_62 is among the completions of cloze norms."""
+    """Tell whether a name is one of a numbered series, as Answer_62 is among the completions of cloze norms."""
     stem = str(name).rstrip(digits)
     return stem != str(name) and sum(str(other).rstrip(digits) == stem for other in columns) >= _MANY
 
 
-def _structured(frame: pd.DataFrame, among: list[Any], use: Use | None) -> Any:
+def _structured_column(frame: pd.DataFrame, among: list[Any], use: Use | None) -> Any:
     """Return the one column of conversations, or of the replies to a prompt of messages; or else of token ids alone."""
     objects = [name for name in among if frame[name].dtype.kind == "O"]
     chats = [name for name in objects if holds_conversations(frame[name])]
-    if prompts := [name for name in chats if is_prompt(name, frame[name])]:
+    if prompts := [name for name in chats if holds_prompts(frame[name])]:
         replies = [name for name in objects if fold_name(name) in (*REPLY_NAMES, "messages")]
         replies = [name for name in replies if name not in prompts]
         chats = prompts if use == "prompts" else replies or chats
@@ -222,7 +214,7 @@ def _answers_among(frame: pd.DataFrame, among: list[Any]) -> list[Any]:
 
 
 def _are_frames(column: pd.Series) -> bool:
-    """Whether most cells end with a blank, as in a cloze task."""
+    """Tell whether most cells end with a blank, as in a cloze task."""
     return _mostly(_sample(column), lambda cell: isinstance(cell, str) and before_blank(cell) is not None)
 
 
@@ -235,10 +227,17 @@ def _rest_of_prompt(table: Table, roles: Roles, candidates: list[Any]) -> list[A
         return [_only(table, texts)] if texts else []
     if texts:
         raise LogprobeError(
-            f"The prompts of {table.name} could be the template alone, or the template and then {texts[0]!r}. "
-            f'For the first give column="", and for the second column={texts[0]}.'
+            "The prompts of {table} could be the template alone, or the template and then {name!r}. "
+            'For the first give column="", and for the second column={name}.',
+            kind="unclear column",
+            option="column",
+            table=table.name,
+            name=texts[0],
         )
     return []
+
+
+# The context
 
 
 def _context_columns(table: Table, roles: Roles, use: Use | None, key: Any) -> list[Any]:
@@ -265,16 +264,26 @@ def _context_columns(table: Table, roles: Roles, use: Use | None, key: Any) -> l
     elif len(roles.column) > 1 and not are_answers(roles.column):
         found = [name for name in found if not _is_asked_afterwards(table, roles, name, use)]
     elif is_called(names.WORD, roles.column[0]) and not roles.grouped:
-        is_target = fold_name(roles.column[0]) == "target"  # which is also what data sets call an answer
-        frames = frames or called(names.FRAME, found)
-        kept = [name for name in frames if not _mostly_in(frame, roles.column[0], name, _has_word)]
-        found = found if is_target and not frames else kept
+        found = _frames_of_word(frame, roles.column[0], found, frames)
     elif use == "prompts" and is_called(names.QUESTION, roles.column[0]):
         found = [name for name in found if not is_called(names.QUESTION, name)]
     elif not are_answers(roles.column):
         return []
-    found = [name for name in found if not all(_mostly_in(frame, name, text, _begins) for text in roles.column)]
-    kept = []  # a prompt may hold the question already
+    return _drop_repeated(frame, found, roles.column)
+
+
+def _frames_of_word(frame: pd.DataFrame, word: Any, found: list[Any], with_blanks: list[Any]) -> list[Any]:
+    """Return the contexts that a single word completes. A sentence in which it stands already is none."""
+    frames = with_blanks or called(names.FRAME, found)
+    if fold_name(word) == "target" and not frames:  # that is also what data sets call an answer
+        return found
+    return [name for name in frames if not _mostly_in(frame, word, name, _has_word)]
+
+
+def _drop_repeated(frame: pd.DataFrame, found: list[Any], texts: list[Any]) -> list[Any]:
+    """Leave out a context with which the texts begin, or that a longer context holds, as a prompt may a question."""
+    found = [name for name in found if not all(_mostly_in(frame, name, text, _begins) for text in texts)]
+    kept: list[Any] = []
     for name in sorted(found, key=lambda name: -frame[name].head(_SAMPLE).astype(str).str.len().sum()):
         if not any(_mostly_in(frame, name, longer, str.__contains__) for longer in kept):
             kept.append(name)
@@ -282,7 +291,7 @@ def _context_columns(table: Table, roles: Roles, use: Use | None, key: Any) -> l
 
 
 def _holds_contexts(column: pd.Series, name: Any) -> bool:
-    """Whether it holds text, and not the numbers of the prompts, or a factor's levels such as "high" and "low"."""
+    """Tell whether it holds text, and not the numbers of the prompts, or a factor's levels such as "high" and "low"."""
     cells = _sample(column)
     if fold_name(name) == "input":  # which may be a number to work on
         return _mostly(cells, lambda cell: _is_text(cell) and not is_strings(cell))
@@ -306,13 +315,18 @@ def _check_no_lists(table: Table, roles: Roles, contexts: list[Any]) -> None:
         if any(isinstance(cell, list | np.ndarray) and len(cell) and not isinstance(cell[0], Real) for cell in cells):
             other = next((each for each in contexts if each != name), "COLUMN")
             raise LogprobeError(
-                f"{name!r} of {table.name} holds lists, which could belong before the text. To show them to the model, "
-                f"join each into one string. To leave them out, name the context with context_column={other}."
+                "{name!r} of {table} holds lists, which could belong before the text. To show them to the model, "
+                "join each into one string. To leave them out, name the context with context_column={other}.",
+                kind="unclear context",
+                option="context_column",
+                name=name,
+                table=table.name,
+                other=other,
             )
 
 
 def _is_asked_afterwards(table: Table, roles: Roles, name: Any, use: Use | None) -> bool:
-    """Whether a column has the comprehension questions of a reading study, which follow its sentences."""
+    """Tell whether a column has the comprehension questions of a reading study, which follow its sentences."""
     columns = list(table.frame.columns)
     if not is_called(names.QUESTION, name):
         return False
@@ -322,8 +336,12 @@ def _is_asked_afterwards(table: Table, roles: Roles, name: Any, use: Use | None)
         return False
     if use == "pairs" and not called(names.KEY, columns) and not roles.as_typed:
         raise LogprobeError(
-            f"{name!r} of {table.name} could be a question that both texts answer, or one that readers get after "
-            f'them. To put it before the texts, give context_column={name}. To leave it out, give context="".'
+            "{name!r} of {table} could be a question that both texts answer, or one that readers get after "
+            'them. To put it before the texts, give context_column={name}. To leave it out, give context="".',
+            kind="unclear context",
+            option="context_column",
+            name=name,
+            table=table.name,
         )
     return True
 
@@ -344,8 +362,13 @@ def _stem_of_choices(table: Table, roles: Roles, unused: list[Any], words: list[
     distinct += [f"{name}.stem" for name, cells in samples.items() if cells and _has_stem(cells[0])]
     if distinct and not (words or roles.as_typed):
         raise LogprobeError(
-            f"The choices of {table.name} have no question, though {listed(distinct)} could hold one. To put it before "
-            f'them, give context_column={distinct[0]}. To score the choices alone, give context="".'
+            "The choices of {table} have no question, though {columns} could hold one. To put it before "
+            'them, give context_column={name}. To score the choices alone, give context="".',
+            kind="unclear context",
+            option="context_column",
+            table=table.name,
+            columns=listed(distinct),
+            name=distinct[0],
         )
     return []
 
@@ -354,7 +377,7 @@ def _has_stem(cell: Any) -> bool:
     return isinstance(cell, dict) and "stem" in cell
 
 
-def _ending(table: Table, roles: Roles, key: Any) -> Any:
+def _ending_column(table: Table, roles: Roles, key: Any) -> Any:
     """Return the column that completes each of the text columns, where those hold only the beginnings of sentences."""
     frame = table.frame
     if not roles.column or roles.has_pieces or roles.position or are_answers(roles.column):
@@ -374,13 +397,22 @@ def _ending(table: Table, roles: Roles, key: Any) -> Any:
         endings = endings or [name for name in unused if _mostly(_sample(frame[name]), is_prose)]
     if len(endings) > 1:
         raise LogprobeError(
-            f"{listed(roles.column)} of {table.name} seem to hold beginnings, and any of {listed(endings)} could "
-            "complete them. Call that column 'ending'. To score the beginnings alone, give as_typed=True."
+            "{columns} of {table} seem to hold beginnings, and any of {endings} could "
+            "complete them. Call that column 'ending'. To score the beginnings alone, give as_typed=True.",
+            kind="unclear column",
+            option="as_typed",
+            columns=listed(roles.column),
+            table=table.name,
+            endings=listed(endings),
         )
     return next(iter(endings), None)
 
 
+# What a column's cells look like
+
+
 def _sample(column: pd.Series) -> list[Any]:
+    """Return filled cells from all over a column."""
     cells = column.dropna()
     return [cell for cell in cells.iloc[:: max(1, len(cells) // _SAMPLE)] if not isinstance(cell, str) or cell.strip()]
 
@@ -390,7 +422,7 @@ def _mostly(cells: list[Any], test: Callable[[Any], bool]) -> bool:
 
 
 def _mostly_in(frame: pd.DataFrame, part: Any, whole: Any, holds: Callable[[str, str], bool]) -> bool:
-    """Whether in most rows the cell of the column `whole` holds that of the column `part`."""
+    """Tell whether in most rows the cell of the column `whole` holds that of the column `part`."""
     rows = frame[[whole, part]].head(_SAMPLE).itertuples(index=False)
     pairs = [(a.strip(), b.strip()) for a, b in rows if isinstance(a, str) and isinstance(b, str) and b.strip()]
     return _mostly(pairs, lambda pair: holds(*pair))
@@ -405,7 +437,7 @@ def _begins(text: str, context: str) -> bool:
 
 
 def _has_word(context: str, word: str) -> bool:
-    """Whether the context is a whole sentence, in which the word stands already."""
+    """Tell whether the context is a whole sentence, in which the word stands already."""
     return SENTENCE_END.search(context) is not None and word in re.findall(r"[\w'’-]+", context)
 
 

@@ -10,10 +10,13 @@ import pandas as pd
 from logprobe.core.arrays import Bools, Floats, Ints, changes, ranges
 from logprobe.core.errors import LogprobeError
 from logprobe.inputs import names
-from logprobe.inputs.cells import column_keys, column_numbers, column_strings
+from logprobe.inputs.cells import column_numbers, column_strings
 from logprobe.inputs.roles import Roles
 from logprobe.io.columns import as_names
+from logprobe.io.numbers import numbers_or_nan
 from logprobe.io.table import Table
+
+_LONGEST_RUN = 5  # words, by which a repeat is known
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Grouping:
 
     rows: Ints
     bounds: Ints
-    numbers: Ints | Floats  # for each of those: the value of the one column named as order, or else its place, from 1
+    numbers: Ints | Floats  # for each of `rows`: the value of the one column named as order, or else its place, from 1
     text: Ints  # for each row of the table
     orders: list[Floats]  # each order column's values for `rows`
     original: Ints | None = None  # if some rows are copies: for each row of the table, the one of `rows` that it is
@@ -32,14 +35,15 @@ class Grouping:
         return self.rows[self.bounds[:-1]]
 
 
-def grouping_of(table: Table, roles: Roles) -> Grouping:
+def group_rows(table: Table, roles: Roles) -> Grouping:
+    """Return the rows of each text, in order. Without groups, each row is a text."""
     n = len(table.frame)
     if not roles.grouped:
         return Grouping(np.arange(n), np.arange(n + 1), np.ones(n, np.int64), np.arange(n), [])
-    text = text_of_each_row(table, roles)
-    orders = [column_numbers(table, name) for name in roles.orders]
+    text = _number_texts(table, roles)
+    orders = [column_numbers(table, name, "order") for name in roles.orders]
     for name, order in zip(roles.orders, orders, strict=True):
-        _require(table, roles, name, np.isnan(order))
+        _check_filled(table, roles, name, np.isnan(order))
     rows = np.lexsort((*reversed(orders), text))
     original = None
     keys: list[Any] = [key[rows] for key in (text, *orders)]
@@ -50,34 +54,43 @@ def grouping_of(table: Table, roles: Roles) -> Grouping:
         rows = rows[is_first]
     bounds = np.append(np.flatnonzero(changes(text[rows])), len(rows))
     orders = [order[rows] for order in orders]
-    numbers = _numbers([] if "order" in roles.inferred else orders, bounds)
+    numbers = _region_numbers([] if "order" in roles.inferred else orders, bounds)
     return Grouping(rows, bounds, numbers, text, orders, original)
 
 
-def one_for_each_group(table: Table, name: Any, cells: list[str], grouping: Grouping) -> list[str]:
-    """A group's context may stand in one of its rows or in all of them."""
+def group_contexts(table: Table, name: Any, cells: list[str], grouping: Grouping) -> list[str]:
+    """Return each text's context, which may stand in one of its rows or in all of them."""
     found = [""] * len(grouping.firsts)
     for row, (text, typed) in enumerate(zip(grouping.text.tolist(), cells, strict=True)):
         if cell := typed.strip():
             if found[text] not in ("", cell):
-                raise LogprobeError(
-                    f"{table.place(row)}: {name!r} differs within one text. Give each text one context."
-                )
+                wording = "{place}: {name!r} differs within one text. Give each text one context."
+                raise LogprobeError(wording, kind="several contexts", place=table.place(row), name=name)
             found[text] = cell
     return found
 
 
-def text_of_each_row(table: Table, roles: Roles) -> Ints:
-    """Texts are numbered as they first appear."""
+def _number_texts(table: Table, roles: Roles) -> Ints:
+    """Return each row's text. Texts are numbered as they first appear."""
     text = np.zeros(len(table.frame), np.int64)
     for name in dict.fromkeys([*as_names(table.file_column), *roles.group]):
-        index, keys = column_keys(table, name)
-        _require(table, roles, name, (keys == "").to_numpy()[index])
+        index, keys = _keys(table, name)
+        _check_filled(table, roles, name, (keys == "").to_numpy()[index])
         text = pd.factorize(text * len(keys) + pd.factorize(keys)[0][index])[0]
     return text
 
 
-def _numbers(orders: list[Floats], bounds: Ints) -> Ints | Floats:
+def _keys(table: Table, name: Any) -> tuple[Ints, pd.Series]:
+    """Return which key each row has, and the keys: without stray spaces, and with full-width digits as plain ones."""
+    column = table.frame[name]
+    if column.dtype != "str" and column.dtype.kind not in "iu":
+        column = pd.Series(column_strings(table, name), dtype="str")
+    index, distinct = pd.factorize(column)
+    keys = pd.Series([*map(str, distinct.tolist()), ""], dtype="str")  # the last is for missing cells, at -1
+    return index, keys.str.normalize("NFKC").str.strip()
+
+
+def _region_numbers(orders: list[Floats], bounds: Ints) -> Ints | Floats:
     if len(orders) != 1:
         return ranges(1, np.diff(bounds))
     if (orders[0] % 1 == 0).all():
@@ -86,6 +99,7 @@ def _numbers(orders: list[Floats], bounds: Ints) -> Ints | Floats:
 
 
 def _check_copies(table: Table, roles: Roles, original: Ints, orders: list[Floats]) -> None:
+    """Refuse rows that have the same text and position, but different words."""
     for name in roles.column:
         words = pd.Series(column_strings(table, name), dtype="str").str.strip()
         codes, _ = pd.factorize(words)
@@ -93,29 +107,36 @@ def _check_copies(table: Table, roles: Roles, original: Ints, orders: list[Float
             first = int(original[row])
             position = ", ".join(f"{order[row]:g}" for order in orders)
             raise LogprobeError(
-                f"{table.place(row)} repeats the {' and '.join(map(repr, roles.orders))} of {table.place(first)} "
-                f"({position}) in the same text, with another word: {words[row][:40]!r} for {words[first][:40]!r}. "
-                "Name every column that tells texts apart with group=, or every column of positions with order=."
+                "{place} repeats the {columns} of {first} ({position}) in the same text, with another word: {words}. "
+                "Name every column that tells texts apart with group=, or every column of positions with order=.",
+                kind="repeated position",
+                place=table.place(row),
+                option="group",
+                columns=" and ".join(map(repr, roles.orders)),
+                first=table.place(first),
+                position=position,
+                words=f"{words[row][:40]!r} for {words[first][:40]!r}",
             )
 
 
-def _require(table: Table, roles: Roles, name: Any, missing: Bools) -> None:
-    """A row with text must say where it belongs. One without, such as a note under the table, needn't."""
+def _check_filled(table: Table, roles: Roles, name: Any, missing: Bools) -> None:
+    """Refuse a row with text that doesn't say where it belongs. A note under the table has no text."""
     if missing.any():
         texts = [column_strings(table, column) for column in roles.column]
         for row in np.flatnonzero(missing).tolist():
             if any(cells[row].strip() for cells in texts):
-                raise LogprobeError(f"{table.place(row)}: {name!r} is empty. Fill it in for every row.")
+                wording = "{place}: {name!r} is empty. Fill it in for every row."
+                raise LogprobeError(wording, kind="empty cell", place=table.place(row), name=name)
 
 
-_LONGEST_RUN = 5
+# The positions of words
 
 
 def position_column(table: Table, roles: Roles) -> Any:
     """Return the column that plainly numbers the words of each group, or None."""
     if not roles.group or not names.called(names.POSITION, table.frame.columns):
         return None
-    text = text_of_each_row(table, roles)
+    text = _number_texts(table, roles)
     for name, numbers in position_columns(table, roles, np.arange(len(text))):
         steps = steps_within(text, numbers)
         # An id may be a word's number in a vocabulary, and pos the number of its part of speech.
@@ -125,10 +146,10 @@ def position_column(table: Table, roles: Roles) -> Any:
 
 
 def position_columns(table: Table, roles: Roles, rows: Ints) -> Iterator[tuple[Any, Floats]]:
-    """Yield those whose names say that they number a text's words, with their values in `rows`."""
+    """Yield the columns whose names say that they number a text's words, with their values in `rows`."""
     for name in names.called(names.POSITION, table.frame.columns):
         if name not in (*roles.column, *roles.group):
-            numbers = pd.to_numeric(table.frame[name].iloc[rows].astype(str), errors="coerce").to_numpy(float)
+            numbers = numbers_or_nan(table.frame[name].iloc[rows])
             if len(numbers) and np.isfinite(numbers).mean() > 0.9:
                 yield name, numbers
 
@@ -141,7 +162,7 @@ def steps_within(text: Ints, numbers: Floats) -> Floats:
 
 
 def counts_by_ones(steps: Floats) -> bool:
-    """Times and steps of ten don't, and so they have no gaps."""
+    """Tell whether positions mostly step by one. Times and steps of ten don't, and so they have no gaps."""
     return bool(len(steps) and (steps % 1 == 0).all() and (steps == 1).mean() >= 0.5)
 
 

@@ -1,6 +1,4 @@
-"""What goes between two parts of a text."""
-
-from __future__ import annotations
+"""How a text is joined from its regions, and to its context."""
 
 import re
 from dataclasses import dataclass, field
@@ -25,14 +23,48 @@ _QUOTES = re.compile(r"``|''|[\"„“”«»‹›‚]|(?<!\w)['‘’]|['‘�
 _CLOSED_BY = {'"': '"', "'": "'", "``": "''", "“": "”", "‘": "’", "„": "“”", "‚": "‘’", "«": "»", "»": "«", "‹": "›"}
 
 
+@dataclass(frozen=True)
+class Regions:
+    """The rows or marked regions that texts are joined from. Text t has the regions `bounds[t]:bounds[t + 1]`."""
+
+    strings: list[str]
+    bounds: Ints
+    row: Ints
+    number: Ints | Floats  # its order value, or else its place in the text, from 1
+    spaced: list[bool] | None = None  # for marked regions: whitespace stood at the marker before it
+    gaps: list[str | None] | None = None  # what is written before it, where the file says so
+
+
+def split_at_markers(texts: list[str], row: Ints, marker: str, source: str) -> Regions:
+    """Return the regions that a marker separates in each text. `row` has each text's row."""
+    if texts and not any(marker in text for text in texts):
+        wording = "No text of {table} has the region marker {marker!r}. Check region_marker and column=."
+        raise LogprobeError(wording, kind="no regions", option="region_marker", table=source, marker=marker)
+    texts = [text.strip() for text in texts]
+    # A marker at an edge of every text frames it. At the edge of some, it marks an empty region.
+    if all(text.startswith(marker) for text in texts if text):
+        texts = [text.removeprefix(marker) for text in texts]
+    if all(text.endswith(marker) for text in texts if text):
+        texts = [text.removesuffix(marker) for text in texts]
+    regions = [text.split(marker) for text in texts]
+    spaced = []
+    gap = False
+    for region in chain.from_iterable(regions):
+        spaced.append(gap or region[:1].isspace())
+        gap = region[-1].isspace() if region else gap
+    sizes = np.fromiter(map(len, regions), np.int64, len(regions))
+    strings = [region.strip() for own in regions for region in own]
+    return Regions(strings, bounds_of(sizes), np.repeat(row, sizes), ranges(1, sizes), spaced)
+
+
 def separator(left: str, right: str, joiner: str | None) -> str:
-    """`joiner` if there is one. Otherwise a space, where a writer would put one."""
-    between = plain_separator(left, right, joiner)
-    return "" if between and joiner is None and _are_one(left, right) else between
+    """Return what goes between two strings: the `joiner` if there is one, or else a space where a writer puts one."""
+    between = _plain_separator(left, right, joiner)
+    return "" if between and joiner is None and _are_written_together(left, right) else between
 
 
-def plain_separator(left: str, right: str, joiner: str | None) -> str:
-    """It knows only whitespace, closing punctuation and the scripts that have no spaces."""
+def _plain_separator(left: str, right: str, joiner: str | None) -> str:
+    """Return the separator by whitespace, closing punctuation and the scripts that have no spaces, and no more."""
     if not left or not right:
         return ""
     if joiner is not None:
@@ -45,7 +77,7 @@ def plain_separator(left: str, right: str, joiner: str | None) -> str:
 
 
 def join_regions(parts: Regions, joiner: str | None) -> tuple[list[str], Ints]:
-    """The texts, and the offset of each part in its text."""
+    """Return the texts, and the offset of each region in its text."""
     texts = []
     starts = []
     for first, stop in pairwise(parts.bounds.tolist()):
@@ -61,7 +93,7 @@ def join_regions(parts: Regions, joiner: str | None) -> tuple[list[str], Ints]:
 
 
 def _separators(parts: Regions, first: int, stop: int, joiner: str | None) -> list[str]:
-    """What goes before each part of one text."""
+    """Return what goes before each region of one text."""
     strings = parts.strings[first:stop]
     is_unspaced = 2 * sum(_is_unspaced(part[0]) for part in strings if part) > sum(map(bool, strings))
     quotes = _Quotes()
@@ -74,7 +106,7 @@ def _separators(parts: Regions, first: int, stop: int, joiner: str | None) -> li
         if not last or not part:
             between = ""
         elif parts.spaced is not None and parts.spaced[i]:  # a space that was typed beside a marker stays
-            between = plain_separator(last, part, joiner or None)
+            between = _plain_separator(last, part, joiner or None)
         elif joiner is not None:
             between = joiner
         elif gap is not None:
@@ -95,12 +127,12 @@ def _is_unspaced(character: str) -> bool:
 
 
 def _are_spaced_words(left: str, right: str) -> bool:
-    """Two Latin words or numbers keep their space among Chinese too."""
+    """Tell whether both are Latin words or numbers, which keep their space among Chinese too."""
     return all(each.isalnum() and not _is_unspaced(each) for each in (left[-1], right[0]))
 
 
-def _are_one(left: str, right: str) -> bool:
-    """Whether they are written without a space, whatever else the text holds."""
+def _are_written_together(left: str, right: str) -> bool:
+    """Tell whether they are written without a space, whatever else the text holds."""
     before = left[-1]
     after = right[0]
     if before in _OPENING or _LEANS_LEFT.match(right):
@@ -144,37 +176,7 @@ class _Quotes:
         return begins_closing
 
 
-@dataclass(frozen=True)
-class Regions:
-    """Text t has the parts `bounds[t]:bounds[t + 1]`."""
-
-    strings: list[str]
-    bounds: Ints
-    row: Ints
-    number: Ints | Floats  # its order value, or else its place in the text, from 1
-    spaced: list[bool] | None = None  # for marked regions: whitespace stood at the marker before it
-    gaps: list[str | None] | None = None  # what is written before it, where the file says so
-
-
-def marked_regions(texts: list[str], row: Ints, marker: str, source: str) -> Regions:
-    if texts and not any(marker in text for text in texts):
-        raise LogprobeError(f"No text of {source} has the region marker {marker!r}. Check region_marker and column=.")
-    texts = [text.strip() for text in texts]
-    # A marker at an edge of every text frames it. At the edge of some, it marks an empty region.
-    if all(text.startswith(marker) for text in texts if text):
-        texts = [text.removeprefix(marker) for text in texts]
-    if all(text.endswith(marker) for text in texts if text):
-        texts = [text.removesuffix(marker) for text in texts]
-    regions = [text.split(marker) for text in texts]
-    spaced = []
-    gap = False
-    for region in chain.from_iterable(regions):
-        spaced.append(gap or region[:1].isspace())
-        gap = region[-1].isspace() if region else gap
-    sizes = np.fromiter(map(len, regions), np.int64, len(regions))
-    strings = [region.strip() for own in regions for region in own]
-    return Regions(strings, bounds_of(sizes), np.repeat(row, sizes), ranges(1, sizes), spaced)
-
+# Blanks such as ____ in a context, which show where the text goes
 
 _MARK = r"_(?: ?_)*|＿+|\[(?:blank|BLANK)\]"
 _LETTER = r"[\w--[\p{Han}\p{Hiragana}\p{Katakana}]]"  # of a script with spaces
@@ -187,7 +189,7 @@ _PLAIN_WORDS = regex.compile(r"(?:[^\s=()\[\]{}]+ )+\p{L}+")
 
 
 def before_blank(context: str) -> str | None:
-    """Return the context up to a blank at its end, with any space before that. None if it ends otherwise.
+    """Return the context up to a blank at its end, with any space before that. Return None if it ends otherwise.
 
     Code has underscores too, so one or two are a blank only after plain words.
     """

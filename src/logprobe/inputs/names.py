@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from logprobe.io.columns import fold_name
+from logprobe.core.errors import LogprobeError
+from logprobe.io.columns import fold_name, listed
 
 # Contexts, in the order in which a model reads them.
 _PASSAGE = r"(?:\w+ )?passage|article|paragraph|story|dialog(?:ue)?"
@@ -24,13 +25,14 @@ ANSWER = re.compile(
     r"(?:answer|completion|response|output|continuation|reply|solution|chosen|rejected|generation|assistant"
     r"|gold|reference|target(?=s| text))s?(?: ?text| response|(?: input)? ids| ?[a-z\d])?(?:\..+)?"
 )
+REPLY_NAMES = ("completion", "chosen", "rejected", "response", "answer", "output")  # to a prompt of messages
 WORD = re.compile(r"word|target|(?:target|critical) word")
 CHOICES = re.compile(r"choices|options|endings|candidates|alternatives")
 CHOICE = re.compile(r"[a-h]|(?:option|choice|ending|alternative|sol) ?[a-z\d]")
 KEY = re.compile(r"(?:correct |gold )?(?:ans|answer|answerkey|answer key|gold|label|key|correct|reference)s?")
 BEGINNING = re.compile(r".*(?:prefix|context|preamble|beginning).*")
 ENDING = re.compile(r"ending|continuation|completion|suffix|property phrase")
-SIDES = {
+_SIDES = {
     "good": re.compile(r"(?:.*[^a-z])?(?:good|grammatical|acceptable|chosen)(?:[^a-z].*)?"),
     "bad": re.compile(r"(?:.*[^a-z])?(?:bad|ungrammatical|unacceptable|rejected)(?:[^a-z].*)?"),
 }
@@ -55,3 +57,28 @@ def is_called(pattern: re.Pattern[str], name: Any) -> bool:
 
 def called(pattern: re.Pattern[str], names: Iterable[Any]) -> list[Any]:
     return [name for name in names if is_called(pattern, name)]
+
+
+def are_answers(columns: list[Any]) -> bool:
+    """Tell whether the columns are named as answers or choices are, and so follow a question."""
+    are_versions = [fold_name(name) for name in columns] == ["a", "b"]
+    if len(columns) > 1 and called(CHOICE, columns) == columns and not are_versions:
+        return True
+    return all(is_called(ANSWER, name) or is_called(CHOICES, name) for name in columns)
+
+
+def may_have_context(column: Any) -> bool:
+    """Tell whether a lone text column is named as an answer is, or as a word that completes a frame."""
+    return are_answers([column]) or is_called(WORD, column)
+
+
+def side_column(columns: Iterable[Any], side: str) -> Any:
+    """Return the column of the "good" or the "bad" texts of minimal pairs."""
+    found = called(_SIDES[side], columns)
+    for word in ("sentence", "prefix"):  # BLiMP and COMPS also have columns for the words that differ
+        if len(found) > 1:
+            found = [name for name in found if word in fold_name(name)] or found
+    if len(found) != 1:
+        wording = f"Name the column of {side} texts with {side}=." + " The columns are {columns}."
+        raise LogprobeError(wording, kind="unclear column", option=side, columns=listed(columns))
+    return found[0]

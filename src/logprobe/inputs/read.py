@@ -1,18 +1,20 @@
-"""`logprobe.read`."""
+"""`logprobe.read`: from files and the user's options to texts."""
 
-from dataclasses import replace
 from typing import Any
 
-from logprobe.core.errors import LogprobeError
-from logprobe.inputs.arrangement import Texts, arrange
-from logprobe.inputs.columns import infer_roles, side_column
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.inputs.arrangement import Arrangement, Texts, arrange, missing_cells
+from logprobe.inputs.columns import infer_roles
+from logprobe.inputs.names import side_column
 from logprobe.inputs.options import ColumnOptions
 from logprobe.inputs.roles import ContextTemplate, Roles
-from logprobe.inputs.transcripts import is_recording, note_bare_words, with_times
+from logprobe.inputs.transcripts import align_transcript, note_bare_words
 from logprobe.io.columns import Names, as_names, find_column
 from logprobe.io.options import Quoting, ReadOptions, Split
 from logprobe.io.table import Table
 from logprobe.io.tables import read_table
+
+_ROLES = ("column", "context_column", "group", "order", "position")  # the options that name columns
 
 
 def read(
@@ -62,18 +64,37 @@ def read(
         header_row: The header's line, from 1, or 0 if there is none and the columns are column_1, column_2…
         as_typed: Trim nothing, keep a file's line ends, and refuse no mark, space or position that looks like a slip.
     """
-    roles = {"column": column, "context_column": context_column, "group": group, "order": order, "position": position}
-    named = columns_named(context_template, **roles)
+    columns = ColumnOptions(
+        column=column,
+        context_column=context_column,
+        context_template=context_template,
+        group=group,
+        order=order,
+        region_marker=region_marker,
+        position=position,
+        transcript=transcript,
+    )
     reading = ReadOptions(
-        named, sheet, split, encoding, delimiter, quoting, header_row, as_typed=bool(as_typed)
-    ).checked()
-    table = read_table(source, reading)
-    if transcript is not None:
-        table = with_times(table, transcript, column, reading)
-        roles["column"] = None  # it has chosen the tier, or the transcript's column
-    elif is_recording(table):
+        sheet=sheet,
+        split=split,
+        encoding=encoding,
+        delimiter=delimiter,
+        quoting=quoting,
+        header_row=header_row,
+        as_typed=bool(as_typed),
+    )
+    return read_texts(source, columns, reading)
+
+
+def read_texts(source: Any, columns: ColumnOptions, reading: ReadOptions) -> Texts:
+    """Do what `read` does, for options that have been gathered."""
+    table = read_table(source, reading.replace(named=named_columns(columns)))
+    if columns.transcript is not None:
+        table = align_transcript(table, columns.transcript, columns.column, reading)
+        columns = columns.replace(column=None)  # it has chosen the tier, or the transcript's column
+    else:
         note_bare_words(table)
-    return texts_in(table, region_marker, context_template, bool(as_typed), **roles)
+    return table_to_texts(table, columns, reading.as_typed)
 
 
 def read_pairs(
@@ -83,80 +104,101 @@ def read_pairs(
 
     `keys` are other columns that the caller will use, and that help to find the header.
     """
-    named = columns_named(columns.context_template, sides=[good or "", bad or ""], keys=keys, c=columns.context_column)
+    named = named_columns(columns.replace(column=[good or "", bad or "", *as_names(keys)]))
     table = read_table(source, reading.replace(named=named, as_table=True))
     sides = [good or side_column(table.frame.columns, "good"), bad or side_column(table.frame.columns, "bad")]
+    return table_to_texts(table, columns.replace(column=sides), reading.as_typed)
+
+
+def table_to_texts(table: Table, columns: ColumnOptions, as_typed: bool) -> Texts:
+    """Return the texts of a whole table, and give the notes on its cells."""
+    arrangement = arrange_table(table, columns, as_typed)
+    for note in missing_cells(*arrangement.given).notes():
+        warn(note)
+    return Texts(arrangement)
+
+
+def arrange_table(table: Table, columns: ColumnOptions, as_typed: bool) -> Arrangement:
+    return arrange(table, infer_roles(table, _stated_roles(table, columns, as_typed)))
+
+
+def named_columns(columns: ColumnOptions) -> tuple[Any, ...]:
+    """Return every name that the user has given for a column. They show a reader where the header is."""
+    named = [name for role in _ROLES for name in as_names(getattr(columns, role)) if name != ""]
     template = columns.context_template
-    return texts_in(table, None, template, reading.as_typed, column=sides, context_column=columns.context_column)
+    return (*named, *([] if template is None else ContextTemplate.parse(template).names))
 
 
-def columns_named(context_template: str | None = None, **roles: Names) -> tuple[Any, ...]:
-    in_template = [] if context_template is None else ContextTemplate.parse(context_template).names
-    return (*named_in(roles), *in_template)
-
-
-def named_in(roles: dict[str, Names]) -> tuple[Any, ...]:
-    return tuple(name for names in roles.values() for name in as_names(names) if name != "")
-
-
-def texts_in(
-    table: Table,
-    region_marker: str | None = None,
-    context_template: str | None = None,
-    as_typed: bool = False,
-    **roles: Names,
-) -> Texts:
-    """`roles` are the options of `read` that name columns."""
-    return Texts(
-        arrange(table, infer_roles(table, roles_in(table, region_marker, context_template, as_typed, **roles)))
+def _stated_roles(table: Table, columns: ColumnOptions, as_typed: bool) -> Roles:
+    """Return what the user and the file's format say about the columns, by their true names."""
+    if not len(table.frame.columns):
+        wording = "{table} is empty. Give a table with a header and rows."
+        raise LogprobeError(wording, kind="empty input", table=table.name)
+    stated = {role: as_names(getattr(columns, role)) for role in _ROLES}
+    if (presets := table.presets) is not None:
+        usual: dict[str, Names] = {"column": presets.column}
+        if not (columns.region_marker or stated["position"]):
+            usual |= {"group": presets.group, "order": presets.order}
+        stated |= {role: as_names(names) for role, names in usual.items() if not stated[role]}
+    found = {
+        role: [find_column(table.frame.columns, name, table.name) for name in names if name != ""]
+        for role, names in stated.items()
+    }
+    inferred = [role for role in ("column", "context_column", "order") if not stated[role]]
+    if columns.context_template is not None and "context_column" in inferred:
+        inferred.remove("context_column")
+    orders = found["order"]
+    roles = Roles(
+        column=found["column"],
+        context_column=found["context_column"],
+        group=found["group"],
+        order=orders if len(orders) > 1 else next(iter(orders), None),
+        position=found["position"],
+        region_marker=columns.region_marker,
+        context_template=columns.context_template,
+        inferred=inferred,
+        as_typed=as_typed,
     )
+    if conflict := _conflict(roles):
+        raise LogprobeError(conflict, kind="conflicting options")
+    return roles
+
+
+def _conflict(roles: Roles) -> str | None:
+    """Return why the roles can't hold together, if they can't."""
+    has_template = roles.context_template is not None
+    if has_template and roles.context_column:
+        return "context_column and context_template are two ways to give a context. Use one."
+    if not (has_template or roles.column or roles.context_column or "column" in roles.inferred):
+        return "Without a text column the context is the text. Give context_template or context_column."
+    if len(set(roles.column)) < len(roles.column):
+        return "Name each text column once."
+    if roles.grouped + bool(roles.region_marker) + bool(roles.position) > 1:
+        return "group=, region_marker and position= are three ways to give regions. Use one."
+    if len(roles.position) not in (0, 1, len(roles.column)):
+        return f"Give one position column, or one for each of the {len(roles.column) or 1} text columns."
+    return None
+
+
+# Only until their last users have switched.
+
+
+def columns_named(**roles: Any) -> tuple[Any, ...]:
+    return named_columns(ColumnOptions(**roles))
+
+
+def named_in(roles: dict[str, Any]) -> tuple[Any, ...]:
+    return named_columns(ColumnOptions(**roles))
+
+
+def texts_in(table: Table, as_typed: bool = False, **roles: Any) -> Texts:
+    return table_to_texts(table, ColumnOptions(**roles), as_typed)
+
+
+def roles_in(table: Table, marker: str | None, template: str | None, as_typed: bool, **roles: Any) -> Roles:
+    return _stated_roles(table, ColumnOptions(region_marker=marker, context_template=template, **roles), as_typed)
 
 
 def texts_as(rows: list[dict[str, Any]], roles: Roles) -> Texts:
-    """Return more rows of a table whose roles have been decided. They may lack a context that we inferred."""
-    table = read_table(rows, ReadOptions((*roles.column, *roles.context_column, *roles.template_names)))
-    optional = roles.context_column if "context_column" in roles.inferred else []
-    for name in (name for name in (*roles.column, *roles.context_column) if name not in optional):
-        find_column(table.frame.columns, name, table.name)
-    frame = table.frame.assign(**{name: None for name in optional if name not in table.frame})
-    return Texts(arrange(replace(table, frame=frame), roles))
-
-
-def roles_in(
-    table: Table, region_marker: str | None, context_template: str | None, as_typed: bool, **roles: Names
-) -> Roles:
-    """Return what the user and the file's format say, by the columns' true names."""
-
-    def found(role: str) -> list[Any]:
-        return [find_column(table.frame.columns, name, table.name) for name in as_names(roles.get(role)) if name != ""]
-
-    if not len(table.frame.columns):
-        raise LogprobeError(f"{table.name} is empty. Give a table with a header and rows.")
-    roles = _with_presets(table, roles, region_marker)
-    columns, contexts, groups, orders, positions = map(
-        found, ("column", "context_column", "group", "order", "position")
-    )
-    inferred = [role for role in ("column", "context_column", "order") if not as_names(roles.get(role))]
-    if context_template is not None:
-        if contexts:
-            raise LogprobeError("context_column and context_template are two ways to give a context. Use one.")
-        inferred = [role for role in inferred if role != "context_column"]
-    elif not (columns or contexts or "column" in inferred):
-        raise LogprobeError("Without a text column the context is the text. Give context_template or context_column.")
-    if len(set(columns)) < len(columns):
-        raise LogprobeError("Name each text column once.")
-    if bool(groups or orders) + bool(region_marker) + bool(positions) > 1:
-        raise LogprobeError("group=, region_marker and position= are three ways to give regions. Use one.")
-    if len(positions) not in (0, 1, len(columns)):
-        raise LogprobeError(f"Give one position column, or one for each of the {len(columns) or 1} text columns.")
-    order = orders if len(orders) > 1 else next(iter(orders), None)
-    return Roles(columns, contexts, groups, order, positions, region_marker, context_template, None, inferred, as_typed)
-
-
-def _with_presets(table: Table, roles: dict[str, Names], region_marker: str | None) -> dict[str, Names]:
-    if (presets := table.presets) is None:
-        return roles
-    usual: dict[str, Names] = {"column": presets.column}
-    if not (region_marker or roles.get("position")):
-        usual |= {"group": presets.group, "order": presets.order}
-    return usual | {role: names for role, names in roles.items() if as_names(names)}
+    table = read_table(rows, ReadOptions(named=(*roles.column, *roles.context_column, *roles.template_names)))
+    return Texts(arrange(table, roles))

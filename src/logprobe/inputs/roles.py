@@ -1,6 +1,5 @@
-"""What the columns of a user's table are for."""
+"""What the columns of a table are for, once their true names are known."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from string import Formatter
 from typing import Any
@@ -10,14 +9,17 @@ from logprobe.core.errors import LogprobeError
 
 @dataclass(frozen=True)
 class Roles:
-    """What the table's columns are for, by their true names. Without a text column, the context is the text."""
+    """The columns that have each role. Without a text column, the context is the text.
 
-    column: list[Any]
-    context_column: list[Any]
-    group: list[Any]
-    order: Any  # None, a name, or a list of several
-    position: list[Any]
-    region_marker: str | None
+    Most fields are those of `ColumnOptions`. A result's settings store them all.
+    """
+
+    column: list[Any] = field(default_factory=list)
+    context_column: list[Any] = field(default_factory=list)
+    group: list[Any] = field(default_factory=list)
+    order: Any = None  # None, a name, or a list of several
+    position: list[Any] = field(default_factory=list)
+    region_marker: str | None = None
     context_template: str | None = None
     ending: Any = None  # a column that is scored after each of the text columns, which are then its beginnings
     inferred: list[str] = field(default_factory=list)  # which of these fields the user has left to us
@@ -39,37 +41,38 @@ class Roles:
 
     @property
     def has_pieces(self) -> bool:
+        """Tell whether a text or its context is put together from several cells or regions."""
         return bool(self.grouped or self.region_marker or len(self.context_column) > 1 or self.context_template)
 
     def check_whole(self, what: str) -> None:
+        """Refuse regions for `what`, which is a kind of text that has none."""
         if self.grouped or self.position or self.region_marker:
-            raise LogprobeError(f"{what} is scored whole. Leave out groups, positions and region markers.")
+            wording = f"{what} is scored whole. Leave out groups, positions and region markers."
+            raise LogprobeError(wording, kind="conflicting options")
 
     def check_no_template(self, what: str) -> None:
         if self.context_template is not None:
-            raise LogprobeError(f"{what} takes its context from a column. Use context_column, not context_template.")
+            wording = f"{what} takes its context from a column. Use context_column, not context_template."
+            raise LogprobeError(wording, kind="conflicting options", option="context_template")
 
 
 @dataclass(frozen=True)
 class ContextTemplate:
-    """Only names are looked up: nothing in it is evaluated."""
+    """A context that is made of a row's cells, such as "Question: {query}". Nothing in it is evaluated."""
 
-    pieces: tuple[tuple[str, str | None], ...]  # some text, and the name that follows it
+    pieces: list[tuple[str, str | None]]  # some text, and the name that follows it
 
     @classmethod
-    def parse(cls, typed: object) -> "ContextTemplate":
-        how = "Write a column's name between braces, as in {question}, and a brace itself twice."
-        if not isinstance(typed, str):
-            raise LogprobeError(f"context_template must be a string, not {typed!r}. {how}")
+    def parse(cls, typed: str) -> "ContextTemplate":
         try:
             parsed = list(Formatter().parse(typed))
         except ValueError:
-            raise LogprobeError(f"context_template has a brace without its partner. {how}") from None
+            raise _bad_template("has a brace without its partner") from None
         if any(name == "" or form or conversion for _, name, form, conversion in parsed):
-            raise LogprobeError(f"context_template has braces around something that is no name. {how}")
-        template = cls(tuple((text, name) for text, name, _, _ in parsed))
+            raise _bad_template("has braces around something that is no name")
+        template = cls([(text, name) for text, name, _, _ in parsed])
         if not template.names:
-            raise LogprobeError(f"context_template names no column. {how}")
+            raise _bad_template("names no column")
         return template
 
     @property
@@ -81,5 +84,10 @@ class ContextTemplate:
         names = self.names
         return [self.filled(dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
 
-    def filled(self, cells: Mapping[Any, str]) -> str:
+    def filled(self, cells: dict[str, str]) -> str:
         return "".join(text if name is None else text + cells[name].strip() for text, name in self.pieces)
+
+
+def _bad_template(problem: str) -> LogprobeError:
+    how = "Write a column's name between braces, as in {question}, and a brace itself twice."
+    return LogprobeError(f"context_template {problem}. {how}", kind="bad value", option="context_template")

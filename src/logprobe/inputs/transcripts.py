@@ -26,30 +26,31 @@ from logprobe.io.tables import read_table
 _MOST_LETTERS = 2000  # of a stretch that is matched letter by letter
 
 
-def is_recording(table: Table) -> bool:
-    return table.presets is not None and table.presets.format == TEXTGRID
-
-
 def note_bare_words(recording: Table) -> None:
-    """Aligners write words in capitals or in small letters, and without punctuation."""
-    assert recording.presets is not None
+    """Warn of a TextGrid whose words are as aligners write them: in one case, and without punctuation."""
+    if recording.presets is None or recording.presets.format != TEXTGRID:
+        return
     spoken = " ".join(column_strings(recording, recording.presets.column))
     if spoken.isupper() or (spoken.islower() and not set(spoken) & set(".,?!")):
         warn(
-            f"The words of {recording.name} are all in {'capitals' if spoken.isupper() else 'small letters'}, which "
-            "changes their scores. Give the text as it is written with transcript=."
+            "The words of {table} are all in {case}, which changes their scores. Give the text as it is written with "
+            "transcript=.",
+            kind="bare words",
+            option="transcript",
+            table=recording.name,
+            case="capitals" if spoken.isupper() else "small letters",
         )
 
 
-def with_times(recording: Table, transcript: Any, column: Any, reading: ReadOptions) -> Table:
-    """The transcript's table, or a row for each word of its text, with `onset`, `offset` and what was `spoken`."""
-    if not is_recording(recording) or len(recording.origins) > 1:
-        raise LogprobeError("transcript is for one TextGrid at a time. Leave it out, or name one such file.")
-    assert recording.presets is not None
+def align_transcript(recording: Table, transcript: Any, column: Any, reading: ReadOptions) -> Table:
+    """Return the transcript's table, or a row for each of its words, with `onset`, `offset` and what was `spoken`."""
+    if recording.presets is None or recording.presets.format != TEXTGRID or len(recording.origins) > 1:
+        wording = "transcript is for one TextGrid at a time. Leave it out, or name one such file."
+        raise LogprobeError(wording, kind="conflicting options", option="transcript")
     named = [name for name in as_names(column) if fold_name(name) != fold_name(recording.presets.column)]
-    table = read_table(transcript, ReadOptions(tuple(named), encoding=reading.encoding))
+    table = read_table(transcript, ReadOptions(named=tuple(named), encoding=reading.encoding))
     if table.plain:
-        table = _word_by_word(table)
+        table = _split_into_words(table)
     if named:
         name = find_column(table.frame.columns, named[0], table.name)
     else:
@@ -59,8 +60,11 @@ def with_times(recording: Table, transcript: Any, column: Any, reading: ReadOpti
     labels = spoken[recording.presets.column].tolist()
     written = list(map(_letters, column_strings(table, name)))
     if max(len(labels), len(written)) > limits.MAX_ALIGNED_WORDS:
-        raise LogprobeError(f"At most {limits.MAX_ALIGNED_WORDS:,} words can be aligned. Split {recording.name}.")
-    pairs = pd.DataFrame(list(_pairs(written, list(map(_letters, labels)))), columns=["row", "interval"], dtype=int)
+        wording = "At most {most:,} words can be aligned. Split {table}."
+        raise LogprobeError(wording, kind="over a limit", most=limits.MAX_ALIGNED_WORDS, table=recording.name)
+    pairs = pd.DataFrame(
+        list(_match_words(written, list(map(_letters, labels)))), columns=["row", "interval"], dtype=int
+    )
     _check_match(recording, table, written, pairs)
 
     matched = spoken.iloc[pairs.interval].groupby(pairs.row.to_numpy())
@@ -77,7 +81,7 @@ def with_times(recording: Table, transcript: Any, column: Any, reading: ReadOpti
     return replace(table, frame=frame, presets=presets, paths=(*recording.paths, *table.paths))
 
 
-def _word_by_word(table: Table) -> Table:
+def _split_into_words(table: Table) -> Table:
     text = "\n".join(column_strings(table, "text")).replace("\r\n", "\n")
     starts, ends = (places.tolist() for places in word_spans(Characters([text])))
     words = [text[start:end] for start, end in zip(starts, ends, strict=True)]
@@ -88,12 +92,12 @@ def _word_by_word(table: Table) -> Table:
 
 
 def _letters(word: str) -> str:
-    """Without case, accents and punctuation."""
+    """Return a word without case, accents and punctuation."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", word.casefold())))
 
 
-def _pairs(written: list[str], spoken: list[str]) -> Iterator[tuple[int, int]]:
-    """A written word, and an interval in which it or a part of it was spoken."""
+def _match_words(written: list[str], spoken: list[str]) -> Iterator[tuple[int, int]]:
+    """Yield each written word's row with each interval in which it, or a part of it, was spoken."""
     rows = [row for row, word in enumerate(written) if word]
     words = [written[row] for row in rows]
     # In a long text the commonest words are passed over at first, which keeps the search short.
@@ -101,12 +105,12 @@ def _pairs(written: list[str], spoken: list[str]) -> Iterator[tuple[int, int]]:
         if tag == "equal":
             yield from zip(rows[first:stop], range(start, end), strict=True)
         elif tag == "replace":
-            own = _in_stretch(words[first:stop], spoken[start:end])
+            own = _match_letters(words[first:stop], spoken[start:end])
             yield from ((rows[first + word], start + interval) for word, interval in own)
 
 
-def _in_stretch(words: list[str], spoken: list[str]) -> list[tuple[int, int]]:
-    """Where the two differ: "well-known" is WELL and KNOWN, and "1984" is all that lies between its neighbours."""
+def _match_letters(words: list[str], spoken: list[str]) -> list[tuple[int, int]]:
+    """Match words that differ: "well-known" is WELL and KNOWN, and "1984" is all that lies between its neighbours."""
     letters = "".join(words)
     sounds = "".join(spoken)
     if max(len(letters), len(sounds)) > _MOST_LETTERS:
@@ -128,9 +132,21 @@ def _check_match(recording: Table, table: Table, written: list[str], pairs: pd.D
     missing = [row for row, word in enumerate(written) if word and row not in found]
     if len(found) <= len(missing):
         raise LogprobeError(
-            f"Only {len(found):,} of the {len(found) + len(missing):,} words of {table.name} are in {recording.name}. "
-            "Give the transcript of that recording alone."
+            "Only {count:,} of the {total:,} words of {table} are in {recording}. "
+            "Give the transcript of that recording alone.",
+            kind="wrong transcript",
+            count=len(found),
+            option="transcript",
+            total=len(found) + len(missing),
+            table=table.name,
+            recording=recording.name,
         )
     if missing:
-        more = and_more(len(missing))
-        warn(f"{table.place(missing[0])}{more}: {recording.name} has no such word, so onset and offset are null.")
+        warn(
+            "{place}{more}: {recording} has no such word, so onset and offset are null.",
+            kind="unspoken words",
+            place=table.place(missing[0]),
+            count=len(missing),
+            more=and_more(len(missing)),
+            recording=recording.name,
+        )

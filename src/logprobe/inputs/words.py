@@ -1,6 +1,7 @@
 """Where words lie: between spaces, or by ICU's dictionaries in scripts that are written without them."""
 
 import string
+from dataclasses import dataclass
 
 import numpy as np
 import regex
@@ -15,10 +16,26 @@ UNSPACED = regex.compile(
     r"\u3001-\u303f\u3099-\u309c\u30fb\u30fc\uff01-\uff9f]"
 )
 SENTENCE_END = regex.compile(r"[.!?。！？][\"'”’)]*\Z")
+_CHINESE_OR_JAPANESE = r"[\p{Han}\p{Hiragana}\p{Katakana}ー]"
+_SPACE_BETWEEN_WORDS = regex.compile(rf"{_CHINESE_OR_JAPANESE}\s+{_CHINESE_OR_JAPANESE}")
+_SPACE_IN_SCRIPT = regex.compile(rf"(?=\w){UNSPACED.pattern}\s+(?=\w){UNSPACED.pattern}")
+
+
+@dataclass(frozen=True)
+class RegionSpans:
+    """Where the user's rows or regions lie in their texts. An empty one has no width."""
+
+    text: Ints
+    start: Ints
+    end: Ints
+
+    def edges(self, characters: Characters) -> Ints:
+        """Return the starts and the ends [2, regions], as places in `characters.string`."""
+        return np.stack([self.start, self.end]) + characters.base[self.text]
 
 
 def word_spans(characters: Characters, cuts: Ints | None = None) -> tuple[Ints, Ints]:
-    """The start and end of every word, as places in `characters.string`.
+    """Return the start and end of every word, as places in `characters.string`.
 
     `cuts` are the edges of the user's own rows or regions, which take the place of the dictionaries.
     """
@@ -33,7 +50,7 @@ def word_spans(characters: Characters, cuts: Ints | None = None) -> tuple[Ints, 
 
 
 def in_unspaced_runs(characters: Characters, places: Ints) -> Bools:
-    """Whether the run between spaces in which each place lies has a character of a script that sets none."""
+    """Tell for each place whether its run between spaces has a character of a script that sets none."""
     run = np.cumsum(characters.is_space)
     return np.isin(run[places], run[_unspaced_places(characters)])
 
@@ -45,7 +62,7 @@ def _unspaced_places(characters: Characters) -> Ints:
 
 
 def _dictionary_cuts(characters: Characters, starts: Ints, ends: Ints) -> Ints:
-    """ICU's word boundaries beside a character of an unspaced script. "e-mail" stays whole among Chinese."""
+    """Return ICU's word boundaries beside a character of an unspaced script. "e-mail" stays whole among Chinese."""
     string = characters.string
     cuts = []
     for run in np.unique(np.searchsorted(starts, _unspaced_places(characters), "right") - 1):
@@ -59,13 +76,11 @@ def _dictionary_cuts(characters: Characters, starts: Ints, ends: Ints) -> Ints:
     return np.array(cuts, np.int64)
 
 
-_CHINESE_OR_JAPANESE = r"[\p{Han}\p{Hiragana}\p{Katakana}ー]"
-_SPACE_BETWEEN_WORDS = regex.compile(rf"{_CHINESE_OR_JAPANESE}\s+{_CHINESE_OR_JAPANESE}")
-_SPACE_IN_SCRIPT = regex.compile(rf"(?=\w){UNSPACED.pattern}\s+(?=\w){UNSPACED.pattern}")
+# The words that the position of a critical word counts
 
 
 def is_spaced_by_hand(text: str) -> bool:
-    """Whether spaces were put between the words of a script that has none. Thai has its own, between clauses."""
+    """Tell whether spaces were put between the words of a script that has none. Thai has some, at clauses."""
     if text.isascii() or not _SPACE_IN_SCRIPT.search(text):
         return False
     if _SPACE_BETWEEN_WORDS.search(text):
@@ -75,7 +90,7 @@ def is_spaced_by_hand(text: str) -> bool:
 
 
 def counted_words(texts: list[str]) -> tuple[Ints, Ints, Ints]:
-    """Each word's text, and its start and end there. Where the user has spaced a text, the words are the user's."""
+    """Return each word's text, and its start and end there. In a text that the user has spaced, those spaces count."""
     characters = Characters(texts)
     start, _ = word_spans(characters)
     by_hand = np.fromiter(map(is_spaced_by_hand, texts), bool, len(texts))
@@ -91,3 +106,40 @@ def bare_words(texts: list[str]) -> list[list[str]]:
     words = [texts[number][first:last].strip(string.punctuation).casefold() for number, first, last in spans]
     bounds = bounds_of(np.bincount(text, minlength=len(texts))).tolist()
     return [words[bounds[number] : bounds[number + 1]] for number in range(len(texts))]
+
+
+# Which word, or which of the user's rows, each token belongs to
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Spans that divide the texts, such as words, and the tokens in them. All places are in `Characters.string`."""
+
+    start: Ints
+    end: Ints
+    span: Ints  # of each token, or -1 in a text that has none, such as an empty reply
+    straddles: Bools  # the token reaches into a second span
+
+
+def align(characters: Characters, start: Ints, end: Ints, text: Ints, token_start: Ints, token_end: Ints) -> Alignment:
+    """Assign each token to the span that holds its first non-space character, and a blank one to the next or last.
+
+    A token of no width between spans, such as the end of a turn, closes the span before it. The spans ascend,
+    and hold every character that is not whitespace.
+    """
+    last_of_text = np.searchsorted(start, characters.base + characters.lengths) - 1
+    span = np.minimum(np.searchsorted(end, token_start, "right"), last_of_text[text])
+    closing = np.flatnonzero(token_start == token_end)
+    begun = np.searchsorted(start, token_start[closing], "right") - 1
+    first_of_text = np.searchsorted(start, characters.base)
+    span[closing] = np.maximum(begun, first_of_text[text[closing]])
+    span[(last_of_text < first_of_text)[text]] = -1
+    next_start = np.append(start, len(characters.codes))[span + 1]
+    return Alignment(start, end, span, straddles=(next_start < token_end) & (span >= 0))
+
+
+def words_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts: RegionSpans | None) -> Alignment:
+    """Return the rows of the table of words, for tokens that are given by their text and their offsets there."""
+    cuts = None if parts is None else parts.edges(characters).ravel()
+    base = characters.base[text]
+    return align(characters, *word_spans(characters, cuts), text, start + base, end + base)

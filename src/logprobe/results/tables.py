@@ -11,9 +11,7 @@ import pyarrow as pa
 from logprobe.core.arrays import Bools, Floats, Ints, bounds_of, changes, owners, selecting
 from logprobe.core.statistics import exp
 from logprobe.inputs.characters import Characters
-from logprobe.inputs.documents import RegionSpans
-from logprobe.inputs.words import in_unspaced_runs, word_spans
-from logprobe.results.alignment import Alignment, align
+from logprobe.inputs.words import Alignment, RegionSpans, align, in_unspaced_runs, word_spans
 from logprobe.results.settings import Settings
 from logprobe.results.summary import Sampling, TokenCosts, Totals, sample_intervals
 

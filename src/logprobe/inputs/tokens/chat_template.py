@@ -274,7 +274,7 @@ class ChatTemplate:
         return left_out
 
     def _shows_while_last(self, marked: list[Message], tools: list[Any] | None, form: Form) -> bool:
-        """Whether the last message is there when the next question is the latest."""
+        """Tell whether the last message is there when the next question is the latest."""
         question = [{"role": "user", "content": "?"}] * (marked[-1]["role"] == "system")
         return marked[-1]["content"] in self._render(marked + question, tools, form)
 

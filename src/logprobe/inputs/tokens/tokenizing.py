@@ -56,7 +56,7 @@ def check_markers(vocabulary: Vocabulary, passages: Documents, name: str, marker
         leads = passages.leads or [""] * len(passages.texts)
         typed = {number: leads[number] + passages.texts[number] for number in marked}
         if vocabulary.turn_markers:
-            check_rendered_chat(typed, vocabulary.turn_markers, name)
+            check_rendered_chat(typed, vocabulary.turn_markers, name, passages.place)
 
 
 def choose_start_ids(vocabulary: Vocabulary, passages: Documents, markers: bool | None) -> tuple[int, ...]:
@@ -143,8 +143,8 @@ def decode_ids(vocabulary: Vocabulary, passages: Documents) -> tuple[Characters,
     rows = passages.ids or []
     contexts = passages.context_ids or [np.empty(0, np.int64)] * len(rows)
     if not passages.as_typed:
-        rows = _without_padding(vocabulary, rows)
-        contexts = _without_padding(vocabulary, contexts)
+        rows = _without_padding(vocabulary, rows, passages)
+        contexts = _without_padding(vocabulary, contexts, passages)
     every = np.unique(np.concatenate([np.empty(0, np.int64), *rows, *contexts]))
     if len(every) and every[-1] >= vocabulary.size:
         raise LogprobeError(
@@ -174,7 +174,7 @@ def decode_ids(vocabulary: Vocabulary, passages: Documents) -> tuple[Characters,
     return Characters(texts, surplus=surplus_bytes(texts, n_bytes)), texts, encoded
 
 
-def _without_padding(vocabulary: Vocabulary, rows: list[Ints]) -> list[Ints]:
+def _without_padding(vocabulary: Vocabulary, rows: list[Ints], passages: Documents) -> list[Ints]:
     """Leave out the padding token at the edges. One that also starts or ends a text can't be told from that."""
     pad_id = vocabulary.tokenizer.pad_token_id
     if pad_id not in vocabulary.special_ids or pad_id in (
@@ -182,7 +182,7 @@ def _without_padding(vocabulary: Vocabulary, rows: list[Ints]) -> list[Ints]:
         vocabulary.unknown_id,
         *vocabulary.start_ids,
     ):
-        check_padding(rows, vocabulary.eos_id if pad_id is None else pad_id)
+        check_padding(rows, vocabulary.eos_id if pad_id is None else pad_id, passages.place)
         return rows
     kept = (np.flatnonzero(row != pad_id) for row in rows)
     return [row[own[0] : own[-1] + 1] if len(own) else row[:0] for row, own in zip(rows, kept, strict=True)]
@@ -198,7 +198,7 @@ def _inside_frame(vocabulary: Vocabulary, row: Ints) -> tuple[int, int]:
 
 
 def _is_inner(character: str) -> bool:
-    """Whether a word may go on through it: a letter, a digit, or a byte of either."""
+    """Tell whether a word may go on through it: a letter, a digit, or a byte of either."""
     return character.isalnum() or character in "\ufffd"
 
 

@@ -8,13 +8,11 @@ from os.path import commonprefix
 import numpy as np
 
 from logprobe.core.arrays import Ints, bounds_of
-from logprobe.core.errors import LogprobeError
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.messages import REASONING_KEYS
 from logprobe.inputs.tokens.chat_template import ChatTemplate, Turn
 from logprobe.inputs.tokens.encoding import Encoded
 from logprobe.inputs.tokens.vocabulary import Vocabulary
-from logprobe.io.columns import listed
 
 _DISGUISE = 0x100000  # added to a typed marker's first character, which makes it one for private use
 _REASONING_MARKERS = ("<think>", "</think>")  # the model writes these itself
@@ -113,15 +111,6 @@ def render(
     text_id, message, start, end, n_tokens = np.array(rows, np.int64).reshape(-1, 5).T
     table = Turns(text_id, message, start, end, n_tokens, contexts)
     return Rendered(texts, np.array(spacers, np.int64), encoded, table, bos, dict(template.left_out))
-
-
-def check_has_turns(conversations: list[Conversation]) -> None:
-    roles = {message["role"] for each in conversations for message in each.messages}
-    if roles and not any(each.turns for each in conversations):
-        raise LogprobeError(
-            f"Only an assistant's turns are scored, and there is none but as context: the roles here are "
-            f"{listed(sorted(roles))}. If the answers are in another column, name that one."
-        )
 
 
 def _shifted(marker: str, by: int) -> str:

@@ -188,7 +188,7 @@ class Vocabulary:
         return hashlib.blake2b(tokens.encode(), digest_size=8).hexdigest()
 
     def agrees_with(self, other: "Vocabulary") -> bool:
-        """Whether every id that both have is the same token. A fine-tuned model may have added some."""
+        """Tell whether every id that both have is the same token. A fine-tuned model may have added some."""
         smaller, larger = sorted((self.tokenizer.get_vocab(), other.tokenizer.get_vocab()), key=len)
         if smaller.items() <= larger.items():
             return True
@@ -214,13 +214,13 @@ class Vocabulary:
 
     @cached_property
     def attaches_spaces(self) -> bool:
-        """Whether a word's first token holds the space before it. A vocabulary of characters has that by itself."""
+        """Tell whether a word's first token holds the space before it. Among characters a space stands alone."""
         labels = self.labels(np.arange(0, self.size, self.size // 5000 + 1))
         return any(label.startswith(" ") and label.strip() for label in labels)
 
     @cached_property
     def splits_at_spaces(self) -> bool:
-        """Whether the tokenizer's words are words at all. Without a pre-tokenizer a whole text is one."""
+        """Tell whether the tokenizer's words are words at all. Without a pre-tokenizer a whole text is one."""
         word = self.decode([np.array([self.anchor_id])])[0].strip()
         return len(set(self.tokenize([f"{word} {word}"]).word.tolist())) > 1
 

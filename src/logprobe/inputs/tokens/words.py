@@ -7,9 +7,8 @@ import numpy as np
 
 from logprobe.core.arrays import changes, ranges
 from logprobe.inputs.characters import Characters
-from logprobe.inputs.documents import RegionSpans
 from logprobe.inputs.tokens.encoding import Encoded
-from logprobe.results.tables import words_of
+from logprobe.inputs.words import RegionSpans, words_of
 
 _LONGEST_WORD = 48  # characters. The longest in English dictionaries has 45.
 _SEQUENCE = re.compile("(?i:[ACGTUN]{12,})|[A-Z]{25,}")  # of nucleotides, or of amino acids

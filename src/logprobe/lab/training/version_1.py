@@ -7,7 +7,7 @@ from logprobe.inputs.arrangement import Texts, arrange, arrangement_of
 from logprobe.inputs.conversations import holds_conversations, is_conversation, parse_messages
 from logprobe.inputs.documents import as_items, make_documents
 from logprobe.inputs.joining import separator
-from logprobe.inputs.messages import plain
+from logprobe.inputs.messages import to_python
 from logprobe.io.table import Table
 
 
@@ -39,7 +39,7 @@ def _as_lines(cell: Any) -> Any:
         cell = parse_messages(cell, "A cell")
     if isinstance(cell, str) or not hasattr(cell, "__iter__"):
         return cell
-    contents = (message.get("content") or message.get("value") or "" for message in plain(cell))
+    contents = (message.get("content") or message.get("value") or "" for message in to_python(cell))
     return "\n".join(map(_joined_parts, contents))
 
 
