@@ -20,7 +20,7 @@ GIVEN = 257  # llama-perplexity scores the rest of each chunk
 
 
 def chunks(model: lp.Model, text: str, n_chunks: int) -> list[list[int]]:
-    from logprobe.engine.model import backend_of
+    from logprobe.engine.protocol import backend_of
 
     ids = backend_of(model).vocabulary.tokenize([text[: 8 * CHUNK * n_chunks]]).ids.tolist()
     return [ids[first : first + CHUNK] for first in range(0, n_chunks * CHUNK, CHUNK)]

@@ -13,8 +13,10 @@ import torch
 from race import timed
 
 import logprobe as lp
-from logprobe.engine.torch import runner, stages
-from logprobe.engine.torch.network import Head, Network
+from logprobe.engine.torch import network as stages
+from logprobe.engine.torch import runner
+from logprobe.engine.torch.network import Network
+from logprobe.engine.torch.runner import Head
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

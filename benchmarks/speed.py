@@ -18,12 +18,12 @@ import transformers
 from race import Run, Track, at_best_batch_size, timed
 
 import logprobe as lp
-from logprobe.engine.model import backend_of
-from logprobe.engine.protocol import OutputRequest
-from logprobe.engine.torch.fused_head import exact_tiling, fused_logprobs
+from logprobe.engine.protocol import OutputRequest, backend_of
+from logprobe.engine.reduce import reduce
+from logprobe.engine.torch.fast_layers import PackedWeights, use_onednn
 from logprobe.engine.torch.head import LinearLogits
-from logprobe.engine.torch.products import Products, use_onednn
-from logprobe.engine.torch.reduce import reduce
+from logprobe.engine.torch.kernel import kernel_logprobs
+from logprobe.engine.torch.probe import exact_tiling
 
 
 def ours(model: lp.Model, texts: Sequence[Any], **options: Any) -> Sequence[float]:
@@ -126,9 +126,9 @@ def head(args: argparse.Namespace, track: Track) -> None:
     print(f"the head alone, {n:,} positions")
 
     def fused() -> Sequence[float]:
-        products = Products() if is_packed else None
+        products = PackedWeights() if is_packed else None
         inputs = LinearLogits.of(layer, states, 1.0, products=products), np.arange(n), target
-        found = reduce(*inputs, OutputRequest())["logprob"] if tiling is None else fused_logprobs(*inputs, tiling)
+        found = reduce(*inputs, OutputRequest())["logprob"] if tiling is None else kernel_logprobs(*inputs, tiling)
         return found.cpu().numpy()
 
     def full() -> Sequence[float]:

@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from logprobe.engine.torch.lanes import LANES, in_lanes
+from logprobe.engine.torch.lanes import LANES, run_in_lanes
 
 _CPU_SHAPES = ((2048, 2048, 2048), (1024, 3072, 768))  # rows, outputs, inputs
 _TURNS = 5
@@ -53,7 +53,7 @@ def _repeated(product: Callable[[], object], count: int) -> None:
 
 
 def _side_by_side(product: Callable[[], object], count: int) -> None:
-    list(in_lanes(lambda lane, item: product() is None, range(LANES), range(count), lambda: None))
+    list(run_in_lanes(lambda lane, item: product() is None, range(LANES), range(count), lambda: None))
 
 
 def _seconds(work: Callable[[int], None], count: int) -> float:

@@ -26,7 +26,7 @@ from .core.errors import LogprobeWarning as LogprobeWarning
 from .corpus.filtering.filter import filter_corpus as filter_corpus
 from .corpus.score import score_corpus as score_corpus
 from .engine.loading import load as load
-from .engine.model import Model as Model
+from .engine.protocol import Model as Model
 from .inputs.arrangement import Texts as Texts
 from .inputs.read import read as read
 from .lab.audit.audit import audit as audit

@@ -10,7 +10,7 @@ from logprobe.api import score
 from logprobe.core.errors import LogprobeError, gathering_notes, warn
 from logprobe.core.options import whole_number
 from logprobe.engine.loading import ModelLike, load_with_reference
-from logprobe.engine.model import Model
+from logprobe.engine.protocol import Model
 from logprobe.inputs.arrangement import arrangement_of
 from logprobe.inputs.read import read, texts_as
 from logprobe.io.columns import Names, as_names

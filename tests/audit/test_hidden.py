@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import logprobe as lp
-from logprobe.engine.torch.long_rows import leak_trial_lengths
+from logprobe.engine.torch.kind import leak_trial_lengths
 
 V, E = 500, 8
 

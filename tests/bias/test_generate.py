@@ -10,7 +10,7 @@ from tiny import STORY
 
 import logprobe as lp
 from logprobe.analyses.bias.generate import diversity
-from logprobe.engine.model import backend_of
+from logprobe.engine.protocol import backend_of
 from logprobe.engine.torch.generation import Strategy, exact_strategy
 
 PROMPTS = ["The keys", "", STORY[:69], "She drank"]

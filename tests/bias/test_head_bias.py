@@ -11,7 +11,7 @@ from tiny import STORY
 
 import logprobe as lp
 from logprobe.analyses.bias.biases import find_biases
-from logprobe.engine.model import backend_of
+from logprobe.engine.protocol import backend_of
 from logprobe.engine.torch import runner
 
 CORPUS = [STORY[i:] for i in range(0, 100, 20)]

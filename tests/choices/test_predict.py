@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.engine.torch.hub import load_pretrained_tokenizer
+from logprobe.engine.torch.pretrained import load_pretrained_tokenizer
 from logprobe.inputs.tokens.encoding import encode_gaps
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 

@@ -13,8 +13,9 @@ from transformers import PreTrainedTokenizerFast
 
 import logprobe as lp
 from logprobe.core.statistics import bootstrap_interval, resampled
-from logprobe.engine.model import backend_of
-from logprobe.engine.torch import readers, runner
+from logprobe.engine.protocol import backend_of
+from logprobe.engine.torch import runner
+from logprobe.engine.torch import runner as readers
 from logprobe.viewer.analysis import Analysis
 
 TEXTS = [STORY[i : i + 40 + i] for i in range(0, 120, 10)] + ["", "a 🦊 ate 寿司"]

@@ -17,7 +17,8 @@ from tiny import STORY
 
 import logprobe as lp
 from logprobe.engine.loading import as_backends
-from logprobe.engine.torch import loading, together
+from logprobe.engine.torch import loading
+from logprobe.engine.torch import loading as together
 
 WORDS = STORY.split()
 ROWS = [{"id": i, "domain": "sea", "model": "x", "text": " ".join(WORDS[i : i + 6])} for i in range(12)]

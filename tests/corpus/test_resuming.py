@@ -11,7 +11,7 @@ import tiny
 
 import logprobe as lp
 from logprobe.corpus import shard
-from logprobe.engine.model import backend_of
+from logprobe.engine.protocol import backend_of
 
 
 def snapshot():

@@ -51,7 +51,8 @@ def test_the_context_is_the_source(family):
     assert_allclose(
         scores.texts.logprob, [plainly(module, source, [*target, 2]) for source, target in pairs], atol=2e-3
     )
-    assert (scores.settings["kind"], scores.settings["engine"]) == ("encoder-decoder", "sources encoded once")
+    assert scores.settings["kind"] == "encoder-decoder"
+    assert scores.settings["engine"].startswith("sources encoded once, padded batches")
 
 
 @pytest.mark.parametrize(("forced", "adds_bos"), [(0, True), (None, True), (7, False)])
@@ -89,6 +90,46 @@ def test_a_source_is_encoded_once():
     rows.clear()
     lp.score(model, TARGETS * 50, context=SOURCES * 50)
     assert sum(rows) == 3
+
+
+@pytest.mark.parametrize("half", ["encoder", "decoder"])
+def test_batches_shrink_when_memory_runs_out(half):
+    module = module_of("t5")
+    limit, passes = 10**9, []
+
+    def limited(layer, args, output):
+        passes.append(output[0].shape[:2].numel())
+        if passes[-1] > limit:
+            raise torch.OutOfMemoryError
+
+    module.get_submodule(half).register_forward_hook(limited)
+    model = lp.load(module, tokenizer=tiny.causal_tokenizer())
+    sources = [f"{word} {SOURCES[0]}" for word in tiny.STORY.split()[:20]] * 2
+    expected = lp.score(model, TARGETS * 10, context=sources).tokens.logprob
+    limit = 40
+    assert max(passes) > limit
+    assert_allclose(lp.score(model, TARGETS * 10, context=sources).tokens.logprob, expected, atol=1e-4)
+    limit = 2
+    with pytest.raises(lp.LogprobeError) as refused:
+        lp.score(model, TARGETS * 10, context=sources)
+    assert refused.value.kind == "out of memory"
+
+
+def test_a_bias_after_the_output_layer_counts():
+    module = module_of("bart")
+    module.final_logits_bias.normal_()
+    tokenizer = tiny.causal_tokenizer()
+    scores = lp.score(lp.load(module, tokenizer=tokenizer), TARGETS[0], context=SOURCES[0])
+    expected = plainly(module, *tokenizer([SOURCES[0], TARGETS[0]]).input_ids)
+    assert scores.texts.logprob[0] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_decoder_that_sees_the_future_is_refused():
+    module = module_of("bart")
+    module.model.decoder.layernorm_embedding.register_forward_hook(lambda _, args, x: x + x.roll(-1, 1))
+    with pytest.raises(lp.LogprobeError) as refused:
+        lp.load(module, tokenizer=tiny.causal_tokenizer())
+    assert refused.value.kind == "sees the future"
 
 
 def test_a_long_source_is_never_cut_in_silence(bart):

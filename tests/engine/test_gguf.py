@@ -10,11 +10,10 @@ from numpy.testing import assert_allclose
 
 import logprobe as lp
 from logprobe.core.arrays import bounds_of
-from logprobe.engine.gguf import context, loading
-from logprobe.engine.model import backend_of
-from logprobe.engine.plans.causal import plan_causal
-from logprobe.engine.plans.sequences import groups_of
-from logprobe.engine.plans.trees import Packing
+from logprobe.engine.gguf import context, library
+from logprobe.engine.gguf.context import group_sequences
+from logprobe.engine.plans.causal import Packing, plan_causal
+from logprobe.engine.protocol import backend_of
 from logprobe.inputs.characters import spans_in
 
 TEXTS = ["The ferry left at dawn.", "The ferry left the 寿司 🦊 here.", "", " She  drank\n\ntea", tiny.STORY * 12]
@@ -79,7 +78,7 @@ def test_a_shared_context_is_fed_once(exact, original, monkeypatch, repeats):
 
 @in_llama_cpp
 def test_a_recurrent_model_shares_nothing(folder, original, monkeypatch):
-    monkeypatch.setattr(loading.LlamaModel, "has_state", True)
+    monkeypatch.setattr(library.LlamaModel, "has_state", True)
     assert_same(lp.score(folder / "f32.gguf", TEXTS).tokens, lp.score(original, TEXTS).tokens)
 
 
@@ -136,7 +135,7 @@ def test_what_is_refused(folder, exact, tmp_path):
 @pytest.mark.parametrize("has_llama_cpp", [pytest.param(True, marks=in_llama_cpp), False])
 @pytest.mark.filterwarnings("ignore:llama-cpp-python is not installed")
 def test_a_file_has_only_the_tokens_that_it_states(original, tmp_path, monkeypatch, has_llama_cpp):
-    monkeypatch.setattr(loading, "has_llama_cpp", lambda: has_llama_cpp)
+    monkeypatch.setattr(library, "has_llama_cpp", lambda: has_llama_cpp)
     path = tiny_files.write_gguf(tmp_path / "a.gguf", original.module, has_bos=False)
     model = lp.load(path)
     vocabulary = backend_of(model).vocabulary
@@ -149,7 +148,7 @@ def test_a_file_has_only_the_tokens_that_it_states(original, tmp_path, monkeypat
 
 
 def test_without_llama_cpp_transformers_runs_it_and_says_so(folder, original, monkeypatch):
-    monkeypatch.setattr(loading, "has_llama_cpp", lambda: False)
+    monkeypatch.setattr(library, "has_llama_cpp", lambda: False)
     with pytest.warns(lp.LogprobeWarning, match="dequantised"):
         model = lp.load(folder / "f32.gguf")
     got = lp.score(model, TEXTS)
@@ -179,7 +178,7 @@ def test_each_token_of_a_group_sees_its_own_path(rows, n_sequences):
     plan = plan_causal(ids, bounds, ids > 0, Packing(99, 99), window=10, stride=5, start=(0,))
     seen = {}
     paths = [[]]
-    for group in groups_of(plan, list(range(len(plan.starts))), sequences=n_sequences, tokens=6, cells=10):
+    for group in group_sequences(plan, list(range(len(plan.starts))), sequences=n_sequences, tokens=6, cells=10):
         paths = [paths[-1][:length] for length in group.inherited]
         assert len(paths) <= n_sequences
         assert len(paths[0]) + len(group.slots) <= 10

@@ -8,7 +8,7 @@ import tiny
 import torch
 
 import logprobe as lp
-from logprobe.engine.model import backend_of
+from logprobe.engine.protocol import backend_of
 from logprobe.engine.torch import backend, digests
 
 TEXTS = samples.sentences(24, 5)

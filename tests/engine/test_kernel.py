@@ -54,7 +54,7 @@ def test_a_model_scores_through_it(kernel, monkeypatch):
     model = lp.load(tiny.module("gptj", rotary_dim=4).to(DEVICE), tokenizer=tiny.causal_tokenizer())
     assert "Triton kernel" in lp.score(model, "Go").settings["engine"]
     with_ranks = lp.score(model, [STORY, "The ferry sank"], temperature=2, bias_scale=0.5, rank=True)
-    monkeypatch.setattr("logprobe.engine.torch.runner.reduce", None)
+    monkeypatch.setattr("logprobe.engine.torch.runner.reduce_models", None)
     found = lp.score(model, [STORY, "The ferry sank"], temperature=2, bias_scale=0.5)
     assert_allclose(found.tokens.logprob, with_ranks.tokens.logprob, atol=1e-4)
     plain = oracle.logprobs(lp.score(model, STORY))

@@ -1,3 +1,5 @@
+import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -7,6 +9,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import oracle
+import peft
 import pytest
 import tiny
 import torch
@@ -176,3 +179,64 @@ def test_what_keeps_a_model_from_us_is_one_line_and_status_2(tmp_path, offline, 
     assert ran.returncode == 2
     (line,) = (line for line in ran.stderr.splitlines() if not line.startswith(("HTTP Error 429", "Retrying")))
     assert message in line
+
+
+COMMIT = "c0ffee" * 6 + "c0de"
+LOAD_TWO = """
+import logprobe as lp
+for name in ("nobody/base", "nobody/tuned"):
+    model = lp.load(name)
+    print(model.revision, lp.score(model, "tea").summary["logprob"])
+"""
+
+
+class FolderHub(BaseHTTPRequestHandler):
+    """Serves each folder in `server.root` as the repository nobody/FOLDER, and lists what is downloaded."""
+
+    def do_GET(self):
+        repository, _, rest = self.path.partition("?")[0].partition("/nobody/")[2].partition("/")
+        folder = self.server.root / repository
+        files = {file.name: file.read_bytes() for file in folder.iterdir()}
+        if rest.startswith("resolve/"):
+            body = files.get(name := rest.split("/", 2)[2])
+            self.server.sent += [f"{repository}/{name}"] * (self.command == "GET" and body is not None)
+        elif rest.startswith("tree/"):
+            tree = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in files.items()]
+            body = json.dumps(tree).encode() if rest.count("/") == 1 else None
+        else:
+            siblings = [{"rfilename": name} for name in files]
+            body = json.dumps({"id": f"nobody/{repository}", "sha": COMMIT, "siblings": siblings}).encode()
+        self.send_response(404 if body is None else 200)
+        headers = {"X-Error-Code": "EntryNotFound"} if body is None else {"ETag": hashlib.sha1(body).hexdigest()}
+        for key, value in (headers | {"X-Repo-Commit": COMMIT, "Content-Length": len(body or b"")}).items():
+            self.send_header(key, value)
+        self.end_headers()
+        self.wfile.write(body if body and self.command == "GET" else b"")
+
+    do_HEAD = do_GET
+
+
+def test_only_what_is_needed_is_downloaded_and_then_serves_offline(causal, causal_folder, tmp_path):
+    base = shutil.copytree(causal_folder, tmp_path / "base")
+    for unused in ("pytorch_model.bin", "model.onnx", "README.md"):
+        (base / unused).write_text("unused")
+    config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, fan_in_fan_out=True)
+    tuned = peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(str(causal_folder)), config)
+    expected = [lp.score(model, "tea").summary["logprob"] for model in (causal, lp.load(tuned))]
+    tuned.peft_config["default"].base_model_name_or_path = "nobody/base"
+    tuned.save_pretrained(tmp_path / "tuned", save_embedding_layers=False)
+    with HTTPServer(("127.0.0.1", 0), FolderHub) as hub:
+        hub.root, hub.sent = tmp_path, []
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        env = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path / "home")}
+        command = [sys.executable, "-c", LOAD_TWO]
+        runs = [
+            subprocess.run(command, env=env | {"HF_HUB_OFFLINE": on}, capture_output=True, text=True) for on in "01"
+        ]
+        hub.shutdown()
+    for ran in runs:
+        assert (ran.returncode, "Fetching" in ran.stderr) == (0, False), ran.stderr
+        assert ran.stdout.split()[::2] == [COMMIT] * 2
+        assert_allclose(list(map(float, ran.stdout.split()[1::2])), expected, atol=1e-4)
+    needed = [f"base/{file.name}" for file in causal_folder.iterdir()]
+    assert sorted(hub.sent) == sorted([*needed, "tuned/adapter_config.json", "tuned/adapter_model.safetensors"])

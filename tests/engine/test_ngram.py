@@ -20,8 +20,7 @@ from numpy.testing import assert_allclose
 
 import logprobe as lp
 from logprobe.engine.ngram.backend import NgramBackend
-from logprobe.engine.ngram.ccnet import normalised
-from logprobe.engine.ngram.pieces import PieceCutter
+from logprobe.engine.ngram.vocabulary import SentencePieceTokenizer, normalise_ccnet
 
 in_kenlm = pytest.mark.needs("kenlm")
 SENTENCES = [sentence.split() for sentence in tiny.STORY.split(". ")]
@@ -84,7 +83,7 @@ def plainly_normalised(line):
 
 @given(st.text("aÉİΣς 7٣１—…“\t\x85\u0301한寿", max_size=20))
 def test_ccnets_normalisation(line):
-    string, origin = normalised(line + "\n")
+    string, origin = normalise_ccnet(line + "\n")
     assert string == plainly_normalised(line) + "\n"
     assert len(origin) == len(string)
 
@@ -113,7 +112,7 @@ def test_offsets_from_lengths_are_sentencepieces_own(piece_file, parts):
         spans = zip(cut["pieces"], cut["offsets"], strict=True)
         expected += [(hash(piece), base + start, base + end) for piece, (start, end) in spans]
         base += len(line) + 1
-    cutter = PieceCutter(piece_file, lambda pieces: np.array(list(map(hash, pieces)), np.int64))
+    cutter = SentencePieceTokenizer(piece_file, lambda pieces: np.array(list(map(hash, pieces)), np.int64))
     assert list(zip(*cutter.cut(string), strict=True)) == expected
 
 

@@ -9,9 +9,8 @@ from oracle import home_window
 
 from logprobe.core.arrays import bounds_of
 from logprobe.engine.plans import sampling
+from logprobe.engine.plans.causal import Packing, pack_trees, plan_windows
 from logprobe.engine.plans.masks import Framing, plan_draws, plan_words
-from logprobe.engine.plans.trees import Packing, pack_trees
-from logprobe.engine.plans.windows import plan_windows
 
 START, END, MASK = 700, 701, 702
 SEQUENCES = st.lists(st.lists(st.sampled_from([1, 2, 256]), max_size=24), max_size=10)

@@ -12,7 +12,6 @@ from tiny import STORY
 import logprobe as lp
 from logprobe.engine.torch.head import LinearLogits
 from logprobe.engine.torch.loading import move_module
-from logprobe.engine.torch.reduce import block_width
 from logprobe.lab.training.learner import _usual_precision
 
 TEXTS = [STORY, "The ferry left", "The ferry sank"]
@@ -110,7 +109,7 @@ def test_a_default_dtype_changes_nothing(causal_folder, masked_folder, default, 
 @pytest.mark.parametrize("device", ["cpu", "meta"])
 def test_fewer_positions_never_ask_for_a_larger_copy_of_the_head(device):
     weight = torch.empty(50_000, 8, dtype=torch.bfloat16, device=device)
-    widths = [block_width(LinearLogits(weight[:n], weight, None, 1.0)) for n in (8192, 512, 16)]
+    widths = [LinearLogits(weight[:n], weight, None, 1.0).block_width for n in (8192, 512, 16)]
     assert widths == sorted(widths, reverse=True)
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.engine.torch import fused, products
+from logprobe.engine.torch import fast_layers
 
 TEXTS = [f"{word} {STORY}" for word in STORY.split()[:40]]
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
@@ -22,10 +22,10 @@ def packed(monkeypatch):
     if tiny.DEVICE.type != "cpu":
         pytest.skip("oneDNN is for the CPU")
     monkeypatch.setenv("LOGPROBE_PRODUCTS", "onednn")
-    assert products.use_onednn(torch.float32), "torch's private operators have changed"
+    assert fast_layers.use_onednn(torch.float32), "torch's private operators have changed"
     shapes = []
-    pack = products._pack
-    monkeypatch.setattr(products, "_pack", lambda weight: shapes.append(tuple(weight.shape)) or pack(weight))
+    pack = fast_layers._pack
+    monkeypatch.setattr(fast_layers, "_pack", lambda weight: shapes.append(tuple(weight.shape)) or pack(weight))
     return shapes
 
 
@@ -63,8 +63,8 @@ def test_each_weight_is_packed_once_a_run_and_no_change_is_missed(packed):
 
 
 def test_a_large_model_keeps_no_more_than_its_allowance(packed, monkeypatch):
-    monkeypatch.setattr(products, "_MOST_KEPT", 3 * 32 * 32 * 4)
-    kept = products.Products()
+    monkeypatch.setattr(fast_layers, "_MOST_KEPT", 3 * 32 * 32 * 4)
+    kept = fast_layers.PackedWeights()
     for number, rows in enumerate([100, 100, 100, 100, 1]):
         inputs, weight = torch.randn(rows, 32), torch.randn(32, 32)
         assert_allclose(kept.linear(inputs, number, weight.clone, None), inputs @ weight.T, atol=1e-4)
@@ -73,8 +73,8 @@ def test_a_large_model_keeps_no_more_than_its_allowance(packed, monkeypatch):
 
 def test_without_the_operators_the_plain_path_runs(causal, monkeypatch):
     monkeypatch.setenv("LOGPROBE_PRODUCTS", "onednn")
-    monkeypatch.setattr(products, "_pack", lambda weight: torch.ops.mkldnn.no_such_operator(weight))
-    monkeypatch.setattr(products, "_works", products._works.__wrapped__)
+    monkeypatch.setattr(fast_layers, "_pack", lambda weight: torch.ops.mkldnn.no_such_operator(weight))
+    monkeypatch.setattr(fast_layers, "_works", fast_layers._works.__wrapped__)
     scores = lp.score(causal, TEXTS)
     assert "oneDNN" not in scores.settings["engine"]
     assert_allclose(oracle.logprobs(scores), oracle.causal(causal.module, causal.tokenizer, TEXTS[0]), atol=2e-4)
@@ -85,9 +85,9 @@ def test_the_trial_decides_once_for_a_machine(gain, is_used, monkeypatch, tmp_pa
     trials = []
     monkeypatch.delenv("LOGPROBE_PRODUCTS")
     monkeypatch.setenv("LOGPROBE_CACHE", str(tmp_path))
-    monkeypatch.setattr(products, "_gain", products._gain.__wrapped__)
-    monkeypatch.setattr(products, "_timed_gain", lambda dtype: trials.append(dtype) or gain)
-    assert [products.use_onednn(torch.float32) for _ in range(2)] == [is_used] * 2
+    monkeypatch.setattr(fast_layers, "_speedup", fast_layers._speedup.__wrapped__)
+    monkeypatch.setattr(fast_layers, "_measure_speedup", lambda dtype: trials.append(dtype) or gain)
+    assert [fast_layers.use_onednn(torch.float32) for _ in range(2)] == [is_used] * 2
     assert len(trials) == 1
 
 
@@ -96,7 +96,7 @@ def test_causal_attention_in_blocks(family, config, monkeypatch):
     model = lp.load(tiny.module(family, **config).cpu(), tokenizer=tiny.causal_tokenizer())
     text = " ".join([STORY] * 4)
     expected = oracle.causal(model.module, model.tokenizer, text)
-    assert len(expected) in fused._BLOCKED_LENGTHS
+    assert len(expected) in fast_layers._BLOCKED_LENGTHS
     assert_allclose(oracle.logprobs(lp.score(model, text)), expected, atol=2e-4)
-    monkeypatch.setattr(fused, "math", SimpleNamespace(inf=0))  # which shows that the blocks were what ran
+    monkeypatch.setattr(fast_layers, "math", SimpleNamespace(inf=0))  # which shows that the blocks were what ran
     assert abs(oracle.logprobs(lp.score(model, text)) - expected).max() > 0.01

@@ -26,7 +26,7 @@ def test_a_second_load_is_not_probed(probed, causal_folder, monkeypatch):
     assert second.settings == first.settings
     assert second.tokens.equals(first.tokens)
     lp.score(lp.load(causal_folder, dtype="bfloat16"), TEXTS)
-    monkeypatch.setattr("logprobe.engine.torch.machine.transformers.__version__", "6.0")
+    monkeypatch.setattr("logprobe.engine.torch.digests.transformers.__version__", "6.0")
     lp.score(causal_folder, TEXTS)
     assert len(probed) == 3
 

@@ -12,8 +12,7 @@ from numpy.testing import assert_allclose
 
 import logprobe as lp
 from logprobe.engine.identity import Identity
-from logprobe.engine.model import backend_of
-from logprobe.engine.protocol import Backend
+from logprobe.engine.protocol import Backend, backend_of
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.viewer.analysis import Analysis
 from logprobe.viewer.options import ScoreRequest

@@ -16,7 +16,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.io import web as retries
+from logprobe.io import web
 
 TEXTS = ["The ferry left at dawn.", "The ferry left the 寿司 here.", "", "The ferry left at dawn.", "tea"]
 KEY = "sk-very-secret"
@@ -78,7 +78,7 @@ class Mock:
 
 @pytest.fixture
 def serve(causal, monkeypatch):
-    monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
+    monkeypatch.setattr(web, "FIRST_WAIT", 0.001)
     servers = []
 
     def start(kind="vllm"):
@@ -219,7 +219,7 @@ def test_busy_servers_are_waited_for(serve, monkeypatch):
     assert route.predictions([0, 5], [1], 0, Event())
     assert waits[0] == 7
     assert waits[1] < waits[2] < 1
-    mock.faults += [lambda _: (500, {}, {})] * retries.ATTEMPTS
+    mock.faults += [lambda _: (500, {}, {})] * web.ATTEMPTS
     with pytest.raises(lp.LogprobeError, match="answered 500"):
         lp.score(model, "tea")
     assert lp.score(model, "tea").texts.logprob[0] == expected

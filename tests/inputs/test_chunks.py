@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import normalizers, pre_tokenizers
 
-from logprobe.engine.torch.hub import load_pretrained_tokenizer
+from logprobe.engine.torch.pretrained import load_pretrained_tokenizer
 from logprobe.inputs.tokens.chunks import in_chunks
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 

@@ -7,7 +7,7 @@ import pytest
 import transformers
 from tokenizers import Tokenizer, models, processors
 
-from logprobe.engine.torch.hub import load_pretrained_tokenizer
+from logprobe.engine.torch.pretrained import load_pretrained_tokenizer
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.tokens.encoding import count_unknown, encode
 from logprobe.inputs.tokens.vocabulary import Vocabulary

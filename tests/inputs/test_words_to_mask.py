@@ -9,7 +9,7 @@ import tiny
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.engine.model import backend_of
+from logprobe.engine.protocol import backend_of
 from logprobe.inputs.documents import make_documents
 from logprobe.scoring.job import prepare
 from logprobe.scoring.options import Options

@@ -4,8 +4,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import logprobe as lp
-from logprobe.nn.future import mask_future
-from logprobe.nn.linear import CausalLinear
+from logprobe.nn.layers import CausalLinear, mask_future
 from logprobe.nn.mlp import CausalMLP
 
 

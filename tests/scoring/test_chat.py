@@ -8,7 +8,7 @@ import tiny
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.engine.torch.hub import load_pretrained_tokenizer
+from logprobe.engine.torch.pretrained import load_pretrained_tokenizer
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.tokens.turns import render
 from logprobe.inputs.tokens.vocabulary import Vocabulary

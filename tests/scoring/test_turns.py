@@ -11,7 +11,7 @@ import tiny
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.engine.model import backend_of
+from logprobe.engine.protocol import backend_of
 from logprobe.lab.training.tokens import write_tokens
 
 CALLS = "{% for c in m.tool_calls or [] %} CALL {{ c.function.name }} {{ c.function.arguments | tojson }}{% endfor %}"

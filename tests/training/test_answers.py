@@ -11,7 +11,7 @@ import torch
 from samples import sentences
 
 import logprobe as lp
-from logprobe.engine.model import backend_of
+from logprobe.engine.protocol import backend_of
 from logprobe.lab.training import validation
 from logprobe.lab.training.answers import write_answers
 from logprobe.lab.training.batches import Batches

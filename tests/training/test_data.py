@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logprobe as lp
-from logprobe.engine.model import backend_of
+from logprobe.engine.protocol import backend_of
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.lab.training import source, tokens
 from logprobe.lab.training.batches import Batches

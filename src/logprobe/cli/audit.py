@@ -53,7 +53,7 @@ def audit(
 ) -> None:
     """Test whether a model sees the future, other rows, padding or other documents. Exits with 1 if it does, and
     with 2 if the audit could not have seen a leak."""
-    from logprobe.engine.torch.chance import seeded
+    from logprobe.engine.torch.numerics import seeded
     from logprobe.lab.audit import sources
     from logprobe.lab.audit.audit import check_seed, named_audit
     from logprobe.lab.audit.dependence import grid
@@ -107,7 +107,7 @@ def _random(model: Any, shape: str, vocabulary: int | None) -> Any:
     """On the model's device, and in its type."""
     import torch
 
-    from logprobe.engine.torch.forward import device_and_dtype
+    from logprobe.engine.torch.modules import device_and_dtype
 
     if vocabulary is not None and vocabulary < 2:
         raise LogprobeError(f"--vocabulary {vocabulary} leaves no other id to change one to. Give 2 or more.")

@@ -59,7 +59,7 @@ class MethodsFlag:
 
 def corrected(scoring: dict[str, Any], model: "Model", texts: "Texts") -> dict[str, Any]:
     """Return the options for scores that effects or a regression will rest on, whatever the table looks like."""
-    from logprobe.engine.model import backend_of
+    from logprobe.engine.protocol import backend_of
     from logprobe.inputs.arrangement import allows_word_boundary, arrangement_of
     from logprobe.scoring.boundary import can_correct
 

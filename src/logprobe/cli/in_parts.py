@@ -13,7 +13,7 @@ from logprobe.cli.groups import Contexts, SourceFlags
 from logprobe.cli.output import guard_lines
 from logprobe.core.errors import gathering_notes, warn
 from logprobe.core.wording import plural
-from logprobe.engine.model import Model, backend_of
+from logprobe.engine.protocol import Model, backend_of
 from logprobe.inputs.arrangement import Texts, arrange, arrange_for, arrangement_of, is_study
 from logprobe.inputs.documents import make_documents
 from logprobe.inputs.read import columns_named, texts_in

@@ -26,7 +26,7 @@ class MeasureFlags:
     def models(self, choice: ModelChoice) -> tuple[Any, Any]:
         """The model and the reference, which has its own tokenizer and length."""
         from logprobe.engine.loading import load_with_reference
-        from logprobe.engine.model import Model
+        from logprobe.engine.protocol import Model
         from logprobe.scoring.options import AdditionOptions
 
         AdditionOptions(**self.options, reference=self.reference)

@@ -52,7 +52,7 @@ def score(
     from logprobe.cli.in_parts import large_input, score_in_parts
     from logprobe.cli.output import deliver_all, tell
     from logprobe.cli.results import Asked
-    from logprobe.engine.model import backend_of
+    from logprobe.engine.protocol import backend_of
     from logprobe.scoring.job import for_tooltips
 
     if by == "layer" or (layers and by is None and not roc):

@@ -20,7 +20,7 @@ from logprobe.corpus.released import was_input
 from logprobe.corpus.run import begin, resume, score_shards
 from logprobe.corpus.scorer import Recipe, forget
 from logprobe.engine.loading import ModelLike, as_backend
-from logprobe.engine.model import Model
+from logprobe.engine.protocol import Model
 from logprobe.io.columns import Names
 from logprobe.io.options import Quoting, Split
 from logprobe.scoring.measures.frequency import Unigrams

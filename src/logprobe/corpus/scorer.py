@@ -16,8 +16,7 @@ from logprobe.corpus.manifest import Input, Piece
 from logprobe.corpus.repetition import Repetition, repetitions
 from logprobe.engine.identity import digest_of
 from logprobe.engine.loading import device_of_worker, load_with_reference
-from logprobe.engine.model import Model
-from logprobe.engine.protocol import Backend
+from logprobe.engine.protocol import Backend, Model
 from logprobe.engine.stored import Stored
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.documents import Documents

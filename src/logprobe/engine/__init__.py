@@ -1,1 +1,1 @@
-"""What runs a plan. protocol.py says all that the rest of logprobe may ask of one."""
+"""The engine runs plans on models. protocol.py defines all that the rest of logprobe may ask of a back end."""

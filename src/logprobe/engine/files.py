@@ -1,47 +1,182 @@
-"""The files that a model is read from."""
+"""Find a model's files, on disk or on the hub, and say plainly why they can't be loaded."""
 
-import hashlib
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Literal
 
-from logprobe.core.errors import LogprobeError
-from logprobe.engine.identity import digest_of
-from logprobe.engine.remembered import remembered
+from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io.writing.ledger import note_input
 
-_OF_A_MODEL = re.compile(
+KENLM_MAGIC = b"mmap lm http://kheafield.com/code"
+
+_GGUF_MAGIC = b"GGUF"
+_NGRAM_SUFFIXES = (".arpa", ".arpa.gz", ".arpa.bz2", ".arpa.xz", ".arpa.bin", ".klm", ".binary")
+_FILE_ON_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)/(.+)")
+_CONFIGS = ["config.json", "adapter_config.json", "tokenizer_config.json"]
+_MODEL_FILE = re.compile(
     r"(\w*config|tokenizer|vocab|merges|special_tokens_map|added_tokens|tekken)\.(json|txt)"
     r"|.*\.(safetensors|bin|index\.json|model|spm|tiktoken|codes|jinja|py)"
 )
 
 
-def existing(name: str) -> Path:
+def model_format(name: str) -> Literal["server", "gguf", "ngram", "transformers"]:
+    """Tell what a name stands for. A file's first bytes count too, because Ollama's files have no suffix."""
+    path = os.path.expanduser(name)
+    if name.lower().startswith(("http://", "https://")):
+        return "server"
+    if os.path.isdir(path):
+        return "transformers"
+    head = _first_bytes(path) if os.path.isfile(path) else b""
+    if name.lower().endswith(".gguf") or head.startswith(_GGUF_MAGIC):
+        return "gguf"
+    if name.lower().endswith(_NGRAM_SUFFIXES) or head.startswith(KENLM_MAGIC) or b"\\data\\" in head:
+        return "ngram"
+    return "transformers"
+
+
+def find_file(name: str) -> Path:
+    """Return the path of a file that must exist, and keep outputs from replacing it."""
     path = Path(name).expanduser()
     if not path.is_file():
-        raise LogprobeError(f"There is no file {name}. Check the path.")
+        raise LogprobeError("There is no file {name}. Check the path.", kind="missing file", name=name)
     note_input(path)
     return path
 
 
-def note_model_files(name: str) -> None:
-    """Keep outputs from replacing the files of a model's or a tokenizer's folder. Others may lie beside them."""
+def find_gguf(name: str, revision: str | None = None) -> Path:
+    """Return a GGUF file's path. A name such as owner/repository/file.gguf is fetched, unless that folder is here."""
+    on_hub = _FILE_ON_HUB.fullmatch(name)
+    if on_hub and not os.path.exists(name.partition("/")[0]):
+        from huggingface_hub import hf_hub_download
+
+        with explain_load_errors(name, revision):
+            return Path(hf_hub_download(on_hub[1], on_hub[2], revision=revision))
+    path = find_file(name)
+    if not _first_bytes(path).startswith(_GGUF_MAGIC):
+        raise LogprobeError(
+            f"{path} is no GGUF file. If it is a pointer of Git LFS, fetch the file itself.", kind="damaged model"
+        )
+    return path
+
+
+def _first_bytes(path: str | Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(4096)
+
+
+def find_folder(name: str, revision: str | None, offline: bool = False) -> tuple[Path, str | None]:
+    """Return the folder that holds a model's configs, and the hub's commit if that folder is a snapshot in the cache.
+
+    Only the configs are downloaded. Given the commit as its revision, transformers adds just the weights and the
+    tokenizer files that it uses, and asks the hub about none that it has already.
+    """
     if os.path.isdir(name):
         for file in Path(name).glob("*"):
-            if _OF_A_MODEL.fullmatch(file.name):
+            if _MODEL_FILE.fullmatch(file.name):  # other files may lie beside them, and those an output may replace
                 note_input(file)
+        return Path(name), None
+
+    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
+
+    class HiddenBar(tqdm):
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+    with explain_load_errors(name, revision):
+        try:
+            folder = snapshot_download(
+                name, revision=revision, allow_patterns=_CONFIGS, local_files_only=offline, tqdm_class=HiddenBar
+            )
+        except errors.LocalEntryNotFoundError as error:
+            # The hub can't be reached. A snapshot that lacks a config may still serve, as for its tokenizer alone.
+            if not (folder := getattr(error, "snapshot_path", "")):
+                raise
+    return Path(folder), Path(folder).name
 
 
-def digest_of_files(paths: list[Path]) -> str:
-    """Of all their bytes. A file is read again only once its size or its times have changed."""
-    return digest_of(list(map(_digest, paths)))
+@contextmanager
+def explain_load_errors(name: str, revision: str | None) -> Iterator[None]:
+    """Turn other libraries' errors into ours, which have the model's name as the detail `model`."""
+    try:
+        yield
+    except LogprobeError:
+        raise
+    except Exception as error:  # damaged files raise every type, in several libraries
+        kind, wording = _explain_code(error) or _explain_path(Path(name)) or _explain_hub(error, revision)
+        gguf = min(Path(name).glob("*.gguf"), default=None) if os.path.isdir(name) else None
+        details: dict[str, Any] = {"model": name, "revision": revision, "reason": first_line(error), "gguf": gguf}
+        raise LogprobeError(wording, kind=kind, **details) from error
 
 
-def _digest(path: Path) -> str:
-    def read() -> str:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+def _explain_code(error: Exception) -> tuple[str, str] | None:
+    """Return the kind and the wording of an error about code that the user has not allowed to run."""
+    if "kernel from the hub" in str(error):
+        need = "a kernel from the hub, which is code. If you trust that"
+    elif "trust_remote_code" in str(error):
+        need = "code from its own repository. If you trust that code"
+    else:
+        return None
+    return "remote code", "{model} needs " + need + ", pass trust_remote_code=True."
 
-    note_input(path)
-    status = path.stat()
-    return str(remembered([str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns], read))
+
+def _explain_path(path: Path) -> tuple[str, str] | None:
+    """Return the kind and the wording of an error about a file or a folder."""
+    if os.path.isfile(path):
+        return "no model", "Can't load {model} ({reason}). A model is a folder, or a whole GGUF, ARPA or KenLM file."
+    if not os.path.isdir(path):
+        return None
+    if not (path / "config.json").exists() and any(path.glob("*.gguf")):
+        return "no model", "The folder {model} holds GGUF files. Name one, such as {gguf}."
+    if not any((path / file).is_file() for file in ("config.json", "adapter_config.json")):
+        return "no model", "The folder {model} has no config.json. Give the folder that save_pretrained wrote."
+    return (
+        "damaged model",
+        "Can't load the model in {model}: {reason}. Check that all of its files are there and whole.",
+    )
+
+
+def _explain_hub(error: BaseException, revision: str | None) -> tuple[str, str]:
+    """Return the kind and the wording of an error about a name on the hub."""
+    from huggingface_hub import errors
+
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) is not None and cause not in chain:
+        chain.append(cause)
+    statuses = {getattr(getattr(link, "response", None), "status_code", None) for link in chain}
+
+    def caused_by(*kinds: type[BaseException]) -> bool:
+        return any(isinstance(link, kinds) for link in chain)
+
+    if caused_by(errors.GatedRepoError):
+        return "access refused", "{model} is gated. Accept its terms on its hub page, then run `hf auth login`."
+    if caused_by(errors.RevisionNotFoundError):
+        return "no revision", "{model} has no revision {revision!r}. Give one of its branches, tags or commits."
+    if 429 in statuses:
+        return "hub failed", (
+            "The hub has had too many requests (429), and didn't send {model}. Wait a while, or run `hf auth login`."
+        )
+    if 403 in statuses:
+        return "access refused", (
+            "Access to {model} was refused (403). Check that your token may read it (`hf auth whoami`), and that any "
+            "proxy or mirror serves it. Or give a folder that holds the model."
+        )
+    if failure := min((status for status in statuses if status and status >= 500), default=None):
+        return "hub failed", (
+            f"The hub failed to send {{model}} ({failure}). Try again later, or give a folder that holds the model."
+        )
+    if caused_by(errors.HFValidationError, errors.RepositoryNotFoundError) or statuses & {401, 404}:
+        at = " at revision {revision!r}" if revision else ""
+        return "no model", (
+            "No model named {model!r}" + at + " was found, as a folder or on the hub. Check the spelling "
+            "(hub names look like openai-community/gpt2), or run `hf auth login` if it is private."
+        )
+    if caused_by(errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, ConnectionError):
+        return "offline", (
+            "{model} is not in the local cache, and the hub can't be reached. "
+            "Check the network and HF_HUB_OFFLINE, or give a folder that holds the model."
+        )
+    return "damaged model", "Can't load {model}: {reason}. Check that it is a transformers model with its tokenizer."

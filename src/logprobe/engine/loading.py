@@ -1,19 +1,15 @@
-"""`logprobe.load`, which chooses the back end. Its library is imported only when it is chosen."""
+"""`logprobe.load`, which chooses the back end. A back end's library is imported only when it is chosen."""
 
 import gc
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from logprobe.core.errors import LogprobeError
-from logprobe.core.options import whole_number
-from logprobe.engine.gguf.loading import is_gguf, load_gguf
-from logprobe.engine.model import Model, backend_of
-from logprobe.engine.ngram.backend import is_ngram, load_ngram
+from logprobe.engine.files import model_format
 from logprobe.engine.options import LoadOptions
-from logprobe.engine.protocol import Backend
-from logprobe.engine.server.loading import is_server, load_server
+from logprobe.engine.protocol import Backend, Model, backend_of
 from logprobe.engine.stored import Stored
 from logprobe.engine.training_runs import check_trained
 
@@ -51,43 +47,49 @@ def load(
         context_length: The most tokens that the model takes at once. By default what its config says.
         name: What to call the model in results.
     """
-    if context_length is not None:
-        context_length = whole_number("context_length", context_length, 2)
     if name is not None and not (isinstance(name, str) and name.strip()):
-        raise LogprobeError(f"name must be a word or two to call the model by, not {name!r}.")
-    if isinstance(model, str | os.PathLike) and (loader := _other_loader(os.fspath(model))):
-        options = LoadOptions(
-            model=os.fspath(model),
-            tokenizer=tokenizer,
-            device=device,
-            dtype=dtype,
-            revision=revision,
-            trust_remote_code=trust_remote_code,
-            context_length=context_length,
-            name=name,
-        )
-        with _without_collecting():
-            return Model(loader(options))
-    if isinstance(model, str | os.PathLike):
-        check_trained(os.fspath(model))
-    with _without_collecting():
-        from logprobe.engine.torch.loading import load_torch
+        wording = "name must be a word or two to call the model by, not {given!r}."
+        raise LogprobeError(wording, kind="bad value", option="name", given=name)
+    options = LoadOptions(
+        tokenizer=tokenizer,
+        device=device,
+        dtype=dtype,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+        context_length=context_length,
+        name=name,
+    )
+    with _gc_paused():
+        if isinstance(model, str | os.PathLike):
+            return Model(_load_backend(options.replace(model=os.fspath(model))))
+        from logprobe.engine.torch.loading import wrap_module
 
-        return Model(load_torch(model, tokenizer, device, dtype, revision, trust_remote_code, context_length, name))
+        return Model(wrap_module(model, options))
 
 
-def _other_loader(name: str) -> Callable[[LoadOptions], Backend] | None:
-    """None for a model of transformers."""
-    if is_server(name):
-        return load_server
-    if is_gguf(name):
-        return load_gguf
-    return load_ngram if is_ngram(name) else None
+def _load_backend(options: LoadOptions) -> Backend:
+    match model_format(options.model):
+        case "server":
+            from logprobe.engine.server.backend import load_server
+
+            return load_server(options)
+        case "gguf":
+            from logprobe.engine.gguf.backend import load_gguf
+
+            return load_gguf(options)
+        case "ngram":
+            from logprobe.engine.ngram.backend import load_ngram
+
+            return load_ngram(options)
+    check_trained(options.model)
+    from logprobe.engine.torch.loading import load_transformers
+
+    return load_transformers(options)
 
 
 @contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Importing torch and transformers makes a million objects, among which Python would seek garbage many times."""
+def _gc_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would search the million objects of torch and transformers many times."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -101,6 +103,7 @@ def _without_collecting() -> Iterator[None]:
 
 
 def as_backend(model: object) -> Backend:
+    """Return the back end of a `ModelLike`, loading it if need be."""
     if isinstance(model, Stored | LoadOptions):
         model = load(**vars(model))
     if isinstance(model, str | os.PathLike):
@@ -108,55 +111,57 @@ def as_backend(model: object) -> Backend:
     if not isinstance(model, Model):
         raise LogprobeError(
             f"The first argument is the model, not a {type(model).__name__}. "
-            "Pass a name, or what logprobe.load(module, tokenizer=tokenizer) returns."
+            "Pass a name, or what logprobe.load(module, tokenizer=tokenizer) returns.",
+            kind="no model",
         )
     return backend_of(model)
 
 
 def as_backends(models: Sequence[object]) -> Iterable[Backend]:
-    """A list if they fit in memory together, and adapters then share their base. Else each is loaded when its turn
-    comes, and the caller must have let go of the one before."""
+    """Return a list of back ends if they fit in memory together. Adapters then share their base.
+
+    Otherwise return an iterator that loads each in its turn, and the caller must have let go of the one before.
+    """
     models = [LoadOptions(**vars(each)) if isinstance(each, Stored) else each for each in models]
     given = [LoadOptions(model=os.fspath(each)) if isinstance(each, str | os.PathLike) else each for each in models]
-    for_torch = {
-        i: each for i, each in enumerate(given) if isinstance(each, LoadOptions) and not _other_loader(each.model)
-    }
+    named = {i: each for i, each in enumerate(given) if isinstance(each, LoadOptions)}
+    for_torch = {i: each for i, each in named.items() if model_format(each.model) == "transformers"}
     loaded: dict[int, Backend] = {}
     if for_torch:
-        from logprobe.engine.torch.together import load_together
+        from logprobe.engine.torch.loading import load_together
 
         for each in for_torch.values():
             check_trained(each.model)
         if (together := load_together(list(for_torch.values()))) is None:
-            return _in_turn(given)
+            return _load_in_turn(given)
         loaded = dict(zip(for_torch, together, strict=True))
     return [loaded.get(i) or as_backend(each) for i, each in enumerate(given)]
 
 
+def _load_in_turn(models: list[object]) -> Iterator[Backend]:
+    from logprobe.engine.torch.loading import release_memory
+
+    for each in models:
+        release_memory()
+        yield as_backend(each)
+
+
 def load_with_reference(model: object, reference: object) -> tuple[Backend, Backend | None]:
-    """Both at once. An adapter then shares its base with the reference."""
+    """Return the back ends of a model and of any reference, which must fit in memory together."""
     if reference is None:
         return as_backend(model), None
     backends = as_backends([model, reference])
     if not isinstance(backends, list):
-        raise LogprobeError("The model and the reference don't fit in memory together. Try dtype=bfloat16.")
+        wording = "The model and the reference don't fit in memory together. Try dtype=bfloat16."
+        raise LogprobeError(wording, kind="out of memory", option="dtype")
     return backends[0], backends[1]
 
 
-def _in_turn(models: list[object]) -> Iterator[Backend]:
-    from logprobe.engine.torch.together import give_memory_back
-
-    for each in models:
-        give_memory_back()
-        yield as_backend(each)
-
-
 def device_of_worker(model: str, number: int, asked: str | None) -> str | None:
-    """Workers on one machine take its GPUs in turn."""
-    if _other_loader(model):
+    """Return the device for one of a machine's workers, which take its GPUs in turn."""
+    if model_format(model) != "transformers" or asked not in (None, "cuda"):
         return asked
-    from logprobe.engine.torch.loading import n_gpus
+    import torch
 
-    if asked in (None, "cuda") and n_gpus():
-        return f"cuda:{number % n_gpus()}"
-    return asked
+    n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return f"cuda:{number % n_gpus}" if n_gpus else asked

@@ -1,4 +1,4 @@
-"""Whether a folder that `logprobe.train` has written to holds a trained model yet."""
+"""Tell whether a folder that `logprobe.train` has written to holds a trained model yet."""
 
 import json
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from logprobe.core.errors import LogprobeError, warn
+from logprobe.io.migrations import DAMAGED_MANIFEST, TRAINING
 
 MANIFEST, CHECKPOINT, METRICS, WEIGHTS = "training.json", "checkpoint.safetensors", "metrics.jsonl", "model.safetensors"
 BEST_SO_FAR = "best-so-far"  # the folder that holds the model until its run has finished
@@ -31,31 +32,32 @@ def check_trained(name: str) -> None:
     folder = Path(name).expanduser()
     run = folder.parent if folder.name == BEST_SO_FAR else folder
     try:
-        manifest = json.loads((run / MANIFEST).read_bytes())
-        if manifest["format"] != "logprobe.training":
-            return
+        manifest = TRAINING.read(run / MANIFEST)
         version, steps = manifest["version"], manifest["plan"]["steps"]
-        if version > 3 or (version == 3 and (folder / WEIGHTS).exists() and folder == run):
+        if version >= 3 and (folder / WEIGHTS).exists() and folder == run:
             return
         history = []
         if (run / CHECKPOINT).exists():
             with safe_open(run / CHECKPOINT, "numpy") as checkpoint:
                 history = json.loads(checkpoint.metadata()["history"])
-        elif (run / METRICS).exists() or not (version == 3 or (run / OLD_TOKENS).exists()):
+        elif (run / METRICS).exists() or not (version >= 3 or (run / OLD_TOKENS).exists()):
             return  # the checkpoint was deleted, as it may be to share the model
         step = history[-1]["step"] if history else 0
         kept = kept_row(history, version)["step"]
-    except (OSError, SafetensorError, ValueError, KeyError, TypeError):
+    except (*DAMAGED_MANIFEST, SafetensorError, LogprobeError):
         return  # it is no run, or the model's own files will tell what is wrong
     is_model = (folder / WEIGHTS).exists()
     if step == steps and is_model:
         return
     unfinished = f"The training run in {run} has not finished: it is at step {step:,} of {steps:,}"
     if not kept:
-        raise LogprobeError(f"{unfinished}, and its model is untrained. Run its command again to continue it.")
+        wording = f"{unfinished}, and its model is untrained. Run its command again to continue it."
+        raise LogprobeError(wording, kind="unfinished training")
     if not is_model:
         raise LogprobeError(
-            f"{unfinished}. Run its command again to continue it. Its model of step {kept:,} is in {run / BEST_SO_FAR}."
+            f"{unfinished}. Run its command again to continue it. "
+            f"Its model of step {kept:,} is in {run / BEST_SO_FAR}.",
+            kind="unfinished training",
         )
     if folder == run:
-        warn(f"{unfinished}. This is its model of step {kept:,}.")
+        warn(f"{unfinished}. This is its model of step {kept:,}.", kind="unfinished training")

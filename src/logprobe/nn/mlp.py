@@ -6,13 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from logprobe.core.errors import LogprobeError
-from logprobe.nn.linear import CausalLinear
+from logprobe.nn.layers import CausalLinear, check_sizes
 from logprobe.nn.masking import IGNORED
-from logprobe.nn.shapes import check_sizes
 
 
 class CausalMLP(nn.Module):
-    """Class logits at each position, from the inputs up to that position. A gated MLP, with no attention.
+    """A gated MLP with no attention, which gives class logits at each position from the inputs up to it.
 
     The input is ids of shape [batch, time], or floats of shape [batch, time, n_inputs]; a one-hot vector is the same
     as its id. With `time_dim=0` the first two axes swap, in the output too.
@@ -71,12 +70,12 @@ class CausalMLP(nn.Module):
         return self.head(self.hidden_states(inputs))
 
     def hidden_states(self, inputs: Tensor) -> Tensor:
-        """What the output layer, `head`, is applied to: `width` numbers at each position."""
-        return self.norm(self.blocks(self._embedded(inputs)))
+        """Return what the output layer, `head`, is applied to: `width` numbers at each position."""
+        return self.norm(self.blocks(self._embed(inputs)))
 
     @staticmethod
     def loss(logits: Tensor, labels: Tensor) -> Tensor:
-        """The mean cross-entropy of each position's logits and that position's label. Nothing is shifted.
+        """Return the mean cross-entropy of each position's logits and that position's label. Nothing is shifted.
 
         `labels` holds class indices, or else has the shape of `logits` and holds one-hot or soft labels. Positions
         with the index -100 or a row of zeros don't count, and if none counts the loss is 0.
@@ -102,7 +101,7 @@ class CausalMLP(nn.Module):
             )
         return nn.functional.cross_entropy(flat, labels, reduction="sum") / counted.sum().clamp(min=1)
 
-    def _embedded(self, inputs: Tensor) -> Tensor:
+    def _embed(self, inputs: Tensor) -> Tensor:
         table = self.embedding.weight
         if inputs.ndim == 2 and not inputs.is_floating_point():
             # On an accelerator this check would stall the queue in every step.
@@ -123,7 +122,7 @@ class CausalMLP(nn.Module):
 
 
 class _Block(nn.Module):
-    """Half of the features are mixed over the past, and gate the other half."""
+    """A block in which half of the features are mixed over the past, and gate the other half."""
 
     def __init__(self, width: int, features: int, max_length: int, groups: int, dropout: float, time_dim: int) -> None:
         super().__init__()

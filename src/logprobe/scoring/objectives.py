@@ -11,10 +11,9 @@ from logprobe.core.arrays import Bools, Floats, Ints
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of, whole_number
 from logprobe.engine.plans import sampling
-from logprobe.engine.plans.causal import plan_causal
+from logprobe.engine.plans.causal import Packing, plan_causal
 from logprobe.engine.plans.masks import Framing, plan_draws, plan_words
 from logprobe.engine.plans.plan import Plan, Sources
-from logprobe.engine.plans.trees import Packing
 from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.encoding import Encoded, strip_special_tokens

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from logprobe.engine.loading import load
-from logprobe.engine.model import Model, backend_of
+from logprobe.engine.protocol import Model, backend_of
 from logprobe.results.scores import Scores
 from logprobe.viewer.analysis import Analysis, Event
 from logprobe.viewer.downloads import Download, is_hub_name

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from logprobe.engine.torch.backend import TorchBackend
-from logprobe.engine.torch.chance import fixed_noise
-from logprobe.engine.torch.forward import exact_inference, forward, rounding_noise
 from logprobe.engine.torch.head import LogitShift, output_layer, undo_soft_cap
-from logprobe.engine.torch.twin import shared_copy
+from logprobe.engine.torch.modules import forward, shared_copy
+from logprobe.engine.torch.numerics import exact_inference, fixed_noise, rounding_noise
 from logprobe.scoring.measures.frequency import Unigrams, describe_corpus
 
 _HEAD_DEPTH = 6  # layers before the output layer that may belong to the head

@@ -17,7 +17,7 @@ from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.options import share, whole_number
 from logprobe.core.wording import number, plural
 from logprobe.engine.loading import ModelLike, as_backend
-from logprobe.engine.model import Model
+from logprobe.engine.protocol import Model
 from logprobe.engine.torch.backend import TorchBackend, as_torch
 from logprobe.engine.torch.generation import Decoding, ShiftProcessor, exact_strategy, generate_rows
 from logprobe.inputs.characters import Characters

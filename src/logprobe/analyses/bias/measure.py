@@ -21,10 +21,9 @@ from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.protocol import refuse_nan
 from logprobe.engine.torch.backend import TorchBackend, as_torch
-from logprobe.engine.torch.forward import exact_inference
 from logprobe.engine.torch.head import output_layer
-from logprobe.engine.torch.readers import mean_state, predictions
-from logprobe.engine.torch.runner import run_plan
+from logprobe.engine.torch.numerics import exact_inference
+from logprobe.engine.torch.runner import predictions, run_plan, sum_states
 from logprobe.inputs.documents import make_documents
 from logprobe.io.writing.atomic import write_text
 from logprobe.results.base import AnyPath
@@ -236,7 +235,7 @@ def _mean_hidden(backend: TorchBackend, plan: Plan, progress: bool | None) -> Bi
             f"No bias and no output layer was found in {backend.name}. Give it a get_output_embeddings method."
         )
     with progress_bar("Averaging hidden states", progress) as report:
-        total = run_plan([backend], plan, mean_state, whole_rows=0, report=report)["total_state"]
+        total = run_plan([backend], plan, sum_states, whole_rows=0, report=report)["total_state"]
     return state_bias(backend, torch.from_numpy(total / len(plan.reads.target)).float(), source)
 
 

@@ -16,7 +16,7 @@ from logprobe.engine.protocol import Backend
 from logprobe.engine.torch.backend import TorchBackend, as_torch
 from logprobe.engine.torch.generation import Decoding, exact_strategy, generate_rows
 from logprobe.engine.torch.head import output_layer
-from logprobe.engine.torch.twin import shared_copy
+from logprobe.engine.torch.modules import shared_copy
 from logprobe.scoring.measures.frequency import Unigrams, checked_unigrams
 from logprobe.scoring.objectives import checked_frame, sees_ahead
 from logprobe.scoring.steps import UNSTEERED

@@ -11,7 +11,7 @@ from logprobe.analyses.comparing.tables import Divergence
 from logprobe.core.arrays import Bools
 from logprobe.core.errors import warn
 from logprobe.engine.identity import describe_changes
-from logprobe.engine.plans.trees import common_packing
+from logprobe.engine.plans.causal import common_packing
 from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback, dtype_name
 from logprobe.inputs.arrangement import allows_word_boundary
 from logprobe.inputs.documents import Documents

@@ -22,7 +22,7 @@ from logprobe.corpus.filtering.workspace import working, workspace_of
 from logprobe.corpus.folder import local_path
 from logprobe.corpus.inputs import patterns_of
 from logprobe.corpus.scored import Scored, open_scored
-from logprobe.engine.model import Model
+from logprobe.engine.protocol import Model
 from logprobe.io.names import TABLE_SUFFIXES, is_local, suffix_of
 from logprobe.io.writing.atomic import check_creatable, check_no_input, check_writable, write_text
 from logprobe.io.writing.export import format_of, write_parts

@@ -15,7 +15,7 @@ from logprobe.corpus.changes import changed_model
 from logprobe.corpus.folder import shard_path, tokens_path
 from logprobe.corpus.scored import Scored, readable
 from logprobe.corpus.scorer import Recipe, Scorer
-from logprobe.engine.model import Model
+from logprobe.engine.protocol import Model
 from logprobe.io.columns import fold_name
 from logprobe.scoring.options import Options
 

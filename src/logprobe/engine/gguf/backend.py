@@ -1,17 +1,34 @@
-"""A model of llama.cpp behind the seam."""
+"""The back end for a GGUF file. llama.cpp runs it, or transformers where llama.cpp is not installed."""
 
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
+from logprobe.core.errors import LogprobeError, optional_module, warn
+from logprobe.engine.files import find_gguf
+from logprobe.engine.gguf import library
 from logprobe.engine.gguf.context import BATCH, Cache, Context
-from logprobe.engine.gguf.library import LlamaModel
-from logprobe.engine.identity import Identity
-from logprobe.engine.logits import read_logits
+from logprobe.engine.gguf.library import GgufVocabulary, LlamaModel, load_library
+from logprobe.engine.identity import Identity, digest_of_files
+from logprobe.engine.options import LoadOptions
+from logprobe.engine.plans.causal import Packing
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.plans.trees import Packing
-from logprobe.engine.protocol import Abilities, Backend, LogitRows, ModelOutput, OutputRequest, ProgressCallback
+from logprobe.engine.protocol import (
+    Abilities,
+    Backend,
+    LogitRows,
+    ModelOutput,
+    OutputRequest,
+    ProgressCallback,
+    dtype_name,
+)
+from logprobe.engine.reduce import read_logits
+from logprobe.engine.tokenizers import check_same_tokens, load_vocabulary
+
+_PART = re.compile(r"-\d{5}(-of-\d{5}\.gguf)$")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -23,8 +40,8 @@ class GgufBackend(Backend):
     window: int = BATCH
     _idle: list[Context] = field(default_factory=list)  # a cache is slow to make, and serves one run at a time
 
-    def run(self, plan: Plan, wanted: OutputRequest, report: ProgressCallback) -> ModelOutput:
-        return read_logits(self, plan, wanted, report)
+    def run(self, plan: Plan, request: OutputRequest, report: ProgressCallback) -> ModelOutput:
+        return read_logits(self, plan, request, report)
 
     def logits(self, plan: Plan) -> Iterator[LogitRows]:
         # The cache's size follows the window and not the texts, because Phi-3's positions are scaled by it.
@@ -66,3 +83,71 @@ class GgufBackend(Backend):
     @property
     def _engine(self) -> str:
         return "llama.cpp, float32 attention" if self.is_exact else "llama.cpp"
+
+
+def load_gguf(options: LoadOptions) -> Backend:
+    path = find_gguf(options.model, options.revision)
+    if not library.has_llama_cpp():
+        optional_module("gguf", "llama-cpp", "A GGUF file")
+        from logprobe.engine.torch.loading import load_dequantised
+
+        backend = load_dequantised(path, options)
+        warn(
+            f"llama-cpp-python is not installed, so transformers runs {backend.name} on dequantised weights. Under "
+            "llama.cpp a quantised file scores otherwise. For that, run: pip install llama-cpp-python",
+            kind="dequantised",
+        )
+        return backend
+    model = LlamaModel(path, _uses_gpu(options.device))
+    name = options.name or options.model
+    if not model.is_causal:
+        wording = f"{name} is no causal language model. Give the folder or hub name that it was made from."
+        raise LogprobeError(wording, kind="no head")
+    vocabulary = (
+        GgufVocabulary(model)
+        if options.tokenizer is None
+        else load_vocabulary(options.tokenizer, options.trust_remote_code)
+    )
+    if options.tokenizer is not None and model.metadata.get("tokenizer.ggml.model") not in ("none", "no_vocab"):
+        check_same_tokens(vocabulary, GgufVocabulary(model), name)
+    quantisation = _quantisation(model)
+    return GgufBackend(
+        name=name,
+        source=options.model,
+        vocabulary=vocabulary,
+        n_logits=model.n_tokens,
+        context_length=options.context_length or model.llama.llama_model_n_ctx_train(model.pointer) or None,
+        context_source="argument" if options.context_length else "the file",
+        module=model,
+        weights=digest_of_files(_parts(path)),
+        quantisation=quantisation,
+        is_exact=quantisation == "F32" if options.dtype in (None, "auto") else _asks_for_float32(options.dtype),
+    )
+
+
+def _parts(path: Path) -> list[Path]:
+    """Return all the numbered files into which a large model is split."""
+    whole = _PART.sub(r"\1", path.name)
+    return sorted(each for each in path.parent.iterdir() if _PART.sub(r"\1", each.name) == whole)
+
+
+def _uses_gpu(device: Any) -> bool:
+    has_gpu = bool(load_library().llama_supports_gpu_offload())
+    if device is not None and str(device) != "cpu" and not has_gpu:
+        wording = f"This build of llama.cpp can't use {device}. Build it for your GPU, or leave out device=."
+        raise LogprobeError(wording, kind="bad value", option="device")
+    return has_gpu and str(device) != "cpu"
+
+
+def _asks_for_float32(dtype: Any) -> bool:
+    """Return whether the cache and attention are to be in float32. The weights stay as they are stored."""
+    if dtype_name(dtype) not in ("float32", "float16", "bfloat16"):
+        wording = f"dtype must be float32 or float16 for a GGUF file, not {dtype!r}."
+        raise LogprobeError(wording, kind="bad value", option="dtype")
+    return dtype_name(dtype) == "float32"
+
+
+def _quantisation(model: LlamaModel) -> str:
+    types = optional_module("gguf", "llama-cpp", "A GGUF file").LlamaFileType
+    names = {str(each.value): each.name.removeprefix("MOSTLY_").removeprefix("ALL_") for each in types}
+    return str(names.get(model.metadata.get("general.file_type", ""), "as stored"))

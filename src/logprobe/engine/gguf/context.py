@@ -1,4 +1,4 @@
-"""A cache of llama.cpp, and the passes that fill it."""
+"""Run a plan in llama.cpp's cache, where each leaf of a prefix tree is a sequence and shares its ancestors' tokens."""
 
 import os
 import weakref
@@ -10,13 +10,32 @@ import psutil
 
 from logprobe.core.arrays import Bools, Ints, ranges
 from logprobe.core.errors import LogprobeError
-from logprobe.engine.gguf.library import LlamaModel, last_complaint
+from logprobe.engine.gguf.library import LlamaModel, last_error
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.plans.sequences import Group, groups_of
 from logprobe.engine.protocol import LogitRows
 
 BATCH = 512  # tokens in a pass, as in llama.cpp's own programs
 _SEQUENCES = 64  # the most that every supported release allows
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The slots from where a leaf's path leaves that of the leaf before it, to the leaf."""
+
+    start: int
+    stop: int
+    n_shared: int  # tokens, with the path before
+
+
+@dataclass(frozen=True)
+class Group:
+    """Branches that are in the cache together. The token in `slots[i]` is in sequences `first[i]` to `last[i]`."""
+
+    slots: Ints
+    positions: Ints
+    first: Ints
+    last: Ints
+    inherited: list[int]  # for each sequence, how many tokens it takes from the last sequence of the group before
 
 
 @dataclass(frozen=True)
@@ -26,6 +45,8 @@ class Cache:
 
 
 class Context:
+    """A context of llama.cpp, with its cache and its batch. It serves one run at a time."""
+
     def __init__(self, model: LlamaModel, cache: Cache) -> None:
         self.cache = cache
         self._model = model
@@ -44,7 +65,9 @@ class Context:
         self._pointer = llama.llama_init_from_model(model.pointer, parameters)
         if not self._pointer:
             raise LogprobeError(
-                f"llama.cpp can't hold {cache.cells:,} tokens ({last_complaint()}). Use a smaller window."
+                f"llama.cpp can't hold {cache.cells:,} tokens ({last_error()}). Use a smaller window.",
+                kind="out of memory",
+                option="window",
             )
         self._memory = llama.llama_get_memory(self._pointer)
         self._batch = llama.llama_batch_init(BATCH, 0, self._n_sequences)
@@ -57,7 +80,7 @@ class Context:
         rows = np.unique(plan.reads.row)
         rows = rows[np.argsort(-plan.lengths[rows], kind="stable")].tolist()
         last_sequence = 0
-        for group in groups_of(plan, rows, sequences=self._n_sequences, tokens=BATCH, cells=self.cache.cells):
+        for group in group_sequences(plan, rows, sequences=self._n_sequences, tokens=BATCH, cells=self.cache.cells):
             self._inherit(last_sequence, group.inherited)
             last_sequence = len(group.inherited) - 1
             for at in range(0, len(group.slots), BATCH):
@@ -93,10 +116,12 @@ class Context:
             for place in range(count):
                 sequences[place] = first + place
         if self._llama.llama_decode(self._pointer, batch):
-            raise LogprobeError(f"llama.cpp failed on a batch ({last_complaint()}). Try a smaller window.")
+            raise LogprobeError(
+                f"llama.cpp failed on a batch ({last_error()}). Try a smaller window.", kind="llama.cpp failed"
+            )
 
     def _results(self, reads: Ints, counts: Ints) -> Iterator[LogitRows]:
-        """`counts` says how many of the reads are at each position that has logits."""
+        """Yield the last batch's logits. `counts` says how many of the reads are at each position that has logits."""
         if not len(reads):
             return
         rows = np.ctypeslib.as_array(self._llama.llama_get_logits(self._pointer), (len(counts), self._model.n_tokens))
@@ -109,7 +134,7 @@ class Context:
 
 
 def _free(model: LlamaModel, context: object, batch: object) -> None:
-    """It holds the model, which must outlive its context."""
+    """Free a context. This function holds the model, which must outlive it."""
     model.llama.llama_batch_free(batch)
     model.llama.llama_free(context)
 
@@ -120,3 +145,41 @@ def _n_threads() -> int:
         return int(asked)
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count()
     return int(min(allowed, psutil.cpu_count(logical=False) or allowed))
+
+
+def group_sequences(plan: Plan, rows: list[int], *, sequences: int, tokens: int, cells: int) -> Iterator[Group]:
+    """Yield groups of at most so many `sequences`, which stop growing at `tokens` new ones and fit into `cells`."""
+    branches: list[Branch] = []
+    size = 0
+    for branch in (each for row in rows for each in _branches(plan, row)):
+        length = branch.stop - branch.start
+        if branches and (len(branches) == sequences or size + length > min(tokens, cells - branches[0].n_shared)):
+            yield _group(branches)
+            branches = []
+            size = 0
+        branches.append(branch)
+        size += length
+    if branches:
+        yield _group(branches)
+
+
+def _branches(plan: Plan, row: int) -> list[Branch]:
+    start = int(plan.starts[row])
+    stop = start + int(plan.lengths[row])
+    if plan.trees is None:
+        return [Branch(start, stop, 0)]
+    depth = plan.trees.depth
+    firsts = (start + np.flatnonzero(np.diff(depth[start:stop], prepend=0) != 1)).tolist()
+    return [Branch(first, end, int(depth[first])) for first, end in zip(firsts, [*firsts[1:], stop], strict=True)]
+
+
+def _group(branches: list[Branch]) -> Group:
+    shared = np.array([branch.n_shared for branch in branches])
+    starts = np.array([branch.start for branch in branches])
+    lengths = np.array([branch.stop for branch in branches]) - starts
+    positions = ranges(shared, lengths)
+    first = np.repeat(np.arange(len(branches)), lengths)
+    last = first.copy()
+    for number in range(1, len(branches)):
+        last[(last == number - 1) & (positions < shared[number])] = number
+    return Group(ranges(starts, lengths), positions, first, last, np.minimum.accumulate(shared).tolist())

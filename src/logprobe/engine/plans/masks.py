@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from logprobe.core.arrays import Bools, Ints, bounds_of, changes, owners, ranges
-from logprobe.engine.plans.plan import Masks, Plan, Reads, framed
+from logprobe.engine.plans.plan import Masks, Plan, Reads, frame_rows
 
 # Copies of different texts coincide when the texts differ in one word, and such texts are short.
 _LONGEST_COMPARED = 64
@@ -13,7 +13,7 @@ _LONGEST_COMPARED = 64
 
 @dataclass(frozen=True)
 class Framing:
-    """How sequences are cut into windows, and the tokens that the model expects around and inside each."""
+    """The windows into which sequences are cut, and the tokens that the model expects around and inside each."""
 
     window: int
     stride: int
@@ -31,30 +31,30 @@ def plan_words(ids: Ints, bounds: Ints, token: Ints, word: Ints, method: str, fr
 
     `word` numbers the tokenizer's words, and ascends through all sequences.
     """
-    start, stop = _home_windows(bounds, token, framing)
+    start, stop = _central_windows(bounds, token, framing)
     low = np.searchsorted(word, word[token], "left") if method == "whole-word" else token
     high = token + 1 if method == "original" else np.searchsorted(word, word[token], "right")
     low = np.maximum(low, start)
     high = np.minimum(high, stop)
     opens = changes(start, low, high)
     counts = (high - low)[opens]
-    return _copies(ids, token, start, stop, opens, ranges(low[opens], counts), counts, framing)
+    return _plan_copies(ids, token, start, stop, opens, ranges(low[opens], counts), counts, framing)
 
 
 def plan_draws(ids: Ints, bounds: Ints, token: Ints, draw: Ints, framing: Framing) -> Plan:
     """Hide all the tokens of one draw at once, and read each. A token is listed once for each draw that it is in."""
     hidden = np.sort(draw * len(ids) + token)
     draw, token = np.divmod(hidden, max(len(ids), 1))
-    start, stop = _home_windows(bounds, token, framing)
+    start, stop = _central_windows(bounds, token, framing)
     opens = changes(draw, start)
     low = np.searchsorted(hidden, (draw * len(ids) + start)[opens])
     high = np.searchsorted(hidden, (draw * len(ids) + stop)[opens])
     counts = high - low
-    return _copies(ids, token, start, stop, opens, token[ranges(low, counts)], counts, framing)
+    return _plan_copies(ids, token, start, stop, opens, token[ranges(low, counts)], counts, framing)
 
 
-def _home_windows(bounds: Ints, token: Ints, framing: Framing) -> tuple[Ints, Ints]:
-    """For each token, the start and stop of the window that holds it nearest to its centre; the earlier on a tie."""
+def _central_windows(bounds: Ints, token: Ints, framing: Framing) -> tuple[Ints, Ints]:
+    """Return the start and stop of the window that holds each token nearest to its centre; the earlier on a tie."""
     room = framing.room
     stride = framing.stride
     sequence = np.searchsorted(bounds, token, "right") - 1
@@ -71,17 +71,17 @@ def _home_windows(bounds: Ints, token: Ints, framing: Framing) -> tuple[Ints, In
     return start, np.minimum(start + room, end)
 
 
-def _copies(
+def _plan_copies(
     ids: Ints, token: Ints, start: Ints, stop: Ints, opens: Bools, hidden: Ints, counts: Ints, framing: Framing
 ) -> Plan:
-    """A plan with a row wherever `opens`. Row r hides the next `counts[r]` tokens of `hidden`."""
+    """Return a plan with a row wherever `opens`. Row r hides the next `counts[r]` tokens of `hidden`."""
     window_start, first, window = np.unique(start[opens], return_index=True, return_inverse=True)
     content = stop[opens][first] - window_start
     sizes = content + len(framing.prefix) + len(framing.suffix)
     row = np.cumsum(opens) - 1
     column_of_zero = len(framing.prefix) - start
     plan = Plan(
-        pool=framed(ids, window_start, content, framing.prefix, framing.suffix),
+        pool=frame_rows(ids, window_start, content, framing.prefix, framing.suffix),
         starts=bounds_of(sizes)[window],
         lengths=sizes[window],
         reads=Reads(row, token + column_of_zero, ids[token], token, visible=(sizes[window] - counts)[row]),

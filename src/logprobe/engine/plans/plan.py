@@ -1,4 +1,4 @@
-"""The one description of work that the runner takes: rows to run and positions to read."""
+"""A `Plan` is the one description of work that a back end takes: rows to run and positions to read."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -41,7 +41,7 @@ class Trees:
 
 @dataclass(frozen=True)
 class Sources:
-    """For an encoder-decoder. Row r follows source s = `of_row[r]`, which is `ids[bounds[s]:bounds[s + 1]]`."""
+    """An encoder-decoder's sources. Row r follows source s = `of_row[r]`, which is `ids[bounds[s]:bounds[s + 1]]`."""
 
     ids: Ints
     bounds: Ints
@@ -61,12 +61,12 @@ class Plan:
     sources: Sources | None = None
 
     def slots(self, rows: Ints) -> Ints:
-        """Indices into the pool, [rows, longest]. A shorter row is padded on the right with its last slot."""
+        """Return the rows' indices into the pool, [rows, longest]. A shorter row is padded with its last slot."""
         lengths = self.lengths[rows, None]
         return self.starts[rows, None] + np.minimum(np.arange(lengths.max()), lengths - 1)
 
     def ids(self, rows: Ints) -> Ints:
-        """What the model is fed, [rows, longest]."""
+        """Return the token ids that the model is fed, [rows, longest]."""
         ids = self.pool[self.slots(rows)]
         if self.masks is not None:
             first = self.masks.bounds[rows]
@@ -74,33 +74,37 @@ class Plan:
             ids[owners(counts), self.masks.columns[ranges(first, counts)]] = self.masks.mask_id
         return ids
 
+    def rows_with_reads(self) -> Bools:
+        """Return which rows are read at all. The others need not run."""
+        return np.bincount(self.reads.row, minlength=len(self.lengths)) > 0
+
     def branched(self) -> Bools:
-        """Which rows are trees with more than one leaf. The others need no attention mask."""
+        """Return which rows are trees with more than one leaf. The others need no attention mask."""
         if self.trees is None:
             return np.zeros(len(self.lengths), bool)
         return np.asarray(self.trees.depth[self.starts + self.lengths - 1] != self.lengths - 1)
 
     def sub_plans(self, slots: int) -> Iterator["Plan"]:
-        """The same work as several plans of about `slots` each, from the first row to the last."""
+        """Yield the same work as several plans of about `slots` tokens each, from the first row to the last."""
         return (step for _, step in self.indexed_sub_plans(slots))
 
     def indexed_sub_plans(self, slots: int) -> Iterator[tuple[Ints, "Plan"]]:
-        """Each step after the places of its reads among this plan's."""
-        cost = np.where(np.bincount(self.reads.row, minlength=len(self.lengths)) > 0, self.lengths, 0)
+        """Yield each sub-plan with the indices of its reads."""
+        cost = np.where(self.rows_with_reads(), self.lengths, 0)
         step = ((np.cumsum(cost) - cost) // slots)[self.reads.row]
         order = np.argsort(step, kind="stable")
         for reads in np.split(order, np.flatnonzero(changes(step[order])))[1:]:
             yield reads, replace(self, reads=Reads(*(column[reads] for column in vars(self.reads).values())))
 
     def reads_by_row(self) -> dict[int, Ints]:
-        """Of each row that has any, from its start to its end. The longest rows come first."""
+        """Return the reads of each row that has any, from its start to its end. The longest rows come first."""
         row = self.reads.row
         order = np.lexsort((self.reads.column, row, -self.lengths[row]))
         return {int(row[own[0]]): own for own in np.split(order, np.flatnonzero(changes(row[order])))[1:]}
 
 
-def framed(ids: Ints, starts: Ints, lengths: Ints, prefix: tuple[int, ...], suffix: tuple[int, ...] = ()) -> Ints:
-    """A pool of the given stretches of `ids`, each between `prefix` and `suffix`."""
+def frame_rows(ids: Ints, starts: Ints, lengths: Ints, prefix: tuple[int, ...], suffix: tuple[int, ...] = ()) -> Ints:
+    """Return a pool of the given stretches of `ids`, each between `prefix` and `suffix`."""
     sizes = lengths + len(prefix) + len(suffix)
     ends = np.cumsum(sizes)
     pool = np.empty(sizes.sum(), np.int64)

@@ -1,56 +1,30 @@
-"""A server behind the seam: each row of a plan is asked for by itself, and several side by side."""
+"""The back end for a server. Each distinct row of a plan is one request, and several run side by side."""
 
-import math
+import os
+import re
 import threading
-from abc import ABC, abstractmethod
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import numpy as np
 
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.identity import Identity, digest_of
+from logprobe.engine.options import LoadOptions
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import SERVER_FLOOR, Abilities, Backend, ModelOutput, OutputRequest, ProgressCallback
-from logprobe.engine.server.client import Client
+from logprobe.engine.protocol import Abilities, Backend, ModelOutput, OutputRequest, ProgressCallback
+from logprobe.engine.server.client import KEY, Client, Prediction, Refused, Route
+from logprobe.engine.server.echo import EchoRoute, check_adapter, check_echo
+from logprobe.engine.server.llama import LlamaRoute, check_llama
+from logprobe.engine.tokenizers import load_vocabulary
+from logprobe.inputs.tokens.vocabulary import Vocabulary
+from logprobe.io.columns import listed
 
-
-@dataclass(frozen=True)
-class Prediction:
-    logprob: float  # of the token that came. NaN for the server's floor.
-    top: list[tuple[int, float]]  # the likeliest first
-
-
-class Route(ABC):
-    """One way to get a prompt's log-probabilities out of a server."""
-
-    client: Client
-
-    @property
-    @abstractmethod
-    def description(self) -> str: ...
-
-    @property
-    @abstractmethod
-    def max_top_k(self) -> int: ...
-
-    @property
-    def n_side_by_side(self) -> int:
-        return self.client.n_requests
-
-    @abstractmethod
-    def predictions(self, ids: list[int], places: list[int], k: int, stop: threading.Event) -> list[Prediction]:
-        """For the tokens at those places, each after all before it, with the k likeliest."""
-
-    def value(self, logprob: Any) -> float:
-        if not isinstance(logprob, Real) or not float(logprob) <= 1e-3:
-            raise self.faulty(f"has {logprob!r:.20} for a log-probability")
-        return math.nan if float(logprob) <= SERVER_FLOOR else min(float(logprob), 0.0)
-
-    def faulty(self, problem: str) -> LogprobeError:
-        return LogprobeError(f"A reply of {self.client.address} {problem}, so it can't be trusted. Check the server.")
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
+_HERE = ("127.0.0.1", "localhost", "::1")
+_PLACEHOLDER = 10**7  # a tokenizer that doesn't know its model's length states more
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -58,18 +32,18 @@ class ServerBackend(Backend):
     route: Route
     served: str  # its name for the model
 
-    def run(self, plan: Plan, wanted: OutputRequest, report: ProgressCallback) -> ModelOutput:
-        readings = wanted.blank(len(plan.reads.token))
+    def run(self, plan: Plan, request: OutputRequest, report: ProgressCallback) -> ModelOutput:
+        readings = request.blank(len(plan.reads.token))
         stop = threading.Event()
-        pool = ThreadPoolExecutor(self.route.n_side_by_side)
+        pool = ThreadPoolExecutor(self.route.n_parallel)
         done = 0
         try:
             asked = {}
             for (ids, places), rows in _requests(plan).items():
-                asked[pool.submit(self.route.predictions, list(ids), list(places), wanted.top_k, stop)] = rows
+                asked[pool.submit(self.route.predictions, list(ids), list(places), request.top_k, stop)] = rows
             for future in as_completed(asked):
                 for reads in asked.pop(future):
-                    self._record(future.result(), reads, wanted.top_k, readings)
+                    self._record(future.result(), reads, request.top_k, readings)
                     done += len(reads)
                 report(done, len(plan.reads.token))
         finally:
@@ -88,7 +62,7 @@ class ServerBackend(Backend):
         readings["top_logprobs"][reads] = top[:, :, 1]
 
     def identity(self, afresh: bool = False) -> Identity:
-        """A server doesn't show its weights, so its name for them must do."""
+        """Digest the server's name for the model, since it doesn't show its weights."""
         return Identity(digest_of(self.served), self.vocabulary.digest)
 
     @property
@@ -109,10 +83,123 @@ class ServerBackend(Backend):
 
 
 def _requests(plan: Plan) -> dict[tuple[tuple[int, ...], tuple[int, ...]], list[Any]]:
-    """The reads of each distinct row, by its tokens and the places that are read. Rows are whole windows."""
+    """Return the reads of each distinct row, by its tokens and the places that are read. Rows are whole windows."""
     requests: dict[tuple[tuple[int, ...], tuple[int, ...]], list[Any]] = {}
     for row, reads in plan.reads_by_row().items():
         places = plan.reads.column[reads] + 1
         ids = plan.pool[plan.starts[row] :][: places[-1] + 1]
         requests.setdefault((tuple(ids.tolist()), tuple(places.tolist())), []).append(reads)
     return dict(sorted(requests.items()))  # those that begin alike follow one another, for the server's cache
+
+
+def load_server(options: LoadOptions) -> ServerBackend:
+    """Find the server's model, tokenizer and route, and try the server against itself."""
+    base, asked = _parse_address(options.model)
+    root = base.removesuffix("/v1")
+    if not urlsplit(base).path:
+        base += "/v1"
+    client = Client(base)
+    cards = _cards(_ask_if_offered(client, f"{base}/models"))
+    card = _choose_card(client, cards, asked)
+    parent = cards.get(card.get("parent") or "", card)  # the base, if the model is an adapter
+    properties = _ask_if_offered(client, f"{root}/props" + (f"?{urlencode({'model': asked})}" if asked else ""))
+    served = _name_in_requests(card)
+    origins = [properties.get("model_path") or each.get("root") or each["id"] for each in (card, parent)]
+    vocabulary = _find_vocabulary(options, list(dict.fromkeys(map(str, origins))))
+    route: Route
+    if "default_generation_settings" in properties:
+        n_slots = properties.get("total_slots", 1)
+        route = LlamaRoute(client, root, served, vocabulary, n_slots, properties.get("build_info", ""))
+        check_llama(route)
+        limit = properties["default_generation_settings"].get("n_ctx")
+        limit = min(limit, (card.get("meta") or {}).get("n_ctx_train") or limit)
+    else:
+        route = check_echo(EchoRoute(client, f"{base}/completions", served, vocabulary, card.get("owned_by") == "vllm"))
+        if parent is not card:
+            check_adapter(route, parent["id"])
+        limit = card.get("max_model_len") or parent.get("max_model_len")
+        limit = limit or getattr(vocabulary.tokenizer, "model_max_length", None)
+    usable = limit - 1 if isinstance(limit, int) and limit < _PLACEHOLDER else None  # the server writes one token
+    return ServerBackend(
+        name=options.name or f"{card['id']} at {urlsplit(base).netloc}",
+        source=options.model,
+        vocabulary=vocabulary,
+        n_logits=vocabulary.size,
+        context_length=options.context_length or usable,
+        context_source="argument" if options.context_length else "the server",
+        route=route,
+        served=served,
+    )
+
+
+def _parse_address(url: str) -> tuple[str, str | None]:
+    """Return the API's address, and any model that is named. An address is recorded, so it may hold no secret."""
+    try:
+        parts = urlsplit(url)
+        host, _ = parts.hostname, parts.port
+    except ValueError:
+        host = None
+    if not host:
+        raise LogprobeError(
+            "That is no address of a server. Give one such as http://127.0.0.1:8000/v1.", kind="bad address"
+        )
+    query = parse_qs(parts.query, keep_blank_values=True)
+    if "@" in parts.netloc or query.keys() - {"model"}:
+        wording = f"A server's address may end in ?model=NAME, and hold nothing else. Put a key into {KEY}."
+        raise LogprobeError(wording, kind="bad address")
+    if host in ("huggingface.co", "hf.co"):
+        name = "/".join(parts.path.split("/")[1:3])
+        raise LogprobeError(
+            f"That is a page of the hub, and no server. Give the model's name: {name}", kind="bad address"
+        )
+    path = re.sub(r"(/chat)?/completions?$", "", parts.path.rstrip("/"))
+    return f"{parts.scheme}://{parts.netloc}{path}", query.get("model", [None])[-1]
+
+
+def _ask_if_offered(client: Client, url: str) -> dict[str, Any]:
+    try:
+        return client.ask(url, is_trial=True)
+    except Refused as error:
+        if error.status is None or (error.status in (401, 403) and url.endswith("/models")):
+            raise
+        return {}
+
+
+def _cards(models: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {each["id"]: each for each in models.get("data") or () if isinstance(each, dict) and "id" in each}
+
+
+def _name_in_requests(card: dict[str, Any]) -> str:
+    """Return the name to ask for. SGLang lists an adapter's bare name, but applies only one that follows a colon."""
+    if card.get("parent") and card.get("owned_by") == "sglang":
+        return f"{card['parent'].replace(':', '_')}:{card['id']}"
+    return str(card["id"])
+
+
+def _choose_card(client: Client, cards: dict[str, dict[str, Any]], asked: str | None) -> dict[str, Any]:
+    """Return what the server says of the model that was asked for, or of its only one."""
+    for name, card in cards.items():
+        if asked in (name, _name_in_requests(card)):
+            return card
+    if asked and not cards:
+        return {"id": asked}
+    if len(cards) == 1 and not asked:
+        return next(iter(cards.values()))
+    offered = f"serves {listed(list(cards))}" if cards else "lists no model"
+    wording = f"{client.address} {offered}. Check the address, and name a model at its end: ?model=NAME"
+    raise LogprobeError(wording, kind="no model")
+
+
+def _find_vocabulary(options: LoadOptions, origins: list[str]) -> Vocabulary:
+    """Load the user's tokenizer, or that of the served model or its base. A path counts only on this machine."""
+    if options.tokenizer is not None:
+        return load_vocabulary(options.tokenizer, options.trust_remote_code)
+    problem = f"The server runs {origins[0]!r}. Name its tokenizer with tokenizer=: a hub name, folder or GGUF file."
+    for origin in origins:
+        is_file_here = urlsplit(options.model).hostname in _HERE and os.path.exists(origin)
+        if is_file_here or (_HUB_NAME.fullmatch(origin) and not origin.endswith(".gguf")):
+            try:
+                return load_vocabulary(origin)
+            except LogprobeError as error:
+                problem = f"Name the served model's tokenizer with tokenizer=. {error}"
+    raise LogprobeError(problem, kind="no tokenizer", option="tokenizer")

@@ -1,16 +1,14 @@
-"""llama-server, which ignores `echo`. It is made to write each token in turn, and tells what it thought of it."""
+"""The route for llama-server, which ignores `echo`. It is made to write each token in turn, and reports its score."""
 
 import math
 import threading
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from logprobe.core.errors import LogprobeError
-from logprobe.engine.server.backend import Prediction, Route
-from logprobe.engine.server.client import Client
+from logprobe.engine.server.client import NOISE, TRIAL, Client, Prediction, Route, token_ids
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 _FORCING = 1000  # added to the target's logit. The probabilities in the reply are from before that.
@@ -35,7 +33,7 @@ class LlamaRoute(Route):
         return 100
 
     @property
-    def n_side_by_side(self) -> int:
+    def n_parallel(self) -> int:
         return min(self.n_slots, self.client.n_requests)
 
     def predictions(self, ids: list[int], places: list[int], k: int, stop: threading.Event) -> list[Prediction]:
@@ -49,7 +47,7 @@ class LlamaRoute(Route):
         return predictions
 
     def _among_likeliest(self, prompt: list[int], target: int, k: int, stop: threading.Event) -> Prediction:
-        """The server tells nothing when it has written part of a character, so it is made to write another token."""
+        """Find the target among the likeliest tokens. The server reports nothing when it writes part of a character."""
         for width in (max(k, _FIRST_WIDTH), self.vocabulary.size):
             top = self.next_token(prompt, self.vocabulary.anchor_id, min(width, self.vocabulary.size), stop).top
             if target in (logprobs := dict(top)):
@@ -72,17 +70,30 @@ class LlamaRoute(Route):
             raise self.faulty(f"is not for the whole prompt of {len(prompt):,} tokens")
         try:
             entry = reply["completion_probabilities"][0]
-            top = [(int(each["id"]), self._value(each)) for each in entry["top_logprobs"]]
+            top = [(int(each["id"]), self.checked_logprob(each["logprob"])) for each in entry["top_logprobs"]]
             if entry["id"] != target:
                 raise self.faulty("has another token than was asked for")
-            return Prediction(self._value(entry), top)
+            return Prediction(self.checked_logprob(entry["logprob"]), top)
         except (LookupError, TypeError) as error:
             raise self.faulty("has no log-probability") from error
-
-    def _value(self, entry: dict[str, Any]) -> float:
-        return self.value(entry["logprob"])
 
     def check_vocabulary(self, ids: list[int]) -> None:
         spelled = self.client.ask(f"{self.root}/detokenize", {"model": self.model, "tokens": ids}).get("content")
         if str(spelled).strip() != self.vocabulary.decode([np.array(ids)])[0].strip():
-            raise LogprobeError(f"{self.client.address} has other tokens than ours. Name its model's with tokenizer=.")
+            raise self.other_tokens()
+
+
+def check_llama(route: LlamaRoute) -> None:
+    """Refuse a server on which a forced token gets another value than it has among the likeliest."""
+    vocabulary = route.vocabulary
+    ids = token_ids(vocabulary, TRIAL)
+    route.check_vocabulary(ids)
+    prompt = [*vocabulary.start_ids, *ids]
+    for token, logprob in route.next_token(prompt, vocabulary.anchor_id, k=5).top[-1:]:
+        forced = route.predictions([*prompt, token], [len(prompt)], 0, threading.Event())[0]
+        if abs(forced.logprob - logprob) <= NOISE and forced.logprob < math.log(0.5):
+            return
+    raise LogprobeError(
+        f"{route.client.address} gives a token that it is made to write another probability. Update it.",
+        kind="faulty server",
+    )

@@ -1,1 +1,1 @@
-"""The back end for torch modules: loading, the probe, the runner, the head and its kernel."""
+"""The back end for torch modules. backend.py ties it together, and runner.py holds the loop that runs every plan."""

@@ -1,30 +1,31 @@
-"""A peft adapter, from a folder or the hub, on the base that it names."""
+"""Load a peft adapter, from a folder or the hub, onto the base that it names."""
 
 import copy
 import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from huggingface_hub import _CACHED_NO_EXIST, try_to_load_from_cache
 from torch import nn
-from transformers.utils import cached_file, find_adapter_config_file
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.torch.hub import has_tokenizer, load_pretrained_module, loading
+from logprobe.engine.files import explain_load_errors, find_folder
 from logprobe.engine.torch.kind import USE_ANOTHER
-from logprobe.engine.torch.merged import Fetched, fetch_once_adapted, has_whole_model
+from logprobe.engine.torch.modules import device_and_dtype, forward
+from logprobe.engine.torch.numerics import exact_inference
+from logprobe.engine.torch.pretrained import LoadedModule, guarded_loading, has_tokenizer, load_pretrained_module
 
-Fetch = Callable[[str, torch.dtype | str, str | None, bool], Fetched]
+LoadBase = Callable[[str, torch.dtype | str, str | None, bool], LoadedModule]  # as `load_pretrained_module`
 
 _WRAPPERS = re.compile(r"\.(base_layer|token_adapter|modules_to_save|original_module)(?=\.)")
-_CONFIG = "adapter_config.json"
 _LANGUAGE_TASKS = (None, "CAUSAL_LM", "FEATURE_EXTRACTION")  # peft has none for masked models
+_WHOLE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_NEAR = 0.25  # as a share of the adapter's effect, which leaves room for the rounding of merged weights
 
 
 @dataclass(frozen=True)
@@ -36,139 +37,121 @@ class Adapter:
     has_tokenizer: bool
     rewrites_base: bool  # as PiSSA and OLoRA do when they are put on it
 
-    @property
-    def tokenizer_at(self) -> tuple[str, str | None]:
-        return (self.name, self.revision) if self.has_tokenizer else (self.base, self.base_revision)
-
 
 def find_adapter(name: str, revision: str | None) -> Adapter | None:
-    """None for a whole model."""
-    with loading(name, revision):
-        if not Path(name).is_dir() and try_to_load_from_cache(name, _CONFIG, revision=revision) is _CACHED_NO_EXIST:
-            return None  # without asking the hub again
-        file = find_adapter_config_file(name, revision=revision)
-    if file is None:
+    """Return the adapter that a hub name or a folder holds, or None if it holds a whole model."""
+    folder, commit = find_folder(name, revision)
+    if not (folder / "adapter_config.json").is_file():
         return None
     if find_spec("peft") is None:
-        raise LogprobeError(f"{name} holds an adapter, which needs peft. Run: pip install peft")
-    with loading(name, revision):
-        config = json.loads(Path(file).read_bytes())
+        raise LogprobeError(f"{name} holds an adapter, which needs peft. Run: pip install peft", kind="missing package")
+    with explain_load_errors(name, revision):
+        config = json.loads((folder / "adapter_config.json").read_bytes())
         task = config.get("task_type")
     if task not in _LANGUAGE_TASKS:
-        raise LogprobeError(f"{name} is an adapter for the task {task}: it has no language-model head. {USE_ANOTHER}")
-    base = config.get("base_model_name_or_path")
-    if not base:
-        raise LogprobeError(f"{name} doesn't name its base. Set base_model_name_or_path in its adapter_config.json.")
+        wording = f"{name} is an adapter for the task {task}: it has no language-model head. {USE_ANOTHER}"
+        raise LogprobeError(wording, kind="no head")
+    if not (base := config.get("base_model_name_or_path")):
+        wording = f"{name} doesn't name its base. Set base_model_name_or_path in its adapter_config.json."
+        raise LogprobeError(wording, kind="no base")
+    if commit is None and not Path(base).is_dir():
+        # A relative path was written from where the training ran, which is mostly a folder above the adapter.
+        places = (parent / base for parent in folder.resolve().parents)
+        base = next((str(place) for place in places if (place / "config.json").is_file()), base)
     rewrites_base = config.get("init_lora_weights", True) not in (True, False, "gaussian")
-    brings_tokenizer = _brings_tokenizer(name, revision)
-    return Adapter(name, revision, _located(base, name), config.get("revision"), brings_tokenizer, rewrites_base)
+    return Adapter(name, commit, base, config.get("revision"), has_tokenizer(folder), rewrites_base)
 
 
 def load_adapted_module(
-    adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, fetch_base: Fetch = load_pretrained_module
-) -> Fetched:
-    """The module, and the type that its base is stored in. The adapter is not merged, which would round it.
+    adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, load_shared_base: LoadBase | None = None
+) -> LoadedModule:
+    """Load the adapter onto its base, without merging it, which would round it.
 
-    What `fetch_base` returns is left as it is, so other adapters may share its weights.
+    What `load_shared_base` returns is left as it is, so other adapters may share its weights.
+
+    The adapter's folder may also hold a whole model. The predictions then tell whether that has the adapter merged
+    in, and is returned alone, or is the base. Only one model is in memory at a time.
     """
-    on_base = partial(_on_base, adapter, dtype, trust_remote_code, fetch_base)
-    if has_whole_model(adapter.name):
-        return fetch_once_adapted(adapter.name, adapter.base, dtype, trust_remote_code, on_base)
-    return on_base()
-
-
-def _fetch_base(adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, fetch: Fetch) -> Fetched:
-    """The base may itself lie in a folder beside an earlier adapter."""
-    if not has_whole_model(adapter.base) or (earlier := find_adapter(adapter.base, None)) is None:
-        return fetch(adapter.base, dtype, adapter.base_revision, trust_remote_code)
-    module: Any
-    module, stored = load_adapted_module(earlier, dtype, trust_remote_code)
-    return module.merge_and_unload() if hasattr(module, "merge_and_unload") else module, stored
-
-
-def _on_base(adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, fetch_base: Fetch) -> Fetched:
+    folder = adapter.name
+    if not _has_whole_model(folder):
+        return _load_onto_base(adapter, dtype, trust_remote_code, load_shared_base)
+    if Path(adapter.base).is_dir() and Path(adapter.base).samefile(folder):
+        raise _maybe_merged(folder, "The adapter names this very folder as its base.")
+    of_whole = _trial_logits(_load_whole(folder, dtype, trust_remote_code)[0])
     try:
-        shared, stored = _fetch_base(adapter, dtype, trust_remote_code, fetch_base)
+        adapted: Any
+        adapted, stored_dtype = _load_onto_base(adapter, dtype, trust_remote_code, load_shared_base)
+    except LogprobeError as error:
+        raise _maybe_merged(folder, error) from error
+    of_adapted = _trial_logits(adapted)
+    with adapted.disable_adapter():
+        of_base = _trial_logits(adapted)
+    if of_whole.shape == of_adapted.shape:
+        near = _NEAR * torch.dist(of_adapted, of_base) + 1e-5 * of_adapted.norm()
+        if torch.dist(of_whole, of_adapted) <= near:
+            del adapted
+            return _load_whole(folder, dtype, trust_remote_code)
+        if torch.dist(of_whole, of_base) <= near:
+            return adapted, stored_dtype
+    raise _maybe_merged(folder, f"The model is neither {adapter.base} nor that with the adapter.")
+
+
+def _load_onto_base(
+    adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, load_shared_base: LoadBase | None
+) -> LoadedModule:
+    base: Any
+    try:
+        if _has_whole_model(adapter.base) and (earlier := find_adapter(adapter.base, None)):
+            base, stored_dtype = load_adapted_module(earlier, dtype, trust_remote_code)
+            base = base.merge_and_unload() if hasattr(base, "merge_and_unload") else base
+        else:
+            load_base = load_shared_base or load_pretrained_module
+            base, stored_dtype = load_base(adapter.base, dtype, adapter.base_revision, trust_remote_code)
     except LogprobeError as error:
         raise LogprobeError(
-            f"{adapter.name} is an adapter for {adapter.base}, which can't be loaded. {error} "
-            "If the base has moved, correct base_model_name_or_path in adapter_config.json."
+            "{adapter.name} is an adapter for {adapter.base}, which can't be loaded. {cause} "
+            "If the base has moved, correct base_model_name_or_path in adapter_config.json.",
+            kind="no base",
+            adapter=adapter,
+            cause=error,
         ) from error
-    with loading(adapter.name, adapter.revision), torch.random.fork_rng(devices=[]):
+    with guarded_loading(adapter.name, adapter.revision), torch.random.fork_rng(devices=[]):
         import peft
 
         try:
             weights = peft.load_peft_weights(adapter.name, device="cpu", revision=adapter.revision)
-            base = (
-                shared
-                if fetch_base is load_pretrained_module
-                else _sharing(shared, list(weights), adapter.rewrites_base)
-            )
-            _resize(base, weights)
+            if load_shared_base:
+                base = _copy_sharing_weights(base, list(weights), adapter.rewrites_base)
+            _resize_embeddings(base, weights)
             options = {"revision": adapter.revision, "torch_device": "cpu", "strict_adapter_check": "ignore"}
             module = peft.PeftModel.from_pretrained(base, adapter.name, **options)
             _check_placed(module.load_adapter(adapter.name, "default", **options))  # only this call gives a report
         except (RuntimeError, ValueError) as error:
+            reason = first_line(ValueError(str(error).split(":\n\t")[-1]))  # torch gives the cause on a second line
             raise LogprobeError(
-                f"The adapter {adapter.name} doesn't fit {adapter.base} ({_gist(error)}). "
-                "Check that base_model_name_or_path in its adapter_config.json names the model that it was trained on."
+                f"The adapter {adapter.name} doesn't fit {adapter.base} ({reason}). "
+                "Check that base_model_name_or_path in its adapter_config.json names the model that it was trained on.",
+                kind="wrong base",
             ) from error
-    return module, stored
+    return module, stored_dtype
 
 
-def _sharing(base: nn.Module, saved: list[str], rewrites_base: bool) -> nn.Module:
-    """A copy with the same memory for each weight, but for those that the adapter will write over."""
-    overwritten = set(map(_in_base, saved))
+def _copy_sharing_weights(base: nn.Module, saved: list[str], rewrites_base: bool) -> nn.Module:
+    """Return a copy with the same memory for each weight, but for those that the adapter will write over."""
+    overwritten = set(map(_name_in_base, saved))
     named = list(base.named_parameters(remove_duplicate=False))
     own = {id(weight) for name, weight in named if rewrites_base or name in overwritten}
     same = {id(weight): nn.Parameter(weight.detach()) for _, weight in named if id(weight) not in own}
     return copy.deepcopy(base, same)
 
 
-def _check_placed(report: Any) -> None:
-    """peft saves a layer that is trained whole under two names, and reads only one."""
-    if report.missing_keys:
-        raise ValueError(f"it lacks {report.missing_keys[0]}")
-    for key in report.unexpected_keys:
-        if not _WRAPPERS.search(key):
-            raise ValueError(f"the model has no place for {key}")
-
-
-def _in_base(key: str) -> str:
-    """The name that a saved weight has in the base."""
-    return _WRAPPERS.sub("", key.removeprefix("base_model.model."))
-
-
-def _gist(error: Exception) -> str:
-    """torch gives the cause of a mismatch on its second line."""
-    return first_line(ValueError(str(error).split(":\n\t")[-1]))
-
-
-def _located(base: str, adapter: str) -> str:
-    """A relative path was written from where the training ran, which is mostly a folder above the adapter."""
-    if not Path(adapter).is_dir() or Path(base).is_dir():
-        return base
-    places = (folder / base for folder in Path(adapter).resolve().parents)
-    return next((str(place) for place in places if (place / "config.json").is_file()), base)
-
-
-def _brings_tokenizer(name: str, revision: str | None) -> bool:
-    if Path(name).is_dir():
-        return has_tokenizer(name)
-    with loading(name, revision):
-        file = cached_file(
-            name, "tokenizer_config.json", revision=revision, _raise_exceptions_for_missing_entries=False
-        )
-    return file is not None
-
-
-def _resize(base: Any, weights: dict[str, torch.Tensor]) -> None:
-    """An adapter that has added tokens must bring the embeddings and the head. Else their new rows would be random."""
+def _resize_embeddings(base: Any, weights: dict[str, torch.Tensor]) -> None:
+    """Make room for an adapter's added tokens. It must bring embeddings and head, or their new rows would be random."""
     layers = [base.get_input_embeddings(), base.get_output_embeddings()]
     sizes: dict[int, int] = {}  # for each of their weights, which are one if they are tied
     for name, layer in base.named_modules():
         if layer in layers:
-            saved = [len(weight) for key, weight in weights.items() if _in_base(key).endswith(f"{name}.weight")]
+            saved = [len(weight) for key, weight in weights.items() if _name_in_base(key).endswith(f"{name}.weight")]
             sizes[id(layer.weight)] = max([*saved, sizes.get(id(layer.weight), 0)])
     size = max(sizes.values())
     if size in (0, len(layers[0].weight), len(layers[1].weight)):
@@ -176,3 +159,58 @@ def _resize(base: Any, weights: dict[str, torch.Tensor]) -> None:
     if 0 in sizes.values():
         raise ValueError(f"it has {size:,} tokens, but was saved without all of their embeddings")
     base.resize_token_embeddings(size, mean_resizing=False)
+
+
+def _check_placed(report: Any) -> None:
+    """Raise if a weight is missing or has no place. peft saves a layer that is trained whole twice, and reads one."""
+    if report.missing_keys:
+        raise ValueError(f"it lacks {report.missing_keys[0]}")
+    for key in report.unexpected_keys:
+        if not _WRAPPERS.search(key):
+            raise ValueError(f"the model has no place for {key}")
+
+
+def _name_in_base(key: str) -> str:
+    return _WRAPPERS.sub("", key.removeprefix("base_model.model."))
+
+
+def _has_whole_model(name: str) -> bool:
+    return Path(name).is_dir() and any(any(Path(name).glob(pattern)) for pattern in _WHOLE_WEIGHTS)
+
+
+def _load_whole(folder: str, dtype: torch.dtype | str, trust_remote_code: bool) -> LoadedModule:
+    """Load a folder's whole model. transformers applies any adapter that it finds, so it is shown none."""
+    module: Any
+    with TemporaryDirectory(prefix="logprobe-") as view:
+        for file in Path(folder).absolute().iterdir():
+            if not file.name.startswith("adapter_"):
+                Path(view, file.name).symlink_to(file)
+        try:
+            module, stored_dtype = load_pretrained_module(view, dtype, None, trust_remote_code)
+        except LogprobeError as error:
+            error.details["model"] = folder
+            raise
+    module.name_or_path = module.config.name_or_path = folder
+    return module, stored_dtype
+
+
+def _trial_logits(module: Any) -> torch.Tensor:
+    device, _ = device_and_dtype(module)
+    n_ids = min(len(module.get_input_embeddings().weight), 2000)
+    ids = torch.randint(n_ids, (4, 8), generator=torch.Generator().manual_seed(0), device="cpu")
+    with exact_inference(device):
+        logits = forward(module, ids.to(device))
+    assert logits is not None
+    logits = logits.float().cpu().clamp(-1e4, 1e4)
+    return logits - logits.mean(-1, keepdim=True)
+
+
+def _maybe_merged(folder: str, why: str | LogprobeError) -> LogprobeError:
+    return LogprobeError(
+        "{folder} holds both a whole model and an adapter, which may or may not be merged into it. {why} "
+        "To score the whole model, move adapter_config.json away. To put the adapter on it, move the adapter's files "
+        "to a folder of their own, with {folder} as base_model_name_or_path.",
+        kind="maybe merged",
+        folder=folder,
+        why=why,
+    )

@@ -1,13 +1,15 @@
-"""What a model's config and structure say about it, before anything is run."""
+"""Read what a model's config and structure say about it, before anything is run."""
 
 import re
 from typing import Any
 
 from torch import nn
 
-from logprobe.engine.torch.forward import forward_arguments, n_virtual_tokens
+from logprobe.engine.torch.modules import forward_arguments, n_virtual_tokens
 
 GIVEN = "argument"  # the source of a context length that the user gave
+TRIAL_LENGTH = 8  # every model has run on a row of this length when it was loaded
+
 _CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "n_positions", "context_length", "max_target_positions")
 _CONTEXT_KEYS_OF_OTHERS = ("block_size", "sequence_len")  # nanoGPT's and nanochat's. In transformers they mean less.
 _LOCAL_ATTENTION_KEY = re.compile(r"(window|window_size|attention_chunk_size|local_attention|index_topk|floor_scale)$")
@@ -20,7 +22,7 @@ def text_config(module: nn.Module) -> Any:
 
 
 def first_position(module: nn.Module) -> int:
-    """The position id of a text's first token. The RoBERTa family counts on from its padding id."""
+    """Return the position id of a text's first token. The RoBERTa family counts on from its padding id."""
     for name, child in module.named_modules():
         if name.endswith("position_embeddings") and (padding := getattr(child, "padding_idx", None)) is not None:
             return int(padding) + 1
@@ -32,7 +34,7 @@ def context_length(module: nn.Module) -> int | None:
 
 
 def stated_context(module: nn.Module, given: int | None) -> tuple[int | None, str | None]:
-    """The most tokens that the model takes at once, and who says so. The tokenizer's figure is often a placeholder."""
+    """Return the most tokens that the model takes at once, and who says so. A tokenizer's is often a placeholder."""
     if given is not None:
         return given, GIVEN
     config = text_config(module)
@@ -46,16 +48,22 @@ def stated_context(module: nn.Module, given: int | None) -> tuple[int | None, st
 
 
 def n_embeddings(module: Any) -> int | None:
-    """How many ids the model takes in, if it says. That may be more or fewer than it predicts."""
+    """Return how many ids the model takes in, if it says. That may be more or fewer than it predicts."""
     try:
         return int(module.get_input_embeddings().weight.shape[0])
     except (AttributeError, NotImplementedError):
         return None
 
 
+def n_weights(*modules: nn.Module) -> int:
+    return max(1, sum(weight.numel() for module in modules for weight in module.parameters()))
+
+
 def attention_span(module: nn.Module) -> int | None:
-    """The length past which some layer stops attending to everything, or scales attention by a token's place in the
-    row. A tree of ours would upset that."""
+    """Return the length past which a prefix tree would upset attention.
+
+    Past it, some layer stops attending to everything, or scales attention by a token's place in the row.
+    """
     settings = getattr(text_config(module), "__dict__", {})
     spans = {key: v for key, v in settings.items() if _LOCAL_ATTENTION_KEY.search(key) and type(v) is int and v > 0}
     if "floor_scale" in spans:  # Llama 4 counts a token's place from 1
@@ -64,17 +72,17 @@ def attention_span(module: nn.Module) -> int | None:
 
 
 def selects_keys(module: nn.Module) -> bool:
-    """Whether attention keeps its top few keys. Where two nearly tie, the least rounding then moves a score."""
+    """Return whether attention keeps its top few keys. Where two nearly tie, the least rounding moves a score."""
     return bool(getattr(text_config(module), "index_topk", None))
 
 
 def is_block_sparse(module: nn.Module) -> bool:
-    """BigBird's attention. It turns to full attention for good once it has had a short row."""
+    """Return whether it has BigBird's attention, which turns to full attention for good after one short row."""
     return getattr(text_config(module), "attention_type", None) == "block_sparse"
 
 
 def why_not_causal_when_long(module: nn.Module) -> str | None:
-    """With the fix. These models pass a short trial."""
+    """Return the reason and the fix, for a model that passes a short trial but sees the future in long rows."""
     if is_block_sparse(module) and text_config(module).model_type == "big_bird":  # Pegasus has it in its encoder alone
         return "its block-sparse attention has no causal mask. Load it with attention_type='original_full'"
     if "lsh" in (getattr(text_config(module), "attn_layers", None) or ()):
@@ -82,8 +90,8 @@ def why_not_causal_when_long(module: nn.Module) -> str | None:
     return None
 
 
-def steady_length(module: nn.Module) -> int | None:
-    """The length past which every score depends on the whole batch, as rotary frequencies may on its length."""
+def max_padded_length(module: nn.Module) -> int | None:
+    """Return the length past which padding changes every score, as when rotary frequencies follow a batch's length."""
     config = text_config(module)
     rope = getattr(config, "rope_parameters", None) or {}
     lengths = []
@@ -99,7 +107,7 @@ def steady_length(module: nn.Module) -> int | None:
 
 
 def mixes_by_attention_alone(module: nn.Module) -> bool:
-    """Whether a mask and position ids could decide all that a token sees: no recurrence, convolution or ALiBi."""
+    """Return whether a mask and position ids decide all that a token sees: no recurrence, convolution or ALiBi."""
     config = text_config(module)
     return (
         {"attention_mask", "position_ids"} <= forward_arguments(module)

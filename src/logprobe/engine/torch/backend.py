@@ -1,140 +1,132 @@
-"""A torch module behind the seam, with what has been learned about it."""
+"""The back end for a torch module: causal, masked or an encoder-decoder. It caches what it has found out about it."""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import tokenizers
 import torch
 import transformers
-from torch import nn
 
-from logprobe.engine.identity import Identity
-from logprobe.engine.logits import read_logits
+from logprobe.engine.identity import Identity, cached_on_disk
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import Abilities, Backend, Kind, LogitRows, ModelOutput, OutputRequest, ProgressCallback
-from logprobe.engine.remembered import remembered
+from logprobe.engine.protocol import (
+    Abilities,
+    Backend,
+    Encoder,
+    LogitRows,
+    ModelOutput,
+    OutputRequest,
+    ProgressCallback,
+)
+from logprobe.engine.reduce import read_logits
+from logprobe.engine.tokenizers import decoder_start, target_vocabulary
 from logprobe.engine.torch import architecture, digests
-from logprobe.engine.torch.batches import Budget
-from logprobe.engine.torch.forward import device_and_dtype
-from logprobe.engine.torch.head import LogitShift
-from logprobe.engine.torch.kind import declared_kind, observe
-from logprobe.engine.torch.lens import blocks_of, read_layers
-from logprobe.engine.torch.machine import circumstances
-from logprobe.engine.torch.probe import exact_shortcuts, for_window
-from logprobe.engine.torch.products import use_onednn
-from logprobe.engine.torch.readers import beside_reference, divergence, tempered
-from logprobe.engine.torch.runner import logits_of, read_statistics, run_plan
-from logprobe.engine.torch.shortcuts import Shortcuts, in_step
+from logprobe.engine.torch.batches import Budget, Shortcuts
+from logprobe.engine.torch.fast_layers import use_onednn
+from logprobe.engine.torch.kind import observe_kind
+from logprobe.engine.torch.lens import find_blocks, read_layers
+from logprobe.engine.torch.network import ModuleBackend
+from logprobe.engine.torch.probe import exact_shortcuts, limit_to_window
+from logprobe.engine.torch.runner import run_request, stream_logits
 
 Fact = TypeVar("Fact")
 
 
 @dataclass(frozen=True)
 class _State:
-    """The model at one time."""
+    """The model at one time, and the facts that hold for it then."""
 
-    sample: str  # these two take milliseconds, and show whether the weights must be read again
+    sample: str  # the sample and the writes take milliseconds, and show whether all weights must be read again
     writes: Hashable
     identity: Identity
-    setup: Hashable  # what else could make a shortcut wrong: the device, the layers, and the hooks on them
-    is_first: bool  # nothing has changed since it was loaded
+    setup: Hashable  # what else could make a shortcut wrong
+    is_first: bool  # nothing has changed since the model was loaded
     facts: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class TorchBackend(Backend):
-    module: nn.Module
-    given_context: int | None = None
-    is_as_stored: bool = False  # it came from a name or a folder, so what is learned of it is worth keeping on disk
+class TorchBackend(ModuleBackend):
+    given_context: int | None = None  # the user's context_length
+    is_as_stored: bool = False  # it came from a name or a folder, so its facts are worth keeping on disk
     is_dequantised: bool = False  # its weights came from a GGUF file
-    shortcuts: Shortcuts = field(default_factory=Shortcuts)
-    shift: LogitShift | None = None  # is added to the logits
     _latest: list[_State] = field(default_factory=list)  # at most one, which copies of this back end share
-    _fixed: _State | None = None  # the state for which it was tuned
+    _fixed: _State | None = None  # the state for which its shortcuts were chosen
 
-    def run(self, plan: Plan, wanted: OutputRequest, report: ProgressCallback) -> ModelOutput:
-        together = [self, *wanted.versus, *filter(None, [wanted.reference])]
-        backends = [each for each in together if isinstance(each, TorchBackend)]
-        if len(backends) < len(together):
-            return read_logits(self, plan, wanted, report)
-        if len(backends) > 1:
-            alike = in_step([each.shortcuts for each in backends])
-            backends = [replace(each, shortcuts=own) for each, own in zip(backends, alike, strict=True)]
-            reader = divergence if wanted.versus else partial(beside_reference, wanted, self.shift)
-            return run_plan(backends, plan, reader, whole_rows=4, report=report)
-        if wanted.layers:
-            return read_layers(self, plan, wanted, report)
-        if wanted.temperatures is not None:
-            return run_plan([self], plan, partial(tempered, wanted.temperatures), whole_rows=2, report=report)
-        return read_statistics(self, plan, wanted, report=report)
+    def run(self, plan: Plan, request: OutputRequest, report: ProgressCallback) -> ModelOutput:
+        if request.layers:
+            return read_layers(self, self.cached_fact("blocks", find_blocks), plan, request, report)
+        others = [each for each in request.other_models if isinstance(each, TorchBackend)]
+        if len(others) < len(request.other_models):
+            return read_logits(self, plan, request, report)
+        return run_request([self, *others], plan, request, report=report)
 
     def logits(self, plan: Plan) -> Iterator[LogitRows]:
-        return logits_of(self, plan)
+        return stream_logits(self, plan)
 
     def n_layers(self) -> int:
-        return len(self.cached_fact("blocks", blocks_of))
+        return len(self.cached_fact("blocks", find_blocks))
 
     def identity(self, afresh: bool = False) -> Identity:
         return self._state(afresh).identity
 
+    def fingerprint(self) -> dict[str, str]:
+        return {"weights": self._state().sample, "vocabulary": self.vocabulary.fingerprint}
+
     @property
     def abilities(self) -> Abilities:
-        return Abilities("states", self.shortcuts.packing_if_padded, Budget.for_device(self.device).tokens)
+        tokens = Budget.for_device(self.device).tokens
+        if self.encoder is not None:  # trees would join rows that have different sources
+            return Abilities("distribution", None, tokens)
+        return Abilities("states", self.shortcuts.packing_if_padded, tokens)
 
-    @property
-    def device(self) -> torch.device:
-        return device_and_dtype(self.module)[0]
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return device_and_dtype(self.module)[1]
+    def settings(self) -> dict[str, Any]:
+        versions = {library.__name__: str(library.__version__) for library in (torch, transformers, tokenizers)}
+        engine = self.shortcuts.describe()
+        if self.encoder is not None and self.shortcuts.batching != "none":
+            engine = f"sources encoded once, {engine}"
+        if self.is_dequantised:
+            engine = f"transformers on dequantised GGUF, {engine}"
+        return {"engine": engine, "tf32": False, "versions": versions}
 
     def current(self) -> Self:
+        vocabulary = (self.encoder or self).vocabulary.current()
         context, source = architecture.stated_context(self.module, self.given_context)
-        vocabulary = self.vocabulary.current()
         now = replace(self, vocabulary=vocabulary, context_length=context, context_source=source, _fixed=None)
-        kind, n_logits = now.cached_fact("kind", _observed, on_disk=True)
+        if self.kind == "encoder-decoder":
+            target = target_vocabulary(vocabulary)
+            encoder = Encoder(vocabulary, decoder_start(self.name, self.module, target))
+            now = replace(now, vocabulary=target, encoder=encoder)
+        kind, n_logits = now.cached_fact("kind", observe_kind, on_disk=True)
         return replace(now, kind=kind, n_logits=n_logits, n_embeddings=architecture.n_embeddings(self.module))
 
     def optimized_for(self, window: int) -> Self:
         fixed = replace(self, _fixed=self._state())
         stored = fixed.cached_fact("shortcuts", lambda backend: asdict(exact_shortcuts(backend)), on_disk=True)
         shortcuts = replace(Shortcuts.from_json(stored), onednn=self.device.type == "cpu" and use_onednn(self.dtype))
-        return replace(fixed, shortcuts=for_window(shortcuts, self.module, window))
+        return replace(fixed, shortcuts=limit_to_window(shortcuts, self.module, window))
 
     def cached_fact(self, name: str, find_out: Callable[["TorchBackend"], Fact], on_disk: bool = False) -> Fact:
-        """A fact is found out once, and again whenever the model's owner has changed it.
+        """Return a fact about the model. It is found out once, and again whenever the model's owner has changed it.
 
-        One that JSON can hold may be kept `on_disk`, for the next process that loads the same model.
+        A fact that JSON can hold may be kept `on_disk`, for the next process that loads the same model.
         """
         state = self._state()
         if name in state.facts:
             return state.facts[name]
-        make = digests.make_of(self.module) if on_disk and self.is_as_stored and state.is_first else None
-        if make is None:
+        layers = digests.layers_digest(self.module) if on_disk and self.is_as_stored and state.is_first else None
+        if layers is None:
             state.facts[name] = find_out(self)
         else:
-            model = [asdict(state.identity), make, str(self.dtype), self.context_length]
-            state.facts[name] = remembered([name, *model, *circumstances(self.device)], partial(find_out, self))
+            key = [name, asdict(state.identity), layers, str(self.dtype), self.context_length]
+            state.facts[name] = cached_on_disk(key + digests.environment(self.device), partial(find_out, self))
         return state.facts[name]
-
-    def settings(self) -> dict[str, Any]:
-        versions = {library.__name__: str(library.__version__) for library in (torch, transformers, tokenizers)}
-        engine = "transformers on dequantised GGUF, " * self.is_dequantised + self.shortcuts.describe()
-        return {"engine": engine, "tf32": False, "versions": versions}
-
-    def released_identity(self, format: Literal["settings", "corpus"]) -> Identity:
-        if format == "settings":
-            return Identity(self._state().sample, self.vocabulary.fingerprint)
-        weights = digests.checksummed_weights(self.module)
-        return Identity(weights, digests.serialised_tokenizer(self.vocabulary), self.identity().config)
 
     def _state(self, afresh: bool = False) -> _State:
         if self._fixed is not None and not afresh:
             return self._fixed
-        sample = digests.sampled_weights(self.module)
+        sample = digests.sample_digest(self.module)
         writes = digests.count_writes(self.module)
         last = next(iter(self._latest), None)
         if last is None or afresh or (last.sample, last.writes) != (sample, writes):
@@ -142,31 +134,15 @@ class TorchBackend(Backend):
         else:
             weights = last.identity.weights
         identity = Identity(weights, self.vocabulary.digest, digests.config_of(self.module))
-        state = _State(sample, writes, identity, _setup_of(self.module), is_first=last is None)
+        state = _State(sample, writes, identity, digests.setup_of(self.module), is_first=last is None)
         if last is not None and (last.identity, last.setup) == (identity, state.setup):
             state = replace(state, facts=last.facts, is_first=last.is_first)
         self._latest[:] = [state]
         return state
 
 
-def _observed(backend: TorchBackend) -> tuple[Kind, int]:
-    module = backend.module
-    declared = declared_kind(backend.name, getattr(module, "config", None), [type(module).__name__])
-    return observe(backend.name, module, backend.vocabulary, declared, backend.context_length)
-
-
-def _setup_of(module: nn.Module) -> Hashable:
-    layers = []
-    for layer in module.modules():
-        patch = vars(layer).get("forward")
-        is_dropping = patch is not None and layer.training  # a patch may call the layer itself, and not its twin
-        layers.append((id(layer), id(patch), is_dropping, *layer._forward_hooks, *layer._forward_pre_hooks))
-    attention = getattr(architecture.text_config(module), "_attn_implementation", None)
-    return device_and_dtype(module), attention, tuple(layers)
-
-
 def as_torch(backend: Backend, option: str) -> TorchBackend:
-    """For what reaches into the module itself."""
+    """Return the back end for an option that reaches into the module itself, or refuse that option."""
     backend.require(option, "states")
     assert isinstance(backend, TorchBackend)
     return backend

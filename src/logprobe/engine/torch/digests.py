@@ -1,32 +1,38 @@
-"""The parts of a torch module's identity, and the digests that version 1 of the stored formats holds instead."""
+"""Digests of a torch module and of the machine, which tell whether a stored verdict about them still holds."""
 
 import hashlib
 import json
+import os
+import platform
 import re
 import sys
-import zlib
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor, nn
 
 from logprobe.engine.identity import digest_of
 from logprobe.engine.torch.architecture import text_config
-from logprobe.engine.torch.forward import device_and_dtype, is_hooked, n_virtual_tokens
-from logprobe.inputs.tokens.vocabulary import Vocabulary
+from logprobe.engine.torch.modules import device_and_dtype, is_hooked, n_virtual_tokens
 
 _NOT_THE_MODEL = {"_name_or_path", "transformers_version", "architectures", "dtype", "torch_dtype", "use_cache"}
 _SET_FOR_BATCHING = {"pad_token_id"}  # users set it after loading, and it changes no score
 _ADAPTER_SWITCHES = ("_disable_adapters", "_active_adapter", "merged_adapters", "scaling")  # on peft's layers
 _LIBRARIES = ("torch", "transformers", "peft", "logprobe")
+_CPU_SWITCHES = ("MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "TRITON_INTERPRET")
 _BLOCK = 1021  # words. It is a prime, so that no rearrangement of rows or columns keeps each block's sum.
 
 
 def weights_digest(module: nn.Module) -> str:
-    """Every byte counts. Blocks are summed on the weights' own device, which takes one pass over its memory.
+    """Return a digest of every byte of the weights, and of which adapters are on.
 
-    Of a tensor's name only its layer's number counts, because names and their order may change with transformers.
+    Blocks are summed on the weights' own device, which takes one pass over its memory. Only the layer's number counts
+    in a tensor's name, because names and their order may change with transformers.
     """
     digests = [
         (re.findall(r"\.(\d+)\.", name), hashlib.blake2b(_block_sums(weight).numpy().data).hexdigest())
@@ -35,14 +41,23 @@ def weights_digest(module: nn.Module) -> str:
     return digest_of([sorted(digests), _adapters(module)])
 
 
+def sample_digest(module: nn.Module) -> str:
+    """Return a quick digest of some values of each weight. Stored fingerprints hold it, so it must not change."""
+    device = device_and_dtype(module)[0]
+    flat = (weight.detach().flatten() for weight in _weights(module))
+    samples = [weight[:: len(weight) // 61 | 1].to(device, torch.float32) for weight in flat]
+    sample = torch.cat([torch.zeros(0, dtype=torch.float32, device=device), *samples])
+    return hashlib.blake2b(sample.cpu().numpy().tobytes(), digest_size=8).hexdigest()
+
+
 def count_writes(module: nn.Module) -> Hashable:
-    """torch counts the writes to each tensor, but for those through .data."""
+    """Return a value that changes with each write to a weight that torch counts: all but those through `.data`."""
     counts = tuple((id(weight), 0 if weight.is_inference() else weight._version) for weight in _weights(module))
     return counts, repr(_adapters(module))
 
 
-def make_of(module: nn.Module) -> str | None:
-    """A digest of its layers' classes and settings, or None if it runs code that no library's version vouches for."""
+def layers_digest(module: nn.Module) -> str | None:
+    """Return a digest of the layers' classes and settings, or None if no library's version vouches for their code."""
     layers = []
     for name, layer in module.named_modules():
         makers = {type(layer).__module__, getattr(type(layer).forward, "__module__", "")}
@@ -55,7 +70,18 @@ def make_of(module: nn.Module) -> str | None:
     return digest_of([layers, attention, peft_version])
 
 
+def setup_of(module: nn.Module) -> Hashable:
+    """Return what else could make a shortcut wrong: the device, the kind of attention, the layers and their hooks."""
+    layers = []
+    for layer in module.modules():
+        patch = vars(layer).get("forward")
+        may_drop_out = patch is not None and layer.training  # a patch may call the layer itself, and not its copy
+        layers.append((id(layer), id(patch), may_drop_out, *layer._forward_hooks, *layer._forward_pre_hooks))
+    return device_and_dtype(module), getattr(text_config(module), "_attn_implementation", None), tuple(layers)
+
+
 def config_of(module: nn.Module) -> dict[str, Any]:
+    """Return the module's config as JSON values, without the keys that change no score."""
     config: Any = getattr(module, "config", None)
     if not hasattr(config, "to_json_string"):
         return {}
@@ -65,37 +91,12 @@ def config_of(module: nn.Module) -> dict[str, Any]:
         return _essentials(json.loads(json.dumps(config.to_dict(), default=lambda value: type(value).__name__)))
 
 
-def sampled_weights(module: nn.Module) -> str:
-    """As in the `fingerprint` of settings and calibrations."""
-    device = device_and_dtype(module)[0]
-    flat = (weight.detach().flatten() for weight in _weights(module))
-    samples = [weight[:: len(weight) // 61 | 1].to(device, torch.float32) for weight in flat]
-    sample = torch.cat([torch.zeros(0, dtype=torch.float32, device=device), *samples])
-    return hashlib.blake2b(sample.cpu().numpy().tobytes(), digest_size=8).hexdigest()
-
-
-def checksummed_weights(module: nn.Module) -> str:
-    """As in version 1 of a corpus's manifest."""
-    tensors = (parameter.detach().cpu().contiguous().flatten() for _, parameter in _stored_weights(module))
-    return digest_of(sorted(zlib.crc32(tensor.view(torch.uint8).numpy().data) for tensor in tensors))
-
-
-def serialised_tokenizer(vocabulary: Vocabulary) -> str:
-    """As in version 1 of a corpus's manifest."""
-    if vocabulary.plain is None:
-        rules = vocabulary.tokenizer.get_vocab()
-    else:
-        stored = json.loads(vocabulary.plain.to_str())
-        rules = {part: stored[part] for part in ("normalizer", "pre_tokenizer", "model", "added_tokens")}
-    return digest_of([rules, vocabulary.markers])
-
-
 def _weights(module: nn.Module) -> list[nn.Parameter]:
     return [weight for weight in module.parameters() if not weight.is_meta]
 
 
 def _stored_weights(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
-    """Also those that a device map has offloaded, which accelerate fetches one at a time."""
+    """Yield all weights by name, also those that a device map has offloaded and accelerate fetches one at a time."""
     for name, weight in module.named_parameters():
         if not weight.is_meta:
             yield name, weight
@@ -135,3 +136,29 @@ def _essentials(config: Any) -> Any:
     if not isinstance(config, dict):
         return config
     return {key: _essentials(value) for key, value in config.items() if key not in _NOT_THE_MODEL | _SET_FOR_BATCHING}
+
+
+def processor() -> list[Any]:
+    return [_processor_name(), torch.backends.cpu.get_cpu_capability(), *map(os.environ.get, _CPU_SWITCHES)]
+
+
+def environment(device: torch.device) -> list[Any]:
+    """Return all about the machine and the libraries on which a trial's verdict may depend."""
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+    return [*processor(), name, torch.__version__, transformers.__version__, _engine_source_digest()]
+
+
+@cache
+def _processor_name() -> str:
+    with suppress(OSError), open("/proc/cpuinfo") as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return f"{platform.machine()} {platform.processor()}"
+
+
+@cache
+def _engine_source_digest() -> str:
+    """Return a digest of the engine's source, which changes more often than our version number."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -14,21 +14,20 @@ from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.protocol import Backend, ProgressCallback, ignore_progress
-from logprobe.engine.torch.architecture import steady_length
+from logprobe.engine.torch.architecture import max_padded_length
 from logprobe.engine.torch.backend import TorchBackend
-from logprobe.engine.torch.batches import Budget
-from logprobe.engine.torch.forward import exact_inference, forward, rounding_noise
+from logprobe.engine.torch.batches import Batching, Budget
 from logprobe.engine.torch.head import LogitShift
-from logprobe.engine.torch.precision import HALF, upcast_copy
-from logprobe.engine.torch.runner import is_out_of_memory
-from logprobe.engine.torch.shortcuts import Batching
-from logprobe.engine.torch.twin import shared_copy
+from logprobe.engine.torch.modules import forward, is_out_of_memory, shared_copy
+from logprobe.engine.torch.numerics import HALF, exact_inference, rounding_noise, upcast_copy
 
 _MOST_ROWS = 64
 
 
 @dataclass(frozen=True)
 class Decoding:
+    """The settings by which new tokens are chosen."""
+
     max_new_tokens: int
     temperature: float = 1.0  # 0 is greedy
     top_k: int = 0
@@ -39,6 +38,8 @@ class Decoding:
 
 @dataclass(frozen=True)
 class Strategy:
+    """A way to call `generate`: how rows are batched, and whether it uses its cache."""
+
     batching: Batching
     cached: bool
 
@@ -71,26 +72,29 @@ class _Sampler(LogitsProcessor):  # type: ignore[misc]
 
 
 def exact_strategy(backend: TorchBackend) -> Strategy:
+    """Return the fastest way in which `generate` sees the true logits. RWKV's are wrong when batched and cached."""
     return backend.cached_fact("generation", _fastest_strategy)
 
 
 def _fastest_strategy(backend: Backend) -> Strategy:
-    """The fastest way in which `generate` sees the true logits. Batched and cached, RWKV's are silently wrong."""
     if not hasattr(backend.module, "generate"):
-        raise LogprobeError(f"{backend.name} has no generate method. Use a model with transformers' GenerationMixin.")
+        wording = f"{backend.name} has no generate method. Use a model with transformers' GenerationMixin."
+        raise LogprobeError(wording, kind="can't generate")
     if backend.dtype in HALF:  # so that rounding hides no fault
         with suppress(LogprobeError):
             return _fastest_strategy(replace(backend, module=upcast_copy(backend.module)))
     strategies = [Strategy(batching, cached) for cached in (True, False) for batching in get_args(Batching)]
     problem = "its logits differ from those of its forward pass"
-    may_pad = steady_length(backend.module) is None
+    may_pad = max_padded_length(backend.module) is None
     for strategy in strategies:
         try:
             if (may_pad or strategy.batching != "padded") and _is_exact(backend, strategy):
                 return strategy
         except Exception as error:  # however a model rejects a strategy, the answer is to try the next
             problem = first_line(error)
-    raise LogprobeError(f"generate doesn't work on {backend.name}: {problem}. Use another model.")
+    raise LogprobeError(
+        f"generate doesn't work on {backend.name}: {problem}. Use another model.", kind="can't generate"
+    )
 
 
 def generate_rows(
@@ -100,7 +104,7 @@ def generate_rows(
     decoding: Decoding,
     progress: ProgressCallback = ignore_progress,
 ) -> list[Ints]:
-    """The new tokens of each row, up to but without an end token.
+    """Return the new tokens of each row, up to but without an end token.
 
     A row that fills the model's context goes on from its start token and its last half, as a scoring window does.
     """
@@ -129,20 +133,21 @@ def generate_rows(
             if not is_out_of_memory(error):
                 raise
             if len(batch) == 1:
-                raise LogprobeError("Out of memory on one prompt. Shorten it, or use dtype bfloat16.") from error
+                wording = "Out of memory on one prompt. Shorten it, or use dtype bfloat16."
+                raise LogprobeError(wording, kind="out of memory") from error
             tokens = len(batch) * (longest + wanted) // 2
             continue
         for i, new in zip(batch, written, strict=True):
             kept = new[np.cumsum(np.isin(new, ends)) == 0]
             found[i] = np.append(found[i], kept)[:wanted]
-            fed[i] = _within(np.append(fed[i], kept), context, backend)
+            fed[i] = _fit_to_context(np.append(fed[i], kept), context, backend)
             if len(kept) < len(new) or len(found[i]) == wanted:
                 waiting.remove(i)
         progress(len(rows) - len(waiting), len(rows))
     return found
 
 
-def _within(row: Ints, context: int, backend: Backend) -> Ints:
+def _fit_to_context(row: Ints, context: int, backend: Backend) -> Ints:
     if len(row) < context:
         return row
     start = backend.vocabulary.start_ids
@@ -154,7 +159,7 @@ def _within(row: Ints, context: int, backend: Backend) -> Ints:
 def _generate(
     backend: Backend, strategy: Strategy, rows: list[Ints], decoding: Decoding, processors: list[Any]
 ) -> Ints:
-    """The new tokens, [rows, steps]."""
+    """Return the new tokens of one batch, [rows, steps]."""
     module: Any = shared_copy(backend.module)
     ends = _end_ids(backend)
     lengths = np.array([len(row) for row in rows])
@@ -187,6 +192,7 @@ def _generate(
 
 
 def _is_exact(backend: Backend, strategy: Strategy) -> bool:
+    """Return whether the logits that `generate` sees in three steps are those of the plain forward pass."""
     first, second = backend.vocabulary.arbitrary_ids(2, min(5, (backend.context_length or 8) - 3))
     rows = {"none": [first], "equal": [first, second], "padded": [first, second[:1]]}[strategy.batching]
     seen: list[Tensor] = []

@@ -1,4 +1,4 @@
-"""The output layer, and logits that are computed a block of the vocabulary at a time."""
+"""The output layer, and its logits, which are computed a block of the vocabulary at a time."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from logprobe.engine.torch.products import Products, key_of
+from logprobe.engine.reduce import usual_block_width
+from logprobe.engine.torch.fast_layers import PackedWeights, weight_key
 
 
 def output_layer(module: nn.Module) -> nn.Module | None:
-    """The layer that maps hidden states to the vocabulary, if the model names one."""
+    """Return the layer that maps hidden states to the vocabulary, if the model names one."""
     find: Any = getattr(module, "get_output_embeddings", None)
     layer = find() if find else None
     return layer if isinstance(layer, nn.Module) else None
@@ -33,7 +34,7 @@ class LogitShift:
 
 
 def undo_soft_cap(logits: Tensor, cap: float | None) -> Tensor:
-    """What went into `cap × tanh(x / cap)`."""
+    """Return the x that went into `cap × tanh(x / cap)`."""
     if cap is None:
         return logits.float()
     return cap * torch.atanh((logits.float() / cap).clamp(-1 + 1e-7, 1 - 1e-7))
@@ -41,13 +42,13 @@ def undo_soft_cap(logits: Tensor, cap: float | None) -> Tensor:
 
 @dataclass(frozen=True)
 class LinearLogits:
-    """`(states @ weight.T + bias) / temperature`, in float32 whatever the weights are, and never all at once."""
+    """The logits `(states @ weight.T + bias) / temperature`, in float32 whatever the weights are, a block at a time."""
 
     states: Tensor  # [positions, width], in the model's precision
     weight: Tensor  # [vocabulary, width]
     bias: Tensor | None  # already divided by the temperature
     temperature: float
-    products: Products | None = None
+    packed: PackedWeights | None = None
 
     @classmethod
     def of(
@@ -56,16 +57,16 @@ class LinearLogits:
         features: Tensor,
         temperature: float,
         shift: LogitShift | None = None,
-        products: Products | None = None,
+        packed: PackedWeights | None = None,
     ) -> "LinearLogits":
         bias = None if layer.bias is None else layer.bias.float() / temperature
         if shift is not None:
             offset = shift.offset.to(layer.weight.device) / temperature
             bias = offset if bias is None else offset + bias
-        return cls(features.to(layer.weight.device), layer.weight, bias, temperature, products)
+        return cls(features.to(layer.weight.device), layer.weight, bias, temperature, packed)
 
     @cached_property
-    def features(self) -> Tensor:
+    def _features(self) -> Tensor:
         return self.states.float() / self.temperature
 
     @property
@@ -76,40 +77,24 @@ class LinearLogits:
     def device(self) -> torch.device:
         return self.states.device
 
+    @property
+    def block_width(self) -> int:
+        """The width is fixed where a block's weights must first be copied, as float32 or packed.
+
+        Otherwise a retry with fewer positions, after memory has run out, would ask for a larger copy.
+        """
+        if self.weight.dtype != torch.float32 or self.packed:
+            return 1024 if self.device.type == "cpu" else 8192
+        return usual_block_width(self)
+
     def block(self, tokens: slice | Tensor) -> Tensor:
-        """[positions, tokens], which the caller may overwrite."""
         bias = None if self.bias is None else self.bias[tokens]
-        if self.products is None or type(self.weight) is not nn.Parameter:
-            return nn.functional.linear(self.features, self.weight[tokens].float(), bias)
+        if self.packed is None or type(self.weight) is not nn.Parameter:
+            return nn.functional.linear(self._features, self.weight[tokens].float(), bias)
         which = (tokens.start, tokens.stop) if isinstance(tokens, slice) else tokens.numpy().tobytes()
-        key = (key_of(self.weight), which)
-        return self.products.linear(self.features, key, lambda: self.weight[tokens].float(), bias)
+        key = (weight_key(self.weight), which)
+        return self.packed.linear(self._features, key, lambda: self.weight[tokens].float(), bias)
 
     def at(self, position: Tensor, token: Tensor) -> Tensor:
-        logits = (self.features[position] * self.weight[token].float()).sum(-1)
+        logits = (self._features[position] * self.weight[token].float()).sum(-1)
         return logits if self.bias is None else logits + self.bias[token]
-
-
-@dataclass(frozen=True)
-class GivenLogits:
-    """The same view of logits that the model computed itself."""
-
-    values: Tensor  # [positions, vocabulary]
-    temperature: float
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.values), self.values.shape[1]
-
-    @property
-    def device(self) -> torch.device:
-        return self.values.device
-
-    def block(self, tokens: slice | Tensor) -> Tensor:
-        return self.values[:, tokens].float() / self.temperature
-
-    def at(self, position: Tensor, token: Tensor) -> Tensor:
-        return self.values[position, token].float() / self.temperature
-
-
-Logits = LinearLogits | GivenLogits

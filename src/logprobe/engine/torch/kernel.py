@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from logprobe.core.arrays import Ints
 from logprobe.engine.torch.head import LinearLogits
 
 
@@ -25,11 +26,20 @@ class Tiling:
 
 # The first fills the shared memory of an H100 in half precision. The others are for smaller GPUs, and for float32.
 TILINGS = (Tiling(128, 256, 64, 8, 4), Tiling(128, 128, 32, 4, 3), Tiling(64, 64, 32, 4, 2))
+_READS_AT_ONCE = 8192
 _ROW_TILES_TOGETHER = 8  # programs that run at one time then share their features and weights in the L2 cache
 
 
+def kernel_logprobs(logits: LinearLogits, position: Ints, target: Ints, tiling: int) -> Tensor:
+    """Return the log-probability of each (position, target)."""
+    where = torch.from_numpy(position).to(logits.device)
+    targets = torch.from_numpy(target).to(logits.device)
+    picked = torch.cat(list(map(logits.at, where.split(_READS_AT_ONCE), targets.split(_READS_AT_ONCE))))
+    return (picked - normalisers(logits, TILINGS[tiling])[where]).clamp_max(0)  # the two are summed in other orders
+
+
 def normalisers(logits: LinearLogits, tiling: Tiling) -> Tensor:
-    """The log-sum-exp of each position's logits."""
+    """Return the log-sum-exp of each position's logits."""
     n_rows, n_tokens = logits.shape
     weight = logits.weight
     states = logits.states.to(weight.dtype).contiguous()
@@ -80,7 +90,7 @@ def _tile(
     DEPTH: tl.constexpr,
     TOGETHER: tl.constexpr,
 ) -> None:
-    """Writes the log-sum-exp of one tile of the vocabulary for one tile of rows. `bias` is already scaled."""
+    """Write the log-sum-exp of one tile of the vocabulary for one tile of rows. `bias` is already scaled."""
     in_group = TOGETHER * tl.cdiv(n_tokens, TOKENS)
     first = tl.program_id(0) // in_group * TOGETHER
     height = tl.minimum(tl.cdiv(n_rows, ROWS) - first, TOGETHER)

@@ -1,4 +1,4 @@
-"""Two batches at a time on a CPU, each on half of torch's threads.
+"""Run two batches at a time on a CPU, each in a lane with half of torch's threads.
 
 A pass is hundreds of operations, and threads that share one wait for each other after each. Lanes don't.
 """
@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from logprobe.engine.torch.architecture import is_block_sparse
-from logprobe.engine.torch.forward import is_hooked
+from logprobe.engine.torch.modules import is_hooked
 
 Item = TypeVar("Item")
 Lane = TypeVar("Lane")
@@ -24,7 +24,7 @@ LANES = 2
 
 
 def suits_lanes(module: nn.Module) -> bool:
-    """Only OpenMP gives each thread a count of its own. A caller's hooks may not expect two passes at once."""
+    """Return whether lanes can run. Only OpenMP gives each thread its own count, and hooks may expect one pass."""
     threads = torch.get_num_threads()
     # New threads inherit this one's cores, and OMP_PROC_BIND leaves it a single one.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else threads
@@ -37,8 +37,8 @@ def suits_lanes(module: nn.Module) -> bool:
     )
 
 
-def evenly_shared(costs: Sequence[int]) -> int:
-    """How many of the items, from the first, keep all lanes busy nearly to the end."""
+def count_evenly_shared(costs: Sequence[int]) -> int:
+    """Return how many of the items, from the first, keep all lanes busy nearly to the end."""
     loads = [0] * LANES
     count = 0
     for number, cost in enumerate(costs, 1):
@@ -48,10 +48,10 @@ def evenly_shared(costs: Sequence[int]) -> int:
     return count
 
 
-def in_lanes(
+def run_in_lanes(
     work: Callable[[Lane, Item], Result], lanes: Sequence[Lane], items: Sequence[Item], stop: Callable[[], None]
 ) -> Generator[Result, None, None]:
-    """Each item's result, in order. When the caller leaves, `stop` must cut short the work that is under way."""
+    """Yield each item's result, in order. When the caller leaves, `stop` must cut short the work that is under way."""
     threads = torch.get_num_threads()
     own = threading.local()
     ready = threading.Barrier(len(lanes) + 1)
@@ -75,17 +75,17 @@ def in_lanes(
         for item in items:
             running.append(pool.submit(lambda item: work(own.lane, item), item))
             if len(running) > 2 * len(lanes):
-                yield _awaited(running.popleft())
+                yield _wait_for(running.popleft())
         while running:
-            yield _awaited(running.popleft())
+            yield _wait_for(running.popleft())
     finally:
         ready.abort()
         stop()
         pool.shutdown(cancel_futures=True)
 
 
-def _awaited(future: Future[Result]) -> Result:
-    """Ctrl-C doesn't end an endless wait on Windows, or once a library such as polars has put in its own handler."""
+def _wait_for(future: Future[Result]) -> Result:
+    """Wait in short turns. Ctrl-C doesn't end an endless wait on Windows, or after polars has set its handler."""
     while not future.done():
         wait([future], timeout=0.1)
     return future.result()

@@ -1,7 +1,8 @@
-"""Each layer's prediction: its state, put through all that the model itself does after its last block."""
+"""The logit lens: each layer's state, put through all that the model itself does after its last block."""
 
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,23 +10,20 @@ from torch import Tensor, nn
 from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import ModelOutput, OutputRequest, ProgressCallback
-from logprobe.engine.torch.forward import at_positions_of, call, exact_inference
-from logprobe.engine.torch.network import Head, Network
-from logprobe.engine.torch.products import Products
-from logprobe.engine.torch.reduce import reduce
-from logprobe.engine.torch.runner import is_out_of_memory, run_plan
-from logprobe.engine.torch.shortcuts import Shortcuts
-from logprobe.engine.torch.twin import shared_copy
+from logprobe.engine.protocol import Backend, ModelOutput, OutputRequest, ProgressCallback
+from logprobe.engine.reduce import reduce
+from logprobe.engine.torch.batches import Shortcuts
+from logprobe.engine.torch.fast_layers import PackedWeights
+from logprobe.engine.torch.modules import at_positions_of, call_module, is_out_of_memory, shared_copy
+from logprobe.engine.torch.network import ModuleBackend, Network
+from logprobe.engine.torch.numerics import exact_inference
+from logprobe.engine.torch.runner import Head, run_plan
 
-if TYPE_CHECKING:
-    from logprobe.engine.torch.backend import TorchBackend
-
-_TRIAL = (2, 3)  # rows, and tokens in each
+_TRIAL_SHAPE = (2, 3)
 
 
-def blocks_of(backend: "TorchBackend") -> list[str]:
-    """The layers that hand the hidden state on from one to the next, in the order in which they run."""
+def find_blocks(backend: Backend) -> list[str]:
+    """Return the names of the layers that hand the hidden state from one to the next, in the order that they run."""
     module = shared_copy(backend.module)
     calls: dict[str, list[tuple[str, Any, Any]]] = {}  # for each list of layers: who ran, on what, with what result
 
@@ -37,7 +35,7 @@ def blocks_of(backend: "TorchBackend") -> list[str]:
             for name, layer in layers.named_children():
                 layer.register_forward_hook(partial(note, parent, f"{parent}.{name}".lstrip(".")), with_kwargs=True)
     with exact_inference(backend.device):
-        call(module, torch.from_numpy(backend.vocabulary.arbitrary_ids(*_TRIAL)).to(backend.device))
+        call_module(module, torch.from_numpy(backend.vocabulary.arbitrary_ids(*_TRIAL_SHAPE)).to(backend.device))
         chains = [parent for parent, own in calls.items() if _is_chain(own)]
     if not chains:
         raise _refusal(backend, "no list of its layers hands one hidden state from each to the next")
@@ -45,37 +43,36 @@ def blocks_of(backend: "TorchBackend") -> list[str]:
     return [name for name, _, _ in calls[largest]]
 
 
-def read_layers(backend: "TorchBackend", plan: Plan, wanted: OutputRequest, report: ProgressCallback) -> ModelOutput:
+def read_layers(
+    backend: ModuleBackend, blocks: list[str], plan: Plan, request: OutputRequest, report: ProgressCallback
+) -> ModelOutput:
+    """Return `logprob` with a column for each of the request's layers."""
+
     def reader(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
-        watched: Any = heads[0].network
-        columns = []
-        for states in heads[0].features.unbind(1):
-            logits = watched.lens.head(states).logits(wanted.temperature, backend.shift)
-            columns.append(reduce(logits, position, target, OutputRequest())["logprob"])
+        network, features = heads[0]
+        assert isinstance(network, _StateRecorder)
+        lens = network.lens
+        each = (lens.logits(lens.finish(states), request.temperature, backend.shift) for states in features.unbind(1))
+        columns = [reduce(logits, position, target, OutputRequest())["logprob"] for logits in each]
         return {"logprob": torch.stack(columns, 1)}
 
-    watch = partial(_Watched, backend.cached_fact("blocks", blocks_of), wanted.layers)
+    make_network = partial(_StateRecorder, blocks, request.layers)
     try:
-        return run_plan([backend], plan, reader, whole_rows=0, report=report, rewire=watch)
+        return run_plan([backend], plan, reader, whole_rows=0, report=report, make_network=make_network)
     except (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
         if is_out_of_memory(error):
             raise
         raise _refusal(backend, f"its head doesn't run on a layer's state alone ({first_line(error)})") from error
 
 
-class _Watched(Network):
-    """Its features are the chosen layers' states, [positions, layers, width]."""
+class _StateRecorder(Network):
+    """A network whose features are the chosen layers' states, [positions, layers, width]."""
 
     def __init__(
-        self,
-        blocks: list[str],
-        layers: tuple[int, ...],
-        backend: "TorchBackend",
-        shortcuts: Shortcuts,
-        products: Products | None,
+        self, blocks: list[str], layers: tuple[int, ...], backend: ModuleBackend, packed: PackedWeights | None
     ) -> None:
-        super().__init__(backend, shortcuts, products)
-        self.lens = _Lens(blocks, backend, shortcuts, products)
+        super().__init__(backend, packed)
+        self.lens = _Lens(blocks, backend, packed)
         self._layers = layers
         self._places: tuple[Tensor, ...] = ()  # the pass's ids, and the rows and columns that are read
         self._states: list[Tensor] = []
@@ -99,7 +96,7 @@ class _Watched(Network):
 
     def _keep_output(self, layer: nn.Module, args: Any, output: Any) -> None:
         self._keep(_state_out(output))
-        self.lens.beside_state = (None,) * (len(output) - 1) if isinstance(output, tuple | list) else None
+        self.lens.other_outputs = (None,) * (len(output) - 1) if isinstance(output, tuple | list) else None
 
     def _keep(self, state: Tensor) -> None:
         ids, row, column = self._places
@@ -108,25 +105,25 @@ class _Watched(Network):
 
 
 class _Lens(Network):
-    """The model with blocks that do nothing but return given states, each as a row of one token."""
+    """A network whose blocks do nothing but return given states, each as a row of one token."""
 
-    def __init__(
-        self, blocks: list[str], backend: "TorchBackend", shortcuts: Shortcuts, products: Products | None
-    ) -> None:
-        super().__init__(backend, Shortcuts(head=shortcuts.head, onednn=shortcuts.onednn), products)
-        self.beside_state: tuple[None, ...] | None = None  # if a block returns several things
+    def __init__(self, blocks: list[str], backend: ModuleBackend, packed: PackedWeights | None) -> None:
+        shortcuts = Shortcuts(head=backend.shortcuts.head, onednn=backend.shortcuts.onednn)
+        super().__init__(replace(backend, shortcuts=shortcuts), packed)
+        self.other_outputs: tuple[None, ...] | None = None  # if a block returns more than its state
         self._given = torch.empty(0)
         for name in blocks:
             vars(self.module.get_submodule(name))["forward"] = self._return_given
 
-    def head(self, states: Tensor) -> Head:
+    def finish(self, states: Tensor) -> Tensor:
+        """Return the head's input for these states, as if they came from the last block."""
         self._given = states[:, None]
         rows = torch.arange(len(states), device=self.device)
-        return Head(self, self.features(self._filler[:, :1].repeat(len(states), 1), rows, torch.zeros_like(rows)))
+        return self.features(self._filler[:, :1].repeat(len(states), 1), rows, torch.zeros_like(rows))
 
     def _return_given(self, *args: Any, **kwargs: Any) -> Any:
         given = self._given.clone()
-        return given if self.beside_state is None else (given, *self.beside_state)
+        return given if self.other_outputs is None else (given, *self.other_outputs)
 
 
 def _state_in(args: Any, kwargs: dict[str, Any]) -> Any:
@@ -138,13 +135,15 @@ def _state_out(output: Any) -> Any:
 
 
 def _is_chain(calls: list[tuple[str, Any, Any]]) -> bool:
+    """Return whether each of these layers took the state that the one before it returned."""
     states = [state for _, *both in calls for state in both]
     if not all(isinstance(state, Tensor) and state.shape == states[0].shape for state in states):
         return False
-    is_by_token = states[0].ndim == 3 and len(states[0]) == _TRIAL[0]
+    is_by_token = states[0].ndim == 3 and len(states[0]) == _TRIAL_SHAPE[0]
     handed_on = zip(states[1::2], states[2::2], strict=False)
     return is_by_token and all(torch.equal(given.to(taken), taken) for given, taken in handed_on)
 
 
-def _refusal(backend: "TorchBackend", reason: str) -> LogprobeError:
-    return LogprobeError(f"layers can't be read from {backend.name}, because {reason}. Leave it out.")
+def _refusal(backend: Backend, reason: str) -> LogprobeError:
+    wording = f"layers can't be read from {backend.name}, because {reason}. Leave it out."
+    return LogprobeError(wording, kind="unsupported option", option="layers")

@@ -44,13 +44,14 @@ class MLPForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[misc]
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, labels: Tensor | None = None, **unused: Any
     ) -> CausalLMOutput:
-        """Each position has weights of its own, so a row's tokens are moved to its front, past any padding."""
+        """Run the MLP. Each position has weights of its own, so a row's tokens are moved in front of any padding."""
         limit = self.config.max_position_embeddings
         longest = input_ids.shape[1]
         if attention_mask is not None and longest > limit:
             longest = int(attention_mask.sum(1).max())
         if longest > limit:
-            raise LogprobeError(f"This MLP takes at most {limit} tokens, not {longest}. Give it or ask for fewer.")
+            wording = f"This MLP takes at most {limit} tokens, not {longest}. Give it or ask for fewer."
+            raise LogprobeError(wording, kind="row too long")
         if attention_mask is None:
             hidden = self.mlp.hidden_states(input_ids)
         else:
@@ -65,7 +66,7 @@ class MLPForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[misc]
     def prepare_inputs_for_generation(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, **unused: Any
     ) -> dict[str, Tensor | None]:
-        """There is no cache, whatever the caller asks for: each new token takes a pass over the whole text."""
+        """Pass on the whole text for each new token. There is no cache, whatever the caller asks for."""
         return {"input_ids": input_ids, "attention_mask": attention_mask}
 
     def get_input_embeddings(self) -> nn.Module:
@@ -75,7 +76,7 @@ class MLPForCausalLM(PreTrainedModel, GenerationMixin):  # type: ignore[misc]
         return self.mlp.head
 
     def _init_weights(self, module: nn.Module) -> None:
-        """CausalMLP has set them."""
+        """Leave the weights as CausalMLP has set them."""
 
 
 AutoConfig.register(MLPConfig.model_type, MLPConfig)

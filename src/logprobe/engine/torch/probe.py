@@ -1,141 +1,105 @@
 """Find the shortcuts that are exact for a model.
 
-Its config and structure rule out those that would fail only on long input. A short trial against the reference
-decides on the rest.
+Its config and structure rule out those that would fail only on long input. A short trial against the reference, which
+runs each row alone through the model's own forward pass, decides on the rest.
 """
 
+import os
+import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
-from logprobe.core.arrays import bounds_of
-from logprobe.engine.plans.causal import plan_causal
+from logprobe.core.arrays import Ints, bounds_of
+from logprobe.engine.plans.causal import Packing, plan_causal, plan_windows
 from logprobe.engine.plans.masks import Framing, plan_words
-from logprobe.engine.plans.plan import Plan
-from logprobe.engine.plans.trees import Packing
+from logprobe.engine.plans.plan import Plan, Sources
 from logprobe.engine.protocol import OutputRequest
 from logprobe.engine.torch import architecture
-from logprobe.engine.torch.anatomy import anatomy_of
-from logprobe.engine.torch.batches import Budget
-from logprobe.engine.torch.forward import rounding_noise
-from logprobe.engine.torch.fused import slow_modules
-from logprobe.engine.torch.fused_head import exact_tiling
-from logprobe.engine.torch.head import output_layer
-from logprobe.engine.torch.precision import HALF, upcast_copy
-from logprobe.engine.torch.reference import reference_logits
-from logprobe.engine.torch.runner import read_statistics
-from logprobe.engine.torch.shortcuts import Shortcuts
+from logprobe.engine.torch.batches import Budget, Shortcuts
+from logprobe.engine.torch.fast_layers import has_slow_layers
+from logprobe.engine.torch.head import LinearLogits, output_layer
+from logprobe.engine.torch.modules import call_module, forward, shared_copy
+from logprobe.engine.torch.network import ModuleBackend, padded_sources
+from logprobe.engine.torch.numerics import HALF, exact_inference, fixed_noise, rounding_noise, upcast_copy
+from logprobe.engine.torch.runner import blame_length, run_request
 
 _SMALLEST_TREE = 32  # a model whose attention spans less gains nothing from trees, and the trial wouldn't fit
-_LARGEST_TREE = 2048  # of those that run in one pass: the mask is quadratic
+_LARGEST_TREE = 2048  # in one pass: the mask is quadratic
 _SMALLEST_STAGE = 16
 _HALF_LEEWAY = 4  # the trial in half precision has only to show that a shortcut works there too
-
-if TYPE_CHECKING:
-    from logprobe.engine.torch.backend import TorchBackend
-
-
-def exact_shortcuts(backend: "TorchBackend") -> Shortcuts:
-    shortcuts = _probe(replace(backend, shift=None))
-    if shortcuts.head != "chunked":
-        return shortcuts
-    return replace(shortcuts, tiling=exact_tiling(backend))
+# An indexer or a compressor chooses among the keys of a long row, which a short trial can't show.
+_KEY_OR_VALUE = re.compile(r"(?i)(^|[._])(w?k|w?v|kv|key|value|w?qkv|c_attn|in_proj|indexer|compressor)([._]|$)")
+_KERNEL_ROWS = 131  # a whole tile and a ragged one
+_TRACED_SHAPE = (2, 3)
+_HEAD_INPUT_SIZES = [[0, 1, 3], [30, 100, 300]]  # large inputs expose a cap, and zero exposes a second bias
 
 
-def for_window(shortcuts: Shortcuts, module: nn.Module, window: int) -> Shortcuts:
-    """Those that still hold in windows of this length."""
-    steady = architecture.steady_length(module)
-    if shortcuts.batching == "padded" and steady is not None and window > steady:
+def exact_shortcuts(backend: ModuleBackend) -> Shortcuts:
+    """Return the fastest shortcuts that give the reference's scores.
+
+    In half precision rounding could hide a small fault, so the same weights must also pass in float32.
+    """
+    backend = replace(backend, shift=None)
+    if backend.dtype not in HALF:
+        shortcuts = _fastest(backend, _make_test(backend, backend.dtype))
+    else:
+        upcast = replace(backend, module=upcast_copy(backend.module))
+        try:
+            is_exact = _make_test(upcast, torch.float32)
+        except Exception:  # it runs in half precision alone
+            shortcuts = _fastest(backend, _make_test(backend, torch.float32))
+        else:
+            works = _make_test(backend, backend.dtype, _HALF_LEEWAY)
+            shortcuts = _fastest(upcast, lambda tried: is_exact(tried) and works(tried))
+    return replace(shortcuts, tiling=exact_tiling(backend.module)) if shortcuts.head == "chunked" else shortcuts
+
+
+def limit_to_window(shortcuts: Shortcuts, module: nn.Module, window: int) -> Shortcuts:
+    """Return the shortcuts that still hold in windows of this length."""
+    longest = architecture.max_padded_length(module)
+    if shortcuts.batching == "padded" and longest is not None and window > longest:
         return replace(shortcuts, batching="equal", packing=Packing(), max_keys=0)
     return shortcuts
 
 
-def _probe(backend: "TorchBackend") -> Shortcuts:
-    """In half precision rounding could hide a small fault, so the verdict is that of the same weights in float32."""
-    if backend.dtype not in HALF:
-        return _fastest(backend, _judge(backend, backend.dtype))
-    wide = replace(backend, module=upcast_copy(backend.module))
-    try:
-        is_exact = _judge(wide, torch.float32)
-    except Exception:  # it runs in half precision alone
-        return _fastest(backend, _judge(backend, torch.float32))
-    works = _judge(backend, backend.dtype, leeway=_HALF_LEEWAY)
-    return _fastest(wide, lambda shortcuts: is_exact(shortcuts) and works(shortcuts))
-
-
-def _judge(backend: "TorchBackend", dtype: torch.dtype, leeway: float = 1) -> Callable[[Shortcuts], bool]:
-    """A test of whether shortcuts give the reference's scores, but for the rounding of that type."""
-    plain = _trial(backend, Shortcuts())
-    logits = reference_logits(backend, plain)
-    expected = logits.log_softmax(-1)[np.arange(len(logits)), plain.reads.target].numpy()
-    noise = leeway * rounding_noise(logits, dtype)
-
-    def agrees(shortcuts: Shortcuts) -> bool:
-        budgets = [Budget.for_device(backend.device)]
-        if shortcuts.max_keys:
-            budgets.append(replace(budgets[0], stage=13))
-        tried = replace(backend, shortcuts=shortcuts)
-        try:
-            plan = _trial(backend, shortcuts)
-            found = (read_statistics(tried, plan, OutputRequest(), budget=budget) for budget in budgets)
-            return all(np.abs(each["logprob"] - expected).mean() <= noise for each in found)
-        except Exception:  # however a model rejects a shortcut, the answer is to go without it
-            return False
-
-    return agrees
-
-
-def _fastest(backend: "TorchBackend", agrees: Callable[[Shortcuts], bool]) -> Shortcuts:
+def _fastest(backend: ModuleBackend, passes: Callable[[Shortcuts], bool]) -> Shortcuts:
+    """Try all the candidates together, and if they fail, add them one by one."""
     candidates = _candidates(backend)
-    everything = Shortcuts()
-    for change in candidates:
-        everything = replace(everything, **change)
-    if agrees(everything):
+    everything = Shortcuts(**{name: value for change in candidates for name, value in change.items()})
+    if passes(everything):
         return everything
     shortcuts = Shortcuts()
     for change in candidates:
         tried = replace(shortcuts, **change)
-        if (tried.batching == "padded" or not tried.packing.max_path) and agrees(tried):
+        if (tried.batching == "padded" or not tried.packing.max_path) and passes(tried):
             shortcuts = tried
     return shortcuts
 
 
-def _trial(backend: "TorchBackend", shortcuts: Shortcuts) -> Plan:
-    """Two sequences with a common beginning. Tokens that are not read leave gaps in a narrowed layer, and padding."""
-    vocabulary = backend.vocabulary
-    n_added = len(vocabulary.prefix) + len(vocabulary.suffix) if backend.kind == "masked" else 1
-    longest = min(12, (backend.context_length or 16) - n_added)
-    rows = np.sort(vocabulary.arbitrary_ids(2, longest), 0)  # so that the longer comes first in a tree
-    rows[1, : longest // 3] = rows[0, : longest // 3]
-    ids = rows.ravel()
-    bounds = bounds_of([longest, longest])
-    index = np.arange(len(ids))
-    if backend.kind == "causal":
-        wanted = (index % 3 != 0) & (index < len(ids) - longest // 4)
-        packing = shortcuts.packing_if_padded
-        return plan_causal(ids, bounds, wanted, packing, window=16, stride=8, start=(vocabulary.anchor_id,))
-    assert vocabulary.mask_id is not None
-    framing = Framing(32, 8, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
-    word = index // 4
-    return plan_words(ids, bounds, np.flatnonzero(word % 3 == 1), word, "whole-word", framing)
-
-
-def _candidates(backend: "TorchBackend") -> list[dict[str, Any]]:
-    """Changes to `Shortcuts` that are worth a trial. A later one may build on an earlier."""
+def _candidates(backend: ModuleBackend) -> list[dict[str, Any]]:
+    """Return the changes to `Shortcuts` that are worth a trial. A later one may build on an earlier."""
     module = backend.module
-    anatomy = anatomy_of(backend)
+    has_linear_head, late_layers = _trace(backend)
     changes: list[dict[str, Any]] = [{"batching": "equal"}]
-    if output_layer(module) is not None:
-        changes.append({"head": "chunked" if anatomy.linear_head else "own"})
-    if slow_modules(module) and not architecture.selects_keys(module):
+    if has_linear_head or (output_layer(module) is not None and backend.encoder is None):
+        changes.append({"head": "chunked" if has_linear_head else "own"})
+    if has_slow_layers(module) and not architecture.selects_keys(module):
         changes.append({"fused": True})
-    if getattr(module, "_supports_sdpa", False) and anatomy.late_layers:
-        changes.append({"narrowed": anatomy.late_layers})
+    if backend.encoder is not None:
+        may_drop_tokens = hasattr(module.config, "expert_capacity")  # a full batch may crowd a token out
+        return changes[1:] if may_drop_tokens else [*changes, {"batching": "padded"}]
+    if getattr(module, "_supports_sdpa", False) and late_layers:
+        changes.append({"narrowed": late_layers})
     if backend.kind == "masked":
         return changes
 
@@ -151,3 +115,146 @@ def _candidates(backend: "TorchBackend") -> list[dict[str, Any]]:
         packing = Packing(max_path=keys - _SMALLEST_STAGE, max_nodes=sys.maxsize)
         changes.append({"packing": packing, "max_keys": min(keys, 2**40)})
     return changes
+
+
+def _trace(backend: ModuleBackend) -> tuple[bool, tuple[str, ...]]:
+    """Watch one pass. Return whether the logits are just the output layer's product, and the layers to narrow."""
+    module = shared_copy(backend.module)
+    head: Any = output_layer(module)
+    calls: list[tuple[str, tuple[int, ...]]] = []
+    fed: list[Tensor] = []
+
+    def note(name: str, layer: nn.Module, args: tuple[Tensor, ...]) -> None:
+        calls.append((name, tuple(args[0].shape[:-1]) if args else ()))
+
+    def feed(layer: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
+        sizes = torch.tensor(_HEAD_INPUT_SIZES, device="cpu")
+        fed.append((sizes[..., None] * fixed_noise(args[0].shape[-1])).to(args[0]))
+        return fed[-1]
+
+    for name, layer in module.named_modules():
+        if layer is head:
+            layer.register_forward_pre_hook(feed, prepend=True)
+        elif isinstance(layer, nn.Linear | Conv1D):
+            layer.register_forward_pre_hook(partial(note, name))
+    is_linear = False
+    with exact_inference(backend.device), suppress(Exception):  # whatever goes wrong, the model can apply its own head
+        ids = torch.full(_TRACED_SHAPE, backend.vocabulary.anchor_id, device=backend.device)
+        logits: Any = call_module(module, ids, **backend.trial_source(len(ids)))
+        product = nn.functional.linear(fed[0], head.weight, head.bias).float()
+        errors = (logits.float() - product).abs().amax(-1)
+        is_linear = bool((errors <= 1e-5 * product.abs().amax(-1)).all())
+    return is_linear, _late_layers(calls)
+
+
+def _late_layers(calls: list[tuple[str, tuple[int, ...]]]) -> tuple[str, ...]:
+    """Return the linear layers whose output no other position should see.
+
+    They are the last block's, but for its keys and values, and any later ones. A layer that runs twice, or on
+    something other than [batch, time, width], is left alone.
+    """
+    names = [name for name, _ in calls]
+    last = max((i for i, name in enumerate(names) if _KEY_OR_VALUE.search(name)), default=None)
+    if last is None or not (block := re.match(r".*?\.\d+\.", names[last])):
+        return ()
+    return tuple(
+        name
+        for i, (name, shape) in enumerate(calls)
+        if (i > last or name.startswith(block[0]))
+        and not _KEY_OR_VALUE.search(name)
+        and shape == _TRACED_SHAPE
+        and names.count(name) == 1
+    )
+
+
+def _make_test(backend: ModuleBackend, dtype: torch.dtype, leeway: float = 1) -> Callable[[Shortcuts], bool]:
+    """Return a test of whether shortcuts give the reference's scores, but for the rounding of that type."""
+    plain = _trial_plan(backend, Shortcuts())
+    logits = _reference_logits(backend, plain)
+    expected = logits.log_softmax(-1)[np.arange(len(logits)), plain.reads.target].numpy()
+    noise = leeway * rounding_noise(logits, dtype)
+
+    def passes(shortcuts: Shortcuts) -> bool:
+        budgets = [Budget.for_device(backend.device)]
+        if shortcuts.max_keys:
+            budgets.append(replace(budgets[0], stage=13))
+        tried = replace(backend, shortcuts=shortcuts)
+        try:
+            plan = _trial_plan(backend, shortcuts)
+            found = (run_request([tried], plan, OutputRequest(), budget=budget) for budget in budgets)
+            return all(np.abs(each["logprob"] - expected).mean() <= noise for each in found)
+        except Exception:  # however a model rejects a shortcut, the answer is to go without it
+            return False
+
+    return passes
+
+
+def _trial_plan(backend: ModuleBackend, shortcuts: Shortcuts) -> Plan:
+    """Plan sequences with a common beginning. Tokens that are not read leave gaps in a narrowed layer, and padding."""
+    vocabulary = backend.vocabulary
+    start = (vocabulary.anchor_id,)
+    if backend.encoder is not None:  # targets of three lengths, for two sources of which one needs padding
+        ids, bounds = vocabulary.arbitrary_ids(1, 42)[0], bounds_of([8, 8, 4, 6])
+        plan = plan_windows(ids[:26], bounds, np.ones(26, bool), window=16, stride=8, start=start)
+        return replace(plan, sources=Sources(ids[26:], bounds_of([11, 5]), np.array([0, 0, 1, 0])))
+
+    n_added = len(vocabulary.prefix) + len(vocabulary.suffix) if backend.kind == "masked" else 1
+    longest = min(12, (backend.context_length or 16) - n_added)
+    rows = np.sort(vocabulary.arbitrary_ids(2, longest), 0)  # so that the longer comes first in a tree
+    rows[1, : longest // 3] = rows[0, : longest // 3]
+    ids = rows.ravel()
+    bounds = bounds_of([longest, longest])
+    index = np.arange(len(ids))
+    if backend.kind == "causal":
+        wanted = (index % 3 != 0) & (index < len(ids) - longest // 4)
+        return plan_causal(ids, bounds, wanted, shortcuts.packing_if_padded, window=16, stride=8, start=start)
+    assert vocabulary.mask_id is not None
+    framing = Framing(32, 8, vocabulary.prefix, vocabulary.suffix, vocabulary.mask_id)
+    word = index // 4
+    return plan_words(ids, bounds, np.flatnonzero(word % 3 == 1), word, "whole-word", framing)
+
+
+def _reference_logits(backend: ModuleBackend, plan: Plan) -> Tensor:
+    """Return the logits behind each read, [reads, vocabulary], from each row alone in the model's own forward pass."""
+    assert plan.trees is None
+    module = shared_copy(backend.module)
+    device = backend.device
+
+    def logits(row: Ints) -> Tensor:
+        ids = torch.from_numpy(plan.ids(row)).to(device)
+        source = padded_sources(module, plan.sources, plan.sources.of_row[row], device) if plan.sources else {}
+        try:
+            found = forward(module, ids, **source)
+        except Exception as error:
+            blame_length(backend, ids.shape[1], error)
+            raise
+        assert found is not None
+        return found[0].cpu()
+
+    with exact_inference(device):
+        rows = {row.item(): logits(row[None]) for row in set(plan.reads.row)}
+    places = zip(plan.reads.row.tolist(), plan.reads.column.tolist(), strict=True)
+    return torch.stack([rows[row][column] for row, column in places]).double()
+
+
+def exact_tiling(module: nn.Module) -> int | None:
+    """Return the kernel's first tiling that compiles here and matches chunked torch on this head, if any does."""
+    layer: Any = output_layer(module)
+    if not (layer.weight.is_cuda or os.environ.get("TRITON_INTERPRET") == "1") or find_spec("triton") is None:
+        return None
+    if layer.weight.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        return None
+    from logprobe.engine.torch.kernel import TILINGS, normalisers
+
+    with exact_inference(layer.weight.device):
+        states = fixed_noise(_KERNEL_ROWS, layer.weight.shape[1])
+        logits = LinearLogits.of(layer, states.to(layer.weight), temperature=0.7)
+        expected = logits.block(slice(None)).logsumexp(1)
+        first = 1 if layer.weight.dtype == torch.float32 else 0  # the largest is for half precision
+        for number, tiling in enumerate(TILINGS[first:], first):
+            try:
+                if torch.allclose(normalisers(logits, tiling), expected, rtol=1e-5, atol=1e-4):
+                    return number
+            except Exception:  # too little shared memory, an old GPU or no C compiler: chunked torch serves them all
+                continue
+    return None

@@ -1,223 +1,248 @@
-"""The one loop that executes every plan: batches under a token budget, which shrinks if memory runs out."""
+"""The one loop that runs every plan: batches under a token budget, which shrinks if memory runs out."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from logprobe.core.arrays import Bools, Ints
+from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import LogitRows, ModelOutput, OutputRequest, ProgressCallback, ignore_progress
-from logprobe.engine.torch.batches import Batch, Budget, batches_of
-from logprobe.engine.torch.forward import exact_inference
-from logprobe.engine.torch.fused_head import fused_logprobs
-from logprobe.engine.torch.head import LinearLogits
-from logprobe.engine.torch.lanes import LANES, evenly_shared, in_lanes, suits_lanes
-from logprobe.engine.torch.network import Head, Network
-from logprobe.engine.torch.products import Products
-from logprobe.engine.torch.reduce import reduce
-from logprobe.engine.torch.reference import blame_length
-from logprobe.engine.torch.shortcuts import Shortcuts
-from logprobe.engine.torch.stages import passes_of
+from logprobe.engine.protocol import Backend, LogitRows, ModelOutput, OutputRequest, ProgressCallback, ignore_progress
+from logprobe.engine.reduce import log_softmax, probabilities, reduce_models, store, whole_rows
+from logprobe.engine.torch.architecture import GIVEN, TRIAL_LENGTH
+from logprobe.engine.torch.batches import Batch, Budget, make_batches
+from logprobe.engine.torch.fast_layers import PackedWeights
+from logprobe.engine.torch.head import LinearLogits, LogitShift
+from logprobe.engine.torch.lanes import LANES, count_evenly_shared, run_in_lanes, suits_lanes
+from logprobe.engine.torch.modules import is_out_of_memory
+from logprobe.engine.torch.network import ModuleBackend, Network
+from logprobe.engine.torch.numerics import exact_inference
 
-if TYPE_CHECKING:
-    from logprobe.engine.torch.backend import TorchBackend
-
-_WORTH_PACKING = 256  # slots
+_WORTH_PACKING = 256  # slots in a plan, from which on oneDNN's packed weights save time
 _LOGITS_HANDED_OVER = 2**23
-# The CPU's allocator and MPS raise a plain RuntimeError.
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "Invalid buffer size", "MTLBuffer")
 
-# From each model's head at some positions, and the position and target of each read there, to an entry for each read.
-# An entry whose name begins with "total" is instead a sum over those reads.
+Head = tuple[Network, Tensor]  # a model, and its features at some positions
+# A reader takes each model's head, and the position and target of each read. It returns arrays with an entry for each
+# read, or under a name that begins with "total", a sum over the reads.
 Reader = Callable[[list[Head], Ints, Ints], dict[str, Tensor]]
-Rewire = Callable[["TorchBackend", Shortcuts, Products | None], Network]
+MakeNetwork = Callable[[ModuleBackend, PackedWeights | None], Network]
+_Step = tuple[
+    int, list[tuple[Ints, ModelOutput]]
+]  # a pass's slots, and the reads and result of each call of the reader
 
-# A pass's slots, and for each call of the reader: the reads, and what it made of them.
-_Step = tuple[int, list[tuple[Ints, ModelOutput]]]
 
-
-def read_statistics(
-    backend: "TorchBackend",
+def run_request(
+    backends: Sequence[ModuleBackend],
     plan: Plan,
-    wanted: OutputRequest,
+    request: OutputRequest,
     *,
     budget: Budget | None = None,
     report: ProgressCallback = ignore_progress,
 ) -> ModelOutput:
-    """What `reduce` reports, for every read of the plan."""
-    is_plain = not (wanted.entropy or wanted.variance or wanted.rank or wanted.top_k) and wanted.classes is None
-    tiling = backend.shortcuts.tiling if is_plain else None
-    shift = backend.shift if wanted.shifted else None
+    """Return what the request asks for. `backends` are the model and the request's other models."""
+    first, *others = backends
+    n_whole_rows = 4 if others else 0 if request.temperatures is None else 2
+    has_statistics = request.entropy or request.variance or request.rank or request.top_k or request.classes is not None
+    tiling = None if n_whole_rows or has_statistics else first.shortcuts.tiling
+    shifts = [each.shift if request.shifted else None for each in backends]
 
     def reader(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
-        logits = heads[0].logits(wanted.temperature, shift)
-        if tiling is not None and isinstance(logits, LinearLogits):
-            return {"logprob": fused_logprobs(logits, position, target, tiling)}
-        return reduce(logits, position, target, wanted)
+        pairs = zip(heads, shifts, strict=True)
+        logits = [network.logits(features, request.temperature, shift) for (network, features), shift in pairs]
+        if tiling is not None and isinstance(logits[0], LinearLogits):
+            from logprobe.engine.torch.kernel import kernel_logprobs  # only where Triton is installed
 
-    if budget is None and tiling is not None:  # then a batch is copied back in one piece
-        usual = Budget.for_device(backend.device)
+            return {"logprob": kernel_logprobs(logits[0], position, target, tiling)}
+        return reduce_models(logits, position, target, request)
+
+    if budget is None and tiling is not None:  # the kernel holds no logits, so a batch is copied back in one piece
+        usual = Budget.for_device(first.device)
         budget = replace(usual, positions=usual.tokens)
-    return run_plan([backend], plan, reader, whole_rows=0, budget=budget, report=report)
+    return run_plan(backends, plan, reader, whole_rows=n_whole_rows, budget=budget, report=report)
 
 
 def run_plan(
-    backends: Sequence["TorchBackend"],
+    backends: Sequence[ModuleBackend],
     plan: Plan,
     reader: Reader,
     *,
     whole_rows: int,
     budget: Budget | None = None,
     report: ProgressCallback = ignore_progress,
-    rewire: Rewire = Network,
+    make_network: MakeNetwork = Network,
 ) -> ModelOutput:
-    """Run the plan through models in step, whose shortcuts must batch alike, and collect what `reader` makes of them.
+    """Run the plan through the models in step, and collect what `reader` makes of their predictions.
 
     `whole_rows` is how many rows of logits the reader holds at once for each position.
     """
+    shortcuts = [each.shortcuts for each in backends]
+    backends = [replace(each, shortcuts=each.shortcuts.in_step_with(shortcuts)) for each in backends]
     first = backends[0]
     budget = budget or Budget.for_device(first.device)
-    heads = {each.shortcuts.head for each in backends}
+    heads = {each.head for each in shortcuts}
     if whole_rows or heads != {"chunked"}:
         at_once = max(1, budget.logits // (first.n_logits * max(1, whole_rows)))
         tokens = min(budget.tokens, at_once) if "full" in heads else budget.tokens
         budget = replace(budget, tokens=tokens, positions=min(budget.positions, at_once))
-    waiting = np.bincount(plan.reads.row, minlength=len(plan.lengths)) > 0
-    done = 0
+    waiting = plan.rows_with_reads()
     total = int(plan.lengths[waiting].sum())
-    readings: ModelOutput = {}
-    together = total >= budget.tokens and all(suits_lanes(each.module) for each in backends)
-    products = Products() if total >= _WORTH_PACKING and any(each.shortcuts.onednn for each in backends) else None
+    has_lanes = total >= budget.tokens and plan.sources is None and all(suits_lanes(each.module) for each in backends)
+    packed = PackedWeights() if total >= _WORTH_PACKING and any(each.onednn for each in shortcuts) else None
+    run = _Run(backends, plan, reader, make_network, budget, has_lanes, packed)
+
+    output: ModelOutput = {}
     while waiting.any():
-        share = budget.shared(LANES) if together else budget
-        batches = batches_of(plan, waiting, first.shortcuts, share)
-        with closing(_schedule(backends, plan, batches, reader, budget, together, products, rewire)) as scheduled:
+        done = total - int(plan.lengths[waiting].sum())
+        with closing(run.schedule(waiting)) as scheduled:
             for batch, steps in scheduled:
-                slots = 0
-                attempt = dict(readings)  # totals count only once the batch is through
+                attempt = dict(output)  # totals count only once the batch is through
                 try:
-                    for step, found in steps:
-                        _record(found, attempt, len(plan.reads.row))
-                        slots += step
-                        report(done + slots, total)
+                    for slots, results in steps:
+                        for reads, found in results:
+                            store(attempt, reads, found, len(plan.reads.row))
+                        done += slots
+                        report(done, total)
                 except Exception as error:
                     if not is_out_of_memory(error):
                         for backend in backends:
                             blame_length(backend, batch.longest, error)
                         raise
-                    budget = share if together else budget.after_running_out(batch)
-                    together = False
-                    products = None
+                    smaller = run.batch_budget if run.has_lanes else run.budget.after_running_out(batch)
+                    run = replace(run, budget=smaller, has_lanes=False, packed=None)
                     break
-                done += slots
-                readings = attempt
+                output = attempt
                 waiting[batch.rows] = False
-    return readings
+    return output
 
 
-def logits_of(backend: "TorchBackend", plan: Plan) -> Iterator[LogitRows]:
-    """Whole rows, for another engine to be compared with."""
+@dataclass(frozen=True)
+class _Run:
+    """One attempt at a plan's waiting rows, which lasts until they are done or memory runs out."""
+
+    backends: Sequence[ModuleBackend]
+    plan: Plan
+    reader: Reader
+    make_network: MakeNetwork
+    budget: Budget
+    has_lanes: bool
+    packed: PackedWeights | None
+
+    @property
+    def batch_budget(self) -> Budget:
+        return self.budget.divided(LANES) if self.has_lanes else self.budget
+
+    def schedule(self, waiting: Bools) -> Generator[tuple[Batch, Iterator[_Step]], None, None]:
+        """Yield each batch with its steps. A long row gets all threads, and so does a batch that would idle a lane."""
+        share = self.batch_budget
+        batches = make_batches(self.plan, waiting, self.backends[0].shortcuts, share)
+        small = [batch for batch in batches if self.has_lanes and not batch.staged and batch.longest <= share.tokens]
+        small.sort(key=lambda batch: -batch.slots)
+        small = small[: count_evenly_shared([batch.slots for batch in small])]
+        taken = set(map(id, small))
+        with ExitStack() as stack:
+
+            def networks() -> list[Network]:
+                return [stack.enter_context(closing(self.make_network(each, self.packed))) for each in self.backends]
+
+            def stop() -> None:
+                for network in chain(*lanes):
+                    network.interrupt()
+
+            def next_steps() -> Iterator[_Step]:  # a generator, so that a lane's error is raised among its steps
+                yield from next(results)
+
+            own = networks()
+            yield from ((batch, self._steps(own, batch, self.budget)) for batch in batches if id(batch) not in taken)
+            if small:
+                lanes = [own, *(networks() for _ in range(LANES - 1))]
+                results = run_in_lanes(lambda lane, batch: list(self._steps(lane, batch, share)), lanes, small, stop)
+                stack.enter_context(closing(results))
+                yield from ((batch, next_steps()) for batch in small)
+
+    def _steps(self, networks: list[Network], batch: Batch, budget: Budget) -> Iterator[_Step]:
+        """Yield the result of each forward pass. The reader gets at most `budget.positions` positions at once."""
+        passes = zip(*(network.passes(self.plan, batch, budget.stage) for network in networks), strict=True)
+
+        def step() -> _Step | None:
+            if (each := next(passes, None)) is None:
+                return None
+            reads, position, features, slots = each[0]
+            results = []
+            for first in range(0, len(features), budget.positions):
+                stop = first + budget.positions
+                here: slice | Bools = slice(None)
+                if len(features) > budget.positions:
+                    here = (position >= first) & (position < stop)
+                heads = [(network, own.features[first:stop]) for network, own in zip(networks, each, strict=True)]
+                tensors = self.reader(heads, position[here] - first, self.plan.reads.target[reads[here]])
+                results.append((reads[here], {name: tensor.cpu().numpy() for name, tensor in tensors.items()}))
+            return slots, results
+
+        while True:
+            with exact_inference(*(network.device for network in networks)):  # and not while the caller has control
+                made = step()
+            if made is None:
+                return
+            yield made
+
+
+def blame_length(backend: Backend, length: int, error: Exception) -> None:
+    """Explain a failure on a long row by its length, if no config told the model's limit. It has run on a short row."""
+    is_like_a_limit = isinstance(error, AssertionError | IndexError | RuntimeError | ValueError)
+    if is_like_a_limit and backend.context_source in (None, GIVEN) and length > TRIAL_LENGTH:
+        raise LogprobeError(
+            f"{backend.name} failed on a row of {length:,} tokens ({first_line(error)}). "
+            "If it takes fewer at once, say how many when you load it, with context_length.",
+            kind="row too long",
+            option="context_length",
+        ) from error
+
+
+def stream_logits(backend: ModuleBackend, plan: Plan) -> Iterator[LogitRows]:
+    """Yield whole rows of logits in NumPy, for a model of another engine to be compared with."""
     budget = Budget.for_device(backend.device)
     at_once = max(1, _LOGITS_HANDED_OVER // backend.n_logits)
-    waiting = np.bincount(plan.reads.row, minlength=len(plan.lengths)) > 0
-    batches = sorted(batches_of(plan, waiting, backend.shortcuts, budget), key=lambda batch: -batch.longest)
-    with closing(Network(backend, backend.shortcuts)) as network:
-        passes = chain.from_iterable(passes_of(network, plan, batch, budget.stage) for batch in batches)
+    batches = make_batches(plan, plan.rows_with_reads(), backend.shortcuts, budget)
+    batches.sort(key=lambda batch: -batch.longest)
+    with closing(Network(backend)) as network:
+        passes = chain.from_iterable(network.passes(plan, batch, budget.stage) for batch in batches)
         while True:
             with exact_inference(network.device):
                 each = next(passes, None)
             if each is None:
                 return
-            for first in range(0, len(each.reads), at_once):
-                part = slice(first, first + at_once)
+            for part in (slice(first, first + at_once) for first in range(0, len(each.reads), at_once)):
                 with exact_inference(network.device):
-                    logits = Head(network, each.features[each.position[part]]).logits(shift=backend.shift)
+                    logits = network.logits(each.features[each.position[part]], shift=backend.shift)
                     rows = logits.block(slice(None)).cpu().numpy()
                 yield each.reads[part], rows
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return True
-    return any(sign in str(error) for sign in _OUT_OF_MEMORY)
+def sum_states(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
+    """Read `total_state`, the sum over reads of the output layer's input."""
+    _, features = heads[0]
+    return {"total_state": features[position].float().sum(0)}
 
 
-def _schedule(
-    backends: Sequence["TorchBackend"],
-    plan: Plan,
-    batches: list[Batch],
-    reader: Reader,
-    budget: Budget,
-    together: bool,
-    products: Products | None,
-    rewire: Rewire,
-) -> Generator[tuple[Batch, Iterator[_Step]], None, None]:
-    """Each batch, with its steps. A long row gets all threads, and so does a batch that would leave a lane idle."""
-    share = budget.shared(LANES)
-    narrow = [batch for batch in batches if together and not batch.staged and batch.longest <= share.tokens]
-    narrow.sort(key=lambda batch: -batch.slots)
-    narrow = narrow[: evenly_shared([batch.slots for batch in narrow])]
-    taken = set(map(id, narrow))
-    with ExitStack() as stack:
+def predictions(shifts: list[LogitShift], heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
+    """Read each model, and then the first model under each shift.
 
-        def networks() -> list[Network]:
-            return [stack.enter_context(closing(rewire(each, each.shortcuts, products))) for each in backends]
-
-        def stop() -> None:
-            for network in chain(*lanes):
-                network.interrupt()
-
-        def next_steps() -> Iterator[_Step]:
-            yield from next(results)
-
-        own = networks()
-        yield from ((batch, _steps(own, plan, batch, reader, budget)) for batch in batches if id(batch) not in taken)
-        if narrow:
-            lanes = [own, *(networks() for _ in range(LANES - 1))]
-            results = in_lanes(lambda lane, batch: list(_steps(lane, plan, batch, reader, share)), lanes, narrow, stop)
-            stack.enter_context(closing(results))
-            yield from ((batch, next_steps()) for batch in narrow)
-
-
-def _steps(networks: list[Network], plan: Plan, batch: Batch, reader: Reader, budget: Budget) -> Iterator[_Step]:
-    passes = zip(*(passes_of(network, plan, batch, budget.stage) for network in networks), strict=True)
-
-    def step() -> _Step | None:
-        if (each := next(passes, None)) is None:
-            return None
-        reads, position, features, slots = each[0]
-        found = []
-        for first in range(0, len(features), budget.positions):
-            stop = first + budget.positions
-            here: slice | Bools = slice(None)
-            if len(features) > budget.positions:
-                here = (position >= first) & (position < stop)
-            heads = [Head(network, own.features[first:stop]) for network, own in zip(networks, each, strict=True)]
-            tensors = reader(heads, position[here] - first, plan.reads.target[reads[here]])
-            found.append((reads[here], {name: tensor.cpu().numpy() for name, tensor in tensors.items()}))
-        return slots, found
-
-    while True:
-        with exact_inference(*(network.device for network in networks)):
-            made = step()
-        if made is None:
-            return
-        yield made
-
-
-def _record(found: list[tuple[Ints, ModelOutput]], readings: ModelOutput, n_reads: int) -> None:
-    for reads, entries in found:
-        for name, values in entries.items():
-            kind = float if values.dtype.kind == "f" else np.int64
-            if name.startswith("total"):
-                readings[name] = readings.get(name, 0) + values.astype(kind)
-                continue
-            if name not in readings:
-                readings[name] = np.empty((n_reads, *values.shape[1:]), kind)
-            readings[name][reads] = values
+    Returns:
+        `logprob`, [reads, variants], and two sums over reads, [variants, tokens]: `total_prediction` of the
+        distribution, and `total_change` of a later model's logits from the first's.
+    """
+    base = whole_rows(heads[0][0].logits(heads[0][1]))
+    counts = torch.bincount(torch.from_numpy(position), minlength=len(base)).to(base)
+    others = (whole_rows(network.logits(features)) for network, features in heads[1:])
+    logprob, prediction, change = [], [], []
+    for i, logits in enumerate(chain([base], others, (shift(base) for shift in shifts))):
+        change.append(counts @ (logits - base) if 0 < i < len(heads) else torch.zeros_like(base[0]))
+        logprobs = log_softmax(logits)
+        logprob.append(logprobs[position, target])
+        prediction.append(counts @ probabilities(logprobs, out=logprobs))
+    totals = {"total_prediction": torch.stack(prediction), "total_change": torch.stack(change)}
+    return totals | {"logprob": torch.stack(logprob, 1)}

@@ -10,8 +10,8 @@ from torch import nn
 
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import whole_number
-from logprobe.engine.model import Model
-from logprobe.engine.torch.chance import seeded
+from logprobe.engine.protocol import Model
+from logprobe.engine.torch.numerics import seeded
 from logprobe.lab.audit import findings, roles, sources
 from logprobe.lab.audit.documents import read_documents
 from logprobe.lab.audit.example import Example, read_example

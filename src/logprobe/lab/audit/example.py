@@ -8,7 +8,7 @@ from torch import Tensor
 
 from logprobe.core.errors import LogprobeError
 from logprobe.lab.audit.arguments import Arguments, as_tensor
-from logprobe.nn.shapes import check_axis
+from logprobe.nn.layers import check_axis
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from logprobe.core.errors import LogprobeError
 from logprobe.lab.audit.modes import without_fast_path
 from logprobe.lab.audit.precision import distance, magnitude
 from logprobe.lab.audit.probes import Measured, Probe
-from logprobe.nn.shapes import main_tensor
+from logprobe.nn.layers import main_tensor
 
 Call = tuple[nn.Module, int]  # a module, and how often its caller had called it before
 

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.torch.long_rows import leak_trial_cuts, leak_trial_lengths, n_weights
+from logprobe.engine.torch.architecture import n_weights
+from logprobe.engine.torch.kind import leak_trial_cuts, leak_trial_lengths
 from logprobe.lab.audit import roles
 from logprobe.lab.audit.changes import draw_rows
 from logprobe.lab.audit.example import Example
@@ -17,7 +18,7 @@ from logprobe.lab.audit.padding import masks_a_source
 from logprobe.lab.audit.parts import own_name
 from logprobe.lab.audit.probes import Bench
 from logprobe.lab.audit.subject import Subject
-from logprobe.nn.future import FutureMasked
+from logprobe.nn.layers import FutureMasked
 
 _BUDGET = 2**40  # weights × positions, over all passes: about 9,000 tokens of GPT-2
 _FEWEST_CUTS = 4

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from logprobe.core.errors import LogprobeError
-from logprobe.engine.model import Model, backend_of
-from logprobe.engine.torch.forward import device_and_dtype, forward
-from logprobe.engine.torch.forward import forward_arguments as named_by
-from logprobe.engine.torch.twin import shared_copy, unwrap_module
+from logprobe.engine.protocol import Model, backend_of
+from logprobe.engine.torch.modules import device_and_dtype, forward, shared_copy, unwrap_module
+from logprobe.engine.torch.modules import forward_arguments as named_by
 from logprobe.lab.audit import roles, sources
 from logprobe.lab.audit.arguments import Arguments, as_tensor, parameter_names, read_arguments
 from logprobe.lab.audit.example import Axes, Example

@@ -12,13 +12,13 @@ from torch import Tensor
 from transformers.models.auto import modeling_auto
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.model import Model, backend_of
+from logprobe.engine.protocol import Model, backend_of
 from logprobe.engine.torch.adapters import find_adapter, load_adapted_module
 from logprobe.engine.torch.architecture import context_length, text_config
-from logprobe.engine.torch.forward import forward_arguments as named_by
-from logprobe.engine.torch.hub import load_pretrained_module
 from logprobe.engine.torch.loading import move_module, parse_dtype, resolve_device
-from logprobe.nn.shapes import check_axis
+from logprobe.engine.torch.modules import forward_arguments as named_by
+from logprobe.engine.torch.pretrained import load_pretrained_module
+from logprobe.nn.layers import check_axis
 
 _ARGUMENTS = ("model", "example", "time_dim", "batch_dim", "labels", "documents", "separator", "training")
 _LENGTH = 32

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.torch.chance import seeded
-from logprobe.engine.torch.forward import device_and_dtype, exact_inference
-from logprobe.engine.torch.hub_kernels import disable_hub_kernels
+from logprobe.engine.torch.modules import device_and_dtype
+from logprobe.engine.torch.numerics import exact_inference, seeded
+from logprobe.engine.torch.pretrained import disable_hub_kernels
 from logprobe.lab.audit.example import Example
 from logprobe.lab.audit.modes import EVALUATION, Mode
 from logprobe.lab.audit.parts import parts
 from logprobe.lab.audit.precision import InFloat64
 from logprobe.lab.audit.state import Restore, remember
-from logprobe.nn.shapes import main_tensor
+from logprobe.nn.layers import main_tensor
 
 _WITHOUT_FLOAT64 = "mps"
 

@@ -7,8 +7,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from logprobe.engine.torch.hub import no_progress_bars
 from logprobe.engine.torch.mlp import MLPConfig
+from logprobe.engine.torch.pretrained import no_progress_bars
 from logprobe.lab.training.settings import PRESETS, Settings
 
 _TINY_PARAMETERS = 850_000

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from logprobe.engine.torch.twin import shared_copy
+from logprobe.engine.torch.modules import shared_copy
 
 # peft's other ways to start an adapter, such as PiSSA and LoftQ, may take it out of the base's weights.
 _STARTS_THAT_KEEP_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")

@@ -15,7 +15,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.torch.hub import no_progress_bars
+from logprobe.engine.torch.pretrained import no_progress_bars
 from logprobe.engine.training_runs import BEST_SO_FAR, MANIFEST, OLD_TOKENS, WEIGHTS, model_folder
 from logprobe.io.versions import read_versioned
 from logprobe.io.writing.claims import claim

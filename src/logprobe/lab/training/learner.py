@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of
 from logprobe.engine.protocol import Backend
-from logprobe.engine.torch.forward import forward
-from logprobe.engine.torch.runner import is_out_of_memory
+from logprobe.engine.torch.modules import forward, is_out_of_memory
 from logprobe.lab.training.batches import Batch, chance
 from logprobe.lab.training.optimizers import optimizers_for, set_rates
 from logprobe.lab.training.processes import Processes

@@ -13,12 +13,11 @@ import torch
 from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import plural
 from logprobe.engine.loading import load
-from logprobe.engine.model import Model, backend_of
-from logprobe.engine.protocol import Backend
-from logprobe.engine.torch.hub import load_pretrained_tokenizer
+from logprobe.engine.protocol import Backend, Model, backend_of
 from logprobe.engine.torch.loading import load_torch
 from logprobe.engine.torch.mlp import MLPConfig
-from logprobe.engine.torch.runner import is_out_of_memory
+from logprobe.engine.torch.modules import is_out_of_memory
+from logprobe.engine.torch.pretrained import load_pretrained_tokenizer
 from logprobe.engine.training_runs import BEST_SO_FAR, CHECKPOINT, MANIFEST, METRICS, WEIGHTS, model_folder
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.documents import Documents

@@ -14,9 +14,9 @@ from logprobe.analyses.comparing.review import group_names
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.options import whole_number
 from logprobe.engine.loading import load
-from logprobe.engine.model import Model
-from logprobe.engine.torch.chance import seeded
-from logprobe.engine.torch.forward import device_and_dtype
+from logprobe.engine.protocol import Model
+from logprobe.engine.torch.modules import device_and_dtype
+from logprobe.engine.torch.numerics import seeded
 from logprobe.lab.training.base_model import have_same_weights, snapshot, without_adapter
 from logprobe.lab.training.trainer import log, refuse_sharded
 

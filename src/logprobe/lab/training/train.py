@@ -12,8 +12,8 @@ import torch
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of, whole_number
 from logprobe.engine.loading import load
-from logprobe.engine.model import Model
-from logprobe.engine.torch.chance import seeded
+from logprobe.engine.protocol import Model
+from logprobe.engine.torch.numerics import seeded
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.lab.training.folder import claimed
 from logprobe.lab.training.learner import PRECISIONS

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import pandas as pd
 
 from logprobe.core.errors import LogprobeError, gathering_notes
-from logprobe.engine.plans.trees import common_packing
+from logprobe.engine.plans.causal import common_packing
 from logprobe.engine.protocol import Backend
 from logprobe.scoring.driver import score_job
 from logprobe.scoring.in_step import share_vocabulary, start_alike, why_not_in_step

@@ -1,0 +1,177 @@
+"""Load a model or a tokenizer with transformers, quietly and without running code from the hub unasked."""
+
+import json
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+import transformers
+from tokenizers import Tokenizer
+from torch import nn
+from transformers.integrations import hub_kernels
+
+from logprobe.core.errors import LogprobeError
+from logprobe.engine.files import explain_load_errors, find_folder
+from logprobe.engine.torch.kind import USE_ANOTHER, declared_kind
+
+LoadedModule = tuple[nn.Module, torch.dtype | None]  # a module, and the type that its weights are stored in
+
+# Without this, transformers asks a Space, in a background thread, to convert any checkpoint that is in .bin files.
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+_TOKENIZER_FILE = re.compile(r"token|vocab|tekken|\.(model|spm)$")
+_NEED_HUB_KERNELS = ("fp8", "mxfp4")  # the layers of these quantisations fetch their kernels in their first pass
+# While transformers loads, it patches torch and itself, and two threads would each put back the other's patch.
+_LOADING_LOCK = threading.RLock()
+
+
+def load_pretrained_module(
+    name: str, dtype: torch.dtype | str, revision: str | None, trust_remote_code: bool
+) -> LoadedModule:
+    """Load a whole model from the hub or a folder, with the class that has its language-model head."""
+    _, commit = find_folder(name, revision)
+    options = {"revision": commit, "trust_remote_code": trust_remote_code}
+    with guarded_loading(name, revision, trust_remote_code):
+        config = transformers.AutoConfig.from_pretrained(name, **options)
+        quantisation = getattr(config, "quantization_config", None)
+        needs_kernels = isinstance(quantisation, dict) and quantisation.get("quant_method") in _NEED_HUB_KERNELS
+        if needs_kernels and not trust_remote_code:
+            config.quantization_config["dequantize"] = True
+            options["config"] = config
+        for auto in _auto_classes(name, config):
+            module, missing = _from_checkpoint(auto, name, dtype=dtype, **options)
+            if not missing:
+                return module, config.dtype if isinstance(config.dtype, torch.dtype) else None
+            del module
+    raise LogprobeError(
+        "{model} has no complete language-model head: {count} weights, such as {first}, "
+        "are not in its checkpoint and would be random. " + USE_ANOTHER,
+        kind="no head",
+        count=len(missing),
+        model=name,
+        first=missing[0],
+    )
+
+
+def _auto_classes(name: str, config: Any) -> list[Any]:
+    """Return the classes to try in turn. A vision-language model's class for text alone may misname its weights."""
+    kind = declared_kind(name, config, config.architectures or [])
+    remote = getattr(config, "auto_map", None) or {}
+    if kind is None and not {"AutoModelForCausalLM", "AutoModelForMaskedLM"} & set(remote):
+        wording = "{model} is a {model_type} model, not a language model. " + USE_ANOTHER
+        raise LogprobeError(wording, kind="no head", model=name, model_type=config.model_type)
+    if kind == "encoder-decoder":
+        return [transformers.AutoModelForSeq2SeqLM]
+    if kind == "masked" or (kind is None and "AutoModelForCausalLM" not in remote):
+        return [transformers.AutoModelForMaskedLM]
+    if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return [transformers.AutoModelForCausalLM]
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return [transformers.AutoModelForImageTextToText]
+    return [transformers.AutoModelForCausalLM, transformers.AutoModelForImageTextToText]
+
+
+def _from_checkpoint(auto: Any, name: str, **options: Any) -> tuple[nn.Module, list[str]]:
+    """Return the module, and the names of the weights that the checkpoint lacks.
+
+    Without `use_kernels=False`, a model that was moved to a GPU would fetch kernels at its next `train()`.
+    """
+    module, report = auto.from_pretrained(name, output_loading_info=True, use_kernels=False, **options)
+    return module, sorted(report["missing_keys"])
+
+
+def load_gguf_module(path: Path, dtype: torch.dtype | str) -> nn.Module:
+    """Load a GGUF file with transformers, which turns its weights back into floats."""
+    with guarded_loading(str(path), None):
+        auto = transformers.AutoModelForCausalLM
+        module, missing = _from_checkpoint(auto, str(path.parent), gguf_file=path.name, dtype=dtype)
+    if missing:
+        wording = f"transformers finds no {missing[0]} in {path}. Run: pip install llama-cpp-python"
+        raise LogprobeError(wording, kind="missing package")
+    return module
+
+
+def load_gguf_tokenizer(path: Path) -> Any:
+    with guarded_loading(str(path), None):
+        return transformers.AutoTokenizer.from_pretrained(str(path.parent), gguf_file=path.name)
+
+
+def load_pretrained_tokenizer(name: str, revision: str | None, trust_remote_code: bool) -> Any:
+    folder, commit = find_folder(name, revision)
+    if commit is None and not has_tokenizer(folder):
+        raise LogprobeError(
+            f"The folder {name} has no tokenizer. Save one there with save_pretrained, or name one with tokenizer=.",
+            kind="no tokenizer",
+            option="tokenizer",
+        )
+    with guarded_loading(name, revision):
+        auto = transformers.AutoTokenizer
+        tokenizer = auto.from_pretrained(name, revision=commit, trust_remote_code=trust_remote_code)
+        if hasattr(tokenizer, "backend_tokenizer") and (folder / "tokenizer.json").is_file():
+            _restore_splitting_rules(tokenizer.backend_tokenizer, folder / "tokenizer.json")
+    return tokenizer
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return any(_TOKENIZER_FILE.search(file) for file in os.listdir(folder))
+
+
+def _restore_splitting_rules(tokenizer: Tokenizer, file: Path) -> None:
+    """Put back the steps of the published pre-tokenizer that transformers' class dropped when it rebuilt it."""
+    rebuilt = tokenizer.pre_tokenizer
+    if rebuilt is None or type(rebuilt).__name__ == "Sequence":
+        return
+    published = json.loads(file.read_bytes()).get("pre_tokenizer") or {}
+    if len(published.get("pretokenizers", ())) > 1:
+        tokenizer.pre_tokenizer = Tokenizer.from_file(str(file)).pre_tokenizer
+
+
+@contextmanager
+def no_progress_bars() -> Iterator[None]:
+    """Admit one thread at a time, and hide transformers' own progress bars. The bars of downloads stay."""
+    logging = transformers.utils.logging
+    with _LOADING_LOCK:
+        hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+        try:
+            yield
+        finally:
+            logging.set_tqdm_hook(hook)
+
+
+@contextmanager
+def guarded_loading(name: str, revision: str | None, trust_remote_code: bool = False) -> Iterator[None]:
+    """Silence transformers' reports, which we act on ourselves, refuse hub kernels, and turn errors into ours.
+
+    Kernels are code, and transformers asks for no `trust_remote_code` to fetch them. `use_kernels=False` doesn't stop
+    the one for an attention that a config names, nor those of RWKV, of a quantisation or of a GGUF file. So each fetch
+    is made to fail, and where transformers can do without, it then does.
+    """
+    logging = transformers.utils.logging
+    with no_progress_bars(), ExitStack() as undo, explain_load_errors(name, revision):
+        undo.callback(logging.set_verbosity, logging.get_verbosity())
+        logging.set_verbosity_error()
+        if _NO_CONVERSION not in os.environ:
+            os.environ[_NO_CONVERSION] = "1"
+            undo.callback(os.environ.pop, _NO_CONVERSION, None)
+        layers = getattr(sys.modules.get("kernels"), "LayerRepository", None)
+        for owner, function in ((hub_kernels, "get_kernel_hub"), (layers, "load")):
+            if hasattr(owner, function) and not trust_remote_code:
+                undo.callback(setattr, owner, function, getattr(owner, function))
+                setattr(owner, function, _refuse_kernel)
+        yield
+
+
+def _refuse_kernel(*args: Any, **kwargs: Any) -> NoReturn:
+    raise PermissionError("a kernel from the hub needs trust_remote_code")
+
+
+def disable_hub_kernels(module: nn.Module) -> None:
+    """Stop `train()` and `eval()` from choosing kernels again, as they do in a model that its owner has loaded."""
+    for part in module.modules():
+        if vars(part).get("_use_kernels"):
+            vars(part)["_use_kernels"] = False
