@@ -67,3 +67,9 @@ def test_no_page_or_notebook_holds_a_path(private, tmp_path):
 def test_an_audits_report_holds_no_path(causal_folder, tmp_path):
     lp.audit(causal_folder).to_html(tmp_path / "page.html")
     assert str(causal_folder)[:12] not in contents((tmp_path / "page.html").read_text())
+
+
+def test_a_repr_shortens_the_models_path_and_not_the_users_text(private):
+    shown = repr(lp.score(private / "one" / "final", "now", context="Run /usr/bin/env"))
+    assert "Secret" not in shown
+    assert "Run /usr/bin/env now" in shown

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -144,3 +145,53 @@ def test_version_2_opens_with_its_turns():
     assert opened.turns.text.tolist() == ["She drank tea", "Nobody waved"]
     assert opened.turns.logprob.sum() == pytest.approx(opened.summary["logprob"])
     assert opened.rows.domain.tolist() == ["sea"]
+
+
+def test_version_3_opens_whole():
+    opened = lp.open(FIXTURES / "scores-v3")
+    assert type(opened) is lp.Scores
+    assert opened.rows.id.tolist() == ["007", 8]
+    assert opened.regions.region_text.tolist() == ["The keys", "are here.", "She drank", "tea."]
+    assert opened.summary["perplexity"] == math.inf
+    assert opened.tokens.logprob.sum() == pytest.approx(opened.summary["logprob"])
+
+
+def test_parts_arrays_and_nested_values_come_back(scores, tmp_path):
+    summary = {"limits": {"kl": [math.inf, -math.inf]}, "best": "inf", "n": np.int64(3)}
+    grid = np.array([[1, np.nan, 3], [4, 5, 6]], np.float32)
+    lp.Result({"any_name": scores.texts}, summary, {}, {"grid": grid}, [scores, scores]).save(tmp_path)
+    opened = lp.open(tmp_path)
+    assert (list(opened.tables), opened.summary) == (["any_name"], summary)
+    np.testing.assert_array_equal(opened.grid, grid, strict=True)
+    assert [type(part) for part in opened.parts] == [lp.Scores] * 2
+    pd.testing.assert_frame_equal(opened.parts[1].rows, scores.rows)
+    scores.save(tmp_path)
+    assert {path.stem for path in tmp_path.iterdir()} == {"scores", *TABLES}
+
+
+@pytest.mark.parametrize("kind", ["load", "Model", "results", "os.system", "Future"])
+def test_a_manifest_names_only_our_results(scores, tmp_path, kind):
+    scores.save(tmp_path)
+    manifest = json.loads((tmp_path / "scores.json").read_text())
+    (tmp_path / "scores.json").write_text(json.dumps(manifest | {"kind": kind}))
+    with pytest.raises(lp.LogprobeError) as error:
+        lp.open(tmp_path)
+    assert error.value.kind == "unknown result"
+
+
+def test_a_manifest_names_no_file_outside_its_folder(scores, tmp_path):
+    scores.save(run := tmp_path / "run")
+    (outside := tmp_path / "mine.parquet").write_bytes((run / "texts.parquet").read_bytes())
+    manifest = json.loads((run / "scores.json").read_text())
+    manifest["tables"]["../mine"] = 2
+    (run / "scores.json").write_text(json.dumps(manifest))
+    with pytest.raises(lp.LogprobeError) as error:
+        lp.open(run)
+    assert error.value.kind == "damaged result"
+    scores.save(run)
+    assert outside.exists()
+
+
+def test_a_corpus_run_and_a_calibration_open_too():
+    assert len(lp.open(FIXTURES / "corpus-v3" / "out").texts) > 0
+    assert isinstance(lp.open(FIXTURES / "length-v1.json"), lp.Calibration)

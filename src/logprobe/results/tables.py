@@ -11,7 +11,7 @@ import pyarrow as pa
 from logprobe.core.arrays import Bools, Floats, Ints, bounds_of, changes, owners, selecting
 from logprobe.core.statistics import exp
 from logprobe.inputs.characters import Characters
-from logprobe.inputs.words import Alignment, RegionSpans, align, in_unspaced_runs, word_spans
+from logprobe.inputs.words import Alignment, RegionSpans, align, in_unspaced_runs, words_of
 from logprobe.results.settings import Settings
 from logprobe.results.summary import Sampling, TokenCosts, Totals, sample_intervals
 
@@ -50,7 +50,7 @@ def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts
     last = end + base[text]
     in_parts = is_filled = None
     if parts is not None:
-        edges = _edges(characters, parts)
+        edges = parts.edges(characters)
         is_filled = edges[1] > edges[0]
         in_parts = align(characters, edges[0, is_filled], edges[1, is_filled], text, first, last)
     words = words_of(characters, text, start, end, parts)
@@ -86,17 +86,6 @@ def outline_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts
         },
         characters=characters,
     )
-
-
-def words_of(characters: Characters, text: Ints, start: Ints, end: Ints, parts: RegionSpans | None) -> Alignment:
-    """The rows of the table of words, and the tokens in each."""
-    cuts = None if parts is None else _edges(characters, parts).ravel()
-    base = characters.base[text]
-    return align(characters, *word_spans(characters, cuts), text, start + base, end + base)
-
-
-def _edges(characters: Characters, parts: RegionSpans) -> Ints:
-    return np.stack([parts.start, parts.end]) + characters.base[parts.text]
 
 
 def _share_out(n_tokens: Ints, stop: Ints, text_start: Ints, text_stop: Ints) -> tuple[Ints, Ints]:
