@@ -47,8 +47,9 @@ def test_one_model_under_another_name_is_accepted(causal_folder, calibration):
 
 def test_a_masked_fit_flags_lengths_that_it_has_not_seen(masked):
     fit = lp.fit_length(lp.score(masked, REFERENCE))
-    with pytest.warns(lp.LogprobeWarning, match="flags 2 texts"):
+    with pytest.warns(lp.LogprobeWarning, match="flags 2 texts") as notes:
         applied = fit.apply(lp.score(masked, ["the", REFERENCE[5], STORY, ""]))
+    assert (notes[0].message.kind, notes[0].message.count) == ("outside the fit", 2)
     assert applied.outside_fit.tolist() == [True, False, True, False]
     with pytest.raises(lp.LogprobeError, match="every token scored"):
         fit.apply(lp.score(masked, STORY, mask_probability=0.5))

@@ -42,5 +42,6 @@ def test_a_reference_with_few_lengths_or_no_spread(lengths):
 
 
 def test_too_few_texts_are_refused():
-    with pytest.raises(LogprobeError, match="at least 20 scored texts, and there are 5"):
+    with pytest.raises(LogprobeError, match="at least 20 scored texts, and there are 5") as refusal:
         fit_by_length(np.arange(1, 30), np.where(np.arange(29) < 5, 1.0, np.nan))
+    assert (refusal.value.kind, refusal.value.count) == ("too little text", 5)

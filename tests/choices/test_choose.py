@@ -72,8 +72,9 @@ def test_answers_that_are_missing_wrong_or_ambiguous(causal):
     summary = lp.choose(causal, asked(), answer=[0, None, 2, 0]).summary
     assert (summary["n_questions"], summary["n_unscored"]) == (3, 1)
     assert lp.choose(causal, asked()).summary["accuracy"] is None
-    with pytest.raises(lp.LogprobeError, match="'7' names none"):
+    with pytest.raises(lp.LogprobeError, match="'7' names none") as refusal:
         lp.choose(causal, asked(), answer=[0, 7, 2, 0])
+    assert (refusal.value.kind, refusal.value.place.number) == ("bad answer", 2)
     with pytest.raises(lp.LogprobeError, match=r"answer_is=index.*answer_is=number"):
         lp.choose(causal, asked(), answer=[1, 1, 2, 1])
     sums = {"questions": [["1", "0"], ["1", "2", "0"]], "context": ["1 - 1 =", "1 + 1 ="], "answer": [0, 2]}

@@ -81,8 +81,9 @@ def test_the_search_looks_past_the_first_tokens_that_it_reads(causal):
 
 def test_a_search_that_is_cut_short_says_so(causal, monkeypatch):
     monkeypatch.setattr("logprobe.analyses.choices.words._MOST_READS", -48)
-    with pytest.warns(lp.LogprobeWarning, match="cut short"):
+    with pytest.warns(lp.LogprobeWarning, match="cut short") as notes:
         lp.predict(causal, "She drank", unit="word", k=1)
+    assert (notes[0].message.kind, notes[0].message.count) == ("search cut short", 1)
 
 
 def test_a_real_model_gives_words_and_not_their_beginnings(distilgpt2):

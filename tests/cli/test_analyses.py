@@ -56,3 +56,20 @@ def test_bias_and_generate(cli, causal):
     expected = lp.generate(causal, "The keys", bias=lp.unigrams(causal, LINES), bias_scale=0.5, max_new_tokens=9)
     assert pd.read_parquet("a.parquet").continuation.tolist() == expected.continuations
     assert "need --sweep" in cli("generate", "-t", "Go", "--judge", "x").err
+
+
+@pytest.mark.parametrize(
+    ("verb", "kind"),
+    [
+        (["pairs", "-t", "The keys are", "-t", "The keys is"], lp.Pairs),
+        (["choose", "-t", "tea", "-t", "sea", "--context", "She drank"], lp.Choices),
+        (["bias", "corpus.csv"], lp.HeadBias),
+        (["generate", "-t", "The keys", "--max-new-tokens", 3], lp.Generation),
+    ],
+)
+def test_a_verb_saves_what_it_prints(cli, verb, kind):
+    ran = cli(*verb, "--save", "kept")
+    result = lp.open("kept")
+    assert type(result) is kind
+    assert list(piped(ran)) == list(result.table)
+    assert all(value in ran.err for _, value in result.lines())

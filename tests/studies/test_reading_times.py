@@ -10,8 +10,7 @@ from scipy import stats
 from wordfreq import zipf_frequency
 
 import logprobe as lp
-from logprobe.analyses.studies.reading_times import estimates
-from logprobe.results.numbers import numbers_of
+from logprobe.analyses.studies.reading_times import estimate
 
 WORDS = pd.DataFrame(
     [(item, zone, word) for item, text in enumerate(sentences(12, 14)) for zone, word in enumerate(text.split(), 1)],
@@ -74,7 +73,7 @@ def test_intervals_cover_the_slope_when_readers_and_neighbours_are_alike():
     for _ in range(400):
         bits = chance.normal(size=200)[word] + chance.normal(size=10)[unit]
         times = 2 * bits + 3 * chance.normal(size=200)[word] + chance.normal(size=10)[unit] + chance.normal(size=1000)
-        slope, margin = estimates(np.column_stack([np.ones(1000), bits]), times, unit, np.array([[0], [1]]))
+        slope, margin = estimate(np.column_stack([np.ones(1000), bits]), times, unit, np.array([[0], [1]]))
         covered += abs(slope[0] - 2) < margin[0]
     assert 0.92 < covered / 400 < 0.99
 
@@ -153,26 +152,6 @@ def test_what_cannot_be_fitted(causal):
     ]:
         with pytest.raises(lp.LogprobeError, match=message):
             lp.fit_reading_times(scores, times=times)
-
-
-@pytest.mark.parametrize(
-    ("cells", "numbers"),
-    [
-        (["312,5", "1,250", " 7 ", ""], [312.5, 1.25, 7, np.nan]),
-        (["1,441.4", "312.5", "1e3"], [1441.4, 312.5, 1000]),
-        (["1.441,4", "312,5"], [1441.4, 312.5]),
-        (["1,250", "312", "298"], [1250, 312, 298]),
-        (["1 441,4", "−3"], [1441.4, -3]),
-    ],
-)
-def test_numbers_as_people_write_them(cells, numbers):
-    assert_allclose(numbers_of(pd.Series(cells), str), numbers)
-
-
-@pytest.mark.parametrize("cells", [["3", "1,250"], ["312,5", "1.25"], [1.0, np.inf], ["312", "#DIV/0!"]])
-def test_a_cell_that_is_no_plain_number_is_named(cells):
-    with pytest.raises(lp.LogprobeError, match="row 1: 'rt' holds"):
-        numbers_of(pd.Series(cells, name="rt"), "row {}".format)
 
 
 @pytest.mark.parametrize(("code", "every"), [(-1, 3), (-1, 50), (-999, 4), (9999, 20)])

@@ -18,17 +18,18 @@ _HEAD_DEPTH = 6  # layers before the output layer that may belong to the head
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bias:
-    """Something in a head that favours the same tokens whatever the text."""
+    """A part of a head that favours the same tokens whatever the text."""
 
     name: str
     parameter: str | None  # its name in the module, if it is a weight
     effect: Tensor | None  # what it adds to each logit, before any cap. None if that depends on the text.
     direction: Tensor | None = None  # what it adds to the output layer's input
-    cap: float | None = None
+    cap: float | None = None  # the head's soft cap on logits
     weights: str | None = None  # the digest of the model that it holds for, if it is not one of its weights
     source: str | None = None  # and then what text it was taken from
 
     def shift(self, scale: float) -> LogitShift:
+        """Return the change to the logits that scales the bias."""
         assert self.effect is not None
         return LogitShift((scale - 1) * self.effect, self.cap)
 
@@ -37,41 +38,41 @@ class Bias:
 
 
 def find_biases(backend: TorchBackend) -> dict[str, Bias]:
-    """Those that the head has of `norm` (the last normalisation's), `dense` (the layer's before it) and `output`."""
+    """Return the head's biases: `norm` (the last normalisation's), `dense` (the layer's before it) and `output`."""
     with exact_inference(backend.device):
-        return {bias.name: bias for bias in backend.cached_fact("biases", _search)}
+        return {bias.name: bias for bias in backend.cached_fact("biases", _search_head)}
 
 
 def state_bias(backend: TorchBackend, mean: Tensor, source: str) -> Bias:
-    """The mean input of the output layer, which does a bias's work in a head that has none."""
+    """Return the output layer's mean input as a bias. It does the work of one in a head that has none."""
 
     def response(state: Tensor) -> Tensor:
         module = shared_copy(backend.module)
         layer = output_layer(module)
         assert layer is not None
         layer.register_forward_pre_hook(lambda _, args: state.to(args[0]).expand_as(args[0]))
-        return undo_soft_cap(_logits(backend, module)[0], cap)
+        return undo_soft_cap(_probe_logits(backend, module)[0], cap)
 
     with exact_inference(backend.device):
-        cap = _cap(backend)
+        cap = _find_cap(backend)
         effect = response(mean) - response(0 * mean)
         return Bias("mean_hidden", None, effect, mean, cap, backend.identity().weights, source)
 
 
 def frequency_bias(backend: TorchBackend, unigrams: Unigrams) -> Bias:
-    """Log frequency: removing it is plain logit adjustment. Special tokens, which no corpus holds, stay neutral."""
+    """Return log frequency as a bias, whose removal is plain logit adjustment. Special tokens stay neutral."""
     logprobs = torch.from_numpy(unigrams.logprobs)[: backend.n_logits]
     effect = torch.zeros(backend.n_logits, dtype=torch.float32)
     effect[: len(logprobs)] = logprobs - logprobs.exp() @ logprobs
     effect[[number for number in backend.vocabulary.special_ids if number < len(effect)]] = 0
     with exact_inference(backend.device):
-        cap = _cap(backend)
+        cap = _find_cap(backend)
         effect = effect.to(backend.device)
     return Bias("frequency", None, effect, None, cap, backend.identity().weights, describe_corpus(unigrams))
 
 
-def with_scaled(module: nn.Module, parameter: str, scale: float) -> nn.Module:
-    """A twin that has its own, scaled, copy of one weight, wherever that is tied."""
+def scale_parameter(module: nn.Module, parameter: str, scale: float) -> nn.Module:
+    """Return a copy of the module that shares all its weights but one, which is scaled wherever it is tied."""
     original = module.get_parameter(parameter)
     copy = shared_copy(module)
     values = torch.where(original.isfinite(), original * scale, original)
@@ -81,16 +82,17 @@ def with_scaled(module: nn.Module, parameter: str, scale: float) -> nn.Module:
     return copy
 
 
-def _search(backend: TorchBackend) -> list[Bias]:
+def _search_head(backend: TorchBackend) -> list[Bias]:
+    """Find the head's biases, and measure each one's effect by feeding the head chosen states."""
     module = backend.module
-    cap = _cap(backend)
+    cap = _find_cap(backend)
     biases = []
     layers = _last_layers(backend)
     norm = next((name for name, width in layers if _normalises(backend, name, width)), None)
     width = dict(layers).get(norm or "", 0)
 
     def at_state(state: Tensor, of: nn.Module = module) -> Tensor:
-        found = _logits(backend, _overridden(of, norm, lambda output: state.to(output).expand_as(output)))
+        found = _probe_logits(backend, _override_output(of, norm, lambda output: state.to(output).expand_as(output)))
         return undo_soft_cap(found[0], cap)
 
     if norm is not None and (parameter := _added_weight(backend, norm, width)):
@@ -103,13 +105,13 @@ def _search(backend: TorchBackend) -> list[Bias]:
         biases.append(Bias("dense", f"{dense}.bias", None))
     if parameter := _output_bias(backend):
         zero = torch.zeros(width)
-        effect = at_state(zero) - at_state(zero, with_scaled(module, parameter, 0))
+        effect = at_state(zero) - at_state(zero, scale_parameter(module, parameter, 0))
         biases.append(Bias("output", parameter, effect, None, cap))
     return [bias if _is_constant(backend, bias) else replace(bias, effect=None) for bias in biases]
 
 
-def _logits(backend: TorchBackend, module: nn.Module) -> Tensor:
-    """For three arbitrary tokens, [3, vocabulary]. Give it a twin."""
+def _probe_logits(backend: TorchBackend, module: nn.Module) -> Tensor:
+    """Return the logits [3, vocabulary] for three arbitrary tokens. `module` gets a hook, so it must be a copy."""
     layer = output_layer(module)
     if type(layer) is nn.Linear and layer.out_features == backend.n_logits:
         layer.register_forward_hook(_in_float32, prepend=True)
@@ -119,14 +121,15 @@ def _logits(backend: TorchBackend, module: nn.Module) -> Tensor:
 
 
 def _in_float32(layer: nn.Linear, args: tuple[Tensor, ...], output: Tensor) -> Tensor:
-    """Pythia's bias adds about 400 to every logit, and bfloat16 would round that to steps of 2."""
+    """Redo the output layer in float32. Pythia's bias adds about 400 to every logit, which bfloat16 rounds by 2."""
     if torch.finfo(output.dtype).bits >= 32:
         return output
     logits = torch.cat([args[0].float() @ block.float().T for block in layer.weight.split(8192)], -1)
     return logits if layer.bias is None else logits + layer.bias
 
 
-def _overridden(module: nn.Module, name: str | None, change: Callable[[Tensor], Tensor]) -> nn.Module:
+def _override_output(module: nn.Module, name: str | None, change: Callable[[Tensor], Tensor]) -> nn.Module:
+    """Return a copy of the module in which `change` is applied to the output of one layer."""
     copy = shared_copy(module)
     if name is not None:
         copy.get_submodule(name).register_forward_hook(lambda layer, args, output: change(output))
@@ -138,12 +141,12 @@ def _output_name(backend: TorchBackend) -> str | None:
     return next((name for name, child in backend.module.named_modules() if child is layer), None)
 
 
-def _cap(backend: TorchBackend) -> float | None:
-    """The bound that a soft cap puts on the logits: a huge output and a larger one then come out alike."""
+def _find_cap(backend: TorchBackend) -> float | None:
+    """Return the bound of any soft cap on the logits. Under one, a huge output and a larger one come out alike."""
 
     def logits_at(size: float) -> Tensor:
         fill = partial(torch.full_like, fill_value=size)
-        return _logits(backend, _overridden(backend.module, _output_name(backend), fill))
+        return _probe_logits(backend, _override_output(backend.module, _output_name(backend), fill))
 
     huge = logits_at(3e4)
     top = huge.max().item()
@@ -152,11 +155,11 @@ def _cap(backend: TorchBackend) -> float | None:
 
 
 def _last_layers(backend: TorchBackend) -> list[tuple[str, int]]:
-    """The names and output widths of the last layers to run before the output layer, latest first."""
+    """Return the names and output widths of the last layers to run before the output layer, latest first."""
     module = shared_copy(backend.module)
     calls = []
 
-    def note(name: str, layer: nn.Module, args: object, output: object) -> None:
+    def record(name: str, layer: nn.Module, args: object, output: object) -> None:
         if not isinstance(output, Tensor) or output.ndim <= 1:
             return
         is_head = layer is output_layer(module) and output.shape[-1] == backend.n_logits
@@ -165,13 +168,13 @@ def _last_layers(backend: TorchBackend) -> list[tuple[str, int]]:
 
     for name, layer in module.named_modules():
         if not list(layer.children()):
-            layer.register_forward_hook(partial(note, name))
-    _logits(backend, module)
+            layer.register_forward_hook(partial(record, name))
+    _probe_logits(backend, module)
     return calls[::-1][:_HEAD_DEPTH]
 
 
 def _normalises(backend: TorchBackend, name: str, width: int) -> bool:
-    """Whether the layer's output ignores the size of its input, but not its direction."""
+    """Tell whether the layer's output ignores the size of its input, but not its direction."""
     layer = shared_copy(backend.module.get_submodule(name))
     state = fixed_noise(1, 2, width).to(backend.device, backend.dtype)
     try:
@@ -184,7 +187,7 @@ def _normalises(backend: TorchBackend, name: str, width: int) -> bool:
 
 
 def _added_weight(backend: TorchBackend, name: str, width: int) -> str | None:
-    """The weight of a normalisation that shows in its output even for an input of zeros."""
+    """Return the weight of a normalisation that shows in its output even for an input of zeros."""
     layer = backend.module.get_submodule(name)
     zeros = torch.zeros(1, 1, width, device=backend.device, dtype=backend.dtype)
     for own, weight in layer.named_parameters():
@@ -196,13 +199,13 @@ def _added_weight(backend: TorchBackend, name: str, width: int) -> str | None:
 
 
 def _carries_everything(backend: TorchBackend, name: str) -> bool:
-    """Whether the logits depend on the text through this layer alone. One in a block has a residual beside it."""
-    logits = _logits(backend, _overridden(backend.module, name, torch.ones_like))
+    """Tell whether the text reaches the logits through this layer alone. One in a block has a residual beside it."""
+    logits = _probe_logits(backend, _override_output(backend.module, name, torch.ones_like))
     return bool((logits - logits[0]).abs().mean() <= rounding_noise(logits, backend.dtype))
 
 
 def _output_bias(backend: TorchBackend) -> str | None:
-    """A weight with an entry for each token, in the output layer or beside it."""
+    """Return the name of a weight with an entry for each token, in the output layer or beside it."""
     if (name := _output_name(backend)) is None:
         return None
     for owner in (name, name.rpartition(".")[0]):
@@ -213,9 +216,9 @@ def _output_bias(backend: TorchBackend) -> str | None:
 
 
 def _is_constant(backend: TorchBackend, bias: Bias) -> bool:
-    """Whether taking its effect off the logits gives what the model gives without the weight."""
+    """Tell whether taking the bias's effect off the logits gives what the model gives without the weight."""
     if bias.effect is None or bias.parameter is None:
         return False
-    plain = _logits(backend, shared_copy(backend.module))
-    without = _logits(backend, with_scaled(backend.module, bias.parameter, 0))
+    plain = _probe_logits(backend, shared_copy(backend.module))
+    without = _probe_logits(backend, scale_parameter(backend.module, bias.parameter, 0))
     return bool((bias.shift(0)(plain) - without).abs().mean() <= 2 * rounding_noise(plain, backend.dtype))

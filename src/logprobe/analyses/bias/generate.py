@@ -1,20 +1,17 @@
-"""`logprobe.generate` and `logprobe.logits_processor`."""
+"""`logprobe.generate` and `logprobe.logits_processor`, which continue prompts with a bias of the head scaled."""
 
 import math
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
-from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from transformers import LogitsProcessor
 
-from logprobe.analyses.bias.steering import BiasLike, choose_bias, steer
+from logprobe.analyses.bias.steering import BiasLike, resolve_bias, steer
+from logprobe.analyses.options import SamplingOptions
 from logprobe.core.arrays import Ints
-from logprobe.core.errors import LogprobeError, warn
-from logprobe.core.options import share, whole_number
+from logprobe.core.errors import LogprobeError, Place, warn
 from logprobe.core.wording import number, plural
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.protocol import Model
@@ -33,6 +30,7 @@ from logprobe.inputs.tokens.tokenizing import (
     typed_marker_notes,
 )
 from logprobe.inputs.tokens.vocabulary import Pieces
+from logprobe.results.base import Lines, Result
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.lines import first_prompt, input_lines, model_line
 from logprobe.results.rows import beside_rows
@@ -40,25 +38,35 @@ from logprobe.scoring.objectives import checked_frame, sees_ahead
 from logprobe.scoring.steps import checked_tokens, model_settings
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Generation:
-    """What `logprobe.generate` returns.
+class Generation(Result):
+    """The result of `logprobe.generate`.
 
     Attributes:
-        continuations: The new text for each prompt, with its leading space if it has one.
-        table: `text_id`, `prompt`, `continuation` and `n_tokens`, after the columns of the table that was read.
+        texts: `text_id`, `prompt`, `continuation` and `n_tokens`.
+        table: The same, with the columns of any table that was read in place of the prompt.
         summary: `n_prompts`, `n_tokens`, `distinct_1` to `distinct_4`, `repetition` and `zipf_slope`.
-        settings: All that is needed to repeat the run.
     """
 
-    continuations: list[str]
+    texts: pd.DataFrame
     table: pd.DataFrame
-    summary: dict[str, Any]
-    settings: dict[str, Any]
+
+    @property
+    def continuations(self) -> list[str]:
+        """The new text for each prompt, with its leading space if it has one."""
+        return self.texts.continuation.tolist()
+
+    def lines(self) -> Lines:
+        summary = self.summary
+        return [
+            model_line(self.settings),
+            ("generated", f"{plural(summary['n_tokens'], 'token')} after {plural(summary['n_prompts'], 'prompt')}"),
+            ("distinct-1 to -4", ", ".join(number(summary[f"distinct_{n}"]) for n in range(1, 5))),
+            ("repetition", number(summary["repetition"])),
+            *input_lines(self.settings),
+        ]
 
     def __repr__(self) -> str:
-        more = " …" if len(self.continuations) > 3 else ""
-        return f"Generation({self.continuations[:3]!r}{more})"
+        return "\n  ".join([super().__repr__(), *map(repr, self.continuations[:3])]) + " …" * (len(self.texts) > 3)
 
 
 def generate(
@@ -92,158 +100,131 @@ def generate(
         markers: Read a typed special token as that token, as in a prompt that a chat template has rendered.
         as_typed: Keep a space or a blank at a prompt's end, and check for no slips.
     """
-    passages = make_documents(prompts, None, None, as_typed, "prompts")
-    backend = as_torch(as_backend(model), "generate")
-    decoding = checked_decoding(backend, max_new_tokens, temperature, top_k, top_p, seed)
-    texts, rows = prompted(backend, passages, markers)
+    options = SamplingOptions(
+        max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed
+    )
+    documents = make_documents(prompts, None, None, as_typed, "prompts")
+    backend = as_generator(model, "generate")
+    strings, rows = _prompt_rows(backend, documents, markers)
     steered = steer(backend, bias, bias_scale)
     with progress_bar("Generating", progress) as report:
-        new = generate_rows(steered.backend, exact_strategy(backend), rows, decoding, report)
+        new = generate_rows(steered.backend, exact_strategy(backend), rows, Decoding(**dict(options)), report)
 
-    continuations = backend.vocabulary.decode(new)
-    counts = [len(row) for row in new]
-    columns = {"text_id": np.arange(len(rows)), "prompt": texts, "continuation": continuations}
-    table = pd.DataFrame(columns | {"n_tokens": counts})
-    if passages.source is not None and passages.source.has_own_rows:
-        table = beside_rows(passages.source, table.drop(columns="prompt"))
+    counts = list(map(len, new))
+    columns = {"prompt": strings, "continuation": backend.vocabulary.decode(new), "n_tokens": counts}
+    table = texts = pd.DataFrame(columns).reset_index(names="text_id")
+    if documents.source is not None and documents.source.has_own_rows:
+        table = beside_rows(documents.source, texts.drop(columns="prompt"))
     figures = {name: None if math.isnan(value) else value for name, value in diversity(new).items()}
-    settings = model_settings(backend) | steered.settings
-    settings |= input_settings(passages.source) | {"first_text": first_prompt(passages)}
-    settings |= {key: value for key, value in asdict(decoding).items() if key != "may_end"}
     summary = {"n_prompts": len(rows), "n_tokens": sum(counts)} | figures
-    return Generation(continuations, table, summary, settings)
+    settings = model_settings(backend) | steered.settings | input_settings(documents.source)
+    settings |= {"first_text": first_prompt(documents), **dict(options)}
+    return Generation({"table": table, "texts": texts}, summary, settings)
 
 
 def logits_processor(model: Model, *, bias: BiasLike = None, bias_scale: float) -> LogitsProcessor:
-    """The steering of `logprobe.generate`, for your own call: `module.generate(…, logits_processor=[processor])`.
+    """Return the steering of `logprobe.generate` for your own call: `module.generate(…, logits_processor=[this])`.
 
     It expects the model's own logits. transformers runs it before temperature, top-k and top-p, but after a
     repetition penalty, so pass such a penalty as a later processor.
     """
     backend = as_torch(as_backend(model), "logits_processor")
-    chosen = choose_bias(backend, bias)
+    chosen = resolve_bias(backend, bias)
     if chosen.effect is None:
-        raise LogprobeError(
-            f"What the {chosen.name} bias adds depends on the text, so logits can't undo it. Use another."
-        )
+        wording = f"What the {chosen.name} bias adds depends on the text, so logits can't undo it. Use another."
+        raise LogprobeError(wording, kind="bad value", option="bias")
     return ShiftProcessor(steer(backend, chosen, bias_scale).backend.shift or chosen.shift(1))
 
 
-def generation_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
-    return [
-        model_line(settings),
-        ("generated", f"{plural(summary['n_tokens'], 'token')} after {plural(summary['n_prompts'], 'prompt')}"),
-        ("distinct-1 to -4", ", ".join(number(summary[f"distinct_{n}"]) for n in range(1, 5))),
-        ("repetition", number(summary["repetition"])),
-        *input_lines(settings),
-    ]
-
-
-MOST_TOKENS = 1_000_000
-
-
-def checked_decoding(
-    backend: TorchBackend, max_new_tokens: int, temperature: float, top_k: int, top_p: float, seed: int
-) -> Decoding:
+def as_generator(model: ModelLike, verb: str) -> TorchBackend:
+    """Return the model's back end, and refuse one that can't continue a text."""
+    backend = as_torch(as_backend(model), verb)
     if sees_ahead(backend):
-        raise LogprobeError(
-            f"{backend.name} is masked, and can't continue a text. Use a causal model such as openai-community/gpt2, "
+        wording = (
+            "{model} is masked, and can't continue a text. Use a causal model such as openai-community/gpt2, "
             "or fill a blank with logprobe predict."
         )
-    if not (isinstance(temperature, Real) and (temperature == 0 or 1e-6 <= temperature < math.inf)):
-        raise LogprobeError(f"temperature must be 0, for greedy decoding, or 1e-6 or more, not {temperature!r}.")
-    return Decoding(
-        max_new_tokens=whole_number("max_new_tokens", max_new_tokens, 1, MOST_TOKENS),
-        temperature=float(temperature),
-        top_k=whole_number("top_k", top_k, 0, 2**31),
-        top_p=share("top_p", top_p),
-        seed=whole_number("seed", seed, 0, 2**63 - 1),
-    )
+        raise LogprobeError(wording, kind="wrong kind of model", model=backend.name)
+    return backend
 
 
-def tokenized(backend: TorchBackend, passages: Documents, markers: bool = False) -> Pieces:
-    """Each text after its context. Scoring gives a blank text no tokens, but here its spaces are the prompt."""
-    if passages.conversations is not None or passages.ids is not None:
-        raise LogprobeError("A sweep cuts plain texts in two, and goes on from the first part. Give strings.")
-    encoded = encode(backend.vocabulary, passages.texts, passages.leads, markers)
-    checked_tokens(backend, encoded, Characters(passages.texts))
-    leads = passages.leads or [""] * len(passages.texts)
-    return backend.vocabulary.tokenize([lead + text for lead, text in zip(leads, passages.texts, strict=True)], markers)
-
-
-def prompted(backend: TorchBackend, passages: Documents, markers: bool | None) -> tuple[list[str], list[Ints]]:
-    """Each prompt as a string, and as it would be scored: after the start tokens, or as its template writes it."""
+def _prompt_rows(backend: TorchBackend, documents: Documents, markers: bool | None) -> tuple[list[str], list[Ints]]:
+    """Return each prompt as a string, and as the tokens that the model gets, with start tokens or a chat's markers."""
     vocabulary = backend.vocabulary
-    is_chat = passages.conversations is not None
-    notes: list[str] = []
-    if is_chat:
-        passages, notes = render_prompts(vocabulary, passages, backend.name, markers)
-        passages = replace(passages, texts=[text.rstrip(" ") for text in passages.texts])
+    if is_chat := documents.conversations is not None:
+        documents, notes = render_prompts(vocabulary, documents, backend.name, markers)
+        texts = [text.rstrip(" ") for text in documents.texts]
     else:
-        check_markers(vocabulary, passages, backend.name, markers)
-        notes = [] if markers else typed_marker_notes(vocabulary, passages)
-        if not passages.as_typed:
-            texts = [strip_last_space(vocabulary, before_blank(text) or text) for text in passages.texts]
-            passages = replace(passages, texts=texts)
+        check_markers(vocabulary, documents, backend.name, markers)
+        notes = [] if markers else typed_marker_notes(vocabulary, documents)
+        texts = documents.texts
+        if not documents.as_typed:
+            texts = [strip_last_space(vocabulary, before_blank(text) or text) for text in texts]
     for note in notes:
         warn(note)
-    if passages.ids is not None:
-        _, texts, encoded = decode_ids(vocabulary, passages)
-        rows = np.split(encoded.ids, encoded.bounds[1:])[:-1]
-    else:
-        texts = passages.texts
-        pieces = tokenized(backend, replace(passages, conversations=None), bool(markers) or is_chat)
+    if documents.ids is None:
+        pieces = tokenize_prompts(backend, texts, documents.leads, bool(markers) or is_chat)
         rows = np.split(pieces.ids, np.cumsum(pieces.counts))[:-1]
+    else:
+        _, texts, encoded = decode_ids(vocabulary, documents)
+        rows = np.split(encoded.ids, encoded.bounds[1:])[:-1]
     if not is_chat:
-        start = choose_start_ids(vocabulary, passages, markers)
+        start = choose_start_ids(vocabulary, documents, markers)
         rows = [row[len(start) :] if tuple(row[: len(start)]) == start else row for row in rows]
-        rows = after_start(backend.starting_with(start), rows)
-    for i, row in enumerate(rows):
-        if not len(row):
-            raise LogprobeError(f"Prompt {i} is empty, and {backend.name} has no start token. Give it a word.")
-        check_room(backend, len(row), f"Prompt {i}")
+        rows = prepend_start(backend.starting_with(start), rows)
+    check_lengths(backend, rows)
     return texts, rows
 
 
-def after_start(backend: TorchBackend, rows: list[Ints]) -> list[Ints]:
+def tokenize_prompts(backend: TorchBackend, texts: list[str], leads: list[str] | None, markers: bool) -> Pieces:
+    """Tokenize each text after its lead. Scoring gives a blank text no tokens, but here its spaces are the prompt."""
+    checked_tokens(backend, encode(backend.vocabulary, texts, leads, markers), Characters(texts))
+    return backend.vocabulary.tokenize(list(map(str.__add__, leads, texts)) if leads else texts, markers)
+
+
+def prepend_start(backend: TorchBackend, rows: list[Ints]) -> list[Ints]:
     start = np.array(checked_frame(backend, backend.vocabulary.start_ids), np.int64)
     return [np.concatenate([start, row]) for row in rows]
 
 
-def check_room(backend: TorchBackend, n_tokens: int, what: str) -> None:
-    if backend.context_length is not None and n_tokens >= backend.context_length:
-        raise LogprobeError(
-            f"{what} has {n_tokens:,} tokens, and the context of {backend.name} holds {backend.context_length:,}, "
-            "which leaves no room to continue it. Shorten it."
-        )
-
-
-FREQUENT = 100  # a corpus's commonest tokens
+def check_lengths(backend: TorchBackend, rows: list[Ints]) -> None:
+    """Refuse a prompt that has no token, or that fills the model's context."""
+    limit = backend.context_length
+    for i, row in enumerate(rows):
+        if not len(row):
+            wording = "{place:capital} is empty, and {model} has no start token. Give it a word."
+            raise LogprobeError(wording, kind="no start token", place=Place("prompt", i), model=backend.name)
+        if limit is not None and len(row) >= limit:
+            raise LogprobeError(
+                "{place:capital} has {count:,} tokens, and the context of {model} holds {limit:,}, "
+                "which leaves no room to continue it. Shorten it.",
+                kind="prompt too long",
+                place=Place("prompt", i),
+                count=len(row),
+                model=backend.name,
+                limit=limit,
+            )
 
 
 def diversity(rows: list[Ints], frequent: Ints | None = None) -> dict[str, float]:
-    """`distinct_n` is the share of different n-grams among all, `repetition` the share of 4-grams that occurred earlier
-    in their own row, and `zipf_slope` that of log count on log rank. A figure that can't be had is NaN."""
+    """Return how varied the continuations are. The figures count tokens, so they mean the same in every script.
+
+    `distinct_n` is the share of different n-grams among all, `repetition` the share of 4-grams that occurred earlier in
+    their own row, and `zipf_slope` the slope of log count on log rank. A figure that can't be had is NaN.
+    """
     grams = {n: [sliding_window_view(row, n) for row in rows if len(row) >= n] for n in range(1, 5)}
-    figures = {}
-    for n, own in grams.items():
-        figures[f"distinct_{n}"] = _distinct([np.concatenate(own)]) if own else math.nan
+    figures = {f"distinct_{n}": _share_distinct([np.concatenate(own)] if own else []) for n, own in grams.items()}
+    figures["repetition"] = 1 - _share_distinct(grams[4])
     tokens = np.concatenate([np.empty(0, np.int64), *rows])
-    figures["repetition"] = 1 - _distinct(grams[4])
-    figures["zipf_slope"] = _zipf_slope(tokens)
+    counts = np.sort(np.unique(tokens, return_counts=True)[1])[::-1]
+    ranks = np.arange(len(counts)) + 1
+    figures["zipf_slope"] = float(np.polyfit(np.log(ranks), np.log(counts), 1)[0]) if len(counts) > 1 else math.nan
     if frequent is not None:
         figures["frequent_share"] = float(np.isin(tokens, frequent).mean())
     return figures
 
 
-def _zipf_slope(tokens: Ints) -> float:
-    _, counts = np.unique(tokens, return_counts=True)
-    if len(counts) < 2:
-        return math.nan
-    ranks = np.arange(len(counts)) + 1
-    return float(np.polyfit(np.log(ranks), np.log(np.sort(counts)[::-1]), 1)[0])
-
-
-def _distinct(groups: list[Ints]) -> float:
+def _share_distinct(groups: list[Ints]) -> float:
+    """Return the share of n-grams that are the first of their kind in their group."""
     total = sum(map(len, groups))
     return sum(len(np.unique(grams, axis=0)) for grams in groups) / total if total else math.nan

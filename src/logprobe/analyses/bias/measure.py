@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import scipy
 import torch
-from scipy.stats import linregress, spearmanr
 from torch import Tensor
 
-from logprobe.analyses.bias.biases import Bias, find_biases, frequency_bias, state_bias, with_scaled
+from logprobe.analyses.bias.biases import Bias, find_biases, frequency_bias, scale_parameter, state_bias
 from logprobe.core.arrays import Floats, Ints
 from logprobe.core.errors import LogprobeError
-from logprobe.core.statistics import exp
+from logprobe.core.statistics import exp, margin
 from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.plans.plan import Plan
@@ -25,20 +25,23 @@ from logprobe.engine.torch.head import output_layer
 from logprobe.engine.torch.numerics import exact_inference
 from logprobe.engine.torch.runner import predictions, run_plan, sum_states
 from logprobe.inputs.documents import make_documents
-from logprobe.io.writing.atomic import write_text
-from logprobe.results.base import AnyPath
+from logprobe.results.base import Lines, ResultWithPage, Verbatim
 from logprobe.results.display import report
-from logprobe.results.display.drawing import save_figure
+from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, log_scale, new_figure, style_axes
 from logprobe.results.display.paths import short_name
 from logprobe.results.display.terminal import progress_bar
+from logprobe.results.lines import input_lines
 from logprobe.results.runs import is_pseudo
-from logprobe.scoring.job import Job, prepare
-from logprobe.scoring.measures.frequency import count_unigrams, describe_corpus
-from logprobe.scoring.options import Options
+from logprobe.results.settings import ScoringOptions, Settings
+from logprobe.scoring.measures.frequency import Unigrams, count_unigrams, describe_corpus
+from logprobe.scoring.steps import tokenize
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_DRAWS = 7  # a masked model sees each token hidden once, with a seventh of its text: BERT's own 15%
+_FEWEST_TYPES = 20
+_ROWS_AT_ONCE = 8192
 _TITLES = {
     "norm": "The last LayerNorm's bias",
     "dense": "The dense layer's bias",
@@ -53,35 +56,32 @@ _METHOD = (
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class HeadBias:
-    """What `logprobe.head_bias` returns. Pass it as `bias=`, or pick one: `result["output"]`, `result["frequency"]`.
+class HeadBias(ResultWithPage):
+    """The result of `logprobe.head_bias`. Pass it as `bias=`, or pick one: `result["output"]`, `result["frequency"]`.
+
+    Its plot has each bias's effect against frequency, and the predicted against the true frequency. Its page has the
+    table, the plots and the extreme tokens.
 
     Attributes:
         table: A row for each bias. docs/head-bias.md lists the columns.
         tokens: A row for each token seen: its `count`, `frequency` and mean `predicted` probability, and for each bias
             `effect_NAME` and `predicted_without_NAME`.
-        settings: All that is needed to repeat the run.
+        summary: `n_tokens`, `n_types`, and a `sentence` that says what the table shows.
     """
 
     table: pd.DataFrame
     tokens: pd.DataFrame
-    settings: dict[str, Any]
-    _biases: dict[str, Any]
 
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._biases:
-            raise LogprobeError(f"There is no bias {name!r} here. Use {', '.join(self._biases)}.")
-        return self._biases[name]
-
-    @property
-    def summary(self) -> dict[str, Any]:
-        """`n_tokens`, `n_types`, and a `sentence` that says what the table shows."""
-        sentence = " ".join(bias_sentence(row, self.settings) for row in self.table.itertuples())
-        return {"n_tokens": int(self.tokens["count"].sum()), "n_types": len(self.tokens), "sentence": sentence}
+    def __getitem__(self, name: str) -> Bias:
+        biases = self.settings["biases"]
+        if name not in biases:
+            wording = "There is no bias {name!r} here. Use {offered}."
+            raise LogprobeError(wording, kind="no such bias", name=name, offered=", ".join(biases))
+        effect = self.arrays.get(f"effect_{name}")
+        return Bias(name, effect=None if effect is None else torch.tensor(effect), **biases[name])
 
     def extremes(self, n: int = 10) -> pd.DataFrame:
-        """For each `bias`, the n tokens seen that it `lifts` most and the n that it `lowers` most."""
+        """Return for each `bias` the n tokens seen that it `lifts` most, and the n that it `lowers` most."""
         tables = {}
         for name in self.table.bias:
             tokens = self.tokens[["token", "count"]].assign(effect=self.tokens[f"effect_{name}"])
@@ -89,66 +89,40 @@ class HeadBias:
             tables[name, "lowers"] = tokens.loc[tokens.effect.nsmallest(n).index]
         return pd.concat(tables, names=["bias", "direction"]).reset_index([0, 1]).reset_index(drop=True)
 
-    def plot(self, path: AnyPath | None = None) -> "Figure":
-        """For each bias: effect against frequency, and predicted against true frequency. png, svg or pdf."""
-        return save_figure(self._figure(list(self.table.bias)), path)
+    def table_by(self, by: str | None = None) -> pd.DataFrame:
+        return super().table_by("row" if by == "bias" else by)
 
-    def to_html(self, path: AnyPath) -> None:
-        """Write the table, the plots and the extreme tokens as one report that works offline."""
-        summary = self.summary
-        extremes = self.extremes(15)
+    def lines(self) -> Lines:
+        corpus = "{n_tokens:,} tokens, {n_types:,} different".format_map(self.summary)
+        lines = [("model", Settings.of(self.settings).model), ("corpus", corpus), *input_lines(self.settings)]
+        extremes = self.extremes(8)
+        for row in self.table.itertuples():
+            lines.append((row.bias, _describe(row, self.settings)))
+            for direction, tokens in extremes[extremes.bias == row.bias].groupby("direction"):
+                lines.append((f"  {direction}", Verbatim(" ".join(map(repr, tokens.token)))))
+        return lines
+
+    def _page(self, most_tokens: int | None) -> str:
         figures = self.table.drop(columns=["parameter", "extension"]).set_index("bias").T
-        findings = [f"{_TITLES[row.bias]} {_finding(row)}." for row in self.table.itertuples()]
+        corpus = "Measured on {n_tokens:,} tokens, {n_types:,} of them different.".format_map(self.summary)
         parts = [
-            *map(report.verdict, findings),
-            report.paragraph(
-                f"Measured on {summary['n_tokens']:,} tokens, {summary['n_types']:,} of them different. {_METHOD}"
-            ),
+            *(report.verdict(f"{_TITLES[row.bias]} {_finding(row)}.") for row in self.table.itertuples()),
+            report.paragraph(f"{corpus} {_METHOD}"),
             report.table(figures.rename_axis(index="figure", columns=None).reset_index()),
         ]
+        extremes = self.extremes(15)
         for row in self.table.itertuples():
             parts += [
-                report.heading(f"{row.bias}: {row.parameter or 'no weight'}"),
-                report.paragraph(bias_sentence(row, self.settings)),
-                report.picture(self._figure([row.bias]), f"The {row.bias} bias against token frequency"),
+                report.heading(f"{row.bias}: {row.parameter if pd.notna(row.parameter) else 'no weight'}"),
+                report.paragraph(_describe(row, self.settings)),
+                report.picture(_draw(self.tokens, [row]), f"The {row.bias} bias against token frequency"),
             ]
-            for way, own in extremes[extremes.bias == row.bias].groupby("direction"):
-                parts.append(report.tokens(f"It {way} most:", own.token))
-        write_text(path, report.report(f"Word frequency in the head of {short_name(self.settings['model'])}", parts))
+            for direction, tokens in extremes[extremes.bias == row.bias].groupby("direction"):
+                parts.append(report.tokens(f"It {direction} most:", tokens.token))
+        return report.report(f"Word frequency in the head of {short_name(Settings.of(self.settings).model)}", parts)
 
-    def _figure(self, names: list[str]) -> "Figure":
-        from logprobe.analyses.bias import plots
-
-        return plots.against_frequency(self.tokens, self.table.set_index("bias").loc[names])
-
-    def __repr__(self) -> str:
-        return f"HeadBias({self.summary['sentence']})"
-
-
-def _finding(row: Any) -> str:
-    if row.spearman_low > 0:
-        return "favours frequent tokens"
-    if row.spearman_high < 0:
-        return "favours rare tokens"
-    return "has no clear link with frequency"
-
-
-def bias_sentence(row: Any, settings: dict[str, Any]) -> str:
-    if np.isnan(row.spearman):
-        return f"{_TITLES[row.bias]} can't be correlated: it, or the frequency, is the same for every token."
-    verdict = _finding(row)
-    measure = "random-masking perplexity" if is_pseudo(settings) else "perplexity"
-    return (
-        f"{_TITLES[row.bias]} {verdict}: Spearman {row.spearman:.2f} (95% interval {row.spearman_low:.2f} to "
-        f"{row.spearman_high:.2f}). Without it, KL from the frequencies goes from {number(row.kl_with)} to "
-        f"{number(row.kl_without)}, and {measure} from {number(row.perplexity_with)} to "
-        f"{number(row.perplexity_without)}. Log frequency × {row.alpha:.2f} explains {row.r_squared:.0%} of it."
-    )
-
-
-_DRAWS = 7  # a masked model sees each token hidden once, with a seventh of its text: BERT's own 15%
-_FEWEST_TYPES = 20
-_ROWS_AT_ONCE = 8192
+    def _figure(self) -> "Figure":
+        return _draw(self.tokens, list(self.table.itertuples()))
 
 
 def head_bias(
@@ -167,92 +141,100 @@ def head_bias(
 
     The other options are those of `logprobe.score`.
     """
-    options = Options.among(locals())
-    job, backend, plan = _planned(model, texts, options, as_typed)
+    backend, plan, settings = _plan_corpus(model, texts, ScoringOptions(window=window, stride=stride), as_typed)
     unigrams = count_unigrams(backend, plan.reads.target)
-    if (n_types := np.count_nonzero(unigrams.counts)) < _FEWEST_TYPES:
-        raise LogprobeError(
-            f"The corpus has {n_types} different tokens, which is too few to correlate. Give a larger one."
-        )
-    biases = list(find_biases(backend).values()) or [_mean_hidden(backend, plan, progress)]
+    if (n_types := int(np.count_nonzero(unigrams.counts))) < _FEWEST_TYPES:
+        wording = "The corpus has {count} different tokens, which is too few to correlate. Give a larger one."
+        raise LogprobeError(wording, kind="too little text", count=n_types)
+    biases = list(find_biases(backend).values()) or [_measure_mean_state(backend, plan, progress)]
+    table, tokens = _measure_biases(backend, plan, biases, unigrams, progress)
 
+    # A bias that is a weight is found again by its name. One that rests on the corpus is kept with its effect.
+    biases.append(frequency_bias(backend, unigrams))
+    facts = ("parameter", "cap", "weights", "source")
+    settings["biases"] = {bias.name: {name: getattr(bias, name) for name in facts} for bias in biases}
+    effects = {f"effect_{bias.name}": bias.effect.numpy(force=True) for bias in biases if bias.effect is not None}
+    sentence = " ".join(_describe(row, settings) for row in table.itertuples())
+    summary = {"n_tokens": len(plan.reads.target), "n_types": n_types, "sentence": sentence}
+    return HeadBias({"table": table, "tokens": tokens}, summary, settings, effects)
+
+
+def mean_hidden(model: ModelLike, texts: Iterable[Any]) -> Bias:
+    """Return the mean hidden state over a corpus as a bias, even for a head that has others."""
+    backend, plan, _ = _plan_corpus(model, texts, ScoringOptions(), False)
+    return _measure_mean_state(backend, plan, None)
+
+
+def _plan_corpus(
+    model: ModelLike, texts: Iterable[Any], options: ScoringOptions, as_typed: bool
+) -> tuple[TorchBackend, Plan, dict[str, Any]]:
+    """Return the back end, a plan that reads every token in few passes, and the settings."""
+    documents = make_documents(texts, None, None, as_typed)
+    job = tokenize(as_torch(as_backend(model), "head_bias"), documents, options)
+    plan = job.objective.rough_plan(job.encoded, job.texts, _DRAWS, seed=0)
+    masking = {"method": "random", "mask_probability": 1 / _DRAWS} if job.objective.sees_ahead else {}
+    return as_torch(job.backend, "head_bias"), plan, job.settings.as_dict() | masking
+
+
+def _measure_mean_state(backend: TorchBackend, plan: Plan, progress: bool | None) -> Bias:
+    source = describe_corpus(count_unigrams(backend, plan.reads.target))
+    if backend.shortcuts.head == "full":
+        wording = "No bias and no output layer was found in {model}. Give it a get_output_embeddings method."
+        raise LogprobeError(wording, kind="no output layer", model=backend.name)
+    with progress_bar("Averaging hidden states", progress) as on_progress:
+        total = run_plan([backend], plan, sum_states, whole_rows=0, report=on_progress)["total_state"]
+    return state_bias(backend, torch.from_numpy(total / len(plan.reads.target)).float(), source)
+
+
+def _measure_biases(
+    backend: TorchBackend, plan: Plan, biases: list[Bias], unigrams: Unigrams, progress: bool | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Predict the corpus with and without each bias, and return the tables of biases and of tokens."""
     # A bias that adds the same to every prediction is taken off the logits. Any other needs a pass without it.
     rerun = [bias for bias in biases if bias.effect is None]
     shifted = [bias for bias in biases if bias.effect is not None]
-    without = [replace(backend, module=with_scaled(backend.module, str(bias.parameter), 0)) for bias in rerun]
+    without = [replace(backend, module=scale_parameter(backend.module, str(bias.parameter), 0)) for bias in rerun]
     reader = partial(predictions, [bias.shift(0) for bias in shifted])
-    with progress_bar("Measuring", progress) as report:
-        found = run_plan([backend, *without], plan, reader, whole_rows=4, report=report)
-    refuse_nan(found, [backend])
+    with progress_bar("Measuring", progress) as on_progress:
+        output = run_plan([backend, *without], plan, reader, whole_rows=4, report=on_progress)
+    refuse_nan(output, [backend])
 
     n = len(plan.reads.target)
     seen = np.flatnonzero(unigrams.counts)
     frequency = unigrams.counts[seen] / n
-    predicted = found["total_prediction"][:, seen] / n
+    predicted = output["total_prediction"][:, seen] / n
     kl = np.log(frequency / predicted) @ frequency
-    perplexity = exp(-found["logprob"].mean(0))
+    perplexity = exp(-output["logprob"].mean(0))
     tokens = {"token": backend.vocabulary.labels(seen), "token_id": seen, "count": unigrams.counts[seen]}
     tokens |= {"frequency": frequency, "predicted": predicted[0]}
     rows = []
     for bias in biases:
         i = 1 + [*rerun, *shifted].index(bias)
-        effect = -found["total_change"][i] / n  # measured, for a bias whose effect depends on the text
-        if bias.effect is not None:
-            effect = bias.effect.cpu().double().numpy()
+        effect = -output["total_change"][i] / n if bias.effect is None else bias.effect.cpu().double().numpy()
         tokens[f"predicted_without_{bias.name}"] = predicted[i]
         tokens[f"effect_{bias.name}"] = effect[seen] - effect[seen].mean()
-        row = {"bias": bias.name, **_against_frequency(effect[seen], unigrams.counts[seen])}
+        row = {"bias": bias.name, **_correlate(effect[seen], unigrams.counts[seen])}
         figures = {"kl": kl[[0, i]], "perplexity": perplexity[[0, i]], "isotropy": _isotropy(backend, bias, effect)}
         for name, (with_bias, without_bias) in figures.items():
             row |= {f"{name}_with": with_bias, f"{name}_without": without_bias}
         rows.append(row | {"parameter": bias.parameter, "extension": bias.parameter is None})
-    usable = {bias.name: bias for bias in [*biases, frequency_bias(backend, unigrams)]}
-    settings = dict(job.settings)
-    if job.objective.sees_ahead:
-        settings |= {"method": "random", "mask_probability": 1 / _DRAWS}
-    return HeadBias(pd.DataFrame(rows), pd.DataFrame(tokens), settings, usable)
+    return pd.DataFrame(rows), pd.DataFrame(tokens)
 
 
-def mean_hidden(model: ModelLike, texts: Iterable[Any]) -> Bias:
-    """That bias alone, even for a head that has others."""
-    _, backend, plan = _planned(model, texts, Options())
-    return _mean_hidden(backend, plan, None)
-
-
-def _planned(
-    model: ModelLike, texts: Iterable[Any], options: Options, as_typed: bool = False
-) -> tuple[Job, TorchBackend, Plan]:
-    passages = make_documents(texts, None, None, as_typed)
-    job = prepare(as_torch(as_backend(model), "head_bias"), passages, options)
-    plan = job.objective.rough_plan(job.encoded, job.passages.texts, _DRAWS, seed=0)
-    return job, as_torch(job.backend, "head_bias"), plan
-
-
-def _mean_hidden(backend: TorchBackend, plan: Plan, progress: bool | None) -> Bias:
-    source = describe_corpus(count_unigrams(backend, plan.reads.target))
-    if backend.shortcuts.head == "full":
-        raise LogprobeError(
-            f"No bias and no output layer was found in {backend.name}. Give it a get_output_embeddings method."
-        )
-    with progress_bar("Averaging hidden states", progress) as report:
-        total = run_plan([backend], plan, sum_states, whole_rows=0, report=report)["total_state"]
-    return state_bias(backend, torch.from_numpy(total / len(plan.reads.target)).float(), source)
-
-
-def _against_frequency(effect: Floats, counts: Ints) -> dict[str, float]:
-    """Spearman's ρ with Fisher's 95% interval, and the fit of α · log frequency, which is plain logit adjustment."""
+def _correlate(effect: Floats, counts: Ints) -> dict[str, float]:
+    """Return Spearman's ρ with Fisher's 95% interval, and the fit of α · log frequency: plain logit adjustment."""
     if not np.ptp(effect) or not np.ptp(counts):
         return dict.fromkeys(("spearman", "spearman_low", "spearman_high", "alpha", "r_squared"), math.nan)
-    rho = float(spearmanr(effect, counts)[0])
-    line = linregress(np.log(counts), effect)
+    rho = float(scipy.stats.spearmanr(effect, counts)[0])
+    line = scipy.stats.linregress(np.log(counts), effect)
     z = math.atanh(np.clip(rho, -1 + 1e-12, 1 - 1e-12))
-    margin = 1.96 * math.sqrt((1 + rho**2 / 2) / (len(counts) - 3))
-    interval = {"spearman_low": math.tanh(z - margin), "spearman_high": math.tanh(z + margin)}
+    half = margin(math.sqrt((1 + rho**2 / 2) / (len(counts) - 3)))
+    interval = {"spearman_low": math.tanh(z - half), "spearman_high": math.tanh(z + half)}
     return {"spearman": rho} | interval | {"alpha": float(line.slope), "r_squared": float(line.rvalue) ** 2}
 
 
 def _isotropy(backend: TorchBackend, bias: Bias, effect: Floats) -> tuple[float, float]:
-    """1 − the mean cosine between output embeddings, as they are and with the bias's direction projected out."""
+    """Return 1 − the mean cosine between output embeddings, as they are and with the bias's direction projected out."""
     weight = getattr(output_layer(backend.module), "weight", None)
     if not isinstance(weight, Tensor) or weight.ndim != 2 or len(weight) != len(effect):
         return math.nan, math.nan
@@ -272,3 +254,48 @@ def _isotropy(backend: TorchBackend, bias: Bias, effect: Floats) -> tuple[float,
             return 1 - float(total.norm() / sum(map(len, blocks))) ** 2
 
         return spread(0 * unit), spread(unit)
+
+
+def _finding(row: Any) -> str:
+    if row.spearman_low > 0:
+        return "favours frequent tokens"
+    if row.spearman_high < 0:
+        return "favours rare tokens"
+    return "has no clear link with frequency"
+
+
+def _describe(row: Any, settings: dict[str, Any]) -> str:
+    """Return what a row of the table of biases shows, in words."""
+    if np.isnan(row.spearman):
+        return f"{_TITLES[row.bias]} can't be correlated: it, or the frequency, is the same for every token."
+    measure = "random-masking perplexity" if is_pseudo(settings) else "perplexity"
+    return (
+        f"{_TITLES[row.bias]} {_finding(row)}: Spearman {row.spearman:.2f} (95% interval {row.spearman_low:.2f} to "
+        f"{row.spearman_high:.2f}). Without it, KL from the frequencies goes from {number(row.kl_with)} to "
+        f"{number(row.kl_without)}, and {measure} from {number(row.perplexity_with)} to "
+        f"{number(row.perplexity_without)}. Log frequency × {row.alpha:.2f} explains {row.r_squared:.0%} of it."
+    )
+
+
+def _draw(tokens: pd.DataFrame, biases: list[Any]) -> "Figure":
+    """Draw two panels for each of these rows of the table of biases."""
+    figure = new_figure(9.5, 3.7 * len(biases))
+    bins = tokens.drop(columns="token").groupby(np.log2(tokens["count"]).astype(int)).mean()
+    ends = np.array([tokens.frequency.min(), tokens.frequency.max()])
+    for (left, right), bias in zip(figure.subplots(len(biases), 2, squeeze=False), biases, strict=True):
+        name = bias.bias
+        effect = tokens[f"effect_{name}"]
+        left.scatter(tokens.frequency, effect, 7, COLOURS[0], alpha=0.3, linewidths=0, rasterized=True)
+        line = bias.alpha * (np.log(ends) - np.log(tokens.frequency).mean())
+        left.plot(ends, line, color=COLOURS[1], label=f"{bias.alpha:.2f} × log frequency")
+        left.set(xlabel="Frequency in the corpus", ylabel=f"Effect of {name} on the logit")
+        log_scale(left.xaxis)
+        right.plot(ends, ends, color="gray", linestyle=":", linewidth=1, label="A perfect match")
+        for i, (column, label) in enumerate([("predicted", "With"), (f"predicted_without_{name}", "Without")]):
+            right.plot(bins.frequency, bins[column], color=COLOURS[i], marker=MARKERS[i], ms=4, label=f"{label} {name}")
+        right.set(xlabel="Frequency in the corpus, by bin", ylabel="Mean predicted probability")
+        log_scale(right.xaxis, right.yaxis)
+        for axes in (left, right):
+            axes.legend(frameon=False, loc="upper left")
+            style_axes(axes, "both")
+    return finish_figure(figure)

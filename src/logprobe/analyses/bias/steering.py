@@ -1,4 +1,4 @@
-"""From `bias` and `bias_scale` to what the engine must do. No weight of the model is ever edited."""
+"""Steering turns `bias` and `bias_scale` into a back end to run. No weight of the model is ever edited."""
 
 import math
 from dataclasses import replace
@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from logprobe.analyses.bias.biases import Bias, find_biases, frequency_bias, state_bias, with_scaled
+from logprobe.analyses.bias.biases import Bias, find_biases, frequency_bias, scale_parameter, state_bias
 from logprobe.analyses.bias.measure import HeadBias
+from logprobe.analyses.options import conflict
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.engine.protocol import Backend
 from logprobe.engine.torch.backend import TorchBackend, as_torch
@@ -26,66 +27,66 @@ BiasLike = str | HeadBias | Bias | Unigrams | None
 
 
 class Steered(NamedTuple):
-    backend: TorchBackend  # the one to run
+    """The back end to run, and what the settings record of its bias."""
+
+    backend: TorchBackend
     settings: dict[str, Any]
 
 
 def steer(backend: Backend, bias: BiasLike, scale: float) -> Steered:
+    """Return the back end with one bias of its head scaled."""
     if not (isinstance(scale, Real) and math.isfinite(scale)):
-        raise LogprobeError(f"bias_scale must be a finite number, not {scale!r}. 1 is the untouched model.")
+        wording = f"bias_scale must be a finite number, not {scale!r}. 1 is the untouched model."
+        raise LogprobeError(wording, kind="bad value", option="bias_scale")
     backend = as_torch(backend, "bias_scale" if bias is None else "bias")
-    if bias is None and scale == 1:
-        return Steered(backend, UNSTEERED)
-    chosen = choose_bias(backend, bias)
-    if scale == 1:
+    chosen = None if bias is None and scale == 1 else resolve_bias(backend, bias)
+    if chosen is None or scale == 1:
         return Steered(backend, UNSTEERED)
     settings = {"bias": chosen.name, "bias_scale": float(scale), "bias_source": chosen.source}
     if chosen.effect is not None:
         return Steered(replace(backend, shift=chosen.shift(float(scale))), settings)
-    assert chosen.parameter is not None
-    scaled = with_scaled(backend.module, chosen.parameter, float(scale))
+    scaled = scale_parameter(backend.module, str(chosen.parameter), float(scale))
     return Steered(replace(backend, module=scaled), settings)
 
 
 def usual_bias(backend: Backend, scale: float) -> str | None:
-    """For a caller that tells the user which bias is scaled, and so needs no note on it."""
-    if scale == 1 or find_biases(as_torch(backend, "bias_scale")):
-        return None
-    return "mean_hidden"
+    """Return a `bias=` that means the default and gives no note, for a caller that names the bias itself."""
+    return None if scale == 1 or find_biases(as_torch(backend, "bias_scale")) else "mean_hidden"
 
 
-def choose_bias(backend: TorchBackend, bias: BiasLike) -> Bias:
+def resolve_bias(backend: TorchBackend, bias: BiasLike) -> Bias:
+    """Return the bias of this model that the argument `bias=` stands for."""
     if isinstance(bias, Unigrams):
         return frequency_bias(backend, checked_unigrams(bias, backend))
     if isinstance(bias, HeadBias):
         bias = bias[bias.table.bias[0]]
-    if isinstance(bias, Bias) and bias.parameter is None:
+    if isinstance(bias, Bias) and bias.parameter is None and bias.effect is not None:  # it came from a corpus
         if bias.weights != backend.identity().weights:
-            raise LogprobeError(f"That {bias.name} bias is another model's. Run head_bias with this {backend.name}.")
-        return bias
+            wording = "That {bias} bias is another model's. Run head_bias with this {model}."
+            raise LogprobeError(wording, kind="another model", option="bias", bias=bias.name, model=backend.name)
+        return replace(bias, effect=bias.effect.to(backend.device))
     if not isinstance(bias, str | Bias | None):
-        raise LogprobeError("bias takes a name, or what logprobe.head_bias or logprobe.unigrams returns.")
+        wording = "bias takes a name, or what logprobe.head_bias or logprobe.unigrams returns."
+        raise LogprobeError(wording, kind="bad value", option="bias")
     own = find_biases(backend)
-    if isinstance(bias, Bias):
-        bias = bias.name
-    name = bias or next(iter(own), "mean_hidden")
+    name = bias.name if isinstance(bias, Bias) else bias or next(iter(own), "mean_hidden")
     if name in own:
         return own[name]
-    can_write = not sees_ahead(backend)
-    if name == "mean_hidden" and can_write and output_layer(backend.module) is not None:
+    if name == "mean_hidden" and not sees_ahead(backend) and output_layer(backend.module) is not None:
         if bias is None:
-            warn(f"The head of {backend.name} has no bias, so its mean hidden state is scaled: bias=mean_hidden.")
-        return backend.cached_fact("mean_hidden", _own_mean)
+            wording = "The head of {model} has no bias, so its mean hidden state is scaled: bias=mean_hidden."
+            warn(wording, kind="head without a bias", option="bias", model=backend.name)
+        return backend.cached_fact("mean_hidden", _mean_of_own_text)
     if name == "frequency":
-        raise LogprobeError("The frequency bias needs a corpus. Give bias_corpus, or in Python the unigrams of one.")
-    offered = list(own)
-    if can_write:
-        offered.append("mean_hidden")
-    raise LogprobeError(f"{backend.name} has no bias {name!r}. Use {', '.join(offered) or 'one from head_bias'}.")
+        wording = "The frequency bias needs a corpus. Give bias_corpus, or in Python the unigrams of one."
+        raise conflict(wording, "bias_corpus")
+    offered = ", ".join(own if sees_ahead(backend) else [*own, "mean_hidden"]) or "one from head_bias"
+    wording = "{model} has no bias {name!r}. Use {offered}."
+    raise LogprobeError(wording, kind="no such bias", option="bias", model=backend.name, name=name, offered=offered)
 
 
-def _own_mean(backend: TorchBackend) -> Bias:
-    """With no corpus, the mean is over text that the model writes itself: then no score depends on the other texts."""
+def _mean_of_own_text(backend: TorchBackend) -> Bias:
+    """Return the mean hidden state over text that the model writes itself, so that no score depends on other texts."""
     module = shared_copy(backend.module)
     states: list[Tensor] = []
     layer: Any = output_layer(module)

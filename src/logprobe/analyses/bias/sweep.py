@@ -1,41 +1,29 @@
 """`logprobe.sweep`: what scaling a bias does to generated text, against a human's text and against temperature."""
 
-import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
-from logprobe.analyses.bias.generate import (
-    FREQUENT,
-    MOST_TOKENS,
-    after_start,
-    check_room,
-    checked_decoding,
-    diversity,
-    tokenized,
-)
-from logprobe.analyses.bias.steering import BiasLike, choose_bias, steer
+from logprobe.analyses.bias.generate import as_generator, check_lengths, diversity, prepend_start, tokenize_prompts
+from logprobe.analyses.bias.steering import BiasLike, resolve_bias, steer
+from logprobe.analyses.options import SamplingOptions, SweepOptions
 from logprobe.core.arrays import Ints, bounds_of
 from logprobe.core.errors import LogprobeError
-from logprobe.core.options import whole_number
-from logprobe.core.statistics import exp
+from logprobe.core.statistics import exp, jackknife_margin, margin
 from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend
-from logprobe.engine.torch.backend import as_torch
-from logprobe.engine.torch.generation import exact_strategy, generate_rows
+from logprobe.engine.torch.generation import Decoding, exact_strategy, generate_rows
 from logprobe.inputs.documents import documents_after, make_documents
 from logprobe.inputs.tokens.vocabulary import Pieces
-from logprobe.results.display.drawing import save_figure
+from logprobe.results.base import Lines, Result
+from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, log_scale, new_figure, style_axes
 from logprobe.results.display.terminal import progress_bar
-from logprobe.scoring.job import prepare
+from logprobe.results.settings import ScoringOptions
+from logprobe.scoring.driver import score_documents
 from logprobe.scoring.objectives import sees_ahead
-from logprobe.scoring.options import Options
 from logprobe.scoring.steps import model_settings
 
 if TYPE_CHECKING:
@@ -43,33 +31,52 @@ if TYPE_CHECKING:
 
 _FEWEST_PROMPTS = 10
 _GROUPS = 20  # of prompts, for the jackknife
+_FREQUENT = 100  # the corpus's commonest tokens
+_MEASURES = {
+    **{f"distinct_{n}": f"Distinct {n}-grams" for n in range(1, 5)},
+    "repetition": "Repeated 4-grams",
+    "zipf_slope": "Zipf slope",
+    "frequent_share": "Share of frequent tokens",
+}
+_METHODS = {"bias_scale": "Bias scale", "temperature": "Temperature", "human": "Human text"}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Sweep:
-    """What `logprobe.sweep` returns.
+class Sweep(Result):
+    """The result of `logprobe.sweep`. Its plot has each measure of diversity against the judge's perplexity.
 
     Attributes:
         table: A row for the human text and for each setting: its `method` and `value`, each measure with its 95%
             interval (`_low`, `_high`), and its `distance` from the human text.
         samples: Every `prompt` and `continuation`, by method and value.
         summary: The recommended `bias_scale`, the closest `temperature`, and a `sentence`.
-        settings: All that is needed to repeat the run.
     """
 
     table: pd.DataFrame
     samples: pd.DataFrame
-    summary: dict[str, Any]
-    settings: dict[str, Any]
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
-        """Each measure of diversity against the judge's perplexity. `path` may end in png, svg or pdf."""
-        from logprobe.analyses.bias import plots
+    def lines(self) -> Lines:
+        lines = [(name, self.settings[name]) for name in ("model", "judge", "bias")]
+        return [*lines, ("prompts", f"{self.summary['n_prompts']:,}"), ("result", self.summary["sentence"])]
 
-        return save_figure(plots.sweep(self.table), path)
-
-    def __repr__(self) -> str:
-        return f"Sweep({self.summary['sentence']})"
+    def _figure(self) -> "Figure":
+        figure = new_figure(13, 6.4)
+        *panels, key = figure.subplots(2, 4).flat
+        for axes, (measure, title) in zip(panels, _MEASURES.items(), strict=True):
+            for i, (method, label) in enumerate(_METHODS.items()):
+                rows = self.table[self.table.method == method].sort_values("value")
+                x, y = rows.perplexity, rows[measure]
+                errors = [abs(rows[[f"{each.name}_low", f"{each.name}_high"]].T - each) for each in (y, x)]
+                if len(rows):
+                    axes.errorbar(x, y, *errors, color=COLOURS[i], marker=MARKERS[i], ms=4, elinewidth=0.6, label=label)
+                offset, side = ((4, -10), "left") if i else ((-4, 5), "right")
+                for value, *at in rows[["value", "perplexity", measure]].dropna(subset="value").to_numpy():
+                    axes.annotate(f"{value:g}", at, offset, textcoords="offset points", c=COLOURS[i], size=8, ha=side)
+            axes.set(xlabel="The judge's perplexity", ylabel=title)
+            log_scale(axes.xaxis)
+            style_axes(axes, "both")
+        key.legend(*panels[0].get_legend_handles_labels(), loc="center", frameon=False, title="With 95% intervals")
+        key.axis("off")
+        return finish_figure(figure)
 
 
 def sweep(
@@ -97,88 +104,81 @@ def sweep(
 
     The other options are those of `logprobe.generate`. No continuation may end early, so that all are equally long.
     """
-    passages = make_documents(texts, None, None, as_typed)
-    backend = as_torch(as_backend(model), "sweep")
-    referee = as_backend(judge)
-    decoding = replace(checked_decoding(backend, max_new_tokens, 1.0, top_k, top_p, seed), may_end=False)
+    options = SweepOptions(bias_scales=bias_scales, temperatures=temperatures, prompt_tokens=prompt_tokens)
+    sampling = SamplingOptions(max_new_tokens=max_new_tokens, top_k=top_k, top_p=top_p, seed=seed)
+    conditions = [("bias_scale", scale, sampling) for scale in options.bias_scales]
+    conditions += [("temperature", each, sampling.replace(temperature=each)) for each in options.temperatures]
+    documents = make_documents(texts, None, None, as_typed)
+    if documents.conversations is not None or documents.ids is not None:
+        wording = "A sweep cuts plain texts in two, and goes on from the first part. Give strings."
+        raise LogprobeError(wording, kind="not strings")
+    backend, referee = as_generator(model, "sweep"), as_backend(judge)
     if sees_ahead(referee) or referee.identity().weights == backend.identity().weights:
-        raise LogprobeError(
-            "The judge must be another causal model: every model likes its own text. Name one with judge=."
-        )
-    bias_scales = list(bias_scales)
-    temperatures = list(temperatures)
-    if not bias_scales or not all(isinstance(value, Real) for value in bias_scales + temperatures):
-        raise LogprobeError("Give one or more numbers as bias_scales, and numbers as temperatures.")
-    for value in temperatures:
-        checked_decoding(backend, max_new_tokens, value, top_k, top_p, seed)
-    whole_number("prompt_tokens", prompt_tokens, 1, MOST_TOKENS)
-    chosen = choose_bias(backend, bias)
+        wording = "The judge must be another causal model: every model likes its own text. Name one with judge=."
+        raise LogprobeError(wording, kind="wrong kind of model", option="judge")
+    chosen = resolve_bias(backend, bias)
 
-    pieces = tokenized(backend, replace(passages, leads=None))
-    cases = _cases(passages.texts, pieces, prompt_tokens, max_new_tokens)
-    prompts = [case.prompt for case in cases]
-    rows = after_start(backend, [case.prompt_ids for case in cases])
-    check_room(backend, max(map(len, rows)), "A prompt")
-    n_frequent = min(FREQUENT, len(set(pieces.ids)) // 4 + 1)
-    frequent = np.argsort(-np.bincount(pieces.ids), kind="stable")[:n_frequent]
-
-    def continued(method: str, value: float) -> tuple[list[Ints], list[str]]:
-        if method == "human":
-            return [case.ids for case in cases], [case.continuation for case in cases]
-        if method == "bias_scale":
-            new = generate_rows(steer(backend, chosen, value).backend, exact_strategy(backend), rows, decoding)
-        else:
-            new = generate_rows(backend, exact_strategy(backend), rows, replace(decoding, temperature=float(value)))
-        return new, [text.rstrip("\ufffd") for text in backend.vocabulary.decode(new)]  # it may stop in a character
-
-    conditions = [("human", np.nan)]
-    conditions += [("bias_scale", value) for value in bias_scales]
-    conditions += [("temperature", value) for value in temperatures]
+    pieces = tokenize_prompts(backend, documents.texts, None, False)
+    prompts, human = _split_texts(documents.texts, pieces, options.prompt_tokens, sampling.max_new_tokens)
+    rows = prepend_start(backend, prompts.ids)
+    check_lengths(backend, rows)
+    frequent = np.argsort(-np.bincount(pieces.ids), kind="stable")[: min(_FREQUENT, len(set(pieces.ids)) // 4 + 1)]
     measured = []
-    samples = []
+    samples: list[tuple[str, float, str, str]] = []
+
+    def measure(method: str, value: float, new: _Passages) -> None:
+        written = documents_after(new.strings, prompts.strings)
+        judged = score_documents(referee, written, ScoringOptions(), quiet=True)
+        measured.append(({"method": method, "value": value}, *_jackknife(new.ids, judged.texts, frequent)))
+        samples.extend((method, value, *pair) for pair in zip(prompts.strings, new.strings, strict=True))
+        report(len(measured), 1 + len(conditions))
+
     with progress_bar("Sweeping", progress) as report:
-        for step, (method, value) in enumerate(conditions, 1):
-            new, written = continued(method, value)
-            judged = prepare(referee, documents_after(written, prompts), Options(), quiet=True).score().texts
-            measured.append(_jackknifed(new, judged, frequent))
-            samples += [(method, value, *pair) for pair in zip(prompts, written, strict=True)]
-            report(step, len(conditions))
+        measure("human", np.nan, human)
+        for method, value, own in conditions:
+            steered = steer(backend, chosen, value if method == "bias_scale" else 1).backend
+            ids = generate_rows(steered, exact_strategy(backend), rows, Decoding(**dict(own), may_end=False))
+            strings = [text.rstrip("\ufffd") for text in backend.vocabulary.decode(ids)]  # it may stop in a character
+            measure(method, value, _Passages(strings, ids))
 
-    table = pd.DataFrame(conditions, columns=["method", "value"]).join(_table(measured, len(cases)))
+    labels, values, margins = map(pd.DataFrame, zip(*measured, strict=True))
+    table = labels.join(_tabulate(values, margins, len(rows)))
+    tables = {"table": table, "samples": pd.DataFrame(samples, columns=["method", "value", "prompt", "continuation"])}
     settings = model_settings(backend) | {"judge": referee.name, "bias": chosen.name, "prompt_tokens": prompt_tokens}
-    settings |= {key: value for key, value in asdict(decoding).items() if key not in ("may_end", "temperature")}
-    columns = ["method", "value", "prompt", "continuation"]
-    return Sweep(table, pd.DataFrame(samples, columns=columns), _summary(table, len(cases)), settings)
+    return Sweep(tables, _summarize(table, len(rows)), settings | sampling.model_dump(exclude={"temperature"}))
 
 
-@dataclass(frozen=True)
-class _Case:
-    prompt: str
-    prompt_ids: Ints
-    continuation: str
-    ids: Ints
+class _Passages(NamedTuple):
+    """Prompts or continuations, as strings and as tokens."""
+
+    strings: list[str]
+    ids: list[Ints]
 
 
-def _cases(texts: list[str], pieces: Pieces, prompt_tokens: int, new_tokens: int) -> list[_Case]:
-    """A prompt runs on to the end of a character, whose bytes may be several tokens."""
-    cases = []
+def _split_texts(texts: list[str], pieces: Pieces, prompt_tokens: int, new_tokens: int) -> tuple[_Passages, _Passages]:
+    """Cut each text that is long enough into a prompt and its human continuation."""
+    prompts, human = _Passages([], []), _Passages([], [])
     for text, (first, stop) in zip(texts, pairwise(bounds_of(pieces.counts)), strict=True):
         cut = first + prompt_tokens
-        while cut < stop and pieces.start[cut] < pieces.end[cut - 1]:
+        while cut < stop and pieces.start[cut] < pieces.end[cut - 1]:  # the bytes of a character stay together
             cut += 1
         if (last := cut + new_tokens) <= stop:
-            at, end = pieces.end[[cut - 1, last - 1]]
-            cases.append(_Case(text[:at], pieces.ids[first:cut], text[at:end], pieces.ids[cut:last]))
-    if len(cases) < _FEWEST_PROMPTS:
-        raise LogprobeError(
-            f"A sweep needs {_FEWEST_PROMPTS} texts of {prompt_tokens + new_tokens} tokens or more, and there are "
-            f"{len(cases)}. Give more, or cut a long file into texts with split=."
+            middle, end = pieces.end[[cut - 1, last - 1]]
+            prompts.strings.append(text[:middle])
+            prompts.ids.append(pieces.ids[first:cut])
+            human.strings.append(text[middle:end])
+            human.ids.append(pieces.ids[cut:last])
+    if len(prompts.ids) < _FEWEST_PROMPTS:
+        wording = (
+            f"A sweep needs {_FEWEST_PROMPTS} texts of {prompt_tokens + new_tokens} tokens or more, "
+            "and there are {count}. Give more, or cut a long file into texts with split=."
         )
-    return cases
+        raise LogprobeError(wording, kind="too little text", count=len(prompts.ids))
+    return prompts, human
 
 
-def _jackknifed(rows: list[Ints], judged: pd.DataFrame, frequent: Ints) -> tuple[pd.Series, pd.Series]:
-    """Each measure and its standard error over prompts. A bootstrap's repeated prompts would count as repeated text."""
+def _jackknife(rows: list[Ints], judged: pd.DataFrame, frequent: Ints) -> tuple[pd.Series, pd.Series]:
+    """Return each measure and its margin over prompts. A bootstrap's repeated prompts would count as repeated text."""
 
     def measures(kept: Ints) -> dict[str, float]:
         nats = -judged.logprob.iloc[kept].sum() / max(1, judged.n_scored.iloc[kept].sum())
@@ -186,14 +186,12 @@ def _jackknifed(rows: list[Ints], judged: pd.DataFrame, frequent: Ints) -> tuple
 
     every = np.arange(len(rows))
     n = min(_GROUPS, len(rows))
-    partial = pd.DataFrame([measures(every[every % n != group]) for group in range(n)])
-    return pd.Series(measures(every)), partial.std(ddof=0) * (n - 1) ** 0.5
+    without_each = pd.DataFrame([measures(every[every % n != group]) for group in range(n)])
+    return pd.Series(measures(every)), pd.Series(jackknife_margin(without_each.to_numpy()), without_each.columns)
 
 
-def _table(measured: list[tuple[pd.Series, pd.Series]], n_prompts: int) -> pd.DataFrame:
-    values = pd.DataFrame([value for value, _ in measured])
-    errors = pd.DataFrame([error for _, error in measured])
-    margins = errors * stdtrit(min(_GROUPS, n_prompts) - 1, 0.975)
+def _tabulate(values: pd.DataFrame, margins: pd.DataFrame, n_prompts: int) -> pd.DataFrame:
+    """Return the measures with their intervals, and each row's distance from the first, which is the human text's."""
     columns = {}
     for name in values:
         for suffix, sign in (("", 0), ("_low", -1), ("_high", 1)):
@@ -203,30 +201,31 @@ def _table(measured: list[tuple[pd.Series, pd.Series]], n_prompts: int) -> pd.Da
             elif name != "zipf_slope":  # the others are shares
                 figure = figure.clip(0, 1)
             columns[name + suffix] = figure
-    # In standard errors of a difference. Quality weighs as much as all the measures of diversity together.
+    # The distance is in standard errors of a difference. Quality weighs as much as all measures of diversity together.
+    errors = margins / margin(1.0, min(_GROUPS, n_prompts) - 1)
     variances = errors.iloc[0] ** 2 + (errors.iloc[1:] ** 2).median() + 1e-12
     squares = (values - values.iloc[0]) ** 2 / variances
     distance = ((squares.drop(columns="perplexity").mean(axis=1) + squares.perplexity) / 2) ** 0.5
     return pd.DataFrame(columns).assign(distance=distance)
 
 
-def _summary(table: pd.DataFrame, n_prompts: int) -> dict[str, Any]:
+def _summarize(table: pd.DataFrame, n_prompts: int) -> dict[str, Any]:
     best = {method: own.loc[own.distance.idxmin()] for method, own in table.groupby("method")}
 
-    def described(row: pd.Series) -> str:
+    def describe(row: pd.Series) -> str:
         return f"distinct-1 {row.distinct_1:.3f}, perplexity {number(row.perplexity)}"
 
     scale = best["bias_scale"]
     rival = best.get("temperature")
     sentence = (
-        f"Of the bias scales, {scale.value:g} comes closest to the human text ({described(scale)}, against "
-        f"{described(best['human'])}), at a distance of {scale.distance:.1f} standard errors."
+        f"Of the bias scales, {scale.value:g} comes closest to the human text ({describe(scale)}, against "
+        f"{describe(best['human'])}), at a distance of {scale.distance:.1f} standard errors."
     )
     if rival is not None:
         lead = scale.distance - rival.distance
         outcome = "does better" if lead > 0 else "does worse"
         if abs(lead) < 1:
             outcome = "does about as well"
-        sentence += f" The closest temperature, {rival.value:g}, {outcome}: {rival.distance:.1f} ({described(rival)})."
+        sentence += f" The closest temperature, {rival.value:g}, {outcome}: {rival.distance:.1f} ({describe(rival)})."
     temperature = None if rival is None else float(rival.value)
     return {"n_prompts": n_prompts, "bias_scale": float(scale.value), "temperature": temperature, "sentence": sentence}

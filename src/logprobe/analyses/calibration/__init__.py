@@ -1,1 +1,1 @@
-"""The best temperature, and how perplexity depends on length."""
+"""Calibration: the temperature at which a model predicts best, and how its perplexity depends on length."""

@@ -10,123 +10,87 @@ import numpy as np
 import pandas as pd
 
 from logprobe.analyses.calibration.length import LengthCurve, fit_by_length, fit_by_position
+from logprobe.core.arrays import Floats, Ints
 from logprobe.core.errors import LogprobeError, first_line, warn
 from logprobe.core.statistics import exp
 from logprobe.core.wording import number, plural
 from logprobe.engine.identity import describe_changes, describe_model_changes
-from logprobe.io.versions import read_versioned
+from logprobe.io.migrations import DAMAGED_MANIFEST, LENGTH
 from logprobe.io.writing.atomic import write_text
 from logprobe.io.writing.ledger import note_input
-from logprobe.results.base import AnyPath
-from logprobe.results.display.drawing import save_figure
+from logprobe.results.base import AnyPath, Lines, Result
+from logprobe.results.display.drawing import COLOURS, finish_figure, log_scale, new_figure, style_axes
 from logprobe.results.runs import is_pseudo, require_whole
 from logprobe.results.scores import Scores
-from logprobe.scoring.job import Job, Measure, Summary, Tables
+from logprobe.results.settings import Settings
+from logprobe.scoring.measures.base import Measure
+from logprobe.scoring.steps import Job, Tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT, VERSION = "logprobe.length", 1
+# These settings change what a token costs, so scores must share them with a calibration's reference.
+_MODEL = ("model", "identity", "fingerprint")
+_OPTIONS = (
+    *("kind", "dtype", "method", "window", "stride", "bos", "start_token", "eos", "temperature", "chat", "align"),
+    *("markers", "context", "start_token_source", "joiner", "bias", "bias_source", "bias_scale"),
+)
 
 
-class Calibration:
-    """What a model's perplexity usually is at each length. `logprobe.fit_length` makes one.
+class Calibration(Result):
+    """What a model's perplexity usually is at each length. `logprobe.fit_length` makes one, and `plot` draws it.
 
     Attributes:
+        curve: By `n_tokens`: the usual `perplexity`, the range that holds 95% of texts, and their `spread` in nats a
+            token. For a causal model, `position_surprisal_bits` is the expected surprisal at that position.
         summary: `n_texts`, `shortest` and `longest` (the fitted range, in tokens), `perplexity` and a `sentence`.
         settings: The model and the options that scores must share with the reference.
     """
 
-    summary: dict[str, Any]
-    settings: dict[str, Any]
-
-    def __init__(self, curve: LengthCurve, n_texts: int, settings: dict[str, Any]) -> None:
-        self._curve = curve
-        self.settings = settings
-        usual = self.curve.set_index("n_tokens").perplexity
-        short, long = usual[usual.index >= min(8, usual.index[-1])].index[[0, -1]]
-        self.summary = {
-            "n_texts": n_texts,
-            "shortest": curve.shortest,
-            "longest": curve.longest,
-            "perplexity": float(exp(curve.level)),
-            "sentence": f"A usual text has perplexity {number(usual[short])} at {plural(short, 'token')} and "
-            f"{number(usual[long])} at {long:,}. Adjusted, it has {number(exp(curve.level))} at every length.",
-        }
-
-    @property
-    def curve(self) -> pd.DataFrame:
-        """By `n_tokens`: the usual `perplexity`, the range that holds 95% of texts, and their `spread` in nats a token.
-
-        For a causal model, `position_surprisal_bits` is the expected surprisal of the token at that position.
-        """
-        curve = self._curve
-        low, high = np.quantile(curve.quantiles, [0.025, 0.975], method="hazen")
-        columns = {
-            "n_tokens": curve.lengths.astype(np.int64),
-            "perplexity": exp(curve.expected),
-            "perplexity_low": exp(np.maximum(curve.expected + low * curve.spread, 0)),
-            "perplexity_high": exp(curve.expected + high * curve.spread),
-            "spread": curve.spread,
-        }
-        if curve.by_position is not None:
-            columns["position_surprisal_bits"] = curve.by_position / np.log(2)
-        table = pd.DataFrame(columns)
-        inside = curve.covers(table.n_tokens.to_numpy())
-        return table[inside].reset_index(drop=True) if inside.any() else table
+    curve: pd.DataFrame
+    main_table = "curve"
 
     def apply(self, scores: Scores) -> pd.DataFrame:
-        """`scores.texts`, with `perplexity_adjusted`, `percentile` among texts of that length, and `outside_fit`."""
-        self._check(_as_scores(scores).settings)
-        return self._applied(scores.texts)
-
-    def plot(self, path: AnyPath | None = None) -> "Figure":
-        """The usual perplexity against length, and the range of 95% of texts. `path` may end in png, svg or pdf."""
-        from logprobe.analyses.calibration import plots
-
-        return save_figure(plots.by_length(self.curve, self.summary["perplexity"]), path)
+        """Return `scores.texts` with `perplexity_adjusted`, `percentile` among texts as long, and `outside_fit`."""
+        _check_settings(self, _as_scores(scores).settings)
+        return _adjust(self, scores.texts)
 
     def save(self, path: AnyPath) -> None:
         """Write it as one JSON file, for `Calibration.open` and `calibration=` of `logprobe.score`."""
-        head = {"format": FORMAT, "version": VERSION, "n_texts": self.summary["n_texts"], "settings": self.settings}
-        write_text(path, json.dumps(head | {"curve": asdict(self._curve)}, default=np.ndarray.tolist) + "\n")
+        stored = {"format": LENGTH.name, "version": LENGTH.version, "n_texts": self.summary["n_texts"]}
+        stored |= {"settings": self.settings, "curve": asdict(_curve_of(self))}
+        write_text(path, json.dumps(stored, default=np.ndarray.tolist) + "\n")
 
     @classmethod
     def open(cls, path: AnyPath) -> "Calibration":
+        """Read the file that `save` wrote."""
         try:
-            stored = read_versioned(Path(path).expanduser(), FORMAT, VERSION)
+            stored = LENGTH.read(Path(path).expanduser())
             fields: Any = {k: np.array(v, float) if isinstance(v, list) else v for k, v in stored["curve"].items()}
-            return cls(LengthCurve(**fields), stored["n_texts"], stored["settings"])
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise LogprobeError(
-                f"Can't read {path} as a length calibration ({first_line(error)}). "
-                "Give a file that logprobe calibrate length wrote."
-            ) from error
-
-    def _check(self, settings: dict[str, Any]) -> None:
-        require_whole(settings, "A length calibration")
-        if changed := differences(self.settings, conditions_of(settings)):
-            raise LogprobeError(
-                f"The calibration doesn't hold for these scores: {changed}. Score as it was fitted, or fit another."
+            return _make_calibration(LengthCurve(**fields), stored["n_texts"], stored["settings"])
+        except DAMAGED_MANIFEST as error:
+            wording = (
+                "Can't read {path} as a length calibration ({why}). Give a file that logprobe calibrate length wrote."
             )
+            raise LogprobeError(wording, kind="damaged file", path=path, why=first_line(error)) from error
 
-    def _applied(self, texts: pd.DataFrame) -> pd.DataFrame:
-        n, mean = _means(texts)
-        outside = (n > 0) & ~self._curve.covers(n)
-        if outside.any():
-            warn(
-                f"The calibration was fitted to {self._curve.shortest:,} to {self._curve.longest:,} tokens, and "
-                f"the column outside_fit flags {plural(int(outside.sum()), 'text')} of another length, whose figures "
-                "are rough. Fit it to texts of such lengths too."
-            )
-        return texts.assign(
-            perplexity_adjusted=exp(self._curve.adjusted(n, mean)),
-            percentile=self._curve.percentile(n, mean),
-            outside_fit=outside,
-        )
+    def lines(self) -> Lines:
+        reference = "{n_texts:,} texts; holds for {shortest:,} to {longest:,} tokens".format_map(self.summary)
+        return [("model", self.settings["model"]), ("reference", reference), ("result", self.summary["sentence"])]
 
-    def __repr__(self) -> str:
-        return f"Calibration({self.settings['model']!r}: {self.summary['sentence']})"
+    def _figure(self) -> "Figure":
+        curve = self.curve
+        figure = new_figure(6.5, 3.9)
+        axes = figure.subplots()
+        band = (curve.n_tokens, curve.perplexity_low, curve.perplexity_high)
+        axes.fill_between(*band, color=COLOURS[0], alpha=0.15, linewidth=0, label="95% of texts")
+        axes.plot(curve.n_tokens, curve.perplexity, color=COLOURS[0], marker=".", label="A usual text")
+        axes.axhline(self.summary["perplexity"], color=COLOURS[1], linestyle="--", label="The same, adjusted")
+        axes.set(xlabel="Length (tokens)", ylabel="Perplexity")
+        log_scale(axes.xaxis, axes.yaxis)
+        axes.legend(frameon=False)
+        style_axes(axes, "both")
+        return finish_figure(figure)
 
 
 def fit_length(reference: Scores) -> Calibration:
@@ -136,86 +100,130 @@ def fit_length(reference: Scores) -> Calibration:
     with `eos`, is fitted by length, so its reference needs texts of all the lengths that you will judge.
     """
     require_whole(_as_scores(reference).settings, "A length calibration")
-    n, mean = _means(reference.texts)
+    conditions = _conditions(reference.settings)
+    n, mean = _lengths_and_means(reference.texts)
     usable = np.isfinite(mean)
-    if is_pseudo(reference.settings) or reference.settings["eos"]:  # a beginning has no end token
+    if is_pseudo(reference.settings) or conditions["eos"]:  # a text's beginning has no end token
         curve = fit_by_length(n, mean)
     else:
         tokens = reference.tokens.dropna(subset="logprob")
-        nats = -tokens.logprob.to_numpy()[usable[tokens.text_id]]
-        curve = fit_by_position(n[usable], nats)
-    return Calibration(curve, int(usable.sum()), conditions_of(reference.settings))
+        curve = fit_by_position(n[usable], -tokens.logprob.to_numpy()[usable[tokens.text_id]])
+    return _make_calibration(curve, int(usable.sum()), conditions)
 
 
 @dataclass(frozen=True)
 class LengthAdjustment(Measure):
+    """The measure that adds a calibration's columns to the texts."""
+
     option = "calibration"
     calibration: Calibration
 
-    def check(self, job: Job) -> None:
-        super().check(job)
-        self.calibration._check(job.settings)
+    def prepare(self, job: Job) -> Job:
+        job = super().prepare(job)
+        _check_settings(self.calibration, job.settings.as_dict())
+        return job
 
-    def add(self, job: Job, tables: Tables, summary: Summary, progress: bool | None) -> None:
-        tables["texts"] = self.calibration._applied(tables["texts"])
+    def add(self, job: Job, tables: Tables) -> None:
+        tables["texts"] = _adjust(self.calibration, tables["texts"])
 
 
 def as_calibration(calibration: object) -> Calibration:
+    """Return the calibration that the argument `calibration=` is, or names."""
     if isinstance(calibration, str | os.PathLike):
         note_input(Path(calibration).expanduser())
         return Calibration.open(calibration)
     if not isinstance(calibration, Calibration):
-        raise LogprobeError("calibration takes what logprobe.fit_length returns, or the path that it was saved to.")
+        wording = "calibration takes what logprobe.fit_length returns, or the path that it was saved to."
+        raise LogprobeError(wording, kind="bad value", option="calibration")
     return calibration
 
 
 def _as_scores(scores: object) -> Scores:
     if not isinstance(scores, Scores):
-        raise LogprobeError(f"Pass what logprobe.score or logprobe.open returns, not a {type(scores).__name__}.")
+        wording = f"Pass what logprobe.score or logprobe.open returns, not a {type(scores).__name__}."
+        raise LogprobeError(wording, kind="bad value")
     return scores
 
 
-def _means(texts: pd.DataFrame) -> tuple[Any, Any]:
+def _make_calibration(curve: LengthCurve, n_texts: int, settings: dict[str, Any]) -> Calibration:
+    low, high = np.quantile(curve.quantiles, [0.025, 0.975], method="hazen")
+    columns = {
+        "n_tokens": curve.lengths.astype(np.int64),
+        "perplexity": exp(curve.expected),
+        "perplexity_low": exp(np.maximum(curve.expected + low * curve.spread, 0)),
+        "perplexity_high": exp(curve.expected + high * curve.spread),
+        "spread": curve.spread,
+    }
+    if curve.by_position is not None:
+        columns["position_surprisal_bits"] = curve.by_position / np.log(2)
+    table = pd.DataFrame(columns)
+    if (inside := curve.covers(columns["n_tokens"])).any():
+        table = table[inside].reset_index(drop=True)
+    usual = table.set_index("n_tokens").perplexity
+    short, long = usual[usual.index >= min(8, usual.index[-1])].index[[0, -1]]
+    summary = {
+        "n_texts": n_texts,
+        "shortest": curve.shortest,
+        "longest": curve.longest,
+        "perplexity": float(exp(curve.level)),
+        "sentence": f"A usual text has perplexity {number(usual[short])} at {plural(short, 'token')} and "
+        f"{number(usual[long])} at {long:,}. Adjusted, it has {number(exp(curve.level))} at every length.",
+    }
+    arrays = {name: np.asarray(values) for name, values in asdict(curve).items() if values is not None}
+    return Calibration({"curve": table}, summary, settings, arrays)
+
+
+def _curve_of(calibration: Calibration) -> LengthCurve:
+    fields: Any = {"by_position": None, **calibration.arrays}
+    return LengthCurve(**fields)
+
+
+def _adjust(calibration: Calibration, texts: pd.DataFrame) -> pd.DataFrame:
+    curve = _curve_of(calibration)
+    n, mean = _lengths_and_means(texts)
+    outside = (n > 0) & ~curve.covers(n)
+    if outside.any():
+        wording = (
+            f"The calibration was fitted to {curve.shortest:,} to {curve.longest:,} tokens, and the column outside_fit "
+            "flags {count:text} of another length, whose figures are rough. Fit it to texts of such lengths too."
+        )
+        warn(wording, kind="outside the fit", count=int(outside.sum()), option="calibration")
+    adjusted = exp(curve.adjusted(n, mean))
+    return texts.assign(perplexity_adjusted=adjusted, percentile=curve.percentile(n, mean), outside_fit=outside)
+
+
+def _lengths_and_means(texts: pd.DataFrame) -> tuple[Ints, Floats]:
+    """Return each text's number of scored tokens, and their mean surprisal in nats."""
     n = texts.n_scored.to_numpy()
     return n, -texts.logprob.to_numpy() / np.maximum(n, 1)
 
 
-_MODEL = ("model", "identity", "fingerprint")
-_OPTIONS = ("kind", "dtype", "method", "window", "stride", "bos", "start_token", "eos", "temperature", "chat")
+def _conditions(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return those of a run's settings that change what a token costs."""
+    run = Settings.of(settings)
+    from_columns = "one for each text" if run.input and run.input.context_column else None
+    conditions = {name: getattr(run, name) for name in _MODEL + _OPTIONS}
+    return conditions | {"markers": bool(run.markers), "context": run.context or from_columns}
 
 
-def conditions_of(settings: dict[str, Any]) -> dict[str, Any]:
-    """Those of a run's settings that change what a token costs."""
-    from_columns = "one for each text" if settings.get("input", {}).get("context_column") else None
-    return {name: settings.get(name) for name in (*_MODEL, *_OPTIONS)} | {
-        "align": settings.get("align", "start"),
-        "markers": settings.get("markers", False),
-        "context": settings["context"] or from_columns,
-        "start_token_source": settings.get("start_token_source"),
-        "joiner": settings.get("joiner"),
-        "bias": settings.get("bias"),
-        "bias_source": settings.get("bias_source"),
-        "bias_scale": settings.get("bias_scale", 1.0),
-    }
-
-
-def differences(before: dict[str, Any], now: dict[str, Any]) -> str:
-    """In words, or "" if there are none. Another dtype gives other weights, which then needn't be mentioned."""
+def _check_settings(calibration: Calibration, settings: dict[str, Any]) -> None:
+    """Refuse scores whose model or options are not those of the calibration's reference."""
+    require_whole(settings, "A length calibration")
+    before, now = calibration.settings, _conditions(settings)
     changes = describe_changes({name: before[name] for name in before if name not in _MODEL}, now)
     if "start_token" not in before and now["kind"] == "causal" and now["start_token_source"] == "tokenizer":
         changes.append(f"a text now starts with {now['start_token']}, as its tokenizer starts it")
-    if before["dtype"] != now["dtype"]:
-        return "; ".join(changes)
-    if before.get("identity") and now["identity"]:
-        old = before["identity"]
-        new = now["identity"]
-    else:
-        old = _by_fingerprint(before)
-        new = _by_fingerprint(now)
-    return "; ".join(describe_model_changes(old, new, before["model"], now["model"]) or changes)
+    if before["dtype"] == now["dtype"]:  # another dtype gives other weights, which then needn't be mentioned
+        old, new = before.get("identity"), now["identity"]
+        if not (old and new):
+            old, new = _fingerprint_as_identity(before), _fingerprint_as_identity(now)
+        changes = describe_model_changes(old, new, before["model"], now["model"]) or changes
+    if changes:
+        wording = "The calibration doesn't hold for these scores: {changes}. Score as it was fitted, or fit another."
+        raise LogprobeError(wording, kind="other settings", option="calibration", changes="; ".join(changes))
 
 
-def _by_fingerprint(settings: dict[str, Any]) -> dict[str, Any]:
-    """Files of the first release hold no more."""
+def _fingerprint_as_identity(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return what stands in for a model's identity where a file has only the fingerprint."""
     fingerprint = settings.get("fingerprint") or {}
     return {"weights": fingerprint.get("weights"), "tokenizer": fingerprint.get("vocabulary")}

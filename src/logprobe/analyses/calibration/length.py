@@ -1,4 +1,4 @@
-"""What a text of each length is expected to cost, and how widely such texts spread."""
+"""The curve of what a text of each length is expected to cost, and of how widely such texts spread."""
 
 from dataclasses import dataclass
 
@@ -33,53 +33,53 @@ class LengthCurve:
         return (n >= self.shortest) & (n <= self.longest)
 
     def adjusted(self, n: Ints, mean: Floats) -> Floats:
-        """The cross-entropy with the effect of length taken out."""
-        return mean - _at(n, self.lengths, self.expected) + self.level
+        """Return the cross-entropy with the effect of length taken out."""
+        return mean - _interpolate(n, self.lengths, self.expected) + self.level
 
     def percentile(self, n: Ints, mean: Floats) -> Floats:
-        """From 0 to 100 among texts of the same length, strictly rising with `mean`. NaN stays NaN."""
-        z = (mean - _at(n, self.lengths, self.expected)) / _at(n, self.lengths, self.spread)
+        """Return the percentile among texts of the same length, which rises strictly with `mean`. NaN stays NaN."""
+        z = (mean - _interpolate(n, self.lengths, self.expected)) / _interpolate(n, self.lengths, self.spread)
         known, group = np.unique(self.quantiles, return_inverse=True)
         scores = stdtrit(_TAIL, np.bincount(group, _levels(len(group))) / np.bincount(group))
         return 100 * stdtr(_TAIL, np.interp(z, known, scores) + z - np.clip(z, known[0], known[-1]))
 
 
 def fit_by_length(n: Ints, mean: Floats) -> LengthCurve:
-    """From each text's number of scored tokens and its mean surprisal. Texts without a finite mean are left out."""
+    """Fit the curve to each text's number of scored tokens and mean surprisal, where that mean is finite."""
     usable = np.isfinite(mean) & (n > 0)
     n = n[usable]
     mean = mean[usable]
-    check_enough(len(n))
+    check_enough_texts(len(n))
     lengths = _grid(n.min(), n.max())
     fold = np.arange(len(n)) % _FOLDS
     expected = _smooth(lengths, n, mean, np.ones(len(n)), fold)
-    spread = _spread(lengths, n, mean - _at(n, lengths, expected), fold)
-    expected = _smooth(lengths, n, mean, _at(n, lengths, spread) ** -2.0, fold)
+    spread = _spread(lengths, n, mean - _interpolate(n, lengths, expected), fold)
+    expected = _smooth(lengths, n, mean, _interpolate(n, lengths, spread) ** -2.0, fold)
     ends = np.sort(n)[[_SUPPORT - 1, -_SUPPORT]]
-    return _curve(lengths, expected, None, (n, mean, fold), ends, np.average(mean, weights=n))
+    return _with_spread(lengths, expected, None, (n, mean, fold), ends, np.average(mean, weights=n))
 
 
 def fit_by_position(n: Ints, nats: Floats) -> LengthCurve:
-    """From the surprisals of a causal model's scored tokens, `n[t]` of them for text t.
+    """Fit the curve to the surprisals of a causal model's scored tokens, `n[t]` of them for text t.
 
     Later text never changes a score, so every beginning of a reference text is a reference text too.
     """
     n = n[n > 0]
-    check_enough(len(n))
+    check_enough_texts(len(n))
     lengths = _grid(1, n.max())
     every = np.arange(1, n.max() + 1)
     by_position = _smooth(lengths, ranges(1, n), nats, np.ones(len(nats)), owners(n) % _FOLDS)
-    expected = _at(lengths, every, np.cumsum(_at(every, lengths, by_position)) / every)
+    expected = _interpolate(lengths, every, np.cumsum(_interpolate(every, lengths, by_position)) / every)
     text, knot = np.nonzero(lengths <= n[:, None])
     cut = lengths[knot].astype(np.int64)
     first = bounds_of(n)[text]
     before = np.concatenate([[0], np.cumsum(nats)])
     mean = (before[first + cut] - before[first]) / cut
     ends = np.array([1, np.sort(n)[-_SUPPORT]])
-    return _curve(lengths, expected, by_position, (cut, mean, text % _FOLDS), ends, nats.mean())
+    return _with_spread(lengths, expected, by_position, (cut, mean, text % _FOLDS), ends, nats.mean())
 
 
-def _curve(
+def _with_spread(
     lengths: Floats,
     expected: Floats,
     by_position: Floats | None,
@@ -87,21 +87,23 @@ def _curve(
     ends: Ints,
     level: float,
 ) -> LengthCurve:
+    """Complete the curve with the spread and the quantiles of `texts`: their lengths, means and folds."""
     n, mean, fold = texts
-    residual = mean - _at(n, lengths, expected)
+    residual = mean - _interpolate(n, lengths, expected)
     spread = _spread(lengths, n, residual, fold)
     # The first few tokens take few distinct values, so their distribution is no guide to that of longer texts.
-    z = (residual / _at(n, lengths, spread))[n >= min(4, np.sort(n)[-FEWEST_TEXTS])]
+    z = (residual / _interpolate(n, lengths, spread))[n >= min(4, np.sort(n)[-FEWEST_TEXTS])]
     quantiles = np.quantile(z, _levels(min(200, len(z) // 4)), method="hazen")
     return LengthCurve(lengths, expected, spread, by_position, quantiles, int(ends[0]), int(ends[1]), float(level))
 
 
-def check_enough(n_texts: int) -> None:
+def check_enough_texts(n_texts: int) -> None:
     if n_texts < FEWEST_TEXTS:
-        raise LogprobeError(
-            f"A length calibration needs at least {FEWEST_TEXTS} scored texts, and there are {n_texts}. "
+        wording = (
+            "A length calibration needs at least {fewest} scored texts, and there are {count}. "
             "Give more, or cut a long file into texts with split=."
         )
+        raise LogprobeError(wording, kind="too little text", count=n_texts, fewest=FEWEST_TEXTS)
 
 
 def _grid(shortest: int, longest: int) -> Floats:
@@ -113,16 +115,16 @@ def _levels(count: int) -> Floats:
     return (np.arange(count) + 0.5) / count
 
 
-def _at(n: Ints | Floats, lengths: Ints | Floats, values: Floats) -> Floats:
+def _interpolate(n: Ints | Floats, lengths: Ints | Floats, values: Floats) -> Floats:
     return np.interp(np.log(np.maximum(n, 1)), np.log(lengths), values)
 
 
 def _smooth(lengths: Floats, n: Ints, y: Floats, weight: Floats, fold: Ints) -> Floats:
-    """A smoothing spline in log n, as its values at `lengths`. Cross-validation over texts sets its stiffness."""
+    """Fit a smoothing spline in log n, and return its values at `lengths`. Cross-validation sets its stiffness."""
     if len(lengths) == 1:
         return np.array([np.average(y, weights=weight)])
     distinct, index = np.unique(n, return_inverse=True)
-    basis = np.column_stack([_at(distinct, lengths, unit) for unit in np.eye(len(lengths))])
+    basis = np.column_stack([_interpolate(distinct, lengths, unit) for unit in np.eye(len(lengths))])
     cell = fold * len(distinct) + index
     size = _FOLDS * len(distinct)
     mass = np.bincount(cell, weight / weight.sum(), size).reshape(_FOLDS, -1)
@@ -147,7 +149,7 @@ def _smooth(lengths: Floats, n: Ints, y: Floats, weight: Floats, fold: Ints) -> 
 
 
 def _spread(lengths: Floats, n: Ints, residual: Floats, fold: Ints) -> Floats:
-    """A variance that falls in powers of 1 / √n, as a mean's does, corrected by a spline where the data ask for it."""
+    """Return the standard deviation at `lengths`. The variance falls in powers of 1 / √n, corrected by a spline."""
     powers = np.array([0, -0.5, -1, -1.5])
     distinct, index, counts = np.unique(n, return_inverse=True, return_counts=True)
     terms = distinct[:, None] ** powers

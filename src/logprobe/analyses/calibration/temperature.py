@@ -1,27 +1,28 @@
-"""`logprobe.fit_temperature`."""
+"""`logprobe.fit_temperature`: is a model too confident on a kind of text, or not confident enough?"""
 
-import os
 from collections.abc import Iterable
-from dataclasses import dataclass
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 from scipy.interpolate import CubicSpline
 
-from logprobe.core.arrays import Bools, Floats
+from logprobe.analyses.options import TemperatureOptions
+from logprobe.core.arrays import Bools, Floats, Ints
 from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.options import one_of
 from logprobe.core.statistics import bootstrap_interval, exp, resampled, resampling_units, wilson
 from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.protocol import OutputRequest
 from logprobe.inputs.documents import make_documents
-from logprobe.results.display.drawing import save_figure
+from logprobe.results.base import Lines, Result
+from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, log_scale, new_figure, style_axes
 from logprobe.results.display.terminal import progress_bar
+from logprobe.results.lines import input_lines
 from logprobe.results.runs import perplexity_name, require_whole
-from logprobe.scoring.job import prepare
-from logprobe.scoring.options import Options
+from logprobe.results.settings import ScoringOptions
+from logprobe.scoring.steps import tokenize
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,33 +32,49 @@ _FEWEST_TOKENS = 20
 _BINS = 10
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class TemperatureFit:
-    """What `logprobe.fit_temperature` returns.
+class TemperatureFit(Result):
+    """The result of `logprobe.fit_temperature`. Its plot has perplexity against temperature, and the reliability.
 
     Attributes:
-        temperature: The one with the lowest perplexity. Pass it to `logprobe.score`.
         curve: `cross_entropy`, `perplexity` and `calibration_error` at each `temperature` of the grid.
         reliability: At 1 and at the best temperature, ten bins of the likeliest token's `confidence` and `accuracy`.
         summary: The temperature's 95% interval, perplexity and calibration error before and after, and a `sentence`.
-        settings: All that is needed to repeat the run.
     """
 
-    temperature: float
     curve: pd.DataFrame
     reliability: pd.DataFrame
-    summary: dict[str, Any]
-    settings: dict[str, Any]
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
-        """Perplexity against temperature, and the reliability diagram. `path` may end in png, svg or pdf."""
-        from logprobe.analyses.calibration import plots
+    @property
+    def temperature(self) -> float:
+        """The temperature with the lowest perplexity. Pass it to `logprobe.score`."""
+        return float(self.summary["temperature"])
 
-        best = self.temperature, self.summary["perplexity_after"]
-        return save_figure(plots.temperature(self.curve, self.reliability, *best), path)
+    def table_by(self, by: str | None = None) -> pd.DataFrame:
+        """Return the curve, which has a row for each "temperature", or the reliability, with one for each "bin"."""
+        return self.reliability if one_of("by", by, (None, "temperature", "bin")) == "bin" else self.curve
 
-    def __repr__(self) -> str:
-        return f"TemperatureFit({self.summary['sentence']})"
+    def lines(self) -> Lines:
+        return [("model", self.settings["model"]), ("result", self.summary["sentence"]), *input_lines(self.settings)]
+
+    def _figure(self) -> "Figure":
+        curve, best, perplexity = self.curve, self.temperature, self.summary["perplexity_after"]
+        figure = new_figure(9.5, 3.9)
+        left, right = figure.subplots(1, 2)
+        shown = curve[curve.perplexity <= max(10 * perplexity, curve.perplexity.nsmallest(5).max())]
+        left.plot(shown.temperature, shown.perplexity, color=COLOURS[0], marker=".")
+        left.plot(best, perplexity, color=COLOURS[1], marker="s", linestyle="", label=f"Best: {best:.3f}")
+        left.set(xlabel="Temperature", ylabel="Perplexity")
+        log_scale(left.xaxis, left.yaxis)
+        right.plot([0, 1], [0, 1], color="gray", linestyle=":", linewidth=1)
+        for i, (value, own) in enumerate(self.reliability.groupby("temperature", sort=False)):
+            errors = [(own.accuracy - own.ci_low).clip(0), (own.ci_high - own.accuracy).clip(0)]
+            label = f"Temperature {value:.3g}"
+            right.errorbar(own.confidence, own.accuracy, errors, color=COLOURS[i], marker=MARKERS[i], ms=4, label=label)
+        right.set(xlabel="Probability of the likeliest token", ylabel="How often it is right, 95% interval")
+        for axes in (left, right):
+            axes.legend(frameon=False)
+            style_axes(axes, "both")
+        return finish_figure(figure)
 
 
 def fit_temperature(
@@ -69,7 +86,7 @@ def fit_temperature(
     joiner: str | None = None,
     window: int | None = None,
     stride: int | None = None,
-    align: str = "start",
+    align: Literal["start", "end"] = "start",
     markers: bool | None = None,
     bos: bool | None = None,
     method: str | None = None,
@@ -83,23 +100,37 @@ def fit_temperature(
 
     The other options are those of `logprobe.score`.
     """
-    options = Options.among(locals())
-    grid, knots = _grid(temperatures)
-    passages = make_documents(texts, context, joiner, as_typed)
-    job = prepare(as_backend(model), passages, options)
-    require_whole(job.settings, "Fitting a temperature")
+    grid, knots = _grid(TemperatureOptions(temperatures=temperatures).temperatures)
+    options = ScoringOptions(window=window, stride=stride, align=align, markers=markers, bos=bos, method=method)
+    documents = make_documents(texts, context, joiner, as_typed)
+    job = tokenize(as_backend(model), documents, options)
+    settings = job.settings.as_dict()
+    require_whole(settings, "Fitting a temperature")
     plan = job.plan()
     if (n := len(plan.reads.token)) < _FEWEST_TOKENS:
-        raise LogprobeError(f"A temperature can't be fitted to {n} tokens. Give some thousands, or at least 20.")
+        wording = "A temperature can't be fitted to {count:token}. Give some thousands, or at least {fewest}."
+        raise LogprobeError(wording, kind="too little text", count=n, fewest=_FEWEST_TOKENS)
     with progress_bar("Scoring", progress) as report:
-        found = job.backend.read(plan, OutputRequest(temperatures=grid), report)
+        output = job.backend.read(plan, OutputRequest(temperatures=grid), report)
+    if output["gap"].max() > 1e8:
+        wording = "{model} rules out a token of these texts, at any temperature. Use other texts."
+        raise LogprobeError(wording, kind="impossible token", model=job.backend.name)
     in_order = np.argsort(plan.reads.token, kind="stable")
-    gap = found["gap"][in_order]
-    confidence = found["confidence"][in_order]
-    if gap.max() > 1e8:
-        raise LogprobeError(
-            f"{job.backend.name} rules out a token of these texts, at any temperature. Use other texts."
-        )
+    unit, _ = resampling_units(job.encoded.text[plan.reads.token[in_order]])
+    tables, summary = _fit(grid, knots, output["gap"][in_order], output["confidence"][in_order], unit)
+    return TemperatureFit(tables, summary | {"sentence": _describe(summary, perplexity_name(settings))}, settings)
+
+
+def _fit(
+    grid: Floats, knots: Bools, gap: Floats, confidence: Floats, unit: Ints
+) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    """Find the best temperature, and return the tables and the summary.
+
+    Args:
+        gap: How far each token's logit is below the highest, [tokens].
+        confidence: The log-probability of the likeliest token at each temperature, [tokens, grid].
+        unit: The independent unit that each token is in, for the bootstrap.
+    """
     nats = gap[:, None] / grid - confidence
     right = gap == 0
 
@@ -110,43 +141,39 @@ def fit_temperature(
     best = int((refine @ cross_entropy).argmin())
     temperature = float(fine[best])
     if best in (0, len(fine) - 1):
-        warn(f"The best temperature is at the grid's edge, {temperature:g}. Extend it with temperatures.")
-    unit, _ = resampling_units(job.encoded.text[plan.reads.token[in_order]])
+        wording = f"The best temperature is at the grid's edge, {temperature:g}. Extend it with temperatures."
+        warn(wording, kind="edge of the grid", option="temperatures")
     draws, n_units = resampled(nats, unit)
     best_of_draws = fine[::4][(draws @ refine[::4].T).argmin(1)]
     low, high = bootstrap_interval(best_of_draws, n_units)
 
     curve = pd.DataFrame({"temperature": grid, "cross_entropy": cross_entropy, "perplexity": exp(cross_entropy)})
-    curve["calibration_error"] = [_error(_bins(column, right)) for column in confidence.T]
-    before = _bins(confidence[:, grid == 1][:, 0], right)
-    after = _bins(confidence @ refine[best], right)
-    summary: dict[str, Any] = {
-        "n_scored": n,
+    curve["calibration_error"] = [_calibration_error(_bin_by_confidence(column, right)) for column in confidence.T]
+    before = _bin_by_confidence(confidence[:, grid == 1][:, 0], right)
+    after = _bin_by_confidence(confidence @ refine[best], right)
+    summary = {
+        "n_scored": len(gap),
         "temperature": temperature,
         "ci_low": min(low, temperature),
         "ci_high": max(high, temperature),
         "perplexity_before": float(curve.perplexity[grid == 1].iloc[0]),
         "perplexity_after": float(exp(refine[best] @ cross_entropy)),
-        "calibration_error_before": _error(before),
-        "calibration_error_after": _error(after),
+        "calibration_error_before": _calibration_error(before),
+        "calibration_error_after": _calibration_error(after),
     }
     reliability = pd.concat({1.0: before, temperature: after}, names=["temperature"]).reset_index(0)
-    summary["sentence"] = _sentence(summary, perplexity_name(job.settings))
-    return TemperatureFit(temperature, curve, reliability.reset_index(drop=True), summary, job.settings)
+    return {"curve": curve, "reliability": reliability.reset_index(drop=True)}, summary
 
 
-def _grid(temperatures: Iterable[float]) -> tuple[Floats, Bools]:
-    """All temperatures, and the evenly spaced ones. A spline through two that nearly coincide would swing wildly."""
-    extra = list(temperatures) if isinstance(temperatures, Iterable) else [temperatures]
-    if not all(isinstance(value, Real) and 1e-3 <= value <= 1e3 for value in extra):
-        raise LogprobeError(f"temperatures must be numbers from 0.001 to 1,000, not {extra!r}.")
+def _grid(extra: tuple[float, ...]) -> tuple[Floats, Bools]:
+    """Return all temperatures, and which are evenly spaced. A spline through two that nearly coincide would swing."""
     first, last = 6 * np.log2([min([_GRID[0], *extra]), max([_GRID[-1], *extra])])
     even = 2 ** (np.arange(np.floor(first), np.ceil(last) + 1) / 6)
     grid = np.union1d(even, np.round(extra, 9))
     return grid, np.isin(grid, even)
 
 
-def _bins(confidence: Floats, right: Bools) -> pd.DataFrame:
+def _bin_by_confidence(confidence: Floats, right: Bools) -> pd.DataFrame:
     tokens = pd.DataFrame({"confidence": np.exp(confidence).clip(max=1), "accuracy": right})
     groups = tokens.groupby((tokens.confidence * _BINS).astype(int).clip(upper=_BINS - 1))
     bins = groups.mean().assign(n_tokens=groups.size())
@@ -154,14 +181,13 @@ def _bins(confidence: Floats, right: Bools) -> pd.DataFrame:
     return bins
 
 
-def _error(bins: pd.DataFrame) -> float:
-    """The expected calibration error: how far, on average, confidence is from accuracy."""
+def _calibration_error(bins: pd.DataFrame) -> float:
+    """Return the expected calibration error: how far, on average, confidence is from accuracy."""
     return float(np.average((bins.confidence - bins.accuracy).abs(), weights=bins.n_tokens))
 
 
-def _sentence(summary: dict[str, Any], measure: str) -> str:
-    low = summary["ci_low"]
-    high = summary["ci_high"]
+def _describe(summary: dict[str, Any], measure: str) -> str:
+    low, high = summary["ci_low"], summary["ci_high"]
     verdict = "not clearly miscalibrated"
     if low > 1:
         verdict = "too confident"

@@ -1,1 +1,1 @@
-"""Which continuation a model prefers: minimal pairs, next tokens and candidates."""
+"""Analyses of which continuation a model prefers: minimal pairs, multiple choice and predictions."""

@@ -1,15 +1,15 @@
-"""Accuracy by group, for pairs and for questions."""
+"""Accuracy, overall and by group. Minimal pairs and multiple choice count it, print it and draw it alike."""
 
-import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import plural
-from logprobe.results.display.drawing import save_figure
+from logprobe.results.base import Lines, Result
+from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, shorten, style_axes
 from logprobe.results.groups import group_numbers
 from logprobe.results.rows import attach_columns
 
@@ -17,77 +17,85 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TIE = 1e-4  # nats: a smaller difference is rounding
-_MOST_GROUPS = 200  # in a plot
+_MOST_PRINTED, _MOST_DRAWN = 100, 200  # groups
 
 
-def on_copies(summary: dict[str, Any]) -> str:
-    return f"; copies count once ({plural(summary['n_copies'], 'more row')})" if summary["n_copies"] else ""
+class Accuracies(Result):
+    """A result whose items are right or wrong. Its `groups` have their keys, and then the figures of its summary."""
+
+    table: pd.DataFrame
+    groups: pd.DataFrame
+    _items: ClassVar[str]  # what is counted, such as "pairs"
+    _interval: ClassVar[str]  # how the names of the ends of the accuracy's interval begin
+
+    def _rows(self) -> pd.DataFrame:
+        """Return the label and the main figures of each group that has an accuracy, and last those of all items."""
+        n_keys = self.groups.shape[1] - len(self.summary)
+        figures = self.groups.iloc[:, n_keys:].set_axis(list(self.summary), axis=1)
+        figures["label"] = [", ".join(map(str, keys)) for keys in self.groups.iloc[:, :n_keys].to_numpy()]
+        groups = figures.dropna(subset="accuracy").to_dict("records") if n_keys else []
+        names = {f"n_{self._items}": "n", f"{self._interval}_low": "low", f"{self._interval}_high": "high"}
+        return pd.DataFrame([*groups, self.summary | {"label": f"All {self._items}"}]).rename(columns=names)
+
+    def _group_lines(self) -> Lines:
+        lines = []
+        for row in self._rows()[:-1].head(_MOST_PRINTED).to_dict("records"):
+            ties = ", {n_ties:,} tied" if row["n_ties"] else ""
+            lines.append((row["label"], ("{accuracy:6.1%}  ({low:.1%} to {high:.1%}) of {n:,}" + ties).format_map(row)))
+        return lines
+
+    def _copies(self) -> str:
+        n_copies = self.summary["n_copies"]
+        return f"; copies count once ({plural(n_copies, 'more row')})" if n_copies else ""
+
+    def _figure(self) -> "Figure":
+        """Draw each group's accuracy and interval against chance, the best first."""
+        if self.summary["accuracy"] is None:
+            wording = "There is no accuracy to plot. Name the column of answers with answer=."
+            raise LogprobeError(wording, kind="nothing to plot", option="answer")
+        if len(self.groups) > _MOST_DRAWN:
+            wording = "A plot holds {most} groups, not {count:,}. Group by another column."
+            raise LogprobeError(wording, kind="too many groups", count=len(self.groups), most=_MOST_DRAWN)
+        rows = self._rows()
+        rows = pd.concat([rows[:-1].sort_values("accuracy", ascending=False), rows[-1:]])
+        figure = new_figure(7, 1.1 + 0.21 * len(rows))
+        axes = figure.subplots()
+        y = np.arange(len(rows))
+        colours = [COLOURS[0]] * (len(rows) - 1) + [COLOURS[1]]
+        axes.axvline(self.summary.get("chance", 0.5) or 0, color="gray", linestyle=":", linewidth=1)
+        axes.hlines(y, rows.low, rows.high, colours)
+        axes.scatter(rows.accuracy, y, 22, colours, clip_on=False, zorder=3)
+        axes.set_yticks(y, [shorten(label, 60) for label in rows.label], fontsize=8.5)
+        axes.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.6), xlabel="Accuracy, 95% interval")
+        axes.xaxis.set_major_formatter(lambda value, _: f"{value:.0%}")
+        style_axes(axes, "x")
+        return finish_figure(figure)
 
 
-def by_group(
-    outcome: pd.DataFrame, keys: pd.DataFrame, figures_of: Callable[[pd.DataFrame], dict[str, Any]]
+def summarize_groups(
+    outcomes: pd.DataFrame, keys: pd.DataFrame, summarize: Callable[[pd.DataFrame], dict[str, Any]]
 ) -> tuple[dict[str, Any], pd.DataFrame]:
-    """The figures of all rows, and a table of each group's after its keys.
+    """Return the summary of all outcomes, and a table with the keys and the summary of each group.
 
     Rows that have the same `item` are copies, as when each subject saw it, and count once.
     """
 
-    def once(rows: pd.DataFrame) -> dict[str, Any]:
+    def without_copies(rows: pd.DataFrame) -> dict[str, Any]:
         distinct = rows.drop_duplicates("item")
-        return figures_of(distinct) | {"n_copies": len(rows) - len(distinct)}
+        return summarize(distinct) | {"n_copies": len(rows) - len(distinct)}
 
-    summary = once(outcome)
+    summary = without_copies(outcomes)
     if keys.shape[1] == 0:
         return summary, pd.DataFrame([summary])
-    member, labels = group_numbers(keys)
-    figures = pd.DataFrame([once(own) for _, own in outcome.groupby(member)], columns=list(summary))
+    group, labels = group_numbers(keys)
+    figures = pd.DataFrame([without_copies(rows) for _, rows in outcomes.groupby(group)], columns=list(summary))
     return summary, attach_columns(labels, dict(figures.items())).reset_index(drop=True)
 
 
-def labelled(groups: pd.DataFrame, summary: dict[str, Any]) -> pd.DataFrame:
-    """The figures of each group under their own names, and its keys as one `label`. Empty without groups."""
-    n_keys = groups.shape[1] - len(summary)
-    figures = groups.iloc[:, n_keys:].set_axis(list(summary), axis=1)
-    figures["label"] = [", ".join(map(str, keys)) for keys in groups.iloc[:, :n_keys].to_numpy()]
-    return figures if n_keys else figures[:0]
+def null_if_unscored(flags: pd.Series, scores: pd.Series) -> pd.Series:
+    """Return the flags, with nulls where there is no score."""
+    return flags.astype("boolean").mask(scores.isna())
 
 
-def with_interval(accuracy: float, low: float, high: float) -> str:
+def format_accuracy(accuracy: float, low: float, high: float) -> str:
     return f"{accuracy:.1%}  (95% interval {low:.1%} to {high:.1%})"
-
-
-def accuracy_chart(
-    groups: pd.DataFrame,
-    summary: dict[str, Any],
-    ends: tuple[str, str],
-    total: str,
-    chance: float,
-    path: str | os.PathLike[str] | None,
-) -> "Figure":
-    """`ends` name the interval's columns, and `total` the last row."""
-    if len(groups) > _MOST_GROUPS:
-        raise LogprobeError(f"A plot holds {_MOST_GROUPS} groups, not {len(groups):,}. Group by another column.")
-    rows = labelled(groups, summary).sort_values("accuracy", ascending=False).to_dict("records")
-    table = pd.DataFrame([*rows, summary | {"label": total}]).rename(columns={ends[0]: "ci_low", ends[1]: "ci_high"})
-    return save_figure(accuracies(table, chance), path)
-
-
-def accuracies(rows: pd.DataFrame, chance: float) -> "Figure":
-    """Each `label`'s `accuracy` with its interval, against chance. The last row is the total."""
-    from matplotlib.ticker import PercentFormatter
-
-    from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, shorten, style_axes
-
-    labels = list(rows.label)
-    figure = new_figure(7, 1.1 + 0.21 * len(labels))
-    axes = figure.subplots()
-    y = np.arange(len(labels))
-    colours = [COLOURS[0]] * (len(labels) - 1) + [COLOURS[1]]
-    axes.axvline(chance, color="gray", linestyle=":", linewidth=1)
-    axes.hlines(y, rows.ci_low, rows.ci_high, colours)
-    axes.scatter(rows.accuracy, y, 22, colours, clip_on=False, zorder=3)
-    axes.set_yticks(y, [shorten(label, 60) for label in labels], fontsize=8.5)
-    axes.set(xlim=(0, 1), ylim=(len(labels) - 0.4, -0.6), xlabel="Accuracy, 95% interval")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    style_axes(axes, "x")
-    return finish_figure(figure)

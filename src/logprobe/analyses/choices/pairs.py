@@ -1,47 +1,43 @@
 """`logprobe.pairs`: does a model prefer the good sentence of each minimal pair?"""
 
 import math
-import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from logprobe.analyses.choices.accuracy import TIE, accuracy_chart, by_group, on_copies, with_interval
+from logprobe.analyses.choices.accuracy import TIE, Accuracies, format_accuracy, null_if_unscored, summarize_groups
+from logprobe.analyses.options import Criterion, PairOptions, conflict
 from logprobe.core.arrays import numbered
 from logprobe.core.errors import LogprobeError, check_unicode
-from logprobe.core.options import one_of
 from logprobe.core.statistics import wilson
 from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend, as_backends
-from logprobe.engine.protocol import Backend
 from logprobe.inputs.arrangement import Texts, arrangement_of
 from logprobe.inputs.cells import as_id_lists, is_ids
-from logprobe.inputs.conversations import Conversation, as_context, is_conversation
+from logprobe.inputs.conversations import Conversation, as_context, check_has_turns, is_conversation
 from logprobe.inputs.documents import Documents, as_items, as_strings, has_messages, make_documents
 from logprobe.io.table import renumber_rows
+from logprobe.results.base import Lines
 from logprobe.results.groups import group_keys
 from logprobe.results.lines import input_lines, model_line
 from logprobe.results.rows import attach_columns
 from logprobe.results.scores import Scores, has_gaps, items_of
-from logprobe.scoring.job import Measure, prepare, started_alike
+from logprobe.results.settings import ScoringOptions, Settings
+from logprobe.scoring.driver import score_documents
+from logprobe.scoring.in_step import start_alike
 from logprobe.scoring.measures.frequency import Frequency, Unigrams, pen_lp
 from logprobe.scoring.objectives import can_end
-from logprobe.scoring.options import Options
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-CRITERIA = ("logprob", "slor", "norm_lp", "pen_lp")
+_PREFERENCE_COLUMN = re.compile("(?i)chosen|rejected|prefer|winner|loser|accepted|declined|response|reply")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Pairs:
-    """What `logprobe.pairs` returns.
+class Pairs(Accuracies):
+    """The result of `logprobe.pairs`. Its plot has each group's accuracy and interval.
 
     Attributes:
         table: A row for each pair, with `logprob_good`, `logprob_bad`, `difference`, `correct` and `tie`.
@@ -50,26 +46,32 @@ class Pairs:
         groups: A row for each group, with the figures of `summary`. One row if there are no groups.
         summary: `n_pairs`, `n_correct`, `n_ties`, `n_unscored`, `accuracy`, and its 95% interval `ci_low`, `ci_high`.
             With a reference, also the mean `margin`. The `n_copies` rows that repeat a pair count in none of them.
-        settings: All that is needed to repeat the run.
     """
 
-    table: pd.DataFrame
-    groups: pd.DataFrame
-    summary: dict[str, Any]
-    settings: dict[str, Any]
+    _items, _interval = "pairs", "ci"
 
     @property
     def accuracy(self) -> float:
         """The share of scored pairs whose good text is the likelier. A tie counts half."""
         return float(self.summary["accuracy"])
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
-        """Each group's accuracy and interval, best first. `path` may end in png, svg or pdf."""
-        return accuracy_chart(self.groups, self.summary, ("ci_low", "ci_high"), "All pairs", 0.5, path)
-
-    def __repr__(self) -> str:
-        lines = pair_lines(self.summary, self.settings)
-        return "\n".join(["Pairs", *(f"  {label:<12}{value}" for label, value in lines)])
+    def lines(self) -> Lines:
+        summary, settings = self.summary, self.settings
+        n_wrong = summary["n_pairs"] - summary["n_correct"] - summary["n_ties"]
+        counts = f"{summary['n_correct']:,} right, {n_wrong:,} wrong, {summary['n_ties']:,} tied"
+        if summary["n_unscored"]:
+            counts += f", {summary['n_unscored']:,} left out for a text without a true score"
+        accuracy = number(None)
+        if summary["n_pairs"]:
+            accuracy = format_accuracy(summary["accuracy"], summary["ci_low"], summary["ci_high"])
+        if settings["criterion"] != "logprob":
+            accuracy += f", by {settings['criterion']}"
+        if settings["eos"]:
+            accuracy += ", with the end of each text"
+        lines = [*self._group_lines(), model_line(settings), ("pairs", counts + self._copies()), ("accuracy", accuracy)]
+        if "margin" in summary:
+            lines.append(("margin", f"{number(summary['margin'])} nats a pair, against {settings['reference']}"))
+        return lines + input_lines(settings)
 
 
 def pairs(
@@ -79,13 +81,13 @@ def pairs(
     *,
     reference: ModelLike | None = None,
     group: str | Iterable[Any] | None = None,
-    criterion: str = "logprob",
+    criterion: Criterion = "logprob",
     unigrams: Unigrams | None = None,
     context: str | Iterable[str | None] | None = None,
     joiner: str | None = None,
     window: int | None = None,
     stride: int | None = None,
-    align: str = "start",
+    align: Literal["start", "end"] = "start",
     markers: bool | None = None,
     bos: bool | None = None,
     eos: bool | None = None,
@@ -111,197 +113,74 @@ def pairs(
 
     The other options are those of `logprobe.score`.
     """
-    options = Options.among(locals())
-    passages, frame = paired(good, bad, context, joiner, as_typed)
-    keys = group_keys(
-        renumber_rows(frame), group, from_table=isinstance(good, Texts), unit="pair", as_typed=passages.as_typed
+    options = PairOptions(
+        context=context, joiner=joiner, group=group, reference=reference, criterion=criterion, unigrams=unigrams
     )
-    one_of("criterion", criterion, CRITERIA)
-    if criterion in ("slor", "norm_lp") and unigrams is None:
-        raise LogprobeError(f"{criterion} needs word frequencies. Give unigrams from a corpus.")
+    scoring = ScoringOptions(
+        window=window,
+        stride=stride,
+        align=align,
+        markers=markers,
+        bos=bos,
+        eos=eos,
+        temperature=temperature,
+        method=method,
+    )
     if method == "random":
-        raise LogprobeError("Random masking scores a sample of tokens, so totals can't be compared. Use word-l2r.")
-    if reference is not None and criterion != "logprob":
-        raise LogprobeError(f"With a reference the criterion is the reward. Leave out criterion={criterion}.")
-    measures = [] if unigrams is None else [Frequency(unigrams)]
-    backends = [as_backend(model)] if reference is None else as_backends([model, reference])
-    has_ends = eos is None and (reference is not None or are_preferences(passages))
-    scores, *others = _scored(backends, passages, options, has_ends, measures, progress)
-    scored = scores.texts.assign(pen_lp=pen_lp)
-    settings = scores.settings
-    for other in others:
-        _check_reference(scores, other)
-        criterion = "reward"
-        scored["reward"] = scored.logprob - other.texts.logprob
-        settings = settings | {"reference": other.settings["model"], "reference_identity": other.settings["identity"]}
-    settings = settings | {"criterion": criterion}
-    sides = {
-        f"{name}_{side}": scored[name].to_numpy()[i::2]
-        for name in ("logprob", criterion)
-        for i, side in enumerate(("good", "bad"))
-    }
-    difference = pd.Series(sides[f"{criterion}_good"]) - sides[f"{criterion}_bad"]
-    for run in (scores, *others):  # the side with more unknown tokens would be judged as an easier text
-        difference = difference.mask(np.subtract(*run.texts.n_unknown.to_numpy().reshape(-1, 2).T) != 0)
-    correct = (difference > TIE).astype("boolean").mask(difference.isna())
-    tie = (difference.abs() <= TIE).astype("boolean").mask(difference.isna())
-    outcome = pd.DataFrame({"difference": difference, "correct": correct, "tie": tie})
-    if others:
-        outcome["margin"] = difference
-    table = attach_columns(frame, sides | dict(outcome.items()))
-
-    items = items_of(scores)
-    outcome["item"] = numbered(zip(items[::2], items[1::2], strict=True))
-    summary, groups = by_group(outcome, keys, _figures)
-    return Pairs(table, groups, summary, settings)
+        raise conflict("Random masking scores a sample of tokens, so totals can't be compared. Use word-l2r.", "method")
+    documents, frame = _interleave(good, bad, options, as_typed)
+    keys = group_keys(renumber_rows(frame), group, isinstance(good, Texts), "pair", documents.as_typed)
+    return _compare_sides(_score_sides(model, documents, options, scoring, progress), criterion, frame, keys)
 
 
-def _scored(
-    backends: Iterable[Backend],
-    passages: Documents,
-    options: Options,
-    has_ends: bool,
-    measures: Sequence[Measure],
-    progress: bool | None,
-) -> list[Scores]:
-    """Return the scores of the model, and of any reference under the model's start and end tokens."""
-    runs: list[Scores] = []
-    for backend in started_alike(backends):
-        if has_ends and not runs:
-            options = replace(options, eos=can_end(backend))
-        scores = prepare(backend, passages, options).score(measures, progress)
-        scores.texts.loc[has_gaps(scores.texts, scores.tokens), "logprob":] = np.nan
-        runs.append(scores)
-        del backend  # the next may need its memory
-    return runs
+def _interleave(good: Any, bad: Any, options: PairOptions, as_typed: bool) -> tuple[Documents, pd.DataFrame]:
+    """Return the documents, good and bad in turn, and the user's table with a row for each pair."""
+    texts, frame = _from_columns(good) if bad is None else _from_lists(good, bad)
+    as_typed = as_typed or any(arrangement_of(side).roles.as_typed for side in (good, bad) if isinstance(side, Texts))
+    context = options.context
+    if not (context is None or isinstance(context, str) or is_conversation(context) or is_ids(context)):
+        if len(contexts := _as_list(context, "context")) != len(frame):
+            wording = "There are {n_pairs:,} pairs but {count:,} contexts. Give one for each pair."
+            raise LogprobeError(wording, kind="unequal lengths", count=len(contexts), n_pairs=len(frame))
+        context = [each for each in contexts for _ in range(2)]
+    documents = make_documents(texts, context, options.joiner, as_typed, "pairs")
+    if (conversations := documents.conversations) is not None:
+        conversations = list(chain.from_iterable(map(_share_prompt, conversations[::2], conversations[1::2])))
+        check_has_turns(conversations)
+        documents = replace(documents, conversations=conversations)
+    return documents, frame
 
 
-def _check_reference(scores: Scores, reference: Scores) -> None:
-    name = reference.settings["model"]
-    if scores.settings["kind"] != reference.settings["kind"]:
-        raise LogprobeError(f"The reference {name} is {reference.settings['kind']}, unlike the model. Use its base.")
-    if not scores.texts.text.equals(reference.texts.text):
-        raise LogprobeError(f"The chat template of {name} writes the answers in other words. Give both one tokenizer.")
-
-
-def _figures(outcome: pd.DataFrame) -> dict[str, Any]:
-    n = int(outcome.correct.count())
-    n_correct = int(outcome.correct.sum())
-    n_ties = int(outcome.tie.sum())
-    low, high = wilson(n_correct + n_ties / 2, n)
-    figures = {
-        "n_pairs": n,
-        "n_correct": n_correct,
-        "n_ties": n_ties,
-        "n_unscored": len(outcome) - n,
-        "accuracy": (n_correct + n_ties / 2) / n if n else math.nan,
-        "ci_low": low,
-        "ci_high": high,
-    }
-    if "margin" in outcome:
-        figures["margin"] = float(outcome.margin.mean())
-    return figures
-
-
-def pair_lines(summary: dict[str, Any], settings: dict[str, Any]) -> list[tuple[str, str]]:
-    correct = summary["n_correct"]
-    ties = summary["n_ties"]
-    wrong = summary["n_pairs"] - correct - ties
-    unscored = f", {summary['n_unscored']:,} left out for a text without a true score" if summary["n_unscored"] else ""
-    by = "" if settings["criterion"] == "logprob" else f", by {settings['criterion']}"
-    by += ", with the end of each text" if settings["eos"] else ""
-    accuracy = number(None)
-    if summary["n_pairs"]:
-        accuracy = with_interval(summary["accuracy"], summary["ci_low"], summary["ci_high"])
-    lines = [
-        model_line(settings),
-        ("pairs", f"{correct:,} right, {wrong:,} wrong, {ties:,} tied{unscored}{on_copies(summary)}"),
-        ("accuracy", accuracy + by),
-    ]
-    if "margin" in summary:
-        lines.append(("margin", f"{number(summary['margin'])} nats a pair, against {settings['reference']}"))
-    return lines + input_lines(settings)
-
-
-_PREFERENCE = re.compile(
-    "chosen|rejected|prefer|winner|loser|accepted|declined|response|reply", re.IGNORECASE
-)  # in a column's name
-
-
-def paired(good: Any, bad: Any, context: Any, joiner: str | None, as_typed: bool) -> tuple[Documents, pd.DataFrame]:
-    """Also the table that the results are attached to."""
-    texts, frame = _from_table(good) if bad is None else _from_lists(good, bad)
-    are_typed = any(arrangement_of(side).roles.as_typed for side in (good, bad) if isinstance(side, Texts))
-    is_one = context is None or isinstance(context, str) or is_conversation(context) or is_ids(context)
-    if not is_one:
-        contexts = _side(context, "context")
-        if len(contexts) != len(frame):
-            raise LogprobeError(
-                f"There are {len(frame):,} pairs but {len(contexts):,} contexts. Give one for each pair."
-            )
-        context = [before for before in contexts for _ in range(2)]
-    passages = make_documents(texts, context, joiner, as_typed or are_typed, "pairs")
-    if (conversations := passages.conversations) is not None:
-        both = map(_from_where_they_part, conversations[::2], conversations[1::2])
-        passages = replace(passages, conversations=list(chain.from_iterable(both)))
-    return passages, frame
-
-
-def are_preferences(passages: Documents) -> bool:
-    """Whether the sides are whole answers, so that where one stops is part of what is judged.
-
-    Without its end token, a text that is cut short would be likelier than the whole under every model.
-    """
-    columns = [] if passages.source is None else passages.source.roles.column
-    if any(_PREFERENCE.search(str(name)) for name in columns):
-        return True
-    if passages.ids is not None:
-        rows = (sorted(pair, key=len) for pair in zip(passages.ids[::2], passages.ids[1::2], strict=True))
-        return any(0 < len(short) < len(long) and (long[: len(short)] == short).all() for short, long in rows)
-    texts = [text.rstrip() for text in passages.texts]
-    return any(_is_cut(*sorted(pair, key=len)) for pair in zip(texts[::2], texts[1::2], strict=True))
-
-
-def _is_cut(short: str, long: str) -> bool:
-    """Whether one text is the other cut short. "The cat" and "The cats" are a minimal pair."""
-    if not short or short == long or not long.startswith(short):
-        return False
-    return not long[len(short) :].isalnum()
-
-
-def _from_table(texts: Any) -> tuple[Texts, pd.DataFrame]:
+def _from_columns(texts: Any) -> tuple[Texts, pd.DataFrame]:
     if not isinstance(texts, Texts) or len(arrangement_of(texts).roles.column) != 2:
-        raise LogprobeError("Give the bad texts too, or read two columns: logprobe.read(…, column=[good, bad]).")
+        wording = "Give the bad texts too, or read two columns: logprobe.read(…, column=[good, bad])."
+        raise LogprobeError(wording, kind="no pairs", option="bad")
     source = arrangement_of(texts)
     frame = source.table.frame.iloc[source.row[::2]]
-    if source.roles.grouped:
-        frame = frame[source.roles.group].reset_index(drop=True)
-    return texts, frame
+    return texts, frame[source.roles.group].reset_index(drop=True) if source.roles.grouped else frame
 
 
 def _from_lists(good: Any, bad: Any) -> tuple[list[Any], pd.DataFrame]:
     tables = [arrangement_of(side) for side in (good, bad) if isinstance(side, Texts)]
     if any(table.roles.context_column or len(table.roles.column) > 1 or table.conversations for table in tables):
-        raise LogprobeError("Read both columns at once, and pass that alone: logprobe.read(…, column=[good, bad]).")
-    goods = _side(good, "good")
-    bads = _side(bad, "bad")
+        wording = "Read both columns at once, and pass that alone: logprobe.read(…, column=[good, bad])."
+        raise LogprobeError(wording, kind="no pairs", option="bad")
+    goods, bads = _as_list(good, "good"), _as_list(bad, "bad")
     if len(goods) != len(bads):
-        raise LogprobeError(
-            f"There are {len(goods):,} good texts but {len(bads):,} bad ones. Give one of each for a pair."
-        )
+        wording = "There are {n_good:,} good texts but {count:,} bad ones. Give one of each for a pair."
+        raise LogprobeError(wording, kind="unequal lengths", count=len(bads), n_good=len(goods))
+    texts = [text for pair in zip(goods, bads, strict=True) for text in pair]
     if isinstance(good, Texts):
-        source = arrangement_of(good)
-        frame = source.table.frame.iloc[source.row]
-    else:
-        frame = pd.DataFrame({"good": goods, "bad": bads})
-    return [text for pair in zip(goods, bads, strict=True) for text in pair], frame
+        return texts, tables[0].table.frame.iloc[tables[0].row]
+    return texts, pd.DataFrame({"good": goods, "bad": bads})
 
 
-def _side(given: Any, name: str) -> list[Any]:
+def _as_list(given: Any, name: str) -> list[Any]:
+    """Return an argument as a list of conversations, of token ids or of strings."""
     if isinstance(given, Iterator | Texts):
         given = list(given)
-    if has_messages(cells := as_items(given)):
-        return list(cells or [])
+    if has_messages(items := as_items(given)):
+        return list(items or [])
     if (rows := as_id_lists(given, name)) is not None:
         return [row.tolist() for row in rows]
     strings = as_strings(given, name)
@@ -309,8 +188,8 @@ def _side(given: Any, name: str) -> list[Any]:
     return strings
 
 
-def _from_where_they_part(good: Conversation, bad: Conversation) -> list[Conversation]:
-    """The turns that both have are their prompt. The last is an answer, even if it is the same."""
+def _share_prompt(good: Conversation, bad: Conversation) -> list[Conversation]:
+    """Make a prompt of the turns that both begin with. The last turn is an answer, even if it is the same in both."""
     n_shared = 0
     for own, other in zip(good.messages[:-1], bad.messages[:-1], strict=False):
         if own != other:
@@ -318,3 +197,102 @@ def _from_where_they_part(good: Conversation, bad: Conversation) -> list[Convers
         n_shared += 1
     prompt = list(map(as_context, good.messages[:n_shared]))
     return [replace(side, messages=prompt + side.messages[n_shared:]) for side in (good, bad)]
+
+
+def _score_sides(
+    model: ModelLike, documents: Documents, options: PairOptions, scoring: ScoringOptions, progress: bool | None
+) -> list[Scores]:
+    """Return the scores of the model, and then of any reference under the model's start and end tokens."""
+    measures = [] if options.unigrams is None else [Frequency(options.unigrams)]
+    backends = [as_backend(model)] if options.reference is None else as_backends([model, options.reference])
+    runs: list[Scores] = []
+    for backend in start_alike(backends):
+        if scoring.eos is None and (options.reference is not None or _are_preferences(documents)):
+            scoring = scoring.replace(eos=can_end(backend))
+        scores = score_documents(backend, documents, scoring, measures, progress=progress)
+        scores.texts.loc[has_gaps(scores.texts, scores.tokens), "logprob":] = np.nan
+        runs.append(scores)
+        del backend  # the next may need its memory
+    return runs
+
+
+def _are_preferences(documents: Documents) -> bool:
+    """Tell whether the sides are whole answers, so that where one stops is part of what is judged.
+
+    Without its end token, a text that is cut short would be likelier than the whole under every model.
+    """
+    columns = [] if documents.source is None else documents.source.roles.column
+    if any(_PREFERENCE_COLUMN.search(str(name)) for name in columns):
+        return True
+    if documents.ids is not None:
+        rows = (sorted(pair, key=len) for pair in zip(documents.ids[::2], documents.ids[1::2], strict=True))
+        return any(0 < len(short) < len(long) and (long[: len(short)] == short).all() for short, long in rows)
+    texts = [text.rstrip() for text in documents.texts]
+    return any(_is_cut(*sorted(pair, key=len)) for pair in zip(texts[::2], texts[1::2], strict=True))
+
+
+def _is_cut(short: str, long: str) -> bool:
+    """Tell whether one text is the other cut short. "The cat" and "The cats" are a minimal pair instead."""
+    return 0 < len(short) < len(long) and long.startswith(short) and not long[len(short) :].isalnum()
+
+
+def _compare_sides(runs: list[Scores], criterion: str, frame: pd.DataFrame, keys: pd.DataFrame) -> Pairs:
+    scores, *references = runs
+    texts = scores.texts.assign(pen_lp=pen_lp)
+    settings = dict(scores.settings)
+    for reference in references:
+        _check_reference(scores, reference)
+        criterion = "reward"
+        texts["reward"] = texts.logprob - reference.texts.logprob
+        base = Settings.of(reference.settings)
+        settings |= {"reference": base.model, "reference_identity": base.identity}
+    sides = {
+        f"{name}_{side}": texts[name].to_numpy()[i::2]
+        for name in ("logprob", criterion)
+        for i, side in enumerate(("good", "bad"))
+    }
+    difference = pd.Series(sides[f"{criterion}_good"]) - sides[f"{criterion}_bad"]
+    for run in runs:  # the side with more unknown tokens would be judged as an easier text
+        n_unknown = run.texts.n_unknown.to_numpy()
+        difference = difference.mask(n_unknown[::2] != n_unknown[1::2])
+    outcomes = {
+        "difference": difference,
+        "correct": null_if_unscored(difference > TIE, difference),
+        "tie": null_if_unscored(difference.abs() <= TIE, difference),
+    }
+    if references:
+        outcomes["margin"] = difference
+    items = items_of(scores)
+    item = numbered(zip(items[::2], items[1::2], strict=True))
+    summary, groups = summarize_groups(pd.DataFrame(outcomes).assign(item=item), keys, _summarize)
+    tables = {"table": attach_columns(frame, sides | outcomes), "groups": groups}
+    return Pairs(tables, summary, settings | {"criterion": criterion})
+
+
+def _check_reference(scores: Scores, reference: Scores) -> None:
+    settings = Settings.of(reference.settings)
+    if Settings.of(scores.settings).kind != settings.kind:
+        wording = "The reference {model} is {objective}, unlike the model. Use its base."
+        raise LogprobeError(wording, kind="unlike reference", model=settings.model, objective=settings.kind)
+    if not scores.texts.text.equals(reference.texts.text):
+        wording = "The chat template of {model} writes the answers in other words. Give both one tokenizer."
+        raise LogprobeError(wording, kind="unlike reference", option="reference", model=settings.model)
+
+
+def _summarize(outcomes: pd.DataFrame) -> dict[str, Any]:
+    n_pairs = int(outcomes.correct.count())
+    n_correct = int(outcomes.correct.sum())
+    n_ties = int(outcomes.tie.sum())
+    low, high = wilson(n_correct + n_ties / 2, n_pairs)
+    summary = {
+        "n_pairs": n_pairs,
+        "n_correct": n_correct,
+        "n_ties": n_ties,
+        "n_unscored": len(outcomes) - n_pairs,
+        "accuracy": (n_correct + n_ties / 2) / n_pairs if n_pairs else math.nan,
+        "ci_low": low,
+        "ci_high": high,
+    }
+    if "margin" in outcomes:
+        summary["margin"] = float(outcomes.margin.mean())
+    return summary

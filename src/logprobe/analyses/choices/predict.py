@@ -3,25 +3,26 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from logprobe.analyses.choices.words import likeliest_words, whole_word_logprobs
+from logprobe.analyses.choices.words import encode_after, search_words, whole_word_logprobs
+from logprobe.analyses.options import PredictionOptions, conflict
 from logprobe.core.arrays import Floats, changes
-from logprobe.core.errors import LogprobeError, check_unicode, warn
-from logprobe.core.options import one_of, whole_number
-from logprobe.core.wording import plural
+from logprobe.core.errors import LogprobeError, Place, check_unicode, warn
+from logprobe.core.options import whole_number
+from logprobe.core.wording import number, plural
 from logprobe.engine.loading import ModelLike, as_backend
-from logprobe.engine.protocol import OutputRequest, ProgressCallback
+from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback
 from logprobe.inputs.arrangement import Arrangement
 from logprobe.inputs.cells import NotText, text_of
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.checks import check_candidates
 from logprobe.inputs.documents import Documents, as_strings, make_documents
 from logprobe.inputs.joining import BLANK, before_blank, separator
-from logprobe.inputs.tokens.encoding import Encoded, count_unknown, encode, encode_gaps, strip_special_tokens
+from logprobe.inputs.tokens.encoding import Encoded, count_unknown, encode_gaps, strip_special_tokens
 from logprobe.inputs.tokens.tokenizing import (
     check_markers,
     choose_start_ids,
@@ -29,20 +30,34 @@ from logprobe.inputs.tokens.tokenizing import (
     strip_last_space,
     typed_marker_notes,
 )
-from logprobe.inputs.words import UNSPACED
 from logprobe.io.columns import Names, as_names, find_column, fold_name
+from logprobe.io.numbers import parse_numbers
+from logprobe.results.base import Lines
 from logprobe.results.display.terminal import progress_bar
-from logprobe.results.numbers import numbers_of
-from logprobe.results.rows import beside_rows
-from logprobe.scoring.objectives import Objective, for_length, objective_for, sees_ahead
-from logprobe.scoring.options import Options
+from logprobe.results.rows import beside_rows, our_column
+from logprobe.results.settings import ScoringOptions
+from logprobe.scoring.objectives import Objective, for_length, objective_for
 from logprobe.scoring.steps import check_ids, score_tokens
 
 _LONGEST_CANDIDATE = 1024  # tokens, for which the back end makes room
-_BLANK = re.compile("_{3,}")
-_MOST_WORDS = 1000
+_LONG_BLANK = re.compile("_{3,}")
+# Cloze norms have numbered columns of people's completions, and of their shares.
+_COMPLETION = re.compile(r"(?:answer|response|completion) ?(\d+)")
+_SHARE = re.compile(r"(?:percent|proportion|share|cloze|prob)\D*(\d+)")
+_NO_WORD = r"(?i)no response|.*\*\*.*"  # the second is a word that the norms' authors have starred out
 
-Prompt = tuple[str, str | None]  # what is before the blank, and what is after it, or None if there is no blank
+
+class Prompt(NamedTuple):
+    """The text on both sides of a blank. Without a blank, `after` is None."""
+
+    before: str
+    after: str | None
+
+    def lead(self, word: str) -> str:
+        """Return what precedes a word here. One that brings its own space, or takes none, replaces the prompt's."""
+        if not separator("a", word, None):
+            return self.before.rstrip(" ")
+        return self.before + separator(self.before, word, None) if self.after is None else self.before
 
 
 def predict(
@@ -50,7 +65,7 @@ def predict(
     text: str | Iterable[str | None],
     *,
     k: int = 10,
-    unit: str = "token",
+    unit: Literal["token", "word"] = "token",
     candidates: str | Iterable[str] | Iterable[Sequence[str]] | None = None,
     candidate_column: Names = None,
     norms: bool = False,
@@ -64,7 +79,7 @@ def predict(
     as_typed: bool = False,
     progress: bool | None = None,
 ) -> pd.DataFrame:
-    """The likeliest next tokens or words after each text or, for a masked model, the likeliest fillers of its "___".
+    """Return the likeliest tokens or words after each text or, for a masked model, the fillers of its "___".
 
     Args:
         text: A string, strings, or what `logprobe.read` returns, whose columns then follow along. A
@@ -85,209 +100,208 @@ def predict(
         own tokens, or else `n_tokens`. A text that is empty or has no candidates gets a row of nulls. The other
         options are those of `logprobe.score`.
     """
-    options = Options.among(locals())
-    passages = make_documents(text, context, joiner, as_typed, "prompts")
-    is_whole = one_of("unit", unit, ("token", "word")) == "word"
-    if is_whole and word_boundary:
-        warn("unit=word counts the chance that a word ends already, so word_boundary changes nothing. Leave it out.")
-        options = replace(options, word_boundary=False)
-    weighed, replaced = candidates_of(passages, candidates, candidate_column, norms)
+    options = PredictionOptions(k=k, unit=unit, candidates=candidates, candidate_column=candidate_column, norms=norms)
+    scoring = ScoringOptions(
+        window=window, markers=markers, bos=bos, temperature=temperature, word_boundary=word_boundary
+    )
+    documents = make_documents(text, context, joiner, as_typed, "prompts")
+    return predict_documents(model, documents, options, scoring, progress)
+
+
+def predict_documents(
+    model: ModelLike, documents: Documents, options: PredictionOptions, scoring: ScoringOptions, progress: bool | None
+) -> pd.DataFrame:
+    """Return the table of `predict`."""
+    whole_words = options.unit == "word"
+    candidates, candidate_columns = _read_candidates(documents, options)
+    if scoring.word_boundary and whole_words:
+        wording = (
+            "unit=word counts the chance that a word ends already, so word_boundary changes nothing. Leave it out."
+        )
+        warn(wording, kind="needless option", option="word_boundary")
+        scoring = scoring.replace(word_boundary=False)
+    if scoring.word_boundary and candidates is None:
+        wording = "word_boundary corrects the probability of whole words. Give candidates, or unit=word."
+        raise conflict(wording, "word_boundary")
+    if documents.ids is not None:
+        wording = "predict takes strings or conversations. Decode the ids, and give markers=True."
+        raise LogprobeError(wording, kind="not strings")
+
     backend = as_backend(model)
-    if passages.ids is not None:
-        raise LogprobeError("predict takes strings or conversations. Decode the ids, and give markers=True.")
-    if passages.conversations is None:
-        backend = backend.starting_with(choose_start_ids(backend.vocabulary, passages, markers))
-        objective = objective_for(backend, options, has_context=True)
-        if objective.takes_source:
-            raise LogprobeError(
-                f"predict needs a causal or masked model, and {backend.name} is an encoder-decoder. "
-                "Weigh its answers with logprobe choose, or score one with top_k."
-            )
-        check_markers(backend.vocabulary, passages, backend.name, markers)
-        prompts = _prompts(objective, passages)
-    else:
-        if sees_ahead(backend) or backend.encoder is not None:
-            raise LogprobeError(
-                f"A conversation needs a causal chat model, and {backend.name} is {backend.kind}. Use one."
-            )
-        objective = objective_for(backend, replace(options, bos=False, markers=True), has_context=True)  # as rendered
-        prompts = _chat_prompts(objective, passages, markers)
+    make_prompts = _text_prompts if documents.conversations is None else _chat_prompts
+    objective, prompts = make_prompts(backend, documents, scoring)
     lengths = backend.vocabulary.tokenize([before + (after or "") for before, after in prompts.values()]).counts
     objective = for_length(objective, int(lengths.max(initial=0)) + _LONGEST_CANDIDATE)
     with progress_bar("Predicting", progress) as report:
-        if weighed is not None:
-            found = _weigh(objective, prompts, weighed, is_whole, report)
-        elif is_whole:
-            found = _likeliest_words(objective, prompts, k, report)
-        elif word_boundary:
-            raise LogprobeError("word_boundary corrects the probability of whole words. Give candidates, or unit=word.")
+        if candidates is not None:
+            found = _weigh_candidates(objective, prompts, candidates, whole_words, report)
         else:
-            found = _likeliest(objective, list(prompts.values()), k, report)
-            found["text_id"] = np.array(list(prompts), np.int64)[found.text_id]
-    found["probability"] = np.exp(found.logprob)
-    found = _for_every_text(found.rename(columns={"token": unit}), passages.n_texts)
-    if (source := passages.source) is None or not source.has_own_rows:
+            found = (_likeliest_words if whole_words else _likeliest_tokens)(objective, prompts, options.k, report)
+
+    found = found.assign(probability=np.exp(found.logprob)).rename(columns={"token": options.unit})
+    if len(missing := np.setdiff1d(np.arange(documents.n_texts), found.text_id)):
+        found = found.astype({name: "Int64" for name in ("rank", "token_id", "n_tokens") if name in found})
+        found = pd.concat([found, pd.DataFrame({"text_id": missing})])
+        found = found.sort_values("text_id", kind="stable", ignore_index=True)
+    if (source := documents.source) is None or not source.has_own_rows:
         return found
-    table = replace(source.table, frame=source.table.frame.drop(columns=replaced))
+    table = replace(source.table, frame=source.table.frame.drop(columns=candidate_columns))
     return beside_rows(replace(source, table=table), found)
 
 
-def _for_every_text(found: pd.DataFrame, n_texts: int) -> pd.DataFrame:
-    if not len(missing := np.setdiff1d(np.arange(n_texts), found.text_id)):
-        return found
-    found = found.astype({name: "Int64" for name in ("rank", "token_id", "n_tokens") if name in found})
-    found = pd.concat([found, pd.DataFrame({"text_id": missing})]).sort_values("text_id", kind="stable")
-    return found.reset_index(drop=True)
+def norms_lines(predictions: pd.DataFrame) -> Lines:
+    """Return the lines that say how well the model's probabilities agree with people's shares."""
+    names = ["text_id", "share", "probability"]
+    table = predictions[[our_column(predictions, name) for name in names]].set_axis(names, axis=1).dropna()
+    pearson, spearman = (table.corr(method).share.probability for method in ("pearson", "spearman"))
+    return [
+        ("input", f"{plural(table.text_id.nunique(), 'text')}, {plural(len(table), 'completion')}"),
+        ("correlation", f"of share and probability: Pearson {number(pearson)}, Spearman {number(spearman)}"),
+    ]
 
 
-def _prompts(objective: Objective, passages: Documents) -> dict[int, Prompt]:
-    leads = passages.leads or [""] * len(passages.texts)
-    prompts = {
-        i: _prompt(objective, i, lead, each)
-        for i, (lead, each) in enumerate(zip(leads, passages.texts, strict=True))
-        if each.strip() or len(leads) == 1 or (lead and not objective.sees_ahead)
-    }
-    if not passages.as_typed:
-        vocabulary = objective.backend.vocabulary
-        prompts |= {
-            i: (strip_last_space(vocabulary, text), None) for i, (text, after) in prompts.items() if after is None
-        }
-    if not objective.options.markers:
-        for note in typed_marker_notes(objective.backend.vocabulary, passages):
+def _text_prompts(
+    backend: Backend, documents: Documents, scoring: ScoringOptions
+) -> tuple[Objective, dict[int, Prompt]]:
+    """Return the objective, and by its number the prompt of each text that is not empty."""
+    vocabulary = backend.vocabulary
+    backend = backend.starting_with(choose_start_ids(vocabulary, documents, scoring.markers))
+    objective = objective_for(backend, scoring, has_context=True)
+    if objective.takes_source:
+        wording = (
+            "predict needs a causal or masked model, and {model} is an encoder-decoder. "
+            "Weigh its answers with logprobe choose, or score one with top_k."
+        )
+        raise LogprobeError(wording, kind="wrong kind of model", model=backend.name)
+    check_markers(vocabulary, documents, backend.name, scoring.markers)
+    prompts = {}
+    for i, (lead, text) in enumerate(zip(documents.leads or [""] * documents.n_texts, documents.texts, strict=True)):
+        if text.strip() or documents.n_texts == 1 or (lead and not objective.sees_ahead):
+            before, after = _split_at_blank(objective, text, documents.place(i))
+            keeps_space = documents.as_typed or after is not None
+            prompts[i] = Prompt(lead + before if keeps_space else strip_last_space(vocabulary, lead + before), after)
+    if not scoring.markers:
+        for note in typed_marker_notes(vocabulary, documents):
             warn(note)
         if any(after is None and before.endswith("\n") for before, after in prompts.values()):
-            warn("A text ends with a line break, so this is what follows one. To continue the line, remove it.")
-    return prompts
+            wording = "A text ends with a line break, so this is what follows one. To continue the line, remove it."
+            warn(wording, kind="line break at the end")
+    return objective, prompts
 
 
-def _chat_prompts(objective: Objective, passages: Documents, markers: bool | None) -> dict[int, Prompt]:
-    """A new turn begins as a blank is filled, with no space put before it."""
-    rendered, notes = render_prompts(objective.backend.vocabulary, passages, objective.backend.name, markers)
+def _chat_prompts(
+    backend: Backend, documents: Documents, scoring: ScoringOptions
+) -> tuple[Objective, dict[int, Prompt]]:
+    """Return the same for conversations. A new turn begins as a blank is filled, with no space put before it."""
+    if backend.kind != "causal":
+        wording = "A conversation needs a causal chat model, and {model} is {objective}. Use one."
+        raise LogprobeError(wording, kind="wrong kind of model", model=backend.name, objective=backend.kind)
+    objective = objective_for(backend, scoring.replace(bos=False, markers=True), has_context=True)  # as rendered
+    rendered, notes = render_prompts(backend.vocabulary, documents, backend.name, scoring.markers)
     for note in notes:
         warn(note)
-    return {
-        i: (text, None if each.messages[-1]["role"] == "assistant" else "")
-        for i, (text, each) in enumerate(zip(rendered.texts, passages.conversations or [], strict=True))
+    return objective, {
+        i: Prompt(text, None if conversation.messages[-1]["role"] == "assistant" else "")
+        for i, (text, conversation) in enumerate(zip(rendered.texts, documents.conversations or [], strict=True))
         if text
     }
 
 
-def _prompt(objective: Objective, number: int, lead: str, text: str) -> Prompt:
-    """A causal model sees nothing after its blank."""
-    before, *after = _BLANK.split(text)
-    if not after and (start := before_blank(text)) is not None:  # one that is shorter
+def _split_at_blank(objective: Objective, text: str, place: Place) -> Prompt:
+    """Split a text at its blank. A masked model needs one, and a causal model sees nothing after it."""
+    before, *after = _LONG_BLANK.split(text)
+    if not after and (start := before_blank(text)) is not None:  # a shorter blank counts at the end
         before, after = start, [BLANK.sub("", text[len(start) :], count=1)]
-    name = objective.backend.name
+    model = objective.backend.name
     if objective.sees_ahead:
         if len(after) != 1:
-            raise LogprobeError(f"{name} fills one blank, and text {number} has {len(after)}. Mark one with ___.")
-        return lead + before, after[0]
+            wording = "{model} fills one blank, and {place} has {count}. Mark one with ___."
+            raise LogprobeError(wording, kind="no blank", place=place, count=len(after), model=model)
+        return Prompt(before, after[0])
     if len(after) > 1 or any(map(str.isalnum, "".join(after))):
-        raise LogprobeError(
-            f"{name} is causal, and can't see what follows the blank in text {number}. "
+        wording = (
+            "{model} is causal, and can't see what follows the blank in {place}. "
             "End the text at the blank, or use a masked model such as google-bert/bert-base-cased."
         )
-    return lead + before, "" if after else None
+        raise LogprobeError(wording, kind="text after the blank", place=place, model=model)
+    return Prompt(before, "" if after else None)
 
 
-def _lead_to(word: str, before: str, after: str | None) -> str:
-    """What precedes a candidate. One that brings its own space, or takes none, replaces the space before the gap."""
-    if not separator("a", word, None):
-        return before.rstrip(" ")
-    if after is None:
-        return before + separator(before, word, None)
-    return before
-
-
-def _unframed(objective: Objective, encoded: Encoded) -> Encoded:
-    return strip_special_tokens(encoded, *objective.added) if objective.options.markers else encoded
-
-
-def _likeliest(objective: Objective, prompts: list[Prompt], k: int, report: ProgressCallback) -> pd.DataFrame:
+def _likeliest_tokens(
+    objective: Objective, prompts: dict[int, Prompt], k: int, report: ProgressCallback
+) -> pd.DataFrame:
     backend = objective.backend
+    vocabulary = backend.vocabulary
     backend.require("k", "top")
     k = whole_number("k", k, 1, backend.abilities.max_top_k or backend.n_logits)
-    befores = [before if after is None else strip_last_space(backend.vocabulary, before) for before, after in prompts]
-    afters = [after or "" for _, after in prompts]
-    encoded = encode_gaps(backend.vocabulary, befores, afters, bool(objective.options.markers))
-    encoded = _unframed(objective, encoded)
+    befores = [before if after is None else strip_last_space(vocabulary, before) for before, after in prompts.values()]
+    afters = [after or "" for _, after in prompts.values()]
+    encoded = encode_gaps(vocabulary, befores, afters, bool(objective.options.markers))
+    if objective.options.markers:
+        encoded = strip_special_tokens(encoded, *objective.added)
     check_ids(backend, encoded)
     plan = objective.plan(encoded, befores, encoded.own)
     if len(plan.reads.token) < len(prompts):
-        raise LogprobeError("Without a start token there is nothing to predict from. Give a text.")
-    readings = backend.read(plan, OutputRequest(objective.options.temperature, top_k=k), report)
-    ids = readings["top_ids"].ravel()
-    return pd.DataFrame(
-        {
-            "text_id": np.repeat(np.arange(len(prompts)), k),
-            "rank": np.tile(np.arange(1, k + 1), len(prompts)),
-            "token": backend.vocabulary.labels(ids),
-            "token_id": ids,
-            "logprob": readings["top_logprobs"].ravel(),
-        }
-    )
+        raise LogprobeError(
+            "Without a start token there is nothing to predict from. Give a text.", kind="no start token"
+        )
+    output = backend.read(plan, OutputRequest(objective.options.temperature, top_k=k), report)
+    ids = output["top_ids"].ravel()
+    columns = {
+        "text_id": np.repeat(np.array(list(prompts), np.int64), k),
+        "rank": np.tile(np.arange(1, k + 1), len(prompts)),
+        "token": vocabulary.labels(ids),
+        "token_id": ids,
+        "logprob": output["top_logprobs"].ravel(),
+    }
+    return pd.DataFrame(columns)
 
 
 def _likeliest_words(
     objective: Objective, prompts: dict[int, Prompt], k: int, report: ProgressCallback
 ) -> pd.DataFrame:
-    k = whole_number("k", k, 1, _MOST_WORDS)
-    if objective.sees_ahead:
-        raise LogprobeError(
-            f"unit=word needs a causal model, and {objective.backend.name} is masked. Use one, or give candidates."
-        )
-    leads = [_lead_to("a", *prompt) for prompt in prompts.values()]
-    _check_spaced([lead.rstrip()[-1:] for lead in leads])
-    for text in (text for text, lead in zip(prompts, leads, strict=True) if lead[-1:].isalnum()):
-        raise LogprobeError(f"The blank of text {text} touches a word. Put a space before it, or give candidates.")
+    found = search_words(objective, {text: prompt.lead("a") for text, prompt in prompts.items()}, k, report)
     rows = [
         (text, rank, word, n_tokens, logprob)
-        for text, words in zip(prompts, likeliest_words(objective, leads, k, report), strict=True)
+        for text, words in zip(prompts, found, strict=True)
         for rank, (logprob, word, n_tokens) in enumerate(words, 1)
     ]
     types = {"text_id": "int64", "rank": "int64", "token": "str", "n_tokens": "int64", "logprob": "float64"}
     return pd.DataFrame(rows, columns=list(types)).astype(types)
 
 
-def _check_spaced(characters: list[str]) -> None:
-    if any(map(UNSPACED.match, characters)):
-        raise LogprobeError(
-            "In a script without spaces no token shows where a word ends, so unit=word can't apply. "
-            "Leave it out, and give the words as candidates."
-        )
-
-
-def _weigh(
-    objective: Objective, prompts: dict[int, Prompt], candidates: pd.DataFrame, is_whole: bool, report: ProgressCallback
+def _weigh_candidates(
+    objective: Objective,
+    prompts: dict[int, Prompt],
+    candidates: pd.DataFrame,
+    whole_words: bool,
+    report: ProgressCallback,
 ) -> pd.DataFrame:
-    """A candidate's tokens are scored left to right. A masked model sees all but its later tokens."""
+    """Score each candidate's tokens from left to right. A masked model sees all but the candidate's later tokens."""
     backend = objective.backend
     found = candidates[candidates.text_id.isin(prompts)].reset_index(drop=True)
     words = found.token.tolist()
-    each = [prompts[text] for text in found.text_id]
-    leads = [_lead_to(word, *prompt) for prompt, word in zip(each, words, strict=True)]
-    texts = [word + (after or "") for (_, after), word in zip(each, words, strict=True)]
-    encoded = _unframed(objective, encode(backend.vocabulary, texts, leads, bool(objective.options.markers)))
+    placed = [(prompts[text], word) for text, word in zip(found.text_id, words, strict=True)]
+    texts = [word + (prompt.after or "") for prompt, word in placed]
+    encoded = encode_after(objective, [prompt.lead(word) for prompt, word in placed], texts)
     lengths = np.fromiter(map(len, words), np.int64, len(words))[encoded.text]
     own = encoded.own & (encoded.start < lengths)
     as_one_word = np.cumsum(changes(encoded.text, own.astype(np.int64)), dtype=np.int64)
     encoded = replace(encoded, own=own, end=np.minimum(encoded.end, lengths), word=as_one_word)
-    if is_whole and not objective.sees_ahead:  # a masked model sees where the word ends
-        _check_spaced([word[-1] for word in words])
-        logprob = whole_word_logprobs(objective, encoded, words, report)
-    else:
-        logprob = _summed(objective, encoded, words, report)
+    # A masked model sees where the word ends.
+    add_up = whole_word_logprobs if whole_words and not objective.sees_ahead else _sum_logprobs
+    logprob = add_up(objective, encoded, words, report)
     unknown = count_unknown(encoded, backend.vocabulary, Characters(words)) > 0
     if unknown.any():
-        warn(f"The tokenizer of {backend.name} can't spell {words[unknown.argmax()]!r}, so it gets no probability.")
+        wording = "The tokenizer of {model} can't spell {word!r}, so it gets no probability."
+        warn(wording, kind="unknown tokens", count=int(unknown.sum()), model=backend.name, word=words[unknown.argmax()])
     found["n_tokens"] = np.bincount(encoded.text[own], minlength=len(words))
     found["logprob"] = np.where(unknown, np.nan, logprob)
-    rank = found.groupby("text_id").logprob.rank(method="min", ascending=False)
-    found.insert(1, "rank", rank.astype("Int64"))
+    found.insert(1, "rank", found.groupby("text_id").logprob.rank(method="min", ascending=False).astype("Int64"))
     return found
 
 
-def _summed(objective: Objective, encoded: Encoded, words: list[str], report: ProgressCallback) -> Floats:
+def _sum_logprobs(objective: Objective, encoded: Encoded, words: list[str], report: ProgressCallback) -> Floats:
     tokens = score_tokens(objective, encoded, words, report)
     logprob = np.bincount(tokens.text, tokens.logprob, len(words)).astype(float)
     if tokens.boundary is not None:
@@ -297,94 +311,91 @@ def _summed(objective: Objective, encoded: Encoded, words: list[str], report: Pr
     return logprob
 
 
-_ANSWER = re.compile(r"(?:answer|response|completion) ?(\d+)")
-_SHARE = re.compile(r"(?:percent|proportion|share|cloze|prob)\D*(\d+)")
-_NO_WORD = r"(?i)no response|.*\*\*.*"  # the second is a word that the norms' authors have starred out
-
-
-def candidates_of(passages: Documents, given: Any, column: Names, norms: bool) -> tuple[pd.DataFrame | None, list[Any]]:
-    """Rows of `text_id` and `token`, perhaps with `column` or `share`; and the user's columns that they replace."""
-    if (given is not None) + bool(column) + norms > 1:
-        raise LogprobeError(
-            "Give the words to weigh in one way: as candidates, by candidate_column, or with norms=True."
-        )
-    source = passages.source
-    used: list[Any] = []
-    if given is not None:
-        found = _given(passages, given)
-    elif not column and not norms:
-        return None, used
+def _read_candidates(documents: Documents, options: PredictionOptions) -> tuple[pd.DataFrame | None, list[Any]]:
+    """Return rows of `text_id` and `token`, perhaps with `column` or `share`, and the user's columns that held them."""
+    source = documents.source
+    columns: list[Any] = []
+    if options.candidates is not None:
+        found = _listed_candidates(documents, options.candidates)
+    elif not options.candidate_column and not options.norms:
+        return None, columns
     elif source is None or not source.has_own_rows:
-        raise LogprobeError("To take candidates from columns, read a table with a text in each row.")
-    elif norms:
-        found, used = _from_norms(source)
+        raise conflict("To take candidates from columns, read a table with a text in each row.", "candidate_column")
+    elif options.norms:
+        found, columns = _read_norms(source)
     else:
-        used = [find_column(source.table.frame.columns, name, source.table.name) for name in as_names(column)]
-        found = pd.concat([_in_column(source, name).assign(column=str(name)) for name in used])
+        table = source.table
+        columns = [find_column(table.frame.columns, name, table.name) for name in as_names(options.candidate_column)]
+        found = pd.concat([_column_candidates(source, name).assign(column=str(name)) for name in columns])
     if found.empty:
-        raise LogprobeError("There is no candidate. Give words or phrases.")
-    check_unicode(found.token, "candidate")
-    return found.sort_values("text_id", kind="stable").reset_index(drop=True), used
+        raise LogprobeError("There is no candidate. Give words or phrases.", kind="no candidates")
+    return found.sort_values("text_id", kind="stable", ignore_index=True), columns
 
 
-def _given(passages: Documents, given: Any) -> pd.DataFrame:
+def _listed_candidates(documents: Documents, given: Any) -> pd.DataFrame:
+    """Return the candidates of one list for all texts, or of a list for each."""
     entries = list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes | dict | set) else given
     if isinstance(entries, list) and any(isinstance(each, list | tuple | np.ndarray) for each in entries):
-        if len(entries) != passages.n_texts:
-            raise LogprobeError(
-                f"There are {plural(passages.n_texts, 'text')} but {plural(len(entries), 'list')} of candidates. "
+        if len(entries) != documents.n_texts:
+            wording = (
+                "There are {n_texts:text} but {count:list} of candidates. "
                 "Give one list for each text, or one list of words for all."
             )
+            raise LogprobeError(wording, kind="unequal lengths", count=len(entries), n_texts=documents.n_texts)
         lists = [as_strings(own, f"candidates[{i}]") for i, own in enumerate(entries)]
     else:
-        lists = [as_strings(entries, "candidates")] * passages.n_texts
-        if passages.source is not None and not passages.as_typed:
-            check_candidates(*passages.source.given, as_strings(entries, "candidates"))
+        for_all = as_strings(entries, "candidates")
+        if documents.source is not None and not documents.as_typed:
+            check_candidates(*documents.source.given, for_all)
+        lists = [for_all] * documents.n_texts
     words = [word for own in lists for word in own]
     if not words or not all(map(str.strip, words)):
-        raise LogprobeError("A candidate is empty. Give words or phrases.")
+        raise LogprobeError("A candidate is empty. Give words or phrases.", kind="no candidates", option="candidates")
     check_unicode(words, "candidate")
     return pd.DataFrame({"text_id": np.repeat(np.arange(len(lists)), list(map(len, lists))), "token": words})
 
 
-def _in_column(source: Arrangement, name: Any) -> pd.DataFrame:
-    """A cell holds a candidate, a list of them, or nothing."""
+def _column_candidates(source: Arrangement, name: Any) -> pd.DataFrame:
+    """Return the candidates of a column whose cells hold one, a list of them, or nothing."""
     cells = source.table.frame[name].iloc[source.row].reset_index(drop=True).explode().dropna()
     words = []
     for text, cell in cells.items():
         try:
             words.append(text_of(cell).strip())
         except NotText as error:
-            raise LogprobeError(f"{source.table.place(source.row[text])}: {name!r} {error}. Correct it.") from None
+            wording, place = "{place}: {column!r} {why}. Correct it.", source.table.place(source.row[text])
+            raise LogprobeError(wording, kind="not text", place=place, column=name, why=error) from None
+    check_unicode(words, "candidate")
     found = pd.DataFrame({"text_id": cells.index.to_numpy(np.int64), "token": pd.array(words, "str")})
     return found[found.token != ""]
 
 
-def _from_norms(source: Arrangement) -> tuple[pd.DataFrame, list[Any]]:
-    frame = source.table.frame
-    answers = _numbered(frame.columns, _ANSWER)
-    shares = _numbered(frame.columns, _SHARE)
-    if not answers or answers.keys() != shares.keys():
-        raise LogprobeError(
-            f"{source.table.name} has no pairs of columns such as Answer_1 and Percent_1 for each completion. If "
+def _read_norms(source: Arrangement) -> tuple[pd.DataFrame, list[Any]]:
+    """Return people's completions with their shares, and the columns that held them."""
+    table = source.table
+    completions, shares = (
+        {int(found[1]): name for name in table.frame if (found := pattern.fullmatch(fold_name(name)))}
+        for pattern in (_COMPLETION, _SHARE)
+    )
+    if not completions or completions.keys() != shares.keys():
+        wording = (
+            "{table} has no pairs of columns such as Answer_1 and Percent_1 for each completion. If "
             "each completion has its own row, name its column with candidate_column, and the shares follow along."
         )
+        raise LogprobeError(wording, kind="no norms", option="norms", table=table.name)
     parts = []
-    for number, name in answers.items():
-        own = _in_column(source, name)
-        cells = frame[shares[number]].astype("str").str.removesuffix("%")
-        parts.append(own.assign(share=numbers_of(cells, source.table.place)[source.row[own.text_id]]))
+    for i, name in completions.items():
+        own = _column_candidates(source, name)
+        numbers = parse_numbers(table.frame[shares[i]].astype("str").str.removesuffix("%"), table.place)
+        parts.append(own.assign(share=numbers[source.row[own.text_id]]))
     found = pd.concat(parts)
     if found.share.max() > 1:  # true percentages
         found["share"] /= 100
-    if (is_no_word := found.token.str.fullmatch(_NO_WORD)).any():
-        warn(
-            f"Entries such as {found.token[is_no_word].iloc[0]!r} are no words, so {is_no_word.sum():,} are left out. "
-            "The other shares stay as published."
+    is_no_word = found.token.str.fullmatch(_NO_WORD)
+    if len(left_out := found.token[is_no_word]):
+        wording = (
+            "Entries such as {entry!r} are no words, so {count:,} are left out. The other shares stay as published."
         )
+        warn(wording, kind="no words", count=len(left_out), entry=left_out.iloc[0])
     merged = found[~is_no_word].groupby(["text_id", "token"], sort=False).share.sum(min_count=1)
-    return merged.reset_index(), [*answers.values(), *shares.values()]
-
-
-def _numbered(columns: Iterable[Any], pattern: re.Pattern[str]) -> dict[int, Any]:
-    return {int(found[1]): name for name in columns if (found := pattern.fullmatch(fold_name(name)))}
+    return merged.reset_index(), [*completions.values(), *shares.values()]

@@ -1,17 +1,19 @@
-"""Whole words after a prompt: the probability of their tokens, times that of a token that ends them."""
+"""Whole words after a prompt. A word's probability is that of its tokens, times that of a token that ends it."""
 
 import heapq
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 import regex
 
 from logprobe.core.arrays import Floats, Ints, bounds_of
-from logprobe.core.errors import LogprobeError, warn
-from logprobe.core.wording import plural
+from logprobe.core.errors import LogprobeError, Place, warn
+from logprobe.core.options import whole_number
 from logprobe.engine.protocol import ModelOutput, OutputRequest, ProgressCallback
 from logprobe.inputs.tokens.encoding import Encoded, encode, strip_special_tokens
+from logprobe.inputs.words import UNSPACED
 from logprobe.scoring.objectives import Objective
 from logprobe.scoring.steps import check_ids, with_ends
 
@@ -21,15 +23,22 @@ _WORD = regex.compile(rf"{_LETTER}+(?:['’-]{_LETTER}+)*")
 _UNFINISHED = regex.compile(rf"(?:{_LETTER}+['’-]?)*+\ufffd{{0,3}}")  # which may stop inside a character
 _CONTINUES = regex.compile(rf"{_LETTER}|\ufffd|['’-](?:{_LETTER}|$)|$")
 
+_MOST_WORDS = 1000
 _MOST_TOKENS = 24  # in a word
 _MOST_READS = 1000  # for a prompt, and 50 more for each word that is asked for
 _PROMPTS_AT_ONCE = 32
 
-Path = tuple[int, ...]
+Tokens = tuple[int, ...]
 
 
-def word_classes(objective: Objective) -> Ints:
-    """For each token, whether a word is over when it comes. `'t` and a hyphen continue one."""
+def encode_after(objective: Objective, leads: list[str], texts: list[str]) -> Encoded:
+    """Tokenize each text after its lead, without any typed start and end tokens that the objective adds itself."""
+    encoded = encode(objective.backend.vocabulary, texts, leads, bool(objective.options.markers))
+    return strip_special_tokens(encoded, *objective.added) if objective.options.markers else encoded
+
+
+def _word_classes(objective: Objective) -> Ints:
+    """Tell for each token whether a word is over when that token comes. `'t` and a hyphen continue one."""
     vocabulary = objective.backend.vocabulary
     objective.backend.require("unit=word", "distribution")
     strings = vocabulary.decode(list(np.arange(vocabulary.size)[:, None]))
@@ -39,49 +48,74 @@ def word_classes(objective: Objective) -> Ints:
 
 
 def whole_word_logprobs(objective: Objective, encoded: Encoded, words: list[str], report: ProgressCallback) -> Floats:
-    """Of each text's own tokens, and of the word ending after them."""
-    wanted = OutputRequest(objective.options.temperature, classes=word_classes(objective))
+    """Return for each word the log-probability of its tokens, and of the word ending after them."""
+    _check_spaced(words)
+    request = OutputRequest(objective.options.temperature, classes=_word_classes(objective))
     encoded, is_end = with_ends(objective.backend, encoded, words)
     check_ids(objective.backend, encoded)
     plan = objective.plan(encoded, words, encoded.own)
-    readings = objective.backend.read(plan, wanted, report)
+    output = objective.backend.read(plan, request, report)
     token = plan.reads.token
     logprob = np.where(encoded.own, np.nan, 0)
-    logprob[token] = np.where(is_end[token], readings["class_logprobs"][:, _ENDS], readings["logprob"])
+    logprob[token] = np.where(is_end[token], output["class_logprobs"][:, _ENDS], output["logprob"])
     return np.bincount(encoded.text, logprob, len(words)).astype(float)
 
 
-def likeliest_words(
-    objective: Objective, leads: list[str], k: int, report: ProgressCallback
+def search_words(
+    objective: Objective, leads: dict[int, str], k: int, report: ProgressCallback
 ) -> list[list[tuple[float, str, int]]]:
-    """For each lead, which ends with any space that is due: (logprob, word, its tokens), the likeliest first."""
-    classes = word_classes(objective)
+    """Return the k likeliest words after each lead, in order, as (logprob, word, number of tokens).
+
+    `leads` are keyed by their texts' numbers, and end with any space that is due.
+    """
+    k = whole_number("k", k, 1, _MOST_WORDS)
+    if objective.sees_ahead:
+        wording = "unit=word needs a causal model, and {model} is masked. Use one, or give candidates."
+        raise LogprobeError(wording, kind="wrong kind of model", option="unit", model=objective.backend.name)
+    _check_spaced(list(leads.values()))
+    for text in (text for text, lead in leads.items() if lead[-1:].isalnum()):
+        wording = "The blank of {place} touches a word. Put a space before it, or give candidates."
+        raise LogprobeError(wording, kind="blank in a word", place=Place("text", text))
+    classes = _word_classes(objective)
+    waiting = iter(leads.values())
     searches: list[_Search] = []
-    for first in range(0, len(leads), _PROMPTS_AT_ONCE):
-        batch = [_Search.after(objective, lead, k) for lead in leads[first : first + _PROMPTS_AT_ONCE]]
+    while batch := [_Search.after(objective, lead, k) for lead in islice(waiting, _PROMPTS_AT_ONCE)]:
         while _advance(objective, classes, batch):
             pass
         searches += batch
         report(len(searches), len(leads))
     if n_stopped := sum(search.was_stopped for search in searches):
-        warn(
-            f"The search was cut short for {plural(n_stopped, 'text')}, where the model expects no word in "
-            "particular. A likelier word than those listed may be missing. Give a longer text, or candidates."
+        wording = (
+            "The search was cut short for {count:text}, where the model expects no word in particular. "
+            "A likelier word than those listed may be missing. Give a longer text, or candidates."
         )
+        warn(wording, kind="search cut short", count=n_stopped)
     return [sorted(search.best, reverse=True) for search in searches]
+
+
+def _check_spaced(strings: list[str]) -> None:
+    if any(UNSPACED.match(string.rstrip()[-1:]) for string in strings):
+        wording = (
+            "In a script without spaces no token shows where a word ends, so unit=word can't apply. "
+            "Leave it out, and give the words as candidates."
+        )
+        raise LogprobeError(wording, kind="script without spaces", option="unit")
 
 
 @dataclass
 class _Search:
-    """Best first. A word is never likelier than its first tokens, so it ends when no path beats the k-th word."""
+    """A best-first search over paths of tokens, for the k likeliest words after one lead.
+
+    A word is never likelier than its first tokens, so the search ends when no path beats the k-th word.
+    """
 
     objective: Objective
     lead: str
-    prompt: Path
+    prompt: Tokens
     space: str  # what a word's first token begins with
     k: int
     # (−bound, tokens, their logprob, how many of the next tokens have been seen). The bound holds for all the unseen.
-    frontier: list[tuple[float, Path, float, int]] = field(default_factory=lambda: [(0.0, (), 0.0, 0)])
+    frontier: list[tuple[float, Tokens, float, int]] = field(default_factory=lambda: [(0.0, (), 0.0, 0)])
     best: list[tuple[float, str, int]] = field(default_factory=list)
     n_reads: int = 0
     was_stopped: bool = False
@@ -89,23 +123,26 @@ class _Search:
     @classmethod
     def after(cls, objective: Objective, lead: str, k: int) -> "_Search":
         vocabulary = objective.backend.vocabulary
-        trial = _encoded(objective, lead, "a")
+        trial = encode_after(objective, [lead], ["a"])
         prompt = trial.ids[~trial.own]
         is_spaced = vocabulary.decode([trial.ids[trial.own]])[0].startswith(" ")
         if trial.shared[trial.own].any():  # the trial word merged with the lead, so the lead is cut by itself
-            prompt = _encoded(objective, "", lead).ids
+            prompt = encode_after(objective, [""], [lead]).ids
             is_spaced = False
         check_ids(objective.backend, trial)
         if not len(prompt) and not objective.added[0]:
-            raise LogprobeError("Without a start token there is nothing to predict from. Give a text.")
+            raise LogprobeError(
+                "Without a start token there is nothing to predict from. Give a text.", kind="no start token"
+            )
         return cls(objective, lead, tuple(prompt.tolist()), " " * is_spaced, k)
 
     @property
     def floor(self) -> float:
+        """The log-probability that a word must beat."""
         return self.best[0][0] if len(self.best) == self.k else -np.inf
 
-    def next_paths(self) -> list[tuple[Path, float, int]]:
-        paths: list[tuple[Path, float, int]] = []
+    def next_paths(self) -> list[tuple[Tokens, float, int]]:
+        paths: list[tuple[Tokens, float, int]] = []
         while self.frontier and -self.frontier[0][0] > self.floor and len(paths) < self.k + 4 + self.n_reads // 4:
             if self.n_reads >= _MOST_READS + 50 * self.k:
                 self.was_stopped = True
@@ -114,8 +151,8 @@ class _Search:
             self.n_reads += 1
         return paths
 
-    def take(self, path: Path, logprob: float, n_seen: int, ending: float, ids: Ints, logprobs: Floats) -> None:
-        """What the model predicts after a path: that the word ends, and the likeliest next tokens."""
+    def extend(self, path: Tokens, logprob: float, n_seen: int, ending: float, ids: Ints, logprobs: Floats) -> None:
+        """Record what the model predicts after a path: that the word ends, and the likeliest next tokens."""
         backend = self.objective.backend
         if path and not n_seen:
             self._offer(path, logprob + ending)
@@ -131,39 +168,35 @@ class _Search:
             if string.startswith(self.space) and _UNFINISHED.fullmatch(string.removeprefix(self.space)):
                 heapq.heappush(self.frontier, (-total, tokens, total, 0))
 
-    def _offer(self, path: Path, logprob: float) -> None:
-        """A word counts only as the tokenizer would cut it, which is how every other score is taken."""
+    def _offer(self, path: Tokens, logprob: float) -> None:
+        """Keep a word if it is among the best, and the tokenizer would cut it so, as for every other score."""
         word = self.objective.backend.vocabulary.decode([np.array(path)])[0].removeprefix(self.space)
         if logprob <= self.floor or not _WORD.fullmatch(word):
             return
-        if tuple(_encoded(self.objective, self.lead, word).ids.tolist()) == self.prompt + path:
+        if tuple(encode_after(self.objective, [self.lead], [word]).ids.tolist()) == self.prompt + path:
             heapq.heappush(self.best, (logprob, word, len(path)))
             if len(self.best) > self.k:
                 heapq.heappop(self.best)
 
 
-def _encoded(objective: Objective, lead: str, word: str) -> Encoded:
-    encoded = encode(objective.backend.vocabulary, [word], [lead], bool(objective.options.markers))
-    return strip_special_tokens(encoded, *objective.added) if objective.options.markers else encoded
-
-
 def _advance(objective: Objective, classes: Ints, searches: list[_Search]) -> bool:
-    """Read the most promising paths of every search, those that need as many next tokens together."""
+    """Run the most promising paths of every search, and tell whether there were any."""
     by_width = defaultdict(list)
     for search in searches:
         for path, logprob, n_seen in search.next_paths():
             width = min(max(8 * n_seen, 4 * search.k, 32), objective.backend.n_logits)
             by_width[width].append((search, path, logprob, n_seen))
     for width, steps in by_width.items():
-        wanted = OutputRequest(objective.options.temperature, top_k=width, classes=classes)
-        readings = _read_next(objective, [search.prompt + path for search, path, _, _ in steps], wanted)
+        request = OutputRequest(objective.options.temperature, top_k=width, classes=classes)
+        output = _read_next(objective, [search.prompt + path for search, path, _, _ in steps], request)
         for i, (search, path, logprob, n_seen) in enumerate(steps):
-            ending = float(readings["class_logprobs"][i, _ENDS])
-            search.take(path, logprob, n_seen, ending, readings["top_ids"][i], readings["top_logprobs"][i])
+            ending = float(output["class_logprobs"][i, _ENDS])
+            search.extend(path, logprob, n_seen, ending, output["top_ids"][i], output["top_logprobs"][i])
     return bool(by_width)
 
 
-def _read_next(objective: Objective, rows: list[Path], wanted: OutputRequest) -> ModelOutput:
+def _read_next(objective: Objective, rows: list[Tokens], request: OutputRequest) -> ModelOutput:
+    """Return what the model predicts after each row of tokens."""
     ids = np.array([token for row in rows for token in (*row, objective.backend.vocabulary.anchor_id)])
     bounds = bounds_of([len(row) + 1 for row in rows])
     own = np.isin(np.arange(len(ids)), bounds[1:] - 1)
@@ -171,4 +204,4 @@ def _read_next(objective: Objective, rows: list[Path], wanted: OutputRequest) ->
     encoded = Encoded(bounds, ids, own, start=zeros, end=zeros, shared=np.zeros_like(own), word=np.arange(len(ids)))
     plan = objective.plan(encoded, [""] * len(rows), own)
     order = np.argsort(plan.reads.token)
-    return {name: values[order] for name, values in objective.backend.read(plan, wanted).items()}
+    return {name: values[order] for name, values in objective.backend.read(plan, request).items()}

@@ -1,1 +1,1 @@
-"""Reading studies: what people did with a text, beside what a model predicts."""
+"""Reading studies set what people did with a text beside what a model predicts."""

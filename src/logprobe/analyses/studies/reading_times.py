@@ -1,44 +1,53 @@
 """`logprobe.fit_reading_times`: how much longer people take over a word that surprises the model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
+from logprobe.analyses.options import RegressionOptions
 from logprobe.analyses.studies.predictors import (
-    Observed,
-    are_counts,
+    Observations,
+    check_columns,
     check_layout,
-    logarithms,
-    numbers_in_column,
-    observed,
+    log_frequencies,
     place_in_table,
-    zipf_frequencies,
+    read_numbers,
 )
 from logprobe.core.arrays import Bools, Floats, Ints
 from logprobe.core.errors import LogprobeError, warn
-from logprobe.core.statistics import resampling_units
+from logprobe.core.options import one_of
+from logprobe.core.statistics import jackknife_margin, resampling_units
 from logprobe.core.wording import plural
-from logprobe.inputs.checks import are_centred, check_times
-from logprobe.results.base import AnyPath
-from logprobe.results.display.drawing import save_figure
+from logprobe.inputs.checks import are_centred
+from logprobe.results.base import Lines, Result
+from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, new_figure, shorten, style_axes
+from logprobe.results.lines import input_lines
 from logprobe.results.methods import describe_methods, with_references
 from logprobe.results.rows import attach_columns
 from logprobe.results.runs import is_pseudo, require_whole, run_names, stacked, surprisal_of
 from logprobe.results.scores import Scores
+from logprobe.results.settings import Settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_FOLDS = 10
 _SHORTEST_MS = 20  # times that are all below this are in seconds, or are logarithms
+_LEFT_OUT = {"n_without_time": "without a time", "n_zero": "skipped", "n_without_lag": "without a lag"}
+_FIGURES = {  # each one's label, unit and format
+    "slope": ("slope", "{unit} a bit", "#.3g"),
+    "spillover": ("spillover", "{unit} a bit", "#.3g"),
+    "delta_loglik": ("held-out gain", "nats a row", ".4f"),
+    "versus_first": ("versus first", "nats a row", "+.4f"),
+}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ReadingTimes:
-    """What `logprobe.fit_reading_times` returns. Slopes are in the unit of the times, a bit. Intervals are at 95%.
+class ReadingTimes(Result):
+    """The result of `logprobe.fit_reading_times`. Its plot has the slope at each lag, and each model's gain.
+
+    Slopes are in the unit of the times, a bit. Intervals are at 95%.
 
     Attributes:
         table: A row for each model: `slope`, `spillover` (the sum of the later lags' slopes), `delta_loglik` (the
@@ -54,22 +63,55 @@ class ReadingTimes:
     table: pd.DataFrame
     slopes: pd.DataFrame
     rows: pd.DataFrame
-    summary: dict[str, Any]
-    _of_scores: list[str]  # each run's methods
 
     def methods(self) -> str:
-        """Paragraphs for a paper's methods, on the scores and on the regression, and what to cite."""
-        return with_references("\n\n".join([*self._of_scores, _method(self.summary, self.table)]))
+        """Return paragraphs for a paper's methods, on the scores and on the regression, and what to cite."""
+        return with_references("\n\n".join([*self.settings["methods"], _describe_method(self.summary, self.table)]))
 
-    def plot(self, path: AnyPath | None = None) -> "Figure":
-        """The slope at each lag, and each model's held-out gain. `path` may end in png, svg or pdf."""
-        from logprobe.analyses.studies import plots  # matplotlib takes a second to import
+    def table_by(self, by: str | None = None) -> pd.DataFrame:
+        """Return the table that has a row for each "model", "lag" or "row"."""
+        tables = {None: self.table, "model": self.table, "lag": self.slopes, "row": self.rows}
+        return tables[one_of("by", by, tables)]
 
-        return save_figure(plots.slopes_and_gains(self.slopes, self.table, self.summary["unit"]), path)
+    def lines(self) -> Lines:
+        summary, table = self.summary, self.table
+        left_out = ", ".join(f"{summary[name]:,} {why}" for name, why in _LEFT_OUT.items() if summary[name])
+        fitted = f"{table.n_rows[0]:,} of {plural(summary['n_rows'], 'row')}, {plural(table.n_words[0], 'word')}"
+        frequency = summary["language"] or summary["frequency"]
+        lines = [
+            ("fitted", f"{fitted} ({left_out})" if left_out else fitted),
+            ("baseline", f"length × frequency ({frequency}), at lags 0 to {summary['lags']}"),
+            ("intervals", f"95%, over {summary['errors_over']}"),
+        ]
+        for i, row in table.dropna(axis="columns").iterrows():
+            lines.append(("model", row.model))
+            for name, (label, unit, form) in _FIGURES.items():
+                if name in row and (i or name != "versus_first"):
+                    value, low, high = (format(row[name + end], form) for end in ("", "_low", "_high"))
+                    lines.append((f"  {label}", f"{value} {unit.format_map(summary)} ({low} to {high})"))
+        return lines + input_lines(self.settings)
 
-    def __repr__(self) -> str:
-        shown = self.table[["model", "n_words", "slope", "slope_low", "slope_high", "spillover", "delta_loglik"]]
-        return f"ReadingTimes\n{shown.to_string(index=False)}"
+    def _figure(self) -> "Figure":
+        table, slopes, unit = self.table, self.slopes, self.summary["unit"]
+        n_models = len(table)
+        figure = new_figure(9, max(3.4, 1 + 0.3 * n_models))
+        by_lag, by_model = figure.subplots(1, 2, width_ratios=(3, 2))
+        for i, row in enumerate(table.itertuples()):
+            style: Any = {"color": COLOURS[i % len(COLOURS)], "marker": MARKERS[i % len(MARKERS)], "capsize": 2}
+            own = slopes[slopes.model == row.model]
+            x = own.lag + 0.3 * ((i + 0.5) / n_models - 0.5)
+            by_lag.errorbar(x, own.slope, own.slope_high - own.slope, elinewidth=1, **style)
+            by_model.errorbar(row.delta_loglik, i, xerr=row.delta_loglik_high - row.delta_loglik, elinewidth=1, **style)
+        lags = np.unique(slopes.lag)
+        by_lag.set_xticks(lags, list(map(str, lags)))
+        by_lag.set(xlabel="Words since the surprising word", ylabel=f"Slope ({shorten(unit)} a bit), 95% interval")
+        by_lag.axhline(0, color="gray", linestyle=":", linewidth=1)
+        by_model.set_yticks(range(n_models), list(map(shorten, table.model)))
+        by_model.set(xlabel="Held-out gain in log-likelihood\n(nats a row), 95% interval", ylim=(n_models - 0.5, -0.5))
+        by_model.axvline(0, color="gray", linestyle=":", linewidth=1)
+        style_axes(by_lag, "y")
+        style_axes(by_model, "x")
+        return finish_figure(figure)
 
 
 def fit_reading_times(
@@ -98,58 +140,185 @@ def fit_reading_times(
         keep_zeros: Fit a time of 0 as it is. By default it marks a skipped word, and is left out.
         as_typed: Fit a time such as -1, which is otherwise refused as a code, and take frequencies as they are.
     """
-    runs = _checked_runs(scores, lags)
+    options = RegressionOptions(times=times, lags=lags, language=language, frequency=frequency, keep_zeros=keep_zeros)
+    runs = _check_runs(scores, options.lags)
     as_typed = as_typed or runs[0].settings["input"].get("as_typed", False)
-    typed = numbers_in_column(runs[0].rows, times, place_in_table)  # in the user's order, so that a row can be named
-    if not as_typed:
-        check_times(typed, times, place_in_table)
-    if frequency is not None:
-        numbers_in_column(runs[0].rows, frequency, place_in_table)
-    each = [observed(run) for run in runs]
-    first = each[0]
-    if not all(first.words.word.equals(other.words.word) and np.array_equal(first.word, other.word) for other in each):
-        raise LogprobeError("The runs are not of the same rows. Score the same table, read alike, with each model.")
-    measured = first.numbers(times)
-    zipf, language = _frequencies(first, language, frequency)
-    has_counts = frequency is not None and not as_typed and are_counts(zipf)
-    zipf = first.lagged(logarithms(zipf) if has_counts else zipf, lags)
-    length = first.lagged(first.words.word.str.len().to_numpy(float), lags)
-    surprisals = [own.lagged(own.words.bits.to_numpy(), lags) for own in each]
+    check_columns(runs[0].rows, place_in_table, options, as_typed)  # in the user's order, so that a row can be named
+    observed = [Observations.of(run) for run in runs]
+    data = observed[0]
+    if not all(
+        data.words.word.equals(other.words.word) and np.array_equal(data.word, other.word) for other in observed
+    ):
+        wording = "The runs are not of the same rows. Score the same table, read alike, with each model."
+        raise LogprobeError(wording, kind="unlike runs")
 
-    is_complete = np.isfinite(np.hstack([zipf, *surprisals])).all(axis=1)
-    is_skipped = _skipped(measured, times, keep_zeros)
-    is_timed = ~np.isnan(measured) & ~is_skipped
-    used = is_timed & is_complete
-    _check_enough(first, used, measured, times, lags)
-    fold, unit, errors_over = _folds_and_units(first, used)
+    frequencies, of_frequencies = log_frequencies(data, options, as_typed)
+    zipf = data.at_lags(frequencies, options.lags)
+    length = data.at_lags(data.words.word.str.len(), options.lags)
+    surprisals = [own.at_lags(own.words.bits, options.lags) for own in observed]
+    measured = read_numbers(data.rows, times)
+    used, counts = _select_rows(data, measured, np.hstack([zipf, *surprisals]), options)
 
-    baseline = _baseline(length[used], zipf[used])
+    # All rows of a word have one fold, and one unit for the intervals.
+    _, first, word = np.unique(data.number[data.word[used]], return_index=True, return_inverse=True)
+    first_text = data.words.text_id.groupby(data.number).transform("min").to_numpy()
+    unit, unit_name = resampling_units(first_text[data.word[used][first]])
     names = run_names([run.settings for run in runs])
-    table, slopes = _fitted(names, baseline, [own[used] for own in surprisals], measured[used], fold, unit)
-    n_words = len(np.unique(first.number[first.word[used]]))
+    by_model = {name: surprisal[used] for name, surprisal in zip(names, surprisals, strict=True)}
+    table, slopes = _fit_models(
+        by_model, _baseline(length[used], zipf[used]), measured[used], word % _FOLDS, unit[word]
+    )
     table.insert(1, "n_rows", used.sum())
-    table.insert(1, "n_words", n_words)
-    summary = {
-        "times": times,
-        "unit": "ms" if np.abs(measured[used]).max() >= _SHORTEST_MS else f"units of {times}",
-        "lags": lags,
-        "language": language,
-        "frequency": frequency and (f"log10 of {frequency}" if has_counts else frequency),
-        "n_rows": len(measured),
-        "n_without_time": int(np.isnan(measured).sum()),
-        "n_zero": int(is_skipped.sum()),
-        "n_without_lag": int((is_timed & ~is_complete).sum()),
-        "errors_over": f"{len(np.unique(unit))} {errors_over}",
-    }
-    exported = [
-        _exported(own.rows, {"length": length, "zipf": zipf, "surprisal": surprisal}, used)
-        for own, surprisal in zip(each, surprisals, strict=True)
+    table.insert(1, "n_words", len(first))
+
+    rows = [
+        _attach_predictors(own.rows, {"length": length, "zipf": zipf, "surprisal": surprisal}, used)
+        for own, surprisal in zip(observed, surprisals, strict=True)
     ]
-    of_scores = list(dict.fromkeys(map(describe_methods, runs)))
-    return ReadingTimes(table, slopes, stacked(names, exported), summary, of_scores)
+    time_unit = "ms" if np.abs(measured[used]).max() >= _SHORTEST_MS else f"units of {times}"
+    summary = {"times": times, "unit": time_unit, "lags": options.lags, **of_frequencies, **counts}
+    summary["errors_over"] = f"{len(np.unique(unit))} {unit_name}"
+    settings = runs[0].settings | dict(options) | {"other_runs": [run.settings for run in runs[1:]]}
+    settings["methods"] = list(dict.fromkeys(map(describe_methods, runs)))
+    return ReadingTimes({"table": table, "slopes": slopes, "rows": stacked(names, rows)}, summary, settings)
 
 
-def _method(summary: dict[str, Any], table: pd.DataFrame) -> str:
+def _check_runs(scores: Any, lags: int) -> list[Scores]:
+    runs = list(scores) if isinstance(scores, list | tuple) else [scores]
+    if not runs or not all(isinstance(run, Scores) for run in runs):
+        wording = "Give what logprobe.score or logprobe.open returns, or a list of such runs."
+        raise LogprobeError(wording, kind="bad value")
+    for run in runs:
+        settings = Settings.of(run.settings)
+        check_layout(settings.input, lags)
+        require_whole(run.settings, "A regression")
+        if is_pseudo(run.settings):
+            wording = "{model} is masked: it saw the words after each word, as no reader has yet."
+            warn(wording, kind="masked model", model=settings.model)
+    if len({Settings.of(run.settings).word_boundary for run in runs}) > 1:
+        names = ", ".join(surprisal_of(run.settings).name for run in runs)
+        wording = (
+            f"The runs differ in word_boundary ({names}). Score them alike, unless that is what you are comparing."
+        )
+        warn(wording, kind="unlike runs", option="word_boundary")
+    return runs
+
+
+def _select_rows(
+    data: Observations, times: Floats, predictors: Floats, options: RegressionOptions
+) -> tuple[Bools, dict[str, int]]:
+    """Flag the rows that have a time and all predictors, and count the others by their reasons."""
+    # Among times that are centred or are residuals, and so often negative, a zero is a time like any other.
+    is_skipped = (times == 0) & (not options.keep_zeros and not are_centred(times))
+    if n_zero := int(is_skipped.sum()):
+        wording = (
+            "{column!r} is 0 in {count:row}, which are left out as skipped words. "
+            "To fit them as they are, use keep_zeros=True."
+        )
+        warn(wording, kind="skipped words", count=n_zero, option="keep_zeros", column=options.times)
+    is_timed = ~np.isnan(times) & ~is_skipped
+    used = is_timed & np.isfinite(predictors).all(axis=1)
+    n_words = len(np.unique(data.number[data.word[used]]))
+    fewest = max(2 * _FOLDS, 2 * (1 + 4 * (options.lags + 1)))  # two words for each coefficient
+    if n_words < fewest:
+        wording = (
+            "Only {count:word} have a time in {column!r} and "
+            f"{plural(options.lags, 'scored word')} before them, and the fit needs {fewest}. "
+            "Give more text, or use fewer lags."
+        )
+        raise LogprobeError(wording, kind="too little text", count=n_words, option="lags", column=options.times)
+    if np.ptp(times[used]) == 0:
+        wording = "{column!r} is the same in every row. Name the column of reading times."
+        raise LogprobeError(wording, kind="bad value", option="times", column=options.times)
+    counts = {"n_rows": len(times), "n_without_time": int(np.isnan(times).sum()), "n_zero": n_zero}
+    return used, counts | {"n_without_lag": int((is_timed & ~used).sum())}
+
+
+def _baseline(length: Floats, zipf: Floats) -> Floats:
+    """Return the baseline's design. Standardising changes no fitted value, and keeps the equations well conditioned."""
+
+    def standardise(columns: Floats) -> Floats:
+        spread = columns.std(axis=0)
+        return (columns - columns.mean(axis=0)) / np.where(spread > 1e-9, spread, 1)
+
+    length, zipf = standardise(length), standardise(zipf)
+    return np.column_stack([np.ones(len(length)), length, zipf, length * zipf])
+
+
+def _fit_models(
+    surprisals: dict[str, Floats], baseline: Floats, times: Floats, fold: Ints, unit: Ints
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Add each model's surprisals [rows, lags + 1] to the baseline, and return the tables by model and by lag."""
+    without = _held_out_loglik(baseline, times, fold)
+    gains, rows, slopes = [], [], []
+    for name, surprisal in surprisals.items():
+        if np.ptp(surprisal[:, 0]) < 1e-6:
+            wording = "{model} gives every word the same surprisal, so it has no slope. Use another model."
+            raise LogprobeError(wording, kind="no slope", model=name)
+        design = np.hstack([baseline, surprisal - surprisal.mean(axis=0)])
+        n_slopes = surprisal.shape[1]
+        contrasts = np.eye(design.shape[1])[:, -n_slopes:]
+        contrasts = np.column_stack([contrasts, contrasts[:, 1:].sum(axis=1)])  # the last is the spillover
+        slope, margin = estimate(design, times, unit, contrasts)
+        gains.append(_held_out_loglik(design, times, fold) - without)
+        row = {"model": name} | _with_interval("slope", slope[0], margin[0])
+        row |= _with_interval("spillover", slope[-1] if n_slopes > 1 else np.nan, margin[-1])
+        row |= _with_interval("delta_loglik", *_mean_and_margin(gains[-1], unit))
+        if len(surprisals) > 1:
+            row |= _with_interval("versus_first", *_mean_and_margin(gains[-1] - gains[0], unit))
+        rows.append(row)
+        slopes += [{"model": name, "lag": i} | _with_interval("slope", slope[i], margin[i]) for i in range(n_slopes)]
+    return pd.DataFrame(rows), pd.DataFrame(slopes)
+
+
+def _with_interval(name: str, value: float, margin: float) -> dict[str, Any]:
+    return {name: value, f"{name}_low": value - margin, f"{name}_high": value + margin}
+
+
+def _held_out_loglik(design: Floats, times: Floats, fold: Ints) -> Floats:
+    """Return each row's Gaussian log-likelihood under the fit to the other folds, with that fit's residual variance."""
+    loglik = np.empty(len(times))
+    for number, coefficients in zip(np.unique(fold), _least_squares(design, times, fold)[1:], strict=True):
+        squares = (times - design @ coefficients) ** 2
+        held_out = fold == number
+        variance = max(squares[~held_out].mean(), np.finfo(float).eps)
+        loglik[held_out] = -0.5 * (np.log(2 * np.pi * variance) + squares[held_out] / variance)
+    return loglik
+
+
+def estimate(design: Floats, times: Floats, unit: Ints, contrasts: Floats) -> tuple[Floats, Floats]:
+    """Return the coefficients times `contrasts` [columns, n], and the half-widths of their 95% intervals.
+
+    The rows are not independent: a word has several readers, and neighbours are alike. So whole units are left out.
+    """
+    estimates = _least_squares(design, times, unit) @ contrasts
+    return estimates[0], jackknife_margin(estimates[1:])
+
+
+def _mean_and_margin(values: Floats, unit: Ints) -> tuple[float, float]:
+    mean, margin = estimate(np.ones((len(values), 1)), values, unit, np.ones((1, 1)))
+    return float(mean[0]), float(margin[0])
+
+
+def _least_squares(design: Floats, times: Floats, unit: Ints) -> Floats:
+    """Return the coefficients [1 + units, columns] from all rows, and then from all but those of each unit."""
+    order = np.argsort(unit, kind="stable")
+    left_out = [order[:0], *np.split(order, np.flatnonzero(np.diff(unit[order])) + 1)]
+    squares = np.stack([design[rows].T @ design[rows] for rows in left_out])
+    products = np.stack([design[rows].T @ times[rows] for rows in left_out])
+    # It takes a pseudo-inverse, since the baseline may have a constant column: all words of one length, say.
+    inverses = np.linalg.pinv(squares.sum(0) - squares, rcond=1e-11, hermitian=True)
+    return (inverses @ (products.sum(0) - products)[..., None])[..., 0]
+
+
+def _attach_predictors(rows: pd.DataFrame, predictors: dict[str, Floats], used: Bools) -> pd.DataFrame:
+    ours: dict[str, Any] = {}
+    for name, values in predictors.items():
+        ours |= {f"{name}_lag{lag}" if lag else name: column for lag, column in enumerate(values.T)}
+    return attach_columns(rows, ours | {"used": used})
+
+
+def _describe_method(summary: dict[str, Any], table: pd.DataFrame) -> str:
     frequency = f"frequency ({summary['frequency']})"
     if summary["language"]:
         frequency = f"Zipf frequency (wordfreq's list for {summary['language']!r}; Speer, 2022)"
@@ -167,159 +336,8 @@ def _method(summary: dict[str, Any], table: pd.DataFrame) -> str:
     if summary["n_without_lag"]:
         sentences.append("Words that lacked one of the predictors were left out.")
     sentences += [
-        f"The gain is the mean difference in held-out Gaussian log-likelihood, over {N_FOLDS} folds that keep a "
+        f"The gain is the mean difference in held-out Gaussian log-likelihood, over {_FOLDS} folds that keep a "
         "word's observations together.",
         f"95% intervals are from a jackknife over {summary['errors_over']}.",
     ]
     return " ".join(sentences)
-
-
-def _checked_runs(scores: Any, lags: int) -> list[Scores]:
-    runs = list(scores) if isinstance(scores, list | tuple) else [scores]
-    if not runs or not all(isinstance(run, Scores) for run in runs):
-        raise LogprobeError("Give what logprobe.score or logprobe.open returns, or a list of such runs.")
-    for run in runs:
-        check_layout(run.settings.get("input"), lags)
-        require_whole(run.settings, "A regression")
-        if is_pseudo(run.settings):
-            warn(f"{run.settings['model']} is masked: it saw the words after each word, as no reader has yet.")
-    if len({run.settings["word_boundary"] for run in runs}) > 1:
-        measures = ", ".join(surprisal_of(run.settings).name for run in runs)
-        warn(f"The runs differ in word_boundary ({measures}). Score them alike, unless that is what you are comparing.")
-    return runs
-
-
-def _frequencies(data: Observed, language: str | None, column: str | None) -> tuple[Floats, str | None]:
-    if column is None:
-        return zipf_frequencies(data.words.word, language)
-    if language is not None:
-        raise LogprobeError("Frequencies come from a language or from a column. Give one of the two.")
-    of_words = pd.Series(data.numbers(column)).groupby(data.word).mean()
-    return of_words.reindex(data.words.index).to_numpy(), None
-
-
-def _skipped(measured: Floats, name: str, keep_zeros: bool) -> Bools:
-    """Among times that are centred or are residuals, and so often negative, a zero is a time like any other."""
-    is_skipped = (measured == 0) & (not keep_zeros and not are_centred(measured))
-    if is_skipped.any():
-        warn(
-            f"{name!r} is 0 in {plural(int(is_skipped.sum()), 'row')}, which are left out as skipped words. "
-            "To fit them as they are, use keep_zeros=True."
-        )
-    return is_skipped
-
-
-def _check_enough(data: Observed, used: Bools, measured: Floats, name: str, lags: int) -> None:
-    n_words = len(np.unique(data.number[data.word[used]]))
-    least = max(2 * N_FOLDS, 2 * (1 + 4 * (lags + 1)))  # two words for each coefficient
-    if n_words < least:
-        raise LogprobeError(
-            f"Only {plural(n_words, 'word')} have a time in {name!r} and {plural(lags, 'scored word')} before them, "
-            f"and the fit needs {least}. Give more text, or use fewer lags."
-        )
-    if np.ptp(measured[used]) == 0:
-        raise LogprobeError(f"{name!r} is the same in every row. Name the column of reading times.")
-
-
-def _folds_and_units(data: Observed, used: Bools) -> tuple[Ints, Ints, str]:
-    """For each row that is used. All rows of a word have one fold, and one unit for the intervals."""
-    word = data.word[used]
-    _, first, number = np.unique(data.number[word], return_index=True, return_inverse=True)
-    first_text = data.words.text_id.groupby(data.number).transform("min").to_numpy()
-    unit, errors_over = resampling_units(first_text[word[first]])
-    return number % N_FOLDS, unit[number], errors_over
-
-
-def _baseline(length: Floats, zipf: Floats) -> Floats:
-    """Standardised, which changes no fitted value and keeps the equations well conditioned."""
-
-    def standard(columns: Floats) -> Floats:
-        spread = columns.std(axis=0)
-        return (columns - columns.mean(axis=0)) / np.where(spread > 1e-9, spread, 1)
-
-    length = standard(length)
-    zipf = standard(zipf)
-    return np.column_stack([np.ones(len(length)), length, zipf, length * zipf])
-
-
-def _fitted(
-    names: list[str], baseline: Floats, surprisals: list[Floats], times: Floats, fold: Ints, unit: Ints
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    n_slopes = surprisals[0].shape[1]
-    contrasts = np.eye(baseline.shape[1] + n_slopes)[:, -n_slopes:]
-    contrasts = np.column_stack([contrasts, contrasts[:, 1:].sum(axis=1)])  # the last is the spillover
-    without = held_out_loglik(baseline, times, fold)
-    gains: list[Floats] = []
-    rows = []
-    slopes = []
-    for name, surprisal in zip(names, surprisals, strict=True):
-        if np.ptp(surprisal[:, 0]) < 1e-6:
-            raise LogprobeError(f"{name} gives every word the same surprisal, so it has no slope. Use another model.")
-        design = np.hstack([baseline, surprisal - surprisal.mean(axis=0)])
-        slope, margin = estimates(design, times, unit, contrasts)
-        gains.append(held_out_loglik(design, times, fold) - without)
-        row = {"model": name} | _with_interval("slope", slope[0], margin[0])
-        row |= _with_interval("spillover", slope[-1] if n_slopes > 1 else np.nan, margin[-1])
-        row |= _with_interval("delta_loglik", *mean_and_margin(gains[-1], unit))
-        if len(names) > 1:
-            row |= _with_interval("versus_first", *mean_and_margin(gains[-1] - gains[0], unit))
-        rows.append(row)
-        slopes += [{"model": name, "lag": i} | _with_interval("slope", slope[i], margin[i]) for i in range(n_slopes)]
-    return pd.DataFrame(rows), pd.DataFrame(slopes)
-
-
-def _with_interval(name: str, value: float, margin: float) -> dict[str, Any]:
-    return {name: value, f"{name}_low": value - margin, f"{name}_high": value + margin}
-
-
-def _exported(rows: pd.DataFrame, predictors: dict[str, Floats], used: Bools) -> pd.DataFrame:
-    ours: dict[str, Any] = {}
-    for name, values in predictors.items():
-        ours |= {f"{name}_lag{lag}" if lag else name: column for lag, column in enumerate(values.T)}
-    return attach_columns(rows, ours | {"used": used})
-
-
-N_FOLDS = 10
-
-
-def held_out_loglik(design: Floats, times: Floats, fold: Ints) -> Floats:
-    """Each row's Gaussian log-likelihood under the fit to the other folds, with that fit's residual variance."""
-    loglik = np.empty(len(times))
-    for number, coefficients in zip(np.unique(fold), _fits(design, times, fold)[1], strict=True):
-        squares = (times - design @ coefficients) ** 2
-        held_out = fold == number
-        variance = max(squares[~held_out].mean(), np.finfo(float).eps)
-        loglik[held_out] = -0.5 * (np.log(2 * np.pi * variance) + squares[held_out] / variance)
-    return loglik
-
-
-def estimates(design: Floats, times: Floats, unit: Ints, contrasts: Floats) -> tuple[Floats, Floats]:
-    """The coefficients times `contrasts` [columns, n], and the half-widths of their 95% intervals."""
-    whole, without_each = _fits(design, times, unit)
-    return whole @ contrasts, _jackknife_margin(without_each @ contrasts)
-
-
-def mean_and_margin(values: Floats, unit: Ints) -> tuple[float, float]:
-    mean, margin = estimates(np.ones((len(values), 1)), values, unit, np.ones((1, 1)))
-    return float(mean[0]), float(margin[0])
-
-
-def _fits(design: Floats, times: Floats, unit: Ints) -> tuple[Floats, Floats]:
-    """The coefficients from all rows, and those [units, columns] from all but each unit."""
-    order = np.argsort(unit, kind="stable")
-    members = np.split(order, np.flatnonzero(np.diff(unit[order])) + 1)
-    squares = np.stack([design[own].T @ design[own] for own in members])
-    products = np.stack([design[own].T @ times[own] for own in members])
-    whole = _solved(squares.sum(0), products.sum(0))
-    return whole, _solved(squares.sum(0) - squares, products.sum(0) - products)
-
-
-def _solved(squares: Floats, products: Floats) -> Floats:
-    """A pseudo-inverse, since the baseline may have a constant column: all words of one length, say."""
-    return (np.linalg.pinv(squares, rcond=1e-11, hermitian=True) @ products[..., None])[..., 0]
-
-
-def _jackknife_margin(without_each: Floats) -> Floats:
-    n_units = len(without_each)
-    error = np.sqrt((n_units - 1) * without_each.var(axis=0))
-    return error * stdtrit(n_units - 1, 0.975)
