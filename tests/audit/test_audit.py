@@ -333,3 +333,13 @@ def test_the_example(monkeypatch, capsys):
     example()
     verdicts = [line.split("%  ")[-1] for line in capsys.readouterr().out.splitlines()[1:]]
     assert verdicts == ["leaks: sees 15 ahead, in layer 'hidden'"] * 3 + ["no leak found"] * 2
+
+
+@pytest.mark.parametrize("model", [lambda x: x.roll(-1, 1), torch.tanh, torch.zeros_like])
+def test_an_audit_is_saved_and_opens_whole(model, tmp_path):
+    result = lp.audit(model, torch.randn(2, 5))
+    result.save(tmp_path / "audit")
+    opened = lp.open(tmp_path / "audit")
+    assert (repr(opened), opened.summary, opened.settings) == (repr(result), result.summary, result.settings)
+    assert opened.checks.equals(result.checks)
+    assert (opened.dependence == result.dependence).all()

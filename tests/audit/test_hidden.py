@@ -194,7 +194,7 @@ def test_a_long_row_that_leaks_in_training_alone():
 
 
 def test_the_budget_shortens_the_row_and_the_report_says_so(monkeypatch):
-    monkeypatch.setattr("logprobe.lab.audit.long_row._BUDGET", 1)
+    monkeypatch.setattr("logprobe.lab.audit.trials._BUDGET", 1)
     result = lp.audit(Net(lambda x: x.cumsum(1), context=100_000), ids())
     assert (result.leaks, result.settings["longest"]) == (False, 256)
     assert "budget" in result.untried["more than 256 positions"]

@@ -121,6 +121,6 @@ def test_no_pass_in_float64_on_a_device_that_has_none(monkeypatch):
     x = torch.randn(2, T)
     assert lp.audit(faint, x).checks.in_float64.all()
     seen.clear()
-    monkeypatch.setattr("logprobe.lab.audit.subject._WITHOUT_FLOAT64", "cpu")
+    monkeypatch.setattr("logprobe.lab.audit.model._WITHOUT_FLOAT64", "cpu")
     assert lp.audit(faint, x).reach == 1
     assert seen == {torch.float32}

@@ -24,6 +24,9 @@ def unshifted():
     ids = torch.randint(7, (4, 9))
     return nn.Embedding(7, 7), ids, ids
 
+def time_first():
+    return {"model": lambda x: x.cumsum(0), "example": torch.randn(9, 3), "time_dim": 0, "batch_dim": 1}
+
 def in_float64():
     return centred().double()
 
@@ -101,6 +104,11 @@ def test_packed_documents(cli, audit):
 
 def test_random_floats_are_of_the_models_type(audit):
     assert table(audit("in_float64", "--shape", "2,4,9", "--time-dim", 2)).reach["future"] == 1
+
+
+def test_a_flag_overrules_the_factory_even_with_its_default_value(audit):
+    assert audit("time_first").status == 0
+    assert "Time seems to run along axis 0" in audit("time_first", "--time-dim", 1, "--batch-dim", 0).err
 
 
 def test_factories(audit):

@@ -1,31 +1,44 @@
 """`logprobe.audit`: does a model see inputs that it shouldn't?"""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from logprobe.core.errors import LogprobeError
-from logprobe.core.options import whole_number
-from logprobe.engine.protocol import Model
+from logprobe.core.wording import plural
+from logprobe.engine.options import LoadOptions
+from logprobe.engine.protocol import Model, backend_of
+from logprobe.engine.torch.modules import device_and_dtype, forward, forward_arguments, shared_copy, unwrap_module
 from logprobe.engine.torch.numerics import seeded
-from logprobe.lab.audit import findings, roles, sources
-from logprobe.lab.audit.documents import read_documents
-from logprobe.lab.audit.example import Example, read_example
-from logprobe.lab.audit.inputs import find_lead, other_inputs
-from logprobe.lab.audit.labels import Copy, copies, shifts_labels
-from logprobe.lab.audit.lengths import shorter_pass
+from logprobe.lab.audit.advice import explain_labels
+from logprobe.lab.audit.arguments import DECODER_INPUTS, Arguments, as_tensor, read_arguments
+from logprobe.lab.audit.boundaries import find_documents
+from logprobe.lab.audit.example import Axes, Example, read_example
+from logprobe.lab.audit.inputs import other_inputs, run_shorter, sort_inputs
+from logprobe.lab.audit.labels import find_copies, visible_copy
+from logprobe.lab.audit.model import AuditedModel, Returned, fill_zero_weights
 from logprobe.lab.audit.modes import EVALUATION
+from logprobe.lab.audit.options import AuditOptions, ExampleOptions
 from logprobe.lab.audit.outputs import find_outputs
-from logprobe.lab.audit.preparing import as_load_calls, checked_model, labels_keyword, prepared
-from logprobe.lab.audit.report import Audit, Check
-from logprobe.lab.audit.subject import Subject
+from logprobe.lab.audit.report import Audit, Check, build_audit
+from logprobe.lab.audit.tasks import Task, load_task, random_example, random_ids, stated_length
 from logprobe.lab.audit.trials import Trials
-from logprobe.lab.audit.zeros import zeros_filled
 from logprobe.version import __version__
+
+_IF_NOT_CHECKED = {  # what the report calls each kind of check, and why it may not have been made
+    "batch": ("other rows", "the example has one"),
+    "padding": ("padding", "no mask marks any"),
+    "documents": ("packed documents", "none marked"),
+    "labels": ("labels", "none given"),
+}
+_SAME_OUTPUTS = {
+    "gradients": "Gradients change no output.",
+    "training": "Training mode gives the same outputs, dropout aside.",
+}
 
 
 def audit(
@@ -60,147 +73,197 @@ def audit(
         training: Also try the model in training mode.
         seed: Fixes the changed inputs and the model's own random draws.
     """
-    check_seed(seed)
+    options = AuditOptions(time_dim=time_dim, batch_dim=batch_dim, separator=separator, training=training, seed=seed)
     if isinstance(model, str | os.PathLike):
-        name = os.fspath(model)
-        with seeded(seed):
-            made = sources.from_factory(name) if sources.is_factory(name) else {"model": sources.from_hub(name)}
-        given = {"example": example, "labels": labels, "documents": documents, "separator": separator}
-        given = {key: value for key, value in given.items() if value is not None}
-        if (time_dim, batch_dim) != (1, 0):
-            given |= {"time_dim": time_dim, "batch_dim": batch_dim}
-        if not training:
-            given["training"] = False
-        return named_audit(name, **made | given, seed=int(seed))
-    name = model.name if isinstance(model, Model) else getattr(model, "name_or_path", "")
-    name = str(name or getattr(model, "__name__", type(model).__name__))
-    return named_audit(name, model, example, time_dim, batch_dim, labels, documents, separator, training, int(seed))
+        with seeded(options.seed):
+            task = load_task(LoadOptions(model=os.fspath(model)))
+    else:
+        name = model.name if isinstance(model, Model) else getattr(model, "name_or_path", "")
+        task = Task(str(name or getattr(model, "__name__", type(model).__name__)), model)
+    # What the caller gives takes the place of what a factory returned.
+    given = {"example": example, "labels": labels, "documents": documents}
+    axes = {} if options.has_usual_axes else {"time_dim": time_dim, "batch_dim": batch_dim}
+    task = replace(task, **{key: value for key, value in given.items() if value is not None})
+    return run_audit(replace(task, options=task.options.replace(**options.changed() | axes)))
 
 
-def check_seed(seed: int) -> None:
-    whole_number("seed", seed, 0, 2**32 - 1)
+def run_audit(task: Task) -> Audit:
+    options = task.options
+    given = _unwrap_model(task.model)
+    function, arguments = _prepare_call(given, task)
+    first = read_example(arguments, arguments.candidates[0], options.time_dim, options.batch_dim)
 
-
-def named_audit(
-    name: str,
-    model: Any,
-    example: Any = None,
-    time_dim: int = 1,
-    batch_dim: int | None = 0,
-    labels: Any = None,
-    documents: Any = None,
-    separator: int | None = None,
-    training: bool = True,
-    seed: int = 0,
-) -> Audit:
-    model = checked_model(model)
-    if separator is not None:
-        separator = whole_number("separator", separator, 0)
-    if example is None:
-        if (time_dim, batch_dim) != (1, 0):
-            raise LogprobeError("time_dim and batch_dim describe an example. Give one, or leave them out.")
-        example = sources.trial_ids(model, None, seed, separator=separator)
-    function, arguments = prepared(model, example, labels, seed)
-    first = read_example(arguments, roles.in_order(arguments)[0], time_dim, batch_dim)
-
-    with Subject(function, first, seed) as subject:
+    with AuditedModel(function, first, options.seed) as model:
         if not isinstance(function, nn.Module):
-            subject.discover(first)
-        with subject.mode(EVALUATION):
-            returned = as_load_calls(subject, first) or subject.run(first)
-            inputs = find_lead(subject, first, returned.main.shape, time_dim, batch_dim)
-            lead = replace(
-                inputs.lead, documents=read_documents(inputs.lead, documents, separator), separator=separator
-            )
-            inputs = replace(inputs, lead=lead)
-            copied, is_shifted = _copied_labels(subject, lead, labels)
-            shorter = None
-            if len(arguments.tensors) > 1 or returned.n_tensors > 1:
-                shorter = shorter_pass(subject, lead)
+            model.discover_modules(first)
+        with model.in_mode(EVALUATION):
+            returned = _first_pass(model, first)
+            inputs = sort_inputs(model, first, returned.main.shape, options)
+            documents = find_documents(inputs.main, task.documents, options.separator)
+            main = replace(inputs.main, documents=documents, separator=options.separator)
+            inputs = replace(inputs, main=main)
+            copies, is_shifted = ([], False) if task.labels is None else find_copies(model, main, task.labels)
+            shorter = run_shorter(model, main) if len(arguments.tensors) > 1 or len(returned.shapes) > 1 else None
             others, untried_inputs = other_inputs(inputs, shorter)
-            outputs, untried_outputs = find_outputs(subject, inputs, returned, shorter)
-        examples = [lead, *others]
-        names_routes = len(examples) > 1 or not outputs[-1].is_main or bool(inputs.sources)
-        limit = sources.stated_length(model, subject.roots)
+            outputs, untried_outputs = find_outputs(model, inputs, returned, shorter)
+        limit = stated_length(given, model.roots)
 
-        def tried() -> Trials:
-            trials = Trials(subject, training, names_routes)
-            trials.run(examples, outputs)
-            trials.run_long(inputs, outputs[0], limit)
+        def run_trials() -> Trials:
+            trials = Trials(model, options.training, bool(others or inputs.sources or not outputs[-1].is_main))
+            trials.try_routes([main, *others], outputs)
+            trials.try_long_row(inputs, outputs[0], limit)
             return trials
 
-        trials, checks, filled = _with_zeros_filled(subject, tried)
+        trials, filled = _with_and_without_zeros(model, run_trials)
 
-    assert trials.pictured is not None and trials.pictured.dependence is not None  # noqa: PT018
-    remarks = findings.remarks(trials.routes if names_routes else [], trials.same_as_evaluation)
-    if trials.long_length:
-        remarks.insert(0, findings.remark_on_length(trials.long_length))
-    if filled:
-        remarks.append(findings.remark_on_zeros(filled))
-    if labels is not None:
-        checks.append(findings.of_labels(copied, trials.lead_dependence, is_shifted, subject))
-        remarks.append(findings.remark_on_labels(is_shifted))
-    untried = findings.untried(checks, training) | trials.untried | untried_inputs | untried_outputs
-    return Audit(
-        trials.pictured.dependence.numpy(),
-        _settings(name, lead, trials, subject),
-        untried=untried,
-        _checks=checks,
-        _remarks=remarks,
-        _doubts=[] if any(check.leaks for check in checks) else list(trials.doubts.values()),
-    )
+    checks = list(trials.checks.values())
+    remarks = _remarks(trials, filled)
+    if task.labels is not None:
+        copy = visible_copy(copies, trials.main_dependence)
+        checks.append(explain_labels(copy, is_shifted, model.modules()) if copy else Check("labels", None, leaks=False))
+        remarks.append("Labels were compared with the input at every offset.")
+    if is_shifted:
+        remarks.append(
+            "The model's loss shifts them by one, and that was counted: a loss of your own must shift them too."
+        )
+    untried = _unmade_checks(checks, options) | trials.untried | untried_inputs | untried_outputs
+    assert trials.pictured.dependence is not None
+    dependence, doubts = trials.pictured.dependence.numpy(), list(trials.doubts.values())
+    return build_audit(checks, dependence, doubts, remarks, untried, _settings(task, main, trials))
 
 
-def _with_zeros_filled(subject: Subject, tried: Callable[[], Trials]) -> tuple[Trials, list[Check], list[str]]:
-    """Return the trials, their checks and the weights that were filled. A leak that shows without any filling is
-    reported of the model as it is."""
-    with zeros_filled(subject.names(), subject.seed) as filled:
+def _unwrap_model(model: Any) -> Any:
+    """Return the model without wrappers such as torch.compile's, or refuse what is no model."""
+    if isinstance(model, Model):
+        backend_of(model).require("audit", "states")
+    elif not callable(model):
+        raise LogprobeError(
+            f"A model is a torch module, a function, a hub name or 'file.py:factory', not {type(model).__name__}.",
+            kind="not a model",
+        )
+    elif isinstance(model, type):
+        name = model.__name__
+        raise LogprobeError("{name} is a class. Build the model first: {name}(…).", kind="not a model", name=name)
+    return unwrap_module(model) if isinstance(model, nn.Module) else model
+
+
+def _prepare_call(model: Any, task: Task) -> tuple[Callable[..., Any], Arguments]:
+    """Return the function to call and its arguments. A model of transformers gets them by name, on its device."""
+    example = task.example
+    if example is None:
+        if not task.options.has_usual_axes:
+            raise LogprobeError(
+                "time_dim and batch_dim describe an example. Give one, or leave them out.", kind="no example"
+            )
+        example = random_example(model, ExampleOptions(), task.options)
+    if isinstance(model, Model):
+        model = shared_copy(model.module)  # another thread may be scoring with the original
+    elif not (isinstance(model, nn.Module) and hasattr(model, "config")):
+        return model, read_arguments(model, example, None)
+    device = device_and_dtype(model)[0]
+    names = forward_arguments(model)
+    if "input_ids" in names and not isinstance(example, tuple | Mapping):
+        example = as_tensor(example, "example")
+        is_embedded = example.is_floating_point() and "inputs_embeds" in names
+        example = {"inputs_embeds" if is_embedded else "input_ids": example}
+    arguments = read_arguments(model, example, device)
+    if "decoder_input_ids" in names and not set(DECODER_INPUTS) & set(arguments.tensors):
+        arguments = arguments.with_keyword("decoder_input_ids", _decoder_ids(model, arguments, task).to(device))
+    return model, arguments
+
+
+def _decoder_ids(module: Any, arguments: Arguments, task: Task) -> Tensor:
+    """Return what an encoder-decoder's decoder reads: the labels shifted right, as in training, or else random ids."""
+    labels = arguments.tensors.get("labels", task.labels)
+    if labels is not None and (labels := as_tensor(labels, "labels")).ndim == 2:
+        start = getattr(module.config, "decoder_start_token_id", None) or 0
+        return torch.nn.functional.pad(labels.long().clamp(min=0), (1, -1), value=start)
+    source = arguments.tensors[arguments.candidates[0]]
+    length = None
+    if "decoder_attention_mask" in arguments.tensors:
+        length = arguments.tensors["decoder_attention_mask"].shape[-1]
+    elif source.ndim == 2 and not source.is_floating_point() and source.shape[1] > 1:
+        length = source.shape[1]
+    return random_ids(module, length, task.options.seed + 1, len(source))
+
+
+def _first_pass(model: AuditedModel, example: Example) -> Returned:
+    """Run the example as it is given.
+
+    A module may need more than ids to predict at every position, as nanoGPT needs targets. From now on it is then
+    called as `load` calls it.
+    """
+    module, ids = model.function, example.tensor
+    is_ids = ids.ndim == 2 and not ids.is_floating_point() and example.axes == Axes(1, 0)
+    if isinstance(module, nn.Module) and is_ids and len(example.arguments.by_name) == 1:
+        for function in (module, lambda *args, **kwargs: forward(module, *args, *kwargs.values())):
+            model.function = function
+            returned = model.try_run(example)
+            if returned is not None and returned.main.shape[:2] == ids.shape:
+                return returned
+        model.function = module
+    return model.run(example)
+
+
+def _with_and_without_zeros(model: AuditedModel, run_trials: Callable[[], Trials]) -> tuple[Trials, list[str]]:
+    """Run the trials with the zeros in weights filled, and return them with the names of those weights.
+
+    A leak that also shows without any filling is reported of the model as it is.
+    """
+    trials = None
+    with fill_zero_weights(model) as filled:
         try:
-            trials = tried()
+            trials = run_trials()
         except LogprobeError:
             if not filled:
                 raise
-            trials = None
     if trials is not None and not (filled and trials.leaking):
-        return trials, list(trials.checks.values()), filled
-    as_is = tried()
+        return trials, filled
+    as_is = run_trials()
     if trials is None:
         as_is.doubts["zeros"] = (
             f"Weights such as {filled[0]} hold zeros, which could hide a leak, and the model fails with other values "
             "there. Audit it after a step of training, or freeze the weights that are to stay zero."
         )
     if trials is None or trials.leaking <= as_is.leaking:
-        return as_is, list(as_is.checks.values()), []
-    checks = [
-        findings.behind_zeros(check) if check.finding and check.check not in as_is.leaking else check
-        for check in trials.checks.values()
-    ]
-    return trials, checks, filled
+        return as_is, []
+    for key, check in trials.checks.items():
+        if check.finding and check.check not in as_is.leaking:
+            finding = f"{check.finding} Weights that are still zero hide this, until training moves them."
+            trials.checks[key] = replace(check, finding=finding)
+    return trials, filled
 
 
-def _copied_labels(subject: Subject, example: Example, labels: Any) -> tuple[list[Copy], bool]:
-    """Where the labels equal the input, after any shift that the model's loss makes; and whether it makes one."""
-    if labels is None:
-        return [], False
-    copied = copies(example, labels)
-    keyword = labels_keyword(subject.model)
-    if keyword and any(copy.offset <= 0 for copy in copied) and shifts_labels(subject, example, keyword):
-        return [replace(copy, offset=copy.offset + 1) for copy in copied], True
-    return copied, False
+def _remarks(trials: Trials, filled: list[str]) -> list[str]:
+    """Return sentences on what was tried."""
+    remarks = []
+    if trials.long_length:
+        remarks.append(f"Later inputs were also changed in {trials.long_length:,} positions, from a few places.")
+    if trials.names_routes:
+        inputs, outputs = (", ".join(dict.fromkeys(names)) for names in zip(*trials.routes, strict=True))
+        remarks.append(f"Changed: {inputs}. Watched: {outputs}.")
+    remarks += [_SAME_OUTPUTS[mode] for mode in trials.same_as_evaluation]
+    if filled:
+        others = f" and {plural(len(filled) - 1, 'other weight')}" if len(filled) > 1 else ""
+        remarks.append(f"The zeros in {filled[0]}{others} were given random values, as training would move them.")
+    return remarks
 
 
-def _settings(name: str, example: Example, trials: Trials, subject: Subject) -> dict[str, Any]:
+def _unmade_checks(checks: list[Check], options: AuditOptions) -> dict[str, str]:
+    made = {check.check for check in checks}
+    reasons = dict(reason for kind, reason in _IF_NOT_CHECKED.items() if kind not in made)
+    return reasons if options.training else reasons | {"training mode": "left out"}
+
+
+def _settings(task: Task, example: Example, trials: Trials) -> dict[str, Any]:
     return {
-        "model": name,
+        "model": task.name,
+        **dict(task.options.replace(time_dim=example.axes.time, batch_dim=example.axes.batch)),
         "shape": example.shape,
         "dtype": str(example.tensor.dtype).removeprefix("torch."),
-        "time_dim": example.axes.time,
-        "batch_dim": example.axes.batch,
         "longest": trials.long_length or example.length,
-        "training": trials.training,
-        "seed": subject.seed,
-        "n_rows": subject.n_rows,
-        "n_passes": subject.n_passes,
+        "n_rows": trials.model.n_rows,
+        "n_passes": trials.model.n_passes,
         "logprobe": __version__,
         "torch": str(torch.__version__),
     }

@@ -1,110 +1,187 @@
-"""Choose the inputs to change: all that run along the output's time."""
+"""Choose the inputs to change: all that run along the output's time.
+
+A source, such as the text to translate, is set aside. A sound model sees the whole of it, so that is never a leak.
+"""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import combinations
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor, nn
 
 from logprobe.core.errors import LogprobeError
-from logprobe.lab.audit import roles
-from logprobe.lab.audit.documents import marks_documents
-from logprobe.lab.audit.encoders import is_declared_source, source_evidence
+from logprobe.lab.audit.arguments import (
+    A_CACHE,
+    A_MASK,
+    A_SOURCE,
+    DECODER_INPUTS,
+    ENCODER_INPUTS,
+    ENCODER_WORDS,
+    MARKS_DOCUMENTS,
+    SOURCE_WORDS,
+    is_cache,
+    is_mask,
+    leaf_name,
+    name_words,
+    reason_to_keep,
+)
+from logprobe.lab.audit.boundaries import find_unpadded, marks_documents
 from logprobe.lab.audit.example import Example, can_change, read_example
-from logprobe.lab.audit.lengths import UNCLEAR, Shorter, axes_like, is_square_mask, is_usual_for_time, no_time_axis
-from logprobe.lab.audit.padding import real_positions
-from logprobe.lab.audit.parts import is_cache
-from logprobe.lab.audit.subject import Subject
+from logprobe.lab.audit.model import AuditedModel
+from logprobe.lab.audit.modes import AttentionRecorder
+from logprobe.lab.audit.options import AuditOptions
 from logprobe.nn.masking import IGNORED
+
+UNCLEAR_TIME = "unclear which axis is time, since the model takes one length only"
+NO_TIME_AXIS = "no time axis of {} positions"
+_MOST_ATTEMPTS = 16
+_TARGET_WORDS = {"decoder", "dec", "tgt", "trg", "target"}
+_CONTEXT_WORDS = {"context", "ctx", "cond", "condition", "conditioning", "prompt", "prefix", "mem", "image", "encoded"}
 
 
 @dataclass(frozen=True)
 class Inputs:
-    lead: Example  # the first that runs along the output's time
+    main: Example  # the first that runs along the output's time
     sources: list[str]
     doubtful: list[str]  # those that may be sources too
 
 
-def find_lead(subject: Subject, first: Example, shape: torch.Size, time_dim: int, batch_dim: int | None) -> Inputs:
-    """Set the sources aside, in a model whose main output has this shape."""
-    names = roles.in_order(first.arguments)
-    sources = [name for name in names if is_declared_source(name, first)]
-    candidates = []
-    for name in names:
-        if name not in sources and (example := _readable(first, name, time_dim, batch_dim)):
-            candidates.append(example)
-    target = _labels_as_target(first, shape, time_dim, batch_dim)
-    fitting = [example for example in candidates if example.length in shape]
+@dataclass(frozen=True)
+class ShorterPass:
+    """A pass with one position less. It shows which axes are time, where a size could equal the length by chance."""
+
+    shapes: dict[str, torch.Size]  # of the outputs
+    fixed: tuple[str, ...]  # inputs that had to keep their size
+
+
+def sort_inputs(model: AuditedModel, first: Example, shape: torch.Size, options: AuditOptions) -> Inputs:
+    """Find the main input and the sources of a model whose main output has this shape."""
+    names = first.arguments.candidates
+    sources = [name for name in names if _is_declared_source(name, first)]
+    readable = [example for name in names if name not in sources and (example := _try_read(first, name, options))]
+    fitting = [example for example in readable if example.length in shape]
+    target = None  # if all else is a source, the decoder reads the labels
+    labels = _try_read(first, "labels", options) if "labels" in first.arguments.tensors else None
+    if labels and labels.length in shape and first.name not in DECODER_INPUTS:
+        target = labels.with_tensors({"labels": labels.tensor.masked_fill(labels.tensor == IGNORED, 0)})
     doubtful = []
-    if len(candidates) > 1 or target is not None:
-        evidence = {example.name: source_evidence(subject, example, shape) for example in fitting}
+    if len(readable) > 1 or target is not None:
+        evidence = {example.name: _test_source(model, example, shape) for example in fitting}
         doubtful = [name for name, found in evidence.items() if found.may_be_source]
         sources += [name for name, found in evidence.items() if found.is_source]
-    aligned = [example for example in fitting if example.name not in sources]
-    lead = next(iter(aligned), target or first)
-    sources = [name for name in sources if name != lead.name]
-    if lead.name != first.name and first.name not in sources:
-        sources.append(first.name)
-    lead = replace(lead, real=real_positions(lead, sources), may_be_source=lead.name in doubtful)
-    return Inputs(lead, sources, doubtful)
+    main = next((example for example in fitting if example.name not in sources), target or first)
+    sources = [name for name in dict.fromkeys([*sources, first.name]) if name != main.name]
+    main = replace(main, unpadded=find_unpadded(main, sources), may_be_source=main.name in doubtful)
+    return Inputs(main, sources, doubtful)
 
 
-def other_inputs(inputs: Inputs, shorter: Shorter | None) -> tuple[list[Example], dict[str, str]]:
-    """An example for each further input that is to be changed, and for each of the rest the reason why not."""
-    lead = inputs.lead
-    examples = []
-    untried = {}
-    for name, part in lead.arguments.parts.items():
-        if name == lead.name or not (hasattr(part, "shape") or is_cache(part)):
-            continue
-        found = _example_or_reason(inputs, name, part, shorter)
-        if isinstance(found, str):
-            untried[f"input {name}"] = found
-        else:
-            examples.append(found)
-    return examples, untried
+def other_inputs(inputs: Inputs, shorter: ShorterPass | None) -> tuple[list[Example], dict[str, str]]:
+    """Return an example for each further input that is to be changed, and for each of the rest the reason why not."""
+    found = {
+        f"input {name}": _example_or_reason(inputs, name, leaf, shorter)
+        for name, leaf in inputs.main.arguments.leaves.items()
+        if name != inputs.main.name and (hasattr(leaf, "shape") or is_cache(leaf))
+    }
+    untried = {name: each for name, each in found.items() if isinstance(each, str)}
+    return [each for each in found.values() if isinstance(each, Example)], untried
 
 
-def _readable(first: Example, name: str, time_dim: int, batch_dim: int | None) -> Example | None:
+def run_shorter(model: AuditedModel, example: Example) -> ShorterPass | None:
+    """Run the model on one position less. Return None if it takes one length only."""
+    cut = {example.name: _drop_last(example.tensor, example.axes.time)}
+    others = {}
+    for name, tensor in example.arguments.tensors.items():
+        if name != example.name and (axes := example.axes_of(tensor)):
+            others[name] = tensor[..., :-1, :-1] if example.is_square_mask(tensor) else _drop_last(tensor, axes.time)
+    choices = [fixed for count in range(3) for fixed in combinations(others, count)]
+    for fixed in choices[:_MOST_ATTEMPTS]:
+        changed = {name: tensor for name, tensor in others.items() if name not in fixed}
+        if (returned := model.try_run(example.with_tensors(cut | changed))) is not None:
+            return ShorterPass(returned.shapes, fixed)
+    return None
+
+
+def _drop_last(tensor: Tensor, dim: int) -> Tensor:
+    return tensor.narrow(dim, 0, tensor.shape[dim] - 1)
+
+
+def _try_read(first: Example, name: str, options: AuditOptions) -> Example | None:
     try:
-        return read_example(first.arguments, name, time_dim, batch_dim)
+        return read_example(first.arguments, name, options.time_dim, options.batch_dim)
     except LogprobeError:
         return None
 
 
-def _labels_as_target(first: Example, shape: torch.Size, time_dim: int, batch_dim: int | None) -> Example | None:
-    """If all else is a source, the decoder reads the labels. Those that the loss skips become ids."""
-    if first.name in roles.DECODER_INPUTS or "labels" not in first.arguments.tensors:
-        return None
-    example = _readable(first, "labels", time_dim, batch_dim)
-    if example is None or example.length not in shape:
-        return None
-    return example.with_tensors({"labels": example.tensor.masked_fill(example.tensor == IGNORED, 0)})
-
-
-def _example_or_reason(inputs: Inputs, name: str, part: Any, shorter: Shorter | None) -> Example | str:
-    lead = inputs.lead
+def _example_or_reason(inputs: Inputs, name: str, leaf: Any, shorter: ShorterPass | None) -> Example | str:
+    main = inputs.main
     if name in inputs.sources:
-        return roles.A_SOURCE
-    if is_cache(part):
-        return roles.A_CACHE
-    if reason := roles.why_kept(name):
+        return A_SOURCE
+    if is_cache(leaf):
+        return A_CACHE
+    if reason := reason_to_keep(name):
         return reason
-    if not isinstance(part, torch.Tensor):
+    if not isinstance(leaf, Tensor):
         return "not a tensor"
-    axes = axes_like(lead, part)
+    axes = main.axes_of(leaf)
     if axes is None or (shorter is not None and name in shorter.fixed):
-        return no_time_axis(lead)
-    if is_square_mask(part, lead):
-        return roles.A_MASK
-    if shorter is None and not is_usual_for_time(axes.time, part, lead):
-        return UNCLEAR
-    if not can_change(part):
+        return NO_TIME_AXIS.format(main.length)
+    if main.is_square_mask(leaf):
+        return A_MASK
+    if shorter is None and not main.is_usual_time_axis(axes.time, leaf):
+        return UNCLEAR_TIME
+    if not can_change(leaf):
         return "holds NaN, infinite or complex values"
-    example = replace(lead, name=name, axes=axes, separator=None, may_be_source=name in inputs.doubtful)
-    if len(example.values) != len(lead.values):
-        if lead.real is not None:
+    example = replace(main, name=name, axes=axes, separator=None, may_be_source=name in inputs.doubtful)
+    if example.n_rows != main.n_rows:
+        if main.unpadded is not None:
             return "shared by rows that are padded differently"
         return replace(example, documents=None)
-    if lead.documents is not None and marks_documents(example.values, lead.documents):
-        return "marks the documents"
+    if main.documents is not None and marks_documents(example.values, main.documents):
+        return MARKS_DOCUMENTS
     return example
+
+
+def _is_declared_source(name: str, first: Example) -> bool:
+    """Say whether transformers' names, whose meaning is fixed, make this input a source."""
+    if name.startswith(("encoder_outputs", "encoder_hidden_states")):
+        return name != first.name
+    return leaf_name(first.name) in DECODER_INPUTS and leaf_name(name) in ENCODER_INPUTS
+
+
+class _Evidence(NamedTuple):
+    is_source: bool
+    may_be_source: bool = False
+
+
+def _test_source(model: AuditedModel, example: Example, shape: torch.Size) -> _Evidence:
+    """Find out whether an input is a source, by shortening it alone, in a model whose main output has this shape.
+
+    A source can have a length of its own. So can an input that is wrongly averaged over time, so there must be a
+    second sign: a name, an encoder beside a decoder, or attention from the output's positions to its own.
+    """
+    words = name_words(example.name)
+    masks = {name: mask for name, mask in example.arguments.tensors.items() if is_mask(name)}
+    cut = {example.name: _drop_last(example.tensor, example.axes.time)}
+    cut_masks = [{name: mask[..., :-1]} for name, mask in masks.items() if mask.shape[-1:] == (example.length,)]
+    for cut_mask in [{}, *cut_masks]:
+        with AttentionRecorder() as attention:
+            returned = model.try_run(example.with_tensors(cut | cut_mask))
+        if returned is None:
+            continue
+        if returned.main.shape != shape:
+            return _Evidence(is_source=False)
+        is_named = words & (ENCODER_WORDS | SOURCE_WORDS | _CONTEXT_WORDS)
+        is_attended = any((size, example.length - 1) in attention.sizes for size in shape if size != example.length - 1)
+        has_halves = any(map(_has_encoder_and_decoder, model.roots))
+        return _Evidence(bool(is_named or is_attended or has_halves), may_be_source=True)
+    if not masks and run_shorter(model, example) is not None:
+        return _Evidence(is_source=False)  # its length can change, but only with that of the others
+    has_target = any(name_words(name) & _TARGET_WORDS for name in example.arguments.candidates if name != example.name)
+    return _Evidence(bool(words & ENCODER_WORDS or (has_target and words & SOURCE_WORDS)), may_be_source=not masks)
+
+
+def _has_encoder_and_decoder(root: nn.Module) -> bool:
+    names = [name for name, child in root.named_children() if not isinstance(child, nn.Linear | nn.Embedding)]
+    words = name_words(" ".join(names))
+    return bool(words & {"encoder", "enc"} and words & {"decoder", "dec"})

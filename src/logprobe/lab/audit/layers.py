@@ -11,16 +11,16 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
 from logprobe.core.errors import LogprobeError
+from logprobe.lab.audit.interventions import Experiment, Intervention, Measurement
 from logprobe.lab.audit.modes import without_fast_path
-from logprobe.lab.audit.precision import distance, magnitude
-from logprobe.lab.audit.probes import Measured, Probe
+from logprobe.lab.audit.outputs import distance, magnitude
 from logprobe.nn.layers import main_tensor
 
 Call = tuple[nn.Module, int]  # a module, and how often its caller had called it before
 
 
 @dataclass(frozen=True)
-class Trace:
+class _Trace:
     """One pass, with the tensors of the calls that one module makes."""
 
     result: Tensor
@@ -28,11 +28,11 @@ class Trace:
     outputs: dict[Call, Tensor]
 
 
-def first_at_fault(measured: Measured, probe: Probe) -> nn.Module | None:
-    """From the outside in, so that a sound block is never opened, whatever it does with time inside."""
+def find_leaking_layer(found: Measurement, leak: Intervention) -> nn.Module | None:
+    """Search from the outside in, so that a sound block is never opened, whatever it does with time inside."""
     path: list[Call] = []
     try:
-        while (call := _leaking_call(measured, probe, path)) is not None:
+        while (call := _leaking_call(found, leak, path)) is not None:
             path.append(call)
             if not any(True for _ in call[0].children()):
                 break
@@ -41,28 +41,29 @@ def first_at_fault(measured: Measured, probe: Probe) -> nn.Module | None:
     return path[-1][0] if path else None
 
 
-def _leaking_call(measured: Measured, probe: Probe, path: list[Call]) -> Call | None:
-    """The call in which the leak arises, among those made by the last of `path`; None if it is in that one's code."""
-    before = _trace(measured, measured.bench.rows.original, path)
-    after = _trace(measured, probe.inputs, path)
-    share = measured.tolerance / (measured.scale or 1)
+def _leaking_call(found: Measurement, leak: Intervention, path: list[Call]) -> Call | None:
+    """Return the call in which the leak arises, among those that the last of `path` makes, or None for its own code."""
+    experiment = found.experiment
+    before = _trace(experiment, experiment.batch.original, path)
+    after = _trace(experiment, leak.inputs, path)
+    share = found.tolerance / (found.scale or 1)
 
     def leaked(one: Tensor, other: Tensor) -> bool:
         if one.shape != other.shape:
             return False
         tolerance = share * magnitude(one) if one.is_floating_point() else 0
         moved = (distance(one, other) > tolerance).cpu()
-        return bool(moved.any()) and all(part.any() for part in _readings(moved, probe.protected))
+        return bool(moved.any()) and all(part.any() for part in _protected_parts(moved, leak.protected))
 
     def matters(call: Call) -> bool:
-        """Whether the outputs that leak take anything from this call. A side branch may see what it likes."""
-        undone = _trace(measured, probe.inputs, path, {call: before.outputs[call]}).result
-        moved = measured.bench.moved(undone, after.result).movedim(probe.along, 0)
-        return bool(moved[probe.protected].max() > measured.tolerance)
+        """Say whether the outputs that leak take anything from this call. A side branch may see what it likes."""
+        undone = _trace(experiment, leak.inputs, path, {call: before.outputs[call]}).result
+        moved = experiment.movement(undone, after.result).movedim(leak.along, 0)
+        return bool(moved[leak.protected].max() > found.tolerance)
 
     repeats = Counter(module for module, _ in before.outputs)
     for call, output in before.outputs.items():
-        if probe.along == 1 and repeats[call[0]] >= len(probe.protected) - 1 > 1:
+        if leak.along == 1 and repeats[call[0]] >= len(leak.protected) - 1 > 1:
             continue  # a cell that is called at each position: the later calls may well move
         if call not in after.outputs or not leaked(output, after.outputs[call]):
             continue
@@ -72,8 +73,8 @@ def _leaking_call(measured: Measured, probe: Probe, path: list[Call]) -> Call | 
     return None
 
 
-def _readings(moved: Tensor, protected: Tensor) -> Iterator[Tensor]:
-    """The protected part of a tensor, for each place where its positions (or rows) could be."""
+def _protected_parts(moved: Tensor, protected: Tensor) -> Iterator[Tensor]:
+    """Yield the protected part of a tensor, for each place where its positions (or rows) could be."""
     length = len(protected)
     for axis, size in enumerate(moved.shape):
         along = moved.movedim(axis, 0).reshape(size, -1).any(1)
@@ -92,7 +93,10 @@ def _is_plain(value: Any) -> TypeGuard[Tensor]:
     return isinstance(value, Tensor) and value.layout == torch.strided and not (value.is_nested or value.is_quantized)
 
 
-def _trace(measured: Measured, values: Tensor, path: list[Call], replaced: dict[Call, Tensor] | None = None) -> Trace:
+def _trace(
+    experiment: Experiment, values: Tensor, path: list[Call], replaced: dict[Call, Tensor] | None = None
+) -> _Trace:
+    """Run one pass, and record the calls that the last of `path` makes. Some may have their outputs replaced."""
     inputs: dict[Call, list[Tensor]] = {}
     outputs: dict[Call, Tensor] = {}
     stack: list[Call] = []
@@ -119,8 +123,8 @@ def _trace(measured: Measured, values: Tensor, path: list[Call], replaced: dict[
     with ExitStack() as hooks:
         # The fast path of torch's transformer layers passes nested tensors around, which can't be compared.
         hooks.enter_context(without_fast_path())
-        for module in measured.bench.subject.names():
+        for module in experiment.model.modules():
             if not isinstance(module, torch.jit.ScriptModule):
                 hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
                 hooks.enter_context(module.register_forward_hook(leave, always_call=True))
-        return Trace(measured.bench.run(values), inputs, outputs)
+        return _Trace(experiment.run(values), inputs, outputs)

@@ -1,5 +1,7 @@
-"""Which outputs depend on which inputs: a matrix of [output position, input position], with 0 for none and
-NaN for an input that was not tried."""
+"""Draw which outputs depend on which inputs.
+
+The matrix is [output position, input position], with 0 for no effect and NaN for an input that was not tried.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -21,8 +23,8 @@ _NONE = (".", "dim")
 _UNTRIED = (" ", "dim")
 
 
-def grid(dependence: Floats) -> RenderableType:
-    """For a terminal. In a long input a cell stands for several positions, and shows a leak if any of them has one."""
+def draw_grid(dependence: Floats) -> RenderableType:
+    """Draw for a terminal. In a long input a cell stands for several positions, and shows a leak if any has one."""
     step = -(-len(dependence) // _MOST_CELLS)
     starts = np.arange(0, len(dependence), step)
 
@@ -54,7 +56,7 @@ def _mark(leaks: bool, reads: bool, tried: bool) -> tuple[str, str]:
     return f" {mark}", style
 
 
-def plot(dependence: Floats, title: str, verdict: str) -> "Figure":
+def draw_figure(dependence: Floats, title: str, verdict: str) -> "Figure":
     from matplotlib.colors import LinearSegmentedColormap, LogNorm  # matplotlib takes a second to import
     from matplotlib.ticker import MaxNLocator
 
