@@ -24,7 +24,7 @@ from logprobe.results.settings import InputSettings, Settings
 from logprobe.results.tables import bits
 
 _CONTRAST = ["condition", "level", "reference"]
-NO_TABLE = "These scores have no table, and so no regions or conditions. Score what logprobe.read returns."
+_NO_TABLE = "These scores have no table, and so no regions or conditions. Score what logprobe.read returns."
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def wordings(scores: Result) -> Ints:
 def observations(scores: Result, design: Design) -> Observations:
     """Lay the scores out by the design, with a row for each item, condition, level and region."""
     if (roles := Settings.of(scores.settings).input) is None:
-        raise LogprobeError(NO_TABLE, kind="no table")
+        raise LogprobeError(_NO_TABLE, kind="no table")
     table, data = _scored_units(scores)
     named = [find_column(table.columns, name, "The table") for name in as_names(design.condition)]
     factors = [_labels(table[name]) for name in named]

@@ -15,7 +15,7 @@ from logprobe.results.base import Result
 from logprobe.results.display.page import pack_json, pack_numbers, page
 from logprobe.results.display.palette import Look
 from logprobe.results.display.paths import short_name, short_names, without_paths
-from logprobe.results.listing import Differences, listing_of
+from logprobe.results.listing import Differences, Listing, listing_of
 from logprobe.results.settings import Settings
 from logprobe.results.tables import Tables, split_end_markers
 
@@ -24,18 +24,7 @@ _MANY_TOKENS = 500_000
 _MOST_ALTERNATIVES = 10  # as many as the tooltip lists
 _LOWEST = -1e30  # JSON has no infinity, and null would mean unscored
 _DECIMALS = {"logprob": 6, "logprob_corrected": 6, "entropy_bits": 4, "top_logprobs": 4}
-_SETTINGS = (
-    "kind",
-    "dtype",
-    "temperature",
-    "method",
-    "mask_probability",
-    "select",
-    "seed",
-    "bias",
-    "bias_scale",
-    "chat",
-)
+_SETTINGS = "kind dtype temperature method mask_probability select seed bias bias_scale chat"
 _FIGURES = ["model", "bits_per_byte", "perplexity", "n_tokens"]
 _VERDICT = ["delta_bits_per_byte", "ci_low", "ci_high", "verdict", "sentence"]
 
@@ -56,7 +45,7 @@ def saved_page(
     settings: dict[str, Any],
     look: Look,
     most_tokens: int | None = None,
-    rivals: LaterModels | None = None,
+    later: LaterModels | None = None,
 ) -> str:
     """Return a page that holds its scores, or their beginning if they have more than `most_tokens`."""
     n_tokens = len(tables["tokens"])
@@ -71,10 +60,17 @@ def saved_page(
             f"A page of {n_tokens:,} tokens is large, and may be too much for a browser. Tables have no such limit.",
             kind="large page",
         )
-    if rivals is None:
+    if later is None:
         tables = tables_for_page(tables, settings)
-    data = packed_data(tables, summary, settings, most_tokens or MOST_TOKENS, rivals)
-    return page({"data": data, "options": saved_options(settings, look)})
+    data = packed_data(Result(tables, summary, settings), most_tokens or MOST_TOKENS, later)
+    return page({"data": data, "options": _page_options(settings, look)})
+
+
+def served_page(scores: Result, run_id: str, listing: Listing, look: Look) -> str:
+    """Return a page that holds no scores, and asks the viewer for what comes into sight."""
+    run = _heading(scores.summary, scores.settings, scores.tables["texts"])
+    run |= {"id": run_id, "listing": listing.outline()}
+    return page({"run": run, "options": _page_options(scores.settings, look)})
 
 
 def tables_for_page(tables: Tables, settings: dict[str, Any]) -> Tables:
@@ -82,22 +78,10 @@ def tables_for_page(tables: Tables, settings: dict[str, Any]) -> Tables:
     return tables if "logprob_corrected" in tables["words"] else split_end_markers(tables, settings)
 
 
-def saved_options(settings: dict[str, Any], look: Look) -> dict[str, Any]:
-    """Return the page's options. The slider, if there is one, reaches up to the share that was analysed."""
-    share = float(np.ceil(round(100 * (Settings.of(settings).mask_probability or 1), 6)) / 100)  # its steps are 0.01
-    return look.for_page() | {"mask_probability": share, "mask_probability_range": [0.01, share]}
-
-
-def packed_data(
-    tables: Tables,
-    summary: dict[str, Any],
-    settings: dict[str, Any],
-    most_tokens: int,
-    rivals: LaterModels | None = None,
-) -> dict[str, Any]:
+def packed_data(scores: Result, most_tokens: int, later: LaterModels | None = None) -> dict[str, Any]:
     """Return what `page_data` does, but packed, and with the table of texts if there are several."""
-    data = heading_data(summary, settings, tables["texts"])
-    held = tables
+    held = tables = scores.tables
+    data = _heading(scores.summary, scores.settings, tables["texts"])
     if len(tables["tokens"]) > most_tokens:
         held = _beginning(tables, most_tokens)
         last = len(held["texts"]) - 1
@@ -107,16 +91,16 @@ def packed_data(
     rest: dict[str, Any] = {"contexts": _contexts(held)}
     if "top_tokens" in held["tokens"]:
         rest["labels"], numbers["tokens"]["n_top"], numbers["top"] = _alternatives(held["tokens"])
-    if rivals is None:
+    if later is None:
         numbers["words"] |= dict(held["words"].filter(["logprob_corrected"]).items())
     else:
-        data["review"] = rivals.review
-        data["versus"] = [versus_figures(rivals.models, i + 1) for i in range(len(rivals.words))]
-        for i, words in enumerate(rivals.words):
+        data["review"] = later.review
+        data["versus"] = [versus_figures(later.models, i + 1) for i in range(len(later.words))]
+        for i, words in enumerate(later.words):
             numbers[f"versus {i}"] = {"rival": words.logprob.head(len(held["words"]))}
     if len(tables["texts"]) > 1:
-        differences = None if rivals is None else rivals.differences
-        listing = listing_of(Result(tables, summary, settings), len(held["texts"]), differences)
+        differences = None if later is None else later.differences
+        listing = listing_of(scores, len(held["texts"]), differences)
         data["listing"] = listing.outline()
         rest["cells"] = {name: listing.values(name, slice(None)) for name in listing.table.columns.drop("text")}
     data["numbers"] = {
@@ -127,21 +111,13 @@ def packed_data(
     return data | {"string": string, "length": len(string), "rest": pack_json(rest)}
 
 
-def page_data(tables: Tables, summary: dict[str, Any] | None, settings: dict[str, Any]) -> dict[str, Any]:
+def page_data(tables: Tables, settings: dict[str, Any]) -> dict[str, Any]:
     """Return scores as plain lists. The texts are joined by line breaks, and every offset is into that string."""
     places = {name: {key: plain_values(own) for key, own in each.items()} for name, each in _places(tables).items()}
     places["tokens"] |= score_columns(tables["tokens"])
     places["words"] |= score_columns(tables["words"].filter(["logprob_corrected"]))
     joined = {"string": "\n".join(tables["texts"].text), "contexts": _contexts(tables)}
-    return heading_data(summary, settings, tables["texts"]) | joined | {"length": len(joined["string"])} | places
-
-
-def heading_data(summary: dict[str, Any] | None, settings: dict[str, Any], texts: pd.DataFrame) -> dict[str, Any]:
-    """Return what the page says of the run as a whole."""
-    run = Settings.of(settings)
-    shown = {key: getattr(run, key) for key in _SETTINGS} | {"model": short_name(run.model)}
-    facts = {"n_unknown": int(texts.n_unknown.sum()), "corrected": bool(run.word_boundary)}
-    return facts | {"summary": without_infinities(summary), "settings": shown}
+    return _heading(None, settings, tables["texts"]) | joined | {"length": len(joined["string"])} | places
 
 
 def score_columns(table: pd.DataFrame) -> dict[str, list[Any]]:
@@ -169,6 +145,20 @@ def with_short_names(models: pd.DataFrame) -> pd.DataFrame:
     """Return a comparison's table of models with no absolute path in its names and sentences."""
     short = short_names(models.model)
     return models.assign(**{key: [without_paths(cell, short) for cell in models[key]] for key in ("model", "sentence")})
+
+
+def _heading(summary: dict[str, Any] | None, settings: dict[str, Any], texts: pd.DataFrame) -> dict[str, Any]:
+    """Return what the page says of the run as a whole."""
+    run = Settings.of(settings)
+    shown = {key: getattr(run, key) for key in _SETTINGS.split()} | {"model": short_name(run.model)}
+    facts = {"n_unknown": int(texts.n_unknown.sum()), "corrected": bool(run.word_boundary)}
+    return facts | {"summary": without_infinities(summary), "settings": shown}
+
+
+def _page_options(settings: dict[str, Any], look: Look) -> dict[str, Any]:
+    """Return the page's options. The slider, if there is one, reaches up to the share that was analysed."""
+    share = float(np.ceil(round(100 * (Settings.of(settings).mask_probability or 1), 6)) / 100)  # its steps are 0.01
+    return look.for_page() | {"mask_probability": share, "mask_probability_range": [0.01, share]}
 
 
 def _text_starts(tables: Tables) -> Any:

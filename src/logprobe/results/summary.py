@@ -14,7 +14,7 @@ from logprobe.core.statistics import exp, independent_units, margin, ratio_of_su
 # "tokens": a sample of tokens, each scored exactly. "draws": random masking, in which each score is itself random.
 # "uneven": tokens that were chosen for what they are, and so say nothing of the others.
 Sampling = Literal["none", "tokens", "draws", "uneven"]
-COUNTS = ("n_tokens", "n_scored", "n_unknown", "n_words", "n_bytes")
+_COUNTS = ("n_tokens", "n_scored", "n_unknown", "n_words", "n_bytes")
 
 _TOP = {"top1_accuracy": 1, "top5_accuracy": 5}
 _ONLY_EXACT = (
@@ -53,7 +53,7 @@ class TokenCosts:
 class Totals:
     """What a summary is made from. The totals of batches add up, with `+`, to those of all their texts."""
 
-    counts: dict[str, int]  # n_texts and each of COUNTS
+    counts: dict[str, int]  # n_texts and each of _COUNTS
     costs: tuple[TokenCosts, ...]  # one for each batch
     sampling: Sampling = "none"
     sums: dict[str, float] = field(default_factory=dict)  # whatever else adds up, such as a measure's gain_bits
@@ -61,7 +61,7 @@ class Totals:
     @classmethod
     def of(cls, texts: Any, costs: TokenCosts, sampling: Sampling = "none", rank: pa.Array | None = None) -> "Totals":
         """Return the totals of one batch, from the columns of its table of texts and its tokens' costs and ranks."""
-        counts = {"n_texts": len(texts["n_tokens"])} | {name: int(texts[name].sum()) for name in COUNTS}
+        counts = {"n_texts": len(texts["n_tokens"])} | {name: int(texts[name].sum()) for name in _COUNTS}
         if rank is None:
             return cls(counts, (costs,), sampling)
         known = rank.drop_null().to_numpy()

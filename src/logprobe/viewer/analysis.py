@@ -104,7 +104,7 @@ class Analysis:
         unscored = self._tabulate(np.zeros_like(chosen), order).tables
         if (contexts := context_table(self.job.backend.vocabulary, self.job.documents, None)) is not None:
             unscored["contexts"] = contexts
-        yield {"event": "tokens"} | page_data(unscored, None, settings.as_dict()) | self._about_model()
+        yield {"event": "tokens"} | page_data(unscored, settings.as_dict()) | self._about_model()
         if (ready := chosen & self._known).any():
             yield self._scores_event(np.flatnonzero(ready)) | {"computed": False}
         if not self.job.objective.sees_ahead and chosen.sum() > 2 * _FIRST_SCREEN:

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from threading import Lock
@@ -16,20 +17,12 @@ from fastapi.responses import JSONResponse
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io.writing.parquet import read_parquet
 from logprobe.results import store
-from logprobe.results.display.page import page
 from logprobe.results.display.palette import Look
 from logprobe.results.listing import Listing, listing_of
-from logprobe.results.page import (
-    MOST_TOKENS,
-    heading_data,
-    packed_data,
-    page_data,
-    saved_options,
-    saved_page,
-    tables_for_page,
-)
+from logprobe.results.page import MOST_TOKENS, packed_data, page_data, saved_page, served_page, tables_for_page
 from logprobe.results.replies import load_replies
 from logprobe.results.scores import Scores
+from logprobe.results.settings import Settings
 from logprobe.results.tables import Tables
 from logprobe.viewer.app import HEADERS, Guard, page_app
 
@@ -50,9 +43,7 @@ class _ServedRun:
         if len(scores.texts) <= 1 or scores.summary["n_tokens"] <= _FEW_TOKENS:
             self.page = saved_page(self.tables, scores.summary, scores.settings, look)
         else:
-            run = heading_data(scores.summary, scores.settings, scores.texts)
-            run |= {"id": self.id, "listing": self.listing.outline()}
-            self.page = page({"run": run, "options": saved_options(scores.settings, look)})
+            self.page = served_page(scores, self.id, self.listing, look)
 
     @property
     def tables(self) -> Tables:
@@ -60,14 +51,13 @@ class _ServedRun:
             return self.scores.tables | {"tokens": self._tokens()}
 
     @cached_property
-    def shown(self) -> Tables:
-        return tables_for_page(self.tables, self.scores.settings)
+    def shown(self) -> Scores:
+        return replace(self.scores, tables=tables_for_page(self.tables, self.scores.settings))
 
     @cached_property
     def listing(self) -> Listing:
-        scores = self.scores
-        if scores.settings.get("eos"):  # only the tokens tell a last word's score from the end marker's
-            scores = Scores(self.shown, scores.summary, scores.settings)
+        # Only the tokens tell a last word's score from the end marker's.
+        scores = self.shown if Settings.of(self.scores.settings).eos else self.scores
         return listing_of(scores, len(scores.texts))
 
     def text_id(self, typed: str) -> int:
@@ -121,15 +111,14 @@ def saved_app(path: Path, look: Look, guard: Guard) -> FastAPI:
     def text(id: str = "", run: str = "") -> JSONResponse:
         own = run_of(run)
         number = own.text_id(id)
-        tables = {name: _rows_of_text(table, number) for name, table in own.shown.items() if name in _TABLES_BY_TEXT}
-        return JSONResponse(page_data(tables, None, own.scores.settings), headers=HEADERS)
+        tables = {
+            name: _rows_of_text(table, number) for name, table in own.shown.tables.items() if name in _TABLES_BY_TEXT
+        }
+        return JSONResponse(page_data(tables, own.scores.settings), headers=HEADERS)
 
     @app.get("/api/export")
     def export(run: str = "") -> JSONResponse:
-        own = run_of(run)
-        return JSONResponse(
-            packed_data(own.shown, own.scores.summary, own.scores.settings, MOST_TOKENS), headers=HEADERS
-        )
+        return JSONResponse(packed_data(run_of(run).shown, MOST_TOKENS), headers=HEADERS)
 
     return app
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from logprobe.engine.loading import load
@@ -28,6 +29,20 @@ class _Slot:
     model: Model | None = None
     analyses: OrderedDict[tuple[str, float, float, str], Analysis] = field(default_factory=OrderedDict)
 
+    def analysis_of(self, form: ScoreRequest, bias_scale: float) -> Analysis:
+        """Return the analysis of a request's text, with the scores that earlier requests have computed."""
+        assert self.model is not None
+        key = (form.text, form.temperature, bias_scale, form.context)
+        if key not in self.analyses:
+            self.analyses[key] = Analysis(backend_of(self.model), *key)
+        self.analyses.move_to_end(key)
+        if len(self.analyses) > _ANALYSES_KEPT:
+            self.analyses.popitem(last=False)
+        return self.analyses[key]
+
+
+_Task = Callable[[_Slot], Iterator[Event]]
+
 
 class Worker:
     """The models in memory, and the one thread that runs them."""
@@ -40,41 +55,28 @@ class Worker:
 
     async def events(self, name: str, form: ScoreRequest | GenerateRequest) -> AsyncGenerator[Event]:
         """Yield a request's events. A second model's turn follows the first's, so that one slot is enough."""
-        first: list[Scores] = []
-
-        def write(slot: _Slot, model: Model, form: GenerateRequest) -> Iterator[Event]:
-            backend_of(model).require("Continuing", "states")
-            from logprobe.analyses.bias.generate import generate  # which needs torch
-            from logprobe.analyses.bias.steering import usual_bias
-
-            yield {"event": "progress", "task": "Continuing…", "done": 0, "total": 0}
-            options = form.model_dump(exclude={"text", "model"})
-            bias = usual_bias(backend_of(model), form.bias_scale)
-            written = generate(model, form.text, bias=bias, progress=False, **options)
-            yield {"event": "continuation", "text": written.continuations[0]}
-
-        def score(slot: _Slot, model: Model, form: ScoreRequest) -> Iterator[Event]:
-            analysis = _analysis(slot, model, (form.text, form.temperature, form.bias_scale, form.context))
-            whole = form.model_copy(update={"up_to": 1}) if form.versus else form
-            yield from analysis.events(whole, self.options.mask_probability)
+        scored: list[Scores] = []
+        turns: list[tuple[str, _Task]]
+        if isinstance(form, GenerateRequest):
+            turns = [(name, partial(_continue_text, form))]
+        else:
+            turns = [(name, partial(self._score_text, form, scored))]
             if form.versus:
-                first.append(analysis.scores())
-
-        def compare(slot: _Slot, model: Model, form: ScoreRequest) -> Iterator[Event]:
-            yield from _analysis(slot, model, (form.text, form.temperature, 1.0, form.context)).against(first[0])
-
-        first_task = write if isinstance(form, GenerateRequest) else score
-        turns: list[tuple[str, Any]] = [(name, first_task)]
-        if isinstance(form, ScoreRequest) and form.versus:
-            turns.append((form.versus, compare))
-        for own, task in turns:
-            async with aclosing(self._turn(own, task, form)) as events:
+                turns.append((form.versus, partial(_compare_text, form, scored)))
+        for model, task in turns:
+            async with aclosing(self._turn(model, task)) as events:
                 async for event in events:
                     yield event
 
-    async def _turn(
-        self, name: str, task: Callable[..., Iterator[Event]], form: ScoreRequest | GenerateRequest
-    ) -> AsyncGenerator[Event]:
+    def _score_text(self, form: ScoreRequest, scored: list[Scores], slot: _Slot) -> Iterator[Event]:
+        """Yield the first model's events, and leave its scores in `scored` if a second is to be compared."""
+        analysis = slot.analysis_of(form, form.bias_scale)
+        whole = form.model_copy(update={"up_to": 1}) if form.versus else form
+        yield from analysis.events(whole, self.options.mask_probability)
+        if form.versus:
+            scored.append(analysis.scores())
+
+    async def _turn(self, name: str, task: _Task) -> AsyncGenerator[Event]:
         """Yield the events of a task on one model, which is downloaded and loaded first if need be."""
         if name not in self.slots or self.slots[name].model is None:
             async for event in self._download(name):
@@ -86,7 +88,8 @@ class Worker:
         self.slots.move_to_end(name)
         slot.users += 1
         try:
-            events = task(slot, await self._call(self._loaded, slot, name), form)
+            await self._call(self._load, slot, name)
+            events = task(slot)
             while (event := await self._call(next, events, None)) is not None:
                 yield event
         finally:
@@ -115,21 +118,27 @@ class Worker:
             del self.slots[min(idle, key=lambda other: self.slots[other].model is not None)]  # a failed load first
         return bool(idle)
 
-    def _loaded(self, slot: _Slot, name: str) -> Model:
+    def _load(self, slot: _Slot, name: str) -> None:
         if slot.model is None:
             options = self.options
             tokenizer = options.tokenizer if name == options.models[0] else None
             slot.model = load(name, tokenizer=tokenizer, device=options.device, dtype=options.dtype)
-        return slot.model
 
     async def _call(self, function: Callable[..., T], *args: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *args)
 
 
-def _analysis(slot: _Slot, model: Model, key: tuple[str, float, float, str]) -> Analysis:
-    if key not in slot.analyses:
-        slot.analyses[key] = Analysis(backend_of(model), *key)
-    slot.analyses.move_to_end(key)
-    if len(slot.analyses) > _ANALYSES_KEPT:
-        slot.analyses.popitem(last=False)
-    return slot.analyses[key]
+def _compare_text(form: ScoreRequest, scored: list[Scores], slot: _Slot) -> Iterator[Event]:
+    yield from slot.analysis_of(form, 1.0).against(scored[0])
+
+
+def _continue_text(form: GenerateRequest, slot: _Slot) -> Iterator[Event]:
+    assert slot.model is not None
+    backend_of(slot.model).require("Continuing", "states")
+    from logprobe.analyses.bias.generate import generate  # which needs torch
+    from logprobe.analyses.bias.steering import usual_bias
+
+    yield {"event": "progress", "task": "Continuing…", "done": 0, "total": 0}
+    bias = usual_bias(backend_of(slot.model), form.bias_scale)
+    written = generate(slot.model, form.text, bias=bias, progress=False, **form.model_dump(exclude={"text", "model"}))
+    yield {"event": "continuation", "text": written.continuations[0]}
