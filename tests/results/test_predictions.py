@@ -4,7 +4,7 @@ import pytest
 from sample_files.readers import suite
 
 import logprobe as lp
-from logprobe.io.formulas import Formula
+from logprobe.io.formats.formulas import Formula
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ from logprobe.cli.score import score
 from logprobe.cli.train import train
 from logprobe.cli.view import view
 from logprobe.core.errors import LogprobeError, LogprobeWarning, Message
-from logprobe.io.writing.ledger import new_ledger
+from logprobe.io.writing.atomic import new_ledger
 from logprobe.version import __version__
 
 app = typer.Typer(

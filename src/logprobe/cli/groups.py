@@ -177,7 +177,7 @@ class Output(Declared):
             tables: The names of the tables that --save will write, as far as they can be foreseen.
         """
         from logprobe.cli.output import Destination
-        from logprobe.io.writing.ledger import note_input
+        from logprobe.io.writing.atomic import note_input
 
         for path in (each for each in inputs if isinstance(each, str | Path)):
             note_input(Path(path).expanduser())

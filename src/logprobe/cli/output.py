@@ -17,9 +17,8 @@ from logprobe.cli.messages import say
 from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import plural
 from logprobe.io.writing import export
-from logprobe.io.writing.atomic import check_writable, is_stream, write_text
-from logprobe.io.writing.ledger import reserve
-from logprobe.io.writing.xlsx import check_fits
+from logprobe.io.writing.atomic import check_writable, is_stream, reserve, write_text
+from logprobe.io.writing.export import check_fits
 from logprobe.results import store
 from logprobe.results.base import Lines, Result
 from logprobe.results.display import terminal

@@ -14,7 +14,7 @@ from logprobe.core.errors import LogprobeError, warn
 from logprobe.inputs.arrangement import Texts, arrangement_of
 from logprobe.inputs.checks import check_levels
 from logprobe.io.columns import find_column
-from logprobe.io.writing.ledger import reserve
+from logprobe.io.writing.atomic import reserve
 from logprobe.results import store
 from logprobe.results.display import terminal
 from logprobe.results.groups import words_with_users_columns

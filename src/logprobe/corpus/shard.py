@@ -22,7 +22,7 @@ from logprobe.corpus.manifest import Input, Manifest, Piece, manifest_path
 from logprobe.corpus.schema import array_of, converted
 from logprobe.corpus.scorer import Recipe, Scorer, scorer_for
 from logprobe.io.columns import field_at
-from logprobe.io.formats.batches import take_rows
+from logprobe.io.formats.arrow import take_rows
 from logprobe.io.record import Record
 from logprobe.io.sources import check_unchanged
 from logprobe.io.writing.atomic import replacing_file

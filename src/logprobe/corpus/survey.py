@@ -16,12 +16,11 @@ from logprobe.corpus.manifest import Input, Piece, relative_path
 from logprobe.corpus.schema import Types, merge_into, shape_of, storable, types_in
 from logprobe.inputs.cells import CellNotes
 from logprobe.io import limits
-from logprobe.io.columns import field_at, listed
-from logprobe.io.formats.header import is_filled
+from logprobe.io.columns import field_at, is_filled, listed
+from logprobe.io.formats.arrow import read_schema as stored_schema
 from logprobe.io.names import suffix_of, without_query
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import place_of, read_records
-from logprobe.io.reader import read_schema as stored_schema
 from logprobe.io.record import Damage, Layout
 from logprobe.io.sources import Source, check_unchanged, sha256_of
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.io.writing.ledger import note_input
+from logprobe.io.writing.atomic import note_input
 
 KENLM_MAGIC = b"mmap lm http://kheafield.com/code"
 

@@ -12,8 +12,7 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from logprobe.core.errors import LogprobeError
-from logprobe.io.writing.atomic import write_text
-from logprobe.io.writing.ledger import note_input
+from logprobe.io.writing.atomic import note_input, write_text
 
 
 @dataclass(frozen=True)

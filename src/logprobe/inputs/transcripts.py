@@ -17,7 +17,7 @@ from logprobe.inputs.columns import text_column
 from logprobe.inputs.words import word_spans
 from logprobe.io import limits
 from logprobe.io.columns import as_names, find_column, fold_name, free_name
-from logprobe.io.field.recognising import TEXTGRID
+from logprobe.io.formats.detection import TEXTGRID
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import and_more
 from logprobe.io.table import Origin, Presets, Table, make_column

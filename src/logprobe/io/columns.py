@@ -20,7 +20,7 @@ def as_names(names: Names) -> list[str]:
 
 
 def fold_name(name: object) -> str:
-    """A name without the differences that people don't mean: case, and spaces, hyphens or underscores."""
+    """Remove the differences between names that people don't mean: case, and spaces, hyphens or underscores."""
     return re.sub(r"[\s_-]+", " ", str(name)).strip().casefold()
 
 
@@ -29,6 +29,7 @@ def is_text_column_name(name: object) -> bool:
 
 
 def find_column(columns: Iterable[Any], name: object, source: str) -> Any:
+    """Return the column that a name means. `source` names the table in a message."""
     columns = list(columns)
     found = [column for column in columns if column == name] or [c for c in columns if fold_name(c) == fold_name(name)]
     if len(found) > 1:
@@ -48,7 +49,10 @@ def find_column(columns: Iterable[Any], name: object, source: str) -> Any:
 
 
 def find_field(columns: Iterable[Any], name: object, source: str, must_exist: bool = True) -> tuple[Any, ...]:
-    """A column, and the keys of any field inside: page.text is ("page", "text"), unless a column is so called."""
+    """Return a column, and the keys of any field inside it.
+
+    page.text is ("page", "text"), unless a column is so called. A column that need not exist may give ().
+    """
     columns = list(columns)
     known = set(map(fold_name, columns))
     parts = str(name).split(".")
@@ -59,8 +63,13 @@ def find_field(columns: Iterable[Any], name: object, source: str, must_exist: bo
     return (find_column(columns, name, source),) if must_exist or fold_name(name) in known else ()
 
 
+def columns_not_distinct(source: str) -> LogprobeError:
+    wording = "The columns of {file} need one distinct name each. Rename them."
+    return LogprobeError(wording, kind="ambiguous column", file=source)
+
+
 def field_at(value: Any, keys: Iterable[str]) -> Any:
-    """What objects and lists hold under those keys and numbers, or None."""
+    """Return what nested objects and lists hold under those keys and numbers, or None."""
     for key in keys:
         if isinstance(value, Mapping):
             value = value.get(key)
@@ -72,6 +81,7 @@ def field_at(value: Any, keys: Iterable[str]) -> Any:
 
 
 def listed(names: Iterable[Any]) -> str:
+    """Quote names for a message, with commas between them."""
     shown = [repr(name)[:60] for name in names]
     if len(shown) > 40:
         return f"{', '.join(shown[:40])} and {len(shown) - 40:,} more"
@@ -79,5 +89,9 @@ def listed(names: Iterable[Any]) -> str:
 
 
 def free_name(name: str, taken: Any) -> str:
-    """The name for a column of ours among the user's, which are never overwritten."""
+    """Return the name for a column of ours among the user's, which are never overwritten."""
     return free_name(f"lp_{name}", taken) if name in taken else name
+
+
+def is_filled(cell: Any) -> bool:
+    return bool(cell.strip()) if isinstance(cell, str) else cell is not None

@@ -1,7 +1,6 @@
 """The files that a path, a glob, a folder or a URL names."""
 
 import glob
-import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.io.columns import listed
+from logprobe.io.migrations import CORPUS, DAMAGED_MANIFEST
 from logprobe.io.names import (
     RECORD_SUFFIXES,
     SIDE_FOLDER,
@@ -16,6 +16,7 @@ from logprobe.io.names import (
     is_local,
     is_on_web,
     natural_order,
+    shard_path,
     suffix_of,
     without_query,
     without_secrets,
@@ -35,10 +36,14 @@ _WORKING_FOLDERS = {"_temporary", "_spark_metadata", "_delta_log", "__MACOSX"}
 def find_files(
     pattern: str, wants_table: bool, is_input: Callable[[str], bool] | None = None, may_be_plain: bool = False
 ) -> list[str]:
-    """In natural order. `is_input` rules out some of what a folder or a glob holds, such as a run's own files."""
+    """Return the files in natural order.
+
+    `is_input` rules out some of what a folder or a glob holds, such as a run's own files. The other arguments say
+    whether a folder's tables are meant, and whether its plain texts could be meant as well.
+    """
     pattern = pattern.removeprefix("file://")
     with explain_read_errors(pattern):
-        paths, is_folder = _local(os.path.expanduser(pattern)) if is_local(pattern) else _remote(pattern)
+        paths, is_folder = _find_local(os.path.expanduser(pattern)) if is_local(pattern) else _find_remote(pattern)
     unnamed = _WORKING_FOLDERS - set(_parts_of(pattern))
     paths = [path for path in paths if unnamed.isdisjoint(_parts_of(path))]
     if is_folder or len(paths) > 1 or is_input is not None:
@@ -48,21 +53,19 @@ def find_files(
         for folder in {named, *(Path(path).parent for path in paths if is_local(path))}:
             _check_finished(folder)
     if is_folder:
-        paths = _readable(without_secrets(pattern), paths, wants_table, may_be_plain)
+        paths = _choose_in_folder(without_secrets(pattern), paths, wants_table, may_be_plain)
     if broken := [path for path in paths if os.path.islink(path) and not os.path.exists(path)]:
-        raise LogprobeError(f"{broken[0]} is a link that leads nowhere. Mend or remove it.")
+        raise LogprobeError("{file} is a link that leads nowhere. Mend or remove it.", kind="no file", file=broken[0])
     if paths:
         return sorted(paths, key=natural_order)
-    pattern = without_secrets(pattern)
+    wording = "There is no file {path!r}. Check the path, or to score it as a text, use -t."
     if is_folder:
-        raise LogprobeError(
-            f"The folder {pattern} has no text or table files. Name the files, or use a pattern such as '*.tok'."
-        )
-    raise LogprobeError(f"There is no file {pattern[:200]!r}. Check the path, or to score it as a text, use -t.")
+        wording = "The folder {path} has no text or table files. Name the files, or use a pattern such as '*.tok'."
+    raise LogprobeError(wording, kind="no file", path=without_secrets(pattern)[:200])
 
 
 def is_data(path: str) -> bool:
-    """Whether a file that lies among inputs is one, and not what we or `datasets` keep beside the data."""
+    """Say whether a file that lies among inputs is one, and not what we or `datasets` keep beside the data."""
     *folders, file = _parts_of(path)
     if SIDE_FOLDER in folders:
         return False
@@ -71,7 +74,7 @@ def is_data(path: str) -> bool:
 
 
 def is_about_folder(path: str) -> bool:
-    """Whether a file's name shows that it is a README, a licence or the like."""
+    """Say whether a file's name shows that it is a README, a licence or the like."""
     return _ABOUT_THE_FOLDER.fullmatch(Path(path).name) is not None
 
 
@@ -82,18 +85,17 @@ def _parts_of(path: str) -> list[str]:
 def _check_finished(folder: Path) -> None:
     """Refuse a folder of `logprobe corpus` that lacks some of its shards. Any other folder passes."""
     try:
-        manifest = json.loads((folder / SIDE_FOLDER / "manifest.json").read_bytes())
+        manifest = CORPUS.read(folder / SIDE_FOLDER / "manifest.json")
         numbers = {shard for each in manifest["inputs"] for shard, *_ in each["pieces"]}
-    except (OSError, ValueError, KeyError, TypeError):
+    except (*DAMAGED_MANIFEST, LogprobeError):
         return
-    n_done = sum((folder / f"part-{number:06d}.parquet").exists() for number in numbers)
+    n_done = sum(shard_path(folder, number).exists() for number in numbers)
     if n_done < len(numbers):
-        raise LogprobeError(
-            f"{folder} has {n_done:,} of its {len(numbers):,} shards. Run `logprobe corpus` again to finish it."
-        )
+        wording = "{folder} has {count:,} of its {total:,} shards. Run `logprobe corpus` again to finish it."
+        raise LogprobeError(wording, kind="unfinished run", count=n_done, folder=folder, total=len(numbers))
 
 
-def _readable(folder: str, paths: list[str], wants_table: bool, may_be_plain: bool) -> list[str]:
+def _choose_in_folder(folder: str, paths: list[str], wants_table: bool, may_be_plain: bool) -> list[str]:
     """Return a folder's tables or its texts. Refuse it if the files that would be left out may be the ones meant."""
     texts = [path for path in paths if suffix_of(path) == ".txt"]
     tables = [path for path in paths if suffix_of(path) in {*TABLE_SUFFIXES, *RECORD_SUFFIXES} - {".xls"}]
@@ -104,23 +106,30 @@ def _readable(folder: str, paths: list[str], wants_table: bool, may_be_plain: bo
         return chosen
     taken, names = (listed(list(map(without_secrets, each))) for each in (chosen, left_out))
     if len(left_out) > len(chosen) or (may_be_plain and set(left_out) & set(texts)):
-        patterns = [f"{folder.rstrip('/')}/**/*{_ending(each[0])}" for each in (chosen, left_out)]
+        patterns = [f"{folder.rstrip('/')}/**/*{_full_suffix(each[0])}" for each in (chosen, left_out)]
         raise LogprobeError(
-            f"The folder {folder} holds two kinds of files: {taken}, and {names}. Say which to read, with a pattern "
-            f"such as {patterns[0]!r} or {patterns[1]!r}."
+            "The folder {folder} holds two kinds of files: {taken}, and {names}. Say which to read, with a pattern "
+            "such as {patterns[0]!r} or {patterns[1]!r}.",
+            kind="mixed files",
+            folder=folder,
+            taken=taken,
+            names=names,
+            patterns=patterns,
         )
-    warn(f"These files of the folder are left out: {names}. To read them, name them or give a pattern.")
+    wording = "These files of the folder are left out: {names}. To read them, name them or give a pattern."
+    warn(wording, kind="files left out", count=len(left_out), names=names)
     return chosen
 
 
-def _ending(path: str) -> str:
+def _full_suffix(path: str) -> str:
     """Return the format's suffix, with that of any compression."""
     suffixes = Path(without_query(path)).suffixes
     is_packed = bool(suffixes) and suffixes[-1].lower() != suffix_of(path)
     return "".join(suffixes[-1 - is_packed :])
 
 
-def _local(pattern: str) -> tuple[list[str], bool]:
+def _find_local(pattern: str) -> tuple[list[str], bool]:
+    """Return the files, and whether the pattern is a folder."""
     path = str(Path(pattern))
     is_folder = os.path.isdir(path)
     if pattern == "-" or (os.path.exists(path) and not is_folder):
@@ -131,7 +140,7 @@ def _local(pattern: str) -> tuple[list[str], bool]:
 
 
 def _files_under(top: str) -> Iterator[str]:
-    """Those that aren't hidden. Linked folders are entered last, and no folder twice, so links can't repeat a file."""
+    """Yield the files that aren't hidden. Links to folders come last, and no folder twice, so no file is repeated."""
     entered: set[str] = set()
     folders = [top]
     links: list[str] = []
@@ -150,7 +159,7 @@ def _files_under(top: str) -> Iterator[str]:
                 folders.append(path)
 
 
-def _remote(pattern: str) -> tuple[list[str], bool]:
+def _find_remote(pattern: str) -> tuple[list[str], bool]:
     if is_on_web(pattern) and "*" not in without_query(pattern) and not pattern.endswith("/"):
         return [pattern], False
     system, path = find_file_system(pattern)

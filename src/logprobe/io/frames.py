@@ -11,13 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from logprobe.core.errors import LogprobeError, first_line
+from logprobe.core.errors import LogprobeError, Place, first_line
 from logprobe.io import limits
-from logprobe.io.formats.header import is_filled
-from logprobe.io.record import Fault, Place
+from logprobe.io.columns import columns_not_distinct, is_filled
+from logprobe.io.record import Fault
 from logprobe.io.table import Origin, Table, make_column, make_frame, renumber_rows
 
-Path = tuple[str, ...]  # the keys that lead to a field inside a cell
+Keys = tuple[str, ...]  # the keys that lead to a field inside a cell
 
 _JSON = "arrow.json"
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -25,7 +25,7 @@ _UNHELD = (OverflowError, ValueError, pa.ArrowException)  # Python's dates run f
 
 
 def read_frame(source: Any, name: str = "the table", first_row: int = 1) -> Table:
-    """It imports none of the libraries that the user doesn't use."""
+    """Make a table of a frame, a data set or a list of dicts, without importing a library that the user doesn't use."""
     if isinstance(source, list):
         _check_characters(source, name, "a field")
         source = make_frame(source)
@@ -36,14 +36,14 @@ def read_frame(source: Any, name: str = "the table", first_row: int = 1) -> Tabl
     if isinstance(source, pa.Table):
         frame = renumber_rows(_with_plain_dates(source, name).to_pandas(integer_object_nulls=True))
         for field in (field for field in source.schema if pa.types.is_nested(field.type) and _JSON in str(field.type)):
-            frame[field.name] = make_column([_decoded(cell, field.type) for cell in source[field.name].to_pylist()])
+            frame[field.name] = make_column([_decode_json(cell, field.type) for cell in source[field.name].to_pylist()])
     else:
-        frame = _checked(source, name).copy(deep=False)
+        frame = _check_frame(source, name).copy(deep=False)
         for place in np.flatnonzero(frame.dtypes == "object"):
             if any(map(_is_from_arrow, frame.iloc[:, place].dropna().iloc[:20])):
                 frame.isetitem(place, make_column(restore_integers(frame.iloc[:, place].tolist())).to_numpy())
     if frame.columns.has_duplicates or frame.columns.nlevels > 1:
-        raise LogprobeError(f"The columns of {name} need one distinct name each. Rename them.")
+        raise columns_not_distinct(name)
     limits.check_columns(name, frame.shape[1])
     kept = np.delete(np.arange(len(frame)), _empty_rows(frame))
     return Table(frame.iloc[kept].copy(), [Origin(name, "row", (kept + first_row).tolist())])
@@ -51,8 +51,8 @@ def read_frame(source: Any, name: str = "the table", first_row: int = 1) -> Tabl
 
 def restore_integers(cells: list[Any]) -> list[Any]:
     """Undo what pandas does to the objects in a list of Arrow's: beside a null, it turns a field's 2 into 2.0."""
-    fields: dict[Path, list[Any]] = {}
-    padded: set[Path] = set()
+    fields: dict[Keys, list[Any]] = {}
+    padded: set[Keys] = set()
     for path, value in (leaf for cell in filter(_is_from_arrow, cells) for leaf in _leaves(cell, ())):
         if value is None:
             padded.add(path)
@@ -68,7 +68,7 @@ def _is_from_arrow(cell: Any) -> bool:
     return isinstance(cell, np.ndarray) and cell.ndim == 1 and len(cell) > 0 and isinstance(cell[0], dict)
 
 
-def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+def _leaves(value: Any, path: Keys) -> Iterator[tuple[Keys, Any]]:
     if isinstance(value, dict):
         for key, item in value.items():
             yield from _leaves(item, (*path, key))
@@ -79,7 +79,7 @@ def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         yield path, value
 
 
-def _with_integers(value: Any, path: Path, whole: set[Path]) -> Any:
+def _with_integers(value: Any, path: Keys, whole: set[Keys]) -> Any:
     if isinstance(value, dict):
         return {key: _with_integers(item, (*path, key), whole) for key, item in value.items()}
     if isinstance(value, np.ndarray) and value.dtype == object:
@@ -87,26 +87,25 @@ def _with_integers(value: Any, path: Path, whole: set[Path]) -> Any:
     return int(value) if isinstance(value, float) and path in whole else value
 
 
-def _decoded(value: Any, kind: pa.DataType) -> Any:
-    """Inside a list or an object, a data set stores values of mixed shapes as JSON."""
+def _decode_json(value: Any, kind: pa.DataType) -> Any:
+    """Decode the values of mixed shapes, which a data set stores as JSON inside a list or an object."""
     if value is None:
         return None
     if pa.types.is_struct(kind):
-        return {own.name: _decoded(value[own.name], own.type) for own in kind if value[own.name] is not None}
+        return {own.name: _decode_json(value[own.name], own.type) for own in kind if value[own.name] is not None}
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return [_decoded(item, kind.value_type) for item in value]
+        return [_decode_json(item, kind.value_type) for item in value]
     with suppress(ValueError, RecursionError):
         return json.loads(value) if getattr(kind, "extension_name", None) == _JSON else value
     return value
 
 
-def _checked(source: Any, name: str) -> pd.DataFrame:
+def _check_frame(source: Any, name: str) -> pd.DataFrame:
     if isinstance(source, pd.Series):
         source = source.to_frame(source.name or "text")
     if not isinstance(source, pd.DataFrame):
-        raise LogprobeError(
-            f"Can't read a {type(source).__name__}. Give a path, a pandas or polars frame, or one split of a dataset."
-        )
+        wording = "Can't read a {type}. Give a path, a pandas or polars frame, or one split of a dataset."
+        raise LogprobeError(wording, kind="wrong type", type=type(source).__name__)
     for label, column in [*source.items(), ("index", source.index)]:
         if column.dtype in (object, "category") or getattr(column.dtype, "storage", None) == "python":
             _check_characters(column.tolist(), name, repr(label))
@@ -114,11 +113,11 @@ def _checked(source: Any, name: str) -> pd.DataFrame:
 
 
 def _check_characters(cells: Iterable[Any], name: str, what: str) -> None:
-    """No file could be written with half a character in it, and that would show only after the scoring."""
+    """Refuse half a character. No file could be written with it, and that would show only after the scoring."""
     for number, cell in enumerate(cells, 1):
         if half := _surrogate_in(cell):
             fault = Fault(f"{what} holds a lone surrogate, U+{ord(half):04X}, which is not a character", "Remove it.")
-            raise fault.at(Place("row", number, name))
+            raise fault.at(Place("row", number, name), "lone surrogate")
 
 
 def _surrogate_in(value: Any, depth: int = 0) -> str | None:
@@ -134,19 +133,19 @@ def _surrogate_in(value: Any, depth: int = 0) -> str | None:
 
 
 def _with_plain_dates(table: pa.Table, name: str) -> pa.Table:
-    """A column with a date that Python can't hold is carried as text. Inside a list or an object, it is refused."""
+    """Turn a column with a date that Python can't hold into text. Refuse such a date inside a list or an object."""
     for i, (column, field) in enumerate(zip(table.columns, table.schema, strict=True)):
         if pa.types.is_date(field.type) or pa.types.is_timestamp(field.type):
             try:
                 pc.min_max(column).as_py()
             except _UNHELD:
-                table = table.set_column(i, field.name, _as_text(column)).replace_schema_metadata()
+                table = table.set_column(i, field.name, _dates_as_text(column)).replace_schema_metadata()
         elif pa.types.is_nested(field.type) and re.search(r"(date\d\d|timestamp|duration)\[", str(field.type)):
             _check_dates(column, field.name, name)
     return table
 
 
-def _as_text(dates: pa.ChunkedArray) -> pa.ChunkedArray:
+def _dates_as_text(dates: pa.ChunkedArray) -> pa.ChunkedArray:
     if getattr(dates.type, "tz", None):  # which this machine may not know
         dates = dates.cast(pa.timestamp(dates.type.unit, "UTC"))
     return dates.cast(pa.string())

@@ -1,4 +1,4 @@
-"""What the name of a file says."""
+"""The names and addresses of files, and what they tell."""
 
 import os
 import re
@@ -14,7 +14,8 @@ ARROW_SUFFIXES = (".arrow", ".feather")
 FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fna", ".ffn", ".fas")
 RECORD_SUFFIXES = (*FASTA_SUFFIXES, ".wet")  # of files that are tables only if their content says so
 TABLE_SUFFIXES = (*JSON_SUFFIXES, *WORKBOOK_SUFFIXES, *DELIMITER_OF, ".parquet", *ARROW_SUFFIXES)
-# A corpus run's own files. pandas passes over a name that begins with one underscore, and `datasets` over two.
+# The folder for a corpus run's own files.
+# pandas passes over a name that begins with one underscore, and `datasets` over two.
 SIDE_FOLDER = "__logprobe"
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]{0,20}://)(?:([^/\s]*)@)?([^?#\s]*)(\?(?:(?!::)[^\s'\"])*)?")
@@ -30,7 +31,7 @@ def is_on_web(url: str) -> bool:
 
 
 def without_secrets(text: str) -> str:
-    """Its addresses without passwords, and with only so much of a query as is known to be no signature."""
+    """Remove the passwords from the addresses in a text, and all of a query that could be a signature."""
 
     def public(url: re.Match[str]) -> str:
         protocol, login, place, query = url.groups("")
@@ -44,24 +45,24 @@ def without_secrets(text: str) -> str:
 
 
 def without_query(url: str) -> str:
-    """The address without a web URL's query."""
+    """Return an address without a web URL's query."""
     if not is_on_web(url):
         return url
     return urlsplit(url)._replace(query="", fragment="").geturl()
 
 
 def suffix_of(url: str) -> str:
-    """The format's, under that of any compression."""
+    """Return the suffix of the file's format, which lies under that of any compression."""
     return Path(re.sub(r"\.(gz|bz2|xz|zst|zstd)$", "", without_query(url).lower())).suffix
 
 
 def natural_order(path: str) -> list[int | str]:
-    """A key that puts part2 before part10."""
+    """Return a key for sorting that puts part2 before part10."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", path))]
 
 
 def printable_path(path: str) -> str:
-    """A name's bytes need not be UTF-8, and a table can hold only text that is."""
+    """Return a path as valid text. A name's bytes need not be UTF-8, and a table can hold only text that is."""
     return os.fsencode(path).decode(errors="replace")
 
 

@@ -1,11 +1,10 @@
-"""A record as it was read, the options that say how to read one, and how a file holds them."""
+"""A record as it was read, and the layout in which a file holds its records."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from logprobe.core import errors
-from logprobe.core.errors import LogprobeError
+from logprobe.core.errors import LogprobeError, LogprobeWarning, Place
 from logprobe.io import limits
 
 Format = Literal["text", "csv", "jsonl", "json", "parquet", "arrow", "workbook", "fasta", "wet"]
@@ -13,7 +12,7 @@ Format = Literal["text", "csv", "jsonl", "json", "parquet", "arrow", "workbook",
 
 @dataclass(frozen=True)
 class Layout:
-    """How one file holds its records. With it, reading can begin at any of them."""
+    """The way in which one file holds its records. With the layout, reading can begin at any of them."""
 
     format: Format
     compression: str | None = None
@@ -29,52 +28,41 @@ class Layout:
     padded: bool = False  # a space follows each delimiter
     quoted_columns: tuple[str, ...] = ()  # every string there has quotes, so a bare NA is none
     sheet: str | None = None
-    notes: tuple[str, ...] = ()  # on guesses that the user should know of
+    notes: tuple[LogprobeWarning, ...] = field(default=(), compare=False)  # on guesses that the user should know of
+
+    def with_note(self, wording: str, **fields: Any) -> "Layout":
+        return replace(self, notes=(*self.notes, LogprobeWarning(wording, **fields)))
 
     @property
     def in_batches(self) -> bool:
-        """Whether a record's cells are one of Arrow's batches and a row in it."""
+        """Say whether a record's cells are one of Arrow's batches and a row in it."""
         return self.format in ("parquet", "arrow")
 
     @property
     def has_cells(self) -> bool:
-        """Whether it was typed into a grid, where whitespace at a cell's edge can't be seen."""
+        """Say whether the file was typed into a grid, where whitespace at a cell's edge can't be seen."""
         return self.format in ("csv", "workbook")
 
 
-class Place(errors.Place):
-    @property
-    def file(self) -> str:
-        return self.source or ""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, errors.Place) and vars(self) == vars(other)
-
-    __hash__ = errors.Place.__hash__
-
-    def __iter__(self) -> Any:
-        return iter((self.source, self.unit, self.number))
-
-
 class Fault(NamedTuple):
-    """Why a record can't be read."""
+    """The reason why a record can't be read, and what the user can do about it."""
 
     reason: str
     fix: str
 
-    def at(self, place: errors.Place, kind: str = "bad record", option: str | None = None) -> LogprobeError:
-        wording = "{place.source}, {place.unit} {place.number:,}: {reason}. " + self.fix.replace("{", "{{").replace(
-            "}", "}}"
-        )
-        return LogprobeError(wording, kind=kind, place=place, option=option, reason=self.reason)
+    def at(self, place: Place, kind: str = "bad record", option: str | None = None) -> LogprobeError:
+        """Return the error that reports this fault at a place in a file."""
+        why = f"{self.reason}. {self.fix}".replace("{", "{{").replace("}", "}}")
+        wording = "{place.source}, {place.unit} {place.number:,}: " + why
+        return LogprobeError(wording, kind=kind, place=place, option=option)
 
 
 class Damage(Fault):
-    """A fault of the file and not of one record, so that others are lost with it."""
+    """A fault of the file and not of one record, so that other records are lost with it."""
 
 
 class Doubt(NamedTuple):
-    """Something about a cell that matters if its column is scored. An ambiguous cell can be scored as it is typed."""
+    """A finding about a cell, which matters if its column is scored. An ambiguous cell can be scored as it is typed."""
 
     column: str
     message: str
@@ -83,6 +71,8 @@ class Doubt(NamedTuple):
 
 @dataclass(slots=True)  # not frozen, which would slow every line down
 class Record:
+    """A line, a row or a JSON object, as a file holds it. A record that can't be read has a fault."""
+
     offset: int
     line: int | None  # or a sheet's row. None if the record is known by its number alone.
     size: int
@@ -93,6 +83,8 @@ class Record:
 
 
 Records = Generator[Record, None, None]
+
+CHECK_THE_FILE = "Check that the file is whole."
 
 
 def too_long(size: int, max_bytes: int | None) -> Fault | None:
@@ -106,5 +98,5 @@ def too_long(size: int, max_bytes: int | None) -> Fault | None:
 
 
 def and_more(n_places: int) -> str:
-    """What follows the first of so many places in a message."""
+    """Return the words that follow the first of so many places in a message."""
     return f" and {n_places - 1:,} more" * (n_places > 1)

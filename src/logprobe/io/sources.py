@@ -1,4 +1,4 @@
-"""A file on this machine or at an fsspec URL: its stored bytes, and whether they have changed."""
+"""A file on this machine or at a URL: its stored bytes, and whether they have changed."""
 
 import hashlib
 import io
@@ -13,7 +13,7 @@ from typing import Any
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io import limits
 from logprobe.io.names import is_local, is_on_web, printable_path, without_secrets
-from logprobe.io.writing.ledger import note_input
+from logprobe.io.writing.atomic import note_input
 
 CHUNK_BYTES = 1 << 16  # always the same, so that every reader of a damaged stream gets equally far
 # What file systems report that changes with a file's content.
@@ -22,6 +22,8 @@ _STAMPS = ("ETag", "etag", "generation", "blob_id", "LastModified", "Last-Modifi
 
 @dataclass(frozen=True)
 class Source:
+    """A file as it was when we found it."""
+
     name: str  # as the user would write it
     url: str  # a path, if the file is local
     size: int
@@ -36,6 +38,7 @@ class InMemory(Source):
 
 
 def source_at(url: str, name: str) -> Source:
+    """Look up the size and the stamp of a file."""
     name = without_secrets(name)
     with explain_read_errors(name):
         if is_on_web(url):
@@ -49,24 +52,25 @@ def source_at(url: str, name: str) -> Source:
         system.invalidate_cache(path)
         info = system.info(path)
     if info.get("size") is None:
-        raise LogprobeError(f"The server doesn't tell the size of {name}. Download the file, and give its path.")
+        wording = "The server doesn't tell the size of {file}. Download the file, and give its path."
+        raise LogprobeError(wording, kind="read failed", file=name)
     stamp = " ".join(str(info[key]) for key in _STAMPS if info.get(key))
     return Source(printable_path(name), url, info["size"], stamp or None)
 
 
 def resolve_source(path: str) -> Source:
-    """`path` may be "-", for standard input."""
+    """Return the source for a path that the user gave, and protect it from outputs. "-" is standard input."""
     note_input("/dev/stdin" if path == "-" else path.rpartition("::")[2].removeprefix("file://"))  # or its archive
     if path == "-":
         if sys.stdin is None:
-            raise LogprobeError("Standard input is closed. Give a file.")
-        return _piped(sys.stdin.buffer, "standard input", path)
+            raise LogprobeError("Standard input is closed. Give a file.", kind="read failed")
+        return _read_pipe(sys.stdin.buffer, "standard input", path)
     if not is_local(path) or os.path.isfile(path):
         return source_at(path, path)
     with explain_read_errors(path):
         pipe = Path(path).open("rb")  # noqa: SIM115
     with pipe:
-        return _piped(pipe, printable_path(path), path)
+        return _read_pipe(pipe, printable_path(path), path)
 
 
 def sha256_of(source: Source) -> str:
@@ -85,7 +89,7 @@ def check_unchanged(source: Source) -> None:
 
 @contextmanager
 def open_source(source: Source) -> Iterator[Any]:
-    """The stored bytes. A failure to get them is a LogprobeError, and so is never taken for damage to the file."""
+    """Open the stored bytes. A failure to get them is a LogprobeError, and so is never taken for damage to the file."""
     if isinstance(source, InMemory):
         yield io.BytesIO(source.data)
         return
@@ -98,11 +102,11 @@ def open_source(source: Source) -> Iterator[Any]:
             system, path = (io, source.url) if is_local(source.url) else find_file_system(source.url)
             file = system.open(path, "rb")  # an archive stays open only as long as its file system is held
     with closing(file):
-        yield io.BufferedReader(_Explaining(file, source))
+        yield io.BufferedReader(_CheckedFile(file, source))
 
 
 def find_file_system(url: str) -> tuple[Any, str]:
-    """The file system of a URL, and the path there."""
+    """Return fsspec's file system for a URL, and the path there."""
     import fsspec  # which local files don't wait for
 
     return fsspec.core.url_to_fs(url)
@@ -124,7 +128,7 @@ def explain_read_errors(name: str) -> Iterator[None]:
         raise LogprobeError(wording, kind="read failed", file=without_secrets(name), why=why) from cause
 
 
-def _piped(pipe: Any, name: str, path: str) -> InMemory:
+def _read_pipe(pipe: Any, name: str, path: str) -> InMemory:
     held = io.BytesIO()
     while True:
         with explain_read_errors(name):
@@ -135,8 +139,11 @@ def _piped(pipe: Any, name: str, path: str) -> InMemory:
         limits.check_unpacked(name, held.tell())
 
 
-class _Explaining(io.RawIOBase):
-    """Keeps its own position, because some file systems give every reader of a file the same object."""
+class _CheckedFile(io.RawIOBase):
+    """A file whose failures are our errors, and which notices when it is cut or changed.
+
+    It keeps its own position, because some file systems give every reader of a file the same object.
+    """
 
     def __init__(self, file: Any, source: Source) -> None:
         self._file = file

@@ -1,4 +1,4 @@
-"""A source's unpacked bytes: a chunk at a time, some of them, or all."""
+"""A source's bytes, unpacked and cut into chunks or lines. Its content tells the compression and the encoding."""
 
 import bz2
 import codecs
@@ -20,8 +20,33 @@ from filetype.types import archive
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io import limits
 from logprobe.io.options import ReadOptions
-from logprobe.io.record import Damage, Fault, Layout, Record, Records, too_long
+from logprobe.io.record import CHECK_THE_FILE, Damage, Fault, Layout, Record, Records, too_long
 from logprobe.io.sources import CHUNK_BYTES, InMemory, Source, open_source
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)  # what unpacking can raise
+
+_COMPRESSIONS = {archive.Gz(): "gzip", archive.Bz2(): "bz2", archive.Xz(): "xz", archive.Zstd(): "zstd"}
+_WIDEST_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}  # `zstd --long=31` writes it
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "bz2": bz2.BZ2Decompressor,
+    "xz": lzma.LZMADecompressor,
+    "zstd": partial(zstd.ZstdDecompressor, options=_WIDEST_WINDOW),
+}
+
+# Among all the encodings that chardet knows, a short file is often taken for a rare one.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
+    *("iso8859-2", "koi8-r", "cp866", "euc-jp", "cp932", "gb18030", "cp949", "big5hkscs"),
+)
+_TIE = 0.85  # cp1252 is far more common than its rivals, so it wins with this share of the best confidence
+_OTHER_ALPHABETS = ("cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8-r", "cp866")
+_ASCII = bytes(range(0x80))
 
 
 class DamagedStream(Exception):
@@ -29,11 +54,11 @@ class DamagedStream(Exception):
 
     @property
     def fault(self) -> Fault:
-        return Damage(str(self), "Check that the file is whole.")
+        return Damage(str(self), CHECK_THE_FILE)
 
 
 def is_seekable(layout: Layout) -> bool:
-    """Whether reading can begin in the middle. Otherwise all that lies before must be unpacked too."""
+    """Say whether reading can begin in the middle. Otherwise all that lies before must be unpacked too."""
     is_in_lines = (
         layout.format in ("text", "csv", "jsonl", "fasta") and line_encoding(layout.encoding) == layout.encoding
     )
@@ -41,20 +66,20 @@ def is_seekable(layout: Layout) -> bool:
 
 
 def stored_layout(source: Source) -> Layout:
-    """A layout under which the chunks are the file's unpacked bytes, whatever they are."""
+    """Return a layout under which the chunks are the file's unpacked bytes, whatever they are."""
     with open_source(source) as file:
         return Layout("text", _detect_compression(file.read(CHUNK_BYTES)))
 
 
 def read_chunks(source: Source, layout: Layout) -> Iterator[bytes]:
-    """From the layout's offset on, in the encoding of its lines."""
+    """Yield the unpacked bytes from the layout's offset on, in the encoding of its lines."""
     with open_source(source) as file:
         skip = layout.offset
         if is_seekable(layout):
             skip -= file.seek(layout.offset)
         chunks = _decompress(file, layout.compression)
         if line_encoding(layout.encoding) != layout.encoding:
-            chunks = as_utf8(chunks, layout.encoding)
+            chunks = _to_utf8(chunks, layout.encoding)
         try:
             for chunk in chunks:
                 if skip < len(chunk):
@@ -67,6 +92,7 @@ def read_chunks(source: Source, layout: Layout) -> Iterator[bytes]:
 
 
 def read_head(source: Source, layout: Layout, size: int) -> bytes:
+    """Return the first bytes from the layout's offset on. Damage to the stream only ends them early."""
     head = bytearray()
     with suppress(DamagedStream):
         for chunk in read_chunks(source, layout):
@@ -77,7 +103,7 @@ def read_head(source: Source, layout: Layout, size: int) -> bytes:
 
 
 def skip_to(source: Source, layout: Layout, is_wanted: Callable[[bytes], bool]) -> Layout | None:
-    """The layout, moved to the start of the line in which the first wanted chunk begins."""
+    """Move the layout to the start of the line in which the first wanted chunk begins. Return None if there is none."""
     start = offset = layout.offset
     with suppress(DamagedStream):
         for chunk in read_chunks(source, layout):
@@ -90,7 +116,7 @@ def skip_to(source: Source, layout: Layout, is_wanted: Callable[[bytes], bool]) 
 
 
 def read_all(source: Source, layout: Layout, counts_lines: bool = False) -> bytes:
-    """Raises Damaged, and refuses more than the limit."""
+    """Return all unpacked bytes, unless they are over the limit. It may raise DamagedStream."""
     held = io.BytesIO()
     n_lines = 0
     for chunk in read_chunks(source, layout):
@@ -118,24 +144,28 @@ def unpack_whole(source: Source) -> Source:
     try:
         data = read_all(source, layout, counts_lines=True)
     except DamagedStream as damage:
-        raise LogprobeError(f"Can't read {source.name}: {damage}. {damage.fault.fix}") from damage
+        wording = "Can't read {file}: {why}. " + CHECK_THE_FILE
+        raise LogprobeError(wording, kind="damaged file", file=source.name, why=str(damage)) from damage
     return InMemory(source.name, source.url, len(data), source.stamp, data)
 
 
-def read_lines(source: Source, layout: Layout, reading: ReadOptions) -> Records:
-    return split_lines(read_chunks(source, layout), layout, reading.max_bytes)
+def read_lines(source: Source, layout: Layout, options: ReadOptions) -> Records:
+    return split_lines(read_chunks(source, layout), layout, options.max_bytes)
 
 
 def split_lines(chunks: Iterable[bytes], layout: Layout, max_bytes: int | None) -> Records:
-    """The unreadable end of a stream is one last record, with whatever there is of its line."""
+    """Yield a record for each line, and never hold more of one than the limit.
+
+    The unreadable end of a stream is one last record, with whatever there is of its line.
+    """
     limit = max_bytes or limits.MAX_LINE_BYTES
     offset = layout.offset
     line = layout.line
     begun: list[bytes] = []  # the parts of a line that has not ended yet
     n_begun = 0
     try:
-        for chunk in _with_whole_line_ends(chunks):
-            *ended, rest = _cut(chunk, layout.newline)
+        for chunk in _keep_line_ends_whole(chunks):
+            *ended, rest = _cut_lines(chunk, layout.newline)
             for raw in ended:
                 size = len(raw)
                 if begun:
@@ -163,8 +193,8 @@ def _long_line(size: int, max_bytes: int | None) -> Fault | None:
     return too_long(size, max_bytes)
 
 
-def _cut(chunk: bytes, newline: str | None) -> list[bytes]:
-    """The lines that end in it, and then the rest."""
+def _cut_lines(chunk: bytes, newline: str | None) -> list[bytes]:
+    """Return the lines that end in a chunk, and then the rest of it."""
     if newline == "\r":
         return re.split(b"(?<=\r)", chunk)
     lines = io.BytesIO(chunk).readlines() if newline else chunk.splitlines(keepends=True)
@@ -172,8 +202,8 @@ def _cut(chunk: bytes, newline: str | None) -> list[bytes]:
     return lines if is_open else [*lines, b""]
 
 
-def _with_whole_line_ends(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """A CR at a chunk's end waits for the LF that may follow."""
+def _keep_line_ends_whole(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Hold back a CR at a chunk's end, for the LF that may follow."""
     held = b""
     for chunk in chunks:
         joined = held + chunk
@@ -182,37 +212,21 @@ def _with_whole_line_ends(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield held
 
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)  # what unpacking can raise
-
-_NAMES = {archive.Gz(): "gzip", archive.Bz2(): "bz2", archive.Xz(): "xz", archive.Zstd(): "zstd"}
-_WIDEST_WINDOW: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}  # `zstd --long=31` writes it
-_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
-    "bz2": bz2.BZ2Decompressor,
-    "xz": lzma.LZMADecompressor,
-    "zstd": partial(zstd.ZstdDecompressor, options=_WIDEST_WINDOW),
-}
-
-
 def _detect_compression(head: bytes) -> str | None:
-    name = _NAMES.get(filetype.match(head, _NAMES))
+    name = _COMPRESSIONS.get(filetype.match(head, _COMPRESSIONS))
     is_text = name == "bz2" and not head[3:4].isdigit()  # which begins with the letters BZh
     return None if is_text else name
 
 
 def _decompress(file: BinaryIO, compression: str | None) -> Iterator[bytes]:
     if compression in _DECOMPRESSORS:
-        return filter(None, _every_stream(file, _DECOMPRESSORS[compression]))
+        return filter(None, _decompress_streams(file, _DECOMPRESSORS[compression]))
     read = gzip.GzipFile(fileobj=file).read1 if compression else file.read
     return iter(partial(read, CHUNK_BYTES), b"")
 
 
 def compressing(file: BinaryIO, compression: str | None) -> Any:
-    """A stream for a `with` block, which packs what is written to it."""
+    """Return a stream for a `with` block, which compresses what is written to it."""
     match compression:
         case "gzip":
             return gzip.GzipFile("", "wb", 6, file, mtime=0)
@@ -225,8 +239,11 @@ def compressing(file: BinaryIO, compression: str | None) -> Any:
     return nullcontext(file)
 
 
-def _every_stream(file: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[bytes]:
-    """BZ2File, LZMAFile and ZstdFile take padding or a damaged later stream for the file's end, and say nothing."""
+def _decompress_streams(file: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[bytes]:
+    """Unpack every stream of a file.
+
+    BZ2File, LZMAFile and ZstdFile take padding or a damaged later stream for the file's end, and say nothing.
+    """
     decompressor = None
     for data in iter(partial(file.read, io.DEFAULT_BUFFER_SIZE), b""):
         while decompressor or (data := data.lstrip(b"\0")):
@@ -240,17 +257,6 @@ def _every_stream(file: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterat
                 break
     if decompressor:
         raise EOFError("it ends before the stream's end marker")
-
-
-# Among all the encodings that chardet knows, a short file is often taken for a rare one.
-_ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
-    *("iso8859-2", "koi8-r", "cp866", "euc-jp", "cp932", "gb18030", "cp949", "big5hkscs"),
-)
-_TIE = 0.85  # cp1252 is far more common than its rivals, so it wins with this share of the best confidence
-_OTHER_ALPHABETS = ("cp1251", "cp1253", "cp1255", "cp1256", "cp874", "koi8-r", "cp866")
-_ASCII = bytes(range(0x80))
 
 
 def detect_encoding(sample: bytes) -> str:
@@ -268,7 +274,7 @@ def detect_encoding(sample: bytes) -> str:
 
 
 def _is_mojibake(octets: bytes, encoding: str) -> bool:
-    """Whether bytes that are read in a legacy encoding are UTF-8 for the most part, as those of "cafÃ©" are."""
+    """Say whether bytes that are read in a legacy encoding are UTF-8 for the most part, as those of "cafÃ©" are."""
     if encoding.startswith("utf"):
         return False
     n_valid = len(octets.decode(errors="ignore").encode().translate(None, _ASCII))
@@ -276,7 +282,7 @@ def _is_mojibake(octets: bytes, encoding: str) -> bool:
 
 
 def with_byte_order(encoding: str, head: bytes) -> str:
-    """utf-16 as utf-16-le or utf-16-be. Those keep a byte-order mark as a character, so a copy gets it too."""
+    """Turn utf-16 into utf-16-le or utf-16-be. Those keep a byte-order mark as a character, so a copy gets it too."""
     if encoding not in ("utf-16", "utf-32"):
         return encoding
     is_big_endian = head.startswith("\ufeff".encode(f"{encoding}-be"))
@@ -284,12 +290,12 @@ def with_byte_order(encoding: str, head: bytes) -> str:
 
 
 def line_encoding(encoding: str) -> str:
-    """What a file's lines are held in. Where a line feed is not the byte of ASCII, they are turned into UTF-8."""
+    """Return the encoding in which a file's lines are held: UTF-8, if its own line feed is not the byte of ASCII."""
     return encoding if '\r\n",'.encode(encoding) == b'\r\n",' else "utf-8"
 
 
-def as_utf8(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
-    """Half of a surrogate pair gets through, and spoils only its own line."""
+def _to_utf8(chunks: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    """Encode chunks again as UTF-8. Half of a surrogate pair gets through, and spoils only its own line."""
     return (text.encode(errors="surrogatepass") for text in codecs.iterdecode(chunks, encoding, "surrogatepass"))
 
 

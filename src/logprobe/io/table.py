@@ -10,15 +10,17 @@ import numpy as np
 import pandas as pd
 
 from logprobe.core.arrays import Ints
-from logprobe.io.formulas import Suite
-from logprobe.io.record import Doubt, Place
+from logprobe.core.errors import LogprobeError, Place
+from logprobe.io import limits
+from logprobe.io.formats.formulas import Suite
+from logprobe.io.record import Doubt, Fault
 
 _DTYPES = {str: "str", int: "Int64", float: "float64", bool: "boolean"}
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a run of rows stands in its file."""
+    """The places in one file of a run of rows."""
 
     file: str
     unit: str
@@ -28,7 +30,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Presets:
-    """What a file's format says about its columns. The user's options take their place."""
+    """The roles that a file's format gives its columns. The user's options take their place."""
 
     format: str  # as a message names it
     column: str | None
@@ -40,6 +42,8 @@ class Presets:
 
 @dataclass(frozen=True)
 class Table:
+    """The user's rows as a data frame, with what their files say about them."""
+
     frame: pd.DataFrame
     origins: list[Origin]
     doubts: list[tuple[int, Doubt]] = field(default_factory=list)  # each after its row
@@ -91,7 +95,7 @@ def concatenate(tables: Sequence[Table]) -> Table:
 
 
 def make_column(values: Sequence[Any]) -> pd.Series:
-    """Values of one simple type get its nullable dtype, so that 7 beside a gap is not 7.0. Others stay as they are."""
+    """Make a column. Values of one simple type get its nullable dtype, so that 7 beside a gap is not 7.0."""
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) == 1 and (dtype := _DTYPES.get(kinds.pop())):
         try:
@@ -122,8 +126,39 @@ def _concatenate_frames(frames: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def renumber_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """Rows numbered from 0. An index with a name is the user's data, and becomes a column."""
+    """Number the rows from 0. An index with a name is the user's data, and becomes a column."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     if named:
         frame = frame.reset_index(named)
     return frame.reset_index(drop=True)
+
+
+@dataclass
+class RowBuilder:
+    """The rows of a file in one of the field's formats, which are gathered one by one and then become a table."""
+
+    file: str
+    unit: str = "line"
+    numbers: list[int] = field(default_factory=list)  # of each row's line, or other unit
+    cells: list[dict[str, Any]] = field(default_factory=list)
+
+    def add(self, number: int, cells: dict[str, Any]) -> None:
+        self.numbers.append(number)
+        self.cells.append(cells)
+
+    def error(self, number: int, reason: str, fix: str) -> LogprobeError:
+        return Fault(reason, fix).at(Place(self.unit, number, self.file))
+
+    def build(self, presets: Presets, optional: tuple[str, ...] = ()) -> Table:
+        """Return the table. An `optional` column is left out if it is empty."""
+        if not self.cells:
+            wording = "{file} is in the format of {format}, but has no words. Check the file."
+            raise LogprobeError(wording, kind="empty file", file=self.file, format=presets.format)
+        n_columns = len(set(chain.from_iterable(self.cells)))
+        limits.check_columns(self.file, n_columns)
+        if limits.is_too_sparse(n_columns * len(self.cells), sum(map(len, self.cells))):
+            wording = "The rows of {file} have too many different columns for one table. Split it."
+            raise LogprobeError(wording, kind="over a limit", file=self.file)
+        frame = make_frame(self.cells)
+        frame = frame.drop(columns=[name for name in optional if frame[name].isna().all()])
+        return Table(frame, [Origin(self.file, self.unit, self.numbers)], presets=presets)

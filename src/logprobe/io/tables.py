@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -14,18 +15,24 @@ import pyarrow as pa
 
 from logprobe.core.errors import LogprobeError, Place, check_unicode, gathering_notes, warn
 from logprobe.io import limits
-from logprobe.io.columns import field_at, find_column, find_field, fold_name, free_name, listed
-from logprobe.io.field.tables import field_table, in_field_format
+from logprobe.io.columns import field_at, find_column, find_field, fold_name, free_name, is_filled, listed
 from logprobe.io.finding import find_files
-from logprobe.io.formats import parquet
-from logprobe.io.formats.header import is_filled
+from logprobe.io.formats import arrow, detection, experiments, speech, treebanks
 from logprobe.io.frames import read_frame
 from logprobe.io.options import ReadOptions
-from logprobe.io.reader import place_of, read_batches, read_records, read_schema
+from logprobe.io.reader import find_field_format, place_of, read_records, read_whole_text
 from logprobe.io.record import Doubt, Fault, Layout, Record
 from logprobe.io.sources import Source, check_unchanged, resolve_source
 from logprobe.io.streams import hold_if_small, unpack_whole
 from logprobe.io.table import Origin, Presets, Table, concatenate, make_column, renumber_rows
+
+_FIELD_READERS = {
+    detection.CONLL: treebanks.read_conll,
+    detection.CHAT: speech.read_chat,
+    detection.LINGER: experiments.read_linger,
+    detection.IBEX: experiments.read_ibex,
+    detection.SYNTAXGYM: experiments.read_suite,
+}
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,7 @@ def read_parts(source: object, options: ReadOptions, part_bytes: int) -> "Parts 
     if not paths or "-" in paths or not all(map(os.path.isfile, paths)):
         return None
     files = list(map(resolve_source, paths))
-    if in_field_format(files[0], options):
+    if find_field_format(files[0], options):
         return None
     for note in notes:
         warn(note)
@@ -180,23 +187,32 @@ class _Stack:
     def _check_kind(self, table: Table) -> None:
         first = self._first = self._first or table
         if table.plain != first.plain:
-            wording = "{0} is plain text and {1} is a table."
-        elif (table.presets and table.presets.format) != (first.presets and first.presets.format):
-            wording = "{0} and {1} are in different formats."
-        else:
-            return
-        names = (table.name, first.name) if table.plain or not first.plain else (first.name, table.name)
-        raise LogprobeError("{why} Read one kind at a time.", kind="mixed files", why=wording.format(*names))
+            plain, other = (first, table) if first.plain else (table, first)
+            wording = "{plain} is plain text and {other} is a table. Read one kind at a time."
+            raise LogprobeError(wording, kind="mixed files", plain=plain.name, other=other.name)
+        if (table.presets and table.presets.format) != (first.presets and first.presets.format):
+            wording = "{file} and {first} are in different formats. Read one kind at a time."
+            raise LogprobeError(wording, kind="mixed files", file=table.name, first=first.name)
 
 
 def read_file(source: Source, options: ReadOptions, part_bytes: float = math.inf) -> Iterator[Table]:
     """Yield one file as one or more tables of about that size. Each has the columns of those before it."""
     content = unpack_whole(source) if part_bytes == math.inf else hold_if_small(source)
-    if (whole := field_table(content, options)) is not None:
-        yield whole
+    if found := find_field_format(content, options):
+        yield _read_field_format(content, *found, options)
     else:
         yield from _read_in_layout(content, options, part_bytes)
     check_unchanged(source)
+
+
+def _read_field_format(source: Source, layout: Layout, format: str, options: ReadOptions) -> Table:
+    """Read a treebank, a transcript or an experiment's file, whole. Its table knows its text column and its groups."""
+    for note in layout.notes:
+        warn(note)
+    text = re.sub(r"\r\n?", "\n", read_whole_text(source, layout))
+    if format == detection.TEXTGRID:
+        return speech.read_textgrid(text, source.name, options.named)
+    return _FIELD_READERS[format](text, source.name)
 
 
 def _read_in_layout(source: Source, options: ReadOptions, part_bytes: float) -> Iterator[Table]:
@@ -266,12 +282,12 @@ def _make_frame(rows: list[Any], header: tuple[str, ...], seen: dict[str, None])
 
 
 def _gather_batches(source: Source, layout: Layout, part_bytes: float) -> Iterator[Table]:
-    schema = read_schema(source, layout)
+    schema = arrow.read_schema(source, layout)
     if layout.format == "parquet" and schema.names and part_bytes == math.inf:
-        parquet.check_size(source)
+        arrow.check_parquet_size(source)
     batches: list[pa.RecordBatch] = []
     start = n_bytes = 0
-    for row, batch in read_batches(source, layout):
+    for row, batch in arrow.read_batches(source, layout):
         if isinstance(batch, Fault):
             raise batch.at(Place("row", row + 1, source.name))
         if n_bytes > part_bytes:

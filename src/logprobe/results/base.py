@@ -9,8 +9,7 @@ import pandas as pd
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of
 from logprobe.io.writing import export
-from logprobe.io.writing.atomic import check_no_input, write_text
-from logprobe.io.writing.runs import saved_files
+from logprobe.io.writing.atomic import check_no_input, saved_files, write_text
 from logprobe.results import store
 from logprobe.results.display.drawing import save_figure
 from logprobe.results.display.page import as_iframe

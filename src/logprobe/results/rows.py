@@ -12,7 +12,7 @@ from logprobe.inputs.arrangement import Arrangement
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.words import counted_words
 from logprobe.io.columns import free_name
-from logprobe.io.formulas import Region, Suite
+from logprobe.io.formats.formulas import Region, Suite
 from logprobe.io.table import renumber_rows
 
 _NOT_SCORES = ["text", "column", "word", "word_index", "start", "end"]

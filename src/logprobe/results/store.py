@@ -15,10 +15,15 @@ import pyarrow as pa
 
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io.migrations import DAMAGED_MANIFEST, SCORES
-from logprobe.io.writing.atomic import check_creatable, check_unprotected, replacing_files
-from logprobe.io.writing.ledger import check_unread
+from logprobe.io.writing.atomic import (
+    SCORES_MANIFEST,
+    check_creatable,
+    check_unprotected,
+    check_unread,
+    replacing_files,
+    saved_files,
+)
 from logprobe.io.writing.parquet import is_from_elsewhere, read_parquet, store_parquet
-from logprobe.io.writing.runs import SCORES_MANIFEST, saved_files
 
 MANIFEST = SCORES_MANIFEST
 

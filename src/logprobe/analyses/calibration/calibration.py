@@ -16,8 +16,7 @@ from logprobe.core.statistics import exp
 from logprobe.core.wording import number, plural
 from logprobe.engine.identity import describe_changes, describe_model_changes
 from logprobe.io.migrations import DAMAGED_MANIFEST, LENGTH
-from logprobe.io.writing.atomic import write_text
-from logprobe.io.writing.ledger import note_input
+from logprobe.io.writing.atomic import note_input, write_text
 from logprobe.results.base import AnyPath, Lines, Result
 from logprobe.results.display.drawing import COLOURS, finish_figure, log_scale, new_figure, style_axes
 from logprobe.results.runs import is_pseudo, require_whole

@@ -1,1 +1,1 @@
-"""A reader for each format. Each finds how a file is laid out, and yields its records."""
+"""A reader for each format. Those of general formats yield records, and those of linguistics return a whole table."""

@@ -26,15 +26,16 @@ _FIRST_LINES = 20
 _DECODER = json.JSONDecoder()
 
 
-def read(source: Source, layout: Layout, reading: ReadOptions) -> tuple[Layout, Records]:
+def open_json(source: Source, layout: Layout, options: ReadOptions) -> tuple[Layout, Records]:
+    """Return the layout and the records of a file that has a record on each line, or is one document."""
     has_line_feed = b"\n" in read_head(source, layout, CHUNK_BYTES)  # then a CR is only space between values
     layout = replace(layout, format="jsonl", newline="\n" if has_line_feed else None)
-    lines = (line for line in read_lines(source, layout, reading) if line.fault or line.raw.strip())
+    lines = (line for line in read_lines(source, layout, options) if line.fault or line.raw.strip())
     first = list(islice(lines, 2))
-    if not first or (_are_lines(first, lines) if len(first) == 2 else _is_one_record(first[0], reading)):
-        return layout, _check_keys(records_of_lines(source, layout, reading), source.name)
+    if not first or (_are_lines(first, lines) if len(first) == 2 else _is_one_record(first[0], options)):
+        return layout, _check_keys(read_json_lines(source, layout, options), source.name)
     layout = replace(layout, format="json", offset=0)
-    return layout, _check_keys(records_of_document(source, layout, reading), source.name)
+    return layout, _check_keys(read_json_document(source, layout, options), source.name)
 
 
 def _check_keys(records: Records, name: str) -> Records:
@@ -51,28 +52,29 @@ def _check_keys(records: Records, name: str) -> Records:
         yield record
 
 
-def records_of_lines(source: Source, layout: Layout, reading: ReadOptions) -> Records:
+def read_json_lines(source: Source, layout: Layout, options: ReadOptions) -> Records:
     encoding = line_encoding(layout.encoding)
-    for line in read_lines(source, layout, reading):
+    for line in read_lines(source, layout, options):
         if line.fault:
             yield line
             continue
         try:
             text = line.raw.decode(encoding).removeprefix("\ufeff")  # files that were joined keep their marks
             if text and not text.isspace():
-                _fill(line, _value_in(text), text)
+                _set_cells(line, _parse_line(text), text)
         except _UNPARSED as error:
             line.fault = _fault_of(error, encoding)
         if line.cells is not None or line.fault:
             yield line
 
 
-def records_of_document(source: Source, layout: Layout, reading: ReadOptions) -> Records:
-    """The layout's offset counts records."""
-    yield from islice(_in_document(source, layout, reading), layout.offset, None)
+def read_json_document(source: Source, layout: Layout, options: ReadOptions) -> Records:
+    """Yield the records of a document, which is read whole. The layout's offset counts records."""
+    yield from islice(_read_document(source, layout, options), layout.offset, None)
 
 
 def are_messages(values: Any) -> bool:
+    """Say whether a value is a list of a conversation's messages."""
     first = values[0] if isinstance(values, list) and values else None
     if not isinstance(first, Mapping):
         return False
@@ -80,18 +82,21 @@ def are_messages(values: Any) -> bool:
 
 
 def _are_lines(first: list[Record], more: Iterator[Record]) -> bool:
-    """A document's first line is no value by itself. Nor is a bad record, but whole objects follow that."""
-    if _value_of(first[0]) is not None or (first[0].fault and first[0].raw.startswith(b"{")):
+    """Say whether a file is JSON Lines.
+
+    A document's first line is no value by itself. Nor is a bad record, but whole objects follow that.
+    """
+    if _parse_or_none(first[0]) is not None or (first[0].fault and first[0].raw.startswith(b"{")):
         return True
     lines = [*first, *islice(more, _FIRST_LINES)]
-    are_objects = [isinstance(_value_of(line), dict) for line in lines]
+    are_objects = [isinstance(_parse_or_none(line), dict) for line in lines]
     # In a document an object follows a bracket, a colon or a comma.
     ends = (line.raw.rstrip()[-1:] for line in lines)
     return any(is_object and end not in b"[:," for end, is_object in zip(ends, are_objects[1:], strict=False))
 
 
-def _value_in(line: str) -> Any:
-    """The decoder's own search for space around a value takes as long as a short record's parsing."""
+def _parse_line(line: str) -> Any:
+    """Parse one line. The decoder's own search for space around a value takes as long as a short record's parsing."""
     if line[0] == "{":
         value, end = _DECODER.raw_decode(line.rstrip("\r\n"))
         if not line[end:].strip():
@@ -99,33 +104,33 @@ def _value_in(line: str) -> Any:
     return _DECODER.decode(line.rstrip("\r\n"))
 
 
-def _value_of(line: Record) -> Any:
+def _parse_or_none(line: Record) -> Any:
     try:
         return json.loads(line.raw.decode(errors="replace"))
     except _UNPARSED:
         return None
 
 
-def _is_one_record(line: Record, reading: ReadOptions) -> bool:
-    """Whether a file's only line is a record, and not a document of several. A long one is not parsed twice."""
+def _is_one_record(line: Record, options: ReadOptions) -> bool:
+    """Say whether a file's only line is a record, and not a document of several. A long one is not parsed twice."""
     if line.size > 1_000_000 or line.raw.lstrip().startswith(b"["):
         return False
-    value = _value_of(line)
-    return value is None or _records_in(value, reading)[:1] == [value]
+    value = _parse_or_none(line)
+    return value is None or _split_into_records(value, options)[:1] == [value]
 
 
-def _in_document(source: Source, layout: Layout, reading: ReadOptions) -> Records:
+def _read_document(source: Source, layout: Layout, options: ReadOptions) -> Records:
     encoding = line_encoding(layout.encoding)
     data = b""
     n_records = 0
     try:
         data = read_all(source, replace(layout, format="text", offset=0))
         text = data.decode(encoding).removeprefix("\ufeff")
-        for line, typed, value in _values_in(text, reading):
+        for line, typed, value in _parse_document(text, options):
             raw = typed.encode(encoding)
-            record = Record(n_records, line, len(raw), raw, too_long(len(raw), reading.max_bytes))
+            record = Record(n_records, line, len(raw), raw, too_long(len(raw), options.max_bytes))
             if not record.fault:
-                _fill(record, value, typed)
+                _set_cells(record, value, typed)
             yield record
             n_records += 1
     except DamagedStream as damage:
@@ -136,17 +141,17 @@ def _in_document(source: Source, layout: Layout, reading: ReadOptions) -> Record
         yield Record(n_records, _line_of(error, data), 0, b"", fault)
 
 
-def _values_in(text: str, reading: ReadOptions) -> Iterator[tuple[int | None, str, Any]]:
-    """Each record's line, its JSON, and its value. Those of an array are as they were typed."""
-    at = _after_space(text, 0)
+def _parse_document(text: str, options: ReadOptions) -> Iterator[tuple[int | None, str, Any]]:
+    """Yield each record's line, its JSON and its value. The JSON of an array's items is as it was typed."""
+    at = _skip_space(text, 0)
     if not text.startswith("[", at) or _is_one_text(text, at):
         document = json.loads(text)
-        for value in _records_in(document, reading):
+        for value in _split_into_records(document, options):
             yield None, text.strip() if value is document else json.dumps(value), value
         return
     line = 1
     counted = 0
-    at = _after_space(text, at + 1)
+    at = _skip_space(text, at + 1)
     while not text.startswith("]", at):
         line += text.count("\n", counted, at)
         counted = at
@@ -156,41 +161,44 @@ def _values_in(text: str, reading: ReadOptions) -> Iterator[tuple[int | None, st
             error.__dict__.setdefault("lineno", line)
             raise
         yield line, text[at:end], value
-        at = _after_space(text, end)
+        at = _skip_space(text, end)
         if not text.startswith((",", "]"), at):
             raise json.JSONDecodeError("Expecting ',' delimiter", text, at)
-        at = _after_space(text, at + (text[at] == ","))
+        at = _skip_space(text, at + (text[at] == ","))
     if text[at + 1 :].strip():
-        raise json.JSONDecodeError("Extra data", text, _after_space(text, at + 1))
+        raise json.JSONDecodeError("Extra data", text, _skip_space(text, at + 1))
 
 
-def _after_space(text: str, at: int) -> int:
+def _skip_space(text: str, at: int) -> int:
     space = _SPACE.match(text, at)
     return space.end() if space else at
 
 
 def _is_one_text(text: str, at: int) -> bool:
-    """Whether the array that begins there is a conversation or a list of token ids."""
+    """Say whether the array that begins at an index is a conversation or a list of token ids."""
     try:
-        first = [_DECODER.raw_decode(text, _after_space(text, at + 1))[0]]
+        first = [_DECODER.raw_decode(text, _skip_space(text, at + 1))[0]]
     except _UNPARSED:
         return False
     return are_messages(first) or _are_ids(first)
 
 
-def _records_in(document: Any, reading: ReadOptions) -> list[Any]:
-    """Of records under one key; of rows, or a list or mapping for each column, as pandas writes; or one record."""
+def _split_into_records(document: Any, options: ReadOptions) -> list[Any]:
+    """Return the records in a document.
+
+    They may be a list under one key, or any of pandas' layouts by rows or by columns. Otherwise it is one record.
+    """
     if not isinstance(document, dict):
         return [document]
     if document.keys() - {"index"} == {"columns", "data"} and _are_rows(document["data"], document["columns"]):
         return [dict(zip(map(str, document["columns"]), row, strict=True)) for row in document["data"]]
     values = list(document.values())
     lists = [value for value in values if isinstance(value, list)]
-    nested = (field_at(document, str(name).split(".")) for name in reading.named if "." in str(name))
+    nested = (field_at(document, str(name).split(".")) for name in options.named if "." in str(name))
     if any(map(are_messages, lists)) or any(isinstance(value, str) for value in nested):
         return [document]
     if len(lists) == 1 and lists[0] and isinstance(lists[0][0], dict):
-        return [document] if _has_text(document, reading) else lists[0]
+        return [document] if _has_text(document, options) else lists[0]
     if len(lists) == len(values) and len(set(map(len, lists))) == 1 and not all(map(_are_ids, lists)):
         return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
@@ -210,13 +218,13 @@ def _are_rows(data: Any, columns: Any) -> bool:
     return all(isinstance(row, list) and len(row) == len(columns) for row in data)
 
 
-def _has_text(document: dict[str, Any], reading: ReadOptions) -> bool:
-    if reading.named:
-        return not set(map(fold_name, reading.named)).isdisjoint(map(fold_name, document))
+def _has_text(document: dict[str, Any], options: ReadOptions) -> bool:
+    if options.named:
+        return not set(map(fold_name, options.named)).isdisjoint(map(fold_name, document))
     return any(is_text_column_name(key) and isinstance(value, str) for key, value in document.items())
 
 
-def _fill(record: Record, value: Any, text: str) -> None:
+def _set_cells(record: Record, value: Any, text: str) -> None:
     """Give the record its fields, or the fault that keeps them out of a table."""
     if _are_ids(value):
         value = {"input_ids": value}

@@ -1,19 +1,25 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and that never take the place of an input, another output or a saved run."""
 
 import errno
+import json
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+import stat
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from logprobe.core.errors import LogprobeError
-from logprobe.io.writing.ledger import also_an_input, check_unread, note_written
-from logprobe.io.writing.runs import is_part_of_run
+from logprobe.io.migrations import SCORES
+from logprobe.io.names import SIDE_FOLDER
 
+AnyPath = str | os.PathLike[str]
+
+SCORES_MANIFEST = "scores.json"
 TEMPORARY_NAME = re.compile(r"\..+\.[0-9a-f]{8}\.tmp")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -32,23 +38,26 @@ def check_writable(path: Path) -> None:
 
 def _check_replaceable(path: Path) -> None:
     if os.path.isdir(path):
-        raise LogprobeError(f"{path} is a folder. Give a file name, such as {path / 'scores.csv'}.")
+        wording = "{path} is a folder. Give a file name, such as {example}."
+        raise LogprobeError(wording, kind="bad output", path=path, example=path / "scores.csv")
     check_unread(path)
     check_unprotected(path)
-    if os.path.isfile(path) and is_part_of_run(path.resolve()):
-        raise LogprobeError(f"{path} is part of a saved run, which would no longer open. Choose another name.")
+    if os.path.isfile(path) and _is_part_of_run(path.resolve()):
+        wording = "{path} is part of a saved run, which would no longer open. Choose another name."
+        raise LogprobeError(wording, kind="bad output", path=path)
 
 
 def check_unprotected(path: Path) -> None:
-    """A rename would pass over a file's permissions, and root over all of them."""
+    """Refuse a write-protected file. A rename would pass over its permissions, and root over all of them."""
     if os.path.exists(path) and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
-        raise LogprobeError(f"{path} is write-protected. Choose another name, or make it writable.")
+        wording = "{path} is write-protected. Choose another name, or make it writable."
+        raise LogprobeError(wording, kind="bad output", path=path)
 
 
 def check_no_input(path: Path, inputs: Iterable[str], flag: str) -> None:
     """Refuse to replace the inputs of a run, which this process may never have read."""
     if os.path.isfile(path) and any(os.path.exists(each) and path.samefile(each) for each in inputs):
-        raise also_an_input(path, flag)
+        raise _also_an_input(path, flag)
 
 
 def check_creatable(path: Path) -> None:
@@ -60,7 +69,7 @@ def check_creatable(path: Path) -> None:
 
 @contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, which takes the place of `path` once the block has ended well."""
+    """Yield a temporary path, which takes the place of `path` once the block has ended well."""
     target = path.resolve()  # write through a link
     temporary = temporary_beside(target)
     try:
@@ -88,11 +97,11 @@ def writing_output(path: Path) -> Iterator[Path]:
         return
     with replacing_file(path) as temporary:
         yield temporary
-    note_written(path)
+    _note_written(path)
 
 
-def write_text(path: str | os.PathLike[str], text: str) -> None:
-    """As UTF-8, with its line ends as they are."""
+def write_text(path: AnyPath, text: str) -> None:
+    """Write an output as UTF-8, with its line ends as they are."""
     with writing_output(Path(path).expanduser()) as temporary:
         temporary.write_bytes(text.encode())
 
@@ -126,7 +135,7 @@ def replacing_files(folder: Path, old: list[str], new: list[str]) -> Iterator[Pa
             raise
     shutil.rmtree(temporary, ignore_errors=True)
     for name in new:
-        note_written(target / name)
+        _note_written(target / name)
 
 
 def temporary_beside(path: Path) -> Path:
@@ -144,3 +153,95 @@ def explain_write_errors(path: Path) -> Iterator[None]:
         elif error.errno in _NO_ROOM:
             wording = "Can't write {path}: {why}. Make room there, or choose another place."
         raise LogprobeError(wording, kind="write failed", path=path, why=error.strerror or error) from error
+
+
+def saved_files(folder: Path) -> set[str]:
+    """Return the names of the files that a result's `save` wrote into a folder."""
+    try:
+        manifest = json.loads((folder / SCORES_MANIFEST).read_bytes())
+        if manifest["format"] == SCORES.name:
+            return {SCORES_MANIFEST, *(f"{name}.parquet" for name in manifest.get("tables", ()))}
+    except (OSError, ValueError, KeyError, TypeError):
+        pass
+    return set()
+
+
+def _is_part_of_run(path: Path) -> bool:
+    is_shard = path.match("part-*.parquet") and (path.parent / SIDE_FOLDER).is_dir()
+    return is_shard or path.name in saved_files(path.parent)
+
+
+@dataclass
+class _Ledger:
+    """A record of the files that have been read, written and named as outputs.
+
+    In Python it lasts as long as the process, because a result can't tell all the files that went into it. On the
+    command line it lasts for one command.
+    """
+
+    read: set[Hashable] = field(default_factory=set)
+    written: set[Hashable] = field(default_factory=set)
+    reserved: dict[Hashable, str] = field(default_factory=dict)  # with the option that names each
+
+
+_ledgers = [_Ledger()]
+
+
+@contextmanager
+def new_ledger() -> Iterator[None]:
+    """Keep a separate ledger for one command."""
+    _ledgers.append(_Ledger())
+    try:
+        yield
+    finally:
+        _ledgers.pop()
+
+
+def note_input(path: AnyPath) -> None:
+    """Protect a file that is read. One that we have just written stays ours to write again."""
+    ledger = _ledgers[-1]
+    stamp = _stamp(path)
+    if stamp is None or stamp in ledger.written:
+        return
+    for key in _keys(path) & ledger.reserved.keys():
+        raise _also_an_input(path, ledger.reserved[key])
+    ledger.read |= _keys(path)
+
+
+def _note_written(path: AnyPath) -> None:
+    _ledgers[-1].read -= _keys(path)
+    _ledgers[-1].written.add(_stamp(path))
+
+
+def reserve(path: AnyPath, option: str) -> None:
+    """Keep a place for one of a command's outputs, so that no input or other output may be there."""
+    check_unread(path, option)
+    reserved = _ledgers[-1].reserved
+    for key in _keys(path) & reserved.keys():
+        wording = f"{{path}} is named for two outputs, {reserved[key]} and {option}. Give each its own name."
+        raise LogprobeError(wording, kind="bad output", path=path)
+    reserved.update(dict.fromkeys(_keys(path), option))
+
+
+def check_unread(path: AnyPath, option: str = "the output") -> None:
+    if _stamp(path) is not None and _keys(path) & _ledgers[-1].read:
+        raise _also_an_input(path, option)
+
+
+def _also_an_input(path: AnyPath, option: str) -> LogprobeError:
+    wording = f"{{path}} is also an input, and would be lost. Give {option} another name."
+    return LogprobeError(wording, kind="output is input", path=path)
+
+
+def _keys(path: AnyPath) -> set[Hashable]:
+    """Return a file's path, which finds it again after an edit, and its stamp, which finds it under another name."""
+    return {key for key in (os.path.realpath(path), _stamp(path)) if key is not None}
+
+
+def _stamp(path: AnyPath) -> tuple[int, ...] | None:
+    """Return None unless there is a regular file. A system uses an inode again, so that alone won't do."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None

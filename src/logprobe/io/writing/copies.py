@@ -1,4 +1,4 @@
-"""Some of a file's records as a file of the same format. They are unchanged wherever the format allows that."""
+"""Copy some of a file's records into a file of the same format, unchanged wherever the format allows that."""
 
 import codecs
 import os
@@ -12,93 +12,85 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from logprobe.io.formats.arrow import arrow_file
-from logprobe.io.formats.batches import take_rows
-from logprobe.io.formats.parquet import parquet_file
+from logprobe.io.formats.arrow import open_arrow, take_rows
 from logprobe.io.names import suffix_of
 from logprobe.io.record import Layout, Record
 from logprobe.io.sources import Source
 from logprobe.io.streams import compressing, line_encoding, read_head
-from logprobe.io.writing.xlsx import write_xlsx
+from logprobe.io.writing.export import write_xlsx
 
 Add = Callable[[Record], object]
 
 _ROW_GROUP_BYTES = 32_000_000
+_CODECS = ("snappy", "gzip", "brotli", "zstd", "lz4")
 
 
 @contextmanager
 def open_copy(source: Source, layout: Layout, path: Path) -> Iterator[Add]:
-    """Yields a function that adds a record to the new file."""
-    by_format = {"parquet": _parquet, "arrow": _arrow, "workbook": _workbook, "json": _json}
+    """Yield a function that adds a record to the new file."""
+    by_format = {"parquet": _copy_arrow, "arrow": _copy_arrow, "workbook": _copy_sheet, "json": _copy_json}
     if layout.format == "workbook" and suffix_of(path.name) != ".xlsx":
         path = path.with_name(f"{path.name}.xlsx")
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("xb") as file:
         with compressing(file, layout.compression) as stream:
-            yield from by_format.get(layout.format, _lines)(source, layout, stream)
+            yield from by_format.get(layout.format, _copy_lines)(source, layout, stream)
         file.flush()
         os.fsync(file.fileno())
 
 
-def _lines(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
+def _copy_lines(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
     top = read_head(source, replace(layout, offset=0), layout.offset)  # any byte-order mark, title and header
-    file.write(_as_stored(top, layout))
-    yield lambda record: file.write(_as_stored(record.raw, layout))
+    file.write(_encode(top, layout))
+    yield lambda record: file.write(_encode(record.raw, layout))
 
 
-def _json(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
-    """An array, unless the name promises a record on each line."""
+def _copy_json(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
+    """Write an array, unless the file's name promises a record on each line."""
     is_array = suffix_of(source.url) not in (".jsonl", ".ndjson")
     mark = codecs.BOM_UTF8 * (line_encoding(layout.encoding) != layout.encoding)
     before = mark + b"[\n" * is_array
 
     def add(record: Record) -> None:
         nonlocal before
-        file.write(_as_stored(before + record.raw, layout))
+        file.write(_encode(before + record.raw, layout))
         before = b",\n" if is_array else b"\n"
 
     yield add
-    file.write(_as_stored(b"\n]\n" if is_array else b"\n", layout))
+    file.write(_encode(b"\n]\n" if is_array else b"\n", layout))
 
 
-def _as_stored(raw: bytes, layout: Layout) -> bytes:
+def _encode(raw: bytes, layout: Layout) -> bytes:
     if line_encoding(layout.encoding) == layout.encoding:
         return raw
     return raw.decode(errors="surrogatepass").encode(layout.encoding, "surrogatepass")
 
 
-def _workbook(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
-    """The values of one sheet, without its formats and formulas."""
+def _copy_sheet(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
+    """Write the values of one sheet, without its formats and formulas."""
     rows: list[list[Any]] = []
     yield lambda record: rows.append(record.cells)
     header = ["" if name in layout.unnamed else name for name in layout.header]
     write_xlsx(pd.DataFrame(rows, columns=header, dtype=object), file, (layout.sheet or "")[:31])
 
 
-def _parquet(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
-    with parquet_file(source) as original:
-        schema = original.schema_arrow
-        codec = original.metadata.row_group(0).column(0).compression.lower()
-    if codec not in ("snappy", "gzip", "brotli", "zstd", "lz4"):
-        codec = "none"
-    with pq.ParquetWriter(file, schema, compression=codec) as writer:
-        rows = _RowGroups(writer)
-        yield rows.add
-        rows.flush()
-
-
-def _arrow(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
-    with arrow_file(source) as original:
-        schema = original.schema
-        has_index = isinstance(original, pa.ipc.RecordBatchFileReader)
-    with (pa.ipc.new_file if has_index else pa.ipc.new_stream)(file, schema) as writer:
+def _copy_arrow(source: Source, layout: Layout, file: BinaryIO) -> Iterator[Add]:
+    with open_arrow(source, layout) as original:
+        if layout.format == "parquet":
+            codec = original.metadata.row_group(0).column(0).compression.lower()
+            writer = pq.ParquetWriter(file, original.schema_arrow, compression=codec if codec in _CODECS else "none")
+        elif isinstance(original, pa.ipc.RecordBatchFileReader):
+            writer = pa.ipc.new_file(file, original.schema)
+        else:
+            writer = pa.ipc.new_stream(file, original.schema)
+    with writer:
         rows = _RowGroups(writer)
         yield rows.add
         rows.flush()
 
 
 class _RowGroups:
-    """Gathers rows of Arrow's batches into row groups."""
+    """A buffer that gathers rows of Arrow's batches into row groups."""
 
     def __init__(self, writer: Any) -> None:
         self._writer = writer

@@ -1,9 +1,11 @@
 """Write a table in the formats that users' next step reads."""
 
 import csv
+import datetime
 import io
 import math
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,13 +17,12 @@ from typing import Any, BinaryIO
 import pandas as pd
 import pyarrow as pa
 
-from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.errors import LogprobeError, Place, warn
+from logprobe.core.wording import plural
 from logprobe.io.table import renumber_rows
 from logprobe.io.writing.atomic import explain_write_errors, is_stream, temporary_beside, writing_output
-from logprobe.io.writing.formula_cells import is_formula, would_call
 from logprobe.io.writing.parquet import export_parquet, export_parquet_parts, join_parquet_files
-from logprobe.io.writing.values import plain_values, sheet_cells, to_json
-from logprobe.io.writing.xlsx import write_xlsx
+from logprobe.io.writing.values import is_formula, plain_values, sheet_cells, to_json, would_call
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "xlsx")
 BINARY = ("parquet", "xlsx")
@@ -29,11 +30,16 @@ BINARY = ("parquet", "xlsx")
 _INFINITIES = {math.inf: "Inf", -math.inf: "-Inf"}
 _ROWS_AT_ONCE = 10_000
 
+_MARKUP = re.compile(r"(?s)<r>.*</r>")  # XlsxWriter would take it for its own
+_FIRST_DAY = (1900, 3, 1)  # Excel has no year before 1900, and counts a 29 February in that one
+_MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's, below a header
+
 
 def format_of(path: Path, formats: tuple[str, ...] = FORMATS) -> str:
     suffix = path.suffix.lower().removeprefix(".")
     if suffix not in formats:
-        raise LogprobeError(f"Can't tell a format from the name {path}. End it with .{', .'.join(formats)}.")
+        wording = "Can't tell a format from the name {path}. End it with .{suffixes}."
+        raise LogprobeError(wording, kind="bad output", path=path, suffixes=", .".join(formats))
     return suffix
 
 
@@ -45,7 +51,7 @@ def write_file(frame: pd.DataFrame, path: Path, guard_formulas: bool | None = No
 
 
 def write_parts(parts: Iterator[pa.Table], path: Path, guard_formulas: bool | None = None) -> None:
-    """One or more tables of one schema as one file. Only a workbook needs them all in memory."""
+    """Write one or more Arrow tables of one schema as one file. Only a workbook needs them all in memory."""
     format = format_of(path)
     n_guarded = 0
     with writing_output(path) as temporary, temporary.open("wb") as file:
@@ -132,31 +138,39 @@ def write(
         write_xlsx(frame, file)
     elif format == "jsonl":
         names = list(map(str, frame.columns))
-        for rows in _blocks(frame, plain_values):
+        for rows in _row_blocks(frame, plain_values):
             file.write("".join(to_json(dict(zip(names, row, strict=True))) + "\n" for row in rows).encode())
     else:
-        for block in chain([[frame.columns] * header], _blocks(frame, _as_r_spells)):
+        for block in chain([[frame.columns] * header], _row_blocks(frame, _cells_for_r)):
             n_guarded += _write_delimited(block, file, "," if format == "csv" else "\t", guard_formulas)
     return n_guarded
 
 
 def guarded_cells(n_guarded: int) -> str:
-    return f"{n_guarded:,} cell{'s' * (n_guarded != 1)} that a spreadsheet would run got an apostrophe"
+    return f"{plural(n_guarded, 'cell')} that a spreadsheet would run got an apostrophe"
 
 
 def note_guarded(n_guarded: int, path: Path, guard_formulas: bool | None) -> None:
     """Count the guarded cells for a caller that has no summary, unless the user has asked for the guard."""
     if n_guarded and guard_formulas is None:
-        warn(f"In {path}, {guarded_cells(n_guarded)}. For the exact text, write jsonl, parquet or xlsx.")
+        wording = "In {path}, {cells}. For the exact text, write jsonl, parquet or xlsx."
+        warn(
+            wording,
+            kind="cells guarded",
+            count=n_guarded,
+            option="guard_formulas",
+            path=path,
+            cells=guarded_cells(n_guarded),
+        )
 
 
-def _blocks(frame: pd.DataFrame, values: Any) -> Iterator[Iterable[tuple[Any, ...]]]:
+def _row_blocks(frame: pd.DataFrame, values: Any) -> Iterator[Iterable[tuple[Any, ...]]]:
     for first in range(0, len(frame), _ROWS_AT_ONCE):
         yield zip(*(values(column) for _, column in frame.iloc[first : first + _ROWS_AT_ONCE].items()), strict=True)
 
 
-def _as_r_spells(column: pd.Series) -> list[Any]:
-    """R takes Python's True for text. pandas reads R's spelling too."""
+def _cells_for_r(column: pd.Series) -> list[Any]:
+    """Return cells with truth values and infinities as R spells them, which pandas reads too."""
     values = sheet_cells(column)
     if column.dtype.kind == "b" or column.dtype == object:
         return [str(value).upper() if isinstance(value, bool) else value for value in values]
@@ -183,7 +197,67 @@ def _write_delimited(rows: Iterable[Iterable[Any]], file: BinaryIO, delimiter: s
 
 
 class _UnixLines(io.StringIO):
-    """Ends rows with LF. Asking csv for that would stop it from quoting a lone CR in a cell."""
+    """A buffer that ends rows with LF. Asking csv for that would stop it from quoting a lone CR in a cell."""
 
     def write(self, row: str) -> int:
         return super().write(row[:-2] + "\n")
+
+
+def check_fits(frame: pd.DataFrame) -> None:
+    """Refuse a frame that a sheet of Excel can't hold."""
+    if len(frame) > _MAX_ROWS or frame.shape[1] > _MAX_COLUMNS:
+        wording = "A sheet can't hold {count:,} rows of {width:,} columns. Write csv or parquet."
+        raise LogprobeError(wording, kind="too large for a sheet", count=len(frame), width=frame.shape[1])
+    for name, values in frame.items():
+        texts = [] if pd.api.types.is_numeric_dtype(values) else sheet_cells(values)
+        for row, value in enumerate([name, *texts]):
+            if (length := len(str(value).encode("utf-16-le")) // 2) > _MAX_CHARACTERS:
+                raise LogprobeError(
+                    "{place:capital} has {count:,} characters, with an emoji counted as two, and a cell of a workbook "
+                    "holds {limit:,}. Write csv or parquet.",
+                    kind="too large for a sheet",
+                    place=Place("row", row, f"{name!r:.60}"),
+                    count=length,
+                    limit=_MAX_CHARACTERS,
+                )
+
+
+def write_xlsx(frame: pd.DataFrame, file: BinaryIO, name: str = "scores") -> None:
+    """Write a workbook in which text is always text: never a formula, a link or a number."""
+    check_fits(frame)
+    packed = io.BytesIO()  # XlsxWriter would wrap the file's errors in its own, and write to it again after Ctrl-C
+    import xlsxwriter  # only now, as few runs write a workbook
+
+    book = xlsxwriter.Workbook(packed, {"in_memory": True, "remove_timezone": True})
+    sheet = book.add_worksheet(name)
+    ordinary = book.add_format()
+    formats = {datetime.date: "yyyy-mm-dd", datetime.datetime: "yyyy-mm-dd hh:mm:ss"}
+    dates = {kind: book.add_format({"num_format": pattern}) for kind, pattern in formats.items()}
+    sheet.set_row(0, None, book.add_format({"bold": True}))
+    sheet.freeze_panes(1, 0)
+
+    def write_cell(row: int, column: int, value: Any) -> None:
+        if isinstance(value, bool):
+            sheet.write_boolean(row, column, value)
+        elif _fits_as_number(value):
+            sheet.write_number(row, column, value)
+        elif isinstance(value, datetime.date) and _FIRST_DAY <= (value.year, value.month, value.day) < (10_000,):
+            sheet.write_datetime(row, column, value, dates.get(type(value), dates[datetime.datetime]))
+        elif _MARKUP.fullmatch(text := str(value)):
+            sheet.write_rich_string(row, column, text[:1], ordinary, text[1:])
+        elif text:
+            sheet.write_string(row, column, text)
+
+    for column, (label, values) in enumerate(frame.items()):
+        for row, value in enumerate([str(label), *sheet_cells(values)]):
+            if value is not None:
+                write_cell(row, column, value)
+    book.close()
+    file.write(packed.getbuffer())
+
+
+def _fits_as_number(value: Any) -> bool:
+    """Say whether Excel would keep a value as a number. It keeps 15 digits."""
+    if isinstance(value, int):
+        return abs(value) < 10**15
+    return isinstance(value, float) and math.isfinite(value)

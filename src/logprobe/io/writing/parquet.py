@@ -23,7 +23,7 @@ _TIMES: dict[str, Any] = {
 
 
 def export_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
-    """For other programs: a column that mixes kinds of value is written as the text that a CSV file would hold."""
+    """Write a frame for other programs. A column that mixes kinds of value becomes the text that csv would hold."""
     frame = frame.rename(columns=str)
     for name, column in frame.items():
         if not _survives_arrow(column) and not _has_one_type(column):
@@ -69,12 +69,12 @@ def _cast(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def store_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
-    """For `read_parquet`: a column that Arrow would alter is stored as JSON text, and named in the metadata."""
+    """Write a frame for `read_parquet`. A column that Arrow would alter becomes JSON, as the metadata records."""
     frame = frame.rename(columns=str)
     altered = [name for name, column in frame.items() if not _survives_arrow(column)]
     for name in altered:
         values = plain_values(frame[name])
-        frame[name] = [None if v is None else json.dumps(v, ensure_ascii=False, default=_tagged) for v in values]
+        frame[name] = [None if v is None else json.dumps(v, ensure_ascii=False, default=_tag_time) for v in values]
     if frame.index.nlevels == 1 and not _survives_arrow(frame.index.to_series()):
         frame.index = frame.index.map(str)
     table = pa.Table.from_pandas(frame)
@@ -93,7 +93,9 @@ def read_parquet(path: Path) -> pd.DataFrame:
     table = pq.read_table(path)
     frame = table.to_pandas(integer_object_nulls=True)
     for name in json.loads((table.schema.metadata or {}).get(_JSON_COLUMNS, "[]")):
-        values = [None if cell is None else json.loads(cell, object_hook=_untagged) for cell in table[name].to_pylist()]
+        values = [
+            None if cell is None else json.loads(cell, object_hook=_untag_time) for cell in table[name].to_pylist()
+        ]
         frame[name] = make_column(values).set_axis(frame.index)
     return frame
 
@@ -108,7 +110,10 @@ def _as_arrow(column: pd.Series) -> pa.Array | None:
 
 
 def _survives_arrow(column: pd.Series) -> bool:
-    """Arrow turns 1 beside 1.5 into 1.0, and 5 beside a date into a date, and gives all objects the same keys."""
+    """Say whether Arrow keeps a column as it is.
+
+    Arrow turns 1 beside 1.5 into 1.0, and 5 beside a date into a date, and gives all objects the same keys.
+    """
     if column.dtype != object:
         return column.dtype != "category" or _as_arrow(column) is not None
     if (array := _as_arrow(column)) is None:
@@ -121,9 +126,9 @@ def _has_one_type(column: pd.Series) -> bool:
     return (len(kinds) == 1 or kinds == {int, float}) and _as_arrow(column) is not None
 
 
-def _tagged(value: Any) -> Any:
+def _tag_time(value: Any) -> Any:
     return next(({tag: value.isoformat()} for tag, kind in _TIMES.items() if isinstance(value, kind)), str(value))
 
 
-def _untagged(fields: dict[str, Any]) -> Any:
+def _untag_time(fields: dict[str, Any]) -> Any:
     return next((kind.fromisoformat(fields[tag]) for tag, kind in _TIMES.items() if fields.keys() == {tag}), fields)

@@ -19,7 +19,7 @@ from logprobe.inputs.conversations import Conversation, is_conversation
 from logprobe.inputs.documents import make_documents
 from logprobe.inputs.read import named_in, read, roles_in
 from logprobe.io.finding import find_files, is_data
-from logprobe.io.formats.plain import read_blocks
+from logprobe.io.formats.text import read_blocks
 from logprobe.io.names import ARROW_SUFFIXES, RECORD_SUFFIXES, TABLE_SUFFIXES, suffix_of
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import place_of, read_records

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from logprobe.core.errors import first_line, optional_module, warn
-from logprobe.io.field.recognising import CONLL
-from logprobe.io.field.rows import Rows
+from logprobe.core.errors import Place, first_line, optional_module, warn
+from logprobe.io.formats.detection import CONLL
 from logprobe.io.record import and_more
-from logprobe.io.table import Presets, Table
+from logprobe.io.table import Presets, RowBuilder, Table
 
 _U_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _X_FIELDS = ("id", "form", "lemma", "cpostag", "postag", "feats", "head", "deprel", "phead", "pdeprel")
@@ -21,19 +20,19 @@ _OTHER_COLUMNS = "For other columns than CoNLL-U's or CoNLL-X's, read it as a ta
 Word = dict[str, Any]
 
 
-def read(text: str, name: str) -> Table:
+def read_conll(text: str, name: str) -> Table:
     fields = _fields_of(text)
-    rows = Rows(name)
+    rows = RowBuilder(name)
     gaps: list[str | None] = []
     says_spaces = "SpaceAfter=No" in text
     document = None
     last_gap = None
     miswritten = []
-    for number, lines in enumerate(_sentences(text), 1):
-        tokens, comments = _parsed(lines, fields, rows)
+    for number, lines in enumerate(_split_sentences(text), 1):
+        tokens, comments = _parse_sentence(lines, fields, rows)
         if any(line.startswith("# newdoc") for _, line in lines):
             document = comments.get("newdoc id", f"document at line {lines[0][0]}")
-        words = _words(tokens, rows)
+        words = _written_words(tokens, rows)
         written = comments.get("text")
         after = _gaps_in(written, words) if written else None
         if after is None:
@@ -46,9 +45,15 @@ def read(text: str, name: str) -> Table:
             gaps.append(last_gap)
             last_gap = gap
     if miswritten:
-        more = and_more(len(miswritten))
-        warn(f"{name}, line {miswritten[0]:,}{more}: the words don't spell the '# text'. The words are what is scored.")
-    return rows.table(Presets(CONLL, "word", ("sentence",), gaps=gaps), optional=("document", "sent_id"))
+        warn(
+            "{place.source}, line {place.number:,}{more}: the words don't spell the '# text'. "
+            "The words are what is scored.",
+            kind="words differ from text",
+            place=Place("line", miswritten[0], name),
+            count=len(miswritten),
+            more=and_more(len(miswritten)),
+        )
+    return rows.build(Presets(CONLL, "word", ("sentence",), gaps=gaps), optional=("document", "sent_id"))
 
 
 def _fields_of(text: str) -> tuple[str, ...]:
@@ -58,8 +63,8 @@ def _fields_of(text: str) -> tuple[str, ...]:
     return _U_FIELDS if is_universal else _X_FIELDS
 
 
-def _sentences(text: str) -> Iterator[list[tuple[int, str]]]:
-    """Each one's lines, after their numbers. Comments that stand alone go with the next."""
+def _split_sentences(text: str) -> Iterator[list[tuple[int, str]]]:
+    """Yield each sentence's lines, after their numbers. Comments that stand alone go with the next sentence."""
     held: list[tuple[int, str]] = []
     for is_filled, lines in groupby(enumerate(text.split("\n"), 1), lambda line: bool(line[1].strip())):
         if is_filled:
@@ -69,7 +74,9 @@ def _sentences(text: str) -> Iterator[list[tuple[int, str]]]:
                 held = []
 
 
-def _parsed(lines: list[tuple[int, str]], fields: tuple[str, ...], rows: Rows) -> tuple[list[Word], dict[str, str]]:
+def _parse_sentence(
+    lines: list[tuple[int, str]], fields: tuple[str, ...], rows: RowBuilder
+) -> tuple[list[Word], dict[str, str]]:
     parser = optional_module("conllu.parser", "studies", "Reading a treebank")
     errors = optional_module("conllu.exceptions", "studies", "Reading a treebank")
     parsers = {"id": parser.DEFAULT_FIELD_PARSERS["id"], "head": parser.DEFAULT_FIELD_PARSERS["head"]}
@@ -82,32 +89,32 @@ def _parsed(lines: list[tuple[int, str]], fields: tuple[str, ...], rows: Rows) -
         try:
             token = dict(parser.parse_line(line.strip(), fields, parsers))
         except (errors.ParseException, ValueError) as error:
-            raise rows.fault(number, f"this is no word of a treebank ({first_line(error)})", _OTHER_COLUMNS) from None
+            raise rows.error(number, f"this is no word of a treebank ({first_line(error)})", _OTHER_COLUMNS) from None
         if len(token) < min(8, len(fields)) or token.get("id") is None or "form" not in token:
-            raise rows.fault(number, f"a word has {len(token)} columns, and not {len(fields)}", _OTHER_COLUMNS)
+            raise rows.error(number, f"a word has {len(token)} columns, and not {len(fields)}", _OTHER_COLUMNS)
         unsaid = {field: None for field, cell in token.items() if cell == "_" and field != "form"}
         tokens.append(token | unsaid | {"line": number})
     return tokens, comments
 
 
-def _words(tokens: list[Word], rows: Rows) -> list[Word]:
-    """With "word", which is how each is written. An empty node, such as 8.1, is not written at all."""
+def _written_words(tokens: list[Word], rows: RowBuilder) -> list[Word]:
+    """Return the words, each with its written form as "word". An empty node, such as 8.1, is not written at all."""
     words = [token | {"word": token["form"]} for token in tokens if isinstance(token["id"], int)]
     for number, word in enumerate(words, 1):
         if word["id"] != number:
             fix = "Number each sentence's words from 1, and put an empty line after it."
-            raise rows.fault(word["line"], f"word {word['id']} stands where word {number} belongs", fix)
+            raise rows.error(word["line"], f"word {word['id']} stands where word {number} belongs", fix)
     for token in tokens:
         if isinstance(token["id"], tuple) and token["id"][1] == "-":
             first, _, last = token["id"]
             if not 1 <= first <= last <= len(words):
-                raise rows.fault(token["line"], f"the sentence has no words {first} to {last}", "Correct the range.")
-            _contract(words[first - 1 : last], token)
+                raise rows.error(token["line"], f"the sentence has no words {first} to {last}", "Correct the range.")
+            _apply_contraction(words[first - 1 : last], token)
     return words
 
 
-def _contract(words: list[Word], token: Word) -> None:
-    """Words that don't spell their contraction, as zu and dem don't spell zum, have the first stand for it all."""
+def _apply_contraction(words: list[Word], token: Word) -> None:
+    """Join a contraction's words. If they don't spell it, as zu and dem don't spell zum, the first stands for it."""
     if "".join(word["form"] for word in words) != token["form"]:
         for word in words:
             word["word"] = ""
@@ -118,7 +125,7 @@ def _contract(words: list[Word], token: Word) -> None:
 
 
 def _is_joined(token: Word) -> bool:
-    """To what follows."""
+    """Say whether a token is joined to what follows it."""
     return token.get("is_joined", "SpaceAfter=No" in _miscellany(token))
 
 
@@ -127,7 +134,7 @@ def _miscellany(token: Word) -> str:
 
 
 def _gaps_in(written: str, words: list[Word]) -> list[str | None] | None:
-    """What follows each word in the sentence, or None if the words don't spell it."""
+    """Return what follows each word in the written sentence, or None if the words don't spell it."""
     gaps: list[str | None] = []
     at = 0
     for word in words:
@@ -144,7 +151,10 @@ def _gaps_in(written: str, words: list[Word]) -> list[str | None] | None:
 
 
 def _annotated_gaps(words: list[Word], says_spaces: bool) -> list[str | None]:
-    """A file that says nothing of spaces is joined as any table of words is, with the Penn Treebank's signs undone."""
+    """Return what follows each word by its annotation, and undo the Penn Treebank's signs.
+
+    A file that says nothing of spaces is joined as any table of words is.
+    """
     gaps: list[str | None] = []
     for word, following in zip(words, [*words[1:], {}], strict=False):
         word["word"] = _PENN.get(word["word"], word["word"])

@@ -1,4 +1,4 @@
-"""Which of the field's formats a file is in. Its content tells, since such files go by many names."""
+"""Detect the formats of linguistics. A file's content tells, since such files go by many names."""
 
 import re
 from pathlib import Path
@@ -31,8 +31,8 @@ _FIRST_BYTES = 32_000
 _FIRST_LINES = 200
 
 
-def field_format(head: bytes, url: str) -> str | None:
-    """`head` is the file's beginning, in an encoding that extends ASCII."""
+def detect_field_format(head: bytes, url: str) -> str | None:
+    """Return the name of the format, or None. `head` is the file's beginning, in an encoding that extends ASCII."""
     text = re.sub(r"\r\n?", "\n", head[:_FIRST_BYTES].decode("utf-8-sig", "replace")).lstrip()
     lines = [line for line in text.split("\n", _FIRST_LINES)[:_FIRST_LINES] if line.strip()]
     if _TEXTGRID.match(text):
@@ -51,7 +51,7 @@ def field_format(head: bytes, url: str) -> str | None:
 
 
 def _is_suite(text: str) -> bool:
-    """The items may come before or after the rest."""
+    """Say whether JSON is a suite of SyntaxGym, whose items may come before or after the rest."""
     begins = {found[1]: found[2] for found in _SYNTAXGYM_KEYS.finditer(text)}
     has_items = re.search(r'"items"\s*:\s*\[', text) is not None
     return has_items and "condition_name" in begins and begins.get("conditions") == begins.get("regions") == "["
@@ -73,7 +73,10 @@ def _is_conll(lines: list[str]) -> bool:
 
 
 def _is_linger(lines: list[str], name: str) -> bool:
-    """A heading such as "# Step 1 Unpack" has three words too. But conditions are short, or they or items recur."""
+    """Say whether lines are Linger's items.
+
+    A heading such as "# Step 1 Unpack" has three words too. But conditions are short, or they or items recur.
+    """
     marked = [line for line in lines if line.startswith("#")]
     headers = [found.groups() for found in map(LINGER_HEADER.fullmatch, marked) if found]
     if not LINGER_HEADER.fullmatch(lines[0]) or len(headers) < 0.8 * len(marked):

@@ -24,11 +24,13 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
 }
+# The signs from the loosest to the tightest, whether they take claims or numbers, and whether they give a claim.
+_LEVELS = (("&|", True, True), ("<>=", False, True), ("+-", False, False))
 _PARTNER = {"[": "]", "(": ")"}
 
 
 class BadFormula(Exception):
-    """Its message says what is wrong."""
+    """A formula can't be parsed. The message says what is wrong, and lacks only its subject."""
 
 
 class Region(NamedTuple):
@@ -46,8 +48,8 @@ class Formula:
 
     @classmethod
     def parse(cls, typed: str) -> "Formula":
-        parser = _Parser(list(_tokens(typed)))
-        is_claim = parser.claims(0)
+        parser = _Parser(list(_tokenize(typed)))
+        is_claim = parser.expression(0)
         if parser.ahead:
             raise BadFormula("goes on after its end, or closes a bracket that is not open")
         if not is_claim:
@@ -59,7 +61,7 @@ class Formula:
         return list(dict.fromkeys(step for step in self.steps if isinstance(step, Region)))
 
     def holds(self, surprisal: Callable[[Region], Any]) -> Any:
-        """`surprisal` may give an array, with a value for each item."""
+        """Say whether the formula is true. `surprisal` may give an array, with a value for each item."""
         stack: list[Any] = []
         for step in self.steps:
             if isinstance(step, str):
@@ -79,7 +81,7 @@ class Suite:
     formulas: tuple[Formula, ...]
 
 
-def _tokens(typed: str) -> Iterator[Step]:
+def _tokenize(typed: str) -> Iterator[Step]:
     if len(typed) > limits.MAX_FORMULA_CHARACTERS:
         raise BadFormula(f"is longer than the limit of {limits.MAX_FORMULA_CHARACTERS:,} characters")
     at = 0
@@ -97,43 +99,31 @@ def _tokens(typed: str) -> Iterator[Step]:
 
 
 class _Parser:
-    """Each method reads one level of precedence into `steps`, and tells whether that is a claim or a number."""
+    """A parser that fills `steps` in postfix order. A method returns True if it has read a claim, and not a number."""
 
     def __init__(self, tokens: list[Step]) -> None:
         self.ahead = tokens[::-1]
         self.steps: list[Step] = []
 
-    def claims(self, depth: int) -> bool:
-        """& and | have one precedence, and are taken from the left."""
-        is_claim = self._comparison(depth)
-        while sign := self._take("&|"):
-            if not (self._comparison(depth) and is_claim):
-                raise BadFormula(f"has a number beside {sign}, where a comparison belongs")
+    def expression(self, depth: int, level: int = 0) -> bool:
+        """Read the signs of one level of precedence from the left, with the tighter levels between them."""
+        if level == len(_LEVELS):
+            return self._value(depth)
+        signs, takes_claims, gives_claim = _LEVELS[level]
+        is_claim = self.expression(depth, level + 1)
+        while sign := self._take(signs):
+            if {is_claim, self.expression(depth, level + 1)} != {takes_claims}:
+                found, wanted = ("a number", "a comparison") if takes_claims else ("a comparison", "a number")
+                raise BadFormula(f"has {found} beside {sign}, where {wanted} belongs")
             self.steps.append(sign)
-        return is_claim
-
-    def _comparison(self, depth: int) -> bool:
-        is_claim = self._sum(depth)
-        while sign := self._take("<>="):
-            if self._sum(depth) or is_claim:
-                raise BadFormula(f"has a comparison beside {sign}, where a number belongs")
-            self.steps.append(sign)
-            is_claim = True
-        return is_claim
-
-    def _sum(self, depth: int) -> bool:
-        is_claim = self._value(depth)
-        while sign := self._take("+-"):
-            if self._value(depth) or is_claim:
-                raise BadFormula(f"has a comparison beside {sign}, where a number belongs")
-            self.steps.append(sign)
+            is_claim = gives_claim
         return is_claim
 
     def _value(self, depth: int) -> bool:
         if depth > limits.MAX_FORMULA_DEPTH:
             raise BadFormula(f"is nested deeper than the limit of {limits.MAX_FORMULA_DEPTH} levels")
         if bracket := self._take("[("):
-            is_claim = self.claims(depth + 1)
+            is_claim = self.expression(depth + 1)
             if not self._take(_PARTNER[bracket]):
                 raise BadFormula(f"lacks a closing {_PARTNER[bracket]}")
             return is_claim
