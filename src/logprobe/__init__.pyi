@@ -20,6 +20,7 @@ from .analyses.comparing.comparison import Comparison as Comparison
 from .analyses.studies.reading_times import ReadingTimes as ReadingTimes
 from .analyses.studies.reading_times import fit_reading_times as fit_reading_times
 from .api import score as score
+from .api import stream as stream
 from .api import unigrams as unigrams
 from .core.errors import LogprobeError as LogprobeError
 from .core.errors import LogprobeWarning as LogprobeWarning
@@ -40,5 +41,4 @@ from .scoring.measures.frequency import Unigrams as Unigrams
 from .scoring.measures.jacobian import Jacobian as Jacobian
 from .scoring.measures.jacobian import jacobian as jacobian
 from .scoring.measures.jacobian import jacobian_matrix as jacobian_matrix
-from .streaming import stream as stream
 from .version import __version__ as __version__

@@ -1,26 +1,36 @@
-"""`logprobe.score` and `logprobe.unigrams`: the pipeline, with the measures and the steering that features supply."""
+"""The public functions that score texts at once or as they come: `score`, `stream`, `compare` and `unigrams`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Literal
 
 from logprobe.analyses.additions import measures_for
 from logprobe.analyses.calibration.calibration import Calibration, as_calibration
+from logprobe.analyses.comparing.compare import compare_models
+from logprobe.analyses.comparing.comparison import Comparison
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.options import whole_number
+from logprobe.corpus.opening import is_run, scores_of_run
 from logprobe.engine.loading import ModelLike, as_backend, load_with_reference
-from logprobe.inputs.arrangement import is_study
+from logprobe.inputs.batches import stream_batches
 from logprobe.inputs.documents import make_documents
+from logprobe.inputs.options import ColumnOptions
 from logprobe.inputs.tokens.tokenizing import tokenize_documents
+from logprobe.io.columns import Names
 from logprobe.results.scores import Scores
 from logprobe.results.settings import ScoringOptions
-from logprobe.scoring.boundary import corrected_by_default
-from logprobe.scoring.driver import score_documents
+from logprobe.scoring.boundary import corrected_in_studies
+from logprobe.scoring.driver import score_batches, score_documents
 from logprobe.scoring.measures.frequency import Unigrams, count_unigrams
 from logprobe.scoring.measures.layers import AskedLayers
 from logprobe.scoring.options import MIN_K_SHARE, AdditionOptions, AskedMeasures
 
 if TYPE_CHECKING:
     from logprobe.analyses.bias.steering import BiasLike
+
+_CHARACTERS_A_BATCH_TOKEN = 32
 
 
 def score(
@@ -32,7 +42,7 @@ def score(
     context_gain: bool = False,
     window: int | None = None,
     stride: int | None = None,
-    align: str = "start",
+    align: Literal["start", "end"] = "start",
     markers: bool | None = None,
     bos: bool | None = None,
     eos: bool | None = None,
@@ -40,10 +50,10 @@ def score(
     entropy: bool = False,
     rank: bool = False,
     top_k: int = 0,
-    word_boundary: bool | str | None = None,
+    word_boundary: bool | Literal["punctuation"] | None = None,
     method: str | None = None,
     mask_probability: float | None = None,
-    select: str = "random",
+    select: Literal["random", "content", "adaptive"] = "random",
     seed: int = 0,
     measures: AskedMeasures = (),
     reference: ModelLike | None = None,
@@ -131,16 +141,122 @@ def score(
     )
     documents = make_documents(texts, context, joiner, as_typed)
     backend, second = load_with_reference(model, reference)
-    if documents.source is not None and is_study(documents.source):
-        options = corrected_by_default(options, backend)
+    options = corrected_in_studies(options, backend, documents.source)
     return score_documents(backend, documents, options, measures_for(additions, second), progress=progress)
+
+
+def stream(
+    model: ModelLike,
+    texts: Iterable[Any],
+    *,
+    column: Names = None,
+    context_column: Names = None,
+    context_template: str | None = None,
+    batch_size: int | None = None,
+    context: str | None = None,
+    joiner: str | None = None,
+    as_typed: bool = False,
+    progress: bool | None = None,
+    **options: Any,
+) -> Iterator[Scores]:
+    """Score texts a batch at a time, as they come. `text_id` counts on through the batches.
+
+    Args:
+        texts: Any iterable of strings, conversations or token ids; or of rows, as a streaming data set has them.
+        column: For rows, this and the next two are as in `logprobe.read`.
+        batch_size: How many make a batch. By default enough to keep the model busy, and at most 1,000.
+        context: What comes before every text.
+        options: Any other options of `logprobe.score`.
+    """
+    added = {name: options.pop(name) for name in AdditionOptions.model_fields if name in options}
+    scoring = ScoringOptions(**options)
+    additions = AdditionOptions(**added)
+    if isinstance(texts, str | bytes | Mapping) or hasattr(texts, "columns") or not isinstance(texts, Iterable):
+        wording = "stream takes an iterable of texts or rows. For a file or a table, use score_corpus or read."
+        raise LogprobeError(wording, kind="bad value", option="texts")
+    if not isinstance(context, str | None):
+        wording = "context must be one string for a stream. For each text's own, give rows and context_column."
+        raise LogprobeError(wording, kind="bad value", option="context")
+    if batch_size is not None:
+        whole_number("batch_size", batch_size, 1)
+    backend, reference = load_with_reference(model, additions.reference)
+    measures = measures_for(additions, reference)
+    columns = ColumnOptions(column=column, context_column=context_column, context_template=context_template)
+    most = _CHARACTERS_A_BATCH_TOKEN * backend.abilities.batch_tokens
+    batches = stream_batches(texts, columns, context, joiner, as_typed, batch_size=batch_size, max_characters=most)
+
+    def scores() -> Iterator[Scores]:
+        """Yield each batch's scores. A stream may never end, so a kind of note is given when it first arises."""
+        if (first := next(batches, None)) is None:
+            return
+        decided = corrected_in_studies(scoring, backend, first.source)
+        said: set[str] = set()
+        for batch in score_batches(backend, chain([first], batches), decided, measures, progress=progress):
+            for note in batch.notes:
+                if (kind := note.kind or str(note)) not in said:
+                    said.add(kind)
+                    facts: dict[str, Any] = {"kind": kind, "place": note.place, "count": note.count}
+                    warn("{note} Later texts get no such note.", **facts, option=note.option, note=note)
+            yield batch.scores()
+
+    return scores()
+
+
+def compare(
+    models: Sequence[ModelLike | Scores],
+    texts: str | Iterable[Any] | None = None,
+    *,
+    group: str | Iterable[Any] | None = None,
+    limits: Mapping[str, float] | None = None,
+    context: str | Iterable[str | None] | None = None,
+    joiner: str | None = None,
+    window: int | None = None,
+    stride: int | None = None,
+    align: Literal["start", "end"] = "start",
+    markers: bool | None = None,
+    bos: bool | None = None,
+    eos: bool | None = None,
+    method: str | None = None,
+    as_typed: bool = False,
+    progress: bool | None = None,
+) -> Comparison:
+    """Compare models on the same texts by bits per byte, which is fair across tokenizers.
+
+    Args:
+        models: Two or more of one kind. The first is the reference. Those that share its vocabulary run in step with
+            it, in windows of one size, which gives their KL too. Any may instead be `Scores` of the same texts
+            or a corpus run's folder, whose options the others then take. Give names or folders, and adapters share one
+            copy of their base, while models that don't fit in memory together take turns.
+        texts: Not needed if `Scores` hold them, without any context.
+        group: A label for each text, or the names of columns of the table that was read: a verdict for each group.
+        limits: The most that a figure may be, such as {"kl": 0.01}; for top1_agreement, the least. See `passed`.
+
+    The other options are those of `logprobe.score`.
+    """
+    options = ScoringOptions(
+        window=window, stride=stride, align=align, markers=markers, bos=bos, eos=eos, method=method
+    )
+    if not isinstance(models, Sequence) or isinstance(models, str) or len(models) < 2:
+        wording = "Give a list of two or more models: the reference, then those to compare with it."
+        raise LogprobeError(wording, kind="too few models")
+    return compare_models(
+        [scores_of_run(str(each)) if is_run(each) else each for each in models],
+        texts,
+        options,
+        group=group,
+        limits=limits,
+        context=context,
+        joiner=joiner,
+        as_typed=as_typed,
+        progress=progress,
+    )
 
 
 def unigrams(model: ModelLike, texts: str | Iterable[Any], *, as_typed: bool = False) -> Unigrams:
     """Count the model's tokens in a corpus, for `unigrams=` of `score` and `pairs` or `bias=` of `generate`."""
-    passages = make_documents(texts, None, None, as_typed)
+    documents = make_documents(texts, None, None, as_typed)
     backend = as_backend(model)
     encoded = tokenize_documents(
-        backend.vocabulary, replace(passages, leads=None), backend.name, end_of_turn=False
+        backend.vocabulary, replace(documents, leads=None), backend.name, end_of_turn=False
     ).encoded
     return count_unigrams(backend, encoded.ids[encoded.own])

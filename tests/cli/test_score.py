@@ -157,3 +157,10 @@ def test_a_value_may_look_like_a_flag(cli):
 )
 def test_a_line_break_is_typed_as_in_a_template(cli, flags, shown):
     assert f"{shown}\n" in cli("score", "-t", "tea", *flags).err
+
+
+def test_a_second_model_is_refused(cli, causal_folder, masked_folder):
+    ran = cli("score", "-m", causal_folder, f"--model={masked_folder}", "-t", "tea")
+    assert "logprobe compare" in ran.err
+    assert ran.status == 2
+    assert "given twice" not in cli("compare", "-m", causal_folder, "-t", "tea").err

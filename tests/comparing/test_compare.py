@@ -13,9 +13,9 @@ from transformers import PreTrainedTokenizerFast
 
 import logprobe as lp
 from logprobe.core.statistics import bootstrap_interval, resampled
+from logprobe.engine import reduce
 from logprobe.engine.protocol import backend_of
-from logprobe.engine.torch import runner
-from logprobe.engine.torch import runner as readers
+from logprobe.engine.torch.batches import Budget
 from logprobe.viewer.analysis import Analysis
 
 TEXTS = [STORY[i : i + 40 + i] for i in range(0, 120, 10)] + ["", "a 🦊 ate 寿司"]
@@ -63,10 +63,11 @@ def test_a_long_shared_context_runs_in_step_too(causal):
 
 
 def test_only_a_few_rows_of_logits_are_held_at_once(causal, monkeypatch):
-    held, rows = [], readers.Head.rows
-    monkeypatch.setattr(readers.Head, "rows", lambda head: held.append(len(head.features)) or rows(head))
-    budget = runner.Budget(tokens=2048, stage=512, positions=2048, logits=40 * tiny.VOCABULARY)
-    monkeypatch.setattr(runner.Budget, "for_device", lambda device: budget)
+    held = []
+    log_softmax = reduce.log_softmax
+    monkeypatch.setattr(reduce, "log_softmax", lambda rows: held.append(len(rows)) or log_softmax(rows))
+    budget = Budget(tokens=2048, stage=512, positions=2048, logits=40 * tiny.VOCABULARY)
+    monkeypatch.setattr(Budget, "for_device", lambda device: budget)
     lp.compare([causal, causal], STORY)
     assert max(held) == 10
 
@@ -178,3 +179,22 @@ def test_a_copy_saved_in_half_precision_gets_a_note_unless_it_runs_so(causal, ca
         lp.compare([causal_folder, lp.load(tmp_path, tokenizer=causal_folder)], STORY)
     names = lp.compare([causal_folder, lp.load(tmp_path, tokenizer=causal_folder, dtype="auto")], STORY).models.model
     assert [name.split()[-1] for name in names] == ["(float32)", "(bfloat16)"]
+
+
+def test_a_comparison_is_saved_and_opens_whole(causal, tmp_path):
+    result = lp.compare([causal, loaded("llama")], TEXTS, group=["a", "b"] * 7, limits={"kl": 0})
+    result.save(tmp_path / "saved")
+    opened = lp.open(tmp_path / "saved")
+    assert (repr(opened), opened.summary, opened.passed) == (repr(result), result.summary, False)
+    for name, table in result.tables.items():
+        assert opened.tables[name].equals(table), name
+    assert opened.scores[1].tokens.equals(result.scores[1].tokens)
+    assert opened._repr_html_() == result._repr_html_()
+
+
+def test_corrected_word_scores_take_no_second_run(causal, monkeypatch):
+    other = loaded("llama")
+    words = lp.read([{"item": 1, "word": word} for word in STORY.split()[:12]], column="word", group="item")
+    expected = lp.score(other, words).rows.surprisal_corrected_bits
+    monkeypatch.setattr("logprobe.analyses.comparing.compare.score_job", None)
+    assert_allclose(lp.compare([causal, other], words).scores[1].rows.surprisal_corrected_bits, expected, atol=1e-4)

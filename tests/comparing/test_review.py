@@ -18,7 +18,6 @@ from tiny import STORY
 import logprobe as lp
 from logprobe.engine.loading import as_backends
 from logprobe.engine.torch import loading
-from logprobe.engine.torch import loading as together
 
 WORDS = STORY.split()
 ROWS = [{"id": i, "domain": "sea", "model": "x", "text": " ".join(WORDS[i : i + 6])} for i in range(12)]
@@ -163,8 +162,8 @@ def test_models_that_do_not_fit_together_take_turns(folders, base, monkeypatch):
         loaded.append(weakref.ref(module.lm_head.weight))
         return module.to(device)
 
-    monkeypatch.setattr(together, "free_memory", lambda device: size)
-    monkeypatch.setattr(loading, "moved", moved)
+    monkeypatch.setattr(loading, "free_memory", lambda device: size)
+    monkeypatch.setattr(loading, "move_module", moved)
     gc.collect()
     with pytest.warns(lp.LogprobeWarning, match="take turns"):
         found = lp.compare(folders, TEXTS).models
@@ -185,5 +184,5 @@ def test_the_command_as_a_gate(folders, typed, tmp_path, monkeypatch):
     assert typed([*line, "--limit", "kl"]).status == 2
     assert typed(["score", "a.json", "-m", "base", "--save", "run"]).status == 0
     assert typed(["compare", "-m", "run", "-m", "tuned", "--group", "domain", "--limit", "ci_low=0"]).status == 1
-    monkeypatch.setattr("logprobe.analyses.comparing.compare.compared", lambda *given: 1 / 0)
+    monkeypatch.setattr("logprobe.analyses.comparing.compare.compare_scores", lambda *given: 1 / 0)
     assert typed(line).status == 2

@@ -7,7 +7,6 @@ from typing import Any
 from logprobe.analyses.calibration.calibration import LengthAdjustment, as_calibration
 from logprobe.engine.identity import digest_of
 from logprobe.engine.protocol import Backend
-from logprobe.scoring.job import adapt
 from logprobe.scoring.measures.base import Measure
 from logprobe.scoring.measures.contrasts import Binoculars, ContextGain, Ifd, LogRatio
 from logprobe.scoring.measures.detection import FastDetect, MinK, MinKPlus, Uid, UserMeasure, Zlib
@@ -26,7 +25,7 @@ def measures_for(additions: AdditionOptions, reference: Backend | None) -> list[
     if additions.context_gain:
         measures.append(ContextGain())
     if additions.calibration is not None:
-        measures.append(adapt(LengthAdjustment(as_calibration(additions.calibration))))
+        measures.append(LengthAdjustment(as_calibration(additions.calibration)))
     if additions.unigrams is not None:
         measures.append(Frequency(additions.unigrams))
     if additions.jacobian:

@@ -1,100 +1,267 @@
 """`logprobe score`."""
 
-from dataclasses import asdict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.designs import DesignFlags, MethodsFlag, corrected
-from logprobe.cli.gathering import Takes, with_groups
-from logprobe.cli.groups import BiasChoice, Contexts, ModelChoice, PlottedOutput, RegionFlags, SourceFlags
-from logprobe.cli.measures import AdditionFlags, MeasureFlags
-from logprobe.cli.options import option
+from logprobe.cli.gathering import with_groups
+from logprobe.cli.groups import CONTEXTS, REGIONS, TEXTS, Source, Steering, StudyOutput
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.options import Options, option
+from logprobe.engine.options import LoadOptions
+from logprobe.results.settings import ScoringOptions
+from logprobe.scoring.options import AdditionOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from rich.console import RenderableType
+
+    from logprobe import Model, Scores, Texts
+    from logprobe.cli.output import Destination
+    from logprobe.engine.protocol import Backend
+    from logprobe.inputs.arrangement import Arrangement
 
 By = Literal["text", "word", "token", "row", "region", "effect", "interaction", "prediction", "turn", "layer"]
 
 _WRITTEN_IN_PARTS = (".csv", ".tsv", ".jsonl", ".parquet")
+_EFFECTS = ("effect", "interaction")
+
+
+class Design(Options):
+    """The design of a study, for its plot and its effects."""
+
+    condition: list[str] | None = option(
+        None, "A column of conditions, for the plot and effects. May be repeated.", "Design"
+    )
+    item: list[str] | None = option(None, "A column that names the items. May be repeated.", "Design")
+    reference_level: list[str] | None = option(
+        None, "The level that the others are compared with. By default the first.", "Design"
+    )
+    levels: str | None = option(None, "Only these levels, in this order, with commas between them.", "Design")
+    label: str | None = option(None, "A column that names the regions.", "Design")
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """What `Scores.effects` and `Scores.plot_regions` take."""
+        levels = self.levels.split(",") if self.levels else None
+        named = {"condition": self.condition, "item": self.item or None, "label": self.label}
+        return named | {"reference": self.reference_level, "levels": levels}
+
+
+class Asked(Design):
+    """Which table `score` is asked to write."""
+
+    by: By | None = option(None, "The table to write. By default your rows, regions or texts.", "Output")
+    roc: str | None = option(None, "A column of labels: write how well each measure tells the texts apart.", "Measures")
+    positive: str | None = option(None, "The label to detect, unless it is true, yes or 1.", "Measures")
+    punctuation_boundary: bool = option(False, "As --word-boundary, and a word may also end at punctuation.", "Design")
 
 
 @with_groups
 def score(
     *,
-    source: SourceFlags,
-    choice: ModelChoice,
-    by: Annotated[By | None, option("Output", "The table to write. By default your rows, regions or texts.")] = None,
-    out: PlottedOutput,
-    save: Annotated[Path | None, option("Output", "Keep all the tables in this folder, for logprobe.open.")] = None,
-    methods: MethodsFlag,
+    source: Annotated[Source, TEXTS | CONTEXTS | REGIONS | {"position", "transcript"}],
+    loading: LoadOptions,
+    out: StudyOutput,
     progress: shared.Progress = None,
-    contexts: Contexts,
-    layout: RegionFlags,
-    position: Annotated[
-        list[str] | None, option("Tables", "A column with the critical word's number, from 1. One for each --column.")
-    ] = None,
-    transcript: shared.Transcript = None,
-    design: DesignFlags,
-    scoring: Annotated[dict[str, Any], Takes()],
-    punctuation_boundary: Annotated[
-        bool, option("Design", "As --word-boundary, and a word may also end at punctuation.", "--punctuation-boundary")
-    ] = False,
-    measuring: MeasureFlags,
-    roc: Annotated[
-        str | None, option("Measures", "A column of labels: write how well each measure tells the texts apart.")
-    ] = None,
-    positive: Annotated[str | None, option("Measures", "The label to detect, unless it is true, yes or 1.")] = None,
-    layers: Annotated[str | None, option("Measures", "Score each word at these layers, as in 0,6,12, or all.")] = None,
-    adding: AdditionFlags,
-    steering: BiasChoice,
+    asked: Asked,
+    scoring: ScoringOptions,
+    adding: Steering,
 ) -> None:
     """Score every token, word and text."""
-    from logprobe.cli.in_parts import large_input, score_in_parts
-    from logprobe.cli.output import deliver_all, tell
-    from logprobe.cli.results import Asked
-    from logprobe.engine.protocol import backend_of
-    from logprobe.scoring.job import for_tooltips
+    from logprobe.analyses.additions import measures_for
+    from logprobe.cli.in_parts import PART_BYTES, write_in_parts
+    from logprobe.engine.loading import load_with_reference
+    from logprobe.engine.protocol import Model
+    from logprobe.inputs.arrangement import arrangement_of
+    from logprobe.inputs.batches import read_batches
+    from logprobe.scoring.boundary import corrected_in_studies
+    from logprobe.scoring.driver import check_batches, score_batches, score_documents
 
-    if by == "layer" or (layers and by is None and not roc):
-        by = "layer"
-        layers = layers or "all"
-    if punctuation_boundary:
-        scoring["word_boundary"] = "punctuation"
-    has_text_measures = bool(adding.calibration or adding.unigrams or adding.jacobian or measuring.measures)
-    asked = Asked(by, design, save, roc, positive, has_text_measures, bool(scoring["entropy"] or scoring["top_k"]))
-    needs_all = any([save, out.plot, roc, layers, methods.methods_file, position, transcript, design.columns])
-    needs_all |= layout != RegionFlags() or scoring["mask_probability"] is not None or scoring["method"] == "random"
-    regions = {"position": position, "transcript": transcript}
-    large = None
-    if not needs_all and by in (None, "text", "word", "token", "row") and _suffix(out.output) in _WRITTEN_IN_PARTS:
-        large = large_input(source, contexts, by)
+    if asked.by == "layer" or (adding.layers and asked.by is None and not asked.roc):
+        asked = asked.replace(by="layer")
+        adding = adding.replace(layers=adding.layers or "all")
+    if asked.punctuation_boundary:
+        scoring = scoring.replace(word_boundary="punctuation")
 
-    texts = large.first if large else source.read(**contexts.roles, **regions, **asdict(layout))
-    corpus = None if adding.unigrams is None else logprobe.read(adding.unigrams)
-    destination = out.checked(adding.calibration, more_formats=("html",))
-    methods.check()
-    asked.check(texts, destination)
-    calibration = None if adding.calibration is None else logprobe.Calibration.open(adding.calibration)
+    scan = partial(read_batches, source.sources, source.columns, source.reading, **source.contexts)
+    batches = scan(batch_bytes=PART_BYTES if _can_write_in_parts(asked, out) else 10**15)
+    if len(batches) > 1 and asked.by == "word" and _has_columns(arrangement_of(batches.sample)):
+        batches = scan(batch_bytes=10**15)  # which of the user's columns stand beside the words depends on all rows
+    read = arrangement_of(batches.sample)  # all rows, or of a large input some from all over
+    destination = out.checked(more_formats=("html",), tables=_foreseen_tables(asked, read))
+    _check(asked, adding, read, destination)
 
-    model, reference = measuring.models(choice)
-    if by in ("effect", "interaction") or design.condition:
-        scoring = corrected(scoring, model, texts)
-    options = contexts.options | scoring | measuring.options | adding.options(model, corpus)
-    options |= {"reference": reference, "layers": layers, "calibration": calibration, "progress": progress}
-    options |= {"bias": steering.chosen(model), "bias_scale": steering.bias_scale}
+    additions = _read_additions(adding)
+    backend, reference = load_with_reference(loading, adding.reference and loading.for_reference(adding.reference))
+    measures = measures_for(_fit_additions(additions, adding, Model(backend)), reference)
+    if asked.by in _EFFECTS or asked.condition:
+        scoring = corrected(scoring, Model(backend), batches.sample)
+    scoring = corrected_in_studies(scoring, backend, read)
     if destination.is_page:
-        options |= for_tooltips(backend_of(model), scoring["top_k"] or 5)
-    if large is not None and out.output is not None:
-        asked.note_what_is_lost()
-        return tell(score_in_parts(model, large, options, asked.table_name(texts), out.output, out.guard_formulas))
-    scores = logprobe.score(model, texts, **options)
-    deliver_all(
-        partial(asked.keep, scores),
-        partial(asked.deliver, scores, texts, destination),
-        partial(destination.draw, asked.plotter(scores)),
-        partial(methods.write, scores.methods),
+        scoring = _with_tooltips(scoring, backend)
+    elif (scoring.entropy or scoring.top_k) and asked.by != "token" and out.save is None:
+        wording = "Each token's entropy and likeliest tokens are in the token table. Add --by token to get them."
+        warn(wording, kind="table not written", option="by")
+
+    table = partial(_table, asked, read)
+    if len(batches) > 1:
+        start = check_batches(backend, batches, scoring)
+        scored = score_batches(backend, batches, scoring, measures, start=start)
+        return write_in_parts(scored, batches.n_texts, table, destination, progress)
+    [documents] = batches
+    scores = score_documents(backend, documents, scoring, measures, progress=progress)
+    picture = None if asked.roc else partial(_picture, scores, adding)
+    destination.deliver_result(
+        scores,
+        asked.by,
+        table=partial(table, scores),
+        lines=scores.lines() + _critical_lines(scores, read),
+        picture=picture,
+        plot=_plotter(asked, scores),
     )
 
 
-def _suffix(path: Path | None) -> str:
-    return "" if path is None else path.suffix.lower()
+def _can_write_in_parts(asked: Asked, out: StudyOutput) -> bool:
+    """Return whether all that is asked for is one table, in which each text has rows of its own."""
+    is_one_table = out.changed().keys() <= {"output", "format", "guard_formulas"}
+    is_pooled = asked.roc or asked.by in _EFFECTS or asked.part(Design).changed()
+    return is_one_table and not is_pooled and out.output is not None and out.output.suffix.lower() in _WRITTEN_IN_PARTS
+
+
+def load_additions(flags: Steering, model: Any) -> AdditionOptions:
+    """Return the options as Python takes them: a calibration, counts and a bias in place of their files' names."""
+    return _fit_additions(_read_additions(flags), flags, model)
+
+
+def _read_additions(flags: Steering) -> AdditionOptions:
+    """Read the files that the flags name, so that a fault in one shows before a model is loaded."""
+    from logprobe.analyses.calibration.calibration import as_calibration
+
+    return flags.part(AdditionOptions).replace(
+        calibration=flags.calibration and as_calibration(flags.calibration),
+        unigrams=flags.unigrams and logprobe.read(flags.unigrams),
+    )
+
+
+def _fit_additions(additions: AdditionOptions, flags: Steering, model: Any) -> AdditionOptions:
+    unigrams = None if additions.unigrams is None else logprobe.unigrams(model, additions.unigrams)
+    return additions.replace(unigrams=unigrams, bias=flags.load_bias(model))
+
+
+def corrected(scoring: ScoringOptions, model: "Model", texts: "Texts") -> ScoringOptions:
+    """Return the options for scores that effects or a regression will rest on, whatever the table looks like."""
+    from logprobe.engine.protocol import backend_of
+    from logprobe.inputs.arrangement import allows_word_boundary, arrangement_of
+    from logprobe.scoring.boundary import corrected_by_default
+
+    return corrected_by_default(scoring, backend_of(model)) if allows_word_boundary(arrangement_of(texts)) else scoring
+
+
+def _with_tooltips(scoring: ScoringOptions, backend: "Backend") -> ScoringOptions:
+    """Ask for what a page shows of each token, as far as the back end can give it."""
+    abilities = backend.abilities
+    if abilities.has("distribution"):
+        scoring = scoring.replace(entropy=True, rank=True)
+    top_k = scoring.top_k or 5
+    return scoring.replace(top_k=min(top_k, abilities.max_top_k or top_k)) if abilities.has("top") else scoring
+
+
+def has_regions(read: "Arrangement") -> bool:
+    return read.parts is not None or read.positions is not None
+
+
+def _has_columns(read: "Arrangement") -> bool:
+    """Return whether the user's table holds more than the texts."""
+    return not read.table.plain or read.table.file_column is not None
+
+
+def _adds_to_texts(adding: AdditionOptions) -> bool:
+    return bool(adding.calibration or adding.unigrams or adding.jacobian or adding.measures)
+
+
+def _foreseen_tables(asked: Asked, read: "Arrangement") -> list[str]:
+    """Return the names of the tables that --save will write. Saving checks any other when it comes to it."""
+    optional = {
+        "regions": has_regions(read),
+        "turns": read.conversations is not None,
+        "layers": asked.by == "layer",
+        "predictions": read.table.presets is not None and bool(read.table.presets.suites),
+    }
+    return ["tokens", "words", "texts", "rows", *filter(optional.get, optional)]
+
+
+def _check(asked: Asked, adding: AdditionOptions, read: "Arrangement", destination: "Destination") -> None:
+    """Refuse before the model runs what would fail after."""
+    from logprobe.inputs.checks import check_levels
+    from logprobe.io.columns import find_column
+    from logprobe.results.scores import NO_PAIRS, NO_REGIONS, NO_TURNS
+
+    if asked.by in (None, "row", "region"):
+        destination.check_holds(read.table.frame)
+    if (asked.by == "region" or asked.label) and not has_regions(read):
+        raise LogprobeError(NO_REGIONS, kind="no regions", option="by")
+    if asked.by == "turn" and read.conversations is None:
+        raise LogprobeError(NO_TURNS, kind="no turns", option="by")
+    conditions = asked.condition or []
+    labels = filter(None, [asked.label, None if asked.roc == "column" else asked.roc])
+    for name in [*conditions, *(asked.item or []), *labels]:
+        column = find_column(read.table.frame.columns, name, read.table.name)
+        if name in conditions and not read.roles.as_typed:
+            check_levels(column, read.table.frame[column])
+    if asked.by in _EFFECTS and len(read.roles.column) < 2 and not conditions:
+        raise LogprobeError(NO_PAIRS, kind="no paired items", option="condition")
+    if _adds_to_texts(adding) and destination.save is None and asked.by not in (None, "text", "row"):
+        raise LogprobeError(
+            "--measures, --calibration, --unigrams and --jacobian add to the table of texts. Write that, or --save.",
+            kind="table not written",
+            option="by",
+        )
+    if asked.roc and (asked.by or destination.is_page):
+        wording = "--roc writes a table of its own. Leave out --by, and write it to no page."
+        raise LogprobeError(wording, kind="unused option", option="roc")
+
+
+def _table(asked: Asked, read: "Arrangement", scores: "Scores") -> "pd.DataFrame":
+    from logprobe.results.groups import words_with_users_columns
+
+    if asked.roc:
+        return scores.roc(label=asked.roc, positive=asked.positive)
+    if asked.by in _EFFECTS:
+        return scores.effects(**asked.keywords, interaction=asked.by == "interaction")
+    if asked.by == "word" and (_has_columns(read) or has_regions(read)):
+        return words_with_users_columns(scores)
+    if asked.by is None and read.roles.region_marker:
+        return scores.table_by("region")
+    return scores.table_by(asked.by or ("row" if _has_columns(read) else "text"))
+
+
+def _critical_lines(scores: "Scores", read: "Arrangement") -> list[tuple[str, str]]:
+    """Return the first critical words, so that a position that counts otherwise than it was meant to is seen."""
+    from logprobe.results.lines import critical_lines
+
+    return critical_lines(scores.rows, read.roles.column) if read.roles.position else []
+
+
+def _plotter(asked: Asked, scores: "Scores") -> Callable[[Path], object]:
+    if asked.roc:
+        return partial(scores.plot_roc, label=asked.roc, positive=asked.positive)
+    if scores.layers is not None:
+        return scores.plot_layers
+    if scores.regions is not None or asked.condition or asked.by in _EFFECTS:
+        return partial(scores.plot_regions, **asked.keywords)
+    return scores.plot
+
+
+def _picture(scores: "Scores", adding: AdditionOptions) -> "RenderableType":
+    """Return what a terminal shows: the coloured texts, or the columns that measures have added."""
+    from logprobe.results.display import terminal
+    from logprobe.results.runs import is_pseudo
+
+    if not _adds_to_texts(adding):
+        return terminal.coloured_texts(scores.texts, scores.tokens, is_pseudo(scores.settings))
+    added = scores.texts.loc[:, "bits_per_byte":].columns[1:]
+    return terminal.rows(scores.texts[["text", "n_scored", "perplexity", *added]])

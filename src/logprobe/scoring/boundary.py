@@ -6,6 +6,7 @@ import regex
 from logprobe.core.arrays import Bools, Floats, Ints, changes
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.protocol import Backend
+from logprobe.inputs.arrangement import Arrangement, is_study
 from logprobe.inputs.tokens.encoding import Encoded
 from logprobe.results.settings import ScoringOptions
 
@@ -22,6 +23,11 @@ def can_correct(backend: Backend) -> bool:
 def corrected_by_default(options: ScoringOptions, backend: Backend) -> ScoringOptions:
     """Return the options with the correction on, if the user has not said and the model can give it."""
     return options if options.word_boundary is not None else options.replace(word_boundary=can_correct(backend))
+
+
+def corrected_in_studies(options: ScoringOptions, backend: Backend, source: Arrangement | None) -> ScoringOptions:
+    """Return the options with the correction on by default, if the texts come from a table of words or stimuli."""
+    return corrected_by_default(options, backend) if source is not None and is_study(source) else options
 
 
 def boundary_classes(backend: Backend, word_boundary: bool | str = True) -> Ints:

@@ -11,6 +11,7 @@ import numpy as np
 from logprobe.core.errors import LogprobeError, LogprobeWarning, gathering_notes
 from logprobe.engine.protocol import Backend
 from logprobe.inputs.documents import Documents
+from logprobe.inputs.tokens.tokenizing import check_markers, choose_start_ids
 from logprobe.inputs.words import word_spans
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.scores import Scores
@@ -98,6 +99,22 @@ def score_job(job: Job, measures: Sequence[Measure] = (), task: str = "Scoring")
     return batch
 
 
+def check_batches(backend: Backend, batches: Iterable[Documents], options: ScoringOptions) -> tuple[int, ...]:
+    """Refuse before the work what the model would refuse in a late batch. Return the start tokens for all batches."""
+    vocabulary = backend.vocabulary
+    starts = set()
+    for documents in batches:
+        if documents.conversations is not None or documents.ids is not None or backend.encoder is not None:
+            with gathering_notes():
+                tokenize(backend, documents, options)
+        elif vocabulary.tokenizer.chat_template:
+            check_markers(vocabulary, documents, backend.name, options.markers)
+        else:  # without a template, no string is refused or has a say in the start tokens
+            break
+        starts.add(choose_start_ids(vocabulary, documents, options.markers))
+    return starts.pop() if len(starts) == 1 else vocabulary.start_ids
+
+
 def _find_refused(backend: Backend, documents: Documents, options: ScoringOptions) -> Refusals:
     refused = {}
     with gathering_notes():
@@ -140,7 +157,7 @@ def _score_totals(job: Job) -> ScoredBatch:
         "n_bytes": characters.count_bytes(starts, stops),
     }
     filled = np.flatnonzero(texts["n_tokens"])
-    sums = (nats, texts["n_words"], texts["n_bytes"], characters.lengths, texts["n_tokens"])
-    costs = TokenCosts(filled, *(each[filled] for each in sums))
+    counts = (texts["n_words"], texts["n_bytes"], characters.lengths, texts["n_tokens"])
+    costs = TokenCosts(filled, nats[filled], *(each[filled] for each in counts))
     columns = text_table(texts, costs, job.n_unknown, str(job.settings.method), "none")
     return ScoredBatch(job, {"texts": as_frame(columns)}, Totals.of(columns, costs))

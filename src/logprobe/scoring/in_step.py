@@ -60,7 +60,7 @@ def why_not_in_step(first: Job, other: Job) -> str:
     is_masked = first.objective.sees_ahead
     if not is_masked and first.objective.added != other.objective.added:
         return "it has another start token. Leave both out with bos=False."
-    if first.objective.options.eos and first.backend.vocabulary.eos_id != other.backend.vocabulary.eos_id:
+    if first.is_end.any() and other.is_end.any() and first.backend.vocabulary.eos_id != other.backend.vocabulary.eos_id:
         return "it has another end token. Leave eos off, or give both the same tokenizer."
     narrow, wide = sorted((first, other), key=lambda job: job.objective.window)
     is_cut = is_masked or narrow.objective.overflows(narrow.encoded).any()

@@ -30,7 +30,7 @@ class AdditionOptions(_Options):
     Where Python takes an object, such as a `Calibration`, its flag takes a name or a path.
     """
 
-    measures: tuple[Any, ...] = option(
+    measures: Any = option(
         (), f"Add any of {', '.join(MEASURE_NAMES)}. Separate several by commas.", _MEASURES, flag_type=list[str] | None
     )
     reference: Any = option(None, "The second model of binoculars and log_ratio.", _MEASURES, flag_type=str | None)
@@ -51,8 +51,8 @@ class AdditionOptions(_Options):
 
     @field_validator("measures", mode="before")
     @classmethod
-    def _list_measures(cls, given: AskedMeasures) -> tuple[MeasureLike, ...]:
-        """Take a name, a function or several of them. A string may hold several names."""
+    def _list_measures(cls, given: Any) -> tuple[MeasureLike, ...]:
+        """Return a tuple of names and functions, given one or several. A string may hold several names."""
         is_one = isinstance(given, str) or not isinstance(given, Iterable | None)
         measures: list[Any] = []
         for each in [given] if is_one else given or ():

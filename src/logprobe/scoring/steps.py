@@ -60,11 +60,16 @@ class Job:
     def texts(self) -> list[str]:
         return self.documents.texts
 
+    @property
+    def kept(self) -> Bools | slice:
+        """The tokens that get a row in the table of tokens."""
+        return _kept_tokens(self.objective, self.encoded, self.is_end)
+
     @cached_property
     def outline(self) -> Outline:
         """The part of the tables that needs no score."""
         encoded = self.encoded
-        kept = _kept_tokens(self.objective, encoded, self.is_end)
+        kept = self.kept
         spans = (encoded.text[kept], encoded.start[kept], encoded.end[kept])
         return outline_of(self.tokenized.characters, *spans, self.documents.parts)
 

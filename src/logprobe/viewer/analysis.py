@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from logprobe.analyses.additions import ScaledBias
-from logprobe.analyses.comparing.alike import check_comparable
-from logprobe.analyses.comparing.comparison import compared
+from logprobe.analyses.comparing.tables import compare_scores
+from logprobe.analyses.comparing.verdicts import check_comparable
 from logprobe.core.arrays import Bools, Floats, Ints
 from logprobe.core.errors import LogprobeError, gathering_notes
 from logprobe.core.statistics import exp
@@ -86,7 +86,7 @@ class Analysis:
         check_comparable([first.settings, self.job.settings.as_dict()])
         yield from (event for event in self._compute(self.job.encoded.own) if event["event"] == "progress")
         scores = self.scores()
-        figures = versus_figures(compared([first, scores], {}).models, 1)
+        figures = versus_figures(compare_scores([first, scores], {}).models, 1)
         yield {"event": "versus"} | figures | score_columns(scores.words[["logprob"]])
 
     def scores(self) -> Scores:

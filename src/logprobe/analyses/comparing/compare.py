@@ -1,140 +1,230 @@
-"""`logprobe.compare`."""
+"""Score the same texts with several models. Those that share a vocabulary run in step, which gives their KL."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from logprobe.analyses.comparing.alike import note_settings
-from logprobe.analyses.comparing.comparison import Comparison, compared
-from logprobe.analyses.comparing.limits import Limits, check_measurable, checked_limits
-from logprobe.analyses.comparing.running import run_in_turn, run_together
-from logprobe.analyses.comparing.tables import Divergence
+from logprobe.analyses.comparing.comparison import Comparison
+from logprobe.analyses.comparing.tables import Divergence, compare_scores
+from logprobe.analyses.comparing.verdicts import Limits, check_comparable, check_kinds, check_measurable, parse_limits
 from logprobe.core.errors import LogprobeError, warn
-from logprobe.corpus.opening import is_run, scores_of_run
+from logprobe.engine.identity import describe_changes
 from logprobe.engine.loading import ModelLike, as_backends
+from logprobe.engine.plans.causal import common_packing
+from logprobe.engine.protocol import Backend, OutputRequest, dtype_name
+from logprobe.inputs.arrangement import allows_word_boundary
 from logprobe.inputs.documents import Documents, make_documents
 from logprobe.io.table import renumber_rows
+from logprobe.results.display.terminal import progress_bar
 from logprobe.results.groups import group_keys, users_columns
 from logprobe.results.scores import Scores
-from logprobe.scoring.job import started_as_in
-from logprobe.scoring.options import Options
+from logprobe.results.settings import ScoringOptions, Settings
+from logprobe.scoring.boundary import corrected_by_default
+from logprobe.scoring.driver import score_job
+from logprobe.scoring.in_step import share_vocabulary, start_alike, why_not_in_step
+from logprobe.scoring.objectives import usual_window
+from logprobe.scoring.steps import Job, check_ids, scored_tokens, tabulate, tokenize
+
+Run = tuple[Scores, Divergence | None]  # with the divergence from the first model, if the two ran in step
 
 _INHERITED = ("window", "stride", "align", "markers", "eos", "temperature", "method")  # from a saved run
 
 
-def compare(
+def compare_models(
     models: Sequence[ModelLike | Scores],
-    texts: str | Iterable[Any] | None = None,
+    texts: Any,
+    options: ScoringOptions,
     *,
-    group: str | Iterable[Any] | None = None,
+    group: Any = None,
     limits: Mapping[str, float] | None = None,
-    context: str | Iterable[str | None] | None = None,
+    context: Any = None,
     joiner: str | None = None,
-    window: int | None = None,
-    stride: int | None = None,
-    align: str = "start",
-    markers: bool | None = None,
-    bos: bool | None = None,
-    eos: bool | None = None,
-    method: str | None = None,
     as_typed: bool = False,
     progress: bool | None = None,
 ) -> Comparison:
-    """Compare models on the same texts by bits per byte, which is fair across tokenizers.
-
-    Args:
-        models: Two or more of one kind. The first is the reference. Those that share its vocabulary run in step with
-            it, in windows of one size, which gives their KL too. Any may instead be `Scores` of the same texts
-            or a corpus run's folder, whose options the others then take. Give names or folders, and adapters share one
-            copy of their base, while models that don't fit in memory together take turns.
-        texts: Not needed if `Scores` hold them, without any context.
-        group: A label for each text, or the names of columns of the table that was read: a verdict for each group.
-        limits: The most that a figure may be, such as {"kl": 0.01}; for top1_agreement, the least. See `passed`.
-
-    The other options are those of `logprobe.score`.
-    """
-    options = Options.among(locals())
-    if not isinstance(models, Sequence) or isinstance(models, str) or len(models) < 2:
-        raise LogprobeError("Give a list of two or more models: the reference, then those to compare with it.")
-    gate = checked_limits(limits)
-    models = [scores_of_run(str(each)) if is_run(each) else each for each in models]
+    """Run the models that are not `Scores` yet, and compare them all. `logprobe.compare` describes the arguments."""
+    limits = parse_limits(limits)
     saved = [each for each in models if isinstance(each, Scores)]
     live = [each for each in models if not isinstance(each, Scores)]
-    for run in saved:
-        check_measurable(gate, f"the saved run of {run.settings['model']}")
+    recorded = [Settings.of(each.settings) for each in saved]
+    for settings in recorded:
+        check_measurable(limits, f"the saved run of {settings.model}")
+    if not live and (options.changed() or any(each is not None for each in (texts, context, joiner))):
+        wording = "Scores are compared as they are. Give only scores, or else a model among them too."
+        raise LogprobeError(wording, kind="unused option")
 
-    scored: list[Scores] = []
-    divergences: dict[int, Divergence] = {}
+    documents = None
     if live:
-        passages = make_documents(
-            _texts_of(saved) if texts is None else texts, context, joiner, as_typed or texts is None
-        )
-        keys = _keys(passages, saved, group, passages.as_typed)
-        scored, divergences = _run(live, passages, _inheriting(options, saved), gate, saved, progress)
-    elif any(each is not None for each in (texts, context, joiner)) or options != Options():
-        raise LogprobeError("Scores are compared as they are. Give only scores, or else a model among them too.")
-    else:
-        keys = _keys(None, saved, group, as_typed)
-    scores = [each if isinstance(each, Scores) else scored.pop(0) for each in models]
-    if isinstance(models[0], Scores):  # then any KL is not from the reference
-        divergences = {}
-    places = [i for i, each in enumerate(models) if not isinstance(each, Scores)]
-    comparison = compared(scores, {places[i]: each for i, each in divergences.items()}, keys, gate)
-    note_settings(scores, any_saved=bool(saved))
+        given = _saved_texts(saved) if texts is None else texts
+        documents = make_documents(given, context, joiner, as_typed or texts is None)
+    keys = _group_keys(documents, saved, group, as_typed if documents is None else documents.as_typed)
+    fresh = [] if documents is None else _run(live, documents, _inherit(options, recorded), limits, recorded, progress)
+    runs = [(each, None) if isinstance(each, Scores) else fresh.pop(0) for each in models]
+    is_first_live = not isinstance(models[0], Scores)  # or else any KL is not from the reference
+    divergences = {i: each for i, (_, each) in enumerate(runs) if each is not None and is_first_live}
+    comparison = compare_scores([scores for scores, _ in runs], divergences, keys, limits)
+    _note_other_settings(comparison.scores, any_saved=bool(saved))
     return comparison
+
+
+def _saved_texts(saved: list[Scores]) -> list[str]:
+    if not saved:
+        raise LogprobeError("Give the texts to compare the models on.", kind="no texts")
+    if Settings.of(saved[0].settings).context_hash or saved[0].regions is not None:
+        wording = "A saved run holds neither its contexts nor its prompts. Give the same input again."
+        raise LogprobeError(wording, kind="no texts")
+    return saved[0].texts.text.tolist()
+
+
+def _group_keys(documents: Documents | None, saved: list[Scores], group: Any, as_typed: bool) -> pd.DataFrame:
+    """Return the labels of each text's group."""
+    if documents is not None and (source := documents.source) is not None:
+        frame = renumber_rows(source.table.frame).iloc[source.row]
+    elif saved:
+        frame = users_columns(next((run for run in saved if Settings.of(run.settings).input), saved[0]))
+    else:
+        assert documents is not None
+        frame = pd.DataFrame(index=range(documents.n_texts))
+    return group_keys(frame, group, from_table=bool(frame.shape[1]), unit="text", as_typed=as_typed)
+
+
+def _inherit(options: ScoringOptions, saved: list[Settings]) -> ScoringOptions:
+    """Return the options with the first saved run's choices, wherever the caller has made none."""
+    if not saved:
+        return options
+    run = saved[0]
+    chosen = {name: getattr(run.options, name) for name in _INHERITED}
+    if not run.chat and run.bos is False:
+        chosen["bos"] = False
+    is_own_limit = "context_length" not in run.model_fields_set or run.window == run.context_length
+    if options.window is not None or is_own_limit:  # another model may not reach that limit
+        del chosen["window"]
+        if options.window is not None or run.stride == (run.window or 0) // 2:
+            del chosen["stride"]
+    return ScoringOptions(**chosen | options.changed())
 
 
 def _run(
     models: list[ModelLike],
-    passages: Documents,
-    options: Options,
+    documents: Documents,
+    options: ScoringOptions,
     limits: Limits,
-    saved: list[Scores],
+    saved: list[Settings],
     progress: bool | None,
-) -> tuple[list[Scores], dict[int, Divergence]]:
+) -> list[Run]:
     backends = as_backends(models)
-    started = map(partial(started_as_in, [run.settings for run in saved]), backends)
-    if isinstance(backends, list) and options.temperature == 1:
-        return run_together(list(started), passages, options, limits, progress)
     if not isinstance(backends, list):
         check_measurable(limits, "models that don't fit in memory together")
-        warn("The models don't fit in memory together, so they take turns and get no KL. For that, try dtype=bfloat16.")
-    return run_in_turn(started, passages, options, progress), {}
+        warn(
+            "The models don't fit in memory together, so they take turns and get no KL. For that, try dtype=bfloat16.",
+            kind="no KL",
+            option="dtype",
+        )
+    elif options.temperature == 1:
+        return _run_together(list(start_alike(backends, saved)), documents, options, limits, progress)
+
+    def take_turn(backend: Backend) -> Run:
+        return _run_alone(_tokenize(backend, documents, options, progress))
+
+    return list(map(take_turn, start_alike(backends, saved)))  # a loop would hold each model while the next is loaded
 
 
-def _texts_of(saved: list[Scores]) -> list[str]:
-    if not saved:
-        raise LogprobeError("Give the texts to compare the models on.")
-    if saved[0].settings.get("context_hash") or saved[0].regions is not None:
-        raise LogprobeError("A saved run holds neither its contexts nor its prompts. Give the same input again.")
-    return saved[0].texts.text.tolist()
+def _run_together(
+    backends: list[Backend], documents: Documents, options: ScoringOptions, limits: Limits, progress: bool | None
+) -> list[Run]:
+    check_kinds({each.kind: each.name for each in backends})
+    in_step = [i for i, each in enumerate(backends) if i == 0 or share_vocabulary(backends[0], each)]
+    alike = options
+    if options.window is None and not documents.has_context:  # each model sees all of a context that it can hold
+        alike = options.replace(window=min(usual_window(backends[i]) for i in in_step))
+    jobs = [_tokenize(each, documents, alike if i in in_step else options, progress) for i, each in enumerate(backends)]
+    check_comparable([job.settings.as_dict() for job in jobs])
+    for i in in_step[1:]:
+        _note_precision(jobs[0].backend, jobs[i].backend)
+        if reason := why_not_in_step(jobs[0], jobs[i]):
+            in_step.remove(i)
+            warn(f"{backends[i].name} shares the first's vocabulary, but gets no KL: {reason}", kind="no KL")
+    for i in set(range(len(jobs))) - set(in_step):
+        check_measurable(limits, backends[i].name)
+    runs = dict(zip(in_step, _run_in_step([jobs[i] for i in in_step]), strict=True)) if len(in_step) > 1 else {}
+    return [runs.get(i) or _run_alone(job) for i, job in enumerate(jobs)]
 
 
-def _inheriting(options: Options, saved: list[Scores]) -> Options:
-    """With a saved run's choices, wherever the caller has made none."""
-    if not saved:
-        return options
-    settings = saved[0].settings
-    usual = Options()
-    chosen = {name: settings[name] for name in _INHERITED if name in settings}
-    if not settings["chat"] and settings["bos"] is False:
-        chosen["bos"] = False
-    if options.window is not None or chosen["window"] == settings.get("context_length", chosen["window"]):
-        del chosen["window"]  # it was that model's own limit, which another may not reach
-        if options.window is not None or chosen["stride"] == settings["window"] // 2:
-            del chosen["stride"]
-    return replace(options, **{name: chosen[name] for name in chosen if getattr(options, name) == getattr(usual, name)})
+def _tokenize(backend: Backend, documents: Documents, options: ScoringOptions, progress: bool | None) -> Job:
+    """Tokenize so that the rows of a table of words or regions get the scores that `score` gives them."""
+    source = documents.source
+    has_regions = source is not None and (source.parts is not None or source.positions is not None)
+    if source is not None and has_regions and allows_word_boundary(source):
+        options = corrected_by_default(options, backend)
+    return replace(tokenize(backend, documents, options), progress=progress)
 
 
-def _keys(passages: Documents | None, saved: list[Scores], group: Any, as_typed: bool) -> pd.DataFrame:
-    if passages is not None and (source := passages.source) is not None:
-        frame = renumber_rows(source.table.frame).iloc[source.row]
-    elif saved:
-        frame = users_columns(next((run for run in saved if "input" in run.settings), saved[0]))
-    else:
-        assert passages is not None
-        frame = pd.DataFrame(index=range(passages.n_texts))
-    return group_keys(frame, group, from_table=bool(frame.shape[1]), unit="text", as_typed=as_typed)
+def _run_alone(job: Job) -> Run:
+    return score_job(job, task=f"Scoring with {job.backend.name}").scores(), None
+
+
+def _run_in_step(jobs: list[Job]) -> Iterable[Run]:
+    """Run one plan through all the models, and yield each one's scores."""
+    first, *others = jobs
+    for job in others:
+        check_ids(job.backend, first.encoded)
+    plan = first.with_objective(packing=common_packing([job.objective.packing for job in jobs])).plan()
+    request = OutputRequest(versus=tuple(job.backend for job in others), classes=first.objective.wanted.classes)
+    with progress_bar("Scoring in step", first.progress) as report:
+        together = first.backend.read(plan, request, report)
+    token = plan.reads.token
+    for i, job in enumerate(jobs):
+        output = {name: values[:, i] for name, values in together.items()} | {"visible": plan.reads.visible}
+        scores = tabulate(job, scored_tokens(job.objective, job.encoded, token, output, job.is_end)).scores()
+        kl, agrees = np.full((2, len(job.encoded.ids)), np.nan)
+        kl[token] = output["kl"]
+        agrees[token] = output["top"] == together["top"][:, 0]
+        yield scores, Divergence(kl[job.kept], agrees[job.kept]) if i else None
+
+
+def _note_precision(first: Backend, other: Backend) -> None:
+    """Warn that a copy in half precision is run in float32 like any other, which is not how it will be used."""
+    stored = other.stored_dtype
+    if other.dtype != first.dtype or other.name == first.name or stored not in ("float16", "bfloat16"):
+        return
+    has_same_shape = not describe_changes(first.identity().config, other.identity().config)
+    has_same_weights = first.identity().weights == other.identity().weights
+    if has_same_shape and (first.stored_dtype != stored or has_same_weights):
+        warn(
+            f"{other.name} is stored in {stored}, and both models run in {dtype_name(other.dtype)}, so only their "
+            "weights are compared. To include the arithmetic, give each its dtype: float32 for the first, and "
+            f"{stored} for this one.",
+            kind="same arithmetic",
+            option="dtype",
+        )
+
+
+def _note_other_settings(scores: list[Scores], any_saved: bool) -> None:
+    """Warn of what differs beside the models. Live models keep their own windows, which matter only once filled."""
+    runs = [Settings.of(each.settings) for each in scores]
+    longest = max(each.tokens.context_length.fillna(0).to_numpy(int).max(initial=0) for each in scores)
+    names = ["temperature", "markers", "bias", "bias_scale"]
+    if any_saved or longest >= min(run.window or 0 for run in runs) - 1:
+        names += ["window", "stride", "align"]
+    if any_saved:
+        names.append("bos")
+    values = {name: [getattr(run, name) for run in runs] for name in names}
+    values["markers"] = list(map(bool, values["markers"]))
+    differences = [f"{name} ({', '.join(map(str, own))})" for name, own in values.items() if len(set(own)) > 1]
+    if len({run.chat_template for run in runs}) > 1:
+        differences.append("their chat templates")
+    if differences:
+        warn(
+            f"The runs differ in {' and in '.join(differences)}, so the difference is not the models' alone. "
+            "Score them alike, unless that is what you are comparing.",
+            kind="different settings",
+        )
+
+
+def compare(*arguments: Any, **options: Any) -> Comparison:  # until its importers have switched
+    from logprobe.api import compare
+
+    return compare(*arguments, **options)

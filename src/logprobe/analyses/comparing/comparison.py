@@ -1,39 +1,37 @@
-"""The result of `logprobe.compare`."""
+"""The result of `logprobe.compare`, with its summary, page and plot."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from logprobe.analyses.comparing import tables
-from logprobe.analyses.comparing.alike import check_comparable, check_texts
-from logprobe.analyses.comparing.difference import by_text, pooled_differences, shared_stretches
-from logprobe.analyses.comparing.limits import Limits, breaches, check_fair
-from logprobe.analyses.comparing.review import group_names, review_tables, verdict_lines
-from logprobe.analyses.comparing.tables import Divergence
-from logprobe.analyses.comparing.verdicts import advantages, judged, ranks, verdict
-from logprobe.io.writing.atomic import write_text
-from logprobe.results.base import AnyPath
-from logprobe.results.display.drawing import save_figure
-from logprobe.results.display.page import as_iframe
+from logprobe.core.arrays import Floats
+from logprobe.core.wording import number
+from logprobe.results.base import Lines, Result, ResultWithPage
+from logprobe.results.display.drawing import COLOURS, finish_figure, log_scale, new_figure, shorten, style_axes
 from logprobe.results.display.palette import Look
 from logprobe.results.display.paths import file_names, short_names, with_short_files, without_paths
-from logprobe.results.groups import label_columns, users_columns
+from logprobe.results.lines import input_lines
 from logprobe.results.listing import Differences
 from logprobe.results.page import LaterModels, saved_page, with_short_names
-from logprobe.results.runs import perplexity_name, run_names
-from logprobe.results.scores import NOTEBOOK_TOKENS, Scores, tables_of
+from logprobe.results.runs import perplexity_name, stacked_runs
+from logprobe.results.scores import Scores
+from logprobe.results.settings import Settings
 from logprobe.results.tables import split_end_markers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _AROUND = 40  # characters shown before a word
+_EXCERPT = 80  # characters shown of a text
+_MOST_GROUPS, _MOST_GROUP_LINES, _MOST_TEXTS, _MOST_BREACHES = 30, 100, 5, 10
+
+Table = tuple[str, pd.DataFrame]  # with its title
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(ResultWithPage):
     """What `logprobe.compare` returns. Every difference is a later model's figure minus the first one's.
 
     Attributes:
@@ -43,17 +41,20 @@ class Comparison:
         tokens: A row for each token of each later model that shares the first one's vocabulary.
         summary: A `sentence` that says what it shows, the `best` model, what was `resampled`, the `limits`, and their
             `breaches` in words.
-        scores: Each model's own `Scores`.
         groups: A row for each later model and group. Without groups, all the texts are one.
     """
 
+    main_table = "models"
     models: pd.DataFrame
+    groups: pd.DataFrame
     texts: pd.DataFrame
     words: pd.DataFrame
     tokens: pd.DataFrame
-    summary: dict[str, Any]
-    scores: list[Scores]
-    groups: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def scores(self) -> list[Scores]:
+        """Each model's own `Scores`."""
+        return list(self.parts)
 
     @property
     def passed(self) -> bool:
@@ -61,7 +62,7 @@ class Comparison:
         return not self.summary["breaches"]
 
     def disagreements(self, n: int = 10) -> pd.DataFrame:
-        """The n rows of `words` that differ most, with the text `before` each. None shares a token with another."""
+        """Return the n rows of `words` that differ most, with the text `before` each. None shares a token."""
         words = self.words[~self.words.straddles].dropna(subset="delta_bits")
         top = words.loc[words.delta_bits.abs().nlargest(n).index].reset_index(drop=True)
         texts = self.scores[0].texts.text
@@ -70,44 +71,56 @@ class Comparison:
         top.insert(top.columns.get_loc("word"), "before", before)
         return top
 
-    def plot(self, path: AnyPath | None = None) -> "Figure":
-        """The differences with their intervals, and the spread of KL. `path` may end in png, svg or pdf."""
-        from logprobe.analyses.comparing import plots
+    def table_by(self, by: str | None = None) -> pd.DataFrame:
+        """Return the table that has a row for each `by`: model, group, text, word or token.
 
-        shown = self._without_paths()
-        kl = {str(name): own.kl.dropna().to_numpy() for name, own in shown.tokens.groupby("model")}
-        return save_figure(plots.differences(shown.models, kl), path)
+        "row" and "region" give each model's own table, one under the other.
+        """
+        return stacked_runs(self.scores, by) if by in ("row", "region") else super().table_by(by)
 
-    def to_html(self, path: AnyPath) -> None:
-        """Write the report, and the texts coloured by difference, as one file that works offline."""
-        write_text(path, self._without_paths()._page())
+    def lines(self) -> Lines:
+        lines = [("reference", self.models.sentence[0]), *verdict_lines(self.models, self.summary)]
+        lines += input_lines(self.scores[0].settings)
+        for name, row in zip(group_names(self.groups)[:_MOST_GROUP_LINES], self.groups.itertuples(), strict=False):
+            interval = f" ({_interval(row.ci_low, row.ci_high)})" if row.ci_low <= row.ci_high else ""
+            change = f"{row.delta_bits_per_byte:+.2g} bits per byte{interval}"
+            lines.append((f"  {name:.30}", f"{row.model}: {row.verdict}, {change}"))
+        return lines
+
+    def __repr__(self) -> str:
+        return Result.__repr__(self._without_paths())
 
     def _without_paths(self) -> "Comparison":
         """Return the comparison with short names for its models and files, to be passed on."""
         models = with_short_names(self.models)
         names = dict(zip(self.models.model, models.model, strict=True))
-        texts, words, tokens, groups = (
-            table.assign(model=table.model.map(names)) for table in (self.texts, self.words, self.tokens, self.groups)
-        )
-        short = file_names(groups) | short_names(names)
+        tables = {name: table.assign(model=table.model.map(names)) for name, table in self.tables.items()}
+        short = file_names(tables["groups"]) | short_names(names)
         summary = self.summary | {"breaches": [without_paths(each, short) for each in self.summary["breaches"]]}
-        groups = with_short_files(groups)
-        return replace(self, models=models, texts=texts, words=words, tokens=tokens, groups=groups, summary=summary)
+        tables |= {"models": models, "groups": with_short_files(tables["groups"])}
+        return replace(self, tables=tables, summary=summary)
 
-    def _page(self, most_tokens: int | None = None) -> str:
+    def _figure(self) -> "Figure":
+        shown = self._without_paths()
+        kl = {str(name): own.kl.dropna().to_numpy() for name, own in shown.tokens.groupby("model")}
+        return _draw_differences(shown.models, kl)
+
+    def _page(self, most_tokens: int | None) -> str:
+        """Return the report, and the texts coloured by difference."""
+        shown = self._without_paths()
         first = self.scores[0]
-        name = self.models.model[0].removesuffix(f" ({first.settings['dtype']})")
-        settings = first.settings | {"model": name}
-        shown = review_tables(self.groups, self.texts)
+        name = shown.models.model[0].removesuffix(f" ({Settings.of(first.settings).dtype})")
+        tables = review_tables(shown.groups, shown.texts)
         review = {
-            "verdicts": verdict_lines(self.models, self.summary),
-            "tables": [{"title": title} | table.astype(str).to_dict("split", index=False) for title, table in shown],
+            "verdicts": verdict_lines(shown.models, shown.summary),
+            "tables": [{"title": title} | table.astype(str).to_dict("split", index=False) for title, table in tables],
         }
-        own, *others = (split_end_markers(tables_of(each), each.settings) for each in self.scores)
-        rivals = LaterModels(self.models, [each["words"] for each in others], self._differences(), review)
-        return saved_page(own, first.summary, settings, Look(), most_tokens, rivals)
+        own, *others = (split_end_markers(each.tables, each.settings) for each in self.scores)
+        later = LaterModels(shown.models, [each["words"] for each in others], shown._differences(), review)
+        return saved_page(own, first.summary, first.settings | {"model": name}, Look(), most_tokens, later)
 
     def _differences(self) -> Differences:
+        """Return what the page adds to the first model's table of texts."""
         first, *later = self.models.model
         changes = {}
         costs = {}
@@ -121,77 +134,87 @@ class Comparison:
         words = self.words[self.words.model == later[0]].reset_index(drop=True)
         return Differences(pd.DataFrame(changes | costs), words.delta_bits.mask(words.straddles), first)
 
-    def _repr_html_(self) -> str:
-        return as_iframe(self._without_paths()._page(NOTEBOOK_TOKENS))
 
-    def __repr__(self) -> str:
-        return f"Comparison({without_paths(self.summary['sentence'], short_names(self.models.model))})"
-
-
-def compared(
-    scores: list[Scores],
-    divergences: dict[int, Divergence],
-    keys: pd.DataFrame | None = None,
-    limits: Limits | None = None,
-) -> Comparison:
-    """`keys` has each text's group."""
-    check_comparable([each.settings for each in scores])
-    check_texts(scores)
-    names = run_names([each.settings for each in scores])
-    first = scores[0]
-    later = range(1, len(scores))
-    stretches = shared_stretches(scores)
-    tokens = {i: tables.token_rows(first.tokens, scores[i].tokens, each) for i, each in divergences.items()}
-    no_tokens = tables.token_rows(first.tokens[:0], first.tokens[:0], Divergence(np.empty(0), np.empty(0)))
-
-    figures, resampled = pooled_differences(stretches)
-    unfair = advantages(scores)
-    check_fair(limits or {}, names, unfair)
-    models = pd.DataFrame({"model": names, "rank": ranks(figures.bits_per_byte, unfair)}).join(figures)
-    models = models.join(pd.DataFrame([tables.divergence_figures(tokens.get(i, no_tokens)) for i in (0, *later)]))
-    if tokens:
-        models.loc[0, ["kl", "top1_agreement"]] = 0.0, 1.0
-    for name in ("perplexity", "n_tokens", "n_unknown"):
-        models[name] = [each.summary[name] for each in scores]
-    decisive = judged(stretches, figures)
-    verdicts = [verdict(models, i, decisive.iloc[i], unfair[i]) for i in (0, *later)]
-    models["verdict"], models["sentence"] = zip(*verdicts, strict=True)
-
-    def stacked(each: dict[int, pd.DataFrame]) -> pd.DataFrame:
-        by_name = {names[i]: table for i, table in each.items()}
-        return pd.concat(by_name, names=["model"]).reset_index(0).reset_index(drop=True)
-
-    if keys is None:
-        keys = pd.DataFrame(index=first.texts.index)
-    groups, judged_groups = map(stacked, tables.group_rows(keys, stretches, tokens, no_tokens, unfair))
-    summary = {
-        "best": names[int(models["rank"].idxmin())],
-        "resampled": resampled,
-        "sentence": " ".join(models.sentence[1:]),
-        "limits": limits or {},
-        "breaches": breaches(limits or {}, models.assign(**dict(decisive.items())), judged_groups, group_names(groups)),
-    }
-    per_text = by_text(stretches, len(first.texts))
-    texts = stacked({i: tables.text_rows(first.texts, per_text[:, 0], per_text[:, i]) for i in later})
-    own_words = [split_end_markers(tables_of(each), each.settings)["words"] for each in scores]
-    words = stacked({i: tables.word_rows(own_words[0], own_words[i]) for i in later})
-    users, short = _users_columns(scores, keys)
-    return Comparison(
-        models,
-        tables.with_users_columns(texts, users),
-        tables.with_users_columns(words, short),
-        tables.with_users_columns(stacked(tokens or {0: no_tokens}), short),
-        summary,
-        scores,
-        groups,
-    )
+def verdict_lines(models: pd.DataFrame, summary: dict[str, Any]) -> Lines:
+    """Return the verdict on each later model, and whether the limits were kept."""
+    lines = [(row.verdict, row.sentence) for row in models.iloc[1:].itertuples()]
+    breaches = summary["breaches"]
+    lines += [("FAILED", sentence) for sentence in breaches[:_MOST_BREACHES]]
+    if len(breaches) > _MOST_BREACHES:
+        lines.append(("FAILED", f"And {len(breaches) - _MOST_BREACHES:,} more."))
+    if summary["limits"] and not breaches:
+        kept = ", ".join(f"{name} {limit:g}" for name, limit in summary["limits"].items())
+        lines.append(("passed", f"Within the limits: {kept}."))
+    return lines
 
 
-def _users_columns(scores: list[Scores], keys: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Those for the table of texts, and those for words and tokens, which don't repeat the texts."""
-    read = next((each for each in scores if "input" in each.settings), scores[0])
-    roles = read.settings.get("input", {"column": [], "context_column": []})
-    users = users_columns(read).drop(columns=["text"] if "text" in roles["column"] else [], errors="ignore")
-    users = users.join(keys[[name for name in keys if name not in users]])
-    scored = [*roles["column"], *roles["context_column"]]
-    return users, label_columns(users.drop(columns=scored, errors="ignore"))
+def group_names(groups: pd.DataFrame) -> list[str]:
+    """Return a name for each row of the table of groups, or none if the user gave no groups."""
+    keys = groups.iloc[:, 1 : groups.columns.get_loc("n_texts")]
+    if not keys.shape[1]:
+        return []
+    return [", ".join("(none)" if pd.isna(key) else str(key) for key in row) for row in keys.to_numpy()]
+
+
+def review_tables(groups: pd.DataFrame, texts: pd.DataFrame) -> list[Table]:
+    """Return the tables of a report: the groups, and the texts that got worse most. A lone later model goes unnamed."""
+    tables = [_worst_groups(groups), _worst_texts(texts)]
+    dropped = ["model"] if groups.model.nunique() == 1 else []
+    return [(title, table.drop(columns=dropped)) for title, table in tables if len(table)]
+
+
+def _worst_groups(groups: pd.DataFrame) -> Table:
+    names = group_names(groups)
+    shown = groups[: len(names)].assign(name=names).sort_values("delta_bits_per_byte", ascending=False)[:_MOST_GROUPS]
+    intervals = [_interval(low, high) for low, high in zip(shown.ci_low, shown.ci_high, strict=True)]
+    columns = {"model": shown.model, "group": shown.name, "texts": shown.n_texts, "verdict": shown.verdict}
+    columns |= {"change": shown.delta_bits_per_byte.map(_signed), "95% interval": intervals}
+    if shown.kl.notna().any():
+        columns["KL"] = shown.kl.map(number)
+    some = f", the worst {_MOST_GROUPS} of {len(names):,}" if len(names) > _MOST_GROUPS else ""
+    return f"By group, in bits per byte{some}", pd.DataFrame(columns)
+
+
+def _worst_texts(texts: pd.DataFrame) -> Table:
+    shown = texts[texts.delta_bits_per_byte > 0].nlargest(_MOST_TEXTS, "delta_bits_per_byte")
+    excerpts = [text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}…" for text in shown.text]
+    columns = {"model": shown.model, "text_id": shown.text_id, "change": shown.delta_bits_per_byte.map(_signed)}
+    return "The texts that got worse most, in bits per byte", pd.DataFrame(columns | {"text": excerpts})
+
+
+def _signed(value: float) -> str:
+    return number(None) if pd.isna(value) else f"{value:+.3g}"
+
+
+def _interval(low: float, high: float) -> str:
+    return number(None) if pd.isna(low) else f"{low:+.2g} to {high:+.2g}"
+
+
+def _draw_differences(models: pd.DataFrame, kl: dict[str, Floats]) -> "Figure":
+    """Draw each later model's difference from the first, and the distribution of KL over tokens where there is one."""
+    from matplotlib.ticker import PercentFormatter
+
+    others = models.iloc[1:]
+    n_panels, width = (2, 10.5) if kl else (1, 7)
+    figure = new_figure(width, max(2.8, 1.4 + 0.4 * len(others)))
+    left, *right = figure.subplots(1, n_panels, squeeze=False)[0]
+    y = np.arange(len(others))
+    colours = [COLOURS[i % len(COLOURS)] for i in range(len(others))]
+    left.axvline(0, color="gray", linestyle=":", linewidth=1)
+    left.hlines(y, others.ci_low, others.ci_high, colours)
+    left.scatter(others.delta_bits_per_byte, y, 28, colours, zorder=3)
+    left.set_yticks(y, [fill(shorten(name, 60), 26) for name in others.model])
+    left.set(ylim=(len(others) - 0.4, -0.6), xlabel="Bits per byte (lower is better), 95% interval")
+    left.set_title(f"Difference from\n{shorten(models.model.iloc[0], 44)}", fontsize=10)
+    left.locator_params(axis="x", nbins=5)
+    style_axes(left, "x")
+    for axes in right:
+        shares = 1 - np.linspace(0, 1, 500) ** 2
+        for name, colour in zip(others.model, colours, strict=True):
+            if name in kl:
+                axes.plot(np.quantile(kl[name].clip(1e-8), shares), shares, color=colour)
+        axes.set(xlabel="KL from the first model (nats)", ylabel="Share of tokens at or below", ylim=(0, 1))
+        log_scale(axes.xaxis)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        style_axes(axes, "both")
+    return finish_figure(figure)

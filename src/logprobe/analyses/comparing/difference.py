@@ -9,9 +9,9 @@ import pandas as pd
 from logprobe.core.arrays import Bools, Floats, Ints, bounds_of, changes, numbered
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.statistics import bootstrap_interval, resampled, resampling_units
-from logprobe.core.wording import plural
 from logprobe.inputs.characters import Characters
-from logprobe.results.scores import Scores, items_of, tables_of
+from logprobe.results.scores import Scores, items_of
+from logprobe.results.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -24,18 +24,18 @@ class Stretches:
     follows_start: Bools  # nothing but a start token comes before it
     item: Ints  # a number that its text shares with those that are the same, and have the same context
 
-    def of(self, chosen: Ints) -> "Stretches":
+    def take(self, chosen: Ints) -> "Stretches":
         return Stretches(*(getattr(self, each.name)[chosen] for each in fields(self)))
 
     def merged(self) -> "Stretches":
-        """Return them with each copy of a text added to its original, since a copy is no further evidence."""
+        """Return the stretches with each copy of a text added to its original, since a copy is no further evidence."""
         if (self.item == self.text).all():
             return self
         place = np.arange(len(self.text)) - np.searchsorted(self.text, self.text)
         _, first, index = np.unique(self.item * len(place) + place, return_index=True, return_inverse=True)
         bits = np.column_stack([np.bincount(index, own) for own in self.bits.T]).astype(float)
         n_bytes = np.bincount(index, self.n_bytes).astype(np.int64)
-        return replace(self.of(first), text=self.item[first], n_bytes=n_bytes, bits=bits)
+        return replace(self.take(first), text=self.item[first], n_bytes=n_bytes, bits=bits)
 
     @property
     def delta(self) -> Floats:
@@ -44,7 +44,7 @@ class Stretches:
 
 
 def pooled_differences(stretches: Stretches) -> tuple[pd.DataFrame, str]:
-    """Each model's bits per byte and paired difference from the first, and what was resampled."""
+    """Return each model's bits per byte and paired difference from the first, and what was resampled."""
     names = ["bits_per_byte", "delta_bits_per_byte", "ci_low", "ci_high"]
     if not stretches.n_bytes.sum():
         return pd.DataFrame(np.nan, range(stretches.bits.shape[1]), names), "texts"
@@ -57,27 +57,31 @@ def pooled_differences(stretches: Stretches) -> tuple[pd.DataFrame, str]:
         return pd.DataFrame(dict(zip(names, (total, total - total[0], low, high), strict=True))), over
 
 
-def by_text(stretches: Stretches, n_texts: int) -> Floats:
-    """Bits per byte, [texts, models]."""
+def bits_per_byte_by_text(stretches: Stretches, n_texts: int) -> Floats:
+    """Return the bits per byte as an array [texts, models]."""
     n_bytes = np.bincount(stretches.text, stretches.n_bytes, n_texts)
     bits = np.column_stack([np.bincount(stretches.text, own, n_texts) for own in stretches.bits.T])
     return bits / np.where(n_bytes > 0, n_bytes, np.nan)[:, None]
 
 
 def shared_stretches(scores: list[Scores]) -> Stretches:
+    """Return the stretches of text that all the runs have scored, with what each cost."""
     has_tokens = all(len(each.tokens) for each in scores)
     text, n_bytes, bits = _by_tokens(scores) if has_tokens else _whole_texts(scores)
     if not n_bytes.sum():
-        raise LogprobeError("No text has anything that all the models scored. Give longer texts.")
-    start_alone = all(s.settings["bos"] and not any(map(s.settings.get, ("context_hash", "chat"))) for s in scores)
+        raise LogprobeError(
+            "No text has anything that all the models scored. Give longer texts.", kind="too little text"
+        )
+    runs = [Settings.of(each.settings) for each in scores]
+    start_alone = all(run.bos and not run.context_hash and not run.chat for run in runs)
     first = scores[0]
-    hides_contexts = first.settings.get("context_hash") and "contexts" not in tables_of(first)  # as a corpus run does
+    hides_contexts = runs[0].context_hash and "contexts" not in first.tables  # as a corpus run does
     item = np.arange(len(first.texts)) if hides_contexts else numbered(items_of(first))
     return Stretches(text, n_bytes, bits, changes(text) & (start_alone and has_tokens), item[text])
 
 
 def _whole_texts(scores: list[Scores]) -> tuple[Ints, Ints, Floats]:
-    """For a corpus run, which has only totals. Those can be compared if they are over the same bytes."""
+    """Take whole texts, for a corpus run that has only totals. Those can be compared if they cover the same bytes."""
     bits = np.column_stack([-each.texts.logprob / np.log(2) for each in scores])
     texts = [each.texts for each in scores]
     covered = np.column_stack(
@@ -86,12 +90,14 @@ def _whole_texts(scores: list[Scores]) -> tuple[Ints, Ints, Floats]:
     is_scored = ~np.isnan(bits).any(1)
     is_alike = np.ptp(covered, axis=1) == 0
     if n_unlike := (is_scored & ~is_alike).sum():
-        warn(f"The runs have not scored the same bytes of {plural(n_unlike, 'text')}, so those are left out.")
+        wording = "The runs have not scored the same bytes of {count:text}, so those are left out."
+        warn(wording, kind="different bytes", count=int(n_unlike))
     text = np.flatnonzero(is_scored & is_alike)
     return text, covered[text, 0].astype(np.int64), bits[text]
 
 
 def _by_tokens(scores: list[Scores]) -> tuple[Ints, Ints, Floats]:
+    """Return each stretch's text, bytes and bits, cutting wherever all the tokenizers end a token."""
     texts = scores[0].texts
     characters = Characters(texts.text.tolist())
     stops = characters.base + characters.lengths

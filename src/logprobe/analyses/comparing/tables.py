@@ -1,33 +1,107 @@
-"""The tables of a comparison by text, word, token and group."""
+"""Build a comparison from the models' scores: its tables by model, group, text, word and token."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from logprobe.analyses.comparing.difference import Stretches, pooled_differences
-from logprobe.analyses.comparing.verdicts import judged, verdict_of
+from logprobe.analyses.comparing import verdicts
+from logprobe.analyses.comparing.comparison import Comparison, group_names
+from logprobe.analyses.comparing.difference import (
+    Stretches,
+    bits_per_byte_by_text,
+    pooled_differences,
+    shared_stretches,
+)
 from logprobe.core.arrays import Floats, Ints
-from logprobe.results.groups import group_numbers
+from logprobe.results.groups import group_numbers, label_columns, users_columns
+from logprobe.results.runs import run_names
+from logprobe.results.scores import Scores
+from logprobe.results.settings import InputSettings, Settings
+from logprobe.results.tables import split_end_markers
 
 _KL_LEVELS = {"kl_median": 0.5, "kl_p90": 0.9, "kl_p99": 0.99, "kl_p999": 0.999, "kl_max": 1}
 
 
 @dataclass(frozen=True)
 class Divergence:
-    """For each token of a model that shares the first one's vocabulary. NaN where it is unscored."""
+    """How far a model's prediction of each token is from the first model's. NaN means unscored."""
 
     kl: Floats
     agrees: Floats  # 1 where both have the same likeliest token
 
 
-def text_rows(texts: pd.DataFrame, first: Floats, other: Floats) -> pd.DataFrame:
+def compare_scores(
+    scores: list[Scores],
+    divergences: dict[int, Divergence] | None = None,
+    keys: pd.DataFrame | None = None,
+    limits: verdicts.Limits | None = None,
+) -> Comparison:
+    """Compare each later run with the first.
+
+    Args:
+        divergences: Those of the models that ran in step with the first, by their index in `scores`.
+        keys: The labels of each text's group.
+    """
+    first = scores[0]
+    later = range(1, len(scores))
+    limits = limits or {}
+    keys = pd.DataFrame(index=first.texts.index) if keys is None else keys
+    verdicts.check_comparable([each.settings for each in scores])
+    for i in later:
+        verdicts.check_same_texts(first, scores[i])
+    names = run_names([each.settings for each in scores])
+    stretches = shared_stretches(scores)
+    unfair = verdicts.advantages(scores)
+    verdicts.check_fair(limits, names, unfair)
+
+    no_tokens = _token_rows(first.tokens[:0], first.tokens[:0], Divergence(np.empty(0), np.empty(0)))
+    in_step = {i: _token_rows(first.tokens, scores[i].tokens, each) for i, each in (divergences or {}).items()}
+    tokens = [in_step.get(i, no_tokens) for i in range(len(scores))]
+    figures, resampled = pooled_differences(stretches)
+    decisive = verdicts.decisive_figures(stretches, figures)
+    models = pd.DataFrame({"model": names, "rank": verdicts.ranks(figures.bits_per_byte, unfair)}).join(figures)
+    models = models.join(pd.DataFrame(map(_divergence_figures, tokens)))
+    if in_step:
+        models.loc[0, ["kl", "top1_agreement"]] = 0.0, 1.0
+    for name in ("perplexity", "n_tokens", "n_unknown"):
+        models[name] = [each.summary[name] for each in scores]
+    judged = [verdicts.judge(models, i, decisive.iloc[i], unfair[i]) for i in (0, *later)]
+    models["verdict"], models["sentence"] = zip(*judged, strict=True)
+
+    def stack(by_model: dict[int, pd.DataFrame]) -> pd.DataFrame:
+        by_name = {names[i]: table for i, table in by_model.items()}
+        return pd.concat(by_name, names=["model"]).reset_index(0).reset_index(drop=True)
+
+    groups, decisive_groups = map(stack, _group_rows(keys, stretches, tokens, unfair))
+    decisive_models = models.assign(**dict(decisive.items()))
+    summary = {
+        "best": names[int(models["rank"].idxmin())],
+        "resampled": resampled,
+        "sentence": " ".join(models.sentence[1:]),
+        "limits": limits,
+        "breaches": verdicts.find_breaches(limits, decisive_models, decisive_groups, group_names(groups)),
+    }
+    per_text = bits_per_byte_by_text(stretches, len(first.texts))
+    words = [split_end_markers(each.tables, each.settings)["words"] for each in scores]
+    users, labels = _users_columns(scores, keys)
+    tables = {
+        "models": models,
+        "groups": groups,
+        "texts": _join(stack({i: _text_rows(first.texts, per_text[:, 0], per_text[:, i]) for i in later}), users),
+        "words": _join(stack({i: _word_rows(words[0], words[i]) for i in later}), labels),
+        "tokens": _join(stack(in_step or {0: no_tokens}), labels),
+    }
+    return Comparison(tables, summary, {"models": names, "limits": limits}, parts=scores)
+
+
+def _text_rows(texts: pd.DataFrame, first: Floats, other: Floats) -> pd.DataFrame:
     rows = texts[["text_id", "text"]]
     return rows.assign(bits_per_byte_first=first, bits_per_byte=other, delta_bits_per_byte=other - first)
 
 
-def word_rows(first: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
-    """The tables have their end markers apart. Words get their own numbers back, and a marker gets -1."""
+def _word_rows(first: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """Join two tables of words that have their end markers apart. A marker's `word_index` is -1."""
     first = first[: len(other)]  # a corpus run has no words
     other = other[: len(first)]
     is_end = first.start == first.end
@@ -40,7 +114,7 @@ def word_rows(first: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def token_rows(first: pd.DataFrame, other: pd.DataFrame, divergence: Divergence) -> pd.DataFrame:
+def _token_rows(first: pd.DataFrame, other: pd.DataFrame, divergence: Divergence) -> pd.DataFrame:
     return first[["text_id", "token", "token_id", "start", "end"]].assign(
         logprob_first=first.logprob,
         logprob=other.logprob,
@@ -50,7 +124,7 @@ def token_rows(first: pd.DataFrame, other: pd.DataFrame, divergence: Divergence)
     )
 
 
-def divergence_figures(tokens: pd.DataFrame) -> dict[str, float]:
+def _divergence_figures(tokens: pd.DataFrame) -> dict[str, float]:
     is_finite = tokens.kl.max() < np.inf
     interpolation = "linear" if is_finite else "higher"
     return {
@@ -62,50 +136,53 @@ def divergence_figures(tokens: pd.DataFrame) -> dict[str, float]:
     }
 
 
-def group_rows(
-    keys: pd.DataFrame,
-    stretches: Stretches,
-    tokens: dict[int, pd.DataFrame],
-    none: pd.DataFrame,
-    unfair: list[tuple[str, str]],
+def _group_rows(
+    keys: pd.DataFrame, stretches: Stretches, tokens: list[pd.DataFrame], unfair: list[verdicts.Advantages]
 ) -> tuple[dict[int, pd.DataFrame], dict[int, pd.DataFrame]]:
-    """Return each later model's table, and the same with the figures on which its verdicts rest.
-
-    `tokens` are the token rows of the models that have any, and `none` is an empty such table.
-    """
+    """Return each later model's table of groups, and the same with the figures on which its verdicts rest."""
     number, labels = group_numbers(keys) if keys.shape[1] else (np.zeros(len(keys), np.int64), keys[:1])
     n_texts = np.bincount(number)
-    members = list(map(stretches.of, _members(number[stretches.text], len(labels))))
+    members = list(map(stretches.take, _members(number[stretches.text], len(labels))))
     pooled = [pooled_differences(own)[0] for own in members]
-    decisive = list(map(judged, members, pooled))
+    decisive = list(map(verdicts.decisive_figures, members, pooled))
     tables = {}
     judged_tables = {}
     for i in range(1, stretches.bits.shape[1]):
-        own = tokens.get(i, none)
-        divergences = [divergence_figures(own.iloc[rows]) for rows in _members(number[own.text_id], len(labels))]
+        own = tokens[i]
+        divergences = [_divergence_figures(own.iloc[rows]) for rows in _members(number[own.text_id], len(labels))]
         figures = pd.DataFrame([each.iloc[i] for each in pooled]).reset_index(drop=True)
         figures.insert(0, "bits_per_byte_first", [each.bits_per_byte[0] for each in pooled])
         figures.insert(0, "n_texts", n_texts)
         figures = figures.join(pd.DataFrame(divergences))
         deciding = pd.DataFrame([each.iloc[i] for each in decisive]).reset_index(drop=True)
-        figures["verdict"] = [verdict_of(row, unfair[i]) for row in deciding.itertuples()]
-        tables[i] = pd.concat([_renamed(labels, figures), figures], axis=1)
+        figures["verdict"] = [verdicts.verdict_of(row, unfair[i]) for row in deciding.itertuples()]
+        tables[i] = pd.concat([_without_clashes(labels, figures), figures], axis=1)
         judged_tables[i] = tables[i].assign(**dict(deciding.items()))
     return tables, judged_tables
 
 
-def with_users_columns(table: pd.DataFrame, users: pd.DataFrame) -> pd.DataFrame:
-    """`users` has a row for each text."""
+def _join(table: pd.DataFrame, users: pd.DataFrame) -> pd.DataFrame:
+    """Put the user's columns, which have a row for each text, beside a table that has a `text_id`."""
     beside = users.iloc[table.text_id].reset_index(drop=True)
-    return pd.concat([table, _renamed(beside, table)], axis=1)
+    return pd.concat([table, _without_clashes(beside, table)], axis=1)
 
 
-def _renamed(users: pd.DataFrame, ours: pd.DataFrame) -> pd.DataFrame:
-    """Here our columns keep their names, and one of the user's that has the same gets the prefix input_."""
+def _without_clashes(users: pd.DataFrame, ours: pd.DataFrame) -> pd.DataFrame:
+    """Return the user's columns with the prefix input_ on any name that one of ours has."""
     taken = {"model", *ours.columns}
     return users.rename(columns={name: f"input_{name}" for name in users.columns if name in taken})
 
 
 def _members(group: Ints, n_groups: int) -> list[Ints]:
+    """Return the indices that belong to each group."""
     order = np.argsort(group, kind="stable")
     return np.split(order, np.searchsorted(group[order], np.arange(1, n_groups)))
+
+
+def _users_columns(scores: list[Scores], keys: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the user's columns for the table of texts, and the short ones that words and tokens repeat."""
+    read = next((each for each in scores if Settings.of(each.settings).input), scores[0])
+    roles = Settings.of(read.settings).input or InputSettings()
+    users = users_columns(read).drop(columns=["text"] if "text" in roles.column else [], errors="ignore")
+    users = users.join(keys[[name for name in keys if name not in users]])
+    return users, label_columns(users.drop(columns=[*roles.column, *roles.context_column], errors="ignore"))

@@ -9,8 +9,7 @@ from torch import nn
 from transformers.trainer_callback import TrainerCallback
 
 from logprobe.analyses.comparing.compare import compare
-from logprobe.analyses.comparing.comparison import Comparison
-from logprobe.analyses.comparing.review import group_names
+from logprobe.analyses.comparing.comparison import Comparison, group_names
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.options import whole_number
 from logprobe.engine.loading import load
