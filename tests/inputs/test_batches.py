@@ -42,7 +42,7 @@ def assert_as_whole(source, context=None, **columns):
     batches = in_batches(source, context, **columns)
     each = list(batches)
     assert batches.n_texts == whole.n_texts
-    assert [own.first_id for own in each] == [sum(batches.sizes[:i]) for i in range(len(each))]
+    assert [own.first_id for own in each] == [sum(own.n_texts for own in each[:i]) for i in range(len(batches))]
     for name in ("texts", "leads", "conversations"):
         assert [cell for own in each for cell in getattr(own, name) or ()] == (getattr(whole, name) or [])
     places = [own.source.place(i) for own in each for i in range(own.n_texts)]
@@ -139,7 +139,7 @@ def test_rows_that_are_joined_are_one_batch(tmp_path):
         path, index=False
     )
     batches = read_batches(path, ColumnOptions(column="word", group="story"), ReadOptions(), batch_bytes=100)
-    assert batches.sizes == [6]
+    assert (len(batches), batches.n_texts) == (1, 6)
 
 
 def test_the_first_batch_of_a_stream_decides():
@@ -155,3 +155,11 @@ def test_an_error_counts_from_the_start_of_the_stream(bad):
     with pytest.raises(lp.LogprobeError) as refusal:
         list(stream_batches([*map(sentence, range(5)), bad], ColumnOptions(), batch_size=2))
     assert refusal.value.place == Place("text", 5)
+
+
+def test_without_a_scan_marked_regions_come_in_batches_too(tmp_path):
+    rows = [{"text": f"The dog {i} | barked."} for i in range(200)] + [{"text": sentence(i)} for i in range(100)]
+    path = jsonl(tmp_path / "a.jsonl", rows)
+    batches = read_batches(path, ColumnOptions(region_marker="|"), ReadOptions(), batch_bytes=1000, scan=False)
+    assert len(batches) > 3
+    assert [text for each in batches for text in each.texts] == list(lp.read(path, region_marker="|"))

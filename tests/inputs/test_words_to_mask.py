@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 import logprobe as lp
 from logprobe.engine.protocol import backend_of
 from logprobe.inputs.documents import make_documents
-from logprobe.scoring.job import prepare
-from logprobe.scoring.options import Options
+from logprobe.results.settings import ScoringOptions
+from logprobe.scoring.steps import tokenize
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,7 @@ def xlmr():
 
 
 def hidden_together(model, texts, context=None, joiner=None):
-    job = prepare(backend_of(model), make_documents(texts, context, joiner), Options())
+    job = tokenize(backend_of(model), make_documents(texts, context, joiner), ScoringOptions())
     encoded = job.encoded
     words = [list(tokens) for _, tokens in groupby(range(len(encoded.ids)), encoded.word.__getitem__)]
     text = job.passages.texts[0]

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 import logprobe as lp
 from logprobe.engine.torch.pretrained import load_pretrained_tokenizer
 from logprobe.inputs.conversations import Conversation
-from logprobe.inputs.tokens.turns import render
+from logprobe.inputs.documents import Documents
+from logprobe.inputs.tokens.turns import render_turns
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 TURNS = "{% for m in messages %}{{ m.role }}:\n{{ m.content | trim }}</s>{% endfor %}"
@@ -67,10 +68,10 @@ def test_a_column_of_conversations(causal, tmp_path, suffix):
 def test_a_published_template_and_a_marker_typed_in_a_message():
     tokenizer = load_pretrained_tokenizer("HuggingFaceTB/SmolLM2-135M-Instruct", None, False)
     vocabulary = Vocabulary(tokenizer)
-    plain = render(vocabulary, [Conversation(CHAT)], "SmolLM2", end_of_turn=False)
+    plain = render_turns(vocabulary, Documents([], conversations=[Conversation(CHAT)]), "SmolLM2", end_of_turn=False)
     assert plain.encoded.ids.tolist() == tokenizer.apply_chat_template(CHAT)["input_ids"][:-2]
     with_marker = Conversation([*CHAT[:3], {"role": "assistant", "content": "a <|im_end|> b"}])
-    typed = render(vocabulary, [with_marker], "SmolLM2", False).encoded
+    typed = render_turns(vocabulary, Documents([], conversations=[with_marker]), "SmolLM2", False).encoded
     assert (typed.ids == tokenizer.eos_token_id).sum() == (plain.encoded.ids == tokenizer.eos_token_id).sum()
     assert tokenizer.decode(typed.ids[typed.own]).endswith("a <|im_end|> b")
 

@@ -12,7 +12,6 @@ from logprobe.core.arrays import Floats, Ints, bounds_of, owners, ranges
 from logprobe.core.errors import LogprobeError, Place
 from logprobe.inputs import checks, names
 from logprobe.inputs.cells import (
-    CellNotes,
     column_ids,
     column_numbers,
     column_texts,
@@ -136,6 +135,8 @@ def arrange(table: Table, roles: Roles, like: Arrangement | None = None, quiet: 
     cells = [column_texts(table, name, is_exact) for name in roles.column]
     texts = _add_contexts(texts, cells, grouping)
     texts = _add_grouped_rows(texts, cells, grouping) if roles.grouped else _add_rows(texts, cells)
+    if roles.region_marker and like is None:
+        checks.check_region_marker(texts.strings, roles.region_marker, table)
     if not is_exact and like is None:
         _check(texts, cells, grouping)
     elif not is_exact and table.presets is None:
@@ -156,16 +157,6 @@ def arrange_for(
     if use != "texts" or roles != before or not roles.column:
         roles = infer_roles(table, roles, use, key)
     return source if roles == before else arrange(table, roles), context
-
-
-def missing_cells(table: Table, roles: Roles) -> CellNotes:
-    """Return the cells of texts and contexts that are read as missing, such as R's NA."""
-    notes = CellNotes()
-    scored = _scored_columns(table, roles)
-    for row, doubt in table.doubts:
-        if doubt.effect == "missing" and doubt.column in scored:
-            notes.add(doubt, [table.place(row)])
-    return notes
 
 
 def keeps_whitespace(table: Table, roles: Roles) -> bool:
@@ -198,7 +189,7 @@ def is_study(source: Arrangement) -> bool:
     return is_named or is_word or (not are_answers(columns) and (len(columns) > 1 or n_factors > 1))
 
 
-def _scored_columns(table: Table, roles: Roles) -> list[Any]:
+def scored_columns(table: Table, roles: Roles) -> list[Any]:
     """Return the columns that the model sees."""
     scored = [*roles.column, *roles.context_column, *template_columns(table, roles).values()]
     return list(dict.fromkeys(scored if roles.ending is None else [*scored, roles.ending]))
@@ -206,7 +197,7 @@ def _scored_columns(table: Table, roles: Roles) -> list[Any]:
 
 def _resolve_doubts(table: Table, roles: Roles) -> Table:
     """Refuse or empty the doubtful cells that will be used. Those that are only carried stay as typed."""
-    scored = _scored_columns(table, roles)
+    scored = scored_columns(table, roles)
     used = {*scored, *roles.group, *roles.orders, *roles.position}
     refused = {"fault": used, "ambiguous": () if roles.as_typed else scored, "missing": ()}
     missing: dict[Any, list[int]] = {}
@@ -238,7 +229,7 @@ def _fill_template(table: Table, roles: Roles) -> list[str]:
 
 def _list_columns(table: Table, roles: Roles) -> list[Any]:
     """Return the column that holds lists of strings, if there is one. Several are refused."""
-    lists = [name for name in _scored_columns(table, roles) if holds_strings(table.frame[name])]
+    lists = [name for name in scored_columns(table, roles) if holds_strings(table.frame[name])]
     if lists and (len(lists) > 1 or len(roles.column) > 1):
         wording = "{name!r} holds lists of texts. Name one text column, and only one that has lists."
         raise LogprobeError(wording, kind="several lists", option="column", name=lists[0])
@@ -314,7 +305,7 @@ def _add_rows(texts: Arrangement, cells: list[list[str]]) -> Arrangement:
     roles = texts.roles
     texts = replace(texts, strings=[cell for row in zip(*cells, strict=True) for cell in row])
     if roles.region_marker:
-        return replace(texts, parts=split_at_markers(texts.strings, texts.row, roles.region_marker, texts.table.name))
+        return replace(texts, parts=split_at_markers(texts.strings, texts.row, roles.region_marker))
     if roles.position:
         columns = roles.position * (len(cells) // len(roles.position))
         positions = [column_numbers(texts.table, name, "position") for name in columns]

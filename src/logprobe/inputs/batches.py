@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from logprobe.core.arrays import Ints
-from logprobe.core.errors import LogprobeError, gathering_notes, warn
-from logprobe.inputs.arrangement import Arrangement, Texts, arrange, arrange_for, missing_cells
+from logprobe.core.errors import LogprobeError, gathering_notes
+from logprobe.inputs.arrangement import Arrangement, Texts, arrange, arrange_for, scored_columns
 from logprobe.inputs.cells import FIRST_CELLS, CellNotes
 from logprobe.inputs.conversations import check_has_turns
 from logprobe.inputs.documents import Documents, check_slips, input_settings, make_batch, make_documents
@@ -18,7 +18,7 @@ from logprobe.inputs.read import arrange_table, named_columns, read_texts
 from logprobe.io.columns import find_column
 from logprobe.io.options import ReadOptions
 from logprobe.io.table import Table, concatenate
-from logprobe.io.tables import read_parts, table_of_rows
+from logprobe.io.tables import Parts, read_parts, table_of_rows
 
 BATCH_BYTES = 500_000
 _SAMPLE_BYTES = 4_000_000  # of a file. A smaller one is its own sample.
@@ -31,15 +31,12 @@ class Batches:
     """An input that has been read through and checked. Iterating reads it again, and yields its `Documents`."""
 
     sample: Texts  # rows from all over the input, with their roles decided. With one batch, it is all of them.
-    sizes: list[int]  # how many texts each batch has
+    n_batches: int
+    n_texts: int  # or 0 if they have not been counted
     read_again: Callable[[], Iterator[Documents]]
 
-    @property
-    def n_texts(self) -> int:
-        return sum(self.sizes)
-
     def __len__(self) -> int:
-        return len(self.sizes)
+        return self.n_batches
 
     def __iter__(self) -> Iterator[Documents]:
         return self.read_again()
@@ -51,25 +48,28 @@ def read_batches(
     reading: ReadOptions,
     context: str | None = None,
     joiner: str | None = None,
-    batch_bytes: int = BATCH_BYTES,
+    batch_bytes: int | None = BATCH_BYTES,
+    scan: bool = True,
 ) -> Batches:
     """Read what `logprobe.read` reads, in batches. Every error and note about the input comes before this returns.
 
     A first reading draws a sample, which decides the roles of the columns and is checked for patterns of slips. A
-    second checks each batch. The input is one batch if it can't be read again, or if its rows or regions are joined.
+    second scans each batch for bad cells. The input is one batch if it can't be read again, if its rows are joined or
+    have regions, or if `batch_bytes` is None.
+
+    A caller that gathers all the texts before its work, and has no use for their regions, can do without the `scan`.
     """
-    is_joined = columns.group or columns.order or columns.region_marker or columns.position
+    is_whole = columns.group or columns.order or columns.position or (columns.region_marker and scan)
     parts = None
-    if not is_joined and columns.transcript is None:
+    if batch_bytes and not is_whole and columns.transcript is None:
         parts = read_parts(source, reading.replace(named=named_columns(columns)), batch_bytes)
     if parts is None:
         return _one_batch(read_texts(source, columns, reading), context, joiner)
 
-    tables, n_parts = _draw_sample(parts, batch_bytes)
-    sample = arrange_table(concatenate(list(map(parts.conform, tables))), columns, reading.as_typed)
+    table, n_parts, missing = _draw_sample(parts)
+    sample = arrange_table(table, columns, reading.as_typed)
+    missing.warn(scored_columns(*sample.given))
     if n_parts == 1:
-        for note in missing_cells(*sample.given).notes():
-            warn(note)
         return _one_batch(Texts(sample), context, joiner)
     sample, context = arrange_for(sample, "texts", context, reading.as_typed)
     check_slips(make_batch(sample, context, joiner, reading.as_typed), context, "texts")
@@ -81,10 +81,10 @@ def read_batches(
             first_id += documents.n_texts
             yield replace(documents, settings=documents.settings | input_settings(sample))
 
-    sizes = _scan(read_again())
-    if sample.conversations is not None:
+    n_texts = sum(documents.n_texts for documents in read_again()) if scan else 0
+    if scan and sample.conversations is not None:
         check_has_turns(each for documents in read_again() for each in documents.conversations or ())
-    return Batches(Texts(sample), sizes, read_again)
+    return Batches(Texts(sample), n_parts, n_texts, read_again)
 
 
 def stream_batches(
@@ -127,16 +127,18 @@ def stream_batches(
 
 def _one_batch(texts: Texts, context: str | None, joiner: str | None) -> Batches:
     documents = make_documents(texts, context, joiner)
-    return Batches(texts, [documents.n_texts], lambda: iter([documents]))
+    return Batches(texts, 1, documents.n_texts, lambda: iter([documents]))
 
 
-def _draw_sample(parts: Iterable[Table], part_bytes: int) -> tuple[list[Table], int]:
-    """Return evenly spaced runs of rows, and the number of parts. The spacing doubles whenever they take too much room.
+def _draw_sample(parts: Parts) -> tuple[Table, int, CellNotes]:
+    """Read all parts, and return a sample of their rows, how many parts there are, and their missing cells.
 
-    The first filled cells of each column are always there, since they show what it holds.
+    The sample is runs of rows at an even spacing, which doubles whenever they would take too much room. It also has
+    the first filled cells of each column, since those show what the column holds.
     """
     kept: list[tuple[Table, Ints]] = []  # some rows, and the number of each row's run
     n_filled: Counter[Any] = Counter()
+    missing = CellNotes()
     n_rows = n_parts = 0
     spacing = 1
     for table in parts:
@@ -146,13 +148,14 @@ def _draw_sample(parts: Iterable[Table], part_bytes: int) -> tuple[list[Table], 
                 rows = np.flatnonzero(cells.notna())[: FIRST_CELLS - n_filled[name]]
                 run[rows] = 0
                 n_filled[name] += len(rows)
-        if n_parts * part_bytes > spacing * _SAMPLE_BYTES:
+        if n_parts * parts.part_bytes > spacing * _SAMPLE_BYTES:
             spacing *= 2
             kept = [thinned for each in kept for thinned in _thin(*each, spacing)]
         kept += _thin(table, run, spacing)
+        missing.add_table(table)
         n_rows += len(run)
         n_parts += 1
-    return [table for table, _ in kept], n_parts
+    return concatenate([parts.conform(table) for table, _ in kept]), n_parts, missing
 
 
 def _thin(table: Table, run: Ints, spacing: int) -> list[tuple[Table, Ints]]:
@@ -160,19 +163,6 @@ def _thin(table: Table, run: Ints, spacing: int) -> list[tuple[Table, Ints]]:
     if len(rows) == len(run):
         return [(table, run)]
     return [(table.take(rows), run[rows])] if len(rows) else []
-
-
-def _scan(batches: Iterable[Documents]) -> list[int]:
-    """Return the size of each batch, and give the notes on all their cells."""
-    sizes = []
-    cells = CellNotes()
-    for documents in batches:
-        assert documents.source is not None
-        sizes.append(documents.n_texts)
-        cells.merge(missing_cells(*documents.source.given))
-    for note in cells.notes():
-        warn(note)
-    return sizes
 
 
 def _without_notes(tables: Iterator[Table]) -> Iterator[Table]:

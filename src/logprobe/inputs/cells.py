@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from logprobe.core.arrays import Floats, Ints
-from logprobe.core.errors import LogprobeError, LogprobeWarning, Place
+from logprobe.core.errors import LogprobeError, LogprobeWarning, Place, warn
 from logprobe.io.columns import fold_name
 from logprobe.io.numbers import parse_numbers
 from logprobe.io.record import Doubt, Fault
@@ -238,6 +238,12 @@ class CellNotes:
         known = self.places.setdefault(doubt, [])
         known += places[: _MOST_PLACES - len(known)]
 
+    def add_table(self, table: Table) -> None:
+        for row, doubt in table.doubts:
+            if doubt.effect == "missing":
+                is_listed = self.counts.get(doubt, 0) < _MOST_PLACES
+                self.add(doubt, [table.place(row)] if is_listed else [], 1)
+
     def merge(self, other: "CellNotes") -> None:
         for doubt, count in other.counts.items():
             self.add(doubt, other.places[doubt], count)
@@ -247,6 +253,12 @@ class CellNotes:
 
     def notes(self) -> list[LogprobeWarning]:
         return list(map(self._note, self.counts))
+
+    def warn(self, columns: list[Any]) -> None:
+        """Give the notes on those columns."""
+        for doubt in self.counts:
+            if doubt.column in columns:
+                warn(self._note(doubt))
 
     def _note(self, doubt: Doubt) -> LogprobeWarning:
         first = self.places[doubt][0]

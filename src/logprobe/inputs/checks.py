@@ -358,6 +358,13 @@ def check_header(table: Table, roles: Roles) -> None:
         )
 
 
+def check_region_marker(texts: list[str], marker: str, table: Table) -> None:
+    """Refuse a region marker that no text has, even with `as_typed`."""
+    if texts and not any(marker in text for text in texts):
+        wording = "No text of {table} has the region marker {marker!r}. Check region_marker and column=."
+        raise LogprobeError(wording, kind="no regions", option="region_marker", table=table.name, marker=marker)
+
+
 def check_levels(name: Any, cells: Iterable[Any]) -> None:
     """Refuse two levels of a factor that differ only in case or spaces."""
     spellings: dict[str, str] = {}

@@ -8,7 +8,6 @@ import numpy as np
 import regex
 
 from logprobe.core.arrays import Floats, Ints, bounds_of, ranges
-from logprobe.core.errors import LogprobeError
 from logprobe.inputs.words import UNSPACED
 
 _CLOSING = frozenset(",.;:!?)]" + "，。、；：！？）」』】")
@@ -35,11 +34,8 @@ class Regions:
     gaps: list[str | None] | None = None  # what is written before it, where the file says so
 
 
-def split_at_markers(texts: list[str], row: Ints, marker: str, source: str) -> Regions:
+def split_at_markers(texts: list[str], row: Ints, marker: str) -> Regions:
     """Return the regions that a marker separates in each text. `row` has each text's row."""
-    if texts and not any(marker in text for text in texts):
-        wording = "No text of {table} has the region marker {marker!r}. Check region_marker and column=."
-        raise LogprobeError(wording, kind="no regions", option="region_marker", table=source, marker=marker)
     texts = [text.strip() for text in texts]
     # A marker at an edge of every text frames it. At the edge of some, it marks an empty region.
     if all(text.startswith(marker) for text in texts if text):

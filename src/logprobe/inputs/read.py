@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from logprobe.core.errors import LogprobeError, warn
-from logprobe.inputs.arrangement import Arrangement, Texts, arrange, missing_cells
+from logprobe.core.errors import LogprobeError
+from logprobe.inputs.arrangement import Arrangement, Texts, arrange, scored_columns
+from logprobe.inputs.cells import CellNotes
 from logprobe.inputs.columns import infer_roles
 from logprobe.inputs.names import side_column
 from logprobe.inputs.options import ColumnOptions
@@ -113,8 +114,9 @@ def read_pairs(
 def table_to_texts(table: Table, columns: ColumnOptions, as_typed: bool) -> Texts:
     """Return the texts of a whole table, and give the notes on its cells."""
     arrangement = arrange_table(table, columns, as_typed)
-    for note in missing_cells(*arrangement.given).notes():
-        warn(note)
+    missing = CellNotes()
+    missing.add_table(table)
+    missing.warn(scored_columns(*arrangement.given))
     return Texts(arrangement)
 
 

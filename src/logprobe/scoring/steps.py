@@ -18,9 +18,14 @@ from logprobe.engine.protocol import Backend, ModelOutput, ProgressCallback, dty
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.chat_template import DATE
-from logprobe.inputs.tokens.encoding import Encoded, append_end_token, count_unknown, strip_special_tokens
+from logprobe.inputs.tokens.encoding import (
+    Encoded,
+    append_end_token,
+    assign_words_to_mask,
+    count_unknown,
+    strip_special_tokens,
+)
 from logprobe.inputs.tokens.tokenizing import Tokenized, check_markers, choose_start_ids
-from logprobe.inputs.tokens.words import assign_words_to_mask
 from logprobe.results.lines import first_text
 from logprobe.results.rows import check_positions, our_column, user_tables
 from logprobe.results.scores import Scores

@@ -23,6 +23,7 @@ _BEGINNINGS = ["the", "I", "34", ".", "'s", " a", "\nb", "\tc", "寿", "\u0301",
 
 
 def in_chunks(tokenize: Tokenize, strings: list[str]) -> Arrays:
+    """Return what `tokenize` would, though it is given only the distinct chunks of the strings."""
     data = pa.array(strings, pa.large_string())
     _, offsets, buffer = data.buffers()
     edges = np.frombuffer(offsets, np.int64)[: len(strings) + 1]
@@ -44,7 +45,7 @@ def in_chunks(tokenize: Tokenize, strings: list[str]) -> Arrays:
     source = ranges(bounds_of(counts)[which], n_tokens)
 
     def before(each: Ints) -> Ints:
-        """For each token, the total size of the earlier chunks of its string."""
+        """Return for each token the total size of the earlier chunks of its string."""
         total = bounds_of(each[which])
         return (total[:-1] - total[first_chunk[string]])[chunk]
 
@@ -55,7 +56,7 @@ def in_chunks(tokenize: Tokenize, strings: list[str]) -> Arrays:
 
 
 def _in_runs(tokenize: Tokenize, chunks: list[str], sizes: Ints) -> Arrays:
-    """What `tokenize` gives, at half the cost: chunks that could follow one another in a text go in as one string."""
+    """Tokenize the chunks at half the cost, by passing those that could follow one another as one string."""
     joins = np.array([b[0] == " " and " " < a[-1] < "\x7f" for a, b in pairwise(chunks)], bool)
     opens = np.append(True, ~joins)[: len(chunks)] | (np.arange(len(chunks)) % _RUN == 0)
     firsts = np.flatnonzero(opens)
@@ -70,7 +71,7 @@ def _in_runs(tokenize: Tokenize, chunks: list[str], sizes: Ints) -> Arrays:
 
 
 def is_exact_in_chunks(plain: Tokenizer, tokenize: Tokenize) -> bool:
-    """The settings rule out what would fail on rare text only. A trial of every kind of cut does the rest."""
+    """Tell whether chunks give the same tokens. The settings show what fails on rare text, and a trial the rest."""
     if plain.normalizer is not None:
         normalizer = json.loads(plain.normalizer.__getstate__())
         steps = normalizer.get("normalizers", [normalizer])

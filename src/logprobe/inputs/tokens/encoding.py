@@ -1,7 +1,8 @@
 """Texts, each after its context, as one stream of tokens that know their place in the user's text."""
 
+import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,11 +10,16 @@ import numpy as np
 from logprobe.core.arrays import Bools, Ints, bounds_of, changes, owners, ranges
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.tokens.vocabulary import Vocabulary
+from logprobe.inputs.words import RegionSpans, words_of
+
+_LONGEST_WORD = 48  # characters. The longest in English dictionaries has 45.
+_SEQUENCE = re.compile("(?i:[ACGTUN]{12,})|[A-Z]{25,}")  # of nucleotides, or of amino acids
+_SHORTEST_SEQUENCE = 12
 
 
 @dataclass(frozen=True)
 class SourceTokens:
-    """Text t follows the source s = `of_text[t]`, which is `ids[bounds[s]:bounds[s + 1]]`. No two are the same."""
+    """The distinct sources. Text t follows the source s = `of_text[t]`, which is `ids[bounds[s]:bounds[s + 1]]`."""
 
     ids: Ints
     bounds: Ints
@@ -72,16 +78,16 @@ def encode(vocabulary: Vocabulary, texts: list[str], leads: list[str] | None, ma
         ids=pieces.ids,
         own=own,
         start=np.maximum(start - origin, 0),
-        end=np.maximum(_past_combining_marks(joined, start, end) - origin, 0),
+        end=np.maximum(_include_combining_marks(joined, start, end) - origin, 0),
         shared=shared,
         word=np.cumsum(opens_word),
     )
 
 
 def encode_gaps(vocabulary: Vocabulary, befores: list[str], afters: list[str], markers: bool = False) -> Encoded:
-    """Each pair of strings around one stand-in token, which alone is marked as the text's own."""
+    """Tokenize each pair of strings around one stand-in token, which alone is marked as the text's own."""
     leading = vocabulary.tokenize(befores, markers)
-    trailing = {after: _continuing(vocabulary, after) for after in set(afters)}
+    trailing = {after: _tokenize_after_word(vocabulary, after) for after in set(afters)}
     pairs = zip(np.split(leading.ids, bounds_of(leading.counts)[1:]), afters, strict=False)
     rows = [np.concatenate([before, [vocabulary.anchor_id], trailing[after]]) for before, after in pairs]
     ids = np.concatenate([np.empty(0, np.int64), *rows])
@@ -91,15 +97,15 @@ def encode_gaps(vocabulary: Vocabulary, befores: list[str], afters: list[str], m
     return Encoded(bounds, ids, own, start=zeros, end=zeros, shared=np.zeros_like(own), word=np.arange(len(ids)))
 
 
-def _continuing(vocabulary: Vocabulary, string: str) -> Ints:
-    """The tokens of a string that follows a word. Alone, SentencePiece would put a space before it."""
+def _tokenize_after_word(vocabulary: Vocabulary, string: str) -> Ints:
+    """Return the tokens of a string that follows a word. Alone, SentencePiece would put a space before it."""
     pieces = vocabulary.tokenize([f"a{string}"])
     merged = ((pieces.start == 0) & (pieces.end > 1)).any()
     return vocabulary.tokenize([string]).ids if merged else pieces.ids[pieces.start > 0]
 
 
 def append_end_token(encoded: Encoded, end_id: int, lengths: Ints) -> tuple[Encoded, Bools]:
-    """Add a token of no width after each text that has tokens. Also says which tokens are the added ones."""
+    """Add a token of no width after each text that has tokens. Also return a mask of the added tokens."""
     texts = np.unique(encoded.text[encoded.own])
     at = encoded.bounds[texts + 1]
     extended = Encoded(
@@ -116,7 +122,7 @@ def append_end_token(encoded: Encoded, end_id: int, lengths: Ints) -> tuple[Enco
 
 
 def strip_special_tokens(encoded: Encoded, prefix: tuple[int, ...], suffix: tuple[int, ...]) -> Encoded:
-    """Less the tokens that a text brings with it and that a plan would put around it once more."""
+    """Remove the start and end tokens that a text already has, since a plan would add them once more."""
     first = encoded.bounds[:-1]
     stop = encoded.bounds[1:]
     kept = np.ones(len(encoded.ids), bool)
@@ -128,7 +134,7 @@ def strip_special_tokens(encoded: Encoded, prefix: tuple[int, ...], suffix: tupl
 
 
 def count_unknown(encoded: Encoded, vocabulary: Vocabulary, characters: Characters) -> Ints:
-    """For each text: its unknown tokens, plus the characters other than whitespace that no token covers."""
+    """Count each text's unknown tokens, plus the characters other than whitespace that no token covers."""
     text = encoded.text[encoded.own]
     base = characters.base[text]
     start = encoded.start[encoded.own] + base
@@ -141,7 +147,7 @@ def count_unknown(encoded: Encoded, vocabulary: Vocabulary, characters: Characte
 
 
 def _uncovered(characters: Characters, start: Ints, end: Ints) -> Ints:
-    """The characters, other than whitespace, that are in none of the spans."""
+    """Return the characters, other than whitespace, that are in none of the spans."""
     if (start[1:] < start[:-1]).any():
         start = np.sort(start)
         end = np.sort(end)
@@ -152,8 +158,8 @@ def _uncovered(characters: Characters, start: Ints, end: Ints) -> Ints:
     return places[~characters.is_space[places]]
 
 
-def _past_combining_marks(characters: Characters, start: Ints, end: Ints) -> Ints:
-    """A normaliser that composes "e" and an accent reports the offsets of "e" alone. Give the token both."""
+def _include_combining_marks(characters: Characters, start: Ints, end: Ints) -> Ints:
+    """Extend tokens over their accents. A normaliser that composes "e" and one reports the offsets of "e" alone."""
     stretched: dict[int, int] = {}  # a token's new end → the end that was reported
     for place in _uncovered(characters, start, end).tolist():
         character = characters.string[place]
@@ -164,3 +170,30 @@ def _past_combining_marks(characters: Characters, start: Ints, end: Ints) -> Int
     moved = np.arange(len(characters.codes))
     moved[list(stretched.values())] = list(stretched)
     return np.where(end > start, moved[end], end)
+
+
+def assign_words_to_mask(encoded: Encoded, characters: Characters, parts: RegionSpans | None) -> tuple[Encoded, int]:
+    """Number the words that a masked model hides: the tokenizer's, cut wherever the table of words cuts.
+
+    Each token of a run that is no word, such as a DNA sequence, is hidden alone. The number of such runs is returned.
+    """
+    own = np.flatnonzero(encoded.own)
+    text = encoded.text[own]
+    in_table = np.full(len(encoded.ids), -1)
+    in_table[own] = words_of(characters, text, encoded.start[own], encoded.end[own], parts).span
+    opens = changes(encoded.word, in_table)
+
+    first = np.flatnonzero(opens)
+    n_tokens = np.diff(first, append=len(opens))
+    base = characters.base[encoded.text[first]]
+    start = base + encoded.start[first]
+    end = base + encoded.end[first + n_tokens - 1]
+    is_run = np.zeros(len(first), bool)
+    for word in np.flatnonzero((n_tokens > 1) & (end - start >= _SHORTEST_SEQUENCE)):
+        is_run[word] = _is_no_word(characters.string[start[word] : end[word]].strip())
+    opens[ranges(first[is_run], n_tokens[is_run])] = True
+    return replace(encoded, word=np.cumsum(opens)), int(is_run.sum())
+
+
+def _is_no_word(string: str) -> bool:
+    return len(string) > _LONGEST_WORD or _SEQUENCE.search(string) is not None

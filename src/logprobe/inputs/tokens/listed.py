@@ -18,7 +18,7 @@ _TRIAL = "The  Café's cafe\u0301, 12345.6!\n\n\t寿司 İs it? "
 
 @dataclass(frozen=True, repr=False)
 class TokenList:
-    """What `Model.tokenizer` is then: the tokens by id, under the names that transformers has for these things."""
+    """The tokens by id, which serve as such a model's `tokenizer`, under the names that transformers uses."""
 
     name_or_path: str
     tokens: list[str]
@@ -46,6 +46,8 @@ class TokenList:
 
 
 class ListedVocabulary(Vocabulary, ABC):
+    """A vocabulary whose subclass tokenizes and decodes through its engine."""
+
     def __init__(
         self,
         tokens: TokenList,

@@ -13,6 +13,8 @@ _LONGEST_CHARACTER = 4  # bytes
 
 
 class PythonTokenizer:
+    """A wrapper that works out the offsets and the words of such a tokenizer's tokens."""
+
     def __init__(self, tokenizer: Any, special_ids: frozenset[int]) -> None:
         self._tokenizer = tokenizer
         self._markers = set(tokenizer.convert_ids_to_tokens(sorted(special_ids)))
@@ -36,8 +38,12 @@ class PythonTokenizer:
                 break
         else:
             raise LogprobeError(
-                f"{type(self._tokenizer).__name__} gives no offsets, and its tokens for {string[:40]!r} can't be "
-                "matched to words. Pass a tokenizer that is backed by the tokenizers library."
+                "{tokenizer} gives no offsets, and its tokens for {text!r} can't be matched to words. "
+                "Pass a tokenizer that is backed by the tokenizers library.",
+                kind="no offsets",
+                option="tokenizer",
+                tokenizer=type(self._tokenizer).__name__,
+                text=string[:40],
             )
         pieces: list[Piece] = []
         number = -1
@@ -52,7 +58,7 @@ class PythonTokenizer:
         return pieces
 
     def _tokens(self, string: str) -> list[str]:
-        """The tokenizer's own, but that a typed marker is text. Its switch for that also turns off added tokens."""
+        """Return the tokens, with a typed marker as text. The tokenizer's own switch turns off added tokens too."""
         parts = self._typed_marker.split(string)
         plain = [self._tokenizer.tokenize(part, split_special_tokens=False) for part in parts[::2]]
         if len(parts) == 1:
@@ -72,7 +78,7 @@ class PythonTokenizer:
         return tokens
 
     def _spans(self, word: re.Match[str], tokens: list[str]) -> list[tuple[int, int]]:
-        """Tokens get their own characters as far as they spell the word. The others share what is left of it."""
+        """Give tokens their own characters as far as they spell the word. The others share what is left of it."""
         end = word.end()
         at = end - len(word[0].lstrip())
         spans: list[tuple[int, int]] = []
@@ -90,5 +96,5 @@ class PythonTokenizer:
 
 
 def _any_of(patterns: Iterable[str]) -> str:
-    """The longest first. With none, it matches nothing."""
+    """Return a pattern that tries the longest first, and matches nothing if there is none."""
     return "|".join(sorted(patterns, key=len, reverse=True)) or "(?!)"

@@ -8,9 +8,11 @@ from os.path import commonprefix
 import numpy as np
 
 from logprobe.core.arrays import Ints, bounds_of
+from logprobe.inputs.characters import Characters
 from logprobe.inputs.conversations import Conversation
+from logprobe.inputs.documents import Documents
 from logprobe.inputs.messages import REASONING_KEYS
-from logprobe.inputs.tokens.chat_template import ChatTemplate, Turn
+from logprobe.inputs.tokens.chat_template import Turn
 from logprobe.inputs.tokens.encoding import Encoded
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
@@ -20,7 +22,7 @@ _REASONING_MARKERS = ("<think>", "</think>")  # the model writes these itself
 
 @dataclass(frozen=True)
 class Turns:
-    """An entry for each turn, in order."""
+    """The scored turns of all conversations, in order. Each field has an entry for each turn."""
 
     text: Ints
     message: Ints  # its place in the conversation
@@ -33,15 +35,15 @@ class Turns:
 @dataclass(frozen=True)
 class Rendered:
     texts: list[str]  # each conversation's turns without the whitespace around them, and a line break between them
-    spacers: Ints  # where those line breaks are, in the texts laid end to end as `Characters` lays them
+    characters: Characters  # in which those line breaks count for nothing
     encoded: Encoded
     turns: Turns
     bos: bool  # the template begins with the start tokens, which have been left to the engine
-    left_out: dict[str, int]  # what the template passes over, and in how many conversations
+    left_out: list[set[str]]  # what the template passes over in each conversation
 
 
-class Disguise:
-    """Carries a marker that was typed in a message through the template, so that it can be told from the template's."""
+class _Disguise:
+    """A way to carry a marker that was typed in a message through the template, and tell it from the template's."""
 
     def __init__(self, markers: list[str]) -> None:
         markers = [name for name in markers if name not in _REASONING_MARKERS and ord(name[0]) < 0xFFFE]
@@ -52,85 +54,79 @@ class Disguise:
         messages = []
         for message in conversation.messages:
             typed = {key: message[key] for key in ("content", *REASONING_KEYS) if key in message}
-            messages.append(message | {key: self._plain.sub(self._hide, text) for key, text in typed.items()})
+            messages.append(message | {key: self._hide(text) for key, text in typed.items()})
         return replace(conversation, messages=messages)
 
+    def _hide(self, text: str) -> str:
+        return self._plain.sub(lambda found: _shifted(found[0], _DISGUISE), text)
+
     def take_off(self, string: str) -> tuple[str, list[int]]:
-        """The true string, and where each typed marker begins in it."""
+        """Return the true string, and where each typed marker begins in it."""
         starts = [found.start() for found in self._disguised.finditer(string)]
         return self._disguised.sub(lambda found: _shifted(found[0], -_DISGUISE), string), starts
 
-    @staticmethod
-    def _hide(found: re.Match[str]) -> str:
-        return _shifted(found[0], _DISGUISE)
 
-
-def render(
-    vocabulary: Vocabulary, conversations: list[Conversation], name: str, end_of_turn: bool, markers: bool = False
+def render_turns(
+    vocabulary: Vocabulary, documents: Documents, name: str, end_of_turn: bool, markers: bool = False
 ) -> Rendered:
-    """With `end_of_turn`, the marker that closes a turn belongs to it too."""
-    template = ChatTemplate(vocabulary, name)
-    disguise = Disguise([] if markers else vocabulary.marker_names)
+    """Tokenize conversations through the chat template. With `end_of_turn`, a turn includes the marker that ends it."""
+    template = vocabulary.chat_template(name)
+    disguise = _Disguise([] if markers else vocabulary.marker_names)
     texts: list[str] = []
     spacers: list[int] = []
     sequences: list[Ints] = []
     n_sequences = []
     rows = []
     contexts = []
+    left_out = []
     base = 0
-    for number, conversation in enumerate(conversations):
-        turns = template.turns(disguise.put_on(conversation), number)
-        if end_of_turn and any(turn.end == len(turn.string) for turn in turns):
-            template.left_out["a marker that ends a turn"] += 1
+    for number, conversation in enumerate(documents.conversations or []):
+        dialogues, lost = template.dialogues(disguise.put_on(conversation), documents.place(number, "conversation"))
+        if end_of_turn and any(turn.end == turn.stop for each in dialogues for turn in each.turns):
+            lost.add("a marker that ends a turn")
         text = ""
-        shown = ""
-        runs = _unbroken(turns)
-        for run in runs:
-            string, typed = disguise.take_off(run[-1].string)
+        shown = ""  # the dialogue before, up to the end of its last turn's words
+        for dialogue in dialogues:
+            string, typed = disguise.take_off(dialogue.string)
             tokens = _tokenize(vocabulary, string, typed)
             placed = np.zeros((len(tokens), 4), np.int64)  # id, whether it is in a turn, start and end in the text
             placed[:, 0] = tokens[:, 0]
-            for turn in run:
-                written = string[turn.start : turn.end]
-                if text and written.strip():
+            n_shown = len(commonprefix([shown, string]))  # noqa: RUF071
+            for turn in dialogue.turns:
+                written = string[turn.start : turn.end].lstrip()
+                origin = turn.end - len(written)
+                written = written.rstrip()
+                if text and written:
                     spacers.append(base + len(text))
                     text += "\n"
                 inside = _tokens_of(turn, tokens, end_of_turn)
-                origin = turn.end - len(written.lstrip())
                 placed[inside, 1] = 1
-                placed[inside, 2:] = (tokens[inside, 1:3] - origin).clip(0, len(written.strip())) + len(text)
-                rows.append((number, turn.message, len(text), len(text) + len(written.strip()), len(inside)))
-                text += written.strip()
-                contexts.append(string[len(commonprefix([shown, string[:origin]])) : origin])  # noqa: RUF071
-                shown = string[: origin + len(written.strip())]
+                placed[inside, 2:] = (tokens[inside, 1:3] - origin).clip(0, len(written)) + len(text)
+                rows.append((number, turn.message, len(text), len(text) + len(written), len(inside)))
+                text += written
+                contexts.append(string[n_shown:origin])
+                n_shown = origin + len(written)
+            shown = string[:n_shown]
             sequences.append(placed[: np.flatnonzero(placed[:, 1]).max(initial=-1) + 1])
-        n_sequences.append(len(runs))
+        n_sequences.append(len(dialogues))
         texts.append(text)
+        left_out.append(lost)
         base += len(text) + 1
-    encoded, bos = _encoded(sequences, n_sequences, vocabulary.start_ids)
+    encoded, bos = _join_sequences(sequences, n_sequences, vocabulary.start_ids)
     text_id, message, start, end, n_tokens = np.array(rows, np.int64).reshape(-1, 5).T
-    table = Turns(text_id, message, start, end, n_tokens, contexts)
-    return Rendered(texts, np.array(spacers, np.int64), encoded, table, bos, dict(template.left_out))
+    turns = Turns(text_id, message, start, end, n_tokens, contexts)
+    return Rendered(texts, Characters(texts, np.array(spacers, np.int64)), encoded, turns, bos, left_out)
 
 
 def _shifted(marker: str, by: int) -> str:
     return chr(ord(marker[0]) + by) + marker[1:]
 
 
-def _unbroken(turns: list[Turn]) -> list[list[Turn]]:
-    """Turns share a sequence while the template keeps the earlier ones as they were written."""
-    runs: list[list[Turn]] = []
-    for turn in turns:
-        if runs and turn.string.startswith(runs[-1][-1].string):
-            runs[-1].append(turn)
-        else:
-            runs.append([turn])
-    return runs
-
-
 def _tokenize(vocabulary: Vocabulary, string: str, typed: list[int]) -> Ints:
-    """Rows of (id, start, end, core). A marker's core is its first character, past any space that it has swallowed.
-    That of any other token is -1. A marker that was typed in a message is text."""
+    """Return each token's id, start, end and core [tokens, 4]. The markers at the places `typed` are read as text.
+
+    A marker's core is its first character, past any space that it has swallowed. That of any other token is -1.
+    """
     pieces = vocabulary.tokenize([string], markers=True)
     core = np.full(len(pieces.ids), -1)
     for i in np.flatnonzero(np.isin(pieces.ids, list(vocabulary.special_ids - {vocabulary.unknown_id}))):
@@ -151,14 +147,15 @@ def _tokenize(vocabulary: Vocabulary, string: str, typed: list[int]) -> Ints:
 
 
 def _tokens_of(turn: Turn, tokens: Ints, end_of_turn: bool) -> Ints:
-    """One that reaches from the prompt into the turn belongs to the turn."""
-    stop = len(turn.string) if end_of_turn else turn.end
+    """Return the indices of a turn's tokens. A token that reaches from the prompt into the turn is one of them."""
+    stop = turn.stop if end_of_turn else turn.end
     near = np.arange(np.searchsorted(tokens[:, 2], turn.start, "right"), np.searchsorted(tokens[:, 1], stop))
     core = tokens[near, 3]
     return near[(core < 0) | ((core >= turn.start) & (core < stop))] if stop > turn.start else near[:0]
 
 
-def _encoded(sequences: list[Ints], n_sequences: list[int], start: tuple[int, ...]) -> tuple[Encoded, bool]:
+def _join_sequences(sequences: list[Ints], n_sequences: list[int], start: tuple[int, ...]) -> tuple[Encoded, bool]:
+    """Lay the sequences end to end. If all begin with the start tokens, leave those to the engine, and say so."""
     bos = bool(start) and all(tuple(each[: len(start), 0]) == start for each in sequences if len(each))
     if bos:
         sequences = [each[len(start) :] for each in sequences]

@@ -25,6 +25,11 @@ _TRIAL = "The  Café's cafe\u0301 ﬁ Ａ, 12345.6!\n\n\t寿司 İs it? "
 _WORTH_CHUNKING = 20_000  # characters
 _SAMPLE = 200_000  # characters
 _SEPARATORS = ("<|endoftext|>", "<|end_of_text|>", "<s>", "</s>", "<bos>", "<eos>")  # between documents in training
+# Byte-level vocabularies spell a byte as itself if it is printable, and else as a character from U+0100 on.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_OTHERS = [byte for byte in range(0x100) if byte not in _PRINTABLE]
+_BYTE_OF = {chr(byte): byte for byte in range(0x100)} | {chr(0x100 + i): byte for i, byte in enumerate(_OTHERS)}
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
@@ -39,11 +44,15 @@ class Pieces:
 
 
 class Vocabulary:
+    """A tokenizer of transformers, with what we have found out about it."""
+
     def __init__(self, tokenizer: Any) -> None:
         if not hasattr(tokenizer, "all_special_ids"):
             raise LogprobeError(
                 f"A {type(tokenizer).__name__} is not a tokenizer of transformers. Pass one from AutoTokenizer, "
-                "or wrap yours: PreTrainedTokenizerFast(tokenizer_object=…)."
+                "or wrap yours: PreTrainedTokenizerFast(tokenizer_object=…).",
+                kind="bad tokenizer",
+                option="tokenizer",
             )
         self.tokenizer = tokenizer
         self.size: int = len(tokenizer)
@@ -56,41 +65,43 @@ class Vocabulary:
         if self.size <= len(self.special_ids) + 1:
             raise LogprobeError(
                 "The tokenizer has no vocabulary, so its files are probably missing. "
-                "Save it beside the model, or pass tokenizer=."
+                "Save it beside the model, or pass tokenizer=.",
+                kind="bad tokenizer",
+                option="tokenizer",
             )
         has_rules = hasattr(tokenizer, "backend_tokenizer")  # one that is written in Python has none
         self.takes_templates = has_rules
         self.plain = _plain_copy(tokenizer.backend_tokenizer) if has_rules else None
-        self.prefix, self.suffix = self._frame()
+        self.prefix, self.suffix = self._find_special_tokens()
         self._made_from = _state_of(tokenizer)
 
     def current(self) -> "Vocabulary":
-        """Itself, unless the tokenizer's owner has since given it other tokens or rules."""
+        """Return this vocabulary, unless the tokenizer's owner has since given it other tokens or rules."""
         return self if _state_of(self.tokenizer) == self._made_from else Vocabulary(self.tokenizer)
 
     def tokenize(self, strings: list[str], markers: bool = False) -> Pieces:
-        """With `markers`, a typed special token is that token."""
+        """Tokenize the strings, and add no token. Only with `markers` is a typed special token read as that token."""
         if not markers and sum(map(len, strings)) >= _WORTH_CHUNKING and self._chunks_are_exact:
             return Pieces(*in_chunks(self._in_batches, strings))
         return Pieces(*self._in_batches(strings, markers))
 
     def arbitrary_ids(self, rows: int, length: int) -> Ints:
-        """Ordinary tokens for trial runs: always the same ones, and all different if the vocabulary allows."""
+        """Return ordinary tokens for trial runs: always the same ones, and all different if the vocabulary allows."""
         ordinary = np.setdiff1d(np.arange(min(self.size, 2000)), list(self.special_ids))
         return np.resize(np.random.default_rng(0).permutation(ordinary), (rows, length))
 
     def labels(self, ids: Ints) -> list[str]:
-        """How each token reads after another, with its leading space if it has one."""
+        """Return how each token reads after another, with its leading space if it has one."""
         labels = self.decode(list(ids[:, None]))
         for i, number in enumerate(ids.tolist()):
             if number >= self.size:  # a head can be wider
                 labels[i] = f"<unused {number}>"
             elif "\ufffd" in labels[i] or not labels[i]:
-                labels[i] = with_bytes_shown(self.tokenizer.convert_ids_to_tokens(number) or "")
+                labels[i] = _show_bytes(self.tokenizer.convert_ids_to_tokens(number) or "")
         return labels
 
     def decode(self, rows: list[Ints]) -> list[str]:
-        """How each row of tokens reads after another token. Ids that the tokenizer lacks are left out."""
+        """Return how each row of tokens reads after another token. Ids that the tokenizer lacks are left out."""
         pairs = [[self.anchor_id]]
         for row in rows:
             known = [number for number in row.tolist() if number < self.size]
@@ -102,12 +113,12 @@ class Vocabulary:
         return [text.removeprefix(first) for text in decoded]
 
     def opening(self, row: Ints) -> str:
-        """How the tokens read at the start of a text, where a tokenizer may have put a space of its own."""
+        """Return how the tokens read at the start of a text, where a tokenizer may have put a space of its own."""
         return str(self.tokenizer.decode(row.tolist()))
 
     @cached_property
     def start_ids(self) -> tuple[int, ...]:
-        """What a causal model sees before a text: the tokenizer's own prefix, or else the separator of documents.
+        """The tokens that a causal model sees before a text: the tokenizer's prefix, or else the document separator.
 
         A chat model's BOS and EOS often mark turns, and after such a token it expects a role's name, not a text.
         """
@@ -119,9 +130,8 @@ class Vocabulary:
                 [name for name in _SEPARATORS if name in self.marker_names]
             )
         names = self.tokenizer.convert_ids_to_tokens(candidates)
-        return tuple(number for number, name in zip(candidates, names, strict=True) if name not in self.turn_markers)[
-            :1
-        ]
+        usable = [number for number, name in zip(candidates, names, strict=True) if name not in self.turn_markers]
+        return tuple(usable[:1])
 
     def starting_with(self, start_ids: tuple[int, ...], eos_id: int | None) -> "Vocabulary":
         """Return a copy under which a text has those start tokens and that end token."""
@@ -135,7 +145,20 @@ class Vocabulary:
     def turn_markers(self) -> list[str]:
         """The tokens that the chat template writes around turns, if there is a template."""
         has_template = self.tokenizer.chat_template and self.takes_templates
-        return ChatTemplate(self, "the model").turn_markers() if has_template else []
+        return self.chat_template("the model").turn_markers() if has_template else []
+
+    def chat_template(self, name: str) -> ChatTemplate:
+        """Return the chat template, or refuse conversations for the model `name`."""
+        if not self.tokenizer.chat_template or not self.takes_templates:
+            raise LogprobeError(
+                "The tokenizer of {model} has no chat template. Use a chat model, such as "
+                "HuggingFaceTB/SmolLM2-135M-Instruct, or the tokenizer of one; "
+                "or give a context and a text as strings.",
+                kind="no chat template",
+                option="tokenizer",
+                model=name,
+            )
+        return ChatTemplate(self.tokenizer, self.marker_names)
 
     @property
     def bos_else_eos(self) -> tuple[int, ...]:
@@ -171,7 +194,7 @@ class Vocabulary:
 
     @cached_property
     def digest(self) -> str:
-        """Of its tokens, and of how it cuts a trial text. A tokenizer's own file changes with its library's version."""
+        """A hash of the tokens and of how a trial text is cut. A tokenizer's file changes with its library."""
         spread = np.arange(0, self.size, self.size // 500 + 1)
         trial = _TRIAL + "".join(self.decode(list(spread[:, None])))
         try:
@@ -183,7 +206,7 @@ class Vocabulary:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for tokenizers that give the same tokens the same ids, whatever they are called."""
+        """A hash that is equal for tokenizers that give the same tokens the same ids, whatever they are called."""
         tokens = json.dumps(self.tokenizer.get_vocab(), sort_keys=True)
         return hashlib.blake2b(tokens.encode(), digest_size=8).hexdigest()
 
@@ -207,7 +230,7 @@ class Vocabulary:
 
     @cached_property
     def opens_word(self) -> Bools:
-        """For each token, whether it begins with a space."""
+        """A mask of the tokens that begin with a space."""
         opens = np.array([label.startswith(" ") for label in self.labels(np.arange(self.size))])
         opens[[number for number in self.special_ids if number < self.size]] = False
         return opens
@@ -250,13 +273,10 @@ class Vocabulary:
         batches = [self._tokenize(strings[first : first + _TEXTS_AT_ONCE], markers) for first in firsts]
         return tuple(np.concatenate(arrays) for arrays in zip(*batches, strict=True))
 
-    def _frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """The tokens that the tokenizer puts before and after a text, such as [CLS] and [SEP]."""
+    def _find_special_tokens(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Return the tokens that the tokenizer puts before and after a text, such as [CLS] and [SEP]."""
         trial = "a"
-        if self.tokenizer.convert_tokens_to_ids(trial) in (
-            None,
-            self.unknown_id,
-        ):  # as in a tokenizer for DNA
+        if self.tokenizer.convert_tokens_to_ids(trial) in (None, self.unknown_id):  # as for DNA
             trial = self.tokenizer.decode(self.arbitrary_ids(1, 8)[0].tolist())
         if self.plain is None:
             ids = self.tokenizer(trial)["input_ids"]
@@ -276,13 +296,15 @@ class Vocabulary:
         encodings = (self._with_markers if markers else self.plain).encode_batch(strings)
         ids = np.fromiter(chain.from_iterable(e.ids for e in encodings), np.int64)
         if not markers and np.isin(ids, list(self.special_ids)).any():
-            return as_arrays([self._spelled_out(e, string) for e, string in zip(encodings, strings, strict=True)])
+            return as_arrays(
+                [self._split_typed_markers(e, string) for e, string in zip(encodings, strings, strict=True)]
+            )
         offsets = np.fromiter(chain.from_iterable(chain.from_iterable(e.offsets for e in encodings)), np.int64)
         word = np.fromiter(chain.from_iterable(e.word_ids for e in encodings), np.int64)
         return np.array([len(e) for e in encodings], np.int64), ids, offsets[0::2], offsets[1::2], word
 
-    def _spelled_out(self, encoding: Any, string: str) -> list[Piece]:
-        """The tokens, with typed markers split up. SentencePiece vocabularies hold `<mask>` as an ordinary piece."""
+    def _split_typed_markers(self, encoding: Any, string: str) -> list[Piece]:
+        """Return the tokens with typed markers split up. SentencePiece holds `<mask>` as an ordinary piece."""
         assert self.plain is not None
         pieces = []
         for number, (start, end), word in zip(encoding.ids, encoding.offsets, encoding.word_ids, strict=True):
@@ -298,7 +320,7 @@ class Vocabulary:
 
 
 def _state_of(tokenizer: Any) -> list[Any]:
-    """What add_tokens, add_bos_token and the like change. It takes far less time than a new `Vocabulary`."""
+    """Return what add_tokens, add_bos_token and the like change. That takes far less time than a new `Vocabulary`."""
     state = [
         tokenizer.added_tokens_decoder,
         tokenizer.special_tokens_map,
@@ -313,7 +335,7 @@ def _state_of(tokenizer: Any) -> list[Any]:
 
 
 def _plain_copy(original: Tokenizer) -> Tokenizer:
-    """Without truncation, padding or the post-processor, which adds tokens and may trim spaces off the offsets."""
+    """Return a copy without truncation, padding or the post-processor, which adds tokens and may trim offsets."""
     added = original.get_added_tokens_decoder()
     plain = Tokenizer(original.model)  # sharing it saves most of the time
     plain.normalizer = original.normalizer
@@ -336,15 +358,8 @@ def as_arrays(strings: list[list[Piece]]) -> tuple[Ints, ...]:
     return np.array([len(pieces) for pieces in strings], np.int64), *columns
 
 
-# Byte-level vocabularies spell a byte as itself if it is printable, and else as a character from U+0100 on.
-_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_OTHERS = [byte for byte in range(0x100) if byte not in _PRINTABLE]
-_BYTE_OF = {chr(byte): byte for byte in range(0x100)} | {chr(0x100 + i): byte for i, byte in enumerate(_OTHERS)}
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-
-
-def with_bytes_shown(token: str) -> str:
-    """From the vocabulary's own spelling. A stray byte is written as SentencePiece writes it: <0xE3>."""
+def _show_bytes(token: str) -> str:
+    """Decode a token from its byte-level spelling. A stray byte is written as SentencePiece writes it: <0xE3>."""
     if not all(character in _BYTE_OF for character in token):
         return token
     octets = bytes(_BYTE_OF[character] for character in token)
