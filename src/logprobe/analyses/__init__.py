@@ -1,1 +1,1 @@
-"""Analyses that are built on scores: choices, comparisons, calibration, studies and the head's bias."""
+"""Analyses ask a question of a model's probabilities. Each is a function over the driver, with a small result."""

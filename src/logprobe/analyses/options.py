@@ -69,7 +69,7 @@ class ChoiceOptions(_WithContext):
         None, "With a row for each choice: a column that tells its question.", "Reranking", flag_type=_NAMES
     )
     first_pass: Any = option(None, "The column of another system's scores.", "Reranking", flag_type=_NAMES)
-    weight: float = option(1.0, "What the model's score counts beside those.", "Reranking", allow_inf_nan=False)
+    weight: float = option(1.0, "What the model's score counts beside those.", "Reranking")
 
     def model_post_init(self, _: Any) -> None:
         if self.shots and self.examples is None:
@@ -79,6 +79,10 @@ class ChoiceOptions(_WithContext):
         if self.last_word and (self.answer is not None or self.first_pass):
             wording = "With last_word=True the text holds its answer. Leave out answer= and first_pass."
             raise conflict(wording, "last_word")
+        if not math.isfinite(self.weight):
+            raise LogprobeError(
+                f"weight must be a finite number, not {self.weight}.", kind="bad value", option="weight"
+            )
         if self.weight != 1 and not self.first_pass:
             wording = "weight is for adding to another system's scores. Name their column with first_pass."
             raise conflict(wording, "first_pass")

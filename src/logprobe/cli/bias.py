@@ -1,6 +1,6 @@
 """The verbs that measure and scale the bias of a model's head: `logprobe bias` and `logprobe generate`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import logprobe
 from logprobe.analyses.options import SamplingOptions, SweepOptions, conflict
@@ -66,7 +66,7 @@ def generate(
     texts = source.read()
     destination = out.checked()
     loaded = logprobe.load(**dict(model))
-    given = dict(sampling.changed(), bias=steering.load_bias(loaded), progress=progress)
+    given: dict[str, Any] = dict(sampling.changed(), bias=steering.load_bias(loaded), progress=progress)
     if sweep:
         swept = logprobe.sweep(loaded, texts, judge=model.for_reference(judge or _JUDGE), **grid.changed(), **given)
         shown = swept.table[["method", "value", "distinct_1", "distinct_2", "repetition", "perplexity", "distance"]]

@@ -16,7 +16,7 @@ from logprobe.core.statistics import exp, jackknife_margin, margin
 from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.torch.generation import Decoding, exact_strategy, generate_rows
-from logprobe.inputs.documents import documents_after, make_documents
+from logprobe.inputs.documents import documents_after, input_settings, make_documents
 from logprobe.inputs.tokens.vocabulary import Pieces
 from logprobe.results.base import Lines, Result
 from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, log_scale, new_figure, style_axes
@@ -145,7 +145,8 @@ def sweep(
     table = labels.join(_tabulate(values, margins, len(rows)))
     tables = {"table": table, "samples": pd.DataFrame(samples, columns=["method", "value", "prompt", "continuation"])}
     settings = model_settings(backend) | {"judge": referee.name, "bias": chosen.name, "prompt_tokens": prompt_tokens}
-    return Sweep(tables, _summarize(table, len(rows)), settings | sampling.model_dump(exclude={"temperature"}))
+    settings |= sampling.model_dump(exclude={"temperature"}) | input_settings(documents.source)
+    return Sweep(tables, _summarize(table, len(rows)), settings)
 
 
 class _Passages(NamedTuple):

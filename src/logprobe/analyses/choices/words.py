@@ -122,6 +122,7 @@ class _Search:
 
     @classmethod
     def after(cls, objective: Objective, lead: str, k: int) -> "_Search":
+        """Start a search. A trial word shows how the tokenizer joins the lead to what follows."""
         vocabulary = objective.backend.vocabulary
         trial = encode_after(objective, [lead], ["a"])
         prompt = trial.ids[~trial.own]
@@ -142,6 +143,7 @@ class _Search:
         return self.best[0][0] if len(self.best) == self.k else -np.inf
 
     def next_paths(self) -> list[tuple[Tokens, float, int]]:
+        """Take the paths to run next from the frontier: more of them, the longer the search has gone on."""
         paths: list[tuple[Tokens, float, int]] = []
         while self.frontier and -self.frontier[0][0] > self.floor and len(paths) < self.k + 4 + self.n_reads // 4:
             if self.n_reads >= _MOST_READS + 50 * self.k:
