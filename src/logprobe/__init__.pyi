@@ -15,10 +15,10 @@ from .analyses.choices.choose import choose as choose
 from .analyses.choices.pairs import Pairs as Pairs
 from .analyses.choices.pairs import pairs as pairs
 from .analyses.choices.predict import predict as predict
-from .analyses.comparing.compare import compare as compare
 from .analyses.comparing.comparison import Comparison as Comparison
 from .analyses.studies.reading_times import ReadingTimes as ReadingTimes
 from .analyses.studies.reading_times import fit_reading_times as fit_reading_times
+from .api import compare as compare
 from .api import score as score
 from .api import stream as stream
 from .api import unigrams as unigrams

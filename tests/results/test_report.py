@@ -18,13 +18,12 @@ def test_users_text_stays_text_in_every_part():
         report.picture(Figure(), MARKUP),
         report.coloured(MARKUP, []),
         report.verdict(MARKUP, MARKUP),
-        report.caption(MARKUP),
         report.facts([(MARKUP, MARKUP)]),
         report.tokens(MARKUP, [MARKUP]),
     ]
     page = report.report(MARKUP, parts)
     assert "<img src=x" not in page
-    assert page.count(html.escape(MARKUP)) == 15
+    assert page.count(html.escape(MARKUP)) == 14
 
 
 def test_overlapping_spans_show_each_character_once():

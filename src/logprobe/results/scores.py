@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 By = Literal["text", "word", "token", "row", "region", "turn", "layer", "prediction"]
 
-NOTEBOOK_TOKENS = 20_000  # a notebook stores what it shows
 NO_REGIONS = "These texts have no regions. Read them with group=, region_marker or position=."
 NO_TURNS = "These texts have no turns, because they are not conversations. Choose another table."
 _MISSING = {
@@ -183,10 +182,6 @@ class Scores(ResultWithPage):
         return saved_page(self.tables, self.summary, self.settings, Look(), most_tokens)
 
 
-def tables_of(scores: Scores) -> dict[str, pd.DataFrame]:
-    return scores.tables
-
-
 def items_of(scores: Scores) -> list[tuple[str, ...]]:
     """Return each text with its contexts, which tell whether it is a copy of another."""
     items: list[tuple[str, ...]] = [(text,) for text in scores.texts.text]
@@ -199,7 +194,3 @@ def items_of(scores: Scores) -> list[tuple[str, ...]]:
 def has_gaps(texts: pd.DataFrame, tokens: pd.DataFrame) -> pd.Series:
     """Return for each text whether a server has left a token of it without a value, so that its total is too good."""
     return texts.text_id.isin(tokens.text_id[tokens.logprob.isna() & (tokens.context_length > 0)])
-
-
-def table_by(scores: Scores, by: str) -> pd.DataFrame:
-    return scores.table_by(by)

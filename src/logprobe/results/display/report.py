@@ -1,7 +1,7 @@
 """Reports: one HTML file of sentences, tables, plots and coloured text, with no script and nothing to fetch.
 
-Every function here escapes what it is given, and only their results can be put in a report. Titles, sentences,
-captions and facts lose the folders of any absolute path. Tables, tokens and coloured text stay exact.
+Every function here escapes what it is given, and only their results can be put in a report. Titles, sentences
+and facts lose the folders of any absolute path. Tables, tokens and coloured text stay exact.
 """
 
 import base64
@@ -57,11 +57,6 @@ def paragraph(text: str) -> Part:
 def verdict(headline: str, sentence: str = "", tone: Literal["good", "bad", "plain"] = "plain") -> Part:
     """Return the finding, set off from the rest."""
     return Part(f'<p class="verdict {_text(tone)}"><strong>{_prose(headline)}</strong> {_prose(sentence)}</p>')
-
-
-def caption(text: str) -> Part:
-    """Return a small line about the part that follows it, such as where a sample came from."""
-    return Part(f'<p class="caption">{_prose(text)}</p>')
 
 
 def facts(lines: Iterable[tuple[str, str]]) -> Part:
