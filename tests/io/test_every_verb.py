@@ -18,8 +18,8 @@ import pytest
 import xlsxwriter
 
 import logprobe as lp
+from logprobe.inputs.cells import column_strings
 from logprobe.io.streams import zstd
-from logprobe.lab.training.source import strings_in
 
 TEXTS = ["Zoë’s café, at nine.", 'She said "stay" and left.', "1984", "NA"]
 QUOTED = ['"' + text.replace('"', '""') + '"' for text in TEXTS]
@@ -98,7 +98,9 @@ def verbs(causal):
     return {
         "score": lambda path, column="text", **options: list(lp.read(path, column=column, **options)),
         "corpus": in_corpus,
-        "train": lambda path, column="text", **options: list(strings_in([path], Path("run"), column=column, **options)),
+        "train": lambda path, column="text", **options: list(
+            column_strings([path], Path("run"), column=column, **options)
+        ),
     }
 
 

@@ -13,11 +13,10 @@ from samples import sentences
 import logprobe as lp
 from logprobe.engine.protocol import backend_of
 from logprobe.lab.training import validation
-from logprobe.lab.training.answers import write_answers
 from logprobe.lab.training.batches import Batches
 from logprobe.lab.training.examples import Prompted
-from logprobe.lab.training.source import examples_of
-from logprobe.lab.training.tokens import Tokens
+from logprobe.lab.training.reading import read_examples
+from logprobe.lab.training.tokens import Tokens, write_answers
 
 BRIEF = {"width": 16, "heads": 2, "layers": 1, "context_length": 32, "steps": 4, "eval_every": 4, "progress": False}
 TURNS = "{% for m in messages %}{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
@@ -49,13 +48,13 @@ def best_loss(folder):
 
 def one_pass(model, texts, window, folder, mask_probability=None):
     backend = backend_of(model)
-    tokens = write_answers(examples_of(texts, folder), backend.vocabulary, "it", backend.kind == "masked", folder)
+    tokens = write_answers(read_examples(texts, folder), backend.vocabulary, "it", backend.kind == "masked", folder)
     batches = Batches(backend, tokens, window, mask_probability, 0)
     return batches.at(0, batches.n_windows)
 
 
 def summed_loss(model, batch):
-    logits = model.module(batch.ids.to(model.device), attention_mask=batch.present.to(model.device)).logits
+    logits = model.module(batch.ids.to(model.device), attention_mask=batch.attention_mask.to(model.device)).logits
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1).cpu(), batch.labels.flatten(), reduction="sum").item()
 
 
@@ -93,9 +92,9 @@ def test_every_answer_token_is_taught_once_at_the_end_of_a_full_window(causal):
     expected = [10 + place for start, stop in answers.reshape(-1, 2) for place in range(start, stop)]
     assert sorted(token for row in taught for token in row) == expected
     assert sorted(taught)[:3] == [[13, 14, 18, 19], [510, 511, 512], [515, 516]]
-    assert sorted(batch.present.sum(1).tolist()) == [11] + [16] * 15
-    assert (batch.labels[batch.present.all(1), -1] != -100).all()
-    assert (batch.labels[batch.present.all(1), :8] == -100).all()
+    assert sorted(batch.attention_mask.sum(1).tolist()) == [11] + [16] * 15
+    assert (batch.labels[batch.attention_mask.all(1), -1] != -100).all()
+    assert (batch.labels[batch.attention_mask.all(1), :8] == -100).all()
     assert batches.n_cut_prompts == 3
 
 
@@ -154,13 +153,14 @@ def test_the_plain_template_leaves_nothing_out(tmp_path):
 
 
 def test_rows_without_an_answer_are_counted(tmp_path, capsys):
-    with pytest.warns(lp.LogprobeWarning, match="2 rows without an answer"):
+    with pytest.warns(lp.LogprobeWarning, match="2 rows without an answer") as notes:
         lp.train([chat("Hi"), *chats(10), chat("Well?")], tmp_path, **BRIEF | {"progress": True})
+    assert (notes[0].message.kind, notes[0].message.count) == ("no answer", 2)
     assert "Only the tokens of the 18 answers are learned" in capsys.readouterr().err
 
 
 def test_a_typed_marker_is_noted_once(causal, tmp_path, monkeypatch):
-    monkeypatch.setattr("logprobe.lab.training.tokens._CHARACTERS_AT_ONCE", 10)
+    monkeypatch.setattr("logprobe.lab.training.examples._CHARACTERS_AT_ONCE", 10)
     with pytest.warns(lp.LogprobeWarning, match=r"ordinary characters.*markers=True\.$") as notes:
         one_pass(causal, iter([Prompted("<s>Go ", "on")] * 5), 16, tmp_path)
     assert len(notes) == 1

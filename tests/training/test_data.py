@@ -14,14 +14,20 @@ from hypothesis import strategies as st
 
 import logprobe as lp
 from logprobe.engine.protocol import backend_of
+from logprobe.inputs.options import ColumnOptions
 from logprobe.inputs.tokens.vocabulary import Vocabulary
-from logprobe.lab.training import source, tokens
+from logprobe.io.options import ReadOptions
+from logprobe.lab.training import examples, reading, tokens
 from logprobe.lab.training.batches import Batches
 from logprobe.lab.training.examples import Prompted
-from logprobe.lab.training.source import examples_of, strings_in
+from logprobe.lab.training.reading import read_examples, read_sources
 from logprobe.lab.training.tokenizer import train_tokenizer
 
 TOKENIZERS = {name: train_tokenizer(name, [tiny.STORY + " 寿司 寿 é"] * 2, 500, 300, False) for name in ("char", "bpe")}
+
+
+def in_file(path, column=None, **options):
+    return read_sources([path], path.parent / "run", ColumnOptions(column=column), ReadOptions(**options))
 
 
 def tokenized(vocabulary, texts, folder):
@@ -45,7 +51,7 @@ def test_characters_are_tokens_as_far_as_there_is_room():
 @pytest.mark.parametrize("tokenizer", [*TOKENIZERS.values(), tiny.masked_tokenizer()])
 def test_a_long_text_is_tokenized_in_pieces_as_it_is_whole(tokenizer, tmp_path, monkeypatch):
     monkeypatch.setattr(tokens, "_PIECE", 37)
-    monkeypatch.setattr(tokens, "_CHARACTERS_AT_ONCE", 1000)
+    monkeypatch.setattr(examples, "_CHARACTERS_AT_ONCE", 1000)
     texts, vocabulary = ["Go.", (tiny.STORY + "\n\n 🦊寿司 <s>") * 5, "x" * 37, "end "], Vocabulary(tokenizer)
     stored, whole = tokenized(vocabulary, texts, tmp_path), vocabulary.tokenize(texts)
     assert isinstance(stored.ids, np.memmap)
@@ -96,9 +102,9 @@ def test_masked_rows_keep_their_frame_and_padding_is_never_chosen(masked, tmp_pa
     batch = Batches(backend_of(masked), stored, 32, 0.3, seed=0).at(0, 400)
     assert batch.ids.shape == (400, 32)
     assert (batch.ids[:, 0] == masked.tokenizer.cls_token_id).all()
-    assert (batch.ids[range(400), batch.present.sum(1) - 1] == masked.tokenizer.sep_token_id).all()
-    assert (batch.labels[batch.present == 0] == -100).all()
-    assert (batch.labels != -100).sum() / (batch.present.sum() - 800) == pytest.approx(0.3, abs=0.02)
+    assert (batch.ids[range(400), batch.attention_mask.sum(1) - 1] == masked.tokenizer.sep_token_id).all()
+    assert (batch.labels[batch.attention_mask == 0] == -100).all()
+    assert (batch.labels != -100).sum() / (batch.attention_mask.sum() - 800) == pytest.approx(0.3, abs=0.02)
 
 
 @pytest.mark.filterwarnings("ignore:These files of the folder are left out")
@@ -118,10 +124,10 @@ def test_every_kind_of_input_gives_its_strings(tmp_path):
         "streamed": iter(["streamed"]),
     }
     for expected, given_texts in inputs.items():
-        assert list(examples_of(given_texts, tmp_path / "run")) == [expected]
+        assert list(read_examples(given_texts, tmp_path / "run")) == [expected]
     chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     for given_chats in (chat, [chat], iter([chat]), [{"messages": chat}]):
-        assert [each.messages for each in examples_of(given_chats, tmp_path / "run")] == [chat]
+        assert [each.messages for each in read_examples(given_chats, tmp_path / "run")] == [chat]
 
 
 @pytest.mark.parametrize(
@@ -134,9 +140,11 @@ def test_every_kind_of_input_gives_its_strings(tmp_path):
     ],
 )
 def test_a_large_file_is_read_in_parts_as_it_is_whole(name, options, tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "_PART_BYTES", 100)
+    monkeypatch.setattr(reading, "_PART_BYTES", 100)
     parts = []
-    monkeypatch.setattr(source, "_examples", lambda *part, real=source._examples: parts.append(part) or real(*part))
+    monkeypatch.setattr(
+        reading, "_to_examples", lambda *part, real=reading._to_examples: parts.append(part) or real(*part)
+    )
     texts, path = [f"{word} 寿司\r\n{number}" for number, word in enumerate(tiny.STORY.split())], tmp_path / name
     if name == "a.parquet":
         pd.DataFrame({"text": texts}).to_parquet(path, row_group_size=7)
@@ -144,14 +152,21 @@ def test_a_large_file_is_read_in_parts_as_it_is_whole(name, options, tmp_path, m
         path.write_bytes("\r\n\r\n".join(texts).encode())
     else:
         path.write_bytes(gzip.compress("\n".join(json.dumps({"text": text}) for text in texts).encode()))
-    assert list(strings_in([path], tmp_path / "run", **options)) == list(lp.read(path, **options))
+    assert list(in_file(path, **options)) == list(lp.read(path, **options))
     assert len(parts) > 3
 
 
 def test_a_large_text_is_cut_at_the_last_line_end_before_each_multiple_of_the_part_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "_PART_BYTES", 10)
+    monkeypatch.setattr(reading, "_PART_BYTES", 10)
     (tmp_path / "a.txt").write_bytes("\ufeffab\ncd\nef\ngh\n寿司寿司寿司\nij\nkl".encode())
-    strings = list(strings_in([tmp_path / "a.txt"], tmp_path / "run"))
+    strings = list(in_file(tmp_path / "a.txt"))
     assert strings == ["ab\ncd", "ef\ngh", "", "寿司寿司寿司\nij", "kl"]
-    strings = list(strings_in([tmp_path / "a.txt"], tmp_path / "run", as_typed=True))
+    strings = list(in_file(tmp_path / "a.txt", as_typed=True))
     assert strings == ["ab\ncd\n", "ef\ngh\n", "", "寿司寿司寿司\nij\n", "kl"]
+
+
+def test_the_whole_file_decides_the_column_and_not_its_first_part(tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "_PART_BYTES", 100)
+    rows = [{"id": number} for number in range(20)] + [{"id": 20, "page": {"text": "Late."}}]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert list(in_file(tmp_path / "a.jsonl", column="page.text"))[-1] == "Late."

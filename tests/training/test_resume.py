@@ -19,9 +19,9 @@ from safetensors.torch import load_file, save_file
 from samples import sentences
 
 import logprobe as lp
-from logprobe.lab.training import train
+from logprobe.lab.training import split
 from logprobe.lab.training.learner import Learner
-from logprobe.lab.training.source import examples_of
+from logprobe.lab.training.reading import read_examples
 
 TEXT = " ".join(sentences(200, 4))
 SMALL = {"width": 16, "heads": 2, "layers": 1, "context_length": 16, "batch_size": 5}
@@ -245,65 +245,74 @@ def test_the_folder_holds_no_path(causal_folder, tmp_path):
             lp.train(tmp_path / "a.txt", tmp_path / name, steps=2, **options, **{name: other})
 
 
-def test_a_run_of_format_1_opens_and_goes_on(tmp_path):
+STORED = {"kind": "mlp", "width": 4, "heads": 2, "layers": 1, "context_length": 8, "steps": 8, "eval_every": 4}
+STORED["learning_rate"] = 0.05
+
+
+def stored_input(name):
+    story, chats, pairs = (
+        FIXTURE.with_name("training-input") / file for file in ("story.txt", "chats.jsonl", "pairs.jsonl")
+    )
+    return lp.read(pairs, column="a", context_column="q") if name == "training-v1-pairs" else [story, chats]
+
+
+def test_a_run_of_format_1_that_is_read_and_split_as_today_goes_on(tmp_path):
     """The fixture is an MLP that was stopped after step 4 of 8. Never make it anew: users hold such folders."""
     folder = shutil.copytree(FIXTURE, tmp_path / "run")
     text = "The ferry left at dawn, and the gulls followed it. " * 6
-    options = {"kind": "mlp", "width": 4, "heads": 2, "layers": 1, "context_length": 8, "steps": 8, "eval_every": 4}
     with pytest.warns(lp.LogprobeWarning, match="has not finished.*model of step 4"):
         assert lp.score(folder, text[275:]).summary["cross_entropy"] == pytest.approx(4.5265, abs=1e-4)
-    model = lp.train(text, folder, learning_rate=0.05, **options)
-    assert lp.score(model, text[275:]).summary["cross_entropy"] == pytest.approx(3.9528, abs=1e-4)
+    for _ in range(2):  # the second time it has finished, and has no tokens left
+        model = lp.train(text, folder, **STORED)
+        assert lp.score(model, text[275:]).summary["cross_entropy"] == pytest.approx(3.9528, abs=1e-4)
+        assert not (folder / "tokens").exists()
 
     manifest = json.loads((folder / "training.json").read_text())
     (folder / "training.json").write_text(json.dumps(manifest | {"version": 99}))
     with pytest.raises(lp.LogprobeError, match="Upgrade logprobe"):
-        lp.train(text, folder, **options)
+        lp.train(text, folder, **STORED)
 
 
-@pytest.mark.parametrize(
-    ("name", "way", "loss"),
-    [
-        ("training-v1-mixed", "paths", 4.319888),
-        ("training-v1-mixed", "tables", 4.319888),
-        ("training-v1-mixed", "strings", 4.319888),
-        ("training-v1-pairs", "table", 4.582305),
-        ("training-v2", "paths", 4.464346),
-        ("training-v2", "tables", 4.464346),
-    ],
-)
-def test_a_stored_run_goes_on_with_its_own_split_and_tokens(name, way, loss, tmp_path, monkeypatch):
-    """These were stopped like the one above. The loss is what the code that began each ends with."""
+@pytest.mark.filterwarnings("ignore:The training run in")
+@pytest.mark.parametrize("name", ["training-v1-mixed", "training-v1-pairs", "training-v2"])
+def test_an_old_run_that_would_be_read_differently_is_refused_and_its_weights_go_on(name, tmp_path):
     folder = shutil.copytree(FIXTURE.with_name(name), tmp_path / "run")
-    story, chats, pairs = (
-        FIXTURE.with_name("training-input") / file for file in ("story.txt", "chats.jsonl", "pairs.jsonl")
-    )
-    texts = {
-        "paths": [story, chats],
-        "tables": chain(examples_of(lp.read(story), folder), examples_of(lp.read(chats), folder)),
-        "strings": chain(lp.read(story, as_typed=True), examples_of(lp.read(chats), folder)),
-        "table": lp.read(pairs, column="a", context_column="q"),
-    }
-    options = {"kind": "mlp", "width": 4, "heads": 2, "layers": 1, "context_length": 8, "steps": 8, "eval_every": 4}
-    if way == "strings":  # which don't tell that a file's last newline was dropped from them
-        with pytest.raises(lp.LogprobeError, match=r"other text.*as_typed=True"):
-            lp.train(chain(lp.read(story), examples_of(lp.read(chats), folder)), folder, learning_rate=0.05, **options)
-    runs = []
-    monkeypatch.setattr(train, "fit", lambda *run, fit=train.fit: runs.append(run[1]) or fit(*run))
-    lp.train(texts[way], folder, learning_rate=0.05, **options)
-    for file in FIXTURE.with_name(name).glob("tokens/*"):
-        assert getattr(getattr(runs[0], file.stem), file.suffix[1:]).tobytes() == file.read_bytes()
-    assert not (folder / "tokens").exists()
-    leeway = 3e-3 if name == "training-v2" else 1e-4  # its held-out answers now see more of their long prompts
-    assert outcome(folder)[2][-1]["validation_loss"] == pytest.approx(loss, abs=leeway)
+    before = contents(folder)
+    with pytest.raises(lp.LogprobeError, match="add from_model=") as refused:
+        lp.train(stored_input(name), folder, **STORED)
+    assert (refused.value.kind, refused.value.details["model"]) == ("other text", folder)
+    assert contents(folder) == before
+    lp.train(TEXT, tmp_path / "further", from_model=folder, steps=2)
+
+
+def test_an_old_run_whose_split_has_changed_is_refused(tmp_path):
+    """Its text is the same if it is read untrimmed, but it held out its rows by their place."""
+    folder = shutil.copytree(FIXTURE.with_name("training-v2"), tmp_path / "run")
+    story, chats = stored_input("training-v2")
+    texts = chain(lp.read(story, as_typed=True), read_examples(chats, folder))
+    with pytest.raises(lp.LogprobeError, match="add from_model=") as refused:
+        lp.train(texts, folder, **STORED)
+    assert refused.value.kind == "other split"
+    assert (folder / "tokens/training.ids").exists()
+
+
+def test_a_later_change_to_the_split_is_noticed(tmp_path, monkeypatch):
+    stop_at(3, monkeypatch)
+    with pytest.raises(ZeroDivisionError):
+        lp.train(sentences(200, 4), tmp_path, **BRIEF)
+    before = contents(tmp_path)
+    monkeypatch.setattr(split, "_content_key", lambda example, key=split._content_key: -key(example))
+    with pytest.raises(lp.LogprobeError, match=r"from_model=.*best-so-far") as refused:
+        lp.train(sentences(200, 4), tmp_path, **BRIEF)
+    assert refused.value.kind == "other split"
+    assert contents(tmp_path) == before
 
 
 def test_a_run_of_format_3_goes_on_with_its_own_split(tmp_path):
     """It was stopped like those above. Its input has copied rows and a text that repeats itself."""
     folder = shutil.copytree(FIXTURE.with_name("training-v3"), tmp_path / "run")
     texts = [FIXTURE.with_name("training-input") / file for file in ("story.txt", "chats.jsonl", "chats.jsonl")]
-    options = {"kind": "mlp", "width": 4, "heads": 2, "layers": 1, "context_length": 8, "steps": 8, "eval_every": 4}
     lp.load(folder / "best-so-far")
-    lp.train(texts, folder, learning_rate=0.05, **options)
+    lp.train(texts, folder, **STORED)
     assert outcome(folder)[2][-1]["validation_loss"] == pytest.approx(4.221385, abs=1e-4)
     assert not (folder / "best-so-far").exists()

@@ -198,11 +198,10 @@ def test_only_a_first_review_that_fails_stops_the_run(tmp_path, monkeypatch):
     with pytest.raises(lp.LogprobeError, match="the very model"):
         trainer_of(module, tmp_path, lp.ReviewCallback(TEXTS, reference=module)).train()
 
-    def once(*models, **options):
-        options["window"] = 0 if trainer.state.global_step else None
-        return lp.compare(*models, **options)
+    def once(models, texts, _, **options):
+        return lp.compare(models, texts, window=0 if trainer.state.global_step else None, **options)
 
-    monkeypatch.setattr(review, "compare", once)
+    monkeypatch.setattr(review, "compare_models", once)
     trainer = trainer_of(base(), tmp_path, lp.ReviewCallback(TEXTS))
     with pytest.warns(lp.LogprobeWarning, match="Step 5 has no review"):
         assert trainer.train().global_step == 5

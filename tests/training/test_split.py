@@ -11,18 +11,17 @@ import tiny
 
 import logprobe as lp
 from logprobe.inputs.conversations import Conversation
-from logprobe.lab.training import copies, split
-from logprobe.lab.training.examples import Prompted
-from logprobe.lab.training.spool import spool
+from logprobe.lab.training import split
+from logprobe.lab.training.examples import Prompted, Spool
 
 TEXT = " ".join([tiny.STORY] * 5)
 OTHER = "Nobody waved, and the old man slept at dawn."
 BRIEF = {"width": 16, "heads": 2, "layers": 1, "context_length": 16, "steps": 4, "eval_every": 4, "progress": False}
 
 
-def parts(examples, share=0.1, version=3, validation=None):
-    given = validation and spool(validation, io.BytesIO())
-    found = split.split_of(spool(examples, io.BytesIO()), given, share, version)
+def parts(examples, share=0.1, validation=None):
+    given = validation and Spool(validation, io.BytesIO())
+    found = split.split_examples(Spool(examples, io.BytesIO()), given, share)
     return list(found.training()), list(found.held_out())
 
 
@@ -72,8 +71,6 @@ def test_the_choice_is_part_of_the_format():
     """A stopped run makes its tokens again by it."""
     rows = [f"{number:03}" for number in range(40)]
     assert parts(rows)[1] == ["002", "009", "035", "039"]
-    assert parts(rows, version=2)[1] == ["008", "018", "024", "037"]
-    assert parts(rows, version=1)[1] == rows[36:]
 
 
 def test_an_answer_is_never_cut_from_its_prompt():
@@ -106,7 +103,7 @@ def test_copies_fall_on_one_side(name):
 
 
 def test_copies_are_found_across_blocks_and_by_a_sample(monkeypatch):
-    monkeypatch.setattr(copies, "_BLOCK", 700)
+    monkeypatch.setattr(split, "_BLOCK", 700)
     monkeypatch.setattr(split, "_FEW_HASHES", 100)
     assert leaked(*parts(["İ" + COPIES["passages"][0]])) < 0.05
 

@@ -12,7 +12,7 @@ from samples import sentences
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
 import logprobe as lp
-from logprobe.lab.training import optimizers, prepare, validation
+from logprobe.lab.training import learner, prepare, validation
 from logprobe.lab.training.tokens import Tokens
 
 TEXT = " ".join(sentences(200, 4))
@@ -173,7 +173,7 @@ def test_muon_steps_as_torchs_does():
     torch.manual_seed(0)
     ours = [torch.randn(shape) for shape in [(8, 24), (24, 8), (8, 24)]]
     theirs, start = [weight.clone() for weight in ours], torch.cat([weight.flatten() for weight in ours])
-    both = optimizers.Muon(ours, 0.1, 0.1), torch.optim.Muon(theirs, 0.1, weight_decay=0.1)
+    both = learner.Muon(ours, 0.1, 0.1), torch.optim.Muon(theirs, 0.1, weight_decay=0.1)
     for _ in range(3):
         for one, other in zip(ours, theirs, strict=True):
             one.grad = other.grad = torch.randn_like(one)

@@ -9,30 +9,27 @@ from torch import Tensor, nn
 
 from logprobe.engine.torch.mlp import MLPConfig
 from logprobe.engine.torch.pretrained import no_progress_bars
-from logprobe.lab.training.settings import PRESETS, Settings
+from logprobe.lab.training.options import FEED_FORWARD_RATIO, PRESETS, TrainingOptions
 
 _TINY_PARAMETERS = 850_000
 _FINAL_NORMS = {"stablelm": "model.norm", "modernbert": "head.norm", MLPConfig.model_type: "mlp.norm"}
 
 
-def new_module(settings: Settings, tokenizer: Any) -> nn.Module:
-    assert settings.width is not None
-    assert settings.heads is not None
-    assert settings.layers is not None
-    # A gated layer has three matrices, so this gives it about the weights of the usual two at four times the width.
-    unit = math.lcm(8, settings.heads) if settings.kind == "mlp" else 8
-    feed_forward = settings.feed_forward or unit * max(1, round(2.625 * settings.width / unit))
-    module = _build(settings, tokenizer, feed_forward)
-    if _is_plain_tiny(settings) and (excess := module.num_parameters() - _TINY_PARAMETERS) > 0:
+def new_module(options: TrainingOptions, tokenizer: Any) -> nn.Module:
+    assert options.width and options.heads and options.layers  # noqa: PT018
+    unit = math.lcm(8, options.heads) if options.kind == "mlp" else 8
+    feed_forward = options.feed_forward or unit * max(1, round(FEED_FORWARD_RATIO * options.width / unit))
+    module = _build(options, tokenizer, feed_forward)
+    if _is_plain_tiny(options) and (excess := module.num_parameters() - _TINY_PARAMETERS) > 0:
         # A large alphabet takes its room from the feed-forward layers.
-        narrower = feed_forward - unit * math.ceil(excess / (3 * settings.width * settings.layers * unit))
-        module = _build(settings, tokenizer, narrower)
+        narrower = feed_forward - unit * math.ceil(excess / (3 * options.width * options.layers * unit))
+        module = _build(options, tokenizer, narrower)
     return module
 
 
 @torch.no_grad()
 def bias_effect(module: Any) -> Tensor | None:
-    """What the biases of the final norm and the output layer add to each logit, in the architectures made here."""
+    """Return what the biases of the final norm and the output layer add to each logit, if the architecture is ours."""
     if (name := _FINAL_NORMS.get(module.config.model_type)) is None:
         return None
     bias = module.get_submodule(name).bias
@@ -40,41 +37,41 @@ def bias_effect(module: Any) -> Tensor | None:
     return output.bias if bias is None else output(bias)
 
 
-def _is_plain_tiny(settings: Settings) -> bool:
+def _is_plain_tiny(options: TrainingOptions) -> bool:
     tiny = PRESETS["tiny"]
     return (
-        (settings.kind, settings.size, settings.tokenizer, settings.feed_forward) == ("causal", "tiny", "char", None)
-        and (settings.width, settings.layers) == (tiny.width, tiny.layers)
-        and (settings.vocab_size or 0) <= tiny.vocab_size
+        (options.kind, options.size, options.tokenizer, options.feed_forward) == ("causal", "tiny", "char", None)
+        and (options.width, options.layers) == (tiny.width, tiny.layers)
+        and (options.vocab_size or 0) <= tiny.vocab_size
     )
 
 
-def _build(settings: Settings, tokenizer: Any, feed_forward: int) -> Any:
-    frame = {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id")}
+def _build(options: TrainingOptions, tokenizer: Any, feed_forward: int) -> Any:
+    ends = {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id")}
     # The embedding of the padding token is held at zero, which a start token must not be.
-    pad_id = None if tokenizer.pad_token_id in frame.values() else tokenizer.pad_token_id
-    shape = frame | {
+    pad_id = None if tokenizer.pad_token_id in ends.values() else tokenizer.pad_token_id
+    shape = ends | {
         "pad_token_id": pad_id,
         "vocab_size": len(tokenizer),
-        "hidden_size": settings.width,
+        "hidden_size": options.width,
         "intermediate_size": feed_forward,
-        "num_hidden_layers": settings.layers,
-        "max_position_embeddings": settings.context_length,
+        "num_hidden_layers": options.layers,
+        "max_position_embeddings": options.context_length,
     }
-    if settings.kind == "mlp":
-        return _made(MLPConfig(num_groups=settings.heads, **shape))
-    shape |= {"num_attention_heads": settings.heads, "tie_word_embeddings": True}
-    if settings.kind == "masked":
+    if options.kind == "mlp":
+        return _from_config(MLPConfig(num_groups=options.heads, **shape))
+    shape |= {"num_attention_heads": options.heads, "tie_word_embeddings": True}
+    if options.kind == "masked":
         shape |= {name: getattr(tokenizer, name) for name in ("cls_token_id", "sep_token_id")}
-        return _made(transformers.ModernBertConfig(**shape, **_masked_design(shape)), masked=True)
-    shape |= {"num_key_value_heads": settings.heads}
-    if settings.head_bias:  # Llama's design, with LayerNorm in place of RMSNorm
-        return _made(transformers.StableLmConfig(partial_rotary_factor=1.0, **shape))
-    return _made(transformers.LlamaConfig(**shape))
+        return _from_config(transformers.ModernBertConfig(**shape, **_masked_design(shape)), masked=True)
+    shape |= {"num_key_value_heads": options.heads}
+    if options.head_bias:  # Llama's design, with LayerNorm in place of RMSNorm
+        return _from_config(transformers.StableLmConfig(partial_rotary_factor=1.0, **shape))
+    return _from_config(transformers.LlamaConfig(**shape))
 
 
-def _made(config: Any, masked: bool = False) -> Any:
-    """In float32, whatever torch's default is."""
+def _from_config(config: Any, masked: bool = False) -> Any:
+    """Build the model in float32, whatever torch's default is."""
     auto = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
     with no_progress_bars():
         return auto.from_config(config, dtype=torch.float32)

@@ -1,211 +1,208 @@
-"""A run's folder: the best model as transformers saves it, and beside it what the run needs to go on."""
+"""A run's folder: the best model as transformers saves it, and beside it what the run needs to resume.
+
+docs/training.md describes the files.
+"""
 
 import hashlib
 import json
 import os
-import re
 import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from safetensors import SafetensorError
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.torch.pretrained import no_progress_bars
-from logprobe.engine.training_runs import BEST_SO_FAR, MANIFEST, OLD_TOKENS, WEIGHTS, model_folder
-from logprobe.io.versions import read_versioned
-from logprobe.io.writing.claims import claim
-from logprobe.lab.training.settings import Settings, with_preset_sizes
+from logprobe.engine.training_runs import BEST_SO_FAR, CHECKPOINT, MANIFEST, OLD_TOKENS, WEIGHTS, model_folder
+from logprobe.io.migrations import DAMAGED_MANIFEST, TRAINING
+from logprobe.io.runs import RunFolder, write_manifest
+from logprobe.io.writing.atomic import replacing_file
+from logprobe.lab.training.learner import Learner
+from logprobe.lab.training.monitor import Row
+from logprobe.lab.training.options import TrainingOptions
 from logprobe.version import __version__
 
-FORMAT, VERSION = "logprobe.training", 3
-CONFIG, PLOT = "config.json", "loss.png"
-_LOCK = ".training.lock"
-_TEMPORARY = re.compile(r"\.training\.\w{8}\.tmp|\..+\.[0-9a-f]{8}\.tmp|\.tmp[0-9A-Za-z]{6}")  # the last: safetensors'
+_CONFIG = "config.json"
+_LEFTOVERS = r"\.training\.\w{8}\.tmp|\.tmp[0-9A-Za-z]{6}"  # the last are safetensors'
+_OLD_TOKEN_FILES = [
+    f"{part}.{array}" for part in ("training", "held_out") for array in ("ids", "bounds", "answers", "starts")
+]
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """What the settings came to, for this text and this model."""
+class Schedule(BaseModel):
+    """What the options came to, for this text and this model."""
 
     steps: int
     eval_every: int
     context_length: int
     batch_size: int
     mask_probability: float | None  # None unless the model is masked
-    answers: Sequence[str] = ()  # the parts of which only answers count: "training", "held_out"
+    answers: list[str]  # the parts of which only answers count: "training", "held_out"
 
     def validates_at(self, step: int) -> bool:
         return step % self.eval_every == 0 or step == self.steps
 
 
-@dataclass(frozen=True)
-class Manifest:
+class Manifest(BaseModel):
+    version: int = TRAINING.version
     settings: dict[str, Any]
     text_sha256: str
-    schedule: Schedule
     validation_sha256: str | None
-    version: int = VERSION
+    tokens_sha256: str | None = None
+    plan: Schedule
 
 
-@contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    def is_leftover(path: Path) -> bool:
-        return _is_temporary(path) or path.name == _LOCK
+class TrainingFolder(RunFolder):
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        return cls(path, "a training run", path / MANIFEST, path / ".training.lock", _LEFTOVERS)
 
-    with claim(folder, folder / _LOCK, folder / MANIFEST, "a training run", is_leftover):
-        for file in filter(_is_temporary, folder.iterdir()):  # what a killed run left
-            if file.is_dir():
-                shutil.rmtree(file)
-            else:
+    @property
+    def model(self) -> Path:
+        """The folder that holds the best model now."""
+        return model_folder(self.path)
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).exists()
+
+    @contextmanager
+    def explain_errors(self) -> Iterator[None]:
+        with super().explain_errors():
+            try:
+                yield
+            except SafetensorError as error:
+                raise OSError(first_line(error)) from error
+
+    def read_manifest(self) -> Manifest:
+        try:
+            return Manifest(**TRAINING.read(self.manifest))
+        except DAMAGED_MANIFEST as error:
+            wording = "Can't read {file} ({cause}). Copy it again, or choose a new folder."
+            raise LogprobeError(wording, kind="damaged run", file=self.manifest, cause=first_line(error)) from error
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_manifest(self.manifest, TRAINING, {"logprobe": __version__} | manifest.model_dump())
+
+    def keep_as_best(self, module: Any) -> None:
+        with self.scratch() as place:
+            save_module(module, place)
+            self.publish(place / WEIGHTS, self.model)
+
+    def finish(self) -> None:
+        """Move the best model up into the run's folder, and delete any text that the folder holds as tokens."""
+        with self.explain_errors():
+            if (best := self.path / BEST_SO_FAR).is_dir():
+                # The weights go first, and tell a later call to move the rest.
+                for file in sorted(best.iterdir(), key=lambda file: (file.name != WEIGHTS, file.name == _CONFIG)):
+                    file.replace(self.path / file.name)
+                best.rmdir()
+            for file in self.token_files():
                 file.unlink()
-        yield
+        with suppress(OSError):  # it is not there, or holds files of the user's
+            (self.path / OLD_TOKENS).rmdir()
 
+    def token_files(self) -> list[Path]:
+        """Return the files in which a run of version 1 or 2 kept its tokens, in the order of `Tokens`' fields."""
+        return [file for name in _OLD_TOKEN_FILES if (file := self.path / OLD_TOKENS / name).exists()]
 
-@contextmanager
-def scratch(folder: Path) -> Iterator[Path]:
-    """A temporary folder inside the run's, from which files can be moved into place in one step."""
-    with explained(folder), tempfile.TemporaryDirectory(".tmp", ".training.", folder) as name:
-        yield Path(name)
+    def save_checkpoint(self, learner: Learner, history: list[Row]) -> None:
+        """Write all that the run needs to resume. The last row of `history` says which step this is."""
+        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in learner.state().items()}
+        metadata = {"history": json.dumps(history), "scaler": json.dumps(learner.scaler.state_dict())}
+        with replacing_file(self.path / CHECKPOINT) as temporary:
+            save_file(tensors, temporary, metadata)
+            shutil.copymode(self.manifest, temporary)  # safetensors lets only the owner read
 
+    def load_checkpoint(self, learner: Learner | None = None) -> list[Row]:
+        """Return the rows of metrics up to the checkpoint, if there is one, and restore the learner to it."""
+        if not self.has(CHECKPOINT):
+            return []
+        try:
+            with safe_open(self.path / CHECKPOINT, "pt") as file:
+                if learner is not None:
+                    learner.load_state(file.keys(), file.get_tensor, json.loads(file.metadata()["scaler"]))
+                return json.loads(file.metadata()["history"])
+        except (OSError, SafetensorError, RuntimeError, ValueError, KeyError, TypeError) as error:
+            raise self.refusal(
+                "The checkpoint {file} is damaged ({cause}). Copy it again, or choose a new folder.",
+                "damaged run",
+                file=self.path / CHECKPOINT,
+                cause=first_line(error),
+            ) from error
 
-@contextmanager
-def explained(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, SafetensorError, LogprobeError) as error:
-        cause = error.__cause__ if isinstance(error, LogprobeError) else error
-        if not isinstance(cause, OSError | SafetensorError) or str(error).startswith("Can't read"):
-            raise
-        raise LogprobeError(
-            f"Can't write in {folder}: {getattr(cause, 'strerror', None) or first_line(cause)}. "
-            "Make room there, and run the same command again: it goes on from the last checkpoint."
-        ) from error
+    def check_same_options(self, manifest: Manifest, options: TrainingOptions) -> None:
+        given = stored_options(options)
+        if manifest.version < 3:  # these hold paths as they were typed, and the preset's sizes
+            window = options.context_length or (None if options.from_model else options.preset.context_length)
+            batch_size = options.batch_size or options.preset.batch_size
+            given = dict(options.replace(context_length=window, batch_size=batch_size))
+        if changed := [name for name in given if manifest.settings.get(name, given[name]) != given[name]]:
+            differences = (f"{name} {_shown(manifest.settings[name])}, not {_shown(given[name])}" for name in changed)
+            raise self.refusal(
+                "{folder} holds another run, with {differences}. "
+                "Repeat its command to continue it, or choose a new folder.",
+                "another run",
+                option=changed[0],
+                differences="; ".join(differences),
+            )
 
+    def check_same_text(self, manifest: Manifest, text: str, validation: str | None) -> None:
+        """Refuse to resume unless the digests of the text and of the validation text are the manifest's."""
+        differences = ["other text"] if text != manifest.text_sha256 else []
+        if validation != manifest.validation_sha256:
+            differences.append(
+                "other validation text" if manifest.validation_sha256 else "no validation text of its own"
+            )
+        if differences:
+            raise self.refusal(
+                "{folder} holds another run, with {differences}. Repeat its command to continue it. If this is that "
+                "command, then its input has changed or is now read differently: choose a new folder.",
+                "other text",
+                differences="; ".join(differences),
+            )
 
-def publish(path: Path, folder: Path) -> None:
-    """Move a finished file or folder into place, once it is on the disk."""
-    files = path.iterdir() if path.is_dir() else [path]
-    for file in files:
-        with file.open("rb+") as opened:
-            os.fsync(opened.fileno())
-    if path.is_dir():
-        shutil.rmtree(folder / path.name, ignore_errors=True)
-    path.replace(folder / path.name)
+    def check_same_tokens(self, manifest: Manifest, digest: str) -> None:
+        """Refuse to resume on text that is now split or tokenized differently, so that held-out text stays unseen."""
+        stored = manifest.tokens_sha256
+        if manifest.version < 3:
+            hasher = hashlib.sha256()
+            for path in self.token_files():
+                with path.open("rb") as file:
+                    hashlib.file_digest(file, lambda: hasher)
+            stored = hasher.hexdigest()
+        if stored not in (None, digest):
+            raise self.refusal(
+                "The run in {folder} can't be continued, and is left as it is: its text would now be split or "
+                "tokenized differently, so what it held out might be trained on. Choose a new folder.",
+                "other split",
+            )
+
+    def refusal(self, wording: str, kind: str, **fields: Any) -> LogprobeError:
+        """Return an error about this run, which also says how to go on from its weights."""
+        wording += " To train its model further, add from_model={model}."
+        return LogprobeError(wording, kind=kind, folder=self.path, model=self.model, **fields)
 
 
 def save_module(module: Any, folder: Path) -> None:
-    """In one file, so that one rename replaces it."""
+    """Save the weights in one file, so that one rename replaces them."""
     with no_progress_bars():
         module.save_pretrained(folder, max_shard_size=2**60)
-    shutil.copymode(folder / CONFIG, folder / WEIGHTS)  # safetensors lets only the owner read
+    shutil.copymode(folder / _CONFIG, folder / WEIGHTS)  # safetensors lets only the owner read
 
 
-def keep_as_best(module: Any, folder: Path) -> None:
-    with scratch(folder) as place:
-        save_module(module, place)
-        publish(place / WEIGHTS, model_folder(folder))
-
-
-def finish(folder: Path) -> None:
-    """Move the best model up into the run's folder. The weights go first, and tell a later call to move the rest."""
-    best = folder / BEST_SO_FAR
-    if best.is_dir():
-        with explained(folder):
-            for file in sorted(best.iterdir(), key=lambda file: (file.name != WEIGHTS, file.name == CONFIG)):
-                file.replace(folder / file.name)
-            best.rmdir()
-
-
-def remove_old_tokens(folder: Path) -> None:
-    """Formats 1 and 2 kept the whole text in the folder, as tokens."""
-    for part in ("training", "held_out"):
-        for suffix in ("ids", "bounds", "answers", "starts"):
-            (folder / OLD_TOKENS / f"{part}.{suffix}").unlink(missing_ok=True)
-    with suppress(OSError):  # it is gone, or holds files of the user's
-        (folder / OLD_TOKENS).rmdir()
-
-
-def write_manifest(path: Path, manifest: Manifest) -> None:
-    header = {"format": FORMAT, "version": VERSION, "logprobe": __version__, "missing_cells": "left out"}
-    header["reading"] = "as meant"
-    body = {
-        "settings": manifest.settings,
-        "text_sha256": manifest.text_sha256,
-        "validation_sha256": manifest.validation_sha256,
-        "plan": asdict(manifest.schedule),
-    }
-    path.write_text(json.dumps(header | body, indent=2) + "\n")
-
-
-def read_manifest(folder: Path) -> Manifest:
-    try:
-        stored = read_versioned(folder / MANIFEST, FORMAT, VERSION)
-        schedule = Schedule(**{"batch_size": stored["settings"]["batch_size"]} | stored["plan"])
-        validation = stored.get("validation_sha256")
-        return Manifest(dict(stored["settings"]), stored["text_sha256"], schedule, validation, stored["version"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise LogprobeError(
-            f"Can't read {folder / MANIFEST} ({first_line(error)}). Copy it again, or choose a new folder."
-        ) from error
-
-
-def began_without(folder: Path, key: str) -> bool:
-    """Whether the folder holds a run that is older than a change to the reading, which a key of the manifest marks.
-
-    Without "missing_cells", R's NA is a word of its text. Without "reading", nothing was trimmed or inferred. Read
-    otherwise, it would be other text.
-    """
-    try:
-        return key not in read_versioned(folder / MANIFEST, FORMAT, VERSION)
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
-
-
-def is_of_version_1(folder: Path) -> bool:
-    return (folder / MANIFEST).exists() and read_manifest(folder).version == 1
-
-
-def as_stored(settings: Settings) -> dict[str, Any]:
-    """Return the settings for the manifest, which is shared with the model and so holds no path of this machine."""
-    stored = asdict(settings)
+def stored_options(options: TrainingOptions) -> dict[str, Any]:
+    """Return the options for the manifest, which is shared with the model and so holds no path of this machine."""
+    stored = dict(options)
     for name in ("from_model", "tokenizer"):
         if os.path.isabs(path := stored[name] or ""):
             stored[name] = f"{Path(path).name} (sha256:{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]})"
     return stored
 
 
-def check_same_run(
-    folder: Path, manifest: Manifest, settings: Settings, digests: tuple[str, str | None] | None = None
-) -> None:
-    """`digests` are those of the text and of the validation text, once they have been read."""
-
-    def shown(value: object) -> str:
-        return "unset" if value is None else str(value)
-
-    given = as_stored(settings) if manifest.version >= 3 else asdict(with_preset_sizes(settings))
-    differences = [
-        f"{name} {shown(manifest.settings[name])}, not {shown(value)}"
-        for name, value in given.items()
-        if manifest.settings.get(name, value) != value
-    ]
-    if digests and digests[0] != manifest.text_sha256:
-        differences.append("other text")
-    if digests and digests[1] != manifest.validation_sha256:
-        differences.append("other validation text" if manifest.validation_sha256 else "no validation text of its own")
-    if differences:
-        hint = ""
-        if digests and began_without(folder, "reading"):
-            hint = " It began on untrimmed text: if you take strings out of logprobe.read, give that as_typed=True."
-        raise LogprobeError(
-            f"{folder} holds another run, with {'; '.join(differences)}. Repeat its command to continue it, or "
-            f"choose a new folder. To train its model further, add from_model={model_folder(folder)}.{hint}"
-        )
-
-
-def _is_temporary(path: Path) -> bool:
-    return _TEMPORARY.fullmatch(path.name) is not None
+def _shown(value: object) -> str:
+    return "unset" if value is None else str(value)

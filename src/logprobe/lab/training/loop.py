@@ -1,111 +1,105 @@
-"""Take a prepared folder's run from its last checkpoint to its last step."""
+"""The training loop, which takes a prepared run from its last checkpoint to its last step."""
 
+import json
 import math
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from scipy.stats import spearmanr
 
-from logprobe.core.errors import warn
+from logprobe.core.arrays import Ints
+from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.statistics import exp
 from logprobe.engine.torch.loading import load_torch
-from logprobe.engine.training_runs import CHECKPOINT, model_folder
+from logprobe.engine.training_runs import METRICS, kept_row
+from logprobe.io.writing.atomic import write_text
+from logprobe.io.writing.values import without_infinities
+from logprobe.lab.training.architectures import bias_effect
 from logprobe.lab.training.batches import Batch, Batches
-from logprobe.lab.training.checkpoint import load_checkpoint
-from logprobe.lab.training.folder import Schedule, finish, read_manifest
-from logprobe.lab.training.journal import Journal, diverged
+from logprobe.lab.training.folder import Manifest, Schedule, TrainingFolder
 from logprobe.lab.training.learner import Learner
-from logprobe.lab.training.monitor import Row, monitoring
-from logprobe.lab.training.prepare import Prepared
+from logprobe.lab.training.monitor import Row, draw_losses, open_monitor
+from logprobe.lab.training.options import HardwareOptions, TrainingOptions
 from logprobe.lab.training.processes import Processes
-from logprobe.lab.training.settings import Settings
+from logprobe.lab.training.tokens import Dataset
 from logprobe.lab.training.validation import Validation
+from logprobe.results.display.drawing import save_figure
 
 _ROWS, _MOST_STEPS_A_ROW = 100, 20  # of the metrics file
-_FIRST_ROW: Row = {
-    "step": 0,
-    "tokens": 0,
-    "seconds": 0.0,
-    "tokens_per_second": None,
-    "learning_rate": None,
-    "loss": None,
-}
+_FIRST_ROW = {"step": 0, "tokens": 0, "seconds": 0.0, "tokens_per_second": None, "learning_rate": None, "loss": None}
+_SECONDS_BETWEEN = 30  # checkpoints and plots, apart from those at validations and at the end
+_WORK_PER_SAVE = 30  # a large model is saved less often: at most this part of the time goes into it
 
 
 def fit(
-    folder: Path,
-    prepared: Prepared | None,
-    settings: Settings,
+    run: TrainingFolder,
+    dataset: Dataset | None,
+    options: TrainingOptions,
+    hardware: HardwareOptions,
     processes: Processes,
-    precision: str | None,
-    micro_batch_size: int | None,
     progress: bool,
 ) -> None:
-    """Only the leading process has what was `prepared`. It hands each batch to the others."""
-    manifest = read_manifest(folder)
-    schedule = manifest.schedule
-    backend = load_torch(model_folder(folder), device=processes.device)
-    learner = Learner(backend, settings, processes, precision, micro_batch_size)
-    history = load_checkpoint(folder / CHECKPOINT, learner) if (folder / CHECKPOINT).exists() else []
-    last = history[-1] if history else dict(_FIRST_ROW)
-    window = schedule.context_length
+    """Train to the last step. Only the main process has the dataset, and it hands each batch to the others."""
+    manifest = run.read_manifest()
+    schedule = manifest.plan
+    backend = load_torch(run.model, device=processes.device)
+    learner = Learner(backend, options, hardware, processes)
+    history = run.load_checkpoint(learner)
+    last: Row = history[-1] if history else dict(_FIRST_ROW)
     processes.add_up([torch.zeros(1, device=processes.device)])  # all have read the folder before it changes
-    if prepared is None:
-        processes.after_leader(lambda: None)
-        for _ in _steps(folder, learner, lambda step: processes.from_leader(None), schedule, last):
-            processes.after_leader(lambda: None)
-        processes.after_leader(lambda: None)
+    if dataset is None:  # another process meets the main one at the same points as below
+        processes.on_main(lambda: None)
+        for _ in _take_steps(run, learner, lambda step: processes.broadcast(None), schedule, last):
+            processes.on_main(lambda: None)
+        processes.on_main(lambda: None)
         return
 
-    training, held_out = prepared.training, prepared.held_out
-    batches = Batches(backend, training, window, schedule.mask_probability, settings.seed)
-    validation = Validation(backend, held_out, window, schedule.mask_probability, settings.eval_tokens)
-    journal = Journal(folder, learner, validation, training.counts(backend.n_logits), history, manifest.version)
+    window, probability = schedule.context_length, schedule.mask_probability
+    batches = Batches(backend, dataset.training, window, probability, options.seed)
+    validation = Validation(backend, dataset.held_out, window, probability, options.eval_tokens)
+    recorder = Recorder(run, manifest, learner, validation, dataset.training.counts(backend.n_logits), history)
 
-    with monitoring(schedule.steps, last["step"], progress) as monitor:
+    with open_monitor(schedule.steps, last["step"], progress) as monitor:
 
         def batch_at(step: int) -> Batch:
-            monitor.stepped(step)
-            return processes.from_leader(batches.at(step, schedule.batch_size))
+            monitor.show_step(step)
+            return processes.broadcast(batches.at(step, schedule.batch_size))
 
-        def keep(row: Row) -> None:
-            journal.add(row, validate=schedule.validates_at(row["step"]))
-            monitor.logged(row, is_best=row is journal.best)
+        def record(row: Row) -> None:
+            recorder.add(row)
+            monitor.show_row(row, is_best=row is recorder.best)
 
-        monitor.sizes(learner.module.num_parameters(), training.n_learned, held_out.n_learned, journal.unigram_loss)
-        if prepared.note:
-            monitor.say(prepared.note)
-        if training.answers is not None:
-            monitor.answers(len(training.answers) // 2, batches.n_cut_prompts, window)
-        monitor.begin()
-        processes.after_leader(journal.rewrite_metrics if history else partial(keep, last))
+        monitor.show_start(learner.module.num_parameters(), dataset, batches, recorder.unigram_loss)
+        processes.on_main(recorder.rewrite_metrics if history else partial(record, last))
         try:
-            for row in _steps(folder, learner, batch_at, schedule, last):
-                processes.after_leader(partial(keep, row))
+            for row in _take_steps(run, learner, batch_at, schedule, last):
+                processes.on_main(partial(record, row))
         finally:
-            journal.plot()
-        processes.after_leader(partial(finish, folder))
-        monitor.end(journal.best, folder)
-    if journal.best["validation_loss"] >= journal.history[0]["validation_loss"]:
-        warn("Training never lowered the validation loss. Try a lower learning_rate, or more text.")
+            recorder.plot()
+        processes.on_main(run.finish)
+        monitor.show_end(recorder.best, run.path)
+    if recorder.best["validation_loss"] >= history[0]["validation_loss"]:
+        wording = "Training never lowered the validation loss. Try a lower learning_rate, or more text."
+        warn(wording, kind="no improvement", option="learning_rate")
 
 
-def _steps(
-    folder: Path, learner: Learner, batch_at: Callable[[int], Any], schedule: Schedule, last: Row
+def _take_steps(
+    run: TrainingFolder, learner: Learner, batch_at: Callable[[int], Any], schedule: Schedule, last: Row
 ) -> Iterator[Row]:
     """Train, and yield a row of metrics now and then, and wherever a validation is due."""
     every = min(max(1, schedule.steps // _ROWS), _MOST_STEPS_A_ROW)
-    losses = []
-    tokens = 0
-    began = time.perf_counter()
+    losses, tokens, began = [], 0, time.perf_counter()
     for step in range(last["step"] + 1, schedule.steps + 1):
         batch = batch_at(step - 1)
         losses.append(learner.step(batch, step - 1, schedule.steps))
         if not math.isfinite(losses[-1]):
-            raise diverged(folder, step)
-        tokens += int(batch.present.sum())
+            raise _divergence(run, step)
+        tokens += int(batch.attention_mask.sum())
         if step % every == 0 or schedule.validates_at(step):
             seconds = time.perf_counter() - began
             last = {
@@ -117,6 +111,78 @@ def _steps(
                 "loss": sum(losses) / len(losses),
             }
             yield last
-            losses = []
-            tokens = 0
-            began = time.perf_counter()
+            losses, tokens, began = [], 0, time.perf_counter()
+
+
+@dataclass
+class Recorder:
+    """Validates as a run goes on, and writes the best model, the checkpoints, the metrics and the plot."""
+
+    run: TrainingFolder
+    manifest: Manifest
+    learner: Learner
+    validation: Validation
+    counts: Ints  # of each token in the training text
+    history: list[Row]
+
+    def __post_init__(self) -> None:
+        self.unigram_loss = self.validation.unigram_loss(self.counts)
+        self._save_at = self._plot_at = time.monotonic() + _SECONDS_BETWEEN
+
+    @property
+    def best(self) -> Row:
+        return kept_row(self.history, self.manifest.version)
+
+    def rewrite_metrics(self) -> None:
+        """The file of a stopped run may have run ahead of its checkpoint."""
+        with self.run.explain_errors():
+            write_text(self.run.path / METRICS, "".join(json.dumps(row) + "\n" for row in self.history))
+
+    def add(self, row: Row) -> None:
+        """Complete a row and store it. Files are replaced whole, in an order after any part of which a run resumes."""
+        module = self.learner.module
+        validates = self.manifest.plan.validates_at(row["step"])
+        loss = self.validation.loss() if validates else None
+        saves = validates or time.monotonic() > self._save_at
+        is_broken = saves and not all(weight.isfinite().all() for weight in module.parameters())
+        if is_broken or math.isnan(loss or 0):
+            raise _divergence(self.run, row["step"])
+        perplexity = None if loss is None else without_infinities(float(exp(loss)))
+        row |= {"validation_loss": loss, "validation_perplexity": perplexity, "bias_spearman": self._bias_spearman()}
+        self.history.append(row)
+        with self.run.explain_errors():
+            if validates and row is self.best and row["step"]:  # the untrained model is there already
+                self.run.keep_as_best(module)
+            if saves:
+                began = time.monotonic()
+                self.run.save_checkpoint(self.learner, self.history)
+                self._save_at = began + max(_SECONDS_BETWEEN, _WORK_PER_SAVE * (time.monotonic() - began))
+            with (self.run.path / METRICS).open("a") as file:
+                file.write(json.dumps(row) + "\n")
+        if time.monotonic() > self._plot_at:
+            self.plot()
+
+    def plot(self) -> None:
+        with self.run.explain_errors():
+            save_figure(draw_losses(self.history, self.best, self.unigram_loss), self.run.path / "loss.png")
+        self._plot_at = time.monotonic() + _SECONDS_BETWEEN
+
+    def _bias_spearman(self) -> float | None:
+        """Return how well the head's bias ranks the tokens of the training text by their frequency."""
+        if (effect := bias_effect(self.learner.module)) is None:
+            return None
+        seen = np.flatnonzero(self.counts)
+        pair = effect.detach().cpu().numpy()[seen], self.counts[seen]
+        varies = all(np.isfinite(values).all() and values.min() < values.max() for values in pair)
+        return float(spearmanr(*pair).statistic) if varies else None
+
+
+def _divergence(run: TrainingFolder, step: int) -> LogprobeError:
+    return LogprobeError(
+        "The loss went to NaN or infinity at step {step:,}. The best model so far stays in {model}. "
+        "Train in a new folder with a lower learning_rate, or with precision float32.",
+        kind="diverged",
+        option="learning_rate",
+        step=step,
+        model=run.model,
+    )

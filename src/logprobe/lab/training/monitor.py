@@ -1,6 +1,5 @@
-"""A training run as it goes, on standard error, and its loss plot."""
+"""Show a training run's progress on standard error, and plot its losses."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
+from logprobe.core.statistics import exp
 from logprobe.core.wording import number, plural
+from logprobe.lab.training.batches import Batches
+from logprobe.lab.training.tokens import Dataset
 from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, style_axes
 from logprobe.results.display.terminal import hidden_bar, printable
 
@@ -22,7 +24,7 @@ _COLUMNS = "{:>8}{:>8}{:>12}{:>12}{:>10}{:>10}"
 
 
 class Monitor:
-    """A line for each validation, and under them a bar, if the bar is shown."""
+    """Prints a line for each validation, with a progress bar under them in a terminal."""
 
     def __init__(self, bar: Progress, steps: int, first_step: int) -> None:
         self._bar = bar
@@ -31,64 +33,65 @@ class Monitor:
         self._task = bar.add_task("", total=steps, completed=first_step)
         self._began = time.monotonic()
 
-    def sizes(self, n_parameters: int, n_training: int, n_held_out: int, unigram_loss: float) -> None:
-        self.say(
+    def show_start(self, n_parameters: int, dataset: Dataset, batches: Batches, unigram_loss: float) -> None:
+        self._print(
             f"{plural(n_parameters, 'parameter')}, {plural(self._steps, 'step')}, "
-            f"{plural(n_training, 'token')} to train on, {n_held_out:,} held out"
+            f"{plural(dataset.training.n_learned, 'token')} to train on, {dataset.held_out.n_learned:,} held out"
         )
-        self.say(f"Token frequencies alone give a validation loss of {number(unigram_loss)} nats a token.")
-
-    def answers(self, n_answers: int, n_cut: int, window: int) -> None:
-        self.say(f"Only the tokens of the {plural(n_answers, 'answer')} are learned.")
-        if n_cut:
-            self.say(f"A context length of {window:,} cuts off the start of the prompt for {n_cut:,} of them.")
-
-    def begin(self) -> None:
+        self._print(f"Token frequencies alone give a validation loss of {number(unigram_loss)} nats a token.")
+        if dataset.note:
+            self._print(dataset.note)
+        if (answers := dataset.training.answers) is not None:
+            self._print(f"Only the tokens of the {plural(len(answers) // 2, 'answer')} are learned.")
+        if n_cut := batches.n_cut_prompts:
+            self._print(
+                f"A context length of {batches.window:,} cuts off the start of the prompt for {n_cut:,} of them."
+            )
         if self._first_step == self._steps:
-            self.say("This run had already finished.")
+            self._print("This run had already finished.")
             return
         if self._first_step:
-            self.say(f"Continuing from step {self._first_step:,}.")
-        self.say(_COLUMNS.format("step", "loss", "validation", "perplexity", "tokens/s", "left"))
+            self._print(f"Continuing from step {self._first_step:,}.")
+        self._print(_COLUMNS.format("step", "loss", "validation", "perplexity", "tokens/s", "left"))
 
-    def stepped(self, step: int) -> None:
+    def show_step(self, step: int) -> None:
         self._bar.update(self._task, completed=step)
 
-    def logged(self, row: Row, is_best: bool) -> None:
+    def show_row(self, row: Row, is_best: bool) -> None:
         step = row["step"]
         speed = number(row["tokens_per_second"])
         left = number(None)
         if step > self._first_step:
             seconds = (time.monotonic() - self._began) * (self._steps - step) / (step - self._first_step)
             left = str(timedelta(seconds=round(seconds)))
-            state = f"loss {number(row['loss'])}, perplexity {_perplexity(row['loss'])}, {speed} tokens/s, {left} left"
+            state = f"loss {number(row['loss'])}, perplexity {number(exp(row['loss']))}, {speed} tokens/s, {left} left"
             self._bar.update(self._task, description=state)
         if (loss := row["validation_loss"]) is not None:
-            line = _COLUMNS.format(f"{step:,}", number(row["loss"]), number(loss), _perplexity(loss), speed, left)
+            line = _COLUMNS.format(f"{step:,}", number(row["loss"]), number(loss), number(exp(loss)), speed, left)
             mark = "  best" if is_best and step else ""
-            self.say(line + mark)
+            self._print(line + mark)
 
-    def end(self, best: Row, folder: Path) -> None:
+    def show_end(self, best: Row, folder: Path) -> None:
         loss = best["validation_loss"]
-        self.say(
+        self._print(
             f"{folder} holds the model of step {best['step']:,}: "
-            f"validation loss {number(loss)} nats a token, perplexity {_perplexity(loss)}."
+            f"validation loss {number(loss)} nats a token, perplexity {number(exp(loss))}."
         )
 
-    def say(self, line: str) -> None:
+    def _print(self, line: str) -> None:
         self._bar.console.out(printable(line), highlight=False)
 
 
 @contextmanager
-def monitoring(steps: int, first_step: int, show: bool) -> Iterator[Monitor]:
+def open_monitor(steps: int, first_step: int, show: bool) -> Iterator[Monitor]:
     with hidden_bar(BarColumn(), MofNCompleteColumn(), "{task.description}", quiet=not show) as bar:
         if show and bar.console.is_terminal:
             bar.start()
         yield Monitor(bar, steps, first_step)
 
 
-def loss_curve(history: list[Row], best: Row, unigram_loss: float) -> Figure:
-    """Both losses by step, and below them, for a head with a bias, how closely that follows token frequency."""
+def draw_losses(history: list[Row], best: Row, unigram_loss: float) -> Figure:
+    """Plot both losses by step, and below them how closely the head's bias, if it has one, follows token frequency."""
 
     def series(name: str) -> tuple[list[int], list[float]]:
         rows = [row for row in history if row[name] is not None]
@@ -118,8 +121,3 @@ def loss_curve(history: list[Row], best: Row, unigram_loss: float) -> Figure:
     figure.axes[-1].set(xlabel="Step")
     figure.axes[-1].xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     return finish_figure(figure)
-
-
-def _perplexity(loss: float) -> str:
-    perplexity = math.exp(loss) if loss < 700 else math.inf
-    return number(perplexity)

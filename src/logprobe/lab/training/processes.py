@@ -15,36 +15,33 @@ from torch import Tensor
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.torch.loading import resolve_device
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
-_PATIENCE = timedelta(hours=24)  # the others wait while the first process tokenizes
+_TIMEOUT = timedelta(hours=24)  # the others wait while the main process tokenizes
 
 
 @dataclass(frozen=True)
 class Processes:
+    """Only the main process, of rank 0, reads the texts, makes the batches, validates and writes."""
+
     device: torch.device
     rank: int = 0
     size: int = 1
 
-    @property
-    def leads(self) -> bool:
-        """Only the first process reads the texts, makes the batches, validates and writes."""
-        return self.rank == 0
-
-    def after_leader(self, work: Callable[[], Result]) -> Result | None:
-        """The leader does the work while the others wait, and get None. If it is refused, all stop with the reason."""
+    def on_main(self, work: Callable[[], Value]) -> Value | None:
+        """Do the work in the main process while the others wait, and get None. An error there stops them all."""
         result = refusal = None
         try:
-            if self.leads:
+            if self.rank == 0:
                 result = work()
         except LogprobeError as error:
             refusal = error
-        if (refusal := self.from_leader(refusal)) is not None:
+        if (refusal := self.broadcast(refusal)) is not None:
             raise refusal
         return result
 
-    def from_leader(self, value: Result) -> Result:
-        """Return the leader's value in every process."""
+    def broadcast(self, value: Value) -> Value:
+        """Return the main process's value in every process."""
         shared = [value]
         if self.size > 1:
             broadcast_object_list(shared)
@@ -58,18 +55,20 @@ class Processes:
                 tensor.copy_(part.view_as(tensor))
 
 
-def join(device: str | torch.device | None) -> Processes:
-    """A lone process leaves accelerate alone, whose state is global and may be the caller's."""
+def join_processes(device: str | torch.device | None) -> Processes:
+    """Meet the other processes. A lone one leaves accelerate alone, whose state is global and may be the caller's."""
     if os.environ.get("WORLD_SIZE", "1") == "1":
         return Processes(resolve_device(device))
     on_cpu = not torch.cuda.is_available() if device is None else resolve_device(device).type == "cpu"
     ours = not torch.distributed.is_initialized()
     try:
-        state = PartialState(cpu=on_cpu, timeout=_PATIENCE)
+        state = PartialState(cpu=on_cpu, timeout=_TIMEOUT)
     except (RuntimeError, ValueError) as error:
         raise LogprobeError(
-            f"WORLD_SIZE says that several processes share this run, but they can't meet ({first_line(error)}). "
-            "Start them with accelerate launch or torchrun, or unset WORLD_SIZE."
+            "WORLD_SIZE says that several processes share this run, but they can't meet ({cause}). "
+            "Start them with accelerate launch or torchrun, or unset WORLD_SIZE.",
+            kind="no process group",
+            cause=first_line(error),
         ) from error
     if ours:
         atexit.register(state.destroy_process_group)

@@ -1,28 +1,33 @@
 """`logprobe.ReviewCallback`."""
 
+import copy
+import inspect
 import math
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
+import torch
 from torch import nn
-from transformers.trainer_callback import TrainerCallback
+from transformers.trainer_callback import CallbackHandler, TrainerCallback
 
-from logprobe.analyses.comparing.compare import compare
+from logprobe.analyses.comparing.compare import compare_models
 from logprobe.analyses.comparing.comparison import Comparison, group_names
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.options import whole_number
 from logprobe.engine.loading import load
 from logprobe.engine.protocol import Model
-from logprobe.engine.torch.modules import device_and_dtype
+from logprobe.engine.torch.modules import device_and_dtype, shared_copy
 from logprobe.engine.torch.numerics import seeded
-from logprobe.lab.training.base_model import have_same_weights, snapshot, without_adapter
-from logprobe.lab.training.trainer import log, refuse_sharded
+from logprobe.results.settings import ScoringOptions
 
 _FIGURES = ("bits_per_byte", "delta_bits_per_byte", "kl")
 _BITS, _DELTA = "review_bits_per_byte", "review_delta_bits_per_byte"
 _SAME_BASE = 0.01  # bits per byte by which other hardware may move its figure
 _NAME_THE_BASE = "Name the model that the run began with: ReviewCallback(…, reference=…)."
+_LAUNCHED_SHARDED = ("ACCELERATE_USE_FSDP", "ACCELERATE_USE_DEEPSPEED")
+# peft's other ways to start an adapter, such as PiSSA and LoftQ, may take it out of the base's weights.
+_STARTS_THAT_KEEP_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
 
 
 class ReviewCallback(TrainerCallback):  # type: ignore[misc]
@@ -52,10 +57,11 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
         tokenizer: Any = None,
         eos: bool | None = None,
         window: int | None = None,
-        align: str = "start",
+        align: Literal["start", "end"] = "start",
     ) -> None:
-        self._texts = _kept(texts)
-        self._options: dict[str, Any] = {"group": _kept(group), "eos": eos, "window": window, "align": align}
+        self._texts = _repeatable(texts)
+        self._group = _repeatable(group)
+        self._options = ScoringOptions(eos=eos, window=window, align=align)
         self._reference = reference
         self._every = None if every is None else whole_number("every", every, 1)
         self._tokenizer = tokenizer
@@ -66,14 +72,14 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
         self._has_worked = False
 
     def on_init_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        """This is the last that a callback sees of the model before a checkpoint is loaded into it."""
-        refuse_sharded(args, given["model"])
+        """Keep the weights now: a callback doesn't see the model again before a checkpoint is loaded into it."""
+        _refuse_sharded(args, given["model"])
         if state.is_world_process_zero:
             self._keep_weights(given["model"])
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         module = given["model"]
-        refuse_sharded(args, module)
+        _refuse_sharded(args, module)
         self._is_training = True
         self._reviewed_step = None
         self._earlier_row = next((row for row in reversed(state.log_history) if _BITS in row), None)
@@ -81,13 +87,15 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
             return
         if state.global_step == 0:
             self._keep_weights(module)
-        elif self._needs_copy(module) and (not self._first_weights or have_same_weights(self._first_weights, module)):
+        elif self._needs_copy(module) and (not self._first_weights or _have_same_weights(self._first_weights, module)):
             raise LogprobeError(
-                f"This run is resumed, and ReviewCallback has seen no weights but the checkpoint's. {_NAME_THE_BASE}"
+                f"This run is resumed, and ReviewCallback has seen no weights but the checkpoint's. {_NAME_THE_BASE}",
+                kind="unknown base",
+                option="reference",
             )
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        """The first review. By now every reporter has begun, wherever it stands among the callbacks."""
+        """Make the first review. By now every reporter has begun, wherever it stands among the callbacks."""
         if self._reviewed_step is None:
             self._review(args, state, control, given)
 
@@ -100,7 +108,7 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
             self._review(args, state, control, given)
 
     def on_log(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        """The last review, at the run's summary. After it the reporters close, and the best model may be loaded."""
+        """Make the last review at the run's summary. After it the reporters close, and the best model may be loaded."""
         if {"train_loss", "total_flos"} <= given["logs"].keys():
             self._review(args, state, control, given)
 
@@ -108,12 +116,12 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
         self._is_training = False
 
     def _needs_copy(self, module: nn.Module) -> bool:
-        return self._reference is None and without_adapter(module) is None
+        return self._reference is None and _without_adapter(module) is None
 
     def _keep_weights(self, module: nn.Module) -> None:
         self._first_weights = None  # so that two copies are never held
         if self._needs_copy(module):
-            self._first_weights = snapshot(module)
+            self._first_weights = _copy_module(module)
 
     def _review(self, args: Any, state: Any, control: Any, given: dict[str, Any]) -> None:
         step = state.global_step
@@ -121,11 +129,11 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
             return
         self._reviewed_step = step
         try:
-            figures = _figures(self._compared(given["model"], given["processing_class"]))
+            figures = _figures(self._compare(given["model"], given["processing_class"]))
         except LogprobeError as error:
             if not self._has_worked:
                 raise
-            warn(f"Step {step:,} has no review, and training goes on. {error}")
+            warn("Step {step:,} has no review, and training goes on. {cause}", kind="no review", step=step, cause=error)
             return
         self._has_worked = True
         if (earlier := self._earlier_row) is not None:
@@ -133,14 +141,14 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
             _check_same_base(earlier, figures, is_named=self._reference is not None)
             if earlier["step"] == step:
                 return
-        log(figures, args, state, control)
+        _log(figures, args, state, control)
 
-    def _compared(self, module: nn.Module, processor: Any) -> Comparison:
+    def _compare(self, module: nn.Module, processor: Any) -> Comparison:
         tokenizer = self._tokenizer or getattr(processor, "tokenizer", processor)
         with seeded(0, {weight.device for weight in module.parameters()}):
             model = load(module, tokenizer=tokenizer, name="model")
             base = self._base(module, model.tokenizer)
-            return compare([base, model], self._texts, **self._options, progress=False)
+            return compare_models([base, model], self._texts, self._options, group=self._group, progress=False)
 
     def _base(self, module: nn.Module, tokenizer: Any) -> Model:
         if isinstance(self._reference, str | os.PathLike):
@@ -148,22 +156,24 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
             self._reference = load(self._reference, tokenizer=tokenizer, device=device, dtype=dtype, name="base")
         reference = self._reference
         if reference is module or (isinstance(reference, Model) and reference.module is module):
-            raise LogprobeError("The reference is the very model that is trained. Leave it out, or load it again.")
+            wording = "The reference is the very model that is trained. Leave it out, or load it again."
+            raise LogprobeError(wording, kind="bad value", option="reference")
         if isinstance(reference, Model):
             return reference
-        for base in (reference, self._first_weights, without_adapter(module)):
+        for base in (reference, self._first_weights, _without_adapter(module)):
             if base is not None:
                 return load(base, tokenizer=tokenizer, name="base")
-        raise LogprobeError(f"ReviewCallback has not seen the weights at the start. {_NAME_THE_BASE}")
+        wording = f"ReviewCallback has not seen the weights at the start. {_NAME_THE_BASE}"
+        raise LogprobeError(wording, kind="unknown base", option="reference")
 
 
-def _kept(values: Any) -> Any:
-    """Every review reads them again."""
+def _repeatable(values: Any) -> Any:
+    """Return an iterator's values as a list, because every review reads them again."""
     return list(values) if isinstance(values, Iterator) else values
 
 
 def _figures(comparison: Comparison) -> dict[str, float]:
-    """By the names under which they are logged. A figure that there is none of, such as KL across tokenizers, isn't."""
+    """Return the figures under their names in the log, without those that don't exist, such as KL across tokenizers."""
     overall = comparison.models.iloc[1]
     figures = {f"review_{name}": overall[name] for name in _FIGURES}
     groups = comparison.groups
@@ -173,7 +183,7 @@ def _figures(comparison: Comparison) -> dict[str, float]:
 
 
 def _check_same_base(earlier: dict[str, Any], figures: dict[str, float], is_named: bool) -> None:
-    """Against a base that we have guessed wrongly, every later figure would hide what the run has forgotten."""
+    """Refuse a base that we have guessed wrongly. Every later figure would hide what the run has forgotten."""
     then, now = (row.get(_BITS, math.nan) - row.get(_DELTA, math.nan) for row in (earlier, figures))
     if abs(now - then) > _SAME_BASE:
         changed = (
@@ -181,5 +191,85 @@ def _check_same_base(earlier: dict[str, Any], figures: dict[str, float], is_name
             "so it or the texts have changed."
         )
         if not is_named:
-            raise LogprobeError(f"{changed} {_NAME_THE_BASE}")
-        warn(changed)
+            raise LogprobeError(f"{changed} {_NAME_THE_BASE}", kind="changed base", option="reference")
+        warn(changed, kind="changed base")
+
+
+def _without_adapter(module: Any) -> nn.Module | None:
+    """Return a view of the module with its peft adapters off, or None unless that gives the base."""
+    configs = getattr(module, "peft_config", None)
+    if not configs:
+        return None
+    if any(getattr(config, "is_prompt_learning", False) for config in configs.values()):
+        base = shared_copy(module.get_base_model())
+    else:
+        base = shared_copy(module)
+        if not _switch_off(base):
+            return None
+    starts = [getattr(config, "init_lora_weights", True) for config in configs.values()]
+    if any(start not in _STARTS_THAT_KEEP_THE_BASE for start in starts):
+        return None
+    trained = [name for name, weight in base.named_parameters() if weight.requires_grad]
+    if any(configs.keys().isdisjoint(name.split(".")) for name in trained):  # such as the biases, with bias="all"
+        return None
+    return base
+
+
+def _switch_off(module: nn.Module) -> bool:
+    """Switch the adapters off, and say whether that worked. peft's own switch would freeze the shared weights."""
+    layers: list[Any] = [layer for layer in module.modules() if hasattr(layer, "_disable_adapters")]
+    for layer in layers:
+        layer._disable_adapters = True
+    # A layer that is switched off takes a merged adapter out of the weights, in place.
+    return bool(layers) and not any(getattr(layer, "merged_adapters", None) for layer in layers)
+
+
+def _copy_module(module: nn.Module) -> nn.Module:
+    """Return a copy that training leaves as it is. Under an adapter the frozen weights are shared."""
+    shared = {}
+    if hasattr(module, "peft_config"):
+        shared = {id(weight): weight for weight in module.parameters() if not weight.requires_grad}
+    return copy.deepcopy(shared_copy(module), shared)
+
+
+def _have_same_weights(one: nn.Module, other: nn.Module) -> bool:
+    pairs = zip(one.parameters(), other.parameters(), strict=True)
+    return all(torch.equal(ours, theirs.to(ours.device)) for ours, theirs in pairs)
+
+
+def _refuse_sharded(args: Any, module: nn.Module) -> None:
+    is_asked = args.fsdp or args.deepspeed
+    is_launched = any(os.environ.get(name, "").lower() == "true" for name in _LAUNCHED_SHARDED)
+    # The marks of a DTensor, and of a weight under DeepSpeed's ZeRO 3.
+    is_spread = any(hasattr(weight, "placements") or hasattr(weight, "ds_id") for weight in module.parameters())
+    if is_asked or is_launched or is_spread:
+        raise LogprobeError(
+            "ReviewCallback needs the whole model in one process, which FSDP, DeepSpeed and tensor parallelism don't "
+            "leave it. Remove the callback, and run logprobe compare on the checkpoints.",
+            kind="sharded model",
+        )
+
+
+def _log(figures: dict[str, float], args: Any, state: Any, control: Any) -> None:
+    """Add a row to the history, and show it to every callback.
+
+    `Trainer.log` would clear `control.should_log`, and in its subclasses the running means of their own metrics.
+    """
+    logs = figures | {"epoch": state.epoch or 0}
+    history = state.log_history
+    place = len(history)
+    if history and history[-1].get("step") == state.global_step:
+        place -= 1  # callbacks and scripts look for the Trainer's latest row at the end
+    history.insert(place, logs | {"step": state.global_step})
+    _calling_handler().on_log(args, state, copy.copy(control), logs)
+
+
+def _calling_handler() -> CallbackHandler:
+    """Find the handler, which has the list of reporters. It calls a callback, but gives it no way back."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name == "call_event" and isinstance(handler := frame.f_locals.get("self"), CallbackHandler):
+            return handler
+        frame = frame.f_back
+    wording = "ReviewCallback was not called by a Trainer. In a loop of your own, use logprobe.compare."
+    raise LogprobeError(wording, kind="no trainer")

@@ -30,14 +30,14 @@ CHAT_TEMPLATE = r"""
 
 
 def train_tokenizer(name: str, texts: Iterable[str], n_characters: int, size: int, masked: bool) -> Any:
-    """A "char" or "bpe" tokenizer of at most `size` tokens, which frames a text as the model will see it."""
+    """Train a "char" or "bpe" tokenizer of at most `size` tokens, which adds the special tokens that the model sees."""
     roles = _MASKED_MARKERS if masked else _MARKERS
     markers = list(dict.fromkeys(roles.values()))
     if name == "char":
-        backend = _characters(texts, size, markers)
+        backend = _train_characters(texts, size, markers)
     else:
         share = min(1, _MOST_CHARACTERS / max(n_characters, 1))
-        backend = _byte_pairs(_pieces(texts, share), size, markers)
+        backend = _train_byte_pairs(_sample_pieces(texts, share), size, markers)
     backend.post_processor = processors.TemplateProcessing(
         single="<s> $A </s>" if masked else "<s> $A",
         pair="<s> $A </s> $B </s>" if masked else "<s> $A $B",
@@ -51,8 +51,8 @@ def train_tokenizer(name: str, texts: Iterable[str], n_characters: int, size: in
     )
 
 
-def _characters(texts: Iterable[str], size: int, markers: list[str]) -> Tokenizer:
-    """ASCII and the commonest other characters. The rest are spelled as their UTF-8 bytes."""
+def _train_characters(texts: Iterable[str], size: int, markers: list[str]) -> Tokenizer:
+    """Make tokens of ASCII and the commonest other characters. The rest are spelled as their UTF-8 bytes."""
     counts: Counter[str] = Counter()
     for text in texts:
         if not text.isascii():
@@ -66,7 +66,7 @@ def _characters(texts: Iterable[str], size: int, markers: list[str]) -> Tokenize
     return backend
 
 
-def _byte_pairs(texts: Iterable[str], size: int, markers: list[str]) -> Tokenizer:
+def _train_byte_pairs(texts: Iterable[str], size: int, markers: list[str]) -> Tokenizer:
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
@@ -78,8 +78,8 @@ def _byte_pairs(texts: Iterable[str], size: int, markers: list[str]) -> Tokenize
     return backend
 
 
-def _pieces(texts: Iterable[str], share: float) -> Iterator[str]:
-    """An evenly spread `share` of the text, in pieces of a bounded size."""
+def _sample_pieces(texts: Iterable[str], share: float) -> Iterator[str]:
+    """Yield an evenly spread `share` of the text, in pieces of a bounded size."""
     seen = taken = 0
     for text in texts:
         for start in range(0, len(text), _PIECE):

@@ -10,26 +10,25 @@ from typing import Any
 import torch
 
 from logprobe.core.errors import LogprobeError
-from logprobe.core.options import one_of, whole_number
 from logprobe.engine.loading import load
 from logprobe.engine.protocol import Model
 from logprobe.engine.torch.numerics import seeded
 from logprobe.inputs.tokens.vocabulary import Vocabulary
-from logprobe.lab.training.folder import claimed
-from logprobe.lab.training.learner import PRECISIONS
+from logprobe.lab.training.folder import TrainingFolder
 from logprobe.lab.training.loop import fit
-from logprobe.lab.training.prepare import Prepared, prepare
-from logprobe.lab.training.processes import join
-from logprobe.lab.training.settings import Settings, check_sizes, settings_from, with_preset_sizes
-from logprobe.lab.training.source import examples_of, validation_of
+from logprobe.lab.training.options import HardwareOptions, Kind, Precision, Size, TrainingOptions, check_fits
+from logprobe.lab.training.prepare import prepare
+from logprobe.lab.training.processes import join_processes
+from logprobe.lab.training.reading import read_examples
+from logprobe.lab.training.tokens import Dataset
 
 
 def train(
     texts: Any,
     output: str | os.PathLike[str],
     *,
-    kind: str | None = None,
-    size: str = "tiny",
+    kind: Kind | None = None,
+    size: Size = "tiny",
     steps: int | None = None,
     tokenizer: Any = None,
     from_model: Model | str | os.PathLike[str] | None = None,
@@ -50,7 +49,7 @@ def train(
     seed: int = 0,
     markers: bool | None = None,
     device: str | torch.device | None = None,
-    precision: str | None = None,
+    precision: Precision | None = None,
     micro_batch_size: int | None = None,
     progress: bool = True,
 ) -> Model:
@@ -93,49 +92,66 @@ def train(
         micro_batch_size: The most windows in one pass. Fewer take less memory, and give the same step.
         progress: Report on standard error.
     """
-    given = {name: value for name, value in locals().items() if name in Settings.__annotations__}
     if not isinstance(output, str | os.PathLike):
-        raise LogprobeError(f"The second argument is the folder to write, not a {type(output).__name__}. Give a path.")
-    folder = Path(output).expanduser()
-    from_model = _expanded(from_model)
-    tokenizer = _expanded(tokenizer)
+        wording = f"The second argument is the folder to write, not a {type(output).__name__}. Give a path."
+        raise LogprobeError(wording, kind="bad value", option="output")
+    from_model, tokenizer = _expand_home(from_model), _expand_home(tokenizer)
     if not isinstance(from_model, Model | str | None):
-        raise LogprobeError("from_model is a name, a folder, or what logprobe.load(module, tokenizer=…) returns.")
-    given["tokenizer"] = _name_of(tokenizer)
-    given["from_model"] = from_model.name if isinstance(from_model, Model) else from_model
-    settings = settings_from(**given)
-    if validation is not None and settings.held_out != 0.1:
-        raise LogprobeError("With validation texts nothing is held out of the training input. Leave held_out out.")
-    one_of("precision", precision, (None, *PRECISIONS))
-    if micro_batch_size is not None:
-        micro_batch_size = whole_number("micro_batch_size", micro_batch_size, 1)
+        wording = "from_model is a name, a folder, or what logprobe.load(module, tokenizer=…) returns."
+        raise LogprobeError(wording, kind="bad value", option="from_model")
+    options = TrainingOptions(
+        kind=kind,
+        size=size,
+        from_model=from_model.name if isinstance(from_model, Model) else from_model,
+        tokenizer=_tokenizer_name(tokenizer),
+        vocab_size=vocab_size,
+        width=width,
+        heads=heads,
+        layers=layers,
+        feed_forward=feed_forward,
+        head_bias=head_bias,
+        context_length=context_length,
+        steps=steps,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        mask_probability=mask_probability,
+        held_out=held_out,
+        eval_every=eval_every,
+        eval_tokens=eval_tokens,
+        seed=seed,
+        markers=markers,
+    ).fill_defaults()
+    if validation is not None and "held_out" in options.changed():
+        wording = "With validation texts nothing is held out of the training input. Leave held_out out."
+        raise LogprobeError(wording, kind="needless option", option="held_out")
+    hardware = HardwareOptions(device=device, precision=precision, micro_batch_size=micro_batch_size)
+    processes = join_processes(hardware.device)
+    check_fits(options, options.context_length or options.preset.context_length, processes.device.type)
+    run = TrainingFolder.at(Path(output).expanduser())
 
-    processes = join(device)
-    check_sizes(with_preset_sizes(settings), processes.device.type)
+    def set_up() -> Dataset:
+        claim.enter_context(run.claim())
+        validating = None if validation is None else read_examples(validation, run.path, is_validation=True)
+        return prepare(
+            run, read_examples(texts, run.path), validating, options, tokenizer, from_model, processes.device
+        )
+
     with (
-        seeded(settings.seed, [processes.device]),
+        seeded(options.seed, [processes.device]),
         torch.inference_mode(False),
         torch.enable_grad(),
-        ExitStack() as held,
+        ExitStack() as claim,
     ):
-
-        def set_up() -> Prepared:
-            held.enter_context(claimed(folder))
-            validating = None if validation is None else validation_of(validation, folder)
-            examples = examples_of(texts, folder)
-            return prepare(folder, examples, validating, settings, tokenizer, from_model, processes.device)
-
-        prepared = processes.after_leader(set_up)
-        fit(folder, prepared, settings, processes, precision, micro_batch_size, progress)
-        return load(folder, device=processes.device)
+        fit(run, processes.on_main(set_up), options, hardware, processes, progress)
+        return load(run.path, device=processes.device)
 
 
-def _expanded(value: Any) -> Any:
+def _expand_home(value: Any) -> Any:
     return os.path.expanduser(value) if isinstance(value, str | os.PathLike) else value
 
 
-def _name_of(tokenizer: Any) -> str | None:
-    """A tokenizer object is known again by its vocabulary."""
+def _tokenizer_name(tokenizer: Any) -> str | None:
+    """Return a name for the manifest. A tokenizer object is known again by its vocabulary."""
     if tokenizer is None or isinstance(tokenizer, str):
         return tokenizer
     tokens = json.dumps(Vocabulary(tokenizer).tokenizer.get_vocab(), sort_keys=True)

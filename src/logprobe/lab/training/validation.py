@@ -9,8 +9,8 @@ from logprobe.engine.plans import sampling
 from logprobe.engine.plans.masks import plan_draws
 from logprobe.engine.protocol import Backend, OutputRequest
 from logprobe.lab.training.tokens import Tokens
+from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.objectives import Causal, Masked, objective_for
-from logprobe.scoring.options import Options
 
 _STRETCHES = 64  # of a sample
 
@@ -20,7 +20,7 @@ class Validation:
         self, backend: Backend, tokens: Tokens, window: int, mask_probability: float | None, most: int
     ) -> None:
         ids, bounds, wanted, sequence = _sample(tokens, most, margin=window)
-        objective = objective_for(backend, Options(window=window))
+        objective = objective_for(backend, ScoringOptions(window=window))
         self._backend = objective.backend  # tuned once, though its weights will change
         if isinstance(objective, Masked):
             names = list(map(str, range(len(bounds) - 1)))  # they only seed each text's draws
@@ -34,26 +34,29 @@ class Validation:
             self._plans = []
             has_start = tokens.starts[sequence]
             for bos in np.unique(has_start[wanted]).tolist():  # a chat template may do without the start token
-                objective = objective_for(backend, Options(window=window, bos=bos))
+                objective = objective_for(backend, ScoringOptions(window=window, bos=bos))
                 assert isinstance(objective, Causal)
                 self._plans.append(objective.plan_ids(ids, bounds, wanted & (has_start == bos), own=wanted))
 
     def loss(self) -> float:
-        """Nats a token, under the weights as they are now."""
+        """Return the loss in nats a token, under the weights as they are now."""
         logprobs = np.concatenate([self._backend.read(plan, OutputRequest())["logprob"] for plan in self._plans])
         if not np.isfinite(logprobs).all():
             return math.nan
         return -float(logprobs.mean(dtype=np.float64))
 
     def unigram_loss(self, counts: Ints) -> float:
-        """The loss of knowing only how frequent each token was in training, with one added to each count."""
+        """Return the loss of knowing only how frequent each token was in training, with one added to each count."""
         targets = np.concatenate([plan.reads.target for plan in self._plans])
         probability = (counts[targets] + 1) / (counts + 1).sum()
         return -float(np.log(probability).mean())
 
 
 def _sample(tokens: Tokens, most: int, margin: int) -> tuple[Ints, Ints, Bools, Ints]:
-    """(ids, bounds, wanted, each id's sequence): all learned tokens, or `most` in even stretches amid their context."""
+    """Choose all learned tokens, or `most` of them in even stretches with `margin` tokens of context on either side.
+
+    Return the ids, the bounds of their sequences, which ids are scored, and the sequence that each came from.
+    """
     total = tokens.n_learned
     if total <= most:
         bounds = np.array(tokens.bounds)
@@ -69,6 +72,6 @@ def _sample(tokens: Tokens, most: int, margin: int) -> tuple[Ints, Ints, Bools, 
 
 
 def _runs(places: Ints, *keys: Ints) -> tuple[Ints, Ints]:
-    """Where each run of neighbouring places with equal keys begins among them, and its length."""
+    """Return where each run of neighbouring places with equal keys begins among them, and its length."""
     firsts = np.flatnonzero(changes(places - np.arange(len(places)), *keys))
     return firsts, np.diff(firsts, append=len(places))
