@@ -1,10 +1,10 @@
 from . import nn as nn
-from .analyses.bias.generate import Generation as Generation
 from .analyses.bias.generate import generate as generate
 from .analyses.bias.generate import logits_processor as logits_processor
-from .analyses.bias.measure import HeadBias as HeadBias
 from .analyses.bias.measure import head_bias as head_bias
-from .analyses.bias.sweep import Sweep as Sweep
+from .analyses.bias.results import Generation as Generation
+from .analyses.bias.results import HeadBias as HeadBias
+from .analyses.bias.results import Sweep as Sweep
 from .analyses.bias.sweep import sweep as sweep
 from .analyses.calibration.calibration import Calibration as Calibration
 from .analyses.calibration.calibration import fit_length as fit_length

@@ -28,7 +28,7 @@ from logprobe.scoring.measures.layers import AskedLayers
 from logprobe.scoring.options import MIN_K_SHARE, AdditionOptions, AskedMeasures
 
 if TYPE_CHECKING:
-    from logprobe.analyses.bias.steering import BiasLike
+    from logprobe.analyses.bias.biases import BiasLike
 
 _CHARACTERS_A_BATCH_TOKEN = 32
 

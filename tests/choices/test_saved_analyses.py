@@ -70,3 +70,12 @@ def test_a_saved_bias_steers_as_the_measured_one_does(tmp_path):
         first.save(tmp_path / name)
         assert lp.open(tmp_path / name).continuations == again.continuations
         assert again.settings["bias"] == name
+
+
+def test_a_saved_weights_bias_is_found_again_by_its_name(masked, tmp_path):
+    lp.head_bias(masked, TEXTS[:5]).save(tmp_path / "bias")
+    opened = lp.open(tmp_path / "bias")
+    named, kept = (lp.score(masked, "the sea", bias=bias, bias_scale=0) for bias in ("dense", opened["dense"]))
+    assert kept.tokens.equals(named.tokens)
+    with pytest.raises(lp.LogprobeError, match="Use norm, dense, output, frequency"):
+        opened["mean_hidden"]

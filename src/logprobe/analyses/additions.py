@@ -75,7 +75,7 @@ class ScaledBias(Measure):
 
     def prepare(self, job: Job) -> Job:
         job = super().prepare(job)
-        from logprobe.analyses.bias.steering import steer  # which needs torch
+        from logprobe.analyses.bias.biases import steer  # which needs torch
 
         backend, settings = steer(job.backend, self.bias, self.scale)
         return job.with_objective(backend=backend).recording(**settings)

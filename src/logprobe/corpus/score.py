@@ -27,7 +27,7 @@ from logprobe.scoring.measures.frequency import Unigrams
 from logprobe.scoring.options import MIN_K_SHARE, AskedMeasures, Options
 
 if TYPE_CHECKING:
-    from logprobe.analyses.bias.steering import BiasLike
+    from logprobe.analyses.bias.biases import BiasLike
 
 AnyPath = str | os.PathLike[str]
 

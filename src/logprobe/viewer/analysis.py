@@ -46,7 +46,7 @@ class Analysis:
             self.job = tokenize(backend, make_documents(text, source or None, None, as_typed=True), options)
         if bias_scale != 1:
             backend.require("bias_scale", "states")
-            from logprobe.analyses.bias.steering import usual_bias  # which needs torch
+            from logprobe.analyses.bias.biases import usual_bias  # which needs torch
 
             self.job = ScaledBias(usual_bias(self.job.backend, bias_scale), bias_scale).prepare(self.job)
         n_tokens = len(self.job.encoded.ids)

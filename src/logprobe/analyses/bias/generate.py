@@ -8,11 +8,11 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from transformers import LogitsProcessor
 
-from logprobe.analyses.bias.steering import BiasLike, resolve_bias, steer
+from logprobe.analyses.bias.biases import BiasLike, resolve_bias, steer
+from logprobe.analyses.bias.results import Generation
 from logprobe.analyses.options import SamplingOptions
 from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError, Place, warn
-from logprobe.core.wording import number, plural
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.protocol import Model
 from logprobe.engine.torch.backend import TorchBackend, as_torch
@@ -30,43 +30,11 @@ from logprobe.inputs.tokens.tokenizing import (
     typed_marker_notes,
 )
 from logprobe.inputs.tokens.vocabulary import Pieces
-from logprobe.results.base import Lines, Result
 from logprobe.results.display.terminal import progress_bar
-from logprobe.results.lines import first_prompt, input_lines, model_line
+from logprobe.results.lines import first_prompt
 from logprobe.results.rows import beside_rows
 from logprobe.scoring.objectives import checked_frame, sees_ahead
 from logprobe.scoring.steps import checked_tokens, model_settings
-
-
-class Generation(Result):
-    """The result of `logprobe.generate`.
-
-    Attributes:
-        texts: `text_id`, `prompt`, `continuation` and `n_tokens`.
-        table: The same, with the columns of any table that was read in place of the prompt.
-        summary: `n_prompts`, `n_tokens`, `distinct_1` to `distinct_4`, `repetition` and `zipf_slope`.
-    """
-
-    texts: pd.DataFrame
-    table: pd.DataFrame
-
-    @property
-    def continuations(self) -> list[str]:
-        """The new text for each prompt, with its leading space if it has one."""
-        return self.texts.continuation.tolist()
-
-    def lines(self) -> Lines:
-        summary = self.summary
-        return [
-            model_line(self.settings),
-            ("generated", f"{plural(summary['n_tokens'], 'token')} after {plural(summary['n_prompts'], 'prompt')}"),
-            ("distinct-1 to -4", ", ".join(number(summary[f"distinct_{n}"]) for n in range(1, 5))),
-            ("repetition", number(summary["repetition"])),
-            *input_lines(self.settings),
-        ]
-
-    def __repr__(self) -> str:
-        return "\n  ".join([super().__repr__(), *map(repr, self.continuations[:3])]) + " …" * (len(self.texts) > 3)
 
 
 def generate(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from logprobe.analyses.bias.biases import Bias, find_biases, frequency_bias, scale_parameter, state_bias
+from logprobe.analyses.bias.results import HeadBias, describe_bias
 from logprobe.core.arrays import Floats, Ints
 from logprobe.core.errors import LogprobeError
 from logprobe.core.statistics import exp, margin
-from logprobe.core.wording import number
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.protocol import refuse_nan
@@ -25,104 +25,14 @@ from logprobe.engine.torch.head import output_layer
 from logprobe.engine.torch.numerics import exact_inference
 from logprobe.engine.torch.runner import predictions, run_plan, sum_states
 from logprobe.inputs.documents import make_documents
-from logprobe.results.base import Lines, ResultWithPage, Verbatim
-from logprobe.results.display import report
-from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, log_scale, new_figure, style_axes
-from logprobe.results.display.paths import short_name
 from logprobe.results.display.terminal import progress_bar
-from logprobe.results.lines import input_lines
-from logprobe.results.runs import is_pseudo
-from logprobe.results.settings import ScoringOptions, Settings
+from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.measures.frequency import Unigrams, count_unigrams, describe_corpus
 from logprobe.scoring.steps import tokenize
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _DRAWS = 7  # a masked model sees each token hidden once, with a seventh of its text: BERT's own 15%
 _FEWEST_TYPES = 20
 _ROWS_AT_ONCE = 8192
-_TITLES = {
-    "norm": "The last LayerNorm's bias",
-    "dense": "The dense layer's bias",
-    "output": "The output layer's bias",
-    "mean_hidden": "The mean final hidden state (logprobe's extension, for a head without a bias)",
-}
-_METHOD = (
-    "A bias's effect is what it adds to a token's logit, less the mean over tokens seen. KL is that of the corpus's "
-    "unigram distribution from the model's mean prediction, in nats: the lower, the better the model matches the "
-    "frequencies. Isotropy is 1 minus the mean cosine between output embeddings. The method follows Kobayashi, "
-    "Kuribayashi, Yokoi & Inui (2023)."
-)
-
-
-class HeadBias(ResultWithPage):
-    """The result of `logprobe.head_bias`. Pass it as `bias=`, or pick one: `result["output"]`, `result["frequency"]`.
-
-    Its plot has each bias's effect against frequency, and the predicted against the true frequency. Its page has the
-    table, the plots and the extreme tokens.
-
-    Attributes:
-        table: A row for each bias. docs/head-bias.md lists the columns.
-        tokens: A row for each token seen: its `count`, `frequency` and mean `predicted` probability, and for each bias
-            `effect_NAME` and `predicted_without_NAME`.
-        summary: `n_tokens`, `n_types`, and a `sentence` that says what the table shows.
-    """
-
-    table: pd.DataFrame
-    tokens: pd.DataFrame
-
-    def __getitem__(self, name: str) -> Bias:
-        biases = self.settings["biases"]
-        if name not in biases:
-            wording = "There is no bias {name!r} here. Use {offered}."
-            raise LogprobeError(wording, kind="no such bias", name=name, offered=", ".join(biases))
-        effect = self.arrays.get(f"effect_{name}")
-        return Bias(name, effect=None if effect is None else torch.tensor(effect), **biases[name])
-
-    def extremes(self, n: int = 10) -> pd.DataFrame:
-        """Return for each `bias` the n tokens seen that it `lifts` most, and the n that it `lowers` most."""
-        tables = {}
-        for name in self.table.bias:
-            tokens = self.tokens[["token", "count"]].assign(effect=self.tokens[f"effect_{name}"])
-            tables[name, "lifts"] = tokens.loc[tokens.effect.nlargest(n).index]
-            tables[name, "lowers"] = tokens.loc[tokens.effect.nsmallest(n).index]
-        return pd.concat(tables, names=["bias", "direction"]).reset_index([0, 1]).reset_index(drop=True)
-
-    def table_by(self, by: str | None = None) -> pd.DataFrame:
-        return super().table_by("row" if by == "bias" else by)
-
-    def lines(self) -> Lines:
-        corpus = "{n_tokens:,} tokens, {n_types:,} different".format_map(self.summary)
-        lines = [("model", Settings.of(self.settings).model), ("corpus", corpus), *input_lines(self.settings)]
-        extremes = self.extremes(8)
-        for row in self.table.itertuples():
-            lines.append((row.bias, _describe(row, self.settings)))
-            for direction, tokens in extremes[extremes.bias == row.bias].groupby("direction"):
-                lines.append((f"  {direction}", Verbatim(" ".join(map(repr, tokens.token)))))
-        return lines
-
-    def _page(self, most_tokens: int | None) -> str:
-        figures = self.table.drop(columns=["parameter", "extension"]).set_index("bias").T
-        corpus = "Measured on {n_tokens:,} tokens, {n_types:,} of them different.".format_map(self.summary)
-        parts = [
-            *(report.verdict(f"{_TITLES[row.bias]} {_finding(row)}.") for row in self.table.itertuples()),
-            report.paragraph(f"{corpus} {_METHOD}"),
-            report.table(figures.rename_axis(index="figure", columns=None).reset_index()),
-        ]
-        extremes = self.extremes(15)
-        for row in self.table.itertuples():
-            parts += [
-                report.heading(f"{row.bias}: {row.parameter if pd.notna(row.parameter) else 'no weight'}"),
-                report.paragraph(_describe(row, self.settings)),
-                report.picture(_draw(self.tokens, [row]), f"The {row.bias} bias against token frequency"),
-            ]
-            for direction, tokens in extremes[extremes.bias == row.bias].groupby("direction"):
-                parts.append(report.tokens(f"It {direction} most:", tokens.token))
-        return report.report(f"Word frequency in the head of {short_name(Settings.of(self.settings).model)}", parts)
-
-    def _figure(self) -> "Figure":
-        return _draw(self.tokens, list(self.table.itertuples()))
 
 
 def head_bias(
@@ -149,12 +59,16 @@ def head_bias(
     biases = list(find_biases(backend).values()) or [_measure_mean_state(backend, plan, progress)]
     table, tokens = _measure_biases(backend, plan, biases, unigrams, progress)
 
-    # A bias that is a weight is found again by its name. One that rests on the corpus is kept with its effect.
     biases.append(frequency_bias(backend, unigrams))
-    facts = ("parameter", "cap", "weights", "source")
-    settings["biases"] = {bias.name: {name: getattr(bias, name) for name in facts} for bias in biases}
-    effects = {f"effect_{bias.name}": bias.effect.numpy(force=True) for bias in biases if bias.effect is not None}
-    sentence = " ".join(_describe(row, settings) for row in table.itertuples())
+    settings["biases"] = {
+        bias.name: {"cap": bias.cap, "weights": bias.weights, "source": bias.source} for bias in biases
+    }
+    effects = {
+        f"effect_{bias.name}": bias.effect.numpy(force=True)
+        for bias in biases
+        if bias.parameter is None and bias.effect is not None
+    }
+    sentence = " ".join(describe_bias(row, settings) for row in table.itertuples())
     summary = {"n_tokens": len(plan.reads.target), "n_types": n_types, "sentence": sentence}
     return HeadBias({"table": table, "tokens": tokens}, summary, settings, effects)
 
@@ -242,9 +156,9 @@ def _isotropy(backend: TorchBackend, bias: Bias, effect: Floats) -> tuple[float,
         blocks = weight[: backend.vocabulary.size].split(_ROWS_AT_ONCE)
         direction = bias.direction
         if direction is None or direction.shape != weight.shape[1:]:  # then the one that comes closest to its effect
-            wanted = torch.from_numpy(effect[: backend.vocabulary.size]).float().to(weight.device).split(_ROWS_AT_ONCE)
+            targets = torch.from_numpy(effect[: backend.vocabulary.size]).float().to(weight.device).split(_ROWS_AT_ONCE)
             gram = torch.stack([(block.float().T @ block.float()).cpu().double() for block in blocks]).sum(0)
-            moments = [(own @ block.float()).cpu().double() for own, block in zip(wanted, blocks, strict=True)]
+            moments = [(own @ block.float()).cpu().double() for own, block in zip(targets, blocks, strict=True)]
             direction = torch.linalg.pinv(gram, hermitian=True) @ torch.stack(moments).sum(0)
         unit = torch.nn.functional.normalize(direction.float(), dim=0).to(weight.device)
 
@@ -254,48 +168,3 @@ def _isotropy(backend: TorchBackend, bias: Bias, effect: Floats) -> tuple[float,
             return 1 - float(total.norm() / sum(map(len, blocks))) ** 2
 
         return spread(0 * unit), spread(unit)
-
-
-def _finding(row: Any) -> str:
-    if row.spearman_low > 0:
-        return "favours frequent tokens"
-    if row.spearman_high < 0:
-        return "favours rare tokens"
-    return "has no clear link with frequency"
-
-
-def _describe(row: Any, settings: dict[str, Any]) -> str:
-    """Return what a row of the table of biases shows, in words."""
-    if np.isnan(row.spearman):
-        return f"{_TITLES[row.bias]} can't be correlated: it, or the frequency, is the same for every token."
-    measure = "random-masking perplexity" if is_pseudo(settings) else "perplexity"
-    return (
-        f"{_TITLES[row.bias]} {_finding(row)}: Spearman {row.spearman:.2f} (95% interval {row.spearman_low:.2f} to "
-        f"{row.spearman_high:.2f}). Without it, KL from the frequencies goes from {number(row.kl_with)} to "
-        f"{number(row.kl_without)}, and {measure} from {number(row.perplexity_with)} to "
-        f"{number(row.perplexity_without)}. Log frequency × {row.alpha:.2f} explains {row.r_squared:.0%} of it."
-    )
-
-
-def _draw(tokens: pd.DataFrame, biases: list[Any]) -> "Figure":
-    """Draw two panels for each of these rows of the table of biases."""
-    figure = new_figure(9.5, 3.7 * len(biases))
-    bins = tokens.drop(columns="token").groupby(np.log2(tokens["count"]).astype(int)).mean()
-    ends = np.array([tokens.frequency.min(), tokens.frequency.max()])
-    for (left, right), bias in zip(figure.subplots(len(biases), 2, squeeze=False), biases, strict=True):
-        name = bias.bias
-        effect = tokens[f"effect_{name}"]
-        left.scatter(tokens.frequency, effect, 7, COLOURS[0], alpha=0.3, linewidths=0, rasterized=True)
-        line = bias.alpha * (np.log(ends) - np.log(tokens.frequency).mean())
-        left.plot(ends, line, color=COLOURS[1], label=f"{bias.alpha:.2f} × log frequency")
-        left.set(xlabel="Frequency in the corpus", ylabel=f"Effect of {name} on the logit")
-        log_scale(left.xaxis)
-        right.plot(ends, ends, color="gray", linestyle=":", linewidth=1, label="A perfect match")
-        for i, (column, label) in enumerate([("predicted", "With"), (f"predicted_without_{name}", "Without")]):
-            right.plot(bins.frequency, bins[column], color=COLOURS[i], marker=MARKERS[i], ms=4, label=f"{label} {name}")
-        right.set(xlabel="Frequency in the corpus, by bin", ylabel="Mean predicted probability")
-        log_scale(right.xaxis, right.yaxis)
-        for axes in (left, right):
-            axes.legend(frameon=False, loc="upper left")
-            style_axes(axes, "both")
-    return finish_figure(figure)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from logprobe.analyses.bias.biases import BiasLike, resolve_bias, steer
 from logprobe.analyses.bias.generate import as_generator, check_lengths, diversity, prepend_start, tokenize_prompts
-from logprobe.analyses.bias.steering import BiasLike, resolve_bias, steer
+from logprobe.analyses.bias.results import Sweep
 from logprobe.analyses.options import SamplingOptions, SweepOptions
 from logprobe.core.arrays import Ints, bounds_of
 from logprobe.core.errors import LogprobeError
@@ -18,65 +19,15 @@ from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.torch.generation import Decoding, exact_strategy, generate_rows
 from logprobe.inputs.documents import documents_after, input_settings, make_documents
 from logprobe.inputs.tokens.vocabulary import Pieces
-from logprobe.results.base import Lines, Result
-from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, log_scale, new_figure, style_axes
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.driver import score_documents
 from logprobe.scoring.objectives import sees_ahead
 from logprobe.scoring.steps import model_settings
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _FEWEST_PROMPTS = 10
 _GROUPS = 20  # of prompts, for the jackknife
 _FREQUENT = 100  # the corpus's commonest tokens
-_MEASURES = {
-    **{f"distinct_{n}": f"Distinct {n}-grams" for n in range(1, 5)},
-    "repetition": "Repeated 4-grams",
-    "zipf_slope": "Zipf slope",
-    "frequent_share": "Share of frequent tokens",
-}
-_METHODS = {"bias_scale": "Bias scale", "temperature": "Temperature", "human": "Human text"}
-
-
-class Sweep(Result):
-    """The result of `logprobe.sweep`. Its plot has each measure of diversity against the judge's perplexity.
-
-    Attributes:
-        table: A row for the human text and for each setting: its `method` and `value`, each measure with its 95%
-            interval (`_low`, `_high`), and its `distance` from the human text.
-        samples: Every `prompt` and `continuation`, by method and value.
-        summary: The recommended `bias_scale`, the closest `temperature`, and a `sentence`.
-    """
-
-    table: pd.DataFrame
-    samples: pd.DataFrame
-
-    def lines(self) -> Lines:
-        lines = [(name, self.settings[name]) for name in ("model", "judge", "bias")]
-        return [*lines, ("prompts", f"{self.summary['n_prompts']:,}"), ("result", self.summary["sentence"])]
-
-    def _figure(self) -> "Figure":
-        figure = new_figure(13, 6.4)
-        *panels, key = figure.subplots(2, 4).flat
-        for axes, (measure, title) in zip(panels, _MEASURES.items(), strict=True):
-            for i, (method, label) in enumerate(_METHODS.items()):
-                rows = self.table[self.table.method == method].sort_values("value")
-                x, y = rows.perplexity, rows[measure]
-                errors = [abs(rows[[f"{each.name}_low", f"{each.name}_high"]].T - each) for each in (y, x)]
-                if len(rows):
-                    axes.errorbar(x, y, *errors, color=COLOURS[i], marker=MARKERS[i], ms=4, elinewidth=0.6, label=label)
-                offset, side = ((4, -10), "left") if i else ((-4, 5), "right")
-                for value, *at in rows[["value", "perplexity", measure]].dropna(subset="value").to_numpy():
-                    axes.annotate(f"{value:g}", at, offset, textcoords="offset points", c=COLOURS[i], size=8, ha=side)
-            axes.set(xlabel="The judge's perplexity", ylabel=title)
-            log_scale(axes.xaxis)
-            style_axes(axes, "both")
-        key.legend(*panels[0].get_legend_handles_labels(), loc="center", frameon=False, title="With 95% intervals")
-        key.axis("off")
-        return finish_figure(figure)
 
 
 def sweep(
