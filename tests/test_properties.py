@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logprobe as lp
-from logprobe.corpus.documents import BadRecord, document_of, field_in
-from logprobe.corpus.manifest import reading_of
+from logprobe.corpus.documents import document_of, field_in, reading_of
+from logprobe.corpus.records import BadRecord
 from logprobe.io.reader import read_records
 from logprobe.io.sources import source_at
 from logprobe.io.streams import compressing

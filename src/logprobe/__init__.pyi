@@ -24,7 +24,7 @@ from .api import stream as stream
 from .api import unigrams as unigrams
 from .core.errors import LogprobeError as LogprobeError
 from .core.errors import LogprobeWarning as LogprobeWarning
-from .corpus.filtering.filter import filter_corpus as filter_corpus
+from .corpus.filter import filter_corpus as filter_corpus
 from .corpus.score import score_corpus as score_corpus
 from .engine.loading import load as load
 from .engine.protocol import Model as Model

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 from pathlib import Path
@@ -47,3 +48,13 @@ def test_bad_input(cli, args, message):
     ran = cli(*args)
     assert (ran.status, os.listdir()) == (2, ["a.txt"])
     assert message in ran.err
+
+
+@pytest.mark.parametrize("n_files", [1, 40])
+def test_records_with_ever_new_keys_are_over_the_limit_on_empty_cells(n_files, cli):
+    for file in range(n_files):
+        lines = (json.dumps({"text": "Go", f"key {file} {i}": 1}) for i in range(4000 // n_files))
+        Path(f"{file}.jsonl").write_text("\n".join(lines))
+    ran = cli("corpus", "*.jsonl", "-o", "out")
+    assert (ran.status, Path("out").exists()) == (2, False)
+    assert "limit of 10,000,000 empty cells" in ran.err

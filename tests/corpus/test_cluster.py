@@ -19,6 +19,8 @@ import pytest
 import torch
 
 import logprobe as lp
+from logprobe.corpus import cluster as clusters
+from logprobe.corpus.options import ClusterOptions
 from logprobe.engine.loading import device_of_worker
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -92,16 +94,16 @@ def test_each_worker_loads_the_model_once_and_shares_the_work(cluster, corpus):
     def count_calls():
         from unittest.mock import Mock
 
-        from logprobe.corpus import repetition
+        from logprobe.corpus import shard
         from logprobe.engine import loading
 
-        loading.load, repetition.repetition = Mock(wraps=loading.load), Mock(wraps=repetition.repetition)
+        loading.load, shard.repetition = Mock(wraps=loading.load), Mock(wraps=shard.repetition)
 
     def calls():
-        from logprobe.corpus import repetition, scorer
+        from logprobe.corpus import scorer, shard
         from logprobe.engine import loading
 
-        return loading.load.call_count, repetition.repetition.call_count > 0, len(scorer._scorers)
+        return loading.load.call_count, shard.repetition.call_count > 0, len(scorer._scorers)
 
     running = cluster()
     running.client.run(count_calls)
@@ -156,6 +158,37 @@ def test_a_worker_is_killed_in_the_middle_of_a_shard(cluster, corpus):
         running.workers[0].kill()
     running.workers[0].wait()
     assert run.result()["n_shards_resumed"] == 0
+    corpus.check()
+
+
+def test_a_worker_that_no_longer_answers_does_not_hold_up_the_end(cluster, monkeypatch):
+    monkeypatch.setattr(clusters, "SECONDS_TO_TIDY", 0.5)
+    running = cluster()
+    frozen = psutil.Process(running.workers[0].pid)
+    with clusters.open_cluster(ClusterOptions(scheduler=running.address)) as opened, ThreadPoolExecutor() as pool:
+        frozen.suspend()
+        try:
+            pool.submit(opened.tidy, os.getpid).result(timeout=30)
+        finally:
+            frozen.resume()
+
+
+def test_a_run_that_has_lost_all_its_workers_ends(cluster, corpus, monkeypatch):
+    monkeypatch.setattr(clusters, "SECONDS_WITHOUT_WORKERS", 0.5)
+    running = cluster()
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(corpus.score, scheduler=running.address)
+        wait_for(lambda: n_shards() or run.done())
+        for worker in running.workers:
+            worker.kill()
+            worker.wait()
+        try:
+            with pytest.raises(lp.LogprobeError, match=r"lost all its workers.*resumes") as caught:
+                run.result(timeout=60)
+        finally:
+            cluster()  # or a run that waits would never end
+    assert caught.value.kind == "cluster failed"
+    assert corpus.score()["n_shards_resumed"] > 0
     corpus.check()
 
 

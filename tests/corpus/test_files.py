@@ -20,11 +20,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import logprobe as lp
-from logprobe.corpus.manifest import reading_of
-from logprobe.corpus.schema import array_of, merge_into, shape_of, storable, types_in
+from logprobe.corpus.schema import columns_of_rows, field_types, merge_types, shape_of, storable_type
 from logprobe.io import sources
 from logprobe.io import streams as chunks
 from logprobe.io.finding import is_data
+from logprobe.io.options import ReadOptions
 from logprobe.io.reader import read_records, records_from
 from logprobe.io.record import Layout
 from logprobe.io.sources import source_at
@@ -272,8 +272,8 @@ JSON = st.recursive(
 def test_any_json_values_fit_their_common_type(values):
     types = {}
     for value in values:
-        merge_into(types, types_in(shape_of({"x": value})))
-    array = array_of(values, storable(types["x"]))
+        merge_types(types, field_types(shape_of({"x": value})))
+    array = columns_of_rows([{"x": value} for value in values], pa.schema({"x": storable_type(types["x"])}))["x"]
     pq.write_table(pa.table({"x": array}), pa.BufferOutputStream())
     assert array.is_null().to_pylist() == [value is None for value in values]
 
@@ -333,7 +333,7 @@ def test_a_corpus_with_nothing_to_score_is_refused_before_the_model_loads(name, 
 
 def test_a_worker_that_never_saw_the_header_reads_a_long_cell(tmp_path):
     (path := tmp_path / "a.csv").write_text("id,text\n1," + "a" * 200_000 + "\n")
-    source, reading = source_at(str(path), "a.csv"), reading_of("text")
+    source, reading = source_at(str(path), "a.csv"), ReadOptions(named=("text",))
     layout, _ = read_records(source, reading)
     csv.field_size_limit(131_072)  # as in a new process
     assert [len(record.cells[1]) for record in records_from(source, layout, reading)] == [200_000]

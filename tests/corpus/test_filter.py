@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import logprobe as lp
-from logprobe.corpus.filtering import ranking
+from logprobe.corpus import ranking
 
 FIXTURE = Path(__file__).parent.parent / "fixtures/corpus-v1"
 
@@ -103,11 +103,14 @@ def test_length_fair_percentiles_dont_pick_on_short_documents(kept, run):
     assert abs(len(fair & short) - 0.6 * 24) < abs(len(plain & short) - 0.6 * 24)
 
 
-def test_a_large_group_is_ranked_against_a_sample(kept, run, monkeypatch):
-    monkeypatch.setattr(ranking, "MOST_RANKED", 40)
-    ids = kept("--max-percentile", 50)["kept"]
-    assert ids == set(run[1].nsmallest(len(ids), "bits_per_byte").id)
-    assert 45 < len(ids) < 75
+def test_length_curves_are_fitted_to_a_sample_and_applied_in_batches(kept, monkeypatch):
+    rules = ["--max-percentile", 50, "--length-fair", "--within", "language"]
+    whole = kept(*rules)["kept"]
+    monkeypatch.setattr(ranking, "ROWS_AT_ONCE", 7)
+    assert kept(*rules)["kept"] == whole
+    monkeypatch.setattr(ranking, "MOST_FITTED", 25)
+    assert len(sampled := kept(*rules)["kept"]) == 60
+    assert len(sampled & whole) > 45
 
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "parquet", "xlsx"])

@@ -10,8 +10,8 @@ import pytest
 from samples import sentences
 
 import logprobe as lp
-from logprobe.corpus.filtering import budget, duplicates, facts
-from logprobe.corpus.filtering.filter import filter_corpus
+from logprobe.corpus import features, ranking
+from logprobe.corpus.filter import filter_corpus
 
 pytestmark = pytest.mark.filterwarnings("ignore:The samples have no colours.*from memory")
 
@@ -53,10 +53,7 @@ def test_a_column_of_yours_with_the_name_of_ours(scored, jsonl):
     assert kept("out", measure="input.n_words", min_value=2) == [0]
 
 
-@pytest.mark.parametrize("most_held", [500_000, 7])
-def test_a_budget_is_exact(most_held, run, monkeypatch):
-    monkeypatch.setattr(budget, "MOST_HELD", most_held)
-    monkeypatch.setattr(facts, "BLOCK_ROWS", most_held)
+def test_a_budget_is_exact(run):
     folder, table = run
     best = table.sort_values("bits_per_byte")
     assert kept(folder, max_documents=17) == sorted(best.id[:17])
@@ -80,20 +77,18 @@ def test_a_budget_within_groups_or_at_random(run):
 
 
 @pytest.mark.filterwarnings("ignore:.*(space at the edge|has no token)")
-def test_junk_gets_a_note_or_is_removed(masked, documents, jsonl, monkeypatch):
-    monkeypatch.setattr(duplicates, "MOST_SORTED", 4)
-    monkeypatch.setattr(facts, "BLOCK_ROWS", 4)
+def test_junk_gets_a_note_or_is_removed(masked, documents, jsonl):
     records = documents(9)
     junk = ["tea keys ferry" + " \n" * 200, "the tea" + "\x04" * 300, *[records[1]["text"]] * 3]
     jsonl("a.jsonl", records + [{"id": 9 + i, "text": text} for i, text in enumerate(junk)])
     lp.score_corpus(masked, "a.jsonl", "out", shard_bytes=400)
     with pytest.warns(lp.LogprobeWarning) as caught:
         assert len(kept("out")) == 14
-    assert [str(each.message)[:22] for each in caught] == [
-        "Kept 1 document made m",
-        "Kept 1 document padded",
-        "Kept 1 document with m",
-        "Kept 3 exact duplicate",
+    assert [(each.message.kind, each.message.count, each.message.option) for each in caught] == [
+        ("kept repetition", 1, "max_repetition"),
+        ("kept padding", 1, "max_padding"),
+        ("kept unknown", 1, "max_unknown"),
+        ("kept duplicates", 3, "drop_duplicates"),
     ]
     rules = {"drop_duplicates": True, "max_padding": 0.1, "max_unknown": 0.05}
     assert kept("out", **rules, removed="removed.csv", report="a.html") == list(range(9))
@@ -162,12 +157,12 @@ def test_a_sampled_run_is_ranked_by_perplexity(masked, documents, jsonl):
 def test_indentation_is_no_padding_unless_it_is_most_of_the_text():
     code = "def total(rows):\n    for row in rows:\n        if row:\n            yield sum(row)\n"
     texts = [code, "buy" + ("\n" + " " * 30 + "now") * 3, code + " " * 100]
-    assert facts.padding(pa.chunked_array([texts])).round(1).tolist() == [0, 0.8, 0.5]
+    assert features.padding(pa.chunked_array([texts])).round(1).tolist() == [0, 0.8, 0.5]
 
 
 def test_padding_is_what_follows_two_blanks():
     texts = ["", "One.  Two.\r\n\r\nThree", "ab" + " " * 8, "ab" + "\u00a0\u200b\t\u3000" * 2]
-    assert facts.padding(pa.chunked_array([texts])).tolist() == [0, 0, 0.6, 0.6]
+    assert features.padding(pa.chunked_array([texts])).tolist() == [0, 0, 0.6, 0.6]
 
 
 def test_a_group_too_small_to_rank(run):
@@ -196,7 +191,7 @@ def test_an_input_that_has_moved(scored, jsonl):
 @pytest.mark.parametrize(
     ("rules", "message"),
     [
-        ({"measure": "language"}, "column of numbers"),
+        ({"measure": "language"}, r"line 1 of .*a\.jsonl.*not a number"),
         ({"measure": "meta"}, "such as meta.odds"),
         ({"measure": "strs"}, "Did you mean 'stars'"),
         ({"measure": "stars", "max_documents": 3}, "prefer=highest"),
@@ -214,3 +209,23 @@ def test_bad_rules_leave_nothing(rules, message, run):
     with pytest.raises(lp.LogprobeError, match=message):
         filter_corpus(run[0], "kept", **rules)
     assert list(Path().iterdir()) == []
+
+
+def test_names_values_and_paths_are_never_taken_for_sql_or_for_globs(scored, jsonl):
+    measure, group = 'a"b; DROP TABLE documents', "Outcome"
+    values = ["0,5", "1,5", "inf", "#N/A"]
+    jsonl("a.jsonl", [{"id": i, "text": f"Go {i}", measure: value, group: "it's"} for i, value in enumerate(values)])
+    scored("a.jsonl", "it's [a]")
+    with pytest.warns(lp.LogprobeWarning, match="too small to rank"):
+        filter_corpus("it's [a]", "{k'}[0-9]", measure=measure, within=group, min_percentile=30)
+    assert pd.read_json(Path("{k'}[0-9]/a.jsonl"), lines=True).id.tolist() == [1, 2]
+
+
+def test_the_database_spills_into_our_folder_and_loads_no_extension(tmp_path, monkeypatch):
+    monkeypatch.setattr(ranking, "MEMORY_BYTES", 30_000_000)
+    with ranking.open_database(tmp_path / "it's [a]", 0) as database:
+        for name in ("autoinstall_known_extensions", "autoload_known_extensions"):
+            assert database.execute("SELECT current_setting(?)", [name]).fetchone() == (False,)
+        database.execute("CREATE TABLE noise AS SELECT random() FROM range(6000000)")
+        assert any((tmp_path / "it's [a]").iterdir())
+    assert list(tmp_path.iterdir()) == []

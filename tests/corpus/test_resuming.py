@@ -1,7 +1,6 @@
 """A run keeps only intact shards, and goes on only if a few of their documents still get the same scores."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +10,6 @@ import tiny
 
 import logprobe as lp
 from logprobe.corpus import shard
-from logprobe.engine.protocol import backend_of
 
 
 def snapshot():
@@ -28,10 +26,10 @@ def store(number, **changes):
     pq.write_table(table.replace_schema_metadata(footer), path)
 
 
-def as_first_release(model):
+def as_first_release():
     path = Path("out/__logprobe/manifest.json")
     manifest = json.loads(path.read_text()) | {"version": 1}
-    manifest["model"] |= asdict(backend_of(model).released_identity("corpus"))
+    manifest["model"] |= {"weights": "of another kind", "tokenizer": "of another kind"}
     for each in manifest["inputs"]:
         each["layout"]["column"] = each.pop("field")[0]
     path.write_text(json.dumps(manifest))
@@ -61,23 +59,22 @@ def test_other_scores_refuse_the_run_and_leave_it(number, changes, message, caus
 def test_a_run_of_the_first_release_goes_on_unless_a_correction_changes_it(causal, scored, documents, jsonl):
     jsonl("a.jsonl", documents(2))
     scored("a.jsonl", shard_bytes=1)
-    as_first_release(causal)
+    as_first_release()
     store(0, logprob=lambda value: value + 1e-3)
-    assert lp.score_corpus(causal, "a.jsonl", "out")["n_shards_resumed"] == 2
+    assert lp.score_corpus(causal, "a.jsonl", "out", as_typed=True)["n_shards_resumed"] == 2
     store(1, logprob=lambda value: value + 0.5)
     with pytest.raises(lp.LogprobeError, match="the release that scores with it"):
-        scored("a.jsonl")
+        scored("a.jsonl", as_typed=True)
 
 
 def test_only_a_few_documents_are_scored_again_and_never_empty_ones(causal, scored, documents, jsonl, monkeypatch):
     jsonl("a.jsonl", [{"text": ""}] * 5 + documents(80))
     scored("a.jsonl", shard_bytes=1500)
     texts = []
-    job = shard._job
-    monkeypatch.setattr(shard, "_job", lambda own, scorer: texts.extend(own) or job(own, scorer))
+    monkeypatch.setattr(shard, "repetition", lambda text: texts.append(text) or 0)
     assert lp.score_corpus(causal, "a.jsonl", "out")["n_shards_resumed"] > 3
     assert 8 < len(texts) <= 12
-    assert all(each.document.text for each in texts)
+    assert all(texts)
 
 
 @pytest.mark.parametrize("path", ["out/part-000000.parquet", "out/__logprobe/tokens/part-000000.parquet"])

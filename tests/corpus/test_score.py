@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 
 import logprobe as lp
 from logprobe.corpus import shard
-from logprobe.corpus.repetition import repetition
+from logprobe.corpus.shard import repetition
 
 SCORES = ["n_tokens", "n_scored", "n_words", "n_bytes", "logprob", "perplexity", "word_perplexity", "bits_per_byte"]
 
@@ -65,7 +65,7 @@ def test_only_missing_and_damaged_shards_are_scored_again(causal, scored, docume
     Path("out/part-000001.parquet").write_bytes(b"PAR1")
     shutil.copy("out/part-000004.parquet", "out/part-000002.parquet")
     Path("out/__logprobe/tokens/part-000003.parquet").unlink()
-    Path("out/.part-000000.parquet.1234.tmp").touch()
+    Path("out/.part-000000.parquet.1234abcd.tmp").touch()
     untouched = Path("out/part-000004.parquet").stat().st_mtime_ns
     summary = lp.score_corpus(causal, "a.jsonl", "out", tokens=True)
     assert summary["n_shards"] - summary["n_shards_resumed"] == 4
@@ -129,9 +129,7 @@ def test_a_changed_model_is_refused(scored, documents, jsonl):
 
 def test_a_file_that_changes_during_the_run_stops_it(scored, documents, jsonl, monkeypatch):
     jsonl("a.jsonl", documents(20))
-    monkeypatch.setattr(
-        "logprobe.corpus.repetition.repetition", lambda text: (text and same_size_and_time("a.jsonl")) or 0
-    )
+    monkeypatch.setattr("logprobe.corpus.shard.repetition", lambda text: (text and same_size_and_time("a.jsonl")) or 0)
     with pytest.raises(lp.LogprobeError, match="changed while it was being read"):
         scored("a.jsonl", shard_bytes=500)
     assert len(list(Path("out").glob("*.parquet"))) == 1
@@ -145,7 +143,7 @@ def test_a_second_run_is_kept_out(scored, jsonl, monkeypatch):
             scored("a.jsonl")
         return 0.25
 
-    monkeypatch.setattr("logprobe.corpus.repetition.repetition", meanwhile)
+    monkeypatch.setattr("logprobe.corpus.shard.repetition", meanwhile)
     assert scored("a.jsonl").repetition.tolist() == [0.25]
 
 

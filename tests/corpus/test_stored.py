@@ -1,4 +1,4 @@
-"""Runs that a release has stored go on."""
+"""Runs that a release has stored open whole and are filtered. They go on if they are still read and scored alike."""
 
 import json
 import shutil
@@ -10,7 +10,6 @@ import tiny
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.io.writing.export import write_file
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
@@ -26,40 +25,38 @@ def without_shards(name):
 def test_version_2(scored, cli):
     stored = without_shards("corpus-v2")
     with pytest.warns(lp.LogprobeWarning, match="1 record set aside"):
-        pd.testing.assert_frame_equal(scored("in"), stored, rtol=1e-4)
+        pd.testing.assert_frame_equal(scored("in", as_typed=True), stored, rtol=1e-4)
     assert stored.text.tolist() == ["Zoë left at dawn.", "She drank tea.", "The keys are here.", "Nobody waved."]
     assert cli("filter", "out", "-o", "kept").status == 0
     assert Path("kept/a.tsv").read_bytes() == Path("in/a.tsv").read_bytes()
 
 
-def test_version_2_goes_on_without_the_files_that_it_passed_over(scored):
-    shutil.copytree(FIXTURES / "corpus-v2", ".", dirs_exist_ok=True)
-    Path("out/part-000001.parquet").unlink()
-    Path("in/story.txt").write_text("Go")
-    Path("in/proteins.fasta").write_text(">P1\nMKTAYIAKQR\n")
-    with pytest.warns(lp.LogprobeWarning) as caught:
-        assert len(scored("in")) == 4
-    assert sum("stays out" in str(each.message) for each in caught) == 2
+@pytest.mark.parametrize("name", ["corpus-v1", "corpus-v1-misread", "corpus-v2", "corpus-v3"])
+def test_every_version_opens_whole_and_is_filtered(name):
+    stored = pd.read_parquet(FIXTURES / name / "out")
+    assert_allclose(lp.open(FIXTURES / name / "out").texts.logprob, stored.logprob)
+    table = lp.filter_corpus(FIXTURES / name / "out", "kept", max_documents=2, removed="removed.csv")
+    assert (table.documents.sum(), table.documents.iloc[-1]) == (len(stored), 2)
+    assert len(pd.read_csv("removed.csv")) == len(stored) - 2
 
 
-def test_version_1_keeps_its_inputs_and_its_reading_and_says_what_that_loses(scored, cli, jsonl):
-    stored = without_shards("corpus-v1-misread")
-    write_file(pd.DataFrame({"text": ["Go"]}), Path("in/sheet.xlsx"))
-    jsonl("elsewhere/a.jsonl", [{"text": "Go"}])
-    Path("in/linked").symlink_to("../elsewhere")
-    with pytest.warns(lp.LogprobeWarning) as caught:
-        table = scored("in", encoding="utf-8")
-    assert table.text.tolist() == stored.text.tolist()
-    assert_allclose(table.logprob, stored.logprob, rtol=1e-4)
-    notes = " ".join(str(each.message) for each in caught)
-    for part in ("sheet.xlsx was not", "linked/a.jsonl was not", "talk.tsv has 4 records", "xz has 2 records"):
-        assert part in notes
+def test_version_1(scored):
+    stored = without_shards("corpus-v1")
+    with pytest.raises(lp.LogprobeError, match="as_typed was True"):
+        scored(["a.jsonl", "b.csv"], tokens=True)
+    with pytest.warns(lp.LogprobeWarning, match="1 record set aside"):
+        pd.testing.assert_frame_equal(scored(["a.jsonl", "b.csv"], tokens=True, as_typed=True), stored, rtol=1e-4)
+
+
+def test_a_run_that_misread_its_input_is_filtered_as_it_was_read_and_does_not_go_on(scored, cli):
+    shutil.copytree(FIXTURES / "corpus-v1-misread", ".", dirs_exist_ok=True)
     assert cli("filter", "out", "-o", "kept").status == 0
     assert Path("kept/talk.tsv").read_bytes() == Path("in/talk.tsv").read_bytes()
-
-    jsonl("in/new.jsonl", [{"text": "Go"}])
-    with pytest.raises(lp.LogprobeError, match="new input"), pytest.warns(lp.LogprobeWarning):
-        scored("in")
+    Path("out/part-000001.parquet").unlink()
+    with pytest.raises(lp.LogprobeError, match=r"xz had 1 records and is now read as 2.*talk\.tsv had") as caught:
+        scored("in", as_typed=True)
+    assert (caught.value.kind, caught.value.count) == ("another run", 2)
+    assert not Path("out/part-000001.parquet").exists()
 
 
 def test_version_3(scored, cli):
@@ -70,7 +67,7 @@ def test_version_3(scored, cli):
     assert Path("kept/a.csv").read_bytes() == Path("in/a.csv").read_bytes()
 
 
-def test_conversations_are_scored_with_their_end_unless_the_run_began_without(causal, jsonl):
+def test_conversations_are_scored_with_their_end(causal, jsonl):
     template = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
     model = lp.load(causal.module, tokenizer=tiny.causal_tokenizer(chat_template=template))
     chat = [{"role": "user", "content": "Who left?"}, {"role": "assistant", "content": "The ferry"}]
@@ -79,9 +76,3 @@ def test_conversations_are_scored_with_their_end_unless_the_run_began_without(ca
         summary = lp.score_corpus(model, "a.jsonl", "new", column="messages")
         assert summary["logprob"] == pytest.approx(lp.score(model, chat, eos=True).summary["logprob"], abs=1e-4)
     assert json.loads(Path("new/__logprobe/manifest.json").read_text())["settings"]["eos"]
-
-    before = lp.score_corpus(model, "a.jsonl", "old", column="messages", eos=False, as_typed=True)
-    manifest = Path("old/__logprobe/manifest.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
-    Path("old/part-000000.parquet").unlink()
-    assert lp.score_corpus(model, "a.jsonl", "old", column="messages")["logprob"] == pytest.approx(before["logprob"])

@@ -1,1 +1,5 @@
-"""Corpora of any size: files → survey → manifest → shards of scores → the documents to keep."""
+"""Corpora of any size.
+
+Scoring (score.py): sources → survey → manifest → run → shard, on a cluster, with resuming.
+Filtering (filter.py): rules → features → ranking → copying and report.
+"""

@@ -3,158 +3,257 @@
 import logging
 import os
 import secrets
+import sys
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from logprobe.core.errors import LogprobeError, first_line, warn
-from logprobe.core.options import whole_number
+from logprobe.core.wording import plural
+from logprobe.corpus.options import ClusterOptions
+from logprobe.io.sources import Source
+from logprobe.results.display.terminal import has_terminal, progress_bar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+SECONDS_WITHOUT_WORKERS = 300.0  # after which a run that has lost them all gives up
+SECONDS_TO_TIDY = 10.0
 _RETRIES = 2
 _MOST_TASKS = 4096  # that the scheduler knows of at once
-# Ctrl-C reaches every process of a terminal. The driver answers it, and stops its workers.
+_FILES_A_TASK, _BYTES_A_TASK = 500, 16_000_000
+_LONG_READING_BYTES = 100_000_000
+# Ctrl-C reaches every process of a terminal. This process answers it, and stops its workers.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
 
 
-@dataclass(frozen=True)
 class Cluster:
-    client: Any = None  # None for this process
+    """Runs tasks in this process, one after another."""
+
+    is_remote = False
 
     @property
     def n_workers(self) -> int:
-        return 1 if self.client is None else len(self.client.nthreads())
+        return 1
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
-        """Each item with its result, as they finish. They are begun in order."""
-        if self.client is None:
-            return ((item, function(item)) for item in items)
-        return _on_dask(self.client, function, items)
+        """Yield each item with its result, as they finish. They are begun in order."""
+        return ((item, function(item)) for item in items)
 
-    def everywhere(self, function: Callable[[str], None], argument: str) -> None:
-        """For tidying up, so a failure is of no interest."""
-        function(argument)
-        if self.client is not None and self.client.status == "running":
+    def tidy(self, function: Callable[[], None]) -> None:
+        """Call a function in every process that may have run a task."""
+        function()
+
+    def map_files(
+        self, function: Callable[[Source], Result], sources: list[Source], label: str, progress: bool | None
+    ) -> list[Result]:
+        """Return the function's result for each file, in their order."""
+        total = sum(source.size for source in sources)
+        if total > _LONG_READING_BYTES and (has_terminal() if progress is None else progress):
+            # The bar moves only when a file is done, which for a large one is long in coming.
+            print(f"{label} {plural(len(sources), 'file')}, {total / 1e9:,.1f} GB, before scoring", file=sys.stderr)
+        results: dict[str, Result] = {}
+        done = 0
+        with progress_bar(label, progress) as report:
+            for group, found in self.map(partial(_results_by_url, function), _group_files(sources)):
+                results |= found
+                done += sum(source.size for source in group)
+                report(done, total)
+        return [results[source.url] for source in sources]
+
+
+class DaskCluster(Cluster):
+    """Runs tasks on Dask, which retries a failed one and moves those of a lost worker to another."""
+
+    is_remote = True
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._futures: dict[str, Any] = {}  # whose results are awaited
+        self._has_lost_workers = False
+
+    @property
+    def n_workers(self) -> int:
+        return len(self._client.nthreads())
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
+        from distributed import KilledWorker, as_completed
+
+        waiting = enumerate(items)
+        running = as_completed(loop=self._client.loop)
+        prefix = f"logprobe-{secrets.token_hex(8)}"
+        submitted: dict[str, Item] = {}
+
+        def submit(count: int) -> None:
+            for i, item in islice(waiting, count):
+                key = f"{prefix}-{i}"
+                submitted[key] = item
+                self._futures[key] = self._client.submit(_Task(function, item), key=key, priority=-i, retries=_RETRIES)
+                running.add(self._futures[key])
+
+        try:
+            submit(_MOST_TASKS)
+            for future in running:
+                result = future.result()
+                del self._futures[future.key]
+                yield submitted.pop(future.key), result
+                submit(1)
+        except KilledWorker as error:
+            raise LogprobeError(
+                "One task killed every worker that tried it, most likely for lack of memory. "
+                "Give workers more memory, or use fewer.",
+                kind="task killed workers",
+                option="workers",
+            ) from error
+        except (CancelledError, OSError) as error:
+            why = "it has lost all its workers" if self._has_lost_workers else first_line(error)
+            wording = "The cluster failed ({why}). Check that it is running."
+            raise LogprobeError(wording, kind="cluster failed", why=why) from error
+        except ImportError as error:
+            wording = "The cluster lacks a package ({why}). Install this logprobe on its scheduler and workers."
+            raise LogprobeError(wording, kind="cluster lacks package", why=first_line(error)) from error
+
+    def tidy(self, function: Callable[[], None]) -> None:
+        """Call a function in every process. A worker that fails, or doesn't answer, is passed over."""
+        function()
+        if self._client.status == "running":
             with suppress(Exception):
-                self.client.run(function, argument, on_error="ignore")
+                self._client.sync(self._client.run, function, on_error="ignore", callback_timeout=SECONDS_TO_TIDY)
 
+    def watch_workers(self, stop: threading.Event) -> None:
+        """Cancel the awaited tasks once all workers have been gone for long, since Dask would wait for ever.
 
-def check_cluster(workers: int | None, scheduler: str | None) -> None:
-    if workers is not None:
-        whole_number("workers", workers, 1)
-    if workers is not None and scheduler is not None:
-        raise LogprobeError("workers starts a cluster here, and scheduler uses yours. Give one of them.")
+        The first worker may take any time, as it does in a batch system's queue.
+        """
+        last_seen = float("inf")
+        with suppress(Exception):  # If the scheduler is lost, the client cancels the tasks itself.
+            while True:
+                if self.n_workers:
+                    last_seen = time.monotonic()
+                elif time.monotonic() - last_seen > SECONDS_WITHOUT_WORKERS:
+                    self._has_lost_workers = True
+                    self._client.cancel(list(self._futures.values()))
+                if stop.wait(1):
+                    return
 
 
 @contextmanager
-def cluster_for(workers: int | None, scheduler: str | None) -> Iterator[Cluster]:
-    if workers is None and scheduler is None:
+def open_cluster(options: ClusterOptions) -> Iterator[Cluster]:
+    if not options.is_remote:
         yield Cluster()
         return
     try:
         import distributed
     except ImportError:
-        raise LogprobeError("workers and scheduler need Dask. Install it: pip install distributed") from None
+        wording = "workers and scheduler need Dask. Install it: pip install distributed"
+        raise LogprobeError(wording, kind="missing package") from None
     with ExitStack() as stack:
-        address = scheduler or stack.enter_context(_local(workers or 1))
+        address = options.scheduler or stack.enter_context(_start_workers(options.workers or 1))
         # We say what went wrong, and the client would add tracebacks of its own.
         logger = logging.getLogger("distributed.client")
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)
         try:
             distributed.comm.get_address_host_port(address)
-            client = stack.enter_context(distributed.Client(address, set_as_default=False))
+            cluster = DaskCluster(stack.enter_context(distributed.Client(address, set_as_default=False)))
         except (OSError, ValueError) as error:
             raise LogprobeError(
-                f"Can't reach a Dask scheduler at {address} ({first_line(error)}). "
-                "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
+                "Can't reach a Dask scheduler at {address} ({why}). "
+                "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786.",
+                kind="no scheduler",
+                option="scheduler",
+                address=address,
+                why=first_line(error),
             ) from error
-        if not client.nthreads():
-            warn(f"The scheduler at {address} has no workers yet. The run waits for one.")
-        yield Cluster(client)
+        if not cluster.n_workers:
+            wording = "The scheduler at {address} has no workers yet. The run waits for one."
+            warn(wording, kind="no workers", option="scheduler", address=address)
+        stop = threading.Event()
+        stack.callback(stop.set)
+        threading.Thread(target=cluster.watch_workers, args=(stop,), daemon=True).start()
+        yield cluster
 
 
 @contextmanager
-def _local(workers: int) -> Iterator[str]:
-    """Processes that talk TCP on 127.0.0.1. With a host named, Dask doesn't look for this machine's outside address."""
+def _start_workers(n_workers: int) -> Iterator[str]:
+    """Start processes that talk TCP on 127.0.0.1, and yield their scheduler's address.
+
+    With a host named, Dask doesn't look for this machine's outside address.
+    """
     import dask
     from dask.system import CPU_COUNT
     from distributed import LocalCluster
 
-    threads = os.environ.get("OMP_NUM_THREADS") or max(1, CPU_COUNT // workers)
+    threads = os.environ.get("OMP_NUM_THREADS") or max(1, CPU_COUNT // n_workers)
     # This replaces Dask's own list, whose MALLOC_TRIM_THRESHOLD_ has glibc map fresh pages for every tensor.
     variables = dict.fromkeys(_THREAD_VARIABLES, threads)
-    left_by_dask = (*variables, "PYTHONHASHSEED", "__DASK_PARENT_PID", "DASK_PARENT")
-    before = {name: os.environ.get(name) for name in left_by_dask}
+    with (
+        _restoring_variables(*variables, "PYTHONHASHSEED", "__DASK_PARENT_PID", "DASK_PARENT"),
+        TemporaryDirectory(prefix="logprobe-", ignore_cleanup_errors=True) as scratch,
+        dask.config.set({"distributed.nanny.pre-spawn-environ": variables, "temporary-directory": scratch}),
+    ):
+        try:
+            cluster = LocalCluster(
+                n_workers=n_workers,
+                threads_per_worker=1,
+                processes=True,
+                host="127.0.0.1",
+                protocol="tcp://",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # for its health routes, else on 8787
+                memory_limit=0,  # Dask would pause a worker for holding the model
+                silence_logs=logging.CRITICAL,
+                preload=[_IGNORE_INTERRUPTS],
+            )
+        except (OSError, RuntimeError) as error:
+            raise LogprobeError(
+                "The workers didn't start ({why}). In a script, "
+                'call logprobe under `if __name__ == "__main__":`, because each worker imports the script.',
+                kind="workers not started",
+                option="workers",
+                why=first_line(error),
+            ) from error
+        with cluster:
+            yield cluster.scheduler_address
+
+
+@contextmanager
+def _restoring_variables(*names: str) -> Iterator[None]:
+    """Put these environment variables back afterwards. Dask sets those of its workers in this process too."""
+    before = {name: os.environ[name] for name in names if name in os.environ}
     try:
-        with (
-            TemporaryDirectory(prefix="logprobe-", ignore_cleanup_errors=True) as scratch,
-            dask.config.set({"distributed.nanny.pre-spawn-environ": variables, "temporary-directory": scratch}),
-            ExitStack() as stack,
-        ):
-            try:
-                cluster = LocalCluster(
-                    n_workers=workers,
-                    threads_per_worker=1,
-                    processes=True,
-                    host="127.0.0.1",
-                    protocol="tcp://",
-                    dashboard_address=None,
-                    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # for its health routes, else on 8787
-                    memory_limit=0,  # Dask would pause a worker for holding the model
-                    silence_logs=logging.CRITICAL,
-                    preload=[_IGNORE_INTERRUPTS],
-                )
-            except (OSError, RuntimeError) as error:
-                raise LogprobeError(
-                    f"The workers didn't start ({first_line(error)}). In a script, "
-                    'call logprobe under `if __name__ == "__main__":`, because each worker imports the script.'
-                ) from error
-            yield stack.enter_context(cluster).scheduler_address
-    finally:  # Dask sets the workers' variables in this process too
-        for name, value in before.items():
+        yield
+    finally:
+        for name in names:
             os.environ.pop(name, None)
-            if value is not None:
-                os.environ[name] = value
+        os.environ.update(before)
 
 
-def _on_dask(client: Any, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
-    from distributed import KilledWorker, as_completed
+def _group_files(sources: list[Source]) -> Iterator[list[Source]]:
+    """Yield small files together, so that each task is worth its overhead."""
+    group: list[Source] = []
+    size = 0
+    for source in sources:
+        if group and (len(group) == _FILES_A_TASK or size + source.size > _BYTES_A_TASK):
+            yield group
+            group = []
+            size = 0
+        group.append(source)
+        size += source.size
+    if group:
+        yield group
 
-    waiting = enumerate(items)
-    running = as_completed(loop=client.loop)
-    batch = secrets.token_hex(8)
-    submitted: dict[str, Item] = {}
 
-    def submit(count: int) -> None:
-        for i, item in islice(waiting, count):
-            key = f"logprobe-{batch}-{i}"
-            submitted[key] = item
-            running.add(client.submit(_Task(function, item), key=key, priority=-i, retries=_RETRIES))
-
-    try:
-        submit(_MOST_TASKS)
-        for future in running:
-            yield submitted.pop(future.key), future.result()
-            submit(1)
-    except KilledWorker as error:
-        raise LogprobeError(
-            "One task killed every worker that tried it, most likely for lack of memory. "
-            "Give workers more memory, or use fewer."
-        ) from error
-    except (CancelledError, OSError) as error:
-        raise LogprobeError(f"The cluster failed ({first_line(error)}). Check that it is running.") from error
-    except ImportError as error:
-        raise LogprobeError(
-            f"The cluster lacks a package ({first_line(error)}). Install this logprobe on its scheduler and workers."
-        ) from error
+def _results_by_url(function: Callable[[Source], Result], sources: list[Source]) -> dict[str, Result]:
+    return {source.url: function(source) for source in sources}
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,28 @@
-"""Which finished shards a resumed run may keep: those that are intact, if today's scores agree with theirs."""
+"""Decide whether a run may go on, and which of its finished shards it may keep."""
 
-import json
+from functools import partial
 from itertools import islice
-from math import sqrt
+from math import inf, sqrt
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from logprobe.core.errors import LogprobeError
-from logprobe.corpus.folder import Counts, set_aside_path, shard_path, tokens_path
-from logprobe.corpus.manifest import Manifest
-from logprobe.corpus.scored import readable
-from logprobe.corpus.scorer import Scorer, scorer_for
-from logprobe.corpus.shard import Run, Shard, scored_again
+from logprobe.corpus.cluster import Cluster
+from logprobe.corpus.folder import Counts, named_rows, open_shard, place_of_row, read_set_aside, tokens_path
+from logprobe.corpus.manifest import Manifest, read_manifest, reading_options, refuse_changes
+from logprobe.corpus.scorer import Scorer, ScorerConfig, describe_on, scorer_for
+from logprobe.corpus.shard import Run, Shard, score_again
+from logprobe.corpus.sources import match_inputs
+from logprobe.corpus.survey import common_schema, survey_file
+from logprobe.engine.identity import describe_changes
 from logprobe.engine.protocol import dtype_name
+from logprobe.io.migrations import CORPUS
+from logprobe.io.names import shard_path
+from logprobe.io.options import ReadOptions
+from logprobe.io.sources import Source
+from logprobe.results.display.terminal import progress_bar
 
 _N_DOCUMENTS, _MOST_TOKENS = 4, 2048  # of a shard, that are scored again
 _ROWS_AT_ONCE = 256
@@ -25,68 +33,109 @@ _NOISE_OF_A_SERVER, _NOISE_OF_LOW_PRECISION = 0.05, 0.15
 Row = dict[str, Any]
 
 
-def is_intact(run: Run, finished: tuple[int, Counts]) -> bool:
+def resume_run(
+    cluster: Cluster,
+    folder: Path,
+    sources: list[Source],
+    reading: ReadOptions,
+    config: ScorerConfig,
+    progress: bool | None,
+) -> Manifest:
+    """Return the stored manifest with its inputs where they are now, and refuse other options, files or models."""
+    manifest = read_manifest(folder)
+    before = reading_options(manifest.reading) | dict(manifest.settings)
+    asked = reading_options(reading) | dict(config.contexts) | {"tokens": config.tokens}
+    refuse_changes(folder, describe_changes(before, asked))
+    manifest = manifest.model_copy(update={"inputs": match_inputs(cluster, manifest.inputs, sources, folder, progress)})
+    if manifest.version < CORPUS.version:
+        refuse_changes(folder, _describe_reading_changes(cluster, manifest, progress))
+    now = describe_on(cluster, config)
+    settings = now.chat_settings if manifest.settings.chat else now.text_settings
+    refuse_changes(folder, manifest.changes_in(now.model) or describe_changes(dict(manifest.settings), dict(settings)))
+    return manifest
+
+
+def _describe_reading_changes(cluster: Cluster, manifest: Manifest, progress: bool | None) -> list[str]:
+    """Read the inputs through again, and say where that gives other records or columns than the manifest has."""
+    survey = partial(survey_file, reading=manifest.reading, shard_bytes=inf)
+    surveys = cluster.map_files(survey, [each.source for each in manifest.inputs], "Reading", progress)
+    changes = [
+        f"{old.source.name} had {old.n_records:,} records and is now read as {new.input.n_records:,}"
+        for old, new in zip(manifest.inputs, surveys, strict=True)
+        if old.n_records != new.input.n_records
+    ]
+    return changes or ([] if common_schema(surveys) == manifest.user_schema else ["its columns are now read otherwise"])
+
+
+def shards_to_keep(
+    cluster: Cluster, run: Run, shards: list[Shard], finished: dict[int, Counts], progress: bool | None
+) -> set[int]:
+    """Return the finished shards that are intact. Refuse the run if a few of their documents now get other scores."""
+    kept = set()
+    with progress_bar("Checking shards", progress) as report:
+        for i, ((number, _), is_intact) in enumerate(cluster.map(partial(_is_intact, run), finished.items()), 1):
+            if is_intact:
+                kept.add(number)
+            report(i, len(finished))
+    if scored := [number for number in sorted(kept) if finished[number].n_scored]:
+        sample = [shards[number] for number in sorted({scored[0], scored[len(scored) // 2], scored[-1]})]
+        for _, changes in cluster.map(partial(_describe_score_changes, run), [sample]):
+            refuse_changes(run.folder, changes)
+    return kept
+
+
+def _is_intact(run: Run, finished: tuple[int, Counts]) -> bool:
     """Read a finished shard and its side files through, and tell whether they hold what its footer says."""
     number, counts = finished
     expected = {shard_path(run.folder, number): counts.n_documents}
-    if run.manifest.settings["tokens"]:
+    if run.config.tokens:
         expected[tokens_path(run.folder, number)] = counts.n_tokens
     try:
         for path, n_rows in expected.items():
-            with readable(path) as file:
+            with open_shard(path) as file:
                 for batch in file.iter_batches(_ROWS_AT_ONCE, use_threads=False):
                     batch.validate(full=True)
                     n_rows -= len(batch)
             if n_rows:
                 return False
-        return not counts.n_set_aside or len(set_aside_in(run, number)) == counts.n_set_aside
+        return not counts.n_set_aside or len(read_set_aside(run.folder, number)) == counts.n_set_aside
     except (LogprobeError, OSError, ValueError, KeyError, TypeError):
         return False
 
 
-def set_aside_in(run: Run, number: int) -> list[Row]:
-    with set_aside_path(run.folder, number).open("rb") as file:
-        return [{name: row[name] for name in ("file", "row", "line", "reason")} for row in map(json.loads, file)]
-
-
-def changed_scores(run: Run, shards: list[Shard]) -> list[str]:
+def _describe_score_changes(run: Run, shards: list[Shard]) -> list[str]:
     """Read and score a few documents of each of these finished shards, and say how they differ."""
     pairs: list[tuple[Row, Row]] = []
-    with scorer_for(run.recipe) as scorer:
+    with scorer_for(run.config) as scorer:
         for shard in shards:
             stored = _first_documents(run, shard.number)
-            tables = scored_again(run, shard, scorer, {row["text_id"] for row in stored})
-            now = {row["text_id"]: row for table in tables for row in _rows(run.manifest, table)}
+            tables = score_again(run, scorer, shard, {row["text_id"] for row in stored})
+            now = {row["text_id"]: row for table in tables for row in named_rows(run.manifest, table)}
             pairs += [(row, now.get(row["text_id"], {})) for row in stored]
-        noise = _noise(scorer)
+        noise = _rounding_noise(scorer)
     for old, new in pairs:
         if any(old[name] != new.get(name) for name in ("text", "n_tokens")):
-            return [f"{_place(old)} is now read or tokenized otherwise"]
+            return [f"{place_of_row(old)} is now read or tokenized otherwise"]
     for name in ("logprob", "log_ratio"):  # the second shows a change of the reference
-        errors = [_error(old, new, name) for old, new in pairs if name in old]
+        errors = [_excess_error(old, new, name) for old, new in pairs if name in old]
         if errors and sqrt(np.mean(np.square(errors))) > noise:
             old, new = pairs[np.argmax(errors)]
             return [
-                f"{_place(old)} had a {name} of {old[name]:.3f} and now gets {new[name] or 0:.3f}, so the model behind "
-                "that name, or the release that scores with it, has changed"
+                f"{place_of_row(old)} had a {name} of {old[name]:.3f} and now gets {new[name] or 0:.3f}, so the model "
+                "behind that name, or the release that scores with it, has changed"
             ]
     return []
 
 
 def _first_documents(run: Run, number: int) -> list[Row]:
-    with readable(shard_path(run.folder, number)) as file:
-        rows = (row for batch in file.iter_batches(_ROWS_AT_ONCE) for row in _rows(run.manifest, batch))
+    with open_shard(shard_path(run.folder, number)) as file:
+        rows = (row for batch in file.iter_batches(_ROWS_AT_ONCE) for row in named_rows(run.manifest, batch))
         first = list(islice((row for row in rows if row["n_scored"]), _N_DOCUMENTS))
     n_before = np.cumsum([0, *(row["n_tokens"] for row in first)])
     return [row for row, n_tokens in zip(first, n_before, strict=False) if n_tokens < _MOST_TOKENS]
 
 
-def _rows(manifest: Manifest, table: pa.Table | pa.RecordBatch) -> list[Row]:
-    stored = manifest.columns | {"text": manifest.column}
-    return list(table.select(list(stored.values())).rename_columns(list(stored)).to_pylist())
-
-
-def _error(old: Row, new: Row, name: str) -> float:
+def _excess_error(old: Row, new: Row, name: str) -> float:
     """Return the difference beyond the tolerance, as that of one token. Rounding errors add up in squares."""
     if old[name] == new[name]:  # which may be infinite
         return 0
@@ -94,15 +143,10 @@ def _error(old: Row, new: Row, name: str) -> float:
     return float(max(abs((old[name] or 0) - (new[name] or 0)) - _TOLERANCE * n_scored, 0) / sqrt(n_scored))
 
 
-def _noise(scorer: Scorer) -> float:
+def _rounding_noise(scorer: Scorer) -> float:
     noises = [
         _NOISE_OF_A_SERVER if backend.abilities.has_floor else _NOISE_OF_LOW_PRECISION
-        for backend in scorer.backends
+        for backend in (scorer.backend, scorer.reference)
         if backend is not None and dtype_name(backend.dtype) not in ("float32", "float64")
     ]
     return max(noises, default=0)
-
-
-def _place(row: Row) -> str:
-    where = f"row {row['row']:,}" if row.get("line") is None else f"line {row['line']:,}"
-    return f"{where} of {row['file']}"

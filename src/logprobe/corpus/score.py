@@ -1,35 +1,36 @@
-"""`logprobe.score_corpus`."""
+"""`logprobe.score_corpus`: check the options, and begin or resume a run."""
 
 import os
-import secrets
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
-from logprobe.analyses.additions import Additions
-from logprobe.analyses.calibration.calibration import Calibration
+from logprobe.analyses.calibration.calibration import Calibration, as_calibration
 from logprobe.core.errors import LogprobeError
-from logprobe.core.options import whole_number
-from logprobe.corpus.cluster import check_cluster, cluster_for
-from logprobe.corpus.contexts import Contexts
-from logprobe.corpus.data_sets import copy_of, is_data_set
-from logprobe.corpus.folder import claimed, local_path
-from logprobe.corpus.inputs import find_sources, patterns_of
-from logprobe.corpus.manifest import manifest_path, read_manifest, reading_of
-from logprobe.corpus.released import was_input
-from logprobe.corpus.run import begin, resume, score_shards
-from logprobe.corpus.scorer import Recipe, forget
+from logprobe.corpus.cluster import open_cluster
+from logprobe.corpus.folder import claim_folder
+from logprobe.corpus.manifest import manifest_path
+from logprobe.corpus.options import ClusterOptions, ContextOptions, CorpusOptions
+from logprobe.corpus.records import context_names, with_inferred_context
+from logprobe.corpus.resuming import resume_run
+from logprobe.corpus.run import begin_run, score_shards
+from logprobe.corpus.scorer import ScorerConfig, free_scorer
+from logprobe.corpus.sources import as_patterns, copy_data_set, find_sources, is_data_set
+from logprobe.corpus.survey import default_shard_bytes
 from logprobe.engine.loading import ModelLike, as_backend
+from logprobe.engine.options import LoadOptions
 from logprobe.engine.protocol import Model
-from logprobe.io.columns import Names
-from logprobe.io.options import Quoting, Split
+from logprobe.io.columns import Names, as_names
+from logprobe.io.names import local_path
+from logprobe.io.options import Quoting, ReadOptions, Split
+from logprobe.results.base import AnyPath
+from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.measures.frequency import Unigrams
-from logprobe.scoring.options import MIN_K_SHARE, AskedMeasures, Options
+from logprobe.scoring.options import MIN_K_SHARE, AdditionOptions, AskedMeasures
 
 if TYPE_CHECKING:
     from logprobe.analyses.bias.biases import BiasLike
-
-AnyPath = str | os.PathLike[str]
 
 
 def score_corpus(
@@ -63,7 +64,7 @@ def score_corpus(
     context_gain: bool = False,
     window: int | None = None,
     stride: int | None = None,
-    align: str = "start",
+    align: Literal["start", "end"] = "start",
     markers: bool = False,
     bos: bool | None = None,
     eos: bool | None = None,
@@ -71,10 +72,10 @@ def score_corpus(
     entropy: bool = False,
     rank: bool = False,
     top_k: int = 0,
-    word_boundary: bool | str = False,
+    word_boundary: bool | Literal["punctuation"] = False,
     method: str | None = None,
     mask_probability: float | None = None,
-    select: str = "random",
+    select: Literal["random", "content", "adaptive"] = "random",
     seed: int = 0,
     measures: AskedMeasures = (),
     reference: ModelLike | None = None,
@@ -107,83 +108,103 @@ def score_corpus(
     Returns:
         The whole corpus's figures, in which `n_documents + n_set_aside == n_read`.
     """
-    options = Options.among(locals())
-    additions = Additions.among(locals())
-    if (entropy or top_k) and not tokens:
-        raise LogprobeError("Entropy and the likeliest tokens are in the token table. Keep it with tokens=True.")
-    folder = local_path(output, "The output")
-    stored = read_manifest(folder) if manifest_path(folder).exists() else None
-    is_older = stored is not None and stored.version < 3  # it goes on reading its input as it began to
-    contexts = Contexts.checked(context_column, context_template, context, joiner, as_typed or is_older)
-    if stored is not None and is_older:
-        options = _as_begun(options, stored.settings)
-    reading = reading_of(
-        column,
-        contexts.names,
-        sheet=sheet,
+    corpus = CorpusOptions(column=column, max_bytes=max_bytes, tokens=tokens, shard_bytes=shard_bytes)
+    cluster_options = ClusterOptions(workers=workers, scheduler=scheduler)
+    contexts = ContextOptions(
+        context_column=[str(name) for name in as_names(context_column) if name != ""],
+        context_template=context_template,
+        context=context,
+        joiner=joiner,
+        as_typed=as_typed,
+    )
+    reading = ReadOptions(
+        named=(column, *context_names(contexts)),
+        may_be_plain=True,
         split=split,
         encoding=encoding,
-        delimiter=delimiter,
         quoting=quoting,
+        sheet=sheet,
+        delimiter=delimiter,
         header_row=header_row,
-        max_bytes=whole_number("max_bytes", max_bytes, 1),
-        as_typed=contexts.as_typed,
+        as_typed=as_typed,
+        max_bytes=max_bytes,
     )
-    if shard_bytes is not None:
-        whole_number("shard_bytes", shard_bytes, 1)
-    check_cluster(workers, scheduler)
-    loading: dict[str, Any] = {
-        "device": device,
-        "dtype": dtype,
-        "revision": revision,
-        "trust_remote_code": trust_remote_code,
-    }
-    loading |= {"tokenizer": _anywhere(tokenizer), "context_length": context_length}
-    is_remote = workers is not None or scheduler is not None
-    named = _named(model, loading, is_remote)
-    second = None if reference is None else _named(reference, {}, is_remote)
-    recipe = Recipe(secrets.token_hex(8), named, loading, options, contexts, additions, second, workers is not None)
-    recipe = replace(recipe, is_released=stored is not None and stored.version == 1)
-    is_input = was_input(stored, folder) if stored is not None and is_older else None
-    sources = [] if is_data_set(inputs) else find_sources(patterns_of(inputs), folder, is_input)
+    loading = LoadOptions(
+        device=device,
+        dtype=dtype,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+        context_length=context_length,
+        tokenizer=_absolute(tokenizer),
+    )
+    options = ScoringOptions(
+        window=window,
+        stride=stride,
+        align=align,
+        markers=markers,
+        bos=bos,
+        eos=eos,
+        temperature=temperature,
+        entropy=entropy,
+        rank=rank,
+        top_k=top_k,
+        word_boundary=word_boundary,
+        method=method,
+        mask_probability=mask_probability,
+        select=select,
+        seed=seed,
+    )
+    if (entropy or top_k) and not tokens:
+        wording = "Entropy and the likeliest tokens are in the token table. Keep it with tokens=True."
+        raise LogprobeError(wording, kind="conflicting options", option="tokens")
+    folder = local_path(output, "The output")
+    if not isinstance(model, str | os.PathLike) and loading.changed():
+        wording = "device, dtype and the like apply to a name or a folder. Give them to logprobe.load."
+        raise LogprobeError(wording, kind="needless option", option=next(iter(loading.changed())))
+    additions = AdditionOptions(
+        measures=measures,
+        reference=None if reference is None else _as_model(reference, loading.for_reference(""), cluster_options),
+        min_k_share=min_k_share,
+        context_gain=context_gain,
+        calibration=None if calibration is None else as_calibration(calibration),  # so that workers need no file
+        unigrams=unigrams,
+        jacobian=jacobian,
+        bias=bias,
+        bias_scale=bias_scale,
+    )
+    model = _as_model(model, loading, cluster_options)
+    config = ScorerConfig(model, options, contexts, additions, corpus.tokens, spread_gpus=workers is not None)
+    sources = [] if is_data_set(inputs) else find_sources(as_patterns(inputs), folder)
 
-    with claimed(folder), cluster_for(workers, scheduler) as cluster:
-        sources = sources or [copy_of(inputs, folder)]
-        if context_column is None and not is_older:
-            recipe = replace(recipe, contexts=contexts.inferred(sources[0], reading))
-            reading = replace(reading, named=(column, *recipe.contexts.names))
+    with claim_folder(folder), open_cluster(cluster_options) as cluster:
+        sources = sources or [copy_data_set(inputs, folder)]
+        if context_column is None:
+            config = replace(config, contexts=with_inferred_context(contexts, sources[0], reading))
+            reading = reading.replace(named=(column, *context_names(config.contexts)))
         try:
             if manifest_path(folder).exists():
-                manifest = resume(cluster, folder, sources, reading, recipe, bool(tokens), progress)
+                manifest = resume_run(cluster, folder, sources, reading, config, progress)
             else:
-                manifest = begin(cluster, folder, sources, reading, recipe, bool(tokens), progress, shard_bytes)
-            return score_shards(cluster, folder, manifest, recipe, progress)
+                shard_bytes = corpus.shard_bytes or default_shard_bytes(sources, cluster.n_workers)
+                manifest = begin_run(cluster, folder, sources, reading, config, shard_bytes, progress)
+            return score_shards(cluster, folder, manifest, config, progress)
         finally:
-            cluster.everywhere(forget, recipe.token)
+            cluster.tidy(partial(free_scorer, config.id))
 
 
-def _as_begun(options: Options, settings: dict[str, Any]) -> Options:
-    """Return the options with the defaults under which a run of version 1 or 2 was begun."""
-    has_context = any(map(settings.get, ("chat", "context", "context_column", "context_template")))
-    window = options.window or (settings["window"] if has_context else None)
-    return replace(options, eos=bool(options.eos), window=window)
+def _as_model(model: ModelLike, loading: LoadOptions, cluster: ClusterOptions) -> LoadOptions | Model:
+    """Return how to load a model that is given by its name, or else the loaded model."""
+    if isinstance(model, str | os.PathLike):
+        return loading.replace(model=_absolute(model))
+    if cluster.is_remote:
+        wording = "Each worker loads the model itself. Give its name, or a folder that save_pretrained wrote."
+        raise LogprobeError(wording, kind="model not stored", option="model")
+    return Model(as_backend(model))
 
 
-def _anywhere(given: Any) -> Any:
-    """A path as it holds for a worker that runs in another folder."""
+def _absolute(given: Any) -> Any:
+    """Return a path as it holds for a worker that runs in another folder, and anything else as it is."""
     if not isinstance(given, str | os.PathLike):
         return given
     name = os.path.expanduser(given)
     return os.path.abspath(name) if os.path.exists(name) else name
-
-
-def _named(model: Any, loading: dict[str, Any], is_remote: bool) -> str | Model:
-    if isinstance(model, str | os.PathLike):
-        return str(_anywhere(model))
-    if is_remote:
-        raise LogprobeError(
-            "Each worker loads the model itself. Give its name, or a folder that save_pretrained wrote."
-        )
-    if any(loading.values()):
-        raise LogprobeError("device, dtype and the like apply to a name or a folder. Give them to logprobe.load.")
-    return Model(as_backend(model))

@@ -1,184 +1,177 @@
-"""What a process keeps from one shard to the next: the model, and its place in a file."""
+"""The model of a corpus run. Each process loads it once, and keeps it from one shard to the next."""
 
+import os
+import secrets
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
-from logprobe.analyses.additions import Additions
-from logprobe.core.errors import LogprobeError
-from logprobe.corpus.contexts import Contexts
-from logprobe.corpus.documents import Document
-from logprobe.corpus.manifest import Input, Piece
-from logprobe.corpus.repetition import Repetition, repetitions
+import pandas as pd
+
+from logprobe.analyses.additions import measures_for, record_of
+from logprobe.core.errors import LogprobeError, gathering_notes
+from logprobe.corpus.cluster import Cluster
+from logprobe.corpus.manifest import Manifest, RunSettings
+from logprobe.corpus.options import ContextOptions
+from logprobe.corpus.records import ParsedRecord, context_names, to_documents
 from logprobe.engine.identity import digest_of
 from logprobe.engine.loading import device_of_worker, load_with_reference
-from logprobe.engine.protocol import Backend, Model
-from logprobe.engine.stored import Stored
+from logprobe.engine.options import LoadOptions
+from logprobe.engine.protocol import Model
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.chat_template import RefusedConversation
-from logprobe.io.options import ReadOptions
-from logprobe.io.reader import records_from
-from logprobe.io.record import Record
-from logprobe.io.streams import is_seekable
-from logprobe.results.scores import Scores
-from logprobe.scoring.job import Job, Measure, Tables, prepare, takes_totals, text_totals
-from logprobe.scoring.options import Options
+from logprobe.results.settings import ScoringOptions
+from logprobe.scoring.driver import score_batches, score_documents
+from logprobe.scoring.options import AdditionOptions
+from logprobe.scoring.steps import ScoredBatch, tokenize
+
+_GREETING = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ScorerConfig:
     """How any process gets the run's model, and scores with it."""
 
-    token: str  # new each time, so that a worker that outlives a run never uses that run's model for the next
-    model: str | Model
-    loading: dict[str, Any]
-    options: Options
-    contexts: Contexts = field(default_factory=Contexts)
-    additions: Additions = field(default_factory=Additions)
-    reference: str | Model | None = None
-    spread: bool = False  # give each worker a GPU in turn
-    is_released: bool = False  # the run is in version 1 of the format, which has digests of its own
+    model: LoadOptions | Model
+    options: ScoringOptions
+    contexts: ContextOptions = field(default_factory=ContextOptions)
+    additions: AdditionOptions = field(default_factory=AdditionOptions)  # whose reference is like `model`
+    tokens: bool = False  # keep the score of every token
+    spread_gpus: bool = False  # give each worker a GPU in turn
+    # It is new each time, so that a worker that outlives a run never uses that run's model for the next.
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a model and the options come to, which is known before any document is scored."""
+
+    model: dict[str, Any]
+    versions: dict[str, str]
+    columns: list[str]  # of scores
+    text_settings: RunSettings
+    chat_settings: RunSettings  # some defaults differ if there are conversations
+    why_no_chat: LogprobeError | None
 
 
 class Scorer:
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
-        self._records: Generator[Record, None, None] | None = None
-        self._next = ("", 0)  # the file and row that they would give next
+    """The loaded model and reference, with their measures."""
 
-    @property
-    def backend(self) -> Backend:
-        return self.backends[0]
-
-    @cached_property
-    def backends(self) -> tuple[Backend, Backend | None]:
-        """The model and any reference, which has its own tokenizer and length."""
-        recipe = self.recipe
-        options = dict(recipe.loading)
-        if recipe.spread:
+    def __init__(self, config: ScorerConfig) -> None:
+        self.config = config
+        models: list[Any] = [config.model, config.additions.reference]
+        if config.spread_gpus and isinstance(config.model, LoadOptions):
             from distributed import get_worker
 
-            number = int(get_worker().name)  # a local one has a number
-            options["device"] = device_of_worker(str(recipe.model), number, options["device"])
-        model = Stored(recipe.model, **options) if isinstance(recipe.model, str) else recipe.model
-        options |= {"revision": None, "tokenizer": None, "context_length": None}
-        reference = Stored(recipe.reference, **options) if isinstance(recipe.reference, str) else recipe.reference
-        return load_with_reference(model, reference)
+            number = int(get_worker().name)  # a local worker's name is its number
+            device = device_of_worker(config.model.model, number, config.model.device)
+            models = [each and each.replace(device=device) for each in models]
+        self.backend, self.reference = load_with_reference(*models)
+        self._measures = measures_for(config.additions, self.reference)
+
+    def score(self, batches: Iterable[list[ParsedRecord]]) -> Generator[ScoredBatch, None, None]:
+        """Yield the scores of each batch. The next is read and tokenized while the model runs."""
+        documents = map(self._documents, batches)
+        options, texts_only = self.config.options, not self.config.tokens
+        return score_batches(
+            self.backend, documents, options, self._measures, overlap=True, skip_refused=True, texts_only=texts_only
+        )
 
     @cached_property
-    def description(self) -> dict[str, Any]:
-        """The model's identity, the options with their defaults filled in, and the columns of scores."""
+    def description(self) -> Description:
+        """Find the settings and the columns by scoring an empty text."""
+        config = self.config
         identity = self.backend.identity(afresh=True)
-        if self.recipe.is_released:
-            identity = self.backend.released_identity("corpus")
-        empty = self.score(self.prepare([""]))
-        model = {"name": self.backend.name} | {key: empty.settings[key] for key in ("revision", "kind", "dtype")}
-        return {
-            "model": model | asdict(identity) | {"source": self._source, "loading": self._loading},
-            "settings": asdict(Options.among(empty.settings)) | added_settings(self.recipe, empty.settings),
-            "columns": list(empty.texts.columns.drop(["text_id", "text"])),
-            "versions": empty.settings["versions"],
-        } | self._about_chats()
-
-    def _about_chats(self) -> dict[str, Any]:
-        """Return the defaults that differ for conversations, or why none can be scored with this model and options."""
+        empty = ParsedRecord("", {}, 0, contexts=("",) * len(context_names(config.contexts)))
+        scores = score_documents(self.backend, self._documents([empty]), config.options, self._measures, quiet=True)
+        used = scores.settings
+        model = {"name": self.backend.name} | {key: used[key] for key in ("revision", "kind", "dtype")}
+        reference = used.get("reference_identity")
+        settings = RunSettings(
+            **{name: used[name] for name in (*ScoringOptions.model_fields, "bias", "bias_source", "bias_scale")},
+            **dict(config.contexts),
+            **record_of(config.additions),
+            reference=reference and digest_of([reference["weights"], reference["tokenizer"]])[:16],
+            tokens=config.tokens,
+        )
         try:
-            job = prepare(self.backend, Documents([], None, {}, conversations=[]), self.recipe.options, quiet=True)
-            for_chats = {name: job.settings[name] for name in ("eos", "window", "stride")}
-            messages = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
-            with suppress(RefusedConversation):
-                self.prepare_documents([Document("", {}, 0, Conversation(messages))])
+            chat_settings, why_no_chat = settings.replace(chat=True, **self._chat_defaults()), None
         except LogprobeError as error:
-            return {"for_chats": {}, "why_no_chat": str(error)}
-        return {"for_chats": for_chats, "why_no_chat": None}
+            chat_settings, why_no_chat = settings, error
+        if "repetition" in scores.texts:
+            wording = "A corpus has a column 'repetition' already. Give your measure another name."
+            raise LogprobeError(wording, kind="bad value", option="measures")
+        columns = [*scores.texts.columns.drop(["text_id", "text"]), "repetition"]
+        model |= asdict(identity) | self._how_to_load()
+        return Description(model, used["versions"], columns, settings, chat_settings, why_no_chat)
 
-    @property
-    def _source(self) -> str | None:
-        return self.recipe.model if isinstance(self.recipe.model, str) else self.backend.source
+    def _documents(self, records: list[ParsedRecord]) -> Documents:
+        contexts = self.config.contexts
+        if self.config.additions.needs_context and contexts.context is None and not context_names(contexts):
+            contexts = contexts.replace(context="")  # for the texts among conversations
+        return to_documents(records, contexts)
 
-    @property
-    def _loading(self) -> dict[str, Any]:
-        """What else it takes to load the model again."""
-        given = {name: self.recipe.loading.get(name) for name in ("tokenizer", "context_length", "dtype")}
-        return {name: value for name, value in given.items() if isinstance(value, str | int)}
+    def _chat_defaults(self) -> dict[str, Any]:
+        """Return the defaults that differ for conversations, or raise the reason why none can be scored."""
+        with gathering_notes():
+            settings = tokenize(self.backend, Documents([], conversations=[]), self.config.options).settings
+            greeting = self._documents([ParsedRecord("", {}, 0, Conversation(_GREETING))])
+            with suppress(RefusedConversation):
+                job = tokenize(self.backend, greeting, self.config.options)
+                for measure in self._measures:
+                    job = measure.prepare(job)
+        return {"eos": settings.eos, "window": settings.window, "stride": settings.stride}
 
-    def prepare(self, texts: list[str]) -> Job:
-        """With empty cells for any context."""
-        cells = ("",) * len(self.recipe.contexts.names)
-        return self.prepare_documents([Document(text, {}, 0, contexts=cells) for text in texts])
-
-    def prepare_documents(self, documents: list[Document]) -> Job:
-        """What `score` would note is counted, and reported once for the corpus."""
-        additions = self.recipe.additions
-        passages = self.recipe.contexts.passages(documents, always=additions.needs_context)
-        return additions.applied(prepare(self.backend, passages, self.recipe.options, quiet=True))
-
-    def score(self, job: Job) -> Scores:
-        return job.score([Repetition(), *self._measures])
-
-    def tables(self, job: Job, with_tokens: bool) -> Tables:
-        """The texts, and the tokens unless they can be done without."""
-        if takes_totals(job) and not (with_tokens or self._measures):
-            return {"texts": text_totals(job).assign(repetition=repetitions(job.passages.texts))}
-        scores = self.score(job)
-        return {"texts": scores.texts, "tokens": scores.tokens}
-
-    @property
-    def _measures(self) -> list[Measure]:
-        return self.recipe.additions.measures(self.backends[1])
-
-    def records(self, each: Input, reading: ReadOptions, piece: Piece) -> Iterator[Record]:
-        """Some files can't be entered in the middle, so the stream is kept for a later piece of the same."""
-        url, row = self._next
-        self._next = ("", 0)
-        is_ahead = row == piece.row or (row < piece.row and not is_seekable(each.layout))
-        if self._records is None or url != each.source.url or not is_ahead:
-            self.close()
-            layout = replace(each.layout, offset=piece.offset, line=piece.line)
-            self._records = records_from(each.source, layout, reading)
-            row = piece.row
-        yield from islice(self._records, piece.row - row, piece.row - row + piece.n_records)
-        self._next = (each.source.url, piece.row + piece.n_records)
-
-    def close(self) -> None:
-        if self._records is not None:
-            self._records.close()
-
-
-def added_settings(recipe: Recipe, scored: dict[str, Any]) -> dict[str, Any]:
-    """Those beyond the options of scoring. `scored` are the settings of some scores by the recipe."""
-    of_models = {name: scored.get(name) for name in ("bias", "bias_source")} | {
-        "bias_scale": scored.get("bias_scale", 1.0)
-    }
-    reference = scored.get("reference_identity")
-    of_models["reference"] = reference and digest_of([reference["weights"], reference["tokenizer"]])[:16]
-    return asdict(recipe.contexts) | recipe.additions.record() | of_models
+    def _how_to_load(self) -> dict[str, Any]:
+        if not isinstance(options := self.config.model, LoadOptions):
+            return {"source": self.backend.source, "loading": {}}
+        given = {name: getattr(options, name) for name in ("tokenizer", "context_length", "dtype")}
+        loading = {name: value for name, value in given.items() if isinstance(value, str | int)}
+        return {"source": options.model, "loading": loading}
 
 
 _scorers: dict[str, Scorer] = {}
-_turn = threading.Lock()
+_lock = threading.Lock()
 
 
 @contextmanager
-def scorer_for(recipe: Recipe) -> Iterator[Scorer]:
-    """This process's scorer. Threads take turns with it, since each uses every core or the whole GPU."""
-    with _turn:
-        if recipe.token not in _scorers:
+def scorer_for(config: ScorerConfig) -> Iterator[Scorer]:
+    """Yield this process's scorer. Threads take turns with it, since each uses every core or the whole GPU."""
+    with _lock:
+        if config.id not in _scorers:
             _scorers.clear()
-            _scorers[recipe.token] = Scorer(recipe)
-        yield _scorers[recipe.token]
+            _scorers[config.id] = Scorer(config)
+        yield _scorers[config.id]
 
 
-def describe(recipe: Recipe) -> dict[str, Any]:
-    with scorer_for(recipe) as scorer:
+def describe_on(cluster: Cluster, config: ScorerConfig) -> Description:
+    """Return the model's description. Every worker is asked, so that all load the model at the same time."""
+    return [description for _, description in cluster.map(_describe, [config] * max(1, cluster.n_workers))].pop()
+
+
+def _describe(config: ScorerConfig) -> Description:
+    with scorer_for(config) as scorer:
         return scorer.description
 
 
-def forget(token: str) -> None:
+def free_scorer(config_id: str) -> None:
     """Free the model. A shard that is still being scored keeps it until it ends."""
-    _scorers.pop(token, None)
+    _scorers.pop(config_id, None)
+
+
+def score_tokens_again(manifest: Manifest, texts: list[str], model: Any, trust_remote_code: bool) -> pd.DataFrame:
+    """Return the token table of some texts under a finished run's model. `model` says where that is now."""
+    used = manifest.model
+    loading = used.get("loading", {"dtype": used["dtype"]}) | {"revision": None if model else used["revision"]}
+    if not (model := model or used.get("source", used["name"])):
+        raise LogprobeError("{name} was scored from memory.", kind="model not stored", name=used["name"])
+    if isinstance(model, str | os.PathLike):
+        model = LoadOptions(model=os.fspath(model), trust_remote_code=trust_remote_code, **loading)
+    scorer = Scorer(ScorerConfig(model, manifest.settings.part(ScoringOptions)))
+    if changes := manifest.changes_in(scorer.description.model):
+        raise LogprobeError("Since the corpus was scored, {change}.", kind="model changed", change=changes[0])
+    return score_documents(scorer.backend, Documents(texts), scorer.config.options, quiet=True).tokens

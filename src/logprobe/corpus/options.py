@@ -1,0 +1,122 @@
+"""The options of `corpus` and `filter`, and of the cluster on which either may run."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from logprobe.core.errors import LogprobeError
+from logprobe.core.options import Options, option
+
+Prefer = Literal["lowest", "highest", "random"]
+
+BOUNDS = ("min_value", "max_value", "min_percentile", "max_percentile")  # each has an entry for each measure
+
+
+class CorpusOptions(Options):
+    """What a corpus run takes beyond the options of reading and scoring."""
+
+    column: str = option("text", "The text's field.", "Input", "--column", "-c")
+    max_bytes: int = option(10_000_000, "A larger record is set aside.", "Input", ge=1)
+    tokens: bool = option(False, "Also keep the score of every token.", "Output")
+    shard_bytes: int | None = option(
+        None, "About how much input goes into a shard. By default it grows with the corpus.", "Output", ge=1
+    )
+
+    @field_validator("column", mode="before")
+    @classmethod
+    def _check_one_column(cls, column: Any) -> Any:
+        if not isinstance(column, str):
+            wording = "column must be one name, not {given!r}. Score each column into a folder of its own."
+            raise LogprobeError(wording, kind="bad value", option="column", given=column)
+        return column
+
+
+class ContextOptions(Options):
+    """What comes before each document. The flags are those of `read` and `score`, which take more."""
+
+    context_column: list[str] = Field(default_factory=list)
+    context_template: str | None = None
+    context: str | None = None
+    joiner: str | None = None
+    as_typed: bool = False
+
+    @field_validator("context", "joiner", mode="before")
+    @classmethod
+    def _check_one_string(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str | None):
+            wording = f"{info.field_name} must be one string for a corpus. For each document's own, name a column."
+            raise LogprobeError(wording, kind="bad value", option=info.field_name)
+        return value
+
+    @model_validator(mode="after")
+    def _check_one_way(self) -> Self:
+        if self.context_column and self.context_template is not None:
+            wording = "context_column and context_template are two ways to give a context. Use one."
+            raise LogprobeError(wording, kind="conflicting options", option="context_template")
+        return self
+
+
+class ClusterOptions(Options):
+    """Where the work is done. By default that is this process."""
+
+    workers: int | None = option(None, "Start this many Dask workers on this machine.", "Cluster", ge=1)
+    scheduler: str | None = option(None, "Use the Dask cluster at this address.", "Cluster")
+
+    @model_validator(mode="after")
+    def _check_one_cluster(self) -> Self:
+        if self.workers is not None and self.scheduler is not None:
+            wording = "workers starts a cluster here, and scheduler uses yours. Give one of them."
+            raise LogprobeError(wording, kind="bad value", option="workers")
+        return self
+
+    @property
+    def is_remote(self) -> bool:
+        return self.workers is not None or self.scheduler is not None
+
+
+def _bound(help: str, panel: str) -> Any:
+    """Declare a bound. It is checked together with its measure, which decides what it may be."""
+    return option(None, help, panel, flag_type=list[float] | None)
+
+
+class FilterOptions(Options):
+    """Which documents to keep."""
+
+    measure: Any = option(
+        None,
+        "A column of numbers to go by, ours or yours. May be repeated, each before its own bounds. By default ranks "
+        "are by bits per byte, and values are perplexities.",
+        "Rules",
+        flag_type=list[str] | None,
+    )
+    drop_duplicates: bool | None = option(
+        None, "Remove exact copies of an earlier document. On when ranking.", "Duplicates"
+    )
+    min_words: int | None = option(None, "Remove shorter documents.", "Rules", ge=0)
+    max_repetition: float | None = option(
+        None, "Remove those of which a larger share repeats itself. 0.5 when ranking.", "Rules", ge=0, le=1
+    )
+    max_padding: float | None = option(
+        None, "Remove those of which a larger share is runs of blanks. 0.1 when ranking.", "Rules", ge=0, le=1
+    )
+    max_unknown: float | None = option(
+        None, "Remove those with a larger share that the tokenizer lacks. 0.05 when ranking.", "Rules", ge=0, le=1
+    )
+    min_value: Any = _bound("Remove documents with a lower value.", "Rules")
+    max_value: Any = _bound("Remove documents with a higher value. For ifd, 1.", "Rules")
+    min_percentile: Any = _bound("Remove those below it, from 0 to 100.", "Percentiles")
+    max_percentile: Any = _bound("Remove those above it.", "Percentiles")
+    thirds: bool = option(False, "Split what is kept into head, middle and tail.", "Percentiles")
+    length_fair: bool = option(False, "Compare each document with those of its length.", "Percentiles")
+    within: str | None = option(
+        None, "Take them for each value of this column, such as file or meta.language.", "Percentiles"
+    )
+    max_documents: int | None = option(None, "Keep at most this many documents.", "Budget", ge=1)
+    max_tokens: int | None = option(None, "Keep documents while their tokens fit in this many.", "Budget", ge=1)
+    prefer: Prefer | None = option(
+        None, "What fills it first. By default the lowest bits per byte, or the highest ifd or log_ratio.", "Budget"
+    )
+
+    @property
+    def has_budget(self) -> bool:
+        return self.max_documents is not None or self.max_tokens is not None

@@ -1,0 +1,183 @@
+"""Turn one record at a time into a document, by the rules that `read` has for a whole table."""
+
+import json
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logprobe.core.errors import LogprobeError
+from logprobe.corpus.manifest import Column
+from logprobe.corpus.options import ContextOptions
+from logprobe.inputs.cells import NotText, clean_cell, clean_file_text, fault_of, text_of
+from logprobe.inputs.columns import infer_context
+from logprobe.inputs.conversations import ChatColumns, Conversation, is_conversation, parse_conversation
+from logprobe.inputs.documents import Documents, add_prompts, documents_from_cells
+from logprobe.inputs.names import REPLY_NAMES, may_have_context
+from logprobe.inputs.roles import ContextTemplate, Roles
+from logprobe.io.columns import field_at, fold_name, listed
+from logprobe.io.options import ReadOptions
+from logprobe.io.reader import read_records
+from logprobe.io.record import Layout, Record, too_long
+from logprobe.io.sources import Source
+from logprobe.io.table import Origin, Table, make_frame
+
+_FIRST_RECORDS = 200  # that show which columns are the context
+_BYTES_A_RECORD = 16  # of work, which even an empty document makes
+
+
+class BadRecord(Exception):
+    """The message is the reason for setting the record aside."""
+
+
+class ParsedRecord(NamedTuple):
+    text: str  # of a conversation, its JSON
+    fields: dict[str, Any]  # of a row of Arrow's, only what is scored: the rest stays in its batch
+    weight: int  # the work that it makes, in bytes
+    conversation: Conversation | None = None
+    contexts: tuple[str, ...] = ()  # the cells of the context's columns
+
+
+@dataclass(frozen=True)
+class RecordParser:
+    """Parses the records of one file."""
+
+    layout: Layout
+    field: Column  # of the text
+    contexts: Sequence[Column]
+    reading: ReadOptions
+
+    def parse(self, record: Record) -> ParsedRecord:
+        """Return a record's text and context, or raise `BadRecord`."""
+        if record.fault:
+            raise BadRecord(record.fault.reason)
+        layout, field = self.layout, self.field
+        fields = _read_fields(record, layout, [field, *self.contexts])
+        cell = field_at(fields, field)
+        if cell is None and layout.format != "workbook":
+            if field[0] not in fields:
+                raise BadRecord(f"there is no field {field[0]!r}, only {listed(fields) or 'an empty object'}")
+            raise BadRecord(f"the field {'.'.join(field)!r} is null")
+        if record.doubts:
+            cell = self._apply_doubts(cell, record, field)
+        conversation = self._parse_conversation(cell, record, fields)
+        if conversation is not None and not isinstance(cell, str):
+            cell = json.dumps(cell, ensure_ascii=False, default=str)
+        text = _as_text(cell, field)
+        contexts: tuple[str, ...] = ()
+        if self.contexts and conversation is None:
+            cells = (self._apply_doubts(field_at(fields, column), record, column) for column in self.contexts)
+            contexts = tuple(map(_as_text, cells, self.contexts))
+        size = record.size or len("".join([text, *contexts]).encode())
+        if fault := too_long(size, self.reading.max_bytes):
+            raise BadRecord(fault.reason)
+        if layout.has_cells and not self.reading.as_typed:
+            text = clean_cell(text)
+            contexts = tuple(map(clean_cell, contexts))
+        elif layout.format == "text" and not self.reading.as_typed:
+            text = clean_file_text(text)
+        return ParsedRecord(text, fields, size + _BYTES_A_RECORD, conversation, contexts)
+
+    def _apply_doubts(self, cell: Any, record: Record, column: Column) -> Any:
+        """Refuse a cell that the reader found faulty, and empty one that it found missing."""
+        refused = ("fault",) if self.reading.as_typed else ("fault", "ambiguous")
+        for doubt in record.doubts:
+            if doubt.column == column[0] and doubt.effect in refused:
+                raise BadRecord(fault_of(doubt).reason)
+            if doubt.column == column[0] and doubt.effect == "missing":
+                cell = None
+        return cell
+
+    def _parse_conversation(self, cell: Any, record: Record, fields: dict[str, Any]) -> Conversation | None:
+        """Return None for a plain text. A column called text may hold the JSON of messages as any other string."""
+        is_plain = isinstance(cell, str) and self.field[-1] == "text"
+        has_messages = not is_plain and is_conversation(cell)
+        if self.contexts:
+            has_messages |= any(is_conversation(field_at(fields, column)) for column in self.contexts)
+        if not (has_messages or fold_name(self.field[0]) in REPLY_NAMES):
+            return None
+        named = {".".join(column): column for column in self.contexts}
+        try:
+            chat_columns = ChatColumns.among(self.layout.header or record.cells, [self.field[0]], list(named))
+        except LogprobeError:
+            if has_messages:
+                raise
+            return None
+        used = {name: named.get(name, (name,)) for name in chat_columns.names}
+        fields = _read_fields(record, self.layout, list(used.values()))
+        row = {name: field_at(fields, column) for name, column in used.items()}
+        if self.layout.in_batches:
+            row = {name: _as_array(value) for name, value in row.items()}
+            cell = _as_array(cell)
+        prompt = chat_columns.prompt
+        if not (has_messages or (fold_name(prompt) in ("prompt", "input") and is_conversation(row[prompt]))):
+            return None
+        try:
+            return parse_conversation(cell, row, chat_columns)
+        except LogprobeError as error:
+            raise BadRecord(str(error).rstrip(".")) from None
+
+
+def _read_fields(record: Record, layout: Layout, wanted: Sequence[Column]) -> dict[str, Any]:
+    if isinstance(record.cells, dict):
+        return record.cells
+    if not layout.in_batches:
+        return dict(zip(layout.header, record.cells, strict=True))
+    batch, row = record.cells
+    try:
+        return {column[0]: batch.column(column[0])[row].as_py() for column in wanted}
+    except (OverflowError, ValueError):
+        raise BadRecord(f"{wanted[0][0]!r} holds a date outside the years 1 to 9999") from None
+
+
+def _as_text(cell: Any, column: Column) -> str:
+    try:
+        return text_of(cell)
+    except NotText as error:
+        raise BadRecord(f"the field {'.'.join(column)!r} {error}") from None
+
+
+def _as_array(cell: Any) -> Any:
+    """Return a list from Arrow as `read` has it, which shows that its objects are padded with nulls."""
+    return np.fromiter(cell, object) if isinstance(cell, list) else cell
+
+
+def context_names(options: ContextOptions) -> list[str]:
+    """Return the columns that the context is made of."""
+    template = options.context_template
+    return options.context_column if template is None else ContextTemplate.parse(template).names
+
+
+def with_inferred_context(options: ContextOptions, source: Source, reading: ReadOptions) -> ContextOptions:
+    """Return the options with the columns that `read` would take for the context, by a file's first records."""
+    column = reading.named[0]
+    if context_names(options) or not (options.context or may_have_context(column)):
+        return options
+    layout, records = read_records(source, reading)
+    rows = []
+    with closing(records):
+        for record in islice(records, _FIRST_RECORDS):
+            with suppress(BadRecord):
+                if not record.fault:
+                    rows.append(_read_fields(record, layout, [(name,) for name in layout.header]))
+    if layout.format == "text":
+        return options
+    table = Table(make_frame(rows), [Origin("", "", [])])
+    columns, template, context = infer_context(table, column, options.context, options.as_typed)
+    return options.replace(context_column=columns, context_template=template, context=context)
+
+
+def to_documents(records: list[ParsedRecord], options: ContextOptions) -> Documents:
+    """Return records, which are all texts or all conversations, as a batch for the driver."""
+    if conversations := [each.conversation for each in records if each.conversation is not None]:
+        Roles([], context_template=options.context_template).check_no_template("A conversation")
+        if options.context:
+            conversations = add_prompts(conversations, [options.context] * len(conversations))
+        return Documents([], conversations=conversations, as_typed=options.as_typed)
+    texts = [each.text for each in records]
+    cells = [[each.contexts[i] for each in records] for i in range(len(context_names(options)))]
+    template = options.context_template
+    return documents_from_cells(texts, cells, template, options.context, options.joiner, options.as_typed)
