@@ -1,1 +1,1 @@
-"""`Scores`: its tables, the alignment of tokens to words, its summary and saving."""
+"""The base of all results, and `Scores` with its tables, summary, plots and page."""

@@ -18,7 +18,7 @@ from logprobe.io.options import ReadOptions
 from logprobe.io.table import Table
 from logprobe.io.tables import read_table
 from logprobe.results.scores import Scores
-from logprobe.results.tables import ScoredTokens, outline_of, tabulate
+from logprobe.results.tables import ScoredTokens, build_tables, outline_of
 from logprobe.version import __version__
 
 _FIX = "Ask for them with logprobs=True, and save the whole reply."
@@ -187,7 +187,7 @@ def _as_scores(path: Path, answers: list[_Answer]) -> Scores:
     tokens = ScoredTokens(text, no_ids, start, end, no_ids >= 0, logprob, pa.array(ranges(0, counts)), optional)
     surplus = surplus_bytes(texts, [sum(map(len, answer.pieces)) for answer in answers])
     outline = outline_of(Characters(texts, surplus=surplus), text, start, end, None)
-    tables, totals = tabulate(outline, tokens, np.zeros_like(counts), "causal", "none")
+    tables, totals = build_tables(outline, tokens, np.zeros_like(counts), "causal", "none")
     tables["texts"] = tables["texts"].assign(
         reply_id=[None if answer.reply_id is None else str(answer.reply_id) for answer in answers],
         choice=[answer.index for answer in answers],

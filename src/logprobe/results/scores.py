@@ -54,17 +54,17 @@ class Scores(ResultWithPage):
 
     @property
     def tokens(self) -> pd.DataFrame:
-        """A row for each token."""
+        """The table with a row for each token."""
         return self.tables["tokens"]
 
     @property
     def words(self) -> pd.DataFrame:
-        """A row for each word."""
+        """The table with a row for each word."""
         return self.tables["words"]
 
     @property
     def texts(self) -> pd.DataFrame:
-        """A row for each text."""
+        """The table with a row for each text."""
         return self.tables["texts"]
 
     @property
@@ -74,22 +74,22 @@ class Scores(ResultWithPage):
 
     @property
     def regions(self) -> pd.DataFrame | None:
-        """A row for each region beside the columns of the row that it came from, if the texts have regions."""
+        """The table of regions, each beside the columns of the row that it came from. None if the texts have none."""
         return self.tables.get("regions")
 
     @property
     def turns(self) -> pd.DataFrame | None:
-        """A row for each of the assistant's turns that was scored, if the texts are conversations."""
+        """The table of the assistant's turns that were scored, or None if the texts are no conversations."""
         return self.tables.get("turns")
 
     @property
     def layers(self) -> pd.DataFrame | None:
-        """A row for each word and layer, if `layers` were asked for."""
+        """The table with a row for each word and layer, or None if no `layers` were asked for."""
         return self.tables.get("layers")
 
     @property
     def predictions(self) -> pd.DataFrame | None:
-        """A row for each item, if the texts are a SyntaxGym suite. `holds` says whether all its predictions do."""
+        """The table of a SyntaxGym suite's items, or else None. `holds` says whether all an item's predictions do."""
         return self.tables.get("predictions")
 
     def roc(self, *, label: str | Iterable[Any], positive: Any = None) -> pd.DataFrame:

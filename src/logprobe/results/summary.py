@@ -143,17 +143,6 @@ def _perplexity(name: str, nats: float, error: float, low: float, high: float) -
     return {name: value, f"{name}_se": value * error, f"{name}_low": exp(np.maximum(low, 0)), f"{name}_high": exp(high)}
 
 
-class Pool:
-    def __init__(self) -> None:
-        self._parts: list[Totals] = []
-
-    def add(self, texts: pd.DataFrame, summary: dict[str, Any] | None = None) -> None:
-        self._parts.append(Totals.from_texts(texts))
-
-    def summary(self) -> dict[str, Any]:
-        return sum(self._parts[1:], self._parts[0]).summary()
-
-
 def sample_intervals(group: Ints, nats: Floats, population: Ints, sampling: Sampling) -> tuple[Floats, Floats, Floats]:
     """Return each group's standard error and 95% interval for the mean surprisal that all its tokens would give.
 

@@ -26,7 +26,7 @@ class Outline:
     tokens: Columns
     words: Columns
     texts: Columns
-    in_words: Alignment
+    in_words: Alignment  # which word each token is in
     in_parts: Alignment | None  # among the user's rows or regions that are not empty
     is_filled: Any  # for each of those rows or regions
     shares: dict[str, Ints]  # of its text's words, bytes and characters, for each token
@@ -114,12 +114,7 @@ class ScoredTokens:
     boundary: tuple[Floats, Floats] | None = None
 
 
-def build_tables(*arguments: Any) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
-    tables, totals = tabulate(*arguments)
-    return tables, totals.summary()
-
-
-def tabulate(
+def build_tables(
     outline: Outline, tokens: ScoredTokens, n_unknown: Ints, method: str, sampling: Sampling
 ) -> tuple[Tables, Totals]:
     """Return the tables by name, and the totals. If the outline has parts, a table of that name has their scores."""
@@ -247,7 +242,7 @@ def empty_tables() -> Tables:
     """Return the tables of tokens, words and texts, with their columns and no rows."""
     none = np.empty(0, np.int64)
     tokens = ScoredTokens(none, none, none, none, none > 0, np.empty(0), pa.array(none))
-    return tabulate(outline_of(Characters([]), none, none, none, None), tokens, none, "", "none")[0]
+    return build_tables(outline_of(Characters([]), none, none, none, None), tokens, none, "", "none")[0]
 
 
 def split_end_markers(tables: Tables, settings: dict[str, Any]) -> Tables:

@@ -32,7 +32,7 @@ from logprobe.results.scores import Scores
 from logprobe.results.settings import ScoringOptions, Settings
 from logprobe.results.summary import Sampling, Totals
 from logprobe.results.tables import Outline, ScoredTokens, outline_of, strings
-from logprobe.results.tables import tabulate as build_tables
+from logprobe.results.tables import build_tables as build_tables
 from logprobe.scoring.boundary import boundary_factors
 from logprobe.scoring.objectives import Objective, can_end, for_length, objective_for
 from logprobe.scoring.turns import context_table, turn_table

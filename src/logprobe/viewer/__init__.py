@@ -1,1 +1,1 @@
-"""The local viewer: its settings, its guards and its routes."""
+"""The local viewer, which scores what is typed or shows a saved run."""

@@ -69,7 +69,7 @@ class Download:
                 self.n += n
                 download._done = max(download._done, self.n)
                 if time.monotonic() - download._watched > _ABANDONED_SECONDS:
-                    raise LogprobeError("it was cancelled")
+                    raise LogprobeError("it was cancelled", kind="download failed")
 
         try:
             return hf_hub_download(name, file, tqdm_class=Counter)

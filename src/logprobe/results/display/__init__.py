@@ -1,1 +1,1 @@
-"""Plain tables drawn for people."""
+"""Plain tables drawn for people: in a terminal, as plots, as reports and as the viewer's page."""
