@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import logprobe as lp
-from logprobe.corpus.documents import document_of, field_in, reading_of
-from logprobe.corpus.records import BadRecord
+from logprobe.corpus.records import BadRecord, RecordParser
+from logprobe.corpus.survey import find_columns
+from logprobe.io.options import ReadOptions
 from logprobe.io.reader import read_records
 from logprobe.io.sources import source_at
 from logprobe.io.streams import compressing
@@ -45,13 +46,15 @@ def folder(tmp_path_factory):
 
 def streamed(path, quoting=None):
     """The texts as a corpus reads them, with None for a record that is set aside."""
-    reading = reading_of("text", quoting=quoting, max_bytes=10**6, as_typed=True)
-    layout, records = read_records(source_at(str(path), path.name), reading)
+    reading = ReadOptions(named=("text",), may_be_plain=True, quoting=quoting, max_bytes=10**6, as_typed=True)
+    source = source_at(str(path), path.name)
+    layout, records = read_records(source, reading)
     records = list(records)
-    field = layout.header if layout.format == "text" else field_in(layout, records, "text", path.name)
+    (field,) = find_columns(source, layout, records, ("text",))
+    parser = RecordParser(layout, field, [], reading)
     for record in records:
         try:
-            yield document_of(record, layout, field, [], reading).text
+            yield parser.parse(record).text
         except BadRecord:
             yield None
 

@@ -12,7 +12,7 @@ import logprobe as lp
 from logprobe.engine.protocol import backend_of
 from logprobe.inputs.documents import make_documents
 from logprobe.results.settings import ScoringOptions
-from logprobe.scoring.steps import tokenize
+from logprobe.scoring.job import tokenize
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
+from logprobe.scoring.options import MEASURE_NAMES
 
 TEXTS = [STORY, "The keys are here.", "The keys is here, said the man."]
 OF_ONE = ["min_k", "min_k_plus", "zlib", "fast_detect", "uid"]
@@ -127,3 +128,10 @@ def test_on_the_command_line(cli, causal, causal_folder, tmp_path):
     ran = cli("score", *asked, "--positive", "model", "--plot", "roc.png")
     assert ran.out.startswith("measure\tdirection\tauroc")
     assert (tmp_path / "roc.png").stat().st_size > 5000
+
+
+def test_every_name_has_its_measure_and_column(causal):
+    scores = lp.score(causal, ["The keys are here."], context="So", measures=MEASURE_NAMES, reference=causal)
+    assert scores.settings["measures"] == list(MEASURE_NAMES)
+    assert scores.texts[list(MEASURE_NAMES)].notna().all(axis=None)
+    assert all(f'"{name}"' in lp.score.__doc__ for name in MEASURE_NAMES)

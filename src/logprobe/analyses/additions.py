@@ -7,6 +7,7 @@ from typing import Any
 from logprobe.analyses.calibration.calibration import LengthAdjustment, as_calibration
 from logprobe.engine.identity import digest_of
 from logprobe.engine.protocol import Backend
+from logprobe.scoring.job import Job
 from logprobe.scoring.measures.base import Measure
 from logprobe.scoring.measures.contrasts import Binoculars, ContextGain, Ifd, LogRatio
 from logprobe.scoring.measures.detection import FastDetect, MinK, MinKPlus, Uid, UserMeasure, Zlib
@@ -14,7 +15,6 @@ from logprobe.scoring.measures.frequency import Frequency
 from logprobe.scoring.measures.jacobian import JacobianAdjustment
 from logprobe.scoring.measures.layers import Layers
 from logprobe.scoring.options import AdditionOptions
-from logprobe.scoring.steps import Job
 
 
 def measures_for(additions: AdditionOptions, reference: Backend | None) -> list[Measure]:
@@ -91,22 +91,3 @@ class _RecordNames(Measure):
         names = _column_names(self.additions)
         job = job.recording(measures=names)
         return job.recording(min_k_share=self.additions.min_k_share) if {"min_k", "min_k_plus"} & set(names) else job
-
-
-class Additions:  # until corpus has switched
-    def __init__(self, options: AdditionOptions | None = None) -> None:
-        self.options = options or AdditionOptions()
-        self.needs_context = self.options.needs_context
-
-    @classmethod
-    def among(cls, given: Any) -> "Additions":
-        return cls(AdditionOptions(**{name: given[name] for name in AdditionOptions.model_fields if name in given}))
-
-    def applied(self, job: Any) -> Any:
-        return job
-
-    def measures(self, reference: Backend | None) -> list[Any]:
-        return measures_for(self.options, reference)
-
-    def record(self) -> dict[str, Any]:
-        return record_of(self.options)

@@ -111,8 +111,10 @@ def compare(
         raise LogprobeError(wording, kind="no regions", option="by")
     destination = out.checked(more_formats=("html",))
 
-    options = source.contexts | scoring.changed() | {"as_typed": source.as_typed, "progress": progress}
-    result = logprobe.compare(models, texts, group=group, limits=limits, **options)
+    options = source.contexts | scoring.changed()
+    result = logprobe.compare(
+        models, texts, group=group, limits=limits, as_typed=source.as_typed, progress=progress, **options
+    )
     by = asked.by
     if by == "token" and result.tokens.empty and not destination.is_page:
         wording = "Tokens are compared only between models that run in step on one vocabulary, so these are the words."

@@ -12,7 +12,7 @@ from logprobe.io.writing.export import write_frames
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.lines import summary_lines
 from logprobe.results.scores import Scores
-from logprobe.scoring.steps import ScoredBatch
+from logprobe.scoring.tabulating import ScoredBatch
 
 PART_BYTES = 500_000
 

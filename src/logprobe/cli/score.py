@@ -88,9 +88,9 @@ def score(
         scoring = scoring.replace(word_boundary="punctuation")
 
     scan = partial(read_batches, source.sources, source.columns, source.reading, **source.contexts)
-    batches = scan(batch_bytes=PART_BYTES if _can_write_in_parts(asked, out) else 10**15)
+    batches = scan(batch_bytes=PART_BYTES if _can_write_in_parts(asked, out) else None)
     if len(batches) > 1 and asked.by == "word" and _has_columns(arrangement_of(batches.sample)):
-        batches = scan(batch_bytes=10**15)  # which of the user's columns stand beside the words depends on all rows
+        batches = scan(batch_bytes=None)  # which of the user's columns stand beside the words depends on all rows
     read = arrangement_of(batches.sample)  # all rows, or of a large input some from all over
     destination = out.checked(more_formats=("html",), tables=_foreseen_tables(asked, read))
     _check(asked, adding, read, destination)

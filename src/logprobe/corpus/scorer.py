@@ -26,8 +26,9 @@ from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.chat_template import RefusedConversation
 from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.driver import score_batches, score_documents
+from logprobe.scoring.job import tokenize
 from logprobe.scoring.options import AdditionOptions
-from logprobe.scoring.steps import ScoredBatch, tokenize
+from logprobe.scoring.tabulating import ScoredBatch
 
 _GREETING = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
 

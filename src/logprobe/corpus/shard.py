@@ -32,7 +32,7 @@ from logprobe.io.sources import check_unchanged
 from logprobe.io.streams import is_seekable
 from logprobe.io.writing.atomic import replacing_file
 from logprobe.results.scores import has_gaps
-from logprobe.scoring.steps import ScoredBatch
+from logprobe.scoring.tabulating import ScoredBatch
 
 _BYTES_A_BATCH_TOKEN = 62.5  # so that a batch of documents is some 15 passes of the model
 _MOST_SET_ASIDE = 10_000  # records that wait with one batch

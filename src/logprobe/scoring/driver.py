@@ -1,4 +1,4 @@
-"""The one driver: documents → tokens → plan → back end → tables. steps.py has each step."""
+"""The one driver: documents are tokenized, planned, run through the model, and tabulated."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,18 +8,23 @@ from typing import TypeVar
 
 import numpy as np
 
-from logprobe.core.errors import LogprobeError, LogprobeWarning, gathering_notes
-from logprobe.engine.protocol import Backend
+from logprobe.core.arrays import Ints
+from logprobe.core.errors import LogprobeError, LogprobeWarning, gathering_notes, warn
+from logprobe.engine.plans.plan import Plan
+from logprobe.engine.protocol import Backend, ModelOutput, ProgressCallback
 from logprobe.inputs.documents import Documents
+from logprobe.inputs.tokens.encoding import Encoded
 from logprobe.inputs.tokens.tokenizing import check_markers, choose_start_ids
 from logprobe.inputs.words import word_spans
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.scores import Scores
 from logprobe.results.settings import ScoringOptions
 from logprobe.results.summary import TokenCosts, Totals
-from logprobe.results.tables import as_frame, text_table
+from logprobe.results.tables import ScoredTokens, as_frame, text_table
+from logprobe.scoring.job import Job, check_ids, tokenize, with_any_ends
 from logprobe.scoring.measures.base import Measure
-from logprobe.scoring.steps import Job, ScoredBatch, run_model, scored_tokens, tabulate, tokenize
+from logprobe.scoring.objectives import Objective
+from logprobe.scoring.tabulating import ScoredBatch, scored_tokens, tabulate
 
 Item = TypeVar("Item")
 Refusals = dict[int, LogprobeError]
@@ -97,6 +102,38 @@ def score_job(job: Job, measures: Sequence[Measure] = (), task: str = "Scoring")
     for measure in measures:
         batch.totals.sums.update(measure.add(job, batch.tables) or {})
     return batch
+
+
+def run_model(objective: Objective, plan: Plan, report: ProgressCallback) -> tuple[Ints, ModelOutput]:
+    """Return the tokens that the plan reads, and the model's output for each, with how many tokens were `visible`.
+
+    Random masking reads a token in several draws. Logprob and entropy are then means, and the rest its first draw's.
+    """
+    output = objective.backend.read(plan, objective.request, report) | {"visible": plan.reads.visible}
+    if n_gaps := int(np.isnan(output["logprob"]).sum()):
+        warn(
+            "{model} gave no value for {count:token} that it found very unlikely. They are null, and the figures of "
+            "their texts count the other tokens alone, which makes those too good.",
+            kind="server gaps",
+            count=n_gaps,
+            model=objective.backend.name,
+        )
+    token = plan.reads.token
+    if np.all(token[1:] > token[:-1]):
+        return token, output
+    distinct, first, index, counts = np.unique(token, return_index=True, return_inverse=True, return_counts=True)
+    merged = {name: values[first] for name, values in output.items()}
+    for name in output.keys() & {"logprob", "entropy"}:
+        merged[name] = np.bincount(index, output[name]) / counts
+    return distinct, merged
+
+
+def score_tokens(objective: Objective, encoded: Encoded, texts: list[str], report: ProgressCallback) -> ScoredTokens:
+    """Plan and run tokens that belong to no documents, and need no tables."""
+    check_ids(objective.backend, encoded)
+    encoded, is_end = with_any_ends(objective, encoded, texts)
+    token, output = run_model(objective, objective.plan(encoded, texts, encoded.own), report)
+    return scored_tokens(objective, encoded, token, output, is_end)
 
 
 def check_batches(backend: Backend, batches: Iterable[Documents], options: ScoringOptions) -> tuple[int, ...]:

@@ -7,8 +7,8 @@ import numpy as np
 from logprobe.engine.protocol import Backend
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.results.settings import Settings
+from logprobe.scoring.job import Job
 from logprobe.scoring.objectives import sees_ahead
-from logprobe.scoring.steps import Job
 
 
 def share_vocabulary(first: Backend, other: Backend) -> bool:

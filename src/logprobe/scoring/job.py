@@ -1,122 +1,239 @@
-"""The former interface, over the driver, until its callers have switched."""
+"""The first step of scoring: documents become a `Job`, which holds their tokens and the settings of the run."""
 
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from types import SimpleNamespace
+import platform
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from logprobe.core.errors import gathering_notes
-from logprobe.results.settings import Settings
-from logprobe.scoring import driver, steps
-from logprobe.scoring.measures import base
+from logprobe.core.arrays import Bools, Ints, selecting
+from logprobe.core.errors import LogprobeError, Place, warn
+from logprobe.engine.identity import digest_of
+from logprobe.engine.plans.plan import Plan
+from logprobe.engine.protocol import Backend, dtype_name
+from logprobe.inputs.characters import Characters
+from logprobe.inputs.documents import Documents
+from logprobe.inputs.tokens.chat_template import DATE
+from logprobe.inputs.tokens.encoding import (
+    Encoded,
+    append_end_token,
+    assign_words_to_mask,
+    count_unknown,
+    strip_special_tokens,
+)
+from logprobe.inputs.tokens.tokenizing import Tokenized, check_markers, choose_start_ids
+from logprobe.results.lines import first_text
+from logprobe.results.rows import check_positions
+from logprobe.results.settings import ScoringOptions, Settings
+from logprobe.results.tables import Outline, outline_of
+from logprobe.scoring.objectives import Objective, can_end, for_length, objective_for
+from logprobe.version import __version__
 
-Tables = steps.Tables
-Summary = dict[str, Any]
+Tables = dict[str, pd.DataFrame]
 
-
-class Measure:
-    option: Any = ""
-    needs: Any = "target"
-    needs_every_token: Any = True
-
-    def check(self, job: Any) -> None:
-        base.Measure.prepare(self, job)  # type: ignore[arg-type]
-
-
-@dataclass
-class _Adapted(base.Measure):
-    old: Any
-
-    def prepare(self, job: steps.Job) -> steps.Job:
-        self.old.check(_old(job))
-        return job
-
-    def add(self, job: steps.Job, tables: Tables) -> None:
-        self.old.add(_old(job), tables, {}, False)
-
-
-def adapt(measure: Any) -> Any:
-    return _Adapted(measure) if isinstance(measure, Measure) else measure
+UNSTEERED = {"bias": None, "bias_scale": 1.0, "bias_source": None}
 
 
 @dataclass(frozen=True)
 class Job:
-    inner: steps.Job
-    objective: Any
-    settings: dict[str, Any]
+    """A batch of documents that is tokenized for one model."""
+
+    objective: Objective
+    documents: Documents  # with the texts as this model's template or tokenizer writes them
+    tokenized: Tokenized  # as the documents came from the tokenizer
+    encoded: Encoded  # as the plan takes them: with any end tokens, and without the tokens that the plan adds
+    is_end: Bools  # marks those end tokens
+    n_unknown: Ints  # for each text
+    asked: ScoringOptions  # before the model's defaults were filled in
+    settings: Settings
+    progress: bool | None = False  # whether a run shows a bar
 
     @property
-    def new(self) -> steps.Job:
-        return replace(self.inner, objective=self.objective, settings=Settings.of(self.settings))
+    def backend(self) -> Backend:
+        return self.objective.backend
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.new, {"passages": "documents"}.get(name, name))
+    @property
+    def texts(self) -> list[str]:
+        return self.documents.texts
 
-    def on(self, backend: Any, settings: dict[str, Any]) -> "Job":
-        return Job(self.inner, replace(self.objective, backend=backend), self.settings | settings)
+    @property
+    def kept(self) -> Bools | slice:
+        """The tokens that get a row in the table of tokens."""
+        return kept_tokens(self.objective, self.encoded, self.is_end)
 
-    def outline(self) -> Any:
-        return self.inner.outline
+    @cached_property
+    def outline(self) -> Outline:
+        """The part of the tables that needs no score."""
+        encoded = self.encoded
+        kept = self.kept
+        spans = (encoded.text[kept], encoded.start[kept], encoded.end[kept])
+        return outline_of(self.tokenized.characters, *spans, self.documents.parts)
 
-    def score(self, measures: Any = (), progress: bool | None = False) -> Any:
-        return driver.score_job(replace(self.new, progress=progress), list(map(adapt, measures))).scores()
+    def plan(self, chosen: Bools | None = None) -> Plan:
+        """Return the plan that reads the chosen tokens, or by default every token of the texts."""
+        return self.objective.plan(self.encoded, self.texts, self.encoded.own if chosen is None else chosen)
 
-    def tables(self, tokens: Any, outline: Any, sampling: Any = None) -> Any:
-        batch = steps.tabulate(self.new, tokens, sampling)
-        return batch.tables, batch.totals.summary()
+    def recording(self, **settings: Any) -> "Job":
+        """Return the job with these values in its settings."""
+        return replace(self, settings=self.settings.replace(**settings))
 
-    def scores(self, tables: Tables, summary: Summary) -> Any:
-        totals: Any = SimpleNamespace(summary=lambda: summary)
-        return steps.ScoredBatch(self.new, tables, totals).scores()
-
-    def run(self, report: Any) -> Any:
-        batch = driver.score_job(self.new)
-        return batch.tables, batch.totals.summary()
-
-
-def _old(job: steps.Job) -> Job:
-    return Job(job, job.objective, job.settings.as_dict())
+    def with_objective(self, **changes: Any) -> "Job":
+        """Return the job with some fields of its objective changed, such as the back end."""
+        return replace(self, objective=replace(self.objective, **changes))
 
 
-def prepare(backend: Any, passages: Any, options: Any, quiet: bool = False) -> Job:
-    with gathering_notes() if quiet else nullcontext():
-        return _old(
-            steps.tokenize(backend, passages, options.replace(markers=bool(options.markers)) if quiet else options)
+def tokenize(
+    backend: Backend, documents: Documents, options: ScoringOptions, start: tuple[int, ...] | None = None
+) -> Job:
+    """Check the options against the model, and tokenize the documents.
+
+    Args:
+        start: The start tokens, if they were chosen for a larger input of which these documents are a part.
+    """
+    check_markers(backend.vocabulary, documents, backend.name, options.markers)
+    is_chat = documents.conversations is not None
+    if options.eos is None and is_chat:
+        options = options.replace(eos=can_end(backend))
+    if start is None:
+        start = choose_start_ids(backend.vocabulary, documents, options.markers)
+    objective = objective_for(backend.starting_with(start), options, documents.has_context)
+    for option, level in objective.request.needs.items():
+        backend.require(option, level)
+    if is_chat:
+        _check_chat(objective)
+    settings = _run_settings(objective) | documents.settings | {"chat": is_chat}
+
+    tokenized = objective.tokenize(documents)
+    documents = replace(documents, texts=tokenized.texts)
+    encoded = tokenized.encoded
+    n_unknown = checked_tokens(backend, encoded, tokenized.characters, documents.first_id)
+    if documents.source is not None:
+        check_positions(documents.source, tokenized.characters)
+    if documents.has_context:
+        objective = for_length(objective, int(np.diff(encoded.sequences).max(initial=0)))
+    if is_chat:  # the template has decided on the start tokens, and supplied the end tokens
+        objective = replace(objective, options=objective.options.replace(bos=tokenized.bos, eos=False))
+        settings |= {"bos": tokenized.bos, **objective.settings(), **_template_settings(backend)}
+    elif options.markers or documents.ids is not None:
+        encoded = strip_special_tokens(encoded, *objective.added)
+    if objective.sees_ahead:
+        encoded, settings["n_long_runs"] = assign_words_to_mask(encoded, tokenized.characters, documents.parts)
+    encoded, is_end = with_any_ends(objective, encoded, documents.texts)
+
+    for note in tokenized.notes:
+        warn(note)
+    _note_cut_contexts(objective, encoded, documents)
+    settings["first_text"] = _first_text(backend, documents, tokenized)
+    return Job(objective, documents, tokenized, encoded, is_end, n_unknown, options, Settings.of(settings))
+
+
+def checked_tokens(backend: Backend, encoded: Encoded, characters: Characters, first_id: int = 0) -> Ints:
+    """Refuse tokens that the model lacks. Return how many parts of each text the tokenizer has no token for."""
+    check_ids(backend, encoded)
+    n_unknown = count_unknown(encoded, backend.vocabulary, characters)
+    if len(affected := np.flatnonzero(n_unknown)):
+        warn(
+            "The tokenizer of {model} has no token for parts of {count:text} (the first is {place}). It drops them "
+            "or puts its unknown token there, which makes scores too good. The column n_unknown counts them.",
+            kind="unknown tokens",
+            place=Place("text", first_id + int(affected[0])),
+            count=len(affected),
+            model=backend.name,
+        )
+    return n_unknown
+
+
+def check_ids(backend: Backend, encoded: Encoded) -> None:
+    if (highest := int(encoded.ids.max(initial=0))) >= backend.n_logits:
+        token = backend.vocabulary.tokenizer.convert_ids_to_tokens(highest)
+        raise LogprobeError(
+            f"The tokenizer gives the id {highest:,} ({token!r}), but {backend.name} has only {backend.n_logits:,} "
+            "tokens. Use the tokenizer that the model was trained with.",
+            kind="wrong tokenizer",
+            option="tokenizer",
         )
 
 
-def cut_contexts(objective: Any, encoded: Any) -> Any:
+def with_ends(backend: Backend, encoded: Encoded, texts: list[str]) -> tuple[Encoded, Bools]:
+    """Return the tokens with an end token after each text, and which they are."""
+    vocabulary = backend.vocabulary
+    end_id = vocabulary.anchor_id if vocabulary.eos_id is None else vocabulary.eos_id
+    return append_end_token(encoded, end_id, np.fromiter(map(len, texts), np.int64, len(texts)))
+
+
+def with_any_ends(objective: Objective, encoded: Encoded, texts: list[str]) -> tuple[Encoded, Bools]:
+    """Add end tokens if they are scored, or if the word boundary needs the prediction after the last token."""
+    if not (objective.options.eos or objective.options.word_boundary):
+        return encoded, np.zeros(len(encoded.ids), bool)
+    encoded, is_end = with_ends(objective.backend, encoded, texts)
+    check_ids(objective.backend, encoded)
+    return encoded, is_end
+
+
+def _check_chat(objective: Objective) -> None:
+    has_start = bool(objective.backend.vocabulary.start_ids)
+    if objective.sees_ahead or objective.options.word_boundary or objective.options.bos != has_start:
+        wording = "A conversation needs a causal chat model, with bos and word_boundary left unset."
+        raise LogprobeError(wording, kind="no chat")
+
+
+def _note_cut_contexts(objective: Objective, encoded: Encoded, documents: Documents) -> None:
     first = encoded.sequences[:-1][objective.overflows(encoded)]
     first = first[first < len(encoded.own)]
-    return np.unique(encoded.text[first[~encoded.own[first]]])
+    if len(cut := np.unique(encoded.text[first[~encoded.own[first]]])):
+        warn(
+            "The context is cut for {count:text} (the first is {place}), because a window holds {window:,} tokens. "
+            "It loses its start.",
+            kind="cut context",
+            place=documents.place(int(cut[0])),
+            count=len(cut),
+            option="window",
+            window=objective.window,
+        )
 
 
-def takes_totals(job: Job) -> bool:
-    return driver._takes_totals(job.new)
+def model_settings(backend: Backend) -> dict[str, Any]:
+    """Return what the settings of any run say of its model."""
+    tokenizer = backend.vocabulary.tokenizer
+    libraries = backend.settings()["versions"]
+    return {
+        "model": backend.name,
+        "source": backend.source,
+        "revision": backend.revision,
+        "tokenizer": tokenizer.name_or_path or type(tokenizer).__name__,
+        "identity": asdict(backend.identity()),
+        "fingerprint": backend.fingerprint(),
+        "kind": backend.kind,
+        "context_length": backend.context_length,
+        "context_length_source": backend.context_source,
+        "dtype": dtype_name(backend.dtype),
+        "device": str(backend.device),
+        "versions": {"logprobe": __version__, **libraries, "python": platform.python_version()},
+    }
 
 
-def text_totals(job: Job) -> Any:
-    return driver._score_totals(job.new).tables["texts"]
+def _run_settings(objective: Objective) -> dict[str, Any]:
+    of_engine = {name: value for name, value in objective.backend.settings().items() if name != "versions"}
+    of_run = dict(objective.options) | objective.settings() | of_engine
+    return model_settings(objective.backend) | of_run | UNSTEERED | {"context_gain": False, "measures": []}
 
 
-ahead = driver._prefetch
+def _template_settings(backend: Backend) -> dict[str, Any]:
+    template = backend.vocabulary.tokenizer.chat_template
+    return {"chat_template": digest_of(template)[:16], "template_date": DATE.date().isoformat()}
 
 
-def started_alike(backends: Any) -> Any:
-    from logprobe.scoring.in_step import start_alike
-
-    return start_alike(backends)
-
-
-def started_as_in(runs: Any, backend: Any) -> Any:
-    from logprobe.scoring.in_step import start_alike
-
-    return next(start_alike([backend], list(map(Settings.of, runs))))
+def _first_text(backend: Backend, documents: Documents, tokenized: Tokenized) -> str | None:
+    context = "".join((documents.leads or [])[:1])
+    if tokenized.turns is not None and 0 in tokenized.turns.text[:1]:
+        context = tokenized.turns.context[0]
+    elif documents.context_ids:
+        context = backend.vocabulary.decode(documents.context_ids[:1])[0]
+    return first_text(context, tokenized.texts[0]) if tokenized.texts else None
 
 
-def for_tooltips(backend: Any, top_k: int) -> dict[str, Any]:
-    abilities = backend.abilities
-    options: dict[str, Any] = {"entropy": True, "rank": True} if abilities.has("distribution") else {}
-    return options | ({"top_k": min(top_k, abilities.max_top_k or top_k)} if abilities.has("top") else {})
+def kept_tokens(objective: Objective, encoded: Encoded, is_end: Bools) -> Bools | slice:
+    """Return the tokens that get a row: neither context, nor an end token that only the word boundary needs."""
+    return selecting(encoded.own & (bool(objective.options.eos) | ~is_end))

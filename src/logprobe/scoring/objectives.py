@@ -87,14 +87,14 @@ class Objective(ABC):
         return "none"
 
     @cached_property
-    def wanted(self) -> OutputRequest:
+    def request(self) -> OutputRequest:
         """What the back end is asked to give for each token that is read."""
         options = self.options
-        wanted = OutputRequest(options.temperature, options.entropy, options.rank, top_k=options.top_k)
+        request = OutputRequest(options.temperature, options.entropy, options.rank, top_k=options.top_k)
         if options.word_boundary:
             self.backend.require("word_boundary", "distribution")
-            wanted = replace(wanted, classes=boundary_classes(self.backend, options.word_boundary))
-        return replace(wanted, variance=self.variance, reference=self.reference)
+            request = replace(request, classes=boundary_classes(self.backend, options.word_boundary))
+        return replace(request, variance=self.variance, reference=self.reference)
 
     def _start_settings(self, tokens: tuple[int, ...], source: str) -> dict[str, Any]:
         if not tokens:
@@ -177,11 +177,12 @@ class EncoderDecoder(Causal):
             encoded = strip_special_tokens(encoded, backend.vocabulary.prefix, ())
         vocabulary = backend.encoder.vocabulary
         sources, notes = encode_sources(vocabulary, documents, backend.name, markers, backend.n_embeddings)
-        n_cut = int((np.diff(sources.bounds)[sources.of_text] > self.window).sum())
         from_end = self.options.align == "end"
-        sources, on_cuts = fit_sources(sources, vocabulary, self.window, self.was_window_given, from_end)
+        sources, on_cuts = fit_sources(
+            sources, vocabulary, self.window, self.was_window_given, from_end, documents.first_id
+        )
         encoded = replace(encoded, sources=sources)
-        return replace(targets, encoded=encoded, notes=targets.notes + notes + on_cuts, n_cut=n_cut)
+        return replace(targets, encoded=encoded, notes=targets.notes + notes + on_cuts)
 
     def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
         assert encoded.sources is not None
@@ -241,8 +242,8 @@ class Masked(Objective):
             return encoded.own, None
         rough = np.zeros(len(encoded.ids))
         if (plan := self.first_pass(encoded, texts)) is not None:
-            wanted = OutputRequest(self.options.temperature, shifted=False)  # so that every scale gets the same tokens
-            rough[plan.reads.token] = self.backend.read(plan, wanted, report)["logprob"]
+            request = OutputRequest(self.options.temperature, shifted=False)  # so that every scale gets the same tokens
+            rough[plan.reads.token] = self.backend.read(plan, request, report)["logprob"]
         order = self.order(encoded, texts, rough)
         return sampling.first_share(order, encoded.bounds, self.options.mask_probability), order
 

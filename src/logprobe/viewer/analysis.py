@@ -21,10 +21,11 @@ from logprobe.results.page import page_data, score_columns, versus_figures
 from logprobe.results.scores import Scores
 from logprobe.results.settings import ScoringOptions, Settings
 from logprobe.results.summary import Sampling
+from logprobe.scoring.driver import run_model
 from logprobe.scoring.in_step import start_alike
+from logprobe.scoring.job import tokenize
 from logprobe.scoring.objectives import Masked, objective_for
-from logprobe.scoring.steps import ScoredBatch, run_model, scored_tokens, tabulate, tokenize
-from logprobe.scoring.turns import context_table
+from logprobe.scoring.tabulating import ScoredBatch, context_table, scored_tokens, tabulate
 from logprobe.viewer.options import ScoreRequest
 
 Event = dict[str, Any]
@@ -50,7 +51,7 @@ class Analysis:
 
             self.job = ScaledBias(usual_bias(self.job.backend, bias_scale), bias_scale).prepare(self.job)
         n_tokens = len(self.job.encoded.ids)
-        self.output = self.job.objective.wanted.blank(n_tokens) | {"visible": np.zeros(n_tokens, np.int64)}
+        self.output = self.job.objective.request.blank(n_tokens) | {"visible": np.zeros(n_tokens, np.int64)}
         self._orders: dict[tuple[str, int], Ints] = {}
         self._random_masking: dict[tuple[float | None, int], float] = {}
 
@@ -118,7 +119,7 @@ class Analysis:
 
     def _markers(self) -> dict[str, bool]:
         """Return the labels of special tokens, which can't be typed, and whether each ends a text."""
-        if not self.job.objective.wanted.top_k:
+        if not self.job.objective.request.top_k:
             return {}
         vocabulary = self.job.backend.vocabulary
         ids = sorted(vocabulary.special_ids)

@@ -20,9 +20,9 @@ from logprobe.engine.torch.generation import Decoding, exact_strategy, generate_
 from logprobe.engine.torch.head import LogitShift, output_layer, undo_soft_cap
 from logprobe.engine.torch.modules import forward, shared_copy
 from logprobe.engine.torch.numerics import exact_inference, fixed_noise, rounding_noise
+from logprobe.scoring.job import UNSTEERED
 from logprobe.scoring.measures.frequency import Unigrams, checked_unigrams, describe_corpus
 from logprobe.scoring.objectives import checked_frame, sees_ahead
-from logprobe.scoring.steps import UNSTEERED
 
 _HEAD_DEPTH = 6  # layers before the output layer that may belong to the head
 _OWN_TEXTS, _OWN_TOKENS = 8, 64  # that a model writes, for its mean hidden state

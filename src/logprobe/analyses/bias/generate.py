@@ -33,8 +33,8 @@ from logprobe.inputs.tokens.vocabulary import Pieces
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.lines import first_prompt
 from logprobe.results.rows import beside_rows
+from logprobe.scoring.job import checked_tokens, model_settings
 from logprobe.scoring.objectives import checked_frame, sees_ahead
-from logprobe.scoring.steps import checked_tokens, model_settings
 
 
 def generate(

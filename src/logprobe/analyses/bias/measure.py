@@ -27,8 +27,8 @@ from logprobe.engine.torch.runner import predictions, run_plan, sum_states
 from logprobe.inputs.documents import make_documents
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.settings import ScoringOptions
+from logprobe.scoring.job import tokenize
 from logprobe.scoring.measures.frequency import Unigrams, count_unigrams, describe_corpus
-from logprobe.scoring.steps import tokenize
 
 _DRAWS = 7  # a masked model sees each token hidden once, with a seventh of its text: BERT's own 15%
 _FEWEST_TYPES = 20

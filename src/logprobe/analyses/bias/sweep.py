@@ -22,8 +22,8 @@ from logprobe.inputs.tokens.vocabulary import Pieces
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.driver import score_documents
+from logprobe.scoring.job import model_settings
 from logprobe.scoring.objectives import sees_ahead
-from logprobe.scoring.steps import model_settings
 
 _FEWEST_PROMPTS = 10
 _GROUPS = 20  # of prompts, for the jackknife

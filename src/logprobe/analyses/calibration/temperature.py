@@ -22,7 +22,7 @@ from logprobe.results.display.terminal import progress_bar
 from logprobe.results.lines import input_lines
 from logprobe.results.runs import perplexity_name, require_whole
 from logprobe.results.settings import ScoringOptions
-from logprobe.scoring.steps import tokenize
+from logprobe.scoring.job import tokenize
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

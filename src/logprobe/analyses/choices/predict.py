@@ -36,8 +36,9 @@ from logprobe.results.base import Lines
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.rows import beside_rows, our_column
 from logprobe.results.settings import ScoringOptions
+from logprobe.scoring.driver import score_tokens
+from logprobe.scoring.job import check_ids
 from logprobe.scoring.objectives import Objective, for_length, objective_for
-from logprobe.scoring.steps import check_ids, score_tokens
 
 _LONGEST_CANDIDATE = 1024  # tokens, for which the back end makes room
 _LONG_BLANK = re.compile("_{3,}")

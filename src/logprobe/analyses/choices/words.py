@@ -14,8 +14,8 @@ from logprobe.core.options import whole_number
 from logprobe.engine.protocol import ModelOutput, OutputRequest, ProgressCallback
 from logprobe.inputs.tokens.encoding import Encoded, encode, strip_special_tokens
 from logprobe.inputs.words import UNSPACED
+from logprobe.scoring.job import check_ids, with_ends
 from logprobe.scoring.objectives import Objective
-from logprobe.scoring.steps import check_ids, with_ends
 
 _GOES_ON, _ENDS = range(2)
 _LETTER = r"[\p{L}\p{M}\p{N}\u200c\u200d]"

@@ -25,8 +25,9 @@ from logprobe.results.settings import ScoringOptions, Settings
 from logprobe.scoring.boundary import corrected_by_default
 from logprobe.scoring.driver import score_job
 from logprobe.scoring.in_step import share_vocabulary, start_alike, why_not_in_step
+from logprobe.scoring.job import Job, check_ids, tokenize
 from logprobe.scoring.objectives import usual_window
-from logprobe.scoring.steps import Job, check_ids, scored_tokens, tabulate, tokenize
+from logprobe.scoring.tabulating import scored_tokens, tabulate
 
 Run = tuple[Scores, Divergence | None]  # with the divergence from the first model, if the two ran in step
 
@@ -172,7 +173,7 @@ def _run_in_step(jobs: list[Job]) -> Iterable[Run]:
     for job in others:
         check_ids(job.backend, first.encoded)
     plan = first.with_objective(packing=common_packing([job.objective.packing for job in jobs])).plan()
-    request = OutputRequest(versus=tuple(job.backend for job in others), classes=first.objective.wanted.classes)
+    request = OutputRequest(versus=tuple(job.backend for job in others), classes=first.objective.request.classes)
     with progress_bar("Scoring in step", first.progress) as report:
         together = first.backend.read(plan, request, report)
     token = plan.reads.token
@@ -222,9 +223,3 @@ def _note_other_settings(scores: list[Scores], any_saved: bool) -> None:
             "Score them alike, unless that is what you are comparing.",
             kind="different settings",
         )
-
-
-def compare(*arguments: Any, **options: Any) -> Comparison:  # until its importers have switched
-    from logprobe.api import compare
-
-    return compare(*arguments, **options)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.protocol import OutputLevel
-from logprobe.scoring.steps import Job, Tables
+from logprobe.scoring.job import Job, Tables
 
 
 class Measure:

@@ -10,9 +10,9 @@ from logprobe.engine.plans.causal import common_packing
 from logprobe.engine.protocol import Backend
 from logprobe.scoring.driver import score_job
 from logprobe.scoring.in_step import share_vocabulary, start_alike, why_not_in_step
+from logprobe.scoring.job import Job, Tables, tokenize
 from logprobe.scoring.measures.base import Measure, scored_rows
 from logprobe.scoring.objectives import sees_ahead
-from logprobe.scoring.steps import Job, Tables, tokenize
 
 _ONLY_LOGPROBS = {"entropy": False, "rank": False, "top_k": 0}
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from logprobe.core.errors import LogprobeError
+from logprobe.scoring.job import Job, Tables
 from logprobe.scoring.measures.base import Measure, scored_rows
-from logprobe.scoring.steps import Job, Tables
 
 _LEAST_VARIANCE = 1e-12  # of a prediction that is certain
 
