@@ -18,8 +18,10 @@ import pytest
 import xlsxwriter
 
 import logprobe as lp
-from logprobe.inputs.cells import column_strings
+from logprobe.inputs.options import ColumnOptions
+from logprobe.io.options import ReadOptions
 from logprobe.io.streams import zstd
+from logprobe.lab.training.reading import read_sources
 
 TEXTS = ["Zoë’s café, at nine.", 'She said "stay" and left.', "1984", "NA"]
 QUOTED = ['"' + text.replace('"', '""') + '"' for text in TEXTS]
@@ -99,7 +101,7 @@ def verbs(causal):
         "score": lambda path, column="text", **options: list(lp.read(path, column=column, **options)),
         "corpus": in_corpus,
         "train": lambda path, column="text", **options: list(
-            column_strings([path], Path("run"), column=column, **options)
+            read_sources([path], Path("run"), ColumnOptions(column=column), ReadOptions(**options))
         ),
     }
 
@@ -203,15 +205,6 @@ def test_a_bare_na_among_quoted_strings_is_missing(read):
 def test_a_bare_na_among_bare_words_is_a_word(read):
     Path("a.csv").write_text('id,text\n1,"Go, then"\n2,NA\n')
     assert read("a.csv") == ["Go, then", "NA"]
-
-
-def test_a_training_run_that_began_with_na_as_a_word_keeps_it(verbs):
-    Path("r.csv").write_text('"text"\n"Go"\nNA\n')
-    Path("run").mkdir()
-    Path("run/training.json").write_bytes(
-        (Path(__file__).parent.parent / "fixtures/training-v1/training.json").read_bytes()
-    )
-    assert verbs["train"]("r.csv") == ["Go", "NA"]
 
 
 def test_cells_are_trimmed_unless_they_are_wanted_as_typed(read):

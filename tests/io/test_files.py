@@ -243,3 +243,19 @@ def test_frames(make):
 
 def test_a_dataset_keeps_its_selection():
     assert list(lp.read(datasets.Dataset.from_list(RECORDS).select([2, 0]))) == [ROWS[2][1], ROWS[0][1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "fields"),
+    [
+        ("{a}.csv", "text,n\na,1\nb\n", {}, ("bad record", None, 3)),
+        ("{a}.csv", "text\na\n", {"column": "{row 1}"}, ("no such column", None, None)),
+        ("{a}.csv", "text\na\n", {"sheet": 1}, ("wrong format", "sheet", None)),
+        ("{a}.tsv", 'text\n"a\nb"\n', {}, ("ambiguous quotes", "quoting", 2)),
+    ],
+)
+def test_a_refusal_carries_its_facts(file, name, content, options, fields):
+    with pytest.raises(lp.LogprobeError, match=r"\{a\}") as caught:
+        lp.read(file(name, content), **options)
+    error = caught.value
+    assert (error.kind, error.option, error.place and error.place.number) == fields

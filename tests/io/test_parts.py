@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -80,10 +81,22 @@ def test_some_rows_keep_their_places_and_doubts():
     assert [row for row, _ in table.doubts] == [0, 1]
 
 
-def test_only_local_files_with_a_text_in_each_row_have_parts():
+def test_only_files_with_a_text_in_each_row_have_parts():
     write("a.conllu", "1\tGo\tgo\tVERB\t_\t_\t0\troot\t_\t_\n")
-    for source in ("-", "a.conllu", pd.DataFrame({"text": ["a"]}), "memory://a.csv"):
+    for source in ("-", "a.conllu", pd.DataFrame({"text": ["a"]})):
         assert read_parts(source, ReadOptions(), 100) is None
+
+
+def test_a_remote_file_has_parts_if_it_is_large(monkeypatch):
+    write("a.csv", "text\n" + "Old text.\n" * 100)
+    fsspec.filesystem("memory").put("a.csv", "/parts/a.csv")
+    assert read_parts("memory://parts/a.csv", ReadOptions(), 100) is None
+    monkeypatch.setattr("logprobe.io.tables._SMALL_DOWNLOAD", 1000)
+    parts = read_parts("memory://parts/a.csv", ReadOptions(), 100)
+    assert sum(len(table.frame) for table in parts) == 100
+    fsspec.filesystem("memory").pipe("/parts/a.csv", b"text\n" + b"New text.\n" * 101)
+    assert kind_of_error(lambda: list(parts)) == "input changed"
+    fsspec.filesystem("memory").rm("/parts", recursive=True)
 
 
 def cut(path):

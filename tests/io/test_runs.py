@@ -26,6 +26,14 @@ def test_a_run_without_a_manifest_leaves_nothing(run, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+def test_a_refused_run_leaves_no_lock(run):
+    run.manifest.parent.mkdir(parents=True)
+    write_manifest(run.manifest, LENGTH, {})
+    with pytest.raises(lp.LogprobeError), run.claim():
+        raise lp.LogprobeError("It is another run.")
+    assert list(run.manifest.parent.iterdir()) == [run.manifest]
+
+
 def test_a_second_run_is_refused(run):
     with run.claim(), pytest.raises(lp.LogprobeError) as caught, run.claim():
         pass

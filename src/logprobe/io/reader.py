@@ -158,7 +158,7 @@ def _with_encoding(source: Source, stored: Layout, given: str | None, head: byte
 
 
 def _find_encoding(source: Source, stored: Layout, head: bytes) -> str:
-    """JSON is Unicode by its standard. Another file may be plain ASCII for long, so it is judged where that ends."""
+    """Guess the encoding. JSON is always Unicode. Another file is judged where its plain ASCII ends."""
     if suffix_of(source.url) in JSON_SUFFIXES or _JSON.match(head):
         return detect_json_encoding(head).removesuffix("-sig")
     telling = skip_to(source, stored, lambda chunk: not chunk.isascii())

@@ -30,12 +30,13 @@ class RunFolder:
     def claim(self) -> Iterator[None]:
         """Lock the folder, and clear what killed runs left there. The system frees the lock of a killed run.
 
-        A run that never writes its manifest leaves the place as it was.
+        A run that is refused, or that never writes its manifest, leaves the place as it was.
         """
         lock = FileLock(self.lock, blocking=False)
         with explain_write_errors(self.path):
             self._check_is_ours()
             created = [path for path in self.lock.parents if not path.exists()]
+            is_lock_new = not self.lock.exists()
             self.lock.parent.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
@@ -45,6 +46,11 @@ class RunFolder:
         try:
             self._clear_leftovers()
             yield
+        except LogprobeError:
+            if is_lock_new:
+                with suppress(OSError):
+                    self.lock.unlink()
+            raise
         finally:
             self._clear_leftovers()
             lock.release()

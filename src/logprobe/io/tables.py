@@ -19,6 +19,7 @@ from logprobe.io.columns import field_at, find_column, find_field, fold_name, fr
 from logprobe.io.finding import find_files
 from logprobe.io.formats import arrow, detection, experiments, speech, treebanks
 from logprobe.io.frames import read_frame
+from logprobe.io.names import is_local
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import find_field_format, place_of, read_records, read_whole_text
 from logprobe.io.record import Doubt, Fault, Layout, Record
@@ -26,6 +27,7 @@ from logprobe.io.sources import Source, check_unchanged, resolve_source
 from logprobe.io.streams import hold_if_small, unpack_whole
 from logprobe.io.table import Origin, Presets, Table, concatenate, make_column, renumber_rows
 
+_SMALL_DOWNLOAD = 10_000_000  # bytes. Less is held whole, since each pass over parts would fetch it again.
 _FIELD_READERS = {
     detection.CONLL: treebanks.read_conll,
     detection.CHAT: speech.read_chat,
@@ -78,15 +80,17 @@ def table_of_rows(rows: list[dict[str, Any]], named: Iterable[Any], n_before: in
 
 
 def read_parts(source: object, options: ReadOptions, part_bytes: int) -> "Parts | None":
-    """Prepare to read a source in parts. Return None unless it is local files with a text in each row."""
+    """Prepare to read a source in parts. Return None unless it is files with a text in each row."""
     sources: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
-    if not all(isinstance(each, str | os.PathLike) and "://" not in os.fspath(each) for each in sources):
+    if not all(isinstance(each, str | os.PathLike) for each in sources):
         return None
     with gathering_notes() as notes:  # which `read_table` gives, if the files are left to it
         paths = [path for each in sources for path in _find(each, options)]
-    if not paths or "-" in paths or not all(map(os.path.isfile, paths)):
+    if not paths or "-" in paths or not all(map(os.path.isfile, filter(is_local, paths))):
         return None
     files = list(map(resolve_source, paths))
+    if not all(map(is_local, paths)) and sum(file.size for file in files) < _SMALL_DOWNLOAD:
+        return None
     if find_field_format(files[0], options):
         return None
     for note in notes:
@@ -123,7 +127,10 @@ class Parts:
         return replace(table, frame=_with_columns(frame, columns), file_column=file_column, paths=self.paths)
 
     def _read(self, file: Source) -> Iterator[Table]:
-        return read_file(file, self.options, self.part_bytes)
+        check_unchanged(file)  # since the last pass
+        for part in read_file(file, self.options, self.part_bytes):
+            check_unchanged(file)  # a remote file is not checked at every read, as a local one is
+            yield part
 
     def _stack_files(self) -> Iterator[Table]:
         """Yield the files' parts, and small files together."""
