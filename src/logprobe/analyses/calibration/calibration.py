@@ -75,7 +75,11 @@ class Calibration(Result):
 
     def lines(self) -> Lines:
         reference = "{n_texts:,} texts; holds for {shortest:,} to {longest:,} tokens".format_map(self.summary)
-        return [("model", self.settings["model"]), ("reference", reference), ("result", self.summary["sentence"])]
+        return [
+            ("model", Settings.of(self.settings).model),
+            ("reference", reference),
+            ("result", self.summary["sentence"]),
+        ]
 
     def _figure(self) -> "Figure":
         curve = self.curve

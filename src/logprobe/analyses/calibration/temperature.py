@@ -21,7 +21,7 @@ from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, lo
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.lines import input_lines
 from logprobe.results.runs import perplexity_name, require_whole
-from logprobe.results.settings import ScoringOptions
+from logprobe.results.settings import ScoringOptions, Settings
 from logprobe.scoring.job import tokenize
 
 if TYPE_CHECKING:
@@ -54,7 +54,11 @@ class TemperatureFit(Result):
         return self.reliability if one_of("by", by, (None, "temperature", "bin")) == "bin" else self.curve
 
     def lines(self) -> Lines:
-        return [("model", self.settings["model"]), ("result", self.summary["sentence"]), *input_lines(self.settings)]
+        return [
+            ("model", Settings.of(self.settings).model),
+            ("result", self.summary["sentence"]),
+            *input_lines(self.settings),
+        ]
 
     def _figure(self) -> "Figure":
         curve, best, perplexity = self.curve, self.temperature, self.summary["perplexity_after"]

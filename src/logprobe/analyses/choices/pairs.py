@@ -56,7 +56,7 @@ class Pairs(Accuracies):
         return float(self.summary["accuracy"])
 
     def lines(self) -> Lines:
-        summary, settings = self.summary, self.settings
+        summary, settings, run = self.summary, self.settings, Settings.of(self.settings)
         n_wrong = summary["n_pairs"] - summary["n_correct"] - summary["n_ties"]
         counts = f"{summary['n_correct']:,} right, {n_wrong:,} wrong, {summary['n_ties']:,} tied"
         if summary["n_unscored"]:
@@ -66,11 +66,11 @@ class Pairs(Accuracies):
             accuracy = format_accuracy(summary["accuracy"], summary["ci_low"], summary["ci_high"])
         if settings["criterion"] != "logprob":
             accuracy += f", by {settings['criterion']}"
-        if settings["eos"]:
+        if run.eos:
             accuracy += ", with the end of each text"
         lines = [*self._group_lines(), model_line(settings), ("pairs", counts + self._copies()), ("accuracy", accuracy)]
         if "margin" in summary:
-            lines.append(("margin", f"{number(summary['margin'])} nats a pair, against {settings['reference']}"))
+            lines.append(("margin", f"{number(summary['margin'])} nats a pair, against {run.reference}"))
         return lines + input_lines(settings)
 
 

@@ -28,7 +28,7 @@ from logprobe.results.methods import describe_methods, with_references
 from logprobe.results.rows import attach_columns
 from logprobe.results.runs import is_pseudo, require_whole, run_names, stacked, surprisal_of
 from logprobe.results.scores import Scores
-from logprobe.results.settings import Settings
+from logprobe.results.settings import InputSettings, Settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -142,7 +142,7 @@ def fit_reading_times(
     """
     options = RegressionOptions(times=times, lags=lags, language=language, frequency=frequency, keep_zeros=keep_zeros)
     runs = _check_runs(scores, options.lags)
-    as_typed = as_typed or runs[0].settings["input"].get("as_typed", False)
+    as_typed = as_typed or InputSettings.of(runs[0].settings["input"]).as_typed
     check_columns(runs[0].rows, place_in_table, options, as_typed)  # in the user's order, so that a row can be named
     observed = [Observations.of(run) for run in runs]
     data = observed[0]
