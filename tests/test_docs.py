@@ -15,7 +15,7 @@ from nbclient import NotebookClient
 from samples import ROOT, needs_flag_types
 
 import logprobe as lp
-from logprobe.cli.examples import EXAMPLES
+from logprobe.cli import EXAMPLES
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"^```(sh|console|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -16,7 +16,6 @@ from logprobe.cli.calibrate import calibrate
 from logprobe.cli.choose import choose, pairs, predict
 from logprobe.cli.compare import compare
 from logprobe.cli.corpus import corpus
-from logprobe.cli.examples import with_examples
 from logprobe.cli.filter import FilterCommand, filter
 from logprobe.cli.messages import say, with_flags
 from logprobe.cli.regress import regress
@@ -101,7 +100,7 @@ def main(args: list[str] | None = None) -> None:
 
 
 def _refuse_repeats(command: Any, args: list[str]) -> None:
-    """The parser would keep the last value of a flag that takes one, and drop the others without a word."""
+    """Refuse a flag that takes one value and is given twice, of which the parser would keep the last in silence."""
     flags = {name: each for each in _flags_of(command, args) for name in (*each.opts, *each.secondary_opts)}
     seen: dict[str, str] = {}
     words = iter(args)
@@ -121,3 +120,39 @@ def _flags_of(command: Any, args: list[str]) -> list[Any]:
     for word in args[:2]:
         command = getattr(command, "commands", {}).get(word, command)
     return [each for each in command.params if each.param_type_name == "option"]
+
+
+EXAMPLES = {
+    "score": [
+        'score -t "The horse raced past the barn fell." --by word',
+        "score items.xlsx --column sentence -m openai-community/gpt2 -o scored.xlsx",
+    ],
+    "predict": ['predict -t "She drank a cup of" -k 5 -m openai-community/gpt2'],
+    "pairs": ["pairs pairs.csv --good good --bad bad -m openai-community/gpt2 -o judged.csv"],
+    "choose": ["choose questions.csv --context-column question -c A -c B --answer key -m openai-community/gpt2"],
+    "compare": ["compare texts.csv -m openai-community/gpt2 -m distilbert/distilgpt2 -o comparison.html"],
+    "regress": ["regress times.tsv -c word --group item --order zone --times rt --plot fit.png"],
+    "calibrate length": ["calibrate length book.txt --split line -m openai-community/gpt2 -o length.json"],
+    "calibrate temperature": ["calibrate temperature book.txt -m openai-community/gpt2"],
+    "bias": ["bias book.txt -m openai-community/gpt2 -o bias.html"],
+    "generate": ['generate -t "Once upon a time" --bias-scale 0.5 -m openai-community/gpt2'],
+    "audit": ["audit openai-community/gpt2"],
+    "train": ["train book.txt -o my-model"],
+    "corpus": ["corpus data -m distilbert/distilgpt2 -o out"],
+    "filter": ["filter out --min-words 20 --max-percentile 90 -o kept"],
+    "view": ["view chapter.txt -m openai-community/gpt2"],
+}
+_COMMON = "Most used"
+
+
+def with_examples(command: Any) -> Any:
+    for verb, lines in EXAMPLES.items():
+        own = command
+        for word in verb.split():
+            own = own.commands[word]
+        own.epilog = "\n\n".join(["For example:", *(f"logprobe {line}" for line in lines)])
+        typed = {word for line in lines for word in line.split() if word.startswith("-")}
+        for flag in (each for each in own.params if typed & set(each.opts)):
+            flag.rich_help_panel = _COMMON
+        own.params.sort(key=lambda each: each.param_type_name == "option" and each.rich_help_panel != _COMMON)
+    return command

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from logprobe.cli.gathering import Only, with_groups
 from logprobe.cli.groups import ResultOutput
+from logprobe.cli.options import Only, with_groups
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.options import LoadOptions
 from logprobe.lab.audit.options import AuditOptions, ExampleOptions

@@ -4,9 +4,8 @@ from typing import Annotated, Any, Literal
 
 import logprobe
 from logprobe.analyses.options import SamplingOptions, SweepOptions, conflict
-from logprobe.cli.gathering import Only, with_groups
 from logprobe.cli.groups import STEERING, TEXTS, ResultOutput, Source, Steering
-from logprobe.cli.options import Progress, option
+from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.engine.options import LoadOptions
 from logprobe.results.settings import ScoringOptions
 

@@ -7,9 +7,8 @@ import typer
 
 import logprobe
 from logprobe.analyses.options import TemperatureOptions
-from logprobe.cli.gathering import Only, with_groups
 from logprobe.cli.groups import CONTEXTS, TEXTS, WINDOWS, PlottedOutput, ResultOutput, Source, refuse_for_saved
-from logprobe.cli.options import Progress, option
+from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.engine.options import LoadOptions
 from logprobe.results.settings import ScoringOptions
 

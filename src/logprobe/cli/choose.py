@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 import logprobe
 from logprobe.analyses.options import ChoiceOptions, PairOptions, PredictionOptions, conflict
-from logprobe.cli.gathering import Only, with_groups
 from logprobe.cli.groups import CONTEXTS, TABLES, TEXTS, WINDOWS, Output, ResultOutput, Source
-from logprobe.cli.options import Progress, option
+from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.core.errors import check_unicode
 from logprobe.engine.options import LoadOptions
 from logprobe.results.settings import ScoringOptions

@@ -7,8 +7,8 @@ import typer
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.gathering import Only, with_groups
 from logprobe.cli.groups import CONTEXTS, TEXTS, WINDOWS, ResultOutput, Source, refuse_for_saved
+from logprobe.cli.options import Only, with_groups
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.options import Options, option
 from logprobe.engine.options import DEFAULT_MODEL, LoadOptions

@@ -5,9 +5,8 @@ from typing import Annotated, Any
 import typer
 
 import logprobe
-from logprobe.cli.gathering import Only, with_groups
 from logprobe.cli.groups import CONTEXTS, TABLES, Source, Steering
-from logprobe.cli.options import Progress, option
+from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.cli.score import load_additions
 from logprobe.corpus.options import ClusterOptions, CorpusOptions
 from logprobe.engine.options import LoadOptions

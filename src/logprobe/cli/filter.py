@@ -6,9 +6,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from logprobe.cli.gathering import Only, with_groups
 from logprobe.cli.groups import Output
-from logprobe.cli.options import Progress, option
+from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.core.errors import LogprobeError
 from logprobe.corpus.options import BOUNDS, ClusterOptions, FilterOptions
 from logprobe.engine.options import LoadOptions

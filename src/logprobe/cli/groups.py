@@ -1,22 +1,18 @@
-"""Options that always come together, declared once and handed to a verb as one object."""
+"""The options that verbs share on the command line: what they read, and where they write."""
 
 import re
 import sys
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import logprobe
-from logprobe.cli import options as shared
-from logprobe.cli.gathering import Only, Takes
+from logprobe.cli.options import Only
 from logprobe.core.errors import LogprobeError
-from logprobe.core.options import Options as Declared
-from logprobe.core.options import option
-from logprobe.engine.stored import Stored
+from logprobe.core.options import Options, option
 from logprobe.inputs.options import ColumnOptions
 from logprobe.io.options import ReadOptions
-from logprobe.scoring.options import AdditionOptions, Options
+from logprobe.scoring.options import AdditionOptions
 
 if TYPE_CHECKING:
     from logprobe import Model, Texts
@@ -25,10 +21,6 @@ if TYPE_CHECKING:
 _ESCAPES = {"n": "\n", "t": "\t"}
 
 WINDOWS = ("window", "stride", "align", "markers", "bos", "method")  # what the model sees when it predicts a token
-Windows = Annotated[dict[str, Any], Takes(*WINDOWS)]
-Scoring = Annotated[dict[str, Any], Takes(*WINDOWS, "temperature", "eos")]
-
-
 TABLES = Only({"encoding", "sheet", "delimiter", "quoting", "header_row", "as_typed"})
 TEXTS = TABLES | {"inputs", "text", "split", "column"}
 CONTEXTS = Only({"context", "joiner", "context_column", "context_template"})
@@ -87,73 +79,24 @@ class Steering(AdditionOptions):
 
     def load_bias(self, model: "Model") -> Any:
         """Return what to pass as `bias=`."""
-        return BiasChoice(self.bias, self.bias_scale, self.bias_corpus).chosen(model)
+        if self.bias_corpus is None:
+            return self.bias
+        corpus = logprobe.read(self.bias_corpus)
+        if self.bias == "frequency":
+            return logprobe.unigrams(model, corpus)
+        if self.bias not in (None, "mean_hidden"):
+            raise LogprobeError(f"--bias-corpus is for frequency and mean_hidden. Leave it out for {self.bias}.")
+        from logprobe.analyses.bias.measure import mean_hidden
 
-
-@dataclass(frozen=True)
-class TableFlags:
-    encoding: shared.Encoding = None
-    sheet: shared.Sheet = None
-    delimiter: shared.Delimiter = None
-    quoting: shared.Quoting = None
-    header_row: shared.HeaderRow = None
-    as_typed: shared.AsTyped = False
-
-
-@dataclass(frozen=True)
-class TextFlags:
-    inputs: shared.Inputs = None
-    text: shared.Texts = None
-    split: shared.Split = None
-    column: shared.Columns = None
-
-
-@dataclass(frozen=True)
-class SourceFlags(TableFlags, TextFlags):
-    def read(self, **roles: Any) -> "Texts":
-        sources, options = self.parts()
-        return logprobe.read(sources, **options, **roles)
-
-    def parts(self) -> tuple[list[Any], dict[str, Any]]:
-        """What to read, and how."""
-        from logprobe.cli.inputs import sources
-
-        options = asdict(self)
-        return sources(options.pop("inputs"), options.pop("text")), options
-
-
-@dataclass(frozen=True)
-class RegionFlags:
-    group: shared.Group = None
-    order: shared.Order = None
-    region_marker: shared.RegionMarker = None
-
-
-@dataclass(frozen=True)
-class Contexts:
-    context: shared.Context = None
-    joiner: shared.Joiner = None
-    context_column: shared.ContextColumns = None
-    context_template: shared.ContextTemplate = None
-
-    @property
-    def roles(self) -> dict[str, Any]:
-        """What to pass to `read`."""
-        return {"context_column": self.context_column, "context_template": _unescaped(self.context_template)}
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """A context may hold LaTeX or a path, whose backslashes are its own."""
-        is_literal = re.search(r"\$|\\[^n\\]", self.context or "")
-        return {"context": self.context if is_literal else _unescaped(self.context), "joiner": _unescaped(self.joiner)}
+        return logprobe.head_bias(model, corpus) if self.bias is None else mean_hidden(model, corpus)
 
 
 def _unescaped(typed: str | None) -> str | None:
-    """A shell makes it hard to type a line break or a tab."""
+    r"""Turn \n and \t into a line break and a tab, which are hard to type in a shell."""
     return typed and re.sub(r"\\(\\?)([nt])", lambda found: found[0][1:] if found[1] else _ESCAPES[found[2]], typed)
 
 
-class Output(Declared):
+class Output(Options):
     """Where a verb's table goes."""
 
     output: Path | None = option(None, "A file to write. Its suffix picks the format.", "Output", "--output", "-o")
@@ -200,57 +143,9 @@ class StudyOutput(ResultOutput):
     methods_file: Path | None = option(None, "Write a paper's methods paragraph to this file.", "Output", "--methods")
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    model: shared.ModelName = shared.DEFAULT_MODEL
-    revision: shared.Revision = None
-    device: shared.Device = None
-    dtype: shared.Dtype = None
-    trust_remote_code: shared.TrustRemoteCode = False
-
-
-@dataclass(frozen=True)
-class ModelChoice(Checkpoint):
-    tokenizer: shared.Tokenizer = None
-    context_length: shared.ContextLength = None
-
-    def load(self) -> "Model":
-        return logprobe.load(**asdict(self))
-
-    def stored(self) -> Stored:
-        """To be loaded once the input has been checked."""
-        return Stored(**asdict(self))
-
-
-@dataclass(frozen=True)
-class BiasChoice:
-    bias: shared.BiasName = None
-    bias_scale: shared.BiasScale = 1.0
-    bias_corpus: shared.BiasCorpus = None
-
-    def chosen(self, model: "Model") -> Any:
-        """What to pass as `bias=`."""
-        if self.bias_corpus is None:
-            return self.bias
-        corpus = logprobe.read(self.bias_corpus)
-        if self.bias == "frequency":
-            return logprobe.unigrams(model, corpus)
-        if self.bias not in (None, "mean_hidden"):
-            raise LogprobeError(f"--bias-corpus is for frequency and mean_hidden. Leave it out for {self.bias}.")
-        from logprobe.analyses.bias.measure import mean_hidden
-
-        return logprobe.head_bias(model, corpus) if self.bias is None else mean_hidden(model, corpus)
-
-
-def refuse_for_saved(*groups: Any, **others: object) -> None:
-    """`groups` are those of this file, or options of scoring."""
-    changed: list[str] = []
-    for group in groups:
-        own = Options(**group) if isinstance(group, dict) else group
-        if isinstance(own, Declared):
-            changed += own.changed()
-        else:
-            changed += [field.name for field in fields(own) if getattr(own, field.name) != field.default]
-    for name in [*changed, *filter(others.get, others)]:
+def refuse_for_saved(*groups: Options, **others: object) -> None:
+    """Refuse any flag that was set in these groups, or among the others, because saved scores are not scored again."""
+    for name in [*(name for group in groups for name in group.changed()), *filter(others.get, others)]:
         flag = name.replace("_", "-")
-        raise LogprobeError(f"Saved scores are used as they are, so --{flag} can't apply. Leave it out, or give texts.")
+        wording = f"Saved scores are used as they are, so --{flag} can't apply. Leave it out, or give texts."
+        raise LogprobeError(wording, kind="needless option", option=name)

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Mapping
 
-# Beside other words: a name with underscores, one that is given a value, or one that is the subject of the message.
+# An option in a sentence is a name with underscores, one that is given a value, or the subject of the message.
 _OPTION = re.compile(
     r"(?<![^\s(])(?:(?P<name>[a-z]+(?:_[a-z]+)+|[a-z]+(?==))(?:=(?P<value>\S*?))?(?=[,.;:)]?(?:\s|$))"
     r"|^(?P<subject>[a-z]+)(?= (?:must|is for) ))"
@@ -12,7 +12,7 @@ _OPTION = re.compile(
 
 
 def with_flags(message: str, options: Mapping[str, str]) -> str:
-    """The library's `top_k` and `bos=False` as `--top-k` and `--no-bos`. Quoted text and paths stay as they are.
+    """Spell the library's `top_k` and `bos=False` as `--top-k` and `--no-bos`. Quoted text and paths stay as they are.
 
     `options` has the flag for each name.
     """
@@ -23,6 +23,8 @@ def with_flags(message: str, options: Mapping[str, str]) -> str:
         if name not in options:
             return found[0]
         ending = "" if value in (None, "", "True", "False") else f" {value}"
+        if value == "" and found.end() == len(found.string) < len(message):  # a quoted value follows
+            ending = " "
         return options[name].replace("--", "--no-" if value == "False" else "--", 1) + ending
 
     parts = re.split(r"""((?<!\w)(?:'[^']*'|"[^"]*"))""", message)

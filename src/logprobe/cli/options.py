@@ -1,86 +1,67 @@
-"""The options that verbs share, so that each has one name and one description."""
+"""Derive a verb's flags from the declared options, and gather what was typed into those options again."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal
+import functools
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, get_args, get_origin
 
 import typer
+from pydantic.fields import FieldInfo
 
-DEFAULT_MODEL = "openai-community/gpt2"
+from logprobe.core.options import Options
 
 
 def option(panel: str, help: str, *names: str, show_default: bool = False) -> Any:
+    """Declare a flag that exists only on the command line."""
     return typer.Option(*names, help=help, rich_help_panel=panel, show_default=show_default)
 
 
-Inputs = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[INPUT]...", help="Files, globs or folders; - is standard input.", show_default=False),
-]
-Texts = Annotated[list[str] | None, option("Input", "A text. May be repeated.", "--text", "-t")]
-Split = Annotated[
-    Literal["line", "paragraph"] | None, option("Input", "Cut a text file into texts. By default it is one.")
-]
-Encoding = Annotated[str | None, option("Input", "The files' encoding, if the one that is detected is wrong.")]
-AsTyped = Annotated[bool, option("Input", "Trim nothing, and refuse nothing that looks like a slip.", "--as-typed")]
-Context = Annotated[
-    str | None, option("Input", "Text that comes before each text, and is not scored. '' leaves out a table's prompt.")
-]
-Joiner = Annotated[str | None, option("Input", "What goes between the parts of a text. By default a space, if needed.")]
-
-Columns = Annotated[list[str] | None, option("Tables", "The text column. May be repeated.", "--column", "-c")]
-ContextColumns = Annotated[list[str] | None, option("Tables", "A column that comes before the text. May be repeated.")]
-ContextTemplate = Annotated[
-    str | None, option("Tables", r"A context made of cells, such as 'Q: {query}\nA:', where \n is a line break.")
-]
-Group = Annotated[list[str] | None, option("Tables", "Rows that agree here are one text. May be repeated.")]
-Order = Annotated[
-    list[str] | None, option("Tables", "A column of numbers that puts a text's rows in order. May be repeated.")
-]
-Transcript = Annotated[str | None, option("Tables", "For a TextGrid: a file with the words as they are written.")]
-RegionMarker = Annotated[str | None, option("Tables", "What separates regions inside a text, such as '*'.")]
-Sheet = Annotated[str | None, option("Tables", "A workbook's sheet, by name or by number from 1.")]
-Delimiter = Annotated[str | None, option("Tables", "What separates cells, if the file doesn't show it.")]
-Quoting = Annotated[Literal["standard", "none"] | None, option("Tables", "Whether quotes enclose cells, or are text.")]
-HeaderRow = Annotated[int | None, option("Tables", "The header's line, from 1; 0 if there is none.")]
-
-ModelName = Annotated[
-    str,
-    option(
-        "Model",
-        "A hub name, a folder, a GGUF or n-gram file, or a server's address.",
-        "--model",
-        "-m",
-        show_default=True,
-    ),
-]
-Revision = Annotated[str | None, option("Model", "A branch, tag or commit on the hub.")]
-Tokenizer = Annotated[str | None, option("Model", "A hub name or a folder. By default the model's own.")]
-ContextLength = Annotated[int | None, option("Model", "Most tokens that it takes. By default as its config says.")]
-Device = Annotated[str | None, option("Model", "cpu, cuda, cuda:1, mps… By default the best there is.")]
-Dtype = Annotated[str | None, option("Model", "float32 (the default), bfloat16, float16, float64 or auto.")]
-TrustRemoteCode = Annotated[bool, option("Model", "Let the model run its repository's code.", "--trust-remote-code")]
-
-BiasName = Annotated[
-    str | None, option("Head bias", "norm, dense, output, mean_hidden or frequency. By default the head's first.")
-]
-BiasScale = Annotated[float, option("Head bias", "1 is the untouched model, and 0 removes the bias.")]
-BiasCorpus = Annotated[str | None, option("Head bias", "A corpus to take frequency or mean_hidden from.")]
-Unigrams = Annotated[str | None, option("Fair scores", "A corpus to count tokens in, for SLOR and NormLP.")]
-
-Output = Annotated[Path | None, option("Output", "A file to write. Its suffix picks the format.", "--output", "-o")]
-Format = Annotated[
-    Literal["csv", "tsv", "jsonl", "parquet", "xlsx"] | None,
-    option("Output", "The format for standard output. A pipe gets tsv by default.", "--format"),
-]
-GuardFormulas = Annotated[
-    bool | None,
-    option(
-        "Spreadsheets",
-        "In csv and tsv, put ' before all that looks like a formula, or nothing. By default before calls.",
-        "--guard-formulas/--no-guard-formulas",
-    ),
-]
-Plot = Annotated[Path | None, option("Output", "Draw a plot to this png, svg or pdf file.")]
 Progress = Annotated[
     bool | None, option("Output", "Show progress even without a terminal, or hide it.", "--progress/--no-progress")
 ]
+
+
+class Only(frozenset[str]):
+    """The names of the options that a verb takes out of a class, as in `Annotated[ScoringOptions, Only({"bos"})]`."""
+
+    def __or__(self, more: Any) -> "Only":
+        return Only({*self, *more})
+
+
+def with_groups(verb: Callable[..., None]) -> Callable[..., None]:
+    """Show typer a flag for each option of the verb's `Options` arguments, and hand the verb those objects."""
+    flags: list[Parameter] = []
+    groups: dict[str, tuple[type[Options], list[Parameter]]] = {}
+    for name, argument in signature(verb).parameters.items():
+        is_annotated = get_origin(argument.annotation) is Annotated
+        model, only = get_args(argument.annotation) if is_annotated else (argument.annotation, None)
+        if isinstance(model, type) and issubclass(model, Options):
+            fields = {name: field for name, field in model.model_fields.items() if only is None or name in only}
+            groups[name] = (model, [_flag(name, field) for name, field in fields.items() if field.json_schema_extra])
+        flags += groups[name][1] if name in groups else [argument]
+
+    @functools.wraps(verb)
+    def flat(**given: Any) -> None:
+        made = {name: make(**{flag.name: given.pop(flag.name) for flag in own}) for name, (make, own) in groups.items()}
+        verb(**made, **given)
+
+    flat.__dict__["__signature__"] = Signature([flag.replace(kind=Parameter.KEYWORD_ONLY) for flag in flags])
+    flat.__annotations__ = {flag.name: flag.annotation for flag in flags}
+    return flat
+
+
+def _flag(name: str, field: FieldInfo) -> Parameter:
+    declared: Any = field.json_schema_extra
+    kind = declared["flag_type"] or field.annotation
+    flag = "--" + name.replace("_", "-")
+    switches: dict[Any, list[str]] = {bool: [flag], bool | None: [f"{flag}/--no-{flag[2:]}"]}
+    names = declared["flags"] or switches.get(kind, [])
+    default = Parameter.empty if field.is_required() else field.default
+    if isinstance(default, tuple):  # the option's own validator fills it in
+        default = None
+    if names and not names[0].startswith("-"):
+        shown = typer.Argument(metavar=names[0], help=field.description, show_default=False)
+    else:
+        has_value = kind not in switches and default not in (None, Parameter.empty)
+        shown = option(declared["panel"], field.description or "", *names, show_default=has_value)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, shown])

@@ -1,4 +1,4 @@
-"""Where a verb's table goes: data to a file or standard output, and notes to standard error."""
+"""Deliver a verb's result: its table to a file or standard output, and its summary to standard error."""
 
 import io
 import os
@@ -27,6 +27,8 @@ from logprobe.results.display.drawing import PLOT_FORMATS
 
 @dataclass(frozen=True)
 class Destination:
+    """The outputs of one command, checked and reserved."""
+
     output: Path | None
     format: str | None
     guard_formulas: bool | None
@@ -47,10 +49,10 @@ class Destination:
             for path in {folder, *(folder / name for name in old + new)}:
                 reserve(path, "--save")
         if self.methods_file is not None:
-            claim_output(self.methods_file, "--methods")
+            _claim_output(self.methods_file, "--methods")
         if self.plot is not None:
             export.format_of(self.plot, PLOT_FORMATS)
-            claim_output(self.plot, "--plot")
+            _claim_output(self.plot, "--plot")
         if self.output is None:
             if sys.stdout is None:
                 raise LogprobeError("Standard output is closed. Give -o FILE.")
@@ -59,12 +61,12 @@ class Destination:
             if os.path.isfile("/dev/stdout"):  # the shell has sent it to a file
                 reserve(os.path.realpath("/dev/stdout"), "standard output")
             return
-        claim_output(self.output, "-o")
+        _claim_output(self.output, "-o")
         if self.format not in (None, self._format_of(self.output)):
             raise LogprobeError(f"--format {self.format} contradicts the name {self.output}. Leave --format out.")
 
     def check_holds(self, table: pd.DataFrame) -> None:
-        """For a table whose rows and columns will all be in the output."""
+        """Refuse a workbook that can't hold this table, all of whose rows and columns will be in the output."""
         if (self.format if self.output is None else self._format_of(self.output)) == "xlsx":
             check_fits(table)
 
@@ -104,29 +106,29 @@ class Destination:
         def write() -> None:
             if self.is_page:
                 writer = own.to_html if "html" in self.more_formats else result.save
-                return self.deliver_page(writer, result.table_by(), summary)
+                return self._deliver_page(writer, result.table_by(), summary)
             with rescuing(result):
                 chosen = table() if table else result.table_by(by)
             shown = picture() if picture and by is None and _is_terminal() else None
             self.deliver(chosen, summary, shown, is_whole and shown is not None)
 
-        deliver_all(
+        _attempt_all(
             save,
             write,
-            lambda: self.draw(plot or result.plot),
+            lambda: self.plot and (plot or result.plot)(self.plot),
             write_methods,
         )
 
     def deliver(
         self,
         table: pd.DataFrame,
-        figures: list[tuple[str, str]],
+        figures: Lines,
         picture: RenderableType | None = None,
         is_whole: bool = False,
     ) -> None:
-        """A terminal gets `picture`, or else the table's first rows. Everything else gets the whole table.
+        """Write a table and its summary. A terminal gets `picture` instead, or else the table's first rows.
 
-        A picture that `is_whole` has the figures in it.
+        A picture that `is_whole` has the summary in it.
         """
         if self.output is not None:
             with self._rescuing(table):
@@ -145,16 +147,12 @@ class Destination:
             return
         tell([*figures, *guard_lines(n_guarded)])
 
-    def deliver_page(self, write: Callable[[Path], None], table: pd.DataFrame, figures: list[tuple[str, str]]) -> None:
-        """For a result that writes its own kind of file. `table` is kept if that fails."""
+    def _deliver_page(self, write: Callable[[Path], None], table: pd.DataFrame, figures: Lines) -> None:
+        """Let a result write its own kind of file. `table` is kept if that fails."""
         assert self.output is not None
         with self._rescuing(table), _keeping("file", self.output.name, write):
             write(self.output)
         tell([*figures, ("wrote", str(self.output))])
-
-    def draw(self, plot: Callable[[Path], object]) -> None:
-        if self.plot is not None:
-            plot(self.plot)
 
     def _rescuing(self, table: pd.DataFrame) -> AbstractContextManager[None]:
         return _keeping("table", "table.csv", lambda path: export.write_file(table, path, self.guard_formulas))
@@ -177,19 +175,19 @@ class Destination:
         return n_guarded
 
 
-def claim_output(path: Path, flag: str) -> None:
+def _claim_output(path: Path, flag: str) -> None:
     """Refuse a place that can't be written, or that an input or another output has or will have."""
     if not is_stream(path):
         reserve(path, flag)
     check_writable(path)
 
 
-def guard_lines(n_guarded: int) -> list[tuple[str, str]]:
+def guard_lines(n_guarded: int) -> Lines:
     return [("guarded", export.guarded_cells(n_guarded))] if n_guarded else []
 
 
-def deliver_all(*deliveries: Callable[[], object]) -> None:
-    """Make every one, even after another has failed."""
+def _attempt_all(*deliveries: Callable[[], object]) -> None:
+    """Make every delivery, even after another has failed, and raise the failures as one error."""
     failures = []
     for deliver in deliveries:
         try:
@@ -203,14 +201,14 @@ def deliver_all(*deliveries: Callable[[], object]) -> None:
         raise LogprobeError(" ".join(f"{{{name}}}" for name in causes), **causes)
 
 
-def rescuing(result: Any) -> AbstractContextManager[None]:
+def rescuing(result: Result) -> AbstractContextManager[None]:
     """Save the whole result in a temporary folder if the block fails."""
     return _keeping("whole run", "scores", result.save)
 
 
 @contextmanager
 def _keeping(what: str, name: str, write: Callable[[Path], object]) -> Iterator[None]:
-    """The work is done, so what a full disk or a sheet's limits refuse is kept somewhere else."""
+    """Keep finished work in a temporary folder if a full disk or a sheet's limits refuse it."""
     try:
         yield
     except LogprobeError as error:
@@ -221,7 +219,7 @@ def _keeping(what: str, name: str, write: Callable[[Path], object]) -> Iterator[
         raise LogprobeError("{cause} The {what} is kept in {kept}.", cause=error, what=what, kept=kept) from error
 
 
-def tell(figures: list[tuple[str, str]]) -> None:
+def tell(figures: Lines) -> None:
     width = max(len(label) for label, _ in figures)
     for label, value in figures:
         say(f"{label:{width}}  {value}")

@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal
 import logprobe
 from logprobe.analyses.options import RegressionOptions
 from logprobe.cli.compare import Models
-from logprobe.cli.gathering import Only, with_groups
 from logprobe.cli.groups import CONTEXTS, TEXTS, WINDOWS, Source, StudyOutput, refuse_for_saved
-from logprobe.cli.options import Progress, option
+from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.cli.score import corrected
 from logprobe.results.settings import InputSettings, ScoringOptions
 

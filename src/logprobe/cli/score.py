@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.gathering import with_groups
 from logprobe.cli.groups import CONTEXTS, REGIONS, TEXTS, Source, Steering, StudyOutput
+from logprobe.cli.options import with_groups
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.options import Options, option
 from logprobe.engine.options import LoadOptions

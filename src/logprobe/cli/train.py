@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import logprobe
-from logprobe.cli.gathering import with_groups
 from logprobe.cli.groups import REGIONS, TEXTS, Source
-from logprobe.cli.options import Progress, option
+from logprobe.cli.options import Progress, option, with_groups
 from logprobe.core.errors import LogprobeError
 from logprobe.lab.training.options import HardwareOptions, TrainingOptions
 

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from logprobe.cli.gathering import with_groups
-from logprobe.cli.options import option
+from logprobe.cli.options import option, with_groups
 from logprobe.core.errors import check_unicode
 from logprobe.core.options import whole_number
 from logprobe.viewer.options import ViewerOptions, read_options
