@@ -1,8 +1,7 @@
 """The options that say how to read a file."""
 
 import codecs
-from dataclasses import make_dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from pydantic import field_validator
 
@@ -31,13 +30,6 @@ class ReadOptions(Options):
     named: tuple[Any, ...] = ()  # the columns that the user has named, which show where the header is
     as_table: bool = False  # read a table whatever the suffix, even if no column is named
     may_be_plain: bool = False  # a named column is only for those files that have one
-
-    def __init__(self, *old: Any, **given: Any) -> None:
-        names = ("named", "sheet", "split", "encoding", "delimiter", "quoting", "header_row")
-        super().__init__(**dict(zip(names, old, strict=False)), **given)
-
-    def checked(self) -> Self:
-        return self
 
     @property
     def wants_table(self) -> bool:
@@ -70,7 +62,3 @@ class ReadOptions(Options):
     def _check_header_row(cls, row: Any) -> int | None:
         why = " (the header's line, or 0 if there is none)"
         return None if row is None else whole_number("header_row", row, 0, why=why)
-
-
-_OLD: Any = ReadOptions
-_OLD.__dataclass_fields__ = make_dataclass("Old", list(ReadOptions.model_fields)).__dataclass_fields__  # type: ignore
