@@ -13,10 +13,8 @@ import torch
 from race import timed
 
 import logprobe as lp
-from logprobe.engine.torch import network as stages
 from logprobe.engine.torch import runner
 from logprobe.engine.torch.network import Network
-from logprobe.engine.torch.runner import Head
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -29,10 +27,12 @@ if __name__ == "__main__":
     with (
         patch.object(runner.Budget, "for_device", lambda device: budget),
         patch.object(runner, "suits_lanes", lambda module: False),
-        patch.object(stages, "_tree_inputs", lambda *arrays: {}),
+        patch.object(Network, "_tree_inputs", lambda *arrays: {}),
         patch.object(Network, "features", lambda self, ids, row, column: torch.zeros(len(row), 1)),
-        patch.object(Head, "logits", lambda *options: None),
-        patch.object(runner, "reduce", lambda logits, position, target, wanted: {"logprob": -torch.ones(len(target))}),
+        patch.object(Network, "logits", lambda *options: None),
+        patch.object(
+            runner, "reduce_models", lambda logits, position, target, request: {"logprob": -torch.ones(len(target))}
+        ),
     ):
         for name, texts in {
             "BLiMP": corpora.blimp(args.blimp, 1000),

@@ -18,11 +18,10 @@ import transformers
 from race import Run, Track, at_best_batch_size, timed
 
 import logprobe as lp
-from logprobe.engine.protocol import OutputRequest, backend_of
+from logprobe.engine.protocol import OutputRequest
 from logprobe.engine.reduce import reduce
 from logprobe.engine.torch.fast_layers import PackedWeights, use_onednn
 from logprobe.engine.torch.head import LinearLogits
-from logprobe.engine.torch.kernel import kernel_logprobs
 from logprobe.engine.torch.probe import exact_tiling
 
 
@@ -120,16 +119,19 @@ def chunks(args: argparse.Namespace, track: Track) -> None:
 def head(args: argparse.Namespace, track: Track) -> None:
     model, n = subjects.load(args), 32_768 if args.full else 2048
     layer = model.module.get_output_embeddings()
-    tiling = exact_tiling(backend_of(model))
+    tiling = exact_tiling(model.module)
     is_packed = args.device == "cpu" and use_onednn(model.dtype)
     states, target = torch.randn(n, layer.weight.shape[1]).to(layer.weight), np.arange(n) % len(layer.weight)
     print(f"the head alone, {n:,} positions")
 
     def fused() -> Sequence[float]:
-        products = PackedWeights() if is_packed else None
-        inputs = LinearLogits.of(layer, states, 1.0, products=products), np.arange(n), target
-        found = reduce(*inputs, OutputRequest())["logprob"] if tiling is None else kernel_logprobs(*inputs, tiling)
-        return found.cpu().numpy()
+        packed = PackedWeights() if is_packed else None
+        inputs = LinearLogits.of(layer, states, 1.0, packed=packed), np.arange(n), target
+        if tiling is None:
+            return reduce(*inputs, OutputRequest())["logprob"].cpu().numpy()
+        from logprobe.engine.torch.kernel import kernel_logprobs  # only where Triton is installed
+
+        return kernel_logprobs(*inputs, tiling).cpu().numpy()
 
     def full() -> Sequence[float]:
         labels = torch.from_numpy(target).to(states.device)

@@ -16,10 +16,11 @@ FAMILIES = dict.fromkeys(["t5", "mt5", "umt5", "longt5"], _T5)
 FAMILIES |= dict.fromkeys(["bart", "mbart", "pegasus", "m2m_100", "blenderbot", "marian"], _BART)
 
 
-def module_of(family, forced=None):
+def module_of(family, forced=None, **settings):
     torch.manual_seed(0)
+    settings |= FAMILIES.get(family, _BART)
     ids = {"bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 2}
-    config = transformers.AutoConfig.for_model(family, vocab_size=600, d_model=32, **ids, **FAMILIES[family])
+    config = transformers.AutoConfig.for_model(family, vocab_size=600, d_model=32, **ids, **settings)
     module = transformers.AutoModelForSeq2SeqLM.from_config(config).eval()
     module.generation_config.forced_bos_token_id = forced
     with torch.no_grad():
@@ -113,6 +114,15 @@ def test_batches_shrink_when_memory_runs_out(half):
     with pytest.raises(lp.LogprobeError) as refused:
         lp.score(model, TARGETS * 10, context=sources)
     assert refused.value.kind == "out of memory"
+
+
+def test_block_sparse_sources_are_not_padded():
+    module = module_of("bigbird_pegasus", block_size=4, num_random_blocks=1)
+    tokenizer = tiny.causal_tokenizer()
+    sources = [tiny.STORY[:n] for n in (200, 170, 140, 30)]
+    scores = lp.score(lp.load(module, tokenizer=tokenizer), TARGETS, context=sources)
+    pairs = zip(tokenizer(sources).input_ids, tokenizer(TARGETS).input_ids, strict=True)
+    assert_allclose(scores.texts.logprob, [plainly(module, source, target) for source, target in pairs], atol=1e-3)
 
 
 def test_a_bias_after_the_output_layer_counts():

@@ -160,7 +160,7 @@ def test_a_plain_torch_module_whose_rows_affect_each_other_runs_one_row_at_a_tim
     ids = oracle.ids_of(tokenizer, "The keys are")
     expected = module.table.weight.detach().log_softmax(-1)[[0, *ids[:-1]], ids]
     assert_allclose(oracle.logprobs(scores), expected, atol=1e-5)
-    assert scores.settings["engine"] == "one row at a time, full logits"
+    assert scores.settings["engine"].removesuffix(", oneDNN products") == "one row at a time, full logits"
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.bfloat16, 0.2), (torch.float16, 0.03), (torch.float64, 1e-4)])

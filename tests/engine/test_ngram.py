@@ -19,8 +19,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.engine.ngram.backend import NgramBackend
-from logprobe.engine.ngram.vocabulary import SentencePieceTokenizer, normalise_ccnet
+from logprobe.engine.ngram import NgramBackend, SentencePieceTokenizer, normalise_ccnet
 
 in_kenlm = pytest.mark.needs("kenlm")
 SENTENCES = [sentence.split() for sentence in tiny.STORY.split(". ")]

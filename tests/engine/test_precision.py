@@ -41,9 +41,12 @@ def slightly_wrong_in_trees(dtype):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_rounding_hides_no_fault_from_the_probe(dtype):
-    exact = lp.score(loaded(slightly_wrong_in_trees(torch.float32)), TEXTS).settings["engine"]
-    assert "trees" not in exact
-    assert lp.score(loaded(slightly_wrong_in_trees(dtype)), TEXTS).settings["engine"] == exact
+    def shortcuts(dtype):
+        engine = lp.score(loaded(slightly_wrong_in_trees(dtype)), TEXTS).settings["engine"]
+        return engine.removesuffix(", oneDNN products")  # which float16 never has
+
+    assert "trees" not in (exact := shortcuts(torch.float32))
+    assert shortcuts(dtype) == exact
 
 
 def test_rounding_hides_no_leak():

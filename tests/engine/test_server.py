@@ -16,6 +16,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import logprobe as lp
+from logprobe.engine.protocol import backend_of
 from logprobe.io import web
 
 TEXTS = ["The ferry left at dawn.", "The ferry left the 寿司 here.", "", "The ferry left at dawn.", "tea"]
@@ -215,7 +216,7 @@ def test_busy_servers_are_waited_for(serve, monkeypatch):
             return waits.append(timeout)
 
     mock.faults += [lambda _: (429, {}, {"Retry-After": "7"}), *[lambda _: (503, {}, {})] * 2]
-    route = lp.backends.model.backend_of(model).route
+    route = backend_of(model).route
     assert route.predictions([0, 5], [1], 0, Event())
     assert waits[0] == 7
     assert waits[1] < waits[2] < 1

@@ -10,7 +10,6 @@ from logprobe.core.errors import LogprobeError
 from logprobe.engine.files import model_format
 from logprobe.engine.options import LoadOptions
 from logprobe.engine.protocol import Backend, Model, backend_of
-from logprobe.engine.stored import Stored
 from logprobe.engine.training_runs import check_trained
 
 if TYPE_CHECKING:
@@ -78,7 +77,7 @@ def _load_backend(options: LoadOptions) -> Backend:
 
             return load_gguf(options)
         case "ngram":
-            from logprobe.engine.ngram.backend import load_ngram
+            from logprobe.engine.ngram import load_ngram
 
             return load_ngram(options)
     check_trained(options.model)
@@ -104,8 +103,8 @@ def _gc_paused() -> Iterator[None]:
 
 def as_backend(model: object) -> Backend:
     """Return the back end of a `ModelLike`, loading it if need be."""
-    if isinstance(model, Stored | LoadOptions):
-        model = load(**vars(model))
+    if isinstance(model, LoadOptions):
+        model = load(**dict(model))
     if isinstance(model, str | os.PathLike):
         model = load(model)
     if not isinstance(model, Model):
@@ -122,7 +121,6 @@ def as_backends(models: Sequence[object]) -> Iterable[Backend]:
 
     Otherwise return an iterator that loads each in its turn, and the caller must have let go of the one before.
     """
-    models = [LoadOptions(**vars(each)) if isinstance(each, Stored) else each for each in models]
     given = [LoadOptions(model=os.fspath(each)) if isinstance(each, str | os.PathLike) else each for each in models]
     named = {i: each for i, each in enumerate(given) if isinstance(each, LoadOptions)}
     for_torch = {i: each for i, each in named.items() if model_format(each.model) == "transformers"}

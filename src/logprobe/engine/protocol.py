@@ -174,9 +174,6 @@ class Backend(ABC):
         identity = self.identity()
         return {"weights": identity.weights, "vocabulary": identity.tokenizer}
 
-    def released_identity(self, format: str) -> Identity:
-        return Identity(self.fingerprint()["weights"], self.fingerprint()["vocabulary"])
-
     @property
     def abilities(self) -> Abilities:
         return Abilities()

@@ -66,7 +66,7 @@ class GivenLogits:
         return usual_block_width(self)
 
     def block(self, tokens: slice | Array) -> Array:
-        return _convert(self.values[:, tokens], self.device, "float32") / self.temperature
+        return _convert(_columns(self.values, tokens), self.device, "float32") / self.temperature
 
     def at(self, position: Array, token: Array) -> Array:
         return _convert(self.values[position, token], self.device, "float32") / self.temperature
@@ -308,6 +308,11 @@ def _convert(array: Array, device: Any, dtype: str | None = None) -> Array:
     """Return the array on that device and of that type, copying it only if it must."""
     xp = _library(device)
     return (np.asarray if xp is np else xp.as_tensor)(array, dtype=dtype and getattr(xp, dtype), device=device)
+
+
+def _columns(rows: Array, tokens: slice | Array) -> Array:
+    """Return `rows[:, tokens]`. NumPy would lay a gathered block out by columns, and then sum its rows less exactly."""
+    return rows.take(tokens, 1) if isinstance(tokens, np.ndarray) else rows[:, tokens]
 
 
 def log_softmax(rows: Array) -> Array:

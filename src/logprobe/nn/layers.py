@@ -48,16 +48,21 @@ class CausalLinear(nn.Module):
         length = inputs.shape[time]
         shape = list(inputs.shape)
         if not inputs.is_floating_point():
-            raise LogprobeError(f"CausalLinear takes floats, not {inputs.dtype}. Embed the ids first.")
+            raise LogprobeError(
+                f"CausalLinear takes floats, not {inputs.dtype}. Embed the ids first.", kind="bad input"
+            )
         if length > self.max_length:
             raise LogprobeError(
                 f"The input {shape} has {length} positions on axis {time}, and max_length is {self.max_length}. "
-                "Check time_dim, shorten the input, or build the model with a larger max_length."
+                "Check time_dim, shorten the input, or build the model with a larger max_length.",
+                kind="bad input",
             )
         if self.groups > 1 and (time == inputs.ndim - 1 or shape[-1] % self.groups):
             raise LogprobeError(
                 f"groups={self.groups} needs a last axis of features that it divides, but the input is {shape} "
-                f"with time on axis {time}. Change groups."
+                f"with time on axis {time}. Change groups.",
+                kind="bad value",
+                option="groups",
             )
         grouped = inputs.unflatten(-1, (self.groups, -1)) if self.groups > 1 else inputs[..., None, None]
         weight = self.weight[:, :length, :length].tril()
@@ -85,7 +90,8 @@ def mask_future(model: Callable[..., Any], *, time_dim: int = 1, fill: float = 0
     if not callable(model):
         raise LogprobeError(
             f"mask_future takes a torch module or a function, not {type(model).__name__}. "
-            "For what logprobe.load returns, pass its .module."
+            "For what logprobe.load returns, pass its .module.",
+            kind="bad input",
         )
     return FutureMasked(model, time_dim, fill)
 
@@ -102,7 +108,9 @@ class FutureMasked(nn.Module):
         length = inputs.shape[time]
         kept = []
         if not length:
-            raise LogprobeError(f"The input {list(inputs.shape)} has no positions on axis {time}. Check time_dim.")
+            raise LogprobeError(
+                f"The input {list(inputs.shape)} has no positions on axis {time}. Check time_dim.", kind="bad input"
+            )
         # A pass each: in one batch, a BatchNorm would carry the future from the longer copies to the shorter.
         for position in range(length):
             hidden = inputs.index_fill(time, torch.arange(position + 1, length, device=inputs.device), self.fill)
@@ -111,7 +119,8 @@ class FutureMasked(nn.Module):
                 found = "no tensor" if output is None else list(output.shape)
                 raise LogprobeError(
                     f"The input {list(inputs.shape)} has {length} positions on axis {time}, but the output is {found}. "
-                    "Check time_dim, and have the model return an output for each position, on that axis."
+                    "Check time_dim, and have the model return an output for each position, on that axis.",
+                    kind="bad input",
                 )
             kept.append(output.select(time, position).clone())  # a view would keep the whole output alive
         return torch.stack(kept, time)
@@ -130,7 +139,9 @@ def check_axis(name: str, dim: Any, tensor: Tensor) -> int:
     if not isinstance(dim, Integral) or not -tensor.ndim <= int(dim) < tensor.ndim:
         raise LogprobeError(
             f"{name}={dim!r} is not an axis of the input, whose shape is {list(tensor.shape)}. "
-            "Use time_dim=1 for [batch, time, …] and time_dim=0 for [time, batch, …]."
+            "Use time_dim=1 for [batch, time, …] and time_dim=0 for [time, batch, …].",
+            kind="bad value",
+            option=name,
         )
     return int(dim) % tensor.ndim
 

@@ -28,12 +28,15 @@ def mask_tokens(
     """
     if not isinstance(ids, Tensor) or ids.is_floating_point() or ids.dtype == torch.bool:
         given = ids.dtype if isinstance(ids, Tensor) else type(ids).__name__
-        raise LogprobeError(f"ids must be a tensor of integers, not {given}. Tokenize with return_tensors='pt'.")
+        raise LogprobeError(
+            f"ids must be a tensor of integers, not {given}. Tokenize with return_tensors='pt'.", kind="bad input"
+        )
     share("probability", probability)
     if getattr(tokenizer, "mask_token_id", None) is None:
         raise LogprobeError(
             "The tokenizer has no mask token. Use a masked model's, "
-            "or add one: tokenizer.add_special_tokens({'mask_token': '[MASK]'})."
+            "or add one: tokenizer.add_special_tokens({'mask_token': '[MASK]'}).",
+            kind="wrong tokenizer",
         )
     device = ids.device if generator is None else generator.device
     added = [number for number, token in getattr(tokenizer, "added_tokens_decoder", {}).items() if token.special]
@@ -41,7 +44,10 @@ def mask_tokens(
     vocabulary = torch.arange(len(tokenizer), device=device)
     ordinary = vocabulary[~torch.isin(vocabulary, special)]
     if not len(ordinary):
-        raise LogprobeError("The tokenizer has only special tokens, so its files are probably missing. Load it again.")
+        raise LogprobeError(
+            "The tokenizer has only special tokens, so its files are probably missing. Load it again.",
+            kind="wrong tokenizer",
+        )
 
     original = ids.to(device, torch.long)
     eligible = ~torch.isin(original, special)

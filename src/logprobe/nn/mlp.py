@@ -52,11 +52,21 @@ class CausalMLP(nn.Module):
             groups = math.gcd(8, feed_forward)
         check_sizes(groups=groups)
         if feed_forward % groups:
-            raise LogprobeError(f"groups={groups} doesn't divide the {feed_forward} features of a block. Change one.")
+            raise LogprobeError(
+                f"groups={groups} doesn't divide the {feed_forward} features of a block. Change one.",
+                kind="bad value",
+                option="groups",
+            )
         if time_dim not in (0, 1):
-            raise LogprobeError(f"time_dim is 1 for [batch, time] or 0 for [time, batch], not {time_dim!r}.")
+            raise LogprobeError(
+                f"time_dim is 1 for [batch, time] or 0 for [time, batch], not {time_dim!r}.",
+                kind="bad value",
+                option="time_dim",
+            )
         if not 0 <= dropout < 1:
-            raise LogprobeError(f"dropout must be at least 0 and below 1, not {dropout!r}.")
+            raise LogprobeError(
+                f"dropout must be at least 0 and below 1, not {dropout!r}.", kind="bad value", option="dropout"
+            )
         self.max_length = max_length
         self.time_dim = time_dim
         self.embedding = nn.Embedding(n_inputs, width)
@@ -86,18 +96,25 @@ class CausalMLP(nn.Module):
             labels = labels.reshape(-1, n_classes).to(flat.dtype)
             counted = labels.any(-1)
             if (labels < 0).any():
-                raise LogprobeError("Soft labels are probabilities, and these are negative. Apply softmax first.")
+                raise LogprobeError(
+                    "Soft labels are probabilities, and these are negative. Apply softmax first.", kind="bad labels"
+                )
         elif labels.shape == logits.shape[:-1]:
             if labels.is_floating_point() and (labels != labels.round()).any():
-                raise LogprobeError(f"Class indices are whole numbers. Soft labels need shape {list(logits.shape)}.")
+                raise LogprobeError(
+                    f"Class indices are whole numbers. Soft labels need shape {list(logits.shape)}.", kind="bad labels"
+                )
             labels = labels.reshape(-1).long()
             counted = labels != IGNORED
             if (counted & ((labels < 0) | (labels >= n_classes))).any():
-                raise LogprobeError(f"A label is not a class from 0 to {n_classes - 1}, or -100. Check n_classes.")
+                raise LogprobeError(
+                    f"A label is not a class from 0 to {n_classes - 1}, or -100. Check n_classes.", kind="bad labels"
+                )
         else:
             raise LogprobeError(
                 f"Labels of shape {list(labels.shape)} don't fit logits of shape {list(logits.shape)}. Give class "
-                f"indices of shape {list(logits.shape[:-1])}, or one-hot or soft labels of the logits' shape."
+                f"indices of shape {list(logits.shape[:-1])}, or one-hot or soft labels of the logits' shape.",
+                kind="bad labels",
             )
         return nn.functional.cross_entropy(flat, labels, reduction="sum") / counted.sum().clamp(min=1)
 
@@ -108,7 +125,8 @@ class CausalMLP(nn.Module):
             if inputs.device.type == "cpu" and ((inputs.long() < 0) | (inputs.long() >= len(table))).any():
                 raise LogprobeError(
                     f"The ids run from {inputs.min()} to {inputs.max()}, and n_inputs={len(table)} allows 0 to "
-                    f"{len(table) - 1}. Build the model with the size of your vocabulary."
+                    f"{len(table) - 1}. Build the model with the size of your vocabulary.",
+                    kind="bad input",
                 )
             return self.embedding(inputs.long())
         features = inputs[..., None] if inputs.ndim == 2 else inputs
@@ -116,7 +134,8 @@ class CausalMLP(nn.Module):
             layout = "batch, time" if self.time_dim else "time, batch"
             raise LogprobeError(
                 f"The input is {inputs.dtype} of shape {list(inputs.shape)}. "
-                f"Give integer ids of shape [{layout}], or features of shape [{layout}, {len(table)}]."
+                f"Give integer ids of shape [{layout}], or features of shape [{layout}, {len(table)}].",
+                kind="bad input",
             )
         return features.to(table.dtype) @ table
 

@@ -23,7 +23,7 @@ from logprobe.engine.protocol import refuse_nan
 from logprobe.engine.torch.backend import TorchBackend, as_torch
 from logprobe.engine.torch.head import output_layer
 from logprobe.engine.torch.numerics import exact_inference
-from logprobe.engine.torch.runner import predictions, run_plan, sum_states
+from logprobe.engine.torch.runner import run_plan, sum_predictions, sum_states
 from logprobe.inputs.documents import make_documents
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.settings import ScoringOptions
@@ -108,7 +108,7 @@ def _measure_biases(
     rerun = [bias for bias in biases if bias.effect is None]
     shifted = [bias for bias in biases if bias.effect is not None]
     without = [replace(backend, module=scale_parameter(backend.module, str(bias.parameter), 0)) for bias in rerun]
-    reader = partial(predictions, [bias.shift(0) for bias in shifted])
+    reader = partial(sum_predictions, [bias.shift(0) for bias in shifted])
     with progress_bar("Measuring", progress) as on_progress:
         output = run_plan([backend, *without], plan, reader, whole_rows=4, report=on_progress)
     refuse_nan(output, [backend])

@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 
 import numpy as np
 
+from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.identity import Identity, digest_of
 from logprobe.engine.options import LoadOptions
@@ -33,7 +34,7 @@ class ServerBackend(Backend):
     served: str  # its name for the model
 
     def run(self, plan: Plan, request: OutputRequest, report: ProgressCallback) -> ModelOutput:
-        readings = request.blank(len(plan.reads.token))
+        output = request.blank(len(plan.reads.token))
         stop = threading.Event()
         pool = ThreadPoolExecutor(self.route.n_parallel)
         done = 0
@@ -43,23 +44,23 @@ class ServerBackend(Backend):
                 asked[pool.submit(self.route.predictions, list(ids), list(places), request.top_k, stop)] = rows
             for future in as_completed(asked):
                 for reads in asked.pop(future):
-                    self._record(future.result(), reads, request.top_k, readings)
+                    self._record(future.result(), reads, request.top_k, output)
                     done += len(reads)
                 report(done, len(plan.reads.token))
         finally:
             stop.set()
             pool.shutdown(wait=False, cancel_futures=True)
-        return readings
+        return output
 
-    def _record(self, predictions: list[Prediction], reads: Any, k: int, readings: ModelOutput) -> None:
-        readings["logprob"][reads] = [each.logprob for each in predictions]
+    def _record(self, predictions: list[Prediction], reads: Ints, k: int, output: ModelOutput) -> None:
+        output["logprob"][reads] = [each.logprob for each in predictions]
         if not k:
             return
         if any(len(each.top) < k for each in predictions):
             raise self.route.faulty(f"has fewer than the {k} likeliest tokens that were asked for")
         top = np.array([each.top[:k] for each in predictions])
-        readings["top_ids"][reads] = top[:, :, 0]
-        readings["top_logprobs"][reads] = top[:, :, 1]
+        output["top_ids"][reads] = top[:, :, 0]
+        output["top_logprobs"][reads] = top[:, :, 1]
 
     def identity(self, afresh: bool = False) -> Identity:
         """Digest the server's name for the model, since it doesn't show its weights."""
@@ -82,9 +83,9 @@ class ServerBackend(Backend):
         return {"engine": self.route.description, "served_model": self.served, "versions": {}}
 
 
-def _requests(plan: Plan) -> dict[tuple[tuple[int, ...], tuple[int, ...]], list[Any]]:
+def _requests(plan: Plan) -> dict[tuple[tuple[int, ...], tuple[int, ...]], list[Ints]]:
     """Return the reads of each distinct row, by its tokens and the places that are read. Rows are whole windows."""
-    requests: dict[tuple[tuple[int, ...], tuple[int, ...]], list[Any]] = {}
+    requests: dict[tuple[tuple[int, ...], tuple[int, ...]], list[Ints]] = {}
     for row, reads in plan.reads_by_row().items():
         places = plan.reads.column[reads] + 1
         ids = plan.pool[plan.starts[row] :][: places[-1] + 1]

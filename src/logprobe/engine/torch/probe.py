@@ -96,8 +96,10 @@ def _candidates(backend: ModuleBackend) -> list[dict[str, Any]]:
     if has_slow_layers(module) and not architecture.selects_keys(module):
         changes.append({"fused": True})
     if backend.encoder is not None:
-        may_drop_tokens = hasattr(module.config, "expert_capacity")  # a full batch may crowd a token out
-        return changes[1:] if may_drop_tokens else [*changes, {"batching": "padded"}]
+        if hasattr(module.config, "expert_capacity"):  # a full batch may crowd a token out
+            return changes[1:]
+        # Block-sparse attention chooses its pattern by the length of the padded source.
+        return changes if architecture.is_block_sparse(module) else [*changes, {"batching": "padded"}]
     if getattr(module, "_supports_sdpa", False) and late_layers:
         changes.append({"narrowed": late_layers})
     if backend.kind == "masked":

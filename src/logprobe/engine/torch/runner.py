@@ -228,7 +228,7 @@ def sum_states(heads: list[Head], position: Ints, target: Ints) -> dict[str, Ten
     return {"total_state": features[position].float().sum(0)}
 
 
-def predictions(shifts: list[LogitShift], heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
+def sum_predictions(shifts: list[LogitShift], heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
     """Read each model, and then the first model under each shift.
 
     Returns:

@@ -1,1 +1,0 @@
-"""N-gram models, run by KenLM."""
