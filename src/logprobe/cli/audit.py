@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from logprobe.cli.groups import ResultOutput
-from logprobe.cli.options import Only, with_groups
+from logprobe.cli.options import Only, option, with_groups
 from logprobe.core.errors import LogprobeError
-from logprobe.engine.options import LoadOptions
+from logprobe.engine.options import DEFAULT_MODEL, LoadOptions
 from logprobe.lab.audit.options import AuditOptions, ExampleOptions
 
 _TARGET = "A hub name, a folder, or file.py:factory, a function that returns a model or (model, example)."
@@ -21,7 +21,10 @@ def audit(
     *,
     command: typer.Context,
     target: Annotated[str | None, typer.Argument(metavar="[MODEL]", help=_TARGET, show_default=False)] = None,
-    loading: Annotated[LoadOptions, Only({"model", "revision", "device", "dtype", "trust_remote_code"})],
+    model: Annotated[
+        str | None, option("Model", f"The same as MODEL. By default {DEFAULT_MODEL}.", "--model", "-m")
+    ] = None,
+    loading: Annotated[LoadOptions, Only({"revision", "device", "dtype", "trust_remote_code"})],
     wanted: ExampleOptions,
     options: AuditOptions,
     out: ResultOutput,
@@ -30,22 +33,22 @@ def audit(
     with 2 if the audit could not have seen a leak."""
     from logprobe.engine.torch.numerics import seeded
     from logprobe.lab.audit.audit import run_audit
-    from logprobe.lab.audit.pictures import draw_grid
+    from logprobe.lab.audit.report import draw_grid
     from logprobe.lab.audit.tasks import load_task, random_example
 
     def is_typed(name: str) -> bool:
         source = command.get_parameter_source(name)
         return source is not None and source.name != "DEFAULT"
 
-    if target and is_typed("model"):
+    if target and model:
         raise LogprobeError(
-            "Both {target} and -m {model} name a model. Give one.", kind="conflict", target=target, model=loading.model
+            "Both {target} and -m {model} name a model. Give one.", kind="conflict", target=target, model=model
         )
     _check_example_flags(wanted, options.separator)
     destination = out.checked(more_formats=("html",))
 
     with redirect_stdout(sys.stderr), seeded(options.seed):  # what the user's code prints is not data
-        task = load_task(loading.replace(model=target or loading.model))
+        task = load_task(loading.replace(model=target or model or DEFAULT_MODEL))
         typed = {name: value for name, value in options if is_typed(name)}  # these overrule a factory
         if typed.get("time_dim") == 0 and task.options.batch_dim == 0:
             typed.setdefault("batch_dim", 1)

@@ -1,4 +1,4 @@
-"""What a model takes and returns, as leaves with names such as `output[1]` or `batch.mask`, and what the names say."""
+"""Take a model's arguments and outputs apart into named leaves, such as `output[1]`, and interpret the names."""
 
 import copy
 import inspect

@@ -13,7 +13,7 @@ from logprobe.nn.layers import check_axis
 
 @dataclass(frozen=True)
 class Axes:
-    """Where a tensor has its positions and rows. The audit itself works on [row, position, …]."""
+    """The axes on which a tensor has its positions and rows. The audit itself works on [row, position, …]."""
 
     time: int
     batch: int | None

@@ -32,7 +32,7 @@ class Experiment:
     output: Output
     batch: Batch
     in_float64: bool = False
-    cuts: tuple[int, ...] | None = None  # the only positions to change a long row from; None for all
+    cuts: tuple[int, ...] | None = None  # the positions from which a long row is changed; None for all
 
     @property
     def unpadded(self) -> Tensor:
@@ -81,6 +81,8 @@ class Intervention:
 
 @dataclass(frozen=True)
 class Measurement:
+    """The outcome of all checks in one experiment and one mode."""
+
     experiment: Experiment
     noise: float  # the largest difference between runs on one input
     scale: float  # the largest output

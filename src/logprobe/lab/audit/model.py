@@ -30,7 +30,7 @@ _LEAST_ZEROS = 0.01  # of a weight's numbers: trained weights hold a few zeros b
 
 @dataclass(frozen=True)
 class Returned:
-    """What one pass returned, by name."""
+    """The leaves that one pass returned, by name."""
 
     leaves: dict[str, Any]
     main_name: str  # of the logits, or else of the first tensor

@@ -1,4 +1,4 @@
-"""What is to be audited: a model from a factory, the hub or a folder, and a random example if none is given."""
+"""Get the model to audit from a factory, the hub or a folder, and make a random example if none is given."""
 
 import importlib.util
 import os

@@ -40,6 +40,8 @@ def derive_seed(*key: object) -> int:
 
 
 class Batches:
+    """The windows of a run's tokens, from which `at` gathers the batch of any step."""
+
     def __init__(
         self, backend: Backend, tokens: Tokens, window: int, mask_probability: float | None, seed: int
     ) -> None:
@@ -75,7 +77,7 @@ class Batches:
 
     @property
     def n_windows(self) -> int:
-        """The number of rows in one pass over the texts."""
+        """Return the number of rows in one pass over the texts."""
         if self._answers is not None:
             return len(self._answers.start)
         return int(self._first_window[-1])
@@ -87,17 +89,17 @@ class Batches:
     def at(self, step: int, size: int) -> Batch:
         rows, learned_by_row = zip(*map(self._row, range(step * size, (step + 1) * size)), strict=True)
         lengths = torch.tensor([len(row) for row in rows])
-        present = torch.arange(int(lengths.max())) < lengths[:, None]
-        ids = torch.full(present.shape, self._filler)
-        ids = ids.masked_scatter(present, torch.from_numpy(np.concatenate(rows)))
-        learned = present.masked_scatter(present, torch.from_numpy(np.concatenate(learned_by_row)))
+        is_token = torch.arange(int(lengths.max())) < lengths[:, None]
+        ids = torch.full(is_token.shape, self._filler)
+        ids = ids.masked_scatter(is_token, torch.from_numpy(np.concatenate(rows)))
+        learned = is_token.masked_scatter(is_token, torch.from_numpy(np.concatenate(learned_by_row)))
         if self._mask_probability is None:
-            return Batch(ids[:, :-1], present[:, :-1].long(), ids.masked_fill(~learned, IGNORED)[:, 1:])
+            return Batch(ids[:, :-1], is_token[:, :-1].long(), ids.masked_fill(~learned, IGNORED)[:, 1:])
         generator = torch.Generator().manual_seed(derive_seed(self._seed, "mask", step))
         open_to_masks = ids.masked_fill(~learned, self._filler)
         probability = self._mask_probability
         masked, labels = mask_tokens(open_to_masks, self._tokenizer, probability=probability, generator=generator)
-        return Batch(masked.where(learned, ids), present.long(), labels)
+        return Batch(masked.where(learned, ids), is_token.long(), labels)
 
     @cached_property
     def _strides(self) -> list[int]:

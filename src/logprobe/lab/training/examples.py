@@ -1,4 +1,4 @@
-"""What a model is trained on, and a spool that keeps it on disk so that a stream can be read several times.
+"""Training examples, and a spool that keeps them on disk so that a stream can be read several times.
 
 An example is a text, all of which is learned, or a prompt or conversation, of which only the answers are.
 """

@@ -35,7 +35,7 @@ _OLD_TOKEN_FILES = [
 
 
 class Schedule(BaseModel):
-    """What the options came to, for this text and this model."""
+    """The sizes that the options came to, for this text and this model."""
 
     steps: int
     eval_every: int

@@ -15,7 +15,8 @@ from scipy.stats import spearmanr
 from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.statistics import exp
-from logprobe.engine.torch.loading import load_torch
+from logprobe.engine.options import LoadOptions
+from logprobe.engine.torch.loading import load_transformers
 from logprobe.engine.training_runs import METRICS, kept_row
 from logprobe.io.writing.atomic import write_text
 from logprobe.io.writing.values import without_infinities
@@ -47,7 +48,7 @@ def fit(
     """Train to the last step. Only the main process has the dataset, and it hands each batch to the others."""
     manifest = run.read_manifest()
     schedule = manifest.plan
-    backend = load_torch(run.model, device=processes.device)
+    backend = load_transformers(LoadOptions(model=str(run.model), device=processes.device))
     learner = Learner(backend, options, hardware, processes)
     history = run.load_checkpoint(learner)
     last: Row = history[-1] if history else dict(_FIRST_ROW)
@@ -116,7 +117,7 @@ def _take_steps(
 
 @dataclass
 class Recorder:
-    """Validates as a run goes on, and writes the best model, the checkpoints, the metrics and the plot."""
+    """The recorder validates as a run goes on, and writes the best model, the checkpoints, the metrics and the plot."""
 
     run: TrainingFolder
     manifest: Manifest

@@ -24,7 +24,7 @@ _COLUMNS = "{:>8}{:>8}{:>12}{:>12}{:>10}{:>10}"
 
 
 class Monitor:
-    """Prints a line for each validation, with a progress bar under them in a terminal."""
+    """The monitor prints a line for each validation, with a progress bar under them in a terminal."""
 
     def __init__(self, bar: Progress, steps: int, first_step: int) -> None:
         self._bar = bar

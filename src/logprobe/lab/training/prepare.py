@@ -12,8 +12,9 @@ import torch
 
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.loading import load
+from logprobe.engine.options import LoadOptions
 from logprobe.engine.protocol import Backend, Model, backend_of
-from logprobe.engine.torch.loading import load_torch
+from logprobe.engine.torch.loading import load_transformers
 from logprobe.engine.torch.mlp import MLPConfig
 from logprobe.engine.torch.modules import is_out_of_memory
 from logprobe.engine.torch.pretrained import load_pretrained_tokenizer
@@ -190,7 +191,7 @@ def _save_untrained(
         wording = "The model doesn't fit in memory. Use a smaller width, layers or feed_forward."
         raise LogprobeError(wording, kind="model too large") from error
     tokenizer.save_pretrained(place)
-    return load_torch(place, device=device)
+    return load_transformers(LoadOptions(model=str(place), device=device))
 
 
 def _check_examples(backend: Backend, split: Split, options: TrainingOptions) -> None:

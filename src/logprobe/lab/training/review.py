@@ -31,7 +31,7 @@ _STARTS_THAT_KEEP_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
 
 
 class ReviewCallback(TrainerCallback):  # type: ignore[misc]
-    """For transformers' `Trainer`: log bits per byte on your texts, and KL from the base, as training goes on.
+    """Make transformers' `Trainer` log bits per byte on your texts, and KL from the base, as training goes on.
 
     The run itself stays exactly as it would have been.
 

@@ -43,7 +43,7 @@ class Split:
 
     @property
     def with_answers(self) -> list[str]:
-        """The parts of which only the answers count."""
+        """Return the parts of which only the answers count."""
         spools = {"training": self.texts, "held_out": self.validation or self.texts}
         return [part for part, examples in spools.items() if examples.has_answers]
 
@@ -133,7 +133,7 @@ def _lowest_keys(keys: Ints, share: float, needs_one: bool) -> Ints:
 
 @dataclass(frozen=True)
 class _CopyRule:
-    """What counts as a copy: a whole example, a passage of a long text, and perhaps a row that is nearly all one."""
+    """A copy is a whole example or a passage of a long text, and perhaps also a row that is nearly all copied."""
 
     shingles: "_Shingles"
     longest_row: float

@@ -42,7 +42,7 @@ class Tokens:
 
     @property
     def has_prompt(self) -> Bools:
-        """Whether each sequence has more before its first answer than a token to predict from."""
+        """Return whether each sequence has more before its first answer than a token to predict from."""
         starts = self.bounds[:-1]
         if self.answers is None:
             return np.zeros(len(starts), bool)
