@@ -222,3 +222,12 @@ def test_a_mask_goes_with_ids_of_other_names(ids, mask):
 def test_accents_are_no_other_alphabet(text, encoding):
     Path("a.txt").write_bytes(text.encode(encoding))
     assert texts_in("a.txt") == [text]
+
+
+def test_a_refusal_has_its_facts_as_fields_and_quotes_braces_as_they_are():
+    table = pd.DataFrame({"story": 1, "row {1}": [1, 2, 3, 6, 7], "word": ["He", "drank", "his", "hot", "tea."]})
+    with pytest.raises(lp.LogprobeError) as refusal:
+        lp.read(table, group="story", order="row {1}")
+    error = refusal.value
+    assert (error.kind, error.place.number, error.count, error.option) == ("missing positions", 4, 1, "as_typed")
+    assert "'row {1}' lacks 4 to 5" in str(error)

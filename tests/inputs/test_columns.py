@@ -8,8 +8,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import logprobe as lp
-from logprobe.inputs.cells import column_strings
 from logprobe.inputs.documents import make_documents
+from logprobe.inputs.options import ColumnOptions
+from logprobe.io.options import ReadOptions
+from logprobe.lab.training.reading import read_sources
 
 ASKED = "Who left at dawn?"
 SEEN = f"{ASKED} The ferry"
@@ -57,7 +59,7 @@ def seen(scores):
 def test_the_text_and_its_context(causal, cli, row, column, expected):
     scores = lp.score(causal, lp.read([row], column=column))
     assert seen(scores) == expected
-    example = next(column_strings([saved("a.jsonl", [row])], Path("run"), column=column))
+    example = next(read_sources([saved("a.jsonl", [row])], Path("run"), ColumnOptions(column=column), ReadOptions()))
     assert (example if isinstance(example, str) else example.prompt + example.answer) == expected
     ran = cli("corpus", "a.jsonl", "-c", scores.settings["input"]["column"][0], "-o", "out")
     assert f" {expected}\n" in ran.err

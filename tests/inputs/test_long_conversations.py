@@ -28,6 +28,12 @@ KEEPING = {
     "plain": template(),
     "default system": template(before="{% if messages[0].role != 'system' %}<s>system\nBe brief.</s>{% endif %}"),
     "no generation prompt": template(prompt=""),
+    "remembers the last role": template(
+        "{% if m.role == 'tool' %}{% set ns.tool = true %}{% else %}{% set ns.tool = false %}{% endif %}"
+        "{{ m.content }}",
+        before="{% set ns = namespace(tool=false) %}",
+        prompt=opening("ns.tool"),
+    ),
     "no end marker": template(end="\n"),
     "looks at neighbours": template(
         "{% if loop.index0 and messages[loop.index0 - 1].tool_calls %}= {% endif %}{{ m.content }}"
@@ -42,6 +48,9 @@ OTHERS = {
     "counts messages first": template(before="{{ messages | length }} messages\n"),
     "forgets old messages": template("{% if loop.revindex < 9 %}{{ m.content }}{% endif %}"),
     "prompt by length": template(prompt=opening("messages | length == 26")),
+    "prompt by counter": template(
+        "{% set ns.n = ns.n + 1 %}{{ m.content }}", before="{% set ns = namespace(n=0) %}", prompt=opening("ns.n == 26")
+    ),
     "prompt by memory": template(
         "{% if ' 9 ' in m.content %}{% set ns.on = true %}{% elif ' 13 ' in m.content %}{% set ns.on = false %}"
         "{% endif %}{{ m.content }}",

@@ -25,7 +25,7 @@ def hidden_together(model, texts, context=None, joiner=None):
     job = tokenize(backend_of(model), make_documents(texts, context, joiner), ScoringOptions())
     encoded = job.encoded
     words = [list(tokens) for _, tokens in groupby(range(len(encoded.ids)), encoded.word.__getitem__)]
-    text = job.passages.texts[0]
+    text = job.documents.texts[0]
     return [text[encoded.start[word[0]] : encoded.end[word[-1]]].strip() for word in words if encoded.own[word].all()]
 
 

@@ -13,7 +13,6 @@ from logprobe.core.errors import LogprobeError, Place
 from logprobe.inputs import checks, names
 from logprobe.inputs.cells import (
     column_ids,
-    column_numbers,
     column_texts,
     fault_of,
     holds_ids,
@@ -27,6 +26,7 @@ from logprobe.inputs.joining import Regions, join_regions, split_at_markers
 from logprobe.inputs.names import are_answers
 from logprobe.inputs.roles import ContextTemplate, Roles
 from logprobe.io.columns import free_name, listed
+from logprobe.io.numbers import parse_numbers
 from logprobe.io.table import Table, make_column
 
 
@@ -109,7 +109,7 @@ def arrangement_of(texts: Texts) -> Arrangement:
     return texts._arrangement
 
 
-def arrange(table: Table, roles: Roles, like: Arrangement | None = None, quiet: bool = True) -> Arrangement:
+def arrange(table: Table, roles: Roles, like: Arrangement | None = None) -> Arrangement:
     """Arrange a table whose roles are all decided, and check it for slips.
 
     A batch is arranged `like` a sample of its input. The sample has decided whether the cells are strings, lists,
@@ -308,7 +308,7 @@ def _add_rows(texts: Arrangement, cells: list[list[str]]) -> Arrangement:
         return replace(texts, parts=split_at_markers(texts.strings, texts.row, roles.region_marker))
     if roles.position:
         columns = roles.position * (len(cells) // len(roles.position))
-        positions = [column_numbers(texts.table, name, "position") for name in columns]
+        positions = [parse_numbers(texts.table.frame[name], texts.table.place, "position") for name in columns]
         return replace(texts, positions=np.column_stack(positions).ravel())
     return texts
 

@@ -9,10 +9,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from logprobe.core.arrays import Floats, Ints
+from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError, LogprobeWarning, Place, warn
 from logprobe.io.columns import fold_name
-from logprobe.io.numbers import parse_numbers
 from logprobe.io.record import Doubt, Fault
 from logprobe.io.table import Table
 
@@ -149,11 +148,6 @@ def column_texts(table: Table, name: Any, as_typed: bool) -> list[str]:
     return list(map(clean_cell if table.has_cells else clean_file_text, strings))
 
 
-def column_numbers(table: Table, name: Any, option: str | None = None) -> Floats:
-    """Return a column as numbers, with NaN where it is empty."""
-    return parse_numbers(table.frame[name], table.place, option)
-
-
 # Token ids
 
 
@@ -247,9 +241,6 @@ class CellNotes:
     def merge(self, other: "CellNotes") -> None:
         for doubt, count in other.counts.items():
             self.add(doubt, other.places[doubt], count)
-
-    def sentences(self) -> list[LogprobeWarning]:
-        return self.notes()
 
     def notes(self) -> list[LogprobeWarning]:
         return list(map(self._note, self.counts))

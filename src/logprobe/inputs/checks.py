@@ -44,12 +44,15 @@ _SAMPLE = 2000  # texts or rows, in which a pattern shows if there is one
 def _slip(
     kind: str, where: Any, problem: str, fix: str, as_it_is: str = "To score it as it is", **fields: Any
 ) -> LogprobeError:
-    """Return the refusal of a slip. `where` is its first place, or words that name a table or a column."""
+    """Return the refusal of a slip. `where` is its first place, or words that name a table or a column.
+
+    The `problem` quotes the user's strings, and is shown as it is. The `fix` is a template, and may name options.
+    """
     place = where if isinstance(where, Place) else None
     subject = str(where).capitalize() if place and not place.source else str(where)
     fields = {"option": "as_typed", "subject": subject + and_more(fields.get("count", 1))} | fields
-    wording = f"{{subject}}: {problem}. {fix}. {as_it_is}, give as_typed=True."
-    return LogprobeError(wording, kind=kind, place=place, **fields)
+    wording = f"{{subject}}: {{problem}}. {fix}. {as_it_is}, give as_typed=True."
+    return LogprobeError(wording, kind=kind, place=place, problem=problem, **fields)
 
 
 def _sample(n: int) -> range:
@@ -71,7 +74,7 @@ class Stimuli:
     has_regions: bool = False
 
     def twins_of(self, number: int) -> Iterator[int]:
-        """Yield the texts that have most of its words: among its item's versions, or else beside it."""
+        """Yield the texts that have most of a text's words: among its item's versions, or else beside it."""
         near = [number - 1, number + 1] if self.item is None else np.flatnonzero(self.item == self.item[number])[:20]
         words = _words(self.texts[number])
         for other in near:
@@ -147,11 +150,10 @@ def check_encoding(texts: Sequence[str], place: Locate) -> None:
         raise _slip(
             "mojibake",
             place(garbled[0]),
-            "{text!r} looks like text that was read in a wrong encoding",
+            f"{text[start : start + 50]!r} looks like text that was read in a wrong encoding",
             "Name the file's true one with encoding=, or if it was saved so, export it again as UTF-8",
             count=len(garbled),
             option="encoding",
-            text=text[start : start + 50],
         )
 
 
@@ -193,11 +195,9 @@ def _check_judgement_marks(stimuli: Stimuli, by_share: bool = True) -> None:
         raise _slip(
             "judgement mark",
             stimuli.place(judged[0]),
-            "{text!r} has the mark {mark!r}, which the model would see",
+            f"{texts[judged[0]][:60]!r} has the mark {marks[judged[0]]['mark']!r}, which the model would see",
             "If it is a linguist's judgement, remove it, or move it to a column of its own",
             count=len(judged),
-            text=texts[judged[0]][:60],
-            mark=marks[judged[0]]["mark"],
         )
 
 
@@ -224,11 +224,10 @@ def _check_region_marks(stimuli: Stimuli) -> None:
             raise _slip(
                 "region mark",
                 stimuli.place(marked[0]),
-                "{text!r} is cut by {mark!r}, which the model would see",
+                f"{stimuli.texts[marked[0]][:60]!r} is cut by {mark!r}, which the model would see",
                 "If that parts regions, read the texts with region_marker={mark!r}",
                 count=len(marked),
                 option="region_marker",
-                text=stimuli.texts[marked[0]][:60],
                 mark=mark,
             )
 
@@ -268,10 +267,8 @@ def _check_spaces(stimuli: Stimuli) -> None:
                 raise _slip(
                     "stray space",
                     stimuli.place(number),
-                    "{text!r} has a stray, doubled or invisible space, which {twin!r} lacks",
+                    f"{texts[number]!r} has a stray, doubled or invisible space, which {texts[twin]!r} lacks",
                     "If it is a slip, remove it, since it would decide the comparison",
-                    text=texts[number],
-                    twin=texts[twin],
                 )
 
 
@@ -281,10 +278,9 @@ def check_blanks(contexts: list[str], place: Locate) -> None:
         raise _slip(
             "inner blank",
             place(found[0]),
-            "the context {context!r} has words after its blank, and the text would follow those",
+            f"the context {contexts[found[0]][-60:]!r} has words after its blank, and the text would follow those",
             "If the text belongs in the blank, end the context there, or use logprobe choose or predict",
             count=len(found),
-            context=contexts[found[0]][-60:],
         )
 
 
@@ -296,10 +292,9 @@ def check_doubled_joins(contexts: list[str], texts: list[str], place: Locate) ->
         raise _slip(
             "doubled space",
             place(found[0]),
-            "the context ends with a space and {text!r} begins with one, so the model would see two",
+            f"the context ends with a space and {texts[found[0]][:30]!r} begins with one, so the model would see two",
             "If one is meant, remove the context's",
             count=len(found),
-            text=texts[found[0]][:30],
         )
 
 
@@ -325,9 +320,8 @@ def check_padding(rows: Sequence[Ints], end_id: int | None, place: Locate) -> No
             raise _slip(
                 "padding",
                 place(number),
-                "the token {token} is repeated at an edge of the ids",
+                f"the token {end_id} is repeated at an edge of the ids",
                 "If that is padding, leave it out, or give the attention_mask beside the input_ids",
-                token=end_id,
             )
 
 
@@ -373,11 +367,9 @@ def check_levels(name: Any, cells: Iterable[Any]) -> None:
             raise _slip(
                 "similar levels",
                 f"The column {name!r}",
-                "{other!r} and {level!r} differ only in case or spaces",
+                f"{other!r} and {level!r} differ only in case or spaces",
                 "If they are one level, spell them alike",
                 "To keep them apart",
-                other=other,
-                level=level,
             )
 
 
@@ -389,11 +381,10 @@ def check_candidates(table: Table, roles: Roles, candidates: list[str]) -> None:
         raise _slip(
             "candidates are columns",
             table.name,
-            "the candidates {candidates} are also names of its columns",
+            f"the candidates {listed(candidates)} are also names of its columns",
             "To weigh each row's own cells, name the columns with candidate_column",
             "To weigh those very words",
             option="candidate_column",
-            candidates=listed(candidates),
         )
 
 
@@ -411,12 +402,10 @@ def check_one_position(table: Table, roles: Roles, texts: list[str], positions: 
                 raise _slip(
                     "shifted position",
                     table.place(first // n_columns),
-                    "{name!r} points at different critical words ({words})",
+                    f"{roles.position[0]!r} points at different critical words ({listed(each[at] for each in own)})",
                     "If they should be the same, give position= once for each text column",
                     "To compare those words",
                     option="position",
-                    name=roles.position[0],
-                    words=listed(each[at] for each in own),
                 )
 
 
@@ -461,13 +450,11 @@ def _check_lone_words(table: Table, roles: Roles, cells: list[str]) -> None:
         raise _slip(
             "ungrouped words",
             table.name,
-            "{name!r} seems to hold running text ({words!r}), a word or region a row",
+            f"{roles.column[0]!r} seems to hold running text ({' '.join(words[:6])[:60]!r}), a word or region a row",
             "To score each after those before it, name what tells texts apart with group={group}, and the positions "
             "with order=COLUMN",
             "To score each row alone",
             option="group",
-            name=roles.column[0],
-            words=" ".join(words[:6])[:60],
             group=group,
         )
 
@@ -510,13 +497,11 @@ def _check_restarts(table: Table, roles: Roles, grouping: Grouping) -> None:
             raise _slip(
                 "restarting positions",
                 table.place(grouping.rows[is_again.argmax()]),
-                "{name!r} is {number:g} a second time in one text",
+                f"{name!r} is {numbers[is_again.argmax()]:g} a second time in one text",
                 "If another text begins there, add the column that tells it apart to group=. If the rows are copies, "
                 "as for several readers, or count within sentences, name the columns of positions with order=",
                 "To join the rows as they stand",
                 option="group",
-                name=name,
-                number=numbers[is_again.argmax()],
             )
 
 
@@ -536,12 +521,11 @@ def _check_joined_conditions(table: Table, roles: Roles, grouping: Grouping, cel
             raise _slip(
                 "joined conditions",
                 table.place(grouping.firsts[joined[0]]),
-                "one text is joined from rows that differ in {name!r} ({versions})",
+                f"one text is joined from rows that differ in {name!r} ({listed(versions[joined[0]][:2])})",
                 "If those are texts of their own, add group={name}",
                 "To score one after the other",
                 option="group",
                 name=name,
-                versions=listed(versions[joined[0]][:2]),
             )
 
 
@@ -587,12 +571,10 @@ def _check_gaps(table: Table, roles: Roles, grouping: Grouping) -> None:
         raise _slip(
             "missing positions",
             table.place(grouping.rows[gaps[0]]),
-            "{name!r} lacks {missing} before this row",
+            f"{roles.orders[-1]!r} lacks {missing} before this row",
             "If words are missing, score the whole text, and leave rows out afterwards",
             "If the text is whole",
             count=len(gaps),
-            name=roles.orders[-1],
-            missing=missing,
         )
 
 
@@ -620,12 +602,10 @@ def check_times(times: Floats, name: str, place: Locate) -> None:
         raise _slip(
             "time code",
             place(rows[0]),
-            "{name!r} is {code:g}, which is no reading time",
+            f"{name!r} is {code:g}, which is no reading time",
             "If it stands for a missing time, empty those cells",
             "To fit it as a time",
             count=len(rows),
-            name=name,
-            code=code,
         )
 
 

@@ -68,7 +68,7 @@ def is_conversation(cell: Any) -> bool:
     return are_messages(_as_list(cell))
 
 
-def parse_messages(cell: Any, _place: object = None) -> list[Message]:
+def parse_messages(cell: Any) -> list[Message]:
     """Return the messages in a cell. An empty cell has none."""
     stored = _as_list(cell)
     if stored is None and not is_blank(cell):
@@ -223,7 +223,7 @@ def read_conversations(table: Table, roles: Roles) -> list[Conversation]:
     return [conversation for own in parsed for conversation in own]
 
 
-def parse_conversation(cell: Any, row: Mapping[Any, Any], columns: ChatColumns, _place: object = None) -> Conversation:
+def parse_conversation(cell: Any, row: Mapping[Any, Any], columns: ChatColumns) -> Conversation:
     """Return the conversation that a cell makes with the other cells of its row."""
     beside = row.get(columns.prompt)
     messages = parse_reply(cell) if is_conversation(beside) else parse_messages(cell)

@@ -10,10 +10,10 @@ import pandas as pd
 from logprobe.core.arrays import Bools, Floats, Ints, changes, ranges
 from logprobe.core.errors import LogprobeError
 from logprobe.inputs import names
-from logprobe.inputs.cells import column_numbers, column_strings
+from logprobe.inputs.cells import column_strings
 from logprobe.inputs.roles import Roles
 from logprobe.io.columns import as_names
-from logprobe.io.numbers import numbers_or_nan
+from logprobe.io.numbers import numbers_or_nan, parse_numbers
 from logprobe.io.table import Table
 
 _LONGEST_RUN = 5  # words, by which a repeat is known
@@ -41,7 +41,7 @@ def group_rows(table: Table, roles: Roles) -> Grouping:
     if not roles.grouped:
         return Grouping(np.arange(n), np.arange(n + 1), np.ones(n, np.int64), np.arange(n), [])
     text = _number_texts(table, roles)
-    orders = [column_numbers(table, name, "order") for name in roles.orders]
+    orders = [parse_numbers(table.frame[name], table.place, "order") for name in roles.orders]
     for name, order in zip(roles.orders, orders, strict=True):
         _check_filled(table, roles, name, np.isnan(order))
     rows = np.lexsort((*reversed(orders), text))

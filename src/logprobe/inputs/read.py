@@ -180,27 +180,3 @@ def _conflict(roles: Roles) -> str | None:
     if len(roles.position) not in (0, 1, len(roles.column)):
         return f"Give one position column, or one for each of the {len(roles.column) or 1} text columns."
     return None
-
-
-# Only until their last users have switched.
-
-
-def columns_named(**roles: Any) -> tuple[Any, ...]:
-    return named_columns(ColumnOptions(**roles))
-
-
-def named_in(roles: dict[str, Any]) -> tuple[Any, ...]:
-    return named_columns(ColumnOptions(**roles))
-
-
-def texts_in(table: Table, as_typed: bool = False, **roles: Any) -> Texts:
-    return table_to_texts(table, ColumnOptions(**roles), as_typed)
-
-
-def roles_in(table: Table, marker: str | None, template: str | None, as_typed: bool, **roles: Any) -> Roles:
-    return _stated_roles(table, ColumnOptions(region_marker=marker, context_template=template, **roles), as_typed)
-
-
-def texts_as(rows: list[dict[str, Any]], roles: Roles) -> Texts:
-    table = read_table(rows, ReadOptions(named=(*roles.column, *roles.context_column, *roles.template_names)))
-    return Texts(arrange(table, roles))

@@ -81,11 +81,9 @@ class ContextTemplate:
 
     def fill(self, columns: list[list[str]]) -> list[str]:
         """Return each row's context. `columns` has the cells for each of `names`, which are trimmed."""
-        names = self.names
-        return [self.filled(dict(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
-
-    def filled(self, cells: dict[str, str]) -> str:
-        return "".join(text if name is None else text + cells[name].strip() for text, name in self.pieces)
+        names: list[Any] = self.names
+        rows = (dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True))
+        return ["".join(text + row.get(name, "").strip() for text, name in self.pieces) for row in rows]
 
 
 def _bad_template(problem: str) -> LogprobeError:

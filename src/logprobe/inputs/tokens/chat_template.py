@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any, TypeVar
 
 from logprobe.core.errors import LogprobeError, Place, first_line
@@ -32,6 +32,8 @@ _MACRO = (
 _STAND_IN = "\ue000{}\ue001"  # private-use characters, which no template writes
 _THINK, _THOUGHT = "<think>", "</think>"
 _NO_TURN_MARKER = re.compile(r"</?s>|</?think>|<[be]os>|<\|(?:endoftext|startoftext|begin_of_text|end_of_text)\|>")
+_ASSIGNMENT = re.compile(r"set\s+(\w+\.\w+)\s*=\s*(.*?)\s*-?%\}", re.DOTALL)  # to a field of a namespace
+_CONSTANT = re.compile(r"""(?i:true|false|none)|['"]\w*['"]""")
 _FEW_TURNS = 16  # up to which it costs no more to render every turn after all that comes before it
 
 
@@ -141,8 +143,8 @@ class _Renderer:
             return self._last_turn(some, has_prompt, tail)
 
         dialogues = []
-        if len(numbers) > _FEW_TURNS and not _ends_by_history(self._source()):
-            with suppress(_Refused):
+        with suppress(_Refused):
+            if len(numbers) > _FEW_TURNS and self._has_steady_prompt(numbers):
                 dialogues = _splice_turns(messages, numbers, last_turn)
         dialogues = dialogues or _render_every_turn(messages, numbers, last_turn)
         return dialogues, left_out.union(*(turn.left_out for each in dialogues for turn in each.turns))
@@ -180,6 +182,27 @@ class _Renderer:
         question = [{"role": "user", "content": "?"}]
         bare = self._without_tools()
         return bare._render(question, opens_turn=True) != bare._render(question)
+
+    def _has_steady_prompt(self, numbers: list[int]) -> bool:
+        """Tell whether each of these turns gets the same generation prompt if the earlier turns are left out.
+
+        An earlier turn's prompt doesn't show in the whole dialogue, so `_splice_turns` can't check it. The template's
+        last part, which writes it, must count nothing. It may read flags, if they follow just from the last role.
+        """
+        source = self._source()
+        ending = source.rpartition("endfor")[2]
+        state = [value for name, value in _ASSIGNMENT.findall(source) if name in ending]
+        if re.search(r"\b(?:length|count)\b", ending) or not all(map(_CONSTANT.fullmatch, state)):
+            return False
+        messages = self.conversation.messages
+        head = _head(messages)
+        prompts: dict[str, str] = {}  # by the role of the message that they follow
+        for previous, number in pairwise(numbers if state else []):
+            before = head + messages[previous:number]
+            prompt = self._render(before, opens_turn=True).removeprefix(self._render(before))
+            if prompts.setdefault(before[-1]["role"], prompt) != prompt:
+                return False
+        return True
 
     def _opening(self, before: list[Message], has_prompt: bool) -> str:
         """Return what the model is given to write its next turn."""
@@ -302,7 +325,7 @@ def _splice_turns(
     the dialogue. The result must equal a full rendering at the last turn, and at turns 1, 2, 4, 8… A template that
     rewrites earlier turns, or numbers them, fails that.
     """
-    head = messages[: next(i for i, message in enumerate(messages) if message["role"] == "assistant")]
+    head = _head(messages)
     first = last_turn(messages[: numbers[0] + 1])
     pieces = [first.string]
     turns = list(first.turns)
@@ -321,14 +344,9 @@ def _splice_turns(
     return [Dialogue(string, turns)] if is_exact else []
 
 
-def _ends_by_history(source: str) -> bool:
-    """Tell whether a template's last part, which writes the generation prompt, may count or remember messages.
-
-    What that part writes for an earlier turn doesn't show in the whole dialogue, so splicing couldn't be checked.
-    """
-    ending = source.rpartition("endfor")[2]
-    namespaces = re.findall(r"(\w+)\s*=\s*namespace", source)
-    return any(re.search(rf"\b{name}\b", ending) for name in ("length", "count", *namespaces))
+def _head(messages: list[Message]) -> list[Message]:
+    """Return the messages before the assistant's first."""
+    return list(takewhile(lambda message: message["role"] != "assistant", messages))
 
 
 def _split_reasoning(message: Message) -> tuple[str, str]:

@@ -28,11 +28,8 @@ class Tokenized:
     characters: Characters
     encoded: Encoded
     notes: list[LogprobeWarning]
-    n_marked: int = 0  # texts in which a special token is typed, and read as characters
-    n_left_out: int = 0  # times that a chat template has passed over a part of a conversation
     turns: Turns | None = None
     bos: bool | None = None  # whether a chat template began with the start tokens, which are then left to the engine
-    n_cut: int = 0  # texts whose source is cut short
 
 
 def tokenize_documents(
@@ -43,14 +40,12 @@ def tokenize_documents(
         characters, texts, encoded = decode_ids(vocabulary, documents)
         return Tokenized(texts, characters, encoded, [])
     notes = [] if markers else typed_marker_notes(vocabulary, documents)
-    n_marked = sum(note.count or 0 for note in notes)
     if documents.conversations is None:
         encoded = encode(vocabulary, documents.texts, documents.leads, markers)
-        return Tokenized(documents.texts, Characters(documents.texts), encoded, notes, n_marked)
+        return Tokenized(documents.texts, Characters(documents.texts), encoded, notes)
     chat = render_turns(vocabulary, documents, name, end_of_turn, markers)
     notes += _left_out_notes(chat.left_out, documents, name)
-    n_left_out = sum(map(len, chat.left_out))
-    return Tokenized(chat.texts, chat.characters, chat.encoded, notes, n_marked, n_left_out, chat.turns, chat.bos)
+    return Tokenized(chat.texts, chat.characters, chat.encoded, notes, chat.turns, chat.bos)
 
 
 def check_markers(vocabulary: Vocabulary, documents: Documents, name: str, markers: bool | None) -> None:
@@ -210,7 +205,7 @@ def _text_range(vocabulary: Vocabulary, row: Ints) -> tuple[int, int]:
 
 
 def _is_inner(character: str) -> bool:
-    """Tell whether a word may go on through it: a letter, a digit, or a byte of either."""
+    """Tell whether a word may go on through a character: a letter, a digit, or a byte of either."""
     return character.isalnum() or character in "\ufffd"
 
 
@@ -269,7 +264,7 @@ def encode_sources(
 
 
 def fit_sources(
-    sources: SourceTokens, vocabulary: Vocabulary, window: int, may_cut: bool, keeps_end: bool, first_id: int = 0
+    sources: SourceTokens, vocabulary: Vocabulary, window: int, may_cut: bool, keeps_end: bool, first_id: int
 ) -> tuple[SourceTokens, list[LogprobeWarning]]:
     """Cut the sources that are longer than the window, or refuse them unless the user has chosen the window."""
     lengths = np.diff(sources.bounds)[sources.of_text]
