@@ -106,25 +106,19 @@ def explain_load_errors(name: str, revision: str | None) -> Iterator[None]:
     except LogprobeError:
         raise
     except Exception as error:  # damaged files raise every type, in several libraries
-        kind, wording = _explain_code(error) or _explain_path(Path(name)) or _explain_hub(error, revision)
+        kind, wording = _explain_local(error, Path(name)) or _explain_hub(error, revision)
         gguf = min(Path(name).glob("*.gguf"), default=None) if os.path.isdir(name) else None
         details: dict[str, Any] = {"model": name, "revision": revision, "reason": first_line(error), "gguf": gguf}
         raise LogprobeError(wording, kind=kind, **details) from error
 
 
-def _explain_code(error: Exception) -> tuple[str, str] | None:
-    """Return the kind and the wording of an error about code that the user has not allowed to run."""
+def _explain_local(error: Exception, path: Path) -> tuple[str, str] | None:
+    """Return the kind and the wording of an error about code that may not run, or about a file or a folder."""
+    allow = "pass trust_remote_code=True."
     if "kernel from the hub" in str(error):
-        need = "a kernel from the hub, which is code. If you trust that"
-    elif "trust_remote_code" in str(error):
-        need = "code from its own repository. If you trust that code"
-    else:
-        return None
-    return "remote code", "{model} needs " + need + ", pass trust_remote_code=True."
-
-
-def _explain_path(path: Path) -> tuple[str, str] | None:
-    """Return the kind and the wording of an error about a file or a folder."""
+        return "remote code", "{model} needs a kernel from the hub, which is code. If you trust that, " + allow
+    if "trust_remote_code" in str(error):
+        return "remote code", "{model} needs code from its own repository. If you trust that code, " + allow
     if os.path.isfile(path):
         return "no model", "Can't load {model} ({reason}). A model is a folder, or a whole GGUF, ARPA or KenLM file."
     if not os.path.isdir(path):

@@ -10,7 +10,7 @@ from typing import Any, Self
 from logprobe.core.errors import LogprobeError, optional_module, warn
 from logprobe.engine.files import find_gguf
 from logprobe.engine.gguf import library
-from logprobe.engine.gguf.context import BATCH, Cache, Context
+from logprobe.engine.gguf.context import BATCH, Context
 from logprobe.engine.gguf.library import GgufVocabulary, LlamaModel, load_library
 from logprobe.engine.identity import Identity, digest_of_files
 from logprobe.engine.options import LoadOptions
@@ -38,24 +38,20 @@ class GgufBackend(Backend):
     quantisation: str
     is_exact: bool
     window: int = BATCH
-    _idle: list[Context] = field(default_factory=list)  # a cache is slow to make, and serves one run at a time
+    _idle: dict[int, Context] = field(default_factory=dict)  # the last one, by its cells: it is slow to make
 
     def run(self, plan: Plan, request: OutputRequest, report: ProgressCallback) -> ModelOutput:
         return read_logits(self, plan, request, report)
 
     def logits(self, plan: Plan) -> Iterator[LogitRows]:
         # The cache's size follows the window and not the texts, because Phi-3's positions are scaled by it.
-        cache = Cache(max(self.window, 2 * BATCH), self.is_exact)
-        try:
-            context = self._idle.pop()
-        except IndexError:
-            context = Context(self.module, cache)
-        if context.cache != cache:
-            context = Context(self.module, cache)
+        cells = max(self.window, 2 * BATCH)
+        context = self._idle.pop(cells, None) or Context(self.module, cells, self.is_exact)
+        self._idle.clear()
         try:
             yield from context.logits(plan)
         finally:
-            self._idle[:] = [context]
+            self._idle[cells] = context
 
     def identity(self, afresh: bool = False) -> Identity:
         return Identity(self.weights, self.vocabulary.digest, {"engine": self._engine})

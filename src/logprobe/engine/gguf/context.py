@@ -17,14 +17,9 @@ from logprobe.engine.protocol import LogitRows
 BATCH = 512  # tokens in a pass, as in llama.cpp's own programs
 _SEQUENCES = 64  # the most that every supported release allows
 
-
-@dataclass(frozen=True)
-class Branch:
-    """The slots from where a leaf's path leaves that of the leaf before it, to the leaf."""
-
-    start: int
-    stop: int
-    n_shared: int  # tokens, with the path before
+# A branch is the slots from where a leaf's path leaves that of the leaf before it, to the leaf. It is given as its
+# first slot, its length, and the number of tokens that it shares with the path before.
+Branch = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
@@ -38,34 +33,28 @@ class Group:
     inherited: list[int]  # for each sequence, how many tokens it takes from the last sequence of the group before
 
 
-@dataclass(frozen=True)
-class Cache:
-    cells: int
-    is_exact: bool  # float32 and no flash attention. Else as llama.cpp runs by default.
-
-
 class Context:
     """A context of llama.cpp, with its cache and its batch. It serves one run at a time."""
 
-    def __init__(self, model: LlamaModel, cache: Cache) -> None:
-        self.cache = cache
+    def __init__(self, model: LlamaModel, cells: int, is_exact: bool) -> None:
+        self._cells = cells
         self._model = model
         self._llama = llama = model.llama
         self._n_sequences = 1 if model.has_state else _SEQUENCES
         parameters = llama.llama_context_default_params()
-        parameters.n_ctx = cache.cells
+        parameters.n_ctx = cells
         parameters.n_batch = parameters.n_ubatch = BATCH
         parameters.n_seq_max = self._n_sequences
         parameters.n_threads = parameters.n_threads_batch = _n_threads()
         parameters.kv_unified = parameters.swa_full = True
         parameters.offload_kqv = parameters.op_offload = model.on_gpu
-        if cache.is_exact:
+        if is_exact:  # float32 and no flash attention, in place of llama.cpp's defaults
             parameters.type_k = parameters.type_v = llama.GGML_TYPE_F32
             parameters.flash_attn_type = parameters.flash_attn = 0  # the later name and the earlier
         self._pointer = llama.llama_init_from_model(model.pointer, parameters)
         if not self._pointer:
             raise LogprobeError(
-                f"llama.cpp can't hold {cache.cells:,} tokens ({last_error()}). Use a smaller window.",
+                f"llama.cpp can't hold {cells:,} tokens ({last_error()}). Use a smaller window.",
                 kind="out of memory",
                 option="window",
             )
@@ -80,7 +69,7 @@ class Context:
         rows = np.unique(plan.reads.row)
         rows = rows[np.argsort(-plan.lengths[rows], kind="stable")].tolist()
         last_sequence = 0
-        for group in group_sequences(plan, rows, sequences=self._n_sequences, tokens=BATCH, cells=self.cache.cells):
+        for group in group_sequences(plan, rows, sequences=self._n_sequences, tokens=BATCH, cells=self._cells):
             self._inherit(last_sequence, group.inherited)
             last_sequence = len(group.inherited) - 1
             for at in range(0, len(group.slots), BATCH):
@@ -151,13 +140,12 @@ def group_sequences(plan: Plan, rows: list[int], *, sequences: int, tokens: int,
     """Yield groups of at most so many `sequences`, which stop growing at `tokens` new ones and fit into `cells`."""
     branches: list[Branch] = []
     size = 0
-    for branch in (each for row in rows for each in _branches(plan, row)):
-        length = branch.stop - branch.start
-        if branches and (len(branches) == sequences or size + length > min(tokens, cells - branches[0].n_shared)):
+    for start, length, n_shared in (each for row in rows for each in _branches(plan, row)):
+        if branches and (len(branches) == sequences or size + length > min(tokens, cells - branches[0][2])):
             yield _group(branches)
             branches = []
             size = 0
-        branches.append(branch)
+        branches.append((start, length, n_shared))
         size += length
     if branches:
         yield _group(branches)
@@ -167,16 +155,14 @@ def _branches(plan: Plan, row: int) -> list[Branch]:
     start = int(plan.starts[row])
     stop = start + int(plan.lengths[row])
     if plan.trees is None:
-        return [Branch(start, stop, 0)]
+        return [(start, stop - start, 0)]
     depth = plan.trees.depth
     firsts = (start + np.flatnonzero(np.diff(depth[start:stop], prepend=0) != 1)).tolist()
-    return [Branch(first, end, int(depth[first])) for first, end in zip(firsts, [*firsts[1:], stop], strict=True)]
+    return [(first, end - first, int(depth[first])) for first, end in zip(firsts, [*firsts[1:], stop], strict=True)]
 
 
 def _group(branches: list[Branch]) -> Group:
-    shared = np.array([branch.n_shared for branch in branches])
-    starts = np.array([branch.start for branch in branches])
-    lengths = np.array([branch.stop for branch in branches]) - starts
+    starts, lengths, shared = np.array(branches).T
     positions = ranges(shared, lengths)
     first = np.repeat(np.arange(len(branches)), lengths)
     last = first.copy()

@@ -31,12 +31,14 @@ _PLACEHOLDER = 10**7  # a tokenizer that doesn't know its model's length states 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ServerBackend(Backend):
     route: Route
-    served: str  # its name for the model
+    engine: str
+    max_top_k: int
+    n_parallel: int
 
     def run(self, plan: Plan, request: OutputRequest, report: ProgressCallback) -> ModelOutput:
         output = request.blank(len(plan.reads.token))
         stop = threading.Event()
-        pool = ThreadPoolExecutor(self.route.n_parallel)
+        pool = ThreadPoolExecutor(self.n_parallel)
         done = 0
         try:
             asked = {}
@@ -64,11 +66,11 @@ class ServerBackend(Backend):
 
     def identity(self, afresh: bool = False) -> Identity:
         """Digest the server's name for the model, since it doesn't show its weights."""
-        return Identity(digest_of(self.served), self.vocabulary.digest)
+        return Identity(digest_of(self.route.model), self.vocabulary.digest)
 
     @property
     def abilities(self) -> Abilities:
-        most = self.route.max_top_k
+        most = self.max_top_k
         return Abilities("top" if most else "target", batch_tokens=2**13, max_top_k=most or None, has_floor=True)
 
     @property
@@ -80,7 +82,7 @@ class ServerBackend(Backend):
         return "as served"
 
     def settings(self) -> dict[str, Any]:
-        return {"engine": self.route.description, "served_model": self.served, "versions": {}}
+        return {"engine": self.engine, "served_model": self.route.model, "versions": {}}
 
 
 def _requests(plan: Plan) -> dict[tuple[tuple[int, ...], tuple[int, ...]], list[Ints]]:
@@ -109,15 +111,18 @@ def load_server(options: LoadOptions) -> ServerBackend:
     vocabulary = _find_vocabulary(options, list(dict.fromkeys(map(str, origins))))
     route: Route
     if "default_generation_settings" in properties:
-        n_slots = properties.get("total_slots", 1)
-        route = LlamaRoute(client, root, served, vocabulary, n_slots, properties.get("build_info", ""))
+        route = LlamaRoute(client, root, served, vocabulary)
         check_llama(route)
+        engine, max_top_k = f"llama-server {properties.get('build_info', '')}".strip(), 100
+        n_parallel = min(properties.get("total_slots", 1), client.n_requests)
         limit = properties["default_generation_settings"].get("n_ctx")
         limit = min(limit, (card.get("meta") or {}).get("n_ctx_train") or limit)
     else:
         route = check_echo(EchoRoute(client, f"{base}/completions", served, vocabulary, card.get("owned_by") == "vllm"))
         if parent is not card:
             check_adapter(route, parent["id"])
+        engine = f"a server's echo of {'token ids' if route.takes_ids else 'strings'}"
+        max_top_k, n_parallel = 20 if route.names_ids else 0, client.n_requests
         limit = card.get("max_model_len") or parent.get("max_model_len")
         limit = limit or getattr(vocabulary.tokenizer, "model_max_length", None)
     usable = limit - 1 if isinstance(limit, int) and limit < _PLACEHOLDER else None  # the server writes one token
@@ -129,7 +134,9 @@ def load_server(options: LoadOptions) -> ServerBackend:
         context_length=options.context_length or usable,
         context_source="argument" if options.context_length else "the server",
         route=route,
-        served=served,
+        engine=engine,
+        max_top_k=max_top_k,
+        n_parallel=n_parallel,
     )
 
 

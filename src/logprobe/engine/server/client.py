@@ -111,22 +111,14 @@ class Prediction:
     top: list[tuple[int, float]]  # the likeliest first
 
 
+@dataclass(frozen=True)
 class Route(ABC):
     """One way to get a prompt's log-probabilities out of a server."""
 
     client: Client
-
-    @property
-    @abstractmethod
-    def description(self) -> str: ...
-
-    @property
-    @abstractmethod
-    def max_top_k(self) -> int: ...
-
-    @property
-    def n_parallel(self) -> int:
-        return self.client.n_requests
+    url: str
+    model: str  # the server's name for it
+    vocabulary: Vocabulary
 
     @abstractmethod
     def predictions(self, ids: list[int], places: list[int], k: int, stop: threading.Event) -> list[Prediction]:
@@ -146,6 +138,5 @@ class Route(ABC):
         wording = f"{self.client.address} has other tokens than ours. Name its model's with tokenizer=."
         return LogprobeError(wording, kind="wrong tokenizer", option="tokenizer")
 
-
-def token_ids(vocabulary: Vocabulary, text: str) -> list[int]:
-    return list(vocabulary.tokenize([text]).ids.tolist())
+    def token_ids(self, text: str) -> list[int]:
+        return list(self.vocabulary.tokenize([text]).ids.tolist())

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from logprobe.core.errors import LogprobeError
-from logprobe.engine.server.client import NOISE, TRIAL, Client, Prediction, Refused, Route, token_ids
-from logprobe.inputs.tokens.vocabulary import Vocabulary
+from logprobe.engine.server.client import NOISE, TRIAL, Prediction, Refused, Route
 
 _AS_ID = "token_id:"  # vLLM's way to name a token
 _OTHER_ENDS = (" of", " house", " zebra")
@@ -30,21 +29,9 @@ class Echo:
 
 @dataclass(frozen=True)
 class EchoRoute(Route):
-    client: Client
-    url: str
-    model: str
-    vocabulary: Vocabulary
     names_ids: bool  # so that the likeliest tokens can be told apart
     takes_ids: bool = True
     adds_start: bool = False  # to a string
-
-    @property
-    def description(self) -> str:
-        return f"a server's echo of {'token ids' if self.takes_ids else 'strings'}"
-
-    @property
-    def max_top_k(self) -> int:
-        return 20 if self.names_ids else 0
 
     def predictions(self, ids: list[int], places: list[int], k: int, stop: threading.Event) -> list[Prediction]:
         echo = self.echo(ids, k, stop=stop)
@@ -116,9 +103,8 @@ class EchoRoute(Route):
 
 def check_echo(route: EchoRoute) -> EchoRoute:
     """Try the server, and return the route as it needs it: with ids if it takes them, and else with strings."""
-    vocabulary = route.vocabulary
-    start = list(vocabulary.start_ids)
-    ids = token_ids(vocabulary, TRIAL)
+    start = list(route.vocabulary.start_ids)
+    ids = route.token_ids(TRIAL)
     try:
         echo = route.echo(ids, is_trial=True)
     except Refused as error:
@@ -142,7 +128,7 @@ def check_echo(route: EchoRoute) -> EchoRoute:
 
 def check_adapter(route: EchoRoute, base: str) -> None:
     """Refuse an adapter that scores as its base. A server that doesn't know a name may answer with the base."""
-    ids = [*route.vocabulary.start_ids, *token_ids(route.vocabulary, TRIAL)]
+    ids = [*route.vocabulary.start_ids, *route.token_ids(TRIAL)]
     tuned, plain = (each.echo(ids, is_trial=True).logprobs[: len(ids)] for each in (route, replace(route, model=base)))
     if tuned == plain:
         raise LogprobeError(
@@ -159,8 +145,7 @@ def _has_start(echo: Echo, route: EchoRoute, ids: list[int]) -> bool:
 
 def _check_positions(route: EchoRoute, start: list[int]) -> None:
     """Refuse a server whose score for the token after a prompt depends on how it is asked."""
-    vocabulary = route.vocabulary
-    prompt = start + token_ids(vocabulary, TRIAL)
+    prompt = start + route.token_ids(TRIAL)
     place = len(prompt)
 
     def echo_of(ids: list[int]) -> Echo:
@@ -169,7 +154,7 @@ def _check_positions(route: EchoRoute, start: list[int]) -> None:
         return echo
 
     alone = echo_of(prompt)
-    longer = [echo_of(start + token_ids(vocabulary, TRIAL + end)) for end in _OTHER_ENDS]
+    longer = [echo_of(start + route.token_ids(TRIAL + end)) for end in _OTHER_ENDS]
     values = [[route.checked_logprob(value) for value in echo.logprobs[1 : place + 1]] for echo in longer]
     best = [max(top.values()) for echo in (alone, *longer) if len(echo.tops) > place and (top := echo.tops[place])]
     if len(alone.logprobs) > place and (written := route.checked_logprob(alone.logprobs[place])) < 0:
@@ -193,6 +178,6 @@ def _with_written(route: EchoRoute, prompt: list[int], echo: Echo) -> list[int] 
     written = echo.tokens[len(prompt)]
     if route.names_ids:
         return [*prompt, int(written.rpartition(":")[2])]
-    ours = token_ids(route.vocabulary, TRIAL)
-    *before, token = token_ids(route.vocabulary, TRIAL + written)
+    ours = route.token_ids(TRIAL)
+    *before, token = route.token_ids(TRIAL + written)
     return [*prompt, token] if before == ours and written.isascii() else None

@@ -3,39 +3,17 @@
 import math
 import threading
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
 
 import numpy as np
 
 from logprobe.core.errors import LogprobeError
-from logprobe.engine.server.client import NOISE, TRIAL, Client, Prediction, Route, token_ids
-from logprobe.inputs.tokens.vocabulary import Vocabulary
+from logprobe.engine.server.client import NOISE, TRIAL, Prediction, Route
 
 _FORCING = 1000  # added to the target's logit. The probabilities in the reply are from before that.
 _FIRST_WIDTH = 500
 
 
-@dataclass(frozen=True)
 class LlamaRoute(Route):
-    client: Client
-    root: str
-    model: str
-    vocabulary: Vocabulary
-    n_slots: int
-    build: str
-
-    @property
-    def description(self) -> str:
-        return f"llama-server {self.build}".strip()
-
-    @property
-    def max_top_k(self) -> int:
-        return 100
-
-    @property
-    def n_parallel(self) -> int:
-        return min(self.n_slots, self.client.n_requests)
-
     def predictions(self, ids: list[int], places: list[int], k: int, stop: threading.Event) -> list[Prediction]:
         predictions = []
         for place in places:
@@ -65,7 +43,7 @@ class LlamaRoute(Route):
             "post_sampling_probs": False,
             "cache_prompt": True,
         }
-        reply = self.client.ask(f"{self.root}/completion", body, stop=stop)
+        reply = self.client.ask(f"{self.url}/completion", body, stop=stop)
         if reply.get("tokens_evaluated") != len(prompt):
             raise self.faulty(f"is not for the whole prompt of {len(prompt):,} tokens")
         try:
@@ -77,17 +55,14 @@ class LlamaRoute(Route):
         except (LookupError, TypeError) as error:
             raise self.faulty("has no log-probability") from error
 
-    def check_vocabulary(self, ids: list[int]) -> None:
-        spelled = self.client.ask(f"{self.root}/detokenize", {"model": self.model, "tokens": ids}).get("content")
-        if str(spelled).strip() != self.vocabulary.decode([np.array(ids)])[0].strip():
-            raise self.other_tokens()
-
 
 def check_llama(route: LlamaRoute) -> None:
-    """Refuse a server on which a forced token gets another value than it has among the likeliest."""
+    """Refuse a server with other tokens, or one that scores a forced token otherwise than among the likeliest."""
     vocabulary = route.vocabulary
-    ids = token_ids(vocabulary, TRIAL)
-    route.check_vocabulary(ids)
+    ids = route.token_ids(TRIAL)
+    spelled = route.client.ask(f"{route.url}/detokenize", {"model": route.model, "tokens": ids}).get("content")
+    if str(spelled).strip() != vocabulary.decode([np.array(ids)])[0].strip():
+        raise route.other_tokens()
     prompt = [*vocabulary.start_ids, *ids]
     for token, logprob in route.next_token(prompt, vocabulary.anchor_id, k=5).top[-1:]:
         forced = route.predictions([*prompt, token], [len(prompt)], 0, threading.Event())[0]

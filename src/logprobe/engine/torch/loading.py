@@ -59,10 +59,6 @@ def load_transformers(options: LoadOptions, load_shared_base: LoadBase | None = 
     return replace(backend, revision=commit, stored_dtype=None if stored_dtype is None else dtype_name(stored_dtype))
 
 
-def load_torch(model: Any, device: Any = None) -> TorchBackend:
-    return load_transformers(LoadOptions(model=os.fspath(model), device=device))
-
-
 def wrap_module(module: object, options: LoadOptions) -> TorchBackend:
     """Return a back end for the user's own module, which is never altered. `options.model` is not read."""
     if not isinstance(module, nn.Module):
