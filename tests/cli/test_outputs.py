@@ -49,7 +49,7 @@ def files(causal, causal_folder, tmp_path, monkeypatch):
         ("score a.csv --tokenizer model --methods model/tokenizer.json", "also an input"),
         ("calibrate length a.csv -m model -o model/config.json", "also an input"),
         ("score run/texts.parquet -c text --save run", "also an input"),
-        ("score a.csv --save run -o run/tokens.parquet", "saved run"),
+        ("score a.csv --save run -o run/tokens.parquet", "two outputs"),
         ("score a.csv -o run/words.parquet", "saved run"),
         ("score a.csv --save run -o run/rows.parquet", "two outputs"),
         ("score a.csv --save c.csv -o c.csv", "two outputs"),

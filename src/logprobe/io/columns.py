@@ -1,4 +1,4 @@
-"""The names of columns, and finding the one that a user means."""
+"""The names of columns, finding the one that a user means, and looking inside its cells."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from logprobe.core.errors import LogprobeError
+from logprobe.io import limits
 
 Names = str | Sequence[str] | None
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _USUAL_NAMES = re.compile(r"(text|sentence|word|token|content|stimulus|document|prompt|message)s?")
 
 
@@ -95,3 +97,16 @@ def free_name(name: str, taken: Any) -> str:
 
 def is_filled(cell: Any) -> bool:
     return bool(cell.strip()) if isinstance(cell, str) else cell is not None
+
+
+def find_surrogate(value: Any, depth: int = 0) -> str | None:
+    """Return the first half of a surrogate pair in a cell, which may be nested, or None."""
+    if isinstance(value, str):
+        found = _SURROGATE.search(value)
+        return found[0] if found else None
+    if isinstance(value, Mapping):
+        value = [*value.keys(), *value.values()]
+    is_nested = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype.kind in "OU")
+    if not is_nested or depth > limits.MAX_DEPTH:
+        return None
+    return next(filter(None, (find_surrogate(item, depth + 1) for item in value)), None)

@@ -23,7 +23,7 @@ from logprobe.io.names import (
 )
 from logprobe.io.sources import explain_read_errors, find_file_system
 
-_ABOUT_THE_FOLDER = re.compile(
+_ABOUT_THE_FOLDER = re.compile(  # a README, a licence or the like
     r"(?i)_[^.]*|(read.?me|licen[cs]e|copying|notice|change(s|log)|citation|contributing|authors|requirements|makefile"
     r"|(md5|sha\d+|check)sums?)\D*"
 )
@@ -73,11 +73,6 @@ def is_data(path: str) -> bool:
     return not (_OF_A_DATA_SET.fullmatch(file) and any(map(os.path.exists, marks)))
 
 
-def is_about_folder(path: str) -> bool:
-    """Say whether a file's name shows that it is a README, a licence or the like."""
-    return _ABOUT_THE_FOLDER.fullmatch(Path(path).name) is not None
-
-
 def _parts_of(path: str) -> list[str]:
     return path.replace(os.sep, "/").split("/")
 
@@ -101,7 +96,7 @@ def _choose_in_folder(folder: str, paths: list[str], wants_table: bool, may_be_p
     tables = [path for path in paths if suffix_of(path) in {*TABLE_SUFFIXES, *RECORD_SUFFIXES} - {".xls"}]
     chosen = tables if wants_table and tables else texts + tables
     others = [path for path in paths if suffix_of(path) in (*_PROSE_SUFFIXES, ".xls")]
-    left_out = sorted({path for path in others if not is_about_folder(path)} - set(chosen))
+    left_out = sorted({path for path in others if not _ABOUT_THE_FOLDER.fullmatch(Path(path).name)} - set(chosen))
     if not chosen or not left_out:
         return chosen
     taken, names = (listed(list(map(without_secrets, each))) for each in (chosen, left_out))

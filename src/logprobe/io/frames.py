@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -13,14 +13,13 @@ import pyarrow.compute as pc
 
 from logprobe.core.errors import LogprobeError, Place, first_line
 from logprobe.io import limits
-from logprobe.io.columns import columns_not_distinct, is_filled
+from logprobe.io.columns import columns_not_distinct, find_surrogate, is_filled
 from logprobe.io.record import Fault
 from logprobe.io.table import Origin, Table, make_column, make_frame, renumber_rows
 
 Keys = tuple[str, ...]  # the keys that lead to a field inside a cell
 
 _JSON = "arrow.json"
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _UNHELD = (OverflowError, ValueError, pa.ArrowException)  # Python's dates run from the year 1 to 9999
 
 
@@ -115,21 +114,9 @@ def _check_frame(source: Any, name: str) -> pd.DataFrame:
 def _check_characters(cells: Iterable[Any], name: str, what: str) -> None:
     """Refuse half a character. No file could be written with it, and that would show only after the scoring."""
     for number, cell in enumerate(cells, 1):
-        if half := _surrogate_in(cell):
+        if half := find_surrogate(cell):
             fault = Fault(f"{what} holds a lone surrogate, U+{ord(half):04X}, which is not a character", "Remove it.")
             raise fault.at(Place("row", number, name), "lone surrogate")
-
-
-def _surrogate_in(value: Any, depth: int = 0) -> str | None:
-    if isinstance(value, str):
-        found = _SURROGATE.search(value)
-        return found[0] if found else None
-    if isinstance(value, Mapping):
-        value = [*value.keys(), *value.values()]
-    is_nested = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype.kind in "OU")
-    if not is_nested or depth > limits.MAX_DEPTH:
-        return None
-    return next(filter(None, (_surrogate_in(item, depth + 1) for item in value)), None)
 
 
 def _with_plain_dates(table: pa.Table, name: str) -> pa.Table:

@@ -241,9 +241,8 @@ def _choose_quoting(lines: list[Record], layout: Layout, options: ReadOptions, n
     """Return the best trial. Commas and semicolons come with standard quoting, but with tabs the cells must tell."""
     is_standard = options.quoting == "standard" or layout.delimiter != "\t"
     if not any(b'"' in line.raw for line in lines):
-        return _try_layout(
-            lines[: 10 * FIRST_ROWS + _count_blank_lines(lines)], replace(layout, quoted=is_standard), options, name
-        )
+        n_blank = next((i for i, line in enumerate(lines) if line.raw.strip(b" \r\n\t,;|")), len(lines))
+        return _try_layout(lines[: 10 * FIRST_ROWS + n_blank], replace(layout, quoted=is_standard), options, name)
     quoted = _try_layout(lines, replace(layout, quoted=True), options, name)
     if quoted.n_faults and any(b'\\"' in line.raw for line in lines):
         escaped = _try_layout(lines, replace(layout, quoted=True, escaped=True), options, name)
@@ -271,11 +270,6 @@ def _choose_quoting(lines: list[Record], layout: Layout, options: ReadOptions, n
     if quoted.n_faults > bare.n_faults or len(bare.rows) != len(quoted.rows) or bare.cells == quoted.cells:
         return bare
     return _choose_by_pattern(bare, quoted, name)
-
-
-def _count_blank_lines(lines: list[Record]) -> int:
-    """Count the lines at the start that hold no cell."""
-    return next((i for i, line in enumerate(lines) if line.raw.strip(b" \r\n\t,;|")), len(lines))
 
 
 def _choose_by_pattern(bare: _Trial, quoted: _Trial, name: str) -> _Trial:

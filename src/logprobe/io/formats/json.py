@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 from logprobe.io import limits
-from logprobe.io.columns import field_at, fold_name, is_text_column_name
+from logprobe.io.columns import field_at, find_surrogate, fold_name, is_text_column_name
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import Damage, Fault, Layout, Record, Records, too_long
 from logprobe.io.sources import CHUNK_BYTES, Source
@@ -18,7 +18,7 @@ from logprobe.io.streams import DamagedStream, decoding_fault, line_encoding, re
 # The usual forms, Gemini's, and ShareGPT's.
 _MESSAGE_KEYS = (*({"role", key} for key in ("content", "refusal", "tool_calls", "parts")), {"from", "value"})
 _ITEM_TYPES = ("function_call", "function_call_output", "reasoning")  # of the Responses API, which have no role
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SPACE = re.compile(r"[ \t\r\n]*")
 _UNPARSED = (ValueError, RecursionError)
 _CONTAINERS = {dict, list}
@@ -138,7 +138,10 @@ def _read_document(source: Source, layout: Layout, options: ReadOptions) -> Reco
     except _UNPARSED as error:
         reason, fix = _fault_of(error, encoding)
         fault = Damage(f"{reason}, and the rest can't be read", fix)
-        yield Record(n_records, _line_of(error, data), 0, b"", fault)
+        line = getattr(error, "lineno", 1)
+        if isinstance(error, UnicodeDecodeError):
+            line = data.count(b"\n", 0, error.start) + 1
+        yield Record(n_records, line, 0, b"", fault)
 
 
 def _parse_document(text: str, options: ReadOptions) -> Iterator[tuple[int | None, str, Any]]:
@@ -237,7 +240,7 @@ def _set_cells(record: Record, value: Any, text: str) -> None:
         record.fault = _fault_of(RecursionError(), "")
     elif len(value) > limits.MAX_COLUMNS:
         record.fault = Fault(f"it has more keys than the limit of {limits.MAX_COLUMNS:,}", "Put them in one object.")
-    elif "\\" in text and _SURROGATE.search(text) and _has_lone_surrogate(value):
+    elif "\\" in text and _ESCAPED_SURROGATE.search(text) and find_surrogate(value):
         record.fault = Fault("it holds half of a surrogate pair, which is not a character", "Remove that half.")
     else:
         record.cells = value
@@ -253,14 +256,6 @@ def _is_too_deep(fields: dict[str, Any]) -> bool:
     return True
 
 
-def _has_lone_surrogate(value: Any) -> bool:
-    try:
-        json.dumps(value, ensure_ascii=False).encode()
-    except UnicodeEncodeError:
-        return True
-    return False
-
-
 def _fault_of(error: Exception, encoding: str) -> Fault:
     if isinstance(error, UnicodeDecodeError):
         return decoding_fault(error, encoding)
@@ -270,9 +265,3 @@ def _fault_of(error: Exception, encoding: str) -> Fault:
         return Fault(f"the JSON is nested deeper than the limit of {limits.MAX_DEPTH} levels", "Flatten it.")
     digits = sys.get_int_max_str_digits()
     return Fault(f"a number has more digits than the limit of {digits:,}", "Write it as a string.")
-
-
-def _line_of(error: Exception, data: bytes) -> int:
-    if isinstance(error, UnicodeDecodeError):
-        return data.count(b"\n", 0, error.start) + 1
-    return getattr(error, "lineno", 1)

@@ -42,7 +42,9 @@ def _check_replaceable(path: Path) -> None:
         raise LogprobeError(wording, kind="bad output", path=path, example=path / "scores.csv")
     check_unread(path)
     check_unprotected(path)
-    if os.path.isfile(path) and _is_part_of_run(path.resolve()):
+    target = Path(os.path.realpath(path))
+    is_shard = target.match("part-*.parquet") and (target.parent / SIDE_FOLDER).is_dir()
+    if os.path.isfile(path) and (is_shard or target.name in saved_files(target.parent)):
         wording = "{path} is part of a saved run, which would no longer open. Choose another name."
         raise LogprobeError(wording, kind="bad output", path=path)
 
@@ -166,11 +168,6 @@ def saved_files(folder: Path) -> set[str]:
     return set()
 
 
-def _is_part_of_run(path: Path) -> bool:
-    is_shard = path.match("part-*.parquet") and (path.parent / SIDE_FOLDER).is_dir()
-    return is_shard or path.name in saved_files(path.parent)
-
-
 @dataclass
 class _Ledger:
     """A record of the files that have been read, written and named as outputs.
@@ -208,11 +205,6 @@ def note_input(path: AnyPath) -> None:
     ledger.read |= _keys(path)
 
 
-def _note_written(path: AnyPath) -> None:
-    _ledgers[-1].read -= _keys(path)
-    _ledgers[-1].written.add(_stamp(path))
-
-
 def reserve(path: AnyPath, option: str) -> None:
     """Keep a place for one of a command's outputs, so that no input or other output may be there."""
     check_unread(path, option)
@@ -245,3 +237,8 @@ def _stamp(path: AnyPath) -> tuple[int, ...] | None:
     except (OSError, ValueError):
         return None
     return (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+
+
+def _note_written(path: AnyPath) -> None:
+    _ledgers[-1].read -= _keys(path)
+    _ledgers[-1].written.add(_stamp(path))

@@ -26,7 +26,10 @@ def export_parquet(frame: pd.DataFrame, file: BinaryIO) -> None:
     """Write a frame for other programs. A column that mixes kinds of value becomes the text that csv would hold."""
     frame = frame.rename(columns=str)
     for name, column in frame.items():
-        if not _survives_arrow(column) and not _has_one_type(column):
+        if _survives_arrow(column):
+            continue
+        kinds = set(map(type, column.dropna()))
+        if not (len(kinds) == 1 or kinds == {int, float}) or _as_arrow(column) is None:
             frame[name] = pd.array([None if cell is None else str(cell) for cell in sheet_cells(column)], "str")
     pq.write_table(pa.Table.from_pandas(frame, preserve_index=False), file)
 
@@ -119,11 +122,6 @@ def _survives_arrow(column: pd.Series) -> bool:
     if (array := _as_arrow(column)) is None:
         return False
     return set(map(type, column.dropna())) <= {np.ndarray} or repr(array.to_pylist()) == repr(plain_values(column))
-
-
-def _has_one_type(column: pd.Series) -> bool:
-    kinds = set(map(type, column.dropna()))
-    return (len(kinds) == 1 or kinds == {int, float}) and _as_arrow(column) is not None
 
 
 def _tag_time(value: Any) -> Any:
