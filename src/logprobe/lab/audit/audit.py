@@ -126,7 +126,11 @@ def run_audit(task: Task) -> Audit:
         remarks.append(
             "The model's loss shifts them by one, and that was counted: a loss of your own must shift them too."
         )
-    untried = _unmade_checks(checks, options) | trials.untried | untried_inputs | untried_outputs
+    made = {check.check for check in checks}
+    untried = dict(reason for kind, reason in _IF_NOT_CHECKED.items() if kind not in made)
+    if not options.training:
+        untried["training mode"] = "left out"
+    untried |= trials.untried | untried_inputs | untried_outputs
     assert trials.pictured.dependence is not None
     dependence, doubts = trials.pictured.dependence.numpy(), list(trials.doubts.values())
     return build_audit(checks, dependence, doubts, remarks, untried, _settings(task, main, trials))
@@ -247,12 +251,6 @@ def _remarks(trials: Trials, filled: list[str]) -> list[str]:
         others = f" and {plural(len(filled) - 1, 'other weight')}" if len(filled) > 1 else ""
         remarks.append(f"The zeros in {filled[0]}{others} were given random values, as training would move them.")
     return remarks
-
-
-def _unmade_checks(checks: list[Check], options: AuditOptions) -> dict[str, str]:
-    made = {check.check for check in checks}
-    reasons = dict(reason for kind, reason in _IF_NOT_CHECKED.items() if kind not in made)
-    return reasons if options.training else reasons | {"training mode": "left out"}
 
 
 def _settings(task: Task, example: Example, trials: Trials) -> dict[str, Any]:

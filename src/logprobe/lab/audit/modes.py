@@ -31,33 +31,28 @@ class Mode:
     name: str
     training: bool
     gradients: bool
-    fast_path: bool  # whether torch's transformer layers may use their fused kernel
 
     @contextmanager
     def apply(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(self.gradients))
             if self.gradients:  # no backward pass follows, so no activation is kept for one
-                stack.enter_context(torch.autograd.graph.saved_tensors_hooks(_discard, _discard))
-            if not self.fast_path:
+                stack.enter_context(torch.autograd.graph.saved_tensors_hooks(lambda _: None, lambda none: none))
+            if self != EVALUATION:  # only there may torch's transformer layers use their fused kernel
                 stack.enter_context(without_fast_path())  # gradients alone leave frozen layers on it
             if self.training:
                 stack.enter_context(_WithoutDropout())
             yield
 
 
-EVALUATION = Mode("evaluation", training=False, gradients=False, fast_path=True)
-GRADIENTS = Mode("gradients", training=False, gradients=True, fast_path=False)
-TRAINING = Mode("training", training=True, gradients=True, fast_path=False)
+EVALUATION = Mode("evaluation", training=False, gradients=False)
+GRADIENTS = Mode("gradients", training=False, gradients=True)
+TRAINING = Mode("training", training=True, gradients=True)
 
 
 def without_fast_path() -> BaseTorchFunctionMode:
     """Any function mode takes layers off the fast path. Unlike torch.backends.mha, it holds for this thread only."""
     return BaseTorchFunctionMode()
-
-
-def _discard(tensor: Any) -> Any:
-    return None
 
 
 class _WithoutDropout(TorchFunctionMode):

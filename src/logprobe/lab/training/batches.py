@@ -65,26 +65,17 @@ class Batches:
             self._capacity = window - len(self._prefix) + 1  # the last token is only predicted
             shortest = 1 if self._prefix or self._end else 2
         self._answers = None
-        if tokens.starts is not None:
+        if tokens.starts is None:
+            lengths = np.diff(tokens.bounds)
+            n_windows = -(-(lengths + len(self._end)) // self._capacity)
+            n_windows[lengths < shortest] = 0
+            self._first_window = bounds_of(n_windows)
+        else:
             self._has_prefix = tokens.starts | (backend.kind == "masked")
             capacities = np.where(self._has_prefix, self._capacity, self._capacity + len(self._prefix))
             self._answers = _answer_windows(tokens, capacities)
-            return
-        lengths = np.diff(tokens.bounds)
-        n_windows = -(-(lengths + len(self._end)) // self._capacity)
-        n_windows[lengths < shortest] = 0
-        self._first_window = bounds_of(n_windows)
-
-    @property
-    def n_windows(self) -> int:
-        """Return the number of rows in one pass over the texts."""
-        if self._answers is not None:
-            return len(self._answers.start)
-        return int(self._first_window[-1])
-
-    @property
-    def n_cut_prompts(self) -> int:
-        return 0 if self._answers is None else self._answers.n_cut
+        self.n_windows = len(self._answers.start) if self._answers else int(self._first_window[-1])  # in one pass
+        self.n_cut_prompts = self._answers.n_cut if self._answers else 0
 
     def at(self, step: int, size: int) -> Batch:
         rows, learned_by_row = zip(*map(self._row, range(step * size, (step + 1) * size)), strict=True)

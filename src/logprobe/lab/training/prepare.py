@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -42,14 +41,6 @@ _FEWEST_STEPS = 100
 _TOKENS_A_STEP = 2**13
 
 
-@dataclass(frozen=True)
-class Start:
-    """The module and the tokenizer that a run starts from. What is None is made anew."""
-
-    module: Any
-    tokenizer: Any
-
-
 def prepare(
     run: TrainingFolder,
     texts: Iterable[Example],
@@ -72,24 +63,25 @@ def prepare(
             run.check_same_text(manifest, spool.digest, held_out.digest if held_out else None)
         split = split_examples(spool, held_out, options.held_out)
         if start:
-            return _start_run(run, start, split, options, device)
+            return _start_run(run, *start, split, options, device)
         assert manifest is not None
         return _resume_run(run, manifest, split, options)
 
 
 def _start_run(
-    run: TrainingFolder, start: Start, split: Split, options: TrainingOptions, device: torch.device
+    run: TrainingFolder, module: Any, tokenizer: Any, split: Split, options: TrainingOptions, device: torch.device
 ) -> Dataset:
     window = options.context_length or options.preset.context_length
-    tokenizer = _new_tokenizer(split, options) if start.tokenizer is None else start.tokenizer
+    if tokenizer is None:
+        tokenizer = _new_tokenizer(split, options)
     with run.scratch() as scratch:
         place = scratch / BEST_SO_FAR
-        backend = _save_untrained(start.module, tokenizer, options.replace(context_length=window), place, device)
+        backend = _save_untrained(module, tokenizer, options.replace(context_length=window), place, device)
         _check_examples(backend, split, options)
         dataset = _tokenize(split, backend.vocabulary, backend.kind == "masked", options, run.path)
         _check_tokens(backend, dataset, options)
         schedule = _plan(backend, dataset, options, split.with_answers)
-        if start.module is None and schedule.context_length != window:  # the prompts need more positions
+        if module is None and schedule.context_length != window:  # the prompts need more positions
             check_fits(options, schedule.context_length, device.type)
             longer = options.replace(context_length=schedule.context_length)
             backend = _save_untrained(None, backend.vocabulary.tokenizer, longer, place, device)
@@ -125,7 +117,8 @@ def _resume_run(run: TrainingFolder, manifest: Manifest, split: Split, options: 
     return dataset
 
 
-def _load_start(options: TrainingOptions, tokenizer: Any, from_model: Any) -> Start:
+def _load_start(options: TrainingOptions, tokenizer: Any, from_model: Any) -> tuple[Any, Any]:
+    """Return the module and the tokenizer that a run starts from. Either is None if it is to be made anew."""
     module, kind = None, str(options.kind)
     if from_model is not None:
         module, tokenizer, kind = _load_pretrained(from_model, options)
@@ -143,7 +136,7 @@ def _load_start(options: TrainingOptions, tokenizer: Any, from_model: Any) -> St
     if options.mask_probability is not None and kind != "masked":
         wording = f"mask_probability is for the kind masked, not {kind}. Leave it out."
         raise LogprobeError(wording, kind="needless option", option="mask_probability")
-    return Start(module, tokenizer)
+    return module, tokenizer
 
 
 def _load_pretrained(model: Model | str, options: TrainingOptions) -> tuple[Any, Any, str]:
