@@ -12,7 +12,6 @@ from logprobe.analyses.comparing.compare import compare_models
 from logprobe.analyses.comparing.comparison import Comparison
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.options import whole_number
-from logprobe.corpus.opening import is_run, scores_of_run
 from logprobe.engine.loading import ModelLike, as_backend, load_with_reference
 from logprobe.inputs.batches import stream_batches
 from logprobe.inputs.documents import make_documents
@@ -233,6 +232,8 @@ def compare(
 
     The other options are those of `logprobe.score`.
     """
+    from logprobe.corpus.opening import is_run, scores_of_run  # which `score` need not wait for
+
     options = ScoringOptions(
         window=window, stride=stride, align=align, markers=markers, bos=bos, eos=eos, method=method
     )

@@ -78,7 +78,7 @@ class ScaledBias(Measure):
         from logprobe.analyses.bias.biases import steer  # which needs torch
 
         backend, settings = steer(job.backend, self.bias, self.scale)
-        return job.with_objective(backend=backend).recording(**settings)
+        return job.with_objective(backend=backend).with_settings(**settings)
 
 
 @dataclass(frozen=True)
@@ -89,5 +89,7 @@ class _RecordNames(Measure):
 
     def prepare(self, job: Job) -> Job:
         names = _column_names(self.additions)
-        job = job.recording(measures=names)
-        return job.recording(min_k_share=self.additions.min_k_share) if {"min_k", "min_k_plus"} & set(names) else job
+        job = job.with_settings(measures=names)
+        return (
+            job.with_settings(min_k_share=self.additions.min_k_share) if {"min_k", "min_k_plus"} & set(names) else job
+        )

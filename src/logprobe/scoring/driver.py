@@ -21,7 +21,7 @@ from logprobe.results.scores import Scores
 from logprobe.results.settings import ScoringOptions
 from logprobe.results.summary import TokenCosts, Totals
 from logprobe.results.tables import ScoredTokens, as_frame, text_table
-from logprobe.scoring.job import Job, check_ids, tokenize, with_any_ends
+from logprobe.scoring.job import Job, add_needed_end_tokens, check_ids, tokenize
 from logprobe.scoring.measures.base import Measure
 from logprobe.scoring.objectives import Objective
 from logprobe.scoring.tabulating import ScoredBatch, scored_tokens, tabulate
@@ -131,7 +131,7 @@ def run_model(objective: Objective, plan: Plan, report: ProgressCallback) -> tup
 def score_tokens(objective: Objective, encoded: Encoded, texts: list[str], report: ProgressCallback) -> ScoredTokens:
     """Plan and run tokens that belong to no documents, and need no tables."""
     check_ids(objective.backend, encoded)
-    encoded, is_end = with_any_ends(objective, encoded, texts)
+    encoded, is_end = add_needed_end_tokens(objective, encoded, texts)
     token, output = run_model(objective, objective.plan(encoded, texts, encoded.own), report)
     return scored_tokens(objective, encoded, token, output, is_end)
 

@@ -28,7 +28,7 @@ from logprobe.results.lines import first_text
 from logprobe.results.rows import check_positions
 from logprobe.results.settings import ScoringOptions, Settings
 from logprobe.results.tables import Outline, outline_of
-from logprobe.scoring.objectives import Objective, can_end, for_length, objective_for
+from logprobe.scoring.objectives import Objective, can_end, objective_for, optimize_for_length
 from logprobe.version import __version__
 
 Tables = dict[str, pd.DataFrame]
@@ -75,7 +75,7 @@ class Job:
         """Return the plan that reads the chosen tokens, or by default every token of the texts."""
         return self.objective.plan(self.encoded, self.texts, self.encoded.own if chosen is None else chosen)
 
-    def recording(self, **settings: Any) -> "Job":
+    def with_settings(self, **settings: Any) -> "Job":
         """Return the job with these values in its settings."""
         return replace(self, settings=self.settings.replace(**settings))
 
@@ -108,11 +108,11 @@ def tokenize(
     tokenized = objective.tokenize(documents)
     documents = replace(documents, texts=tokenized.texts)
     encoded = tokenized.encoded
-    n_unknown = checked_tokens(backend, encoded, tokenized.characters, documents.first_id)
+    n_unknown = check_tokens(backend, encoded, tokenized.characters, documents.first_id)
     if documents.source is not None:
         check_positions(documents.source, tokenized.characters)
     if documents.has_context:
-        objective = for_length(objective, int(np.diff(encoded.sequences).max(initial=0)))
+        objective = optimize_for_length(objective, int(np.diff(encoded.sequences).max(initial=0)))
     if is_chat:  # the template has decided on the start tokens, and supplied the end tokens
         objective = replace(objective, options=objective.options.replace(bos=tokenized.bos, eos=False))
         settings |= {"bos": tokenized.bos, **objective.settings(), **_template_settings(backend)}
@@ -120,7 +120,7 @@ def tokenize(
         encoded = strip_special_tokens(encoded, *objective.added)
     if objective.sees_ahead:
         encoded, settings["n_long_runs"] = assign_words_to_mask(encoded, tokenized.characters, documents.parts)
-    encoded, is_end = with_any_ends(objective, encoded, documents.texts)
+    encoded, is_end = add_needed_end_tokens(objective, encoded, documents.texts)
 
     for note in tokenized.notes:
         warn(note)
@@ -129,7 +129,7 @@ def tokenize(
     return Job(objective, documents, tokenized, encoded, is_end, n_unknown, options, Settings.of(settings))
 
 
-def checked_tokens(backend: Backend, encoded: Encoded, characters: Characters, first_id: int = 0) -> Ints:
+def check_tokens(backend: Backend, encoded: Encoded, characters: Characters, first_id: int = 0) -> Ints:
     """Refuse tokens that the model lacks. Return how many parts of each text the tokenizer has no token for."""
     check_ids(backend, encoded)
     n_unknown = count_unknown(encoded, backend.vocabulary, characters)
@@ -156,18 +156,18 @@ def check_ids(backend: Backend, encoded: Encoded) -> None:
         )
 
 
-def with_ends(backend: Backend, encoded: Encoded, texts: list[str]) -> tuple[Encoded, Bools]:
+def add_end_tokens(backend: Backend, encoded: Encoded, texts: list[str]) -> tuple[Encoded, Bools]:
     """Return the tokens with an end token after each text, and which they are."""
     vocabulary = backend.vocabulary
     end_id = vocabulary.anchor_id if vocabulary.eos_id is None else vocabulary.eos_id
     return append_end_token(encoded, end_id, np.fromiter(map(len, texts), np.int64, len(texts)))
 
 
-def with_any_ends(objective: Objective, encoded: Encoded, texts: list[str]) -> tuple[Encoded, Bools]:
+def add_needed_end_tokens(objective: Objective, encoded: Encoded, texts: list[str]) -> tuple[Encoded, Bools]:
     """Add end tokens if they are scored, or if the word boundary needs the prediction after the last token."""
     if not (objective.options.eos or objective.options.word_boundary):
         return encoded, np.zeros(len(encoded.ids), bool)
-    encoded, is_end = with_ends(objective.backend, encoded, texts)
+    encoded, is_end = add_end_tokens(objective.backend, encoded, texts)
     check_ids(objective.backend, encoded)
     return encoded, is_end
 

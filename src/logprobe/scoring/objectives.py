@@ -120,7 +120,7 @@ class Causal(Objective):
             raise LogprobeError(wording, kind="no end token", option="eos")
         bos = bool(start) if options.bos is None else options.bos
         if bos:
-            checked_frame(backend, start)
+            check_special_tokens(backend, start)
         n_added = len(start) if bos else 1  # without a start token, a window's first token is not scored
         return options.replace(method="causal", bos=bos), n_added
 
@@ -209,9 +209,9 @@ class Masked(Objective):
             options = options.replace(mask_probability=_DEFAULT_MASK_PROBABILITY)
         vocabulary = backend.vocabulary
         assert vocabulary.mask_id is not None
-        checked_frame(backend, (vocabulary.mask_id,), "mask token")
-        checked_frame(backend, vocabulary.suffix, "end token")
-        checked_frame(backend, vocabulary.prefix)
+        check_special_tokens(backend, (vocabulary.mask_id,), "mask token")
+        check_special_tokens(backend, vocabulary.suffix, "end token")
+        check_special_tokens(backend, vocabulary.prefix)
         return options, len(vocabulary.prefix + vocabulary.suffix)
 
     @property
@@ -293,7 +293,7 @@ _OBJECTIVES: dict[str, type[Objective]] = {"causal": Causal, "masked": Masked, "
 def objective_for(backend: Backend, options: ScoringOptions, has_context: bool = False) -> Objective:
     """Check the options against the model, fill in their defaults, and optimize the back end for them.
 
-    With `has_context` a window may be far longer than any text, so call `for_length` once the texts are tokenized.
+    With `has_context` a window may be far longer than any text, so call `optimize_for_length` after tokenizing.
     """
     kind = _OBJECTIVES[backend.kind]
     options, n_added = kind.complete(backend, options)
@@ -312,7 +312,7 @@ def objective_for(backend: Backend, options: ScoringOptions, has_context: bool =
     return kind(backend, completed, window, stride, backend.abilities.packing, options.window is not None)
 
 
-def for_length(objective: Objective, longest: int) -> Objective:
+def optimize_for_length(objective: Objective, longest: int) -> Objective:
     """Return the objective with its back end optimized for sequences of up to that many tokens, and an end token."""
     needed = min(objective.window, longest + sum(map(len, objective.added)) + 1)
     if needed <= _DEFAULT_WINDOW:
@@ -352,7 +352,7 @@ def _choose_windows(backend: Backend, options: ScoringOptions, n_added: int, has
     return window, whole_number("stride", stride, 1, widest, why)
 
 
-def checked_frame(backend: Backend, tokens: tuple[int, ...], role: str = "start token") -> tuple[int, ...]:
+def check_special_tokens(backend: Backend, tokens: tuple[int, ...], role: str = "start token") -> tuple[int, ...]:
     """Refuse special tokens that the model has no embedding for. A fine-tune may add one to the tokenizer alone."""
     size = backend.n_embeddings or backend.n_logits
     for token in tokens:

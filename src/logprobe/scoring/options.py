@@ -1,16 +1,13 @@
 """The options that add to plain scores. `ScoringOptions` has the others. This module imports nothing heavy."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import field, make_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import field_validator, model_validator
 
 from logprobe.core.errors import LogprobeError
-from logprobe.core.options import Options as _Options
-from logprobe.core.options import one_of, option
-from logprobe.results.settings import ScoringOptions
+from logprobe.core.options import Options, one_of, option
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +21,7 @@ _NEED_REFERENCE = ("binoculars", "log_ratio")
 _MEASURES, _FAIR, _BIAS = "Measures", "Fair scores", "Head bias"
 
 
-class AdditionOptions(_Options):
+class AdditionOptions(Options):
     """The measures and the scaled bias that `score`, `stream` and `score_corpus` can add.
 
     Where Python takes an object, such as a `Calibration`, its flag takes a name or a path.
@@ -75,23 +72,3 @@ class AdditionOptions(_Options):
     def needs_context(self) -> bool:
         """Whether a measure scores each text both with its context and without."""
         return self.context_gain or "ifd" in self.measures
-
-
-# Until every caller uses ScoringOptions:
-Options: Any = ScoringOptions
-Options.among = classmethod(lambda cls, given: cls(**{n: given[n] for n in cls.model_fields if n in given}))
-Options.__dataclass_fields__ = vars(
-    make_dataclass(
-        "Old",
-        [
-            (
-                name,
-                bool | None if name == "word_boundary" else each.annotation,
-                field(
-                    default=each.default, metadata={"help": each.description, "group": each.json_schema_extra["panel"]}
-                ),
-            )
-            for name, each in Options.model_fields.items()
-        ],
-    )
-)["__dataclass_fields__"]

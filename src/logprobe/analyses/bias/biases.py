@@ -21,8 +21,8 @@ from logprobe.engine.torch.head import LogitShift, output_layer, undo_soft_cap
 from logprobe.engine.torch.modules import forward, shared_copy
 from logprobe.engine.torch.numerics import exact_inference, fixed_noise, rounding_noise
 from logprobe.scoring.job import UNSTEERED
-from logprobe.scoring.measures.frequency import Unigrams, checked_unigrams, describe_corpus
-from logprobe.scoring.objectives import checked_frame, sees_ahead
+from logprobe.scoring.measures.frequency import Unigrams, check_unigrams, describe_corpus
+from logprobe.scoring.objectives import check_special_tokens, sees_ahead
 
 _HEAD_DEPTH = 6  # layers before the output layer that may belong to the head
 _OWN_TEXTS, _OWN_TOKENS = 8, 64  # that a model writes, for its mean hidden state
@@ -83,7 +83,7 @@ def usual_bias(backend: Backend, scale: float) -> str | None:
 def resolve_bias(backend: TorchBackend, bias: BiasLike) -> Bias:
     """Return the bias of this model that the argument `bias=` stands for."""
     if isinstance(bias, Unigrams):
-        return frequency_bias(backend, checked_unigrams(bias, backend))
+        return frequency_bias(backend, check_unigrams(bias, backend))
     if isinstance(bias, HeadBias):
         bias = bias[bias.table.bias[0]]
     if isinstance(bias, MeasuredBias) and bias.effect is not None:
@@ -119,7 +119,7 @@ def _mean_of_own_text(backend: TorchBackend) -> Bias:
     states: list[Tensor] = []
     layer: Any = output_layer(module)
     layer.register_forward_pre_hook(lambda _, args: states.append(args[0][:, -1].float()))
-    start = checked_frame(backend, backend.vocabulary.start_ids) or (backend.vocabulary.anchor_id,)
+    start = check_special_tokens(backend, backend.vocabulary.start_ids) or (backend.vocabulary.anchor_id,)
     rows = [np.array(start)] * _OWN_TEXTS
     room = (backend.context_length or 2 * _OWN_TOKENS) - len(start)
     decoding = Decoding(min(_OWN_TOKENS, room), may_end=False)

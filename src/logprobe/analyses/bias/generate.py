@@ -33,8 +33,8 @@ from logprobe.inputs.tokens.vocabulary import Pieces
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.lines import first_prompt
 from logprobe.results.rows import beside_rows
-from logprobe.scoring.job import checked_tokens, model_settings
-from logprobe.scoring.objectives import checked_frame, sees_ahead
+from logprobe.scoring.job import check_tokens, model_settings
+from logprobe.scoring.objectives import check_special_tokens, sees_ahead
 
 
 def generate(
@@ -146,12 +146,12 @@ def _prompt_rows(backend: TorchBackend, documents: Documents, markers: bool | No
 
 def tokenize_prompts(backend: TorchBackend, texts: list[str], leads: list[str] | None, markers: bool) -> Pieces:
     """Tokenize each text after its lead. Scoring gives a blank text no tokens, but here its spaces are the prompt."""
-    checked_tokens(backend, encode(backend.vocabulary, texts, leads, markers), Characters(texts))
+    check_tokens(backend, encode(backend.vocabulary, texts, leads, markers), Characters(texts))
     return backend.vocabulary.tokenize(list(map(str.__add__, leads, texts)) if leads else texts, markers)
 
 
 def prepend_start(backend: TorchBackend, rows: list[Ints]) -> list[Ints]:
-    start = np.array(checked_frame(backend, backend.vocabulary.start_ids), np.int64)
+    start = np.array(check_special_tokens(backend, backend.vocabulary.start_ids), np.int64)
     return [np.concatenate([start, row]) for row in rows]
 
 

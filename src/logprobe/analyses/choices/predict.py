@@ -38,7 +38,7 @@ from logprobe.results.rows import beside_rows, our_column
 from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.driver import score_tokens
 from logprobe.scoring.job import check_ids
-from logprobe.scoring.objectives import Objective, for_length, objective_for
+from logprobe.scoring.objectives import Objective, objective_for, optimize_for_length
 
 _LONGEST_CANDIDATE = 1024  # tokens, for which the back end makes room
 _LONG_BLANK = re.compile("_{3,}")
@@ -132,7 +132,7 @@ def predict_documents(
     make_prompts = _text_prompts if documents.conversations is None else _chat_prompts
     objective, prompts = make_prompts(backend, documents, scoring)
     lengths = backend.vocabulary.tokenize([before + (after or "") for before, after in prompts.values()]).counts
-    objective = for_length(objective, int(lengths.max(initial=0)) + _LONGEST_CANDIDATE)
+    objective = optimize_for_length(objective, int(lengths.max(initial=0)) + _LONGEST_CANDIDATE)
     with progress_bar("Predicting", progress) as report:
         if candidates is not None:
             found = _weigh_candidates(objective, prompts, candidates, whole_words, report)

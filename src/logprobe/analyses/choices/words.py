@@ -14,7 +14,7 @@ from logprobe.core.options import whole_number
 from logprobe.engine.protocol import ModelOutput, OutputRequest, ProgressCallback
 from logprobe.inputs.tokens.encoding import Encoded, encode, strip_special_tokens
 from logprobe.inputs.words import UNSPACED
-from logprobe.scoring.job import check_ids, with_ends
+from logprobe.scoring.job import add_end_tokens, check_ids
 from logprobe.scoring.objectives import Objective
 
 _GOES_ON, _ENDS = range(2)
@@ -51,7 +51,7 @@ def whole_word_logprobs(objective: Objective, encoded: Encoded, words: list[str]
     """Return for each word the log-probability of its tokens, and of the word ending after them."""
     _check_spaced(words)
     request = OutputRequest(objective.options.temperature, classes=_word_classes(objective))
-    encoded, is_end = with_ends(objective.backend, encoded, words)
+    encoded, is_end = add_end_tokens(objective.backend, encoded, words)
     check_ids(objective.backend, encoded)
     plan = objective.plan(encoded, words, encoded.own)
     output = objective.backend.read(plan, request, report)

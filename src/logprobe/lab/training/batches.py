@@ -18,7 +18,7 @@ from logprobe.core.arrays import Bools, Ints, bounds_of, changes, owners, ranges
 from logprobe.engine.protocol import Backend
 from logprobe.lab.training.tokens import Tokens
 from logprobe.nn.masking import IGNORED, mask_tokens
-from logprobe.scoring.objectives import checked_frame
+from logprobe.scoring.objectives import check_special_tokens
 
 # Shares of the corpus that no simple fraction is near. Passes take them in turn: with one alone, a pass could begin by
 # replaying the end of the last.
@@ -53,13 +53,13 @@ class Batches:
         self._seed = seed
         self._filler = vocabulary.anchor_id if vocabulary.mask_id is None else vocabulary.mask_id  # is never chosen
         if backend.kind == "masked":
-            self._prefix = list(checked_frame(backend, vocabulary.prefix))
+            self._prefix = list(check_special_tokens(backend, vocabulary.prefix))
             self._suffix = list(vocabulary.suffix)
             self._end = []
             self._capacity = window - len(self._prefix) - len(self._suffix)
             shortest = 1
         else:
-            self._prefix = list(checked_frame(backend, vocabulary.start_ids))
+            self._prefix = list(check_special_tokens(backend, vocabulary.start_ids))
             self._suffix = []
             self._end = [] if vocabulary.eos_id is None else [vocabulary.eos_id]
             self._capacity = window - len(self._prefix) + 1  # the last token is only predicted

@@ -27,7 +27,7 @@ class ContextGain(Measure):
         if job.documents.leads is None:
             wording = "context_gain needs a context that is a string. Give one."
             raise LogprobeError(wording, kind="no context", option="context_gain")
-        return job.recording(context_gain=True)
+        return job.with_settings(context_gain=True)
 
     def add(self, job: Job, tables: Tables) -> dict[str, float]:
         alone = _score_without_context(job)
@@ -87,7 +87,7 @@ class _WithReference(Measure):
                 kind="different kinds",
                 option="reference",
             )
-        return job.recording(reference=self.reference.name, reference_identity=asdict(self.reference.identity()))
+        return job.with_settings(reference=self.reference.name, reference_identity=asdict(self.reference.identity()))
 
     def _reference_job(self, job: Job, window: int | None) -> Job:
         """Tokenize the job's documents for the reference."""

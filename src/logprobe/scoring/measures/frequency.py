@@ -12,7 +12,7 @@ from logprobe.engine.protocol import Backend
 from logprobe.scoring.job import Job, Tables
 from logprobe.scoring.measures.base import Measure
 
-FEWEST_TOKENS = 200
+_FEWEST_TOKENS = 200
 _PENALTY_POWER = 0.8
 
 
@@ -37,13 +37,13 @@ class Unigrams:
 
 
 def count_unigrams(backend: Backend, ids: Ints) -> Unigrams:
-    if len(ids) < FEWEST_TOKENS:
+    if len(ids) < _FEWEST_TOKENS:
         raise LogprobeError(
             "The corpus has {count:,} tokens, which is too few for frequencies. "
             "Give at least {fewest}, and better 50,000 or more.",
             kind="too few tokens",
             count=len(ids),
-            fewest=FEWEST_TOKENS,
+            fewest=_FEWEST_TOKENS,
         )
     return Unigrams(np.bincount(ids, minlength=backend.vocabulary.size), backend.vocabulary.fingerprint)
 
@@ -54,7 +54,7 @@ def describe_corpus(unigrams: Unigrams) -> str:
     return f"a corpus of {unigrams.counts.sum():,} tokens ({digest})"
 
 
-def checked_unigrams(unigrams: object, backend: Backend) -> Unigrams:
+def check_unigrams(unigrams: object, backend: Backend) -> Unigrams:
     """Return the argument, if it holds counts of this model's tokens."""
     if not isinstance(unigrams, Unigrams):
         wording = "unigrams takes counts, not a corpus. Pass logprobe.unigrams(model, corpus)."
@@ -73,7 +73,7 @@ class Frequency(Measure):
     unigrams: Unigrams
 
     def prepare(self, job: Job) -> Job:
-        checked_unigrams(self.unigrams, job.backend)
+        check_unigrams(self.unigrams, job.backend)
         return super().prepare(job)
 
     def add(self, job: Job, tables: Tables) -> None:

@@ -31,7 +31,7 @@ class Layers(Measure):
     asked: AskedLayers
 
     def prepare(self, job: Job) -> Job:
-        return super().prepare(job).recording(layers=_layer_numbers(self.asked, job.backend.n_layers()))
+        return super().prepare(job).with_settings(layers=_layer_numbers(self.asked, job.backend.n_layers()))
 
     def add(self, job: Job, tables: Tables) -> None:
         layers = job.settings.layers or []
