@@ -24,7 +24,9 @@ def reading_times(model):
 
 def sweep(model):
     judge = lp.load(module("llama"), tokenizer=causal_tokenizer())
-    return lp.sweep(model, TEXTS[:4], judge=judge, bias_scales=[1, 0.5], temperatures=[0.9])
+    return lp.sweep(
+        model, TEXTS[:10], judge=judge, prompt_tokens=4, max_new_tokens=4, bias_scales=[1, 0.5], temperatures=[0.9]
+    )
 
 
 MAKERS = {

@@ -97,7 +97,7 @@ def test_the_users_columns_are_never_overwritten(causal):
     ("changes", "options", "message"),
     [
         ({"n": [1, 1.0, 2]}, {}, "row 2 of the table repeats the 'n' of row 1"),
-        ({"n": ["1", "two", "3"]}, {}, "row 2 of the table: 'n' is 'two'"),
+        ({"n": ["1", "two", "3"]}, {}, "row 2 of the table: 'n' holds 'two'"),
         ({"n": [1, None, 3]}, {}, "row 2 of the table: 'n' is empty"),
         ({"item": [1, None, 1]}, {}, "row 2 of the table: 'item' is empty"),
         ({"c": ["x", "", "y"]}, {"context_column": "c"}, "row 3 of the table: 'c' differs"),

@@ -13,12 +13,13 @@ import httpx
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
-        repository, _, name = self.path.removeprefix("/").partition("/resolve/main/")
+        repository, _, rest = self.path.removeprefix("/").partition("/resolve/")
+        name = rest.partition("/")[2]  # after "main" or the commit
         file = self.server.folder / name
         status, headers = 200, {"X-Repo-Commit": "0" * 40}
         if self.path.startswith("/api/models/some/slow"):
             status, headers = 404, {"X-Error-Code": "EntryNotFound"}
-        elif repository == "some/gated":
+        elif "some/gated" in repository:
             status, headers = 403, {"X-Error-Code": "GatedRepo"}
         elif repository != "some/slow":
             status, headers = 404, {"X-Error-Code": "RepoNotFound"}

@@ -26,6 +26,7 @@ def view(
     ] = None,
     text: Annotated[str | None, option("Input", "A text to start with.", "--text", "-t")] = None,
     config: Annotated[Path | None, option("Input", "A TOML file of settings. Flags win over it.")] = None,
+    model: Annotated[list[str] | None, option("Model", "A model to offer. May be repeated.", "--model", "-m")] = None,
     flags: ViewerOptions,
     context: typer.Context,
     host: Annotated[
@@ -44,7 +45,7 @@ def view(
     # A flag wins over the file even if it is given its default.
     sources = {name: context.get_parameter_source(name) for name in ViewerOptions.model_fields}
     given = {name: getattr(flags, name) for name, how in sources.items() if how and how.name != "DEFAULT"}
-    options = read_options(config, given)
+    options = read_options(config, given | ({"models": model} if model else {}))
     check_unicode([text or ""], what="The text")
     if port is not None:
         whole_number("port", port, 0, 2**16 - 1)

@@ -43,6 +43,7 @@ class Result(store.Contents):
 
     # A subclass keeps all its state in those five and has no constructor of its own, so that what is saved opens whole.
     main_table: ClassVar[str] = "table"
+    optional_tables: ClassVar[tuple[str, ...]] = ()  # whose attributes are None if the result lacks them
 
     def lines(self) -> Lines:
         """Return the summary in words, as it is printed: a label and a value for each line."""
@@ -97,12 +98,12 @@ class Result(store.Contents):
         return printable("\n".join(shown))
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self.tables, *self.arrays]
+        return [*super().__dir__(), *{*self.optional_tables, *self.tables, *self.arrays}]
 
     if not TYPE_CHECKING:  # so that a type checker knows only the tables that a subclass declares
 
         def __getattr__(self, name):
-            named = vars(self).get("tables", {}) | vars(self).get("arrays", {})
+            named = dict.fromkeys(self.optional_tables) | vars(self).get("tables", {}) | vars(self).get("arrays", {})
             return named[name] if name in named else object.__getattribute__(self, name)
 
 

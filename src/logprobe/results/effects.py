@@ -28,17 +28,6 @@ _NO_TABLE = "These scores have no table, and so no regions or conditions. Score 
 
 
 @dataclass(frozen=True)
-class Design:
-    """The arguments of `Scores.effects`."""
-
-    condition: Names = None
-    item: Names = None
-    reference: Names = None
-    levels: Names = None
-    label: str | None = None
-
-
-@dataclass(frozen=True)
 class Observations:
     """Scores, laid out by the design.
 
@@ -87,30 +76,32 @@ def wordings(scores: Result) -> Ints:
     return scores.tables["texts"].groupby(keys, sort=False, dropna=False).ngroup().to_numpy()
 
 
-def observations(scores: Result, design: Design) -> Observations:
-    """Lay the scores out by the design, with a row for each item, condition, level and region."""
+def observations(
+    scores: Result, condition: Names, item: Names, reference: Names, levels: Names, label: str | None
+) -> Observations:
+    """Lay the scores out by item, condition, level and region. The arguments are those of `Scores.effects`."""
     if (roles := Settings.of(scores.settings).input) is None:
         raise LogprobeError(_NO_TABLE, kind="no table")
     table, data = _scored_units(scores)
-    named = [find_column(table.columns, name, "The table") for name in as_names(design.condition)]
+    named = [find_column(table.columns, name, "The table") for name in as_names(condition)]
     factors = [_labels(table[name]) for name in named]
-    for name, levels in () if roles.as_typed else zip(named, factors, strict=True):
-        check_levels(name, levels)
+    for name, labels in () if roles.as_typed else zip(named, factors, strict=True):
+        check_levels(name, labels)
     if len(roles.column) > 1:
         factors.append(pd.Series(list(map(str, roles.column)))[data.text_id % len(roles.column)])
     data["condition"] = _join_labels(factors[:-1], len(data))
     data["level"] = _join_labels(factors[-1:], len(data))
-    data["item"] = _items(table, data.text_id, roles, named, design.item)
+    data["item"] = _items(table, data.text_id, roles, named, item)
     data["label"] = data.region.astype(str)
-    if design.label is not None:
-        data["label"] = _labels(table[find_column(table.columns, design.label, "The table")])
+    if label is not None:
+        data["label"] = _labels(table[find_column(table.columns, label, "The table")])
     keys = pd.DataFrame({"text": wordings(scores)[data.text_id], "piece": data.pop("piece")})
     data["wording"] = pd.util.hash_pandas_object(keys, index=False).to_numpy().view(np.int64)
 
-    data = _keep_levels(data, design.levels)
-    data, first_condition = _with_references(data, design.reference)
+    data = _keep_levels(data, levels)
+    data, first_condition = _with_references(data, reference)
     data = data.dropna(subset=["bits", "region"])
-    if design.item is not None:
+    if item is not None:
         data = _average_cells(data)
     return Observations(data, len(factors), first_condition)
 

@@ -10,7 +10,7 @@ from logprobe.core.errors import LogprobeError, Place, warn
 from logprobe.core.options import whole_number
 from logprobe.results.base import Result
 from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, new_figure, shorten, style_axes
-from logprobe.results.effects import Design, effects, means, observations, region_labels
+from logprobe.results.effects import effects, means, region_labels
 from logprobe.results.roc import ClassValues, curve, roc_table
 from logprobe.results.runs import surprisal_of
 from logprobe.results.settings import Settings
@@ -50,9 +50,8 @@ def draw_sentences(scores: Result, text_id: int | list[int] | None) -> "Figure":
     return finish_figure(figure)
 
 
-def draw_regions(scores: Result, design: Design) -> "Figure":
-    """Draw each region's mean surprisal by condition, and the paired effects."""
-    data = observations(scores, design).data
+def draw_regions(scores: Result, data: pd.DataFrame) -> "Figure":
+    """Draw each region's mean surprisal by condition, and the paired effects. `data` has the observations."""
     roles = Settings.of(scores.settings).input
     by_position = roles is not None and bool(roles.position)
     if by_position:

@@ -11,7 +11,7 @@ from logprobe.io.columns import Names
 from logprobe.results.base import AnyPath, Lines, ResultWithPage
 from logprobe.results.display.drawing import save_figure
 from logprobe.results.display.palette import Look
-from logprobe.results.effects import Design, effects, interactions, observations, region_labels
+from logprobe.results.effects import effects, interactions, observations, region_labels
 from logprobe.results.lines import prediction_lines, summary_lines
 from logprobe.results.methods import describe_methods, with_references
 from logprobe.results.page import saved_page
@@ -43,9 +43,25 @@ class Scores(ResultWithPage):
     """Tables of scores as pandas DataFrames, in which an unscored entry is null and never 0.
 
     Attributes:
+        tokens: A row for each token.
+        words: A row for each word.
+        texts: A row for each text.
+        regions: A row for each region, beside the columns of the row that it came from. None without regions.
+        turns: A row for each of the assistant's turns that was scored. None unless the texts are conversations.
+        layers: A row for each word and layer. None unless `layers` were asked for.
+        predictions: A row for each item of a SyntaxGym suite, where `holds` says if all its predictions do. Or None.
         summary: Figures pooled over all texts, with their standard errors.
         settings: All that is needed to repeat the run.
     """
+
+    tokens: pd.DataFrame
+    words: pd.DataFrame
+    texts: pd.DataFrame
+    regions: pd.DataFrame | None
+    turns: pd.DataFrame | None
+    layers: pd.DataFrame | None
+    predictions: pd.DataFrame | None
+    optional_tables = ("regions", "turns", "layers", "predictions")
 
     @classmethod
     def from_texts(cls, texts: pd.DataFrame, rows: pd.DataFrame, settings: dict[str, Any]) -> "Scores":
@@ -53,44 +69,9 @@ class Scores(ResultWithPage):
         return cls(empty_tables() | {"texts": texts, "rows": rows}, Totals.from_texts(texts).summary(), settings)
 
     @property
-    def tokens(self) -> pd.DataFrame:
-        """The table with a row for each token."""
-        return self.tables["tokens"]
-
-    @property
-    def words(self) -> pd.DataFrame:
-        """The table with a row for each word."""
-        return self.tables["words"]
-
-    @property
-    def texts(self) -> pd.DataFrame:
-        """The table with a row for each text."""
-        return self.tables["texts"]
-
-    @property
     def rows(self) -> pd.DataFrame:
         """The table that was read, with the same rows in the same order, and their scores. For strings, `texts`."""
         return self.tables.get("rows", self.texts)
-
-    @property
-    def regions(self) -> pd.DataFrame | None:
-        """The table of regions, each beside the columns of the row that it came from. None if the texts have none."""
-        return self.tables.get("regions")
-
-    @property
-    def turns(self) -> pd.DataFrame | None:
-        """The table of the assistant's turns that were scored, or None if the texts are no conversations."""
-        return self.tables.get("turns")
-
-    @property
-    def layers(self) -> pd.DataFrame | None:
-        """The table with a row for each word and layer, or None if no `layers` were asked for."""
-        return self.tables.get("layers")
-
-    @property
-    def predictions(self) -> pd.DataFrame | None:
-        """The table of a SyntaxGym suite's items, or else None. `holds` says whether all an item's predictions do."""
-        return self.tables.get("predictions")
 
     def roc(self, *, label: str | Iterable[Any], positive: Any = None) -> pd.DataFrame:
         """Return how well perplexity and each of the run's `measures` tell two kinds of text apart: a row for each.
@@ -127,7 +108,7 @@ class Scores(ResultWithPage):
             interaction: Give the difference between effects: those of two factors, or (d - c) - (b - a) of four levels.
             label: A column that names the regions.
         """
-        found = observations(self, Design(condition, item, reference, levels, label))
+        found = observations(self, condition, item, reference, levels, label)
         table = interactions(found) if interaction else effects(found.data)
         if table.empty:
             raise LogprobeError(NO_PAIRS, kind="no paired items", option="condition")
@@ -168,7 +149,7 @@ class Scores(ResultWithPage):
 
         The last condition gets a line for each value, and the others a panel. The options are those of `effects`.
         """
-        return save_figure(draw_regions(self, Design(condition, item, reference, levels, label)), path)
+        return save_figure(draw_regions(self, observations(self, condition, item, reference, levels, label).data), path)
 
     def plot_roc(self, path: AnyPath | None = None, *, label: str | Iterable[Any], positive: Any = None) -> "Figure":
         """Draw the curves behind `roc`."""

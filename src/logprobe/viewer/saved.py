@@ -127,26 +127,24 @@ def _read_run(path: Path, look: Look) -> tuple[object, _ServedRun]:
     """Read a saved run or a file of replies, and again if it changed meanwhile. Return its files' states too."""
     while True:
         states = _file_states(path)
-        run = _ServedRun(*(_from_folder(path) if path.is_dir() else _from_replies(path)), look)
+        run = _ServedRun(*_load(path), look)
         if _file_states(path) == states:
             return states, run
 
 
-def _from_replies(path: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
-    scores = load_replies(path)
-    return scores, lambda: scores.tokens
-
-
-def _from_folder(folder: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
+def _load(path: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
     """Return the scores without their tokens, and a function that decodes those.
 
     The tokens' bytes are read now, because later the file may be another run's.
     """
-    scores = store.load(folder, _scores_class, skip=("tokens", "regions", "layers", "predictions"))
+    if not path.is_dir():
+        replies = load_replies(path)
+        return replies, lambda: replies.tokens
+    scores = store.load(path, _scores_class, skip=("tokens", "regions", "layers", "predictions"))
     try:
-        encoded = (folder / "tokens.parquet").read_bytes()
+        encoded = (path / "tokens.parquet").read_bytes()
     except OSError as error:
-        raise _damaged(folder, error) from error
+        raise _damaged(path, error) from error
 
     def decode_tokens() -> pd.DataFrame:
         try:
@@ -154,7 +152,7 @@ def _from_folder(folder: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
             if len(tokens) != scores.texts.n_tokens.sum():
                 raise ValueError("a table has lost or gained rows")
         except (OSError, ValueError, pa.ArrowException) as error:
-            raise _damaged(folder, error) from error
+            raise _damaged(path, error) from error
         return tokens
 
     return scores, decode_tokens
