@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from logprobe.core.arrays import Ints
-from logprobe.core.errors import LogprobeError, gathering_notes
+from logprobe.core.errors import LogprobeError, gathering_notes, warn
 from logprobe.inputs.arrangement import Arrangement, Texts, arrange, arrange_for, scored_columns
 from logprobe.inputs.cells import FIRST_CELLS, CellNotes
 from logprobe.inputs.conversations import check_has_turns
@@ -68,7 +68,8 @@ def read_batches(
 
     table, n_parts, missing = _draw_sample(parts)
     sample = arrange_table(table, columns, reading.as_typed)
-    missing.warn(scored_columns(*sample.given))
+    for note in missing.notes(scored_columns(*sample.given)):
+        warn(note)
     if n_parts == 1:
         return _one_batch(Texts(sample), context, joiner)
     sample, context = arrange_for(sample, "texts", context, reading.as_typed)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from logprobe.core.arrays import Ints
-from logprobe.core.errors import LogprobeError, LogprobeWarning, Place, warn
+from logprobe.core.errors import LogprobeError, LogprobeWarning, Place
 from logprobe.io.columns import fold_name
 from logprobe.io.record import Doubt, Fault
 from logprobe.io.table import Table
@@ -36,33 +36,31 @@ class BadCell(LogprobeError):
     def __init__(self, wording: str, /, **details: Any) -> None:
         super().__init__(wording, kind="bad cell", subject="it", **details)
 
-    def at(self, place: Place, subject: str) -> Self:
-        self.place = place
-        self.details["subject"] = subject
-        return self
-
 
 def parse_rows(parse: Callable[[Any], Parsed], cells: Iterable[Any], table: Table, column: Any = None) -> list[Parsed]:
     """Parse a cell for each row of a table. An error names the row, and the column if one is given."""
+    return _parse_each(parse, cells, table.place, lambda place: place if column is None else f"{place}: {column!r}")
+
+
+def parse_items(parse: Callable[[Any], Parsed], items: Iterable[Any], argument: str, first_id: int = 0) -> list[Parsed]:
+    """Parse the items of a Python argument. An error names the item, as in texts[3]."""
+    return _parse_each(parse, items, lambda i: Place("text", first_id + i), lambda place: f"{argument}[{place.number}]")
+
+
+def _parse_each(
+    parse: Callable[[Any], Parsed],
+    cells: Iterable[Any],
+    locate: Callable[[int], Place],
+    describe: Callable[[Place], object],
+) -> list[Parsed]:
     parsed = []
     try:
         for cell in cells:
             parsed.append(parse(cell))
     except BadCell as error:
-        place = table.place(len(parsed))
-        raise error.at(place, str(place) if column is None else f"{place}: {column!r}") from None
-    return parsed
-
-
-def parse_items(parse: Callable[[Any], Parsed], items: Iterable[Any], argument: str, first_id: int = 0) -> list[Parsed]:
-    """Parse the items of a Python argument. An error names the item, as in texts[3]."""
-    parsed = []
-    try:
-        for item in items:
-            parsed.append(parse(item))
-    except BadCell as error:
-        number = first_id + len(parsed)
-        raise error.at(Place("text", number), f"{argument}[{number}]") from None
+        error.place = locate(len(parsed))
+        error.details["subject"] = describe(error.place)
+        raise
     return parsed
 
 
@@ -242,14 +240,9 @@ class CellNotes:
         for doubt, count in other.counts.items():
             self.add(doubt, other.places[doubt], count)
 
-    def notes(self) -> list[LogprobeWarning]:
-        return list(map(self._note, self.counts))
-
-    def warn(self, columns: list[Any]) -> None:
-        """Give the notes on those columns."""
-        for doubt in self.counts:
-            if doubt.column in columns:
-                warn(self._note(doubt))
+    def notes(self, columns: list[Any] | None = None) -> list[LogprobeWarning]:
+        """Return the notes on those columns, or on all."""
+        return [self._note(doubt) for doubt in self.counts if columns is None or doubt.column in columns]
 
     def _note(self, doubt: Doubt) -> LogprobeWarning:
         first = self.places[doubt][0]

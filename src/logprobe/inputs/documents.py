@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from logprobe.core.arrays import Ints, owners
-from logprobe.core.errors import LogprobeError, Place, check_unicode
+from logprobe.core.errors import LogprobeError, LogprobeWarning, Place, check_unicode
 from logprobe.inputs import checks
 from logprobe.inputs.arrangement import Arrangement, Texts, arrange_for, arrangement_of, keeps_whitespace
 from logprobe.inputs.cells import FIRST_CELLS, BadCell, as_id_lists, parse_ids, parse_items
@@ -65,6 +65,10 @@ class Documents:
     def place(self, text: int, unit: str = "text") -> Place:
         """Return the place of one of these texts in the whole input, for a message."""
         return Place(unit, self.first_id + int(text))
+
+    def note(self, kind: str, wording: str, texts: list[int] | Ints, **fields: Any) -> LogprobeWarning:
+        """Return a note on some of these texts, with the place of the first and their count."""
+        return LogprobeWarning(wording, kind=kind, place=self.place(texts[0]), count=len(texts), **fields)
 
     def without_contexts(self) -> "Documents":
         """Return the texts with nothing before them. Conversations keep their prompts."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from logprobe.core.errors import LogprobeError
+from logprobe.core.errors import LogprobeError, warn
 from logprobe.inputs.arrangement import Arrangement, Texts, arrange, scored_columns
 from logprobe.inputs.cells import CellNotes
 from logprobe.inputs.columns import infer_roles
@@ -116,7 +116,8 @@ def table_to_texts(table: Table, columns: ColumnOptions, as_typed: bool) -> Text
     arrangement = arrange_table(table, columns, as_typed)
     missing = CellNotes()
     missing.add_table(table)
-    missing.warn(scored_columns(*arrangement.given))
+    for note in missing.notes(scored_columns(*arrangement.given)):
+        warn(note)
     return Texts(arrangement)
 
 

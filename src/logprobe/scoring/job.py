@@ -18,12 +18,13 @@ from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.chat_template import DATE
 from logprobe.inputs.tokens.encoding import (
     Encoded,
+    Tokenized,
     append_end_token,
     assign_words_to_mask,
     count_unknown,
     strip_special_tokens,
 )
-from logprobe.inputs.tokens.tokenizing import Tokenized, check_markers, choose_start_ids
+from logprobe.inputs.tokens.tokenizing import check_markers, choose_start_ids
 from logprobe.results.lines import first_text
 from logprobe.results.rows import check_positions
 from logprobe.results.settings import ScoringOptions, Settings

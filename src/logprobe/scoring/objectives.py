@@ -16,8 +16,8 @@ from logprobe.engine.plans.masks import Framing, plan_draws, plan_words
 from logprobe.engine.plans.plan import Plan, Sources
 from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback
 from logprobe.inputs.documents import Documents
-from logprobe.inputs.tokens.encoding import Encoded, strip_special_tokens
-from logprobe.inputs.tokens.tokenizing import Tokenized, encode_sources, fit_sources, tokenize_documents
+from logprobe.inputs.tokens.encoding import Encoded, Tokenized, strip_special_tokens
+from logprobe.inputs.tokens.tokenizing import encode_sources, fit_sources, tokenize_documents
 from logprobe.results.settings import ScoringOptions
 from logprobe.results.summary import Sampling
 from logprobe.scoring.boundary import boundary_classes

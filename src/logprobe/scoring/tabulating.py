@@ -16,8 +16,8 @@ from logprobe.inputs.characters import Characters
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.encoding import (
     Encoded,
+    Turns,
 )
-from logprobe.inputs.tokens.turns import Turns
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.results.rows import our_column, user_tables
 from logprobe.results.scores import Scores

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from logprobe.core.arrays import Bools, Ints, bounds_of, changes, owners, ranges
+from logprobe.core.errors import LogprobeWarning
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.inputs.words import RegionSpans, words_of
@@ -48,6 +49,30 @@ class Encoded:
     @cached_property
     def text(self) -> Ints:
         return owners(np.diff(self.bounds))
+
+
+@dataclass(frozen=True)
+class Turns:
+    """The scored turns of all conversations, in order. Each field has an entry for each turn."""
+
+    text: Ints
+    message: Ints  # its place in the conversation
+    start: Ints  # in the text
+    end: Ints
+    n_tokens: Ints
+    context: list[str]  # what the template wrote since the turn before
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    """Documents as one model's tokens. `texts` spells out conversations and ids."""
+
+    texts: list[str]
+    characters: Characters
+    encoded: Encoded
+    notes: list[LogprobeWarning]
+    turns: Turns | None = None
+    bos: bool | None = None  # whether a chat template began with the start tokens, which are then left to the engine
 
 
 def encode(vocabulary: Vocabulary, texts: list[str], leads: list[str] | None, markers: bool = False) -> Encoded:

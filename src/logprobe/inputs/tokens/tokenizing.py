@@ -1,6 +1,6 @@
 """Documents as a model's tokens: strings after their contexts, conversations, or token ids."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,24 +12,12 @@ from logprobe.inputs.characters import Characters, surplus_bytes
 from logprobe.inputs.checks import check_padding, check_rendered_chat
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.documents import Documents
-from logprobe.inputs.tokens.encoding import Encoded, SourceTokens, count_unknown, encode
-from logprobe.inputs.tokens.turns import Turns, render_turns
+from logprobe.inputs.tokens.encoding import Encoded, SourceTokens, Tokenized, count_unknown, encode
+from logprobe.inputs.tokens.turns import left_out_notes, render_turns
 from logprobe.inputs.tokens.vocabulary import Vocabulary, count_bytes
 
 _MOST_BYTE_TOKENS = 8  # that wait for the end of a character
 _TEXTS = "{count:text} (the first is {place})"
-
-
-@dataclass(frozen=True)
-class Tokenized:
-    """Documents as one model's tokens. `texts` spells out conversations and ids."""
-
-    texts: list[str]
-    characters: Characters
-    encoded: Encoded
-    notes: list[LogprobeWarning]
-    turns: Turns | None = None
-    bos: bool | None = None  # whether a chat template began with the start tokens, which are then left to the engine
 
 
 def tokenize_documents(
@@ -40,12 +28,11 @@ def tokenize_documents(
         characters, texts, encoded = decode_ids(vocabulary, documents)
         return Tokenized(texts, characters, encoded, [])
     notes = [] if markers else typed_marker_notes(vocabulary, documents)
-    if documents.conversations is None:
-        encoded = encode(vocabulary, documents.texts, documents.leads, markers)
-        return Tokenized(documents.texts, Characters(documents.texts), encoded, notes)
-    chat = render_turns(vocabulary, documents, name, end_of_turn, markers)
-    notes += _left_out_notes(chat.left_out, documents, name)
-    return Tokenized(chat.texts, chat.characters, chat.encoded, notes, chat.turns, chat.bos)
+    if documents.conversations is not None:
+        chat = render_turns(vocabulary, documents, name, end_of_turn, markers)
+        return replace(chat, notes=notes + chat.notes)
+    encoded = encode(vocabulary, documents.texts, documents.leads, markers)
+    return Tokenized(documents.texts, Characters(documents.texts), encoded, notes)
 
 
 def check_markers(vocabulary: Vocabulary, documents: Documents, name: str, markers: bool | None) -> None:
@@ -96,7 +83,7 @@ def render_prompts(
             option="markers",
             marker=marker,
         )
-    notes = _left_out_notes([lost for _, lost in prompts], documents, name)
+    notes = left_out_notes([lost for _, lost in prompts], documents, name)
     return replace(documents, texts=[text for text, _ in prompts]), notes
 
 
@@ -108,7 +95,7 @@ def typed_marker_notes(vocabulary: Vocabulary, documents: Documents) -> list[Log
         "A special token is typed in {count:text} (the first is {marker!r}, in {place}), and is read as ordinary "
         "characters. If a template put it there, read it as the token with markers=True."
     )
-    return [_note("typed markers", wording, documents, list(found), option="markers", marker=found[min(found)])]
+    return [documents.note("typed markers", wording, list(found), option="markers", marker=found[min(found)])]
 
 
 def _find_typed_markers(vocabulary: Vocabulary, documents: Documents) -> dict[int, str]:
@@ -126,23 +113,6 @@ def _find_typed_markers(vocabulary: Vocabulary, documents: Documents) -> dict[in
 def _typed_contents(conversation: Conversation) -> str:
     contents = "\n".join(message["content"] for message in conversation.messages)
     return contents.replace("<think>", "").replace("</think>", "")
-
-
-def _left_out_notes(left_out: list[set[str]], documents: Documents, name: str) -> list[LogprobeWarning]:
-    wording = (
-        "The chat template of {model} leaves out {what} in {count:conversation}, so that is neither seen nor scored. "
-        "If the model was trained with another template, give that tokenizer."
-    )
-    notes = []
-    for what in sorted(set().union(*left_out)):
-        texts = [number for number, own in enumerate(left_out) if what in own]
-        notes.append(_note(f"template leaves out {what}", wording, documents, texts, model=name, what=what))
-    return notes
-
-
-def _note(kind: str, wording: str, documents: Documents, texts: list[int] | Ints, **fields: Any) -> LogprobeWarning:
-    """Return a note on some of the documents."""
-    return LogprobeWarning(wording, kind=kind, place=documents.place(texts[0]), count=len(texts), **fields)
 
 
 # Texts that were given as token ids
@@ -252,10 +222,10 @@ def encode_sources(
         unknown = count_unknown(encoded, vocabulary, Characters(list(distinct)))[of_text]
         if len(texts := np.flatnonzero(unknown)):
             wording = "The tokenizer of {model} has no token for parts of the source of " + _TEXTS + "."
-            notes.append(_note("unknown tokens in source", wording, documents, texts, model=name))
+            notes.append(documents.note("unknown tokens in source", wording, texts, model=name))
     if len(texts := np.flatnonzero(np.array(list(map(len, rows)), np.int64)[of_text] == 0)):
         wording = "{model} scores the answer to a source, and there is none for " + _TEXTS + ". Give it as context=."
-        notes.append(_note("no source", wording, documents, texts, option="context", model=name))
+        notes.append(documents.note("no source", wording, texts, option="context", model=name))
     sources = _source_tokens([_add_special_tokens(vocabulary, row) for row in rows], of_text)
     if sources.ids.max(initial=0) >= (n_embeddings or vocabulary.size):
         wording = "A source has the id {id:,}, which {model} lacks. Use its own tokenizer."

@@ -1,45 +1,24 @@
 """Conversations as tokens, of which the assistant's turns are the text."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from os.path import commonprefix
 
 import numpy as np
 
 from logprobe.core.arrays import Ints, bounds_of
+from logprobe.core.errors import LogprobeWarning
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.messages import REASONING_KEYS
 from logprobe.inputs.tokens.chat_template import Turn
-from logprobe.inputs.tokens.encoding import Encoded
+from logprobe.inputs.tokens.encoding import Encoded, Tokenized, Turns
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 _DISGUISE = 0x100000  # added to a typed marker's first character, which makes it one for private use
 _REASONING_MARKERS = ("<think>", "</think>")  # the model writes these itself
-
-
-@dataclass(frozen=True)
-class Turns:
-    """The scored turns of all conversations, in order. Each field has an entry for each turn."""
-
-    text: Ints
-    message: Ints  # its place in the conversation
-    start: Ints  # in the text
-    end: Ints
-    n_tokens: Ints
-    context: list[str]  # what the template wrote since the turn before
-
-
-@dataclass(frozen=True)
-class Rendered:
-    texts: list[str]  # each conversation's turns without the whitespace around them, and a line break between them
-    characters: Characters  # in which those line breaks count for nothing
-    encoded: Encoded
-    turns: Turns
-    bos: bool  # the template begins with the start tokens, which have been left to the engine
-    left_out: list[set[str]]  # what the template passes over in each conversation
 
 
 class _Disguise:
@@ -68,8 +47,11 @@ class _Disguise:
 
 def render_turns(
     vocabulary: Vocabulary, documents: Documents, name: str, end_of_turn: bool, markers: bool = False
-) -> Rendered:
-    """Tokenize conversations through the chat template. With `end_of_turn`, a turn includes the marker that ends it."""
+) -> Tokenized:
+    """Tokenize conversations through the chat template. With `end_of_turn`, a turn includes the marker that ends it.
+
+    A conversation's text is its turns, trimmed, with a line break between them that counts as no character.
+    """
     template = vocabulary.chat_template(name)
     disguise = _Disguise([] if markers else vocabulary.marker_names)
     texts: list[str] = []
@@ -115,7 +97,20 @@ def render_turns(
     encoded, bos = _join_sequences(sequences, n_sequences, vocabulary.start_ids)
     text_id, message, start, end, n_tokens = np.array(rows, np.int64).reshape(-1, 5).T
     turns = Turns(text_id, message, start, end, n_tokens, contexts)
-    return Rendered(texts, Characters(texts, np.array(spacers, np.int64)), encoded, turns, bos, left_out)
+    characters = Characters(texts, np.array(spacers, np.int64))
+    return Tokenized(texts, characters, encoded, left_out_notes(left_out, documents, name), turns, bos)
+
+
+def left_out_notes(left_out: list[set[str]], documents: Documents, name: str) -> list[LogprobeWarning]:
+    wording = (
+        "The chat template of {model} leaves out {what} in {count:conversation}, so that is neither seen nor scored. "
+        "If the model was trained with another template, give that tokenizer."
+    )
+    notes = []
+    for what in sorted(set().union(*left_out)):
+        texts = [number for number, own in enumerate(left_out) if what in own]
+        notes.append(documents.note(f"template leaves out {what}", wording, texts, model=name, what=what))
+    return notes
 
 
 def _shifted(marker: str, by: int) -> str:

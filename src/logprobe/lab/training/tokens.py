@@ -15,7 +15,8 @@ from logprobe.core.arrays import Bools, Ints, bounds_of, owners
 from logprobe.core.errors import LogprobeError, LogprobeWarning, Place, merge_notes, warn
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.documents import Documents
-from logprobe.inputs.tokens.tokenizing import Tokenized, tokenize_documents
+from logprobe.inputs.tokens.encoding import Tokenized
+from logprobe.inputs.tokens.tokenizing import tokenize_documents
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.lab.training.examples import Example, Prompted, in_batches, length_of, open_temporary
 
