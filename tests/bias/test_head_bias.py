@@ -124,7 +124,11 @@ def test_a_masked_models_dense_bias_gets_a_pass_without_it(masked):
 
 
 def test_a_batch_that_runs_out_of_memory_is_not_counted_twice(causal, monkeypatch):
-    expected, rows, calls = lp.head_bias(causal, CORPUS).table.kl_with[0], lp.head_bias.__globals__["predictions"], []
+    expected, rows, calls = (
+        lp.head_bias(causal, CORPUS).table.kl_with[0],
+        lp.head_bias.__globals__["sum_predictions"],
+        [],
+    )
 
     def failing(*args):
         calls.append(1)
@@ -134,7 +138,7 @@ def test_a_batch_that_runs_out_of_memory_is_not_counted_twice(causal, monkeypatc
 
     budget = runner.Budget(tokens=2048, stage=512, positions=20)
     monkeypatch.setattr(runner.Budget, "for_device", lambda device: budget)
-    monkeypatch.setitem(lp.head_bias.__globals__, "predictions", failing)
+    monkeypatch.setitem(lp.head_bias.__globals__, "sum_predictions", failing)
     assert lp.head_bias(causal, CORPUS).table.kl_with[0] == pytest.approx(expected, rel=1e-5)
 
 
@@ -149,4 +153,4 @@ def test_half_precision_does_not_round_the_effect():
     module.get_output_embeddings().weight.data += 20 * module.gpt_neox.final_layer_norm.bias.data.sign()
     expected = module.get_output_embeddings().weight.float() @ module.gpt_neox.final_layer_norm.bias.float()
     effect = find_biases(backend_of(lp.load(module, tokenizer=tiny.causal_tokenizer())))["norm"].effect
-    assert_allclose(effect.cpu(), expected.detach().cpu(), atol=1e-3)
+    assert_allclose(effect, expected.detach().cpu(), atol=1e-3)

@@ -1,17 +1,16 @@
 """The biases of a model's head, which are found by what its last layers do, and scaled without editing a weight."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from logprobe.analyses.bias.results import HeadBias, MeasuredBias
+from logprobe.analyses.bias.results import Bias, HeadBias
 from logprobe.analyses.options import conflict
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.engine.protocol import Backend
@@ -28,51 +27,27 @@ _HEAD_DEPTH = 6  # layers before the output layer that may belong to the head
 _OWN_TEXTS, _OWN_TOKENS = 8, 64  # that a model writes, for its mean hidden state
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Bias:
-    """A part of a head that favours the same tokens whatever the text."""
-
-    name: str
-    parameter: str | None  # its name in the module, if it is a weight
-    effect: Tensor | None  # what it adds to each logit, before any cap. None if that depends on the text.
-    direction: Tensor | None = None  # what it adds to the output layer's input
-    cap: float | None = None  # the head's soft cap on logits
-    weights: str | None = None  # the digest of the model that it holds for, if it is not one of its weights
-    source: str | None = None  # and then what text it was taken from
-
-    def shift(self, scale: float) -> LogitShift:
-        """Return the change to the logits that scales the bias."""
-        assert self.effect is not None
-        return LogitShift((scale - 1) * self.effect, self.cap)
-
-    def __repr__(self) -> str:
-        return f"Bias({self.name!r})"
+BiasLike = str | HeadBias | Bias | Unigrams | None
 
 
-BiasLike = str | HeadBias | MeasuredBias | Bias | Unigrams | None
-
-
-class Steered(NamedTuple):
-    """The back end to run, and what the settings record of its bias."""
-
-    backend: TorchBackend
-    settings: dict[str, Any]
-
-
-def steer(backend: Backend, bias: BiasLike, scale: float) -> Steered:
-    """Return the back end with one bias of its head scaled."""
+def steer(backend: Backend, bias: BiasLike, scale: float) -> tuple[TorchBackend, dict[str, Any]]:
+    """Return the back end with one bias of its head scaled, and what the settings record of that."""
     if not (isinstance(scale, Real) and math.isfinite(scale)):
         wording = f"bias_scale must be a finite number, not {scale!r}. 1 is the untouched model."
         raise LogprobeError(wording, kind="bad value", option="bias_scale")
     backend = as_torch(backend, "bias_scale" if bias is None else "bias")
     chosen = None if bias is None and scale == 1 else resolve_bias(backend, bias)
     if chosen is None or scale == 1:
-        return Steered(backend, UNSTEERED)
+        return backend, UNSTEERED
     settings = {"bias": chosen.name, "bias_scale": float(scale), "bias_source": chosen.source}
     if chosen.effect is not None:
-        return Steered(replace(backend, shift=chosen.shift(float(scale))), settings)
-    scaled = scale_parameter(backend.module, str(chosen.parameter), float(scale))
-    return Steered(replace(backend, module=scaled), settings)
+        return replace(backend, shift=logit_shift(backend, chosen, float(scale))), settings
+    return replace(backend, module=scale_parameter(backend.module, str(chosen.parameter), float(scale))), settings
+
+
+def logit_shift(backend: TorchBackend, bias: Bias, scale: float) -> LogitShift:
+    """Return the change to the logits that scales a bias whose effect is constant."""
+    return LogitShift((scale - 1) * torch.tensor(bias.effect, device=backend.device), bias.cap)
 
 
 def usual_bias(backend: Backend, scale: float) -> str | None:
@@ -86,18 +61,16 @@ def resolve_bias(backend: TorchBackend, bias: BiasLike) -> Bias:
         return frequency_bias(backend, check_unigrams(bias, backend))
     if isinstance(bias, HeadBias):
         bias = bias[bias.table.bias[0]]
-    if isinstance(bias, MeasuredBias) and bias.effect is not None:
-        bias = Bias(bias.name, None, torch.tensor(bias.effect).to(backend.device), **bias.origin)
     if isinstance(bias, Bias) and bias.parameter is None:  # it came from a corpus
         if bias.weights != backend.identity().weights:
             wording = "That {bias} bias is another model's. Run head_bias with this {model}."
             raise LogprobeError(wording, kind="another model", option="bias", bias=bias.name, model=backend.name)
         return bias
-    if not isinstance(bias, str | Bias | MeasuredBias | None):
+    if not isinstance(bias, str | Bias | None):
         wording = "bias takes a name, or what logprobe.head_bias or logprobe.unigrams returns."
         raise LogprobeError(wording, kind="bad value", option="bias")
     own = find_biases(backend)
-    name = bias.name if isinstance(bias, Bias | MeasuredBias) else bias or next(iter(own), "mean_hidden")
+    name = bias.name if isinstance(bias, Bias) else bias or next(iter(own), "mean_hidden")
     if name in own:
         return own[name]
     if name == "mean_hidden" and not sees_ahead(backend) and output_layer(backend.module) is not None:
@@ -138,14 +111,13 @@ def state_bias(backend: TorchBackend, mean: Tensor, source: str) -> Bias:
 
     def response(state: Tensor) -> Tensor:
         module = shared_copy(backend.module)
-        layer = output_layer(module)
-        assert layer is not None
+        layer: Any = output_layer(module)
         layer.register_forward_pre_hook(lambda _, args: state.to(args[0]).expand_as(args[0]))
         return undo_soft_cap(_probe_logits(backend, module)[0], cap)
 
     with exact_inference(backend.device):
         cap = _find_cap(backend)
-        effect = response(mean) - response(0 * mean)
+        effect = (response(mean) - response(0 * mean)).numpy(force=True)
         return Bias("mean_hidden", None, effect, mean, cap, backend.identity().weights, source)
 
 
@@ -157,8 +129,7 @@ def frequency_bias(backend: TorchBackend, unigrams: Unigrams) -> Bias:
     effect[[number for number in backend.vocabulary.special_ids if number < len(effect)]] = 0
     with exact_inference(backend.device):
         cap = _find_cap(backend)
-        effect = effect.to(backend.device)
-    return Bias("frequency", None, effect, None, cap, backend.identity().weights, describe_corpus(unigrams))
+    return Bias("frequency", None, effect.numpy(), None, cap, backend.identity().weights, describe_corpus(unigrams))
 
 
 def scale_parameter(module: nn.Module, parameter: str, scale: float) -> nn.Module:
@@ -181,9 +152,9 @@ def _search_head(backend: TorchBackend) -> list[Bias]:
     norm = next((name for name, width in layers if _normalises(backend, name, width)), None)
     width = dict(layers).get(norm or "", 0)
 
-    def at_state(state: Tensor, of: nn.Module = module) -> Tensor:
-        found = _probe_logits(backend, _override_output(of, norm, lambda output: state.to(output).expand_as(output)))
-        return undo_soft_cap(found[0], cap)
+    def at_state(state: Tensor, of: nn.Module = module) -> np.ndarray:
+        logits = _probe_logits(backend, of, norm, lambda output: state.to(output).expand_as(output))
+        return undo_soft_cap(logits[0], cap).numpy(force=True)
 
     if norm is not None and (parameter := _added_weight(backend, norm, width)):
         vector = module.get_parameter(parameter).detach().float()
@@ -200,8 +171,11 @@ def _search_head(backend: TorchBackend) -> list[Bias]:
     return [bias if _is_constant(backend, bias) else replace(bias, effect=None) for bias in biases]
 
 
-def _probe_logits(backend: TorchBackend, module: nn.Module) -> Tensor:
-    """Return the logits [3, vocabulary] for three arbitrary tokens. `module` gets a hook, so it must be a copy."""
+def _probe_logits(backend: TorchBackend, module: nn.Module, name: str | None = None, change: Any = None) -> Tensor:
+    """Return the logits [3, vocabulary] for three arbitrary tokens, with `change` applied to one layer's output."""
+    module = shared_copy(module)
+    if name is not None:
+        module.get_submodule(name).register_forward_hook(lambda layer, args, output: change(output))
     layer = output_layer(module)
     if type(layer) is nn.Linear and layer.out_features == backend.n_logits:
         layer.register_forward_hook(_in_float32, prepend=True)
@@ -218,14 +192,6 @@ def _in_float32(layer: nn.Linear, args: tuple[Tensor, ...], output: Tensor) -> T
     return logits if layer.bias is None else logits + layer.bias
 
 
-def _override_output(module: nn.Module, name: str | None, change: Callable[[Tensor], Tensor]) -> nn.Module:
-    """Return a copy of the module in which `change` is applied to the output of one layer."""
-    copy = shared_copy(module)
-    if name is not None:
-        copy.get_submodule(name).register_forward_hook(lambda layer, args, output: change(output))
-    return copy
-
-
 def _output_name(backend: TorchBackend) -> str | None:
     layer = output_layer(backend.module)
     return next((name for name, child in backend.module.named_modules() if child is layer), None)
@@ -233,27 +199,22 @@ def _output_name(backend: TorchBackend) -> str | None:
 
 def _find_cap(backend: TorchBackend) -> float | None:
     """Return the bound of any soft cap on the logits. Under one, a huge output and a larger one come out alike."""
-
-    def logits_at(size: float) -> Tensor:
-        fill = partial(torch.full_like, fill_value=size)
-        return _probe_logits(backend, _override_output(backend.module, _output_name(backend), fill))
-
-    huge = logits_at(3e4)
+    huge, larger = (
+        _probe_logits(backend, backend.module, _output_name(backend), partial(torch.full_like, fill_value=size))
+        for size in (3e4, 6e4)
+    )
     top = huge.max().item()
-    is_capped = logits_at(6e4).max().item() == top and huge.median().item() == top
-    return top if is_capped else None
+    return top if larger.max().item() == top == huge.median().item() else None
 
 
 def _last_layers(backend: TorchBackend) -> list[tuple[str, int]]:
     """Return the names and output widths of the last layers to run before the output layer, latest first."""
     module = shared_copy(backend.module)
+    head = _output_name(backend), backend.n_logits
     calls = []
 
     def record(name: str, layer: nn.Module, args: object, output: object) -> None:
-        if not isinstance(output, Tensor) or output.ndim <= 1:
-            return
-        is_head = layer is output_layer(module) and output.shape[-1] == backend.n_logits
-        if not is_head:
+        if isinstance(output, Tensor) and output.ndim > 1 and (name, output.shape[-1]) != head:
             calls.append((name, output.shape[-1]))
 
     for name, layer in module.named_modules():
@@ -290,7 +251,7 @@ def _added_weight(backend: TorchBackend, name: str, width: int) -> str | None:
 
 def _carries_everything(backend: TorchBackend, name: str) -> bool:
     """Tell whether the text reaches the logits through this layer alone. One in a block has a residual beside it."""
-    logits = _probe_logits(backend, _override_output(backend.module, name, torch.ones_like))
+    logits = _probe_logits(backend, backend.module, name, torch.ones_like)
     return bool((logits - logits[0]).abs().mean() <= rounding_noise(logits, backend.dtype))
 
 
@@ -309,6 +270,7 @@ def _is_constant(backend: TorchBackend, bias: Bias) -> bool:
     """Tell whether taking the bias's effect off the logits gives what the model gives without the weight."""
     if bias.effect is None or bias.parameter is None:
         return False
-    plain = _probe_logits(backend, shared_copy(backend.module))
+    plain = _probe_logits(backend, backend.module)
     without = _probe_logits(backend, scale_parameter(backend.module, bias.parameter, 0))
-    return bool((bias.shift(0)(plain) - without).abs().mean() <= 2 * rounding_noise(plain, backend.dtype))
+    error = (logit_shift(backend, bias, 0)(plain) - without).abs().mean()
+    return bool(error <= 2 * rounding_noise(plain, backend.dtype))

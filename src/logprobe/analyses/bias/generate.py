@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from transformers import LogitsProcessor
 
-from logprobe.analyses.bias.biases import BiasLike, resolve_bias, steer
+from logprobe.analyses.bias.biases import BiasLike, logit_shift, resolve_bias, steer
 from logprobe.analyses.bias.results import Generation
 from logprobe.analyses.options import SamplingOptions
 from logprobe.core.arrays import Ints
@@ -74,9 +74,9 @@ def generate(
     documents = make_documents(prompts, None, None, as_typed, "prompts")
     backend = as_generator(model, "generate")
     strings, rows = _prompt_rows(backend, documents, markers)
-    steered = steer(backend, bias, bias_scale)
+    steered, steering = steer(backend, bias, bias_scale)
     with progress_bar("Generating", progress) as report:
-        new = generate_rows(steered.backend, exact_strategy(backend), rows, Decoding(**dict(options)), report)
+        new = generate_rows(steered, exact_strategy(backend), rows, Decoding(**dict(options)), report)
 
     counts = list(map(len, new))
     columns = {"prompt": strings, "continuation": backend.vocabulary.decode(new), "n_tokens": counts}
@@ -85,7 +85,7 @@ def generate(
         table = beside_rows(documents.source, texts.drop(columns="prompt"))
     figures = {name: None if math.isnan(value) else value for name, value in diversity(new).items()}
     summary = {"n_prompts": len(rows), "n_tokens": sum(counts)} | figures
-    settings = model_settings(backend) | steered.settings | input_settings(documents.source)
+    settings = model_settings(backend) | steering | input_settings(documents.source)
     settings |= {"first_text": first_prompt(documents), **dict(options)}
     return Generation({"table": table, "texts": texts}, summary, settings)
 
@@ -101,7 +101,7 @@ def logits_processor(model: Model, *, bias: BiasLike = None, bias_scale: float) 
     if chosen.effect is None:
         wording = f"What the {chosen.name} bias adds depends on the text, so logits can't undo it. Use another."
         raise LogprobeError(wording, kind="bad value", option="bias")
-    return ShiftProcessor(steer(backend, chosen, bias_scale).backend.shift or chosen.shift(1))
+    return ShiftProcessor(steer(backend, chosen, bias_scale)[0].shift or logit_shift(backend, chosen, 1))
 
 
 def as_generator(model: ModelLike, verb: str) -> TorchBackend:

@@ -12,8 +12,8 @@ import scipy
 import torch
 from torch import Tensor
 
-from logprobe.analyses.bias.biases import Bias, find_biases, frequency_bias, scale_parameter, state_bias
-from logprobe.analyses.bias.results import HeadBias, describe_bias
+from logprobe.analyses.bias.biases import find_biases, frequency_bias, logit_shift, scale_parameter, state_bias
+from logprobe.analyses.bias.results import Bias, HeadBias, describe_bias
 from logprobe.core.arrays import Floats, Ints
 from logprobe.core.errors import LogprobeError
 from logprobe.core.statistics import exp, margin
@@ -60,14 +60,9 @@ def head_bias(
     table, tokens = _measure_biases(backend, plan, biases, unigrams, progress)
 
     biases.append(frequency_bias(backend, unigrams))
-    settings["biases"] = {
-        bias.name: {"cap": bias.cap, "weights": bias.weights, "source": bias.source} for bias in biases
-    }
-    effects = {
-        f"effect_{bias.name}": bias.effect.numpy(force=True)
-        for bias in biases
-        if bias.parameter is None and bias.effect is not None
-    }
+    facts = ("parameter", "cap", "weights", "source")
+    settings["biases"] = {bias.name: {name: getattr(bias, name) for name in facts} for bias in biases}
+    effects = {f"effect_{bias.name}": bias.effect for bias in biases if bias.effect is not None}
     sentence = " ".join(describe_bias(row, settings) for row in table.itertuples())
     summary = {"n_tokens": len(plan.reads.target), "n_types": n_types, "sentence": sentence}
     return HeadBias({"table": table, "tokens": tokens}, summary, settings, effects)
@@ -108,7 +103,7 @@ def _measure_biases(
     rerun = [bias for bias in biases if bias.effect is None]
     shifted = [bias for bias in biases if bias.effect is not None]
     without = [replace(backend, module=scale_parameter(backend.module, str(bias.parameter), 0)) for bias in rerun]
-    reader = partial(sum_predictions, [bias.shift(0) for bias in shifted])
+    reader = partial(sum_predictions, [logit_shift(backend, bias, 0) for bias in shifted])
     with progress_bar("Measuring", progress) as on_progress:
         output = run_plan([backend, *without], plan, reader, whole_rows=4, report=on_progress)
     refuse_nan(output, [backend])
@@ -124,7 +119,7 @@ def _measure_biases(
     rows = []
     for bias in biases:
         i = 1 + [*rerun, *shifted].index(bias)
-        effect = -output["total_change"][i] / n if bias.effect is None else bias.effect.cpu().double().numpy()
+        effect = -output["total_change"][i] / n if bias.effect is None else bias.effect.astype(float)
         tokens[f"predicted_without_{bias.name}"] = predicted[i]
         tokens[f"effect_{bias.name}"] = effect[seen] - effect[seen].mean()
         row = {"bias": bias.name, **_correlate(effect[seen], unigrams.counts[seen])}

@@ -1,6 +1,6 @@
 """The results of `head_bias`, `generate` and `sweep`. They stand apart so that a saved one opens without torch."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,13 +40,20 @@ _MEASURES = {
 _METHODS = {"bias_scale": "Bias scale", "temperature": "Temperature", "human": "Human text"}
 
 
-@dataclass(frozen=True, eq=False)
-class MeasuredBias:
-    """One entry of a `HeadBias`. A weight is found again by its name, and a bias from the corpus keeps its effect."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Bias:
+    """A part of a head that favours the same tokens whatever the text."""
 
     name: str
-    effect: np.ndarray | None = field(repr=False)
-    origin: dict[str, Any] = field(repr=False)  # the `cap`, `weights` and `source` of a `Bias`
+    parameter: str | None  # its name in the module, if it is a weight
+    effect: np.ndarray | None  # what it adds to each logit, before any cap. None if that depends on the text.
+    direction: Any = None  # the tensor that it adds to the output layer's input
+    cap: float | None = None  # the head's soft cap on logits
+    weights: str | None = None  # the digest of the model that it holds for, if it is not one of its weights
+    source: str | None = None  # and then what text it was taken from
+
+    def __repr__(self) -> str:
+        return f"Bias({self.name!r})"
 
 
 class HeadBias(ResultWithPage):
@@ -65,12 +72,12 @@ class HeadBias(ResultWithPage):
     table: pd.DataFrame
     tokens: pd.DataFrame
 
-    def __getitem__(self, name: str) -> MeasuredBias:
+    def __getitem__(self, name: str) -> Bias:
         biases = self.settings["biases"]
         if name not in biases:
             wording = "There is no bias {name!r} here. Use {offered}."
             raise LogprobeError(wording, kind="no such bias", name=name, offered=", ".join(biases))
-        return MeasuredBias(name, self.arrays.get(f"effect_{name}"), biases[name])
+        return Bias(name, effect=self.arrays.get(f"effect_{name}"), **biases[name])
 
     def extremes(self, n: int = 10) -> pd.DataFrame:
         """Return for each `bias` the n tokens seen that it `lifts` most, and the n that it `lowers` most."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -57,7 +57,7 @@ def sweep(
     """
     options = SweepOptions(bias_scales=bias_scales, temperatures=temperatures, prompt_tokens=prompt_tokens)
     sampling = SamplingOptions(max_new_tokens=max_new_tokens, top_k=top_k, top_p=top_p, seed=seed)
-    conditions = [("bias_scale", scale, sampling) for scale in options.bias_scales]
+    conditions = [("human", np.nan, sampling), *(("bias_scale", scale, sampling) for scale in options.bias_scales)]
     conditions += [("temperature", each, sampling.replace(temperature=each)) for each in options.temperatures]
     documents = make_documents(texts, None, None, as_typed)
     if documents.conversations is not None or documents.ids is not None:
@@ -70,27 +70,21 @@ def sweep(
     chosen = resolve_bias(backend, bias)
 
     pieces = tokenize_prompts(backend, documents.texts, None, False)
-    prompts, human = _split_texts(documents.texts, pieces, options.prompt_tokens, sampling.max_new_tokens)
-    rows = prepend_start(backend, prompts.ids)
+    prompts, prompt_ids, strings, ids = _split_texts(documents.texts, pieces, options, sampling.max_new_tokens)
+    rows = prepend_start(backend, prompt_ids)
     check_lengths(backend, rows)
     frequent = np.argsort(-np.bincount(pieces.ids), kind="stable")[: min(_FREQUENT, len(set(pieces.ids)) // 4 + 1)]
-    measured = []
-    samples: list[tuple[str, float, str, str]] = []
-
-    def measure(method: str, value: float, new: _Passages) -> None:
-        written = documents_after(new.strings, prompts.strings)
-        judged = score_documents(referee, written, ScoringOptions(), quiet=True)
-        measured.append(({"method": method, "value": value}, *_jackknife(new.ids, judged.texts, frequent)))
-        samples.extend((method, value, *pair) for pair in zip(prompts.strings, new.strings, strict=True))
-        report(len(measured), 1 + len(conditions))
-
+    measured, samples = [], []
     with progress_bar("Sweeping", progress) as report:
-        measure("human", np.nan, human)
         for method, value, own in conditions:
-            steered = steer(backend, chosen, value if method == "bias_scale" else 1).backend
-            ids = generate_rows(steered, exact_strategy(backend), rows, Decoding(**dict(own), may_end=False))
-            strings = [text.rstrip("\ufffd") for text in backend.vocabulary.decode(ids)]  # it may stop in a character
-            measure(method, value, _Passages(strings, ids))
+            if method != "human":  # which comes first
+                steered, _ = steer(backend, chosen, value if method == "bias_scale" else 1)
+                ids = generate_rows(steered, exact_strategy(backend), rows, Decoding(**dict(own), may_end=False))
+                strings = [text.rstrip("\ufffd") for text in backend.vocabulary.decode(ids)]  # half a character
+            judged = score_documents(referee, documents_after(strings, prompts), ScoringOptions(), quiet=True)
+            measured.append(({"method": method, "value": value}, *_jackknife(ids, judged.texts, frequent)))
+            samples += [(method, value, *pair) for pair in zip(prompts, strings, strict=True)]
+            report(len(measured), len(conditions))
 
     labels, values, margins = map(pd.DataFrame, zip(*measured, strict=True))
     table = labels.join(_tabulate(values, margins, len(rows)))
@@ -100,33 +94,23 @@ def sweep(
     return Sweep(tables, _summarize(table, len(rows)), settings)
 
 
-class _Passages(NamedTuple):
-    """Prompts or continuations, as strings and as tokens."""
-
-    strings: list[str]
-    ids: list[Ints]
-
-
-def _split_texts(texts: list[str], pieces: Pieces, prompt_tokens: int, new_tokens: int) -> tuple[_Passages, _Passages]:
-    """Cut each text that is long enough into a prompt and its human continuation."""
-    prompts, human = _Passages([], []), _Passages([], [])
+def _split_texts(texts: list[str], pieces: Pieces, options: SweepOptions, new_tokens: int) -> list[list[Any]]:
+    """Cut each text that is long enough in two. Return the prompts, their ids, the continuations and their ids."""
+    cases = []
     for text, (first, stop) in zip(texts, pairwise(bounds_of(pieces.counts)), strict=True):
-        cut = first + prompt_tokens
+        cut = first + options.prompt_tokens
         while cut < stop and pieces.start[cut] < pieces.end[cut - 1]:  # the bytes of a character stay together
             cut += 1
         if (last := cut + new_tokens) <= stop:
             middle, end = pieces.end[[cut - 1, last - 1]]
-            prompts.strings.append(text[:middle])
-            prompts.ids.append(pieces.ids[first:cut])
-            human.strings.append(text[middle:end])
-            human.ids.append(pieces.ids[cut:last])
-    if len(prompts.ids) < _FEWEST_PROMPTS:
+            cases.append((text[:middle], pieces.ids[first:cut], text[middle:end], pieces.ids[cut:last]))
+    if len(cases) < _FEWEST_PROMPTS:
         wording = (
-            f"A sweep needs {_FEWEST_PROMPTS} texts of {prompt_tokens + new_tokens} tokens or more, "
+            f"A sweep needs {_FEWEST_PROMPTS} texts of {options.prompt_tokens + new_tokens} tokens or more, "
             "and there are {count}. Give more, or cut a long file into texts with split=."
         )
-        raise LogprobeError(wording, kind="too little text", count=len(prompts.ids))
-    return prompts, human
+        raise LogprobeError(wording, kind="too little text", count=len(cases))
+    return [list(column) for column in zip(*cases, strict=True)]
 
 
 def _jackknife(rows: list[Ints], judged: pd.DataFrame, frequent: Ints) -> tuple[pd.Series, pd.Series]:

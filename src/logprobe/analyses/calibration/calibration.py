@@ -218,15 +218,10 @@ def _check_settings(calibration: Calibration, settings: dict[str, Any]) -> None:
         changes.append(f"a text now starts with {now['start_token']}, as its tokenizer starts it")
     if before["dtype"] == now["dtype"]:  # another dtype gives other weights, which then needn't be mentioned
         old, new = before.get("identity"), now["identity"]
-        if not (old and new):
-            old, new = _fingerprint_as_identity(before), _fingerprint_as_identity(now)
+        if not (old and new):  # the oldest files have only fingerprints
+            fingerprints = (side.get("fingerprint") or {} for side in (before, now))
+            old, new = ({"weights": each.get("weights"), "tokenizer": each.get("vocabulary")} for each in fingerprints)
         changes = describe_model_changes(old, new, before["model"], now["model"]) or changes
     if changes:
         wording = "The calibration doesn't hold for these scores: {changes}. Score as it was fitted, or fit another."
         raise LogprobeError(wording, kind="other settings", option="calibration", changes="; ".join(changes))
-
-
-def _fingerprint_as_identity(settings: dict[str, Any]) -> dict[str, Any]:
-    """Return what stands in for a model's identity where a file has only the fingerprint."""
-    fingerprint = settings.get("fingerprint") or {}
-    return {"weights": fingerprint.get("weights"), "tokenizer": fingerprint.get("vocabulary")}

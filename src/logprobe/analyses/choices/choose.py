@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from logprobe.analyses.choices.accuracy import TIE, Accuracies, format_accuracy, null_if_unscored, summarize_groups
-from logprobe.analyses.choices.prompts import build_contexts, make_examples, prepend_joiner, score_choices
+from logprobe.analyses.choices.prompts import build_contexts, prepend_joiner, score_choices
 from logprobe.analyses.choices.questions import Questions, find_right_choices, first_pass_scores, read_questions
 from logprobe.analyses.options import AnswerForm, ChoiceOptions
-from logprobe.core.arrays import Bools, Ints, numbered
+from logprobe.core.arrays import Bools, changes, numbered
+from logprobe.core.options import whole_number
 from logprobe.core.statistics import exp, wilson
 from logprobe.core.wording import number, plural
 from logprobe.engine.loading import ModelLike, as_backend
@@ -149,14 +150,15 @@ def choose(
     keys = group_keys(renumber_rows(asked.frame), group, isinstance(questions, Texts), "question", as_typed)
     right, form = (None, None) if answer is None else find_right_choices(asked, answer, answer_is)
     earlier = first_pass_scores(asked, first_pass) if first_pass else None
-    worked = []
+    shown = None
     if examples is not None:
         shown = read_questions(examples, "examples", options, context if isinstance(context, str) else None, as_typed)
         is_right = np.ones(len(shown.texts), bool) if last_word else find_right_choices(shown, answer, form)[0]
-        worked = make_examples(shown, is_right, options)
+        shown = shown.take(np.flatnonzero(is_right)[changes(shown.question[is_right])])
+        whole_number("shots", options.shots or 0, 0, len(shown.texts), " (the examples that have an answer)")
 
     backend = as_backend(model)
-    contexts, n_shown = build_contexts(asked, worked, shots, backend, window)
+    contexts, n_shown = build_contexts(asked, shown, options, backend, window)
     texts = [
         prepend_joiner(whole, text, joiner) if own or asked.instruction else text
         for whole, own, text in zip(contexts, asked.contexts, asked.texts, strict=True)
@@ -166,52 +168,54 @@ def choose(
     settings |= input_settings(asked.source) | {"first_text": first_text(contexts[0], texts[0])}
     settings |= {"joiner": " " if joiner is None else joiner, "answer_is": form, "blank": blank, "last_word": last_word}
     settings |= {"shots": max(n_shown, default=0), "fewest_shots": min(n_shown, default=0)}
-    if last_word:
-        return _judge_last_words(asked, scored, keys, settings)
 
     criteria = pd.DataFrame({"logprob": scored.logprob})
     if earlier is not None:
         criteria["score"] = earlier + weight * scored.logprob
         criteria["first_pass"] = earlier
         settings["weight"] = weight
-    elif not asked.varies_context:
+    elif not (asked.varies_context or last_word):
         criteria["norm"] = scored.logprob / np.array(list(map(len, asked.texts)))
         if pmi and any(contexts):
             alone, _ = score_choices(backend, [""] * len(texts), texts, scoring, progress, quiet=True)
             criteria["pmi"] = scored.logprob - alone.logprob
-    return _judge_choices(asked, scored, criteria, right, keys, settings)
+    if last_word:
+        outcomes, choices = _judge_last_words(asked, scored), None
+    else:
+        outcomes, choices = _judge_choices(asked, scored, criteria, right)
+    # Questions are copies if they agree in all of these, for every choice.
+    facts = list(
+        zip(asked.contexts, asked.texts, *(each for each in (right, earlier) if each is not None), strict=True)
+    )
+    item = numbered(tuple(facts[first:stop]) for first, stop in pairwise(asked.bounds))
+    summary, groups = summarize_groups(outcomes.assign(item=item), keys, _summarize)
+    table = attach_columns(asked.frame, dict(outcomes.filter(regex="^(?!credit_|chance)").items()))
+    return Choices(
+        {"table": table, "choices": table if choices is None else choices, "groups": groups}, summary, settings
+    )
 
 
-def _judge_last_words(asked: Questions, scored: pd.DataFrame, keys: pd.DataFrame, settings: dict[str, Any]) -> Choices:
+def _judge_last_words(asked: Questions, scored: pd.DataFrame) -> pd.DataFrame:
     credit = scored.credit.mask(scored.logprob.isna() | (scored.n_unknown > 0))
-    outcomes = {
-        "word": asked.texts,
-        "n_tokens": scored.n_tokens,
-        "logprob": scored.logprob,
-        "correct": null_if_unscored(credit == 1, credit),
-        "tie": null_if_unscored((credit > 0) & (credit < 1), credit),
-        "credit": credit,
-    }
-    summary, groups = summarize_groups(pd.DataFrame(outcomes).assign(item=_number_items(asked)), keys, _summarize)
-    table = attach_columns(asked.frame, outcomes)
-    return Choices({"table": table, "choices": table, "groups": groups}, summary, settings)
+    outcomes = pd.DataFrame({"word": asked.texts, "n_tokens": scored.n_tokens, "logprob": scored.logprob})
+    outcomes["correct"] = null_if_unscored(credit == 1, credit)
+    outcomes["tie"] = null_if_unscored((credit > 0) & (credit < 1), credit)
+    return outcomes.assign(credit=credit)
 
 
 def _judge_choices(
-    asked: Questions,
-    scored: pd.DataFrame,
-    criteria: pd.DataFrame,
-    right: Bools | None,
-    keys: pd.DataFrame,
-    settings: dict[str, Any],
-) -> Choices:
-    """Choose by each column of `criteria`. A tie of k choices that includes the right one counts 1/k."""
+    asked: Questions, scored: pd.DataFrame, criteria: pd.DataFrame, right: Bools | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Choose by each column of `criteria`, and return each question's outcome and the table of choices.
+
+    A tie of k choices that includes the right one counts 1/k.
+    """
     is_judged = scored.logprob.notna().groupby(asked.question).transform("all")
     is_judged &= scored.n_unknown.groupby(asked.question).transform("nunique") == 1  # which make a choice too likely
     question = asked.question[is_judged]
     main = criteria["score" if "score" in criteria else "logprob"].where(is_judged)
     outcomes = pd.DataFrame({"n_choices": np.diff(asked.bounds)})
-    counted = pd.DataFrame({"item": _number_items(asked, right, criteria.get("first_pass"))})
+    credits = {}
     for suffix in _WAYS:
         if suffix and suffix[1:] not in criteria:
             continue
@@ -225,14 +229,11 @@ def _judge_choices(
             outcomes["tie"] = (is_top.groupby(question).sum() > 1).astype("boolean")
         if right is not None:
             credit = pd.Series(right[is_judged][is_top]).groupby(question[is_top]).mean()
-            counted[f"credit{suffix}"] = credit = credit.reindex(outcomes.index).where(asked.has_any(right))
+            credits[f"credit{suffix}"] = credit = credit.reindex(outcomes.index).where(asked.has_any(right))
             outcomes[f"correct{suffix}"] = null_if_unscored(credit == 1, credit)
     if right is not None:
-        counted["chance"] = pd.Series(right).groupby(asked.question).mean()
-    summary, groups = summarize_groups(outcomes.join(counted), keys, _summarize)
-    table = attach_columns(asked.frame, dict(outcomes.join(counted.filter(["credit"])).items()))
-    choices = _choice_table(asked, scored.n_tokens, criteria, main, right)
-    return Choices({"table": table, "choices": choices, "groups": groups}, summary, settings)
+        credits["chance"] = pd.Series(right).groupby(asked.question).mean()
+    return outcomes.assign(**credits), _choice_table(asked, scored.n_tokens, criteria, main, right)
 
 
 def _choice_table(
@@ -253,12 +254,6 @@ def _choice_table(
         return attach_columns(source.table.frame.iloc[asked.row], ours)
     frame = renumber_rows(asked.frame).drop(columns=source.roles.column)
     return attach_columns(frame.iloc[question], ours).reset_index(drop=True)
-
-
-def _number_items(asked: Questions, *more: Any) -> Ints:
-    """Return a number for each question, which it shares with those that have the same choices and `more`."""
-    choices = list(zip(asked.contexts, asked.texts, *(each for each in more if each is not None), strict=True))
-    return numbered(tuple(choices[first:stop]) for first, stop in pairwise(asked.bounds))
 
 
 def _summarize(outcomes: pd.DataFrame) -> dict[str, Any]:

@@ -241,10 +241,15 @@ def _compare_sides(runs: list[Scores], criterion: str, frame: pd.DataFrame, keys
     texts = scores.texts.assign(pen_lp=pen_lp)
     settings = dict(scores.settings)
     for reference in references:
-        _check_reference(scores, reference)
+        base = Settings.of(reference.settings)
+        if Settings.of(settings).kind != base.kind:
+            wording = "The reference {model} is {objective}, unlike the model. Use its base."
+            raise LogprobeError(wording, kind="unlike reference", model=base.model, objective=base.kind)
+        if not texts.text.equals(reference.texts.text):
+            wording = "The chat template of {model} writes the answers in other words. Give both one tokenizer."
+            raise LogprobeError(wording, kind="unlike reference", option="reference", model=base.model)
         criterion = "reward"
         texts["reward"] = texts.logprob - reference.texts.logprob
-        base = Settings.of(reference.settings)
         settings |= {"reference": base.model, "reference_identity": base.identity}
     sides = {
         f"{name}_{side}": texts[name].to_numpy()[i::2]
@@ -267,16 +272,6 @@ def _compare_sides(runs: list[Scores], criterion: str, frame: pd.DataFrame, keys
     summary, groups = summarize_groups(pd.DataFrame(outcomes).assign(item=item), keys, _summarize)
     tables = {"table": attach_columns(frame, sides | outcomes), "groups": groups}
     return Pairs(tables, summary, settings | {"criterion": criterion})
-
-
-def _check_reference(scores: Scores, reference: Scores) -> None:
-    settings = Settings.of(reference.settings)
-    if Settings.of(scores.settings).kind != settings.kind:
-        wording = "The reference {model} is {objective}, unlike the model. Use its base."
-        raise LogprobeError(wording, kind="unlike reference", model=settings.model, objective=settings.kind)
-    if not scores.texts.text.equals(reference.texts.text):
-        wording = "The chat template of {model} writes the answers in other words. Give both one tokenizer."
-        raise LogprobeError(wording, kind="unlike reference", option="reference", model=settings.model)
 
 
 def _summarize(outcomes: pd.DataFrame) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from logprobe.analyses.choices.words import encode_after, search_words, whole_word_logprobs
+from logprobe.analyses.choices.words import NO_START, encode_after, search_words, whole_word_logprobs
 from logprobe.analyses.options import PredictionOptions, conflict
-from logprobe.core.arrays import Floats, changes
+from logprobe.core.arrays import changes
 from logprobe.core.errors import LogprobeError, Place, check_unicode, warn
 from logprobe.core.options import whole_number
 from logprobe.core.wording import number, plural
@@ -22,7 +22,7 @@ from logprobe.inputs.characters import Characters
 from logprobe.inputs.checks import check_candidates
 from logprobe.inputs.documents import Documents, as_strings, make_documents
 from logprobe.inputs.joining import BLANK, before_blank, separator
-from logprobe.inputs.tokens.encoding import Encoded, count_unknown, encode_gaps, strip_special_tokens
+from logprobe.inputs.tokens.encoding import count_unknown, encode_gaps, strip_special_tokens
 from logprobe.inputs.tokens.tokenizing import (
     check_markers,
     choose_start_ids,
@@ -136,8 +136,10 @@ def predict_documents(
     with progress_bar("Predicting", progress) as report:
         if candidates is not None:
             found = _weigh_candidates(objective, prompts, candidates, whole_words, report)
+        elif whole_words:
+            found = search_words(objective, {i: prompt.lead("a") for i, prompt in prompts.items()}, options.k, report)
         else:
-            found = (_likeliest_words if whole_words else _likeliest_tokens)(objective, prompts, options.k, report)
+            found = _likeliest_tokens(objective, prompts, options.k, report)
 
     found = found.assign(probability=np.exp(found.logprob)).rename(columns={"token": options.unit})
     if len(missing := np.setdiff1d(np.arange(documents.n_texts), found.text_id)):
@@ -243,9 +245,7 @@ def _likeliest_tokens(
     check_ids(backend, encoded)
     plan = objective.plan(encoded, befores, encoded.own)
     if len(plan.reads.token) < len(prompts):
-        raise LogprobeError(
-            "Without a start token there is nothing to predict from. Give a text.", kind="no start token"
-        )
+        raise LogprobeError(NO_START, kind="no start token")
     output = backend.read(plan, OutputRequest(objective.options.temperature, top_k=k), report)
     ids = output["top_ids"].ravel()
     columns = {
@@ -256,19 +256,6 @@ def _likeliest_tokens(
         "logprob": output["top_logprobs"].ravel(),
     }
     return pd.DataFrame(columns)
-
-
-def _likeliest_words(
-    objective: Objective, prompts: dict[int, Prompt], k: int, report: ProgressCallback
-) -> pd.DataFrame:
-    found = search_words(objective, {text: prompt.lead("a") for text, prompt in prompts.items()}, k, report)
-    rows = [
-        (text, rank, word, n_tokens, logprob)
-        for text, words in zip(prompts, found, strict=True)
-        for rank, (logprob, word, n_tokens) in enumerate(words, 1)
-    ]
-    types = {"text_id": "int64", "rank": "int64", "token": "str", "n_tokens": "int64", "logprob": "float64"}
-    return pd.DataFrame(rows, columns=list(types)).astype(types)
 
 
 def _weigh_candidates(
@@ -289,9 +276,15 @@ def _weigh_candidates(
     own = encoded.own & (encoded.start < lengths)
     as_one_word = np.cumsum(changes(encoded.text, own.astype(np.int64)), dtype=np.int64)
     encoded = replace(encoded, own=own, end=np.minimum(encoded.end, lengths), word=as_one_word)
-    # A masked model sees where the word ends.
-    add_up = whole_word_logprobs if whole_words and not objective.sees_ahead else _sum_logprobs
-    logprob = add_up(objective, encoded, words, report)
+    if whole_words and not objective.sees_ahead:  # a masked model sees where the word ends
+        logprob = whole_word_logprobs(objective, encoded, words, report)
+    else:
+        tokens = score_tokens(objective, encoded, words, report)
+        logprob = np.bincount(tokens.text, tokens.logprob, len(words)).astype(float)
+        if tokens.boundary is not None:
+            denominator, numerator = tokens.boundary
+            first = changes(tokens.text)
+            logprob[tokens.text[first]] += numerator[np.roll(first, -1)] - denominator[first]
     unknown = count_unknown(encoded, backend.vocabulary, Characters(words)) > 0
     if unknown.any():
         wording = "The tokenizer of {model} can't spell {word!r}, so it gets no probability."
@@ -300,16 +293,6 @@ def _weigh_candidates(
     found["logprob"] = np.where(unknown, np.nan, logprob)
     found.insert(1, "rank", found.groupby("text_id").logprob.rank(method="min", ascending=False).astype("Int64"))
     return found
-
-
-def _sum_logprobs(objective: Objective, encoded: Encoded, words: list[str], report: ProgressCallback) -> Floats:
-    tokens = score_tokens(objective, encoded, words, report)
-    logprob = np.bincount(tokens.text, tokens.logprob, len(words)).astype(float)
-    if tokens.boundary is not None:
-        denominator, numerator = tokens.boundary
-        first = changes(tokens.text)
-        logprob[tokens.text[first]] += numerator[np.roll(first, -1)] - denominator[first]
-    return logprob
 
 
 def _read_candidates(documents: Documents, options: PredictionOptions) -> tuple[pd.DataFrame | None, list[Any]]:

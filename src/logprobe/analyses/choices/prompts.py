@@ -1,6 +1,5 @@
 """The prompt of each choice, laid out and scored as lm-evaluation-harness does it."""
 
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +9,7 @@ import pandas as pd
 from logprobe.analyses.choices.accuracy import TIE
 from logprobe.analyses.choices.questions import Questions, join_contexts
 from logprobe.analyses.options import ChoiceOptions
-from logprobe.core.arrays import Bools, Ints, changes
+from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import whole_number
 from logprobe.engine.protocol import Backend
@@ -23,36 +22,16 @@ from logprobe.scoring.objectives import sees_ahead, usual_window
 _BETWEEN_EXAMPLES = "\n\n"
 
 
-@dataclass(frozen=True)
-class Example:
-    """A question with its right choice."""
-
-    context: str
-    answer: str
-    shown: str  # both, as a prompt has them
-
-
-def make_examples(questions: Questions, right: Bools, options: ChoiceOptions) -> list[Example]:
-    """Return an example for each question that has an answer."""
-    chosen = np.flatnonzero(right)
-    examples = []
-    for i in chosen[changes(questions.question[chosen])]:
-        context, text = questions.contexts[i], questions.texts[i]
-        shown = context + prepend_joiner(context, text, options.joiner) if context else text
-        examples.append(Example(_normalize(context), _normalize(text), shown + _BETWEEN_EXAMPLES))
-    whole_number("shots", options.shots or 0, 0, len(examples), " (the examples that have an answer)")
-    return examples
-
-
 def build_contexts(
-    questions: Questions, examples: list[Example], shots: int | None, backend: Backend, window: int | None
+    questions: Questions, examples: Questions | None, options: ChoiceOptions, backend: Backend, window: int | None
 ) -> tuple[list[str], list[int]]:
     """Return each choice's whole context, and how many examples each question has.
 
-    A question gets the first `shots` examples that are not itself, as far as they fit the window whole.
+    `examples` have only their right choices. A question gets the first `shots` of them that are not itself, as far as
+    they fit the window whole.
     """
     instruction = questions.instruction
-    if not examples or shots == 0:
+    if examples is None or not examples.texts or options.shots == 0:
         return [join_contexts(instruction, context) for context in questions.contexts], [0]
     if instruction and not instruction[-1].isspace():
         instruction += _BETWEEN_EXAMPLES
@@ -62,7 +41,12 @@ def build_contexts(
 
     choices = list(zip(questions.contexts, questions.texts, strict=True))
     needed = count_tokens([f"{instruction}{context} {text}" for context, text in choices])
-    costs = count_tokens([example.shown for example in examples]).tolist()
+    shown = [
+        (context + prepend_joiner(context, text, options.joiner) if context else text) + _BETWEEN_EXAMPLES
+        for context, text in zip(examples.contexts, examples.texts, strict=True)
+    ]
+    keys = map(_normalize, examples.contexts), map(_normalize, examples.texts)
+    worked = list(zip(shown, count_tokens(shown).tolist(), *keys, strict=True))
     room = usual_window(backend, has_context=True) if window is None else whole_number("window", window, 1)
     room -= len(backend.vocabulary.prefix + backend.vocabulary.suffix)
     contexts, n_shown = [], []
@@ -70,13 +54,13 @@ def build_contexts(
         own = [(_normalize(context), _normalize(text)) for context, text in choices[first:stop]]
         left = room - needed[first:stop].max(initial=0)
         opening: list[str] = []
-        for example, cost in zip(examples, costs, strict=True):
-            if any(text == example.answer and context.endswith(example.context) for context, text in own):
+        for example, cost, asked, answer in worked:
+            if any(text == answer and context.endswith(asked) for context, text in own):
                 continue
             left -= cost
-            if left < 0 or len(opening) == shots:
+            if left < 0 or len(opening) == options.shots:
                 break
-            opening.append(example.shown)
+            opening.append(example)
         contexts += [instruction + "".join(opening) + context for context in questions.contexts[first:stop]]
         n_shown.append(len(opening))
     return contexts, n_shown

@@ -48,6 +48,11 @@ class Questions:
     def place(self, choice: Any) -> Place:
         return self.source.table.place(self.row[choice])
 
+    def take(self, kept: Ints) -> "Questions":
+        """Return the same questions with only some of the choices."""
+        lists: Any = {name: [getattr(self, name)[i] for i in kept] for name in ("choices", "contexts", "texts")}
+        return replace(self, question=self.question[kept], number=self.number[kept], row=self.row[kept], **lists)
+
     def has_any(self, flags: Bools) -> Bools:
         """Tell for each question whether any of its choices is flagged."""
         return np.bincount(self.question, flags, len(self.frame)) > 0
@@ -80,7 +85,11 @@ def read_questions(given: Any, name: str, options: ChoiceOptions, context: Any, 
         return _split_last_word(questions)
     if _choices_are_contexts(questions):
         return replace(questions, choices=contexts, varies_context=True)
-    questions = _drop_empty_choices(questions)
+    is_empty = np.array([not text.strip() for text in texts], bool)
+    if is_empty.any() and len(source.roles.column) == 1:  # among columns, it only means that a question has fewer
+        wording = "{place}: an empty choice has no probability, so {count:,} such are left out."
+        warn(wording, kind="empty choices", place=questions.place(is_empty.argmax()), count=int(is_empty.sum()))
+    questions = questions.take(np.flatnonzero(~is_empty))
     if options.blank is not None or (not source.roles.as_typed and with_inner_blanks(questions.contexts)):
         return _fill_blank(questions, options.blank)
     if source.roles.as_typed:
@@ -163,25 +172,6 @@ def _choices_are_contexts(questions: Questions) -> bool:
     later = np.flatnonzero(~changes(questions.question))
     texts, contexts = questions.texts, questions.contexts
     return all(texts[i] == texts[i - 1] for i in later) and any(contexts[i] != contexts[i - 1] for i in later)
-
-
-def _drop_empty_choices(questions: Questions) -> Questions:
-    """Drop the empty choices. Where each choice has a column, an empty cell only means that a question has fewer."""
-    is_empty = np.array([not text.strip() for text in questions.texts], bool)
-    if is_empty.any() and len(questions.source.roles.column) == 1:
-        wording = "{place}: an empty choice has no probability, so {count:,} such are left out."
-        warn(wording, kind="empty choices", place=questions.place(is_empty.argmax()), count=int(is_empty.sum()))
-    kept = np.flatnonzero(~is_empty)
-    texts = [questions.texts[i] for i in kept]
-    return replace(
-        questions,
-        question=questions.question[kept],
-        number=questions.number[kept],
-        row=questions.row[kept],
-        contexts=[questions.contexts[i] for i in kept],
-        choices=texts,
-        texts=texts,
-    )
 
 
 def _fill_blank(questions: Questions, blank: str | None) -> Questions:

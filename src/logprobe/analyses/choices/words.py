@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 import regex
 
 from logprobe.core.arrays import Floats, Ints, bounds_of
 from logprobe.core.errors import LogprobeError, Place, warn
 from logprobe.core.options import whole_number
-from logprobe.engine.protocol import ModelOutput, OutputRequest, ProgressCallback
+from logprobe.engine.plans.plan import Plan
+from logprobe.engine.protocol import OutputRequest, ProgressCallback
 from logprobe.inputs.tokens.encoding import Encoded, encode, strip_special_tokens
 from logprobe.inputs.words import UNSPACED
 from logprobe.scoring.job import add_end_tokens, check_ids
@@ -27,6 +29,8 @@ _MOST_WORDS = 1000
 _MOST_TOKENS = 24  # in a word
 _MOST_READS = 1000  # for a prompt, and 50 more for each word that is asked for
 _PROMPTS_AT_ONCE = 32
+
+NO_START = "Without a start token there is nothing to predict from. Give a text."
 
 Tokens = tuple[int, ...]
 
@@ -61,10 +65,8 @@ def whole_word_logprobs(objective: Objective, encoded: Encoded, words: list[str]
     return np.bincount(encoded.text, logprob, len(words)).astype(float)
 
 
-def search_words(
-    objective: Objective, leads: dict[int, str], k: int, report: ProgressCallback
-) -> list[list[tuple[float, str, int]]]:
-    """Return the k likeliest words after each lead, in order, as (logprob, word, number of tokens).
+def search_words(objective: Objective, leads: dict[int, str], k: int, report: ProgressCallback) -> pd.DataFrame:
+    """Return a table of the k likeliest words after each lead.
 
     `leads` are keyed by their texts' numbers, and end with any space that is due.
     """
@@ -90,7 +92,13 @@ def search_words(
             "A likelier word than those listed may be missing. Give a longer text, or candidates."
         )
         warn(wording, kind="search cut short", count=n_stopped)
-    return [sorted(search.best, reverse=True) for search in searches]
+    rows = [
+        (text, rank, word, n_tokens, logprob)
+        for text, search in zip(leads, searches, strict=True)
+        for rank, (logprob, word, n_tokens) in enumerate(sorted(search.best, reverse=True), 1)
+    ]
+    types = {"text_id": "int64", "rank": "int64", "token": "str", "n_tokens": "int64", "logprob": "float64"}
+    return pd.DataFrame(rows, columns=list(types)).astype(types)
 
 
 def _check_spaced(strings: list[str]) -> None:
@@ -132,9 +140,7 @@ class _Search:
             is_spaced = False
         check_ids(objective.backend, trial)
         if not len(prompt) and not objective.added[0]:
-            raise LogprobeError(
-                "Without a start token there is nothing to predict from. Give a text.", kind="no start token"
-            )
+            raise LogprobeError(NO_START, kind="no start token")
         return cls(objective, lead, tuple(prompt.tolist()), " " * is_spaced, k)
 
     @property
@@ -190,20 +196,19 @@ def _advance(objective: Objective, classes: Ints, searches: list[_Search]) -> bo
             by_width[width].append((search, path, logprob, n_seen))
     for width, steps in by_width.items():
         request = OutputRequest(objective.options.temperature, top_k=width, classes=classes)
-        output = _read_next(objective, [search.prompt + path for search, path, _, _ in steps], request)
-        for i, (search, path, logprob, n_seen) in enumerate(steps):
+        plan = _plan_next_tokens(objective, [search.prompt + path for search, path, _, _ in steps])
+        output = objective.backend.read(plan, request)
+        for i, (search, path, logprob, n_seen) in zip(np.argsort(plan.reads.token), steps, strict=True):
             ending = float(output["class_logprobs"][i, _ENDS])
             search.extend(path, logprob, n_seen, ending, output["top_ids"][i], output["top_logprobs"][i])
     return bool(by_width)
 
 
-def _read_next(objective: Objective, rows: list[Tokens], request: OutputRequest) -> ModelOutput:
-    """Return what the model predicts after each row of tokens."""
+def _plan_next_tokens(objective: Objective, rows: list[Tokens]) -> Plan:
+    """Return the plan that reads what the model predicts after each row of tokens."""
     ids = np.array([token for row in rows for token in (*row, objective.backend.vocabulary.anchor_id)])
     bounds = bounds_of([len(row) + 1 for row in rows])
     own = np.isin(np.arange(len(ids)), bounds[1:] - 1)
     zeros = np.zeros(len(ids), np.int64)
     encoded = Encoded(bounds, ids, own, start=zeros, end=zeros, shared=np.zeros_like(own), word=np.arange(len(ids)))
-    plan = objective.plan(encoded, [""] * len(rows), own)
-    order = np.argsort(plan.reads.token)
-    return {name: values[order] for name, values in objective.backend.read(plan, request).items()}
+    return objective.plan(encoded, [""] * len(rows), own)

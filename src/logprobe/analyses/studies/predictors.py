@@ -168,19 +168,15 @@ def _wordfreq() -> Any:
     return optional_module("wordfreq", "studies", "A word's frequency")
 
 
-def _languages() -> list[str]:
-    return sorted(_wordfreq().available_languages("small"))
-
-
 def _known_language(asked: str | None) -> str:
     """Return wordfreq's code for a language. It would itself take the nearest that it has: English for Swahili."""
     language = "en" if asked is None else asked.lower().replace("_", "-").partition("-")[0]
-    if language not in _languages():
+    if language not in (known := sorted(_wordfreq().available_languages("small"))):
         wording = (
             "wordfreq has no list for {asked!r}, only for {known}. "
             "Choose one, or name a column of your own frequencies with frequency=COLUMN."
         )
-        raise LogprobeError(wording, kind="bad value", option="language", asked=asked, known=", ".join(_languages()))
+        raise LogprobeError(wording, kind="bad value", option="language", asked=asked, known=", ".join(known))
     return language
 
 
@@ -189,7 +185,11 @@ def _choose_language(words: pd.Series, asked: str | None) -> str:
     language = _known_language(asked)
     sample = words.iloc[:: len(words) // _SAMPLE + 1].str.lower().str.split().explode().str.strip(_PUNCTUATION)
     sample = sample[sample.str.contains(r"[^\d\s]", na=False)].tolist() or [""]
-    listed = pd.DataFrame({each: _look_up(sample, each) for each in _languages()})
+    # A plain look-up needs no language's tokenizer. A rare word gets NaN.
+    lists = {
+        each: _wordfreq().get_frequency_dict(each, "small") for each in sorted(_wordfreq().available_languages("small"))
+    }
+    listed = 9 + np.log10(pd.DataFrame({each: map(shares.get, sample) for each, shares in lists.items()}, dtype=float))
     fit = listed.fillna(_UNLISTED).mean()
     if fit[best := str(fit.idxmax())] >= fit[language] + _CLEARLY_BETTER:
         if asked is None:
@@ -210,9 +210,3 @@ def _choose_language(words: pd.Series, asked: str | None) -> str:
         )
         raise LogprobeError(wording, kind="language", option="language")
     return language
-
-
-def _look_up(words: list[str], language: str) -> Floats:
-    """Return Zipf frequencies by plain look-up, which needs no language's tokenizer. A rare word gets NaN."""
-    shares = _wordfreq().get_frequency_dict(language, "small")
-    return 9 + np.log10([shares.get(word, np.nan) for word in words])

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FOLDS = 10
+_PREDICTORS = ("length", "zipf", "surprisal")
 _SHORTEST_MS = 20  # times that are all below this are in seconds, or are logarithms
 _LEFT_OUT = {"n_without_time": "without a time", "n_zero": "skipped", "n_without_lag": "without a lag"}
 _FIGURES = {  # each one's label, unit and format
@@ -171,10 +172,11 @@ def fit_reading_times(
     table.insert(1, "n_rows", used.sum())
     table.insert(1, "n_words", len(first))
 
-    rows = [
-        _attach_predictors(own.rows, {"length": length, "zipf": zipf, "surprisal": surprisal}, used)
-        for own, surprisal in zip(observed, surprisals, strict=True)
-    ]
+    rows = []
+    for own, surprisal in zip(observed, surprisals, strict=True):
+        names_at_lags = [f"{name}_lag{lag}" if lag else name for name in _PREDICTORS for lag in range(options.lags + 1)]
+        predictors = dict(zip(names_at_lags, np.hstack([length, zipf, surprisal]).T, strict=True))
+        rows.append(attach_columns(own.rows, predictors | {"used": used}))
     time_unit = "ms" if np.abs(measured[used]).max() >= _SHORTEST_MS else f"units of {times}"
     summary = {"times": times, "unit": time_unit, "lags": options.lags, **of_frequencies, **counts}
     summary["errors_over"] = f"{len(np.unique(unit))} {unit_name}"
@@ -263,9 +265,10 @@ def _fit_models(
         gains.append(_held_out_loglik(design, times, fold) - without)
         row = {"model": name} | _with_interval("slope", slope[0], margin[0])
         row |= _with_interval("spillover", slope[-1] if n_slopes > 1 else np.nan, margin[-1])
-        row |= _with_interval("delta_loglik", *_mean_and_margin(gains[-1], unit))
-        if len(surprisals) > 1:
-            row |= _with_interval("versus_first", *_mean_and_margin(gains[-1] - gains[0], unit))
+        compared = {"versus_first": gains[-1] - gains[0]} if len(surprisals) > 1 else {}
+        for figure, values in {"delta_loglik": gains[-1], **compared}.items():  # a mean is a fit to a constant
+            mean, half = estimate(np.ones((len(values), 1)), values, unit, np.ones((1, 1)))
+            row |= _with_interval(figure, mean[0], half[0])
         rows.append(row)
         slopes += [{"model": name, "lag": i} | _with_interval("slope", slope[i], margin[i]) for i in range(n_slopes)]
     return pd.DataFrame(rows), pd.DataFrame(slopes)
@@ -295,11 +298,6 @@ def estimate(design: Floats, times: Floats, unit: Ints, contrasts: Floats) -> tu
     return estimates[0], jackknife_margin(estimates[1:])
 
 
-def _mean_and_margin(values: Floats, unit: Ints) -> tuple[float, float]:
-    mean, margin = estimate(np.ones((len(values), 1)), values, unit, np.ones((1, 1)))
-    return float(mean[0]), float(margin[0])
-
-
 def _least_squares(design: Floats, times: Floats, unit: Ints) -> Floats:
     """Return the coefficients [1 + units, columns] from all rows, and then from all but those of each unit."""
     order = np.argsort(unit, kind="stable")
@@ -309,13 +307,6 @@ def _least_squares(design: Floats, times: Floats, unit: Ints) -> Floats:
     # It takes a pseudo-inverse, since the baseline may have a constant column: all words of one length, say.
     inverses = np.linalg.pinv(squares.sum(0) - squares, rcond=1e-11, hermitian=True)
     return (inverses @ (products.sum(0) - products)[..., None])[..., 0]
-
-
-def _attach_predictors(rows: pd.DataFrame, predictors: dict[str, Floats], used: Bools) -> pd.DataFrame:
-    ours: dict[str, Any] = {}
-    for name, values in predictors.items():
-        ours |= {f"{name}_lag{lag}" if lag else name: column for lag, column in enumerate(values.T)}
-    return attach_columns(rows, ours | {"used": used})
 
 
 def _describe_method(summary: dict[str, Any], table: pd.DataFrame) -> str:
