@@ -21,8 +21,7 @@ from hypothesis import strategies as st
 
 import logprobe as lp
 from logprobe.corpus.schema import columns_of_rows, field_types, merge_types, shape_of, storable_type
-from logprobe.io import sources
-from logprobe.io import streams as chunks
+from logprobe.io import sources, streams
 from logprobe.io.finding import is_data
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import read_records, records_from
@@ -225,7 +224,7 @@ def test_a_failing_disk_is_not_taken_for_a_damaged_file(scored, documents, jsonl
             return super().read(min(size, 5000))
 
     monkeypatch.setattr(
-        sources, "_Explaining", lambda _, source, real=sources._Explaining: real(Failing(source.url), source)
+        sources, "_CheckedFile", lambda _, source, real=sources._CheckedFile: real(Failing(source.url), source)
     )
     with pytest.raises(lp.LogprobeError, match=r"Can't read a\.jsonl\.gz: Input/output error"):
         scored("a.jsonl.gz")
@@ -237,7 +236,9 @@ def test_a_compressed_file_is_unpacked_once_for_all_its_shards(scored, documents
     for shard in sorted(Path("out").glob("*.parquet"))[1::2]:
         shard.unlink()
     openings = []
-    monkeypatch.setattr(chunks, "opened", lambda source, real=chunks.opened: openings.append(1) or real(source))
+    monkeypatch.setattr(
+        streams, "open_source", lambda source, real=streams.open_source: openings.append(1) or real(source)
+    )
     assert scored("a.jsonl.gz").id.tolist() == list(range(30))
     assert len(openings) == 2  # the first is for the check of the finished shards
 

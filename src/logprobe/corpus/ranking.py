@@ -21,7 +21,7 @@ from logprobe.corpus.rules import JUNK, Rule, Selection
 MOST_GROUPS = 10_000
 MOST_FITTED = 500_000  # documents of a group, to which a length curve is fitted
 ROWS_AT_ONCE = 100_000
-MEMORY_BYTES = 150_000_000  # beyond which DuckDB spills to disk
+MEMORY_BYTES = 90_000_000  # beyond which DuckDB spills to disk
 _MEMORY_A_DOCUMENT = 8  # bytes more, for the indexes of sorts and windows, which it doesn't spill
 
 # A text that is spelled in bytes is unknown text only in a group whose documents mostly have two characters a token or
@@ -42,19 +42,31 @@ _FIND_JUNK = """
 
 # A percentile is the middle of a document's rank, so that equal documents share one, and none has 0 or 100.
 _ADD_PERCENTILE = """
-    SELECT * EXCLUDE (key_{i}), CASE WHEN outcome IS NULL THEN
-        50 * (rank() OVER ascending - 1 + count(*) OVER ascending)
-        / count(*) OVER (ascending ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
-    END AS percentile_{i}
-    FROM documents
-    WINDOW ascending AS (PARTITION BY group_name, outcome IS NULL ORDER BY key_{i})
+    SELECT * EXCLUDE (key_{i}) FROM documents LEFT JOIN (
+        SELECT
+            text_id,
+            50 * (rank() OVER ascending - 1 + count(*) OVER ascending)
+            / count(*) OVER (ascending ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING) AS percentile_{i}
+        FROM documents WHERE outcome IS NULL
+        WINDOW ascending AS (PARTITION BY group_name ORDER BY key_{i})
+    ) USING (text_id)
 """
 
 # The share of the budget that is used once a document is in. Of equal documents, the earlier goes first.
 _ADD_BUDGET = """
-    SELECT *, greatest(row_number() OVER queue / $documents, sum(n_tokens) OVER queue / $tokens) AS budget_used
-    FROM documents
-    WINDOW queue AS (ORDER BY outcome NULLS FIRST, {order}, text_id ROWS UNBOUNDED PRECEDING)
+    SELECT * FROM documents LEFT JOIN (
+        SELECT
+            text_id,
+            greatest(row_number() OVER queue / $documents, sum(n_tokens) OVER queue / $tokens) AS budget_used
+        FROM documents WHERE outcome IS NULL
+        WINDOW queue AS (ORDER BY {order}, text_id ROWS UNBOUNDED PRECEDING)
+    ) USING (text_id)
+"""
+
+# They are sorted by group, so that a batch of them needs few length curves.
+_LIST_RANKED = """
+    CREATE TABLE ranked AS
+    SELECT text_id, group_name, n_scored, key_{i} AS key FROM documents WHERE outcome IS NULL ORDER BY group_name
 """
 
 _TOTALS = """
@@ -76,15 +88,15 @@ class Outcomes:
     def decide(self, features: Iterable[pa.Table]) -> None:
         """Fill the table, and take it through the rules. Each step looks only at the documents that are left."""
         selection = self._selection
-        self._load(features)
+        self._load("documents", features)
         self._check_groups()
         self._rewrite(_FIND_JUNK, selection.screening_rules)
         ranked = [i for i, measure in enumerate(selection.measures) if i == 0 or measure.has_percentiles]
-        if selection.options.length_fair:
-            self._adjust_for_length(ranked)
         if selection.options.within and selection.uses_ranks:
             self._warn_of_small_groups()
         for i in ranked:
+            if selection.options.length_fair:
+                self._adjust_for_length(i)
             self._rewrite(_ADD_PERCENTILE.format(i=i), selection.percentile_rules if i == ranked[-1] else [])
         if selection.options.has_budget:
             self._fill_budget()
@@ -146,14 +158,12 @@ class Outcomes:
         query = f"SELECT * FROM documents WHERE outcome {{}} ? ORDER BY {rule.column} {{}}, draw LIMIT {count:d}"
         return self._query(query.format("=", taken), outcome), self._query(query.format(">", passed), outcome)
 
-    def _load(self, tables: Iterable[pa.Table]) -> None:
-        """Make these tables the new `documents`. They may be read from the old one meanwhile."""
+    def _load(self, name: str, tables: Iterable[pa.Table]) -> None:
         for i, table in enumerate(tables):
             relation = self._connection.from_arrow(table)
-            (relation.insert_into if i else relation.create)("loaded")
-        self._connection.execute("DROP TABLE IF EXISTS documents; ALTER TABLE loaded RENAME TO documents")
+            (relation.insert_into if i else relation.create)(name)
 
-    def _rewrite(self, query: str, rules: list[Rule], **parameters: float) -> None:
+    def _rewrite(self, query: str, rules: Iterable[Rule] = (), **parameters: float) -> None:
         """Replace the table by a query of it, and give each document that is left to the first rule that takes it."""
         cases = ""
         for rule in rules:
@@ -174,25 +184,23 @@ class Outcomes:
         limits = {"documents": float(options.max_documents or np.inf), "tokens": float(options.max_tokens or np.inf)}
         self._rewrite(_ADD_BUDGET.format(order=order), self._selection.budget_rules, **limits)
 
-    def _adjust_for_length(self, ranked: list[int]) -> None:
-        """Replace each key by the document's percentile among those of its length."""
-        curves = {i: self._fit_curves(i) for i in ranked}
-        self._rewrite("SELECT * FROM documents ORDER BY group_name", [])  # so that a batch needs few curves
+    def _adjust_for_length(self, i: int) -> None:
+        """Replace a measure's key by the document's percentile among those of its length."""
+        if not (curves := self._fit_curves(i)):
+            return
+        n_ranked = self._query(_LIST_RANKED.format(i=i)).iloc[0, 0]
 
-        def adjusted_batches() -> Iterator[pa.Table]:
-            for start in range(0, self._query("SELECT count(*) AS n FROM documents").n[0], ROWS_AT_ONCE):
-                query = "SELECT * FROM documents WHERE rowid >= ? AND rowid < ?"
-                table = pa.table(self._connection.sql(query, params=[start, start + ROWS_AT_ONCE]))
-                groups = table.select(["group_name"]).to_pandas().groupby("group_name").indices
-                lengths = table["n_scored"].to_numpy()
-                for i in ranked:
-                    keys = table[f"key_{i}"].to_numpy().copy()
-                    for name in groups.keys() & curves[i].keys():
-                        keys[groups[name]] = curves[i][name].percentile(lengths[groups[name]], keys[groups[name]])
-                    table = table.set_column(table.column_names.index(f"key_{i}"), f"key_{i}", [keys])
-                yield table
+        def adjusted_keys() -> Iterator[pa.Table]:
+            for start in range(0, n_ranked, ROWS_AT_ONCE):
+                rows = self._query("SELECT * FROM ranked WHERE rowid >= ? AND rowid < ?", start, start + ROWS_AT_ONCE)
+                keys = np.empty(len(rows))
+                for name, own in rows.groupby("group_name"):
+                    keys[own.index] = curves[name].percentile(own.n_scored.to_numpy(), own.key.to_numpy())
+                yield pa.table({"text_id": rows.text_id, f"key_{i}": keys})
 
-        self._load(adjusted_batches())
+        self._load("adjusted", adjusted_keys())
+        self._rewrite(f"SELECT * FROM (SELECT * EXCLUDE (key_{i}) FROM documents) LEFT JOIN adjusted USING (text_id)")
+        self._connection.execute("DROP TABLE ranked; DROP TABLE adjusted")
 
     def _fit_curves(self, i: int) -> dict[str, LengthCurve]:
         """Fit a curve of the key against length to each group. A small group gets the whole corpus's."""
