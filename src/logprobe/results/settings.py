@@ -27,7 +27,7 @@ class ScoringOptions(Options):
     temperature: float = option(1.0, "Divides the logits.", _ANY)
     entropy: bool = option(False, "Add the entropy of each prediction.", _ANY)
     rank: bool = option(False, "Add each token's rank, and top-1 and top-5 accuracy.", _ANY)
-    top_k: int = option(0, "Add this many of the likeliest tokens at each position.", _ANY)
+    top_k: int = option(0, "Add this many of the likeliest tokens at each position.", _ANY, ge=0)
     word_boundary: bool | Literal["punctuation"] | None = option(
         None, "Correct word scores for the word's end. By default in a study.", _CAUSAL, flag_type=bool | None
     )

@@ -14,15 +14,12 @@ _INSIDE_WORD, _OPENS_WORD, _END_OF_TEXT = range(3)
 _ENDS_WORD = regex.compile(r"[\p{P}\r\n]")
 
 
-def can_correct(backend: Backend) -> bool:
-    """Return whether the model's word scores need the correction, and its back end shows enough to give it."""
-    is_causal = backend.kind != "masked"
-    return is_causal and backend.abilities.has("distribution") and bool(backend.vocabulary.opens_word.any())
-
-
 def corrected_by_default(options: ScoringOptions, backend: Backend) -> ScoringOptions:
     """Return the options with the correction on, if the user has not said and the model can give it."""
-    return options if options.word_boundary is not None else options.replace(word_boundary=can_correct(backend))
+    if options.word_boundary is not None:
+        return options
+    can_give = backend.kind != "masked" and backend.abilities.has("distribution")
+    return options.replace(word_boundary=can_give and bool(backend.vocabulary.opens_word.any()))
 
 
 def corrected_in_studies(options: ScoringOptions, backend: Backend, source: Arrangement | None) -> ScoringOptions:

@@ -116,7 +116,9 @@ def tokenize(
         objective = optimize_for_length(objective, int(np.diff(encoded.sequences).max(initial=0)))
     if is_chat:  # the template has decided on the start tokens, and supplied the end tokens
         objective = replace(objective, options=objective.options.replace(bos=tokenized.bos, eos=False))
-        settings |= {"bos": tokenized.bos, **objective.settings(), **_template_settings(backend)}
+        template = digest_of(backend.vocabulary.tokenizer.chat_template)[:16]
+        settings |= {"bos": tokenized.bos, "chat_template": template, "template_date": DATE.date().isoformat()}
+        settings |= objective.settings()
     elif options.markers or documents.ids is not None:
         encoded = strip_special_tokens(encoded, *objective.added)
     if objective.sees_ahead:
@@ -219,11 +221,6 @@ def _run_settings(objective: Objective) -> dict[str, Any]:
     of_engine = {name: value for name, value in objective.backend.settings().items() if name != "versions"}
     of_run = dict(objective.options) | objective.settings() | of_engine
     return model_settings(objective.backend) | of_run | UNSTEERED | {"context_gain": False, "measures": []}
-
-
-def _template_settings(backend: Backend) -> dict[str, Any]:
-    template = backend.vocabulary.tokenizer.chat_template
-    return {"chat_template": digest_of(template)[:16], "template_date": DATE.date().isoformat()}
 
 
 def _first_text(backend: Backend, documents: Documents, tokenized: Tokenized) -> str | None:

@@ -22,8 +22,7 @@ from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.results.rows import our_column, user_tables
 from logprobe.results.scores import Scores
 from logprobe.results.summary import Sampling, Totals
-from logprobe.results.tables import ScoredTokens, strings
-from logprobe.results.tables import build_tables as build_tables
+from logprobe.results.tables import ScoredTokens, build_tables, strings
 from logprobe.scoring.boundary import boundary_factors
 from logprobe.scoring.job import Job, Tables, kept_tokens
 from logprobe.scoring.objectives import Objective
@@ -71,17 +70,10 @@ def tabulate(job: Job, tokens: ScoredTokens, sampling: Sampling | None = None) -
 
 
 def scored_tokens(
-    objective: Objective,
-    encoded: Encoded,
-    token: Ints,
-    output: ModelOutput,
-    is_end: Bools | None = None,
-    order: Ints | None = None,
+    objective: Objective, encoded: Encoded, token: Ints, output: ModelOutput, is_end: Bools, order: Ints | None = None
 ) -> ScoredTokens:
     """Return the texts' own tokens, with the `output` for those listed in `token`, and nulls for the others."""
     options = objective.options
-    if is_end is None:
-        is_end = np.zeros(len(encoded.ids), bool)
     kept = kept_tokens(objective, encoded, is_end)
     source = np.full(len(encoded.ids), -1)
     source[token] = np.arange(len(token))

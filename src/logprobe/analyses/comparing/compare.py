@@ -25,7 +25,7 @@ from logprobe.results.settings import ScoringOptions, Settings
 from logprobe.scoring.boundary import corrected_by_default
 from logprobe.scoring.driver import score_job
 from logprobe.scoring.in_step import share_vocabulary, start_alike, why_not_in_step
-from logprobe.scoring.job import Job, check_ids, tokenize
+from logprobe.scoring.job import Job, tokenize
 from logprobe.scoring.objectives import usual_window
 from logprobe.scoring.tabulating import scored_tokens, tabulate
 
@@ -170,8 +170,6 @@ def _run_alone(job: Job) -> Run:
 def _run_in_step(jobs: list[Job]) -> Iterable[Run]:
     """Run one plan through all the models, and yield each one's scores."""
     first, *others = jobs
-    for job in others:
-        check_ids(job.backend, first.encoded)
     plan = first.with_objective(packing=common_packing([job.objective.packing for job in jobs])).plan()
     request = OutputRequest(versus=tuple(job.backend for job in others), classes=first.objective.request.classes)
     with progress_bar("Scoring in step", first.progress) as report:
