@@ -33,7 +33,7 @@ def _same_as(options: type[Options], name: str) -> Any:
 class ViewerOptions(Options):
     """Which models the viewer offers, how its page starts, and how much it takes on."""
 
-    models: tuple[str, ...] = Field((DEFAULT_MODEL, MASKED_MODEL), min_length=1)  # its flag is the verb's --model
+    models: tuple[str, ...] = Field(default=(DEFAULT_MODEL, MASKED_MODEL), min_length=1)  # the verb has its flag
     tokenizer: str | None = option(None, "The first model's, if it is a server or has none.", "Model")
     device: str | None = _same_as(LoadOptions, "device")
     dtype: str | None = _same_as(LoadOptions, "dtype")
