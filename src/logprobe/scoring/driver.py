@@ -98,7 +98,7 @@ def score_job(job: Job, measures: Sequence[Measure] = (), task: str = "Scoring")
         chosen, order = job.objective.choose(job.encoded, job.texts, report)
         plan = job.plan(chosen)
         token, output = run_model(job.objective, plan, report)
-    batch = tabulate(job, scored_tokens(job.objective, job.encoded, token, output, job.is_end, order))
+    batch = tabulate(job, token, output, order)
     for measure in measures:
         batch.totals.sums.update(measure.add(job, batch.tables) or {})
     return batch

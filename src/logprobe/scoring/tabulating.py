@@ -63,8 +63,16 @@ class ScoredBatch:
         return Scores(tables, self.totals.summary(), settings.as_dict())
 
 
-def tabulate(job: Job, tokens: ScoredTokens, sampling: Sampling | None = None) -> ScoredBatch:
-    """Build the tables of tokens, words and texts, and their totals."""
+def tabulate(
+    job: Job, token: Ints, output: ModelOutput, order: Ints | None = None, sampling: Sampling | None = None
+) -> ScoredBatch:
+    """Build the tables of tokens, words and texts, and their totals, from the `output` for the tokens in `token`.
+
+    Args:
+        order: Each token's place in its text's sampling order, if only a sample was read.
+        sampling: How that sample was drawn, if not by the job's objective.
+    """
+    tokens = scored_tokens(job.objective, job.encoded, token, output, job.is_end, order)
     sampling = sampling or job.objective.sampling
     return ScoredBatch(job, *build_tables(job.outline, tokens, job.n_unknown, str(job.settings.method), sampling))
 

@@ -25,7 +25,7 @@ from logprobe.scoring.driver import run_model
 from logprobe.scoring.in_step import start_alike
 from logprobe.scoring.job import tokenize
 from logprobe.scoring.objectives import Masked, objective_for
-from logprobe.scoring.tabulating import ScoredBatch, context_table, scored_tokens, tabulate
+from logprobe.scoring.tabulating import ScoredBatch, context_table, tabulate
 from logprobe.viewer.options import ScoreRequest
 
 Event = dict[str, Any]
@@ -185,7 +185,7 @@ class Analysis:
         job = self.job
         token = np.flatnonzero(shown & self._known)
         output = {name: values[token] for name, values in self.output.items()}
-        return tabulate(job, scored_tokens(job.objective, job.encoded, token, output, job.is_end, order), sampled)
+        return tabulate(job, token, output, order, sampled)
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:

@@ -27,7 +27,7 @@ from logprobe.scoring.driver import score_job
 from logprobe.scoring.in_step import share_vocabulary, start_alike, why_not_in_step
 from logprobe.scoring.job import Job, tokenize
 from logprobe.scoring.objectives import usual_window
-from logprobe.scoring.tabulating import scored_tokens, tabulate
+from logprobe.scoring.tabulating import tabulate
 
 Run = tuple[Scores, Divergence | None]  # with the divergence from the first model, if the two ran in step
 
@@ -177,7 +177,7 @@ def _run_in_step(jobs: list[Job]) -> Iterable[Run]:
     token = plan.reads.token
     for i, job in enumerate(jobs):
         output = {name: values[:, i] for name, values in together.items()} | {"visible": plan.reads.visible}
-        scores = tabulate(job, scored_tokens(job.objective, job.encoded, token, output, job.is_end)).scores()
+        scores = tabulate(job, token, output).scores()
         kl, agrees = np.full((2, len(job.encoded.ids)), np.nan)
         kl[token] = output["kl"]
         agrees[token] = output["top"] == together["top"][:, 0]
