@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,109 +29,97 @@ _INDENTATION = r"\n[ \t]{1,40}([[:graph:]])"
 _BLANK_RUN = r"[\s\v\pZ\p{Cf}\x{85}\x{1c}-\x{1f}]{3,}"
 
 
-@dataclass(frozen=True)
-class FeatureExtractor:
-    """What a worker must know to take the features from any shard."""
+def extract_features(
+    cluster: Cluster, corpus: ScoredCorpus, selection: Selection, folder: Path, progress: bool | None
+) -> Iterator[pa.Table]:
+    """Yield the features of every shard. They are kept in `folder`, for a filtering that resumes."""
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [shard_path(folder, number) for number in range(corpus.n_shards)]
+    missing = [number for number, path in enumerate(paths) if not path.exists()]
+    for_workers = replace(corpus, folder=corpus.folder.resolve(), manifest=corpus.manifest.for_workers())
+    extract = partial(_shard_features, for_workers, selection)
+    with progress_bar("Reading scores", progress) as report:
+        for n_done, (number, table) in enumerate(cluster.map(extract, missing), 1):
+            with replacing_file(paths[number]) as temporary:
+                pq.write_table(
+                    table, temporary, compression="none", use_dictionary=["group_name"], write_statistics=False
+                )
+            report(n_done, len(missing))
+    for path in paths:
+        with pq.ParquetFile(path) as file:
+            yield file.read(use_threads=False)
 
-    corpus: ScoredCorpus
-    selection: Selection
-    group: Column | None
 
-    @classmethod
-    def for_corpus(cls, corpus: ScoredCorpus, selection: Selection) -> "FeatureExtractor":
-        manifest = corpus.manifest
-        group = None
-        if name := selection.options.within:
-            group = corpus.column(
-                name if name in manifest.user_schema.names else manifest.columns.get(name, name), "within"
-            )
-        return cls(replace(corpus, folder=corpus.folder.resolve(), manifest=manifest.for_workers()), selection, group)
+def _shard_features(corpus: ScoredCorpus, selection: Selection, number: int) -> pa.Table:
+    """Return a row for each document of a shard, with these columns beside some of the scores.
 
-    def extract_all(self, cluster: Cluster, folder: Path, progress: bool | None) -> Iterator[pa.Table]:
-        """Yield the features of every shard. They are kept in `folder`, for a filtering that resumes."""
-        folder.mkdir(parents=True, exist_ok=True)
-        paths = [shard_path(folder, number) for number in range(self.corpus.n_shards)]
-        missing = [number for number, path in enumerate(paths) if not path.exists()]
-        with progress_bar("Reading scores", progress) as report:
-            for n_done, (number, table) in enumerate(cluster.map(self.extract, missing), 1):
-                with replacing_file(paths[number]) as temporary:
-                    pq.write_table(
-                        table, temporary, compression="none", use_dictionary=["group_name"], write_statistics=False
-                    )
-                report(n_done, len(missing))
-        for path in paths:
-            with pq.ParquetFile(path) as file:
-                yield file.read(use_threads=False)
+    value_0, value_1, …: The value of each measure, or null.
+    key_0, key_1, …: What that measure ranks by.
+    has_value: Whether the document has all of those values.
+    group_name: Its value of the column `within`.
+    padding, unknown: The shares that the rules of those names look at.
+    spelled: At least this share of its tokens are pieces of characters.
+    vote: 1 if it has two characters a token or more, -1 if fewer, and 0 if it is unscored.
+    digest_high, digest_low: A hash of its text and context.
+    draw: Its place in a fixed random order.
+    """
+    manifest = corpus.manifest
+    measures = selection.measures
+    scored_columns = corpus.scored_columns()
+    columns = [*(each.column for each in measures), selection.group, *scored_columns]
+    names = [manifest.columns[name] for name in _SCORES] + [column[0] for column in columns if column]
+    table = corpus.read_shard(number, names)
+    scores = {name: table[manifest.columns[name]].to_numpy() for name in _SCORES}
+    texts = table[manifest.column]
+    n_characters = pc.utf8_length(texts).to_numpy()
+    n_tokens = scores["n_tokens"]
+    is_scored = scores["n_scored"] > 0
+    if corpus.counts.n_gaps:  # a server has left the worst tokens of some documents without a value
+        is_scored &= n_tokens - scores["n_scored"] <= int(not manifest.settings.bos)
 
-    def extract(self, number: int) -> pa.Table:
-        """Return a row for each document of a shard, with these columns beside some of the scores.
+    features = {name: scores[name] for name in ("text_id", "n_words", "n_tokens", "n_scored", "repetition")}
+    values = [_read_numbers(corpus, table, each.column, number) for each in measures]
+    # A perplexity's logarithm is what averages over tokens, and it stays finite.
+    cross_entropy = -scores["logprob"] / np.maximum(scores["n_scored"], 1)
+    for i, measure in enumerate(measures):
+        features[f"value_{i}"] = pa.array(values[i], from_pandas=True)
+        features[f"key_{i}"] = cross_entropy if measure.name == "perplexity" else values[i]
+    digests = _hash_documents([column_values(table, column) for column in scored_columns])
+    features |= {
+        "shard": np.full(len(table), number, np.int32),
+        "has_value": is_scored & ~np.isnan(values).any(0),
+        "group_name": _group_names(table, selection.group),
+        "padding": padding(texts, is_json=manifest.settings.chat),
+        "unknown": np.minimum(scores["n_unknown"] / np.maximum(n_tokens, 1), 1),
+        "spelled": (np.minimum(n_tokens, scores["n_bytes"]) - n_characters) / np.maximum(n_tokens, 1),
+        "vote": (np.where(n_characters >= 2 * n_tokens, 1, -1) * is_scored).astype(np.int8),
+        "digest_high": digests[:, 0],
+        "digest_low": digests[:, 1],
+        "draw": _scramble(scores["text_id"]),
+    }
+    return pa.table(features)
 
-        value_0, value_1, …: The value of each measure, or null.
-        key_0, key_1, …: What that measure ranks by.
-        has_value: Whether the document has all of those values.
-        group_name: Its value of the column `within`.
-        padding, unknown: The shares that the rules of those names look at.
-        spelled: At least this share of its tokens are pieces of characters.
-        vote: 1 if it has two characters a token or more, -1 if fewer, and 0 if it is unscored.
-        digest_high, digest_low: A hash of its text and context.
-        draw: Its place in a fixed random order.
-        """
-        manifest = self.corpus.manifest
-        measures = self.selection.measures
-        scored_columns = self.corpus.scored_columns()
-        columns = [*(each.column for each in measures), self.group, *scored_columns]
-        names = [manifest.columns[name] for name in _SCORES] + [column[0] for column in columns if column]
-        table = self.corpus.read_shard(number, names)
-        scores = {name: table[manifest.columns[name]].to_numpy() for name in _SCORES}
-        texts = table[manifest.column]
-        n_characters = pc.utf8_length(texts).to_numpy()
-        n_tokens = scores["n_tokens"]
-        is_scored = scores["n_scored"] > 0
-        if self.corpus.counts.n_gaps:  # a server has left the worst tokens of some documents without a value
-            is_scored &= n_tokens - scores["n_scored"] <= int(not manifest.settings.bos)
 
-        features = {name: scores[name] for name in ("text_id", "n_words", "n_tokens", "n_scored", "repetition")}
-        values = [self._numbers(table, each.column, number) for each in measures]
-        # A perplexity's logarithm is what averages over tokens, and it stays finite.
-        cross_entropy = -scores["logprob"] / np.maximum(scores["n_scored"], 1)
-        for i, measure in enumerate(measures):
-            features[f"value_{i}"] = pa.array(values[i], from_pandas=True)
-            features[f"key_{i}"] = cross_entropy if measure.name == "perplexity" else values[i]
-        digests = _hash_documents([column_values(table, column) for column in scored_columns])
-        features |= {
-            "shard": np.full(len(table), number, np.int32),
-            "has_value": is_scored & ~np.isnan(values).any(0),
-            "group_name": _group_names(table, self.group),
-            "padding": padding(texts, is_json=manifest.settings.chat),
-            "unknown": np.minimum(scores["n_unknown"] / np.maximum(n_tokens, 1), 1),
-            "spelled": (np.minimum(n_tokens, scores["n_bytes"]) - n_characters) / np.maximum(n_tokens, 1),
-            "vote": (np.where(n_characters >= 2 * n_tokens, 1, -1) * is_scored).astype(np.int8),
-            "digest_high": digests[:, 0],
-            "digest_low": digests[:, 1],
-            "draw": _scramble(scores["text_id"]),
-        }
-        return pa.table(features)
+def _read_numbers(corpus: ScoredCorpus, table: pa.Table, column: Column, number: int) -> Floats:
+    """Return a column of shard `number` as floats. The cells of a csv file are stored as strings."""
+    values = column_values(table, column)
+    if not pa.types.is_string(values.type):
+        try:
+            return values.cast(pa.float64(), safe=False).to_numpy()
+        except pa.ArrowException as error:
+            wording = "measure must be a column of numbers, such as 0.5 or 1e3, and {name!r} is not ({why})."
+            raise LogprobeError(
+                wording, kind="not a number", option="measure", name=".".join(column), why=first_line(error)
+            ) from error
 
-    def _numbers(self, table: pa.Table, column: Column, number: int) -> Floats:
-        """Return a column of shard `number` as floats. The cells of a csv file are stored as strings."""
-        values = column_values(table, column)
-        if not pa.types.is_string(values.type):
-            try:
-                return values.cast(pa.float64(), safe=False).to_numpy()
-            except pa.ArrowException as error:
-                wording = "measure must be a column of numbers, such as 0.5 or 1e3, and {name!r} is not ({why})."
-                raise LogprobeError(
-                    wording, kind="not a number", option="measure", name=".".join(column), why=first_line(error)
-                ) from error
+    def place(row: int) -> Place:
+        return place_of_row(named_rows(corpus.manifest, corpus.read_shard(number).slice(row, 1))[0])
 
-        def place(row: int) -> Place:
-            return place_of_row(named_rows(self.corpus.manifest, self.corpus.read_shard(number).slice(row, 1))[0])
-
-        cells = values.to_pandas().rename(".".join(column))
-        is_infinite = cells.str.fullmatch(_INFINITY, case=False, na=False)  # as an exported perplexity can be
-        numbers = np.array(parse_numbers(cells.mask(is_infinite), place, "measure"))
-        numbers[is_infinite] = list(map(float, cells[is_infinite]))
-        return numbers
+    cells = values.to_pandas().rename(".".join(column))
+    is_infinite = cells.str.fullmatch(_INFINITY, case=False, na=False)  # as an exported perplexity can be
+    numbers = np.array(parse_numbers(cells.mask(is_infinite), place, "measure"))
+    numbers[is_infinite] = list(map(float, cells[is_infinite]))
+    return numbers
 
 
 def padding(texts: pa.ChunkedArray, is_json: bool = False) -> Floats:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.corpus.cluster import open_cluster
 from logprobe.corpus.copying import RecordCopier
-from logprobe.corpus.features import FeatureExtractor
+from logprobe.corpus.features import extract_features
 from logprobe.corpus.folder import ScoredCorpus, open_corpus
 from logprobe.corpus.options import ClusterOptions, FilterOptions, Prefer
 from logprobe.corpus.ranking import Outcomes, open_database
@@ -140,7 +140,6 @@ def filter_corpus(
     report = None if report is None else local_path(report, "The report")
     patterns = [] if inputs is None else as_patterns(inputs)
     _check_targets(corpus, selection, output, removed, report)
-    extractor = FeatureExtractor.for_corpus(corpus, selection)
 
     with (
         _open_workspace(corpus, selection, output) as workspace,
@@ -150,7 +149,7 @@ def filter_corpus(
         must_copy = output is not None and not workspace.is_delivered
         originals = locate_inputs(cluster, corpus, patterns, progress) if must_copy else []
         outcomes = Outcomes(database, selection)
-        outcomes.decide(extractor.extract_all(cluster, workspace.folder / "features", progress))
+        outcomes.decide(extract_features(cluster, corpus, selection, workspace.folder / "features", progress))
         table = outcomes.by_rule()
         _check_has_values(corpus, selection, table)
         if must_copy:

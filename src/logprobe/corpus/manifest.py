@@ -4,7 +4,7 @@ import base64
 import os
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
@@ -63,7 +63,7 @@ class RunSettings(ContextOptions, ScoringOptions):
     """The options of a run, with the model's defaults filled in. An object is known by a name or a digest."""
 
     markers: bool | None = False
-    word_boundary: Any = False
+    word_boundary: bool | Literal["punctuation"] | None = False
     measures: list[str] = Field(default_factory=list)
     min_k_share: float = 0.2
     context_gain: bool = False

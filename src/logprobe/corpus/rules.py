@@ -55,10 +55,11 @@ class BoundedMeasure:
 
 @dataclass(frozen=True)
 class Selection:
-    """The options of a filtering with their defaults filled in, and the measures that they name in one corpus."""
+    """The options of a filtering with their defaults filled in, and the columns that they name in one corpus."""
 
     options: FilterOptions
     measures: tuple[BoundedMeasure, ...]  # the first orders a budget and thirds, and is the one that is shown
+    group: Column | None  # the column that `within` names
 
     @property
     def measure(self) -> str:
@@ -140,7 +141,11 @@ def resolve_options(corpus: ScoredCorpus, options: FilterOptions) -> Selection:
 
     Junk is what a model finds easiest, so a filtering that ranks removes it first, unless the options say otherwise.
     """
-    selection = Selection(options, _find_measures(corpus, options))
+    group = None
+    if name := options.within:
+        is_theirs = name in corpus.manifest.user_schema.names
+        group = corpus.column(name if is_theirs else corpus.manifest.columns.get(name, name), "within")
+    selection = Selection(options, _find_measures(corpus, options), group)
     if options.prefer and not options.has_budget:
         raise _refusal("prefer", "prefer is for a budget. Give max_documents or max_tokens.")
     if options.has_budget and options.thirds:
