@@ -5,7 +5,7 @@ READY := .venv/.installed
 
 LLAMA := $(CURDIR)/.venv/llama
 
-.PHONY: demo test lint docs site oldest llama-cpp sweep bench-env gpu-check
+.PHONY: demo test lint docs site onednn oldest llama-cpp sweep bench-env gpu-check
 
 demo: $(READY)
 	$(BIN)/logprobe score --by word -t "The horse raced past the barn fell."
@@ -14,6 +14,10 @@ demo: $(READY)
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(PYTEST_FLAGS)
+
+# The tests otherwise use torch's products, so that their results don't depend on a timed trial.
+onednn:
+	LOGPROBE_PRODUCTS=onednn $(MAKE) test
 
 lint: $(READY)
 	$(BIN)/ruff check .

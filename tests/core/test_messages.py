@@ -1,10 +1,13 @@
 import ast
 import pickle
+import re
 from pathlib import Path
+from string import Formatter
 
 import pytest
 
 import logprobe as lp
+from logprobe.cli.messages import with_flags
 from logprobe.core.errors import Place, gathering_notes, merge_notes, warn
 
 
@@ -47,15 +50,41 @@ def test_a_note_points_at_the_users_line():
     assert (caught[0].filename, caught[0].message.kind) == (__file__, "any")
 
 
+@pytest.fixture(scope="module")
 def messages():
+    """Every error and note in the source whose wording is written at the call, or in a variable just before it."""
+    found = []
     for path in Path(lp.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Call) and getattr(node.func, "id", "").startswith(("Logprobe", "warn")):
-                yield f"{path.name}:{node.lineno}", node, {each.arg for each in node.keywords}
+        nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+        assigned = {(ast.unparse(n.targets[0]), n.end_lineno + 1): n.value for n in nodes if isinstance(n, ast.Assign)}
+        for call in (node for node in nodes if isinstance(node, ast.Call)):
+            if (maker := getattr(call.func, "id", "")) in ("LogprobeError", "LogprobeWarning", "warn"):
+                wording = assigned.get((getattr(call.args[0], "id", ""), call.lineno), call.args[0])
+                if isinstance(wording, ast.Constant | ast.JoinedStr):
+                    found.append((f"{path.name}:{call.lineno}", maker, wording, {each.arg for each in call.keywords}))
+    assert len(found) > 300
+    return found
 
 
-def test_no_template_is_an_f_string_whose_values_could_hold_braces():
-    def is_f_string(node):
-        return any(isinstance(each, ast.FormattedValue) for each in ast.walk(node.args[0]))
+def test_no_template_is_an_f_string_whose_values_could_hold_braces(messages):
+    templates = [(at, wording) for at, _, wording, fields in messages if fields - {"kind", "option", None}]
+    assert [at for at, wording in templates if isinstance(wording, ast.JoinedStr)] == []
 
-    assert [at for at, node, fields in messages() if fields - {"kind", "option", None} and is_f_string(node)] == []
+
+def test_every_note_has_a_kind(messages):
+    assert [at for at, maker, _, fields in messages if maker != "LogprobeError" and not fields & {"kind", None}] == []
+
+
+def test_every_template_gets_the_values_that_it_names(messages):
+    missing = []
+    for at, _, wording, fields in messages:
+        if isinstance(wording, ast.Constant) and None not in fields and fields - {"kind", "option"}:
+            named = {re.match(r"\w*", name)[0] for _, name, _, _ in Formatter().parse(wording.value) if name}
+            missing += [(at, name) for name in named - fields]
+    assert missing == []
+
+
+def test_the_command_line_spells_an_empty_value_with_a_space():
+    assert with_flags("Give context='' or bos=False.", {"context": "--context", "bos": "--bos"}) == (
+        "Give --context '' or --no-bos."
+    )
