@@ -1,8 +1,9 @@
 """The base of all options. A subclass declares each option once, and flags, settings and manifests derive from it."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
-from typing import Any, Literal, Self, TypeVar, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Any, Literal, Self, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic.fields import FieldInfo
@@ -48,8 +49,10 @@ class Options(BaseModel):
     @classmethod
     def _refuse_guesses(cls, value: Any, info: ValidationInfo) -> Any:
         """pydantic would take True or "3" for a number, and "no" for False."""
-        types = set(_members(cls.model_fields[str(info.field_name)].annotation)) - {type(None)}
-        if (types <= {int, float} and isinstance(value, bool | str)) or (types == {bool} and isinstance(value, str)):
+        if not isinstance(value, bool | str):
+            return value
+        types = set(_members(cls.model_fields[str(info.field_name)].annotation))
+        if types <= {int, float} or (types == {bool} and isinstance(value, str)):
             raise ValueError
         return value
 
@@ -67,10 +70,10 @@ class Options(BaseModel):
         return {name: value for name, value in self if value != fields[name].default}
 
 
-def _members(annotation: Any) -> Iterator[Any]:
-    """Yield the types of a union, or the one type."""
-    is_union = get_origin(annotation) in (get_origin(int | None), get_origin(Literal[0] | None))
-    yield from get_args(annotation) if is_union else [annotation]
+def _members(annotation: Any) -> list[Any]:
+    """Return the types of a union without None, or the one type."""
+    is_union = get_origin(annotation) in (UnionType, Union)
+    return [each for each in get_args(annotation) if each is not NoneType] if is_union else [annotation]
 
 
 def _allowed(field: FieldInfo) -> str:
@@ -87,7 +90,7 @@ def _allowed(field: FieldInfo) -> str:
             choices.append(limits or ("a whole number" if member is int else "a number"))
         elif member is bool:
             choices += ["True", "False"]
-        elif member is not type(None):
+        else:
             choices.append("a string" if member is str else f"a {getattr(member, '__name__', member)}")
     return _listed(choices)
 
