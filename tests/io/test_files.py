@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import logprobe as lp
 from logprobe.io import limits
 from logprobe.io.options import ReadOptions
-from logprobe.io.sources import InMemory
+from logprobe.io.sources import Copy
 from logprobe.io.tables import read_file
 
 HEADER = ["id", "sentence", "note"]
@@ -155,7 +155,8 @@ def test_a_table_without_a_header(file):
 @pytest.mark.filterwarnings("ignore:.*quotes join several lines")
 def test_whatever_a_csv_writer_writes_is_read_back(rows, delimiter, quoting):
     text = delimited([HEADER, *rows], delimiter=delimiter, quoting=quoting, lineterminator="\r\n")
-    [table] = read_file(InMemory("a.csv", "a.csv", 0, None, text.encode()), ReadOptions(named=("sentence",)))
+    source = Copy("a.csv", "a.csv", len(text.encode()), None, io.BytesIO(text.encode()))
+    [table] = read_file(source, ReadOptions(named=("sentence",)))
     assert table.frame.to_numpy().tolist() == list(map(list, rows))
 
 

@@ -1,8 +1,13 @@
 """Reading in parts gives what reading whole does, under the same limits, and never mixes two versions of a file."""
 
 import gzip
+import io
 import json
 import os
+import shutil
+import sys
+import threading
+import time
 
 import fsspec
 import numpy as np
@@ -14,7 +19,7 @@ from logprobe.core.errors import Place
 from logprobe.io import limits
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import read_records
-from logprobe.io.sources import resolve_source
+from logprobe.io.sources import copy_pipes, resolve_source
 from logprobe.io.table import concatenate
 from logprobe.io.tables import read_parts, read_table
 
@@ -109,7 +114,15 @@ def rewrite(path):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns + 1_000_000))
 
 
-@pytest.mark.parametrize("change", [cut, rewrite])
+def swap(path):
+    """Put another file of the same size and time in the file's place."""
+    time.sleep(0.02)  # the clock of a file's times has coarse ticks
+    write("other", "text\n" + "New text.\n" * 30_000)
+    shutil.copystat(path, "other")
+    os.replace("other", path)
+
+
+@pytest.mark.parametrize("change", [cut, rewrite, swap])
 @pytest.mark.parametrize("n_before", [1, 99], ids=["during a pass", "between passes"])
 def test_a_file_that_changes_is_an_error(change, n_before):
     write("a.csv", "text\n" + "Old text.\n" * 30_000)
@@ -119,6 +132,44 @@ def test_a_file_that_changes_is_an_error(change, n_before):
     change("a.csv")
     assert kind_of_error(lambda: read.extend(tables if n_before == 1 else parts)) == "input changed"
     assert all(set(table.frame.text) == {"Old text."} for table in read)
+
+
+def test_a_chmod_or_a_hard_link_is_no_change():
+    write("a.csv", "text\n" + "Old text.\n" * 30_000)
+    parts = read_parts("a.csv", ReadOptions(), 50_000)
+    tables = iter(parts)
+    first = next(tables)
+    time.sleep(0.02)
+    os.chmod("a.csv", 0o400)
+    os.link("a.csv", "backup")
+    assert sum(len(table.frame) for table in [first, *tables, *parts]) == 60_000
+
+
+@pytest.mark.parametrize("path", ["-", "pipe.jsonl"])
+def test_a_copied_pipe_has_parts_of_any_size(path, monkeypatch):
+    data = b'{"text": "Old text."}\n' * 10_000
+    if path == "-":
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+    else:
+        os.mkfifo(path)
+        threading.Thread(target=write, args=(path, data.decode()), daemon=True).start()
+    options = ReadOptions(named=("text",))
+    with monkeypatch.context() as patch:
+        patch.setattr(limits, "MAX_UNPACKED_BYTES", 100_000)
+        sources = copy_pipes(copy_pipes(path))
+        parts = read_parts(sources, options, 50_000)
+        assert [sum(len(table.frame) for table in parts) for _ in range(2)] == [10_000] * 2
+        assert kind_of_error(lambda: read_table(sources, options)) == "over a limit"
+    whole = read_table(sources, options)
+    assert (len(whole.frame), whole.paths) == (10_000, parts.paths)
+
+
+def test_a_folder_that_a_newer_release_left_unfinished():
+    os.makedirs("run/__logprobe")
+    manifest = {"format": "logprobe.corpus", "version": 99, "inputs": [{"pieces": [[0], [1]]}]}
+    write("run/__logprobe/manifest.json", [manifest])
+    pd.DataFrame({"text": ["a"]}).to_parquet("run/part-000000.parquet")
+    assert kind_of_error(lambda: read_table("run", ReadOptions())) == "unfinished run"
 
 
 def test_records_of_a_file_that_is_cut():

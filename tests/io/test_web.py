@@ -3,6 +3,7 @@
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import pytest
 
 import logprobe as lp
@@ -68,3 +69,12 @@ def test_only_a_passing_failure_is_tried_again(serve, status, n_requests):
     with pytest.raises(lp.LogprobeError, match=f"HTTP Error {status}"):
         lp.read(f"http://{host}/a.csv")
     assert len(seen) == n_requests
+
+
+def test_a_signature_stays_out_of_the_log(serve, caplog):
+    host, _ = serve(lambda: (200, {}, BODY))
+    with caplog.at_level("INFO"):
+        lp.read(f"http://{host}/a.csv?signature=secret")
+        httpx.get(f"http://{host}/of-other-code")
+    assert "secret" not in caplog.text
+    assert "of-other-code" in caplog.text

@@ -1,6 +1,7 @@
 """The files that a path, a glob, a folder or a URL names."""
 
 import glob
+import json
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.io.columns import listed
-from logprobe.io.migrations import CORPUS, DAMAGED_MANIFEST
+from logprobe.io.migrations import DAMAGED_MANIFEST
 from logprobe.io.names import (
     RECORD_SUFFIXES,
     SIDE_FOLDER,
@@ -80,9 +81,9 @@ def _parts_of(path: str) -> list[str]:
 def _check_finished(folder: Path) -> None:
     """Refuse a folder of `logprobe corpus` that lacks some of its shards. Any other folder passes."""
     try:
-        manifest = CORPUS.read(folder / SIDE_FOLDER / "manifest.json")
+        manifest = json.loads((folder / SIDE_FOLDER / "manifest.json").read_bytes())  # of any version, even a newer one
         numbers = {shard for each in manifest["inputs"] for shard, *_ in each["pieces"]}
-    except (*DAMAGED_MANIFEST, LogprobeError):
+    except DAMAGED_MANIFEST:
         return
     n_done = sum(shard_path(folder, number).exists() for number in numbers)
     if n_done < len(numbers):

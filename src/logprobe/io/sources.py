@@ -4,16 +4,18 @@ import hashlib
 import io
 import os
 import sys
+import tempfile
+import weakref
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io import limits
 from logprobe.io.names import is_local, is_on_web, printable_path, without_secrets
-from logprobe.io.writing.atomic import note_input
+from logprobe.io.writing.atomic import explain_write_errors, is_stream, note_input
 
 CHUNK_BYTES = 1 << 16  # always the same, so that every reader of a damaged stream gets equally far
 # What file systems report that changes with a file's content.
@@ -31,10 +33,10 @@ class Source:
 
 
 @dataclass(frozen=True)
-class InMemory(Source):
-    """A pipe's content, which can be read only once, or a file that has been unpacked."""
+class Copy(Source):
+    """A source whose bytes we hold: those of a pipe, which can be read only once, or of a small or unpacked file."""
 
-    data: bytes = field(repr=False)
+    file: IO[bytes]  # in memory, or a temporary file
 
 
 def source_at(url: str, name: str) -> Source:
@@ -47,7 +49,7 @@ def source_at(url: str, name: str) -> Source:
             return Source(printable_path(name), url, *describe_file(url))
         if is_local(url):
             status = os.stat(url)
-            return Source(printable_path(name), url, status.st_size, f"{status.st_mtime} {status.st_ctime}")
+            return Source(printable_path(name), url, status.st_size, _local_stamp(status))
         system, path = find_file_system(url)
         system.invalidate_cache(path)
         info = system.info(path)
@@ -60,17 +62,27 @@ def source_at(url: str, name: str) -> Source:
 
 def resolve_source(path: str) -> Source:
     """Return the source for a path that the user gave, and protect it from outputs. "-" is standard input."""
-    note_input("/dev/stdin" if path == "-" else path.rpartition("::")[2].removeprefix("file://"))  # or its archive
-    if path == "-":
-        if sys.stdin is None:
-            raise LogprobeError("Standard input is closed. Give a file.", kind="read failed")
-        return _read_pipe(sys.stdin.buffer, "standard input", path)
-    if not is_local(path) or os.path.isfile(path):
-        return source_at(path, path)
-    with explain_read_errors(path):
-        pipe = Path(path).open("rb")  # noqa: SIM115
-    with pipe:
-        return _read_pipe(pipe, printable_path(path), path)
+    if is_pipe(path):
+        return _copy_pipe(path, io.BytesIO())
+    note_input(path.rpartition("::")[2].removeprefix("file://"))  # or its archive
+    return source_at(path, path)
+
+
+def is_pipe(path: object) -> bool:
+    return isinstance(path, str | os.PathLike) and (os.fspath(path) == "-" or is_stream(Path(path)))
+
+
+def copy_pipes(sources: Any) -> list[Any]:
+    """Return the user's sources with a temporary file in place of each pipe, so that all can be read several times."""
+
+    def copy(path: str) -> Copy:
+        with explain_write_errors(Path(tempfile.gettempdir())):
+            source = _copy_pipe(path, tempfile.TemporaryFile())  # noqa: SIM115, it lasts as long as its source
+        weakref.finalize(source, source.file.close)
+        return source
+
+    given = sources if isinstance(sources, list | tuple) else [sources]
+    return [copy(os.fspath(each)) if is_pipe(each) else each for each in given]
 
 
 def sha256_of(source: Source) -> str:
@@ -80,18 +92,20 @@ def sha256_of(source: Source) -> str:
 
 def check_unchanged(source: Source) -> None:
     """Refuse a file that is no longer as it was found. A web server's replies are checked as they are read."""
-    if not isinstance(source, InMemory) and not is_on_web(source.url):
-        now = source_at(source.url, source.name)
-        if (now.size, now.stamp) != (source.size, source.stamp):
-            wording = "{file} changed while it was being read. Run again once nothing writes to it."
-            raise LogprobeError(wording, kind="input changed", file=source.name)
+    if isinstance(source, Copy) or is_on_web(source.url):
+        return
+    now = source_at(source.url, source.name)
+    is_same = now.stamp == source.stamp or (is_local(source.url) and _only_metadata_differs(now, source))
+    if now.size != source.size or not is_same:
+        wording = "{file} changed while it was being read. Run again once nothing writes to it."
+        raise LogprobeError(wording, kind="input changed", file=source.name)
 
 
 @contextmanager
 def open_source(source: Source) -> Iterator[Any]:
     """Open the stored bytes. A failure to get them is a LogprobeError, and so is never taken for damage to the file."""
-    if isinstance(source, InMemory):
-        yield io.BytesIO(source.data)
+    if isinstance(source, Copy):
+        yield io.BufferedReader(_CheckedFile(source.file, source), CHUNK_BYTES)
         return
     with explain_read_errors(source.name):
         if is_on_web(source.url):
@@ -102,7 +116,7 @@ def open_source(source: Source) -> Iterator[Any]:
             system, path = (io, source.url) if is_local(source.url) else find_file_system(source.url)
             file = system.open(path, "rb")  # an archive stays open only as long as its file system is held
     with closing(file):
-        yield io.BufferedReader(_CheckedFile(file, source))
+        yield io.BufferedReader(_CheckedFile(file, source), CHUNK_BYTES)
 
 
 def find_file_system(url: str) -> tuple[Any, str]:
@@ -128,21 +142,46 @@ def explain_read_errors(name: str) -> Iterator[None]:
         raise LogprobeError(wording, kind="read failed", file=without_secrets(name), why=why) from cause
 
 
-def _read_pipe(pipe: Any, name: str, path: str) -> InMemory:
-    held = io.BytesIO()
-    while True:
-        with explain_read_errors(name):
-            chunk = pipe.read(CHUNK_BYTES)
-        if not chunk:
-            return InMemory(name, path, held.tell(), None, held.getvalue())
-        held.write(chunk)
-        limits.check_unpacked(name, held.tell())
+def _local_stamp(status: os.stat_result) -> str:
+    """Return a local file's stamp. It has the ctime, so that a stored run notices an edit that kept the mtime."""
+    return f"{status.st_mtime} {status.st_ctime} {status.st_ino}"
+
+
+def _only_metadata_differs(now: Source, before: Source) -> bool:
+    """Say whether a local file has kept its mtime and is the same file, as after a chmod or a new hard link.
+
+    Some mounts number their inodes anew on each machine. There the ctime shows that the file has not been replaced.
+    """
+    mtime, ctime, inode = str(now.stamp).split()
+    old_mtime, old_ctime, old_inode = str(before.stamp).split()
+    return mtime == old_mtime and (inode == old_inode or ctime == old_ctime)
+
+
+def _copy_pipe(path: str, file: IO[bytes]) -> Copy:
+    """Read a pipe to its end, into a file. A copy in memory has the limit of all that is read whole."""
+    name = "standard input" if path == "-" else printable_path(path)
+    if path == "-":
+        if sys.stdin is None:
+            raise LogprobeError("Standard input is closed. Give a file.", kind="read failed")
+        note_input("/dev/stdin")  # which may be a file
+    with explain_read_errors(name):
+        opened = nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb")  # noqa: SIM115
+    with opened as pipe:
+        while True:
+            with explain_read_errors(name):
+                chunk = pipe.read(CHUNK_BYTES)
+            if not chunk:
+                file.flush()
+                return Copy(name, path, file.tell(), None, file)
+            file.write(chunk)
+            if isinstance(file, io.BytesIO):
+                limits.check_unpacked(name, file.tell())
 
 
 class _CheckedFile(io.RawIOBase):
     """A file whose failures are our errors, and which notices when it is cut or changed.
 
-    It keeps its own position, because some file systems give every reader of a file the same object.
+    It keeps its own position, because the readers of a copy share one file object, as do those of some file systems.
     """
 
     def __init__(self, file: Any, source: Source) -> None:

@@ -21,7 +21,7 @@ from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io import limits
 from logprobe.io.options import ReadOptions
 from logprobe.io.record import CHECK_THE_FILE, Damage, Fault, Layout, Record, Records, too_long
-from logprobe.io.sources import CHUNK_BYTES, InMemory, Source, open_source
+from logprobe.io.sources import CHUNK_BYTES, Copy, Source, open_source
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -129,10 +129,10 @@ def read_all(source: Source, layout: Layout, counts_lines: bool = False) -> byte
 
 def hold_if_small(source: Source) -> Source:
     """Return a small file in memory, since finding its layout takes several readings."""
-    if source.size >= CHUNK_BYTES or isinstance(source, InMemory):
+    if source.size >= CHUNK_BYTES or isinstance(source, Copy):
         return source
     with open_source(source) as file:
-        return InMemory(source.name, source.url, source.size, source.stamp, file.read())
+        return Copy(source.name, source.url, source.size, source.stamp, io.BytesIO(file.read()))
 
 
 def unpack_whole(source: Source) -> Source:
@@ -146,7 +146,7 @@ def unpack_whole(source: Source) -> Source:
     except DamagedStream as damage:
         wording = "Can't read {file}: {why}. " + CHECK_THE_FILE
         raise LogprobeError(wording, kind="damaged file", file=source.name, why=str(damage)) from damage
-    return InMemory(source.name, source.url, len(data), source.stamp, data)
+    return Copy(source.name, source.url, len(data), source.stamp, io.BytesIO(data))
 
 
 def read_lines(source: Source, layout: Layout, options: ReadOptions) -> Records:

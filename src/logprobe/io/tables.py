@@ -23,7 +23,7 @@ from logprobe.io.names import is_local
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import find_field_format, place_of, read_records, read_whole_text
 from logprobe.io.record import Doubt, Fault, Layout, Record
-from logprobe.io.sources import Source, check_unchanged, resolve_source
+from logprobe.io.sources import Copy, Source, check_unchanged, is_pipe, resolve_source
 from logprobe.io.streams import hold_if_small, unpack_whole
 from logprobe.io.table import Origin, Presets, Table, concatenate, make_column, renumber_rows
 
@@ -56,6 +56,10 @@ def read_table(source: object, options: ReadOptions) -> Table:
             for path in _find(each, options):
                 tables += read_file(resolve_source(path), options)
                 paths += [path] * (path != "-")
+        elif isinstance(each, Copy):
+            limits.check_unpacked(each.name, each.size)
+            tables += read_file(each, options)
+            paths += [each.url] * (each.url != "-")
         elif isinstance(each, Typed):
             check_unicode(each.texts)
             frame = pd.DataFrame({"text": make_column(each.texts)})
@@ -80,16 +84,21 @@ def table_of_rows(rows: list[dict[str, Any]], named: Iterable[Any], n_before: in
 
 
 def read_parts(source: object, options: ReadOptions, part_bytes: int) -> "Parts | None":
-    """Prepare to read a source in parts. Return None unless it is files with a text in each row."""
+    """Prepare to read a source in parts. Return None unless it is files with a text in each row.
+
+    A pipe counts as a file once it has been through `copy_pipes`.
+    """
     sources: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
-    if not all(isinstance(each, str | os.PathLike) for each in sources):
+    if not sources or not all(isinstance(each, str | os.PathLike | Copy) for each in sources):
         return None
+    files: list[Source] = []
     with gathering_notes() as notes:  # which `read_table` gives, if the files are left to it
-        paths = [path for each in sources for path in _find(each, options)]
-    if not paths or "-" in paths or not all(map(os.path.isfile, filter(is_local, paths))):
-        return None
-    files = list(map(resolve_source, paths))
-    if not all(map(is_local, paths)) and sum(file.size for file in files) < _SMALL_DOWNLOAD:
+        for each in sources:
+            found: list[Any] = [each] if isinstance(each, Copy) else _find(each, options)
+            if any(map(is_pipe, found)):
+                return None
+            files += [path if isinstance(path, Copy) else resolve_source(path) for path in found]
+    if not all(is_local(file.url) for file in files) and sum(file.size for file in files) < _SMALL_DOWNLOAD:
         return None
     if find_field_format(files[0], options):
         return None
@@ -108,11 +117,14 @@ class Parts:
         self.files = files
         self.options = options
         self.part_bytes = part_bytes
-        self.paths = tuple(file.url for file in files)
+        self.paths = tuple(file.url for file in files if file.url != "-")
         self._whole: tuple[list[Any], str | None] | None = None  # all columns, and which of them names the file
 
     def __iter__(self) -> Iterator[Table]:
-        for table in self._stack_files() if len(self.files) > 1 else self._read(self.files[0]):
+        for file in self.files:  # one may have changed since the last pass
+            check_unchanged(file)
+        is_one = len(self.files) == 1
+        for table in read_file(self.files[0], self.options, self.part_bytes) if is_one else self._stack_files():
             yield self.conform(table)
         self._whole = self._whole or (list(table.frame.columns), table.file_column)
         for file in self.files:  # one may have changed while a later one was read
@@ -126,19 +138,13 @@ class Parts:
             frame = frame.rename(columns={table.file_column: file_column})
         return replace(table, frame=_with_columns(frame, columns), file_column=file_column, paths=self.paths)
 
-    def _read(self, file: Source) -> Iterator[Table]:
-        check_unchanged(file)  # since the last pass
-        for part in read_file(file, self.options, self.part_bytes):
-            check_unchanged(file)  # a remote file is not checked at every read, as a local one is
-            yield part
-
     def _stack_files(self) -> Iterator[Table]:
         """Yield the files' parts, and small files together."""
         stack = _Stack(self.options)
         held: list[Table] = []
         n_bytes = 0
         for file in self.files:
-            for table in stack.add(self._read(file)):
+            for table in stack.add(read_file(file, self.options, self.part_bytes)):
                 if n_bytes >= self.part_bytes:
                     yield stack.join(held)
                     held = []
@@ -205,11 +211,11 @@ class _Stack:
 def read_file(source: Source, options: ReadOptions, part_bytes: float = math.inf) -> Iterator[Table]:
     """Yield one file as one or more tables of about that size. Each has the columns of those before it."""
     content = unpack_whole(source) if part_bytes == math.inf else hold_if_small(source)
-    if found := find_field_format(content, options):
-        yield _read_field_format(content, *found, options)
-    else:
-        yield from _read_in_layout(content, options, part_bytes)
-    check_unchanged(source)
+    found = find_field_format(content, options)
+    parts = [_read_field_format(content, *found, options)] if found else _read_in_layout(content, options, part_bytes)
+    for part in parts:
+        check_unchanged(source)  # a remote file is not checked at every read, as a local one is
+        yield part
 
 
 def _read_field_format(source: Source, layout: Layout, format: str, options: ReadOptions) -> Table:

@@ -4,6 +4,7 @@ fsspec's reader asks for the size and for the content in ways that a server may 
 reply for the file's end. Here a file is the bytes that the server sends to a client that unpacks nothing.
 """
 
+import logging
 import random
 import ssl
 import tempfile
@@ -12,6 +13,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from contextvars import ContextVar
 from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import IO, TypeVar
@@ -29,6 +31,10 @@ _CUT = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError, C
 
 _copies: OrderedDict[str, IO[bytes]] = OrderedDict()  # of files whose servers send no ranges
 _copies_lock = threading.RLock()
+
+# httpx logs the address of each request, and ours may hold a signature. The requests of other code are logged as ever.
+_is_our_request = ContextVar("is_our_request", default=False)
+logging.getLogger("httpx").addFilter(lambda record: not _is_our_request.get())
 
 
 def is_retryable(status: int) -> bool:
@@ -155,9 +161,12 @@ def _get(url: str, byte_range: str | None = None) -> httpx.Response:
     address = httpx.URL(url)
     headers = {"Range": f"bytes={byte_range}"} if byte_range else {}
     request = _client().build_request("GET", address.copy_with(userinfo=b""), headers=headers)
-    reply = _client().send(
-        request, stream=True, auth=(address.username, address.password) if address.userinfo else None
-    )
+    login = (address.username, address.password) if address.userinfo else None
+    before = _is_our_request.set(True)
+    try:
+        reply = _client().send(request, stream=True, auth=login)
+    finally:
+        _is_our_request.reset(before)
     if reply.is_success or (reply.status_code, byte_range) == (416, "0-0"):  # an empty file has no first byte
         return reply
     reply.close()

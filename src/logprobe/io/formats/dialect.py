@@ -198,8 +198,9 @@ def _try_layout(lines: list[Record], layout: Layout, options: ReadOptions, name:
     header = parsed[index] if index >= 0 else None
     body = [record for record in records if header is None or record.offset > header.offset]
     if header and header.fault:
-        wording = f"The header of {{file}} is {header.fault.reason}. {header.fault.fix}"
-        raise LogprobeError(wording, kind="bad header", file=name)
+        # The fix is our own wording, in which the command line spells options as flags.
+        wording = "The header of {file} is {why}. " + header.fault.fix
+        raise LogprobeError(wording, kind="bad header", file=name, why=header.fault.reason)
     if (
         header
         and records[0].fault

@@ -210,8 +210,8 @@ def reserve(path: AnyPath, option: str) -> None:
     check_unread(path, option)
     reserved = _ledgers[-1].reserved
     for key in _keys(path) & reserved.keys():
-        wording = f"{{path}} is named for two outputs, {reserved[key]} and {option}. Give each its own name."
-        raise LogprobeError(wording, kind="bad output", path=path)
+        wording = "{path} is named for two outputs, {first} and {second}. Give each its own name."
+        raise LogprobeError(wording, kind="bad output", path=path, first=reserved[key], second=option)
     reserved.update(dict.fromkeys(_keys(path), option))
 
 
@@ -221,8 +221,8 @@ def check_unread(path: AnyPath, option: str = "the output") -> None:
 
 
 def _also_an_input(path: AnyPath, option: str) -> LogprobeError:
-    wording = f"{{path}} is also an input, and would be lost. Give {option} another name."
-    return LogprobeError(wording, kind="output is input", path=path)
+    wording = "{path} is also an input, and would be lost. Give {output} another name."
+    return LogprobeError(wording, kind="output is input", path=path, output=option)
 
 
 def _keys(path: AnyPath) -> set[Hashable]:
