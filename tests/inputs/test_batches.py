@@ -8,10 +8,12 @@ import pytest
 import logprobe as lp
 from logprobe.core.errors import Place, gathering_notes
 from logprobe.inputs import batches as module
+from logprobe.inputs.arrangement import arrangement_of, is_study
 from logprobe.inputs.batches import read_batches, stream_batches
 from logprobe.inputs.documents import make_documents
 from logprobe.inputs.options import ColumnOptions
 from logprobe.io.options import ReadOptions
+from logprobe.io.tables import Parts
 
 QUESTION = {"role": "user", "content": "Why?"}
 ANSWER = {"role": "assistant", "content": "Because."}
@@ -163,3 +165,36 @@ def test_without_a_scan_marked_regions_come_in_batches_too(tmp_path):
     batches = read_batches(path, ColumnOptions(region_marker="|"), ReadOptions(), batch_bytes=1000, scan=False)
     assert len(batches) > 3
     assert [text for each in batches for text in each.texts] == list(lp.read(path, region_marker="|"))
+
+
+@pytest.mark.parametrize(("n_unanswered", "n_readings"), [(0, 2), (100, 3)])
+def test_a_file_is_read_twice_unless_its_beginning_misleads(tmp_path, monkeypatch, n_unanswered, n_readings):
+    rows = [{"question": "Who barked?"}] * n_unanswered + [{"question": "Who?", "answer": sentence(0)}] * 300
+    readings = []
+    read = Parts.__iter__
+    monkeypatch.setattr(Parts, "__iter__", lambda parts: readings.append(1) or read(parts))
+    batches = in_batches(jsonl(tmp_path / "a.jsonl", rows))
+    assert sum(each.n_texts for each in batches) == batches.n_texts == len(rows)
+    assert len(readings) == n_readings
+
+
+def test_rules_that_go_by_the_top_of_a_table_see_it_whole(tmp_path):
+    repeating = [{"prompt": f"On {i}:", "answer": f"On {i}: it barked."} for i in range(101)]
+    rows = repeating + [{"prompt": f"On {i}:", "answer": sentence(i)} for i in range(9000)]
+    path = jsonl(tmp_path / "a.jsonl", rows)
+    batches = read_batches(path, ColumnOptions(column="answer"), ReadOptions(), batch_bytes=15_000)
+    whole = arrangement_of(lp.read(path, column="answer"))
+    assert arrangement_of(batches.sample).roles.context_column == whole.roles.context_column == []
+
+
+@pytest.mark.parametrize("batch_bytes", [1000, 1_000_000, None])
+def test_the_sample_has_the_context_that_names_a_column(tmp_path, batch_bytes):
+    path = jsonl(tmp_path / "a.jsonl", [{"lead": f"The dog {i}", "word": "barked"} for i in range(300)])
+    batches = read_batches(path, ColumnOptions(column="word"), ReadOptions(), "lead", batch_bytes=batch_bytes)
+    assert is_study(arrangement_of(batches.sample))
+
+
+@pytest.mark.parametrize("batch_bytes", [1_000_000, None])
+def test_without_a_scan_one_file_may_have_no_turn(tmp_path, batch_bytes):
+    path = jsonl(tmp_path / "a.jsonl", [{"messages": [QUESTION]}])
+    assert read_batches(path, ColumnOptions(), ReadOptions(), batch_bytes=batch_bytes, scan=False).n_texts == 1

@@ -51,6 +51,17 @@ OTHERS = {
     "prompt by counter": template(
         "{% set ns.n = ns.n + 1 %}{{ m.content }}", before="{% set ns = namespace(n=0) %}", prompt=opening("ns.n == 26")
     ),
+    "prompt by a variable": template(before="{% set n = messages | length %}", prompt=opening("n == 26")),
+    "prompt inside the loop": template(
+        end="</s>\n{% if loop.last %}" + opening("loop.index == 26") + "{% endif %}", prompt=""
+    ),
+    "prompt by an earlier message": template(
+        prompt=opening("' 9 ' in messages | join and ' 13 ' not in messages | join")
+    ),
+    "shows old reasoning while calling": template(
+        "{% if m.reasoning and messages[-1].tool_calls and m.content != messages[-1].content and loop.index > 8 %}"
+        "<think>{{ m.reasoning }}</think>{% endif %}{{ m.content }}"
+    ),
     "prompt by memory": template(
         "{% if ' 9 ' in m.content %}{% set ns.on = true %}{% elif ' 13 ' in m.content %}{% set ns.on = false %}"
         "{% endif %}{{ m.content }}",

@@ -11,19 +11,11 @@ import pandas as pd
 from logprobe.core.arrays import Floats, Ints, bounds_of, owners, ranges
 from logprobe.core.errors import LogprobeError, Place
 from logprobe.inputs import checks, names
-from logprobe.inputs.cells import (
-    column_ids,
-    column_texts,
-    fault_of,
-    holds_ids,
-    holds_strings,
-    is_stimulus,
-)
+from logprobe.inputs.cells import column_ids, column_texts, fault_of, holds_ids, holds_strings, is_stimulus
 from logprobe.inputs.columns import Use, infer_roles, resolve_context, template_columns
 from logprobe.inputs.conversations import Conversation, are_conversations, read_conversations
 from logprobe.inputs.grouping import Grouping, group_contexts, group_rows
 from logprobe.inputs.joining import Regions, join_regions, split_at_markers
-from logprobe.inputs.names import are_answers
 from logprobe.inputs.roles import ContextTemplate, Roles
 from logprobe.io.columns import free_name, listed
 from logprobe.io.numbers import parse_numbers
@@ -67,6 +59,11 @@ class Arrangement:
         """Tell whether each text has a row with the user's columns, to which a result for it can be attached."""
         return not self.table.plain and not self.roles.grouped
 
+    @property
+    def has_regions(self) -> bool:
+        """Tell whether the texts have regions or critical words."""
+        return self.parts is not None or self.positions is not None
+
     def place(self, text: int) -> Place:
         """Return where a text stands in its file."""
         return self.table.place(self.row[text])
@@ -106,6 +103,7 @@ class Texts:
 
 
 def arrangement_of(texts: Texts) -> Arrangement:
+    """Return what the public handle hides."""
     return texts._arrangement
 
 
@@ -176,7 +174,7 @@ def is_study(source: Arrangement) -> bool:
     columns = source.roles.column
     if not allows_word_boundary(source):
         return False
-    if source.parts is not None or source.positions is not None:
+    if source.has_regions:
         return True
     first = source.strings[:200]
     if table.plain or 2 * sum(map(is_stimulus, first)) <= len(first):
@@ -186,7 +184,7 @@ def is_study(source: Arrangement) -> bool:
     is_named = any(names.called(pattern, others) for pattern in (names.ITEM, names.CONDITION, names.TIME))
     n_factors = sum(1 < cells.dropna().astype(str).nunique() < len(others) for _, cells in others.iloc[:, :50].items())
     is_word = bool(source.contexts) and names.is_called(names.WORD, columns[0])
-    return is_named or is_word or (not are_answers(columns) and (len(columns) > 1 or n_factors > 1))
+    return is_named or is_word or (not names.are_answers(columns) and (len(columns) > 1 or n_factors > 1))
 
 
 def scored_columns(table: Table, roles: Roles) -> list[Any]:
@@ -336,11 +334,11 @@ def _stimuli(texts: Arrangement) -> checks.Stimuli:
     if (parts := texts.parts) is not None:
         strings = [" ".join(filter(None, parts.strings[first:stop])) for first, stop in pairwise(parts.bounds.tolist())]
     item = None
-    if len(roles.column) > 1 and not are_answers(roles.column):
+    if len(roles.column) > 1 and not names.are_answers(roles.column):
         item = np.arange(len(strings)) // len(roles.column)
     elif texts.lists is None and len(items := names.called(names.ITEM, frame.columns.drop(roles.column))) == 1:
         item = pd.factorize(frame[items[0]].iloc[texts.row].astype(str))[0]
     is_named = names.is_called(names.STIMULUS, roles.column[0]) or bool(names.called(names.CONDITION, frame.columns))
-    is_design = (item is not None or is_named) and not are_answers(roles.column)
-    has_regions = parts is not None or are_answers(roles.column)
+    is_design = (item is not None or is_named) and not names.are_answers(roles.column)
+    has_regions = parts is not None or names.are_answers(roles.column)
     return checks.Stimuli(strings, texts.place, item, is_design, bool(texts.contexts), has_regions)

@@ -3,18 +3,19 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from logprobe.core.arrays import Ints
-from logprobe.core.errors import LogprobeError, gathering_notes, warn
-from logprobe.inputs.arrangement import Arrangement, Texts, arrange, arrange_for, scored_columns
+from logprobe.core.errors import LogprobeError, gathering_notes
+from logprobe.inputs.arrangement import Arrangement, Texts, arrange
 from logprobe.inputs.cells import FIRST_CELLS, CellNotes
 from logprobe.inputs.conversations import check_has_turns
-from logprobe.inputs.documents import Documents, check_slips, input_settings, make_batch, make_documents
+from logprobe.inputs.documents import Documents, make_batch, make_documents
 from logprobe.inputs.options import ColumnOptions
-from logprobe.inputs.read import arrange_table, named_columns, read_texts
+from logprobe.inputs.read import named_columns, read_texts, table_to_texts
 from logprobe.io.columns import find_column
 from logprobe.io.options import ReadOptions
 from logprobe.io.table import Table, concatenate
@@ -23,6 +24,7 @@ from logprobe.io.tables import Parts, read_parts, table_of_rows
 BATCH_BYTES = 500_000
 _SAMPLE_BYTES = 4_000_000  # of a file. A smaller one is its own sample.
 _SAMPLE_RUN = 8  # neighbouring rows are sampled together, so that the versions of an item can be compared
+_SAMPLE_HEAD = 2000  # rows. Several rules and checks go by the top of a table, and none reads further.
 _MOST_STREAMED = 1000  # texts in a batch, so that an endless stream of short ones yields soon
 
 
@@ -53,9 +55,10 @@ def read_batches(
 ) -> Batches:
     """Read what `logprobe.read` reads, in batches. Every error and note about the input comes before this returns.
 
-    A first reading draws a sample, which decides the roles of the columns and is checked for patterns of slips. A
-    second scans each batch for bad cells. The input is one batch if it can't be read again, if its rows are joined or
-    have regions, or if `batch_bytes` is None.
+    One reading draws a sample, which decides what the cells mean and is checked for patterns of slips. It also scans
+    every batch for bad cells, as the first batch would have them read. Only if the sample decides otherwise does the
+    scan take a reading of its own. The input is one batch if it can't be read again, if its rows are joined or have
+    regions, or if `batch_bytes` is None.
 
     A caller that gathers all the texts before its work, and has no use for their regions, can do without the `scan`.
     """
@@ -64,28 +67,41 @@ def read_batches(
     if batch_bytes and not is_whole and columns.transcript is None:
         parts = read_parts(source, reading.replace(named=named_columns(columns)), batch_bytes)
     if parts is None:
-        return _one_batch(read_texts(source, columns, reading), context, joiner)
+        return _one_batch(make_documents(read_texts(source, columns, reading), context, joiner, needs_turns=scan))
 
-    table, n_parts, missing = _draw_sample(parts)
-    sample = arrange_table(table, columns, reading.as_typed)
-    for note in missing.notes(scored_columns(*sample.given)):
-        warn(note)
-    if n_parts == 1:
-        return _one_batch(Texts(sample), context, joiner)
-    sample, context = arrange_for(sample, "texts", context, reading.as_typed)
-    check_slips(make_batch(sample, context, joiner, reading.as_typed), context, "texts")
+    def interpret(table: Table, missing: CellNotes) -> Documents:
+        texts = table_to_texts(table, columns, reading.as_typed, missing)
+        return make_documents(texts, context, joiner, needs_turns=False)
+
+    sampler = _Sampler(parts)
+    scans_at_once = scan and sum(file.size for file in parts.files) > parts.part_bytes
+    first = None
+    n_texts = 0
+    for table in parts:
+        try:
+            if scans_at_once and not sampler.n_parts:
+                first = interpret(table, CellNotes())
+            n_texts += 0 if first is None else _batch_like(first, table, n_texts).n_texts
+        except LogprobeError:  # if the sample reads the cells alike, the scan below meets it again
+            first = None
+        sampler.add(table)
+    sample = interpret(sampler.table(), sampler.missing)
 
     def read_again() -> Iterator[Documents]:
         first_id = 0
         for table in _without_notes(iter(parts)):
-            documents = make_batch(arrange(table, sample.given[1], sample), context, joiner, reading.as_typed, first_id)
+            yield (documents := _batch_like(sample, table, first_id))
             first_id += documents.n_texts
-            yield replace(documents, settings=documents.settings | input_settings(sample))
 
-    n_texts = sum(documents.n_texts for documents in read_again()) if scan else 0
+    batches = _one_batch(sample)
+    if sampler.n_parts > 1:
+        if scan and (first is None or _interpretation(first) != _interpretation(sample)):
+            n_texts = sum(documents.n_texts for documents in read_again())
+        batches = Batches(batches.sample, sampler.n_parts, n_texts, read_again)
     if scan and sample.conversations is not None:
-        check_has_turns(each for documents in read_again() for each in documents.conversations or ())
-    return Batches(Texts(sample), n_parts, n_texts, read_again)
+        # The sample nearly always has a turn, and then nothing is read again.
+        check_has_turns(each for documents in chain([sample], batches) for each in documents.conversations or ())
+    return batches
 
 
 def stream_batches(
@@ -104,66 +120,86 @@ def stream_batches(
     batches = _group(items, batch_size, max_characters)
     if (batch := next(batches, None)) is None:
         return
-    sample = None
+    given: Any = batch
     if isinstance(batch[0], Mapping):
-        table = table_of_rows(list(map(dict, batch)), named_columns(columns))
-        sample, context = arrange_for(arrange_table(table, columns, as_typed), "texts", context, as_typed)
+        given = table_to_texts(table_of_rows(list(map(dict, batch)), named_columns(columns)), columns, as_typed)
     elif named_columns(columns):
         wording = "column= and the like are for rows, and these are texts. Leave them out."
         raise LogprobeError(wording, kind="conflicting options", option="column")
-    first = make_batch(sample or batch, context, joiner, as_typed)
-    check_slips(first, context, "texts")
-    check_has_turns(first.conversations or [])
-    yield first
+    yield (first := make_documents(given, context, joiner, as_typed))
 
     n_items = len(batch)
     n_texts = first.n_texts
     for batch in batches:
-        given = batch if sample is None else _arrange_rows(batch, sample, n_items)
-        documents = make_batch(given, context, joiner, as_typed, n_texts, like=first)
+        given = batch if first.source is None else _arrange_rows(batch, first.source, n_items)
+        yield (documents := make_batch(given, first.settings["context"], joiner, as_typed, n_texts, like=first))
         n_items += len(batch)
         n_texts += documents.n_texts
-        yield documents
 
 
-def _one_batch(texts: Texts, context: str | None, joiner: str | None) -> Batches:
-    documents = make_documents(texts, context, joiner)
-    return Batches(texts, 1, documents.n_texts, lambda: iter([documents]))
+def _one_batch(documents: Documents) -> Batches:
+    assert documents.source is not None
+    return Batches(Texts(documents.source), 1, documents.n_texts, lambda: iter([documents]))
 
 
-def _draw_sample(parts: Parts) -> tuple[Table, int, CellNotes]:
-    """Read all parts, and return a sample of their rows, how many parts there are, and their missing cells.
+def _batch_like(sample: Documents, table: Table, first_id: int) -> Documents:
+    """Return the documents of a part of the input, read as the sample was."""
+    assert sample.source is not None
+    settings = sample.settings
+    source = arrange(table, sample.source.given[1], sample.source)
+    documents = make_batch(source, settings["context"], settings["joiner"], sample.as_typed, first_id)
+    return replace(documents, settings=documents.settings | {"input": settings["input"]})
+
+
+def _interpretation(sample: Documents) -> tuple[Any, ...]:
+    """Return all that a sample decides about how `_batch_like` reads a part."""
+    assert sample.source is not None
+    table, roles = sample.source.given
+    lists = sample.source.lists and [sample.source.lists.column]
+    return list(table.frame), roles, sample.settings["context"], lists, sample.conversations is None, sample.ids is None
+
+
+class _Sampler:
+    """Takes the parts of an input one by one, and keeps a sample of their rows and a count of their missing cells.
 
     The sample is runs of rows at an even spacing, which doubles whenever they would take too much room. It also has
-    the first filled cells of each column, since those show what the column holds.
+    the top of the table, and the first filled cells of each column, since those show what the column holds.
     """
-    kept: list[tuple[Table, Ints]] = []  # some rows, and the number of each row's run
-    n_filled: Counter[Any] = Counter()
-    missing = CellNotes()
-    n_rows = n_parts = 0
-    spacing = 1
-    for table in parts:
-        run = (n_rows + np.arange(len(table.frame))) // _SAMPLE_RUN
+
+    def __init__(self, parts: Parts) -> None:
+        self.n_parts = 0
+        self.missing = CellNotes()
+        self._parts = parts
+        self._kept: list[tuple[Table, Ints]] = []  # some rows, and the number of each row's run. Run 0 always stays.
+        self._n_filled: Counter[Any] = Counter()
+        self._n_rows = 0
+        self._spacing = 1
+
+    def add(self, table: Table) -> None:
+        run = (self._n_rows + np.arange(len(table.frame))) // _SAMPLE_RUN
+        if not self.n_parts:
+            run[:_SAMPLE_HEAD] = 0
         for name, cells in table.frame.items():
-            if n_filled[name] < FIRST_CELLS:
-                rows = np.flatnonzero(cells.notna())[: FIRST_CELLS - n_filled[name]]
+            if self._n_filled[name] < FIRST_CELLS:
+                rows = np.flatnonzero(cells.notna())[: FIRST_CELLS - self._n_filled[name]]
                 run[rows] = 0
-                n_filled[name] += len(rows)
-        if n_parts * parts.part_bytes > spacing * _SAMPLE_BYTES:
-            spacing *= 2
-            kept = [thinned for each in kept for thinned in _thin(*each, spacing)]
-        kept += _thin(table, run, spacing)
-        missing.add_table(table)
-        n_rows += len(run)
-        n_parts += 1
-    return concatenate([parts.conform(table) for table, _ in kept]), n_parts, missing
+                self._n_filled[name] += len(rows)
+        unthinned = [(table, run)]
+        if self.n_parts * self._parts.part_bytes > self._spacing * _SAMPLE_BYTES:
+            self._spacing *= 2
+            unthinned, self._kept = self._kept + unthinned, []
+        for each, runs in unthinned:
+            rows = np.flatnonzero(runs % self._spacing == 0)
+            if len(rows) == len(runs):
+                self._kept.append((each, runs))
+            elif len(rows):
+                self._kept.append((each.take(rows), runs[rows]))
+        self.missing.add_table(table)
+        self._n_rows += len(run)
+        self.n_parts += 1
 
-
-def _thin(table: Table, run: Ints, spacing: int) -> list[tuple[Table, Ints]]:
-    rows = np.flatnonzero(run % spacing == 0)
-    if len(rows) == len(run):
-        return [(table, run)]
-    return [(table.take(rows), run[rows])] if len(rows) else []
+    def table(self) -> Table:
+        return concatenate([self._parts.conform(table) for table, _ in self._kept])
 
 
 def _without_notes(tables: Iterator[Table]) -> Iterator[Table]:

@@ -51,7 +51,7 @@ def _slip(
     place = where if isinstance(where, Place) else None
     subject = str(where).capitalize() if place and not place.source else str(where)
     fields = {"option": "as_typed", "subject": subject + and_more(fields.get("count", 1))} | fields
-    wording = f"{{subject}}: {{problem}}. {fix}. {as_it_is}, give as_typed=True."
+    wording = "{subject}: {problem}. " + fix + ". " + as_it_is + ", give as_typed=True."
     return LogprobeError(wording, kind=kind, place=place, problem=problem, **fields)
 
 

@@ -14,12 +14,7 @@ import pandas as pd
 from logprobe.core.errors import LogprobeError
 from logprobe.inputs import names
 from logprobe.inputs.cells import holds_ids, holds_strings, is_strings
-from logprobe.inputs.conversations import (
-    are_conversations,
-    holds_conversations,
-    holds_prompts,
-    is_conversation,
-)
+from logprobe.inputs.conversations import are_conversations, holds_conversations, holds_prompts, is_conversation
 from logprobe.inputs.grouping import position_column
 from logprobe.inputs.joining import BLANK, before_blank
 from logprobe.inputs.names import REPLY_NAMES, are_answers, called, is_called, may_have_context

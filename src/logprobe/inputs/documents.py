@@ -86,16 +86,26 @@ _COLUMNS = ("texts", "leads", "contexts", "conversations", "ids", "context_ids")
 
 
 def make_documents(
-    given: object, context: object, joiner: str | None, as_typed: bool = False, use: Use = "texts"
+    given: object,
+    context: object,
+    joiner: str | None,
+    as_typed: bool = False,
+    use: Use = "texts",
+    needs_turns: bool = True,
 ) -> Documents:
-    """Return all that was passed as one batch, and check it. For pairs, the texts are good and bad in turn."""
+    """Return all that was passed as one batch, and check it. For pairs, the texts are good and bad in turn.
+
+    Conversations without any assistant's turn are refused. For a part of an input, turn `needs_turns` off.
+    """
     given, context = (list(each) if isinstance(each, Iterator) else each for each in (given, context))
     if isinstance(given, Texts):
         given, context = arrange_for(arrangement_of(given), use, context, bool(as_typed))
     documents = make_batch(given, context, joiner, as_typed)
-    check_slips(documents, context, use)
-    if use != "prompts":
-        check_has_turns(documents.conversations or [])
+    if documents.conversations is not None:
+        if needs_turns and use != "prompts":
+            check_has_turns(documents.conversations)
+    elif documents.ids is None and not documents.as_typed:
+        _check_slips(documents, context, use)
     return documents
 
 
@@ -134,10 +144,8 @@ def make_batch(
     return add_contexts(replace(empty, texts=texts, parts=spans), contexts, joiner)
 
 
-def check_slips(documents: Documents, context: object, use: Use) -> None:
+def _check_slips(documents: Documents, context: object, use: Use) -> None:
     """Check strings and their joins for slips. A table's own cells have been checked as it was arranged."""
-    if documents.as_typed or documents.conversations is not None or documents.ids is not None:
-        return
     place = documents.place if documents.source is None else documents.source.place
     if isinstance(context, str):
         checks.check_file_names([context], "The context")

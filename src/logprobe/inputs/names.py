@@ -79,6 +79,6 @@ def side_column(columns: Iterable[Any], side: str) -> Any:
         if len(found) > 1:
             found = [name for name in found if word in fold_name(name)] or found
     if len(found) != 1:
-        wording = f"Name the column of {side} texts with {side}=." + " The columns are {columns}."
-        raise LogprobeError(wording, kind="unclear column", option=side, columns=listed(columns))
+        wording = "Name the column of {side} texts with " + side + "=. The columns are {columns}."
+        raise LogprobeError(wording, kind="unclear column", option=side, side=side, columns=listed(columns))
     return found[0]

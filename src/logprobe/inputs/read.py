@@ -3,7 +3,7 @@
 from typing import Any
 
 from logprobe.core.errors import LogprobeError, warn
-from logprobe.inputs.arrangement import Arrangement, Texts, arrange, scored_columns
+from logprobe.inputs.arrangement import Texts, arrange, scored_columns
 from logprobe.inputs.cells import CellNotes
 from logprobe.inputs.columns import infer_roles
 from logprobe.inputs.names import side_column
@@ -111,18 +111,15 @@ def read_pairs(
     return table_to_texts(table, columns.replace(column=sides), reading.as_typed)
 
 
-def table_to_texts(table: Table, columns: ColumnOptions, as_typed: bool) -> Texts:
-    """Return the texts of a whole table, and give the notes on its cells."""
-    arrangement = arrange_table(table, columns, as_typed)
-    missing = CellNotes()
-    missing.add_table(table)
+def table_to_texts(table: Table, columns: ColumnOptions, as_typed: bool, missing: CellNotes | None = None) -> Texts:
+    """Return the texts of a table, and give the notes on its missing cells. For a sample, pass the whole input's."""
+    arrangement = arrange(table, infer_roles(table, _stated_roles(table, columns, as_typed)))
+    if missing is None:
+        missing = CellNotes()
+        missing.add_table(table)
     for note in missing.notes(scored_columns(*arrangement.given)):
         warn(note)
     return Texts(arrangement)
-
-
-def arrange_table(table: Table, columns: ColumnOptions, as_typed: bool) -> Arrangement:
-    return arrange(table, infer_roles(table, _stated_roles(table, columns, as_typed)))
 
 
 def named_columns(columns: ColumnOptions) -> tuple[Any, ...]:

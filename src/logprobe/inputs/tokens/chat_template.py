@@ -1,13 +1,13 @@
 """What a model has seen and written by the end of each of its turns, according to its own chat template."""
 
 import json
-import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import pairwise, takewhile
+from os.path import commonprefix
 from typing import Any, TypeVar
 
 from logprobe.core.errors import LogprobeError, Place, first_line
@@ -32,7 +32,8 @@ _MACRO = (
 _STAND_IN = "\ue000{}\ue001"  # private-use characters, which no template writes
 _THINK, _THOUGHT = "<think>", "</think>"
 _NO_TURN_MARKER = re.compile(r"</?s>|</?think>|<[be]os>|<\|(?:endoftext|startoftext|begin_of_text|end_of_text)\|>")
-_ASSIGNMENT = re.compile(r"set\s+(\w+\.\w+)\s*=\s*(.*?)\s*-?%\}", re.DOTALL)  # to a field of a namespace
+_ASSIGNMENT = re.compile(r"set\s+([\w.]+)\s*=\s*(.*?)\s*-?%\}", re.DOTALL)  # to a variable, or a namespace's field
+_COUNTING = re.compile(r"\b(?:length|count|index0?)\b")
 _CONSTANT = re.compile(r"""(?i:true|false|none)|['"]\w*['"]""")
 _FEW_TURNS = 16  # up to which it costs no more to render every turn after all that comes before it
 
@@ -187,19 +188,23 @@ class _Renderer:
         """Tell whether each of these turns gets the same generation prompt if the earlier turns are left out.
 
         An earlier turn's prompt doesn't show in the whole dialogue, so `_splice_turns` can't check it. The template's
-        last part, which writes it, must count nothing. It may read flags, if they follow just from the last role.
+        last part, which writes it, must count nothing and remember only flags, and the prompt must follow just from
+        the role of the message before it.
         """
         source = self._source()
-        ending = source.rpartition("endfor")[2]
-        state = [value for name, value in _ASSIGNMENT.findall(source) if name in ending]
-        if re.search(r"\b(?:length|count)\b", ending) or not all(map(_CONSTANT.fullmatch, state)):
+        ending = source[min(source.rfind("endfor"), source.rfind("add_generation_prompt")) :]
+        names = set(re.findall(r"\w+(?:\.\w+)?", ending))
+        read = [(name, value) for name, value in _ASSIGNMENT.findall(source) if name in names]
+        remembers = any("." in name and not _CONSTANT.fullmatch(value) for name, value in read)
+        if remembers or any(map(_COUNTING.search, [ending, *(value for _, value in read)])):
             return False
         messages = self.conversation.messages
         head = _head(messages)
         prompts: dict[str, str] = {}  # by the role of the message that they follow
-        for previous, number in pairwise(numbers if state else []):
+        for previous, number in pairwise(numbers):
             before = head + messages[previous:number]
-            prompt = self._render(before, opens_turn=True).removeprefix(self._render(before))
+            opening = self._render(before, opens_turn=True)
+            prompt = opening.removeprefix(commonprefix([opening, self._render(before)]))  # noqa: RUF071
             if prompts.setdefault(before[-1]["role"], prompt) != prompt:
                 return False
         return True
@@ -247,7 +252,7 @@ class _Renderer:
         """Return the prompt, and the prompt with the turn, where the template doesn't write one after the other."""
         *before, message = messages
         head, tail = self.around(before)
-        start = len(os.path.commonprefix([head, whole]))  # noqa: RUF071
+        start = len(commonprefix([head, whole]))  # noqa: RUF071
         thought, answer = _split_reasoning(message)
         if opening.rstrip().endswith(_THINK) and thought:  # it has the model reason, but drops that from a dialogue
             written = f"{thought}\n{_THOUGHT}\n\n{answer}"
@@ -322,8 +327,8 @@ def _splice_turns(
     """Find in linear time what `_render_every_turn` would, or return nothing if the template doesn't allow it.
 
     Each turn is rendered after just the first question and the turn before it, and what it adds there is appended to
-    the dialogue. The result must equal a full rendering at the last turn, and at turns 1, 2, 4, 8… A template that
-    rewrites earlier turns, or numbers them, fails that.
+    the dialogue. The result must equal a full rendering at turns 1, 2, 4, 8…, and at the last turn of each sort, such
+    as the last tool call. A template that rewrites earlier turns, or numbers them, fails that.
     """
     head = _head(messages)
     first = last_turn(messages[: numbers[0] + 1])
@@ -339,9 +344,17 @@ def _splice_turns(
         turn = after.turns[0]
         turns.append(Turn(number, turn.start + shift, turn.end + shift, turn.stop + shift, turn.left_out))
     string = "".join(pieces)
-    checked = [turns[-1], *(turns[2**power] for power in range((len(turns) - 1).bit_length()))]
+    last_of_sort = {_sort_of_turn(messages, turn.message): turn for turn in turns}
+    checked = {*last_of_sort.values(), *(turns[2**power] for power in range((len(turns) - 1).bit_length()))}
     is_exact = all(last_turn(messages[: turn.message + 1]) == Dialogue(string[: turn.stop], [turn]) for turn in checked)
     return [Dialogue(string, turns)] if is_exact else []
+
+
+def _sort_of_turn(messages: list[Message], number: int) -> tuple[Any, ...]:
+    """Return what templates branch on when a turn is the last: the role before it, its fields, and its reasoning."""
+    message = messages[number]
+    fields = frozenset(key for key, value in message.items() if value)
+    return messages[number - 1]["role"], fields, _THOUGHT in message["content"]
 
 
 def _head(messages: list[Message]) -> list[Message]:

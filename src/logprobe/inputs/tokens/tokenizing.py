@@ -253,7 +253,7 @@ def fit_sources(
     before = window - len(vocabulary.suffix) if not keeps_end else len(vocabulary.prefix)
     rows = np.split(sources.ids, sources.bounds[1:])[:-1]
     rows = [np.delete(row, slice(before, before + max(0, len(row) - window))) for row in rows]
-    wording = f"{problem} Its {'start' if keeps_end else 'end'} is cut off."
+    wording = problem + (" Its start is cut off." if keeps_end else " Its end is cut off.")
     return _source_tokens(rows, sources.of_text), [LogprobeWarning(wording, kind="cut source", **fields)]
 
 
