@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -20,7 +19,7 @@ from logprobe.inputs.tokens.tokenizing import tokenize_documents
 from logprobe.io.columns import Names
 from logprobe.results.scores import Scores
 from logprobe.results.settings import ScoringOptions
-from logprobe.scoring.boundary import corrected_in_studies
+from logprobe.scoring.boundary import prefer_word_boundary_in_studies
 from logprobe.scoring.driver import score_batches, score_documents
 from logprobe.scoring.measures.frequency import Unigrams, count_unigrams
 from logprobe.scoring.measures.layers import AskedLayers
@@ -29,7 +28,7 @@ from logprobe.scoring.options import MIN_K_SHARE, AdditionOptions, AskedMeasures
 if TYPE_CHECKING:
     from logprobe.analyses.bias.biases import BiasLike
 
-_CHARACTERS_A_BATCH_TOKEN = 32
+_CHARACTERS_A_BATCH_TOKEN = 32  # so that a batch of a stream fills several of the model's own
 
 
 def score(
@@ -139,9 +138,9 @@ def score(
         bias_scale=bias_scale,
     )
     documents = make_documents(texts, context, joiner, as_typed)
-    backend, second = load_with_reference(model, reference)
-    options = corrected_in_studies(options, backend, documents.source)
-    return score_documents(backend, documents, options, measures_for(additions, second), progress=progress)
+    backend, reference_backend = load_with_reference(model, reference)
+    options = prefer_word_boundary_in_studies(options, backend, documents.source)
+    return score_documents(backend, documents, options, measures_for(additions, reference_backend), progress=progress)
 
 
 def stream(
@@ -188,7 +187,7 @@ def stream(
         """Yield each batch's scores. A stream may never end, so a kind of note is given when it first arises."""
         if (first := next(batches, None)) is None:
             return
-        decided = corrected_in_studies(scoring, backend, first.source)
+        decided = prefer_word_boundary_in_studies(scoring, backend, first.source)
         said: set[str] = set()
         for batch in score_batches(backend, chain([first], batches), decided, measures, progress=progress):
             for note in batch.notes:
@@ -238,8 +237,7 @@ def compare(
         window=window, stride=stride, align=align, markers=markers, bos=bos, eos=eos, method=method
     )
     if not isinstance(models, Sequence) or isinstance(models, str) or len(models) < 2:
-        wording = "Give a list of two or more models: the reference, then those to compare with it."
-        raise LogprobeError(wording, kind="too few models")
+        raise LogprobeError("Give a list of two or more models: the reference, then those to compare with it.")
     return compare_models(
         [scores_of_run(str(each)) if is_run(each) else each for each in models],
         texts,
@@ -255,9 +253,7 @@ def compare(
 
 def unigrams(model: ModelLike, texts: str | Iterable[Any], *, as_typed: bool = False) -> Unigrams:
     """Count the model's tokens in a corpus, for `unigrams=` of `score` and `pairs` or `bias=` of `generate`."""
-    documents = make_documents(texts, None, None, as_typed)
+    documents = make_documents(texts, None, None, as_typed).without_contexts()
     backend = as_backend(model)
-    encoded = tokenize_documents(
-        backend.vocabulary, replace(documents, leads=None), backend.name, end_of_turn=False
-    ).encoded
+    encoded = tokenize_documents(backend.vocabulary, documents, backend.name, end_of_turn=False).encoded
     return count_unigrams(backend, encoded.ids[encoded.own])

@@ -198,3 +198,11 @@ def test_corrected_word_scores_take_no_second_run(causal, monkeypatch):
     expected = lp.score(other, words).rows.surprisal_corrected_bits
     monkeypatch.setattr("logprobe.analyses.comparing.compare.score_job", None)
     assert_allclose(lp.compare([causal, other], words).scores[1].rows.surprisal_corrected_bits, expected, atol=1e-4)
+
+
+def test_a_comparison_is_not_saved_over_a_run_that_it_compares(causal, typed, tmp_path):
+    for name, model in {"a": causal, "b": loaded("llama")}.items():
+        lp.score(model, TEXTS).save(tmp_path / name)
+    refused = typed(["compare", "a", "b", "--save", "a"])
+    assert (refused.status, "also an input" in refused.err) == (2, True)
+    assert isinstance(lp.open(tmp_path / "a"), lp.Scores)

@@ -99,7 +99,7 @@ def test_a_stream_and_a_large_file_keep_the_first_rows_decision(causal, cli, mon
     assert_allclose(
         pd.concat(part.texts for part in lp.stream(causal, rows, batch_size=7)).logprob, expected, atol=1e-4
     )
-    monkeypatch.setattr("logprobe.cli.in_parts.PART_BYTES", 400)
+    monkeypatch.setattr("logprobe.inputs.batches.BATCH_BYTES", 400)
     for flags in ([], ["--context", "question"]):
         assert "'answer' after 'question'" in cli("score", saved("a.jsonl", rows), "-o", "a.csv", *flags).err
         assert_allclose(pd.read_csv("a.csv").logprob, expected, atol=1e-4)

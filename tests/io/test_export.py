@@ -103,7 +103,7 @@ def test_guarded_cells_are_counted(cli, causal, monkeypatch):
     assert re.search("guarded +1 cell ", piped.err)
     assert "guarded" not in cli("score", "-t", "@SUM(1)", "-o", "a.jsonl").err
     assert "'@SUM" not in cli("score", "-t", "@SUM(1)", "--no-guard-formulas").out
-    monkeypatch.setattr("logprobe.cli.in_parts.PART_BYTES", 400)
+    monkeypatch.setattr("logprobe.inputs.batches.BATCH_BYTES", 400)
     pd.DataFrame({"text": [f"=SUM({n})" for n in range(90)]}).to_csv("large.csv", index=False)
     assert re.search("guarded +90 cells ", cli("score", "large.csv", "-o", "a.csv").err)
 

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from samples import sentences
 
-from logprobe.cli import in_parts
 from logprobe.io import limits
 from logprobe.io.writing import export
 from logprobe.scoring import driver
@@ -38,7 +37,7 @@ def scored(monkeypatch):
         return score_job(job, *args, **options)
 
     monkeypatch.setattr(driver, "score_job", counting)
-    monkeypatch.setattr(in_parts, "PART_BYTES", 400)
+    monkeypatch.setattr("logprobe.inputs.batches.BATCH_BYTES", 400)
     return sizes
 
 
@@ -84,7 +83,7 @@ def test_a_large_file_is_written_in_parts_as_it_would_be_whole(cli, monkeypatch,
     parts = cli("score", *inputs, "-o", output)
     assert parts.status == 0, parts.err
     assert 0 < max(scored) < 30
-    monkeypatch.setattr(in_parts, "PART_BYTES", 10**6)
+    monkeypatch.setattr("logprobe.inputs.batches.BATCH_BYTES", 10**6)
     whole = cli("score", *inputs, "-o", f"whole-{output}")
     assert scored[-1] >= 60
 
@@ -172,7 +171,7 @@ def test_the_whole_input_decides_the_columns(cli, scored, monkeypatch, files, fl
     names = [jsonl(rows, f"{number}.jsonl") for number, rows in enumerate(files)]
     parts = cli("score", *names, *flags, "-o", "parts.csv")
     assert (parts.status, len(scored) > 1) == (0, True), parts.err
-    monkeypatch.setattr(in_parts, "PART_BYTES", 10**6)
+    monkeypatch.setattr("logprobe.inputs.batches.BATCH_BYTES", 10**6)
     whole = cli("score", *names, *flags, "-o", "whole.csv")
     pd.testing.assert_frame_equal(pd.read_csv("parts.csv"), pd.read_csv("whole.csv"), rtol=1e-4)
     assert parts.err.splitlines()[:-1] == whole.err.splitlines()[:-1]

@@ -69,3 +69,8 @@ def test_on_the_command_line(cli, causal, tmp_path):
     assert np.allclose(
         pd.read_csv(tmp_path / "a.csv").logprob, lp.score(causal, TEXTS[0], layers=[0, 2]).layers.logprob
     )
+
+
+def test_layers_take_the_windows_of_the_scores_when_the_word_boundary_adds_an_end_token(causal):
+    scores = lp.score(causal, tiny.STORY[:200], layers=-1, word_boundary=True, window=8, stride=3, align="end")
+    assert_allclose(scores.layers.logprob, scores.words.logprob, atol=1e-4)

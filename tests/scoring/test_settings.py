@@ -29,6 +29,7 @@ def test_options_take_numpy_values_and_name_what_they_refuse():
     options = ScoringOptions(window=np.int64(8), eos=np.True_, temperature=np.float32(2), word_boundary=np.True_)
     assert json.dumps(options.changed()) == '{"window": 8, "eos": true, "temperature": 2.0, "word_boundary": true}'
     assert AdditionOptions(measures=["min-k,zlib", "zlib", len]).measures == ("min_k", "zlib", len)
+    assert AdditionOptions(measures=np.array(["zlib", "uid"])).measures == ("zlib", "uid")
     for name, value in {"temperature": 0, "word_boundary": "no", "select": "best", "mask_probability": 2}.items():
         with pytest.raises(LogprobeError) as raised:
             ScoringOptions(**{name: value})

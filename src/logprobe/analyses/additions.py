@@ -7,8 +7,7 @@ from typing import Any
 from logprobe.analyses.calibration.calibration import LengthAdjustment, as_calibration
 from logprobe.engine.identity import digest_of
 from logprobe.engine.protocol import Backend
-from logprobe.scoring.job import Job
-from logprobe.scoring.measures.base import Measure
+from logprobe.scoring.job import Job, Measure
 from logprobe.scoring.measures.contrasts import Binoculars, ContextGain, Ifd, LogRatio
 from logprobe.scoring.measures.detection import FastDetect, MinK, MinKPlus, Uid, UserMeasure, Zlib
 from logprobe.scoring.measures.frequency import Frequency
@@ -33,16 +32,18 @@ def measures_for(additions: AdditionOptions, reference: Backend | None) -> list[
     if additions.layers is not None:
         measures.append(Layers(additions.layers))
     if additions.measures:
-        named = {each.option: each for each in _named_measures(additions.min_k_share, reference)}
-        measures.append(_RecordNames(additions))
+        named = _named_measures(additions.min_k_share, reference)
+        measures.append(_RecordNames(_column_names(additions), additions.min_k_share))
         measures += [named[each] if isinstance(each, str) else UserMeasure(each) for each in additions.measures]
     return measures
 
 
-def _named_measures(min_k_share: float, reference: Backend | None) -> list[Measure]:
-    """Return a measure for each of `MEASURE_NAMES` that can be had."""
+def _named_measures(min_k_share: float, reference: Backend | None) -> dict[str, Measure]:
+    """Return the measure for each of `MEASURE_NAMES`, less those that need a reference if there is none."""
     measures = [MinK(min_k_share), MinKPlus(min_k_share), Zlib(), FastDetect(), Ifd(), Uid()]
-    return measures if reference is None else [*measures, Binoculars(reference), LogRatio(reference)]
+    if reference is not None:
+        measures += [Binoculars(reference), LogRatio(reference)]
+    return {each.option: each for each in measures}
 
 
 def record_of(additions: AdditionOptions) -> dict[str, Any]:
@@ -85,11 +86,9 @@ class ScaledBias(Measure):
 class _RecordNames(Measure):
     """Record in the settings which columns `measures=` has added."""
 
-    additions: AdditionOptions
+    names: list[str]
+    min_k_share: float
 
     def prepare(self, job: Job) -> Job:
-        names = _column_names(self.additions)
-        job = job.with_settings(measures=names)
-        return (
-            job.with_settings(min_k_share=self.additions.min_k_share) if {"min_k", "min_k_plus"} & set(names) else job
-        )
+        share = {"min_k_share": self.min_k_share} if {"min_k", "min_k_plus"} & set(self.names) else {}
+        return job.with_settings(measures=self.names, **share)

@@ -133,7 +133,11 @@ def _is_saved(folder: str) -> bool:
 
 
 def _open_scores(folder: str, name: str | None) -> "logprobe.Scores":
+    from logprobe.io.writing.atomic import note_input
+    from logprobe.results.store import MANIFEST
+
     scores = logprobe.open(folder)
+    note_input(Path(folder, MANIFEST).expanduser())  # or else --save would replace the run
     if not isinstance(scores, logprobe.Scores):
         wording = "{folder} holds a {result}, and not the scores of one model. Give what logprobe score has saved."
         raise LogprobeError(wording, kind="no scores", folder=folder, result=type(scores).__name__)

@@ -8,7 +8,7 @@ from logprobe.analyses.options import RegressionOptions
 from logprobe.cli.compare import Models
 from logprobe.cli.groups import CONTEXTS, TEXTS, WINDOWS, Source, StudyOutput, refuse_for_saved
 from logprobe.cli.options import Only, Progress, option, with_groups
-from logprobe.cli.score import corrected
+from logprobe.cli.score import prefer_word_boundary_for_effects
 from logprobe.results.settings import InputSettings, ScoringOptions
 
 
@@ -47,7 +47,7 @@ def regress(
         if isinstance(model, logprobe.Scores):
             return model
         loaded = logprobe.load(**dict(model))
-        given = corrected(scoring, loaded, texts).changed()
+        given = prefer_word_boundary_for_effects(scoring, loaded, texts).changed()
         return logprobe.score(loaded, texts, **source.contexts, **given, progress=progress)
 
     runs = list(map(score, models))

@@ -1,6 +1,6 @@
-"""`logprobe score`."""
+"""`logprobe score`. With -o, a large input is read, scored and written a part at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -9,8 +9,9 @@ import logprobe
 from logprobe.cli import options as shared
 from logprobe.cli.groups import CONTEXTS, REGIONS, TEXTS, Source, Steering, StudyOutput
 from logprobe.cli.options import with_groups
-from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.errors import LogprobeError, LogprobeWarning, merge_notes, warn
 from logprobe.core.options import Options, option
+from logprobe.core.wording import plural
 from logprobe.engine.options import LoadOptions
 from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.options import AdditionOptions
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from logprobe.cli.output import Destination
     from logprobe.engine.protocol import Backend
     from logprobe.inputs.arrangement import Arrangement
+    from logprobe.scoring.tabulating import ScoredBatch
 
 By = Literal["text", "word", "token", "row", "region", "effect", "interaction", "prediction", "turn", "layer"]
 
@@ -73,12 +75,11 @@ def score(
 ) -> None:
     """Score every token, word and text."""
     from logprobe.analyses.additions import measures_for
-    from logprobe.cli.in_parts import PART_BYTES, write_in_parts
     from logprobe.engine.loading import load_with_reference
     from logprobe.engine.protocol import Model
     from logprobe.inputs.arrangement import arrangement_of
-    from logprobe.inputs.batches import read_batches
-    from logprobe.scoring.boundary import corrected_in_studies
+    from logprobe.inputs.batches import BATCH_BYTES, read_batches
+    from logprobe.scoring.boundary import prefer_word_boundary_in_studies
     from logprobe.scoring.driver import check_batches, score_batches, score_documents
 
     if asked.by == "layer" or (adding.layers and asked.by is None and not asked.roc):
@@ -88,7 +89,7 @@ def score(
         scoring = scoring.replace(word_boundary="punctuation")
 
     scan = partial(read_batches, source.sources, source.columns, source.reading, **source.contexts)
-    batches = scan(batch_bytes=PART_BYTES if _can_write_in_parts(asked, out) else None)
+    batches = scan(batch_bytes=BATCH_BYTES if _can_write_in_parts(asked, out) else None)
     if len(batches) > 1 and asked.by == "word" and _has_columns(arrangement_of(batches.sample)):
         batches = scan(batch_bytes=None)  # which of the user's columns stand beside the words depends on all rows
     read = arrangement_of(batches.sample)  # all rows, or of a large input some from all over
@@ -99,8 +100,8 @@ def score(
     backend, reference = load_with_reference(loading, adding.reference and loading.for_reference(adding.reference))
     measures = measures_for(_fit_additions(additions, adding, Model(backend)), reference)
     if asked.by in _EFFECTS or asked.condition:
-        scoring = corrected(scoring, Model(backend), batches.sample)
-    scoring = corrected_in_studies(scoring, backend, read)
+        scoring = prefer_word_boundary_for_effects(scoring, Model(backend), batches.sample)
+    scoring = prefer_word_boundary_in_studies(scoring, backend, read)
     if destination.is_page:
         scoring = _with_tooltips(scoring, backend)
     elif (scoring.entropy or scoring.top_k) and asked.by != "token" and out.save is None:
@@ -111,7 +112,7 @@ def score(
     if len(batches) > 1:
         start = check_batches(backend, batches, scoring)
         scored = score_batches(backend, batches, scoring, measures, start=start)
-        return write_in_parts(scored, batches.n_texts, table, destination, progress)
+        return _write_in_parts(scored, batches.n_texts, table, destination, progress)
     [documents] = batches
     scores = score_documents(backend, documents, scoring, measures, progress=progress)
     picture = None if asked.roc else partial(_picture, scores, adding)
@@ -132,6 +133,46 @@ def _can_write_in_parts(asked: Asked, out: StudyOutput) -> bool:
     return is_one_table and not is_pooled and out.output is not None and out.output.suffix.lower() in _WRITTEN_IN_PARTS
 
 
+def _write_in_parts(
+    batches: Iterator["ScoredBatch"],
+    n_texts: int,
+    table_of: Callable[["Scores"], "pd.DataFrame"],
+    destination: "Destination",
+    progress: bool | None,
+) -> None:
+    """Write each batch's rows as they come, so that memory stays flat. The notes and the summary are for all."""
+    from logprobe.cli.output import guard_lines, tell
+    from logprobe.io.writing.export import write_frames
+    from logprobe.results.display.terminal import progress_bar
+    from logprobe.results.lines import summary_lines
+
+    notes: list[LogprobeWarning] = []
+    totals: Any = None
+    settings: dict[str, Any] = {}
+    n_rows = 0
+
+    def tables() -> Iterator["pd.DataFrame"]:
+        nonlocal notes, totals, settings, n_rows
+        with progress_bar("Scoring", progress) as report:
+            for batch in batches:
+                scores = batch.scores()
+                notes = merge_notes(notes + batch.notes)
+                totals = batch.totals if totals is None else totals + batch.totals
+                settings = settings or scores.settings
+                yield (table := table_of(scores))
+                n_rows += len(table)
+                report(totals.counts["n_texts"], n_texts)
+
+    assert destination.output is not None
+    try:
+        n_guarded = write_frames(tables(), destination.output, destination.guard_formulas)
+    finally:  # the notes also concern the rows that are kept after a failure
+        for note in notes:
+            warn(note)
+    wrote = ("wrote", f"{plural(n_rows, 'row')} to {destination.output}")
+    tell([*summary_lines(totals.summary(), settings), wrote, *guard_lines(n_guarded)])
+
+
 def load_additions(flags: Steering, model: Any) -> AdditionOptions:
     """Return the options as Python takes them: a calibration, counts and a bias in place of their files' names."""
     return _fit_additions(_read_additions(flags), flags, model)
@@ -148,17 +189,18 @@ def _read_additions(flags: Steering) -> AdditionOptions:
 
 
 def _fit_additions(additions: AdditionOptions, flags: Steering, model: Any) -> AdditionOptions:
+    """Return the options with what needs the model: its tokens' counts, and its bias."""
     unigrams = None if additions.unigrams is None else logprobe.unigrams(model, additions.unigrams)
     return additions.replace(unigrams=unigrams, bias=flags.load_bias(model))
 
 
-def corrected(scoring: ScoringOptions, model: "Model", texts: "Texts") -> ScoringOptions:
+def prefer_word_boundary_for_effects(scoring: ScoringOptions, model: "Model", texts: "Texts") -> ScoringOptions:
     """Return the options for scores that effects or a regression will rest on, whatever the table looks like."""
     from logprobe.engine.protocol import backend_of
     from logprobe.inputs.arrangement import allows_word_boundary, arrangement_of
-    from logprobe.scoring.boundary import corrected_by_default
+    from logprobe.scoring.boundary import prefer_word_boundary
 
-    return corrected_by_default(scoring, backend_of(model)) if allows_word_boundary(arrangement_of(texts)) else scoring
+    return prefer_word_boundary(scoring, backend_of(model)) if allows_word_boundary(arrangement_of(texts)) else scoring
 
 
 def _with_tooltips(scoring: ScoringOptions, backend: "Backend") -> ScoringOptions:

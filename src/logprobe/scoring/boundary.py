@@ -1,4 +1,7 @@
-"""The word-boundary correction of Pimentel & Meister (2024)."""
+"""The word-boundary correction of Pimentel & Meister (2024).
+
+Where tokens carry a leading space, a word's probability should include that the next token begins a new word.
+"""
 
 import numpy as np
 import regex
@@ -14,7 +17,7 @@ _INSIDE_WORD, _OPENS_WORD, _END_OF_TEXT = range(3)
 _ENDS_WORD = regex.compile(r"[\p{P}\r\n]")
 
 
-def corrected_by_default(options: ScoringOptions, backend: Backend) -> ScoringOptions:
+def prefer_word_boundary(options: ScoringOptions, backend: Backend) -> ScoringOptions:
     """Return the options with the correction on, if the user has not said and the model can give it."""
     if options.word_boundary is not None:
         return options
@@ -22,9 +25,11 @@ def corrected_by_default(options: ScoringOptions, backend: Backend) -> ScoringOp
     return options.replace(word_boundary=can_give and bool(backend.vocabulary.opens_word.any()))
 
 
-def corrected_in_studies(options: ScoringOptions, backend: Backend, source: Arrangement | None) -> ScoringOptions:
+def prefer_word_boundary_in_studies(
+    options: ScoringOptions, backend: Backend, source: Arrangement | None
+) -> ScoringOptions:
     """Return the options with the correction on by default, if the texts come from a table of words or stimuli."""
-    return corrected_by_default(options, backend) if source is not None and is_study(source) else options
+    return prefer_word_boundary(options, backend) if source is not None and is_study(source) else options
 
 
 def boundary_classes(backend: Backend, word_boundary: bool | str = True) -> Ints:

@@ -21,8 +21,7 @@ from logprobe.results.scores import Scores
 from logprobe.results.settings import ScoringOptions
 from logprobe.results.summary import TokenCosts, Totals
 from logprobe.results.tables import ScoredTokens, as_frame, text_table
-from logprobe.scoring.job import Job, add_needed_end_tokens, check_ids, tokenize
-from logprobe.scoring.measures.base import Measure
+from logprobe.scoring.job import Job, Measure, add_needed_end_tokens, check_ids, tokenize
 from logprobe.scoring.objectives import Objective
 from logprobe.scoring.tabulating import ScoredBatch, scored_tokens, tabulate
 
@@ -41,8 +40,8 @@ def score_documents(
 ) -> Scores:
     """Score documents that are all in memory. `quiet` leaves out the notes on how they were tokenized."""
     with gathering_notes() if quiet else nullcontext():
-        job = tokenize(backend, documents, options)
-    return score_job(replace(job, progress=progress), measures).scores()
+        job = tokenize(backend, documents, options, progress=progress)
+    return score_job(job, measures).scores()
 
 
 def score_batches(
@@ -69,23 +68,21 @@ def score_batches(
     def tokenize_batch(documents: Documents) -> tuple[Job, Refusals, list[LogprobeWarning]]:
         try:
             with gathering_notes() as notes:
-                return tokenize(backend, documents, options, start), {}, notes
+                return tokenize(backend, documents, options, start, progress), {}, notes
         except LogprobeError:
             if not skip_refused:
                 raise
         refused = _find_refused(backend, documents, options)
         accepted = documents.take([index for index in range(documents.n_texts) if index not in refused])
         with gathering_notes() as notes:
-            return tokenize(backend, accepted, options, start), refused, notes
+            return tokenize(backend, accepted, options, start, progress), refused, notes
 
     jobs = (tokenize_batch(documents) for documents in batches)
     with closing(_prefetch(jobs) if overlap else jobs) as jobs:
         for job, refused, notes in jobs:
             with gathering_notes() as later_notes:
-                if texts_only and not measures and _takes_totals(job):
-                    batch = _score_totals(job)
-                else:
-                    batch = score_job(replace(job, progress=progress), measures)
+                only_totals = texts_only and not measures and _can_use_totals(job)
+                batch = _score_totals(job) if only_totals else score_job(job, measures)
             yield replace(batch, notes=notes + later_notes, refused=refused)
 
 
@@ -93,9 +90,9 @@ def score_job(job: Job, measures: Sequence[Measure] = (), task: str = "Scoring")
     """Plan, run and tabulate documents that are tokenized, and add the measures. `task` labels the progress bar."""
     for measure in measures:
         job = measure.prepare(job)
-    with progress_bar(task, job.progress) as report, ThreadPoolExecutor(1, "logprobe") as host:
-        host.submit(lambda: job.outline)  # while the model runs, and its thread holds no lock
-        chosen, order = job.objective.choose(job.encoded, job.texts, report)
+    with progress_bar(task, job.progress) as report, ThreadPoolExecutor(1, "logprobe") as thread:
+        thread.submit(lambda: job.outline)  # cached for `tabulate` while the model runs, which releases the GIL
+        chosen, order = job.objective.choose_tokens(job.encoded, job.texts, report)
         plan = job.plan(chosen)
         token, output = run_model(job.objective, plan, report)
     batch = tabulate(job, token, output, order)
@@ -105,9 +102,10 @@ def score_job(job: Job, measures: Sequence[Measure] = (), task: str = "Scoring")
 
 
 def run_model(objective: Objective, plan: Plan, report: ProgressCallback) -> tuple[Ints, ModelOutput]:
-    """Return the tokens that the plan reads, and the model's output for each, with how many tokens were `visible`.
+    """Return the indices of the tokens that the plan scores, and the model's output for each.
 
-    Random masking reads a token in several draws. Logprob and entropy are then means, and the rest its first draw's.
+    The output gains `visible`, the number of tokens that each prediction saw. Random masking scores a token in
+    several draws: its logprob and entropy are then means, and the rest is its first draw's.
     """
     output = objective.backend.read(plan, objective.request, report) | {"visible": plan.reads.visible}
     if n_gaps := int(np.isnan(output["logprob"]).sum()):
@@ -173,7 +171,7 @@ def _prefetch(items: Iterator[Item]) -> Generator[Item, None, None]:
             item = coming.result()
 
 
-def _takes_totals(job: Job) -> bool:
+def _can_use_totals(job: Job) -> bool:
     """Return whether the back end's own totals will do: every token is scored, on all that comes before it."""
     has_own_windows = job.asked.window is not None or job.asked.stride is not None
     is_whole = bool(job.objective.options.bos and job.encoded.own.all()) and job.documents.conversations is None

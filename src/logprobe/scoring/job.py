@@ -1,9 +1,9 @@
-"""The first step of scoring: documents become a `Job`, which holds their tokens and the settings of the run."""
+"""The first step of scoring: documents become a `Job`, which holds their tokens. A `Measure` adds to its scores."""
 
 import platform
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from logprobe.core.arrays import Bools, Ints, selecting
 from logprobe.core.errors import LogprobeError, Place, warn
 from logprobe.engine.identity import digest_of
 from logprobe.engine.plans.plan import Plan
-from logprobe.engine.protocol import Backend, dtype_name
+from logprobe.engine.protocol import Backend, OutputLevel, dtype_name
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.chat_template import DATE
@@ -41,15 +41,15 @@ UNSTEERED = {"bias": None, "bias_scale": 1.0, "bias_source": None}
 class Job:
     """A batch of documents that is tokenized for one model."""
 
-    objective: Objective
+    objective: Objective  # the model, and how its kind is scored: causal, masked or encoder-decoder
     documents: Documents  # with the texts as this model's template or tokenizer writes them
     tokenized: Tokenized  # as the documents came from the tokenizer
     encoded: Encoded  # as the plan takes them: with any end tokens, and without the tokens that the plan adds
     is_end: Bools  # marks those end tokens
     n_unknown: Ints  # for each text
-    asked: ScoringOptions  # before the model's defaults were filled in
-    settings: Settings
-    progress: bool | None = False  # whether a run shows a bar
+    asked: ScoringOptions  # the caller's options, before the model's defaults were filled in
+    settings: Settings  # what the result will record
+    progress: bool | None  # whether a run shows a bar
 
     @property
     def backend(self) -> Backend:
@@ -66,7 +66,7 @@ class Job:
 
     @cached_property
     def outline(self) -> Outline:
-        """The part of the tables that needs no score."""
+        """The part of the tables that needs no score, such as the words and which tokens each has."""
         encoded = self.encoded
         kept = self.kept
         spans = (encoded.text[kept], encoded.start[kept], encoded.end[kept])
@@ -80,13 +80,49 @@ class Job:
         """Return the job with these values in its settings."""
         return replace(self, settings=self.settings.replace(**settings))
 
+    def with_output(self, **options: Any) -> "Job":
+        """Return the job with more of the model's output in its table of tokens: `entropy`, `rank` or `top_k`."""
+        return self.with_objective(options=self.objective.options.replace(**options)).with_settings(**options)
+
     def with_objective(self, **changes: Any) -> "Job":
         """Return the job with some fields of its objective changed, such as the back end."""
         return replace(self, objective=replace(self.objective, **changes))
 
 
+class Measure:
+    """Something that is added to plain scores. docs/extending.md shows how to write one.
+
+    The driver calls `prepare` before the model runs, and `add` after.
+    """
+
+    option: ClassVar[str]  # the name by which the user asks for it
+    needs: ClassVar[OutputLevel] = "target"  # how much the back end must show
+    needs_every_token: ClassVar[bool] = True
+
+    def prepare(self, job: Job) -> Job:
+        """Refuse what would fail after the run. Return the job, with whatever more it should read or record."""
+        job.backend.require(self.option, self.needs)
+        if self.needs_every_token and job.objective.sampling != "none":
+            wording = f"{self.option} needs every token scored. Leave out mask_probability and the method random."
+            raise LogprobeError(wording, kind="sampled tokens", option="mask_probability")
+        return job
+
+    def add(self, job: Job, tables: Tables) -> dict[str, float] | None:
+        """Put the measure's columns into the tables of one batch. Return any sums that the summary needs."""
+        return None
+
+
+def scored_rows(tables: Tables, *columns: str) -> pd.DataFrame:
+    """Return `text_id` and those columns, for the tokens that have a score."""
+    return tables["tokens"][["text_id", *columns]].dropna(subset="logprob")
+
+
 def tokenize(
-    backend: Backend, documents: Documents, options: ScoringOptions, start: tuple[int, ...] | None = None
+    backend: Backend,
+    documents: Documents,
+    options: ScoringOptions,
+    start: tuple[int, ...] | None = None,
+    progress: bool | None = False,
 ) -> Job:
     """Check the options against the model, and tokenize the documents.
 
@@ -102,8 +138,10 @@ def tokenize(
     objective = objective_for(backend.starting_with(start), options, documents.has_context)
     for option, level in objective.request.needs.items():
         backend.require(option, level)
-    if is_chat:
-        _check_chat(objective)
+    overrides_bos = objective.options.bos != bool(start)
+    if is_chat and (objective.sees_ahead or objective.options.word_boundary or overrides_bos):
+        wording = "A conversation needs a causal chat model, with bos and word_boundary left unset."
+        raise LogprobeError(wording, kind="no chat")
     settings = _run_settings(objective) | documents.settings | {"chat": is_chat}
 
     tokenized = objective.tokenize(documents)
@@ -118,7 +156,7 @@ def tokenize(
         objective = replace(objective, options=objective.options.replace(bos=tokenized.bos, eos=False))
         template = digest_of(backend.vocabulary.tokenizer.chat_template)[:16]
         settings |= {"bos": tokenized.bos, "chat_template": template, "template_date": DATE.date().isoformat()}
-        settings |= objective.settings()
+        settings |= objective.start_settings()
     elif options.markers or documents.ids is not None:
         encoded = strip_special_tokens(encoded, *objective.added)
     if objective.sees_ahead:
@@ -129,7 +167,7 @@ def tokenize(
         warn(note)
     _note_cut_contexts(objective, encoded, documents)
     settings["first_text"] = _first_text(backend, documents, tokenized)
-    return Job(objective, documents, tokenized, encoded, is_end, n_unknown, options, Settings.of(settings))
+    return Job(objective, documents, tokenized, encoded, is_end, n_unknown, options, Settings.of(settings), progress)
 
 
 def check_tokens(backend: Backend, encoded: Encoded, characters: Characters, first_id: int = 0) -> Ints:
@@ -149,6 +187,7 @@ def check_tokens(backend: Backend, encoded: Encoded, characters: Characters, fir
 
 
 def check_ids(backend: Backend, encoded: Encoded) -> None:
+    """Refuse token ids that the model's head has no logit for."""
     if (highest := int(encoded.ids.max(initial=0))) >= backend.n_logits:
         token = backend.vocabulary.tokenizer.convert_ids_to_tokens(highest)
         raise LogprobeError(
@@ -173,13 +212,6 @@ def add_needed_end_tokens(objective: Objective, encoded: Encoded, texts: list[st
     encoded, is_end = add_end_tokens(objective.backend, encoded, texts)
     check_ids(objective.backend, encoded)
     return encoded, is_end
-
-
-def _check_chat(objective: Objective) -> None:
-    has_start = bool(objective.backend.vocabulary.start_ids)
-    if objective.sees_ahead or objective.options.word_boundary or objective.options.bos != has_start:
-        wording = "A conversation needs a causal chat model, with bos and word_boundary left unset."
-        raise LogprobeError(wording, kind="no chat")
 
 
 def _note_cut_contexts(objective: Objective, encoded: Encoded, documents: Documents) -> None:
@@ -218,12 +250,14 @@ def model_settings(backend: Backend) -> dict[str, Any]:
 
 
 def _run_settings(objective: Objective) -> dict[str, Any]:
+    """Return what the settings say of the model and the options, before any measure has added to them."""
     of_engine = {name: value for name, value in objective.backend.settings().items() if name != "versions"}
-    of_run = dict(objective.options) | objective.settings() | of_engine
+    of_run = dict(objective.options) | objective.start_settings() | of_engine
     return model_settings(objective.backend) | of_run | UNSTEERED | {"context_gain": False, "measures": []}
 
 
 def _first_text(backend: Backend, documents: Documents, tokenized: Tokenized) -> str | None:
+    """Return the first text after its context, which the summary shows so that a misread input is seen."""
     context = "".join((documents.leads or [])[:1])
     if tokenized.turns is not None and 0 in tokenized.turns.text[:1]:
         context = tokenized.turns.context[0]

@@ -31,7 +31,10 @@ _FIRST_PASS_DRAWS = 4
 
 @dataclass(frozen=True)
 class Objective(ABC):
-    """A back end that is optimized for a run, and the run's options with every default filled in."""
+    """How one model scores tokens: its back end, and the run's options with every default filled in.
+
+    A plan lists the rows of ids that the model is fed, and the predictions to read from them.
+    """
 
     sees_ahead: ClassVar[bool]  # a prediction rests on later tokens too, so scores are no true likelihood
     takes_source: ClassVar[bool] = False  # an encoder reads the context apart from the text
@@ -40,14 +43,14 @@ class Objective(ABC):
     options: ScoringOptions
     window: int
     stride: int
-    packing: Packing | None
+    packing: Packing | None  # how far rows with a common beginning may share it
     was_window_given: bool = False
     variance: bool = False  # measures may ask for these two, which are then read in the same pass
     reference: Backend | None = None
 
     @classmethod
     @abstractmethod
-    def complete(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
+    def fill_defaults(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
         """Return the options with this kind's defaults, and the number of a window's tokens that are not text."""
 
     @abstractmethod
@@ -60,7 +63,7 @@ class Objective(ABC):
         """The tokens that each window has before the text, and those that it has after."""
 
     @abstractmethod
-    def settings(self) -> dict[str, Any]:
+    def start_settings(self) -> dict[str, Any]:
         """Return what the settings say of the start token."""
 
     def tokenize(self, documents: Documents) -> Tokenized:
@@ -78,12 +81,13 @@ class Objective(ABC):
         """Return a plan that reads every token in few passes, though each may see less of the text."""
         return self.plan(encoded, texts, encoded.own)
 
-    def choose(self, encoded: Encoded, texts: list[str], report: ProgressCallback) -> tuple[Bools, Ints | None]:
+    def choose_tokens(self, encoded: Encoded, texts: list[str], report: ProgressCallback) -> tuple[Bools, Ints | None]:
         """Return the tokens to read and, if they are a sample, each token's place in its text's sampling order."""
         return encoded.own, None
 
     @property
     def sampling(self) -> Sampling:
+        """How the tokens that get a score are drawn, which decides the summary's intervals."""
         return "none"
 
     @cached_property
@@ -96,7 +100,7 @@ class Objective(ABC):
             request = replace(request, classes=boundary_classes(self.backend, options.word_boundary))
         return replace(request, variance=self.variance, reference=self.reference)
 
-    def _start_settings(self, tokens: tuple[int, ...], source: str) -> dict[str, Any]:
+    def _describe_start(self, tokens: tuple[int, ...], source: str) -> dict[str, Any]:
         if not tokens:
             return {"start_token": None, "start_token_source": None}
         names = self.backend.vocabulary.tokenizer.convert_ids_to_tokens(list(tokens))
@@ -109,7 +113,7 @@ class Causal(Objective):
     sees_ahead = False
 
     @classmethod
-    def complete(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
+    def fill_defaults(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
         _refuse_masking(backend, options)
         start = backend.vocabulary.start_ids
         if options.bos and not start:
@@ -140,11 +144,11 @@ class Causal(Objective):
         windows: dict[str, Any] = {"window": self.window, "stride": self.stride, "start": self.start, "own": own}
         return plan_causal(ids, bounds, chosen, self.packing, **windows, from_end=self.options.align == "end")
 
-    def settings(self) -> dict[str, Any]:
+    def start_settings(self) -> dict[str, Any]:
         vocabulary = self.backend.vocabulary
         if self.start == vocabulary.bos_else_eos:
-            return self._start_settings(self.start, "eos" if vocabulary.bos_id is None else "bos")
-        return self._start_settings(self.start, "tokenizer" if self.start == vocabulary.prefix else "vocabulary")
+            return self._describe_start(self.start, "eos" if vocabulary.bos_id is None else "bos")
+        return self._describe_start(self.start, "tokenizer" if self.start == vocabulary.prefix else "vocabulary")
 
 
 class EncoderDecoder(Causal):
@@ -153,7 +157,7 @@ class EncoderDecoder(Causal):
     takes_source = True
 
     @classmethod
-    def complete(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
+    def fill_defaults(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
         assert backend.encoder is not None
         _refuse_masking(backend, options)
         _refuse_options(backend, "causal", bos=options.bos is False)
@@ -191,8 +195,8 @@ class EncoderDecoder(Causal):
         of_row[plan.reads.row] = encoded.sources.of_text[encoded.text[plan.reads.token]]
         return replace(plan, sources=Sources(encoded.sources.ids, encoded.sources.bounds, of_row))
 
-    def settings(self) -> dict[str, Any]:
-        return self._start_settings(self.start, "decoder")
+    def start_settings(self) -> dict[str, Any]:
+        return self._describe_start(self.start, "decoder")
 
 
 class Masked(Objective):
@@ -201,7 +205,7 @@ class Masked(Objective):
     sees_ahead = True
 
     @classmethod
-    def complete(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
+    def fill_defaults(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
         _refuse_options(backend, "causal", bos=options.bos is not None, eos=options.eos)
         _refuse_options(backend, "causal", word_boundary=options.word_boundary, align=options.align != "start")
         options = options.replace(method=one_of("method", options.method or "word-l2r", _MASKING_METHODS))
@@ -237,7 +241,7 @@ class Masked(Objective):
         token = np.flatnonzero(encoded.own)
         return plan_draws(encoded.ids, encoded.bounds, token, order[token] % n_draws, self.framing)
 
-    def choose(self, encoded: Encoded, texts: list[str], report: ProgressCallback) -> tuple[Bools, Ints | None]:
+    def choose_tokens(self, encoded: Encoded, texts: list[str], report: ProgressCallback) -> tuple[Bools, Ints | None]:
         if self.options.mask_probability is None or self.options.method == "random":
             return encoded.own, None
         rough = np.zeros(len(encoded.ids))
@@ -270,8 +274,8 @@ class Masked(Objective):
             return "none"
         return "tokens" if self.options.select == "random" else "uneven"
 
-    def settings(self) -> dict[str, Any]:
-        return self._start_settings(self.backend.vocabulary.prefix[:1], "tokenizer")
+    def start_settings(self) -> dict[str, Any]:
+        return self._describe_start(self.backend.vocabulary.prefix[:1], "tokenizer")
 
 
 def _rarity(encoded: Encoded, texts: list[str]) -> Floats:
@@ -296,7 +300,7 @@ def objective_for(backend: Backend, options: ScoringOptions, has_context: bool =
     With `has_context` a window may be far longer than any text, so call `optimize_for_length` after tokenizing.
     """
     kind = _OBJECTIVES[backend.kind]
-    options, n_added = kind.complete(backend, options)
+    options, n_added = kind.fill_defaults(backend, options)
     if options.select != "random" and (options.mask_probability is None or options.method == "random"):
         raise LogprobeError(
             f"select={options.select} chooses which tokens a masked model analyses. "
@@ -322,6 +326,7 @@ def optimize_for_length(objective: Objective, longest: int) -> Objective:
 
 
 def sees_ahead(backend: Backend) -> bool:
+    """Return whether the model's predictions rest on later tokens too, as a masked model's do."""
     return _OBJECTIVES[backend.kind].sees_ahead
 
 
@@ -331,6 +336,7 @@ def can_end(backend: Backend) -> bool:
 
 
 def usual_window(backend: Backend, has_context: bool = False) -> int:
+    """Return the window that a model gets if the user gives none."""
     if has_context:
         return backend.context_length or _WITHOUT_LIMIT
     return min(backend.context_length or _DEFAULT_WINDOW, _DEFAULT_WINDOW)
@@ -339,9 +345,7 @@ def usual_window(backend: Backend, has_context: bool = False) -> int:
 def _choose_windows(backend: Backend, options: ScoringOptions, n_added: int, has_context: bool) -> tuple[int, int]:
     """Return the window and the stride."""
     limit = backend.context_length
-    why = ""
-    if limit:
-        why = f" ({backend.name} takes at most {limit:,} tokens at once; longer texts use several windows)"
+    why = f" ({backend.name} takes at most {limit:,} tokens at once; longer texts use several windows)" if limit else ""
     window = usual_window(backend, has_context) if options.window is None else options.window
     window = whole_number("window", window, n_added + 1, limit, why)
     widest = window - n_added

@@ -50,9 +50,10 @@ class AdditionOptions(Options):
     @classmethod
     def _list_measures(cls, given: Any) -> tuple[MeasureLike, ...]:
         """Return a tuple of names and functions, given one or several. A string may hold several names."""
-        is_one = isinstance(given, str) or not isinstance(given, Iterable | None)
+        if isinstance(given, str) or not isinstance(given, Iterable | None):
+            given = [given]
         measures: list[Any] = []
-        for each in [given] if is_one else given or ():
+        for each in () if given is None else given:
             measures += each.replace(",", " ").replace("-", "_").split() if isinstance(each, str) else [each]
         known = (each if callable(each) else one_of("measures", each, MEASURE_NAMES) for each in measures)
         return tuple(dict.fromkeys(known))

@@ -14,10 +14,7 @@ from logprobe.core.statistics import exp
 from logprobe.engine.protocol import ModelOutput
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.documents import Documents
-from logprobe.inputs.tokens.encoding import (
-    Encoded,
-    Turns,
-)
+from logprobe.inputs.tokens.encoding import Encoded, Turns
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.results.rows import our_column, user_tables
 from logprobe.results.scores import Scores
@@ -83,7 +80,7 @@ def scored_tokens(
     """Return the texts' own tokens, with the `output` for those listed in `token`, and nulls for the others."""
     options = objective.options
     kept = kept_tokens(objective, encoded, is_end)
-    source = np.full(len(encoded.ids), -1)
+    source = np.full(len(encoded.ids), -1)  # each token's row of the output, if it has one
     source[token] = np.arange(len(token))
 
     def floats(name: str) -> Floats:

@@ -22,8 +22,7 @@ from logprobe.results.display.drawing import COLOURS, finish_figure, log_scale, 
 from logprobe.results.runs import is_pseudo, require_whole
 from logprobe.results.scores import Scores
 from logprobe.results.settings import Settings
-from logprobe.scoring.job import Job, Tables
-from logprobe.scoring.measures.base import Measure
+from logprobe.scoring.job import Job, Measure, Tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,7 +1,9 @@
-"""Score the same texts with several models. Those that share a vocabulary run in step, which gives their KL."""
+"""Score the same texts with several models.
+
+Those that share a vocabulary run "in step": each batch goes through all of them, which gives their KL.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ from logprobe.results.display.terminal import progress_bar
 from logprobe.results.groups import group_keys, users_columns
 from logprobe.results.scores import Scores
 from logprobe.results.settings import ScoringOptions, Settings
-from logprobe.scoring.boundary import corrected_by_default
+from logprobe.scoring.boundary import prefer_word_boundary
 from logprobe.scoring.driver import score_job
 from logprobe.scoring.in_step import share_vocabulary, start_alike, why_not_in_step
 from logprobe.scoring.job import Job, tokenize
@@ -54,8 +56,7 @@ def compare_models(
     for settings in recorded:
         check_measurable(limits, f"the saved run of {settings.model}")
     if not live and (options.changed() or any(each is not None for each in (texts, context, joiner))):
-        wording = "Scores are compared as they are. Give only scores, or else a model among them too."
-        raise LogprobeError(wording, kind="unused option")
+        raise LogprobeError("Scores are compared as they are. Give only scores, or else a model among them too.")
 
     documents = None
     if live:
@@ -75,8 +76,7 @@ def _saved_texts(saved: list[Scores]) -> list[str]:
     if not saved:
         raise LogprobeError("Give the texts to compare the models on.", kind="no texts")
     if Settings.of(saved[0].settings).context_hash or saved[0].regions is not None:
-        wording = "A saved run holds neither its contexts nor its prompts. Give the same input again."
-        raise LogprobeError(wording, kind="no texts")
+        raise LogprobeError("A saved run holds neither its contexts nor its prompts. Give the same input again.")
     return saved[0].texts.text.tolist()
 
 
@@ -116,6 +116,7 @@ def _run(
     saved: list[Settings],
     progress: bool | None,
 ) -> list[Run]:
+    """Load the models and score the documents with each: together if they fit in memory, or else in turn."""
     backends = as_backends(models)
     if not isinstance(backends, list):
         check_measurable(limits, "models that don't fit in memory together")
@@ -136,6 +137,7 @@ def _run(
 def _run_together(
     backends: list[Backend], documents: Documents, options: ScoringOptions, limits: Limits, progress: bool | None
 ) -> list[Run]:
+    """Run in step the models that can be fed the same tokens as the first, and each of the others alone."""
     check_kinds({each.kind: each.name for each in backends})
     in_step = [i for i, each in enumerate(backends) if i == 0 or share_vocabulary(backends[0], each)]
     alike = options
@@ -159,8 +161,8 @@ def _tokenize(backend: Backend, documents: Documents, options: ScoringOptions, p
     source = documents.source
     has_regions = source is not None and (source.parts is not None or source.positions is not None)
     if source is not None and has_regions and allows_word_boundary(source):
-        options = corrected_by_default(options, backend)
-    return replace(tokenize(backend, documents, options), progress=progress)
+        options = prefer_word_boundary(options, backend)
+    return tokenize(backend, documents, options, progress=progress)
 
 
 def _run_alone(job: Job) -> Run:

@@ -27,7 +27,7 @@ class Stretches:
     def take(self, chosen: Ints) -> "Stretches":
         return Stretches(*(getattr(self, each.name)[chosen] for each in fields(self)))
 
-    def merged(self) -> "Stretches":
+    def merge_copies(self) -> "Stretches":
         """Return the stretches with each copy of a text added to its original, since a copy is no further evidence."""
         if (self.item == self.text).all():
             return self
@@ -48,7 +48,7 @@ def pooled_differences(stretches: Stretches) -> tuple[pd.DataFrame, str]:
     names = ["bits_per_byte", "delta_bits_per_byte", "ci_low", "ci_high"]
     if not stretches.n_bytes.sum():
         return pd.DataFrame(np.nan, range(stretches.bits.shape[1]), names), "texts"
-    stretches = stretches.merged()
+    stretches = stretches.merge_copies()
     unit, over = resampling_units(stretches.text)
     with np.errstate(invalid="ignore", divide="ignore"):  # an empty text, or an impossible token
         total = stretches.bits.sum(0) / stretches.n_bytes.sum()
@@ -69,9 +69,7 @@ def shared_stretches(scores: list[Scores]) -> Stretches:
     has_tokens = all(len(each.tokens) for each in scores)
     text, n_bytes, bits = _by_tokens(scores) if has_tokens else _whole_texts(scores)
     if not n_bytes.sum():
-        raise LogprobeError(
-            "No text has anything that all the models scored. Give longer texts.", kind="too little text"
-        )
+        raise LogprobeError("No text has anything that all the models scored. Give longer texts.")
     runs = [Settings.of(each.settings) for each in scores]
     start_alone = all(run.bos and not run.context_hash and not run.chat for run in runs)
     first = scores[0]

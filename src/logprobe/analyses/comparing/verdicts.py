@@ -61,6 +61,7 @@ def check_comparable(settings: list[dict[str, Any]]) -> None:
 
 
 def check_same_texts(first: Scores, other: Scores) -> None:
+    """Refuse two runs unless they have the same texts, cut into the same words."""
     is_chat = Settings.of(first.settings).chat
     has_words = len(first.words) and len(other.words)
     place = None
@@ -199,9 +200,9 @@ def parse_limits(limits: object) -> Limits:
 
 def check_measurable(limits: Limits, name: str) -> None:
     """Refuse any limit that rests on KL, for the named model, which gets none."""
-    for limit in (limit for limit in limits if limit in _OF_KL):
+    if of_kl := [limit for limit in limits if limit in _OF_KL]:
         raise LogprobeError(
-            f"The limit on {limit} can't be checked for {name}: that needs both models live and in memory together, "
+            f"The limit on {of_kl[0]} can't be checked for {name}: that needs both models live and in memory together, "
             "with the same tokens. Set a limit on delta_bits_per_byte instead.",
             kind="no KL",
             option="limits",

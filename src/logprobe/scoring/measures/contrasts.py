@@ -10,8 +10,7 @@ from logprobe.engine.plans.causal import common_packing
 from logprobe.engine.protocol import Backend
 from logprobe.scoring.driver import score_job
 from logprobe.scoring.in_step import share_vocabulary, start_alike, why_not_in_step
-from logprobe.scoring.job import Job, Tables, tokenize
-from logprobe.scoring.measures.base import Measure, scored_rows
+from logprobe.scoring.job import Job, Measure, Tables, scored_rows, tokenize
 from logprobe.scoring.objectives import sees_ahead
 
 _ONLY_LOGPROBS = {"entropy": False, "rank": False, "top_k": 0}
@@ -69,12 +68,14 @@ def _score_without_context(job: Job) -> Tables:
     empty = [""] * len(job.texts)
     bare = replace(job.documents, leads=empty, contexts=empty, context_ids=None, conversations=None, source=None)
     with gathering_notes():
-        alone = tokenize(job.backend, bare, options)
-    return score_job(replace(alone, progress=job.progress), task="Scoring without context").tables
+        alone = tokenize(job.backend, bare, options, progress=job.progress)
+    return score_job(alone, task="Scoring without context").tables
 
 
 @dataclass(frozen=True)
 class _WithReference(Measure):
+    """A measure that needs a second model, of the same kind."""
+
     reference: Backend
 
     def prepare(self, job: Job) -> Job:
@@ -94,7 +95,7 @@ class _WithReference(Measure):
         _, reference = start_alike([job.backend, self.reference])
         options = job.asked.replace(window=window, markers=job.settings.markers, word_boundary=False, **_ONLY_LOGPROBS)
         with gathering_notes():
-            other = tokenize(reference, replace(job.documents, source=None), options)
+            other = tokenize(reference, replace(job.documents, source=None), options, progress=job.progress)
         if other.texts != job.texts:
             raise LogprobeError(
                 f"The chat template or tokenizer of {reference.name} writes the texts in other words. "
@@ -102,7 +103,7 @@ class _WithReference(Measure):
                 kind="different texts",
                 option="reference",
             )
-        return replace(other, progress=job.progress)
+        return other
 
 
 class LogRatio(_WithReference):

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from logprobe.core.errors import LogprobeError
-from logprobe.scoring.job import Job, Tables
-from logprobe.scoring.measures.base import Measure, scored_rows
+from logprobe.scoring.job import Job, Measure, Tables, scored_rows
 
 _LEAST_VARIANCE = 1e-12  # of a prediction that is certain
 

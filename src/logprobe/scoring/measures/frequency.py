@@ -9,8 +9,7 @@ import pandas as pd
 from logprobe.core.arrays import Floats, Ints
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.protocol import Backend
-from logprobe.scoring.job import Job, Tables
-from logprobe.scoring.measures.base import Measure
+from logprobe.scoring.job import Job, Measure, Tables
 
 _FEWEST_TOKENS = 200
 _PENALTY_POWER = 0.8

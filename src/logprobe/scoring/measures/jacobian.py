@@ -1,6 +1,7 @@
 """The Jacobian adjustment of perplexity, in its three readings. None is length-invariant: see docs/jacobian.md."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,36 +10,27 @@ import pandas as pd
 from logprobe.core.arrays import Floats, Ints, owners, ranges
 from logprobe.core.errors import LogprobeError
 from logprobe.core.statistics import exp
-from logprobe.scoring.job import Job, Tables
-from logprobe.scoring.measures.base import Measure
+from logprobe.scoring.job import Job, Measure, Tables
 
 _LONGEST_MATRIX = 10_000
 
 
+@dataclass(eq=False, repr=False)
 class Jacobian:
     """What `logprobe.jacobian` returns. Figures are floats for one sequence, arrays for a batch, and NaN for none.
 
     `Jacobian()` is an empty sequence, to which `add` streams a token at a time.
     """
 
-    def __init__(self) -> None:
-        self._n: Any = 0
-        self._total: Any = 0.0
-        self._prefixes: Any = 0.0  # the sum of the totals of all proper prefixes
-
-    @classmethod
-    def _of_sums(cls, n: Any, total: Any, prefixes: Any) -> "Jacobian":
-        made = cls()
-        made._n, made._total, made._prefixes = n, total, prefixes
-        return made
+    _n: Any = 0
+    _total: Any = 0.0
+    _prefixes: Any = 0.0  # the sum of the totals of all proper prefixes
 
     def add(self, logprob: Any) -> "Jacobian":
         """Append one natural log-probability, or one for each sequence of a batch, in O(1). A null is skipped."""
         values = _as_logprobs(logprob)
         if values.ndim > 1 or (np.ndim(self._n) and values.shape != self._n.shape):
-            raise LogprobeError(
-                f"add takes one value for each sequence, not the shape {values.shape}.", kind="bad shape"
-            )
+            raise LogprobeError(f"add takes one value for each sequence, not the shape {values.shape}.")
         known = ~np.isnan(values)
         self._prefixes = self._prefixes + np.where(known, self._total, 0)
         self._total = self._total + np.where(known, values, 0)
@@ -84,21 +76,17 @@ def jacobian(logprobs: Any) -> Jacobian:
     is_batch = is_nested or getattr(logprobs, "ndim", 1) == 2
     rows = [_as_logprobs(row) for row in logprobs] if is_batch else [_as_logprobs(logprobs)]
     if any(row.ndim != 1 for row in rows):
-        raise LogprobeError(
-            "Give one sequence of log-probabilities, or a batch of shape [batch, time].", kind="bad shape"
-        )
+        raise LogprobeError("Give one sequence of log-probabilities, or a batch of shape [batch, time].")
     text = owners(np.array([len(row) for row in rows], np.int64))
     sums = _sums(text, np.concatenate([np.empty(0), *rows]), len(rows))
-    return Jacobian._of_sums(*(each if is_batch else each[0] for each in sums))
+    return Jacobian(*(each if is_batch else each[0] for each in sums))
 
 
 def jacobian_matrix(logprobs: Any) -> Floats:
     """Return J for one sequence: lower triangular, with J_ii = 1 and J_ij = Π_{k=j+1..i} p_k. Its determinant is 1."""
     values = _as_logprobs(logprobs)
     if values.ndim != 1 or len(values) > _LONGEST_MATRIX:
-        raise LogprobeError(
-            f"The matrix is n × n. Give one sequence of up to {_LONGEST_MATRIX:,} values.", kind="bad shape"
-        )
+        raise LogprobeError(f"The matrix is n × n. Give one sequence of up to {_LONGEST_MATRIX:,} values.")
     values = values[~np.isnan(values)]
     below = np.tri(len(values), k=-1, dtype=bool)
     return np.tril(np.exp(np.where(below, values[:, None], 0).cumsum(0)))
@@ -111,7 +99,7 @@ class JacobianAdjustment(Measure):
 
     def add(self, job: Job, tables: Tables) -> None:
         tokens = tables["tokens"]
-        result = Jacobian._of_sums(*_sums(tokens.text_id.to_numpy(), tokens.logprob.to_numpy(), len(tables["texts"])))
+        result = Jacobian(*_sums(tokens.text_id.to_numpy(), tokens.logprob.to_numpy(), len(tables["texts"])))
         readings = {f"log_perplexity_{name}": values for name, values in result.log_perplexity.items()}
         tables["texts"] = tables["texts"].assign(jacobian_adjustment=result.adjustment, **readings)
 
@@ -145,9 +133,7 @@ def _as_logprobs(values: Any) -> Floats:
             array = np.where(pd.isna(array), np.nan, array)
         array = array.astype(float)
     except (TypeError, ValueError):
-        raise LogprobeError(
-            "Give log-probabilities as numbers, such as scores.tokens.logprob of one text.", kind="not a number"
-        ) from None
+        raise LogprobeError("Give log-probabilities as numbers, such as scores.tokens.logprob of one text.") from None
     if (array > 1e-4).any():
         raise LogprobeError(
             f"A log-probability is at most 0, not {np.nanmax(array):g}. Take the log of a probability; negate a loss.",

@@ -12,8 +12,7 @@ from logprobe.engine.protocol import OutputRequest, dtype_name
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.settings import ScoringOptions
 from logprobe.results.tables import span_scores
-from logprobe.scoring.job import Job, Tables
-from logprobe.scoring.measures.base import Measure
+from logprobe.scoring.job import Job, Measure, Tables
 from logprobe.scoring.tabulating import scored_tokens
 
 AskedLayers = str | int | Iterable[int]
