@@ -157,7 +157,7 @@ class RefusingHub(BaseHTTPRequestHandler):
             self.send_header("X-Error-Code", "RepoNotFound")
         self.end_headers()
 
-    do_HEAD = do_GET
+    do_HEAD = do_CONNECT = do_GET
 
 
 @pytest.mark.parametrize(
@@ -240,3 +240,32 @@ def test_only_what_is_needed_is_downloaded_and_then_serves_offline(causal, causa
         assert_allclose(list(map(float, ran.stdout.split()[1::2])), expected, atol=1e-4)
     needed = [f"base/{file.name}" for file in causal_folder.iterdir()]
     assert sorted(hub.sent) == sorted([*needed, "tuned/adapter_config.json", "tuned/adapter_model.safetensors"])
+
+
+@pytest.mark.parametrize(
+    ("status", "proxied", "revision"), [(503, False, None), (429, False, COMMIT), (403, True, None)]
+)
+def test_a_warm_cache_serves_at_once_when_the_hub_does_not(causal_folder, tmp_path, status, proxied, revision):
+    cached = tmp_path / "models--nobody--base"
+    shutil.copytree(causal_folder, cached / "snapshots" / COMMIT)
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text(COMMIT)
+    if revision:
+        (cached / ".no_exist" / COMMIT).mkdir(parents=True)
+        (cached / ".no_exist" / COMMIT / "adapter_config.json").touch()
+    program = f"""
+from logprobe.engine.files import find_folder
+_, commit = find_folder("nobody/base", {revision!r})
+print(find_folder("nobody/base", commit)[1])
+"""
+    with HTTPServer(("127.0.0.1", 0), RefusingHub) as hub:
+        hub.status = status
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{hub.server_port}"
+        env = {key: value for key, value in os.environ.items() if not key.lower().endswith("_proxy")}
+        env |= {"HF_ENDPOINT": f"http://{address}", "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+        if proxied:
+            env |= {"HF_ENDPOINT": f"https://{address}", "HTTPS_PROXY": f"http://{address}"}
+        ran = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+        hub.shutdown()
+    assert (ran.stdout.strip(), "Retrying" in ran.stderr) == (COMMIT, False), ran.stderr

@@ -1,25 +1,36 @@
-"""Find a model's files, on disk or on the hub, and say plainly why they can't be loaded."""
+"""Find a model's files, in a folder, a training run or on the hub, and say plainly why they can't be loaded."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from logprobe.core.errors import LogprobeError, first_line
+from safetensors import SafetensorError, safe_open
+
+from logprobe.core.errors import LogprobeError, first_line, warn
+from logprobe.io.migrations import DAMAGED_MANIFEST, TRAINING
 from logprobe.io.writing.atomic import note_input
 
 KENLM_MAGIC = b"mmap lm http://kheafield.com/code"
 
+# These are in the folder of a run of `logprobe.train`.
+MANIFEST, CHECKPOINT, METRICS, WEIGHTS = "training.json", "checkpoint.safetensors", "metrics.jsonl", "model.safetensors"
+BEST_SO_FAR = "best-so-far"  # the folder that holds the model until its run has finished
+OLD_TOKENS = "tokens"  # the folder in which formats 1 and 2 kept the text
+
 _GGUF_MAGIC = b"GGUF"
 _NGRAM_SUFFIXES = (".arpa", ".arpa.gz", ".arpa.bz2", ".arpa.xz", ".arpa.bin", ".klm", ".binary")
 _FILE_ON_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)/(.+)")
+_COMMIT = re.compile(r"[0-9a-f]{40}")
 _CONFIGS = ["config.json", "adapter_config.json", "tokenizer_config.json"]
 _MODEL_FILE = re.compile(
     r"(\w*config|tokenizer|vocab|merges|special_tokens_map|added_tokens|tekken)\.(json|txt)"
     r"|.*\.(safetensors|bin|index\.json|model|spm|tiktoken|codes|jinja|py)"
 )
+_snapshots: dict[tuple[str, str], Path] = {}  # the folders that this process has found, by name and commit
 
 
 def model_format(name: str) -> Literal["server", "gguf", "ngram", "transformers"]:
@@ -78,7 +89,29 @@ def find_folder(name: str, revision: str | None, offline: bool = False) -> tuple
             if _MODEL_FILE.fullmatch(file.name):  # other files may lie beside them, and those an output may replace
                 note_input(file)
         return Path(name), None
+    with explain_load_errors(name, revision):
+        folder = Path(_fetch_configs(name, revision, offline or _has_configs(name, revision)))
+    _snapshots[name, folder.name] = folder
+    return folder, folder.name
 
+
+def _has_configs(name: str, revision: str | None) -> bool:
+    """Return whether the revision is a commit about whose configs the hub has nothing more to tell.
+
+    Asking would cost half a minute of retries whenever the hub is busy or out of reach.
+    """
+    from huggingface_hub import try_to_load_from_cache
+
+    if revision is None or not _COMMIT.fullmatch(revision):
+        return False
+    if (name, revision) in _snapshots:
+        return _snapshots[name, revision].is_dir()
+    # The cache also records the files that a commit lacks.
+    return all(try_to_load_from_cache(name, file, revision=revision) is not None for file in _CONFIGS)
+
+
+def _fetch_configs(name: str, revision: str | None, offline: bool) -> str:
+    """Return the path of the snapshot. If the hub can't be asked, the cache serves."""
     from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
@@ -86,16 +119,20 @@ def find_folder(name: str, revision: str | None, offline: bool = False) -> tuple
         def __init__(self, *args: Any, **options: Any) -> None:
             super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
-    with explain_load_errors(name, revision):
-        try:
-            folder = snapshot_download(
-                name, revision=revision, allow_patterns=_CONFIGS, local_files_only=offline, tqdm_class=HiddenBar
-            )
-        except errors.LocalEntryNotFoundError as error:
-            # The hub can't be reached. A snapshot that lacks a config may still serve, as for its tokenizer alone.
-            if not (folder := getattr(error, "snapshot_path", "")):
-                raise
-    return Path(folder), Path(folder).name
+    try:
+        return snapshot_download(
+            name, revision=revision, allow_patterns=_CONFIGS, local_files_only=offline, tqdm_class=HiddenBar
+        )
+    except errors.LocalEntryNotFoundError as error:
+        # A snapshot that lacks a config may still serve, as for its tokenizer alone.
+        if folder := getattr(error, "snapshot_path", ""):
+            return folder
+        raise
+    except Exception as error:
+        if type(error).__name__ == "ProxyError":  # of the hub's HTTP library, which differs between its releases
+            with suppress(errors.LocalEntryNotFoundError):
+                return _fetch_configs(name, revision, offline=True)
+        raise
 
 
 @contextmanager
@@ -174,3 +211,49 @@ def _explain_hub(error: BaseException, revision: str | None) -> tuple[str, str]:
             "Check the network and HF_HUB_OFFLINE, or give a folder that holds the model."
         )
     return "damaged model", "Can't load {model}: {reason}. Check that it is a transformers model with its tokenizer."
+
+
+def model_folder(run: Path) -> Path:
+    """Return where a training run keeps its best model."""
+    return run if (run / WEIGHTS).exists() else run / BEST_SO_FAR
+
+
+def kept_row(history: list[dict[str, Any]], version: int) -> dict[str, Any]:
+    """Return the row of metrics whose weights are kept. Formats 1 and 2 may prefer the untrained ones."""
+    validated = [row for row in history if row["validation_loss"] is not None]
+    if version >= 3:
+        validated = validated[1:] or validated
+    return min(validated, key=lambda row: row["validation_loss"], default={"step": 0})
+
+
+def check_trained(name: str) -> None:
+    """Refuse the folder of an unfinished training run. Its best model so far opens, once that has learned anything."""
+    folder = Path(name).expanduser()
+    run = folder.parent if folder.name == BEST_SO_FAR else folder
+    try:
+        manifest = TRAINING.read(run / MANIFEST)
+        version, steps = manifest["version"], manifest["plan"]["steps"]
+        if version >= 3 and (folder / WEIGHTS).exists() and folder == run:
+            return
+        history = []
+        if (run / CHECKPOINT).exists():
+            with safe_open(run / CHECKPOINT, "numpy") as checkpoint:
+                history = json.loads(checkpoint.metadata()["history"])
+        elif (run / METRICS).exists() or not (version >= 3 or (run / OLD_TOKENS).exists()):
+            return  # the checkpoint was deleted, as it may be to share the model
+        step = history[-1]["step"] if history else 0
+        kept = kept_row(history, version)["step"]
+    except (*DAMAGED_MANIFEST, SafetensorError, LogprobeError):
+        return  # it is no run, or the model's own files will tell what is wrong
+    is_model = (folder / WEIGHTS).exists()
+    if step == steps and is_model:
+        return
+    unfinished = f"The training run in {run} has not finished: it is at step {step:,} of {steps:,}"
+    if not kept:
+        raise LogprobeError(f"{unfinished}, and its model is untrained. Run its command again to continue it.")
+    if not is_model:
+        raise LogprobeError(
+            f"{unfinished}. Run its command again to continue it. Its model of step {kept:,} is in {run / BEST_SO_FAR}."
+        )
+    if folder == run:
+        warn(f"{unfinished}. This is its model of step {kept:,}.", kind="unfinished training")

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from logprobe.core.errors import LogprobeError
-from logprobe.engine.files import model_format
+from logprobe.engine.files import check_trained, model_format
 from logprobe.engine.options import LoadOptions
 from logprobe.engine.protocol import Backend, Model, backend_of
-from logprobe.engine.training_runs import check_trained
 
 if TYPE_CHECKING:
     import torch

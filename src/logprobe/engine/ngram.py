@@ -38,7 +38,6 @@ UNKNOWN, START, END = range(len(MARKERS))
 _CCNET = "ccnet"
 _SEPARATES = np.isin(np.arange(34), [9, 10, 11, 12, 13, 32])  # KenLM cuts at these alone
 
-
 # What each mark becomes, by cc_net's text_normalizer.
 _MARKS_FOR = {
     '"': "„“”«»「」《》",
@@ -56,6 +55,7 @@ _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, "
 _N_UNIGRAMS_AT = 108  # in a binary's header: lm/binary_format.cc
 _SENTENCES_AT_ONCE = 1024
 _LONGEST_SUM = 2000  # words. KenLM adds in float32, which is good to a millionth of the sum up to here.
+_version = cache(version)  # each look-up searches the disk
 
 
 class NgramVocabulary(ListedVocabulary):
@@ -274,12 +274,7 @@ class NgramBackend(Backend):
         return Abilities(batch_tokens=2**14, has_totals=True)
 
     def settings(self) -> dict[str, Any]:
-        return {"engine": f"KenLM, order {self.module.order}", "versions": {"kenlm": _kenlm_version()}}
-
-
-@cache
-def _kenlm_version() -> str:
-    return version("kenlm")
+        return {"engine": f"KenLM, order {self.module.order}", "versions": {"kenlm": _version("kenlm")}}
 
 
 def load_ngram(options: LoadOptions) -> NgramBackend:

@@ -231,9 +231,7 @@ def refuse_nan(output: ModelOutput, backends: list[Backend]) -> ModelOutput:
     """Return the output of these back ends, unless a log-probability in it is NaN."""
     if np.isnan(output.get("logprob", 0)).any():
         names = " or ".join(dict.fromkeys(each.name for each in backends))
-        raise LogprobeError(
-            f"{names} returned NaN. Use float32, and if that doesn't help, check its weights.", kind="NaN"
-        )
+        raise LogprobeError(f"{names} returned NaN. Use float32, and if that doesn't help, check its weights.")
     return output
 
 

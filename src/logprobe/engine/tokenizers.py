@@ -93,8 +93,7 @@ def decoder_start(name: str, module: Any, target: Vocabulary) -> tuple[int, ...]
     if not start:
         raise LogprobeError(
             f"{name} doesn't say how its decoder starts. Check that it has a language-model head, and set "
-            "decoder_start_token_id in its config.",
-            kind="no decoder start",
+            "decoder_start_token_id in its config."
         )
     return start + (forced or (target.prefix if target.prefix != start else ()))
 

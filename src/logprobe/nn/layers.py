@@ -48,14 +48,11 @@ class CausalLinear(nn.Module):
         length = inputs.shape[time]
         shape = list(inputs.shape)
         if not inputs.is_floating_point():
-            raise LogprobeError(
-                f"CausalLinear takes floats, not {inputs.dtype}. Embed the ids first.", kind="bad input"
-            )
+            raise LogprobeError(f"CausalLinear takes floats, not {inputs.dtype}. Embed the ids first.")
         if length > self.max_length:
             raise LogprobeError(
                 f"The input {shape} has {length} positions on axis {time}, and max_length is {self.max_length}. "
-                "Check time_dim, shorten the input, or build the model with a larger max_length.",
-                kind="bad input",
+                "Check time_dim, shorten the input, or build the model with a larger max_length."
             )
         if self.groups > 1 and (time == inputs.ndim - 1 or shape[-1] % self.groups):
             raise LogprobeError(
@@ -90,8 +87,7 @@ def mask_future(model: Callable[..., Any], *, time_dim: int = 1, fill: float = 0
     if not callable(model):
         raise LogprobeError(
             f"mask_future takes a torch module or a function, not {type(model).__name__}. "
-            "For what logprobe.load returns, pass its .module.",
-            kind="bad input",
+            "For what logprobe.load returns, pass its .module."
         )
     return FutureMasked(model, time_dim, fill)
 
@@ -108,9 +104,7 @@ class FutureMasked(nn.Module):
         length = inputs.shape[time]
         kept = []
         if not length:
-            raise LogprobeError(
-                f"The input {list(inputs.shape)} has no positions on axis {time}. Check time_dim.", kind="bad input"
-            )
+            raise LogprobeError(f"The input {list(inputs.shape)} has no positions on axis {time}. Check time_dim.")
         # A pass each: in one batch, a BatchNorm would carry the future from the longer copies to the shorter.
         for position in range(length):
             hidden = inputs.index_fill(time, torch.arange(position + 1, length, device=inputs.device), self.fill)
@@ -119,8 +113,7 @@ class FutureMasked(nn.Module):
                 found = "no tensor" if output is None else list(output.shape)
                 raise LogprobeError(
                     f"The input {list(inputs.shape)} has {length} positions on axis {time}, but the output is {found}. "
-                    "Check time_dim, and have the model return an output for each position, on that axis.",
-                    kind="bad input",
+                    "Check time_dim, and have the model return an output for each position, on that axis."
                 )
             kept.append(output.select(time, position).clone())  # a view would keep the whole output alive
         return torch.stack(kept, time)

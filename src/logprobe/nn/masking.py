@@ -28,9 +28,7 @@ def mask_tokens(
     """
     if not isinstance(ids, Tensor) or ids.is_floating_point() or ids.dtype == torch.bool:
         given = ids.dtype if isinstance(ids, Tensor) else type(ids).__name__
-        raise LogprobeError(
-            f"ids must be a tensor of integers, not {given}. Tokenize with return_tensors='pt'.", kind="bad input"
-        )
+        raise LogprobeError(f"ids must be a tensor of integers, not {given}. Tokenize with return_tensors='pt'.")
     share("probability", probability)
     if getattr(tokenizer, "mask_token_id", None) is None:
         raise LogprobeError(

@@ -96,25 +96,18 @@ class CausalMLP(nn.Module):
             labels = labels.reshape(-1, n_classes).to(flat.dtype)
             counted = labels.any(-1)
             if (labels < 0).any():
-                raise LogprobeError(
-                    "Soft labels are probabilities, and these are negative. Apply softmax first.", kind="bad labels"
-                )
+                raise LogprobeError("Soft labels are probabilities, and these are negative. Apply softmax first.")
         elif labels.shape == logits.shape[:-1]:
             if labels.is_floating_point() and (labels != labels.round()).any():
-                raise LogprobeError(
-                    f"Class indices are whole numbers. Soft labels need shape {list(logits.shape)}.", kind="bad labels"
-                )
+                raise LogprobeError(f"Class indices are whole numbers. Soft labels need shape {list(logits.shape)}.")
             labels = labels.reshape(-1).long()
             counted = labels != IGNORED
             if (counted & ((labels < 0) | (labels >= n_classes))).any():
-                raise LogprobeError(
-                    f"A label is not a class from 0 to {n_classes - 1}, or -100. Check n_classes.", kind="bad labels"
-                )
+                raise LogprobeError(f"A label is not a class from 0 to {n_classes - 1}, or -100. Check n_classes.")
         else:
             raise LogprobeError(
                 f"Labels of shape {list(labels.shape)} don't fit logits of shape {list(logits.shape)}. Give class "
-                f"indices of shape {list(logits.shape[:-1])}, or one-hot or soft labels of the logits' shape.",
-                kind="bad labels",
+                f"indices of shape {list(logits.shape[:-1])}, or one-hot or soft labels of the logits' shape."
             )
         return nn.functional.cross_entropy(flat, labels, reduction="sum") / counted.sum().clamp(min=1)
 
@@ -125,8 +118,7 @@ class CausalMLP(nn.Module):
             if inputs.device.type == "cpu" and ((inputs.long() < 0) | (inputs.long() >= len(table))).any():
                 raise LogprobeError(
                     f"The ids run from {inputs.min()} to {inputs.max()}, and n_inputs={len(table)} allows 0 to "
-                    f"{len(table) - 1}. Build the model with the size of your vocabulary.",
-                    kind="bad input",
+                    f"{len(table) - 1}. Build the model with the size of your vocabulary."
                 )
             return self.embedding(inputs.long())
         features = inputs[..., None] if inputs.ndim == 2 else inputs
@@ -134,8 +126,7 @@ class CausalMLP(nn.Module):
             layout = "batch, time" if self.time_dim else "time, batch"
             raise LogprobeError(
                 f"The input is {inputs.dtype} of shape {list(inputs.shape)}. "
-                f"Give integer ids of shape [{layout}], or features of shape [{layout}, {len(table)}].",
-                kind="bad input",
+                f"Give integer ids of shape [{layout}], or features of shape [{layout}, {len(table)}]."
             )
         return features.to(table.dtype) @ table
 

@@ -27,6 +27,7 @@ from logprobe.engine.protocol import (
 )
 from logprobe.engine.reduce import read_logits
 from logprobe.engine.tokenizers import check_same_tokens, load_vocabulary
+from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 _PART = re.compile(r"-\d{5}(-of-\d{5}\.gguf)$")
 
@@ -99,13 +100,13 @@ def load_gguf(options: LoadOptions) -> Backend:
     if not model.is_causal:
         wording = f"{name} is no causal language model. Give the folder or hub name that it was made from."
         raise LogprobeError(wording, kind="no head")
-    vocabulary = (
-        GgufVocabulary(model)
-        if options.tokenizer is None
-        else load_vocabulary(options.tokenizer, options.trust_remote_code)
-    )
-    if options.tokenizer is not None and model.metadata.get("tokenizer.ggml.model") not in ("none", "no_vocab"):
-        check_same_tokens(vocabulary, GgufVocabulary(model), name)
+    vocabulary: Vocabulary
+    if options.tokenizer is None:
+        vocabulary = GgufVocabulary(model)
+    else:
+        vocabulary = load_vocabulary(options.tokenizer, options.trust_remote_code)
+        if model.metadata.get("tokenizer.ggml.model") not in ("none", "no_vocab"):
+            check_same_tokens(vocabulary, GgufVocabulary(model), name)
     quantisation = _quantisation(model)
     return GgufBackend(
         name=name,

@@ -105,9 +105,7 @@ class Context:
             for place in range(count):
                 sequences[place] = first + place
         if self._llama.llama_decode(self._pointer, batch):
-            raise LogprobeError(
-                f"llama.cpp failed on a batch ({last_error()}). Try a smaller window.", kind="llama.cpp failed"
-            )
+            raise LogprobeError(f"llama.cpp failed on a batch ({last_error()}). Try a smaller window.")
 
     def _results(self, reads: Ints, counts: Ints) -> Iterator[LogitRows]:
         """Yield the last batch's logits. `counts` says how many of the reads are at each position that has logits."""

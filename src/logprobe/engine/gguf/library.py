@@ -31,8 +31,7 @@ def load_library() -> Any:
     try:
         llama = optional_module("llama_cpp", "llama-cpp", "Running a GGUF file")
     except (OSError, RuntimeError) as error:
-        wording = f"llama-cpp-python can't be loaded ({first_line(error)}). Install it again."
-        raise LogprobeError(wording, kind="missing package") from error
+        raise LogprobeError(f"llama-cpp-python can't be loaded ({first_line(error)}). Install it again.") from error
     llama.llama_log_set(_listener(llama), None)
     llama.llama_backend_init()
     return llama

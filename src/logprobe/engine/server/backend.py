@@ -148,18 +148,13 @@ def _parse_address(url: str) -> tuple[str, str | None]:
     except ValueError:
         host = None
     if not host:
-        raise LogprobeError(
-            "That is no address of a server. Give one such as http://127.0.0.1:8000/v1.", kind="bad address"
-        )
+        raise LogprobeError("That is no address of a server. Give one such as http://127.0.0.1:8000/v1.")
     query = parse_qs(parts.query, keep_blank_values=True)
     if "@" in parts.netloc or query.keys() - {"model"}:
-        wording = f"A server's address may end in ?model=NAME, and hold nothing else. Put a key into {KEY}."
-        raise LogprobeError(wording, kind="bad address")
+        raise LogprobeError(f"A server's address may end in ?model=NAME, and hold nothing else. Put a key into {KEY}.")
     if host in ("huggingface.co", "hf.co"):
         name = "/".join(parts.path.split("/")[1:3])
-        raise LogprobeError(
-            f"That is a page of the hub, and no server. Give the model's name: {name}", kind="bad address"
-        )
+        raise LogprobeError(f"That is a page of the hub, and no server. Give the model's name: {name}")
     path = re.sub(r"(/chat)?/completions?$", "", parts.path.rstrip("/"))
     return f"{parts.scheme}://{parts.netloc}{path}", query.get("model", [None])[-1]
 

@@ -47,8 +47,7 @@ class Client:
     def ask(
         self, url: str, body: Any = None, *, is_trial: bool = False, stop: threading.Event | None = None
     ) -> dict[str, Any]:
-        """POST the body, or GET if there is none, with retries. In a trial, a refused connection and a 500 are
-        final."""
+        """POST the body, or GET without one, with retries. In a trial, a refused connection or a 500 is final."""
         stop = stop or threading.Event()
         for attempt in count(1):
             retry_after = ""

@@ -116,7 +116,7 @@ def check_echo(route: EchoRoute) -> EchoRoute:
     if len(echo.logprobs) < 3:
         wording = f"{route.client.address} ignores echo, and gives no scores for a prompt. {_USE_ANOTHER}"
         raise LogprobeError(wording, kind="faulty server")
-    if route.names_ids and not echo.tokens[0].startswith("token_id:"):
+    if route.names_ids and not echo.tokens[0].startswith(_AS_ID):
         route = replace(route, names_ids=False)
     if TRIAL[4:] not in echo.text + "".join(echo.tokens):
         raise route.other_tokens()

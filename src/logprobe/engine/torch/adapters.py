@@ -44,7 +44,7 @@ def find_adapter(name: str, revision: str | None) -> Adapter | None:
     if not (folder / "adapter_config.json").is_file():
         return None
     if find_spec("peft") is None:
-        raise LogprobeError(f"{name} holds an adapter, which needs peft. Run: pip install peft", kind="missing package")
+        raise LogprobeError(f"{name} holds an adapter, which needs peft. Run: pip install peft")
     with explain_load_errors(name, revision):
         config = json.loads((folder / "adapter_config.json").read_bytes())
         task = config.get("task_type")
@@ -52,8 +52,7 @@ def find_adapter(name: str, revision: str | None) -> Adapter | None:
         wording = f"{name} is an adapter for the task {task}: it has no language-model head. {USE_ANOTHER}"
         raise LogprobeError(wording, kind="no head")
     if not (base := config.get("base_model_name_or_path")):
-        wording = f"{name} doesn't name its base. Set base_model_name_or_path in its adapter_config.json."
-        raise LogprobeError(wording, kind="no base")
+        raise LogprobeError(f"{name} doesn't name its base. Set base_model_name_or_path in its adapter_config.json.")
     if commit is None and not Path(base).is_dir():
         # A relative path was written from where the training ran, which is mostly a folder above the adapter.
         places = (parent / base for parent in folder.resolve().parents)
@@ -111,7 +110,6 @@ def _load_onto_base(
         raise LogprobeError(
             "{adapter.name} is an adapter for {adapter.base}, which can't be loaded. {cause} "
             "If the base has moved, correct base_model_name_or_path in adapter_config.json.",
-            kind="no base",
             adapter=adapter,
             cause=error,
         ) from error
@@ -188,7 +186,8 @@ def _load_whole(folder: str, dtype: torch.dtype | str, trust_remote_code: bool) 
         try:
             module, stored_dtype = load_pretrained_module(view, dtype, None, trust_remote_code)
         except LogprobeError as error:
-            error.details["model"] = folder
+            for key in error.details.keys() & {"model", "reason"}:
+                error.details[key] = error.details[key].replace(view, folder)
             raise
     module.name_or_path = module.config.name_or_path = folder
     return module, stored_dtype

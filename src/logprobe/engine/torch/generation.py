@@ -78,8 +78,7 @@ def exact_strategy(backend: TorchBackend) -> Strategy:
 
 def _fastest_strategy(backend: Backend) -> Strategy:
     if not hasattr(backend.module, "generate"):
-        wording = f"{backend.name} has no generate method. Use a model with transformers' GenerationMixin."
-        raise LogprobeError(wording, kind="can't generate")
+        raise LogprobeError(f"{backend.name} has no generate method. Use a model with transformers' GenerationMixin.")
     if backend.dtype in HALF:  # so that rounding hides no fault
         with suppress(LogprobeError):
             return _fastest_strategy(replace(backend, module=upcast_copy(backend.module)))
@@ -92,9 +91,7 @@ def _fastest_strategy(backend: Backend) -> Strategy:
                 return strategy
         except Exception as error:  # however a model rejects a strategy, the answer is to try the next
             problem = first_line(error)
-    raise LogprobeError(
-        f"generate doesn't work on {backend.name}: {problem}. Use another model.", kind="can't generate"
-    )
+    raise LogprobeError(f"generate doesn't work on {backend.name}: {problem}. Use another model.")
 
 
 def generate_rows(

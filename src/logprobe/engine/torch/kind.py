@@ -125,11 +125,9 @@ def _checked_logits(backend: ModuleBackend, ids: Tensor) -> Tensor:
             kind="no head",
         )
     if logits.isnan().any():
-        wording = f"{name} returns NaN. Use float32, and if that doesn't help, check its weights."
-        raise LogprobeError(wording, kind="NaN")
+        raise LogprobeError(f"{name} returns NaN. Use float32, and if that doesn't help, check its weights.")
     if again is not None and (again - logits).abs().nanmean().item() > rounding_noise(logits, backend.dtype):
-        wording = f"{name} gives other predictions each time, as with dropout. Call its eval() first."
-        raise LogprobeError(wording, kind="dropout")
+        raise LogprobeError(f"{name} gives other predictions each time, as with dropout. Call its eval() first.")
     return logits
 
 

@@ -46,7 +46,7 @@ def load_transformers(options: LoadOptions, load_shared_base: LoadBase | None = 
     """Load a model or an adapter from the hub or a folder. Several calls may share what `load_shared_base` gives."""
     source = os.path.expanduser(options.model)
     device, dtype = resolve_device(options.device), parse_dtype(options.dtype)
-    _, commit = find_folder(source, options.revision)
+    _, commit = find_folder(source, options.revision)  # from here on, all files come from this commit
     own_tokenizer = source, commit
     if adapter := find_adapter(source, commit):
         module, stored_dtype = load_adapted_module(adapter, dtype, options.trust_remote_code, load_shared_base)
@@ -105,11 +105,11 @@ def _make_backend(
     tokenizer = options.tokenizer
     if isinstance(tokenizer, str | os.PathLike):
         tokenizer = load_pretrained_tokenizer(os.path.expanduser(tokenizer), None, options.trust_remote_code)
-    elif tokenizer is None and own_tokenizer is None:
-        wording = f"This {name} doesn't say where its tokenizer is. Pass tokenizer=."
-        raise LogprobeError(wording, kind="no tokenizer", option="tokenizer")
     elif tokenizer is None:
-        tokenizer = load_pretrained_tokenizer(str(own_tokenizer), own_revision, options.trust_remote_code)
+        if own_tokenizer is None:
+            wording = f"This {name} doesn't say where its tokenizer is. Pass tokenizer=."
+            raise LogprobeError(wording, kind="no tokenizer", option="tokenizer")
+        tokenizer = load_pretrained_tokenizer(own_tokenizer, own_revision, options.trust_remote_code)
     backend = TorchBackend(
         name=name,
         source=source,

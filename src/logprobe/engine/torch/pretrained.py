@@ -91,8 +91,7 @@ def load_gguf_module(path: Path, dtype: torch.dtype | str) -> nn.Module:
         auto = transformers.AutoModelForCausalLM
         module, missing = _from_checkpoint(auto, str(path.parent), gguf_file=path.name, dtype=dtype)
     if missing:
-        wording = f"transformers finds no {missing[0]} in {path}. Run: pip install llama-cpp-python"
-        raise LogprobeError(wording, kind="missing package")
+        raise LogprobeError(f"transformers finds no {missing[0]} in {path}. Run: pip install llama-cpp-python")
     return module
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -19,20 +20,20 @@ from logprobe.engine.torch.fast_layers import PackedWeights
 from logprobe.engine.torch.head import LinearLogits, LogitShift
 from logprobe.engine.torch.lanes import LANES, count_evenly_shared, run_in_lanes, suits_lanes
 from logprobe.engine.torch.modules import is_out_of_memory
-from logprobe.engine.torch.network import ModuleBackend, Network
+from logprobe.engine.torch.network import ModuleBackend, Network, Pass
 from logprobe.engine.torch.numerics import exact_inference
 
 _WORTH_PACKING = 256  # slots in a plan, from which on oneDNN's packed weights save time
 _LOGITS_HANDED_OVER = 2**23
 
+Item = TypeVar("Item")
 Head = tuple[Network, Tensor]  # a model, and its features at some positions
 # A reader takes each model's head, and the position and target of each read. It returns arrays with an entry for each
 # read, or under a name that begins with "total", a sum over the reads.
 Reader = Callable[[list[Head], Ints, Ints], dict[str, Tensor]]
 MakeNetwork = Callable[[ModuleBackend, PackedWeights | None], Network]
-_Step = tuple[
-    int, list[tuple[Ints, ModelOutput]]
-]  # a pass's slots, and the reads and result of each call of the reader
+# A step is a pass's slots, and the reads and the result of each call of the reader.
+_Step = tuple[int, list[tuple[Ints, ModelOutput]]]
 
 
 def run_request(
@@ -166,28 +167,30 @@ class _Run:
     def _steps(self, networks: list[Network], batch: Batch, budget: Budget) -> Iterator[_Step]:
         """Yield the result of each forward pass. The reader gets at most `budget.positions` positions at once."""
         passes = zip(*(network.passes(self.plan, batch, budget.stage) for network in networks), strict=True)
+        steps = (self._read(networks, each, budget.positions) for each in passes)
+        return _in_exact_inference(steps, *(network.device for network in networks))
 
-        def step() -> _Step | None:
-            if (each := next(passes, None)) is None:
-                return None
-            reads, position, features, slots = each[0]
-            results = []
-            for first in range(0, len(features), budget.positions):
-                stop = first + budget.positions
-                here: slice | Bools = slice(None)
-                if len(features) > budget.positions:
-                    here = (position >= first) & (position < stop)
-                heads = [(network, own.features[first:stop]) for network, own in zip(networks, each, strict=True)]
-                tensors = self.reader(heads, position[here] - first, self.plan.reads.target[reads[here]])
-                results.append((reads[here], {name: tensor.cpu().numpy() for name, tensor in tensors.items()}))
-            return slots, results
+    def _read(self, networks: list[Network], passes: tuple[Pass, ...], at_once: int) -> _Step:
+        """Give the reader the features of one pass through each model."""
+        reads, position, features, slots = passes[0]
+        results = []
+        for first in range(0, len(features), at_once):
+            stop = first + at_once
+            here = (position >= first) & (position < stop) if len(features) > at_once else slice(None)
+            heads = [(network, own.features[first:stop]) for network, own in zip(networks, passes, strict=True)]
+            tensors = self.reader(heads, position[here] - first, self.plan.reads.target[reads[here]])
+            results.append((reads[here], {name: tensor.cpu().numpy() for name, tensor in tensors.items()}))
+        return slots, results
 
-        while True:
-            with exact_inference(*(network.device for network in networks)):  # and not while the caller has control
-                made = step()
-            if made is None:
-                return
-            yield made
+
+def _in_exact_inference(items: Iterator[Item], *devices: torch.device) -> Iterator[Item]:
+    """Yield the items, each computed under `exact_inference`. That doesn't hold while the caller has control."""
+    while True:
+        with exact_inference(*devices):
+            item = next(items, None)
+        if item is None:
+            return
+        yield item
 
 
 def blame_length(backend: Backend, length: int, error: Exception) -> None:
@@ -208,18 +211,15 @@ def stream_logits(backend: ModuleBackend, plan: Plan) -> Iterator[LogitRows]:
     at_once = max(1, _LOGITS_HANDED_OVER // backend.n_logits)
     batches = make_batches(plan, plan.rows_with_reads(), backend.shortcuts, budget)
     batches.sort(key=lambda batch: -batch.longest)
-    with closing(Network(backend)) as network:
-        passes = chain.from_iterable(network.passes(plan, batch, budget.stage) for batch in batches)
-        while True:
-            with exact_inference(network.device):
-                each = next(passes, None)
-            if each is None:
-                return
+
+    def rows(network: Network) -> Iterator[LogitRows]:
+        for each in chain.from_iterable(network.passes(plan, batch, budget.stage) for batch in batches):
             for part in (slice(first, first + at_once) for first in range(0, len(each.reads), at_once)):
-                with exact_inference(network.device):
-                    logits = network.logits(each.features[each.position[part]], shift=backend.shift)
-                    rows = logits.block(slice(None)).cpu().numpy()
-                yield each.reads[part], rows
+                logits = network.logits(each.features[each.position[part]], shift=backend.shift)
+                yield each.reads[part], logits.block(slice(None)).cpu().numpy()
+
+    with closing(Network(backend)) as network:
+        yield from _in_exact_inference(rows(network), network.device)
 
 
 def sum_states(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:

@@ -17,8 +17,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from logprobe.core.errors import LogprobeError, first_line
+from logprobe.engine.files import BEST_SO_FAR, CHECKPOINT, MANIFEST, OLD_TOKENS, WEIGHTS, model_folder
 from logprobe.engine.torch.pretrained import no_progress_bars
-from logprobe.engine.training_runs import BEST_SO_FAR, CHECKPOINT, MANIFEST, OLD_TOKENS, WEIGHTS, model_folder
 from logprobe.io.migrations import DAMAGED_MANIFEST, TRAINING
 from logprobe.io.runs import RunFolder, write_manifest
 from logprobe.io.writing.atomic import replacing_file

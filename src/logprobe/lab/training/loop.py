@@ -15,9 +15,9 @@ from scipy.stats import spearmanr
 from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.statistics import exp
+from logprobe.engine.files import METRICS, kept_row
 from logprobe.engine.options import LoadOptions
 from logprobe.engine.torch.loading import load_transformers
-from logprobe.engine.training_runs import METRICS, kept_row
 from logprobe.io.writing.atomic import write_text
 from logprobe.io.writing.values import without_infinities
 from logprobe.lab.training.architectures import bias_effect

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from logprobe.core.errors import LogprobeError
+from logprobe.engine.files import BEST_SO_FAR, CHECKPOINT, MANIFEST, METRICS, WEIGHTS
 from logprobe.engine.loading import load
 from logprobe.engine.options import LoadOptions
 from logprobe.engine.protocol import Backend, Model, backend_of
@@ -17,7 +18,6 @@ from logprobe.engine.torch.loading import load_transformers
 from logprobe.engine.torch.mlp import MLPConfig
 from logprobe.engine.torch.modules import is_out_of_memory
 from logprobe.engine.torch.pretrained import load_pretrained_tokenizer
-from logprobe.engine.training_runs import BEST_SO_FAR, CHECKPOINT, MANIFEST, METRICS, WEIGHTS
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.tokenizing import check_markers
