@@ -159,6 +159,15 @@ def test_rows_without_an_answer_are_counted(tmp_path, capsys):
     assert "Only the tokens of the 18 answers are learned" in capsys.readouterr().err
 
 
+def test_a_file_or_a_part_of_a_stream_may_have_no_answer(tmp_path, monkeypatch):
+    monkeypatch.setattr("logprobe.lab.training.reading._TEXTS_AT_ONCE", 2)
+    rows = [*chats(2), chat("Well?")]
+    assert len(list(read_examples(iter(rows), tmp_path / "run"))) == 3
+    for number, row in enumerate(rows):
+        (tmp_path / f"{number}.jsonl").write_text(json.dumps({"messages": row}) + "\n")
+    assert len(list(read_examples(tmp_path, tmp_path / "run"))) == 3
+
+
 def test_a_typed_marker_is_noted_once(causal, tmp_path, monkeypatch):
     monkeypatch.setattr("logprobe.lab.training.examples._CHARACTERS_AT_ONCE", 10)
     with pytest.warns(lp.LogprobeWarning, match=r"ordinary characters.*markers=True\.$") as notes:

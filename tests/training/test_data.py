@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import os
 from dataclasses import replace
 from itertools import pairwise
+from threading import Thread
 
 import numpy as np
 import pandas as pd
@@ -170,3 +172,11 @@ def test_the_whole_file_decides_the_column_and_not_its_first_part(tmp_path, monk
     rows = [{"id": number} for number in range(20)] + [{"id": 20, "page": {"text": "Late."}}]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert list(in_file(tmp_path / "a.jsonl", column="page.text"))[-1] == "Late."
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_named_pipe_is_opened_once(tmp_path, monkeypatch):
+    os.mkfifo(pipe := tmp_path / "story.txt")
+    monkeypatch.setattr(reading, "resolve_source", lambda path: pytest.fail("This would empty the pipe."))
+    Thread(target=pipe.write_text, args=["The ferry left."], daemon=True).start()
+    assert list(in_file(pipe)) == ["The ferry left."]

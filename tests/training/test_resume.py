@@ -296,6 +296,53 @@ def test_an_old_run_whose_split_has_changed_is_refused(tmp_path):
     assert (folder / "tokens/training.ids").exists()
 
 
+@pytest.mark.filterwarnings("ignore:The training run in")
+@pytest.mark.parametrize("name", ["training-v1", "training-v2", "training-v3"])
+@pytest.mark.parametrize("fault", ["input", "manifest", "checkpoint", "no checkpoint"])
+def test_every_refusal_leaves_a_stored_run_as_it_is_and_names_a_model_that_opens(name, fault, tmp_path):
+    folder = shutil.copytree(FIXTURE.with_name(name), tmp_path / "{run}")
+    story, chats = stored_input(name)
+    texts = {
+        "training-v1": "The ferry left at dawn, and the gulls followed it. " * 6,
+        "training-v2": chain(lp.read(story, as_typed=True), read_examples(chats, folder)),
+        "training-v3": [story, chats, chats],
+    }[name]
+    if fault == "input":
+        texts = [[1, 2, 3]]
+    elif fault == "no checkpoint":
+        (folder / "checkpoint.safetensors").unlink()
+    else:
+        os.truncate(folder / {"manifest": "training.json", "checkpoint": "checkpoint.safetensors"}[fault], 100)
+    before = contents(folder)
+    with pytest.raises(lp.LogprobeError, match="add from_model=") as refused:
+        lp.train(texts, folder, **STORED)
+    assert contents(folder) == before
+    assert refused.value.kind == {"input": None, "no checkpoint": "no checkpoint"}.get(fault, "damaged run")
+    lp.load(refused.value.details["model"])
+
+
+def test_the_command_line_spells_the_way_on(typed, tmp_path):
+    folder = shutil.copytree(FIXTURE.with_name("training-v3"), tmp_path / "run")
+    assert f"add --from-model {folder / 'best-so-far'}." in typed(["train", "-t", TEXT, "-o", folder]).err
+
+
+def test_an_old_model_is_not_trained_over_when_only_its_tokens_are_left(tmp_path):
+    folder = shutil.copytree(FIXTURE, tmp_path / "run", ignore=shutil.ignore_patterns("checkpoint.*", "metrics.*"))
+    before = contents(folder)
+    with pytest.raises(lp.LogprobeError, match="has lost its checkpoint"):
+        lp.train("The ferry left at dawn, and the gulls followed it. " * 6, folder, **STORED)
+    assert contents(folder) == before
+
+
+def test_a_refusal_does_not_offer_an_untrained_model(tmp_path, monkeypatch):
+    stop_at(0, monkeypatch)
+    with pytest.raises(ZeroDivisionError):
+        lp.train(TEXT, tmp_path, **BRIEF)
+    with pytest.raises(lp.LogprobeError, match=r"other text.*still untrained") as refused:
+        lp.train(TEXT[1:], tmp_path, **BRIEF)
+    assert "from_model" not in str(refused.value)
+
+
 def test_a_later_change_to_the_split_is_noticed(tmp_path, monkeypatch):
     stop_at(3, monkeypatch)
     with pytest.raises(ZeroDivisionError):

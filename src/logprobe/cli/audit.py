@@ -41,9 +41,7 @@ def audit(
         return source is not None and source.name != "DEFAULT"
 
     if target and model:
-        raise LogprobeError(
-            "Both {target} and -m {model} name a model. Give one.", kind="conflict", target=target, model=model
-        )
+        raise LogprobeError("Both {target} and -m {model} name a model. Give one.", target=target, model=model)
     _check_example_flags(wanted, options.separator)
     destination = out.checked(more_formats=("html",))
 
@@ -65,19 +63,11 @@ def audit(
 def _check_example_flags(wanted: ExampleOptions, separator: int | None) -> None:
     is_for_language_model = wanted.length or wanted.padding or wanted.packed
     if (wanted.shape and is_for_language_model) or (wanted.vocabulary and not wanted.shape):
-        raise LogprobeError(
-            "Use --length, --padding and --packed for a language model, or --shape and --vocabulary for another.",
-            kind="conflict",
-        )
+        wording = "Use --length, --padding and --packed for a language model, or --shape and --vocabulary for another."
+        raise LogprobeError(wording, kind="conflict")
     if wanted.packed and (wanted.padding or separator is not None):
-        raise LogprobeError(
-            "--packed makes rows of its own. Try --padding or --separator in another run.",
-            kind="conflict",
-            option="packed",
-        )
+        wording = "--packed makes rows of its own. Try --padding or --separator in another run."
+        raise LogprobeError(wording, kind="conflict", option="packed")
     if wanted.shape and separator is not None and separator >= (wanted.vocabulary or 0):
-        raise LogprobeError(
-            f"--separator {separator} must be an id below --vocabulary. Give both.",
-            kind="bad value",
-            option="separator",
-        )
+        wording = f"--separator {separator} must be an id below --vocabulary. Give both."
+        raise LogprobeError(wording, kind="bad value", option="separator")

@@ -18,13 +18,12 @@ from logprobe.lab.audit.advice import explain_labels
 from logprobe.lab.audit.arguments import DECODER_INPUTS, Arguments, as_tensor, read_arguments
 from logprobe.lab.audit.boundaries import find_documents
 from logprobe.lab.audit.example import Axes, Example, read_example
-from logprobe.lab.audit.inputs import other_inputs, run_shorter, sort_inputs
 from logprobe.lab.audit.labels import find_copies, visible_copy
 from logprobe.lab.audit.model import AuditedModel, Returned, fill_zero_weights
 from logprobe.lab.audit.modes import EVALUATION
 from logprobe.lab.audit.options import AuditOptions, ExampleOptions
-from logprobe.lab.audit.outputs import find_outputs
 from logprobe.lab.audit.report import Audit, Check, build_audit
+from logprobe.lab.audit.routes import find_outputs, other_inputs, run_shorter, sort_inputs
 from logprobe.lab.audit.tasks import Task, load_task, random_example, random_ids, stated_length
 from logprobe.lab.audit.trials import Trials
 from logprobe.version import __version__
@@ -34,10 +33,6 @@ _IF_NOT_CHECKED = {  # what the report calls each kind of check, and why it may 
     "padding": ("padding", "no mask marks any"),
     "documents": ("packed documents", "none marked"),
     "labels": ("labels", "none given"),
-}
-_SAME_OUTPUTS = {
-    "gradients": "Gradients change no output.",
-    "training": "Training mode gives the same outputs, dropout aside.",
 }
 
 
@@ -88,6 +83,7 @@ def audit(
 
 
 def run_audit(task: Task) -> Audit:
+    """Find the model's inputs and outputs, try each pair of them, and gather the checks into a report."""
     options = task.options
     given = _unwrap_model(task.model)
     function, arguments = _prepare_call(given, task)
@@ -117,8 +113,12 @@ def run_audit(task: Task) -> Audit:
         trials, filled = _with_and_without_zeros(model, run_trials)
 
     checks = list(trials.checks.values())
-    remarks = _remarks(trials, filled)
+    remarks = trials.remarks()
+    if filled:
+        more = f" and {plural(len(filled) - 1, 'other weight')}" if len(filled) > 1 else ""
+        remarks.append(f"The zeros in {filled[0]}{more} were given random values, as training would move them.")
     if task.labels is not None:
+        assert trials.main_dependence is not None
         copy = visible_copy(copies, trials.main_dependence)
         checks.append(explain_labels(copy, is_shifted, model.modules()) if copy else Check("labels", None, leaks=False))
         remarks.append("Labels were compared with the input at every offset.")
@@ -133,7 +133,18 @@ def run_audit(task: Task) -> Audit:
     untried |= trials.untried | untried_inputs | untried_outputs
     assert trials.pictured.dependence is not None
     dependence, doubts = trials.pictured.dependence.numpy(), list(trials.doubts.values())
-    return build_audit(checks, dependence, doubts, remarks, untried, _settings(task, main, trials))
+    settings = {
+        "model": task.name,
+        **dict(options.replace(time_dim=main.axes.time, batch_dim=main.axes.batch)),
+        "shape": main.shape,
+        "dtype": str(main.tensor.dtype).removeprefix("torch."),
+        "longest": trials.long_length or main.length,
+        "n_rows": model.n_rows,
+        "n_passes": model.n_passes,
+        "logprobe": __version__,
+        "torch": str(torch.__version__),
+    }
+    return build_audit(checks, dependence, doubts, remarks, untried, settings)
 
 
 def _unwrap_model(model: Any) -> Any:
@@ -141,13 +152,10 @@ def _unwrap_model(model: Any) -> Any:
     if isinstance(model, Model):
         backend_of(model).require("audit", "states")
     elif not callable(model):
-        raise LogprobeError(
-            f"A model is a torch module, a function, a hub name or 'file.py:factory', not {type(model).__name__}.",
-            kind="not a model",
-        )
+        what = type(model).__name__
+        raise LogprobeError(f"A model is a torch module, a function, a hub name or 'file.py:factory', not {what}.")
     elif isinstance(model, type):
-        name = model.__name__
-        raise LogprobeError("{name} is a class. Build the model first: {name}(…).", kind="not a model", name=name)
+        raise LogprobeError("{name} is a class. Build the model first: {name}(…).", name=model.__name__)
     return unwrap_module(model) if isinstance(model, nn.Module) else model
 
 
@@ -156,9 +164,7 @@ def _prepare_call(model: Any, task: Task) -> tuple[Callable[..., Any], Arguments
     example = task.example
     if example is None:
         if not task.options.has_usual_axes:
-            raise LogprobeError(
-                "time_dim and batch_dim describe an example. Give one, or leave them out.", kind="no example"
-            )
+            raise LogprobeError("time_dim and batch_dim describe an example. Give one, or leave them out.")
         example = random_example(model, ExampleOptions(), task.options)
     if isinstance(model, Model):
         model = shared_copy(model.module)  # another thread may be scoring with the original
@@ -236,32 +242,3 @@ def _with_and_without_zeros(model: AuditedModel, run_trials: Callable[[], Trials
             finding = f"{check.finding} Weights that are still zero hide this, until training moves them."
             trials.checks[key] = replace(check, finding=finding)
     return trials, filled
-
-
-def _remarks(trials: Trials, filled: list[str]) -> list[str]:
-    """Return sentences on what was tried."""
-    remarks = []
-    if trials.long_length:
-        remarks.append(f"Later inputs were also changed in {trials.long_length:,} positions, from a few places.")
-    if trials.names_routes:
-        inputs, outputs = (", ".join(dict.fromkeys(names)) for names in zip(*trials.routes, strict=True))
-        remarks.append(f"Changed: {inputs}. Watched: {outputs}.")
-    remarks += [_SAME_OUTPUTS[mode] for mode in trials.same_as_evaluation]
-    if filled:
-        others = f" and {plural(len(filled) - 1, 'other weight')}" if len(filled) > 1 else ""
-        remarks.append(f"The zeros in {filled[0]}{others} were given random values, as training would move them.")
-    return remarks
-
-
-def _settings(task: Task, example: Example, trials: Trials) -> dict[str, Any]:
-    return {
-        "model": task.name,
-        **dict(task.options.replace(time_dim=example.axes.time, batch_dim=example.axes.batch)),
-        "shape": example.shape,
-        "dtype": str(example.tensor.dtype).removeprefix("torch."),
-        "longest": trials.long_length or example.length,
-        "n_rows": trials.model.n_rows,
-        "n_passes": trials.model.n_passes,
-        "logprobe": __version__,
-        "torch": str(torch.__version__),
-    }

@@ -38,11 +38,8 @@ def find_unpadded(example: Example, sources: list[str]) -> Tensor | None:
             continue
         if unpadded.shape == size and not unpadded.all():
             if unpadded.sum(1).max() < 2:
-                raise LogprobeError(
-                    "{name} leaves no row with two positions that aren't padding. Is it inverted?",
-                    kind="all padding",
-                    name=name,
-                )
+                wording = "{name} leaves no row with two positions that aren't padding. Is it inverted?"
+                raise LogprobeError(wording, kind="all padding", name=name)
             return unpadded.cpu()
     return None
 
@@ -96,19 +93,15 @@ def _align_ids(example: Example, documents: Any) -> Tensor:
         return ids.expand(example.values.shape[:2])
     ids = example.align(ids, "documents", _ADVICE)
     if ids.ndim != 2:
-        raise LogprobeError(
-            f"documents has {ids.ndim} axes, as a mask has. {_ADVICE}", kind="wrong shape", option="documents"
-        )
+        wording = f"documents has {ids.ndim} axes, as a mask has. {_ADVICE}"
+        raise LogprobeError(wording, kind="wrong shape", option="documents")
     return ids
 
 
 def _split_at(example: Example, separator: int) -> Tensor:
     if example.values.ndim != 2:
-        raise LogprobeError(
-            f"separator is a token id, but the input of shape {example.shape} isn't ids. Use documents.",
-            kind="not ids",
-            option="separator",
-        )
+        wording = f"separator is a token id, but the input of shape {example.shape} isn't ids. Use documents."
+        raise LogprobeError(wording, kind="not ids", option="separator")
     ends = (example.values.cpu() == separator).long()
     ids = ends.cumsum(1) - ends
     after_another = torch.nn.functional.pad(ends, (1, -1), value=1)

@@ -90,11 +90,8 @@ class Example:
         for axes in [*candidates, self.axes.leading()]:
             if axes.fits(tensor, self.values.shape[:2]):
                 return axes.to_standard(tensor)
-        raise LogprobeError(
-            f"The {option} have shape {list(tensor.shape)} and the input {self.shape}. {advice}",
-            kind="wrong shape",
-            option=option,
-        )
+        wording = f"The {option} have shape {list(tensor.shape)} and the input {self.shape}. {advice}"
+        raise LogprobeError(wording, kind="wrong shape", option=option)
 
     def axes_of(self, tensor: Tensor) -> Axes | None:
         """Return the axes of another input, judged by their sizes. One that all rows share has no batch axis."""
@@ -140,9 +137,7 @@ def read_example(arguments: Arguments, name: str, time_dim: int, batch_dim: int 
             option="time_dim",
         )
     if not can_change(tensor):
-        raise LogprobeError(
-            "The example holds NaN, infinite or complex values. Give ids or finite floats.", kind="bad example"
-        )
+        raise LogprobeError("The example holds NaN, infinite or complex values. Give ids or finite floats.")
     return Example(arguments, name, Axes(time, batch))
 
 

@@ -13,7 +13,7 @@ from logprobe.core.errors import LogprobeError
 from logprobe.lab.audit.example import Batch, Example
 from logprobe.lab.audit.model import AuditedModel
 from logprobe.lab.audit.modes import without_fast_path
-from logprobe.lab.audit.outputs import Output, distance, magnitude
+from logprobe.lab.audit.routes import Output, distance, magnitude
 
 Movement = Callable[[Tensor], Tensor]  # from a changed batch to how far each output [row, position] has moved
 
@@ -118,7 +118,7 @@ def measure(experiment: Experiment, base: Tensor, *, with_dependence: bool) -> M
 
 
 def _leaks_on_fast_path_alone(found: Measurement) -> bool:
-    """A run in float64 leaves torch's fast path, and would take such a leak for rounding."""
+    """Say whether a leak needs torch's fast path. A run in float64 leaves that, and would take it for rounding."""
     experiment = found.experiment
     if not any(isinstance(layer, nn.MultiheadAttention) for layer in experiment.model.modules()):
         return False

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map
 from logprobe.core.errors import LogprobeError
 from logprobe.lab.audit.interventions import Experiment, Intervention, Measurement
 from logprobe.lab.audit.modes import without_fast_path
-from logprobe.lab.audit.outputs import distance, magnitude
+from logprobe.lab.audit.routes import distance, magnitude
 from logprobe.nn.layers import main_tensor
 
 Call = tuple[nn.Module, int]  # a module, and how often its caller had called it before

@@ -175,14 +175,18 @@ class AuditedModel:
 
 
 def _model_failure(example: Example, error: Exception) -> LogprobeError:
-    about_ids = " If it takes ids, give integers: on the command line, add --vocabulary."
-    return LogprobeError(
+    wording = (
         "The model failed on a {dtype} input of shape {shape}: {cause}. Give an example like its real inputs, "
-        f"and check time_dim={example.axes.time} and batch_dim={example.axes.batch}."
-        + (about_ids if example.tensor.is_floating_point() else ""),
+        "and check time_dim={axes.time} and batch_dim={axes.batch}."
+    )
+    if example.tensor.is_floating_point():
+        wording += " If it takes ids, give integers: on the command line, add --vocabulary."
+    return LogprobeError(
+        wording,
         kind="model failed",
         dtype=example.tensor.dtype,
         shape=example.shape,
+        axes=example.axes,
         cause=f"{type(error).__name__}: {first_line(error)}",
     )
 
@@ -236,7 +240,7 @@ def _refill_cache(container: Any, saved: Any) -> None:
 
 
 def _leave_graph(tensor: Tensor) -> None:
-    """A buffer that is written to with gradients on would tie the caller's next backward pass to ours."""
+    """Detach a buffer that was written to with gradients on, or it would tie the caller's backward pass to ours."""
     if tensor.grad_fn is not None and not tensor._is_view():
         tensor.detach_()
 
@@ -294,7 +298,7 @@ def _has_trainable_zeros(weight: Tensor, is_all_frozen: bool) -> bool:
 
 
 def _fill(weight: Tensor, generator: torch.Generator) -> nn.Parameter:
-    """A matrix gets values of the usual size for its width. A gate or a scale gets positive ones, which open it."""
+    """Replace a matrix's zeros by values of the usual size, and a gate's or a scale's by positive ones that open it."""
     with torch.inference_mode(False):
         drawn = torch.rand(weight.shape, generator=generator, dtype=torch.float32, device="cpu")
         if weight.squeeze().ndim > 1:

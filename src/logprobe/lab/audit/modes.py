@@ -51,7 +51,7 @@ TRAINING = Mode("training", training=True, gradients=True)
 
 
 def without_fast_path() -> BaseTorchFunctionMode:
-    """Any function mode takes layers off the fast path. Unlike torch.backends.mha, it holds for this thread only."""
+    """Return a context that takes layers off the fast path. Unlike torch.backends.mha, it holds for one thread."""
     return BaseTorchFunctionMode()
 
 

@@ -28,6 +28,8 @@ _VERDICTS = {
 _TYPES = {"reach": "Int64", "offset": "Int64", "in_float64": "boolean"}
 _TYPES |= dict.fromkeys(("change", "tolerance", "noise"), "float64")
 _TYPES |= dict.fromkeys(("mode", "layer", "layer_type", "finding", "fix", "input", "output"), "str")
+_MOST_CELLS = 32  # along a side of the terminal's grid, whose marks differ without colour too
+_LEAK, _PAST, _NONE, _UNTRIED = (" X", "bold #D55E00"), (" o", "#0072B2"), (" .", "dim"), ("  ", "dim")
 
 
 @dataclass(frozen=True)
@@ -69,17 +71,15 @@ class Audit(ResultWithPage):
 
     @property
     def verdict(self) -> Literal["leaks", "no leak found", "inconclusive"]:
-        """An audit is inconclusive if it found no leak and could not have seen one."""
+        """Return the verdict. An audit is inconclusive if it found no leak and could not have seen one."""
         return self.summary["verdict"]
 
     @property
     def leaks(self) -> bool:
         """Say whether any check found a leak. An inconclusive audit has no answer, and raises LogprobeError."""
         if self.verdict == "inconclusive":
-            raise LogprobeError(
-                f"The audit of {self.settings['model']} is inconclusive. {' '.join(self.summary['doubts'])}",
-                kind="inconclusive",
-            )
+            wording = f"The audit of {self.settings['model']} is inconclusive. {' '.join(self.summary['doubts'])}"
+            raise LogprobeError(wording, kind="inconclusive")
         return self.verdict == "leaks"
 
     @property
@@ -196,14 +196,6 @@ def build_audit(
     return Audit({"checks": table}, summary, settings, {"dependence": dependence})
 
 
-_MOST_CELLS = 32
-# The marks differ without colour too.
-_LEAK = ("X", "bold #D55E00")
-_PAST = ("o", "#0072B2")
-_NONE = (".", "dim")
-_UNTRIED = (" ", "dim")
-
-
 def draw_grid(dependence: Floats) -> RenderableType:
     """Draw `Audit.dependence` for a terminal. A cell may stand for several positions, and shows any leak among them."""
     step = -(-len(dependence) // _MOST_CELLS)
@@ -213,28 +205,18 @@ def draw_grid(dependence: Floats) -> RenderableType:
         by_row = np.logical_or.reduceat(part > 0, starts, 0)
         return np.logical_or.reduceat(by_row, starts, 1)
 
-    future = cells(np.triu(dependence, 1))
-    past = cells(np.tril(dependence))
     tried = cells(np.where(np.isnan(dependence), 0.0, 1.0))
+    marks = _LEAK, _UNTRIED, _PAST, _NONE
+    grid = np.select([cells(np.triu(dependence, 1)), ~tried, cells(np.tril(dependence))], [0, 1, 2], default=3)
     scale = "" if step == 1 else f" ({step} positions a cell)"
     lines = [Text(f"output  input →{scale}", "dim")]
     lines.append(Text(" " * 8 + "".join(f"{start:<8}" for start in starts[::4]).rstrip(), "dim"))
-    for start, *marked in zip(starts, future, past, tried, strict=True):
-        lines.append(Text.assemble((f"{start:>6} ", "dim"), *map(_mark, *marked)))
-    legend = Text.assemble(" " * 8, _PAST, " past or present  ", _LEAK, " future: a leak  ", _NONE, " no effect")
+    for start, row in zip(starts, grid, strict=True):
+        lines.append(Text.assemble((f"{start:>6} ", "dim"), *(marks[cell] for cell in row)))
+    legend = Text.assemble(" " * 7, _PAST, " past or present ", _LEAK, " future: a leak ", _NONE, " no effect")
     if not tried.all():
         legend.append("  blank: not tried")
     return Group(*lines, legend)
-
-
-def _mark(leaks: bool, reads: bool, tried: bool) -> tuple[str, str]:
-    if leaks:
-        mark, style = _LEAK
-    elif not tried:
-        mark, style = _UNTRIED
-    else:
-        mark, style = _PAST if reads else _NONE
-    return f" {mark}", style
 
 
 def _draw_figure(dependence: Floats, title: str, verdict: str) -> "Figure":

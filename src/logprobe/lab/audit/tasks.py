@@ -44,9 +44,7 @@ def load_task(loading: LoadOptions) -> Task:
     name = loading.model
     if name.endswith(".py") or name.rpartition(":")[0].endswith(".py"):
         if set(loading.changed()) != {"model"}:
-            raise LogprobeError(
-                "The Model options are for a hub name or a folder. Set them in the factory.", kind="needless option"
-            )
+            raise LogprobeError("The Model options are for a hub name or a folder. Set them in the factory.")
         return _read_factory_result(name, _call_factory(name))
     path, device, dtype = os.path.expanduser(name), resolve_device(loading.device), parse_dtype(loading.dtype)
     if (adapter := find_adapter(path, loading.revision)) is not None:
@@ -62,9 +60,7 @@ def _call_factory(name: str) -> Any:
     if not path.is_file():
         raise LogprobeError("There is no file {file}. Check the path.", kind="no file", file=file)
     if not function:
-        raise LogprobeError(
-            "Name the function in {file} that builds the model, as in {file}:build.", kind="no factory", file=file
-        )
+        raise LogprobeError("Name the function in {file} that builds the model, as in {file}:build.", file=file)
     spec = importlib.util.spec_from_file_location(f"_audited_{path.stem}", path)
     assert spec is not None and spec.loader is not None  # noqa: PT018
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -84,13 +80,8 @@ def _call_factory(name: str) -> Any:
     finally:
         sys.path.remove(str(path.parent))
     own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
-    raise LogprobeError(
-        "{file} has no {function}. Name one of its functions: {own}.",
-        kind="no factory",
-        file=file,
-        function=function,
-        own=", ".join(own) or "it has none",
-    )
+    wording = "{file} has no {function}. Name one of its functions: {own}."
+    raise LogprobeError(wording, file=file, function=function, own=", ".join(own) or "it has none")
 
 
 def _read_factory_result(name: str, made: Any) -> Task:
@@ -132,9 +123,8 @@ def random_example(model: Any, wanted: ExampleOptions, options: AuditOptions) ->
     ids = _insert_separators(random_ids(model, wanted.length, options.seed, 2, options.separator), options.separator, 1)
     if wanted.packed:
         if is_encoder_decoder(model):
-            raise LogprobeError(
-                "--packed is for a model without an encoder. Leave it out.", kind="conflict", option="packed"
-            )
+            wording = "--packed is for a model without an encoder. Leave it out."
+            raise LogprobeError(wording, kind="conflict", option="packed")
         positions = torch.arange(ids.shape[1], device="cpu")
         for start in _document_starts(ids.shape[1]):
             positions[start:] -= int(positions[start])
@@ -160,15 +150,11 @@ def random_ids(model: Any, length: int | None, seed: int, n_rows: int, separator
         )
     limit = stated_length(model, [model])
     if length is not None and limit is not None and length > limit:
-        raise LogprobeError(
-            f"The model takes at most {limit:,} positions. Choose a shorter length.", kind="too long", option="length"
-        )
+        wording = f"The model takes at most {limit:,} positions. Choose a shorter length."
+        raise LogprobeError(wording, kind="too long", option="length")
     if separator is not None and separator >= size:
-        raise LogprobeError(
-            f"separator={separator} is not among the model's {size:,} ids. Give its end token's.",
-            kind="bad value",
-            option="separator",
-        )
+        wording = f"separator={separator} is not among the model's {size:,} ids. Give its end token's."
+        raise LogprobeError(wording, kind="bad value", option="separator")
     shape = n_rows, length or min(_USUAL_LENGTH, limit or _USUAL_LENGTH)
     generator = torch.Generator().manual_seed(seed)
     # Special tokens are at the ends of a vocabulary.
@@ -187,22 +173,16 @@ def _vocabulary_size(model: Any) -> int:
 
 def _random_tensor(model: Any, shape: str, vocabulary: int | None) -> Tensor:
     """Draw floats of the model's type, or ids below `vocabulary`, on the model's device."""
-    device, dtype = (
-        device_and_dtype(model) if isinstance(model, nn.Module) and list(model.parameters()) else (None, None)
-    )
+    has_weights = isinstance(model, nn.Module) and list(model.parameters())
+    device, dtype = device_and_dtype(model) if has_weights else (None, None)
     try:
         sizes = [int(size) for size in shape.split(",")]
         if vocabulary is None:
             return torch.randn(sizes, dtype=dtype, device=device)
         return torch.randint(vocabulary, sizes, device=device)
     except (RuntimeError, TypeError, ValueError) as error:
-        raise LogprobeError(
-            "Can't use --shape {shape} ({cause}). Give sizes such as 4,16,8.",
-            kind="bad value",
-            option="shape",
-            shape=shape,
-            cause=first_line(error),
-        ) from error
+        wording = "Can't use --shape {shape} ({cause}). Give sizes such as 4,16,8."
+        raise LogprobeError(wording, kind="bad value", option="shape", shape=shape, cause=first_line(error)) from error
 
 
 def _insert_separators(ids: Tensor, separator: int | None, time_dim: int) -> Tensor:
@@ -215,7 +195,5 @@ def _insert_separators(ids: Tensor, separator: int | None, time_dim: int) -> Ten
 
 def _document_starts(length: int) -> Tensor:
     if length < 6:
-        raise LogprobeError(
-            f"{length} positions are too few for three documents. Give 6 or more.", kind="too few positions"
-        )
+        raise LogprobeError(f"{length} positions are too few for three documents. Give 6 or more.")
     return torch.tensor([length // 3, 2 * length // 3], device="cpu")

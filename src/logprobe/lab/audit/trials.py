@@ -14,12 +14,11 @@ from logprobe.lab.audit.advice import explain_leak
 from logprobe.lab.audit.arguments import DOCUMENT_IDS, POSITION_IDS, is_mask, leaf_name
 from logprobe.lab.audit.boundaries import masks_a_source
 from logprobe.lab.audit.example import Example, draw_batch, random_integers
-from logprobe.lab.audit.inputs import Inputs
 from logprobe.lab.audit.interventions import Experiment, Measurement, measure
 from logprobe.lab.audit.model import AuditedModel
 from logprobe.lab.audit.modes import EVALUATION, GRADIENTS, TRAINING, Mode
-from logprobe.lab.audit.outputs import Output
 from logprobe.lab.audit.report import Check
+from logprobe.lab.audit.routes import Inputs, Output
 from logprobe.nn.layers import FutureMasked
 
 _MOST_OUTPUTS = 2**25  # numbers in one pass
@@ -45,28 +44,13 @@ class Trials:
     untried: dict[str, str] = field(default_factory=dict)
     doubts: dict[str, str] = field(default_factory=dict)  # why a leak could not have shown, by the cause
     long_length: int | None = None  # of the long row, if one was tried
-    first: Measurement = field(init=False)
     pictured: Measurement = field(init=False)  # the first that sees the future, or else the first
-
-    @property
-    def main_dependence(self) -> Tensor:
-        """Return how the first output depends on the first input, which is the one that labels are compared with."""
-        is_first_route = self.pictured.experiment.batch is self.first.experiment.batch
-        dependence = (self.pictured if is_first_route else self.first).dependence
-        assert dependence is not None
-        return dependence
+    main_dependence: Tensor | None = None  # of the first output on the first input, with which labels are compared
 
     @property
     def leaking(self) -> set[str]:
         """Return the kinds of check that found a leak."""
         return {check.check for check in self.checks.values() if check.leaks}
-
-    @property
-    def same_as_evaluation(self) -> list[str]:
-        """Return the modes that were run, and needed no checks of their own."""
-        ran = {GRADIENTS.name: "gradients" not in self.untried, TRAINING.name: self._tries_training}
-        measured = {mode for mode, _ in self.checks}
-        return [mode for mode in ran if ran[mode] and mode not in measured]
 
     @property
     def _tries_training(self) -> bool:
@@ -104,6 +88,21 @@ class Trials:
             if limit is not None:
                 self.doubts["long"] = f"The model states {limit:,} positions, but a long row was not tried. {error}"
 
+    def remarks(self) -> list[str]:
+        """Return sentences on what was tried."""
+        remarks = []
+        if self.long_length:
+            remarks.append(f"Later inputs were also changed in {self.long_length:,} positions, from a few places.")
+        if self.names_routes:
+            inputs, outputs = (", ".join(dict.fromkeys(names)) for names in zip(*self.routes, strict=True))
+            remarks.append(f"Changed: {inputs}. Watched: {outputs}.")
+        measured = {mode for mode, _ in self.checks}
+        if "gradients" not in self.untried and GRADIENTS.name not in measured:
+            remarks.append("Gradients change no output.")
+        if self._tries_training and TRAINING.name not in measured:
+            remarks.append("Training mode gives the same outputs, dropout aside.")
+        return remarks
+
     def _try_route(self, example: Example, output: Output) -> None:
         is_first = not self.routes
         with self.model.in_mode(EVALUATION):
@@ -111,7 +110,7 @@ class Trials:
             found = measure(experiment, _refuse_nan(experiment, base), with_dependence=True)
             if is_first:
                 _refuse_swapped_axes(found)
-                self.first = self.pictured = found
+                self.pictured, self.main_dependence = found, found.dependence
             assert found.dependence is not None
             # The last output has no future to see. Noise that drowns all movement is a doubt of its own.
             moves = found.dependence[:-1].any() or "noise" in _doubts(found)
@@ -147,6 +146,8 @@ class Trials:
     def _record(self, found: Measurement, mode: Mode) -> None:
         """Keep one check of each kind and mode: the first that leaks, or else moves at all, or else the first."""
         if found.leaks("future") and not self.pictured.leaks("future"):
+            if found.experiment.batch is self.pictured.experiment.batch:  # the first route, in another mode
+                self.main_dependence = found.dependence
             self.pictured = found
         self.doubts |= _doubts(found)
         for kind, intervention in found.strongest.items():
@@ -250,7 +251,7 @@ def _refuse_nan(experiment: Experiment, output: Tensor) -> Tensor:
 
 
 def _refuse_swapped_axes(found: Measurement) -> None:
-    """Swapped axes give shapes that fit, and show only in behaviour.
+    """Refuse swapped axes, which give shapes that fit and show only in behaviour.
 
     The model then mixes rows and never positions, and is causal along the rows or takes only one number of them.
     """

@@ -78,7 +78,7 @@ def _from_config(config: Any, masked: bool = False) -> Any:
 
 
 def _masked_design(shape: dict[str, Any]) -> dict[str, Any]:
-    """ModernBERT's defaults suit 8,192 positions and a width of 768. Scaled down, a small model learns much sooner."""
+    """Scale down ModernBERT's defaults, which suit 8,192 positions, so that a small model learns much sooner."""
     context = shape["max_position_embeddings"]
     return {
         "local_attention": max(16, context // 4),

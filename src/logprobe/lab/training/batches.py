@@ -94,7 +94,7 @@ class Batches:
 
     @cached_property
     def _strides(self) -> list[int]:
-        """Strides of such a size visit every window once, and keep far apart. A shuffled list would take memory."""
+        """Return strides that visit every window once, and keep far apart. A shuffled list would take memory."""
         n = self.n_windows
         return [next(stride for stride in count(round(share * n)) if math.gcd(stride, n) == 1) for share in _STRIDES]
 

@@ -47,7 +47,7 @@ def length_of(example: Example) -> int:
 
 
 def has_something_to_learn(example: Example) -> bool:
-    """A blank text has nothing to learn, just as scoring gives it no tokens."""
+    """Say whether there is an answer or a text. A blank one doesn't count, just as scoring gives it no tokens."""
     if isinstance(example, Conversation):
         return bool(example.turns)
     text = example if isinstance(example, str) else example.answer

@@ -16,8 +16,8 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.files import BEST_SO_FAR, CHECKPOINT, MANIFEST, OLD_TOKENS, WEIGHTS, model_folder
+from logprobe.core.errors import LogprobeError, first_line, gathering_notes
+from logprobe.engine.files import BEST_SO_FAR, CHECKPOINT, MANIFEST, OLD_TOKENS, WEIGHTS, check_trained, model_folder
 from logprobe.engine.torch.pretrained import no_progress_bars
 from logprobe.io.migrations import DAMAGED_MANIFEST, TRAINING
 from logprobe.io.runs import RunFolder, write_manifest
@@ -28,6 +28,7 @@ from logprobe.lab.training.options import TrainingOptions
 from logprobe.version import __version__
 
 _CONFIG = "config.json"
+_ANOTHER_RUN = "{folder} holds another run, with {found}. Repeat its command to continue it."
 _LEFTOVERS = r"\.training\.\w{8}\.tmp|\.tmp[0-9A-Za-z]{6}"  # the last are safetensors'
 _OLD_TOKEN_FILES = [
     f"{part}.{array}" for part in ("training", "held_out") for array in ("ids", "bounds", "answers", "starts")
@@ -49,6 +50,8 @@ class Schedule(BaseModel):
 
 
 class Manifest(BaseModel):
+    """The content of training.json, by which a run is known again."""
+
     version: int = TRAINING.version
     settings: dict[str, Any]
     text_sha256: str
@@ -58,6 +61,8 @@ class Manifest(BaseModel):
 
 
 class TrainingFolder(RunFolder):
+    """The files of a run, and the checks that a call which finds them there is the same run."""
+
     @classmethod
     def at(cls, path: Path) -> Self:
         return cls(path, "a training run", path / MANIFEST, path / ".training.lock", _LEFTOVERS)
@@ -78,11 +83,32 @@ class TrainingFolder(RunFolder):
             except SafetensorError as error:
                 raise OSError(first_line(error)) from error
 
+    @contextmanager
+    def explain_refusals(self) -> Iterator[None]:
+        """Add to any refusal of a stored run how to go on from its weights, whichever step refuses it."""
+        is_stored = self.has(MANIFEST)
+        try:
+            yield
+        except LogprobeError as error:
+            if not is_stored or error.kind == "run stopped":
+                raise
+            wording = "{cause} This run's model is still untrained: to start over, choose a new folder."
+            if self._has_trained_model():
+                wording = "{cause} To train this run's model further, choose a new folder and add from_model={model}."
+            fields: Any = {name: getattr(error, name) for name in ("kind", "place", "count", "option")}
+            raise LogprobeError(wording, cause=error, model=self.model, **fields) from error
+
+    def _has_trained_model(self) -> bool:
+        with gathering_notes(), suppress(LogprobeError):
+            check_trained(str(self.model))
+            return (self.model / WEIGHTS).exists()
+        return False
+
     def read_manifest(self) -> Manifest:
         try:
             return Manifest(**TRAINING.read(self.manifest))
         except DAMAGED_MANIFEST as error:
-            wording = "Can't read {file} ({cause}). Copy it again, or choose a new folder."
+            wording = "Can't read {file} ({cause}). Copy it again."
             raise LogprobeError(wording, kind="damaged run", file=self.manifest, cause=first_line(error)) from error
 
     def write_manifest(self, manifest: Manifest) -> None:
@@ -101,12 +127,12 @@ class TrainingFolder(RunFolder):
                 for file in sorted(best.iterdir(), key=lambda file: (file.name != WEIGHTS, file.name == _CONFIG)):
                     file.replace(self.path / file.name)
                 best.rmdir()
-            for file in self.token_files():
+            for file in self._token_files():
                 file.unlink()
         with suppress(OSError):  # it is not there, or holds files of the user's
             (self.path / OLD_TOKENS).rmdir()
 
-    def token_files(self) -> list[Path]:
+    def _token_files(self) -> list[Path]:
         """Return the files in which a run of version 1 or 2 kept its tokens, in the order of `Tokens`' fields."""
         return [file for name in _OLD_TOKEN_FILES if (file := self.path / OLD_TOKENS / name).exists()]
 
@@ -120,20 +146,16 @@ class TrainingFolder(RunFolder):
 
     def load_checkpoint(self, learner: Learner | None = None) -> list[Row]:
         """Return the rows of metrics up to the checkpoint, if there is one, and restore the learner to it."""
-        if not self.has(CHECKPOINT):
+        if not (path := self.path / CHECKPOINT).exists():
             return []
         try:
-            with safe_open(self.path / CHECKPOINT, "pt") as file:
+            with safe_open(path, "pt") as file:
                 if learner is not None:
                     learner.load_state(file.keys(), file.get_tensor, json.loads(file.metadata()["scaler"]))
                 return json.loads(file.metadata()["history"])
         except (OSError, SafetensorError, RuntimeError, ValueError, KeyError, TypeError) as error:
-            raise self.refusal(
-                "The checkpoint {file} is damaged ({cause}). Copy it again, or choose a new folder.",
-                "damaged run",
-                file=self.path / CHECKPOINT,
-                cause=first_line(error),
-            ) from error
+            wording = "The checkpoint {file} is damaged ({cause}). Copy it again."
+            raise LogprobeError(wording, kind="damaged run", file=path, cause=first_line(error)) from error
 
     def check_same_options(self, manifest: Manifest, options: TrainingOptions) -> None:
         given = stored_options(options)
@@ -141,51 +163,36 @@ class TrainingFolder(RunFolder):
             window = options.context_length or (None if options.from_model else options.preset.context_length)
             batch_size = options.batch_size or options.preset.batch_size
             given = dict(options.replace(context_length=window, batch_size=batch_size))
-        if changed := [name for name in given if manifest.settings.get(name, given[name]) != given[name]]:
-            differences = (f"{name} {_shown(manifest.settings[name])}, not {_shown(given[name])}" for name in changed)
-            raise self.refusal(
-                "{folder} holds another run, with {differences}. "
-                "Repeat its command to continue it, or choose a new folder.",
-                "another run",
-                option=changed[0],
-                differences="; ".join(differences),
-            )
+        stored = given | manifest.settings
+        if changed := [name for name in given if stored[name] != given[name]]:
+            found = "; ".join(f"{name} {_shown(stored[name])}, not {_shown(given[name])}" for name in changed)
+            raise LogprobeError(_ANOTHER_RUN, kind="another run", option=changed[0], folder=self.path, found=found)
 
     def check_same_text(self, manifest: Manifest, text: str, validation: str | None) -> None:
         """Refuse to resume unless the digests of the text and of the validation text are the manifest's."""
-        differences = ["other text"] if text != manifest.text_sha256 else []
+        found = ["other text"] if text != manifest.text_sha256 else []
         if validation != manifest.validation_sha256:
-            differences.append(
-                "other validation text" if manifest.validation_sha256 else "no validation text of its own"
-            )
-        if differences:
-            raise self.refusal(
-                "{folder} holds another run, with {differences}. Repeat its command to continue it. If this is that "
-                "command, then its input has changed or is now read differently: choose a new folder.",
-                "other text",
-                differences="; ".join(differences),
-            )
+            found.append("other validation text" if manifest.validation_sha256 else "no validation text of its own")
+        if found:
+            wording = _ANOTHER_RUN + " If this is that command, then its input has changed or is now read differently."
+            raise LogprobeError(wording, kind="other text", folder=self.path, found="; ".join(found))
 
     def check_same_tokens(self, manifest: Manifest, digest: str) -> None:
         """Refuse to resume on text that is now split or tokenized differently, so that held-out text stays unseen."""
         stored = manifest.tokens_sha256
         if manifest.version < 3:
             hasher = hashlib.sha256()
-            for path in self.token_files():
+            for path in self._token_files():
                 with path.open("rb") as file:
                     hashlib.file_digest(file, lambda: hasher)
             stored = hasher.hexdigest()
         if stored not in (None, digest):
-            raise self.refusal(
-                "The run in {folder} can't be continued, and is left as it is: its text would now be split or "
-                "tokenized differently, so what it held out might be trained on. Choose a new folder.",
-                "other split",
+            raise LogprobeError(
+                "The run in {folder} can't be continued, and is left as it is: its text may now be split or "
+                "tokenized differently, so what it held out might be trained on.",
+                kind="other split",
+                folder=self.path,
             )
-
-    def refusal(self, wording: str, kind: str, **fields: Any) -> LogprobeError:
-        """Return an error about this run, which also says how to go on from its weights."""
-        wording += " To train its model further, add from_model={model}."
-        return LogprobeError(wording, kind=kind, folder=self.path, model=self.model, **fields)
 
 
 def save_module(module: Any, folder: Path) -> None:

@@ -50,7 +50,8 @@ def fit(
     schedule = manifest.plan
     backend = load_transformers(LoadOptions(model=str(run.model), device=processes.device))
     learner = Learner(backend, options, hardware, processes)
-    history = run.load_checkpoint(learner)
+    with run.explain_refusals():
+        history = run.load_checkpoint(learner)
     last: Row = history[-1] if history else dict(_FIRST_ROW)
     processes.add_up([torch.zeros(1, device=processes.device)])  # all have read the folder before it changes
     if dataset is None:  # another process meets the main one at the same points as below
@@ -135,7 +136,7 @@ class Recorder:
         return kept_row(self.history, self.manifest.version)
 
     def rewrite_metrics(self) -> None:
-        """The file of a stopped run may have run ahead of its checkpoint."""
+        """Write the metrics anew, because those of a stopped run may have run ahead of its checkpoint."""
         with self.run.explain_errors():
             write_text(self.run.path / METRICS, "".join(json.dumps(row) + "\n" for row in self.history))
 

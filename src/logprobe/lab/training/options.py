@@ -80,7 +80,7 @@ class TrainingOptions(Options):
         if self.from_model is not None:
             for name in ("tokenizer", "vocab_size", "width", "heads", "layers", "feed_forward", "head_bias"):
                 if getattr(self, name):
-                    wording = "{model} keeps its own shape and tokenizer in fine-tuning. " + f"Leave {name} out."
+                    wording = "{model} keeps its own shape and tokenizer in fine-tuning. Leave " + name + " out."
                     raise LogprobeError(wording, kind="needless option", option=name, model=self.from_model)
             return self.replace(learning_rate=self.learning_rate or _FINE_TUNING_RATE)
         tokenizer = self.tokenizer or "char"

@@ -52,7 +52,8 @@ def prepare(
 ) -> Dataset:
     """Return the tokens. Afterwards the folder holds a manifest and a model, and perhaps a checkpoint."""
     # Whatever can be refused without the text is, before a long read. So too the validation text is read first.
-    if manifest := run.read_manifest() if run.has(MANIFEST) else None:
+    manifest = run.read_manifest() if run.has(MANIFEST) else None
+    if manifest:
         run.check_same_options(manifest, options)
     has_begun = any(map(run.has, (CHECKPOINT, METRICS, WEIGHTS)))
     start = None if has_begun else _load_start(options, tokenizer, from_model)
@@ -71,6 +72,7 @@ def prepare(
 def _start_run(
     run: TrainingFolder, module: Any, tokenizer: Any, split: Split, options: TrainingOptions, device: torch.device
 ) -> Dataset:
+    """Make what the run lacks, check it all, and only then write to the folder."""
     window = options.context_length or options.preset.context_length
     if tokenizer is None:
         tokenizer = _new_tokenizer(split, options)
@@ -80,7 +82,7 @@ def _start_run(
         _check_examples(backend, split, options)
         dataset = _tokenize(split, backend.vocabulary, backend.kind == "masked", options, run.path)
         _check_tokens(backend, dataset, options)
-        schedule = _plan(backend, dataset, options, split.with_answers)
+        schedule = _choose_schedule(backend, dataset, options, split.with_answers)
         if module is None and schedule.context_length != window:  # the prompts need more positions
             check_fits(options, schedule.context_length, device.type)
             longer = options.replace(context_length=schedule.context_length)
@@ -100,15 +102,12 @@ def _start_run(
 
 
 def _resume_run(run: TrainingFolder, manifest: Manifest, split: Split, options: TrainingOptions) -> Dataset:
-    history = run.load_checkpoint()
-    if not history and (run.has(METRICS) or not run.token_files()):
-        raise run.refusal(
-            f"The run in {{folder}} has lost its {CHECKPOINT}, and starting over would replace its model. "
-            "Choose a new folder.",
-            "no checkpoint",
-        )
-    is_finished = bool(history) and history[-1]["step"] == manifest.plan.steps
-    if is_finished:  # it may have been stopped while it moved its model
+    """Return the tokens of a run that has begun, or refuse it if they are not those that it began with."""
+    if not (history := run.load_checkpoint()):
+        wording = "The run in {folder} has lost its {file}, and starting over would replace its model."
+        raise LogprobeError(wording, kind="no checkpoint", folder=run.path, file=CHECKPOINT)
+    is_finished = history[-1]["step"] == manifest.plan.steps
+    if is_finished and run.has(BEST_SO_FAR):  # it was stopped while it moved its model
         run.finish()
     vocabulary = Vocabulary(load_pretrained_tokenizer(str(run.model), None, False))
     dataset = _tokenize(split, vocabulary, manifest.plan.mask_probability is not None, options, run.path)
@@ -153,8 +152,8 @@ def _load_pretrained(model: Model | str, options: TrainingOptions) -> tuple[Any,
         raise LogprobeError(wording, kind="not trainable", option="from_model", model=backend.name)
     kind = "mlp" if isinstance(module.config, MLPConfig) else backend.kind
     if options.kind not in (None, kind, backend.kind):
-        wording = f"{{model}} is of the kind {kind}, not {options.kind}. Leave kind out."
-        raise LogprobeError(wording, kind="other kind", option="kind", model=backend.name)
+        wording = "{model} is of the kind {own}, not {asked}. Leave kind out."
+        raise LogprobeError(wording, kind="other kind", option="kind", model=backend.name, own=kind, asked=options.kind)
     if (options.context_length or 0) > (limit := backend.context_length or float("inf")):
         wording = "{model} takes at most {limit:,} tokens at once. Use a smaller context_length."
         raise LogprobeError(wording, kind="too long", option="context_length", model=backend.name, limit=limit)
@@ -225,18 +224,18 @@ def _check_tokens(backend: Backend, dataset: Dataset, options: TrainingOptions) 
     needed = max(_FEWEST_TRAINING_TOKENS, options.context_length or 0)
     if len(training) < needed or len(held_out) < _FEWEST_HELD_OUT_TOKENS:
         raise LogprobeError(
-            f"There is too little text: {{count:token}} to train on and {len(held_out):,} held out, where "
-            f"{needed:,} and {_FEWEST_HELD_OUT_TOKENS} are the least. Give more that is not a copy, or if you meant "
-            "a file, check its path.",
+            "There is too little text: {count:token} to train on and {held_out:,} held out, where {least} are the "
+            "least. Give more that is not a copy, or if you meant a file, check its path.",
             kind="too little text",
             count=len(training),
+            held_out=len(held_out),
+            least=f"{needed:,} and {_FEWEST_HELD_OUT_TOKENS}",
         )
     if max(training.max(), held_out.max()) >= backend.n_logits:
-        wording = "The tokenizer has more tokens than the model. Use the one that it was trained with."
-        raise LogprobeError(wording, kind="other tokenizer")
+        raise LogprobeError("The tokenizer has more tokens than the model. Use the one that it was trained with.")
 
 
-def _plan(backend: Backend, dataset: Dataset, options: TrainingOptions, answers: list[str]) -> Schedule:
+def _choose_schedule(backend: Backend, dataset: Dataset, options: TrainingOptions, answers: list[str]) -> Schedule:
     """Choose the sizes that the user has left open."""
     window = options.context_length or _usual_window(backend, dataset, options)
     probability = (options.mask_probability or _MASK_PROBABILITY) if backend.kind == "masked" else None

@@ -13,7 +13,7 @@ from logprobe.inputs.arrangement import Texts
 from logprobe.inputs.batches import read_batches
 from logprobe.inputs.cells import clean_file_text
 from logprobe.inputs.conversations import Conversation, is_conversation
-from logprobe.inputs.documents import Documents, make_documents
+from logprobe.inputs.documents import Documents, make_batch, make_documents
 from logprobe.inputs.options import ColumnOptions
 from logprobe.inputs.read import named_columns
 from logprobe.io.finding import find_files, is_data
@@ -21,7 +21,7 @@ from logprobe.io.formats.text import read_blocks
 from logprobe.io.names import suffix_of
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import place_of, read_records
-from logprobe.io.sources import resolve_source
+from logprobe.io.sources import Copy, copy_pipes, resolve_source
 from logprobe.io.streams import line_encoding
 from logprobe.lab.training.examples import Example, Prompted
 
@@ -47,7 +47,7 @@ def read_examples(given: Any, output: Path, *, is_validation: bool = False) -> I
             while some := list(islice(given, _TEXTS_AT_ONCE)):
                 for is_read, alike in groupby(some, lambda each: isinstance(each, Prompted | Conversation)):
                     items = list(alike)
-                    yield from items if is_read else _to_examples(make_documents(items, None, None, as_typed=True))
+                    yield from items if is_read else _to_examples(make_batch(items, None, None, as_typed=True))
         except OSError as error:  # or it would pass for a failure to write
             wording = "Can't read the texts: {cause}. Check their source."
             raise LogprobeError(wording, kind="read failed", cause=first_line(error)) from error
@@ -65,7 +65,7 @@ def read_sources(sources: Any, output: Path, columns: ColumnOptions, reading: Re
 
     for source in sources:
         is_path = isinstance(source, str | os.PathLike)
-        for each in find_files(os.fspath(source), bool(reading.named), is_input) if is_path else [source]:
+        for each in copy_pipes(find_files(os.fspath(source), bool(reading.named), is_input)) if is_path else [source]:
             if is_path and (blocks := _read_large_text(each, reading)):
                 yield from blocks
                 continue
@@ -73,11 +73,12 @@ def read_sources(sources: Any, output: Path, columns: ColumnOptions, reading: Re
                 yield from _to_examples(documents)
 
 
-def _read_large_text(path: str, reading: ReadOptions) -> Iterator[str] | None:
+def _read_large_text(file: str | Copy, reading: ReadOptions) -> Iterator[str] | None:
     """Cut a large .txt file into several texts, so that it needn't fit in memory. Return None for any other file."""
-    if suffix_of(path) != ".txt" or reading.split or reading.wants_table or reading.encoding:
+    url = file if isinstance(file, str) else file.url
+    if suffix_of(url) != ".txt" or reading.split or reading.wants_table or reading.encoding:
         return None
-    source = resolve_source(path)
+    source = resolve_source(file) if isinstance(file, str) else file
     if source.size <= _PART_BYTES:
         return None
     layout, _ = read_records(source, reading)
@@ -113,8 +114,7 @@ def _is_table(given: Any) -> bool:
 
 def _to_examples(documents: Documents) -> Sequence[Example]:
     if documents.ids is not None:
-        wording = "Training takes texts, and these are token ids. Decode them, or name a column of text."
-        raise LogprobeError(wording, kind="token ids")
+        raise LogprobeError("Training takes texts, and these are token ids. Decode them, or name a column of text.")
     if documents.conversations is not None:
         return documents.conversations
     return documents.texts if documents.leads is None else list(map(Prompted, documents.leads, documents.texts))

@@ -271,5 +271,4 @@ def _calling_handler() -> CallbackHandler:
         if frame.f_code.co_name == "call_event" and isinstance(handler := frame.f_locals.get("self"), CallbackHandler):
             return handler
         frame = frame.f_back
-    wording = "ReviewCallback was not called by a Trainer. In a loop of your own, use logprobe.compare."
-    raise LogprobeError(wording, kind="no trainer")
+    raise LogprobeError("ReviewCallback was not called by a Trainer. In a loop of your own, use logprobe.compare.")

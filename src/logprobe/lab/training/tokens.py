@@ -156,17 +156,16 @@ def _sequences(found: Tokenized, vocabulary: Vocabulary, masked: bool) -> Iterat
 
 
 def _tokenize_batch(batch: list[Any], vocabulary: Vocabulary, name: str, markers: bool) -> Tokenized:
-    if not isinstance(batch[0], Conversation):
+    if isinstance(batch[0], Conversation):
+        documents = Documents([], conversations=batch)
+    else:
         pairs = [Prompted("", each) if isinstance(each, str) else each for each in batch]
         prompts = [_without_start(pair.prompt, vocabulary) if markers else pair.prompt for pair in pairs]
         documents = Documents([pair.answer for pair in pairs], prompts)
-        return tokenize_documents(vocabulary, documents, name, end_of_turn=True, markers=markers)
     try:
-        return tokenize_documents(
-            vocabulary, Documents([], conversations=batch), name, end_of_turn=True, markers=markers
-        )
+        return tokenize_documents(vocabulary, documents, name, end_of_turn=True, markers=markers)
     except LogprobeError as error:
-        if error.place is None:
+        if error.place is None or documents.conversations is None:
             raise
         # Its number counts from the batch's start, and the user can't know where that is.
         messages = batch[error.place.number].messages

@@ -132,9 +132,9 @@ def train(
     def set_up() -> Dataset:
         claim.enter_context(run.claim())
         validating = None if validation is None else read_examples(validation, run.path, is_validation=True)
-        return prepare(
-            run, read_examples(texts, run.path), validating, options, tokenizer, from_model, processes.device
-        )
+        examples = read_examples(texts, run.path)
+        with run.explain_refusals():
+            return prepare(run, examples, validating, options, tokenizer, from_model, processes.device)
 
     with (
         seeded(options.seed, [processes.device]),
