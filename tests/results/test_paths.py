@@ -73,3 +73,9 @@ def test_a_repr_shortens_the_models_path_and_not_the_users_text(private):
     shown = repr(lp.score(private / "one" / "final", "now", context="Run /usr/bin/env"))
     assert "Secret" not in shown
     assert "Run /usr/bin/env now" in shown
+
+
+def test_a_repr_shortens_the_path_of_a_second_model(private):
+    shown = repr(lp.pairs(private / "one" / "final", ["A cat"], ["A cats"], reference=private / "two" / "final"))
+    assert "Secret" not in shown
+    assert "against two/final" in shown

@@ -195,3 +195,16 @@ def test_a_manifest_names_no_file_outside_its_folder(scores, tmp_path):
 def test_a_corpus_run_and_a_calibration_open_too():
     assert len(lp.open(FIXTURES / "corpus-v3" / "out").texts) > 0
     assert isinstance(lp.open(FIXTURES / "length-v1.json"), lp.Calibration)
+
+
+def test_a_corpus_run_has_a_summary_and_no_page(tmp_path):
+    run = lp.open(FIXTURES / "corpus-v3" / "out")
+    assert run._repr_html_() is None
+    with pytest.raises(lp.LogprobeError, match="no page"):
+        run.to_html(tmp_path / "page.html")
+
+
+@pytest.mark.parametrize("name", ["texts", "layers"])
+def test_a_table_is_not_replaced_where_save_would_miss_it(scores, name):
+    with pytest.raises(AttributeError):
+        setattr(scores, name, scores.texts.head(1))

@@ -66,7 +66,9 @@ def test_word_perplexity_has_an_interval_on_the_log_scale(causal):
 
 
 @pytest.mark.parametrize("sampling", ["none", "tokens"])
-@pytest.mark.parametrize("lengths", [[5, 0, 7], [3000, *[4] * 30], [20] * 40, [30_000] * 40, [1_200_000, 9, 9]])
+@pytest.mark.parametrize(
+    "lengths", [[5, 0, 7], [3000, *[4] * 30], [20] * 40, [30_000] * 40, [1_200_000, 9, 9], [1_100_000, *[20] * 9000]]
+)
 def test_the_totals_of_batches_add_up_to_those_of_the_whole(lengths, sampling):
     random, lengths = np.random.default_rng(0), np.array(lengths)
     text = np.repeat(np.arange(len(lengths)), lengths)
@@ -78,10 +80,11 @@ def test_the_totals_of_batches_add_up_to_those_of_the_whole(lengths, sampling):
         costs = TokenCosts(text[own] - first, nats[own], size[own] // 4, size[own], size[own])
         return Totals.of(texts, costs, sampling, pa.array(rank[own]))
 
-    added = (totals(0, 1) + totals(1, 2) + totals(2, 99)).summary()
-    whole = totals(0, 99).summary()
+    added = (totals(0, 1) + totals(1, 2) + totals(2, 9999)).summary()
+    whole = totals(0, 9999).summary()
     if lengths.max() > 10**6:  # whose blocks are then made of runs of tokens
         assert added["cross_entropy"] == pytest.approx(whole["cross_entropy"], rel=1e-12)
-        assert added["cross_entropy_se"] == pytest.approx(whole["cross_entropy_se"], rel=0.3)
+        assert added["cross_entropy_se"] == pytest.approx(whole["cross_entropy_se"], rel=0.05)
+        assert added["errors_over"] == whole["errors_over"]
     else:
         assert added == {name: pytest.approx(v, rel=1e-9) if type(v) is float else v for name, v in whole.items()}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy  # whose parts load at their first use
 
-from logprobe.core.arrays import Floats, Ints, changes
+from logprobe.core.arrays import Floats, Ints, bounds_of, changes
 
 _ENOUGH_UNITS, _MOST_UNITS = 10, 1000
 _DRAWS = 4000
@@ -40,19 +40,21 @@ def wilson(successes: float, n: int) -> tuple[float, float]:
     return low * (successes > 0), max(high, float(successes == n))  # rounding must not leave out 0% or 100%
 
 
-def independent_units(text: Ints, fewest: int = 1) -> tuple[Ints, str]:
+def independent_units(text: Ints, fewest: int = 1, counts: Ints | None = None) -> tuple[Ints, str]:
     """Number the units that count as independent, for items in the order of their texts, and say what they are.
 
     Neighbouring tokens are correlated, so the units are texts. That takes ten texts that are not one book and nine
-    notes. Otherwise they are √n blocks of neighbours, and at least `fewest`.
+    notes. Otherwise they are √n blocks of neighbours, and at least `fewest`. If each entry is a sum over a short run
+    of items, `counts` says of how many.
     """
     opens = changes(text)
-    sizes = np.diff(np.flatnonzero(opens), append=len(text)).astype(float)
+    bounds = np.arange(len(text) + 1) if counts is None else bounds_of(counts)
+    starts, n = bounds[:-1], int(bounds[-1])
+    sizes = np.diff(starts[opens], append=n).astype(float)
     if len(sizes) >= _ENOUGH_UNITS and sizes.sum() ** 2 / (sizes**2).sum() >= _ENOUGH_UNITS / 2:
         return np.cumsum(opens) - 1, "texts"
-    n = len(text)
     n_blocks = min(n, max(fewest, round(math.sqrt(n))))
-    return np.arange(n) * n_blocks // max(n, 1), "blocks"
+    return starts * n_blocks // max(n, 1), "blocks"
 
 
 def resampling_units(text: Ints) -> tuple[Ints, str]:

@@ -77,9 +77,7 @@ class Result(store.Contents):
         return save_figure(self._figure(), path)
 
     def _figure(self) -> "Figure":
-        raise LogprobeError(
-            f"A result of the kind {type(self).__name__} has no plot. Export its table.", kind="no plot"
-        )
+        raise LogprobeError(f"A result of the kind {type(self).__name__} has no plot. Export its table.")
 
     def _check_output(self, path: AnyPath) -> Path:
         """Refuse the file that was scored, even if we wrote it ourselves, or an earlier process read it."""
@@ -89,13 +87,19 @@ class Result(store.Contents):
         return target
 
     def __repr__(self) -> str:
-        models = short_names(str(Settings.of(each.settings).model) for each in (self, *self.parts))
+        runs = [self.settings, *(part.settings for part in self.parts), *self.settings.get("other_runs", ())]
+        models = short_names(run[role] for run in runs for role in ("model", "reference", "judge") if run.get(role))
         lines = self.lines()
         width = max(len(label) for label, _ in lines) + 2
         shown = [type(self).__name__]
         for label, value in lines:
             shown.append(f"  {label:<{width}}{value if isinstance(value, Verbatim) else without_paths(value, models)}")
         return printable("\n".join(shown))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in (*self.optional_tables, *vars(self).get("tables", ())):  # export and save would not see it
+            raise AttributeError(f"A result's {name} can't be assigned to. Change the table in place, or a copy.")
+        super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *{*self.optional_tables, *self.tables, *self.arrays}]
@@ -118,5 +122,5 @@ class ResultWithPage(Result):
         """Return the HTML. A page that shows tokens holds at most `most_tokens` of them."""
         raise NotImplementedError
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self) -> str | None:
         return as_iframe(self._page(_NOTEBOOK_TOKENS))

@@ -46,20 +46,18 @@ class Observations:
 
 def bits_of_texts(scores: Result) -> Floats:
     """Return each text's surprisal in bits, with the word-boundary correction if the run has it."""
-    words = scores.tables["words"]
+    words, texts = scores.tables["words"], scores.tables["texts"]
     correction = (words[surprisal_of(scores.settings).column] - words.surprisal_bits).groupby(words.text_id).sum()
-    return (
-        bits(scores.tables["texts"].logprob.to_numpy())
-        + correction.reindex(scores.tables["texts"].index, fill_value=0).to_numpy()
-    )
+    return bits(texts.logprob.to_numpy()) + correction.reindex(texts.index, fill_value=0).to_numpy()
 
 
 def wordings(scores: Result) -> Ints:
     """Return a number for each text, which it shares with its copies: the same words after the same context."""
     settings = Settings.of(scores.settings)
     roles = settings.input or InputSettings()
+    texts = scores.tables["texts"]
     if settings.context == "one for each text" or settings.chat:  # which a run doesn't keep
-        return np.arange(len(scores.tables["texts"]))
+        return np.arange(len(texts))
     names = list(roles.context_column)
     if roles.context_template is not None:
         names += ContextTemplate.parse(roles.context_template).names
@@ -69,11 +67,11 @@ def wordings(scores: Result) -> Ints:
         text = table.index.to_numpy()
     else:
         text = table[our_column(table, "text_id")].to_numpy()
-    keys = [scores.tables["texts"].text]
+    keys = [texts.text]
     for name in names:
         cells = _labels(table[find_column(table.columns, name, "The table")])
-        keys.append(cells.mask(cells == "").groupby(text).first().reindex(scores.tables["texts"].index))
-    return scores.tables["texts"].groupby(keys, sort=False, dropna=False).ngroup().to_numpy()
+        keys.append(cells.mask(cells == "").groupby(text).first().reindex(texts.index))
+    return texts.groupby(keys, sort=False, dropna=False).ngroup().to_numpy()
 
 
 def observations(
@@ -148,12 +146,8 @@ def _items(table: pd.DataFrame, text_id: pd.Series, roles: InputSettings, factor
     cells = [_labels(table[name]) for name in names]
     for name, own in zip(names, cells, strict=True):
         if item is not None and (own == "").any():
-            raise LogprobeError(
-                "{name!r} names the items, and is empty in some rows. Fill it in for every row.",
-                kind="empty item",
-                option="item",
-                name=name,
-            )
+            wording = "{name!r} names the items, and is empty in some rows. Fill it in for every row."
+            raise LogprobeError(wording, kind="empty item", option="item", name=name)
         if not roles.as_typed:
             check_levels(name, own)
     return _join_labels(cells, len(table))
@@ -165,13 +159,8 @@ def _keep_levels(data: pd.DataFrame, levels: Names) -> pd.DataFrame:
     chosen = list(dict.fromkeys(str(level).strip() for level in as_names(levels)))
     known = data["level"].unique()
     for level in (each for each in chosen if each not in known):
-        raise LogprobeError(
-            "There is no level {level!r}. Choose among {known}.",
-            kind="no such level",
-            option="levels",
-            level=level,
-            known=listed(known),
-        )
+        wording = "There is no level {level!r}. Choose among {known}."
+        raise LogprobeError(wording, kind="no such level", option="levels", level=level, known=listed(known))
     return pd.concat([data[:0], *(data[data["level"] == level] for level in chosen)])
 
 
@@ -220,9 +209,6 @@ def _average_cells(data: pd.DataFrame) -> pd.DataFrame:
     return found.reset_index()
 
 
-# whose parts load at their first use
-
-
 def means(data: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """Return `n`, the mean of `bits`, and its 95% t-interval, for each value of the keys and each region."""
     found = _moments(data, keys)
@@ -237,11 +223,8 @@ def effects(data: pd.DataFrame) -> pd.DataFrame:
 def interactions(found: Observations) -> pd.DataFrame:
     """Return one effect minus another: paired by item if the two share items, and else with Welch's interval."""
     if found.n_factors not in (1, 2):
-        raise LogprobeError(
-            "An interaction takes two factors, or one with four levels. Name them with condition=.",
-            kind="no interaction",
-            option="condition",
-        )
+        wording = "An interaction takes two factors, or one with four levels. Name them with condition=."
+        raise LogprobeError(wording, kind="no interaction", option="condition")
     if found.n_factors == 1:
         later, first = _four_level_effects(found.data)
     else:
@@ -252,6 +235,7 @@ def interactions(found: Observations) -> pd.DataFrame:
 
 
 def _differences(data: pd.DataFrame) -> pd.DataFrame:
+    """Return each item's score at each later level, minus its score at the reference level."""
     keys = ["condition", "item", "region"]
     data = data.drop_duplicates([*keys, "level", "wording"])
     if data.duplicated([*keys, "level"]).any():  # such as files whose items are numbered alike
@@ -300,6 +284,7 @@ def _welch(later: pd.DataFrame, first: pd.DataFrame) -> pd.DataFrame:
 
 
 def _moments(data: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Return the `count`, `mean` and standard error (`sem`) of the scores, for each value of the keys and region."""
     cell = [*keys, "region"]
     found = data.drop_duplicates([*cell, "wording"]).groupby(cell, sort=False).bits.agg(["count", "mean", "sem"])
     group = found.groupby(keys, sort=False).ngroup()

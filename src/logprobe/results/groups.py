@@ -90,11 +90,8 @@ def group_keys(frame: pd.DataFrame, group: Any, from_table: bool, unit: str, as_
     elif len(names) == len(frame):
         keys = pd.DataFrame({"group": names})
     else:
-        raise LogprobeError(
-            f"There are {len(frame):,} {unit}s but {len(names):,} group labels. Give one for each {unit}.",
-            kind="wrong number of labels",
-            option="group",
-        )
+        wording = f"There are {len(frame):,} {unit}s but {len(names):,} group labels. Give one for each {unit}."
+        raise LogprobeError(wording, kind="wrong number of labels", option="group")
     for name, labels in () if as_typed else keys.items():
         check_levels(name, labels)
     return keys.map(_label)
@@ -109,9 +106,6 @@ def group_numbers(keys: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
 
 def _label(value: Any) -> Any:
     if not isinstance(value, Hashable):
-        raise LogprobeError(
-            f"A group's label can't be a {type(value).__name__}. Group by a column of single values.",
-            kind="bad label",
-            option="group",
-        )
+        wording = f"A group's label can't be a {type(value).__name__}. Group by a column of single values."
+        raise LogprobeError(wording, kind="bad label", option="group")
     return value.strip() if isinstance(value, str) else value

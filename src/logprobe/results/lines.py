@@ -67,11 +67,11 @@ def first_text(context: str, text: str) -> str:
     return "…" * (len(context) > _SHOWN) + context[-_SHOWN:] + text[: 2 * _SHOWN] + "…" * (len(text) > 2 * _SHOWN)
 
 
-def first_prompt(passages: Documents) -> str | None:
+def first_prompt(documents: Documents) -> str | None:
     """Return the start and the end of the first prompt, if the prompts are strings."""
-    if not passages.texts:
+    if not documents.texts:
         return None
-    prompt = (passages.leads or [""])[0] + passages.texts[0]
+    prompt = (documents.leads or [""])[0] + documents.texts[0]
     return prompt if len(prompt) <= 3 * _SHOWN else f"{prompt[:_SHOWN]}…{prompt[-2 * _SHOWN :]}"
 
 

@@ -56,10 +56,8 @@ def saved_page(
             kind="page cut",
         )
     elif most_tokens is None and n_tokens > _MANY_TOKENS:
-        warn(
-            f"A page of {n_tokens:,} tokens is large, and may be too much for a browser. Tables have no such limit.",
-            kind="large page",
-        )
+        wording = "A page of {count:,} tokens is large, and may be too much for a browser. Tables have no such limit."
+        warn(wording, kind="large page", count=n_tokens)
     if later is None:
         tables = tables_for_page(tables, settings)
     data = packed_data(Result(tables, summary, settings), most_tokens or MOST_TOKENS, later)

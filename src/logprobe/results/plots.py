@@ -32,9 +32,7 @@ def draw_sentences(scores: Result, text_id: int | list[int] | None) -> "Figure":
     panels = [words[words.text_id == number] for number in chosen]
     if not panels or not all(map(len, panels)):
         last = len(scores.tables["texts"]) - 1
-        raise LogprobeError(
-            f"There are no words to plot. Choose texts that have some, from 0 to {last:,}.", kind="nothing to plot"
-        )
+        raise LogprobeError(f"There are no words to plot. Choose texts that have some, from 0 to {last:,}.")
     if (longest := max(map(len, panels))) > _MOST_WORDS:
         warn(f"The plot shows the first {_MOST_WORDS} words of a text.", kind="plot cut")
         longest = _MOST_WORDS
@@ -142,9 +140,8 @@ def draw_layers(layers: pd.DataFrame, text_id: int, n_texts: int) -> "Figure":
     """Draw a heat map of one text's surprisal, by word and layer."""
     own = layers[layers.text_id == whole_number("text_id", text_id, 0, n_texts - 1)]
     if own.empty:
-        raise LogprobeError(
-            "{place:capital} has no words. Choose another.", kind="nothing to plot", place=Place("text", text_id)
-        )
+        wording = "{place:capital} has no words. Choose another."
+        raise LogprobeError(wording, kind="nothing to plot", place=Place("text", text_id))
     grid = own.pivot(index="layer", columns="word_index", values="surprisal_bits")
     words = own.word[own.layer == own.layer.iloc[0]]
     figure = new_figure(max(5, 2 + 0.32 * min(len(words), _MOST_LABELS)), 2 + 0.22 * min(len(grid), 50))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from logprobe.core.arrays import Ints, owners, ranges
+from logprobe.core.arrays import owners, ranges
 from logprobe.core.errors import LogprobeError, first_line, warn
 from logprobe.engine.protocol import SERVER_FLOOR
 from logprobe.inputs.characters import Characters, spans_of_bytes, surplus_bytes
@@ -23,10 +23,9 @@ from logprobe.version import __version__
 
 _FIX = "Ask for them with logprobs=True, and save the whole reply."
 _UNKNOWN = ("source", "revision", "tokenizer", "context_length", "window", "stride", "bos", "start_token", "context")
-_READING = ReadOptions(
-    named=("choices", "output", "logprobs")
-)  # so that one reply is not taken for a list of its choices
 _UNUSED = ("temperature", "mask_probability", "bias", "context_hash", "joiner")
+# With these columns named, one reply is not taken for a list of its choices.
+_READING = ReadOptions(named=("choices", "output", "logprobs"))
 
 
 @dataclass
@@ -40,6 +39,11 @@ class _Answer:
     pieces: list[bytes] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     top: list[list[tuple[str, float]]] = field(default_factory=list)
+
+    @property
+    def spelled(self) -> str:
+        """The text that the tokens spell."""
+        return b"".join(self.pieces).decode(errors="replace")
 
 
 def is_reply(path: Path) -> bool:
@@ -61,12 +65,8 @@ def load_replies(path: Path) -> Scores:
         try:
             _add_answers(answers, row, reply)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise LogprobeError(
-                "{place} is no reply with logprobs ({cause}). " + _FIX,
-                kind="bad reply",
-                place=table.place(row),
-                cause=first_line(error),
-            ) from None
+            wording = "{place} is no reply with logprobs ({cause}). " + _FIX
+            raise LogprobeError(wording, kind="bad reply", place=table.place(row), cause=first_line(error)) from None
     found = list(answers.values())
     if not any(answer.pieces for answer in found):
         raise LogprobeError(f"{path} holds no log-probabilities. {_FIX}", kind="no logprobs")
@@ -150,31 +150,19 @@ def _value(logprob: Any) -> float:
 
 def _note_doubts(answers: list[_Answer]) -> None:
     if n_empty := sum(not answer.pieces for answer in answers):
-        warn(
-            "Log-probabilities are missing from {count:answer}, whose rows are null.", kind="no logprobs", count=n_empty
-        )
-    spelled = ((answer.text, b"".join(answer.pieces).decode(errors="replace")) for answer in answers if answer.pieces)
-    if n_other := sum(text.strip() not in tokens for text, tokens in spelled):
-        warn(
-            "The tokens of {count:answer} don't spell its text. What the tokens spell is shown.",
-            kind="other spelling",
-            count=n_other,
-        )
+        wording = "Log-probabilities are missing from {count:answer}, whose rows are null."
+        warn(wording, kind="no logprobs", count=n_empty)
+    if n_other := sum(answer.text.strip() not in answer.spelled for answer in answers if answer.pieces):
+        wording = "The tokens of {count:answer} don't spell its text. What the tokens spell is shown."
+        warn(wording, kind="other spelling", count=n_other)
     if len(models := {answer.model for answer in answers if answer.pieces}) > 1:
-        warn(
-            "The summary pools the replies of {count} models. The column 'model' tells them apart.",
-            kind="several models",
-            count=len(models),
-        )
+        wording = "The summary pools the replies of {count} models. The column 'model' tells them apart."
+        warn(wording, kind="several models", count=len(models))
 
 
 def _as_scores(path: Path, answers: list[_Answer]) -> Scores:
-    texts = []
-    spans: list[Ints] = []
-    for answer in answers:
-        texts.append(b"".join(answer.pieces).decode(errors="replace"))
-        spans.append(spans_of_bytes(answer.pieces))
-    start, end = np.concatenate(spans).T
+    texts = [answer.spelled for answer in answers]
+    start, end = np.concatenate([spans_of_bytes(answer.pieces) for answer in answers]).T
     counts = np.array([len(answer.pieces) for answer in answers])
     text = owners(counts)
     optional = {}

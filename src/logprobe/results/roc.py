@@ -21,9 +21,8 @@ _LOWER = ("perplexity", "binoculars", "ifd", "uid")
 _TRUTHS = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
 _RATES = {"tpr_at_1": 0.01, "tpr_at_5": 0.05}
 
-ClassValues = tuple[
-    Floats, Floats
-]  # a measure of the positive and of the negative texts, turned so that higher is positive
+# A measure's values for the positive and for the negative texts, with the sign that makes higher mean positive.
+ClassValues = tuple[Floats, Floats]
 
 
 def split_by_label(scores: Result, label: Any, positive: Any) -> dict[str, ClassValues]:
@@ -37,9 +36,7 @@ def split_by_label(scores: Result, label: Any, positive: Any) -> dict[str, Class
         usable = is_labelled & ~np.isnan(values)
         sides[name] = (values[usable & is_positive], values[usable & ~is_positive])
         if not all(map(len, sides[name])):
-            raise LogprobeError(
-                f"A ROC curve needs texts of both kinds that have a {name!r}. Check the labels.", kind="one class"
-            )
+            raise LogprobeError(f"A ROC curve needs texts of both kinds that have a {name!r}. Check the labels.")
     return sides
 
 
@@ -92,16 +89,11 @@ def _labels(texts: pd.DataFrame, users: pd.DataFrame, label: Any) -> pd.Series:
         if label == "column" and label in texts:  # each text column is a kind
             return texts[label]
         if not users.shape[1]:
-            raise LogprobeError(
-                "These texts came from no table, so give label= as a list, with one for each text.", kind="no table"
-            )
+            raise LogprobeError("These texts came from no table, so give label= as a list, with one for each text.")
         return users[find_column(users.columns, label, "The table")]
     labels = pd.Series(list(label) if isinstance(label, Iterable) else [label], dtype=object)
     if len(labels) != len(texts):
-        raise LogprobeError(
-            f"There are {len(texts):,} texts but {len(labels):,} labels. Give one for each text.",
-            kind="wrong number of labels",
-        )
+        raise LogprobeError(f"There are {len(texts):,} texts but {len(labels):,} labels. Give one for each text.")
     return labels
 
 
@@ -111,19 +103,11 @@ def _truths(labels: pd.Series, positive: Any) -> tuple[Bools, Bools]:
     words = words.mask(words.isin(["", "na"]))
     kinds = words.dropna().unique()
     if positive is None and not set(kinds) <= _TRUTHS.keys():
-        raise LogprobeError(
-            "The labels are {labels}. Say which of them is to be detected, with positive=.",
-            kind="no positive label",
-            option="positive",
-            labels=listed(kinds[:6]),
-        )
+        wording = "The labels are {labels}. Say which of them is to be detected, with positive=."
+        raise LogprobeError(wording, kind="no positive label", option="positive", labels=listed(kinds[:6]))
     if n_missing := words.isna().sum():
-        warn(
-            "Texts without a label are left out of the ROC curve: {count:,} of {n_texts:,}.",
-            kind="unlabelled texts",
-            count=int(n_missing),
-            n_texts=len(words),
-        )
+        wording = "Texts without a label are left out of the ROC curve: {count:,} of {n_texts:,}."
+        warn(wording, kind="unlabelled texts", count=int(n_missing), n_texts=len(words))
     wanted = "true" if positive is None else str(positive).strip().lower()
     is_positive = words.map(lambda word: _TRUTHS.get(word, word) == _TRUTHS.get(wanted, wanted))
     return is_positive.to_numpy(bool), words.notna().to_numpy()

@@ -40,11 +40,8 @@ def require_whole(settings: dict[str, Any], what: str) -> None:
     """Refuse a run that scored only a sample of its tokens. `what` is the subject of the message."""
     run = Settings.of(settings)
     if run.method == "random" or (run.mask_probability or 1) < 1:
-        raise LogprobeError(
-            f"{what} needs every token scored. Leave out mask_probability and the method random.",
-            kind="sampled tokens",
-            option="mask_probability",
-        )
+        wording = f"{what} needs every token scored. Leave out mask_probability and the method random."
+        raise LogprobeError(wording, kind="sampled tokens", option="mask_probability")
 
 
 def run_names(settings: list[dict[str, Any]]) -> list[str]:

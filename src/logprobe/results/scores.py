@@ -159,8 +159,18 @@ class Scores(ResultWithPage):
         """Draw a heat map of one text's surprisal, by word and layer."""
         return save_figure(draw_layers(self.table_by("layer"), text_id, len(self.texts)), path)
 
+    def _repr_html_(self) -> str | None:
+        return super()._repr_html_() if has_tokens(self) else None  # then a notebook shows the summary
+
     def _page(self, most_tokens: int | None) -> str:
+        if not has_tokens(self):
+            raise LogprobeError("These scores have no words or tokens, and so no page. Export their table.")
         return saved_page(self.tables, self.summary, self.settings, Look(), most_tokens)
+
+
+def has_tokens(scores: Scores) -> bool:
+    """Return whether the run has kept its tokens and words. A corpus run opens with only its texts."""
+    return bool(len(scores.tokens)) or not scores.summary["n_tokens"]
 
 
 def items_of(scores: Scores) -> list[tuple[str, ...]]:

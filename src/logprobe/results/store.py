@@ -4,7 +4,8 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -64,12 +65,9 @@ def check_folder(folder: Path, tables: Iterable[str]) -> tuple[list[str], list[s
     saved = saved_files(folder)
     is_empty = folder.is_dir() and all(path.match(".saving.*.tmp") for path in folder.iterdir())
     if folder.exists() and not is_empty and not saved:
-        raise LogprobeError(
-            f"{folder} exists and doesn't hold saved scores. Choose a new or empty folder.", kind="folder in use"
-        )
-    old = sorted(filter(_TABLE_NAME.fullmatch, (name.removesuffix(".parquet") for name in saved - {MANIFEST})))
-    old = [name for name in map(_file_name, old) if (folder / name).is_file() and not is_from_elsewhere(folder / name)]
-    old = [MANIFEST, *old] if saved else []
+        wording = f"{folder} exists and doesn't hold saved scores. Choose a new or empty folder."
+        raise LogprobeError(wording, kind="folder in use")
+    old = [MANIFEST, *(name for name in sorted(saved) if _is_our_table(folder, name))] if saved else []
     new = [MANIFEST, *map(_file_name, tables)]
     for name in new:
         if name not in old and os.path.lexists(folder / name):
@@ -88,21 +86,30 @@ def check_folder(folder: Path, tables: Iterable[str]) -> tuple[list[str], list[s
 def load(folder: Path, class_named: Callable[[str], type[Opened]], skip: Collection[str] = ()) -> Opened:
     """Read a saved result, without the tables in `skip`. `class_named` finds the class for the name of a kind."""
     if not (folder / MANIFEST).is_file():
-        raise LogprobeError(
-            f"{folder} holds no saved scores. Give a folder that scores were saved to.", kind="no saved result"
-        )
-    try:
+        raise LogprobeError(f"{folder} holds no saved scores. Give a folder that scores were saved to.")
+    with explain_damage(folder):
         manifest = _from_json(SCORES.read(folder / MANIFEST))
         sizes = {name: size for name, size in manifest["tables"].items() if name not in skip}
         tables = {name: read_parquet(folder / _file_name(name)) for name in sizes}
         if {name: len(table) for name, table in tables.items()} != sizes:
             raise ValueError("a table has lost or gained rows")
         return _unflatten(manifest, "", tables, class_named)
+
+
+@contextmanager
+def explain_damage(folder: Path) -> Iterator[None]:
+    """Turn whatever reading a damaged folder may raise into one error."""
+    try:
+        yield
     except (*DAMAGED_MANIFEST, pa.ArrowException) as error:
-        raise LogprobeError(
-            f"The scores in {folder} are damaged ({first_line(error)}). Copy the whole folder again, or score again.",
-            kind="damaged result",
-        ) from error
+        wording = "The scores in {folder} are damaged ({why}). Copy the whole folder again, or score again."
+        raise LogprobeError(wording, kind="damaged result", folder=folder, why=first_line(error)) from error
+
+
+def _is_our_table(folder: Path, name: str) -> bool:
+    """Return whether a file that the manifest lists is there, and has not been replaced by one of the user's."""
+    is_table = _TABLE_NAME.fullmatch(name.removesuffix(".parquet")) is not None
+    return is_table and (folder / name).is_file() and not is_from_elsewhere(folder / name)
 
 
 def _file_name(table: str) -> str:

@@ -21,8 +21,8 @@ _ONLY_EXACT = (
     *("word_perplexity", "word_perplexity_se", "word_perplexity_low", "word_perplexity_high"),
     *("bits_per_byte", "bits_per_byte_se", "bits_per_character", "bits_per_character_se"),
 )
-# Totals of more tokens than this keep sums over runs of tokens. That changes no figure, and changes an error only
-# where a few texts hold most of the tokens, so that it is taken over blocks.
+# Totals of more tokens than this keep sums over runs of tokens. That changes no figure. If a few texts hold most of the
+# tokens, an error is taken over blocks, whose edges then move by less than a run.
 _MOST_KEPT, _RUN = 1_000_000, 256
 
 
@@ -93,7 +93,7 @@ class Totals:
         costs = _concatenate(self.costs)
         summary: dict[str, Any] = dict(self.counts)
         if self.sampling == "none":
-            figures, errors_over = _exact_figures(costs)
+            figures, errors_over = _exact_figures(costs, is_added=len(self.costs) > 1)
         else:
             figures, errors_over = _sampled_figures(costs, summary["n_tokens"], self.sampling), "sampled tokens"
             summary["analysed"] = f"{summary['n_scored']:,}/{summary['n_tokens']:,} tokens analysed"
@@ -115,9 +115,9 @@ def _concatenate(batches: tuple[TokenCosts, ...]) -> TokenCosts:
     return TokenCosts(*map(np.concatenate, zip(*columns, strict=True)))
 
 
-def _exact_figures(costs: TokenCosts) -> tuple[dict[str, float], str]:
+def _exact_figures(costs: TokenCosts, is_added: bool) -> tuple[dict[str, float], str]:
     """Return the figures of a run in which every token was scored, and the units that its errors are taken over."""
-    unit, errors_over = independent_units(costs.text)
+    unit, errors_over = independent_units(costs.text, counts=costs.tokens if is_added else None)
     t = margin(1.0, unit.max(initial=0))
     mean, error = ratio_of_sums(costs.nats, costs.n_tokens, unit)
     word, word_error = ratio_of_sums(costs.nats, costs.words, unit)

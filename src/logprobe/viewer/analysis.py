@@ -105,17 +105,15 @@ class Analysis:
         unscored = self._tabulate(np.zeros_like(chosen), order).tables
         if (contexts := context_table(self.job.backend.vocabulary, self.job.documents, None)) is not None:
             unscored["contexts"] = contexts
-        yield {"event": "tokens"} | page_data(unscored, settings.as_dict()) | self._about_model()
+        can_write = self.job.backend.abilities.has("states") and not self.job.objective.sees_ahead
+        about_model = {"markers": self._markers(), "can_write": can_write}
+        yield {"event": "tokens"} | page_data(unscored, settings.as_dict()) | about_model
         if (ready := chosen & self._known).any():
             yield self._scores_event(np.flatnonzero(ready)) | {"computed": False}
         if not self.job.objective.sees_ahead and chosen.sum() > 2 * _FIRST_SCREEN:
             yield from self._compute(chosen & (chosen.cumsum() <= _FIRST_SCREEN))
         yield from self._compute(chosen)
         yield {"event": "summary"} | self._tabulate(chosen, None, sampled).totals.summary()
-
-    def _about_model(self) -> Event:
-        can_write = self.job.backend.abilities.has("states") and not self.job.objective.sees_ahead
-        return {"markers": self._markers(), "can_write": can_write}
 
     def _markers(self) -> dict[str, bool]:
         """Return the labels of special tokens, which can't be typed, and whether each ends a text."""
@@ -182,10 +180,9 @@ class Analysis:
         return {"event": "scores", "index": token.tolist()} | score_columns(pd.DataFrame(columns))
 
     def _tabulate(self, shown: Bools, order: Ints | None = None, sampled: Sampling = "none") -> ScoredBatch:
-        job = self.job
         token = np.flatnonzero(shown & self._known)
         output = {name: values[token] for name, values in self.output.items()}
-        return tabulate(job, token, output, order, sampled)
+        return tabulate(self.job, token, output, order, sampled)
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:

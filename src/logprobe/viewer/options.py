@@ -80,11 +80,8 @@ def read_options(file: Path | None, flags: dict[str, Any]) -> ViewerOptions:
     options = options.replace(**flags)
     low, high = options.mask_probability_range
     if not low <= options.mask_probability <= high:
-        raise LogprobeError(
-            f"mask_probability {options.mask_probability} is outside its range, {low} to {high}.",
-            kind="bad value",
-            option="mask_probability",
-        )
+        wording = f"mask_probability {options.mask_probability} is outside its range, {low} to {high}."
+        raise LogprobeError(wording, kind="bad value", option="mask_probability")
     return options
 
 

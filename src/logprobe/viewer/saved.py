@@ -14,7 +14,7 @@ import pyarrow as pa
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 
-from logprobe.core.errors import LogprobeError, first_line
+from logprobe.core.errors import LogprobeError
 from logprobe.io.writing.parquet import read_parquet
 from logprobe.results import store
 from logprobe.results.display.palette import Look
@@ -141,18 +141,14 @@ def _load(path: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
         replies = load_replies(path)
         return replies, lambda: replies.tokens
     scores = store.load(path, _scores_class, skip=("tokens", "regions", "layers", "predictions"))
-    try:
+    with store.explain_damage(path):
         encoded = (path / "tokens.parquet").read_bytes()
-    except OSError as error:
-        raise _damaged(path, error) from error
 
     def decode_tokens() -> pd.DataFrame:
-        try:
+        with store.explain_damage(path):
             tokens = read_parquet(pa.BufferReader(encoded))
             if len(tokens) != scores.texts.n_tokens.sum():
                 raise ValueError("a table has lost or gained rows")
-        except (OSError, ValueError, pa.ArrowException) as error:
-            raise _damaged(path, error) from error
         return tokens
 
     return scores, decode_tokens
@@ -171,13 +167,6 @@ def _file_states(path: Path) -> object:
     with suppress(OSError):
         return [(state.st_ino, state.st_size, state.st_mtime_ns) for state in map(Path.stat, files)]
     return None
-
-
-def _damaged(folder: Path, error: Exception) -> LogprobeError:
-    return LogprobeError(
-        f"The tokens in {folder} are damaged ({first_line(error)}). Copy the whole folder again, or score again.",
-        kind="damaged result",
-    )
 
 
 def _rows_of_text(table: pd.DataFrame, number: int) -> pd.DataFrame:

@@ -49,8 +49,7 @@ def _refuse_results(path: Path) -> None:
     with explain_read_errors(str(path)), path.open("rb") as file:
         if _OUR_PAGE in file.read(300):
             raise LogprobeError(
-                f"{path} is a finished page, which needs no viewer. Open {path.resolve().as_uri()} in a browser.",
-                kind="finished page",
+                f"{path} is a finished page, which needs no viewer. Open {path.resolve().as_uri()} in a browser."
             )
     layout, records = read_records(source_at(str(path), str(path)), ReadOptions())
     first = next(records, None)
@@ -58,8 +57,7 @@ def _refuse_results(path: Path) -> None:
     names = [*layout.header, *(first.cells if first and isinstance(first.cells, dict) else ())]
     if all(any(str(name).endswith(ours) for name in names) for ours in ("text_id", "logprob")):
         raise LogprobeError(
-            f"{path} is one table of scores, and the viewer needs all of a run. Score the texts again with {_HOW}",
-            kind="table of scores",
+            f"{path} is one table of scores, and the viewer needs all of a run. Score the texts again with {_HOW}"
         )
 
 
@@ -72,13 +70,8 @@ def _read_text(source: str) -> str:
         if error.option is None:
             raise
         # It asks for an option of reading, which `score` has and `view` lacks.
-        raise LogprobeError(
-            "{cause} That option is for logprobe score: run it on {source} with " + _HOW,
-            kind=error.kind,
-            option=error.option,
-            cause=error,
-            source=source,
-        ) from error
+        wording = "{cause} That option is for logprobe score: run it on {source} with " + _HOW
+        raise LogprobeError(wording, kind=error.kind, option=error.option, cause=error, source=source) from error
 
 
 def listen(host: str, port: int | None) -> socket.socket:
@@ -90,11 +83,8 @@ def listen(host: str, port: int | None) -> socket.socket:
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
             return listen(host, 0)
-        raise LogprobeError(
-            f"Can't listen on {host}, port {port or _USUAL_PORT}: {error.strerror}. Choose another --port or --host.",
-            kind="port in use",
-            option="port",
-        ) from error
+        wording = f"Can't listen on {host}, port {wanted}: {error.strerror}. Choose another --port or --host."
+        raise LogprobeError(wording, kind="port in use", option="port") from error
 
 
 def serve(app: FastAPI, listener: socket.socket, token: str, browser: bool) -> None:

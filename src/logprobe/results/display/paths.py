@@ -49,17 +49,16 @@ def short_name(name: str) -> str:
 def with_short_files(table: pd.DataFrame) -> pd.DataFrame:
     """Return the table with short names in its column of input files."""
     short = file_names(table)
-    return table.assign(
-        **{name: table[name].map(lambda cell: _renamed(cell, short)) for name in _files(table) if short}
-    )
+    columns = _file_columns(table) if short else []
+    return table.assign(**{name: table[name].map(lambda cell: _renamed(cell, short)) for name in columns})
 
 
 def file_names(table: pd.DataFrame) -> dict[str, str]:
     """Return the `short_names` of the table's input files."""
-    return short_names(cell for name in _files(table) for cell in table[name] if isinstance(cell, str))
+    return short_names(cell for name in _file_columns(table) for cell in table[name] if isinstance(cell, str))
 
 
-def _files(table: pd.DataFrame) -> list[str]:
+def _file_columns(table: pd.DataFrame) -> list[str]:
     return [name for name in table.columns if isinstance(name, str) and _FILE_COLUMN.fullmatch(name)]
 
 
