@@ -165,7 +165,10 @@ def test_a_worker_that_no_longer_answers_does_not_hold_up_the_end(cluster, monke
     monkeypatch.setattr(clusters, "SECONDS_TO_TIDY", 0.5)
     running = cluster()
     frozen = psutil.Process(running.workers[0].pid)
-    with clusters.open_cluster(ClusterOptions(scheduler=running.address)) as opened, ThreadPoolExecutor() as pool:
+    with (
+        clusters.open_cluster(ClusterOptions(scheduler=running.address), False) as opened,
+        ThreadPoolExecutor() as pool,
+    ):
         frozen.suspend()
         try:
             pool.submit(opened.tidy, os.getpid).result(timeout=30)
@@ -190,6 +193,34 @@ def test_a_run_that_has_lost_all_its_workers_ends(cluster, corpus, monkeypatch):
     assert caught.value.kind == "cluster failed"
     assert corpus.score()["n_shards_resumed"] > 0
     corpus.check()
+
+
+def test_time_without_tasks_does_not_count_as_waiting_for_workers(monkeypatch):
+    """An adaptive cluster stops its workers while `filter` ranks, and starts new ones for the copying."""
+    seconds, cancelled = [0], []
+    client = SimpleNamespace(
+        nthreads=lambda: {} if seconds[0] else {"a": 1}, cancel=lambda _: cancelled.extend(seconds)
+    )
+    watched = clusters.DaskCluster(client, False)
+
+    def tick(_):
+        seconds[0] += 100
+        if seconds[0] == 1000:
+            watched._futures["a task"] = None
+
+    monkeypatch.setattr(clusters, "time", SimpleNamespace(monotonic=lambda: seconds[0]))
+    watched.watch_workers(SimpleNamespace(is_set=lambda: cancelled or seconds[0] > 2000, wait=tick))
+    assert cancelled == [1300]
+
+
+def test_a_failed_task_ends_the_others(cluster):
+    running = cluster()
+    with clusters.open_cluster(ClusterOptions(scheduler=running.address), False) as opened:
+        with pytest.raises(ValueError, match="non-negative"):
+            list(opened.map(time.sleep, [-1, *[0.2] * 2000]))
+        began = time.monotonic()
+        wait_for(lambda: not any(running.client.processing().values()))
+    assert time.monotonic() - began < 60
 
 
 def contents(folder):

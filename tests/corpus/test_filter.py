@@ -271,3 +271,15 @@ def test_format_1_is_filtered_and_coloured_without_torch():
     assert Path("kept/a.jsonl").read_text() == '{"text": "The ferry left at dawn.", "language": "en"}\n'
     assert Path("kept/b.csv").read_text() == 'language,text\nfr,"Le chien dort, le chat aussi."\n'
     assert "background:rgb" in Path("a.html").read_text()
+
+
+def test_a_decimal_comma_in_one_shard_holds_for_all(scored, jsonl):
+    jsonl("a.jsonl", [{"text": f"Go {cell}", "n": cell} for cell in ("1.250", "0,5", "1,125", None, "inf")])
+    scored("a.jsonl", shard_bytes=1)
+    table = lp.filter_corpus("out", measure="n", max_value=1000)
+    assert table[["documents", "lowest", "highest"]][1:].values.tolist() == [[2, 1250, np.inf], [2, 0.5, 1.125]]
+    jsonl("b.jsonl", [{"text": f"Go {cell}", "n": cell} for cell in ("0,5", "0.5")])
+    scored("b.jsonl", "mixed", shard_bytes=1)
+    with pytest.raises(lp.LogprobeError) as caught:
+        lp.filter_corpus("mixed", measure="n", max_value=1000)
+    assert (caught.value.kind, caught.value.place.number) == ("not a number", 2)

@@ -1,6 +1,7 @@
 """A run keeps only intact shards, and goes on only if a few of their documents still get the same scores."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,8 @@ import tiny
 
 import logprobe as lp
 from logprobe.corpus import shard
+from logprobe.corpus.scorer import describe_on
+from logprobe.inputs.cells import NotText
 
 
 def snapshot():
@@ -120,3 +123,50 @@ def test_an_unfinished_run_is_no_input(source, scored, cli, jsonl):
             read(source)
     assert "2 of its 3 shards" in cli("score", source).err
     assert len(lp.read("all/out/part-000000.parquet", column="text")) == 1
+
+
+@pytest.mark.filterwarnings("ignore:1 record set aside")
+def test_a_record_that_was_set_aside_and_would_now_be_scored_refuses_the_run(scored, documents, jsonl, monkeypatch):
+    def only_strings(cell):
+        if not isinstance(cell, str):
+            raise NotText("is not a string")
+        return cell
+
+    jsonl("a.jsonl", [*documents(2), {"text": 5}, *documents(9), {"text": "Go"}])
+    with monkeypatch.context() as stricter:
+        stricter.setattr("logprobe.corpus.records.text_of", only_strings)
+        scored("a.jsonl", shard_bytes=1)
+        max(Path("out").glob("*.parquet")).unlink()
+        scored("a.jsonl")
+    before = snapshot()
+    with pytest.raises(lp.LogprobeError, match=r"line 3 of a\.jsonl was set aside and would now be scored"):
+        scored("a.jsonl")
+    assert snapshot() == before
+
+
+def test_a_run_of_the_first_release_holds_every_worker_to_one_model(scored, documents, jsonl, monkeypatch):
+    def another_workers(cluster, config):
+        description = describe_on(cluster, config)
+        return replace(description, model=description.model | {"weights": "of another worker"})
+
+    jsonl("a.jsonl", documents(2))
+    scored("a.jsonl", shard_bytes=1)
+    as_first_release()
+    Path("out/part-000001.parquet").unlink()
+    monkeypatch.setattr("logprobe.corpus.resuming.describe_on", another_workers)
+    with pytest.raises(lp.LogprobeError) as caught:
+        scored("a.jsonl", as_typed=True)
+    assert caught.value.kind == "model changed"
+
+
+@pytest.mark.filterwarnings("ignore:3 records set aside")
+@pytest.mark.parametrize("measures", [[], ["ifd", "min_k", "min_k_plus", "zlib", "uid", "log_ratio", "binoculars"]])
+def test_a_batch_may_hold_only_records_that_are_set_aside(measures, causal, scored, documents, jsonl, monkeypatch):
+    jsonl("a.jsonl", [{}, {}, *documents(4), {}])
+    options = {"tokens": True, "top_k": 2, "context": "So", "context_gain": True}
+    if measures:
+        options |= {"measures": measures, "reference": causal}
+    whole = scored("a.jsonl", "whole", **options)
+    monkeypatch.setattr(shard, "_MOST_SET_ASIDE", 1)
+    for _ in range(2):
+        pd.testing.assert_frame_equal(scored("a.jsonl", **options), whole, rtol=1e-4)

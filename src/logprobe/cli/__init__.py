@@ -15,8 +15,7 @@ from logprobe.cli.bias import bias, generate
 from logprobe.cli.calibrate import calibrate
 from logprobe.cli.choose import choose, pairs, predict
 from logprobe.cli.compare import compare
-from logprobe.cli.corpus import corpus
-from logprobe.cli.filter import FilterCommand, filter
+from logprobe.cli.corpus import FilterCommand, corpus, filter
 from logprobe.cli.messages import say, with_flags
 from logprobe.cli.regress import regress
 from logprobe.cli.score import score

@@ -1,14 +1,17 @@
-"""`logprobe corpus`."""
+"""`logprobe corpus` and `logprobe filter`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import logprobe
-from logprobe.cli.groups import CONTEXTS, TABLES, Source, Steering
+from logprobe.cli.groups import CONTEXTS, TABLES, Output, Source, Steering
 from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.cli.score import load_additions
-from logprobe.corpus.options import ClusterOptions, CorpusOptions
+from logprobe.core.errors import LogprobeError
+from logprobe.corpus.options import BOUNDS, ClusterOptions, CorpusOptions, FilterOptions
 from logprobe.engine.options import LoadOptions
 from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.options import AdditionOptions
@@ -56,3 +59,76 @@ def corpus(
             ("wrote", f"{plural(summary['n_shards'], 'shard')} in {output}{resumed}"),
         ]
     )
+
+
+class FilterCommand(TyperCommand):
+    """The parser gathers each flag's values apart. This command gives each bound to the measure that it follows."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, flags = self.make_parser(ctx).parse_args(list(args))
+        rest = super().parse_args(ctx, args)
+        typed = [flag.name for flag in flags]
+        n_measures = max(1, typed.count("measure"))
+        for name in BOUNDS:
+            owners = [typed[:i].count("measure") - 1 for i, each in enumerate(typed) if each == name]
+            if len(owners) in (0, n_measures):
+                continue
+            if owners[0] < 0 or len(set(owners)) < len(owners):
+                wording = f"{name} must follow the --measure that it is for, and be given once for it."
+                raise LogprobeError(wording, kind="bad value", option=name)
+            values = dict(zip(owners, ctx.params[name], strict=True))
+            ctx.params[name] = [values.get(i) for i in range(n_measures)]
+        return rest
+
+
+@with_groups
+def filter(
+    *,
+    folder: Annotated[Path, typer.Argument(metavar="OUT", help="A folder that `logprobe corpus` wrote.")],
+    rules: FilterOptions,
+    output: Annotated[
+        Path | None,
+        option("Output", "A new folder for the kept documents. Without it they are counted.", "--output", "-o"),
+    ] = None,
+    removed: Annotated[
+        Path | None, option("Output", "A table of the removed documents, with their scores and the rule for each.")
+    ] = None,
+    report: Annotated[Path | None, option("Output", "An html file with the distribution and coloured samples.")] = None,
+    out: Annotated[Output, Only({"format", "guard_formulas"})],
+    progress: Progress = None,
+    inputs: Annotated[
+        list[str] | None,
+        option("Input", "Where the input is now, if it has moved or its URL is signed. May be repeated."),
+    ] = None,
+    cluster: ClusterOptions,
+    model: Annotated[
+        str | None, option("Model", "Where the model is now, if it has moved. It colours the samples.", "--model", "-m")
+    ] = None,
+    loading: Annotated[LoadOptions, Only({"trust_remote_code"})],
+) -> None:
+    """Pick documents of a scored corpus by rules, percentiles or a budget. The same command resumes."""
+    from logprobe.core.wording import plural
+    from logprobe.corpus.filter import filter_corpus
+    from logprobe.corpus.folder import open_corpus
+
+    counts = open_corpus(folder.expanduser()).counts
+    destination = out.checked()
+    table = filter_corpus(
+        folder,
+        output,
+        **dict(rules),
+        **dict(cluster),
+        removed=removed,
+        report=report,
+        guard_formulas=out.guard_formulas,
+        inputs=inputs or None,
+        model=model,
+        trust_remote_code=loading.trust_remote_code,
+        progress=progress,
+    )
+    n_kept = int(table.documents[table.outcome == "kept"].sum())
+    aside = f", besides {plural(counts.n_set_aside, 'record')} set aside" if counts.n_set_aside else ""
+    wrote = ", ".join(str(path) for path in (output, removed, report) if path)
+    hint = "nothing: -o FOLDER writes the kept documents, --removed FILE the rest, --report FILE.html a page"
+    kept = f"{n_kept:,} of {plural(counts.n_documents, 'document')}{aside}"
+    destination.deliver(table, [("measure", table.attrs["measure"]), ("kept", kept), ("wrote", wrote or hint)])

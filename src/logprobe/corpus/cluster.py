@@ -1,6 +1,7 @@
 """Where tasks run: in this process, on a Dask cluster that we start here, or on the user's."""
 
 import logging
+import operator
 import os
 import secrets
 import sys
@@ -24,7 +25,7 @@ from logprobe.results.display.terminal import has_terminal, progress_bar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-SECONDS_WITHOUT_WORKERS = 300.0  # after which a run that has lost them all gives up
+SECONDS_WITHOUT_WORKERS = 300.0  # for which tasks wait in a run that has lost them all
 SECONDS_TO_TIDY = 10.0
 _RETRIES = 2
 _MOST_TASKS = 4096  # that the scheduler knows of at once
@@ -40,6 +41,9 @@ class Cluster:
 
     is_remote = False
 
+    def __init__(self, progress: bool | None) -> None:
+        self.shows_progress = has_terminal() if progress is None else progress
+
     @property
     def n_workers(self) -> int:
         return 1
@@ -48,21 +52,33 @@ class Cluster:
         """Yield each item with its result, as they finish. They are begun in order."""
         return ((item, function(item)) for item in items)
 
+    def call(self, function: Callable[[], Result]) -> Result:
+        """Run one task, and return its result."""
+        [(_, result)] = self.map(operator.call, [function])
+        return result
+
     def tidy(self, function: Callable[[], None]) -> None:
         """Call a function in every process that may have run a task."""
         function()
 
-    def map_files(
-        self, function: Callable[[Source], Result], sources: list[Source], label: str, progress: bool | None
-    ) -> list[Result]:
-        """Return the function's result for each file, in their order."""
+    def map_with_bar(
+        self, label: str, function: Callable[[Item], Result], items: Iterable[Item], n_items: int
+    ) -> Iterator[tuple[Item, Result]]:
+        """Yield what `map` does, and show how many items are done."""
+        with progress_bar(label, self.shows_progress) as report:
+            for n_done, pair in enumerate(self.map(function, items), 1):
+                yield pair
+                report(n_done, n_items)
+
+    def map_files(self, label: str, function: Callable[[Source], Result], sources: list[Source]) -> list[Result]:
+        """Return the function's result for each file, in their order, and show how many bytes are done."""
         total = sum(source.size for source in sources)
-        if total > _LONG_READING_BYTES and (has_terminal() if progress is None else progress):
+        if total > _LONG_READING_BYTES and self.shows_progress:
             # The bar moves only when a file is done, which for a large one is long in coming.
             print(f"{label} {plural(len(sources), 'file')}, {total / 1e9:,.1f} GB, before scoring", file=sys.stderr)
         results: dict[str, Result] = {}
         done = 0
-        with progress_bar(label, progress) as report:
+        with progress_bar(label, self.shows_progress) as report:
             for group, found in self.map(partial(_results_by_url, function), _group_files(sources)):
                 results |= found
                 done += sum(source.size for source in group)
@@ -75,7 +91,8 @@ class DaskCluster(Cluster):
 
     is_remote = True
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: Any, progress: bool | None) -> None:
+        super().__init__(progress)
         self._client = client
         self._futures: dict[str, Any] = {}  # whose results are awaited
         self._has_lost_workers = False
@@ -120,6 +137,9 @@ class DaskCluster(Cluster):
         except ImportError as error:
             wording = "The cluster lacks a package ({why}). Install this logprobe on its scheduler and workers."
             raise LogprobeError(wording, kind="cluster lacks package", why=first_line(error)) from error
+        finally:  # After an error the other tasks would go on, and load the model again once it is freed.
+            for key in submitted.keys() & self._futures.keys():
+                self._futures.pop(key).release()
 
     def tidy(self, function: Callable[[], None]) -> None:
         """Call a function in every process. A worker that fails, or doesn't answer, is passed over."""
@@ -129,26 +149,30 @@ class DaskCluster(Cluster):
                 self._client.sync(self._client.run, function, on_error="ignore", callback_timeout=SECONDS_TO_TIDY)
 
     def watch_workers(self, stop: threading.Event) -> None:
-        """Cancel the awaited tasks once all workers have been gone for long, since Dask would wait for ever.
+        """Cancel the awaited tasks once they have long been without any worker, since Dask would wait for ever.
 
-        The first worker may take any time, as it does in a batch system's queue.
+        The first worker may take any time, as it does in a batch system's queue. Time without tasks doesn't count
+        either, because an adaptive cluster then stops its workers.
         """
-        last_seen = float("inf")
+        has_had_workers = False
+        waiting_since = time.monotonic()
         with suppress(Exception):  # If the scheduler is lost, the client cancels the tasks itself.
-            while True:
-                if self.n_workers:
-                    last_seen = time.monotonic()
-                elif time.monotonic() - last_seen > SECONDS_WITHOUT_WORKERS:
+            while not stop.is_set():
+                has_workers = self.n_workers > 0
+                has_had_workers |= has_workers
+                if has_workers or not has_had_workers or not self._futures:
+                    waiting_since = time.monotonic()
+                elif time.monotonic() - waiting_since > SECONDS_WITHOUT_WORKERS:
                     self._has_lost_workers = True
                     self._client.cancel(list(self._futures.values()))
-                if stop.wait(1):
-                    return
+                stop.wait(1)
 
 
 @contextmanager
-def open_cluster(options: ClusterOptions) -> Iterator[Cluster]:
+def open_cluster(options: ClusterOptions, progress: bool | None) -> Iterator[Cluster]:
+    """Yield the cluster that the options ask for. One that is started here is stopped at the end."""
     if not options.is_remote:
-        yield Cluster()
+        yield Cluster(progress)
         return
     try:
         import distributed
@@ -163,7 +187,7 @@ def open_cluster(options: ClusterOptions) -> Iterator[Cluster]:
         logger.setLevel(logging.CRITICAL)
         try:
             distributed.comm.get_address_host_port(address)
-            cluster = DaskCluster(stack.enter_context(distributed.Client(address, set_as_default=False)))
+            cluster = DaskCluster(stack.enter_context(distributed.Client(address, set_as_default=False)), progress)
         except (OSError, ValueError) as error:
             raise LogprobeError(
                 "Can't reach a Dask scheduler at {address} ({why}). "

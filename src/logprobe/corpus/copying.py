@@ -23,7 +23,6 @@ from logprobe.io.sources import Source, check_unchanged
 from logprobe.io.streams import is_seekable
 from logprobe.io.writing.atomic import explain_write_errors
 from logprobe.io.writing.copies import open_copy
-from logprobe.results.display.terminal import progress_bar
 
 FindOutcomes = Callable[[int, int], np.ndarray]  # takes the text_id of a first record, and a number of records
 
@@ -54,7 +53,7 @@ class RecordCopier:
     reading: ReadOptions
     folders: dict[int, str]  # inside `kept`, for each outcome that keeps a document
 
-    def copy_all(self, cluster: Cluster, inputs: list[Input], outcomes_of: FindOutcomes, progress: bool | None) -> None:
+    def copy_all(self, cluster: Cluster, inputs: list[Input], outcomes_of: FindOutcomes) -> None:
         """Do the tasks that aren't marked as finished. An input from which a band has nothing gets no file there."""
         by_input = list(map(_split_input, inputs, _name_copies(inputs)))
         all_spans = (span for spans in by_input for span in spans)
@@ -69,10 +68,9 @@ class RecordCopier:
                 outcomes = outcomes_of(spans[0].piece.text_id, int(ends[-1]))
                 yield list(zip(spans, np.split(outcomes, ends[:-1]), strict=True))
 
-        with progress_bar("Copying", progress) as report:
-            for n_done, _ in enumerate(cluster.map(self._copy, tasks()), len(by_shard) - len(missing) + 1):
-                report(n_done, len(by_shard))
-            list(cluster.map(self._join, [spans for spans in by_input if len(spans) > 1]))
+        for _ in cluster.map_with_bar("Copying", self._copy, tasks(), len(missing)):
+            pass  # A list would hold the outcomes of every record.
+        list(cluster.map(self._join, [spans for spans in by_input if len(spans) > 1]))
 
     def _mark(self, span: _Span) -> Path:
         return self.pieces / f"{span.piece.shard}.done"
@@ -81,7 +79,7 @@ class RecordCopier:
         return self.pieces / f"{folder}-{span.piece.text_id}"
 
     def _copy(self, task: _Task) -> None:
-        """Give the same files whoever runs the task and however often. Each appears whole, and the mark comes last."""
+        """Copy a task's kept records, and then mark it as finished. Doing it again gives the same files, each whole."""
         if not self.pieces.is_dir():
             wording = "A worker doesn't see {folder}. Choose a folder that all workers share."
             raise LogprobeError(wording, kind="folder not shared", folder=self.pieces)

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -18,9 +19,8 @@ from logprobe.corpus.folder import ScoredCorpus, column_values, named_rows, plac
 from logprobe.corpus.manifest import Column
 from logprobe.corpus.rules import Selection
 from logprobe.io.names import shard_path
-from logprobe.io.numbers import parse_numbers
+from logprobe.io.numbers import numbers_or_nan, parse_numbers
 from logprobe.io.writing.atomic import replacing_file
-from logprobe.results.display.terminal import progress_bar
 
 _SCORES = ("text_id", "n_words", "n_tokens", "n_scored", "n_unknown", "n_bytes", "logprob", "repetition")
 _NO_GROUP = "(missing)"
@@ -29,28 +29,23 @@ _INDENTATION = r"\n[ \t]{1,40}([[:graph:]])"
 _BLANK_RUN = r"[\s\v\pZ\p{Cf}\x{85}\x{1c}-\x{1f}]{3,}"
 
 
-def extract_features(
-    cluster: Cluster, corpus: ScoredCorpus, selection: Selection, folder: Path, progress: bool | None
-) -> Iterator[pa.Table]:
+def extract_features(cluster: Cluster, corpus: ScoredCorpus, selection: Selection, folder: Path) -> Iterator[pa.Table]:
     """Yield the features of every shard. They are kept in `folder`, for a filtering that resumes."""
     folder.mkdir(parents=True, exist_ok=True)
     paths = [shard_path(folder, number) for number in range(corpus.n_shards)]
     missing = [number for number, path in enumerate(paths) if not path.exists()]
-    for_workers = replace(corpus, folder=corpus.folder.resolve(), manifest=corpus.manifest.for_workers())
-    extract = partial(_shard_features, for_workers, selection)
-    with progress_bar("Reading scores", progress) as report:
-        for n_done, (number, table) in enumerate(cluster.map(extract, missing), 1):
-            with replacing_file(paths[number]) as temporary:
-                pq.write_table(
-                    table, temporary, compression="none", use_dictionary=["group_name"], write_statistics=False
-                )
-            report(n_done, len(missing))
+    corpus = replace(corpus, folder=corpus.folder.resolve(), manifest=corpus.manifest.for_workers())
+    with_commas = {each.column for each in selection.measures if _has_decimal_commas(cluster, corpus, each.column)}
+    extract = partial(_shard_features, corpus, selection, with_commas)
+    for number, table in cluster.map_with_bar("Reading scores", extract, missing, len(missing)):
+        with replacing_file(paths[number]) as temporary:
+            pq.write_table(table, temporary, compression="none", use_dictionary=["group_name"], write_statistics=False)
     for path in paths:
         with pq.ParquetFile(path) as file:
             yield file.read(use_threads=False)
 
 
-def _shard_features(corpus: ScoredCorpus, selection: Selection, number: int) -> pa.Table:
+def _shard_features(corpus: ScoredCorpus, selection: Selection, with_commas: set[Column], number: int) -> pa.Table:
     """Return a row for each document of a shard, with these columns beside some of the scores.
 
     value_0, value_1, …: The value of each measure, or null.
@@ -78,7 +73,7 @@ def _shard_features(corpus: ScoredCorpus, selection: Selection, number: int) -> 
         is_scored &= n_tokens - scores["n_scored"] <= int(not manifest.settings.bos)
 
     features = {name: scores[name] for name in ("text_id", "n_words", "n_tokens", "n_scored", "repetition")}
-    values = [_read_numbers(corpus, table, each.column, number) for each in measures]
+    values = [_read_numbers(corpus, table, each.column, number, each.column in with_commas) for each in measures]
     # A perplexity's logarithm is what averages over tokens, and it stays finite.
     cross_entropy = -scores["logprob"] / np.maximum(scores["n_scored"], 1)
     for i, measure in enumerate(measures):
@@ -100,7 +95,22 @@ def _shard_features(corpus: ScoredCorpus, selection: Selection, number: int) -> 
     return pa.table(features)
 
 
-def _read_numbers(corpus: ScoredCorpus, table: pa.Table, column: Column, number: int) -> Floats:
+def _has_decimal_commas(cluster: Cluster, corpus: ScoredCorpus, column: Column) -> bool:
+    """Tell whether any shard shows that a column of text has decimal commas. Then 1.250 is over 1,000 in all."""
+    if not pa.types.is_string(column_values(corpus.read_shard(0, [column[0]]), column).type):
+        return False
+    answers = dict(cluster.map(partial(_shows_decimal_commas, corpus, column), range(corpus.n_shards)))
+    return any(answers.values())
+
+
+def _shows_decimal_commas(corpus: ScoredCorpus, column: Column, number: int) -> bool:
+    """Ask the parser of numbers how it reads 1.000 among the shard's cells that have a comma or two points."""
+    values = column_values(corpus.read_shard(number, [column[0]]), column)
+    cells = values.filter(pc.match_substring_regex(values, r",|\..*\.")).to_pylist()
+    return bool(numbers_or_nan(pd.Series([*cells, "1.000"]))[-1] == 1000)
+
+
+def _read_numbers(corpus: ScoredCorpus, table: pa.Table, column: Column, number: int, has_commas: bool) -> Floats:
     """Return a column of shard `number` as floats. The cells of a csv file are stored as strings."""
     values = column_values(table, column)
     if not pa.types.is_string(values.type):
@@ -117,7 +127,10 @@ def _read_numbers(corpus: ScoredCorpus, table: pa.Table, column: Column, number:
 
     cells = values.to_pandas().rename(".".join(column))
     is_infinite = cells.str.fullmatch(_INFINITY, case=False, na=False)  # as an exported perplexity can be
-    numbers = np.array(parse_numbers(cells.mask(is_infinite), place, "measure"))
+    finite = cells.mask(is_infinite)
+    if has_commas:  # This shard's own cells may not show it.
+        finite.loc[len(cells)] = "0,5"
+    numbers = np.array(parse_numbers(finite, place, "measure")[: len(cells)])
     numbers[is_infinite] = list(map(float, cells[is_infinite]))
     return numbers
 

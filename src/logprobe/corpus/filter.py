@@ -143,19 +143,19 @@ def filter_corpus(
 
     with (
         _open_workspace(corpus, selection, output) as workspace,
-        open_cluster(cluster_options) as cluster,
+        open_cluster(cluster_options, progress) as cluster,
         open_database(workspace.folder / "spill", corpus.counts.n_documents) as database,
     ):
         must_copy = output is not None and not workspace.is_delivered
-        originals = locate_inputs(cluster, corpus, patterns, progress) if must_copy else []
+        originals = locate_inputs(cluster, corpus, patterns) if must_copy else []
         outcomes = Outcomes(database, selection)
-        outcomes.decide(extract_features(cluster, corpus, selection, workspace.folder / "features", progress))
+        outcomes.decide(extract_features(cluster, corpus, selection, workspace.folder / "features"))
         table = outcomes.by_rule()
         _check_has_values(corpus, selection, table)
         if must_copy:
             folders = {i: rule.band if thirds else "" for i, rule in enumerate(outcomes.rules) if rule.band}
             copier = RecordCopier(workspace.kept, workspace.pieces, corpus.manifest.reading, folders)
-            copier.copy_all(cluster, originals, outcomes.of_records, progress)
+            copier.copy_all(cluster, originals, outcomes.of_records)
         if removed is not None:
             write_parts(_list_removed(corpus, outcomes), removed, guard_formulas)
         page = "" if report is None else build_report(corpus, selection, outcomes, model, trust_remote_code)
@@ -198,8 +198,8 @@ def _warn_of_junk(options: FilterOptions, n_kept: dict[str, int]) -> None:
     """Warn about junk that was kept for want of a rule, which happens only where nothing is ranked."""
     for kind, words in _JUNK_IN_WORDS.items():
         if n_kept[kind] and getattr(options, option := f"max_{kind}") is None:
-            wording = f"Kept {{count:document}} {words}. To remove them, give {option}={JUNK[kind]}."
-            warn(wording, kind=f"kept {kind}", count=n_kept[kind], option=option)
+            wording = "Kept {count:document} {words}. To remove them, give " + option + "={most}."
+            warn(wording, kind=f"kept {kind}", count=n_kept[kind], option=option, words=words, most=JUNK[kind])
     if n_kept["is_duplicate"] and options.drop_duplicates is None:
         wording = "Kept {count:exact duplicate} of earlier documents. To remove them, give drop_duplicates=True."
         warn(wording, kind="kept duplicates", count=n_kept["is_duplicate"], option="drop_duplicates")

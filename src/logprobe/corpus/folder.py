@@ -19,6 +19,7 @@ from logprobe.io.names import SIDE_FOLDER, shard_path
 from logprobe.io.runs import RunFolder
 
 _FOOTER = "logprobe.shard"
+_SET_ASIDE_KEYS = ("file", "row", "text_id", "line", "reason")
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def set_aside_path(folder: Path, number: int) -> Path:
 def read_set_aside(folder: Path, number: int) -> list[dict[str, Any]]:
     """Return the place and the reason of each record that a shard has set aside."""
     with set_aside_path(folder, number).open("rb") as file:
-        return [{name: row[name] for name in ("file", "row", "line", "reason")} for row in map(json.loads, file)]
+        return [{name: row[name] for name in _SET_ASIDE_KEYS} for row in map(json.loads, file)]
 
 
 def shard_footer(run_id: str, number: int, counts: Counts) -> dict[str, str]:

@@ -22,7 +22,6 @@ from logprobe.io.migrations import CORPUS
 from logprobe.io.names import shard_path
 from logprobe.io.options import ReadOptions
 from logprobe.io.sources import Source
-from logprobe.results.display.terminal import progress_bar
 
 _N_DOCUMENTS, _MOST_TOKENS = 4, 2048  # of a shard, that are scored again
 _ROWS_AT_ONCE = 256
@@ -34,31 +33,27 @@ Row = dict[str, Any]
 
 
 def resume_run(
-    cluster: Cluster,
-    folder: Path,
-    sources: list[Source],
-    reading: ReadOptions,
-    config: ScorerConfig,
-    progress: bool | None,
+    cluster: Cluster, folder: Path, sources: list[Source], reading: ReadOptions, config: ScorerConfig
 ) -> Manifest:
     """Return the stored manifest with its inputs where they are now, and refuse other options, files or models."""
     manifest = read_manifest(folder)
     before = reading_options(manifest.reading) | dict(manifest.settings)
     asked = reading_options(reading) | dict(config.contexts) | {"tokens": config.tokens}
     refuse_changes(folder, describe_changes(before, asked))
-    manifest = manifest.model_copy(update={"inputs": match_inputs(cluster, manifest.inputs, sources, folder, progress)})
+    manifest = manifest.model_copy(update={"inputs": match_inputs(cluster, manifest.inputs, sources, folder)})
     if manifest.version < CORPUS.version:
-        refuse_changes(folder, _describe_reading_changes(cluster, manifest, progress))
+        refuse_changes(folder, _describe_reading_changes(cluster, manifest))
     now = describe_on(cluster, config)
     settings = now.chat_settings if manifest.settings.chat else now.text_settings
     refuse_changes(folder, manifest.changes_in(now.model) or describe_changes(dict(manifest.settings), dict(settings)))
-    return manifest
+    # Every worker must have this very model, also in a run of version 1, whose own digests can't be compared.
+    return manifest.model_copy(update={"model": now.model, "version": CORPUS.version})
 
 
-def _describe_reading_changes(cluster: Cluster, manifest: Manifest, progress: bool | None) -> list[str]:
+def _describe_reading_changes(cluster: Cluster, manifest: Manifest) -> list[str]:
     """Read the inputs through again, and say where that gives other records or columns than the manifest has."""
     survey = partial(survey_file, reading=manifest.reading, shard_bytes=inf)
-    surveys = cluster.map_files(survey, [each.source for each in manifest.inputs], "Reading", progress)
+    surveys = cluster.map_files("Reading", survey, [each.source for each in manifest.inputs])
     changes = [
         f"{old.source.name} had {old.n_records:,} records and is now read as {new.input.n_records:,}"
         for old, new in zip(manifest.inputs, surveys, strict=True)
@@ -67,21 +62,18 @@ def _describe_reading_changes(cluster: Cluster, manifest: Manifest, progress: bo
     return changes or ([] if common_schema(surveys) == manifest.user_schema else ["its columns are now read otherwise"])
 
 
-def shards_to_keep(
-    cluster: Cluster, run: Run, shards: list[Shard], finished: dict[int, Counts], progress: bool | None
-) -> set[int]:
-    """Return the finished shards that are intact. Refuse the run if a few of their documents now get other scores."""
-    kept = set()
-    with progress_bar("Checking shards", progress) as report:
-        for i, ((number, _), is_intact) in enumerate(cluster.map(partial(_is_intact, run), finished.items()), 1):
-            if is_intact:
-                kept.add(number)
-            report(i, len(finished))
-    if scored := [number for number in sorted(kept) if finished[number].n_scored]:
-        sample = [shards[number] for number in sorted({scored[0], scored[len(scored) // 2], scored[-1]})]
-        for _, changes in cluster.map(partial(_describe_score_changes, run), [sample]):
-            refuse_changes(run.folder, changes)
-    return kept
+def shards_to_keep(cluster: Cluster, run: Run, shards: list[Shard], finished: dict[int, Counts]) -> set[int]:
+    """Return the finished shards that are intact. Refuse the run if a few of their records now fare otherwise."""
+    checked = cluster.map_with_bar("Checking shards", partial(_is_intact, run), finished.items(), len(finished))
+    kept = sorted(number for (number, _), is_intact in checked if is_intact)
+    scored = [number for number in kept if finished[number].n_scored]
+    sample = [shards[scored[i]] for i in sorted({0, len(scored) // 2, len(scored) - 1})] if scored else []
+    with_set_aside = [shards[number] for number in kept if finished[number].n_set_aside]
+    if sample:
+        refuse_changes(run.folder, cluster.call(partial(_describe_score_changes, run, sample)))
+    if with_set_aside:
+        refuse_changes(run.folder, cluster.call(partial(_describe_readmitted, run, with_set_aside[0])))
+    return set(kept)
 
 
 def _is_intact(run: Run, finished: tuple[int, Counts]) -> bool:
@@ -109,8 +101,7 @@ def _describe_score_changes(run: Run, shards: list[Shard]) -> list[str]:
     with scorer_for(run.config) as scorer:
         for shard in shards:
             stored = _first_documents(run, shard.number)
-            tables = score_again(run, scorer, shard, {row["text_id"] for row in stored})
-            now = {row["text_id"]: row for table in tables for row in named_rows(run.manifest, table)}
+            now = {row["text_id"]: row for row in score_again(run, scorer, shard, {row["text_id"] for row in stored})}
             pairs += [(row, now.get(row["text_id"], {})) for row in stored]
         noise = _rounding_noise(scorer)
     for old, new in pairs:
@@ -125,6 +116,14 @@ def _describe_score_changes(run: Run, shards: list[Shard]) -> list[str]:
                 "behind that name, or the release that scores with it, has changed"
             ]
     return []
+
+
+def _describe_readmitted(run: Run, shard: Shard) -> list[str]:
+    """Read a few of the records that a finished shard has set aside, and name those that would now be scored."""
+    text_ids = {row["text_id"] for row in read_set_aside(run.folder, shard.number)[:_N_DOCUMENTS]}
+    with scorer_for(run.config) as scorer:
+        rows = score_again(run, scorer, shard, text_ids)
+    return [f"{place_of_row(row)} was set aside and would now be scored" for row in rows]
 
 
 def _first_documents(run: Run, number: int) -> list[Row]:

@@ -254,7 +254,7 @@ def _check_bounds(measure: BoundedMeasure) -> None:
 
 
 def _cap_ifd(measure: BoundedMeasure) -> BoundedMeasure:
-    """An IFD above 1 says that the answer doesn't fit its instruction. Such pairs are kept only by a bound."""
+    """Bound an IFD at 1, unless a bound asks for more. Above that, the answer doesn't fit its instruction."""
     is_asked_for = measure.max_value is not None or (measure.min_value or 0) >= 1
     return replace(measure, max_value=1) if measure.name == "ifd" and not is_asked_for else measure
 

@@ -66,23 +66,17 @@ _NOTES = {
 
 
 def begin_run(
-    cluster: Cluster,
-    folder: Path,
-    sources: list[Source],
-    reading: ReadOptions,
-    config: ScorerConfig,
-    shard_bytes: int,
-    progress: bool | None,
+    cluster: Cluster, folder: Path, sources: list[Source], reading: ReadOptions, config: ScorerConfig, shard_bytes: int
 ) -> Manifest:
     """Read every file through, and write the manifest."""
     survey = partial(survey_file, reading=reading, shard_bytes=shard_bytes)
     # The first file, and then the model, so that a mistake in either shows before a long reading.
-    surveys = cluster.map_files(survey, sources[:1], "Reading", progress)
+    surveys = cluster.map_files("Reading", survey, sources[:1])
     if len(sources) == 1:
         common_schema(surveys)
     check_losses(surveys)
     description = describe_on(cluster, config)
-    surveys += cluster.map_files(survey, sources[1:], "Reading", progress)
+    surveys += cluster.map_files("Reading", survey, sources[1:])
     schema = common_schema(surveys)
     check_losses(surveys, description.why_no_chat)
     has_conversations = any(each.n_conversations for each in surveys)
@@ -106,23 +100,21 @@ def begin_run(
     return manifest
 
 
-def score_shards(
-    cluster: Cluster, folder: Path, manifest: Manifest, config: ScorerConfig, progress: bool | None
-) -> dict[str, Any]:
+def score_shards(cluster: Cluster, folder: Path, manifest: Manifest, config: ScorerConfig) -> dict[str, Any]:
     """Score the shards that are missing or damaged, and return the summary of the whole corpus."""
     shards = [
         Shard(number, [(replace(each, pieces=[]), piece) for each, piece in pieces])
         for number, pieces in enumerate(manifest.shards())
     ]
     run = Run(folder.resolve(), manifest.for_workers(), config)
-    kept = shards_to_keep(cluster, run, shards, finished_shards(folder, manifest.id, len(shards)), progress)
+    kept = shards_to_keep(cluster, run, shards, finished_shards(folder, manifest.id, len(shards)))
     missing = [shard for shard in shards if shard.number not in kept]
     n_read = sum(shard.n_records for shard in shards)
-    with _show_progress(n_read, missing, progress) as report:
-        report_batch = None if cluster.is_remote else report  # a worker's progress shows only when its shard is done
+    with _show_progress(n_read, missing, cluster.shows_progress) as report:
+        score = partial(score_shard, run, report=None if cluster.is_remote else report)
         try:
-            for shard, counts in cluster.map(partial(score_shard, run, report=report_batch), missing):
-                if report_batch is None:
+            for shard, counts in cluster.map(score, missing):
+                if cluster.is_remote:  # a worker's progress shows only when its shard is done
                     report(counts, shard.n_bytes)
         except LogprobeError as error:
             wording = "{cause} Finished shards are kept, and the same command resumes."
@@ -140,16 +132,15 @@ def score_shards(
     total = sum(finished.values(), Counts())
     _report_set_aside(run.folder, manifest, finished)
     _warn_of_counts(manifest, total)
-    summary = {
+    return {
         "n_files": len(manifest.inputs),
         "n_shards": len(shards),
         "n_shards_resumed": len(kept),
         "n_read": n_read,
+        **asdict(total),
+        "logprob": total.logprob if total.n_scored else None,
+        "perplexity": float(exp(-total.logprob / total.n_scored)) if total.n_scored else None,
     }
-    summary |= asdict(total)
-    if not total.n_scored:
-        return summary | {"logprob": None, "perplexity": None}
-    return summary | {"perplexity": float(exp(-total.logprob / total.n_scored))}
 
 
 def _report_set_aside(folder: Path, manifest: Manifest, shards: dict[int, Counts]) -> None:
@@ -194,10 +185,9 @@ def _warn_of_counts(manifest: Manifest, total: Counts) -> None:
 
 
 @contextmanager
-def _show_progress(n_records: int, missing: list[Shard], show: bool | None) -> Iterator[ReportProgress]:
+def _show_progress(n_records: int, missing: list[Shard], show: bool) -> Iterator[ReportProgress]:
     """Show documents done, tokens a second and time left: a bar in a terminal, and a line now and then in a log."""
     is_terminal = has_terminal()
-    show = is_terminal if show is None else show
     began = time.monotonic()
     logged = -float(_LOG_SECONDS)
     total = Counts(n_documents=n_records - sum(shard.n_records for shard in missing))

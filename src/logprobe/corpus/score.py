@@ -176,18 +176,18 @@ def score_corpus(
     config = ScorerConfig(model, options, contexts, additions, corpus.tokens, spread_gpus=workers is not None)
     sources = [] if is_data_set(inputs) else find_sources(as_patterns(inputs), folder)
 
-    with claim_folder(folder), open_cluster(cluster_options) as cluster:
+    with claim_folder(folder), open_cluster(cluster_options, progress) as cluster:
         sources = sources or [copy_data_set(inputs, folder)]
         if context_column is None:
             config = replace(config, contexts=with_inferred_context(contexts, sources[0], reading))
             reading = reading.replace(named=(column, *context_names(config.contexts)))
         try:
             if manifest_path(folder).exists():
-                manifest = resume_run(cluster, folder, sources, reading, config, progress)
+                manifest = resume_run(cluster, folder, sources, reading, config)
             else:
                 shard_bytes = corpus.shard_bytes or default_shard_bytes(sources, cluster.n_workers)
-                manifest = begin_run(cluster, folder, sources, reading, config, shard_bytes, progress)
-            return score_shards(cluster, folder, manifest, config, progress)
+                manifest = begin_run(cluster, folder, sources, reading, config, shard_bytes)
+            return score_shards(cluster, folder, manifest, config)
         finally:
             cluster.tidy(partial(free_scorer, config.id))
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from logprobe.core.errors import LogprobeError
-from logprobe.corpus.folder import Counts, set_aside_path, shard_footer, tokens_path
+from logprobe.corpus.folder import Counts, named_rows, set_aside_path, shard_footer, tokens_path
 from logprobe.corpus.manifest import Input, Manifest, Piece, manifest_path
 from logprobe.corpus.records import BadRecord, ParsedRecord, RecordParser
 from logprobe.corpus.schema import columns_of_rows, convert_column
@@ -38,6 +38,8 @@ _BYTES_A_BATCH_TOKEN = 62.5  # so that a batch of documents is some 15 passes of
 _MOST_SET_ASIDE = 10_000  # records that wait with one batch
 _LOSS_SAMPLE = 2000  # characters of each batch
 _EXCERPT_BYTES = 300
+# A batch without tokens doesn't show these types.
+_LIST_TYPES: dict[Any, pa.DataType] = {"top_tokens": pa.list_(pa.string()), "top_logprobs": pa.list_(pa.float64())}
 _SPAN = 16  # characters, whose repetition is counted
 _MIXERS = {1: 0x9E3779B97F4A7C15, 2: 0xC2B2AE3D27D4EB4F, 4: 0xFF51AFD7ED558CCD, 8: 0xC4CEB9FE1A85EC53}
 
@@ -91,7 +93,7 @@ class _Batch:
 
 
 def score_shard(run: Run, shard: Shard, report: ReportProgress | None = None) -> Counts:
-    """Give the same files whoever runs it and however often. The shard itself appears last."""
+    """Score a shard and write its files, which are the same however often that is done. The scores appear last."""
     with scorer_for(run.config) as scorer, ExitStack() as main_file, ExitStack() as side_files:
         _check_worker(run, scorer)
         scores = _Output(main_file, shard_path(run.folder, shard.number))
@@ -116,8 +118,9 @@ def score_shard(run: Run, shard: Shard, report: ReportProgress | None = None) ->
     return total
 
 
-def score_again(run: Run, scorer: Scorer, shard: Shard, text_ids: set[int]) -> Iterator[pa.Table]:
-    """Yield the rows that these documents of the shard would get now. Nothing is written."""
+def score_again(run: Run, scorer: Scorer, shard: Shard, text_ids: set[int]) -> list[dict[str, Any]]:
+    """Return the rows that these records of the shard would get now, with our columns. Nothing is written."""
+    _check_worker(run, scorer)
     stop = max(text_ids, default=-1) + 1
     pieces = [
         (each, piece._replace(n_records=min(piece.n_records, stop - piece.text_id)))
@@ -125,8 +128,10 @@ def score_again(run: Run, scorer: Scorer, shard: Shard, text_ids: set[int]) -> I
         if piece.text_id < stop
     ]
     entries = (each for each in _read_entries(run, scorer, replace(shard, pieces=pieces)) if each.text_id in text_ids)
+    rows = []
     for batch, scored in _score_entries(run, scorer, entries):
-        yield _document_table(run.manifest, batch, scored.tables["texts"])
+        rows += named_rows(run.manifest, _document_table(run.manifest, batch, scored.tables["texts"]))
+    return rows
 
 
 def _check_worker(run: Run, scorer: Scorer) -> None:
@@ -341,5 +346,5 @@ def _token_table(batch: _Batch, tokens: pd.DataFrame) -> pa.Table:
 
 
 def _to_arrow(column: pd.Series) -> pa.Array:
-    array = pa.array(column, from_pandas=True)
+    array = pa.array(column, _LIST_TYPES.get(column.name), from_pandas=True)
     return array.cast(pa.string()) if pa.types.is_large_string(array.type) else array

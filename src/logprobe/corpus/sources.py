@@ -108,9 +108,7 @@ def _cast_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
         raise LogprobeError(wording, kind="columns differ", why=first_line(error)) from error
 
 
-def match_inputs(
-    cluster: Cluster, inputs: list[Input], sources: list[Source], folder: Path, progress: bool | None
-) -> list[Input]:
+def match_inputs(cluster: Cluster, inputs: list[Input], sources: list[Source], folder: Path) -> list[Input]:
     """Return a run's inputs as the files that it is resumed with, and refuse any others.
 
     An address may have been signed anew.
@@ -126,11 +124,11 @@ def match_inputs(
         else:
             changes.append(f"{without_secrets(each.source.name)} is no longer among the inputs")
     changes += [f"{source.name} is a new input" for left in unmatched.values() for source in left]
-    refuse_changes(folder, changes or _describe_content_changes(cluster, pairs, progress))
+    refuse_changes(folder, changes or _describe_content_changes(cluster, pairs))
     return [replace(old, source=replace(new, name=without_secrets(old.source.name))) for old, new in pairs]
 
 
-def locate_inputs(cluster: Cluster, corpus: ScoredCorpus, patterns: list[str], progress: bool | None) -> list[Input]:
+def locate_inputs(cluster: Cluster, corpus: ScoredCorpus, patterns: list[str]) -> list[Input]:
     """Return a finished run's inputs where they are now, and refuse them if they have changed.
 
     The files that `patterns` name come before those that the run remembers.
@@ -146,7 +144,7 @@ def locate_inputs(cluster: Cluster, corpus: ScoredCorpus, patterns: list[str], p
     for each, same in zip(inputs, unmoved, strict=True):
         namesakes = by_name.get(_file_name(each.source))
         pairs.append((each, same or (namesakes.pop(0) if namesakes else _remembered_source(each, corpus.folder))))
-    if changes := _describe_content_changes(cluster, pairs, progress):
+    if changes := _describe_content_changes(cluster, pairs):
         wording = "The input is not what was scored: {change}. Put it back, or score it again into a new folder."
         raise LogprobeError(wording, kind="input changed", change=changes[0])
     return [replace(each, source=source) for each, source in pairs]
@@ -165,11 +163,11 @@ def _remembered_source(each: Input, folder: Path) -> Source:
         raise LogprobeError(wording, kind="input moved", option="inputs", cause=error) from None
 
 
-def _describe_content_changes(cluster: Cluster, pairs: list[tuple[Input, Source]], progress: bool | None) -> list[str]:
+def _describe_content_changes(cluster: Cluster, pairs: list[tuple[Input, Source]]) -> list[str]:
     """Say which files differ from what was scored. A file is read again only if its stamp can't vouch for it."""
     if resized := [(old, new) for old, new in pairs if old.source.size != new.size]:
         return [f"{new.name} had {old.source.size:,} bytes and now has {new.size:,}" for old, new in resized]
     doubtful = [(old, new) for old, new in pairs if new.stamp is None or new.stamp != old.source.stamp]
-    digests = cluster.map_files(sha256_of, [new for _, new in doubtful], "Checking", progress)
+    digests = cluster.map_files("Checking", sha256_of, [new for _, new in doubtful])
     changed = [new for (old, new), digest in zip(doubtful, digests, strict=True) if digest != old.sha256]
     return [f"the content of {source.name} has changed" for source in changed]
