@@ -193,3 +193,10 @@ def test_the_limit_on_one_text_holds(cli, scored, monkeypatch, name):
     Path(name).write_text(json.dumps({"text": "word " * 1000}) + "\n")
     ran = cli("score", name, "--split", "file" if name == "a.txt" else "line", "-o", "out.csv")
     assert (ran.status, scored) == (2, [])
+
+
+@pytest.mark.parametrize("by", ["row", "word"])
+def test_standard_input_can_be_read_more_than_once(cli, scored, by):
+    piped = "".join(json.dumps(row | {"id": i}) + "\n" for i, row in enumerate(ROWS)).encode()
+    assert cli("score", "-", "-c", "text", "--by", by, "-o", "piped.csv", stdin=piped).status == 0
+    assert (len(scored) > 1, pd.read_csv("piped.csv").id.nunique()) == (by == "row", len(ROWS))

@@ -92,7 +92,6 @@ def compare(
     progress: shared.Progress = None,
 ) -> None:
     """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more saved runs."""
-    from logprobe.cli.score import has_regions
     from logprobe.inputs.arrangement import arrangement_of
 
     limits = dict(map(_parse_limit, asked.limit or []))
@@ -106,7 +105,7 @@ def compare(
     if source.order:  # then the groups are the texts
         source, group = source.replace(group=group), None
     texts = source.read() if has_input or not any(is_saved) else None
-    if asked.by == "region" and texts is not None and not has_regions(arrangement_of(texts)):
+    if asked.by == "region" and texts is not None and not arrangement_of(texts).has_regions:
         wording = "These texts have no regions. Read them with --order, --region-marker or --position."
         raise LogprobeError(wording, kind="no regions", option="by")
     destination = out.checked(more_formats=("html",))

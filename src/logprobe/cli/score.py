@@ -79,6 +79,7 @@ def score(
     from logprobe.engine.protocol import Model
     from logprobe.inputs.arrangement import arrangement_of
     from logprobe.inputs.batches import BATCH_BYTES, read_batches
+    from logprobe.io.sources import copy_pipes
     from logprobe.scoring.boundary import prefer_word_boundary_in_studies
     from logprobe.scoring.driver import check_batches, score_batches, score_documents
 
@@ -88,8 +89,10 @@ def score(
     if asked.punctuation_boundary:
         scoring = scoring.replace(word_boundary="punctuation")
 
-    scan = partial(read_batches, source.sources, source.columns, source.reading, **source.contexts)
-    batches = scan(batch_bytes=BATCH_BYTES if _can_write_in_parts(asked, out) else None)
+    in_parts = _can_write_in_parts(asked, out)
+    sources = copy_pipes(source.sources) if in_parts else source.sources  # so that they can be read again
+    scan = partial(read_batches, sources, source.columns, source.reading, **source.contexts)
+    batches = scan(batch_bytes=BATCH_BYTES if in_parts else None)
     if len(batches) > 1 and asked.by == "word" and _has_columns(arrangement_of(batches.sample)):
         batches = scan(batch_bytes=None)  # which of the user's columns stand beside the words depends on all rows
     read = arrangement_of(batches.sample)  # all rows, or of a large input some from all over
@@ -212,10 +215,6 @@ def _with_tooltips(scoring: ScoringOptions, backend: "Backend") -> ScoringOption
     return scoring.replace(top_k=min(top_k, abilities.max_top_k or top_k)) if abilities.has("top") else scoring
 
 
-def has_regions(read: "Arrangement") -> bool:
-    return read.parts is not None or read.positions is not None
-
-
 def _has_columns(read: "Arrangement") -> bool:
     """Return whether the user's table holds more than the texts."""
     return not read.table.plain or read.table.file_column is not None
@@ -228,7 +227,7 @@ def _adds_to_texts(adding: AdditionOptions) -> bool:
 def _foreseen_tables(asked: Asked, read: "Arrangement") -> list[str]:
     """Return the names of the tables that --save will write. Saving checks any other when it comes to it."""
     optional = {
-        "regions": has_regions(read),
+        "regions": read.has_regions,
         "turns": read.conversations is not None,
         "layers": asked.by == "layer",
         "predictions": read.table.presets is not None and bool(read.table.presets.suites),
@@ -244,7 +243,7 @@ def _check(asked: Asked, adding: AdditionOptions, read: "Arrangement", destinati
 
     if asked.by in (None, "row", "region"):
         destination.check_holds(read.table.frame)
-    if (asked.by == "region" or asked.label) and not has_regions(read):
+    if (asked.by == "region" or asked.label) and not read.has_regions:
         raise LogprobeError(NO_REGIONS, kind="no regions", option="by")
     if asked.by == "turn" and read.conversations is None:
         raise LogprobeError(NO_TURNS, kind="no turns", option="by")
@@ -274,7 +273,7 @@ def _table(asked: Asked, read: "Arrangement", scores: "Scores") -> "pd.DataFrame
         return scores.roc(label=asked.roc, positive=asked.positive)
     if asked.by in _EFFECTS:
         return scores.effects(**asked.keywords, interaction=asked.by == "interaction")
-    if asked.by == "word" and (_has_columns(read) or has_regions(read)):
+    if asked.by == "word" and (_has_columns(read) or read.has_regions):
         return words_with_users_columns(scores)
     if asked.by is None and read.roles.region_marker:
         return scores.table_by("region")

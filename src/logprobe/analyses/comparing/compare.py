@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from logprobe.analyses.comparing.comparison import Comparison
-from logprobe.analyses.comparing.tables import Divergence, compare_scores
+from logprobe.analyses.comparing.tables import compare_scores, token_rows
 from logprobe.analyses.comparing.verdicts import Limits, check_comparable, check_kinds, check_measurable, parse_limits
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.engine.identity import describe_changes
@@ -31,7 +31,7 @@ from logprobe.scoring.job import Job, tokenize
 from logprobe.scoring.objectives import usual_window
 from logprobe.scoring.tabulating import tabulate
 
-Run = tuple[Scores, Divergence | None]  # with the divergence from the first model, if the two ran in step
+Run = tuple[Scores, pd.DataFrame | None]  # with each token's KL from the first model, if the two ran in step
 
 _INHERITED = ("window", "stride", "align", "markers", "eos", "temperature", "method")  # from a saved run
 
@@ -66,8 +66,8 @@ def compare_models(
     fresh = [] if documents is None else _run(live, documents, _inherit(options, recorded), limits, recorded, progress)
     runs = [(each, None) if isinstance(each, Scores) else fresh.pop(0) for each in models]
     is_first_live = not isinstance(models[0], Scores)  # or else any KL is not from the reference
-    divergences = {i: each for i, (_, each) in enumerate(runs) if each is not None and is_first_live}
-    comparison = compare_scores([scores for scores, _ in runs], divergences, keys, limits)
+    in_step = {i: each for i, (_, each) in enumerate(runs) if each is not None and is_first_live}
+    comparison = compare_scores([scores for scores, _ in runs], in_step, keys, limits)
     _note_other_settings(comparison.scores, any_saved=bool(saved))
     return comparison
 
@@ -125,7 +125,7 @@ def _run(
             kind="no KL",
             option="dtype",
         )
-    elif options.temperature == 1:
+    elif options.temperature == 1:  # a saved run may bring another, at which there is no KL
         return _run_together(list(start_alike(backends, saved)), documents, options, limits, progress)
 
     def take_turn(backend: Backend) -> Run:
@@ -159,8 +159,7 @@ def _run_together(
 def _tokenize(backend: Backend, documents: Documents, options: ScoringOptions, progress: bool | None) -> Job:
     """Tokenize so that the rows of a table of words or regions get the scores that `score` gives them."""
     source = documents.source
-    has_regions = source is not None and (source.parts is not None or source.positions is not None)
-    if source is not None and has_regions and allows_word_boundary(source):
+    if source is not None and source.has_regions and allows_word_boundary(source):
         options = prefer_word_boundary(options, backend)
     return tokenize(backend, documents, options, progress=progress)
 
@@ -177,13 +176,15 @@ def _run_in_step(jobs: list[Job]) -> Iterable[Run]:
     with progress_bar("Scoring in step", first.progress) as report:
         together = first.backend.read(plan, request, report)
     token = plan.reads.token
-    for i, job in enumerate(jobs):
-        output = {name: values[:, i] for name, values in together.items()} | {"visible": plan.reads.visible}
-        scores = tabulate(job, token, output).scores()
-        kl, agrees = np.full((2, len(job.encoded.ids)), np.nan)
+    outputs = [{name: values[:, i] for name, values in together.items()} for i in range(len(jobs))]
+    visible = {"visible": plan.reads.visible}
+    scores = [tabulate(job, token, output | visible).scores() for job, output in zip(jobs, outputs, strict=True)]
+    yield scores[0], None
+    for own, output in zip(scores[1:], outputs[1:], strict=True):
+        kl, agrees = np.full((2, len(first.encoded.ids)), np.nan)
         kl[token] = output["kl"]
-        agrees[token] = output["top"] == together["top"][:, 0]
-        yield scores, Divergence(kl[job.kept], agrees[job.kept]) if i else None
+        agrees[token] = output["top"] == outputs[0]["top"]
+        yield own, token_rows(scores[0].tokens, own.tokens, kl[first.kept], agrees[first.kept])
 
 
 def _note_precision(first: Backend, other: Backend) -> None:

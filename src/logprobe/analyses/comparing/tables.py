@@ -1,7 +1,5 @@
 """Build a comparison from the models' scores: its tables by model, group, text, word and token."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
@@ -23,28 +21,21 @@ from logprobe.results.tables import split_end_markers
 _KL_LEVELS = {"kl_median": 0.5, "kl_p90": 0.9, "kl_p99": 0.99, "kl_p999": 0.999, "kl_max": 1}
 
 
-@dataclass(frozen=True)
-class Divergence:
-    """How far a model's prediction of each token is from the first model's. NaN means unscored."""
-
-    kl: Floats
-    agrees: Floats  # 1 where both have the same likeliest token
-
-
 def compare_scores(
     scores: list[Scores],
-    divergences: dict[int, Divergence] | None = None,
+    in_step: dict[int, pd.DataFrame] | None = None,
     keys: pd.DataFrame | None = None,
     limits: verdicts.Limits | None = None,
 ) -> Comparison:
     """Compare each later run with the first.
 
     Args:
-        divergences: Those of the models that ran in step with the first, by their index in `scores`.
+        in_step: The `token_rows` of the models that ran in step with the first, by their index in `scores`.
         keys: The labels of each text's group.
     """
     first = scores[0]
     later = range(1, len(scores))
+    in_step = in_step or {}
     limits = limits or {}
     keys = pd.DataFrame(index=first.texts.index) if keys is None else keys
     verdicts.check_comparable([each.settings for each in scores])
@@ -55,8 +46,7 @@ def compare_scores(
     unfair = verdicts.advantages(scores)
     verdicts.check_fair(limits, names, unfair)
 
-    no_tokens = _token_rows(first.tokens[:0], first.tokens[:0], Divergence(np.empty(0), np.empty(0)))
-    in_step = {i: _token_rows(first.tokens, scores[i].tokens, each) for i, each in (divergences or {}).items()}
+    no_tokens = token_rows(first.tokens[:0], first.tokens[:0], np.empty(0), np.empty(0))
     tokens = [in_step.get(i, no_tokens) for i in range(len(scores))]
     figures, resampled = pooled_differences(stretches)
     decisive = verdicts.decisive_figures(stretches, figures)
@@ -114,13 +104,14 @@ def _word_rows(first: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _token_rows(first: pd.DataFrame, other: pd.DataFrame, divergence: Divergence) -> pd.DataFrame:
+def token_rows(first: pd.DataFrame, other: pd.DataFrame, kl: Floats, agrees: Floats) -> pd.DataFrame:
+    """Join two models' tables of tokens. `agrees` is 1 where their likeliest tokens agree, and NaN if unscored."""
     return first[["text_id", "token", "token_id", "start", "end"]].assign(
         logprob_first=first.logprob,
         logprob=other.logprob,
         delta_probability=np.exp(other.logprob) - np.exp(first.logprob),
-        kl=divergence.kl,
-        top1_agrees=pd.array(divergence.agrees, "boolean"),
+        kl=kl,
+        top1_agrees=pd.array(agrees, "boolean"),
     )
 
 
