@@ -75,3 +75,10 @@ def test_an_end_token_is_fitted_by_length_and_single_words_will_do(causal):
     assert (
         lp.fit_length(lp.score(causal, [*"abcdefghijklmnopqrst", *["The keys are here"] * 3])).summary["longest"] == 4
     )
+
+
+def test_a_run_without_tokens_is_fitted_by_length(causal):
+    scores = lp.score(causal, REFERENCE)
+    fit = lp.fit_length(lp.Scores.from_texts(scores.texts, scores.rows, scores.settings))
+    assert "position_surprisal_bits" not in fit.curve
+    assert fit.apply(lp.score(causal, REFERENCE[5])).percentile.notna().all()

@@ -83,3 +83,15 @@ def test_stray_spaces_make_no_groups_of_their_own(causal):
     ]
     with pytest.raises(lp.LogprobeError, match="can't be a list"):
         lp.pairs(causal, TABLE.good, TABLE.bad, group=[["x"]] * 5)
+
+
+def test_groups_by_file_show_no_path(causal, tmp_path):
+    for path in (paths := [tmp_path / "a.csv", tmp_path / "b.csv"]):
+        TABLE.head(2).to_csv(path, index=False)
+    shown = repr(lp.pairs(causal, lp.read(paths, column=["good", "bad"]), group="file"))
+    assert "a.csv" in shown
+    assert str(tmp_path) not in shown
+
+
+def test_a_group_on_the_command_line_is_a_column_even_for_one_pair(cli):
+    assert "no column 'kind'" in cli("pairs", "-t", "A cat", "-t", "A cats", "--group", "kind").err

@@ -193,3 +193,14 @@ def test_the_verb_goes_from_a_file_or_from_saved_runs(cli, typed, causal, causal
     assert "Speer, R." in (tmp_path / "methods.txt").read_text()
     assert "no column 'ms'" in typed(["regress", *layout, "--times", "ms", "-m", "no/such-model"]).err
     assert "--word-boundary can't apply" in typed(["regress", "run", *asked, "--word-boundary"]).err
+
+
+def test_the_verb_never_saves_over_the_run_that_it_reads(typed, causal):
+    scored(causal).save("run")
+    assert "also an input" in typed(["regress", "run", "--times", "rt", "--save", "run"]).err
+    assert isinstance(lp.open("run"), lp.Scores)
+
+
+def test_a_column_may_be_named_by_a_number(causal):
+    scores = scored(causal, WORDS.rename(columns={"rt": 7}))
+    assert lp.fit_reading_times(scores, times=7, lags=1).summary["n_without_time"] == 0

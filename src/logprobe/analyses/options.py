@@ -80,9 +80,8 @@ class ChoiceOptions(_WithContext):
             wording = "With last_word=True the text holds its answer. Leave out answer= and first_pass."
             raise conflict(wording, "last_word")
         if not math.isfinite(self.weight):
-            raise LogprobeError(
-                f"weight must be a finite number, not {self.weight}.", kind="bad value", option="weight"
-            )
+            wording = f"weight must be a finite number, not {self.weight}."
+            raise LogprobeError(wording, kind="bad value", option="weight")
         if self.weight != 1 and not self.first_pass:
             wording = "weight is for adding to another system's scores. Name their column with first_pass."
             raise conflict(wording, "first_pass")
@@ -170,10 +169,12 @@ class TemperatureOptions(_WithGrids):
 class RegressionOptions(Options):
     """The options of `logprobe.fit_reading_times`."""
 
-    times: str = option(..., "The column of reading times, in milliseconds.", "Regression")
+    times: Any = option(..., "The column of reading times, in milliseconds.", "Regression", flag_type=str)
     lags: int = option(3, "How many earlier words may spill over.", "Regression", ge=0, le=20)
     language: str | None = option(None, "The language of the word frequencies. By default en.", "Regression")
-    frequency: str | None = option(None, "A column of your own word frequencies or counts.", "Regression")
+    frequency: Any = option(
+        None, "A column of your own word frequencies or counts.", "Regression", flag_type=str | None
+    )
     keep_zeros: bool = option(False, "Fit times of 0, which mark skipped words.", "Regression")
 
     def model_post_init(self, _: Any) -> None:

@@ -30,7 +30,9 @@ def pairs(
     """Measure how often a model prefers the good text of a minimal pair."""
     import pandas as pd
 
+    from logprobe.inputs.arrangement import arrangement_of
     from logprobe.inputs.read import read_pairs
+    from logprobe.io.columns import find_column
     from logprobe.results.display import terminal
     from logprobe.results.rows import our_column
 
@@ -41,17 +43,19 @@ def pairs(
     check_unicode(text or ())
     given = pd.DataFrame({"good": text[::2], "bad": text[1::2]}) if text else source.sources
     texts = read_pairs(given, good, bad, source.columns, source.reading, options.group)
+    read = arrangement_of(texts).table
+    group = [find_column(read.frame.columns, name, read.name) for name in options.group or ()]
     corpus = None if options.unigrams is None else logprobe.read(options.unigrams)
     destination = out.checked()
 
-    judged = model if corpus is None else logprobe.load(**dict(model))
+    scored_by = model if corpus is None else logprobe.load(**dict(model))
     result = logprobe.pairs(
-        judged,
+        scored_by,
         texts,
         reference=options.reference and model.replace(model=options.reference, revision=None),
-        group=options.group,
+        group=group or None,
         criterion=options.criterion,
-        unigrams=None if corpus is None else logprobe.unigrams(judged, corpus),
+        unigrams=None if corpus is None else logprobe.unigrams(scored_by, corpus),
         **source.contexts,
         **scoring.changed(),
         progress=progress,

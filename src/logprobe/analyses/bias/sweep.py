@@ -63,8 +63,8 @@ def sweep(
     if documents.conversations is not None or documents.ids is not None:
         wording = "A sweep cuts plain texts in two, and goes on from the first part. Give strings."
         raise LogprobeError(wording, kind="not strings")
-    backend, referee = as_generator(model, "sweep"), as_backend(judge)
-    if sees_ahead(referee) or referee.identity().weights == backend.identity().weights:
+    backend, judge_backend = as_generator(model, "sweep"), as_backend(judge)
+    if sees_ahead(judge_backend) or judge_backend.identity().weights == backend.identity().weights:
         wording = "The judge must be another causal model: every model likes its own text. Name one with judge=."
         raise LogprobeError(wording, kind="wrong kind of model", option="judge")
     chosen = resolve_bias(backend, bias)
@@ -81,7 +81,7 @@ def sweep(
                 steered, _ = steer(backend, chosen, value if method == "bias_scale" else 1)
                 ids = generate_rows(steered, exact_strategy(backend), rows, Decoding(**dict(own), may_end=False))
                 strings = [text.rstrip("\ufffd") for text in backend.vocabulary.decode(ids)]  # half a character
-            judged = score_documents(referee, documents_after(strings, prompts), ScoringOptions(), quiet=True)
+            judged = score_documents(judge_backend, documents_after(strings, prompts), ScoringOptions(), quiet=True)
             measured.append(({"method": method, "value": value}, *_jackknife(ids, judged.texts, frequent)))
             samples += [(method, value, *pair) for pair in zip(prompts, strings, strict=True)]
             report(len(measured), len(conditions))
@@ -89,7 +89,11 @@ def sweep(
     labels, values, margins = map(pd.DataFrame, zip(*measured, strict=True))
     table = labels.join(_tabulate(values, margins, len(rows)))
     tables = {"table": table, "samples": pd.DataFrame(samples, columns=["method", "value", "prompt", "continuation"])}
-    settings = model_settings(backend) | {"judge": referee.name, "bias": chosen.name, "prompt_tokens": prompt_tokens}
+    settings = model_settings(backend) | {
+        "judge": judge_backend.name,
+        "bias": chosen.name,
+        "prompt_tokens": prompt_tokens,
+    }
     settings |= sampling.model_dump(exclude={"temperature"}) | input_settings(documents.source)
     return Sweep(tables, _summarize(table, len(rows)), settings)
 
@@ -106,10 +110,11 @@ def _split_texts(texts: list[str], pieces: Pieces, options: SweepOptions, new_to
             cases.append((text[:middle], pieces.ids[first:cut], text[middle:end], pieces.ids[cut:last]))
     if len(cases) < _FEWEST_PROMPTS:
         wording = (
-            f"A sweep needs {_FEWEST_PROMPTS} texts of {options.prompt_tokens + new_tokens} tokens or more, "
-            "and there are {count}. Give more, or cut a long file into texts with split=."
+            "A sweep needs {fewest} texts of {length} tokens or more, and there are {count}. "
+            "Give more, or cut a long file into texts with split=."
         )
-        raise LogprobeError(wording, kind="too little text", count=len(cases))
+        length = options.prompt_tokens + new_tokens
+        raise LogprobeError(wording, kind="too little text", count=len(cases), fewest=_FEWEST_PROMPTS, length=length)
     return [list(column) for column in zip(*cases, strict=True)]
 
 

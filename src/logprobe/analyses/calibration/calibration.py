@@ -74,11 +74,7 @@ class Calibration(Result):
 
     def lines(self) -> Lines:
         reference = "{n_texts:,} texts; holds for {shortest:,} to {longest:,} tokens".format_map(self.summary)
-        return [
-            ("model", Settings.of(self.settings).model),
-            ("reference", reference),
-            ("result", self.summary["sentence"]),
-        ]
+        return [("model", self.settings["model"]), ("reference", reference), ("result", self.summary["sentence"])]
 
     def _figure(self) -> "Figure":
         curve = self.curve
@@ -98,14 +94,15 @@ class Calibration(Result):
 def fit_length(reference: Scores) -> Calibration:
     """Learn how perplexity depends on length, from the scores of 20 or more texts like those that you will judge.
 
-    A causal model is fitted by position, so long reference texts serve every shorter length. A masked model, or a run
-    with `eos`, is fitted by length, so its reference needs texts of all the lengths that you will judge.
+    A causal model is fitted by position, so long reference texts serve every shorter length. A masked model, a run
+    with `eos` and a corpus run are fitted by length, so the reference needs texts of all lengths that you will judge.
     """
     require_whole(_as_scores(reference).settings, "A length calibration")
     conditions = _conditions(reference.settings)
     n, mean = _lengths_and_means(reference.texts)
     usable = np.isfinite(mean)
-    if is_pseudo(reference.settings) or conditions["eos"]:  # a text's beginning has no end token
+    # A text's beginning has no end token, and a corpus run keeps no tokens.
+    if is_pseudo(reference.settings) or conditions["eos"] or reference.tokens.empty:
         curve = fit_by_length(n, mean)
     else:
         tokens = reference.tokens.dropna(subset="logprob")
@@ -186,10 +183,11 @@ def _adjust(calibration: Calibration, texts: pd.DataFrame) -> pd.DataFrame:
     outside = (n > 0) & ~curve.covers(n)
     if outside.any():
         wording = (
-            f"The calibration was fitted to {curve.shortest:,} to {curve.longest:,} tokens, and the column outside_fit "
+            "The calibration was fitted to {shortest:,} to {longest:,} tokens, and the column outside_fit "
             "flags {count:text} of another length, whose figures are rough. Fit it to texts of such lengths too."
         )
-        warn(wording, kind="outside the fit", count=int(outside.sum()), option="calibration")
+        fitted = {name: calibration.summary[name] for name in ("shortest", "longest")}
+        warn(wording, kind="outside the fit", count=int(outside.sum()), option="calibration", **fitted)
     adjusted = exp(curve.adjusted(n, mean))
     return texts.assign(perplexity_adjusted=adjusted, percentile=curve.percentile(n, mean), outside_fit=outside)
 

@@ -54,11 +54,8 @@ class TemperatureFit(Result):
         return self.reliability if one_of("by", by, (None, "temperature", "bin")) == "bin" else self.curve
 
     def lines(self) -> Lines:
-        return [
-            ("model", Settings.of(self.settings).model),
-            ("result", self.summary["sentence"]),
-            *input_lines(self.settings),
-        ]
+        model = Settings.of(self.settings).model
+        return [("model", model), ("result", self.summary["sentence"]), *input_lines(self.settings)]
 
     def _figure(self) -> "Figure":
         curve, best, perplexity = self.curve, self.temperature, self.summary["perplexity_after"]

@@ -10,6 +10,7 @@ from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import plural
 from logprobe.results.base import Lines, Result
 from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, shorten, style_axes
+from logprobe.results.display.paths import with_short_files
 from logprobe.results.groups import group_numbers
 from logprobe.results.rows import attach_columns
 
@@ -28,23 +29,24 @@ class Accuracies(Result):
     _items: ClassVar[str]  # what is counted, such as "pairs"
     _interval: ClassVar[str]  # how the names of the ends of the accuracy's interval begin
 
-    def _rows(self) -> pd.DataFrame:
+    def _accuracies(self) -> pd.DataFrame:
         """Return the label and the main figures of each group that has an accuracy, and last those of all items."""
         n_keys = self.groups.shape[1] - len(self.summary)
         figures = self.groups.iloc[:, n_keys:].set_axis(list(self.summary), axis=1)
-        figures["label"] = [", ".join(map(str, keys)) for keys in self.groups.iloc[:, :n_keys].to_numpy()]
+        keys = with_short_files(self.groups.iloc[:, :n_keys])
+        figures["label"] = [", ".join(map(str, row)) for row in keys.to_numpy()]
         groups = figures.dropna(subset="accuracy").to_dict("records") if n_keys else []
         names = {f"n_{self._items}": "n", f"{self._interval}_low": "low", f"{self._interval}_high": "high"}
         return pd.DataFrame([*groups, self.summary | {"label": f"All {self._items}"}]).rename(columns=names)
 
     def _group_lines(self) -> Lines:
         lines = []
-        for row in self._rows()[:-1].head(_MOST_PRINTED).to_dict("records"):
+        for row in self._accuracies()[:-1].head(_MOST_PRINTED).to_dict("records"):
             ties = ", {n_ties:,} tied" if row["n_ties"] else ""
             lines.append((row["label"], ("{accuracy:6.1%}  ({low:.1%} to {high:.1%}) of {n:,}" + ties).format_map(row)))
         return lines
 
-    def _copies(self) -> str:
+    def _copies_note(self) -> str:
         n_copies = self.summary["n_copies"]
         return f"; copies count once ({plural(n_copies, 'more row')})" if n_copies else ""
 
@@ -56,7 +58,7 @@ class Accuracies(Result):
         if len(self.groups) > _MOST_DRAWN:
             wording = "A plot holds {most} groups, not {count:,}. Group by another column."
             raise LogprobeError(wording, kind="too many groups", count=len(self.groups), most=_MOST_DRAWN)
-        rows = self._rows()
+        rows = self._accuracies()
         rows = pd.concat([rows[:-1].sort_values("accuracy", ascending=False), rows[-1:]])
         figure = new_figure(7, 1.1 + 0.21 * len(rows))
         axes = figure.subplots()

@@ -12,7 +12,7 @@ from logprobe.analyses.choices.accuracy import TIE, Accuracies, format_accuracy,
 from logprobe.analyses.choices.prompts import build_contexts, prepend_joiner, score_choices
 from logprobe.analyses.choices.questions import Questions, find_right_choices, first_pass_scores, read_questions
 from logprobe.analyses.options import AnswerForm, ChoiceOptions
-from logprobe.core.arrays import Bools, changes, numbered
+from logprobe.core.arrays import Bools, Floats, Ints, changes, numbered
 from logprobe.core.options import whole_number
 from logprobe.core.statistics import exp, wilson
 from logprobe.core.wording import number, plural
@@ -61,7 +61,7 @@ class Choices(Accuracies):
             counts += f"; {summary['n_ties']:,} tied"
         if summary["n_unscored"]:
             counts += f"; {summary['n_unscored']:,} left out for want of an answer or a score"
-        lines = [*self._group_lines(), model_line(settings), ("questions", counts + self._copies())]
+        lines = [*self._group_lines(), model_line(settings), ("questions", counts + self._copies_note())]
         for suffix, label in _WAYS.items():
             if summary.get(name := f"accuracy{suffix}") is not None:
                 lines.append((label, format_accuracy(summary[name], summary[f"{name}_low"], summary[f"{name}_high"])))
@@ -149,7 +149,7 @@ def choose(
     )
     keys = group_keys(renumber_rows(asked.frame), group, isinstance(questions, Texts), "question", as_typed)
     right, form = (None, None) if answer is None else find_right_choices(asked, answer, answer_is)
-    earlier = first_pass_scores(asked, first_pass) if first_pass else None
+    first_scores = first_pass_scores(asked, first_pass) if first_pass else None
     shown = None
     if examples is not None:
         shown = read_questions(examples, "examples", options, context if isinstance(context, str) else None, as_typed)
@@ -170,9 +170,9 @@ def choose(
     settings |= {"shots": max(n_shown, default=0), "fewest_shots": min(n_shown, default=0)}
 
     criteria = pd.DataFrame({"logprob": scored.logprob})
-    if earlier is not None:
-        criteria["score"] = earlier + weight * scored.logprob
-        criteria["first_pass"] = earlier
+    if first_scores is not None:
+        criteria["score"] = first_scores + weight * scored.logprob
+        criteria["first_pass"] = first_scores
         settings["weight"] = weight
     elif not (asked.varies_context or last_word):
         criteria["norm"] = scored.logprob / np.array(list(map(len, asked.texts)))
@@ -183,16 +183,19 @@ def choose(
         outcomes, choices = _judge_last_words(asked, scored), None
     else:
         outcomes, choices = _judge_choices(asked, scored, criteria, right)
-    # Questions are copies if they agree in all of these, for every choice.
-    facts = list(
-        zip(asked.contexts, asked.texts, *(each for each in (right, earlier) if each is not None), strict=True)
+    summary, groups = summarize_groups(
+        outcomes.assign(item=_number_items(asked, right, first_scores)), keys, _summarize
     )
-    item = numbered(tuple(facts[first:stop]) for first, stop in pairwise(asked.bounds))
-    summary, groups = summarize_groups(outcomes.assign(item=item), keys, _summarize)
     table = attach_columns(asked.frame, dict(outcomes.filter(regex="^(?!credit_|chance)").items()))
-    return Choices(
-        {"table": table, "choices": table if choices is None else choices, "groups": groups}, summary, settings
-    )
+    tables = {"table": table, "choices": table if choices is None else choices, "groups": groups}
+    return Choices(tables, summary, settings)
+
+
+def _number_items(asked: Questions, right: Bools | None, first_pass: Floats | None) -> Ints:
+    """Return a number for each question, which its copies share: those that agree in all of this, for every choice."""
+    given = [each for each in (right, first_pass) if each is not None]
+    choices = list(zip(asked.contexts, asked.texts, *given, strict=True))
+    return numbered(tuple(choices[first:stop]) for first, stop in pairwise(asked.bounds))
 
 
 def _judge_last_words(asked: Questions, scored: pd.DataFrame) -> pd.DataFrame:

@@ -68,7 +68,8 @@ class Pairs(Accuracies):
             accuracy += f", by {settings['criterion']}"
         if run.eos:
             accuracy += ", with the end of each text"
-        lines = [*self._group_lines(), model_line(settings), ("pairs", counts + self._copies()), ("accuracy", accuracy)]
+        counts += self._copies_note()
+        lines = [*self._group_lines(), model_line(settings), ("pairs", counts), ("accuracy", accuracy)]
         if "margin" in summary:
             lines.append(("margin", f"{number(summary['margin'])} nats a pair, against {run.reference}"))
         return lines + input_lines(settings)

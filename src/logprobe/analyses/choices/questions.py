@@ -148,8 +148,7 @@ def _number_questions(source: Arrangement, options: ChoiceOptions) -> tuple[Ints
     if not options.question:
         raise LogprobeError(
             "Each row has one text, so there is nothing to choose among. Name a column of lists, or a column for each "
-            "choice; or the column that tells a row's question with question=; or use last_word=True.",
-            kind="no choices",
+            "choice; or the column that tells a row's question with question=; or use last_word=True."
         )
     frame = renumber_rows(table.frame)
     keys = [find_column(frame.columns, name, table.name) for name in as_names(options.question)]

@@ -65,12 +65,12 @@ def check_columns(
         read_numbers(table, options.frequency, place)
 
 
-def read_numbers(table: pd.DataFrame, name: str, place: Callable[[int], Place] = place_in_table) -> Floats:
+def read_numbers(table: pd.DataFrame, name: Any, place: Callable[[int], Place] = place_in_table) -> Floats:
     return parse_numbers(table[find_column(table.columns, name, "The table")], place)
 
 
 @dataclass(frozen=True)
-class Observations:
+class TimedWords:
     """The rows of a run that may have a time, and the words or regions that those rows are of.
 
     Attributes:
@@ -86,7 +86,7 @@ class Observations:
     number: Ints
 
     @classmethod
-    def of(cls, scores: Scores) -> "Observations":
+    def of(cls, scores: Scores) -> "TimedWords":
         roles = InputSettings.of(scores.settings["input"])
         rows = scores.regions
         if rows is None:
@@ -114,6 +114,9 @@ class Observations:
         number = words.groupby([wordings(scores)[words.text_id], in_text], sort=False).ngroup().to_numpy()
         return cls(rows.reset_index(drop=True), index, words, number)
 
+    def has_same_rows(self, other: "TimedWords") -> bool:
+        return self.words.word.equals(other.words.word) and np.array_equal(self.word, other.word)
+
     def at_lags(self, values: Any, lags: int) -> Floats:
         """Spread a value for each word into [rows, lags + 1]. It is NaN where the text has no word that far back."""
         stretch = np.cumsum(~self.words.follows.to_numpy())
@@ -133,7 +136,7 @@ def _breaks(words: pd.DataFrame) -> Bools:
     return begins | (counts_by_ones & (step > 1))
 
 
-def log_frequencies(data: Observations, options: RegressionOptions, as_typed: bool) -> tuple[Floats, dict[str, Any]]:
+def log_frequencies(data: TimedWords, options: RegressionOptions, as_typed: bool) -> tuple[Floats, dict[str, Any]]:
     """Return each word's frequency on a logarithmic scale, and what the summary says of where that came from."""
     if options.frequency is None:
         language = _choose_language(data.words.word, options.language)
@@ -186,9 +189,8 @@ def _choose_language(words: pd.Series, asked: str | None) -> str:
     sample = words.iloc[:: len(words) // _SAMPLE + 1].str.lower().str.split().explode().str.strip(_PUNCTUATION)
     sample = sample[sample.str.contains(r"[^\d\s]", na=False)].tolist() or [""]
     # A plain look-up needs no language's tokenizer. A rare word gets NaN.
-    lists = {
-        each: _wordfreq().get_frequency_dict(each, "small") for each in sorted(_wordfreq().available_languages("small"))
-    }
+    wordfreq = _wordfreq()
+    lists = {each: wordfreq.get_frequency_dict(each, "small") for each in sorted(wordfreq.available_languages("small"))}
     listed = 9 + np.log10(pd.DataFrame({each: map(shares.get, sample) for each, shares in lists.items()}, dtype=float))
     fit = listed.fillna(_UNLISTED).mean()
     if fit[best := str(fit.idxmax())] >= fit[language] + _CLEARLY_BETTER:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from logprobe.analyses.options import RegressionOptions
 from logprobe.analyses.studies.predictors import (
-    Observations,
+    TimedWords,
     check_columns,
     check_layout,
     log_frequencies,
@@ -145,15 +145,13 @@ def fit_reading_times(
     runs = _check_runs(scores, options.lags)
     as_typed = as_typed or InputSettings.of(runs[0].settings["input"]).as_typed
     check_columns(runs[0].rows, place_in_table, options, as_typed)  # in the user's order, so that a row can be named
-    observed = [Observations.of(run) for run in runs]
+    observed = [TimedWords.of(run) for run in runs]
     data = observed[0]
-    if not all(
-        data.words.word.equals(other.words.word) and np.array_equal(data.word, other.word) for other in observed
-    ):
+    if not all(map(data.has_same_rows, observed)):
         wording = "The runs are not of the same rows. Score the same table, read alike, with each model."
         raise LogprobeError(wording, kind="unlike runs")
 
-    frequencies, of_frequencies = log_frequencies(data, options, as_typed)
+    frequencies, frequency_source = log_frequencies(data, options, as_typed)
     zipf = data.at_lags(frequencies, options.lags)
     length = data.at_lags(data.words.word.str.len(), options.lags)
     surprisals = [own.at_lags(own.words.bits, options.lags) for own in observed]
@@ -166,19 +164,18 @@ def fit_reading_times(
     unit, unit_name = resampling_units(first_text[data.word[used][first]])
     names = run_names([run.settings for run in runs])
     by_model = {name: surprisal[used] for name, surprisal in zip(names, surprisals, strict=True)}
-    table, slopes = _fit_models(
-        by_model, _baseline(length[used], zipf[used]), measured[used], word % _FOLDS, unit[word]
-    )
+    baseline = _baseline(length[used], zipf[used])
+    table, slopes = _fit_models(by_model, baseline, measured[used], word % _FOLDS, unit[word])
     table.insert(1, "n_rows", used.sum())
     table.insert(1, "n_words", len(first))
 
+    names_at_lags = [f"{name}_lag{lag}" if lag else name for name in _PREDICTORS for lag in range(options.lags + 1)]
     rows = []
     for own, surprisal in zip(observed, surprisals, strict=True):
-        names_at_lags = [f"{name}_lag{lag}" if lag else name for name in _PREDICTORS for lag in range(options.lags + 1)]
         predictors = dict(zip(names_at_lags, np.hstack([length, zipf, surprisal]).T, strict=True))
         rows.append(attach_columns(own.rows, predictors | {"used": used}))
     time_unit = "ms" if np.abs(measured[used]).max() >= _SHORTEST_MS else f"units of {times}"
-    summary = {"times": times, "unit": time_unit, "lags": options.lags, **of_frequencies, **counts}
+    summary = {"times": times, "unit": time_unit, "lags": options.lags, **frequency_source, **counts}
     summary["errors_over"] = f"{len(np.unique(unit))} {unit_name}"
     settings = runs[0].settings | dict(options) | {"other_runs": [run.settings for run in runs[1:]]}
     settings["methods"] = list(dict.fromkeys(map(describe_methods, runs)))
@@ -207,7 +204,7 @@ def _check_runs(scores: Any, lags: int) -> list[Scores]:
 
 
 def _select_rows(
-    data: Observations, times: Floats, predictors: Floats, options: RegressionOptions
+    data: TimedWords, times: Floats, predictors: Floats, options: RegressionOptions
 ) -> tuple[Bools, dict[str, int]]:
     """Flag the rows that have a time and all predictors, and count the others by their reasons."""
     # Among times that are centred or are residuals, and so often negative, a zero is a time like any other.
@@ -224,11 +221,11 @@ def _select_rows(
     fewest = max(2 * _FOLDS, 2 * (1 + 4 * (options.lags + 1)))  # two words for each coefficient
     if n_words < fewest:
         wording = (
-            "Only {count:word} have a time in {column!r} and "
-            f"{plural(options.lags, 'scored word')} before them, and the fit needs {fewest}. "
-            "Give more text, or use fewer lags."
+            "Only {count:word} have a time in {column!r} and {lags:scored word} before them, "
+            "and the fit needs {fewest}. Give more text, or use fewer lags."
         )
-        raise LogprobeError(wording, kind="too little text", count=n_words, option="lags", column=options.times)
+        details: Any = {"column": options.times, "lags": options.lags, "fewest": fewest}
+        raise LogprobeError(wording, kind="too little text", count=n_words, option="lags", **details)
     if np.ptp(times[used]) == 0:
         wording = "{column!r} is the same in every row. Name the column of reading times."
         raise LogprobeError(wording, kind="bad value", option="times", column=options.times)
