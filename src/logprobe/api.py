@@ -14,7 +14,7 @@ from logprobe.core.options import whole_number
 from logprobe.engine.loading import ModelLike, as_backend, load_with_reference
 from logprobe.inputs.batches import stream_batches
 from logprobe.inputs.documents import make_documents
-from logprobe.inputs.options import ColumnOptions
+from logprobe.inputs.roles import ColumnOptions
 from logprobe.inputs.tokens.tokenizing import tokenize_documents
 from logprobe.io.columns import Names
 from logprobe.results.scores import Scores

@@ -11,7 +11,7 @@ from logprobe.inputs import batches as module
 from logprobe.inputs.arrangement import arrangement_of, is_study
 from logprobe.inputs.batches import read_batches, stream_batches
 from logprobe.inputs.documents import make_documents
-from logprobe.inputs.options import ColumnOptions
+from logprobe.inputs.roles import ColumnOptions
 from logprobe.io.options import ReadOptions
 from logprobe.io.tables import Parts
 

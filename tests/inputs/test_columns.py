@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import logprobe as lp
 from logprobe.inputs.documents import make_documents
-from logprobe.inputs.options import ColumnOptions
+from logprobe.inputs.roles import ColumnOptions
 from logprobe.io.options import ReadOptions
 from logprobe.lab.training.reading import read_sources
 

@@ -18,7 +18,7 @@ import pytest
 import xlsxwriter
 
 import logprobe as lp
-from logprobe.inputs.options import ColumnOptions
+from logprobe.inputs.roles import ColumnOptions
 from logprobe.io.options import ReadOptions
 from logprobe.io.streams import zstd
 from logprobe.lab.training.reading import read_sources

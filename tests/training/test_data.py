@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import logprobe as lp
 from logprobe.engine.protocol import backend_of
-from logprobe.inputs.options import ColumnOptions
+from logprobe.inputs.roles import ColumnOptions
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.io.options import ReadOptions
 from logprobe.lab.training import examples, reading, tokens

@@ -10,7 +10,7 @@ import logprobe
 from logprobe.cli.options import Only
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import Options, option
-from logprobe.inputs.options import ColumnOptions
+from logprobe.inputs.roles import ColumnOptions
 from logprobe.io.options import ReadOptions
 from logprobe.scoring.options import AdditionOptions
 

@@ -12,7 +12,7 @@ from logprobe.core.arrays import Floats, Ints, bounds_of, owners, ranges
 from logprobe.core.errors import LogprobeError, Place
 from logprobe.inputs import checks, names
 from logprobe.inputs.cells import column_ids, column_texts, fault_of, holds_ids, holds_strings, is_stimulus
-from logprobe.inputs.columns import Use, infer_roles, resolve_context, template_columns
+from logprobe.inputs.columns import Use, infer_roles, resolve_context, scored_columns, template_columns
 from logprobe.inputs.conversations import Conversation, are_conversations, read_conversations
 from logprobe.inputs.grouping import Grouping, group_contexts, group_rows
 from logprobe.inputs.joining import Regions, join_regions, split_at_markers
@@ -119,8 +119,11 @@ def arrange(table: Table, roles: Roles, like: Arrangement | None = None) -> Arra
     if not roles.column:
         table, roles = _take_context_as_text(table, roles)
     lists = None
-    for name in _list_columns(table, roles) if like is None else [like.lists.column] if like.lists else []:
-        table, lists = _explode(table, name)
+    if like is None:
+        for name in _list_columns(table, roles):
+            table, lists = _explode(table, name)
+    elif like.lists is not None:
+        table, lists = _explode(table, like.lists.column)
     grouping = group_rows(table, roles)
     row = np.repeat(grouping.firsts, len(roles.column))
     column = np.tile(np.arange(len(roles.column)), len(grouping.firsts))
@@ -185,12 +188,6 @@ def is_study(source: Arrangement) -> bool:
     n_factors = sum(1 < cells.dropna().astype(str).nunique() < len(others) for _, cells in others.iloc[:, :50].items())
     is_word = bool(source.contexts) and names.is_called(names.WORD, columns[0])
     return is_named or is_word or (not names.are_answers(columns) and (len(columns) > 1 or n_factors > 1))
-
-
-def scored_columns(table: Table, roles: Roles) -> list[Any]:
-    """Return the columns that the model sees."""
-    scored = [*roles.column, *roles.context_column, *template_columns(table, roles).values()]
-    return list(dict.fromkeys(scored if roles.ending is None else [*scored, roles.ending]))
 
 
 def _resolve_doubts(table: Table, roles: Roles) -> Table:

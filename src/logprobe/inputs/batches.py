@@ -14,8 +14,8 @@ from logprobe.inputs.arrangement import Arrangement, Texts, arrange
 from logprobe.inputs.cells import FIRST_CELLS, CellNotes
 from logprobe.inputs.conversations import check_has_turns
 from logprobe.inputs.documents import Documents, make_batch, make_documents
-from logprobe.inputs.options import ColumnOptions
 from logprobe.inputs.read import named_columns, read_texts, table_to_texts
+from logprobe.inputs.roles import ColumnOptions
 from logprobe.io.columns import find_column
 from logprobe.io.options import ReadOptions
 from logprobe.io.table import Table, concatenate
@@ -57,8 +57,8 @@ def read_batches(
 
     One reading draws a sample, which decides what the cells mean and is checked for patterns of slips. It also scans
     every batch for bad cells, as the first batch would have them read. Only if the sample decides otherwise does the
-    scan take a reading of its own. The input is one batch if it can't be read again, if its rows are joined or have
-    regions, or if `batch_bytes` is None.
+    scan take a reading of its own. The input is one batch if it can't be read again (see `copy_pipes`), if its rows
+    are joined or have regions, or if `batch_bytes` is None.
 
     A caller that gathers all the texts before its work, and has no use for their regions, can do without the `scan`.
     """

@@ -92,6 +92,7 @@ def _words(text: str) -> set[str]:
 
 
 def check_stimuli(stimuli: Stimuli) -> None:
+    """Refuse a wrong encoding, judgement marks, region marks and stray spaces."""
     check_encoding(stimuli.texts, stimuli.place)
     _check_judgement_marks(stimuli)
     _check_region_marks(stimuli)
@@ -375,7 +376,7 @@ def check_levels(name: Any, cells: Iterable[Any]) -> None:
 
 def check_candidates(table: Table, roles: Roles, candidates: list[str]) -> None:
     """Refuse candidates that all name unused columns. Those that the prompt shows, as A and B, are words to weigh."""
-    used = {*map(fold_name, roles.column), *map(fold_name, roles.context_column), *map(fold_name, roles.template_names)}
+    used = set(map(fold_name, [*roles.column, *roles.context_column, *roles.template_names]))
     unused = set(map(fold_name, table.frame.columns)) - used
     if not table.plain and candidates and set(map(fold_name, candidates)) <= unused:
         raise _slip(
@@ -535,7 +536,7 @@ def _are_versions(parts: list[str], is_condition: bool) -> bool:
     if is_condition and all(_is_sentence(part) for part in parts):
         return True
     pair = Stimuli(parts[:2], str)
-    return parts[0].split()[0] == parts[1].split()[0] and any(True for _ in pair.twins_of(0))
+    return parts[0].split()[0] == parts[1].split()[0] and 1 in pair.twins_of(0)
 
 
 def _check_repeats(table: Table, roles: Roles, grouping: Grouping, cells: list[str]) -> None:

@@ -80,7 +80,7 @@ def resolve_context(table: Table, roles: Roles, context: Any, use: Use) -> tuple
                 name=name,
                 table=table.name,
             )
-        return replace(without, context_column=[columns[fold_name(context)]]), None
+        return replace(without, context_column=[name]), None
     with suppress(LogprobeError):
         if columns.keys() >= set(map(fold_name, ContextTemplate.parse(context).names)):
             return replace(without, context_template=context), None
@@ -103,17 +103,17 @@ def template_columns(table: Table, roles: Roles) -> dict[str, Any]:
     return {name: find_column(table.frame.columns, name, table.name) for name in roles.template_names}
 
 
+def scored_columns(table: Table, roles: Roles) -> list[Any]:
+    """Return the columns that the model sees."""
+    scored = [*roles.column, *roles.context_column, *template_columns(table, roles).values()]
+    return list(dict.fromkeys(scored if roles.ending is None else [*scored, roles.ending]))
+
+
 def _unused(table: Table, roles: Roles, key: Any) -> list[Any]:
     """Return the columns that have no role yet."""
-    used = [
-        *roles.column,
-        *roles.context_column,
-        *template_columns(table, roles).values(),
-        *roles.group,
-        *roles.position,
-    ]
-    used += [] if "order" in roles.inferred else roles.orders
-    return [name for name in table.frame.columns if name not in (*used, roles.ending, table.file_column, key)]
+    orders = [] if "order" in roles.inferred else roles.orders
+    used = [*scored_columns(table, roles), *roles.group, *orders, *roles.position, table.file_column, key]
+    return [name for name in table.frame.columns if name not in used]
 
 
 # The text column
@@ -198,10 +198,8 @@ def _answers_among(frame: pd.DataFrame, among: list[Any]) -> list[Any]:
     """Return the columns of answers in words. Beside choices an answer is their key, and beside a text its label."""
     words = [name for name in called(names.WORD, among) if _mostly(_sample(frame[name]), _has_letters)]
     texts = [name for name in among if is_text_column_name(name) or is_called(names.STIMULUS, name)]
-    texts = [
-        name for name in texts if name not in words and fold_name(name) != "prompt" and not _are_frames(frame[name])
-    ]
-    if texts or _choices_among(frame, frame.columns):
+    texts = [name for name in texts if name not in words and fold_name(name) != "prompt"]
+    if not all(_are_frames(frame[name]) for name in texts) or _choices_among(frame, frame.columns):
         return []
     answers = [name for name in called(names.ANSWER, among) if not _is_one_of_many(name, frame.columns)]
     answers = [name for name in answers if _mostly(_sample(frame[name]), _is_text)]

@@ -3,12 +3,11 @@
 from typing import Any
 
 from logprobe.core.errors import LogprobeError, warn
-from logprobe.inputs.arrangement import Texts, arrange, scored_columns
+from logprobe.inputs.arrangement import Texts, arrange
 from logprobe.inputs.cells import CellNotes
-from logprobe.inputs.columns import infer_roles
+from logprobe.inputs.columns import infer_roles, scored_columns
 from logprobe.inputs.names import side_column
-from logprobe.inputs.options import ColumnOptions
-from logprobe.inputs.roles import ContextTemplate, Roles
+from logprobe.inputs.roles import ColumnOptions, ContextTemplate, Roles
 from logprobe.inputs.transcripts import align_transcript, note_bare_words
 from logprobe.io.columns import Names, as_names, find_column
 from logprobe.io.options import Quoting, ReadOptions, Split

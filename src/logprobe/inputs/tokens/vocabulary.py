@@ -71,7 +71,7 @@ class Vocabulary:
             )
         has_rules = hasattr(tokenizer, "backend_tokenizer")  # one that is written in Python has none
         self.takes_templates = has_rules
-        self.plain = _plain_copy(tokenizer.backend_tokenizer) if has_rules else None
+        self.plain = _plain_copy(tokenizer.backend_tokenizer) if has_rules else None  # which adds and cuts nothing
         self.prefix, self.suffix = self._find_special_tokens()
         self._made_from = _state_of(tokenizer)
 
@@ -102,10 +102,8 @@ class Vocabulary:
 
     def decode(self, rows: list[Ints]) -> list[str]:
         """Return how each row of tokens reads after another token. Ids that the tokenizer lacks are left out."""
-        pairs = [[self.anchor_id]]
-        for row in rows:
-            known = [number for number in row.tolist() if number < self.size]
-            pairs.append([self.anchor_id, *known])
+        known = ([number for number in row.tolist() if number < self.size] for row in rows)
+        pairs = [[self.anchor_id, *row] for row in ([], *known)]
         if self.plain is None:
             first, *decoded = self.tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)
         else:
@@ -126,9 +124,8 @@ class Vocabulary:
             return self.prefix
         candidates = [number for number in (self.bos_id, self.eos_id) if number is not None]
         if candidates and self.turn_markers:
-            candidates += self.tokenizer.convert_tokens_to_ids(
-                [name for name in _SEPARATORS if name in self.marker_names]
-            )
+            separators = [name for name in _SEPARATORS if name in self.marker_names]
+            candidates += self.tokenizer.convert_tokens_to_ids(separators)
         names = self.tokenizer.convert_ids_to_tokens(candidates)
         usable = [number for number, name in zip(candidates, names, strict=True) if name not in self.turn_markers]
         return tuple(usable[:1])
@@ -190,6 +187,7 @@ class Vocabulary:
 
     @property
     def markers(self) -> list[Any]:
+        """The ids that frame or mask a text, which are a part of the `digest`."""
         return [self.bos_id, self.eos_id, self.mask_id, self.prefix, self.suffix]
 
     @cached_property
@@ -254,9 +252,7 @@ class Vocabulary:
         with suppress(Exception):  # one without an unknown token refuses what it can't spell
             ids = self.tokenize(["a"]).ids.tolist()
         ordinary = [number for number in ids if number not in self.special_ids]
-        if ordinary:
-            return int(ordinary[-1])
-        return int(self.arbitrary_ids(1, 1)[0, 0])
+        return int(ordinary[-1] if ordinary else self.arbitrary_ids(1, 1)[0, 0])
 
     @cached_property
     def _with_markers(self) -> Tokenizer:
@@ -296,9 +292,7 @@ class Vocabulary:
         encodings = (self._with_markers if markers else self.plain).encode_batch(strings)
         ids = np.fromiter(chain.from_iterable(e.ids for e in encodings), np.int64)
         if not markers and np.isin(ids, list(self.special_ids)).any():
-            return as_arrays(
-                [self._split_typed_markers(e, string) for e, string in zip(encodings, strings, strict=True)]
-            )
+            return as_arrays(list(map(self._split_typed_markers, encodings, strings)))
         offsets = np.fromiter(chain.from_iterable(chain.from_iterable(e.offsets for e in encodings)), np.int64)
         word = np.fromiter(chain.from_iterable(e.word_ids for e in encodings), np.int64)
         return np.array([len(e) for e in encodings], np.int64), ids, offsets[0::2], offsets[1::2], word

@@ -14,8 +14,8 @@ from logprobe.inputs.batches import read_batches
 from logprobe.inputs.cells import clean_file_text
 from logprobe.inputs.conversations import Conversation, is_conversation
 from logprobe.inputs.documents import Documents, make_batch, make_documents
-from logprobe.inputs.options import ColumnOptions
 from logprobe.inputs.read import named_columns
+from logprobe.inputs.roles import ColumnOptions
 from logprobe.io.finding import find_files, is_data
 from logprobe.io.formats.text import read_blocks
 from logprobe.io.names import suffix_of
