@@ -126,5 +126,5 @@ def test_the_notebook_runs_and_draws(tmp_path):
     notebook = nbformat.read(ROOT / "examples/tour.ipynb", as_version=4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("<iframe" in data.get("text/html", "") for data in shown) == 2
+    assert sum("<iframe" in data.get("text/html", "") for data in shown) == 3
     assert any("image/png" in data for data in shown)

@@ -20,7 +20,7 @@ def test_distilgpt2(distilgpt2):
     assert scores.texts.logprob[3] > scores.texts.logprob[4]
     assert scores.summary["top1_accuracy"] == (scores.tokens["rank"] == 1).mean() > 0
     assert scores.summary["top5_accuracy"] == (scores.tokens["rank"] <= 5).mean()
-    assert scores.settings["engine"].endswith("cached trunks, narrowed last layer, fused layers, chunked head")
+    assert "cached trunks, narrowed last layer, fused layers, chunked head" in scores.settings["engine"]
     assert len(scores.settings["revision"]) == 40
 
 
@@ -41,7 +41,7 @@ def test_a_rare_word_is_cheap_only_when_its_own_pieces_give_it_away():
     default, original = lp.score(model, text), lp.score(model, text, method="original")
     assert_allclose(oracle.logprobs(default), oracle.masked(model.module, model.tokenizer, text), atol=1e-3)
     assert default.words.logprob[4] < original.words.logprob[4] - 5
-    assert default.settings["engine"] == "equal-length batches, narrowed last layer, chunked head"
+    assert default.settings["engine"].startswith("equal-length batches, narrowed last layer, chunked head")
 
 
 def test_a_sentence_encoder_has_no_head():

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from string import Formatter
@@ -129,7 +128,8 @@ def merge_notes(notes: Iterable[LogprobeWarning]) -> list[LogprobeWarning]:
     for note in notes:
         kind = note.kind or str(note)
         if (first := merged.get(kind)) is None:
-            merged[kind] = copy(note)
+            fields = {name: getattr(note, name) for name in ("kind", "place", "count", "option")}
+            merged[kind] = LogprobeWarning(*note.args, **fields, **note.details)  # under Dask, `copy` shares fields
         elif first.count is not None:
             first.count += note.count or 0
     return list(merged.values())

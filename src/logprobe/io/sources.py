@@ -143,18 +143,27 @@ def explain_read_errors(name: str) -> Iterator[None]:
 
 
 def _local_stamp(status: os.stat_result) -> str:
-    """Return a local file's stamp. It has the ctime, so that a stored run notices an edit that kept the mtime."""
-    return f"{status.st_mtime} {status.st_ctime} {status.st_ino}"
+    """Return a local file's stamp. It has the ctime, which shows an edit that kept the mtime."""
+    fields = (
+        status.st_mtime,
+        status.st_ctime,
+        status.st_ino,
+        status.st_mode,
+        status.st_uid,
+        status.st_gid,
+        status.st_nlink,
+    )
+    return " ".join(map(str, fields))
 
 
 def _only_metadata_differs(now: Source, before: Source) -> bool:
-    """Say whether a local file has kept its mtime and is the same file, as after a chmod or a new hard link.
+    """Say whether a local file has kept its mtime, and a chmod, a chown or a hard link explains any other ctime.
 
-    Some mounts number their inodes anew on each machine. There the ctime shows that the file has not been replaced.
+    The inode alone may differ, because some mounts number their inodes anew on each machine.
     """
-    mtime, ctime, inode = str(now.stamp).split()
-    old_mtime, old_ctime, old_inode = str(before.stamp).split()
-    return mtime == old_mtime and (inode == old_inode or ctime == old_ctime)
+    mtime, ctime, inode, *metadata = str(now.stamp).split()
+    old_mtime, old_ctime, old_inode, *old_metadata = str(before.stamp).split()
+    return mtime == old_mtime and (ctime == old_ctime or (inode == old_inode and metadata != old_metadata))
 
 
 def _copy_pipe(path: str, file: IO[bytes]) -> Copy:

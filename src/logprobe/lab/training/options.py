@@ -62,7 +62,7 @@ class TrainingOptions(Options):
         None, "Windows of text in a step, over all processes.", "Training", ge=1, le=262_144
     )
     learning_rate: float | None = option(
-        None, "By default 0.003, or 0.0001 with --from.", "Training", gt=0, lt=_HIGHEST_RATE
+        None, "By default 0.003, or 0.0001 for fine-tuning.", "Training", gt=0, lt=_HIGHEST_RATE
     )
     mask_probability: float | None = option(None, "A masked model's share to predict (0.15).", "Training", gt=0, lt=1)
     held_out: float = option(0.1, "The share of the input that is kept for validation.", "Training", gt=0, lt=1)
