@@ -19,7 +19,7 @@ from hypothesis import settings
 
 import logprobe as lp
 from logprobe.cli import main
-from logprobe.engine.torch import loading
+from logprobe.engine.torch import placement
 from logprobe.viewer.app import Guard, live_app
 from logprobe.viewer.options import ViewerOptions
 from logprobe.viewer.serve import listen
@@ -41,14 +41,14 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Tiny modules are made on the device, and names and folders are loaded there."""
     try:
-        tiny.DEVICE = loading.resolve_device(config.getoption("--device"))
+        tiny.DEVICE = placement.resolve_device(config.getoption("--device"))
     except lp.LogprobeError as error:
         raise pytest.UsageError(str(error)) from None
     cache = tempfile.TemporaryDirectory()  # so that no verdict of an earlier run is used
     config.add_cleanup(cache.cleanup)
     os.environ["LOGPROBE_CACHE"] = cache.name
     os.environ.setdefault("LOGPROBE_PRODUCTS", "torch")  # and none of a timed trial
-    loading.best_device = lambda: str(tiny.DEVICE)
+    placement.best_device = lambda: str(tiny.DEVICE)
 
 
 def pytest_runtest_setup(item):

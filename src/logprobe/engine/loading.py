@@ -2,7 +2,7 @@
 
 import gc
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -37,9 +37,10 @@ def load(
             they are then.
         tokenizer: A tokenizer, or its name or folder. By default the model's own. For an n-gram model, a SentencePiece
             file, with "ccnet:" before it for CCNet's normalisation.
-        device: By default CUDA if there is one, else MPS, else the CPU.
-        dtype: "float32" (the default, whatever the checkpoint holds), "bfloat16", "float16", "float64", or "auto"
-            for the checkpoint's. For a GGUF file, the precision of attention alone.
+        device: By default CUDA if there is one, else MPS, else the CPU. "auto" spreads the model over all GPUs. Layers
+            that don't fit are fetched as they are needed.
+        dtype: The type of the arithmetic: "float32" (the default), "bfloat16", "float16", "float64", or "auto" for the
+            checkpoint's. Weights stay as they are stored. For a GGUF file, the precision of attention alone.
         revision: A branch, tag or commit on the hub.
         trust_remote_code: Allow a model to run the Python code in its repository.
         context_length: The most tokens that the model takes at once. By default what its config says.
@@ -115,43 +116,27 @@ def as_backend(model: object) -> Backend:
     return backend_of(model)
 
 
-def as_backends(models: Sequence[object]) -> Iterable[Backend]:
-    """Return a list of back ends if they fit in memory together. Adapters then share their base.
-
-    Otherwise return an iterator that loads each in its turn, and the caller must have let go of the one before.
-    """
+def as_backends(models: Sequence[object]) -> list[Backend]:
+    """Return the back ends of several models. Those of transformers share a base, and the memory, where they can."""
     given = [LoadOptions(model=os.fspath(each)) if isinstance(each, str | os.PathLike) else each for each in models]
     named = {i: each for i, each in enumerate(given) if isinstance(each, LoadOptions)}
     for_torch = {i: each for i, each in named.items() if model_format(each.model) == "transformers"}
     loaded: dict[int, Backend] = {}
     if for_torch:
-        from logprobe.engine.torch.loading import load_together
-
         for each in for_torch.values():
             check_trained(each.model)
-        if (together := load_together(list(for_torch.values()))) is None:
-            return _load_in_turn(given)
-        loaded = dict(zip(for_torch, together, strict=True))
+        with _gc_paused():
+            from logprobe.engine.torch.loading import load_together
+
+            loaded = dict(zip(for_torch, load_together(list(for_torch.values())), strict=True))
     return [loaded.get(i) or as_backend(each) for i, each in enumerate(given)]
 
 
-def _load_in_turn(models: list[object]) -> Iterator[Backend]:
-    from logprobe.engine.torch.loading import release_memory
-
-    for each in models:
-        release_memory()
-        yield as_backend(each)
-
-
 def load_with_reference(model: object, reference: object) -> tuple[Backend, Backend | None]:
-    """Return the back ends of a model and of any reference, which must fit in memory together."""
     if reference is None:
         return as_backend(model), None
-    backends = as_backends([model, reference])
-    if not isinstance(backends, list):
-        wording = "The model and the reference don't fit in memory together. Try dtype=bfloat16."
-        raise LogprobeError(wording, kind="out of memory", option="dtype")
-    return backends[0], backends[1]
+    backend, other = as_backends([model, reference])
+    return backend, other
 
 
 def device_of_worker(model: str, number: int, asked: str | None) -> str | None:

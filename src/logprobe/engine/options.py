@@ -15,9 +15,14 @@ class LoadOptions(Options):
         DEFAULT_MODEL, "A hub name, a folder, a GGUF or n-gram file, or a server's address.", "Model", "--model", "-m"
     )
     revision: str | None = option(None, "A branch, tag or commit on the hub.", "Model")
-    device: Any = option(None, "cpu, cuda, cuda:1, mps… By default the best there is.", "Model", flag_type=str | None)
+    device: Any = option(
+        None, "cpu, cuda, cuda:1, mps, or auto for all GPUs. By default the best one.", "Model", flag_type=str | None
+    )
     dtype: Any = option(
-        None, "float32 (the default), bfloat16, float16, float64 or auto.", "Model", flag_type=str | None
+        None,
+        "Of the arithmetic: float32 (the default), bfloat16, float16, float64 or auto.",
+        "Model",
+        flag_type=str | None,
     )
     trust_remote_code: bool = option(False, "Let the model run its repository's code.", "Model")
     tokenizer: Any = option(None, "A hub name or a folder. By default the model's own.", "Model", flag_type=str | None)

@@ -210,6 +210,10 @@ class Backend(ABC):
         """Return the number of blocks. Only a back end of the level "states" is asked."""
         raise NotImplementedError
 
+    def open_module(self) -> Any:
+        """Return `module` in a form that its user may change, train or save."""
+        return self.module
+
     def current(self) -> Self:
         """Return the back end for the model as it is now. Its owner may have resized or adapted it since loading."""
         return self
@@ -247,7 +251,8 @@ class Model:
 
     @property
     def module(self) -> Any:
-        return self._backend.module
+        """The object that computes. A torch module gets ordinary weights of the model's `dtype`, if they fit."""
+        return self._backend.open_module()
 
     @property
     def tokenizer(self) -> Any:

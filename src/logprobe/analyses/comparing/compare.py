@@ -116,22 +116,11 @@ def _run(
     saved: list[Settings],
     progress: bool | None,
 ) -> list[Run]:
-    """Load the models and score the documents with each: together if they fit in memory, or else in turn."""
-    backends = as_backends(models)
-    if not isinstance(backends, list):
-        check_measurable(limits, "models that don't fit in memory together")
-        warn(
-            "The models don't fit in memory together, so they take turns and get no KL. For that, try dtype=bfloat16.",
-            kind="no KL",
-            option="dtype",
-        )
-    elif options.temperature == 1:  # a saved run may bring another, at which there is no KL
-        return _run_together(list(start_alike(backends, saved)), documents, options, limits, progress)
-
-    def take_turn(backend: Backend) -> Run:
-        return _run_alone(_tokenize(backend, documents, options, progress))
-
-    return list(map(take_turn, start_alike(backends, saved)))  # a loop would hold each model while the next is loaded
+    """Load the models and score the documents with each."""
+    backends = list(start_alike(as_backends(models), saved))
+    if options.temperature == 1:  # a saved run may bring another, at which there is no KL
+        return _run_together(backends, documents, options, limits, progress)
+    return [_run_alone(_tokenize(backend, documents, options, progress)) for backend in backends]
 
 
 def _run_together(

@@ -15,12 +15,14 @@ from torch import nn
 
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.engine.files import explain_load_errors, find_folder
+from logprobe.engine.torch.checkpoint import make_dense
 from logprobe.engine.torch.kind import USE_ANOTHER
 from logprobe.engine.torch.modules import device_and_dtype, forward
 from logprobe.engine.torch.numerics import exact_inference
-from logprobe.engine.torch.pretrained import LoadedModule, guarded_loading, has_tokenizer, load_pretrained_module
+from logprobe.engine.torch.pretrained import LoadedModule, guarded_loading, has_tokenizer, load_dense_module
 
 LoadBase = Callable[[str, torch.dtype | str, str | None, bool], LoadedModule]  # as `load_pretrained_module`
+
 
 _WRAPPERS = re.compile(r"\.(base_layer|token_adapter|modules_to_save|original_module)(?=\.)")
 _LANGUAGE_TASKS = (None, "CAUSAL_LM", "FEATURE_EXTRACTION")  # peft has none for masked models
@@ -62,24 +64,25 @@ def find_adapter(name: str, revision: str | None) -> Adapter | None:
 
 
 def load_adapted_module(
-    adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, load_shared_base: LoadBase | None = None
+    adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, load_base: LoadBase
 ) -> LoadedModule:
     """Load the adapter onto its base, without merging it, which would round it.
 
-    What `load_shared_base` returns is left as it is, so other adapters may share its weights.
+    What `load_base` returns is left as it is, so other adapters may share its weights.
 
     The adapter's folder may also hold a whole model. The predictions then tell whether that has the adapter merged
-    in, and is returned alone, or is the base. Only one model is in memory at a time.
+    in, and is returned alone, or is the base.
     """
     folder = adapter.name
     if not _has_whole_model(folder):
-        return _load_onto_base(adapter, dtype, trust_remote_code, load_shared_base)
+        return _load_onto_base(adapter, dtype, trust_remote_code, load_base)
     if Path(adapter.base).is_dir() and Path(adapter.base).samefile(folder):
         raise _maybe_merged(folder, "The adapter names this very folder as its base.")
-    of_whole = _trial_logits(_load_whole(folder, dtype, trust_remote_code)[0])
+    whole = _load_whole(folder, dtype, trust_remote_code, load_base)
+    of_whole = _trial_logits(whole[0])
     try:
         adapted: Any
-        adapted, stored_dtype = _load_onto_base(adapter, dtype, trust_remote_code, load_shared_base)
+        adapted, checkpoint = _load_onto_base(adapter, dtype, trust_remote_code, load_base)
     except LogprobeError as error:
         raise _maybe_merged(folder, error) from error
     of_adapted = _trial_logits(adapted)
@@ -88,24 +91,22 @@ def load_adapted_module(
     if of_whole.shape == of_adapted.shape:
         near = _NEAR * torch.dist(of_adapted, of_base) + 1e-5 * of_adapted.norm()
         if torch.dist(of_whole, of_adapted) <= near:
-            del adapted
-            return _load_whole(folder, dtype, trust_remote_code)
+            return whole
         if torch.dist(of_whole, of_base) <= near:
-            return adapted, stored_dtype
+            return adapted, checkpoint
     raise _maybe_merged(folder, f"The model is neither {adapter.base} nor that with the adapter.")
 
 
 def _load_onto_base(
-    adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, load_shared_base: LoadBase | None
+    adapter: Adapter, dtype: torch.dtype | str, trust_remote_code: bool, load_base: LoadBase
 ) -> LoadedModule:
     base: Any
     try:
         if _has_whole_model(adapter.base) and (earlier := find_adapter(adapter.base, None)):
-            base, stored_dtype = load_adapted_module(earlier, dtype, trust_remote_code)
+            base, checkpoint = load_adapted_module(earlier, dtype, trust_remote_code, load_dense_module)
             base = base.merge_and_unload() if hasattr(base, "merge_and_unload") else base
         else:
-            load_base = load_shared_base or load_pretrained_module
-            base, stored_dtype = load_base(adapter.base, dtype, adapter.base_revision, trust_remote_code)
+            base, checkpoint = load_base(adapter.base, dtype, adapter.base_revision, trust_remote_code)
     except LogprobeError as error:
         raise LogprobeError(
             "{adapter.name} is an adapter for {adapter.base}, which can't be loaded. {cause} "
@@ -118,8 +119,7 @@ def _load_onto_base(
 
         try:
             weights = peft.load_peft_weights(adapter.name, device="cpu", revision=adapter.revision)
-            if load_shared_base:
-                base = _copy_sharing_weights(base, list(weights), adapter.rewrites_base)
+            base = _copy_sharing_weights(base, list(weights), adapter.rewrites_base)
             _resize_embeddings(base, weights)
             options = {"revision": adapter.revision, "torch_device": "cpu", "strict_adapter_check": "ignore"}
             module = peft.PeftModel.from_pretrained(base, adapter.name, **options)
@@ -131,7 +131,7 @@ def _load_onto_base(
                 "Check that base_model_name_or_path in its adapter_config.json names the model that it was trained on.",
                 kind="wrong base",
             ) from error
-    return module, stored_dtype
+    return module, checkpoint
 
 
 def _copy_sharing_weights(base: nn.Module, saved: list[str], rewrites_base: bool) -> nn.Module:
@@ -139,8 +139,10 @@ def _copy_sharing_weights(base: nn.Module, saved: list[str], rewrites_base: bool
     overwritten = set(map(_name_in_base, saved))
     named = list(base.named_parameters(remove_duplicate=False))
     own = {id(weight) for name, weight in named if rewrites_base or name in overwritten}
-    same = {id(weight): nn.Parameter(weight.detach()) for _, weight in named if id(weight) not in own}
-    return copy.deepcopy(base, same)
+    same = {id(weight): weight for _, weight in named if id(weight) not in own}
+    made = copy.deepcopy(base, same)  # a lazy weight is its own copy
+    make_dense(made, only=lambda weight: id(weight) in own)
+    return made
 
 
 def _resize_embeddings(base: Any, weights: dict[str, torch.Tensor]) -> None:
@@ -176,7 +178,7 @@ def _has_whole_model(name: str) -> bool:
     return Path(name).is_dir() and any(any(Path(name).glob(pattern)) for pattern in _WHOLE_WEIGHTS)
 
 
-def _load_whole(folder: str, dtype: torch.dtype | str, trust_remote_code: bool) -> LoadedModule:
+def _load_whole(folder: str, dtype: torch.dtype | str, trust_remote_code: bool, load_base: LoadBase) -> LoadedModule:
     """Load a folder's whole model. transformers applies any adapter that it finds, so it is shown none."""
     module: Any
     with TemporaryDirectory(prefix="logprobe-") as view:
@@ -184,13 +186,13 @@ def _load_whole(folder: str, dtype: torch.dtype | str, trust_remote_code: bool) 
             if not file.name.startswith("adapter_"):
                 Path(view, file.name).symlink_to(file)
         try:
-            module, stored_dtype = load_pretrained_module(view, dtype, None, trust_remote_code)
+            module, checkpoint = load_base(view, dtype, None, trust_remote_code)
         except LogprobeError as error:
             for key in error.details.keys() & {"model", "reason"}:
                 error.details[key] = error.details[key].replace(view, folder)
             raise
     module.name_or_path = module.config.name_or_path = folder
-    return module, stored_dtype
+    return module, checkpoint
 
 
 def _trial_logits(module: Any) -> torch.Tensor:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
 from typing import Any, Self, TypeVar
 
 import tokenizers
@@ -23,12 +22,14 @@ from logprobe.engine.protocol import (
 from logprobe.engine.reduce import read_logits
 from logprobe.engine.tokenizers import decoder_start, target_vocabulary
 from logprobe.engine.torch import architecture, digests
-from logprobe.engine.torch.batches import Budget, Shortcuts
-from logprobe.engine.torch.fast_layers import use_onednn
+from logprobe.engine.torch.batches import Shortcuts
 from logprobe.engine.torch.kind import observe_kind
+from logprobe.engine.torch.lazy import LazyTensor
 from logprobe.engine.torch.lens import find_blocks, read_layers
 from logprobe.engine.torch.network import ModuleBackend
+from logprobe.engine.torch.placement import has_mapped_weights, make_dense_if_it_fits
 from logprobe.engine.torch.probe import exact_shortcuts, limit_to_window
+from logprobe.engine.torch.products import use_onednn
 from logprobe.engine.torch.runner import run_request, stream_logits
 
 Fact = TypeVar("Fact")
@@ -65,6 +66,15 @@ class TorchBackend(ModuleBackend):
     def logits(self, plan: Plan) -> Iterator[LogitRows]:
         return stream_logits(self, plan)
 
+    def open_module(self) -> Any:
+        if any(isinstance(weight, LazyTensor) for weight in self.module.parameters()):
+            self.checkpoint.check_unchanged()
+            is_mapped = has_mapped_weights(self.module, with_lazy=False)
+            if make_dense_if_it_fits(self.module):
+                self.checkpoint.is_streamed = False
+                self.checkpoint.files = self.checkpoint.files if is_mapped else []
+        return self.module
+
     def n_layers(self) -> int:
         return len(self.cached_fact("blocks", find_blocks))
 
@@ -76,7 +86,7 @@ class TorchBackend(ModuleBackend):
 
     @property
     def abilities(self) -> Abilities:
-        tokens = Budget.for_device(self.device).tokens
+        tokens = self.budget.tokens
         if self.encoder is not None:  # trees would join rows that have different sources
             return Abilities("distribution", None, tokens)
         return Abilities("states", self.shortcuts.packing_if_padded, tokens)
@@ -104,7 +114,8 @@ class TorchBackend(ModuleBackend):
     def optimized_for(self, window: int) -> Self:
         fixed = replace(self, _fixed=self._state())
         stored = fixed.cached_fact("shortcuts", lambda backend: asdict(exact_shortcuts(backend)), on_disk=True)
-        shortcuts = replace(Shortcuts.from_json(stored), onednn=self.device.type == "cpu" and use_onednn(self.dtype))
+        onednn = self.device.type == "cpu" and use_onednn(self.dtype)
+        shortcuts = replace(Shortcuts.from_json(stored), onednn=onednn, streamed=self.checkpoint.is_streamed)
         return replace(fixed, shortcuts=limit_to_window(shortcuts, self.module, window))
 
     def cached_fact(self, name: str, find_out: Callable[["TorchBackend"], Fact], on_disk: bool = False) -> Fact:
@@ -116,14 +127,21 @@ class TorchBackend(ModuleBackend):
         if name in state.facts:
             return state.facts[name]
         layers = digests.layers_digest(self.module) if on_disk and self.is_as_stored and state.is_first else None
+
+        def checked() -> Fact:
+            fact = find_out(self)
+            self.checkpoint.check_unchanged()  # a trial would have taken that error for a verdict
+            return fact
+
         if layers is None:
-            state.facts[name] = find_out(self)
+            state.facts[name] = checked()
         else:
-            key = [name, asdict(state.identity), layers, str(self.dtype), self.context_length]
-            state.facts[name] = cached_on_disk(key + digests.environment(self.device), partial(find_out, self))
+            key = [name, asdict(state.identity), layers, str(self.dtype), self.stored_dtype, self.context_length]
+            state.facts[name] = cached_on_disk(key + digests.environment(self.device), checked)
         return state.facts[name]
 
     def _state(self, afresh: bool = False) -> _State:
+        self.checkpoint.check_unchanged()
         if self._fixed is not None and not afresh:
             return self._fixed
         sample = digests.sample_digest(self.module)

@@ -27,6 +27,8 @@ class Shortcuts:
     tiling: int | None = None  # if set, plain scores come from the chunked head's Triton kernel, in this tiling
     fused: bool = False  # slow activations and norms are swapped for equal ones
     onednn: bool = False  # linear layers and the head multiply through oneDNN, in all but the shortest runs
+    terms: int = 0  # if set, float32 products are made of this many in bfloat16
+    streamed: bool = False  # the weights don't fit on the device, so batches are large and each block is fetched ahead
     narrowed: tuple[str, ...] = ()  # late layers that are computed only where a score is read
     packing: Packing = field(default_factory=Packing)
     max_keys: int = 0  # if set, a large tree runs in stages, with its trunk cached and at most this many keys in all
@@ -42,7 +44,8 @@ class Shortcuts:
     def in_step_with(self, others: list["Shortcuts"]) -> "Shortcuts":
         """Return these shortcuts with the batching that all the models can take, so that they can run one plan."""
         batching = max((each.batching for each in [self, *others]), key=get_args(Batching).index)
-        return replace(self, batching=batching, max_keys=min(each.max_keys for each in [self, *others]))
+        max_keys = min(each.max_keys for each in [self, *others])
+        return replace(self, batching=batching, max_keys=max_keys, streamed=any(each.streamed for each in others))
 
     def describe(self) -> str:
         batching = {"none": "one row at a time", "equal": "equal-length batches", "padded": "padded batches"}
@@ -55,6 +58,8 @@ class Shortcuts:
             "fused layers": self.fused,
             heads[self.head]: True,
             "oneDNN products": self.onednn,
+            f"products in {self.terms} terms of bfloat16": self.terms,
+            "streamed layers": self.streamed,
             "Triton kernel": self.tiling is not None,
         }
         return ", ".join(name for name, is_taken in taken.items() if is_taken)
@@ -91,6 +96,11 @@ class Budget:
         if device.type == "cpu":
             return cls(tokens=2048, stage=512, positions=2048, logits=2**25)
         return cls(tokens=32768 if device.type == "cuda" else 8192, stage=2048, positions=8192)
+
+    def enlarged(self, fitting: int) -> "Budget":
+        """Return a budget for streamed layers, which are fetched once for each pass. `fitting` tokens have room."""
+        tokens = min(max(self.tokens, fitting), 4 * self.tokens)
+        return Budget(tokens, min(tokens, 4096), tokens, self.logits * tokens // self.tokens)
 
     def divided(self, parts: int) -> "Budget":
         return replace(self, tokens=max(1, self.tokens // parts), positions=max(1, self.positions // parts))

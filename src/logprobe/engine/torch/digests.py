@@ -6,7 +6,7 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,8 +16,9 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from logprobe.engine.identity import digest_of
+from logprobe.engine.identity import cached_on_disk, digest_of
 from logprobe.engine.torch.architecture import text_config
+from logprobe.engine.torch.lazy import LazyTensor, dense, is_plain, stored_form, stored_parts
 from logprobe.engine.torch.modules import device_and_dtype, is_hooked, n_virtual_tokens
 
 _NOT_THE_MODEL = {"_name_or_path", "transformers_version", "architectures", "dtype", "torch_dtype", "use_cache"}
@@ -26,6 +27,7 @@ _ADAPTER_SWITCHES = ("_disable_adapters", "_active_adapter", "merged_adapters", 
 _LIBRARIES = ("torch", "transformers", "peft", "logprobe")
 _CPU_SWITCHES = ("MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "TRITON_INTERPRET")
 _BLOCK = 1021  # words. It is a prime, so that no rearrangement of rows or columns keeps each block's sum.
+_PIECE = 256 * _BLOCK  # numbers of a lazy weight at once
 
 
 def weights_digest(module: nn.Module) -> str:
@@ -34,26 +36,36 @@ def weights_digest(module: nn.Module) -> str:
     Blocks are summed on the weights' own device, which takes one pass over its memory. Only the layer's number counts
     in a tensor's name, because names and their order may change with transformers.
     """
-    digests = [
-        (re.findall(r"\.(\d+)\.", name), hashlib.blake2b(_block_sums(weight).numpy().data).hexdigest())
-        for name, weight in _stored_weights(module)
-    ]
+    named = [*_stored_weights(module), *((name, each) for name, each in _saved_buffers(module) if _has_numbers(each))]
+    digests = [(re.findall(r"\.(\d+)\.", name), _digest(weight)) for name, weight in named]
     return digest_of([sorted(digests), _adapters(module)])
 
 
 def sample_digest(module: nn.Module) -> str:
     """Return a quick digest of some values of each weight. Stored fingerprints hold it, so it must not change."""
     device = device_and_dtype(module)[0]
-    flat = (weight.detach().flatten() for weight in _weights(module))
-    samples = [weight[:: len(weight) // 61 | 1].to(device, torch.float32) for weight in flat]
+    samples = [sample.to(device, torch.float32) for weight in _weights(module) for sample in _samples(weight)]
     sample = torch.cat([torch.zeros(0, dtype=torch.float32, device=device), *samples])
     return hashlib.blake2b(sample.cpu().numpy().tobytes(), digest_size=8).hexdigest()
 
 
 def count_writes(module: nn.Module) -> Hashable:
     """Return a value that changes with each write to a weight that torch counts: all but those through `.data`."""
-    counts = tuple((id(weight), 0 if weight.is_inference() else weight._version) for weight in _weights(module))
-    return counts, repr(_adapters(module))
+    tensors = [*_weights(module), *(buffer for _, buffer in _saved_buffers(module))]
+    return tuple((id(each), 0 if each.is_inference() else each._version) for each in tensors), repr(_adapters(module))
+
+
+def digest_lazy_weights(module: nn.Module, files: list[Any]) -> None:
+    """Give each lazy weight its digests. They are kept on disk under the keys of `files`, since all must be read."""
+    named = {name: weight for name, weight in module.named_parameters() if isinstance(weight, LazyTensor)}
+    key = ["weights", files, [(name, each.shape, str(each.dtype)) for name, each in named.items()]]
+
+    def read() -> list[Any]:
+        return list(map(_lazy_digests, named.values()))
+
+    found = cached_on_disk([*key, *environment(torch.device("cpu"))], read) if files and named else read()
+    for weight, digests in zip(named.values(), found, strict=True):
+        weight.digests = digests
 
 
 def layers_digest(module: nn.Module) -> str | None:
@@ -110,18 +122,80 @@ def _stored_weights(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
                 break
 
 
-def _block_sums(weight: Tensor) -> Tensor:
-    values = weight.detach()
-    if type(values) is not Tensor:  # a quantised tensor of some library's own may not show its bytes
-        values = torch.zeros(values.shape, dtype=torch.float32, device=values.device) + values.to(torch.float32)
-    octets = values.contiguous().flatten().view(torch.uint8)
-    if octets.storage_offset() % 8:
-        octets = octets.clone()
-    n_whole = len(octets) - len(octets) % (8 * _BLOCK)
-    if not n_whole:
-        return octets.cpu()
-    sums = octets[:n_whole].view(torch.int64).view(-1, _BLOCK).sum(1)
-    return torch.cat([sums.cpu().view(torch.uint8), octets[n_whole:].cpu()])
+def _saved_buffers(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    """Yield the buffers that a checkpoint holds, in which some quantised formats keep their weights."""
+    for prefix, layer in module.named_modules():
+        for name, buffer in layer.named_buffers(prefix, recurse=False):
+            if name.rpartition(".")[2] not in layer._non_persistent_buffers_set and not buffer.is_meta:
+                yield name, buffer
+
+
+def _has_numbers(buffer: Tensor) -> bool:
+    """Return whether it is more than a mask or a placeholder, which come and go with the releases of a model's code."""
+    return not is_plain(buffer) or bool(((buffer != 0) & (buffer != 1)).any())
+
+
+def _digest(weight: Tensor) -> str:
+    if isinstance(weight, LazyTensor):
+        return str(_lazy_digests(weight)[0])
+    return _digest_of_pieces(stored_parts(weight))
+
+
+def _samples(weight: Tensor) -> list[Tensor]:
+    if isinstance(weight, LazyTensor):
+        return [torch.tensor(_lazy_digests(weight)[1], dtype=torch.float32, device="cpu")]
+    return [part.detach().flatten()[:: _sample_step(part)] for part in stored_parts(weight)]
+
+
+def _sample_step(weight: Tensor) -> int:
+    return weight.numel() // 61 | 1
+
+
+def _lazy_digests(weight: LazyTensor) -> list[Any]:
+    """Return the digest and the sample that the weight would have as an ordinary tensor, from one pass over it."""
+    if weight.digests is None:
+        step, sample = _sample_step(weight), []
+
+        def pieces() -> Iterator[Tensor]:
+            done = 0
+            for piece in _pieces(weight.moved(next(stored_parts(weight)).device, with_parts=False)):
+                sample.extend(piece[-done % step :: step].float().tolist())
+                done += len(piece)
+                yield piece
+
+        weight.digests = [_digest_of_pieces(pieces()), sample]
+    return list(weight.digests)
+
+
+def _pieces(weight: Tensor) -> Iterator[Tensor]:
+    """Yield a lazy weight's values in order, a few at a time."""
+    stored = stored_form(weight)
+    if stored is not None and stored.is_contiguous():
+        yield from (piece.to(weight.dtype) for piece in stored.view(-1).split(_PIECE))
+    elif weight.ndim > 2:
+        for index in range(len(weight)):
+            yield from _pieces(weight[index])
+    else:
+        yield dense(weight).flatten()
+
+
+def _digest_of_pieces(pieces: Iterable[Tensor]) -> str:
+    """Return a digest of the sums of the blocks of the pieces' bytes, and of the bytes that are left over."""
+    digest = hashlib.blake2b()
+    rest = torch.empty(0, dtype=torch.uint8, device="cpu")
+    for piece in pieces:
+        values = piece.detach()
+        if type(values) is not Tensor:  # a quantised tensor of some library's own may not show its bytes
+            values = torch.zeros(values.shape, dtype=torch.float32, device=values.device) + values.to(torch.float32)
+        octets = values.contiguous().flatten().view(torch.uint8)
+        if len(rest) or octets.storage_offset() % 8:
+            octets = torch.cat([rest.to(octets.device), octets])
+        n_whole = len(octets) - len(octets) % (8 * _BLOCK)
+        if n_whole:
+            digest.update(octets[:n_whole].view(torch.int64).view(-1, _BLOCK).sum(1).cpu().numpy().data)
+        rest = octets[n_whole:].cpu()
+    digest.update(rest.numpy().data)
+    return digest.hexdigest()
 
 
 def _adapters(module: nn.Module) -> list[Any]:

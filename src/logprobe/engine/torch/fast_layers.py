@@ -1,43 +1,22 @@
-"""Faster layers that compute the same function as a model's own: fused activations and norms, and oneDNN's products.
-
-oneDNN is much faster than torch's default on some CPUs, such as AMD's Zen 5. torch holds it, but reaches its products
-on packed weights only through two private operators.
-"""
+"""Faster layers that compute the same function as a model's own: fused activations and norms, and attention."""
 
 import math
-import os
-import threading
-import time
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
-import psutil
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from transformers import activations
-from transformers.pytorch_utils import Conv1D
 
-from logprobe.core.options import one_of
-from logprobe.engine.identity import cached_on_disk
-from logprobe.engine.torch.digests import processor
 from logprobe.engine.torch.modules import is_hooked
-from logprobe.engine.torch.numerics import fixed_noise
 
 _TANH_GELUS = (activations.NewGELUActivation, activations.FastGELUActivation, activations.GELUTanh)
 _SLOPE = 2 * math.sqrt(2 / math.pi)
 _IN_CACHE = 2**17  # numbers
 _QUERIES_AT_ONCE = 64
 _BLOCKED_LENGTHS = range(192, 641)
-
-_USUAL_ROWS = 1024  # for which weights are packed
-_FEWEST_ROWS = 64  # that make up for packing a weight that is not kept
-_MOST_KEPT = 2**30  # bytes of packed weights. Those of a larger model are packed for each product, and let go.
-_WORTHWHILE = 1.2  # times as fast
-_TRIAL_SHAPES = ((2048, 768), (768, 2048))  # of weights
-_TRIAL_ROWS, _TRIAL_TURNS = 512, 5
 
 
 class TanhGelu(nn.Module):
@@ -87,9 +66,29 @@ class _CausalBlocks(TorchFunctionMode):
         return torch.cat(blocks, -2)
 
 
-def blocked_causal_attention(length: int) -> AbstractContextManager[Any]:
-    """Return the context for a pass in float32 on a CPU, over rows of this length."""
-    return _CausalBlocks() if length in _BLOCKED_LENGTHS else nullcontext()
+class _RepeatedKeys(TorchFunctionMode):
+    """Gives each query head its own keys. In float32, CUDA takes shared ones only in a kernel that holds all scores."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        options = kwargs or {}
+        if func is nn.functional.scaled_dot_product_attention and options.get("enable_gqa") and len(args) >= 3:
+            repeated = (each.repeat_interleave(args[0].shape[-3] // each.shape[-3], -3) for each in args[1:3])
+            args, options = (args[0], *repeated, *args[3:]), options | {"enable_gqa": False}
+        return func(*args, **options)
+
+
+def attention_kernels(
+    device: torch.device, dtype: torch.dtype, length: int, fused: bool
+) -> AbstractContextManager[Any]:
+    """Return the context for a pass over rows of this length. cuDNN is left out: it builds a graph for each shape."""
+    if device.type != "cuda":
+        may_block = fused and device.type == "cpu" and dtype == torch.float32 and length in _BLOCKED_LENGTHS
+        return _CausalBlocks() if may_block else nullcontext()
+    stack = ExitStack()
+    stack.enter_context(sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]))
+    if dtype == torch.float32:
+        stack.enter_context(_RepeatedKeys())
+    return stack
 
 
 def has_slow_layers(module: nn.Module) -> bool:
@@ -112,105 +111,3 @@ def _faster_layer(layer: Any) -> nn.Module | None:
     if type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon") and hasattr(layer, "weight"):
         return RmsNorm(layer.weight, layer.variance_epsilon)
     return None
-
-
-class PackedWeights:
-    """The weights that one run has packed for oneDNN. They go when it ends, so none can be older than the model."""
-
-    def __init__(self) -> None:
-        self._packed: dict[Hashable, Tensor] = {}
-        self._room = min(_MOST_KEPT, psutil.virtual_memory().available // 4)
-        self._lock = threading.Lock()
-
-    def linear(self, inputs: Tensor, key: Hashable, weight: Callable[[], Tensor], bias: Tensor | None) -> Tensor:
-        """Compute torch's `linear`. `weight` is called only if none is kept under that key."""
-        packed = self._packed.get(key)
-        if packed is None:
-            plain = weight()
-            if plain.nbytes > self._room and inputs.numel() < _FEWEST_ROWS * inputs.shape[-1]:
-                return nn.functional.linear(inputs, plain, bias)
-            packed = _pack(plain)
-            with self._lock:
-                if key not in self._packed and plain.nbytes <= self._room:
-                    self._packed[key] = packed
-                    self._room -= plain.nbytes
-        return _product(inputs, packed, bias)
-
-    def patch_layers(self, module: nn.Module) -> None:
-        """Route the plain linear layers through oneDNN, in place. The module must be a `shared_copy`."""
-        layer: Any
-        for layer in module.modules():
-            if type(layer) in (nn.Linear, Conv1D) and "forward" not in vars(layer) and _is_plain(layer.weight):
-                weight = layer.weight.T if type(layer) is Conv1D else layer.weight
-                vars(layer)["forward"] = partial(self._forward, weight, layer.bias)
-
-    def _forward(self, weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
-        if inputs.dtype != weight.dtype or not inputs.numel():
-            return nn.functional.linear(inputs, weight, bias)
-        return self.linear(inputs, weight_key(weight), lambda: weight, bias)
-
-
-def weight_key(weight: Tensor) -> Hashable:
-    """Return a key that is equal for the same weight in two copies of a model, or in two models that share it."""
-    return weight.data_ptr(), weight.shape, weight.stride(), weight.dtype
-
-
-def use_onednn(dtype: torch.dtype) -> bool:
-    """Return whether to multiply through oneDNN on this machine. LOGPROBE_PRODUCTS overrules the timed trial."""
-    asked = one_of("LOGPROBE_PRODUCTS", os.environ.get("LOGPROBE_PRODUCTS") or None, (None, "torch", "onednn"))
-    if asked == "torch" or not _works(dtype):
-        return False
-    return asked == "onednn" or _speedup(dtype) >= _WORTHWHILE
-
-
-def _is_plain(weight: object) -> bool:
-    return type(weight) is nn.Parameter and weight.is_cpu and weight.layout == torch.strided and _works(weight.dtype)
-
-
-def _pack(weight: Tensor) -> Tensor:
-    return torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), _USUAL_ROWS)
-
-
-def _product(inputs: Tensor, packed: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
-
-
-@cache
-def _works(dtype: torch.dtype) -> bool:
-    """Return whether this build of torch has the operators, and they compute what they should."""
-    if dtype not in (torch.float32, torch.bfloat16):
-        return False
-    values = fixed_noise(3, 40, 24).to(dtype)
-    weight = values[0]
-    bias = values[1, :, 0].contiguous()
-    try:
-        found = _product(values, _pack(weight), bias)
-    except Exception:  # they are absent, or have other arguments now, or this CPU lacks the instructions
-        return False
-    expected = nn.functional.linear(values, weight, bias)
-    return found.shape == expected.shape and torch.allclose(found, expected, atol=200 * torch.finfo(dtype).eps)
-
-
-@cache
-def _speedup(dtype: torch.dtype) -> float:
-    key = ["products", *processor(), torch.__version__, str(dtype)]
-    return float(cached_on_disk(key, partial(_measure_speedup, dtype)))
-
-
-def _measure_speedup(dtype: torch.dtype) -> float:
-    """Time both ways in turns. Each one's best time counts, so that other work on the machine sways it little."""
-    usual = onednn = 0.0
-    for shape in _TRIAL_SHAPES:
-        weight = fixed_noise(*shape).to(dtype)
-        inputs = fixed_noise(_TRIAL_ROWS, shape[1]).to(dtype)
-        ways = [partial(nn.functional.linear, inputs, weight), partial(_product, inputs, _pack(weight), None)]
-        seconds = [list(map(_seconds, ways)) for _ in range(_TRIAL_TURNS)]
-        usual += min(turn[0] for turn in seconds)
-        onednn += min(turn[1] for turn in seconds)
-    return usual / onednn
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began

@@ -18,8 +18,10 @@ from logprobe.engine.torch.architecture import max_padded_length
 from logprobe.engine.torch.backend import TorchBackend
 from logprobe.engine.torch.batches import Batching, Budget
 from logprobe.engine.torch.head import LogitShift
-from logprobe.engine.torch.modules import forward, is_out_of_memory, shared_copy
+from logprobe.engine.torch.modules import forward, is_out_of_memory, raise_if_out_of_memory, shared_copy
 from logprobe.engine.torch.numerics import HALF, exact_inference, rounding_noise, upcast_copy
+from logprobe.engine.torch.placement import make_dense_if_it_fits
+from logprobe.engine.torch.products import MOST_KEPT
 
 _MOST_ROWS = 64
 
@@ -90,6 +92,7 @@ def _fastest_strategy(backend: Backend) -> Strategy:
             if (may_pad or strategy.batching != "padded") and _is_exact(backend, strategy):
                 return strategy
         except Exception as error:  # however a model rejects a strategy, the answer is to try the next
+            raise_if_out_of_memory(error)
             problem = first_line(error)
     raise LogprobeError(f"generate doesn't work on {backend.name}: {problem}. Use another model.")
 
@@ -105,6 +108,9 @@ def generate_rows(
 
     A row that fills the model's context goes on from its start token and its last half, as a scoring window does.
     """
+    backend.checkpoint.check_unchanged()
+    backend = replace(backend, module=shared_copy(backend.module))
+    make_dense_if_it_fits(backend.module, MOST_KEPT)  # for a small model, that is faster than converting at each step
     processors: list[Any] = [] if backend.shift is None else [ShiftProcessor(backend.shift)]
     if decoding.temperature > 0:
         processors.append(_Sampler(decoding, backend.device))
@@ -134,6 +140,7 @@ def generate_rows(
                 raise LogprobeError(wording, kind="out of memory") from error
             tokens = len(batch) * (longest + wanted) // 2
             continue
+        backend.checkpoint.check_unchanged()
         for i, new in zip(batch, written, strict=True):
             kept = new[np.cumsum(np.isin(new, ends)) == 0]
             found[i] = np.append(found[i], kept)[:wanted]

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from logprobe.engine.reduce import usual_block_width
-from logprobe.engine.torch.fast_layers import PackedWeights, weight_key
+from logprobe.engine.torch.lazy import LazyTensor, converted, dense, is_plain, stored_form
+from logprobe.engine.torch.products import Products, weight_key
+
+_PLAIN = Products()
 
 
 def output_layer(module: nn.Module) -> nn.Module | None:
@@ -48,7 +51,7 @@ class LinearLogits:
     weight: Tensor  # [vocabulary, width]
     bias: Tensor | None  # already divided by the temperature
     temperature: float
-    packed: PackedWeights | None = None
+    products: Products = _PLAIN
 
     @classmethod
     def of(
@@ -57,17 +60,24 @@ class LinearLogits:
         features: Tensor,
         temperature: float,
         shift: LogitShift | None = None,
-        packed: PackedWeights | None = None,
+        products: Products = _PLAIN,
     ) -> "LinearLogits":
         bias = None if layer.bias is None else layer.bias.float() / temperature
         if shift is not None:
             offset = shift.offset.to(layer.weight.device) / temperature
             bias = offset if bias is None else offset + bias
-        return cls(features.to(layer.weight.device), layer.weight, bias, temperature, packed)
+        return cls(features.to(layer.weight.device), layer.weight, bias, temperature, products)
 
     @cached_property
     def _features(self) -> Tensor:
         return self.states.float() / self.temperature
+
+    @cached_property
+    def _weight(self) -> Tensor:
+        """The weight as it acts in float32. A quantised one is unpacked once, and not for each block."""
+        if is_plain(self.weight) or stored_form(self.weight) is not None:
+            return converted(self.weight, torch.float32)
+        return dense(self.weight).float() if isinstance(self.weight, LazyTensor) else self.weight
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -83,18 +93,18 @@ class LinearLogits:
 
         Otherwise a retry with fewer positions, after memory has run out, would ask for a larger copy.
         """
-        if self.weight.dtype != torch.float32 or self.packed:
+        if self.weight.dtype != torch.float32 or not is_plain(self.weight) or self.products.onednn:
             return 1024 if self.device.type == "cpu" else 8192
         return usual_block_width(self)
 
     def block(self, tokens: slice | Tensor) -> Tensor:
         bias = None if self.bias is None else self.bias[tokens]
-        if self.packed is None or type(self.weight) is not nn.Parameter:
-            return nn.functional.linear(self._features, self.weight[tokens].float(), bias)
-        which = (tokens.start, tokens.stop) if isinstance(tokens, slice) else tokens.numpy().tobytes()
-        key = (weight_key(self.weight), which)
-        return self.packed.linear(self._features, key, lambda: self.weight[tokens].float(), bias)
+        weight = self._weight
+        if isinstance(tokens, slice) or self.products.packed is None or not weight.is_cpu:
+            return self.products.linear(self._features, converted(weight[tokens], torch.float32), bias)
+        key = weight_key(self.weight), tokens.numpy().tobytes()  # gathered rows lie somewhere else each time
+        return self.products.kept_linear(self._features, key, lambda: weight[tokens].float(), bias)
 
     def at(self, position: Tensor, token: Tensor) -> Tensor:
-        logits = (self._features[position] * self.weight[token].float()).sum(-1)
+        logits = (self._features[position] * self._weight[token].float()).sum(-1)
         return logits if self.bias is None else logits + self.bias[token]

@@ -15,7 +15,7 @@ from logprobe.engine.protocol import Backend, Kind
 from logprobe.engine.torch.architecture import TRIAL_LENGTH, n_weights, text_config, why_not_causal_when_long
 from logprobe.engine.torch.digests import layers_digest
 from logprobe.engine.torch.mlp import MLPConfig
-from logprobe.engine.torch.modules import device_and_dtype, forward, shared_copy
+from logprobe.engine.torch.modules import device_and_dtype, forward, may_fail, raise_if_out_of_memory, shared_copy
 from logprobe.engine.torch.network import ModuleBackend
 from logprobe.engine.torch.numerics import HALF, exact_inference, rounding_noise, upcast_copy
 
@@ -64,7 +64,7 @@ def observe_kind(backend: ModuleBackend) -> tuple[Kind, int]:
     ids[2, :-1] = ids[0, :-1]
     logits = _checked_logits(backend, ids)
     if dtype in HALF:
-        with suppress(Exception), exact_inference(backend.device):  # if it runs in half precision alone, that must do
+        with may_fail(), exact_inference(backend.device):  # if it runs in half precision alone, that must do
             logits = _bounded(forward(upcast_copy(module), ids, **backend.trial_source(len(ids))))
             module, dtype = upcast_copy(module), torch.float32
     logits = _bounded(logits)
@@ -110,6 +110,7 @@ def _checked_logits(backend: ModuleBackend, ids: Tensor) -> Tensor:
             logits = forward(shared_copy(module), ids, **source)
             again = forward(shared_copy(module), ids, **source) if may_drop_out else logits
     except (AssertionError, AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        raise_if_out_of_memory(error)
         fix = (
             "Check that it takes token ids of shape [batch, time], and that the tokenizer is its own. "
             f"If it takes fewer than {ids.shape[1]} tokens at once, give its context_length."

@@ -13,10 +13,10 @@ from logprobe.engine.plans.plan import Plan
 from logprobe.engine.protocol import Backend, ModelOutput, OutputRequest, ProgressCallback
 from logprobe.engine.reduce import reduce
 from logprobe.engine.torch.batches import Shortcuts
-from logprobe.engine.torch.fast_layers import PackedWeights
 from logprobe.engine.torch.modules import at_positions_of, call_module, is_out_of_memory, shared_copy
 from logprobe.engine.torch.network import ModuleBackend, Network
 from logprobe.engine.torch.numerics import exact_inference
+from logprobe.engine.torch.products import Products
 from logprobe.engine.torch.runner import Head, run_plan
 
 _TRIAL_SHAPE = (2, 3)
@@ -68,11 +68,9 @@ def read_layers(
 class _StateRecorder(Network):
     """A network whose features are the chosen layers' states, [positions, layers, width]."""
 
-    def __init__(
-        self, blocks: list[str], layers: tuple[int, ...], backend: ModuleBackend, packed: PackedWeights | None
-    ) -> None:
-        super().__init__(backend, packed)
-        self.lens = _Lens(blocks, backend, packed)
+    def __init__(self, blocks: list[str], layers: tuple[int, ...], backend: ModuleBackend, products: Products) -> None:
+        super().__init__(backend, products)
+        self.lens = _Lens(blocks, backend, products)
         self._layers = layers
         self._places: tuple[Tensor, ...] = ()  # the pass's ids, and the rows and columns that are read
         self._states: list[Tensor] = []
@@ -107,9 +105,9 @@ class _StateRecorder(Network):
 class _Lens(Network):
     """A network whose blocks do nothing but return given states, each as a row of one token."""
 
-    def __init__(self, blocks: list[str], backend: ModuleBackend, packed: PackedWeights | None) -> None:
-        shortcuts = Shortcuts(head=backend.shortcuts.head, onednn=backend.shortcuts.onednn)
-        super().__init__(replace(backend, shortcuts=shortcuts), packed)
+    def __init__(self, blocks: list[str], backend: ModuleBackend, products: Products) -> None:
+        shortcuts = Shortcuts(head=backend.shortcuts.head)
+        super().__init__(replace(backend, shortcuts=shortcuts), products)
         self.other_outputs: tuple[None, ...] | None = None  # if a block returns more than its state
         self._given = torch.empty(0)
         for name in blocks:

@@ -1,33 +1,34 @@
 """Make the torch back end from a hub name, a folder or a module, alone or together with other models."""
 
-import gc
 import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
-import transformers
 from torch import nn
 
-from logprobe.core.errors import LogprobeError, first_line
+from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of
 from logprobe.engine.files import find_folder
 from logprobe.engine.options import LoadOptions
-from logprobe.engine.protocol import Backend, Kind, dtype_name
+from logprobe.engine.protocol import Kind, dtype_name
 from logprobe.engine.tokenizers import check_same_tokens
 from logprobe.engine.torch.adapters import LoadBase, find_adapter, load_adapted_module
 from logprobe.engine.torch.backend import TorchBackend
+from logprobe.engine.torch.checkpoint import Checkpoint
 from logprobe.engine.torch.kind import declared_kind
-from logprobe.engine.torch.modules import device_and_dtype, forward, is_out_of_memory, shared_copy, unwrap_module
+from logprobe.engine.torch.lazy import LazyTensor, ReadOnlyError
+from logprobe.engine.torch.modules import device_and_dtype, forward, shared_copy, unwrap_module
 from logprobe.engine.torch.numerics import exact_inference
+from logprobe.engine.torch.placement import has_mapped_weights, move_module, place, resolve_device, resolve_devices
 from logprobe.engine.torch.pretrained import (
     LoadedModule,
-    guarded_loading,
+    load_dense_module,
     load_gguf_module,
     load_gguf_tokenizer,
     load_pretrained_module,
@@ -36,27 +37,87 @@ from logprobe.engine.torch.pretrained import (
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 _DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16", "float64")}
-_SHARE_FOR_WEIGHTS = 0.85  # of the free memory
 _TRIAL = "It was one of the first times that they had been able to go to the city, and they did not want to leave."
 _TRAINED = 0.75  # a model that knows a tokenizer stays below this share of a blind guess's loss
 _CLEARLY_WORSE = 1.25  # times the loss
 
 
-def load_transformers(options: LoadOptions, load_shared_base: LoadBase | None = None) -> TorchBackend:
-    """Load a model or an adapter from the hub or a folder. Several calls may share what `load_shared_base` gives."""
-    source = os.path.expanduser(options.model)
-    device, dtype = resolve_device(options.device), parse_dtype(options.dtype)
+def load_transformers(options: LoadOptions) -> TorchBackend:
+    """Load a model or an adapter from the hub or a folder."""
+    return load_together([options])[0]
+
+
+def load_together(models: Sequence[LoadOptions]) -> list[TorchBackend]:
+    """Load the models with one copy of each base that they share, and divide their devices' memory among them."""
+    try:
+        return _load_together(models, load_pretrained_module)
+    except LogprobeError as error:
+        if not _is_caused_by(error, ReadOnlyError):  # a model's own code may write to its weights, or need their memory
+            raise
+    return _load_together(models, load_dense_module)
+
+
+def _load_together(models: Sequence[LoadOptions], load_module: LoadBase) -> list[TorchBackend]:
+    devices = [tuple(resolve_devices(each.device)) for each in models]
+    bases: dict[Any, LoadedModule] = {}
+
+    def load_base(where: Any, name: str, dtype: Any, revision: str | None, trust_remote_code: bool) -> LoadedModule:
+        if (key := (where, find_folder(name, revision)[0].resolve(), dtype)) not in bases:
+            bases[key] = load_module(name, dtype, revision, trust_remote_code)
+        return bases[key]
+
+    loaded = [_load_onto_host(each, partial(load_base, where)) for each, where in zip(models, devices, strict=True)]
+    bases.clear()
+    for where in dict.fromkeys(devices):
+        here = [each for each, own in zip(loaded, devices, strict=True) if own == where]
+        names = " and ".join(dict.fromkeys(each.options.name or each.source for each in here))
+        is_streamed = place(list(dict.fromkeys(each.module for each in here)), list(where), names)
+        for each in here:
+            each.checkpoint.is_streamed = is_streamed
+            if not has_mapped_weights(each.module):
+                each.checkpoint.files = []
+            _use_experts_one_by_one(each.module)
+    return [each.backend() for each in loaded]
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """A module that has been loaded but not yet tried."""
+
+    options: LoadOptions
+    source: str
+    commit: str | None
+    module: nn.Module
+    checkpoint: Checkpoint
+    own_tokenizer: tuple[str, str | None]  # its name and revision
+
+    def backend(self) -> TorchBackend:
+        made = _make_backend(self.module, self.source, self.options, *self.own_tokenizer, self.checkpoint)
+        return replace(made, revision=self.commit)
+
+
+def _load_onto_host(options: LoadOptions, load_base: LoadBase) -> _Loaded:
+    source, dtype = os.path.expanduser(options.model), parse_dtype(options.dtype)
     _, commit = find_folder(source, options.revision)  # from here on, all files come from this commit
     own_tokenizer = source, commit
     if adapter := find_adapter(source, commit):
-        module, stored_dtype = load_adapted_module(adapter, dtype, options.trust_remote_code, load_shared_base)
+        module, checkpoint = load_adapted_module(adapter, dtype, options.trust_remote_code, load_base)
         if not adapter.has_tokenizer:
             own_tokenizer = adapter.base, adapter.base_revision
     else:
-        load = load_shared_base or load_pretrained_module
-        module, stored_dtype = load(source, dtype, commit, options.trust_remote_code)
-    backend = _make_backend(move_module(module, device), source, options, *own_tokenizer, is_as_stored=True)
-    return replace(backend, revision=commit, stored_dtype=None if stored_dtype is None else dtype_name(stored_dtype))
+        module, checkpoint = load_base(source, dtype, commit, options.trust_remote_code)
+    return _Loaded(options, source, commit, module, replace(checkpoint), own_tokenizer)
+
+
+def _use_experts_one_by_one(module: Any) -> None:
+    """Have a lazy mixture of experts fetch each expert as it is used, where it would fetch all of a layer's at once."""
+    has_lazy_experts = any(isinstance(weight, LazyTensor) and weight.ndim == 3 for weight in module.parameters())
+    if has_lazy_experts and hasattr(module, "set_experts_implementation"):
+        module.set_experts_implementation("eager")
+
+
+def _is_caused_by(error: BaseException | None, kind: type[Exception]) -> bool:
+    return error is not None and (isinstance(error, kind) or _is_caused_by(error.__cause__, kind))
 
 
 def wrap_module(module: object, options: LoadOptions) -> TorchBackend:
@@ -72,7 +133,7 @@ def wrap_module(module: object, options: LoadOptions) -> TorchBackend:
         raise LogprobeError(wording, kind="no model")
     module = unwrap_module(module)
     source = getattr(module, "name_or_path", None) or None
-    return _make_backend(module, source, options, source, None, is_as_stored=False)
+    return _make_backend(module, source, options, source, None, None)
 
 
 def load_dequantised(path: Path, options: LoadOptions) -> TorchBackend:
@@ -97,9 +158,9 @@ def _make_backend(
     options: LoadOptions,
     own_tokenizer: str | None,
     own_revision: str | None,
-    is_as_stored: bool,
+    checkpoint: Checkpoint | None,
 ) -> TorchBackend:
-    """Pair the module with the user's tokenizer, or else with its own, and try it."""
+    """Pair the module with the user's tokenizer, or else with its own, and try it. A user's has no checkpoint."""
     name = options.name or source or type(module).__name__
     kind = declared_kind(name, getattr(module, "config", None), [type(module).__name__])  # which may refuse it
     tokenizer = options.tokenizer
@@ -118,7 +179,9 @@ def _make_backend(
         n_logits=0,  # `current` finds this out, and checks the kind
         kind=kind or "causal",
         given_context=options.context_length,
-        is_as_stored=is_as_stored,
+        is_as_stored=checkpoint is not None,
+        checkpoint=checkpoint or Checkpoint(),
+        stored_dtype=dtype_name(checkpoint.dtype) if checkpoint and checkpoint.dtype else None,
     )
     if options.tokenizer is not None and own_tokenizer is not None:
         _check_tokenizer(backend, own_tokenizer, own_revision, options.trust_remote_code)
@@ -176,99 +239,7 @@ def _trial_losses(module: nn.Module, kind: Kind, vocabulary: Vocabulary) -> torc
     return None
 
 
-def load_together(models: Sequence[LoadOptions]) -> list[Backend] | None:
-    """Load the models with one copy of each base that they share, or return None if they don't fit in memory.
-
-    Their size is reckoned first, because a system that runs out of memory may end the process.
-    """
-    device = resolve_device(models[0].device)
-    sizes = dict(map(_size_of_base, models))
-    if len(sizes) > 1 and sum(sizes.values()) > _SHARE_FOR_WEIGHTS * free_memory(device):
-        return None
-    bases: dict[Any, LoadedModule] = {}
-
-    def load_base(name: str, dtype: Any, revision: str | None, trust_remote_code: bool) -> LoadedModule:
-        if (key := _base_key(name, revision, dtype)) not in bases:
-            module, stored_dtype = load_pretrained_module(name, dtype, revision, trust_remote_code)
-            bases[key] = move_module(module, device), stored_dtype
-        return bases[key]
-
-    try:
-        return [load_transformers(each, load_base) for each in models]
-    except LogprobeError as error:
-        if not bases or not _ran_out(error):
-            raise
-    bases.clear()
-    release_memory()
-    return None
-
-
-def _base_key(name: str, revision: str | None, dtype: Any) -> tuple[Any, ...]:
-    return find_folder(name, revision)[0].resolve(), dtype
-
-
-def _size_of_base(options: LoadOptions) -> tuple[tuple[Any, ...], int]:
-    """Return the key of a model's base, and its bytes, or 0 if they can't be told without loading it."""
-    name, revision = os.path.expanduser(options.model), options.revision
-    if adapter := find_adapter(name, revision):
-        name, revision = adapter.base, adapter.base_revision
-    dtype = parse_dtype(options.dtype)
-    with suppress(LogprobeError), guarded_loading(name, revision), torch.device("meta"):
-        config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
-        kept = dtype if isinstance(dtype, torch.dtype) else config.dtype or torch.float32
-        width = 1 if getattr(config, "quantization_config", None) else kept.itemsize
-        n_weights = transformers.AutoModel.from_config(config, trust_remote_code=False).num_parameters()
-        return _base_key(name, revision, dtype), width * n_weights
-    return (name, revision, dtype), 0
-
-
-def _ran_out(error: BaseException | None) -> bool:
-    return error is not None and (is_out_of_memory(error) or _ran_out(error.__cause__))
-
-
-def free_memory(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else int(psutil.virtual_memory().available)
-
-
-def release_memory() -> None:
-    gc.collect()
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
-
-
 def parse_dtype(dtype: str | torch.dtype | None) -> torch.dtype | str:
     """Return the dtype as `from_pretrained` takes it. The default is float32."""
     name = "float32" if dtype is None else dtype_name(dtype)
     return _DTYPES.get(one_of("dtype", name, (*_DTYPES, "auto")), name)
-
-
-def resolve_device(device: str | torch.device | None) -> torch.device:
-    """Return the device once it has shown that it works. The default is the best there is."""
-    device = best_device() if device is None else device
-    try:
-        torch.zeros(1, device=device).item()
-    except (AssertionError, ImportError, RuntimeError) as error:
-        wording = "Can't use the device {device!r} ({reason}). Use cpu, or leave the device unset."
-        reason = first_line(error)
-        raise LogprobeError(wording, kind="bad value", option="device", device=str(device), reason=reason) from error
-    return torch.device(device)
-
-
-def best_device() -> str:
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
-
-
-def move_module(module: nn.Module, device: torch.device) -> nn.Module:
-    if device.type == "mps" and any(weight.dtype == torch.float64 for weight in module.parameters()):
-        raise LogprobeError(
-            "MPS has no float64. Use dtype float32, or the device cpu.", kind="bad value", option="dtype"
-        )
-    try:
-        return module.to(device)
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        wording = f"The model doesn't fit on {device}. Use dtype bfloat16, or the device cpu."
-        raise LogprobeError(wording, kind="out of memory", option="dtype") from error

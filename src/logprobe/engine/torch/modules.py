@@ -1,12 +1,17 @@
 """Call a module of any make, and copy one so that it can be rewired without touching the original."""
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from logprobe.core.errors import LogprobeError
+from logprobe.engine.torch.lazy import LazyTensor
 
 _PARALLEL_WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 # The CPU's allocator and MPS raise a plain RuntimeError.
@@ -89,6 +94,22 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY)
 
 
+def raise_if_out_of_memory(error: Exception) -> None:
+    """End a trial in which memory ran out. That says nothing about the model, and must not be remembered."""
+    if is_out_of_memory(error) or getattr(error, "kind", None) == "out of memory":
+        wording = "Memory ran out in a short trial of the model. Free some, or choose another device."
+        raise LogprobeError(wording, kind="out of memory", option="device") from error
+
+
+@contextmanager
+def may_fail() -> Iterator[None]:
+    """Ignore however a model rejects a trial, unless memory has run out."""
+    try:
+        yield
+    except Exception as error:
+        raise_if_out_of_memory(error)
+
+
 def shared_copy(module: nn.Module) -> nn.Module:
     """Return a copy in evaluation mode with its own children, hooks and attributes, and the very same tensors.
 
@@ -105,7 +126,35 @@ def shared_copy(module: nn.Module) -> nn.Module:
         if hasattr(original, "_rescale_layers"):  # RWKV would divide the shared weights in place, for every new copy
             own["_rescale_layers"] = lambda: None
         vars(copies[id(original)]).update(own, training=False, _compiled_call_impl=None)
+    for copy in copies.values():
+        if "ct_decompress_hook" in vars(copy):
+            _unpack_lazily(copy)
     return copies[id(module)]
+
+
+def _unpack_lazily(copy: nn.Module) -> None:
+    """Make a model of compressed-tensors unpack each weight as it is used.
+
+    Its own hook would unpack them all, and then remove itself from the original, which would be left unable to run.
+    """
+    from compressed_tensors.compressors import BaseCompressor
+
+    copy._forward_pre_hooks.pop(vars(copy).pop("ct_decompress_hook").id, None)
+    _, dtype = device_and_dtype(copy)
+
+    def unpack(scheme: Any, names: list[str], *parts: Tensor) -> Tensor:
+        compressor = BaseCompressor.get_value_from_registry(getattr(scheme.format, "value", scheme.format))
+        return compressor.decompress(dict(zip(names, parts, strict=True)), scheme)["weight"]
+
+    layer: Any
+    for layer in copy.modules():
+        names = [name for name in layer._parameters if name.startswith("weight")]
+        if getattr(layer, "quantization_status", None) == "compressed" and {"weight", "weight_packed"} & set(names):
+            parts = tuple(layer._parameters.pop(name).detach() for name in names)
+            is_table = isinstance(layer, nn.Embedding)
+            shape = (layer.num_embeddings, layer.embedding_dim) if is_table else (layer.out_features, layer.in_features)
+            make = partial(unpack, layer.quantization_scheme, names)
+            layer._parameters["weight"] = LazyTensor(parts, dtype, make=make, shape=shape)
 
 
 def unwrap_module(module: nn.Module) -> nn.Module:

@@ -5,24 +5,26 @@ The rewired model stops short of its output layer, and computes its late layers 
 
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import DynamicCache
 from transformers.modeling_outputs import BaseModelOutput
+from transformers.pytorch_utils import Conv1D
 
 from logprobe.core.arrays import Ints, owners, ranges
 from logprobe.engine.plans.plan import Plan, Sources
 from logprobe.engine.protocol import Backend
 from logprobe.engine.reduce import GivenLogits, Logits
 from logprobe.engine.torch.architecture import first_position
-from logprobe.engine.torch.batches import Batch, Shortcuts
-from logprobe.engine.torch.fast_layers import PackedWeights, blocked_causal_attention, fuse_layers
+from logprobe.engine.torch.batches import Batch, Budget, Shortcuts
+from logprobe.engine.torch.checkpoint import Checkpoint
+from logprobe.engine.torch.fast_layers import attention_kernels, fuse_layers
 from logprobe.engine.torch.head import LinearLogits, LogitShift, output_layer
 from logprobe.engine.torch.modules import (
     at_positions_of,
@@ -32,8 +34,11 @@ from logprobe.engine.torch.modules import (
     forward_arguments,
     shared_copy,
 )
+from logprobe.engine.torch.placement import Prefetcher, blocks_of, free_memory
+from logprobe.engine.torch.products import Products
 
 _DENSE = 0.9  # when this share of positions is read, gathering them costs more than it saves
+_ACTIVATIONS = 4  # a pass holds about this many outputs of the widest layer at once
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -41,6 +46,7 @@ class ModuleBackend(Backend):
     """The part of `TorchBackend` that the runner and the probe need: a module, and how it is to be run."""
 
     module: nn.Module
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
     shift: LogitShift | None = None
 
@@ -51,6 +57,16 @@ class ModuleBackend(Backend):
     @property
     def dtype(self) -> torch.dtype:
         return device_and_dtype(self.module)[1]
+
+    @property
+    def budget(self) -> Budget:
+        usual = Budget.for_device(self.device)
+        if not self.shortcuts.streamed:
+            return usual
+        sides = (side for block in blocks_of(self.module) for weight in block.parameters() for side in weight.shape)
+        return usual.enlarged(
+            free_memory(self.device) // 2 // (_ACTIVATIONS * self.dtype.itemsize * max(sides, default=1))
+        )
 
     def trial_source(self, n_rows: int) -> dict[str, Tensor]:
         """Return the inputs that give each row of a trial the same source, if the model is an encoder-decoder."""
@@ -76,9 +92,9 @@ class _ReachedHead(Exception):
 class Network:
     """A copy of a back end's module with its shortcuts applied. It serves one thread."""
 
-    def __init__(self, backend: ModuleBackend, packed: PackedWeights | None = None) -> None:
+    def __init__(self, backend: ModuleBackend, products: Products) -> None:
         self.shortcuts = shortcuts = backend.shortcuts
-        self.packed = packed if shortcuts.onednn else None
+        self.products = products
         self.module = shared_copy(backend.module)
         self.device, self.dtype = device_and_dtype(self.module)
         self._first_position = first_position(self.module)
@@ -90,8 +106,6 @@ class Network:
 
         if shortcuts.fused:
             fuse_layers(self.module)
-        if self.packed is not None:
-            self.packed.patch_layers(self.module)
         for name in shortcuts.narrowed:
             layer = self.module.get_submodule(name)
             layer.register_forward_pre_hook(self._gather)
@@ -99,6 +113,22 @@ class Network:
         self.output_layer = output_layer(self.module) if shortcuts.head != "full" else None
         if self.output_layer is not None:
             self.output_layer.register_forward_pre_hook(self._intercept, prepend=True)
+        if products.onednn or products.terms or shortcuts.head == "own":
+            self._route_linear_layers()
+        is_at_head = lambda: self._head_input is not None  # noqa: E731
+        self._prefetcher = Prefetcher(self.module, is_at_head) if shortcuts.streamed else None
+
+    def _route_linear_layers(self) -> None:
+        in_head = set(self.output_layer.modules()) if self.output_layer is not None else set()
+        for layer in self.module.modules():
+            if type(layer) in (nn.Linear, Conv1D) and "forward" not in vars(layer):
+                vars(layer)["forward"] = partial(self._linear, layer, layer in in_head)
+
+    def _linear(self, layer: Any, is_in_head: bool, inputs: Tensor) -> Tensor:
+        weight = layer.weight.T if type(layer) is Conv1D else layer.weight
+        if self._head_input is not None and not is_in_head:  # the filler's result is dropped, so no weight is read
+            return inputs.new_zeros(*inputs.shape[:-1], weight.shape[0])
+        return self.products.linear(inputs, weight, layer.bias)
 
     def passes(self, plan: Plan, batch: Batch, stage: int) -> Iterator[Pass]:
         """Run a batch in one pass, or a large tree in passes of `stage` nodes."""
@@ -197,12 +227,12 @@ class Network:
             states = at_positions_of(self.module, reached.args[0], ids)
         finally:
             self._narrow_to = None
-        return states[row.to(states.device), column.to(states.device)]
+        return states[_on(states.device, (row, column))]
 
     def logits(self, features: Tensor, temperature: float = 1.0, shift: LogitShift | None = None) -> Logits:
         """Apply the head to some features. A chunked head computes nothing until a block is asked for."""
         if self.shortcuts.head == "chunked":
-            return LinearLogits.of(self.output_layer, features, temperature, shift, self.packed)
+            return LinearLogits.of(self.output_layer, features, temperature, shift, self.products)
         values = self._apply_own_head(features) if self.shortcuts.head == "own" else features
         return GivenLogits(values if shift is None else shift(values), temperature)
 
@@ -227,17 +257,17 @@ class Network:
 
     def close(self) -> None:
         """Break the cycle through the hooks, so that the weights are freed as soon as the caller drops the model."""
-        del self.module, self.output_layer, self._encoded
+        if self._prefetcher is not None:
+            self._prefetcher.close()
+        for layer in list(self.module.modules()):  # a copy's patches and hooks refer to the copy
+            vars(layer).clear()
+        del self.module, self.output_layer, self._encoded, self._prefetcher, self.products
 
     def _to_device(self, array: Ints) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
     def _attention(self, length: int) -> AbstractContextManager[Any]:
-        """Choose attention's kernel. cuDNN's is left out: it builds a graph for each new shape, so for most batches."""
-        if self.device.type == "cuda":
-            return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
-        may_block = self.shortcuts.fused and self.device.type == "cpu" and self.dtype == torch.float32
-        return blocked_causal_attention(length) if may_block else nullcontext()
+        return attention_kernels(self.device, self.dtype, length, self.shortcuts.fused)
 
     def _intercept(self, layer: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
         if self._head_input is None:
@@ -245,12 +275,18 @@ class Network:
         return self._head_input
 
     def _gather(self, layer: nn.Module, args: tuple[Tensor, ...]) -> Tensor | None:
-        return None if self._narrow_to is None else args[0][self._narrow_to][None]
+        return None if self._narrow_to is None else args[0][_on(args[0].device, self._narrow_to)][None]
 
     def _scatter(self, layer: nn.Module, args: tuple[Tensor, ...], output: Tensor) -> Tensor | None:
         if self._narrow_to is None:
             return None
-        return output.new_zeros(*self._shape, output.shape[-1]).index_put_(self._narrow_to, output[0])
+        return output.new_zeros(*self._shape, output.shape[-1]).index_put_(
+            _on(output.device, self._narrow_to), output[0]
+        )
+
+
+def _on(device: torch.device, indices: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(index.to(device) for index in indices)
 
 
 def padded_sources(module: nn.Module, sources: Sources, numbers: Ints, device: torch.device) -> dict[str, Tensor]:

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from logprobe.engine.torch.lazy import LazyTensor, converted, is_plain
 from logprobe.engine.torch.modules import shared_copy
 
 HALF = (torch.float16, torch.bfloat16)
-_LOOKUPS = (torch.ops.aten.embedding.default, torch.ops.aten.select.int, torch.ops.aten.slice.Tensor)
 
 
 @contextmanager
@@ -76,53 +76,35 @@ _float32_products = _Float32Products()
 
 @contextmanager
 def _switches_off() -> Iterator[None]:
-    """Turn off torch's older switch and its newer ones. It refuses to multiply on a GPU when they disagree."""
+    """Turn off torch's older switches and its newer ones. When they disagree, products and `cudnn.flags` raise."""
     backends: Any = torch.backends
     switches = [backends.cuda.matmul, backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+    had_cudnn = False
     if torch.cuda.is_initialized():
         switches += [backends.cudnn.conv, backends.cudnn.rnn]  # these two are on by default
+        with suppress(RuntimeError):  # the caller has set the newer ones
+            had_cudnn = backends.cudnn.allow_tf32
     before = [switch.fp32_precision for switch in switches]
     older = "highest"
     with suppress(RuntimeError):  # the caller has set the newer ones
         older = torch.get_float32_matmul_precision()
     if older != "highest":
         torch.set_float32_matmul_precision("highest")
-    for switch, value in zip(switches, before, strict=True):
-        if value in ("tf32", "bf16"):
+    if had_cudnn:
+        backends.cudnn.allow_tf32 = False
+    for switch in switches:
+        if switch.fp32_precision in ("tf32", "bf16"):
             switch.fp32_precision = "ieee"
     try:
         yield
     finally:
         if older != "highest":
             torch.set_float32_matmul_precision(older)
+        if had_cudnn:
+            backends.cudnn.allow_tf32 = True
         for switch, value in zip(switches, before, strict=True):
             if switch.fp32_precision != value:
                 switch.fp32_precision = value
-
-
-class _UpcastTensor(Tensor):
-    """A half-precision tensor that acts as float32. It is converted for each use, so the model is never held twice."""
-
-    stored: Tensor
-
-    def __new__(cls, stored: Tensor) -> "_UpcastTensor":
-        made = Tensor._make_wrapper_subclass(cls, stored.shape, dtype=torch.float32, device=stored.device)
-        made.stored = stored
-        return made
-
-    @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        if func in _LOOKUPS and isinstance(args[0], cls):
-            return func(args[0].stored, *args[1:], **(kwargs or {})).float()
-        return func(
-            *_upcast_arguments(args), **{name: _upcast_arguments(value) for name, value in (kwargs or {}).items()}
-        )
-
-
-def _upcast_arguments(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_upcast_arguments(each) for each in value]
-    return value.stored.float() if isinstance(value, _UpcastTensor) else value
 
 
 def upcast_copy(module: nn.Module) -> nn.Module:
@@ -138,11 +120,11 @@ def upcast_copy(module: nn.Module) -> nn.Module:
 def _upcast_value(value: Any) -> Any:
     if isinstance(value, torch.dtype) and value in HALF:  # such as the type in which a quantised layer computes
         return torch.float32
-    if type(value) not in (Tensor, nn.Parameter) or value.dtype not in HALF:
+    if not (is_plain(value) or isinstance(value, LazyTensor)) or value.dtype not in HALF:
         return value
     if value.is_meta:  # accelerate converts an offloaded weight to the type of its placeholder
         return nn.Parameter(value.float(), requires_grad=False)
-    return _UpcastTensor(value.detach())
+    return converted(value, torch.float32)
 
 
 def fixed_noise(*shape: int) -> torch.Tensor:

@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,9 +18,11 @@ from transformers.integrations import hub_kernels
 
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.files import explain_load_errors, find_folder
+from logprobe.engine.torch.checkpoint import Checkpoint, drop_needless_laziness, loading_lazily, open_weights_files
+from logprobe.engine.torch.digests import digest_lazy_weights
 from logprobe.engine.torch.kind import USE_ANOTHER, declared_kind
 
-LoadedModule = tuple[nn.Module, torch.dtype | None]  # a module, and the type that its weights are stored in
+LoadedModule = tuple[nn.Module, Checkpoint]
 
 # Without this, transformers asks a Space, in a background thread, to convert any checkpoint that is in .bin files.
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
@@ -31,22 +33,32 @@ _LOADING_LOCK = threading.RLock()
 
 
 def load_pretrained_module(
-    name: str, dtype: torch.dtype | str, revision: str | None, trust_remote_code: bool
+    name: str, dtype: torch.dtype | str, revision: str | None, trust_remote_code: bool, lazily: bool = True
 ) -> LoadedModule:
-    """Load a whole model from the hub or a folder, with the class that has its language-model head."""
-    _, commit = find_folder(name, revision)
+    """Load a whole model onto the host, with the class that has its language-model head.
+
+    If `lazily`, its matrices stay in their files as they are stored, and can't be written to.
+    """
+    folder, commit = find_folder(name, revision)
     options = {"revision": commit, "trust_remote_code": trust_remote_code}
     with guarded_loading(name, revision, trust_remote_code):
         config = transformers.AutoConfig.from_pretrained(name, **options)
         quantisation = getattr(config, "quantization_config", None)
-        needs_kernels = isinstance(quantisation, dict) and quantisation.get("quant_method") in _NEED_HUB_KERNELS
-        if needs_kernels and not trust_remote_code:
+        method = quantisation.get("quant_method") if isinstance(quantisation, dict) else None
+        if method in _NEED_HUB_KERNELS and not trust_remote_code:
             config.quantization_config["dequantize"] = True
             options["config"] = config
+        files = open_weights_files(folder) if commit is None else []  # before loading, so that no change is missed
         for auto in _auto_classes(name, config):
-            module, missing = _from_checkpoint(auto, name, dtype=dtype, **options)
+            with loading_lazily() if lazily and (not quantisation or method == "compressed-tensors") else nullcontext():
+                module, missing = _from_checkpoint(auto, name, dtype=dtype, **options)
             if not missing:
-                return module, config.dtype if isinstance(config.dtype, torch.dtype) else None
+                stored_dtype = config.dtype if isinstance(config.dtype, torch.dtype) else None
+                checkpoint = Checkpoint(stored_dtype, files or open_weights_files(folder))
+                checkpoint.check_unchanged()
+                drop_needless_laziness(module)
+                digest_lazy_weights(module, [file.key for file in checkpoint.files])
+                return module, checkpoint
             del module
     raise LogprobeError(
         "{model} has no complete language-model head: {count} weights, such as {first}, "
@@ -56,6 +68,12 @@ def load_pretrained_module(
         model=name,
         first=missing[0],
     )
+
+
+def load_dense_module(
+    name: str, dtype: torch.dtype | str, revision: str | None, trust_remote_code: bool
+) -> LoadedModule:
+    return load_pretrained_module(name, dtype, revision, trust_remote_code, lazily=False)
 
 
 def _auto_classes(name: str, config: Any) -> list[Any]:

@@ -8,7 +8,6 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -28,9 +27,11 @@ from logprobe.engine.torch import architecture
 from logprobe.engine.torch.batches import Budget, Shortcuts
 from logprobe.engine.torch.fast_layers import has_slow_layers
 from logprobe.engine.torch.head import LinearLogits, output_layer
-from logprobe.engine.torch.modules import call_module, forward, shared_copy
+from logprobe.engine.torch.lazy import is_plain
+from logprobe.engine.torch.modules import call_module, forward, may_fail, raise_if_out_of_memory, shared_copy
 from logprobe.engine.torch.network import ModuleBackend, padded_sources
 from logprobe.engine.torch.numerics import HALF, exact_inference, fixed_noise, rounding_noise, upcast_copy
+from logprobe.engine.torch.products import stored_bfloat16, useful_splits
 from logprobe.engine.torch.runner import blame_length, run_request
 
 _SMALLEST_TREE = 32  # a model whose attention spans less gains nothing from trees, and the trial wouldn't fit
@@ -51,12 +52,17 @@ def exact_shortcuts(backend: ModuleBackend) -> Shortcuts:
     """
     backend = replace(backend, shift=None)
     if backend.dtype not in HALF:
-        shortcuts = _fastest(backend, _make_test(backend, backend.dtype))
+        is_exact = _make_test(backend, backend.dtype)
+        shortcuts = _fastest(backend, is_exact)
+        if any(stored_bfloat16(weight) is not None for weight in backend.module.parameters()):
+            splits = (replace(shortcuts, terms=terms) for terms in useful_splits(backend.device))
+            shortcuts = next(filter(is_exact, splits), shortcuts)
     else:
         upcast = replace(backend, module=upcast_copy(backend.module))
         try:
             is_exact = _make_test(upcast, torch.float32)
-        except Exception:  # it runs in half precision alone
+        except Exception as error:  # it runs in half precision alone
+            raise_if_out_of_memory(error)
             shortcuts = _fastest(backend, _make_test(backend, torch.float32))
         else:
             works = _make_test(backend, backend.dtype, _HALF_LEEWAY)
@@ -140,10 +146,10 @@ def _trace(backend: ModuleBackend) -> tuple[bool, tuple[str, ...]]:
         elif isinstance(layer, nn.Linear | Conv1D):
             layer.register_forward_pre_hook(partial(note, name))
     is_linear = False
-    with exact_inference(backend.device), suppress(Exception):  # whatever goes wrong, the model can apply its own head
+    with exact_inference(backend.device), may_fail():  # whatever goes wrong, the model can apply its own head
         ids = torch.full(_TRACED_SHAPE, backend.vocabulary.anchor_id, device=backend.device)
         logits: Any = call_module(module, ids, **backend.trial_source(len(ids)))
-        product = nn.functional.linear(fed[0], head.weight, head.bias).float()
+        product = nn.functional.linear(fed[0].to(head.weight.device), head.weight, head.bias).float().to(logits.device)
         errors = (logits.float() - product).abs().amax(-1)
         is_linear = bool((errors <= 1e-5 * product.abs().amax(-1)).all())
     return is_linear, _late_layers(calls)
@@ -181,12 +187,11 @@ def _make_test(backend: ModuleBackend, dtype: torch.dtype, leeway: float = 1) ->
         if shortcuts.max_keys:
             budgets.append(replace(budgets[0], stage=13))
         tried = replace(backend, shortcuts=shortcuts)
-        try:
+        with may_fail():
             plan = _trial_plan(backend, shortcuts)
             found = (run_request([tried], plan, OutputRequest(), budget=budget) for budget in budgets)
             return all(np.abs(each["logprob"] - expected).mean() <= noise for each in found)
-        except Exception:  # however a model rejects a shortcut, the answer is to go without it
-            return False
+        return False
 
     return passes
 
@@ -244,7 +249,7 @@ def exact_tiling(module: nn.Module) -> int | None:
     layer: Any = output_layer(module)
     if not (layer.weight.is_cuda or os.environ.get("TRITON_INTERPRET") == "1") or find_spec("triton") is None:
         return None
-    if layer.weight.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+    if not is_plain(layer.weight) or layer.weight.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         return None
     from logprobe.engine.torch.kernel import TILINGS, normalisers
 
@@ -254,9 +259,7 @@ def exact_tiling(module: nn.Module) -> int | None:
         expected = logits.block(slice(None)).logsumexp(1)
         first = 1 if layer.weight.dtype == torch.float32 else 0  # the largest is for half precision
         for number, tiling in enumerate(TILINGS[first:], first):
-            try:
+            with may_fail():  # too little shared memory, an old GPU or no C compiler: chunked torch serves them all
                 if torch.allclose(normalisers(logits, tiling), expected, rtol=1e-5, atol=1e-4):
                     return number
-            except Exception:  # too little shared memory, an old GPU or no C compiler: chunked torch serves them all
-                continue
     return None

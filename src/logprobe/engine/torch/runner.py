@@ -16,24 +16,27 @@ from logprobe.engine.protocol import Backend, LogitRows, ModelOutput, OutputRequ
 from logprobe.engine.reduce import log_softmax, probabilities, reduce_models, store, whole_rows
 from logprobe.engine.torch.architecture import GIVEN, TRIAL_LENGTH
 from logprobe.engine.torch.batches import Batch, Budget, make_batches
-from logprobe.engine.torch.fast_layers import PackedWeights
 from logprobe.engine.torch.head import LinearLogits, LogitShift
 from logprobe.engine.torch.lanes import LANES, count_evenly_shared, run_in_lanes, suits_lanes
+from logprobe.engine.torch.lazy import is_plain
 from logprobe.engine.torch.modules import is_out_of_memory
 from logprobe.engine.torch.network import ModuleBackend, Network, Pass
 from logprobe.engine.torch.numerics import exact_inference
+from logprobe.engine.torch.products import Products
 
 _WORTH_PACKING = 256  # slots in a plan, from which on oneDNN's packed weights save time
 _LOGITS_HANDED_OVER = 2**23
+_MOST_HELD = 64  # results that wait on a GPU, since each copy to the host makes the two wait for one another
 
 Item = TypeVar("Item")
 Head = tuple[Network, Tensor]  # a model, and its features at some positions
 # A reader takes each model's head, and the position and target of each read. It returns arrays with an entry for each
 # read, or under a name that begins with "total", a sum over the reads.
 Reader = Callable[[list[Head], Ints, Ints], dict[str, Tensor]]
-MakeNetwork = Callable[[ModuleBackend, PackedWeights | None], Network]
+MakeNetwork = Callable[[ModuleBackend, Products], Network]
 # A step is a pass's slots, and the reads and the result of each call of the reader.
-_Step = tuple[int, list[tuple[Ints, ModelOutput]]]
+_Found = tuple[Ints, dict[str, Tensor]]
+_Step = tuple[int, list[_Found]]
 
 
 def run_request(
@@ -54,14 +57,14 @@ def run_request(
     def reader(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:
         pairs = zip(heads, shifts, strict=True)
         logits = [network.logits(features, request.temperature, shift) for (network, features), shift in pairs]
-        if tiling is not None and isinstance(logits[0], LinearLogits):
+        if tiling is not None and isinstance(logits[0], LinearLogits) and is_plain(logits[0].weight):
             from logprobe.engine.torch.kernel import kernel_logprobs  # only where Triton is installed
 
             return {"logprob": kernel_logprobs(logits[0], position, target, tiling)}
         return reduce_models(logits, position, target, request)
 
     if budget is None and tiling is not None:  # the kernel holds no logits, so a batch is copied back in one piece
-        usual = Budget.for_device(first.device)
+        usual = first.budget
         budget = replace(usual, positions=usual.tokens)
     return run_plan(backends, plan, reader, whole_rows=n_whole_rows, budget=budget, report=report)
 
@@ -83,7 +86,7 @@ def run_plan(
     shortcuts = [each.shortcuts for each in backends]
     backends = [replace(each, shortcuts=each.shortcuts.in_step_with(shortcuts)) for each in backends]
     first = backends[0]
-    budget = budget or Budget.for_device(first.device)
+    budget = budget or first.budget
     heads = {each.head for each in shortcuts}
     if whole_rows or heads != {"chunked"}:
         at_once = max(1, budget.logits // (first.n_logits * max(1, whole_rows)))
@@ -91,11 +94,15 @@ def run_plan(
         budget = replace(budget, tokens=tokens, positions=min(budget.positions, at_once))
     waiting = plan.rows_with_reads()
     total = int(plan.lengths[waiting].sum())
-    has_lanes = total >= budget.tokens and plan.sources is None and all(suits_lanes(each.module) for each in backends)
-    packed = PackedWeights() if total >= _WORTH_PACKING and any(each.onednn for each in shortcuts) else None
-    run = _Run(backends, plan, reader, make_network, budget, has_lanes, packed)
+    has_lanes = total >= budget.tokens and plan.sources is None and not first.shortcuts.streamed
+    has_lanes = has_lanes and all(suits_lanes(each.module) for each in backends)
+    onednn = total >= _WORTH_PACKING and any(each.onednn for each in shortcuts)
+    products = Products.for_run([each.module for each in backends], onednn)
+    run = _Run(backends, plan, reader, make_network, budget, has_lanes, products)
 
     output: ModelOutput = {}
+    held: list[_Found] = []
+    n_reads = len(plan.reads.row)
     while waiting.any():
         done = total - int(plan.lengths[waiting].sum())
         with closing(run.schedule(waiting)) as scheduled:
@@ -104,7 +111,10 @@ def run_plan(
                 try:
                     for slots, results in steps:
                         for reads, found in results:
-                            store(attempt, reads, found, len(plan.reads.row))
+                            if any(tensor.is_cpu or name.startswith("total") for name, tensor in found.items()):
+                                _store_all(attempt, [(reads, found)], n_reads)
+                            else:
+                                held.append((reads, found))
                         done += slots
                         report(done, total)
                 except Exception as error:
@@ -113,11 +123,22 @@ def run_plan(
                             blame_length(backend, batch.longest, error)
                         raise
                     smaller = run.batch_budget if run.has_lanes else run.budget.after_running_out(batch)
-                    run = replace(run, budget=smaller, has_lanes=False, packed=None)
+                    run = replace(run, budget=smaller, has_lanes=False, products=Products())
                     break
                 output = attempt
                 waiting[batch.rows] = False
+                if len(held) >= _MOST_HELD or not waiting.any():
+                    _store_all(output, held, n_reads)
+                if first.device.type == "mps":  # which would keep the memory of every shape that it has seen
+                    torch.mps.empty_cache()
     return output
+
+
+def _store_all(output: ModelOutput, results: list[_Found], n_reads: int) -> None:
+    """Move the results to the host and into the output, and empty their list."""
+    for reads, found in results:
+        store(output, reads, {name: tensor.cpu().numpy() for name, tensor in found.items()}, n_reads)
+    results.clear()
 
 
 @dataclass(frozen=True)
@@ -130,7 +151,7 @@ class _Run:
     make_network: MakeNetwork
     budget: Budget
     has_lanes: bool
-    packed: PackedWeights | None
+    products: Products
 
     @property
     def batch_budget(self) -> Budget:
@@ -147,7 +168,11 @@ class _Run:
         with ExitStack() as stack:
 
             def networks() -> list[Network]:
-                return [stack.enter_context(closing(self.make_network(each, self.packed))) for each in self.backends]
+                made = (
+                    self.make_network(each, replace(self.products, terms=each.shortcuts.terms))
+                    for each in self.backends
+                )
+                return [stack.enter_context(closing(network)) for network in made]
 
             def stop() -> None:
                 for network in chain(*lanes):
@@ -168,7 +193,7 @@ class _Run:
         """Yield the result of each forward pass. The reader gets at most `budget.positions` positions at once."""
         passes = zip(*(network.passes(self.plan, batch, budget.stage) for network in networks), strict=True)
         steps = (self._read(networks, each, budget.positions) for each in passes)
-        return _in_exact_inference(steps, *(network.device for network in networks))
+        return _checked_inference(steps, self.backends)
 
     def _read(self, networks: list[Network], passes: tuple[Pass, ...], at_once: int) -> _Step:
         """Give the reader the features of one pass through each model."""
@@ -179,13 +204,19 @@ class _Run:
             here = (position >= first) & (position < stop) if len(features) > at_once else slice(None)
             heads = [(network, own.features[first:stop]) for network, own in zip(networks, passes, strict=True)]
             tensors = self.reader(heads, position[here] - first, self.plan.reads.target[reads[here]])
-            results.append((reads[here], {name: tensor.cpu().numpy() for name, tensor in tensors.items()}))
+            results.append((reads[here], tensors))
         return slots, results
 
 
-def _in_exact_inference(items: Iterator[Item], *devices: torch.device) -> Iterator[Item]:
-    """Yield the items, each computed under `exact_inference`. That doesn't hold while the caller has control."""
+def _checked_inference(items: Iterator[Item], backends: Sequence[ModuleBackend]) -> Iterator[Item]:
+    """Yield the items, each computed under `exact_inference`, which doesn't hold while the caller has control.
+
+    The files of the weights are checked between any two.
+    """
+    devices = [each.device for each in backends]
     while True:
+        for backend in backends:
+            backend.checkpoint.check_unchanged()
         with exact_inference(*devices):
             item = next(items, None)
         if item is None:
@@ -207,7 +238,7 @@ def blame_length(backend: Backend, length: int, error: Exception) -> None:
 
 def stream_logits(backend: ModuleBackend, plan: Plan) -> Iterator[LogitRows]:
     """Yield whole rows of logits in NumPy, for a model of another engine to be compared with."""
-    budget = Budget.for_device(backend.device)
+    budget = backend.budget
     at_once = max(1, _LOGITS_HANDED_OVER // backend.n_logits)
     batches = make_batches(plan, plan.rows_with_reads(), backend.shortcuts, budget)
     batches.sort(key=lambda batch: -batch.longest)
@@ -218,8 +249,8 @@ def stream_logits(backend: ModuleBackend, plan: Plan) -> Iterator[LogitRows]:
                 logits = network.logits(each.features[each.position[part]], shift=backend.shift)
                 yield each.reads[part], logits.block(slice(None)).cpu().numpy()
 
-    with closing(Network(backend)) as network:
-        yield from _in_exact_inference(rows(network), network.device)
+    with closing(Network(backend, Products(terms=backend.shortcuts.terms))) as network:
+        yield from _checked_inference(rows(network), [backend])
 
 
 def sum_states(heads: list[Head], position: Ints, target: Ints) -> dict[str, Tensor]:

@@ -16,9 +16,10 @@ from logprobe.engine.options import LoadOptions
 from logprobe.engine.protocol import Model, backend_of
 from logprobe.engine.torch.adapters import find_adapter, load_adapted_module
 from logprobe.engine.torch.architecture import context_length, text_config
-from logprobe.engine.torch.loading import move_module, parse_dtype, resolve_device
+from logprobe.engine.torch.loading import parse_dtype
 from logprobe.engine.torch.modules import device_and_dtype, forward_arguments
-from logprobe.engine.torch.pretrained import load_pretrained_module
+from logprobe.engine.torch.placement import move_module, resolve_device
+from logprobe.engine.torch.pretrained import load_dense_module
 from logprobe.lab.audit.options import AuditOptions, ExampleOptions
 from logprobe.nn.layers import check_axis
 
@@ -48,9 +49,9 @@ def load_task(loading: LoadOptions) -> Task:
         return _read_factory_result(name, _call_factory(name))
     path, device, dtype = os.path.expanduser(name), resolve_device(loading.device), parse_dtype(loading.dtype)
     if (adapter := find_adapter(path, loading.revision)) is not None:
-        module = load_adapted_module(adapter, dtype, loading.trust_remote_code)[0]
+        module = load_adapted_module(adapter, dtype, loading.trust_remote_code, load_dense_module)[0]
     else:
-        module = load_pretrained_module(path, dtype, loading.revision, loading.trust_remote_code)[0]
+        module = load_dense_module(path, dtype, loading.revision, loading.trust_remote_code)[0]
     return Task(name, move_module(module, device))
 
 

@@ -13,6 +13,7 @@ from torch.optim import AdamW, Optimizer
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of
 from logprobe.engine.protocol import Backend
+from logprobe.engine.torch.lazy import LazyTensor
 from logprobe.engine.torch.modules import forward, is_out_of_memory
 from logprobe.lab.training.batches import Batch, derive_seed
 from logprobe.lab.training.options import HardwareOptions, TrainingOptions
@@ -30,11 +31,22 @@ _QUINTIC = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
 
 
+def trainable_module(backend: Backend) -> Any:
+    """Return the back end's module with ordinary weights, or refuse a model that is too large for that."""
+    module = backend.open_module()
+    if any(isinstance(weight, LazyTensor) for weight in module.parameters()):
+        wording = (
+            "{model} is too large to be trained in the memory of {device}. Use a smaller model, or a larger device."
+        )
+        raise LogprobeError(wording, kind="out of memory", model=backend.name, device=backend.device)
+    return module
+
+
 class Learner:
     def __init__(
         self, backend: Backend, options: TrainingOptions, hardware: HardwareOptions, processes: Processes
     ) -> None:
-        self.module: Any = backend.module.train()
+        self.module: Any = trainable_module(backend).train()
         for weight in self.module.parameters():
             # Loaded weights lie in the mapped file, at any alignment, and a CPU's rounding depends on that.
             weight.data = weight.data.clone()
@@ -66,9 +78,17 @@ class Learner:
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
         finite = bool(nn.utils.clip_grad_norm_(self.module.parameters(), _LARGEST_GRADIENT).isfinite())
-        if finite:
-            for optimizer in self.optimizers:
+        try:
+            for optimizer in self.optimizers if finite else ():
                 optimizer.step()
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            wording = (
+                "The optimiser's state, which is up to twice the size of the weights, doesn't fit in the memory of "
+                "{device}. Use a smaller model, or a larger device."
+            )
+            raise LogprobeError(wording, kind="out of memory", device=self._processes.device) from error
         self.scaler.update()
         # In float16 a gradient overflows now and then. The step is skipped, and the scaler backs off.
         return loss.item() if finite or self.scaler.get_scale() > 1 else math.nan

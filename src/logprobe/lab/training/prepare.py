@@ -27,6 +27,7 @@ from logprobe.lab.training.architectures import new_module
 from logprobe.lab.training.batches import Batches
 from logprobe.lab.training.examples import Example, Spool, in_batches, open_temporary, strings_of
 from logprobe.lab.training.folder import Manifest, Schedule, TrainingFolder, save_module, stored_options
+from logprobe.lab.training.learner import trainable_module
 from logprobe.lab.training.options import TRAINED_TOKENIZERS, TrainingOptions, check_fits
 from logprobe.lab.training.split import Split, split_examples
 from logprobe.lab.training.tokenizer import CHAT_TEMPLATE, train_tokenizer
@@ -142,7 +143,7 @@ def _load_pretrained(model: Model | str, options: TrainingOptions) -> tuple[Any,
     """Return the module to fine-tune, its tokenizer and its kind."""
     backend = backend_of(model if isinstance(model, Model) else load(model, device="cpu"))
     backend.require("from_model", "states")
-    module = backend.module
+    module = trainable_module(backend)
     if isinstance(model, Model):  # saving writes to a module's config, so the caller's own is copied
         module = copy.deepcopy(module).float()
     if hasattr(module, "merge_and_unload"):  # a peft adapter that can become part of the weights

@@ -13,7 +13,7 @@ from accelerate.utils import broadcast_object_list, reduce
 from torch import Tensor
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.torch.loading import resolve_device
+from logprobe.engine.torch.placement import resolve_device
 
 Value = TypeVar("Value")
 
