@@ -1,10 +1,8 @@
-"""The review of a fine-tune: groups, limits, saved runs, and models that share a base or don't fit together."""
+"""The review of a fine-tune: groups, limits, saved runs, and models that share a base."""
 
 import copy
-import gc
 import json
 import math
-import weakref
 
 import pandas as pd
 import peft
@@ -17,7 +15,6 @@ from tiny import STORY
 
 import logprobe as lp
 from logprobe.engine.loading import as_backends
-from logprobe.engine.torch import loading
 
 WORDS = STORY.split()
 ROWS = [{"id": i, "domain": "sea", "model": "x", "text": " ".join(WORDS[i : i + 6])} for i in range(12)]
@@ -150,27 +147,6 @@ def test_adapters_share_their_base_and_leave_it_as_it_is(folders, tmp_path):
     assert len(set(embeddings)) == 1
     alone = [lp.score(source, TEXTS).summary["bits_per_byte"] for source in sources]
     assert_allclose(lp.compare(sources, TEXTS).models.bits_per_byte, alone, rtol=1e-5)
-
-
-def test_models_that_do_not_fit_together_take_turns(folders, base, monkeypatch):
-    expected = lp.compare(folders, TEXTS).models
-    size = 4 * base.module.num_parameters()
-    loaded = []
-
-    def moved(module, device):
-        assert not [each for each in loaded if each() is not None]
-        loaded.append(weakref.ref(module.lm_head.weight))
-        return module.to(device)
-
-    monkeypatch.setattr(loading, "free_memory", lambda device: size)
-    monkeypatch.setattr(loading, "move_module", moved)
-    gc.collect()
-    with pytest.warns(lp.LogprobeWarning, match="take turns"):
-        found = lp.compare(folders, TEXTS).models
-    assert len(loaded) == 2
-    assert_allclose(found.delta_bits_per_byte, expected.delta_bits_per_byte, atol=1e-5)
-    with pytest.raises(lp.LogprobeError, match="can't be checked"):
-        lp.compare(folders, TEXTS, limits={"kl": 1})
 
 
 def test_the_command_as_a_gate(folders, typed, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from tiny import STORY
 
 import logprobe as lp
 from logprobe.engine.torch.head import LinearLogits
-from logprobe.engine.torch.loading import move_module
+from logprobe.engine.torch.placement import move_module
 from logprobe.lab.training.learner import _usual_precision
 
 TEXTS = [STORY, "The ferry left", "The ferry sank"]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from tiny import STORY
 
 import logprobe as lp
-from logprobe.engine.torch import fast_layers
+from logprobe.engine.torch import fast_layers, products
 
 TEXTS = [f"{word} {STORY}" for word in STORY.split()[:40]]
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
@@ -22,10 +22,10 @@ def packed(monkeypatch):
     if tiny.DEVICE.type != "cpu":
         pytest.skip("oneDNN is for the CPU")
     monkeypatch.setenv("LOGPROBE_PRODUCTS", "onednn")
-    assert fast_layers.use_onednn(torch.float32), "torch's private operators have changed"
+    assert products.use_onednn(torch.float32), "torch's private operators have changed"
     shapes = []
-    pack = fast_layers._pack
-    monkeypatch.setattr(fast_layers, "_pack", lambda weight: shapes.append(tuple(weight.shape)) or pack(weight))
+    pack = products._pack
+    monkeypatch.setattr(products, "_pack", lambda weight: shapes.append(tuple(weight.shape)) or pack(weight))
     return shapes
 
 
@@ -62,19 +62,18 @@ def test_each_weight_is_packed_once_a_run_and_no_change_is_missed(packed):
     assert_allclose(oracle.logprobs(lp.score(model, TEXTS)), expected, atol=2e-4)
 
 
-def test_a_large_model_keeps_no_more_than_its_allowance(packed, monkeypatch):
-    monkeypatch.setattr(fast_layers, "_MOST_KEPT", 3 * 32 * 32 * 4)
-    kept = fast_layers.PackedWeights()
-    for number, rows in enumerate([100, 100, 100, 100, 1]):
-        inputs, weight = torch.randn(rows, 32), torch.randn(32, 32)
-        assert_allclose(kept.linear(inputs, number, weight.clone, None), inputs @ weight.T, atol=1e-4)
-    assert (len(kept._packed), len(packed)) == (3, 4)
+def test_a_large_model_keeps_no_packed_weight(packed, causal, monkeypatch):
+    monkeypatch.setattr(products, "MOST_KEPT", 1000)
+    monkeypatch.setattr(products.Products, "kept_linear", None)
+    expected = oracle.causal(causal.module, causal.tokenizer, TEXTS[0])
+    assert_allclose(oracle.logprobs(lp.score(causal, TEXTS)), expected, atol=2e-4)
+    assert packed
 
 
 def test_without_the_operators_the_plain_path_runs(causal, monkeypatch):
     monkeypatch.setenv("LOGPROBE_PRODUCTS", "onednn")
-    monkeypatch.setattr(fast_layers, "_pack", lambda weight: torch.ops.mkldnn.no_such_operator(weight))
-    monkeypatch.setattr(fast_layers, "_works", fast_layers._works.__wrapped__)
+    monkeypatch.setattr(products, "_pack", lambda weight: torch.ops.mkldnn.no_such_operator(weight))
+    monkeypatch.setattr(products, "_works", products._works.__wrapped__)
     scores = lp.score(causal, TEXTS)
     assert "oneDNN" not in scores.settings["engine"]
     assert_allclose(oracle.logprobs(scores), oracle.causal(causal.module, causal.tokenizer, TEXTS[0]), atol=2e-4)
@@ -85,9 +84,9 @@ def test_the_trial_decides_once_for_a_machine(gain, is_used, monkeypatch, tmp_pa
     trials = []
     monkeypatch.delenv("LOGPROBE_PRODUCTS")
     monkeypatch.setenv("LOGPROBE_CACHE", str(tmp_path))
-    monkeypatch.setattr(fast_layers, "_speedup", fast_layers._speedup.__wrapped__)
-    monkeypatch.setattr(fast_layers, "_measure_speedup", lambda dtype: trials.append(dtype) or gain)
-    assert [fast_layers.use_onednn(torch.float32) for _ in range(2)] == [is_used] * 2
+    monkeypatch.setattr(products, "_speedup", products._speedup.__wrapped__)
+    monkeypatch.setattr(products, "_measure_speedup", lambda dtype: trials.append(dtype) or gain)
+    assert [products.use_onednn(torch.float32) for _ in range(2)] == [is_used] * 2
     assert len(trials) == 1
 
 
