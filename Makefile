@@ -39,6 +39,7 @@ oldest: $(READY)
 
 sweep: $(READY)
 	$(BIN)/python scripts/sweep/run.py
+	$(BIN)/python scripts/sweep/stored.py
 
 # llama.cpp and its Python module, prebuilt, for the tests of GGUF files and of llama-server.
 llama-cpp: $(READY)

@@ -190,6 +190,7 @@ def imitating(*names, memory=2**31):
         for name, function in (state | (cuda if is_cuda else mps)).items():
             patch.setattr(torch.cuda if is_cuda else torch.mps, name, function)
         patch.setattr(placement, "best_device", lambda: names[0])
+        patch.setattr(torch, "Event", lambda **options: SimpleNamespace(record=count(""), synchronize=count("")))
         patch.setattr(torch, "Generator", _Generator)
         patch.setattr(lazy.LazyTensor, "__new__", new_lazy)
         patch.setattr(lazy.LazyTensor, "__torch_dispatch__", classmethod(inside(dispatch.__func__)))

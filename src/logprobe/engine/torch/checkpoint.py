@@ -100,6 +100,21 @@ def drop_needless_laziness(module: nn.Module) -> None:
         layer._buffers.update({name: dense(buffer).clone() for name, buffer in lazy.items()})
 
 
+def unpack_into(module: nn.Module, dtype: torch.dtype) -> None:
+    """Have torchao's weights unpack into this type. transformers leaves them the one that they were made from."""
+    weight: Any
+    for layer in module.modules():
+        for name, weight in layer.named_parameters(recurse=False):
+            if hasattr(weight, "__tensor_flatten__") and weight.dtype != dtype:
+                names, settings = weight.__tensor_flatten__()
+                if isinstance(settings, dict) and "dtype" in settings:
+                    parts = {each: getattr(weight, each) for each in names}
+                    made = weight.__tensor_unflatten__(
+                        parts, settings | {"dtype": dtype}, weight.shape, weight.stride()
+                    )
+                    layer._parameters[name] = nn.Parameter(made, requires_grad=False)
+
+
 def make_dense(module: nn.Module, only: Callable[[Tensor], bool] = lambda weight: True) -> None:
     """Give lazy weights memory of their own, so that they can be written to."""
     replace_weights(module.modules(), lambda weight: dense(weight) if only(weight) else weight, {})

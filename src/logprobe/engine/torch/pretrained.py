@@ -18,7 +18,13 @@ from transformers.integrations import hub_kernels
 
 from logprobe.core.errors import LogprobeError
 from logprobe.engine.files import explain_load_errors, find_folder
-from logprobe.engine.torch.checkpoint import Checkpoint, drop_needless_laziness, loading_lazily, open_weights_files
+from logprobe.engine.torch.checkpoint import (
+    Checkpoint,
+    drop_needless_laziness,
+    loading_lazily,
+    open_weights_files,
+    unpack_into,
+)
 from logprobe.engine.torch.digests import digest_lazy_weights
 from logprobe.engine.torch.kind import USE_ANOTHER, declared_kind
 
@@ -57,6 +63,8 @@ def load_pretrained_module(
                 checkpoint = Checkpoint(stored_dtype, files or open_weights_files(folder))
                 checkpoint.check_unchanged()
                 drop_needless_laziness(module)
+                if method == "torchao" and isinstance(dtype, torch.dtype):
+                    unpack_into(module, dtype)
                 digest_lazy_weights(module, [file.key for file in checkpoint.files])
                 return module, checkpoint
             del module
