@@ -15,7 +15,7 @@ import stand_ins
 
 ROOT = Path(__file__).parent.parent
 TESTS = [
-    *(f"backends/test_{name}.py" for name in ("families", "kernel", "reduce", "runner", "adapters", "precision")),
+    *(f"engine/test_{name}.py" for name in ("families", "kernel", "reduce", "runner", "adapters", "precision")),
     *(f"scoring/test_{name}.py" for name in ("causal", "masked")),
     "bias/test_generate.py",
     "comparing/test_compare.py",
@@ -23,8 +23,11 @@ TESTS = [
 ON_A_GPU = [
     ["--shape", "gpt2", "--dtype", "bfloat16", "--full", "--only", "head", "long", "short", "masked"],
     ["--shape", "llama-1b", "--dtype", "bfloat16", "--full", "--only", "head", "long", "short"],
+    ["--shape", "llama-1b", "--dtype", "float32", "--full", "--only", "exact"],
 ]
-REHEARSAL = [["--shape", "gpt2", "--pairs", "1", "--tokens", "1600", "--only", "head", "long", "short", "masked"]]
+REHEARSAL = [
+    ["--shape", "gpt2", "--pairs", "1", "--tokens", "1600", "--only", "exact", "head", "long", "short", "masked"]
+]
 
 
 def benchmark(options: list[str]) -> tuple[int, list[str]]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import logprobe as lp
+from logprobe.engine.protocol import backend_of
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,13 @@ class Costs:
 
     @classmethod
     def of(cls, model: lp.Model) -> "Costs":
-        config = model.module.config
+        module = backend_of(model).module  # `model.module` would convert the weights
+        config = module.config
         layers, width = config.num_hidden_layers, config.hidden_size
         shared = getattr(config, "num_key_value_heads", config.num_attention_heads) / config.num_attention_heads
-        matrices = {name: 2 * each.numel() for name, each in model.module.named_parameters() if each.ndim == 2}
+        matrices = {name: 2 * each.numel() for name, each in module.named_parameters() if each.ndim == 2}
         blocks = sum(size for name, size in matrices.items() if any(part.isdigit() for part in name.split(".")))
-        head = 2 * model.module.get_output_embeddings().weight.numel() + (2 * width**2 if model.kind == "masked" else 0)
+        head = 2 * module.get_output_embeddings().weight.numel() + (2 * width**2 if model.kind == "masked" else 0)
         return cls(layers, blocks // layers, int(4 * width**2 * shared), 2 * width**2, head, 4 * width)
 
     def row(self, fed: int, read: int, pairs: int, pairs_read: int) -> int:

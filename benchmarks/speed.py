@@ -1,7 +1,9 @@
 """Time logprobe and its peers in one run, on a CPU or a GPU, with tokenizing and tables included."""
 
 import argparse
+import copy
 import logging
+import tempfile
 from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -20,9 +22,9 @@ from race import Run, Track, at_best_batch_size, timed
 import logprobe as lp
 from logprobe.engine.protocol import OutputRequest
 from logprobe.engine.reduce import reduce
-from logprobe.engine.torch.fast_layers import PackedWeights, use_onednn
 from logprobe.engine.torch.head import LinearLogits
 from logprobe.engine.torch.probe import exact_tiling
+from logprobe.engine.torch.products import Products, use_onednn
 
 
 def ours(model: lp.Model, texts: Sequence[Any], **options: Any) -> Sequence[float]:
@@ -116,6 +118,22 @@ def chunks(args: argparse.Namespace, track: Track) -> None:
     track.race("SmolLM2-135M, 16 chunks of 512", runs, least, leeway=0.1)
 
 
+def exact(args: argparse.Namespace, track: Track) -> None:
+    """A bfloat16 checkpoint that is scored in float32, against the same one loaded whole in float32."""
+    whole = subjects.load(args)
+    with tempfile.TemporaryDirectory() as folder:
+        copy.deepcopy(whole.module).bfloat16().save_pretrained(folder)
+        peer = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, use_kernels=False)
+        model = lp.load(folder, tokenizer=whole.tokenizer, device=args.device)
+        n = 50_000 if args.full else args.tokens
+        text = long_text(args, model, n)
+        print(f"{n:,} tokens from a bfloat16 checkpoint: {lp.score(model, 'Warm.').settings['engine']}")
+        guide = partial(peers.guide_loop, peer.to(args.device), model.tokenizer, text, window=1024, stride=512)
+        runs: dict[str, Run] = {"logprobe": partial(ours, model, [text], bos=False, window=1024, stride=512)}
+        work = f"{subjects.label(args)} in bfloat16, exactly, {n:,} tokens"
+        track.race(work, runs | {"the guide's loop in float32": guide}, limit.of_windows(model, n, 1024, 512))
+
+
 def head(args: argparse.Namespace, track: Track) -> None:
     model, n = subjects.load(args), 32_768 if args.full else 2048
     layer = model.module.get_output_embeddings()
@@ -125,8 +143,11 @@ def head(args: argparse.Namespace, track: Track) -> None:
     print(f"the head alone, {n:,} positions")
 
     def fused() -> Sequence[float]:
-        packed = PackedWeights() if is_packed else None
-        inputs = LinearLogits.of(layer, states, 1.0, packed=packed), np.arange(n), target
+        inputs = (
+            LinearLogits.of(layer, states, 1.0, products=Products.for_run([layer], is_packed)),
+            np.arange(n),
+            target,
+        )
         if tiling is None:
             return reduce(*inputs, OutputRequest())["logprob"].cpu().numpy()
         from logprobe.engine.torch.kernel import kernel_logprobs  # only where Triton is installed
@@ -155,7 +176,7 @@ def scaling(args: argparse.Namespace, track: Track) -> None:
 
 
 WORKLOADS = {"short": short_causal, "masked": short_masked, "long": long_causal}
-WORKLOADS |= {"rolling": rolling, "chunks": chunks, "head": head, "scaling": scaling}
+WORKLOADS |= {"rolling": rolling, "chunks": chunks, "exact": exact, "head": head, "scaling": scaling}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

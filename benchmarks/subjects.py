@@ -23,6 +23,12 @@ SHAPES = {
         "tie_word_embeddings": True,
     },
 }
+SHAPES["llama-8b"] = SHAPES["llama-1b"] | {
+    "hidden_size": 4096,
+    "intermediate_size": 14_336,
+    "num_hidden_layers": 32,
+    "tie_word_embeddings": False,
+}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections import Counter
 from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch

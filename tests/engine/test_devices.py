@@ -135,7 +135,7 @@ def test_the_viewer(viewer, folders):
         request = {"model": str(folders / "llama"), "text": STORY}
         reply = httpx.post(address.replace("/?", "/api/score?"), json=request, timeout=60)
     assert reply.status_code == 200
-    assert '"event": "error"' not in reply.text
+    assert "error" not in [json.loads(line)["event"] for line in reply.text.splitlines()]
     assert devices.counts["cuda to cpu"]
 
 

@@ -77,7 +77,7 @@ class LazyTensor(Tensor):
         made.digests = self.digests
         return made
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> Tensor:
         return self.detach()
 
@@ -93,7 +93,7 @@ class LazyTensor(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> "LazyTensor":
         return self
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:
         return f"LazyTensor({list(self.shape)}, {self.dtype}, {self.device})"
 
 

@@ -134,14 +134,20 @@ def _announce(modules: Sequence[nn.Module], name: str, total: int, devices: list
             "Free some memory, or choose another device.",
             kind="out of memory",
             option="device",
-            **{"model": name, "size": largest / 1e9, "free": min(free) / 1e9, "where": where},
+            model=name,
+            size=largest / 1e9,
+            free=min(free) / 1e9,
+            where=where,
         )
     warn(
         "The weights of {model} take {size:,.1f} GB, and {free:,.1f} GB are free on {where}. So layers are fetched "
         "from {source} as they are needed, for large batches at a time. The scores are the same.",
         kind="streamed layers",
         source="disk" if is_cpu else "the host",
-        **{"model": name, "size": total / 1e9, "free": sum(free) / 1e9, "where": where},
+        model=name,
+        size=total / 1e9,
+        free=sum(free) / 1e9,
+        where=where,
     )
 
 
@@ -222,7 +228,8 @@ class Prefetcher:
 
     def _leave(self, *call: object) -> None:
         while self._kept:
-            layer, layer._parameters = self._kept.pop()
+            layer, own = self._kept.pop()
+            layer._parameters = own
 
     def _fetch(self, weights: list[Tensor]) -> dict[int, Tensor]:
         """Return the weights as they are on their device, by the id of each. On a CPU, just read their pages in."""
