@@ -4,6 +4,7 @@ import socket
 import subprocess
 import threading
 import time
+import warnings
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -25,7 +26,7 @@ KEY = "sk-very-secret"
 
 @dataclass
 class Mock:
-    """Completions as each kind of server answers them, by its documentation."""
+    """Completions as each kind of server answers them, with the limits that its source sets."""
 
     model: lp.Model
     kind: str
@@ -33,25 +34,53 @@ class Mock:
     requests: list = field(default_factory=list)
     adapter: tuple | None = None  # the name for which the adapter "tuned" is applied, and the model with it
     root: str = "tiny"
+    parent: str = "tiny"  # vLLM repeats whatever base_model_name the adapter was given
+    context: int = 200
+    lists_context: bool = True
+    pool: int | None = None  # the tokens in SGLang's cache, if it tells of them
+    running: list = field(default_factory=list)  # the lengths of the prompts that are being answered
+    peaks: list = field(default_factory=list)  # what was running as each prompt came
+    delay: float = 0
+
+    @property
+    def refused_length(self):
+        """The shortest prompt that is too long, if one token is to be written."""
+        return min(self.context, self.pool or self.context) - 6 if self.kind == "sglang" else self.context
 
     def answer(self, path, body):
         if path == "/v1/models":
-            cards = [{"id": "tiny", "root": self.root, "owned_by": self.kind, "max_model_len": 257}]
-            if self.adapter:
-                cards.append({"id": "tuned", "root": "/adapters/tuned", "parent": "tiny", "owned_by": self.kind})
-            return 200, {"data": cards}
+            base = {"id": "tiny", "root": self.root, "max_model_len": self.context if self.lists_context else None}
+            tuned = {"id": "tuned", "root": "/adapters/tuned", "parent": self.parent, "max_model_len": None}
+            return 200, {"data": [card | {"owned_by": self.kind} for card in [base, tuned][: 1 + bool(self.adapter)]]}
+        if path == "/get_server_info" and self.pool:
+            return 200, {"max_req_input_len": self.refused_length}
         if path != "/v1/completions":
             return 404, {}
         if self.adapter and body["model"] == self.adapter[0]:
             return Mock(self.adapter[1], self.kind).answer(path, body)
+        if self.kind == "vllm" and body["model"] not in ("tiny", "tuned"):
+            return 404, {"error": "The model does not exist."}
+        if self.kind == "vllm" and body["logprobs"] > 20:
+            return 400, {"error": "Requested logprobs are greater than max allowed: 20"}
+        self.running.append(len(body["prompt"]))
+        self.peaks.append(list(self.running))
+        try:
+            time.sleep(self.delay)
+            return self.complete(body)
+        finally:
+            self.running.remove(len(body["prompt"]))
+
+    def complete(self, body):
         tokenizer = self.model.tokenizer
         ids = body["prompt"]
         if isinstance(ids, str):
             ids = [0] * (self.kind == "adds a start") + tokenizer(ids).input_ids
         elif self.kind in ("together", "adds a start"):
             return 400, {"error": "prompt must be a string"}
+        if len(ids) >= self.refused_length:
+            return 400, {"error": f"The input ({len(ids)} tokens) is too long."}
         ids = [*ids, int(self.predictions(ids)[-1].argmax())]
-        rows = self.predictions(ids[:256])
+        rows = self.predictions(ids)
         names = [
             f"token_id:{i}" if body.get("return_tokens_as_token_ids") else tokenizer.decode([i]) for i in range(1200)
         ]
@@ -107,7 +136,7 @@ def serve(causal, monkeypatch):
         servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), Handler))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         mock.address = f"http://127.0.0.1:{server.server_port}/v1"
-        mock.load = lambda: lp.load(mock.address, tokenizer=causal.tokenizer)
+        mock.load = lambda **options: lp.load(mock.address, tokenizer=causal.tokenizer, **options)
         return mock
 
     yield start
@@ -163,10 +192,50 @@ def test_a_served_adapter_is_applied(serve, causal, causal_folder, kind, applied
     for name, expected in [(asked, tuned), ("tiny", causal)]:
         model = lp.load(f"{mock.address}?model={name}")
         assert_allclose(lp.score(model, TEXTS).tokens.logprob, lp.score(expected, TEXTS).tokens.logprob, atol=1e-4)
-        assert model.context_length == 256
+        assert model.context_length == mock.refused_length - 1
     mock.adapter = ("no name", tuned)
     with pytest.raises(lp.LogprobeError, match="doesn't apply the adapter"):
         lp.load(f"{mock.address}?model={asked}")
+
+
+def test_an_adapter_has_the_length_and_tokenizer_of_a_base_that_it_calls_otherwise(serve, causal, causal_folder):
+    mock = serve()
+    mock.adapter = ("tuned", lp.load(tiny.module("gpt2", noise=0.2), tokenizer=causal.tokenizer))
+    mock.root, mock.parent = str(causal_folder), "nobody/tiny-base"
+    assert lp.load(f"{mock.address}?model=tuned").context_length == 199
+
+
+@pytest.mark.parametrize(
+    ("kind", "server", "given", "expected"),
+    [
+        ("vllm", {}, None, 199),
+        ("vllm", {}, 200, 199),
+        ("vllm", {}, 4096, 199),
+        ("vllm", {}, 64, 64),
+        ("vllm", {"lists_context": False}, 200, 199),
+        ("sglang", {}, None, 193),
+        ("sglang", {}, 200, 193),
+        ("sglang", {"pool": 100}, None, 93),
+    ],
+)
+def test_windows_are_as_long_as_the_server_takes(serve, causal, kind, server, given, expected):
+    mock = serve(kind)
+    vars(mock).update(server)
+    model = mock.load(context_length=given)
+    got, local = lp.score(model, tiny.STORY * 4), lp.score(causal, tiny.STORY * 4, window=expected)
+    assert model.context_length == max(map(max, mock.peaks)) == expected
+    assert_allclose(got.tokens.logprob, local.tokens.logprob, atol=1e-4)
+
+
+def test_requests_are_budgeted_by_their_tokens(serve, monkeypatch):
+    monkeypatch.setattr("logprobe.engine.server.backend._TOKENS_PER_REQUEST", 12)
+    mock = serve()
+    model = mock.load()
+    mock.delay = 0.02
+    texts = [[first] * length for first, length in enumerate([40] * 5 + [150] + [2] * 12, 10)]
+    assert lp.score(model, texts).texts.logprob.notna().all()
+    assert [151] in mock.peaks
+    assert all(len(peak) == 1 or (sum(peak) <= 8 * 12 and len(peak) <= 8) for peak in mock.peaks)
 
 
 def test_windows_and_the_likeliest_tokens(serve, causal):
@@ -286,25 +355,56 @@ def test_the_key_is_sent_and_never_kept(serve, causal_folder, monkeypatch, tmp_p
     assert KEY not in ran.err
 
 
+def test_a_router_is_asked_about_the_model_that_it_lists(serve, causal):
+    mock = serve()
+    cards = {"data": [{"id": "a/b:Q4", "aliases": ["small"], "owned_by": "llamacpp"}]}
+    dummies = {"role": "router", "model_path": "none", "default_generation_settings": {"n_ctx": 0}}
+    replies = {"/v1/models": (200, cards), "/props": (200, dummies)}
+    mock.answer = lambda path, body: replies.get(path, (404, {}))
+    for reply, message in [
+        ((200, {"model_path": "/far/b.gguf", "default_generation_settings": {"n_ctx": 64}}), "runs '/far/b.gguf'"),
+        ((400, {"error": {"message": "model is not loaded"}}), "has not loaded 'a/b:Q4'"),
+        ((401, {"error": {"message": "Invalid API Key"}}), "LOGPROBE_API_KEY"),
+    ]:
+        replies["/props?model=a%2Fb%3AQ4"] = reply
+        for address in (mock.address, f"{mock.address}?model=small"):
+            with pytest.raises(lp.LogprobeError, match=message):
+                lp.load(address)
+
+
 @pytest.mark.needs("llama-server")
-def test_a_real_llama_server(tmp_path):
+@pytest.mark.parametrize("is_router", [False, True])
+def test_a_real_llama_server(tmp_path, monkeypatch, is_router):
+    program = shutil.which("llama-server", path=tiny.PROGRAMS)
+    if is_router and b"--models-dir" not in subprocess.run([program, "--help"], capture_output=True).stdout:
+        pytest.xfail("This llama-server is older than its router mode.")
     original = lp.load(tiny_files.llama(), tokenizer=tiny.causal_tokenizer())
     path = tiny_files.write_gguf(tmp_path / "tiny.gguf", original.module)
+    monkeypatch.setenv("LLAMA_CACHE", str(tmp_path / "cache"))  # a router lists what is there too
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    flags = f"--host 127.0.0.1 --port {port} --offline --no-webui --parallel 2 --ctx-size 512 --threads 1"
-    command = [shutil.which("llama-server", path=tiny.PROGRAMS), "--model", path, *flags.split()]
+    address = f"http://127.0.0.1:{port}"
+    flags = f"--host 127.0.0.1 --port {port} --offline --no-webui --threads 1 --api-key {KEY} --alias tiny"
+    flags += " --parallel 2 --ctx-size 2048 --kv-unified"
+    command = [program, *(["--models-dir", tmp_path] if is_router else ["--model", path]), *flags.split()]
+    long = {"texts": [[9, 80]] * 2, "context": [[20] * 2100, [21] * 2100]}  # together they overfill the shared cache
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             while server.poll() is None and not _is_up(port):
                 time.sleep(0.1)
-            model = lp.load(f"http://127.0.0.1:{port}", tokenizer=original.tokenizer)
+            with pytest.raises(lp.LogprobeError, match="LOGPROBE_API_KEY"):
+                lp.load(address)
+            monkeypatch.setenv("LOGPROBE_API_KEY", KEY)
+            model = lp.load(address, tokenizer=original.tokenizer, context_length=2048)
             got, expected = (lp.score(each, TEXTS, eos=True, top_k=2).tokens for each in (model, original))
+            with warnings.catch_warnings(action="ignore"):  # the contexts lose their start
+                ends = [lp.score(each, **long, window=model.context_length).tokens for each in (model, original)]
             with pytest.raises(lp.LogprobeError, match="other tokens"):
-                lp.load(f"http://127.0.0.1:{port}/v1", tokenizer=tiny.masked_tokenizer())
+                lp.load(f"{address}/v1", tokenizer=tiny.masked_tokenizer())
         finally:
-            server.kill()
+            server.kill()  # a router's children end with it
     assert_allclose(got.logprob, expected.logprob, atol=0.03)
+    assert_allclose(ends[0].logprob, ends[1].logprob, atol=0.03)
     assert got.top_tokens[1].tolist() == expected.top_tokens[1].tolist()
 
 

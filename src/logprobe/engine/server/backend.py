@@ -3,7 +3,8 @@
 import os
 import re
 import threading
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections import deque
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs, urlencode, urlsplit
@@ -26,6 +27,11 @@ from logprobe.io.columns import listed
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 _HERE = ("127.0.0.1", "localhost", "::1")
 _PLACEHOLDER = 10**7  # a tokenizer that doesn't know its model's length states more
+# vLLM holds the logits of a prompt's tokens in memory that it has not set aside, and dies when that runs out.
+_TOKENS_PER_REQUEST = 512  # on average, over the requests that may run side by side
+_SGLANG_RESERVE = 7  # it takes only prompts that are shorter than its context less 6 tokens
+
+Request = tuple[tuple[int, ...], tuple[int, ...]]  # a row's tokens, and the places that are read
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -34,25 +40,34 @@ class ServerBackend(Backend):
     engine: str
     max_top_k: int
     n_parallel: int
+    token_budget: int  # for the prompts that are at the server together. A longer prompt goes alone.
 
     def run(self, plan: Plan, request: OutputRequest, report: ProgressCallback) -> ModelOutput:
         output = request.blank(len(plan.reads.token))
+        rows = _requests(plan)
+        waiting = deque(rows)
+        running: dict[Future[list[Prediction]], Request] = {}
         stop = threading.Event()
         pool = ThreadPoolExecutor(self.n_parallel)
         done = 0
         try:
-            asked = {}
-            for (ids, places), rows in _requests(plan).items():
-                asked[pool.submit(self.route.predictions, list(ids), list(places), request.top_k, stop)] = rows
-            for future in as_completed(asked):
-                for reads in asked.pop(future):
-                    self._record(future.result(), reads, request.top_k, output)
-                    done += len(reads)
+            while waiting or running:
+                while waiting and self._may_run_together([*running.values(), waiting[0]]):
+                    ids, places = asked = waiting.popleft()
+                    running[pool.submit(self.route.predictions, list(ids), list(places), request.top_k, stop)] = asked
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    for reads in rows[running.pop(future)]:
+                        self._record(future.result(), reads, request.top_k, output)
+                        done += len(reads)
                 report(done, len(plan.reads.token))
         finally:
             stop.set()
             pool.shutdown(wait=False, cancel_futures=True)
         return output
+
+    def _may_run_together(self, requests: list[Request]) -> bool:
+        n_tokens = sum(len(ids) for ids, _ in requests)
+        return len(requests) == 1 or (len(requests) <= self.n_parallel and n_tokens <= self.token_budget)
 
     def _record(self, predictions: list[Prediction], reads: Ints, k: int, output: ModelOutput) -> None:
         output["logprob"][reads] = [each.logprob for each in predictions]
@@ -85,9 +100,9 @@ class ServerBackend(Backend):
         return {"engine": self.engine, "served_model": self.route.model, "versions": {}}
 
 
-def _requests(plan: Plan) -> dict[tuple[tuple[int, ...], tuple[int, ...]], list[Ints]]:
-    """Return the reads of each distinct row, by its tokens and the places that are read. Rows are whole windows."""
-    requests: dict[tuple[tuple[int, ...], tuple[int, ...]], list[Ints]] = {}
+def _requests(plan: Plan) -> dict[Request, list[Ints]]:
+    """Return the reads of each distinct row. Rows are whole windows."""
+    requests: dict[Request, list[Ints]] = {}
     for row, reads in plan.reads_by_row().items():
         places = plan.reads.column[reads] + 1
         ids = plan.pool[plan.starts[row] :][: places[-1] + 1]
@@ -104,40 +119,62 @@ def load_server(options: LoadOptions) -> ServerBackend:
     client = Client(base)
     cards = _cards(_ask_if_offered(client, f"{base}/models"))
     card = _choose_card(client, cards, asked)
-    parent = cards.get(card.get("parent") or "", card)  # the base, if the model is an adapter
-    properties = _ask_if_offered(client, f"{root}/props" + (f"?{urlencode({'model': asked})}" if asked else ""))
+    parent = _base_card(cards, card)
     served = _name_in_requests(card)
+    properties = _llama_properties(client, root, card)
     origins = [properties.get("model_path") or each.get("root") or each["id"] for each in (card, parent)]
     vocabulary = _find_vocabulary(options, list(dict.fromkeys(map(str, origins))))
     route: Route
+    longest: int | None
     if "default_generation_settings" in properties:
         route = LlamaRoute(client, root, served, vocabulary)
         check_llama(route)
         engine, max_top_k = f"llama-server {properties.get('build_info', '')}".strip(), 100
         n_parallel = min(properties.get("total_slots", 1), client.n_requests)
-        limit = properties["default_generation_settings"].get("n_ctx")
-        limit = min(limit, (card.get("meta") or {}).get("n_ctx_train") or limit)
+        budget = properties["default_generation_settings"]["n_ctx"]  # by default its slots share one cache
+        longest = min(budget, (card.get("meta") or {}).get("n_ctx_train") or budget) - 1
     else:
         route = check_echo(EchoRoute(client, f"{base}/completions", served, vocabulary, card.get("owned_by") == "vllm"))
         if parent is not card:
             check_adapter(route, parent["id"])
         engine = f"a server's echo of {'token ids' if route.takes_ids else 'strings'}"
         max_top_k, n_parallel = 20 if route.names_ids else 0, client.n_requests
-        limit = card.get("max_model_len") or parent.get("max_model_len")
-        limit = limit or getattr(vocabulary.tokenizer, "model_max_length", None)
-    usable = limit - 1 if isinstance(limit, int) and limit < _PLACEHOLDER else None  # the server writes one token
+        budget = _TOKENS_PER_REQUEST * n_parallel
+        longest = _longest_prompt(client, root, card, parent)
+    context_length, context_source = _context_length(longest, options.context_length, vocabulary)
     return ServerBackend(
         name=options.name or f"{card['id']} at {urlsplit(base).netloc}",
         source=options.model,
         vocabulary=vocabulary,
         n_logits=vocabulary.size,
-        context_length=options.context_length or usable,
-        context_source="argument" if options.context_length else "the server",
+        context_length=context_length,
+        context_source=context_source,
         route=route,
         engine=engine,
         max_top_k=max_top_k,
         n_parallel=n_parallel,
+        token_budget=budget,
     )
+
+
+def _longest_prompt(client: Client, root: str, card: dict[str, Any], parent: dict[str, Any]) -> int | None:
+    """Return the most tokens to which the server will add one, if it says. An adapter has the length of its base."""
+    limit = card.get("max_model_len") or parent.get("max_model_len")
+    is_sglang = card.get("owned_by") == "sglang"
+    if is_sglang:  # its cache may be smaller than its context
+        about = _ask_if_offered(client, f"{root}/server_info") or _ask_if_offered(client, f"{root}/get_server_info")
+        if isinstance(refused := about.get("max_req_input_len"), int):
+            return refused - 1
+    return limit - (_SGLANG_RESERVE if is_sglang else 1) if isinstance(limit, int) else None
+
+
+def _context_length(longest: int | None, given: int | None, vocabulary: Vocabulary) -> tuple[int | None, str]:
+    """Return the longest window and its source. If the server states no limit, leave room for the token it writes."""
+    if longest is not None:
+        return (given, "argument") if given and given <= longest else (longest, "the server")
+    limit = given or getattr(vocabulary.tokenizer, "model_max_length", None)
+    usable = limit - 1 if isinstance(limit, int) and limit < _PLACEHOLDER else None
+    return usable, "argument" if given else "the server"
 
 
 def _parse_address(url: str) -> tuple[str, str | None]:
@@ -168,8 +205,33 @@ def _ask_if_offered(client: Client, url: str) -> dict[str, Any]:
         return {}
 
 
+def _llama_properties(client: Client, root: str, card: dict[str, Any]) -> dict[str, Any]:
+    """Return what llama-server says of a model. Its router loads the model for this, and gives dummies without one."""
+    url = f"{root}/props?{urlencode({'model': card['id']})}"
+    if card.get("owned_by") != "llamacpp":
+        return _ask_if_offered(client, url)
+    try:
+        return client.ask(url, is_trial=True)
+    except Refused as error:  # it lists its models even without a key, and even if it won't load them
+        if error.status == 404:  # a proxy may pass on nothing but /v1
+            return {}
+        if error.status == 400:
+            wording = "{address} has not loaded {model!r}. Load it there, or let the router load models on demand."
+            raise LogprobeError(wording, kind="no model", address=client.address, model=card["id"]) from error
+        raise
+
+
 def _cards(models: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {each["id"]: each for each in models.get("data") or () if isinstance(each, dict) and "id" in each}
+
+
+def _base_card(cards: dict[str, dict[str, Any]], card: dict[str, Any]) -> dict[str, Any]:
+    """Return the card of an adapter's base, or else the model's own. vLLM's one base may go by any name."""
+    if card.get("parent") in cards:
+        return cards[card["parent"]]
+    if card.get("parent") and card.get("owned_by") == "vllm":
+        return next((each for each in cards.values() if not each.get("parent")), card)
+    return card
 
 
 def _name_in_requests(card: dict[str, Any]) -> str:
@@ -182,7 +244,7 @@ def _name_in_requests(card: dict[str, Any]) -> str:
 def _choose_card(client: Client, cards: dict[str, dict[str, Any]], asked: str | None) -> dict[str, Any]:
     """Return what the server says of the model that was asked for, or of its only one."""
     for name, card in cards.items():
-        if asked in (name, _name_in_requests(card)):
+        if asked in (name, _name_in_requests(card), *(card.get("aliases") or ())):
             return card
     if asked and not cards:
         return {"id": asked}
