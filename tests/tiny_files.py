@@ -18,10 +18,10 @@ def llama():
     return tiny.module("llama", vocab_size=size, hidden_size=64, intermediate_size=128, max_position_embeddings=2048)
 
 
-def write_gguf(path, module, quantised=False, has_bos=True):
+def write_gguf(path, module, quantised=False, has_bos=True, tensors_per_part=0):
     config = module.config
     heads = config.num_attention_heads
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, "llama", split_max_tensors=tensors_per_part)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0 if quantised else gguf.LlamaFileType.ALL_F32)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)

@@ -1,16 +1,23 @@
+import ctypes
+import shutil
+from itertools import takewhile
+from types import SimpleNamespace
+
 import gguf
 import numpy as np
 import pandas as pd
 import pytest
 import tiny
 import tiny_files
+import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import logprobe as lp
 from logprobe.core.arrays import bounds_of
-from logprobe.engine.gguf import context, library
+from logprobe.engine.gguf import context, devices, library
 from logprobe.engine.gguf.context import group_sequences
 from logprobe.engine.plans.causal import Packing, plan_causal
 from logprobe.engine.protocol import backend_of
@@ -130,6 +137,144 @@ def test_what_is_refused(folder, exact, tmp_path):
         lp.load(folder / "q8.gguf", tokenizer=tiny.masked_tokenizer())
     with pytest.raises(lp.LogprobeError, match="layers needs"):
         lp.score(exact, "tea", layers="all")
+
+
+@pytest.fixture
+def parts(original, tmp_path):
+    (tmp_path / "split").mkdir()
+    tiny_files.write_gguf(tmp_path / "split/a.gguf", original.module, tensors_per_part=8)
+    return sorted((tmp_path / "split").iterdir())
+
+
+@in_llama_cpp
+def test_a_split_file_is_named_by_any_part_and_identified_by_all(parts, exact, monkeypatch):
+    assert len(parts) == 3
+    models = [lp.load(part) for part in parts[:2]]
+    for model in models:
+        assert_same(lp.score(model, TEXTS[:2]).tokens, lp.score(exact, TEXTS[:2]).tokens)
+    with parts[2].open("ab") as file:
+        file.write(b"more")
+    first, second, changed = (backend_of(model).identity() for model in (*models, lp.load(parts[0])))
+    assert first == second != changed
+
+    parts[2].unlink()
+    with pytest.raises(lp.LogprobeError, match=r"one of 3 parts, and .*a-00003-of-00003.gguf is missing"):
+        lp.load(parts[0])
+    parts[2].write_text("version https://git-lfs")
+    with pytest.raises(lp.LogprobeError, match=r"a-00003-of-00003.gguf is no GGUF file"):
+        lp.load(parts[0])
+    monkeypatch.setattr(library, "has_llama_cpp", lambda: False)
+    with pytest.raises(lp.LogprobeError, match=r"only llama\.cpp reads"):
+        lp.load(parts[0])
+
+
+@in_llama_cpp
+def test_all_parts_come_from_one_commit_of_the_hub(parts, exact, tmp_path, monkeypatch):
+    snapshot = tmp_path / "snapshots" / ("c" * 40)
+    (snapshot / "F32").mkdir(parents=True)
+    asked = []
+
+    def download(repository, file, revision):
+        asked.append((repository, revision))
+        if not (source := tmp_path / "split" / file.removeprefix("F32/")).exists():
+            raise LocalEntryNotFoundError(file)
+        if not (snapshot / file).exists():
+            shutil.copy(source, snapshot / file)
+        return str(snapshot / file)
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    model = lp.load(f"nobody/tiny/F32/{parts[1].name}", revision="v2")
+    assert asked == [("nobody/tiny", revision) for revision in ("v2", snapshot.name, snapshot.name)]
+    assert_same(lp.score(model, TEXTS[:2]).tokens, lp.score(exact, TEXTS[:2]).tokens)
+    parts[2].unlink()
+    with pytest.raises(lp.LogprobeError, match=parts[2].name):
+        lp.load(f"nobody/tiny/F32/{parts[0].name}")
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    """Imitate ggml's devices, and record what llama.cpp is asked to do with them. The CPU then runs the model."""
+    llama = library.load_library()
+    listed = {10: (0, "CPU"), 11: (1, "CUDA0"), 12: (1, "CUDA1"), 13: (1, "Vulkan0"), 14: (2, "BLAS")}
+    seen = SimpleNamespace(free={11: 2**33, 12: 2**34, 14: 0}, holds_cache=True, caches=[])
+    ggml = SimpleNamespace(
+        count=lambda: len(listed),
+        get=list(listed).__getitem__,
+        type=lambda device: listed[device][0],
+        name=lambda device: listed[device][1].encode(),
+        backend=lambda device: listed[device][1].rstrip("01"),
+        memory=lambda device, free, total: free.__setitem__(0, seen.free[device]),
+    )
+    load, init = llama.llama_model_load_from_file, llama.llama_init_from_model
+
+    def load_on_cpu(path, parameters):
+        pointers = ctypes.cast(parameters.devices, ctypes.POINTER(ctypes.c_void_p))
+        seen.devices = list(takewhile(bool, pointers))
+        seen.n_layers, seen.shares = parameters.n_gpu_layers, parameters.tensor_split[:2]
+        assert parameters.split_mode == llama.LLAMA_SPLIT_MODE_LAYER
+        parameters.devices, parameters.n_gpu_layers = None, 0
+        return load(path, parameters)
+
+    def init_if_it_fits(model, parameters):
+        seen.caches.append("gpu" if parameters.offload_kqv else "host")
+        return init(model, parameters) if seen.holds_cache or not parameters.offload_kqv else None
+
+    monkeypatch.setattr(devices, "_ggml", lambda: ggml)
+    monkeypatch.setattr(llama, "llama_supports_gpu_offload", lambda: True)
+    monkeypatch.setattr(llama, "llama_model_load_from_file", load_on_cpu)
+    monkeypatch.setattr(llama, "llama_init_from_model", init_if_it_fits)
+    return seen
+
+
+@in_llama_cpp
+def test_a_device_names_one_gpu_and_auto_all(folder, gpus):
+    for device, pointers, label in [
+        ("cpu", [], "cpu"),
+        ("cuda", [11], "CUDA0"),
+        ("cuda:1", [12], "CUDA1"),
+        (torch.device("cuda", 1), [12], "CUDA1"),
+        ("auto", [11, 12], "CUDA0, CUDA1"),
+        (None, [11, 12], "CUDA0, CUDA1"),
+    ]:
+        assert lp.load(folder / "f32.gguf", device=device).device == label
+        assert (gpus.devices, gpus.n_layers) == (pointers, library.ALL_LAYERS if pointers else 0)
+    assert gpus.shares[1] - gpus.shares[0] == pytest.approx(2**33)
+    gpus.free[11] = 2**20
+    assert lp.load(folder / "f32.gguf", device="auto").device == "CUDA1"
+    for device in ("cuda:2", "cdua"):
+        with pytest.raises(lp.LogprobeError, match=f"no device '{device}'. It finds 2 GPUs"):
+            lp.load(folder / "f32.gguf", device=device)
+
+
+@in_llama_cpp
+def test_what_does_not_fit_on_a_gpu_stays_on_the_host(parts, original, exact, gpus):
+    module = original.module
+    block = sum(weight.nbytes for weight in module.model.layers[0].parameters()) + 4096 * 2 * 64 * 2
+    fixed = devices._MARGIN + 512 * len(original.tokenizer) * 4 + module.lm_head.weight.nbytes
+    for free, n_layers, label in [(0, 0, "cpu"), (fixed + block - 1, 0, "cpu"), (fixed + block, 1, "CUDA1, cpu")]:
+        gpus.free[12] = free
+        with pytest.warns(lp.LogprobeWarning, match=f"Only {n_layers} layers? of the 2 .* on CUDA1"):
+            assert lp.load(parts[0], device="cuda:1").device == label
+        assert (gpus.devices, gpus.n_layers) == ([12] * n_layers, n_layers)
+    gpus.free[12] = fixed + 2 * block
+    gpus.holds_cache = False
+    got = lp.score(lp.load(parts[0], device="cuda:1"), TEXTS[:2])
+    assert (gpus.n_layers, gpus.caches) == (library.ALL_LAYERS, ["gpu", "host"])
+    assert_same(got.tokens, lp.score(exact, TEXTS[:2]).tokens)
+
+
+@in_llama_cpp
+def test_the_devices_of_the_real_library(folder):
+    ggml = devices._ggml()
+    [cpu] = [each for each in map(ggml.get, range(ggml.count())) if ggml.type(each) == 0]
+    assert ggml.name(cpu) == b"CPU"
+    assert ggml.backend(cpu)
+    assert devices._free_memory(cpu) > 2**20
+    if not library.load_library().llama_supports_gpu_offload():
+        assert devices._list_gpus() == []
+        assert lp.load(folder / "f32.gguf", device="auto").device == "cpu"
+        with pytest.raises(lp.LogprobeError, match="Build it for your GPU"):
+            lp.load(folder / "f32.gguf", device="cuda:1")
 
 
 @pytest.mark.parametrize("has_llama_cpp", [pytest.param(True, marks=in_llama_cpp), False])

@@ -22,6 +22,7 @@ BEST_SO_FAR = "best-so-far"  # the folder that holds the model until its run has
 OLD_TOKENS = "tokens"  # the folder in which formats 1 and 2 kept the text
 
 _GGUF_MAGIC = b"GGUF"
+_GGUF_PART = re.compile(r"(.*)-\d{5}-of-(?!00000)(\d{5})\.gguf")
 _NGRAM_SUFFIXES = (".arpa", ".arpa.gz", ".arpa.bz2", ".arpa.xz", ".arpa.bin", ".klm", ".binary")
 _FILE_ON_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)/(.+)")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -58,18 +59,50 @@ def find_file(name: str) -> Path:
 
 
 def find_gguf(name: str, revision: str | None = None) -> Path:
-    """Return a GGUF file's path. A name such as owner/repository/file.gguf is fetched, unless that folder is here."""
+    """Return a GGUF file's path, or that of its first part once all are there.
+
+    A name such as owner/repository/file.gguf is fetched, unless that folder is here.
+    """
     on_hub = _FILE_ON_HUB.fullmatch(name)
     if on_hub and not os.path.exists(name.partition("/")[0]):
-        from huggingface_hub import hf_hub_download
-
-        with explain_load_errors(name, revision):
-            return Path(hf_hub_download(on_hub[1], on_hub[2], revision=revision))
-    path = find_file(name)
-    if not _first_bytes(path).startswith(_GGUF_MAGIC):
+        return _fetch_gguf(on_hub[1], on_hub[2], revision)
+    find_file(name)
+    parts = gguf_parts(name)
+    if missing := [part for part in parts if not Path(part).expanduser().is_file()]:
         raise LogprobeError(
-            f"{path} is no GGUF file. If it is a pointer of Git LFS, fetch the file itself.", kind="damaged model"
+            "{model} is one of {n_parts} parts, and {part} is missing. Put all of them into one folder.",
+            kind="missing file",
+            model=name,
+            n_parts=len(parts),
+            part=missing[0],
         )
+    for path in map(find_file, parts):
+        if not _first_bytes(path).startswith(_GGUF_MAGIC):
+            raise LogprobeError(
+                f"{path} is no GGUF file. If it is a pointer of Git LFS, fetch the file itself.", kind="damaged model"
+            )
+    return find_file(parts[0])
+
+
+def gguf_parts(name: str) -> list[str]:
+    """Return the names of all the numbered parts of a split file, given any of them. A whole file is its only part."""
+    if split := _GGUF_PART.fullmatch(name):
+        return [f"{split[1]}-{number:05d}-of-{split[2]}.gguf" for number in range(1, int(split[2]) + 1)]
+    return [name]
+
+
+def _fetch_gguf(repository: str, file: str, revision: str | None) -> Path:
+    """Download every part from the commit of the first, and return the first's path."""
+    from huggingface_hub import hf_hub_download
+
+    def fetch(part: str, at: str | None) -> Path:
+        with explain_load_errors(f"{repository}/{part}", revision):
+            return Path(hf_hub_download(repository, part, revision=at))
+
+    first, *others = gguf_parts(file)
+    path = fetch(first, revision)
+    for part in others:
+        fetch(part, path.parents[first.count("/")].name)  # a snapshot's folder is named after its commit
     return path
 
 

@@ -1,17 +1,16 @@
 """The back end for a GGUF file. llama.cpp runs it, or transformers where llama.cpp is not installed."""
 
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self
 
 from logprobe.core.errors import LogprobeError, optional_module, warn
-from logprobe.engine.files import find_gguf
+from logprobe.engine.files import find_gguf, gguf_parts
 from logprobe.engine.gguf import library
 from logprobe.engine.gguf.context import BATCH, Context
-from logprobe.engine.gguf.library import GgufVocabulary, LlamaModel, load_library
+from logprobe.engine.gguf.devices import plan_offload
+from logprobe.engine.gguf.library import GgufVocabulary, LlamaModel
 from logprobe.engine.identity import Identity, digest_of_files
 from logprobe.engine.options import LoadOptions
 from logprobe.engine.plans.causal import Packing
@@ -29,13 +28,11 @@ from logprobe.engine.reduce import read_logits
 from logprobe.engine.tokenizers import check_same_tokens, load_vocabulary
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
-_PART = re.compile(r"-\d{5}(-of-\d{5}\.gguf)$")
-
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class GgufBackend(Backend):
     module: LlamaModel
-    weights: str  # the file's digest
+    weights: str  # the digest of the file, or of all its parts
     quantisation: str
     is_exact: bool
     window: int = BATCH
@@ -64,7 +61,7 @@ class GgufBackend(Backend):
 
     @property
     def device(self) -> str:
-        return "gpu" if self.module.on_gpu else "cpu"
+        return self.module.offload.label
 
     @property
     def dtype(self) -> str:
@@ -83,6 +80,9 @@ class GgufBackend(Backend):
 
 
 def load_gguf(options: LoadOptions) -> Backend:
+    if len(gguf_parts(options.model)) > 1 and not library.has_llama_cpp():  # known before the parts are fetched
+        wording = "{model} is split into parts, which only llama.cpp reads. Run: pip install gguf llama-cpp-python"
+        raise LogprobeError(wording, kind="split file", model=options.model)
     path = find_gguf(options.model, options.revision)
     if not library.has_llama_cpp():
         optional_module("gguf", "llama-cpp", "A GGUF file")
@@ -95,7 +95,8 @@ def load_gguf(options: LoadOptions) -> Backend:
             kind="dequantised",
         )
         return backend
-    model = LlamaModel(path, _uses_gpu(options.device))
+    parts = [path.with_name(name) for name in gguf_parts(path.name)]
+    model = LlamaModel(path, plan_offload(parts, options.device))
     name = options.name or options.model
     if not model.is_causal:
         wording = f"{name} is no causal language model. Give the folder or hub name that it was made from."
@@ -116,24 +117,10 @@ def load_gguf(options: LoadOptions) -> Backend:
         context_length=options.context_length or model.llama.llama_model_n_ctx_train(model.pointer) or None,
         context_source="argument" if options.context_length else "the file",
         module=model,
-        weights=digest_of_files(_parts(path)),
+        weights=digest_of_files(parts),
         quantisation=quantisation,
         is_exact=quantisation == "F32" if options.dtype in (None, "auto") else _asks_for_float32(options.dtype),
     )
-
-
-def _parts(path: Path) -> list[Path]:
-    """Return all the numbered files into which a large model is split."""
-    whole = _PART.sub(r"\1", path.name)
-    return sorted(each for each in path.parent.iterdir() if _PART.sub(r"\1", each.name) == whole)
-
-
-def _uses_gpu(device: Any) -> bool:
-    has_gpu = bool(load_library().llama_supports_gpu_offload())
-    if device is not None and str(device) != "cpu" and not has_gpu:
-        wording = f"This build of llama.cpp can't use {device}. Build it for your GPU, or leave out device=."
-        raise LogprobeError(wording, kind="bad value", option="device")
-    return has_gpu and str(device) != "cpu"
 
 
 def _asks_for_float32(dtype: Any) -> bool:

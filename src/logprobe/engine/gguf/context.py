@@ -47,11 +47,14 @@ class Context:
         parameters.n_seq_max = self._n_sequences
         parameters.n_threads = parameters.n_threads_batch = _n_threads()
         parameters.kv_unified = parameters.swa_full = True
-        parameters.offload_kqv = parameters.op_offload = model.on_gpu
+        parameters.offload_kqv = parameters.op_offload = model.offload.n_layers > 0
         if is_exact:  # float32 and no flash attention, in place of llama.cpp's defaults
             parameters.type_k = parameters.type_v = llama.GGML_TYPE_F32
             parameters.flash_attn_type = parameters.flash_attn = 0  # the later name and the earlier
         self._pointer = llama.llama_init_from_model(model.pointer, parameters)
+        if not self._pointer and parameters.offload_kqv:  # the host may have room for the cache
+            parameters.offload_kqv = False
+            self._pointer = llama.llama_init_from_model(model.pointer, parameters)
         if not self._pointer:
             raise LogprobeError(
                 f"llama.cpp can't hold {cells:,} tokens ({last_error()}). Use a smaller window.",

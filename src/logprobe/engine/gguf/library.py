@@ -19,6 +19,8 @@ from logprobe.inputs.characters import spans_in
 from logprobe.inputs.tokens.listed import ListedVocabulary, TokenList
 from logprobe.inputs.tokens.vocabulary import Pieces
 
+ALL_LAYERS = 2**16
+
 _log: deque[str] = deque(maxlen=50)
 
 
@@ -49,11 +51,26 @@ def last_error() -> str:
     return complaints[0].partition(": ")[2].strip()[:300] if complaints else "it gave no reason"
 
 
+@dataclass(frozen=True)
+class Offload:
+    """Where a model runs. By default no GPU is touched."""
+
+    shares: dict[int, int] = field(default_factory=dict)  # of the layers, by ggml's pointer to each GPU
+    n_layers: int = 0  # the last ones, which the GPUs run
+    label: str = "cpu"
+
+
 class LlamaModel:
-    def __init__(self, path: Path, on_gpu: bool = False, vocabulary_only: bool = False) -> None:
+    def __init__(self, path: Path, offload: Offload | None = None, vocabulary_only: bool = False) -> None:
         self.llama = llama = load_library()
+        self.offload = offload = offload or Offload()
+        # llama.cpp keeps pointers to these two. The list ends in a null, and without a list it takes every GPU.
+        self._devices = (ctypes.c_void_p * (len(offload.shares) + 1))(*offload.shares)
+        self._shares = (ctypes.c_float * llama.llama_max_devices())(*offload.shares.values())
         parameters = llama.llama_model_default_params()
-        parameters.n_gpu_layers = 2**16 if on_gpu else 0
+        parameters.devices = ctypes.addressof(self._devices)
+        parameters.tensor_split = self._shares
+        parameters.n_gpu_layers = offload.n_layers
         parameters.vocab_only = vocabulary_only
         _log.clear()
         self.pointer = llama.llama_model_load_from_file(str(path).encode(), parameters)
@@ -65,7 +82,6 @@ class LlamaModel:
             )
         weakref.finalize(self, llama.llama_model_free, self.pointer)
         self.path = path
-        self.on_gpu = on_gpu
         self.vocabulary = llama.llama_model_get_vocab(self.pointer)
         self.n_tokens: int = llama.llama_vocab_n_tokens(self.vocabulary)
         key, value = llama.llama_model_meta_key_by_index, llama.llama_model_meta_val_str_by_index
