@@ -18,6 +18,7 @@ This page is generated from `--help` by `make docs`.
 | Names | A flag has its Python argument's name: `top_k=5` is `--top-k 5`. |
 | Input | `-` is standard input, which is also read if there is no INPUT and no `-t`. |
 | Output | Data goes to `-o` or standard output. Progress and notes go to standard error. |
+| Progress | A terminal is told at once what is loading, and gets a bar for long work. `--no-progress` hides both. |
 | Formats | A terminal gets a picture and a summary, and a pipe gets tsv. See [Output](output.md#formats). |
 | Exit status | 0 for success, even if the pipe's reader has left; 1 for a leak; 2 for bad input; 130 after Ctrl-C. |
 """

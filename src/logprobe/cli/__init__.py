@@ -1,5 +1,6 @@
 """The command line: parse, call, print. Heavy imports wait until a verb runs, so that `--help` answers at once."""
 
+import os
 import signal
 import sys
 import traceback
@@ -14,14 +15,15 @@ from logprobe.cli.audit import audit
 from logprobe.cli.bias import bias, generate
 from logprobe.cli.calibrate import calibrate
 from logprobe.cli.choose import choose, pairs, predict
-from logprobe.cli.compare import compare
+from logprobe.cli.compare import compare, is_saved
 from logprobe.cli.corpus import FilterCommand, corpus, filter
-from logprobe.cli.messages import say, with_flags
+from logprobe.cli.messages import say, say_loading, with_flags
 from logprobe.cli.regress import regress
 from logprobe.cli.score import score
 from logprobe.cli.train import train
 from logprobe.cli.view import view
 from logprobe.core.errors import LogprobeError, LogprobeWarning, Message
+from logprobe.engine.options import DEFAULT_MODEL
 from logprobe.io.writing.atomic import new_ledger
 from logprobe.version import __version__
 
@@ -68,6 +70,7 @@ def main(args: list[str] | None = None) -> None:
     previous = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     command = with_examples(typer.main.get_command(app))
     words = sys.argv[1:] if args is None else args
+    _announce_loading(_verb_of(command, words))
     options = {each.name: max(each.opts, key=len) for each in _flags_of(command, words)}
     said: set[str] = set()
 
@@ -115,10 +118,39 @@ def _refuse_repeats(command: Any, args: list[str]) -> None:
         seen[flag.name] = name
 
 
-def _flags_of(command: Any, args: list[str]) -> list[Any]:
+def _announce_loading(verb: Any) -> None:
+    """Make the verb say what it will load before it runs, because its imports alone take seconds."""
+    run = verb.callback
+
+    def announced(**flags: Any) -> Any:
+        say_loading(_to_load(verb.name, flags), flags.get("progress"))
+        return run(**flags)
+
+    verb.callback = run and announced
+
+
+def _to_load(verb: str, flags: dict[str, Any]) -> list[str]:
+    """Return the models that a verb's flags name, or the saved runs that it opens in their place."""
+    if verb == "train":
+        return [flags["from_model"] or "torch"]
+    if "model" not in flags or verb in ("view", "filter"):  # these load one only for a page, well after they start
+        return []
+    named = flags.get("target") or flags["model"] or DEFAULT_MODEL
+    if named == DEFAULT_MODEL and verb in ("compare", "regress", "length"):
+        folders = [each for each in flags["inputs"] or () if os.path.isdir(os.path.expanduser(each))]
+        named = [each for each in folders if is_saved(each)] or named
+    models = [named] if isinstance(named, str) else list(named)
+    return [*models, flags["reference"]] if flags.get("reference") else models
+
+
+def _verb_of(command: Any, args: list[str]) -> Any:
     for word in args[:2]:
         command = getattr(command, "commands", {}).get(word, command)
-    return [each for each in command.params if each.param_type_name == "option"]
+    return command
+
+
+def _flags_of(command: Any, args: list[str]) -> list[Any]:
+    return [each for each in _verb_of(command, args).params if each.param_type_name == "option"]
 
 
 EXAMPLES = {

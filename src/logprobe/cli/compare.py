@@ -36,9 +36,9 @@ class Models(Options):
     def or_saved(self, source: Source) -> tuple[Self, Source]:
         """Without -m, take inputs that are saved runs for the models. They are then no texts to read."""
         inputs = source.inputs or []
-        if self.model or not any(map(_is_saved, inputs)):
+        if self.model or not any(map(is_saved, inputs)):
             return self, source
-        for folder in (each for each in inputs if not _is_saved(each)):
+        for folder in (each for each in inputs if not is_saved(each)):
             logprobe.open(folder)  # which says what is wrong with it
         refuse_for_saved(dtype=self.dtype, revision=self.revision, tokenizer=self.tokenizer, text=source.text)
         return self.replace(model=inputs), source.replace(inputs=None)
@@ -61,7 +61,7 @@ class Models(Options):
         common = LoadOptions(tokenizer=self.tokenizer, device=self.device, trust_remote_code=self.trust_remote_code)
         return [
             _open_scores(model, name)
-            if _is_saved(model)
+            if is_saved(model)
             else common.replace(model=model, revision=revision, dtype=dtype, name=name)
             for model, revision, dtype, name in zip(*(own * (count // len(own)) for own in lists), names, strict=True)
         ]
@@ -97,14 +97,14 @@ def compare(
     limits = dict(map(_parse_limit, asked.limit or []))
     choice, source = choice.or_saved(source)
     models = choice.each()
-    is_saved = [isinstance(each, logprobe.Scores) for each in models]
+    are_saved = [isinstance(each, logprobe.Scores) for each in models]
     has_input = bool(source.inputs or source.text)
-    if not has_input and all(is_saved):
+    if not has_input and all(are_saved):
         refuse_for_saved(scoring, **{name: name in source.changed() for name in sorted(CONTEXTS | _LAYOUT)})
     group = asked.group
     if source.order:  # then the groups are the texts
         source, group = source.replace(group=group), None
-    texts = source.read() if has_input or not any(is_saved) else None
+    texts = source.read() if has_input or not any(are_saved) else None
     if asked.by == "region" and texts is not None and not arrangement_of(texts).has_regions:
         wording = "These texts have no regions. Read them with --order, --region-marker or --position."
         raise LogprobeError(wording, kind="no regions", option="by")
@@ -124,7 +124,7 @@ def compare(
         raise typer.Exit(1)
 
 
-def _is_saved(folder: str) -> bool:
+def is_saved(folder: str) -> bool:
     from logprobe.corpus.opening import is_run
     from logprobe.results.store import MANIFEST
 

@@ -1,8 +1,11 @@
-"""Errors and notes, on standard error and in the command line's spelling."""
+"""Errors, notes and what is loading, on standard error and in the command line's spelling."""
 
 import re
 import sys
 from collections.abc import Mapping
+
+from logprobe.core.wording import printable
+from logprobe.io.names import without_secrets
 
 # An option in a sentence is a name with underscores, one that is given a value, or the subject of the message.
 _OPTION = re.compile(
@@ -32,7 +35,12 @@ def with_flags(message: str, options: Mapping[str, str]) -> str:
 
 
 def say(message: str) -> None:
-    from logprobe.results.display.terminal import printable
-
     if sys.stderr is not None:
         print(printable(message), file=sys.stderr, flush=True)
+
+
+def say_loading(names: list[str], progress: bool | None) -> None:
+    """Name what is about to load wherever a progress bar would show: in a terminal, unless the flag says otherwise."""
+    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    if names and (is_terminal if progress is None else progress):
+        say(f"Loading {', '.join(dict.fromkeys(map(without_secrets, names)))}...")

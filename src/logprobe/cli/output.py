@@ -15,7 +15,7 @@ from rich.console import Console, RenderableType
 
 from logprobe.cli.messages import say
 from logprobe.core.errors import LogprobeError
-from logprobe.core.wording import plural
+from logprobe.core.wording import plural, printable
 from logprobe.io.writing import export
 from logprobe.io.writing.atomic import check_writable, is_stream, reserve, write_text
 from logprobe.io.writing.export import check_fits
@@ -140,7 +140,7 @@ class Destination:
         elif self.format is not None:
             buffer = io.BytesIO()
             n_guarded = export.write(table, buffer, self.format, self.guard_formulas)
-            sys.stdout.write(terminal.printable(buffer.getvalue().decode()))
+            sys.stdout.write(printable(buffer.getvalue().decode()))
         else:
             below = [] if is_whole else ["", terminal.figures(figures)]
             Console().print(picture or terminal.rows(table), *below, sep="\n")

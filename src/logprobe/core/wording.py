@@ -1,8 +1,10 @@
-"""Numbers and counts as people read them."""
+"""Numbers, counts and text as people read them."""
 
 import math
+import re
 
 WIDEST_INTERVAL = 100  # of a perplexity: its upper end over its lower. A wider one tells nothing.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def number(value: float | None) -> str:
@@ -29,3 +31,12 @@ def perplexity_interval(low: float, high: float) -> str:
 def plural(count: int, noun: str) -> str:
     ending = "" if count == 1 else "s"
     return f"{count:,} {noun}{ending}"
+
+
+def printable(text: str) -> str:
+    """Replace control codes by visible symbols, one for one, so that offsets still hold. Tabs and line feeds stay."""
+    return _CONTROL.sub(_symbol, text)
+
+
+def _symbol(control: re.Match[str]) -> str:
+    return chr(0x2400 + ord(control[0])) if control[0] < " " else "\ufffd"

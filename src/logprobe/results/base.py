@@ -8,13 +8,13 @@ import pandas as pd
 
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of
+from logprobe.core.wording import printable
 from logprobe.io.writing import export
 from logprobe.io.writing.atomic import check_no_input, saved_files, write_text
 from logprobe.results import store
 from logprobe.results.display.drawing import save_figure
 from logprobe.results.display.page import as_iframe
 from logprobe.results.display.paths import short_names, without_paths
-from logprobe.results.display.terminal import printable
 from logprobe.results.settings import Settings
 
 if TYPE_CHECKING:

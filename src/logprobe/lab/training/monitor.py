@@ -12,11 +12,11 @@ from matplotlib.ticker import MaxNLocator
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 from logprobe.core.statistics import exp
-from logprobe.core.wording import number, plural
+from logprobe.core.wording import number, plural, printable
 from logprobe.lab.training.batches import Batches
 from logprobe.lab.training.tokens import Dataset
 from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, style_axes
-from logprobe.results.display.terminal import hidden_bar, printable
+from logprobe.results.display.terminal import hidden_bar
 
 Row = dict[str, Any]  # a line of the metrics file
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from logprobe.core.errors import warn
+from logprobe.core.wording import printable
 from logprobe.io.writing.atomic import writing_output
 from logprobe.io.writing.export import format_of
-from logprobe.results.display.terminal import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

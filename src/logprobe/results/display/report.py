@@ -14,11 +14,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from logprobe.core.wording import number
+from logprobe.core.wording import number, printable
 from logprobe.results.display.drawing import render, stack_panels
 from logprobe.results.display.palette import INK, colour
 from logprobe.results.display.paths import without_paths
-from logprobe.results.display.terminal import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

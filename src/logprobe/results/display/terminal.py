@@ -3,7 +3,6 @@
 Users' text is never taken for markup, and never reaches the terminal as control codes.
 """
 
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -20,21 +19,11 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from logprobe.core.wording import number, plural
+from logprobe.core.wording import number, plural, printable
 from logprobe.results.display.palette import INK, REDDEST_BITS, colour
 
 _MOST_TEXTS, _MOST_TOKENS, _MOST_ROWS = 30, 2000, 80
 _PATIENCE_SECONDS = 1.5  # before a progress bar appears
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Replace control codes by visible symbols, one for one, so that offsets still hold. Tabs and line feeds stay."""
-    return _CONTROL.sub(_symbol, text)
-
-
-def _symbol(control: re.Match[str]) -> str:
-    return chr(0x2400 + ord(control[0])) if control[0] < " " else "\ufffd"
 
 
 def coloured_texts(texts: pd.DataFrame, tokens: pd.DataFrame, is_pseudo: bool) -> RenderableType:
