@@ -99,11 +99,13 @@ class LinearLogits:
 
     def block(self, tokens: slice | Tensor) -> Tensor:
         bias = None if self.bias is None else self.bias[tokens]
-        weight = self._weight
-        if isinstance(tokens, slice) or self.products.packed is None or not weight.is_cpu:
-            return self.products.linear(self._features, converted(weight[tokens], torch.float32), bias)
-        key = weight_key(self.weight), tokens.numpy().tobytes()  # gathered rows lie somewhere else each time
-        return self.products.kept_linear(self._features, key, lambda: weight[tokens].float(), bias)
+        is_ordinary = is_plain(self.weight) or isinstance(self.weight, LazyTensor)
+        if self.products.packed is None or not is_ordinary:
+            products = self.products if is_ordinary else _PLAIN
+            return products.linear(self._features, converted(self._weight[tokens], torch.float32), bias)
+        which = (tokens.start, tokens.stop) if isinstance(tokens, slice) else tokens.numpy().tobytes()
+        key = weight_key(self.weight), which  # a converted block has no address of its own
+        return self.products.kept_linear(self._features, key, lambda: dense(self._weight[tokens]), bias)
 
     def at(self, position: Tensor, token: Tensor) -> Tensor:
         logits = (self._features[position] * self._weight[token].float()).sum(-1)
