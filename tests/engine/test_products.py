@@ -99,3 +99,17 @@ def test_causal_attention_in_blocks(family, config, monkeypatch):
     assert_allclose(oracle.logprobs(lp.score(model, text)), expected, atol=2e-4)
     monkeypatch.setattr(fast_layers, "math", SimpleNamespace(inf=0))  # which shows that the blocks were what ran
     assert abs(oracle.logprobs(lp.score(model, text)) - expected).max() > 0.01
+
+
+def test_only_llamas_own_mlp_runs_in_place():
+    from transformers.models.llama.modeling_llama import LlamaMLP
+
+    class Clamped(LlamaMLP):
+        def forward(self, x):
+            return self.down_proj(self.act_fn(self.gate_proj(x).clamp(max=70)) * self.up_proj(x))
+
+    module = tiny.module("qwen2", num_hidden_layers=3, num_key_value_heads=2, mlp_bias=False)
+    module.model.layers[1].mlp = Clamped(module.config)
+    module.model.layers[2].mlp.gate_proj.register_forward_hook(lambda *call: None)
+    fast_layers.fuse_layers(module)
+    assert [type(block.mlp).__name__ for block in module.model.layers] == ["GatedMlp", "Clamped", "Qwen2MLP"]

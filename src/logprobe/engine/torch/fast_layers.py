@@ -47,6 +47,17 @@ class RmsNorm(nn.Module):
         return (x * mean_square.add_(self.epsilon).rsqrt_()).mul_(self.weight)
 
 
+class GatedMlp(nn.Module):
+    """Llama's MLP, in place. It then holds two of its wide activations at once, and not three."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.gate_proj, self.up_proj, self.down_proj = layer.gate_proj, layer.up_proj, layer.down_proj
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down_proj(nn.functional.silu(self.gate_proj(x), inplace=True).mul_(self.up_proj(x)))
+
+
 class _CausalBlocks(TorchFunctionMode):
     """Skips the future in rows that are too short for torch, whose CPU attention skips it in steps of 512 keys."""
 
@@ -110,4 +121,16 @@ def _faster_layer(layer: Any) -> nn.Module | None:
         return TanhGelu()
     if type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon") and hasattr(layer, "weight"):
         return RmsNorm(layer.weight, layer.variance_epsilon)
-    return None
+    return GatedMlp(layer) if _is_llamas_mlp(layer) else None
+
+
+def _is_llamas_mlp(layer: Any) -> bool:
+    """Return whether it has Llama's very code. Others add a clamp or the like, which a short trial may not reach."""
+    if not isinstance(getattr(layer, "act_fn", None), nn.SiLU | activations.SiLUActivation):
+        return False
+    from transformers.models.llama.modeling_llama import LlamaMLP
+
+    own, llamas = (getattr(each.forward, "__code__", None) for each in (type(layer), LlamaMLP))
+    is_same = all(getattr(own, part, None) == getattr(llamas, part) for part in ("co_code", "co_names"))
+    is_watched = any(part._forward_hooks or part._forward_pre_hooks for part in layer.modules())
+    return is_same and not is_watched

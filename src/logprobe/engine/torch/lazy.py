@@ -16,7 +16,7 @@ _VIEWS = {
 _LOOKUPS = (_aten.embedding, _aten.index, _aten.index_select)
 _LEAST_SIDE = 16
 # A linear layer converts this many numbers of its weight at once. Few rows of input make memory the bottleneck.
-_BLOCK_IN_CACHE, _BLOCK_ON_CPU, _BLOCK_ELSEWHERE = 2**18, 2**22, 2**26
+_BLOCK_IN_CACHE, _BLOCK_ON_CPU, _BLOCK_ELSEWHERE = 2**20, 2**22, 2**26
 _FEW_ROWS = 64
 
 Multiply = Callable[[Tensor, Tensor, Tensor | None, Tensor], object]  # inputs, weight and bias, into the last
