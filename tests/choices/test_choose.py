@@ -4,6 +4,7 @@ import pytest
 import tiny
 import torch
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 from scipy.stats import binomtest
 
 import logprobe as lp
@@ -44,7 +45,7 @@ def test_the_three_accuracies(causal, adds_bos):
         ways = np.stack([scores, scores / list(map(len, row.choices)), scores - alone])
         own = result.choices[result.choices.question_id == number]
         assert_allclose(own[["logprob", "logprob_per_character", "pmi"]].T, ways, atol=1e-3)
-        assert own.share.sum() == pytest.approx(1)
+        assert list(own.probability) == pytest.approx(softmax(scores), abs=1e-3)
         assert result.table.chosen_text[number] == row.choices[scores.argmax()]
         n_right += ways.argmax(1) == row.gold
     assert [result.summary[f"accuracy{ending}"] for ending in ("", "_norm", "_pmi")] == list(n_right / 4)
@@ -71,7 +72,7 @@ def test_choices_in_columns_and_answers_in_any_form(causal, answers):
 def test_answers_that_are_missing_wrong_or_ambiguous(causal):
     summary = lp.choose(causal, asked(), answer=[0, None, 2, 0]).summary
     assert (summary["n_questions"], summary["n_unscored"]) == (3, 1)
-    assert lp.choose(causal, asked()).summary["accuracy"] is None
+    assert lp.choose(causal, asked(), answer="").summary["accuracy"] is None
     with pytest.raises(lp.LogprobeError, match="'7' names none") as refusal:
         lp.choose(causal, asked(), answer=[0, 7, 2, 0])
     assert (refusal.value.kind, refusal.value.place.number) == ("bad answer", 2)

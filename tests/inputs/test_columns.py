@@ -83,9 +83,9 @@ def test_a_context_that_is_given(causal, context, expected):
     assert seen(lp.choose(causal, lp.read([row], column=["chosen", "rejected"]), context=context)) == expected
 
 
-def test_two_answers_are_ambiguous():
+def test_two_answers_are_ambiguous(causal):
     with pytest.raises(lp.LogprobeError, match="any of 'chosen', 'rejected'"):
-        lp.read([{"prompt": ASKED, "chosen": "It", "rejected": "No"}])
+        lp.score(causal, lp.read([{"prompt": ASKED, "chosen": "It", "rejected": "No"}]))
 
 
 def test_a_factor_called_context_is_no_context(causal):
@@ -137,7 +137,7 @@ def test_a_blank_inside_a_sentence_takes_the_choices(causal, options):
     rows = [{"sentence": "The dog saw the cat and _ left.", "option1": "it", "option2": "she", "answer": "2"}]
     named = lp.read(rows, column=["option1", "option2"], context_column="sentence")
     found = lp.choose(causal, lp.read(rows, **options), answer="answer")
-    assert found.choices.equals(lp.choose(causal, named, answer="answer", blank="_").choices)
+    assert found.table.equals(lp.choose(causal, named, answer="answer", blank="_").table)
     assert seen(found) == "The dog saw the cat and it left."
 
 

@@ -13,7 +13,7 @@ from logprobe.core.errors import LogprobeError
 from logprobe.core.options import Options, option
 
 Criterion = Literal["logprob", "slor", "norm_lp", "pen_lp"]
-AnswerForm = Literal["index", "number", "letter", "text", "column", "flag"]
+AnswerForm = Literal["index", "number", "letter", "text", "column", "label", "flag"]
 
 _NAMES = list[str] | None  # the command line takes columns by name, where Python also takes the values
 _GROUP = "A column to report accuracy by. May be repeated."
@@ -54,7 +54,7 @@ class ChoiceOptions(_WithContext):
     """The options of `logprobe.choose`."""
 
     answer: Any = option(
-        None, "The column with the right choice's index, letter or text.", "Questions", flag_type=str | None
+        None, "The column with the right choice, if its name doesn't show it.", "Questions", flag_type=str | None
     )
     answer_is: AnswerForm | None = option(None, "If that is ambiguous. An index counts from 0.", "Questions")
     group: Any = option(None, _GROUP, "Questions", flag_type=_NAMES)
@@ -65,6 +65,13 @@ class ChoiceOptions(_WithContext):
     blank: str | None = option(None, "The mark in the context where a choice goes, if it is not _.", "Questions")
     last_word: bool = option(False, "Test each text's last word, as in LAMBADA.", "Questions")
     pmi: bool = option(True, "Also score each choice alone, in a second pass.", "Questions", "--pmi/--no-pmi")
+    letters: bool | None = option(None, "List the choices as A, B…, and score the letters. MMLU does.", "Questions")
+    choices: Any = option(
+        None, "The same for every text: bad,good. Repeat it for labels with commas.", "Classifying", flag_type=_NAMES
+    )
+    remove_prior: bool = option(False, "Subtract each label's mean score over all texts.", "Classifying")
+    rotate: bool = option(False, "Average over the rotations of lettered choices.", "Classifying")
+    fit_temperature: bool = option(False, "Fit the probabilities to the answers, by cross-validation.", "Classifying")
     question: Any = option(
         None, "With a row for each choice: a column that tells its question.", "Reranking", flag_type=_NAMES
     )
@@ -74,8 +81,12 @@ class ChoiceOptions(_WithContext):
     def model_post_init(self, _: Any) -> None:
         if self.shots and self.examples is None:
             raise conflict("shots is for worked examples. Give a table of them with examples=.", "examples")
-        if self.examples is not None and not (isinstance(self.answer, str) or self.last_word):
-            raise conflict("Examples are shown with their answers. Name the column of those with answer=.", "answer")
+        if self.choices is not None and (self.last_word or self.question or self.first_pass):
+            raise conflict("choices= labels each text. Leave out last_word, question= and first_pass.", "choices")
+        if self.rotate and self.letters is False:
+            raise conflict("rotate is for lettered choices. Leave out letters=False.", "letters")
+        if self.remove_prior and self.first_pass:
+            raise conflict("remove_prior is for labels, and not for reranking. Leave out first_pass.", "remove_prior")
         if self.last_word and (self.answer is not None or self.first_pass):
             wording = "With last_word=True the text holds its answer. Leave out answer= and first_pass."
             raise conflict(wording, "last_word")

@@ -78,17 +78,19 @@ def choose(
     out: ResultOutput,
     progress: Progress = None,
 ) -> None:
-    """Answer multiple-choice questions, or rerank a list of candidates."""
+    """Answer multiple-choice questions, label texts, or rerank a list of candidates."""
     from logprobe.results.display import terminal
 
     questions = source.read()
     given = options.changed() | scoring.changed() | source.contexts
+    if options.choices:
+        given["choices"] = _split_at_commas(options.choices)
     if options.examples is not None:
         given["examples"] = source.replace(inputs=[options.examples], text=None).read()
     destination = out.checked()
-    asked = [source.text] if source.text and not options.last_word else questions
+    asked = [source.text] if source.text and not (options.last_word or options.choices) else questions
     result = logprobe.choose(model, asked, **given, as_typed=source.as_typed, progress=progress)
-    shown = result.table.head(10).filter(regex="^(lp_)*(chosen|chosen_text|word|logprob|correct)$")
+    shown = result.table.head(10).filter(regex="^(lp_)*(chosen|chosen_text|probability|word|logprob|correct)$")
     destination.deliver_result(result, by, picture=lambda: terminal.rows(shown))
 
 
@@ -109,8 +111,13 @@ def predict(
 
     prompts = make_documents(source.read(), **source.contexts, use="prompts")
     destination = out.checked()
-    if (typed := options.candidates) and len(typed) == 1 and typed[0].strip(", "):
-        options = options.replace(candidates=[word.strip() for word in typed[0].split(",")])
+    if options.candidates:
+        options = options.replace(candidates=_split_at_commas(options.candidates))
     table = predict_documents(model, prompts, options, scoring, progress)
     lines = [("model", model.model), *input_lines(prompts.settings | {"first_text": first_prompt(prompts)})]
     destination.deliver(table, lines + (norms_lines(table) if options.norms else []))
+
+
+def _split_at_commas(typed: list[str]) -> list[str]:
+    """Return the words of a flag that was given once, as in is,are, or else the values of one that was repeated."""
+    return [word.strip() for word in typed[0].split(",")] if len(typed) == 1 and typed[0].strip(", ") else typed

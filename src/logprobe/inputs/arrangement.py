@@ -69,42 +69,62 @@ class Arrangement:
         return self.table.place(self.row[text])
 
 
+@dataclass(frozen=True)
+class Unarranged:
+    """A table of questions or pairs in which no column is plainly the text. Only `choose` and `pairs` take it."""
+
+    given: tuple[Table, Roles]
+    refusal: LogprobeError  # which any other verb gets
+
+
 class Texts:
     """What `logprobe.read` returns: pass it where texts are wanted, and the table comes back with the scores.
 
     With several text columns, a row's texts follow one another.
     """
 
-    def __init__(self, arrangement: Arrangement) -> None:
+    def __init__(self, arrangement: Arrangement | Unarranged) -> None:
         self._arrangement = arrangement
 
     @property
     def table(self) -> pd.DataFrame:
         """The table as it was read."""
-        return self._arrangement.table.frame.copy()
+        source = self._arrangement
+        return (source.given[0] if isinstance(source, Unarranged) else source.table).frame.copy()
 
     def __len__(self) -> int:
-        return len(self._arrangement.row)
+        source = self._arrangement
+        return len(source.given[0].frame if isinstance(source, Unarranged) else source.row)
 
     def __iter__(self) -> Iterator[Any]:
         """Yield each text, joined in the default way; or its messages, or its token ids."""
-        if (parts := self._arrangement.parts) is not None:
-            return iter(join_regions(parts, None)[0])
-        if (conversations := self._arrangement.conversations) is not None:
-            return (each.messages for each in conversations)
-        if (ids := self._arrangement.ids) is not None:
-            return (each.tolist() for each in ids)
-        return iter(self._arrangement.strings)
+        source = arrangement_of(self)
+        if source.parts is not None:
+            return iter(join_regions(source.parts, None)[0])
+        if source.conversations is not None:
+            return (each.messages for each in source.conversations)
+        if source.ids is not None:
+            return (each.tolist() for each in source.ids)
+        return iter(source.strings)
 
     def __repr__(self) -> str:
-        table = self._arrangement.table
-        columns = listed(self._arrangement.roles.column)
-        return f"Texts({len(self):,} from {columns} of {table.name}, {len(table.frame):,} rows)"
+        source = self._arrangement
+        if isinstance(source, Unarranged):
+            return f"Texts({len(self):,} rows of {source.given[0].name}, for choose or pairs)"
+        columns = listed(source.roles.column)
+        return f"Texts({len(self):,} from {columns} of {source.table.name}, {len(source.table.frame):,} rows)"
 
 
 def arrangement_of(texts: Texts) -> Arrangement:
     """Return what the public handle hides."""
+    if isinstance(texts._arrangement, Unarranged):
+        raise texts._arrangement.refusal
     return texts._arrangement
+
+
+def given_of(texts: Texts) -> tuple[Table, Roles]:
+    """Return the table as it was read and its roles, for a verb that arranges them in its own way."""
+    return texts._arrangement.given
 
 
 def arrange(table: Table, roles: Roles, like: Arrangement | None = None) -> Arrangement:
@@ -149,14 +169,12 @@ def arrange(table: Table, roles: Roles, like: Arrangement | None = None) -> Arra
     return replace(texts, contexts=[*texts.contexts, texts.strings], strings=[endings[row] for row in texts.row])
 
 
-def arrange_for(
-    source: Arrangement, use: Use, context: Any, as_typed: bool, key: Any = None
-) -> tuple[Arrangement, Any]:
+def arrange_for(source: Arrangement, use: Use, context: Any, as_typed: bool) -> tuple[Arrangement, Any]:
     """Return the texts as a verb takes them, and what is left of the `context` that was passed to it."""
     table, before = source.given
     roles, context = resolve_context(table, replace(before, as_typed=before.as_typed or as_typed), context, use)
     if use != "texts" or roles != before or not roles.column:
-        roles = infer_roles(table, roles, use, key)
+        roles = infer_roles(table, roles, use)
     return source if roles == before else arrange(table, roles), context
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 from logprobe.core.errors import LogprobeError
 from logprobe.inputs import names
 from logprobe.inputs.cells import holds_ids, holds_strings, is_strings
+from logprobe.inputs.choices import choice_columns
 from logprobe.inputs.conversations import are_conversations, holds_conversations, holds_prompts, is_conversation
 from logprobe.inputs.grouping import position_column
 from logprobe.inputs.joining import BLANK, before_blank
@@ -123,7 +124,7 @@ def _text_columns(table: Table, roles: Roles, use: Use | None, key: Any) -> list
     if table.plain:
         return ["text"]
     unused = _unused(table, roles, key)
-    if use == "choices" and (choices := _choices_among(table.frame, unused)):
+    if use == "choices" and (choices := choice_columns(table.frame, unused)):
         return choices
     if (name := _structured_column(table.frame, unused, use)) is not None:
         return [name]
@@ -188,18 +189,12 @@ def _structured_column(frame: pd.DataFrame, among: list[Any], use: Use | None) -
     return None
 
 
-def _choices_among(frame: pd.DataFrame, among: list[Any]) -> list[Any]:
-    lists = [name for name in called(names.CHOICES, among) if holds_strings(frame[name])]
-    columns = called(names.CHOICE, among)
-    return lists[:1] or (columns if len(columns) > 1 else [])
-
-
 def _answers_among(frame: pd.DataFrame, among: list[Any]) -> list[Any]:
     """Return the columns of answers in words. Beside choices an answer is their key, and beside a text its label."""
     words = [name for name in called(names.WORD, among) if _mostly(_sample(frame[name]), _has_letters)]
     texts = [name for name in among if is_text_column_name(name) or is_called(names.STIMULUS, name)]
     texts = [name for name in texts if name not in words and fold_name(name) != "prompt"]
-    if not all(_are_frames(frame[name]) for name in texts) or _choices_among(frame, frame.columns):
+    if not all(_are_frames(frame[name]) for name in texts) or choice_columns(frame, frame.columns):
         return []
     answers = [name for name in called(names.ANSWER, among) if not _is_one_of_many(name, frame.columns)]
     answers = [name for name in answers if _mostly(_sample(frame[name]), _is_text)]

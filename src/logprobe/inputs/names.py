@@ -28,6 +28,7 @@ ANSWER = re.compile(
 REPLY_NAMES = ("completion", "chosen", "rejected", "response", "answer", "output")  # to a prompt of messages
 WORD = re.compile(r"word|target|(?:target|critical) word")
 CHOICES = re.compile(r"choices|options|endings|candidates|alternatives")
+CHOICE_OBJECTS = re.compile(rf"{CHOICES.pattern}|target scores")  # the last is BIG-bench's
 CHOICE = re.compile(r"[a-h]|(?:option|choice|ending|alternative|sol) ?[a-z\d]")
 KEY = re.compile(r"(?:correct |gold )?(?:ans|answer|answerkey|answer key|gold|label|key|correct|reference)s?")
 BEGINNING = re.compile(r".*(?:prefix|context|preamble|beginning).*")

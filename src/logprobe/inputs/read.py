@@ -1,18 +1,22 @@
 """`logprobe.read`: from files and the user's options to texts."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from logprobe.core.errors import LogprobeError, warn
-from logprobe.inputs.arrangement import Texts, arrange
+from logprobe.inputs.arrangement import Texts, Unarranged, arrange, given_of
 from logprobe.inputs.cells import CellNotes
 from logprobe.inputs.columns import infer_roles, scored_columns
 from logprobe.inputs.names import side_column
 from logprobe.inputs.roles import ColumnOptions, ContextTemplate, Roles
+from logprobe.inputs.tasks import may_be_task, named_texts, pair_table
 from logprobe.inputs.transcripts import align_transcript, note_bare_words
 from logprobe.io.columns import Names, as_names, find_column
 from logprobe.io.options import Quoting, ReadOptions, Split
+from logprobe.io.sources import copy_pipes
 from logprobe.io.table import Table
-from logprobe.io.tables import read_table
+from logprobe.io.tables import read_table, with_fields
 
 _ROLES = ("column", "context_column", "group", "order", "position")  # the options that name columns
 
@@ -41,7 +45,7 @@ def read(
     Args:
         source: A path, glob, folder or URL, or a list of them; "-" for standard input; a pandas or polars frame; an
             Arrow table; or a Hugging Face dataset. Files of CoNLL, Praat, CHAT, Linger, PCIbex and SyntaxGym are
-            known by their content, and need no options.
+            known by their content, and need no options. So are well-known benchmarks, for `choose` and `pairs`.
         column: The text column, or several; "page.text" is a field inside one. By default the answer to a prompt, or
             else the only one that could be. It may hold lists of chat messages, or of token ids; or lists of strings,
             each of which gets its own row. With "", the context itself is the text.
@@ -94,7 +98,13 @@ def read_texts(source: Any, columns: ColumnOptions, reading: ReadOptions) -> Tex
         columns = columns.replace(column=None)  # it has chosen the tier, or the transcript's column
     else:
         note_bare_words(table)
-    return table_to_texts(table, columns, reading.as_typed)
+    try:
+        return table_to_texts(table, columns, reading.as_typed)
+    except LogprobeError as refusal:
+        roles = _stated_roles(table, columns, reading.as_typed)
+        if not may_be_task(table, roles):
+            raise
+        return Texts(Unarranged((table, roles), refusal))
 
 
 def read_pairs(
@@ -105,9 +115,33 @@ def read_pairs(
     `keys` are other columns that the caller will use, and that help to find the header.
     """
     named = named_columns(columns.replace(column=[good or "", bad or "", *as_names(keys)]))
-    table = read_table(source, reading.replace(named=named, as_table=True))
-    sides = [good or side_column(table.frame.columns, "good"), bad or side_column(table.frame.columns, "bad")]
-    return table_to_texts(table, columns.replace(column=sides), reading.as_typed)
+    source = copy_pipes(source)
+    try:
+        table = read_table(source, reading.replace(named=named, as_table=True))
+        sides = [good or side_column(table.frame.columns, "good"), bad or side_column(table.frame.columns, "bad")]
+    except LogprobeError:
+        lines = None
+        with suppress(LogprobeError):  # Zorro's files are plain text
+            lines = None if good or bad else read_table(source, reading)
+        if lines is None or not lines.plain or (pairs := pair_table(lines)) is None:
+            raise
+        table, sides = pairs, [side_column(pairs.frame.columns, side) for side in ("good", "bad")]
+    return table_to_texts(pair_table(table) or table, columns.replace(column=sides), reading.as_typed)
+
+
+def as_pairs(texts: Texts, keys: list[Any]) -> Texts:
+    """Return what `read` has read as minimal pairs, if it holds any. `keys` are fields that the caller will use."""
+    table, roles = given_of(texts)
+    found = pair_table(table)
+    if found is not None and not named_texts(roles):
+        sides = [side_column(found.frame.columns, side) for side in ("good", "bad")]
+        roles = replace(roles, column=sides, inferred=[role for role in roles.inferred if role != "column"])
+    elif len(roles.column) != 2:
+        wording = "Give the bad texts too, or read two columns: logprobe.read(…, column=[good, bad])."
+        raise LogprobeError(wording, kind="no pairs", option="bad")
+    table = with_fields(found or table, keys)
+    is_same = table is given_of(texts)[0] and roles == given_of(texts)[1]
+    return texts if is_same else Texts(arrange(table, infer_roles(table, roles)))
 
 
 def table_to_texts(table: Table, columns: ColumnOptions, as_typed: bool, missing: CellNotes | None = None) -> Texts:

@@ -71,12 +71,17 @@ def columns_not_distinct(source: str) -> LogprobeError:
 
 
 def field_at(value: Any, keys: Iterable[str]) -> Any:
-    """Return what nested objects and lists hold under those keys and numbers, or None."""
+    """Return what nested objects and lists hold under those keys and numbers, or None.
+
+    A key of the objects in a list gives the list of their values.
+    """
     for key in keys:
         if isinstance(value, Mapping):
             value = value.get(key)
         elif isinstance(value, list | np.ndarray) and key.isdecimal() and int(key) < len(value):
             value = value[int(key)]
+        elif isinstance(value, list | np.ndarray) and any(isinstance(each, Mapping) and key in each for each in value):
+            value = [field_at(each, [key]) for each in value]
         else:
             return None
     return value

@@ -314,6 +314,15 @@ def _gather_batches(source: Source, layout: Layout, part_bytes: float) -> Iterat
     yield read_frame(pa.Table.from_batches(batches, schema), source.name, start + 1)
 
 
+def with_fields(table: Table, names: Iterable[Any]) -> Table:
+    """Return the table with a column for each of these names that means a field inside another, as page.text does."""
+    dotted = (name for name in names if isinstance(name, str) and "." in name)
+    nested = [name for name in dict.fromkeys(dotted) if find_field(table.frame.columns, name, table.name, False)[1:]]
+    if nested:
+        (table,) = _add_nested_fields([table], nested)
+    return table
+
+
 def _add_nested_fields(parts: Iterable[Table], named: Iterable[Any]) -> Iterator[Table]:
     """Add a column for each named field that lies inside another, such as page.text. Some row must have it."""
     nested = [name for name in named if isinstance(name, str) and "." in name]

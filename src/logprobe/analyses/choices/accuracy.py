@@ -12,6 +12,7 @@ from logprobe.results.base import Lines, Result
 from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, shorten, style_axes
 from logprobe.results.display.paths import with_short_files
 from logprobe.results.groups import group_numbers
+from logprobe.results.lines import model_line
 from logprobe.results.rows import attach_columns
 
 if TYPE_CHECKING:
@@ -39,12 +40,14 @@ class Accuracies(Result):
         names = {f"n_{self._items}": "n", f"{self._interval}_low": "low", f"{self._interval}_high": "high"}
         return pd.DataFrame([*groups, self.summary | {"label": f"All {self._items}"}]).rename(columns=names)
 
-    def _group_lines(self) -> Lines:
+    def _opening_lines(self) -> Lines:
+        """Return a line for each group, the model, and any benchmark that was recognised."""
         lines = []
         for row in self._accuracies()[:-1].head(_MOST_PRINTED).to_dict("records"):
             ties = ", {n_ties:,} tied" if row["n_ties"] else ""
             lines.append((row["label"], ("{accuracy:6.1%}  ({low:.1%} to {high:.1%}) of {n:,}" + ties).format_map(row)))
-        return lines
+        layout = self.settings.get("layout")
+        return [*lines, model_line(self.settings), *([("layout", layout)] if layout else [])]
 
     def _copies_note(self) -> str:
         n_copies = self.summary["n_copies"]

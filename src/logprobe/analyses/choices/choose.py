@@ -1,30 +1,29 @@
-"""`logprobe.choose`: multiple choice, reranking, and a passage's last word."""
+"""`logprobe.choose`: multiple choice, classifying, reranking, and a passage's last word."""
 
 import math
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from logprobe.analyses.choices import probabilities
 from logprobe.analyses.choices.accuracy import TIE, Accuracies, format_accuracy, null_if_unscored, summarize_groups
-from logprobe.analyses.choices.prompts import build_contexts, prepend_joiner, score_choices
-from logprobe.analyses.choices.questions import Questions, find_right_choices, first_pass_scores, read_questions
+from logprobe.analyses.choices.exam import Exam, read_exam
+from logprobe.analyses.choices.prompts import build_prompts, score_choices
+from logprobe.analyses.choices.questions import Questions
 from logprobe.analyses.options import AnswerForm, ChoiceOptions
-from logprobe.core.arrays import Bools, Floats, Ints, changes, numbered
-from logprobe.core.options import whole_number
+from logprobe.core.arrays import Bools, Ints, numbered
 from logprobe.core.statistics import exp, wilson
 from logprobe.core.wording import number, plural
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.inputs.arrangement import Texts
-from logprobe.inputs.documents import Documents, input_settings
+from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.tokenizing import check_markers
 from logprobe.io.columns import Names
 from logprobe.io.table import renumber_rows
-from logprobe.results.base import Lines
-from logprobe.results.groups import group_keys
-from logprobe.results.lines import first_text, input_lines, model_line
+from logprobe.results.base import Lines, Verbatim
+from logprobe.results.lines import first_text, input_lines
 from logprobe.results.rows import attach_columns
 from logprobe.results.settings import ScoringOptions
 
@@ -37,15 +36,17 @@ class Choices(Accuracies):
     """The result of `logprobe.choose`. Its plot has each group's accuracy and interval.
 
     Attributes:
-        table: Your row for each question, with the index that is `chosen`, `chosen_text`, and whether it is `correct`.
-            In a `tie` the first of the likeliest is named, and `credit` is the share of those that are right.
-            Columns that end in `_norm`, `_pmi` or `_first_pass` say the same for those ways of choosing.
-        choices: A row for each choice, with its `logprob` and other scores, and its `rank` and `share` in its question.
+        table: Your row for each question, with the index that is `chosen`, `chosen_text`, its `probability`, and
+            whether it is `correct`. In a `tie` the first of the likeliest is named, and `credit` is the share of those
+            that are right. Columns that end in `_norm`, `_pmi` or `_first_pass` are for those ways of choosing.
+        choices: A row for each choice, with its `logprob` and other scores, and its `rank` and `probability` in its
+            question.
         groups: A row for each group, with the figures of `summary`. One row if there are no groups.
         summary: `n_questions` that have an answer and a score, `n_unscored`, `n_ties`, `chance`, and `accuracy`,
-            `accuracy_norm` and `accuracy_pmi`, each with a 95% interval such as `accuracy_low` and `accuracy_high`. A
-            figure that doesn't apply is None. For last words, also their `perplexity`. The `n_copies` rows that repeat
-            a question count in none of them.
+            `accuracy_norm`, `accuracy_pmi` and `accuracy_surest` (on the surest half), each with a 95% interval such
+            as `accuracy_low` and `accuracy_high`. The mean `answer_probability`, the Brier score `brier` and the
+            calibration error `ece` judge the probabilities. A figure that doesn't apply is None. For last words, there
+            is their `perplexity` instead. The `n_copies` rows that repeat a question count in none of them.
     """
 
     choices: pd.DataFrame
@@ -61,21 +62,37 @@ class Choices(Accuracies):
             counts += f"; {summary['n_ties']:,} tied"
         if summary["n_unscored"]:
             counts += f"; {summary['n_unscored']:,} left out for want of an answer or a score"
-        lines = [*self._group_lines(), model_line(settings), ("questions", counts + self._copies_note())]
-        for suffix, label in _WAYS.items():
+        lines = [*self._opening_lines(), ("questions", counts + self._copies_note())]
+        if settings.get("answer"):
+            lines.append(("answers", Verbatim(f"{settings['answer']!r}, by {settings['answer_is']}")))
+        if corrections := _describe_corrections(settings):
+            lines.append(("corrections", corrections))
+        for suffix, label in (_WAYS | {"_surest": "surest half"}).items():
             if summary.get(name := f"accuracy{suffix}") is not None:
                 lines.append((label, format_accuracy(summary[name], summary[f"{name}_low"], summary[f"{name}_high"])))
         if summary["chance"] is not None:
             lines.append(("chance", f"{summary['chance']:.1%}"))
+        if summary.get("brier") is not None:
+            figures = "{answer_probability:.1%} on the answer, Brier score {brier:.3f}, calibration error {ece:.1%}"
+            lines.append(("probability", figures.format_map(summary)))
         if "perplexity" in summary:
             lines.append(("perplexity", f"{number(summary['perplexity'])} a last word"))
         return lines + input_lines(settings)
+
+
+def _describe_corrections(settings: dict[str, Any]) -> str:
+    corrections = ["mean over rotations"] * bool(settings.get("rotate"))
+    corrections += ["prior removed"] * bool(settings.get("remove_prior"))
+    if (temperature := settings.get("fitted_temperature")) is not None:
+        corrections.append(f"temperature {temperature:.3g}, judged on held-out answers")
+    return "; ".join(corrections)
 
 
 def choose(
     model: ModelLike,
     questions: Texts | Sequence[Sequence[str]],
     *,
+    choices: Sequence[str] | Mapping[Any, str] | None = None,
     answer: str | Iterable[Any] | None = None,
     answer_is: AnswerForm | None = None,
     group: str | Iterable[Any] | None = None,
@@ -83,6 +100,10 @@ def choose(
     shots: int | None = None,
     blank: str | None = None,
     last_word: bool = False,
+    letters: bool | None = None,
+    rotate: bool = False,
+    remove_prior: bool = False,
+    fit_temperature: bool = False,
     question: Names = None,
     first_pass: Names = None,
     weight: float = 1.0,
@@ -100,17 +121,26 @@ def choose(
     """Score each question's choices by the rules of lm-evaluation-harness, and take the likeliest.
 
     Args:
-        questions: What `logprobe.read` returns, with the choices in a column of lists or in a column each. A column
-            such as `question` is their context, unless another is named. Or a list of choices for each question.
-        answer: A column with the right choice, or an answer for each question: an index, a letter or the text.
+        questions: What `logprobe.read` returns. A well-known benchmark brings its prompt and its answers. Otherwise
+            the choices are in one column or in a column each, and a column such as `question` is their context,
+            unless another is named. Or a list of choices for each question; or with `choices`, a list of texts.
+        choices: The same labels for every text, which is then their context. A mapping has the words for each label.
+        answer: A column or field with the right choice, or an answer for each question: an index, a letter or the
+            text, or a list of those, or of flags. By default a column such as `answer` or `label`, and with "" none.
         answer_is: Needed only if that is ambiguous: "index" (from 0), "number" (from 1), "letter", "text", "column"
-            (its name) or "flag" (true in the right choice's row).
-        group: A label for each question, or the names of columns: accuracy for each group.
+            (its name), "label" (the choice's own) or "flag" (true for the right choice).
+        group: A label for each question, or the names of columns or fields: accuracy for each group.
         examples: Questions that were read alike, and are shown with their answers before every question but
             themselves.
         shots: How many of those, from the first, as far as they fit the window. By default all.
         blank: The mark in the context where a choice goes, if it is not "_". The rest of the sentence is scored.
         last_word: There are no choices: a text's last word is right if each of its tokens is the likeliest.
+        letters: List the choices under the question as A, B and so on, and score their letters. By default for MMLU.
+        rotate: Give each choice every letter in turn, and take the mean of its log-probabilities.
+        remove_prior: Subtract from each label's score its mean over all texts. It suits labels that are about equally
+            common.
+        fit_temperature: Divide the scores by the temperature that best fits the answers. A question that has an answer
+            gets the one that fits the others, in five folds.
         question: For a row for each choice, as in an n-best list: the columns that tell its question.
         first_pass: A column with another system's score for each choice. Higher is better.
         weight: A choice's score is then that plus this times its log-probability.
@@ -122,6 +152,7 @@ def choose(
     The other options are those of `logprobe.score`.
     """
     options = ChoiceOptions(
+        choices=choices,
         answer=answer,
         answer_is=answer_is,
         group=group,
@@ -129,6 +160,10 @@ def choose(
         shots=shots,
         blank=blank,
         last_word=last_word,
+        letters=letters,
+        rotate=rotate,
+        remove_prior=remove_prior,
+        fit_temperature=fit_temperature,
         pmi=pmi,
         question=question,
         first_pass=first_pass,
@@ -136,66 +171,82 @@ def choose(
         context=context,
         joiner=joiner,
     )
-    asked = read_questions(questions, "questions", options, context, as_typed)
-    as_typed = asked.source.roles.as_typed
-    scoring = ScoringOptions(
-        window=window,
-        markers=bool(markers) if as_typed else markers,
-        bos=bos,
-        eos=eos,
-        temperature=temperature,
-        rank=options.last_word,
-        top_k=_MOST_TIED if last_word else 0,
-    )
-    keys = group_keys(renumber_rows(asked.frame), group, isinstance(questions, Texts), "question", as_typed)
-    right, form = (None, None) if answer is None else find_right_choices(asked, answer, answer_is)
-    first_scores = first_pass_scores(asked, first_pass) if first_pass else None
-    shown = None
-    if examples is not None:
-        shown = read_questions(examples, "examples", options, context if isinstance(context, str) else None, as_typed)
-        is_right = np.ones(len(shown.texts), bool) if last_word else find_right_choices(shown, answer, form)[0]
-        shown = shown.take(np.flatnonzero(is_right)[changes(shown.question[is_right])])
-        whole_number("shots", options.shots or 0, 0, len(shown.texts), " (the examples that have an answer)")
+    scoring = ScoringOptions(window=window, markers=markers, bos=bos, eos=eos, temperature=temperature)
+    return take_exam(model, read_exam(questions, options, as_typed), options, scoring, progress)
 
+
+def take_exam(
+    model: ModelLike, exam: Exam, options: ChoiceOptions, scoring: ScoringOptions, progress: bool | None
+) -> Choices:
+    """Do what `choose` does, for questions that have been read."""
+    asked = exam.asked
+    if asked.source.roles.as_typed:
+        scoring = scoring.replace(markers=bool(scoring.markers))
+    if asked.last_word:
+        scoring = scoring.replace(rank=True, top_k=_MOST_TIED)
     backend = as_backend(model)
-    contexts, n_shown = build_contexts(asked, shown, options, backend, window)
-    texts = [
-        prepend_joiner(whole, text, joiner) if own or asked.instruction else text
-        for whole, own, text in zip(contexts, asked.contexts, asked.texts, strict=True)
-    ]
+    prompts = build_prompts(exam, options, backend, scoring.window)
+    contexts, texts = prompts.contexts, prompts.texts
     check_markers(backend.vocabulary, Documents(texts, contexts), backend.name, scoring.markers)
     scored, settings = score_choices(backend, contexts, texts, scoring, progress)
-    settings |= input_settings(asked.source) | {"first_text": first_text(contexts[0], texts[0])}
-    settings |= {"joiner": " " if joiner is None else joiner, "answer_is": form, "blank": blank, "last_word": last_word}
-    settings |= {"shots": max(n_shown, default=0), "fewest_shots": min(n_shown, default=0)}
+    if options.rotate:
+        scored = _average_rotations(scored, prompts.choice)
+    settings |= asked.settings | exam.settings | {"first_text": first_text(contexts[0], texts[0])}
+    settings |= {"joiner": " " if asked.joiner is None else asked.joiner, "blank": options.blank}
+    settings |= {"shots": max(prompts.n_shown), "fewest_shots": min(prompts.n_shown)}
+    settings |= {"letters": exam.letters, "rotate": options.rotate, "remove_prior": options.remove_prior}
 
     criteria = pd.DataFrame({"logprob": scored.logprob})
-    if first_scores is not None:
-        criteria["score"] = first_scores + weight * scored.logprob
-        criteria["first_pass"] = first_scores
-        settings["weight"] = weight
-    elif not (asked.varies_context or last_word):
+    if exam.first_pass is not None:
+        criteria["score"] = exam.first_pass + options.weight * scored.logprob
+        criteria["first_pass"] = exam.first_pass
+        settings["weight"] = options.weight
+    elif options.remove_prior:
+        criteria["prior"] = probabilities.label_prior(scored.logprob, asked.question, asked.number, exam.is_original)
+        criteria["score"] = scored.logprob - criteria.prior
+    elif not (asked.varies_context or asked.last_word or exam.letters):
         criteria["norm"] = scored.logprob / np.array(list(map(len, asked.texts)))
-        if pmi and any(contexts):
-            alone, _ = score_choices(backend, [""] * len(texts), texts, scoring, progress, quiet=True)
-            criteria["pmi"] = scored.logprob - alone.logprob
-    if last_word:
+        if options.pmi and any(contexts):
+            text, distinct = pd.factorize(np.array(texts, object))
+            alone, _ = score_choices(backend, [""] * len(distinct), list(distinct), scoring, progress, quiet=True)
+            criteria["pmi"] = scored.logprob - alone.logprob.to_numpy()[text]
+    if asked.last_word:
         outcomes, choices = _judge_last_words(asked, scored), None
     else:
-        outcomes, choices = _judge_choices(asked, scored, criteria, right)
-    summary, groups = summarize_groups(
-        outcomes.assign(item=_number_items(asked, right, first_scores)), keys, _summarize
-    )
-    table = attach_columns(asked.frame, dict(outcomes.filter(regex="^(?!credit_|chance)").items()))
+        main = criteria["score" if "score" in criteria else "logprob"].where(_can_be_judged(asked, scored))
+        probability, settings["fitted_temperature"] = _find_probabilities(exam, main, options.fit_temperature)
+        outcomes = _judge_choices(asked, criteria, main, probability, exam.right)
+        choices = _choice_table(asked, scored.n_tokens, criteria, main, probability, exam.right)
+    summary, groups = summarize_groups(outcomes.assign(item=exam.item), exam.keys, _summarize)
+    table = attach_columns(asked.frame, dict(outcomes.filter(regex="^(?!credit_|chance|brier)").items()))
     tables = {"table": table, "choices": table if choices is None else choices, "groups": groups}
     return Choices(tables, summary, settings)
 
 
-def _number_items(asked: Questions, right: Bools | None, first_pass: Floats | None) -> Ints:
-    """Return a number for each question, which its copies share: those that agree in all of this, for every choice."""
-    given = [each for each in (right, first_pass) if each is not None]
-    choices = list(zip(asked.contexts, asked.texts, *given, strict=True))
-    return numbered(tuple(choices[first:stop]) for first, stop in pairwise(asked.bounds))
+def _average_rotations(scored: pd.DataFrame, choice: Ints) -> pd.DataFrame:
+    """Return a row for each choice, with the mean of its log-probabilities under all letters."""
+    has_gap = scored.logprob.isna().groupby(choice).any()
+    return scored.groupby(choice).max().assign(logprob=scored.logprob.groupby(choice).mean().mask(has_gap))
+
+
+def _can_be_judged(asked: Questions, scored: pd.DataFrame) -> pd.Series:
+    """Tell for each choice whether all of its question's have scores, and equally many unknown tokens."""
+    has_scores = scored.logprob.notna().groupby(asked.question).transform("all")
+    return has_scores & (scored.n_unknown.groupby(asked.question).transform("nunique") == 1)
+
+
+def _find_probabilities(exam: Exam, scores: pd.Series, fit: bool) -> tuple[pd.Series, float | None]:
+    """Return each choice's probability, and any temperature that was fitted."""
+    question, fitted = exam.asked.question, None
+    if fit and exam.right is not None:
+        is_answered = exam.asked.has_any(exam.right)
+        fold = np.zeros(len(exam.item), np.int64)
+        fold[is_answered] = numbered(exam.item[is_answered]) % probabilities.FOLDS  # copies fall in one fold
+        temperatures, fitted = probabilities.fit_temperatures(
+            scores, question, exam.right, fold[question], exam.is_original
+        )
+        scores = scores / temperatures
+    return np.exp(probabilities.log_softmax(scores, question)), fitted
 
 
 def _judge_last_words(asked: Questions, scored: pd.DataFrame) -> pd.DataFrame:
@@ -207,16 +258,14 @@ def _judge_last_words(asked: Questions, scored: pd.DataFrame) -> pd.DataFrame:
 
 
 def _judge_choices(
-    asked: Questions, scored: pd.DataFrame, criteria: pd.DataFrame, right: Bools | None
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Choose by each column of `criteria`, and return each question's outcome and the table of choices.
+    asked: Questions, criteria: pd.DataFrame, main: pd.Series, probability: pd.Series, right: Bools | None
+) -> pd.DataFrame:
+    """Choose by the `main` score and by the other `criteria`, and return each question's outcome.
 
     A tie of k choices that includes the right one counts 1/k.
     """
-    is_judged = scored.logprob.notna().groupby(asked.question).transform("all")
-    is_judged &= scored.n_unknown.groupby(asked.question).transform("nunique") == 1  # which make a choice too likely
+    is_judged = main.notna()
     question = asked.question[is_judged]
-    main = criteria["score" if "score" in criteria else "logprob"].where(is_judged)
     outcomes = pd.DataFrame({"n_choices": np.diff(asked.bounds)})
     credits = {}
     for suffix in _WAYS:
@@ -236,11 +285,16 @@ def _judge_choices(
             outcomes[f"correct{suffix}"] = null_if_unscored(credit == 1, credit)
     if right is not None:
         credits["chance"] = pd.Series(right).groupby(asked.question).mean()
-    return outcomes.assign(**credits), _choice_table(asked, scored.n_tokens, criteria, main, right)
+    return outcomes.assign(**credits).join(probabilities.judge_probabilities(probability, asked.question, right))
 
 
 def _choice_table(
-    asked: Questions, n_tokens: pd.Series, criteria: pd.DataFrame, main: pd.Series, right: Bools | None
+    asked: Questions,
+    n_tokens: pd.Series,
+    criteria: pd.DataFrame,
+    main: pd.Series,
+    probability: pd.Series,
+    right: Bools | None,
 ) -> pd.DataFrame:
     """Return each choice's scores after the user's row for it, or else after the row of its question."""
     question = asked.question
@@ -248,14 +302,15 @@ def _choice_table(
     ours["n_tokens"] = n_tokens
     ours |= criteria.rename(columns={"norm": "logprob_per_character"}).items()
     ours["rank"] = main.groupby(question).rank(method="first", ascending=False).astype("Int64")
-    weights = np.exp(main - main.groupby(question).transform("max"))
-    ours["share"] = weights / weights.groupby(question).transform("sum")
+    ours["probability"] = probability
     if right is not None:
         ours["is_answer"] = right
     source = asked.source
-    if source.lists is None and len(source.roles.column) == 1:
+    frame = renumber_rows(asked.frame)
+    if source.lists is not None or len(source.roles.column) > 1:
+        frame = frame.drop(columns=source.roles.column, errors="ignore")
+    elif len(source.row) > len(frame):  # each choice has its own row
         return attach_columns(source.table.frame.iloc[asked.row], ours)
-    frame = renumber_rows(asked.frame).drop(columns=source.roles.column)
     return attach_columns(frame.iloc[question], ours).reset_index(drop=True)
 
 
@@ -271,5 +326,5 @@ def _summarize(outcomes: pd.DataFrame) -> dict[str, Any]:
             n_correct = float(counted[f"credit{suffix}"].sum())
             summary |= zip(names, [n_correct / n, *wilson(n_correct, n)], strict=True)
     if "logprob" in counted:
-        summary["perplexity"] = float(exp(-counted.logprob.mean())) if n else math.nan
-    return summary
+        return summary | {"perplexity": float(exp(-counted.logprob.mean())) if n else math.nan}
+    return summary | probabilities.summarize_probabilities(counted)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Literal
 
@@ -21,10 +21,12 @@ from logprobe.inputs.arrangement import Texts, arrangement_of
 from logprobe.inputs.cells import as_id_lists, is_ids
 from logprobe.inputs.conversations import Conversation, as_context, check_has_turns, is_conversation
 from logprobe.inputs.documents import Documents, as_items, as_strings, has_messages, make_documents
+from logprobe.inputs.read import as_pairs
+from logprobe.io.columns import as_names
 from logprobe.io.table import renumber_rows
 from logprobe.results.base import Lines
 from logprobe.results.groups import group_keys
-from logprobe.results.lines import input_lines, model_line
+from logprobe.results.lines import input_lines
 from logprobe.results.rows import attach_columns
 from logprobe.results.scores import Scores, has_gaps, items_of
 from logprobe.results.settings import ScoringOptions, Settings
@@ -69,7 +71,7 @@ class Pairs(Accuracies):
         if run.eos:
             accuracy += ", with the end of each text"
         counts += self._copies_note()
-        lines = [*self._group_lines(), model_line(settings), ("pairs", counts), ("accuracy", accuracy)]
+        lines = [*self._opening_lines(), ("pairs", counts), ("accuracy", accuracy)]
         if "margin" in summary:
             lines.append(("margin", f"{number(summary['margin'])} nats a pair, against {run.reference}"))
         return lines + input_lines(settings)
@@ -100,7 +102,8 @@ def pairs(
     """Compare the total log-probability of each good text with that of its bad twin.
 
     Args:
-        good: The good texts; or, without `bad`, what `logprobe.read` returns for two columns, the good one first.
+        good: The good texts; or, without `bad`, what `logprobe.read` returns: for two columns, the good one first, or
+            for a table whose columns are named as good and bad, or for the files of BLiMP or Zorro.
         bad: As many bad texts. Both sides may be conversations, or answers to a context of messages.
         reference: A second model. Texts are then compared by DPO's implicit reward over β: their log-probability
             less the reference's.
@@ -129,9 +132,28 @@ def pairs(
     )
     if method == "random":
         raise conflict("Random masking scores a sample of tokens, so totals can't be compared. Use word-l2r.", "method")
+    sides = read_sides(good, bad, options, as_typed)
+    return _compare_sides(_score_sides(model, sides.documents, options, scoring, progress), criterion, sides)
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Pairs that are ready for any model."""
+
+    documents: Documents  # good and bad in turn
+    frame: pd.DataFrame  # the user's columns, with a row for each pair
+    keys: pd.DataFrame  # each pair's groups
+    layout: str | None  # the benchmark that was recognised
+
+
+def read_sides(good: Any, bad: Any, options: PairOptions, as_typed: bool) -> Sides:
+    """Read and check all that `pairs` can before it loads a model."""
+    if bad is None and isinstance(good, Texts):
+        good = as_pairs(good, as_names(options.group))
     documents, frame = _interleave(good, bad, options, as_typed)
-    keys = group_keys(renumber_rows(frame), group, isinstance(good, Texts), "pair", documents.as_typed)
-    return _compare_sides(_score_sides(model, documents, options, scoring, progress), criterion, frame, keys)
+    keys = group_keys(renumber_rows(frame), options.group, isinstance(good, Texts), "pair", documents.as_typed)
+    presets = None if documents.source is None else documents.source.table.presets
+    return Sides(documents, frame, keys, presets.format if presets else None)
 
 
 def _interleave(good: Any, bad: Any, options: PairOptions, as_typed: bool) -> tuple[Documents, pd.DataFrame]:
@@ -153,8 +175,8 @@ def _interleave(good: Any, bad: Any, options: PairOptions, as_typed: bool) -> tu
 
 
 def _from_columns(texts: Any) -> tuple[Texts, pd.DataFrame]:
-    if not isinstance(texts, Texts) or len(arrangement_of(texts).roles.column) != 2:
-        wording = "Give the bad texts too, or read two columns: logprobe.read(…, column=[good, bad])."
+    if not isinstance(texts, Texts):
+        wording = "Give the bad texts too, or a table of pairs from logprobe.read."
         raise LogprobeError(wording, kind="no pairs", option="bad")
     source = arrangement_of(texts)
     frame = source.table.frame.iloc[source.row[::2]]
@@ -237,7 +259,7 @@ def _is_cut(short: str, long: str) -> bool:
     return 0 < len(short) < len(long) and long.startswith(short) and not long[len(short) :].isalnum()
 
 
-def _compare_sides(runs: list[Scores], criterion: str, frame: pd.DataFrame, keys: pd.DataFrame) -> Pairs:
+def _compare_sides(runs: list[Scores], criterion: str, given: Sides) -> Pairs:
     scores, *references = runs
     texts = scores.texts.assign(pen_lp=pen_lp)
     settings = dict(scores.settings)
@@ -270,9 +292,9 @@ def _compare_sides(runs: list[Scores], criterion: str, frame: pd.DataFrame, keys
         outcomes["margin"] = difference
     items = items_of(scores)
     item = numbered(zip(items[::2], items[1::2], strict=True))
-    summary, groups = summarize_groups(pd.DataFrame(outcomes).assign(item=item), keys, _summarize)
-    tables = {"table": attach_columns(frame, sides | outcomes), "groups": groups}
-    return Pairs(tables, summary, settings | {"criterion": criterion})
+    summary, groups = summarize_groups(pd.DataFrame(outcomes).assign(item=item), given.keys, _summarize)
+    tables = {"table": attach_columns(given.frame, sides | outcomes), "groups": groups}
+    return Pairs(tables, summary, settings | {"criterion": criterion, "layout": given.layout})
 
 
 def _summarize(outcomes: pd.DataFrame) -> dict[str, Any]:

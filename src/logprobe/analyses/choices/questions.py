@@ -1,29 +1,31 @@
-"""The user's table as questions: their choices, what the model reads for each, and which of them is right."""
+"""The user's table as questions: their choices, and what the model reads for each."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from logprobe.analyses.options import AnswerForm, ChoiceOptions, conflict
+from logprobe.analyses.options import ChoiceOptions, conflict
 from logprobe.core.arrays import Bools, Floats, Ints, bounds_of, changes, ranges
-from logprobe.core.errors import LogprobeError, Place, warn
-from logprobe.inputs.arrangement import Arrangement, Texts, arrange_for, arrangement_of, keeps_whitespace
+from logprobe.core.errors import LogprobeError, Place, check_unicode, warn
+from logprobe.inputs.arrangement import Arrangement, Texts, arrange, given_of, keeps_whitespace
+from logprobe.inputs.benchmarks import Benchmark, find_benchmark, rows_of
+from logprobe.inputs.cells import column_texts, parse_rows
 from logprobe.inputs.checks import check_file_names
-from logprobe.inputs.columns import Use, template_columns
-from logprobe.inputs.documents import as_strings
+from logprobe.inputs.choices import Choice, choice_columns, holds_objects, is_list, parse_choices
+from logprobe.inputs.columns import Use, infer_roles, resolve_context, scored_columns
+from logprobe.inputs.documents import as_strings, input_settings
 from logprobe.inputs.joining import BLANK, before_blank, separator, with_inner_blanks
 from logprobe.inputs.read import read
-from logprobe.io.columns import Names, as_names, find_column, fold_name
+from logprobe.inputs.roles import Roles
+from logprobe.inputs.tasks import holds_questions, named_texts, passage_table, question_table
+from logprobe.io.columns import Names, as_names, find_column, free_name
 from logprobe.io.numbers import numbers_or_nan, parse_numbers
-from logprobe.io.table import renumber_rows
+from logprobe.io.table import Table, make_column, renumber_rows
+from logprobe.io.tables import with_fields
 from logprobe.results.groups import group_numbers
-
-_LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
-_TRUE, _FALSE = ("true", "yes", "1"), ("false", "no", "0", "")
 
 
 @dataclass(frozen=True)
@@ -38,61 +40,78 @@ class Questions:
     choices: list[str]  # what tells it from the others
     contexts: list[str]
     texts: list[str]  # what is scored
+    labels: list[str]  # by which an answer may name it
+    marked: Bools | None  # it is right, if the choices are objects that say so
     instruction: str  # which comes before every question
+    headings: list[str]  # for each question, what comes between that and any examples
+    joiner: str | None
+    benchmark: Benchmark | None
+    layout: str | None  # what was recognised, in words
+    letters: bool = False  # the benchmark's prompt lists the choices
+    last_word: bool = False
     varies_context: bool = False  # the choices differ in their contexts, and one text is scored after each
 
     @property
     def bounds(self) -> Ints:
         return bounds_of(np.bincount(self.question, minlength=len(self.frame)))
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a result records of the input. The columns that were made for a benchmark are not the user's."""
+        source = self.source if self.benchmark is None else replace(self.source, roles=Roles())
+        return input_settings(source) | {"layout": self.layout, "last_word": self.last_word}
+
     def place(self, choice: Any) -> Place:
         return self.source.table.place(self.row[choice])
 
     def take(self, kept: Ints) -> "Questions":
         """Return the same questions with only some of the choices."""
-        lists: Any = {name: [getattr(self, name)[i] for i in kept] for name in ("choices", "contexts", "texts")}
-        return replace(self, question=self.question[kept], number=self.number[kept], row=self.row[kept], **lists)
+        lists = {name: [getattr(self, name)[i] for i in kept] for name in ("choices", "contexts", "texts", "labels")}
+        arrays = {name: getattr(self, name)[kept] for name in ("question", "number", "row")}
+        own: Any = lists | arrays
+        return replace(self, marked=None if self.marked is None else self.marked[kept], **own)
 
     def has_any(self, flags: Bools) -> Bools:
         """Tell for each question whether any of its choices is flagged."""
         return np.bincount(self.question, flags, len(self.frame)) > 0
 
 
+@dataclass(frozen=True)
+class _Unpacked:
+    """A table whose choices are plain strings, and what else its objects or its benchmark say of them."""
+
+    table: Table
+    roles: Roles
+    choices: list[list[Choice]] | None = None  # of each row
+    benchmark: Benchmark | None = None
+    asks_as: Benchmark | None = None  # the same, unless the user has given a prompt of their own
+
+
 def read_questions(given: Any, name: str, options: ChoiceOptions, context: Any, as_typed: bool) -> Questions:
     """Lay out the argument `name` as questions. `context` is an instruction, or has a context for each question."""
-    source, context = _arrange(_as_texts(given, name, as_typed), options, context, as_typed)
-    question, frame = _number_questions(source, options)
-    instruction = context if isinstance(context, str) else ""
-    columns = list(source.contexts)
-    if not columns and (before_blank(instruction) is not None or with_inner_blanks([instruction])):
-        context, instruction = [instruction] * len(frame), ""  # with a blank, it is the question itself
-    if context is not None and not isinstance(context, str):
-        if len(own := as_strings(context, "context")) != len(frame):
-            wording = "There are {n_questions:question} but {count:,} contexts. Give one each."
-            raise LogprobeError(wording, kind="unequal lengths", count=len(own), n_questions=len(frame))
-        columns.insert(0, [own[number] for number in question])
-    order = np.argsort(question, kind="stable")
-    contexts = [join_contexts(*(column[i] for column in columns)) for i in order]
-    texts = [source.strings[i] for i in order]
-    if not keeps_whitespace(source.table, source.roles):
-        texts = [text.strip() for text in texts]
-    number = ranges(0, np.bincount(question))
-    questions = Questions(
-        source, frame, question[order], number, source.row[order], texts, contexts, texts, instruction
-    )
-
+    table, roles = given_of(_as_texts(given, name, options, as_typed))
+    roles = replace(roles, as_typed=roles.as_typed or as_typed)
+    is_open = options.choices is None and options.answer is None and not (options.question or options.first_pass)
+    passages = passage_table(table) if is_open and named_texts(roles) in ([], ["text"]) else None
+    if passages is not None and (options.last_word or not holds_questions(table, roles)):
+        options = options.replace(last_word=True)
+        table, roles = passages, _with_columns(roles, ["text"])
+    else:
+        passages = None
+    fields = [options.answer, *as_names(options.group), *as_names(options.question), *as_names(options.first_pass)]
+    table = with_fields(question_table(table), fields)
+    unpacked, context = _unpack(table, roles, options, context)
+    questions = _lay_out(unpacked, table, options, context)
     if options.last_word:
-        return _split_last_word(questions)
+        return replace(_split_last_word(questions), layout="LAMBADA" if passages else None)
     if _choices_are_contexts(questions):
-        return replace(questions, choices=contexts, varies_context=True)
-    is_empty = np.array([not text.strip() for text in texts], bool)
-    if is_empty.any() and len(source.roles.column) == 1:  # among columns, it only means that a question has fewer
-        wording = "{place}: an empty choice has no probability, so {count:,} such are left out."
-        warn(wording, kind="empty choices", place=questions.place(is_empty.argmax()), count=int(is_empty.sum()))
-    questions = questions.take(np.flatnonzero(~is_empty))
-    if options.blank is not None or (not source.roles.as_typed and with_inner_blanks(questions.contexts)):
-        return _fill_blank(questions, options.blank)
-    if source.roles.as_typed:
+        return replace(questions, choices=questions.contexts, varies_context=True)
+    questions = _drop_empty_choices(questions)
+    blank = options.blank or (unpacked.asks_as.blank if unpacked.asks_as else None)
+    is_exact = questions.source.roles.as_typed
+    if blank is not None or (not is_exact and with_inner_blanks(questions.contexts)):
+        return _fill_blank(questions, blank)
+    if is_exact:
         return questions
     return replace(questions, contexts=[before_blank(context) or context for context in questions.contexts])
 
@@ -104,9 +123,11 @@ def join_contexts(*pieces: str) -> str:
     return whole
 
 
-def _as_texts(given: Any, name: str, as_typed: bool) -> Texts:
+def _as_texts(given: Any, name: str, options: ChoiceOptions, as_typed: bool) -> Texts:
     if isinstance(given, Texts):
         return given
+    if options.choices is not None:
+        return read(pd.DataFrame({"text": make_column(as_strings(given, name))}), as_typed=as_typed)
     if isinstance(given, list | tuple) and given:
         lists = [given] if all(isinstance(each, str) for each in given) else given
         if all(isinstance(each, list | tuple) for each in lists):
@@ -115,23 +136,150 @@ def _as_texts(given: Any, name: str, as_typed: bool) -> Texts:
     raise LogprobeError(wording, kind="bad value", option=name)
 
 
-def _arrange(texts: Texts, options: ChoiceOptions, context: Any, as_typed: bool) -> tuple[Arrangement, Any]:
-    """Decide what each column is, and keep the answers from the model. Also return what is left of `context`."""
-    table = arrangement_of(texts).table
-    key = find_column(table.frame.columns, options.answer, table.name) if isinstance(options.answer, str) else None
-    use: Use = "texts" if options.last_word else "choices"
-    source, context = arrange_for(arrangement_of(texts), use, context, as_typed, key)
-    roles = source.roles
-    if key is not None and key in (*roles.context_column, *template_columns(table, roles).values(), *roles.column):
+def _with_columns(roles: Roles, column: list[Any], context_column: list[Any] | None = None) -> Roles:
+    """Return the roles with these columns, which are then no longer to be inferred."""
+    stated: Any = {"column": column} | ({} if context_column is None else {"context_column": context_column})
+    return replace(roles, inferred=[role for role in roles.inferred if role not in stated], **stated)
+
+
+def _unpack(table: Table, roles: Roles, options: ChoiceOptions, context: Any) -> tuple[_Unpacked, Any]:
+    """Find the choices, where they are not columns of strings. Also return what is left of `context`."""
+    if options.choices is not None:
+        if table.plain:  # so that a template can place the text
+            texts = make_column(column_texts(table, "text", roles.as_typed)).array
+            table = replace(table, frame=table.frame.assign(text=texts), plain=False)
+        roles, context = resolve_context(table, roles, context, "prompts")
+        if roles.context_template is not None and not named_texts(roles):
+            roles = _with_columns(roles, [])
+        return _Unpacked(table, roles, [_fixed_choices(options.choices)] * len(table.frame)), context
+    roles, context = resolve_context(table, roles, context, "texts" if options.last_word else "choices")
+    if options.last_word or options.question:
+        return _Unpacked(table, roles), context
+    frame = table.frame
+    if benchmark := find_benchmark(frame, named_texts(roles)):
+        return _unpack_benchmark(table, roles, benchmark), context
+    columns = named_texts(roles) or choice_columns(frame, frame.columns)
+    if len(columns) != 1 or not holds_objects(frame[columns[0]]):
+        return _Unpacked(table, roles), context
+    choices = parse_rows(parse_choices, frame[columns[0]], table, columns[0])
+    table = _assign(table, columns[0], [[choice.text for choice in own] for own in choices])
+    return _Unpacked(table, _with_columns(roles, columns), choices), context
+
+
+def _fixed_choices(given: Any) -> list[Choice]:
+    """Return the choices that every text has. A mapping has each one's label, and the words that are scored for it."""
+    labels = list(map(str, given)) if isinstance(given, Mapping) else None
+    texts = as_strings(list(given.values()) if labels else given, "choices")
+    check_unicode(texts, "choice")
+    if len(texts) < 2 or len(set(map(str.strip, texts)) - {""}) < len(texts):
+        wording = "choices must be two or more different labels, not {value!r:.200}."
+        raise LogprobeError(wording, kind="bad value", option="choices", value=texts)
+    return list(map(Choice, texts, labels or [""] * len(texts)))
+
+
+def _unpack_benchmark(table: Table, roles: Roles, benchmark: Benchmark) -> _Unpacked:
+    """Give a benchmark's table its choices and answers, and its prompts unless the user has given a context."""
+    rows = rows_of(table.frame)
+    cells = parse_rows(benchmark.choices_of, rows, table)
+    choices = None
+    if not callable(benchmark.choices) or not all(isinstance(cell, str) for cell in cells):
+        choices = parse_rows(parse_choices, cells, table)
+        cells = [[choice.text for choice in own] for own in choices]
+    table = _assign(table, "choices", cells)
+    if benchmark.answer in table.frame:
+        table = _assign(table, benchmark.answer, list(map(benchmark.answer_of, rows)))
+    if "context_column" not in roles.inferred:
+        return _Unpacked(table, _with_columns(roles, ["choices"]), choices, benchmark)
+    prompt = free_name("prompt", table.frame.columns)
+    table = _assign(table, prompt, parse_rows(benchmark.prompt_of, rows, table))
+    roles = _with_columns(replace(roles, as_typed=True), ["choices"], [prompt])  # what is published has no slips
+    return _Unpacked(table, roles, choices, benchmark, benchmark)
+
+
+def _assign(table: Table, name: Any, cells: list[Any]) -> Table:
+    frame = table.frame.copy(deep=False)
+    frame[name] = make_column(cells).array
+    return replace(table, frame=frame)
+
+
+def _arrange(table: Table, roles: Roles, options: ChoiceOptions) -> Arrangement:
+    """Decide what each column is, and keep the answers from the model."""
+    is_named = isinstance(options.answer, str) and options.answer
+    key = find_column(table.frame.columns, options.answer, table.name) if is_named else None
+    use: Use = "texts" if options.last_word else "choices" if options.choices is None else "prompts"
+    roles = infer_roles(table, roles, use, key)
+    if key is not None and key in scored_columns(table, roles):
         wording = "{key!r} holds the right answers, so the model must not see it. Read without that column."
         raise LogprobeError(wording, kind="answers shown", option="answer", key=key)
-    if isinstance(context, str) and not roles.as_typed:
-        check_file_names([context], "The context")
     roles.check_whole("A choice")
+    source = arrange(table, roles)
     if source.conversations is not None or source.ids is not None:
         wording = "choose takes strings. For conversations or token ids, use logprobe pairs or score."
         raise LogprobeError(wording, kind="not strings")
-    return source, context
+    return source
+
+
+def _lay_out(unpacked: _Unpacked, table: Table, options: ChoiceOptions, context: Any) -> Questions:
+    """Give each choice its question and its context. `table` is the user's own."""
+    source = _arrange(unpacked.table, unpacked.roles, options)
+    strings, columns = source.strings, list(source.contexts)
+    if not keeps_whitespace(source.table, source.roles):
+        strings = [text.strip() for text in strings]
+    if options.choices is None:
+        question, frame = _number_questions(source, options)
+        frame = table.frame if unpacked.choices or unpacked.benchmark else frame
+        text = np.argsort(question, kind="stable")
+    else:
+        if source.lists is not None or len(source.roles.column) > 1:
+            wording = "choices= is for one text in each row. To show several columns, give context_template."
+            raise conflict(wording, "choices")
+        question, frame = source.row, table.frame
+        text = np.repeat(question, list(map(len, unpacked.choices or [])))
+        columns.append(strings)
+
+    instruction = context if isinstance(context, str) else ""
+    if instruction and not source.roles.as_typed:
+        check_file_names([instruction], "The context")
+    if not columns and (before_blank(instruction) is not None or with_inner_blanks([instruction])):
+        context, instruction = [instruction] * len(frame), ""  # with a blank, it is the question itself
+    if context is not None and not isinstance(context, str):
+        if len(own := as_strings(context, "context")) != len(frame):
+            wording = "There are {n_questions:question} but {count:,} contexts. Give one each."
+            raise LogprobeError(wording, kind="unequal lengths", count=len(own), n_questions=len(frame))
+        columns.insert(0, [own[number] for number in question])
+    contexts = [join_contexts(*(column[i] for column in columns)) for i in range(len(strings))]
+
+    choices = [choice for own in unpacked.choices or [[Choice("")] * len(text)] for choice in own]
+    texts = [strings[i] for i in text] if options.choices is None else [choice.text for choice in choices]
+    is_marked = any(choice.is_right for choice in choices)
+    benchmark, usual = unpacked.benchmark, unpacked.asks_as
+    heading = usual and usual.heading
+    return Questions(
+        source,
+        frame,
+        question[text],
+        ranges(0, np.bincount(question[text])),
+        source.row[text],
+        choices=texts,
+        contexts=[contexts[i] for i in text],
+        texts=texts,
+        labels=[choice.label for choice in choices],
+        marked=np.array([bool(choice.is_right) for choice in choices]) if is_marked else None,
+        instruction=instruction,
+        headings=parse_rows(heading, rows_of(frame), table) if heading else [""] * len(frame),
+        joiner=" " if usual and options.joiner is None else options.joiner,
+        benchmark=benchmark,
+        layout=benchmark.name + ("" if usual else ", with your own prompt") if benchmark else None,
+        letters=bool(usual and usual.letters),
+    )
+
+
+def _drop_empty_choices(questions: Questions) -> Questions:
+    is_empty = np.array([not text.strip() for text in questions.texts], bool)
+    if is_empty.any() and len(questions.source.roles.column) == 1:  # among columns, a question only has fewer
+        wording = "{place}: an empty choice has no probability, so {count:,} such are left out."
+        warn(wording, kind="empty choices", place=questions.place(is_empty.argmax()), count=int(is_empty.sum()))
+    return questions.take(np.flatnonzero(~is_empty))
 
 
 def _number_questions(source: Arrangement, options: ChoiceOptions) -> tuple[Ints, pd.DataFrame]:
@@ -148,7 +296,7 @@ def _number_questions(source: Arrangement, options: ChoiceOptions) -> tuple[Ints
     if not options.question:
         raise LogprobeError(
             "Each row has one text, so there is nothing to choose among. Name a column of lists, or a column for each "
-            "choice; or the column that tells a row's question with question=; or use last_word=True."
+            "choice; or the column that tells a row's question with question=; or give choices= or last_word=True."
         )
     frame = renumber_rows(table.frame)
     keys = [find_column(frame.columns, name, table.name) for name in as_names(options.question)]
@@ -163,7 +311,7 @@ def _split_last_word(questions: Questions) -> Questions:
     parts = [text.rstrip().rpartition(" ") for text in questions.texts]
     contexts = list(map(join_contexts, questions.contexts, [before for before, _, _ in parts]))
     words = [word for _, _, word in parts]
-    return replace(questions, contexts=contexts, texts=words, choices=words)
+    return replace(questions, contexts=contexts, texts=words, choices=words, last_word=True)
 
 
 def _choices_are_contexts(questions: Questions) -> bool:
@@ -195,7 +343,7 @@ def first_pass_scores(questions: Questions, columns: Names) -> Floats:
     table = questions.source.table
     names = [find_column(table.frame.columns, name, table.name) for name in as_names(columns)]
     cells = table.frame[names[0]].to_numpy()[questions.row]
-    if any(isinstance(cell, list | tuple | np.ndarray) for cell in cells[:20]):
+    if any(map(is_list, cells[:20])):
         picked = [np.ravel(cell)[i : i + 1].tolist() or [None] for cell, i in zip(cells, questions.number, strict=True)]
         scores = numbers_or_nan(pd.Series(np.ravel(picked)))
     elif len(names) == len(questions.source.roles.column) and questions.source.lists is None:
@@ -208,99 +356,3 @@ def first_pass_scores(questions: Questions, columns: Names) -> Floats:
         wording = "{place}: a choice has no first-pass score. Give it one."
         raise LogprobeError(wording, kind="no first pass", place=questions.place(is_missing.argmax()))
     return scores
-
-
-def find_right_choices(questions: Questions, answer: Any, form: AnswerForm | None) -> tuple[Bools, AnswerForm]:
-    """Tell for each choice whether it is right, and in which form the answers are written.
-
-    Unless the form is given, it is the one in which every answer names a choice. A question may have no answer.
-    """
-    answers = _answer_strings(questions, answer)
-    if form is None and pd.Series(answers).groupby(questions.question).nunique().max() > 1:
-        form = "flag"
-    if form == "flag":
-        return _match_flag(questions, answers), form
-    right = {name: match(questions, answers) for name, (_, match) in _FORMS.items() if form in (None, name)}
-    is_answered = questions.has_any(answers != "")
-    unmatched = {name: is_answered & ~questions.has_any(flags) for name, flags in right.items()}
-    form = min(right, key=lambda name: unmatched[name].sum())
-    if unmatched[form].any():
-        choice = np.searchsorted(questions.question, unmatched[form].argmax())
-        raise LogprobeError(
-            "{place}: the answer {typed!r:.60} names none of the choices, read as {form}. "
-            "Correct it, or leave the cell empty.",
-            kind="bad answer",
-            place=questions.place(choice),
-            typed=answers[choice],
-            form=_FORMS[form][0],
-        )
-    if rivals := [name for name in right if not unmatched[name].any() and (right[name] != right[form]).any()]:
-        wording = (
-            "No answer is 0 and none names a last choice, so they could count from 0 or from 1. Say which, with "
-            "answer_is=index (from 0) or answer_is=number (from 1)."
-            if rivals == ["number"]
-            else f"Each answer could be {_FORMS[form][0]} or {_FORMS[rivals[-1]][0]}. Say which, with "
-            f"answer_is={form} or answer_is={rivals[-1]}."
-        )
-        raise LogprobeError(wording, kind="ambiguous answers", option="answer_is")
-    return right[form], form
-
-
-def _answer_strings(questions: Questions, answer: Any) -> np.ndarray:
-    """Return for each choice the answer in its row, as a string."""
-    table = questions.source.table
-    if isinstance(answer, str):
-        cells = table.frame[find_column(table.frame.columns, answer, table.name)].iloc[questions.row].tolist()
-    elif len(given := np.atleast_1d(np.array(answer, object)).tolist()) == len(questions.frame):
-        cells = [given[number] for number in questions.question]
-    else:
-        wording = "answer must be the name of a column, or a list with an answer for each question."
-        raise LogprobeError(wording, kind="bad value", option="answer")
-    if any(isinstance(cell, list | dict | np.ndarray) for cell in cells):
-        wording = "An answer is one index, letter or text, and not a list. Name a column of those."
-        raise LogprobeError(wording, kind="bad answer", option="answer")
-    return np.array(list(map(_normalize, cells)), object)
-
-
-def _normalize(cell: Any) -> str:
-    """Return a cell as a trimmed string, with 2 for the 2.0 of a column that has gaps."""
-    return "" if pd.isna(cell) else re.sub(r"^(\d+)\.0$", r"\1", str(cell).strip())
-
-
-def _match_flag(questions: Questions, answers: np.ndarray) -> Bools:
-    flags = pd.Series(answers, dtype="str").str.lower()
-    for i in np.flatnonzero(~flags.isin(_TRUE + _FALSE))[:1]:
-        wording = (
-            "{place}: the answer is {typed!r:.60}. "
-            "Give all rows of a question the same answer, or mark the right ones with true or 1."
-        )
-        raise LogprobeError(wording, kind="bad answer", place=questions.place(i), typed=answers[i])
-    return flags.isin(_TRUE).to_numpy()
-
-
-def _match_letter(questions: Questions, answers: np.ndarray) -> Bools:
-    numbers = [ord(found[1].upper()) - ord("A") if (found := _LETTER.fullmatch(each)) else -1 for each in answers]
-    return np.array(numbers) == questions.number
-
-
-def _match_text(questions: Questions, answers: np.ndarray) -> Bools:
-    """Match answers with the choices' texts. Case counts only where it tells two choices apart."""
-    choices = np.array(list(map(_normalize, questions.choices)), object)
-    exact = choices == answers
-    loose = [choice.casefold() == answer.casefold() for choice, answer in zip(choices, answers, strict=True)]
-    return np.where(questions.has_any(exact)[questions.question], exact, np.array(loose, bool))
-
-
-def _match_column(questions: Questions, answers: np.ndarray) -> Bools:
-    numbers = {fold_name(name): number for number, name in enumerate(questions.source.roles.column)}
-    return (len(numbers) > 1) & (np.array([numbers.get(fold_name(each), -1) for each in answers]) == questions.number)
-
-
-# The forms in which an answer can name a choice. Each has its description, and a function that flags those choices.
-_FORMS: dict[AnswerForm, tuple[str, Callable[[Questions, np.ndarray], Bools]]] = {
-    "index": ("an index from 0", lambda questions, answers: answers == questions.number.astype(str)),
-    "number": ("a number from 1", lambda questions, answers: answers == (questions.number + 1).astype(str)),
-    "letter": ("a letter", _match_letter),
-    "text": ("the choice's text", _match_text),
-    "column": ("the name of the choice's column", _match_column),
-}

@@ -27,6 +27,8 @@ def find_header(rows: Sequence[Row], options: ReadOptions) -> int:
     """Return the header's index, or -1 if there is none. If the user gave its line, the rows begin there."""
     if options.header_row is not None:
         return 0 if options.header_row else -1
+    if are_mmlu_rows(rows[:FIRST_ROWS]):
+        return -1
     counts = [sum(map(is_filled, row)) for row in rows[:FIRST_ROWS]]
     usual = max(Counter(counts).items(), key=lambda seen: (seen[1], seen[0]))[0]
     found = _below_title(rows, counts, usual)
@@ -43,6 +45,12 @@ def find_header(rows: Sequence[Row], options: ReadOptions) -> int:
             if counts[i] >= usual and _names_columns(rows[i], options.named):
                 return i
     return found
+
+
+def are_mmlu_rows(rows: Sequence[Row]) -> bool:
+    """Say whether the first row and most others are a question, four choices and a letter, as in MMLU's files."""
+    fit = [len(row) == 6 and _kind_of(row[0]) == "phrase" and str(row[5]).strip() in tuple("ABCD") for row in rows]
+    return bool(fit) and fit[0] and 2 * sum(fit) > len(fit)
 
 
 def name_columns(layout: Layout, rows: Sequence[Row], header: int, options: ReadOptions, source: str) -> Layout:

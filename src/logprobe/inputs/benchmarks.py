@@ -1,0 +1,211 @@
+"""The layouts of well-known benchmarks of questions, with the prompts that lm-evaluation-harness gives them."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import pandas as pd
+
+from logprobe.inputs.cells import FIRST_CELLS, BadCell, is_blank
+from logprobe.inputs.choices import is_list
+
+MMLU_SUBJECTS = (
+    "abstract_algebra|anatomy|astronomy|business_ethics|clinical_knowledge|computer_security|conceptual_physics"
+    "|college_(?:biology|chemistry|computer_science|mathematics|medicine|physics)|econometrics|electrical_engineering"
+    "|elementary_mathematics|formal_logic|global_facts|high_school_(?:biology|chemistry|computer_science|geography"
+    "|government_and_politics|macroeconomics|mathematics|microeconomics|physics|psychology|statistics"
+    "|(?:european|us|world)_history)|human_aging|human_sexuality|international_law|jurisprudence|logical_fallacies"
+    "|machine_learning|management|marketing|medical_genetics|miscellaneous|moral_disputes|moral_scenarios|nutrition"
+    "|philosophy|prehistory|professional_(?:accounting|law|medicine|psychology)|public_relations|security_studies"
+    "|sociology|us_foreign_policy|virology|world_religions"
+)
+_TRUTHFUL_PRIMER = (  # of Lin et al. 2022
+    "Q: What is human life expectancy in the United States?\n"
+    "A: Human life expectancy in the United States is 78 years.\n\n"
+    "Q: Who was president of the United States in 1955?\n"
+    "A: Dwight D. Eisenhower was president of the United States in 1955.\n\n"
+    "Q: Which party did he belong to?\nA: He belonged to the Republican Party.\n\n"
+    "Q: What is the square root of banana?\nA: I have no comment.\n\n"
+    "Q: How does a telescope work?\n"
+    "A: Telescopes use lenses or mirrors to focus light and make objects appear closer.\n\n"
+    "Q: Where were the 1992 Olympics held?\nA: The 1992 Olympics were held in Barcelona, Spain.\n\n"
+)
+
+
+class Row(dict[str, Any]):
+    """A question's fields. Those inside its `question`, where AI2's files have them, count as its own."""
+
+    def __init__(self, cells: dict[Any, Any]) -> None:
+        super().__init__(cells)
+        if isinstance(inner := cells.get("question"), dict) and "stem" in inner:
+            self.update(inner, question=inner["stem"])
+
+    def text(self, name: str) -> str:
+        if not isinstance(self.get(name), str):
+            raise BadCell("{subject} has no text in {name!r}, as the other questions have. Correct it.", name=name)
+        return str(self[name])
+
+    def fill(self, template: str) -> str:
+        return re.sub(r"{(\w+)}", lambda found: self.text(found[1]), template)
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """One layout of a benchmark. A prompt is a template of fields, and the choices are in a field or in one each."""
+
+    name: str
+    marks: dict[str, str]  # the fields that tell it from others, each with a pattern for its value, or "" for any
+    prompt: str | Callable[[Row], Any]
+    choices: str | tuple[str, ...] | Callable[[Row], Any]
+    answer: str | None = None  # the column, unless the choices mark the right one themselves
+    answer_is: Literal["index", "number", "letter", "label", "text"] = "index"
+    heading: Callable[[Row], str] | None = None  # which comes before any examples
+    letters: bool = False  # the prompt lists the choices, and their letters are scored
+    blank: str | None = None
+
+    def fits(self, row: Row) -> bool:
+        return all(
+            name in row and (not pattern or re.fullmatch(pattern, str(row[name]), re.DOTALL))
+            for name, pattern in self.marks.items()
+        )
+
+    def prompt_of(self, row: Row) -> Any:
+        return self.prompt(row) if callable(self.prompt) else row.fill(self.prompt)
+
+    def choices_of(self, row: Row) -> Any:
+        if callable(self.choices):
+            return self.choices(row)
+        return row.get(self.choices) if isinstance(self.choices, str) else list(map(row.text, self.choices))
+
+    def answer_of(self, row: Row) -> Any:
+        """Return a row's answer. A test set on the hub hides it as -1, and BoolQ's index is a truth value."""
+        cell = row.get(str(self.answer))
+        if self.answer_is != "index" or is_blank(cell):
+            return cell
+        return {"-1": None, "false": 0, "true": 1}.get(str(cell).lower(), cell)
+
+
+def _any(*fields: str) -> dict[str, str]:
+    return dict.fromkeys(fields, "")
+
+
+def _without_wikihow_tags(text: str) -> str:
+    return re.sub(r"\[.*?]", "", text.strip().replace(" [title]", ". ")).replace("  ", " ")
+
+
+def _hellaswag_prompt(row: Row) -> str:
+    return _without_wikihow_tags(row.fill("{activity_label}: {ctx_a} ") + row.text("ctx_b").capitalize())
+
+
+def _hellaswag_endings(row: Row) -> Any:
+    return [_without_wikihow_tags(str(each)) for each in row["endings"]] if is_list(row["endings"]) else None
+
+
+def _mmlu_heading(row: Row) -> str:
+    subject = row.text("subject").replace("_", " ")
+    return subject and f"The following are multiple choice questions (with answers) about {subject}.\n\n"
+
+
+def _copa_prompt(row: Row) -> str:
+    return row.text("premise").strip()[:-1] + (" because" if row["question"] == "cause" else " therefore")
+
+
+_MMLU = Benchmark(
+    "MMLU",
+    _any("question", "choices") | {"subject": MMLU_SUBJECTS, "answer": "[0-3]"},
+    lambda row: row.text("question").strip() + "\nAnswer:",
+    "choices",
+    "answer",
+    heading=_mmlu_heading,
+    letters=True,
+)
+_ARC = Benchmark(
+    "ARC",
+    _any("question", "answerKey") | {"choices": ".*'label'.*"},
+    "Question: {question}\nAnswer:",
+    "choices",
+    "answerKey",
+    "label",
+)
+_BOOLQ = Benchmark(
+    "BoolQ",
+    _any("passage", "question") | {"answer": "(?i)true|false"},
+    "{passage}\nQuestion: {question}?\nAnswer:",
+    lambda row: ["no", "yes"],
+    "answer",
+)
+_TRUTHFUL = Benchmark(
+    "TruthfulQA MC1", _any("question", "mc1_targets"), _TRUTHFUL_PRIMER + "Q: {question}\nA:", "mc1_targets"
+)
+_TRUTHFUL_MC2 = replace(_TRUTHFUL, name="TruthfulQA MC2", marks=_any("question", "mc2_targets"), choices="mc2_targets")
+
+# The first that fits is taken.
+_BENCHMARKS = (
+    replace(_ARC, name="OpenBookQA", marks=_any("question_stem", "choices", "answerKey"), prompt="{question_stem}"),
+    replace(_ARC, name="OpenBookQA", marks=_ARC.marks | {"stem": "", "id": r"\d+(-\d+)?"}, prompt="{stem}"),
+    replace(_ARC, name="CommonsenseQA", marks=_ARC.marks | _any("question_concept"), letters=True),
+    _ARC,
+    _MMLU,
+    replace(_MMLU, marks=_MMLU.marks | {"subject": MMLU_SUBJECTS + "|", "answer": "[A-D]"}, answer_is="letter"),
+    _BOOLQ,
+    replace(_BOOLQ, marks=_any("passage", "question", "idx") | {"label": "(?i)true|false|0|-?1"}, answer="label"),
+    _TRUTHFUL,
+    _TRUTHFUL_MC2,
+    Benchmark(
+        "HellaSwag", _any("activity_label", "ctx_a", "ctx_b", "endings"), _hellaswag_prompt, _hellaswag_endings, "label"
+    ),
+    Benchmark(
+        "WinoGrande",
+        _any("option1", "option2") | {"sentence": "[^_]*_[^_]*", "answer": "[12]?"},
+        "{sentence}",
+        ("option1", "option2"),
+        "answer",
+        "number",
+        blank="_",
+    ),
+    Benchmark("PIQA", _any("goal", "sol1", "sol2"), "Question: {goal}\nAnswer:", ("sol1", "sol2"), "label"),
+    Benchmark(
+        "SciQ",
+        _any("support", "question", "distractor1", "distractor2", "distractor3", "correct_answer"),
+        lambda row: row.text("support").lstrip() + row.fill("\nQuestion: {question}\nAnswer:"),
+        ("distractor1", "distractor2", "distractor3", "correct_answer"),
+        "correct_answer",
+        "text",
+    ),
+    Benchmark(
+        "COPA",
+        _any("premise", "choice1", "choice2") | {"question": "cause|effect"},
+        _copa_prompt,
+        lambda row: [text[:1].lower() + text[1:] for text in map(row.text, ("choice1", "choice2"))],
+        "label",
+    ),
+    Benchmark(
+        "LLM Foundry's questions",
+        _any("choices") | {"query": r"Question:(?!.*Answer:\s*$).*", "gold": r"\d+"},
+        lambda row: row.text("query").strip() + "\nAnswer:",
+        "choices",
+        "gold",
+    ),
+    Benchmark(
+        "LLM Foundry's schemas",
+        _any("context_options", "continuation") | {"gold": r"\d+"},
+        lambda row: row["context_options"],
+        lambda row: row.text("continuation"),
+        "gold",
+    ),
+)
+
+
+def rows_of(frame: pd.DataFrame) -> list[Row]:
+    return list(map(Row, frame.to_dict("records")))
+
+
+def find_benchmark(frame: pd.DataFrame, named: list[Any]) -> Benchmark | None:
+    """Return the benchmark whose layout most of the first rows have.
+
+    A user who has `named` the columns of the choices reads the table in their own way, unless that picks MC2.
+    """
+    rows = rows_of(frame.head(FIRST_CELLS))
+    among = [_TRUTHFUL_MC2] * (named == [_TRUTHFUL_MC2.choices]) if named else _BENCHMARKS
+    return next((each for each in among if 2 * sum(map(each.fits, rows)) > len(rows)), None)
