@@ -18,6 +18,9 @@ def write(folder):
     short, other = sentences(24, 5), sentences(24, 5, seed=1)
     tables = {
         "piqa.jsonl": {"query": short, "choices": [["tea", "the sea"]] * 24, "gold": [0, 1] * 12},
+        "arc_challenge.jsonl": {"query": [f"Question: {text}" for text in short], "choices": [["tea", "sea"]] * 24}
+        | {"gold": [0, 1] * 12},
+        "sst2.csv": {"text": short, "label": [0, 1] * 12},
         "questions.csv": {"question": short, "A": "tea", "B": "the sea", "key": ["A", "B"] * 12},
         "tasks.jsonl": {"instruction": short, "response": other},
         "pool.jsonl": {"text": short},
@@ -41,6 +44,10 @@ def write(folder):
     tables["meco.tsv"] = {"ref_token": word, "word_id": zone, "text_id": item, "time": times}
     for name, columns in tables.items():
         write_file(pd.DataFrame(columns), folder / name)
+    for split, questions in (("test", short[:3]), ("dev", other[:2])):
+        (folder / "mmlu" / split).mkdir(parents=True)
+        rows = "".join(f"{question},tea,sea,dog,cat,B\n" for question in questions)
+        (folder / "mmlu" / split / f"anatomy_{split}.csv").write_text(rows)
     (folder / "stories.json").write_text(json.dumps({"original": short, "sampled": other}))
     (folder / "number_prep.json").write_text(suite("(3;%match%) < (3;%mismatch%)"))
     (folder / "wiki.txt").write_text(tiny.STORY * 3)

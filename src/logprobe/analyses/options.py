@@ -4,7 +4,7 @@ Each class checks all that needs neither a model nor an input, and its fields ar
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from pydantic import ValidationInfo, field_validator
@@ -30,6 +30,12 @@ class _WithContext(Options):
 
     context: Any = option(None, "What comes before the texts, and is not scored.", "Input", has_flag=False)
     joiner: str | None = option(None, "What goes between a context and its text.", "Input", has_flag=False)
+
+    @field_validator("context", "group", "answer", "choices", mode="before", check_fields=False)
+    @classmethod
+    def _keep_items(cls, given: Any) -> Any:
+        """These are read more than once."""
+        return list(given) if isinstance(given, Iterator) else given
 
 
 class PairOptions(_WithContext):

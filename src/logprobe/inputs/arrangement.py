@@ -231,7 +231,7 @@ def _take_context_as_text(table: Table, roles: Roles) -> tuple[Table, Roles]:
         return table, replace(roles, column=roles.context_column[-1:], context_column=roles.context_column[:-1])
     name = free_name("prompt", table.frame.columns)
     prompts = make_column(_fill_template(table, roles))
-    table = replace(table, frame=table.frame.assign(**{name: prompts.array}), has_cells=False)
+    table = replace(table, frame=table.frame.assign(**{name: prompts.array}), has_cells=False, plain=False)
     return table, replace(roles, column=[name], context_template=None)
 
 

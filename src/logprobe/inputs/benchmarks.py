@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from logprobe.inputs.cells import FIRST_CELLS, BadCell, is_blank
+from logprobe.inputs.cells import FIRST_CELLS, BadCell, is_blank, text_of
 from logprobe.inputs.choices import is_list
 
 MMLU_SUBJECTS = (
@@ -41,10 +41,11 @@ class Row(dict[str, Any]):
         if isinstance(inner := cells.get("question"), dict) and "stem" in inner:
             self.update(inner, question=inner["stem"])
 
-    def text(self, name: str) -> str:
-        if not isinstance(self.get(name), str):
+    def text(self, name: str, may_be_missing: bool = False) -> str:
+        cell = self.get(name)
+        if is_list(cell) or isinstance(cell, dict) or (pd.isna(cell) and not may_be_missing):
             raise BadCell("{subject} has no text in {name!r}, as the other questions have. Correct it.", name=name)
-        return str(self[name])
+        return text_of(cell)
 
     def fill(self, template: str) -> str:
         return re.sub(r"{(\w+)}", lambda found: self.text(found[1]), template)
@@ -66,7 +67,7 @@ class Benchmark:
 
     def fits(self, row: Row) -> bool:
         return all(
-            name in row and (not pattern or re.fullmatch(pattern, str(row[name]), re.DOTALL))
+            name in row and (not pattern or re.fullmatch(pattern, str(row[name]).strip(), re.DOTALL))
             for name, pattern in self.marks.items()
         )
 
@@ -83,7 +84,7 @@ class Benchmark:
         cell = row.get(str(self.answer))
         if self.answer_is != "index" or is_blank(cell):
             return cell
-        return {"-1": None, "false": 0, "true": 1}.get(str(cell).lower(), cell)
+        return {"-1": None, "false": 0, "true": 1}.get(str(cell).strip().lower(), cell)
 
 
 def _any(*fields: str) -> dict[str, str]:
@@ -95,7 +96,8 @@ def _without_wikihow_tags(text: str) -> str:
 
 
 def _hellaswag_prompt(row: Row) -> str:
-    return _without_wikihow_tags(row.fill("{activity_label}: {ctx_a} ") + row.text("ctx_b").capitalize())
+    beginning = row.text("ctx_b", may_be_missing=True).capitalize()
+    return _without_wikihow_tags(row.fill("{activity_label}: {ctx_a} ") + beginning)
 
 
 def _hellaswag_endings(row: Row) -> Any:
@@ -103,12 +105,15 @@ def _hellaswag_endings(row: Row) -> Any:
 
 
 def _mmlu_heading(row: Row) -> str:
-    subject = row.text("subject").replace("_", " ")
+    subject = row.text("subject", may_be_missing=True).replace("_", " ")
     return subject and f"The following are multiple choice questions (with answers) about {subject}.\n\n"
 
 
 def _copa_prompt(row: Row) -> str:
-    return row.text("premise").strip()[:-1] + (" because" if row["question"] == "cause" else " therefore")
+    connective = {"cause": "because", "effect": "therefore"}.get(row.text("question").strip())
+    if connective is None:
+        raise BadCell("{subject} asks for neither 'cause' nor 'effect'. Correct it.")
+    return f"{row.text('premise').strip().removesuffix('.')} {connective}"
 
 
 _MMLU = Benchmark(
@@ -168,7 +173,7 @@ _BENCHMARKS = (
     Benchmark(
         "SciQ",
         _any("support", "question", "distractor1", "distractor2", "distractor3", "correct_answer"),
-        lambda row: row.text("support").lstrip() + row.fill("\nQuestion: {question}\nAnswer:"),
+        lambda row: row.text("support", may_be_missing=True).lstrip() + row.fill("\nQuestion: {question}\nAnswer:"),
         ("distractor1", "distractor2", "distractor3", "correct_answer"),
         "correct_answer",
         "text",

@@ -70,18 +70,23 @@ def holds_objects(column: pd.Series) -> bool:
             choices = parse_choices(cell)
         except BadCell:
             return False
-        if names.is_called(names.CHOICES, column.name):
-            return True
+        if len(choices) < 2 or names.is_called(names.CHOICES, column.name):
+            return len(choices) > 1
         if isinstance(cell, Mapping):  # any record maps names to strings, but not letters
-            return all(len(choice.label) < 3 for choice in choices) and len(choices) > 1
+            return all(len(choice.label) < 3 for choice in choices)
         return isinstance(cell[0], Mapping)
 
     return column.dtype == object and any(map(are_choices, first_cells(column)))
 
 
 def choice_columns(frame: pd.DataFrame, among: Any) -> list[Any]:
-    """Return the columns that are called as choices are: one that has them all, or else one for each."""
-    whole = [name for name in names.called(names.CHOICES, among) if holds_strings(frame[name])]
-    whole += [name for name in names.called(names.CHOICE_OBJECTS, among) if holds_objects(frame[name])]
+    """Return the columns of strings that are called as choices are: one of lists, or else one for each choice."""
+    lists = [name for name in names.called(names.CHOICES, among) if holds_strings(frame[name])]
     columns = names.called(names.CHOICE, among)
-    return whole[:1] or (columns if len(columns) > 1 else [])
+    return lists[:1] or (columns if len(columns) > 1 else [])
+
+
+def find_choices(frame: pd.DataFrame) -> list[Any]:
+    """Return the column that has the choices as objects, or else those that have them as strings."""
+    objects = [name for name in names.called(names.CHOICE_OBJECTS, frame.columns) if holds_objects(frame[name])]
+    return objects[:1] or choice_columns(frame, frame.columns)

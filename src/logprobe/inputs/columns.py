@@ -122,7 +122,7 @@ def _unused(table: Table, roles: Roles, key: Any) -> list[Any]:
 
 def _text_columns(table: Table, roles: Roles, use: Use | None, key: Any) -> list[Any]:
     if table.plain:
-        return ["text"]
+        return ["text"] if roles.context_template is None else []
     unused = _unused(table, roles, key)
     if use == "choices" and (choices := choice_columns(table.frame, unused)):
         return choices

@@ -1,10 +1,9 @@
 """`logprobe.read`: from files and the user's options to texts."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from logprobe.core.errors import LogprobeError, warn
+from logprobe.core.errors import LogprobeError, gathering_notes, warn
 from logprobe.inputs.arrangement import Texts, Unarranged, arrange, given_of
 from logprobe.inputs.cells import CellNotes
 from logprobe.inputs.columns import infer_roles, scored_columns
@@ -13,6 +12,7 @@ from logprobe.inputs.roles import ColumnOptions, ContextTemplate, Roles
 from logprobe.inputs.tasks import may_be_task, named_texts, pair_table
 from logprobe.inputs.transcripts import align_transcript, note_bare_words
 from logprobe.io.columns import Names, as_names, find_column
+from logprobe.io.names import TABLE_SUFFIXES, suffix_of
 from logprobe.io.options import Quoting, ReadOptions, Split
 from logprobe.io.sources import copy_pipes
 from logprobe.io.table import Table
@@ -92,7 +92,10 @@ def read(
 
 def read_texts(source: Any, columns: ColumnOptions, reading: ReadOptions) -> Texts:
     """Do what `read` does, for options that have been gathered."""
-    table = read_table(source, reading.replace(named=named_columns(columns)))
+    named = named_columns(columns)
+    if reading.split and columns.context_template and named == ("text",):  # a template places each line of a text file
+        named = ()
+    table = read_table(source, reading.replace(named=named))
     if columns.transcript is not None:
         table = align_transcript(table, columns.transcript, columns.column, reading)
         columns = columns.replace(column=None)  # it has chosen the tier, or the transcript's column
@@ -115,18 +118,23 @@ def read_pairs(
     `keys` are other columns that the caller will use, and that help to find the header.
     """
     named = named_columns(columns.replace(column=[good or "", bad or "", *as_names(keys)]))
-    source = copy_pipes(source)
-    try:
-        table = read_table(source, reading.replace(named=named, as_table=True))
-        sides = [good or side_column(table.frame.columns, "good"), bad or side_column(table.frame.columns, "bad")]
-    except LogprobeError:
-        lines = None
-        with suppress(LogprobeError):  # Zorro's files are plain text
-            lines = None if good or bad else read_table(source, reading)
-        if lines is None or not lines.plain or (pairs := pair_table(lines)) is None:
-            raise
-        table, sides = pairs, [side_column(pairs.frame.columns, side) for side in ("good", "bad")]
+    sources = copy_pipes(source)
+    table = None if good or bad else _read_lines_of_pairs(sources, reading)
+    table = table or read_table(sources, reading.replace(named=named, as_table=True))
+    sides = [good or side_column(table.frame.columns, "good"), bad or side_column(table.frame.columns, "bad")]
     return table_to_texts(pair_table(table) or table, columns.replace(column=sides), reading.as_typed)
+
+
+def _read_lines_of_pairs(sources: list[Any], reading: ReadOptions) -> Table | None:
+    """Return the pairs of plain text files such as Zorro's, or None if the sources are anything else."""
+    if any(isinstance(each, str) and suffix_of(each) in TABLE_SUFFIXES for each in sources):
+        return None
+    try:
+        with gathering_notes():
+            table = read_table(sources, reading)
+    except LogprobeError:  # reading them as tables will tell
+        return None
+    return pair_table(table) if table.plain else None
 
 
 def as_pairs(texts: Texts, keys: list[Any]) -> Texts:

@@ -4,7 +4,6 @@ The files that a benchmark's authors publish are first brought into the shape th
 """
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,15 +15,17 @@ from logprobe.core.errors import LogprobeError
 from logprobe.inputs import names
 from logprobe.inputs.benchmarks import MMLU_SUBJECTS, find_benchmark
 from logprobe.inputs.cells import column_strings, first_cells, holds_strings
-from logprobe.inputs.choices import choice_columns, holds_objects, is_list
+from logprobe.inputs.choices import find_choices, holds_objects, is_list
 from logprobe.inputs.roles import Roles
 from logprobe.io.formats.header import are_mmlu_rows
 from logprobe.io.names import is_local
 from logprobe.io.reader import read_text_file
 from logprobe.io.table import Presets, RowBuilder, Table, concatenate, make_column
 
+Lines = list[tuple[int, str]]  # each after its number
+
 _SAMPLE = 200  # lines or rows
-_ZORRO_SENTENCE = re.compile(r"[^A-Z\t]{3,200} [.?!]")
+_ZORRO_SENTENCE = re.compile(r"(?!(?:The|An?|This|That|These|Those|He|She|It|They|Who|What) )[^\t]{3,200} [.?!]")
 _COPA_FIELDS = {"premise": "p", "choice1": "a1", "choice2": "a2"}
 
 
@@ -44,24 +45,26 @@ def may_be_task(table: Table, roles: Roles) -> bool:
 
 
 def holds_questions(table: Table, roles: Roles) -> bool:
-    frame = question_table(table).frame
+    frame = question_table(table, roles).frame
     named = named_texts(roles)
     if find_benchmark(frame, named):
         return True
-    columns = named or choice_columns(frame, frame.columns)
+    columns = named or find_choices(frame)
     if len(columns) == 1:
         return holds_strings(frame[columns[0]]) or holds_objects(frame[columns[0]])
     return bool(names.called(names.CHOICE, columns) and names.called(names.KEY, frame.columns))
 
 
-def question_table(table: Table) -> Table:
+def question_table(table: Table, roles: Roles) -> Table:
     """Return the questions of COPA's XML or MMLU's csv files, PIQA's with their answers, or else the table itself."""
     frame = table.frame
     if table.plain:
-        is_copa = len(frame) > 0 and all("<copa-corpus" in text[:1000] for text in column_strings(table, "text"))
-        return _stack(table, list(map(_read_copa, [table] * len(frame), range(len(frame))))) if is_copa else table
+        is_copa = len(frame) > 0 and all("<copa-corpus" in text[:1000] for text in frame["text"].fillna(""))
+        return _stack(table, [_read_copa(table, row) for row in range(len(frame))]) if is_copa else table
     own = [name for name in frame if name != table.file_column]
-    if own == [f"column_{n}" for n in range(1, 7)] and are_mmlu_rows(frame[own].head(_SAMPLE).to_numpy().tolist()):
+    is_named = not {*named_texts(roles), *roles.context_column, *roles.template_names}.isdisjoint(own)
+    has_no_header = own == [f"column_{n}" for n in range(1, 7)]
+    if has_no_header and not is_named and are_mmlu_rows(frame[own].head(_SAMPLE).to_numpy().tolist()):
         question, *choices, answer = ([cell.strip() for cell in column_strings(table, name)] for name in own)
         subjects = [_mmlu_subject(str(table.place(row).source)) for row in range(len(frame))]
         lists = make_column(list(map(list, zip(*choices, strict=True)))).array
@@ -111,14 +114,14 @@ def _stack(table: Table, parts: list[Table]) -> Table:
     return replace(concatenate(parts), paths=table.paths, file_column=table.file_column, encoding=table.encoding)
 
 
-def _lines(table: Table, most: int | None = None) -> Iterator[tuple[str, list[tuple[int, str]]]]:
-    """Yield the name of each plain text's file, and its lines that are not empty, each with its number."""
-    files: dict[str, list[tuple[int, str]]] = {}
-    for row, text in enumerate(table.frame["text"].iloc[:most].fillna("")):
+def _lines(table: Table, most: int = 0) -> dict[str, Lines]:
+    """Return the lines of each plain text's file that are not empty: all, or the first `most` of each row."""
+    files: dict[str, Lines] = {}
+    for row, text in enumerate(table.frame["text"].iloc[: most or None].fillna("")):
         place = table.place(row)
-        lines = enumerate(text[: most and 1000 * most].splitlines()[:most], place.number)
+        lines = enumerate(re.split(r"\r\n?|\n", text, maxsplit=most)[: most or None], place.number)
         files.setdefault(str(place.source), []).extend((n, line.strip()) for n, line in lines if line.strip())
-    yield from files.items()
+    return files
 
 
 # Minimal pairs
@@ -128,8 +131,8 @@ def pair_table(table: Table) -> Table | None:
     """Return a table with a column of good texts and one of bad texts, or None. BLiMP and Zorro get their names."""
     frame = table.frame
     if table.plain:
-        is_zorro = len(frame) > 0 and all(_are_zorro_lines(lines) for _, lines in _lines(table, _SAMPLE))
-        return _stack(table, [_read_zorro(*file) for file in _lines(table)]) if is_zorro else None
+        is_zorro = len(frame) > 0 and all(_are_zorro_lines(lines) for lines in _lines(table, _SAMPLE).values())
+        return _stack(table, [_read_zorro(*file) for file in _lines(table).items()]) if is_zorro else None
     if {"sentence_good", "sentence_bad", "UID"} <= set(frame.columns):  # whose columns of prefixes are no contexts
         return table if table.presets else replace(table, presets=Presets("BLiMP", None))
     try:
@@ -146,10 +149,10 @@ def _has_words(cell: Any) -> bool:
     return is_list(cell) or (isinstance(cell, str) and any(map(str.isalpha, cell)) and not is_flag)
 
 
-def _are_zorro_lines(lines: list[tuple[int, str]]) -> bool:
-    """Tell whether the lines are sentences in lower case, with a space before the stop, and twins two by two."""
+def _are_zorro_lines(lines: Lines) -> bool:
+    """Tell whether the lines are twins two by two, with a space before each stop, and capitals only for names."""
     texts = [text for _, text in lines]
-    if len(texts) < 4 or not all(map(_ZORRO_SENTENCE.fullmatch, texts)):
+    if len(texts) < 4 or sum(bool(_ZORRO_SENTENCE.fullmatch(text)) for text in texts) < 0.9 * len(texts):
         return False
     n_twins = 0
     for bad, good in zip(texts[::2], texts[1::2], strict=False):
@@ -158,7 +161,7 @@ def _are_zorro_lines(lines: list[tuple[int, str]]) -> bool:
     return n_twins >= 0.9 * (len(texts) // 2)
 
 
-def _read_zorro(file: str, lines: list[tuple[int, str]]) -> Table:
+def _read_zorro(file: str, lines: Lines) -> Table:
     rows = RowBuilder(file)
     if len(lines) % 2:
         raise rows.error(lines[-1][0], "Zorro has a bad sentence and then a good one, but one is left", "Add its twin.")
@@ -175,10 +178,10 @@ def passage_table(table: Table) -> Table | None:
     if not table.plain:
         has_texts = "text" in table.frame and table.frame["text"].dtype == "str"
         return table if has_texts and _are_passages(table.frame["text"].dropna().iloc[:_SAMPLE].tolist()) else None
-    if not _are_passages([text for _, lines in _lines(table, _SAMPLE) for _, text in lines]):
+    if not _are_passages([text for lines in _lines(table, _SAMPLE).values() for _, text in lines]):
         return None
     parts = []
-    for file, lines in _lines(table):
+    for file, lines in _lines(table).items():
         rows = RowBuilder(file, numbers=[n for n, _ in lines], cells=[{"text": text} for _, text in lines])
         parts.append(rows.build(Presets("LAMBADA", "text")))
     return _stack(table, parts)

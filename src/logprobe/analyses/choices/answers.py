@@ -48,7 +48,7 @@ def _find_key(questions: Questions) -> str | None:
         cells = _cells(questions, name)
         if any(isinstance(cell, dict) for cell in cells):
             continue
-        answers, *_ = _as_strings(cells)
+        answers = _as_strings(cells)[0]
         n_named = max(questions.has_any(match(questions, answers)).sum() for _, match in _FORMS.values())
         are_flags = _are_flags(questions, cells) and set(pd.Series(answers).str.lower()) <= {*_TRUE, *_FALSE}
         if are_flags or 2 * n_named > questions.has_any(answers != "").sum():
@@ -93,7 +93,7 @@ def _find_right_choices(questions: Questions, cells: list[Any], form: AnswerForm
     for choice, layer in np.argwhere(unmatched[form].T)[:1]:
         raise LogprobeError(
             "{place}: the answer {typed!r:.60} names none of the choices, read as {form}. "
-            "Correct it, or leave the cell empty.",
+            'Correct it, or leave the cell empty. To use no answers, give answer="".',
             kind="bad answer",
             place=questions.place(choice),
             typed=layers[layer, choice],
@@ -134,12 +134,11 @@ def _are_flags(questions: Questions, cells: list[Any]) -> bool:
 
 
 def _match_flag(questions: Questions, cells: list[Any]) -> Bools:
-    n_choices = np.bincount(questions.source.row if questions.source.lists is None else questions.source.lists.row)
+    last = pd.Series(questions.number).groupby(questions.question).transform("max")
     answers = []
     for i, (cell, number) in enumerate(zip(cells, questions.number, strict=True)):
         if is_list(cell) and len(cell):
-            is_padded = questions.source.lists is None  # with empty cells, or there are no cells for the choices
-            if len(cell) <= number or not (is_padded or len(cell) == n_choices[questions.question[i]]):
+            if len(cell) <= last[i] or any(cell[last[i] + 1 :]):  # empty choices at the end may have flags, but false
                 wording = "{place}: there are {count:flag}, which is not one for each choice. Correct them."
                 raise LogprobeError(wording, kind="bad answer", place=questions.place(i), count=len(cell))
             cell = cell[number]

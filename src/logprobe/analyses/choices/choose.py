@@ -192,17 +192,17 @@ def take_exam(
     if options.rotate:
         scored = _average_rotations(scored, prompts.choice)
     settings |= asked.settings | exam.settings | {"first_text": first_text(contexts[0], texts[0])}
-    settings |= {"joiner": " " if asked.joiner is None else asked.joiner, "blank": options.blank}
     settings |= {"shots": max(prompts.n_shown), "fewest_shots": min(prompts.n_shown)}
-    settings |= {"letters": exam.letters, "rotate": options.rotate, "remove_prior": options.remove_prior}
 
     criteria = pd.DataFrame({"logprob": scored.logprob})
+    is_judged = _can_be_judged(asked, scored)
     if exam.first_pass is not None:
         criteria["score"] = exam.first_pass + options.weight * scored.logprob
         criteria["first_pass"] = exam.first_pass
         settings["weight"] = options.weight
     elif options.remove_prior:
-        criteria["prior"] = probabilities.label_prior(scored.logprob, asked.question, asked.number, exam.is_original)
+        counts = exam.is_original & is_judged.to_numpy()
+        criteria["prior"] = probabilities.label_prior(scored.logprob, asked.question, asked.number, counts)
         criteria["score"] = scored.logprob - criteria.prior
     elif not (asked.varies_context or asked.last_word or exam.letters):
         criteria["norm"] = scored.logprob / np.array(list(map(len, asked.texts)))
@@ -213,7 +213,7 @@ def take_exam(
     if asked.last_word:
         outcomes, choices = _judge_last_words(asked, scored), None
     else:
-        main = criteria["score" if "score" in criteria else "logprob"].where(_can_be_judged(asked, scored))
+        main = criteria["score" if "score" in criteria else "logprob"].where(is_judged)
         probability, settings["fitted_temperature"] = _find_probabilities(exam, main, options.fit_temperature)
         outcomes = _judge_choices(asked, criteria, main, probability, exam.right)
         choices = _choice_table(asked, scored.n_tokens, criteria, main, probability, exam.right)
@@ -309,7 +309,7 @@ def _choice_table(
     frame = renumber_rows(asked.frame)
     if source.lists is not None or len(source.roles.column) > 1:
         frame = frame.drop(columns=source.roles.column, errors="ignore")
-    elif len(source.row) > len(frame):  # each choice has its own row
+    elif len(source.row) >= len(asked.row):  # each choice has its own row
         return attach_columns(source.table.frame.iloc[asked.row], ours)
     return attach_columns(frame.iloc[question], ours).reset_index(drop=True)
 

@@ -55,10 +55,17 @@ def read_exam(questions: Any, options: ChoiceOptions, as_typed: bool) -> Exam:
         )
     is_table = isinstance(questions, Texts)
     keys = group_keys(renumber_rows(asked.frame), options.group, is_table, "question", asked.source.roles.as_typed)
-    right, settings = find_answers(asked, "" if asked.last_word else options.answer, options.answer_is)
+    # The `reference` of an n-best list need not be among its candidates, so it counts only if it is named.
+    has_none = asked.last_word or (options.answer is None and (options.question or options.first_pass))
+    right, settings = find_answers(asked, "" if has_none else options.answer, options.answer_is)
     first_pass = first_pass_scores(asked, options.first_pass) if options.first_pass else None
-    examples = None if options.examples is None else _read_examples(asked, options, settings["answer_is"], as_typed)
+    form = settings["answer_is"] if right is not None and right.any() else options.answer_is
+    examples = None if options.examples is None else _read_examples(asked, options, form, as_typed)
     letters = options.rotate or (asked.letters if options.letters is None else options.letters)
+    settings |= {"layout": asked.layout, "last_word": asked.last_word, "letters": letters, "blank": options.blank}
+    settings |= {"joiner": " " if asked.joiner is None else asked.joiner}
+    settings |= {"rotate": options.rotate, "remove_prior": options.remove_prior}
+    settings["choices"] = None if options.choices is None else asked.choices[: asked.bounds[1]]
     exam = Exam(asked, right, first_pass, _number_items(asked, right, first_pass), keys, examples, letters, settings)
     if letters:
         for each in [asked] if examples is None else [asked, examples.questions]:
@@ -72,7 +79,7 @@ def _read_examples(asked: Questions, options: ChoiceOptions, form: Any, as_typed
     shown = read_questions(options.examples, "examples", options.replace(group=None), context, as_typed)
     right: Bools | None = np.ones(len(shown.texts), bool)
     if not asked.last_word:
-        column = options.answer if isinstance(options.answer, str) else None
+        column = options.answer if isinstance(options.answer, str) and options.answer else None
         right, _ = find_answers(shown, column, options.answer_is if shown.benchmark else form)
     if right is None:
         raise conflict("Examples are shown with their answers. Name the column of those with answer=.", "answer")

@@ -14,7 +14,7 @@ from logprobe.inputs.arrangement import Arrangement, Texts, arrange, given_of, k
 from logprobe.inputs.benchmarks import Benchmark, find_benchmark, rows_of
 from logprobe.inputs.cells import column_texts, parse_rows
 from logprobe.inputs.checks import check_file_names
-from logprobe.inputs.choices import Choice, choice_columns, holds_objects, is_list, parse_choices
+from logprobe.inputs.choices import Choice, find_choices, holds_objects, is_list, parse_choices
 from logprobe.inputs.columns import Use, infer_roles, resolve_context, scored_columns
 from logprobe.inputs.documents import as_strings, input_settings
 from logprobe.inputs.joining import BLANK, before_blank, separator, with_inner_blanks
@@ -47,6 +47,7 @@ class Questions:
     joiner: str | None
     benchmark: Benchmark | None
     layout: str | None  # what was recognised, in words
+    settings: dict[str, Any]  # what a result records of the input
     letters: bool = False  # the benchmark's prompt lists the choices
     last_word: bool = False
     varies_context: bool = False  # the choices differ in their contexts, and one text is scored after each
@@ -54,12 +55,6 @@ class Questions:
     @property
     def bounds(self) -> Ints:
         return bounds_of(np.bincount(self.question, minlength=len(self.frame)))
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """What a result records of the input. The columns that were made for a benchmark are not the user's."""
-        source = self.source if self.benchmark is None else replace(self.source, roles=Roles())
-        return input_settings(source) | {"layout": self.layout, "last_word": self.last_word}
 
     def place(self, choice: Any) -> Place:
         return self.source.table.place(self.row[choice])
@@ -91,16 +86,14 @@ def read_questions(given: Any, name: str, options: ChoiceOptions, context: Any, 
     """Lay out the argument `name` as questions. `context` is an instruction, or has a context for each question."""
     table, roles = given_of(_as_texts(given, name, options, as_typed))
     roles = replace(roles, as_typed=roles.as_typed or as_typed)
-    is_open = options.choices is None and options.answer is None and not (options.question or options.first_pass)
-    passages = passage_table(table) if is_open and named_texts(roles) in ([], ["text"]) else None
-    if passages is not None and (options.last_word or not holds_questions(table, roles)):
+    if passages := _find_passages(table, roles, options):
         options = options.replace(last_word=True)
         table, roles = passages, _with_columns(roles, ["text"])
-    else:
-        passages = None
     fields = [options.answer, *as_names(options.group), *as_names(options.question), *as_names(options.first_pass)]
-    table = with_fields(question_table(table), fields)
+    table = with_fields(question_table(table, roles), fields)
     unpacked, context = _unpack(table, roles, options, context)
+    if isinstance(context, str) and not roles.as_typed:
+        check_file_names([context], "The context")
     questions = _lay_out(unpacked, table, options, context)
     if options.last_word:
         return replace(_split_last_word(questions), layout="LAMBADA" if passages else None)
@@ -108,7 +101,7 @@ def read_questions(given: Any, name: str, options: ChoiceOptions, context: Any, 
         return replace(questions, choices=questions.contexts, varies_context=True)
     questions = _drop_empty_choices(questions)
     blank = options.blank or (unpacked.asks_as.blank if unpacked.asks_as else None)
-    is_exact = questions.source.roles.as_typed
+    is_exact = questions.source.roles.as_typed or options.letters or options.rotate  # a letter fills no blank
     if blank is not None or (not is_exact and with_inner_blanks(questions.contexts)):
         return _fill_blank(questions, blank)
     if is_exact:
@@ -136,6 +129,14 @@ def _as_texts(given: Any, name: str, options: ChoiceOptions, as_typed: bool) -> 
     raise LogprobeError(wording, kind="bad value", option=name)
 
 
+def _find_passages(table: Table, roles: Roles, options: ChoiceOptions) -> Table | None:
+    """Return LAMBADA's passages, unless the options or the other columns show that there are choices."""
+    if options.choices is not None or options.answer is not None or options.question or options.first_pass:
+        return None
+    passages = passage_table(table) if named_texts(roles) in ([], ["text"]) else None
+    return passages if passages and (options.last_word or not holds_questions(table, roles)) else None
+
+
 def _with_columns(roles: Roles, column: list[Any], context_column: list[Any] | None = None) -> Roles:
     """Return the roles with these columns, which are then no longer to be inferred."""
     stated: Any = {"column": column} | ({} if context_column is None else {"context_column": context_column})
@@ -158,7 +159,7 @@ def _unpack(table: Table, roles: Roles, options: ChoiceOptions, context: Any) ->
     frame = table.frame
     if benchmark := find_benchmark(frame, named_texts(roles)):
         return _unpack_benchmark(table, roles, benchmark), context
-    columns = named_texts(roles) or choice_columns(frame, frame.columns)
+    columns = named_texts(roles) or find_choices(frame)
     if len(columns) != 1 or not holds_objects(frame[columns[0]]):
         return _Unpacked(table, roles), context
     choices = parse_rows(parse_choices, frame[columns[0]], table, columns[0])
@@ -182,7 +183,7 @@ def _unpack_benchmark(table: Table, roles: Roles, benchmark: Benchmark) -> _Unpa
     rows = rows_of(table.frame)
     cells = parse_rows(benchmark.choices_of, rows, table)
     choices = None
-    if not callable(benchmark.choices) or not all(isinstance(cell, str) for cell in cells):
+    if not callable(benchmark.choices) or not all(isinstance(cell, str) for cell in cells):  # or one text a question
         choices = parse_rows(parse_choices, cells, table)
         cells = [[choice.text for choice in own] for own in choices]
     table = _assign(table, "choices", cells)
@@ -202,10 +203,12 @@ def _assign(table: Table, name: Any, cells: list[Any]) -> Table:
     return replace(table, frame=frame)
 
 
-def _arrange(table: Table, roles: Roles, options: ChoiceOptions) -> Arrangement:
+def _arrange(unpacked: _Unpacked, options: ChoiceOptions) -> Arrangement:
     """Decide what each column is, and keep the answers from the model."""
-    is_named = isinstance(options.answer, str) and options.answer
-    key = find_column(table.frame.columns, options.answer, table.name) if is_named else None
+    table, roles = unpacked.table, unpacked.roles
+    key = unpacked.benchmark.answer if unpacked.benchmark else None
+    if isinstance(options.answer, str):
+        key = find_column(table.frame.columns, options.answer, table.name) if options.answer else None
     use: Use = "texts" if options.last_word else "choices" if options.choices is None else "prompts"
     roles = infer_roles(table, roles, use, key)
     if key is not None and key in scored_columns(table, roles):
@@ -221,14 +224,14 @@ def _arrange(table: Table, roles: Roles, options: ChoiceOptions) -> Arrangement:
 
 def _lay_out(unpacked: _Unpacked, table: Table, options: ChoiceOptions, context: Any) -> Questions:
     """Give each choice its question and its context. `table` is the user's own."""
-    source = _arrange(unpacked.table, unpacked.roles, options)
+    source = _arrange(unpacked, options)
     strings, columns = source.strings, list(source.contexts)
     if not keeps_whitespace(source.table, source.roles):
         strings = [text.strip() for text in strings]
     if options.choices is None:
         question, frame = _number_questions(source, options)
         frame = table.frame if unpacked.choices or unpacked.benchmark else frame
-        text = np.argsort(question, kind="stable")
+        text = np.argsort(question, kind="stable")  # for each choice, which of the source's texts it rests on
     else:
         if source.lists is not None or len(source.roles.column) > 1:
             wording = "choices= is for one text in each row. To show several columns, give context_template."
@@ -236,18 +239,7 @@ def _lay_out(unpacked: _Unpacked, table: Table, options: ChoiceOptions, context:
         question, frame = source.row, table.frame
         text = np.repeat(question, list(map(len, unpacked.choices or [])))
         columns.append(strings)
-
-    instruction = context if isinstance(context, str) else ""
-    if instruction and not source.roles.as_typed:
-        check_file_names([instruction], "The context")
-    if not columns and (before_blank(instruction) is not None or with_inner_blanks([instruction])):
-        context, instruction = [instruction] * len(frame), ""  # with a blank, it is the question itself
-    if context is not None and not isinstance(context, str):
-        if len(own := as_strings(context, "context")) != len(frame):
-            wording = "There are {n_questions:question} but {count:,} contexts. Give one each."
-            raise LogprobeError(wording, kind="unequal lengths", count=len(own), n_questions=len(frame))
-        columns.insert(0, [own[number] for number in question])
-    contexts = [join_contexts(*(column[i] for column in columns)) for i in range(len(strings))]
+    instruction, contexts = _join_with_given(columns, context, question, len(frame))
 
     choices = [choice for own in unpacked.choices or [[Choice("")] * len(text)] for choice in own]
     texts = [strings[i] for i in text] if options.choices is None else [choice.text for choice in choices]
@@ -270,8 +262,22 @@ def _lay_out(unpacked: _Unpacked, table: Table, options: ChoiceOptions, context:
         joiner=" " if usual and options.joiner is None else options.joiner,
         benchmark=benchmark,
         layout=benchmark.name + ("" if usual else ", with your own prompt") if benchmark else None,
+        settings=input_settings(replace(source, roles=Roles() if usual else source.given[1])),
         letters=bool(usual and usual.letters),
     )
+
+
+def _join_with_given(columns: list[list[str]], context: Any, question: Ints, n_questions: int) -> tuple[str, list[str]]:
+    """Return any instruction, and each text's context: what was given for its question, and then its `columns`."""
+    instruction = context if isinstance(context, str) else ""
+    if not columns and (before_blank(instruction) is not None or with_inner_blanks([instruction])):
+        context, instruction = [instruction] * n_questions, ""  # with a blank, it is the question itself
+    if context is not None and not isinstance(context, str):
+        if len(own := as_strings(context, "context")) != n_questions:
+            wording = "There are {n_questions:question} but {count:,} contexts. Give one each."
+            raise LogprobeError(wording, kind="unequal lengths", count=len(own), n_questions=n_questions)
+        columns = [[own[number] for number in question], *columns]
+    return instruction, [join_contexts(*(column[i] for column in columns)) for i in range(len(question))]
 
 
 def _drop_empty_choices(questions: Questions) -> Questions:
