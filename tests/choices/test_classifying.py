@@ -125,3 +125,10 @@ def test_refusals_come_before_the_model(options, kind):
     with pytest.raises(lp.LogprobeError) as refusal:
         lp.choose("no/model", ["It is."] if "choices" in options else [["a", "b"], ["c", "d"]], **options)
     assert refusal.value.kind == kind
+
+
+def test_letters_must_rotate_if_the_answer_is_always_the_first(causal):
+    texts = lp.read([{"question": text, "choices": {text[:5]: 1, "no": 0}} for text in TABLE.text[:15]])
+    with pytest.raises(lp.LogprobeError, match="same letter"):
+        lp.choose(causal, texts, letters=True)
+    assert lp.choose(causal, texts, rotate=True).summary["n_questions"] == 15

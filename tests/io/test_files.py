@@ -164,7 +164,7 @@ def test_whatever_a_csv_writer_writes_is_read_back(rows, delimiter, quoting):
     ("name", "content", "options", "message"),
     [
         ("a.csv", CSV, {"column": "sentense"}, "Its columns are 'id', 'sentence', 'note'. Did you mean 'sentence'"),
-        ("a.csv", "good,bad\nA cat,A cats\n", {}, "any of 'good', 'bad'. Name it with column="),
+        ("a.csv", "left,right\nA cat,A cats\n", {}, "any of 'left', 'right'. Name it with column="),
         (
             "a.csv",
             'id,text\n1,"two\nlines"\n2,No, thanks\n3,Yes\n',

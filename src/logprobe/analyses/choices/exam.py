@@ -19,6 +19,8 @@ from logprobe.inputs.arrangement import Texts
 from logprobe.io.table import renumber_rows
 from logprobe.results.groups import group_keys
 
+_TOO_MANY_FOR_CHANCE = 15  # answers in one place
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -106,15 +108,21 @@ def _check_letters(questions: Questions) -> None:
 
 
 def _check_corrections(exam: Exam, options: ChoiceOptions) -> None:
+    """Refuse letters or a correction that would mean nothing for these questions."""
     asked = exam.asked
+    are_same = len(set(zip(asked.number, asked.choices, strict=True))) == len(set(asked.number))
+    has_fixed_letters = exam.letters and not options.rotate
+    is_right = np.zeros(len(asked.texts), bool) if exam.right is None else exam.right
+    is_one_letter = is_right.sum() >= _TOO_MANY_FOR_CHANCE and len(set(asked.number[is_right])) == 1
+    if has_fixed_letters and is_one_letter and not are_same:  # as in SciQ and TruthfulQA
+        wording = "Every answer would have the same letter, so a model that favours it would seem right. "
+        raise conflict(wording + "Give rotate=True, or letters=False.", "rotate")
     if options.remove_prior:
-        are_same = len(set(zip(asked.number, asked.choices, strict=True))) == len(set(asked.number))
-        if asked.last_word or not (are_same or exam.letters):
-            wording = "remove_prior is for labels that all questions share. Give choices=, or letters=True."
+        if asked.last_word or not (are_same or has_fixed_letters):
+            wording = "remove_prior is for labels that all questions share: choices=, or letters that don't rotate."
             raise conflict(wording, "remove_prior")
         _check_enough("remove_prior", "texts", asked.has_any(exam.is_original))
     if options.fit_temperature:
-        is_right = np.zeros(len(asked.texts), bool) if exam.right is None else exam.right
         _check_enough("fit_temperature", "answers", asked.has_any(exam.is_original & is_right))
 
 
