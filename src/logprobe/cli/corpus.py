@@ -84,7 +84,13 @@ class FilterCommand(TyperCommand):
 @with_groups
 def filter(
     *,
-    folder: Annotated[Path, typer.Argument(metavar="OUT", help="A folder that `logprobe corpus` wrote.")],
+    folders: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="OUT [OTHER]",
+            help="What `logprobe corpus` wrote. With two, rank by the second's bits per byte less the first's.",
+        ),
+    ],
     rules: FilterOptions,
     output: Annotated[
         Path | None,
@@ -108,13 +114,14 @@ def filter(
 ) -> None:
     """Pick documents of a scored corpus by rules, percentiles or a budget. The same command resumes."""
     from logprobe.core.wording import plural
+    from logprobe.corpus.difference import DIFFERENCE
     from logprobe.corpus.filter import filter_corpus
     from logprobe.corpus.folder import open_corpus
 
-    counts = open_corpus(folder.expanduser()).counts
+    counts = open_corpus(folders[0].expanduser()).counts
     destination = out.checked()
     table = filter_corpus(
-        folder,
+        folders,
         output,
         **dict(rules),
         **dict(cluster),
@@ -131,4 +138,7 @@ def filter(
     wrote = ", ".join(str(path) for path in (output, removed, report) if path)
     hint = "nothing: -o FOLDER writes the kept documents, --removed FILE the rest, --report FILE.html a page"
     kept = f"{n_kept:,} of {plural(counts.n_documents, 'document')}{aside}"
-    destination.deliver(table, [("measure", table.attrs["measure"]), ("kept", kept), ("wrote", wrote or hint)])
+    measure = table.attrs["measure"]
+    if measure == DIFFERENCE and len(folders) > 1:
+        measure += f": that of {folders[1]} less that of {folders[0]}"
+    destination.deliver(table, [("measure", measure), ("kept", kept), ("wrote", wrote or hint)])

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,9 @@ import pyarrow as pa
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.corpus.cluster import open_cluster
 from logprobe.corpus.copying import RecordCopier
+from logprobe.corpus.difference import open_runs
 from logprobe.corpus.features import extract_features
-from logprobe.corpus.folder import ScoredCorpus, open_corpus
+from logprobe.corpus.folder import ScoredCorpus
 from logprobe.corpus.options import ClusterOptions, FilterOptions, Prefer
 from logprobe.corpus.ranking import Outcomes, open_database
 from logprobe.corpus.report import build_report
@@ -41,7 +43,7 @@ _JUNK_IN_WORDS = {
 
 
 def filter_corpus(
-    folder: AnyPath,
+    folder: AnyPath | Sequence[AnyPath],
     output: AnyPath | None = None,
     *,
     measure: str | Sequence[str] | None = None,
@@ -77,7 +79,8 @@ def filter_corpus(
     True, `max_repetition` 0.5, `max_padding` 0.1 and `max_unknown` 0.05.
 
     Args:
-        folder: What `logprobe.score_corpus` wrote.
+        folder: What `logprobe.score_corpus` wrote. Or two such, of the same input: the measure is then by default
+            `delta_bits_per_byte`, the second's less the first's, of which the lowest are preferred.
         output: A new folder for the kept documents. Without one they are only counted.
         measure: The column that values, percentiles and budgets go by: any that holds numbers, ours or yours. By
             default documents are ranked by bits per byte, and values are perplexities. With a list of columns, each
@@ -133,7 +136,8 @@ def filter_corpus(
         max_tokens=max_tokens,
         prefer=prefer,
     )
-    corpus = open_corpus(local_path(folder, "The scored corpus"))
+    runs = folder if isinstance(folder, list | tuple) else [folder]
+    corpus = open_runs([local_path(each, "The scored corpus") for each in runs])
     selection = resolve_options(corpus, options)
     output = None if output is None else local_path(output, "The output")
     removed = None if removed is None else local_path(removed, "The list of removed documents")
@@ -210,13 +214,15 @@ def _check_targets(
 ) -> None:
     """Refuse before the work what would fail after it, or harm the input or the scores."""
 
-    def refusal(option: str, wording: str, path: Path) -> LogprobeError:
-        return LogprobeError(wording, kind="bad output", option=option, path=path, folder=corpus.folder, output=output)
+    def refusal(option: str, wording: str, path: Path, **details: Any) -> LogprobeError:
+        return LogprobeError(wording, kind="bad output", option=option, path=path, output=output, **details)
 
     local_inputs = [url for each in corpus.manifest.inputs for url in each.places(corpus.folder) if is_local(url)]
     for option, path in {"output": output, "removed": removed, "report": report}.items():
-        if path is not None and path.resolve().is_relative_to(corpus.folder.resolve()):
-            raise refusal(option, "{path} is inside {folder}, which would no longer open. Choose another place.", path)
+        for run in corpus.runs:
+            if path is not None and path.resolve().is_relative_to(run.folder.resolve()):
+                wording = "{path} is inside {folder}, which would no longer open. Choose another place."
+                raise refusal(option, wording, path, folder=run.folder)
     if output is not None:
         is_free = not output.exists() or (output.is_dir() and not any(output.iterdir()))
         if not is_free and not _Workspace.beside(output, corpus, selection).is_delivered:
@@ -251,7 +257,8 @@ class _Workspace:
     @classmethod
     def beside(cls, output: Path, corpus: ScoredCorpus, selection: Selection) -> "_Workspace":
         """Name the folder for the run and the rules, so that no other filtering ever takes its files."""
-        key = hashlib.sha256(repr((__version__, corpus.manifest.id, corpus.counts, selection)).encode()).hexdigest()
+        runs = [(run.manifest.id, run.counts) for run in corpus.runs]
+        key = hashlib.sha256(repr((__version__, runs, selection)).encode()).hexdigest()
         target = output.resolve()
         return cls(target.with_name(f".{target.name}.unfinished") / f"filter-{key[:16]}")
 

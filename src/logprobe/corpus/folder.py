@@ -51,6 +51,11 @@ class ScoredCorpus:
     n_shards: int
     counts: Counts
 
+    @property
+    def runs(self) -> list["ScoredCorpus"]:
+        """The runs that it is made of."""
+        return [self]
+
     def read_shard(self, number: int, columns: list[str] | None = None) -> pa.Table:
         with open_shard(shard_path(self.folder, number)) as file:
             return file.read(columns and list(dict.fromkeys(columns)), use_threads=False)

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.wording import number, plural
+from logprobe.corpus.difference import DIFFERENCE
 from logprobe.corpus.folder import ScoredCorpus, named_rows, open_shard, place_of_row, tokens_path
 from logprobe.corpus.manifest import Manifest
 from logprobe.corpus.ranking import Outcomes
@@ -55,6 +56,7 @@ def build_report(
 ) -> str:
     """Return the page. `model` and `trust`, in its remote code, are for colouring a run that kept no tokens."""
     in_words = {"perplexity": perplexity_name(corpus.manifest.model), "bits_per_byte": "bits per byte"}
+    in_words[DIFFERENCE] = "difference in bits per byte"
     measure = in_words.get(selection.measure, selection.measure)
     samples = list(_choose_samples(outcomes))
     documents = pd.concat([each for each in samples if isinstance(each, pd.DataFrame)])
@@ -78,9 +80,11 @@ def _overview(corpus: ScoredCorpus, selection: Selection, outcomes: Outcomes, me
     within = selection.options.within
     by_rule = outcomes.by_rule()
     n_kept = int(by_rule.documents[by_rule.outcome == "kept"].sum())
+    runs = corpus.runs if selection.measure == DIFFERENCE else corpus.runs[:1]
+    models = [_without_folders(run.manifest.model["name"]) for run in runs]
     yield paragraph(
         f"{n_kept:,} of {plural(counts.n_documents, 'document')} kept ({n_kept / counts.n_documents:.1%}), by "
-        f"{measure} under {_without_folders(corpus.manifest.model['name'])}."
+        f"{'bits per byte' if len(runs) > 1 else measure} under {' less that under '.join(reversed(models))}."
     )
     if counts.n_set_aside:
         yield paragraph(f"Not counted: {plural(counts.n_set_aside, 'record')} set aside when the corpus was scored.")

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, Literal
 
 from logprobe.core.errors import LogprobeError
+from logprobe.corpus.difference import DIFFERENCE, PairedCorpus
 from logprobe.corpus.folder import ScoredCorpus
 from logprobe.corpus.manifest import Column
 from logprobe.corpus.options import BOUNDS, FilterOptions
@@ -67,7 +68,7 @@ class Selection:
 
     @property
     def preferred(self) -> str | None:
-        usual = "lowest" if self.measure in COSTS else "highest" if self.measure in _GAINS else None
+        usual = "lowest" if self.measure in (*COSTS, DIFFERENCE) else "highest" if self.measure in _GAINS else None
         return self.options.prefer or usual
 
     @property
@@ -146,6 +147,8 @@ def resolve_options(corpus: ScoredCorpus, options: FilterOptions) -> Selection:
         is_theirs = name in corpus.manifest.user_schema.names
         group = corpus.column(name if is_theirs else corpus.manifest.columns.get(name, name), "within")
     selection = Selection(options, _find_measures(corpus, options), group)
+    if isinstance(corpus, PairedCorpus) and DIFFERENCE not in (each.name for each in selection.measures):
+        raise _refusal("measure", f"The second run is for {DIFFERENCE}. Name that as a measure too, or give one run.")
     if options.prefer and not options.has_budget:
         raise _refusal("prefer", "prefer is for a budget. Give max_documents or max_tokens.")
     if options.has_budget and options.thirds:
@@ -168,6 +171,8 @@ def resolve_options(corpus: ScoredCorpus, options: FilterOptions) -> Selection:
 def _find_measures(corpus: ScoredCorpus, options: FilterOptions) -> tuple[BoundedMeasure, ...]:
     """Return the measures with their bounds. One without bounds comes first, since it is there to give the order."""
     needs_order = options.thirds or options.has_budget
+    if options.measure is None and isinstance(corpus, PairedCorpus):
+        options = options.replace(measure=corpus.difference)
     if options.measure is None:
         return _default_measures(corpus, _bounds_by_measure(options, 1)[0], needs_order)
     names = _as_list(options.measure)
@@ -225,6 +230,8 @@ def _bounds_by_measure(options: FilterOptions, n_measures: int) -> list[dict[str
 def _find_column(corpus: ScoredCorpus, name: str) -> tuple[str, Column]:
     """Return a measure's usual name and its column."""
     ours = corpus.manifest.columns
+    if isinstance(corpus, PairedCorpus):
+        ours = ours | {DIFFERENCE: corpus.difference}
     theirs = corpus.manifest.user_schema.names
     if name.startswith(_INPUT_PREFIX) and name.removeprefix(_INPUT_PREFIX) in theirs and "input" not in theirs:
         return name, corpus.column(name.removeprefix(_INPUT_PREFIX), "measure")
