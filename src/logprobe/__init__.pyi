@@ -16,6 +16,10 @@ from .analyses.choices.pairs import Pairs as Pairs
 from .analyses.choices.pairs import pairs as pairs
 from .analyses.choices.predict import predict as predict
 from .analyses.comparing.comparison import Comparison as Comparison
+from .analyses.evaluating.evaluate import evaluate as evaluate
+from .analyses.evaluating.evaluation import Evaluation as Evaluation
+from .analyses.harness.wrapping import harness_model as harness_model
+from .analyses.several import ByModel as ByModel
 from .analyses.studies.reading_times import ReadingTimes as ReadingTimes
 from .analyses.studies.reading_times import fit_reading_times as fit_reading_times
 from .api import compare as compare

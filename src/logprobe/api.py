@@ -9,6 +9,7 @@ from logprobe.analyses.additions import measures_for
 from logprobe.analyses.calibration.calibration import Calibration, as_calibration
 from logprobe.analyses.comparing.compare import compare_models
 from logprobe.analyses.comparing.comparison import Comparison
+from logprobe.analyses.several import for_several_models
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.options import whole_number
 from logprobe.engine.loading import ModelLike, as_backend, load_with_reference
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 _CHARACTERS_A_BATCH_TOKEN = 32  # so that a batch of a stream fills several of the model's own
 
 
+@for_several_models
 def score(
     model: ModelLike,
     texts: str | Iterable[Any],
@@ -68,7 +70,8 @@ def score(
     """Score every token, word and text.
 
     Args:
-        model: What `logprobe.load` returns, or a name or folder to load.
+        model: What `logprobe.load` returns, or a name or folder to load. With a list of models, which are loaded
+            in turn, the result is a `ByModel`.
         texts: A string, a list of chat messages or a list of token ids; several of one kind; or what `logprobe.read`
             returns. Any length will do, and an empty text gets a row of nulls.
         context: What comes before the texts and is not scored: one, or one for each text. After a list of messages, a

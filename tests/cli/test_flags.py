@@ -29,6 +29,7 @@ def test_the_flags_of_a_verb_carry_the_python_names_and_defaults():
     functions = {"score": lp.score, "predict": lp.predict, "pairs": lp.pairs, "compare": lp.compare}
     functions |= {"bias": lp.head_bias, "generate": lp.generate, "train": lp.train, "corpus": lp.score_corpus}
     functions |= {"choose": lp.choose, "filter": lp.filter_corpus, "regress": lp.fit_reading_times}
+    functions |= {"evaluate": lp.evaluate}
     for verb, function in (functions | {"calibrate temperature": lp.fit_temperature}).items():
         flags = {each.name: each.default for each in VERBS[f"logprobe {verb}"].params}
         for each in inspect.signature(function).parameters.values():

@@ -129,7 +129,7 @@ def test_a_terminal_gets_coloured_text_and_the_summary(cli, monkeypatch):
     [
         "score -t tea --context a --context b",
         "score -t tea --sheet=a --sheet b",
-        "score -t tea -m a --model b",
+        "bias -t tea -m a --model b",
         "score -t tea -oa.csv -o b.csv",
         "score -t tea --bos --no-bos",
         "compare -t tea -m a -m b --tokenizer a --tokenizer b",
@@ -157,10 +157,3 @@ def test_a_value_may_look_like_a_flag(cli):
 )
 def test_a_line_break_is_typed_as_in_a_template(cli, flags, shown):
     assert f"{shown}\n" in cli("score", "-t", "tea", *flags).err
-
-
-def test_a_second_model_is_refused(cli, causal_folder, masked_folder):
-    ran = cli("score", "-m", causal_folder, f"--model={masked_folder}", "-t", "tea")
-    assert "logprobe compare" in ran.err
-    assert ran.status == 2
-    assert "given twice" not in cli("compare", "-m", causal_folder, "-t", "tea").err

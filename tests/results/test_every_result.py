@@ -34,6 +34,8 @@ MAKERS = {
     "Pairs": lambda model: lp.pairs(model, TEXTS[:12], TEXTS[12:], group=["a", "b"] * 6),
     "Choices": lambda model: lp.choose(model, [TEXTS[:3], TEXTS[3:6]], answer=[0, 2]),
     "Comparison": lambda model: lp.compare([model, model], TEXTS, limits={"kl": 1.0}),
+    "ByModel": lambda model: lp.score([model, model], TEXTS),
+    "Evaluation": lambda model: lp.evaluate([model, model], {"tales": TEXTS}, contamination=True),
     "TemperatureFit": lambda model: lp.fit_temperature(model, TEXTS),
     "ReadingTimes": reading_times,
     "Calibration": lambda model: lp.fit_length(lp.score(model, TEXTS)),

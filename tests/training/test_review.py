@@ -19,7 +19,7 @@ from samples import sentences
 from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
 
 import logprobe as lp
-from logprobe.lab.training import review
+from logprobe.analyses.evaluating import tasks
 
 TOKENIZER = tiny.causal_tokenizer(pad_token="<pad>")
 TEXTS = sentences(6, 4)
@@ -149,6 +149,24 @@ def test_groups_by_label_and_by_column(tmp_path):
         assert (row["review_kl/news"] - row["review_kl"]) * (row["review_kl/tales"] - row["review_kl"]) < 0
 
 
+def test_the_tasks_of_evaluate_are_reviewed(tmp_path):
+    pd.DataFrame({"good": TEXTS, "bad": TEXTS[::-1], "source": LABELS}).to_csv(tmp_path / "twins.csv", index=False)
+    (tmp_path / "story.txt").write_text(tiny.STORY)
+    files = [tmp_path / "twins.csv", str(tmp_path / "story.txt")]
+    trainer = trainer_of(base(), tmp_path, lp.ReviewCallback(files, group="source"), max_steps=2, learning_rate=0.1)
+    trainer.train()
+    row = [row for row in trainer.state.log_history if "review_kl/story" in row][-1]
+    models = [lp.load(each, tokenizer=TOKENIZER) for each in (base(), trainer.model)]
+    e = lp.evaluate(models, files, group="source")
+    last = e.table[e.table.model == e.models.model[1]].set_index("task").value
+    names = {"twins": "accuracy/twins", "story": "bits_per_byte/story", "mean": "above_chance"}
+    for task, delta in e.differences.set_index("task").delta.items():
+        logged = [row[f"review_{names[task]}"], row[f"review_delta_{names[task]}"]]
+        assert logged == pytest.approx([last[task], delta], abs=1e-5)
+    assert row["review_accuracy/twins/tales"] == e.groups.query("group == 'tales'").value.iloc[-1]
+    assert row["review_kl/story"] > 0
+
+
 @pytest.mark.parametrize(
     ("changes", "n_copies"),
     [({"modules_to_save": ["ln_f"]}, 0), ({"bias": "all"}, 1), ({"init_lora_weights": "pissa"}, 1)],
@@ -201,7 +219,7 @@ def test_only_a_first_review_that_fails_stops_the_run(tmp_path, monkeypatch):
     def once(models, texts, _, **options):
         return lp.compare(models, texts, window=0 if trainer.state.global_step else None, **options)
 
-    monkeypatch.setattr(review, "compare_models", once)
+    monkeypatch.setattr(tasks, "compare_models", once)
     trainer = trainer_of(base(), tmp_path, lp.ReviewCallback(TEXTS))
     with pytest.warns(lp.LogprobeWarning, match="Step 5 has no review"):
         assert trainer.train().global_step == 5

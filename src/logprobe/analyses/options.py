@@ -126,6 +126,16 @@ class PredictionOptions(Options):
             raise conflict(wording, "candidates")
 
 
+class EvaluationOptions(Options):
+    """The options of `logprobe.evaluate`."""
+
+    group: Any = option(None, "A column to give figures and verdicts by. May be repeated.", "Tables", flag_type=_NAMES)
+    contamination: bool = option(False, "Test whether each model was trained on data like each task's.", "Measures")
+    folder: Any = option(
+        None, "Keep finished cells here, so that a rerun scores only new ones.", "Output", flag_type=str | None
+    )
+
+
 class SamplingOptions(Options):
     """The options of `logprobe.generate` that say how tokens are drawn."""
 

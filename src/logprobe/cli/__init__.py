@@ -16,6 +16,7 @@ from logprobe.cli.calibrate import calibrate
 from logprobe.cli.choose import choose, pairs, predict
 from logprobe.cli.compare import compare
 from logprobe.cli.corpus import FilterCommand, corpus, filter
+from logprobe.cli.evaluate import evaluate
 from logprobe.cli.messages import say, with_flags
 from logprobe.cli.regress import regress
 from logprobe.cli.score import score
@@ -36,6 +37,7 @@ app.command()(predict)
 app.command()(pairs)
 app.command()(choose)
 app.command()(compare)
+app.command()(evaluate)
 app.command()(regress)
 app.add_typer(calibrate, name="calibrate")
 app.command()(bias)
@@ -110,7 +112,7 @@ def _refuse_repeats(command: Any, args: list[str]) -> None:
         if not flag.is_flag and word == name:
             next(words, None)  # its value, which may look like a flag
         if flag.name in seen and not flag.multiple and not (flag.is_flag and seen[flag.name] == name):
-            fix = " For several models, use logprobe compare." * (flag.name == "model")
+            fix = " For several models, run it for each." * (flag.name == "model")
             raise LogprobeError(f"{max(flag.opts, key=len)} takes one value, and is given twice. Give it once.{fix}")
         seen[flag.name] = name
 
@@ -130,6 +132,7 @@ EXAMPLES = {
     "pairs": ["pairs pairs.csv --good good --bad bad -m openai-community/gpt2 -o judged.csv"],
     "choose": ["choose questions.csv --context-column question -c A -c B --answer key -m openai-community/gpt2"],
     "compare": ["compare texts.csv -m openai-community/gpt2 -m distilbert/distilgpt2 -o comparison.html"],
+    "evaluate": ["evaluate -m 'runs/checkpoint-*' science.jsonl 'blimp/*.jsonl' book.txt -o report.html"],
     "regress": ["regress times.tsv -c word --group item --order zone --times rt --plot fit.png"],
     "calibrate length": ["calibrate length book.txt --split line -m openai-community/gpt2 -o length.json"],
     "calibrate temperature": ["calibrate temperature book.txt -m openai-community/gpt2"],

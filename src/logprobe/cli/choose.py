@@ -1,10 +1,14 @@
 """The verbs that ask which text a model prefers: `logprobe pairs`, `logprobe choose` and `logprobe predict`."""
 
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import typer
 
 import logprobe
 from logprobe.analyses.options import ChoiceOptions, PairOptions, PredictionOptions, conflict
 from logprobe.cli.groups import CONTEXTS, TABLES, TEXTS, WINDOWS, Output, ResultOutput, Source
+from logprobe.cli.models import Models, exit_if_failed, run_models
 from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.core.errors import check_unicode
 from logprobe.engine.options import LoadOptions
@@ -20,7 +24,7 @@ def pairs(
     text: Annotated[list[str] | None, option("Input", "A good text, then its bad twin.", "--text", "-t")] = None,
     good: Annotated[str | None, option("Tables", "The column of good texts. By default the one named so.")] = None,
     bad: Annotated[str | None, option("Tables", "The column of bad texts. By default the one named so.")] = None,
-    model: LoadOptions,
+    choice: Models,
     scoring: Annotated[ScoringOptions, Only({*WINDOWS, "temperature", "eos"})],
     options: PairOptions,
     by: Annotated[Literal["row", "group"] | None, option("Output", "The table to write. By default your rows.")] = None,
@@ -36,6 +40,8 @@ def pairs(
     from logprobe.results.display import terminal
     from logprobe.results.rows import our_column
 
+    choice, source = choice.with_strays(source)
+    models = choice.each()
     if text and (source.inputs or len(text) % 2):
         raise conflict("Give a table, or else -t twice for each pair: the good text, then the bad one.", "text")
     if options.reference is not None and options.unigrams is not None:
@@ -48,21 +54,28 @@ def pairs(
     corpus = None if options.unigrams is None else logprobe.read(options.unigrams)
     destination = out.checked()
 
-    scored_by = model if corpus is None else logprobe.load(**dict(model))
-    result = logprobe.pairs(
-        scored_by,
-        texts,
-        reference=options.reference and model.replace(model=options.reference, revision=None),
-        group=group or None,
-        criterion=options.criterion,
-        unigrams=None if corpus is None else logprobe.unigrams(scored_by, corpus),
-        **source.contexts,
-        **scoring.changed(),
-        progress=progress,
-    )
-    table = result.table.head(10 if options.group else len(result.table))
-    shown = [*result.settings["input"]["column"], *table.loc[:, our_column(table, "logprob_good") :]]
-    destination.deliver_result(result, by, picture=lambda: terminal.rows(table.filter(shown)))
+    def judge(model: LoadOptions) -> Any:
+        scored_by = model if corpus is None else logprobe.load(**dict(model))
+        return logprobe.pairs(
+            scored_by,
+            texts,
+            reference=options.reference and model.replace(model=options.reference, revision=None, name=None),
+            group=group or None,
+            criterion=options.criterion,
+            unigrams=None if corpus is None else logprobe.unigrams(scored_by, corpus),
+            **source.contexts,
+            **scoring.changed(),
+            progress=progress,
+        )
+
+    def picture() -> Any:
+        table = result.table.head(10 if options.group else len(result.table))
+        shown = [*result.settings["input"]["column"], *table.loc[:, our_column(table, "logprob_good") :]]
+        return terminal.rows(table.filter(shown))
+
+    result = run_models(models, judge)
+    destination.deliver_result(result, by, picture=picture if len(models) == 1 else partial(_accuracies, result))
+    exit_if_failed(result)
 
 
 @with_groups
@@ -70,7 +83,7 @@ def choose(
     *,
     source: Annotated[Source, TEXTS | CONTEXTS],
     options: ChoiceOptions,
-    model: LoadOptions,
+    choice: Models,
     scoring: Annotated[ScoringOptions, _IN_ONE_WINDOW | {"eos"}],
     by: Annotated[
         Literal["row", "choice", "group"] | None, option("Output", "The table to write. By default your questions.")
@@ -81,6 +94,8 @@ def choose(
     """Answer multiple-choice questions, label texts, or rerank a list of candidates."""
     from logprobe.results.display import terminal
 
+    choice, source = choice.with_strays(source)
+    models = choice.each()
     questions = source.read()
     given = options.changed() | scoring.changed() | source.contexts
     if options.choices:
@@ -89,16 +104,19 @@ def choose(
         given["examples"] = source.replace(inputs=[options.examples], text=None).read()
     destination = out.checked()
     asked = [source.text] if source.text and not (options.last_word or options.choices) else questions
-    result = logprobe.choose(model, asked, **given, as_typed=source.as_typed, progress=progress)
+    given |= {"as_typed": source.as_typed, "progress": progress}
+    result = run_models(models, lambda model: logprobe.choose(model, asked, **given))
     shown = result.table.head(10).filter(regex="^(lp_)*(chosen|chosen_text|probability|word|logprob|correct)$")
-    destination.deliver_result(result, by, picture=lambda: terminal.rows(shown))
+    picture = partial(terminal.rows, shown) if len(models) == 1 else partial(_accuracies, result)
+    destination.deliver_result(result, by, picture=picture)
+    exit_if_failed(result)
 
 
 @with_groups
 def predict(
     *,
     source: Annotated[Source, TEXTS | CONTEXTS],
-    model: LoadOptions,
+    choice: Models,
     options: PredictionOptions,
     scoring: Annotated[ScoringOptions, _IN_ONE_WINDOW | {"word_boundary"}],
     out: Output,
@@ -106,16 +124,34 @@ def predict(
 ) -> None:
     """List the likeliest next tokens or words, or the fillers of a ___, or weigh your own candidates."""
     from logprobe.analyses.choices.predict import norms_lines, predict_documents
+    from logprobe.analyses.several import describe_failures, failure_lines, run_each
     from logprobe.inputs.documents import make_documents
     from logprobe.results.lines import first_prompt, input_lines
+    from logprobe.results.runs import stacked
 
+    choice, source = choice.with_strays(source)
+    models = choice.each()
     prompts = make_documents(source.read(), **source.contexts, use="prompts")
     destination = out.checked()
     if options.candidates:
         options = options.replace(candidates=_split_at_commas(options.candidates))
-    table = predict_documents(model, prompts, options, scoring, progress)
-    lines = [("model", model.model), *input_lines(prompts.settings | {"first_text": first_prompt(prompts)})]
-    destination.deliver(table, lines + (norms_lines(table) if options.norms else []))
+    tables, failures = run_each(models, lambda model: predict_documents(model, prompts, options, scoring, progress))
+    lines = []
+    for name, table in tables.items():
+        lines += [("model", name), *(norms_lines(table) if options.norms else [])]
+    lines += input_lines(prompts.settings | {"first_text": first_prompt(prompts)})
+    if len(models) > 1:
+        table = stacked(list(tables), list(tables.values()))
+    destination.deliver(table, lines + failure_lines(describe_failures(failures)))
+    if failures:
+        raise typer.Exit(2)
+
+
+def _accuracies(result: "logprobe.ByModel") -> Any:
+    """Return what a terminal shows of several models: the accuracies of each."""
+    from logprobe.results.display import terminal
+
+    return terminal.rows(result.models.filter(regex="^(model|n_pairs|n_questions|accuracy|accuracy_norm)$"))
 
 
 def _split_at_commas(typed: list[str]) -> list[str]:

@@ -1,70 +1,22 @@
 """`logprobe compare`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 import logprobe
 from logprobe.cli import options as shared
 from logprobe.cli.groups import CONTEXTS, TEXTS, WINDOWS, ResultOutput, Source, refuse_for_saved
+from logprobe.cli.models import ModelsOrRuns
 from logprobe.cli.options import Only, with_groups
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.options import Options, option
-from logprobe.engine.options import DEFAULT_MODEL, LoadOptions
 from logprobe.results.settings import ScoringOptions
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _LAYOUT = Only({"order", "region_marker", "position"})
-
-
-class Models(Options):
-    """The flags of a verb that takes several models, any of which may be a saved run."""
-
-    model: list[str] | None = option(
-        None, "The reference, then each other model, or its saved run.", "Model", "--model", "-m"
-    )
-    name: list[str] | None = option(None, "What to call each model.", "Model")
-    dtype: list[str] | None = option(None, "One for all models, or one for each.", "Model")
-    revision: list[str] | None = option(None, "One for all models, or one for each.", "Model")
-    tokenizer: str | None = option(None, "One for all models. By default each has its own.", "Model")
-    device: str | None = LoadOptions.model_fields["device"]  # type: ignore[assignment]
-    trust_remote_code: bool = LoadOptions.model_fields["trust_remote_code"]  # type: ignore[assignment]
-
-    def or_saved(self, source: Source) -> tuple[Self, Source]:
-        """Without -m, take inputs that are saved runs for the models. They are then no texts to read."""
-        inputs = source.inputs or []
-        if self.model or not any(map(_is_saved, inputs)):
-            return self, source
-        for folder in (each for each in inputs if not _is_saved(each)):
-            logprobe.open(folder)  # which says what is wrong with it
-        refuse_for_saved(dtype=self.dtype, revision=self.revision, tokenizer=self.tokenizer, text=source.text)
-        return self.replace(model=inputs), source.replace(inputs=None)
-
-    def each(self, least: int = 2) -> list[Any]:
-        """Return each model's `LoadOptions`, or the `Scores` of its saved run."""
-        lists: list[list[Any]] = [self.model or [DEFAULT_MODEL], self.revision or [None], self.dtype or [None]]
-        if (count := max(map(len, lists))) < least or any(len(each) not in (1, count) for each in lists):
-            several = "two or more" if least > 1 else "the"
-            raise LogprobeError(
-                f"Name {several} models with -m. Give --dtype and --revision once, or once for each: "
-                "-m NAME --dtype float32 --dtype bfloat16 compares one model with itself.",
-                kind="too few models",
-                option="model",
-            )
-        names: list[Any] = self.name or [None] * count
-        if len(names) != count or "" in names:
-            wording = f"There are {count} models, so give --name {count} times, or leave it out."
-            raise LogprobeError(wording, kind="bad value", option="name")
-        common = LoadOptions(tokenizer=self.tokenizer, device=self.device, trust_remote_code=self.trust_remote_code)
-        return [
-            _open_scores(model, name)
-            if _is_saved(model)
-            else common.replace(model=model, revision=revision, dtype=dtype, name=name)
-            for model, revision, dtype, name in zip(*(own * (count // len(own)) for own in lists), names, strict=True)
-        ]
 
 
 class Verdicts(Options):
@@ -85,7 +37,7 @@ class Verdicts(Options):
 def compare(
     *,
     source: Annotated[Source, TEXTS | CONTEXTS | _LAYOUT],
-    choice: Models,
+    choice: ModelsOrRuns,
     scoring: Annotated[ScoringOptions, Only({*WINDOWS, "eos"})],
     asked: Verdicts,
     out: ResultOutput,
@@ -94,9 +46,9 @@ def compare(
     """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more saved runs."""
     from logprobe.inputs.arrangement import arrangement_of
 
-    limits = dict(map(_parse_limit, asked.limit or []))
+    limits = dict(map(parse_limit, asked.limit or []))
     choice, source = choice.or_saved(source)
-    models = choice.each()
+    models = choice.models_or_scores(least=2)
     is_saved = [isinstance(each, logprobe.Scores) for each in models]
     has_input = bool(source.inputs or source.text)
     if not has_input and all(is_saved):
@@ -124,31 +76,12 @@ def compare(
         raise typer.Exit(1)
 
 
-def _is_saved(folder: str) -> bool:
-    from logprobe.corpus.opening import is_run
-    from logprobe.results.store import MANIFEST
-
-    return Path(folder, MANIFEST).expanduser().is_file() or is_run(folder)
-
-
-def _open_scores(folder: str, name: str | None) -> "logprobe.Scores":
-    from logprobe.io.writing.atomic import note_input
-    from logprobe.results.store import MANIFEST
-
-    scores = logprobe.open(folder)
-    note_input(Path(folder, MANIFEST).expanduser())  # or else --save would replace the run
-    if not isinstance(scores, logprobe.Scores):
-        wording = "{folder} holds a {result}, and not the scores of one model. Give what logprobe score has saved."
-        raise LogprobeError(wording, kind="no scores", folder=folder, result=type(scores).__name__)
-    if name:
-        scores.settings["model"] = name
-    return scores
-
-
-def _parse_limit(typed: str) -> tuple[str, float]:
-    name, _, value = typed.partition("=")
+def parse_limit(typed: str) -> tuple[str, float]:
+    """Return the figure and the number. A task's name may come before the figure, and stays as it is typed."""
+    name, _, value = typed.rpartition("=")
+    task, colon, figure = name.strip().rpartition(":")
     try:
-        return name.strip().replace("-", "_"), float(value)
+        return task + colon + figure.replace("-", "_"), float(value)
     except ValueError:
         wording = "--limit takes a figure and a number, as in 'kl=0.01', not {typed!r}."
         raise LogprobeError(wording, kind="bad value", option="limit", typed=typed) from None

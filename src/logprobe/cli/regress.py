@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 import logprobe
 from logprobe.analyses.options import RegressionOptions
-from logprobe.cli.compare import Models
 from logprobe.cli.groups import CONTEXTS, TEXTS, WINDOWS, Source, StudyOutput, refuse_for_saved
+from logprobe.cli.models import ModelsOrRuns
 from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.cli.score import prefer_word_boundary_for_effects
 from logprobe.results.settings import InputSettings, ScoringOptions
@@ -17,7 +17,7 @@ def regress(
     *,
     source: Annotated[Source, TEXTS | CONTEXTS | {"group", "order", "position"}],
     options: RegressionOptions,
-    choice: Models,
+    choice: ModelsOrRuns,
     scoring: Annotated[ScoringOptions, Only({*WINDOWS, "temperature", "word_boundary"})],
     by: Annotated[
         Literal["model", "lag", "row"] | None,
@@ -33,7 +33,7 @@ def regress(
     from logprobe.results.display import terminal
 
     choice, source = choice.or_saved(source)
-    models = choice.each(least=1)
+    models = choice.models_or_scores(least=1)
     if all(isinstance(model, logprobe.Scores) for model in models):
         refuse_for_saved(source.replace(as_typed=False), scoring, dtype=choice.dtype, revision=choice.revision)
     else:  # what would fail after the models have run is refused now

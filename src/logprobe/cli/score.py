@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import logprobe
 from logprobe.cli import options as shared
 from logprobe.cli.groups import CONTEXTS, REGIONS, TEXTS, Source, Steering, StudyOutput
+from logprobe.cli.models import Models, exit_if_failed, run_models
 from logprobe.cli.options import with_groups
 from logprobe.core.errors import LogprobeError, LogprobeWarning, merge_notes, warn
 from logprobe.core.options import Options, option
@@ -66,7 +67,7 @@ class Asked(Design):
 def score(
     *,
     source: Annotated[Source, TEXTS | CONTEXTS | REGIONS | {"position", "transcript"}],
-    loading: LoadOptions,
+    choice: Models,
     out: StudyOutput,
     progress: shared.Progress = None,
     asked: Asked,
@@ -89,44 +90,58 @@ def score(
     if asked.punctuation_boundary:
         scoring = scoring.replace(word_boundary="punctuation")
 
-    in_parts = _can_write_in_parts(asked, out)
+    choice, source = choice.with_strays(source)
+    models = choice.each()
+    is_one = len(models) == 1
+    if not is_one and adding.layers and out.plot and not asked.roc:
+        raise LogprobeError("The plot of layers is for one model. Leave out --plot.", kind="no plot", option="plot")
+    in_parts = is_one and _can_write_in_parts(asked, out)
     sources = copy_pipes(source.sources) if in_parts else source.sources  # so that they can be read again
     scan = partial(read_batches, sources, source.columns, source.reading, **source.contexts)
     batches = scan(batch_bytes=BATCH_BYTES if in_parts else None)
     if len(batches) > 1 and asked.by == "word" and _has_columns(arrangement_of(batches.sample)):
         batches = scan(batch_bytes=None)  # which of the user's columns stand beside the words depends on all rows
     read = arrangement_of(batches.sample)  # all rows, or of a large input some from all over
-    destination = out.checked(more_formats=("html",), tables=_foreseen_tables(asked, read))
+    destination = out.checked(more_formats=("html",) * is_one, tables=_foreseen_tables(asked, read))
     _check(asked, adding, read, destination)
 
     additions = _read_additions(adding)
-    backend, reference = load_with_reference(loading, adding.reference and loading.for_reference(adding.reference))
-    measures = measures_for(_fit_additions(additions, adding, Model(backend)), reference)
-    if asked.by in _EFFECTS or asked.condition:
-        scoring = prefer_word_boundary_for_effects(scoring, Model(backend), batches.sample)
-    scoring = prefer_word_boundary_in_studies(scoring, backend, read)
-    if destination.is_page:
-        scoring = _with_tooltips(scoring, backend)
-    elif (scoring.entropy or scoring.top_k) and asked.by != "token" and out.save is None:
+    if (scoring.entropy or scoring.top_k) and asked.by != "token" and out.save is None and not destination.is_page:
         wording = "Each token's entropy and likeliest tokens are in the token table. Add --by token to get them."
         warn(wording, kind="table not written", option="by")
 
+    def load(model: LoadOptions) -> tuple["Backend", ScoringOptions, Any]:
+        """Return the model, the options as they suit it, and its measures."""
+        backend, reference = load_with_reference(model, adding.reference and model.for_reference(adding.reference))
+        measures = measures_for(_fit_additions(additions, adding, Model(backend)), reference)
+        own = scoring
+        if asked.by in _EFFECTS or asked.condition:
+            own = prefer_word_boundary_for_effects(own, Model(backend), batches.sample)
+        own = prefer_word_boundary_in_studies(own, backend, read)
+        return backend, _with_tooltips(own, backend) if destination.is_page else own, measures
+
     table = partial(_table, asked, read)
     if len(batches) > 1:
-        start = check_batches(backend, batches, scoring)
-        scored = score_batches(backend, batches, scoring, measures, start=start)
+        backend, own, measures = load(models[0])
+        scored = score_batches(backend, batches, own, measures, start=check_batches(backend, batches, own))
         return _write_in_parts(scored, batches.n_texts, table, destination, progress)
     [documents] = batches
-    scores = score_documents(backend, documents, scoring, measures, progress=progress)
-    picture = None if asked.roc else partial(_picture, scores, adding)
+
+    def score_with(model: LoadOptions) -> "Scores":
+        backend, own, measures = load(model)
+        return score_documents(backend, documents, own, measures, progress=progress)
+
+    result = run_models(models, score_with)
+    first = result if is_one else result.parts[0]
     destination.deliver_result(
-        scores,
+        result,
         asked.by,
-        table=partial(table, scores),
-        lines=scores.lines() + _critical_lines(scores, read),
-        picture=picture,
-        plot=_plotter(asked, scores),
+        table=partial(table, result) if is_one else partial(result.stack, table),
+        lines=result.lines() + _critical_lines(first, read),
+        picture=partial(_picture, result, adding) if is_one and not asked.roc else None,
+        plot=_plotter(asked, result),
     )
+    exit_if_failed(result)
 
 
 def _can_write_in_parts(asked: Asked, out: StudyOutput) -> bool:
@@ -287,12 +302,12 @@ def _critical_lines(scores: "Scores", read: "Arrangement") -> list[tuple[str, st
     return critical_lines(scores.rows, read.roles.column) if read.roles.position else []
 
 
-def _plotter(asked: Asked, scores: "Scores") -> Callable[[Path], object]:
+def _plotter(asked: Asked, scores: Any) -> Callable[[Path], object]:
     if asked.roc:
         return partial(scores.plot_roc, label=asked.roc, positive=asked.positive)
-    if scores.layers is not None:
-        return scores.plot_layers
-    if scores.regions is not None or asked.condition or asked.by in _EFFECTS:
+    if "layers" in scores.tables:
+        return lambda path: scores.plot_layers(path)
+    if "regions" in scores.tables or asked.condition or asked.by in _EFFECTS:
         return partial(scores.plot_regions, **asked.keywords)
     return scores.plot
 

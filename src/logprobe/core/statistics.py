@@ -40,6 +40,25 @@ def wilson(successes: float, n: int) -> tuple[float, float]:
     return low * (successes > 0), max(high, float(successes == n))  # rounding must not leave out 0% or 100%
 
 
+def paired_interval(differences: Floats) -> tuple[float, float]:
+    """Return the interval of Agresti & Min (2005) for the mean of differences between -1 and 1, such as in accuracy.
+
+    It adds two made-up items, so that models which agree on every item don't get an interval without width.
+    """
+    n = len(differences) + 2
+    centre = differences.sum() / n
+    half = margin(math.sqrt((((differences**2).sum() + 1) / n - centre**2) / n))
+    low, high = np.clip([centre - half, centre + half], -1, 1).tolist()
+    return low, high
+
+
+def mean_of_estimates(values: Floats, lows: Floats, highs: Floats) -> tuple[float, float, float]:
+    """Return the mean of independent estimates and its interval, in which their intervals add up as variances do."""
+    mean = float(values.mean())
+    below, above = (math.sqrt((gaps**2).sum()) / len(values) for gaps in (values - lows, highs - values))
+    return mean, mean - below, mean + above
+
+
 def independent_units(text: Ints, fewest: int = 1, counts: Ints | None = None) -> tuple[Ints, str]:
     """Number the units that count as independent, for items in the order of their texts, and say what they are.
 

@@ -23,6 +23,8 @@ OLD_TOKENS = "tokens"  # the folder in which formats 1 and 2 kept the text
 
 _GGUF_MAGIC = b"GGUF"
 _NGRAM_SUFFIXES = (".arpa", ".arpa.gz", ".arpa.bz2", ".arpa.xz", ".arpa.bin", ".klm", ".binary")
+MODEL_SUFFIXES = (".gguf", *_NGRAM_SUFFIXES)  # of the models that are one file
+TRAINER_CHECKPOINT = re.compile(r"checkpoint-\d+")
 _FILE_ON_HUB = re.compile(r"(\w[\w.-]*/[\w.-]+)/(.+)")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _CONFIGS = ["config.json", "adapter_config.json", "tokenizer_config.json"]
@@ -85,14 +87,41 @@ def find_folder(name: str, revision: str | None, offline: bool = False) -> tuple
     tokenizer files that it uses, and asks the hub about none that it has already.
     """
     if os.path.isdir(name):
-        for file in Path(name).glob("*"):
-            if _MODEL_FILE.fullmatch(file.name):  # other files may lie beside them, and those an output may replace
-                note_input(file)
+        for file in model_files(Path(name)):
+            note_input(file)
         return Path(name), None
+    check_not_missing(name, revision)
     with explain_load_errors(name, revision):
         folder = Path(_fetch_configs(name, revision, offline or _has_configs(name, revision)))
     _snapshots[name, folder.name] = folder
     return folder, folder.name
+
+
+def model_files(folder: Path) -> list[Path]:
+    """Return the files that make up the model in a folder. An output may replace any others that lie there."""
+    return sorted(file for file in folder.glob("*") if _MODEL_FILE.fullmatch(file.name) and file.is_file())
+
+
+def check_not_missing(name: str, revision: str | None) -> None:
+    """Refuse a name that is plainly the path of a folder which isn't there, so that the hub never hears of it.
+
+    A name such as run/best could be either. It is a path if `run` is here, unless the hub's cache knows it.
+    """
+    if os.path.exists(name):
+        return
+    path = Path(name)
+    wording = "There is no folder {model}. Check the path."
+    if not re.fullmatch(r"\w[^/\\]*(/[^/\\]+)?", name):
+        raise LogprobeError(wording, kind="no model", model=name)
+    is_near = len(path.parts) > 1 and os.path.isdir(path.parent)
+    if revision is None and (is_near or TRAINER_CHECKPOINT.fullmatch(path.name)):
+        from huggingface_hub import try_to_load_from_cache
+
+        with suppress(ValueError):  # which is raised for a name that the hub can't have
+            if any(isinstance(try_to_load_from_cache(name, file), str) for file in _CONFIGS):
+                return
+        wording += " For a model of that name on the hub, give revision=main."
+        raise LogprobeError(wording, kind="no model", model=name)
 
 
 def _has_configs(name: str, revision: str | None) -> bool:

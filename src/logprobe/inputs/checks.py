@@ -108,7 +108,7 @@ def check_items(stimuli: Stimuli) -> None:
 
 def check_file_names(strings: Sequence[str], what: str) -> None:
     """Refuse texts that are all names of files."""
-    if strings and all(map(_names_file, strings)):
+    if strings and all(map(names_file, strings)):
         raise _slip(
             "file name",
             f"{what} {strings[0]!r}",
@@ -118,7 +118,8 @@ def check_file_names(strings: Sequence[str], what: str) -> None:
         )
 
 
-def _names_file(string: str) -> bool:
+def names_file(string: str) -> bool:
+    """Tell whether a string is a file's name, and so hardly a text."""
     if not 0 < len(string) < 1024 or not string.isprintable():
         return False
     suffix = suffix_of(string)

@@ -53,6 +53,9 @@ def find_files(
     if is_folder or paths != [str(named)]:  # a shard that is named is wanted alone
         for folder in {named, *(Path(path).parent for path in paths if is_local(path))}:
             _check_finished(folder)
+    if is_folder and is_local(pattern) and holds_model(named):
+        wording = "{path} holds a model, and no data. Give it as a model, or name the files in it that you mean."
+        raise LogprobeError(wording, kind="model as data", path=pattern)
     if is_folder:
         paths = _choose_in_folder(without_secrets(pattern), paths, wants_table, may_be_plain)
     if broken := [path for path in paths if os.path.islink(path) and not os.path.exists(path)]:
@@ -72,6 +75,12 @@ def is_data(path: str) -> bool:
         return False
     marks = (Path(path).with_name(name) for name in ("dataset_info.json", "dataset_dict.json"))
     return not (_OF_A_DATA_SET.fullmatch(file) and any(map(os.path.exists, marks)))
+
+
+def holds_model(folder: Path) -> bool:
+    """Say whether a folder has the config and the weights of a model or an adapter."""
+    has_config = (folder / "config.json").is_file() or (folder / "adapter_config.json").is_file()
+    return has_config and (any(folder.glob("*.safetensors")) or any(folder.glob("*model*.bin")))
 
 
 def _parts_of(path: str) -> list[str]:

@@ -47,7 +47,7 @@ class Result(store.Contents):
 
     def lines(self) -> Lines:
         """Return the summary in words, as it is printed: a label and a value for each line."""
-        raise NotImplementedError
+        return [(name, str(value)) for name, value in self.summary.items()]
 
     def table_by(self, by: str | None = None) -> pd.DataFrame:
         """Return the table that has a row for each `by`, such as "word" or "group". By default the main table."""

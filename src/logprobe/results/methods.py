@@ -4,9 +4,11 @@ import pandas as pd
 
 from logprobe.inputs.words import UNSPACED
 from logprobe.results.base import Result
+from logprobe.results.runs import run_names
 from logprobe.results.settings import InputSettings, Settings
 from logprobe.results.tables import Tables
 
+_SAVED_REPLY = "a saved reply"
 _CITED = {"transformers": "Wolf et al., 2020", "kenlm": "Heafield, 2011"}
 _HIDDEN = {
     "word-l2r": "each token was masked together with the later tokens of its word (Kauf & Ivanova, 2023)",
@@ -68,14 +70,31 @@ _WORKS = {
 }
 
 
-def describe_methods(scores: Result) -> str:
-    """Return a paragraph on how the scores were computed, from the settings that mattered."""
-    settings = Settings.of(scores.settings)
-    if settings.engine == "a saved reply":
-        sentences = _reply(settings)
-    else:
-        sentences = [*_model(settings), *_input(settings), *_objective(settings), *_windows(settings, scores.tables)]
-    return " ".join([*sentences, *_units(settings, scores.tables["texts"]), *_measures(settings)])
+def describe_methods(*runs: Result) -> str:
+    """Return a paragraph on how the scores of one model or several were computed, from the settings that mattered."""
+    settings = [Settings.of(each.settings) for each in runs]
+    places: dict[str, int] = {}
+    models: dict[str, list[str]] = {}  # for which a sentence holds
+    for name, own, run in zip(run_names([each.settings for each in runs]), settings, runs, strict=True):
+        for place, topic in enumerate(_topics(own, run.tables)):
+            for sentence in topic:
+                places.setdefault(sentence, place)
+                models.setdefault(sentence, []).append(name)
+    sentences = _reply(settings[0]) if settings[0].engine == _SAVED_REPLY else [_models(settings)]
+    for sentence in sorted(places, key=places.__getitem__):
+        is_shared = len(models[sentence]) == len(runs)
+        sentences.append(
+            sentence if is_shared else f"For {_and(models[sentence])}, {sentence[0].lower()}{sentence[1:]}"
+        )
+    return " ".join(sentences)
+
+
+def _topics(settings: Settings, tables: Tables) -> list[list[str]]:
+    """Return the sentences that follow the one on the model, topic by topic."""
+    topics = []
+    if settings.engine != _SAVED_REPLY:
+        topics = [_logits(settings), _input(settings), _objective(settings), _windows(settings, tables)]
+    return [*topics, _units(settings, tables["texts"]), _measures(settings)]
 
 
 def with_references(text: str) -> str:
@@ -93,16 +112,21 @@ def _reply(settings: Settings) -> list[str]:
     ]
 
 
-def _model(settings: Settings) -> list[str]:
-    versions = dict(settings.versions)
+def _models(runs: list[Settings]) -> str:
+    versions = {name: version for run in runs for name, version in run.versions.items() if version}
     ours = versions.pop("logprobe", "")
-    libraries = _aside([f"{name} {version}" for name, version in versions.items() if version and name != "python"])
+    libraries = _aside([f"{name} {version}" for name, version in versions.items() if name != "python"])
     if cited := [work for name, work in _CITED.items() if versions.get(name)]:
         libraries = f"{libraries[:-1]}; {'; '.join(cited)})"
-    sentences = [
-        f"Surprisal was computed with the {settings.kind} language model {settings.model}"
-        f"{_aside(_details(settings))}, using logprobe {ours}{libraries}."
-    ]
+    by_kind: dict[str, list[str]] = {}
+    for run in runs:
+        by_kind.setdefault(run.kind, []).append(run.model + _aside(_details(run)))
+    models = [f"the {kind} language model{'s' * (len(own) > 1)} {_and(own)}" for kind, own in by_kind.items()]
+    return f"Surprisal was computed with {', and with '.join(models)}, using logprobe {ours}{libraries}."
+
+
+def _logits(settings: Settings) -> list[str]:
+    sentences = []
     if settings.temperature not in (None, 1):
         sentences.append(f"The logits were divided by a temperature of {settings.temperature:g}.")
     if settings.bias:
@@ -249,6 +273,11 @@ def _quoted(context: str) -> str:
     if len(context) > _LONGEST_QUOTED:
         return f"one passage of {len(context):,} characters"
     return repr(context)
+
+
+def _and(names: list[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _aside(details: list[str]) -> str:

@@ -133,7 +133,7 @@ class Scores(ResultWithPage):
 
     def plot(self, path: AnyPath | None = None, *, text_id: int | list[int] | None = None) -> "Figure":
         """Draw surprisal word by word, for the given texts or the first few. `path` may end in png, svg or pdf."""
-        return save_figure(draw_sentences(self, text_id), path)
+        return save_figure(draw_sentences({"": self}, text_id), path)
 
     def plot_regions(
         self,

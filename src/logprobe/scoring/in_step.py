@@ -1,6 +1,6 @@
 """Whether two models can be fed the same tokens, so that their predictions can be set side by side."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -20,10 +20,15 @@ def share_vocabulary(first: Backend, other: Backend) -> bool:
 
 
 def start_alike(backends: Iterable[Backend], saved: Sequence[Settings] = ()) -> Iterator[Backend]:
-    """Yield each causal model with the start and end tokens of the earliest that shares its vocabulary.
+    """Yield the models as `start_aligner` gives them. None is held past its turn, as the next needs the memory."""
+    return map(start_aligner(saved), backends)
+
+
+def start_aligner(saved: Sequence[Settings] = ()) -> Callable[[Backend], Backend]:
+    """Return a function that gives a causal model the start and end tokens of the earliest that shares its vocabulary.
 
     A start token alone can change a perplexity by half, which is no difference between two models. Runs that were
-    `saved` count as earlier than the models. No model is held past its turn, since the next may need its memory.
+    `saved` count as earlier than the models.
     """
     earlier: list[Vocabulary] = []
 
@@ -34,13 +39,13 @@ def start_alike(backends: Iterable[Backend], saved: Sequence[Settings] = ()) -> 
         if first := next((each for each in earlier if each.agrees_with(own)), None):
             size = min(own.size, backend.n_embeddings or backend.n_logits, backend.n_logits)
             start = first.start_ids if max(first.start_ids, default=0) < size else own.start_ids
-            backend = backend.starting_with(start, first.eos_id if (first.eos_id or 0) < size else None)
-        elif start := _saved_start(own, saved):
+            return backend.starting_with(start, first.eos_id if (first.eos_id or 0) < size else None)
+        if start := _saved_start(own, saved):
             backend = backend.starting_with(start)
         earlier.append(backend.vocabulary)
         return backend
 
-    return map(align, backends)
+    return align
 
 
 def _saved_start(vocabulary: Vocabulary, saved: Sequence[Settings]) -> tuple[int, ...]:

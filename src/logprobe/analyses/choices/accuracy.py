@@ -1,6 +1,6 @@
 """Accuracy, overall and by group. Minimal pairs and multiple choice count it, print it and draw it alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -54,24 +54,37 @@ class Accuracies(Result):
         return f"; copies count once ({plural(n_copies, 'more row')})" if n_copies else ""
 
     def _figure(self) -> "Figure":
-        """Draw each group's accuracy and interval against chance, the best first."""
-        if self.summary["accuracy"] is None:
+        return self.draw({"": self})
+
+    @staticmethod
+    def draw(by_model: Mapping[str, "Accuracies"]) -> "Figure":
+        """Draw each group's accuracy and interval against chance, the best first, with a colour for each model."""
+        first = next(iter(by_model.values()))
+        if first.summary["accuracy"] is None:
             wording = "There is no accuracy to plot. Name the column of answers with answer=."
             raise LogprobeError(wording, kind="nothing to plot", option="answer")
-        if len(self.groups) > _MOST_DRAWN:
+        if len(first.groups) > _MOST_DRAWN:
             wording = "A plot holds {most} groups, not {count:,}. Group by another column."
-            raise LogprobeError(wording, kind="too many groups", count=len(self.groups), most=_MOST_DRAWN)
-        rows = self._accuracies()
-        rows = pd.concat([rows[:-1].sort_values("accuracy", ascending=False), rows[-1:]])
-        figure = new_figure(7, 1.1 + 0.21 * len(rows))
+            raise LogprobeError(wording, kind="too many groups", count=len(first.groups), most=_MOST_DRAWN)
+        rows = first._accuracies()
+        labels = [*rows[:-1].sort_values("accuracy", ascending=False).label, rows.label.iloc[-1]]
+        n_models = len(by_model)
+        figure = new_figure(7, 1.1 + 0.21 * len(labels) * (n_models + 1) / 2 + 0.15 * (n_models - 1))
         axes = figure.subplots()
-        y = np.arange(len(rows))
-        colours = [COLOURS[0]] * (len(rows) - 1) + [COLOURS[1]]
-        axes.axvline(self.summary.get("chance", 0.5) or 0, color="gray", linestyle=":", linewidth=1)
-        axes.hlines(y, rows.low, rows.high, colours)
-        axes.scatter(rows.accuracy, y, 22, colours, clip_on=False, zorder=3)
-        axes.set_yticks(y, [shorten(label, 60) for label in rows.label], fontsize=8.5)
-        axes.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.6), xlabel="Accuracy, 95% interval")
+        axes.axvline(first.summary.get("chance", 0.5) or 0, color="gray", linestyle=":", linewidth=1)
+        dots = []
+        for i, result in enumerate(by_model.values()):
+            rows = result._accuracies().drop_duplicates("label").set_index("label").reindex(labels)
+            y = np.arange(len(labels)) + 0.7 * ((i + 0.5) / n_models - 0.5)
+            colours = [COLOURS[i % len(COLOURS)]] * len(labels)
+            if n_models == 1:
+                colours[-1] = COLOURS[1]
+            axes.hlines(y, rows.low, rows.high, colours)
+            dots.append(axes.scatter(rows.accuracy, y, 22, colours, clip_on=False, zorder=3))
+        if n_models > 1:
+            figure.legend(dots, list(map(shorten, by_model)), loc="outside upper center", ncols=2, frameon=False)
+        axes.set_yticks(range(len(labels)), [shorten(label, 60) for label in labels], fontsize=8.5)
+        axes.set(xlim=(0, 1), ylim=(len(labels) - 0.4, -0.6), xlabel="Accuracy, 95% interval")
         axes.xaxis.set_major_formatter(lambda value, _: f"{value:.0%}")
         style_axes(axes, "x")
         return finish_figure(figure)
@@ -95,6 +108,12 @@ def summarize_groups(
     group, labels = group_numbers(keys)
     figures = pd.DataFrame([without_copies(rows) for _, rows in outcomes.groupby(group)], columns=list(summary))
     return summary, attach_columns(labels, dict(figures.items())).reset_index(drop=True)
+
+
+def item_arrays(outcomes: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Return what pairs one model's outcomes with another's: each row's `item`, `credit` and `chance`."""
+    names = outcomes.columns.intersection(["item", "credit", "credit_norm", "chance"])
+    return {name: outcomes[name].to_numpy(float, na_value=np.nan) for name in names}
 
 
 def null_if_unscored(flags: pd.Series, scores: pd.Series) -> pd.Series:

@@ -8,11 +8,19 @@ import numpy as np
 import pandas as pd
 
 from logprobe.analyses.choices import probabilities
-from logprobe.analyses.choices.accuracy import TIE, Accuracies, format_accuracy, null_if_unscored, summarize_groups
+from logprobe.analyses.choices.accuracy import (
+    TIE,
+    Accuracies,
+    format_accuracy,
+    item_arrays,
+    null_if_unscored,
+    summarize_groups,
+)
 from logprobe.analyses.choices.exam import Exam, read_exam
 from logprobe.analyses.choices.prompts import build_prompts, score_choices
 from logprobe.analyses.choices.questions import Questions
 from logprobe.analyses.options import AnswerForm, ChoiceOptions
+from logprobe.analyses.several import for_several_models
 from logprobe.core.arrays import Bools, Ints, numbered
 from logprobe.core.statistics import exp, wilson
 from logprobe.core.wording import number, plural
@@ -88,6 +96,7 @@ def _describe_corrections(settings: dict[str, Any]) -> str:
     return "; ".join(corrections)
 
 
+@for_several_models
 def choose(
     model: ModelLike,
     questions: Texts | Sequence[Sequence[str]],
@@ -121,6 +130,7 @@ def choose(
     """Score each question's choices by the rules of lm-evaluation-harness, and take the likeliest.
 
     Args:
+        model: As in `logprobe.score`: one, or a list.
         questions: What `logprobe.read` returns. A well-known benchmark brings its prompt and its answers. Otherwise
             the choices are in one column or in a column each, and a column such as `question` is their context,
             unless another is named. Or a list of choices for each question; or with `choices`, a list of texts.
@@ -220,7 +230,7 @@ def take_exam(
     summary, groups = summarize_groups(outcomes.assign(item=exam.item), exam.keys, _summarize)
     table = attach_columns(asked.frame, dict(outcomes.filter(regex="^(?!credit_|chance|brier)").items()))
     tables = {"table": table, "choices": table if choices is None else choices, "groups": groups}
-    return Choices(tables, summary, settings)
+    return Choices(tables, summary, settings, item_arrays(outcomes.assign(item=exam.item)))
 
 
 def _average_rotations(scored: pd.DataFrame, choice: Ints) -> pd.DataFrame:

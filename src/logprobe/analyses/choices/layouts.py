@@ -28,6 +28,8 @@ class Task:
     texts: Texts
     layout: str | None  # the benchmark that was recognised, such as "ARC"
     n_items: int  # with any copies
+    items: Any = None  # the `Exam` or the `Sides`, which are ready for any model
+    options: Any = None  # the `ChoiceOptions` or `PairOptions` that go with them
 
 
 def task_kind(texts: Texts, options: Mapping[str, Any] | None = None) -> TaskKind:
@@ -63,9 +65,9 @@ def read_task(source: Any, options: Mapping[str, Any] | None = None, kind: TaskK
     own: Any = declared(**{name: value for name, value in options.items() if name in declared.model_fields})
     if kind == "pairs":
         sides = read_sides(texts, None, own, as_typed)
-        return Task(kind, texts, sides.layout, len(sides.frame))
+        return Task(kind, texts, sides.layout, len(sides.frame), sides, own)
     exam = read_exam(texts, own, as_typed)
     if not exam.asked.last_word and (exam.right is None or not exam.right.any()):
         wording = "The questions of {table} have no answers, so there is no accuracy. Name their column with answer=."
         raise LogprobeError(wording, kind="no answers", option="answer", table=exam.asked.source.table.name)
-    return Task(kind, texts, exam.asked.layout, len(exam.asked.frame))
+    return Task(kind, texts, exam.asked.layout, len(exam.asked.frame), exam, own)

@@ -10,8 +10,16 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from logprobe.analyses.choices.accuracy import TIE, Accuracies, format_accuracy, null_if_unscored, summarize_groups
+from logprobe.analyses.choices.accuracy import (
+    TIE,
+    Accuracies,
+    format_accuracy,
+    item_arrays,
+    null_if_unscored,
+    summarize_groups,
+)
 from logprobe.analyses.options import Criterion, PairOptions, conflict
+from logprobe.analyses.several import for_several_models
 from logprobe.core.arrays import numbered
 from logprobe.core.errors import LogprobeError, check_unicode
 from logprobe.core.statistics import wilson
@@ -77,6 +85,7 @@ class Pairs(Accuracies):
         return lines + input_lines(settings)
 
 
+@for_several_models
 def pairs(
     model: ModelLike,
     good: str | Iterable[Any],
@@ -102,6 +111,7 @@ def pairs(
     """Compare the total log-probability of each good text with that of its bad twin.
 
     Args:
+        model: As in `logprobe.score`: one, or a list.
         good: The good texts; or, without `bad`, what `logprobe.read` returns: for two columns, the good one first, or
             for a table whose columns are named as good and bad, or for the files of BLiMP or Zorro.
         bad: As many bad texts. Both sides may be conversations, or answers to a context of messages.
@@ -132,8 +142,7 @@ def pairs(
     )
     if method == "random":
         raise conflict("Random masking scores a sample of tokens, so totals can't be compared. Use word-l2r.", "method")
-    sides = read_sides(good, bad, options, as_typed)
-    return _compare_sides(_score_sides(model, sides.documents, options, scoring, progress), criterion, sides)
+    return judge_sides(model, read_sides(good, bad, options, as_typed), options, scoring, progress)
 
 
 @dataclass(frozen=True)
@@ -154,6 +163,13 @@ def read_sides(good: Any, bad: Any, options: PairOptions, as_typed: bool) -> Sid
     keys = group_keys(renumber_rows(frame), options.group, isinstance(good, Texts), "pair", documents.as_typed)
     presets = None if documents.source is None else documents.source.table.presets
     return Sides(documents, frame, keys, presets.format if presets else None)
+
+
+def judge_sides(
+    model: ModelLike, sides: Sides, options: PairOptions, scoring: ScoringOptions, progress: bool | None
+) -> Pairs:
+    """Do what `pairs` does, for pairs that have been read."""
+    return _compare_sides(_score_sides(model, sides.documents, options, scoring, progress), options.criterion, sides)
 
 
 def _interleave(good: Any, bad: Any, options: PairOptions, as_typed: bool) -> tuple[Documents, pd.DataFrame]:
@@ -294,7 +310,10 @@ def _compare_sides(runs: list[Scores], criterion: str, given: Sides) -> Pairs:
     item = numbered(zip(items[::2], items[1::2], strict=True))
     summary, groups = summarize_groups(pd.DataFrame(outcomes).assign(item=item), given.keys, _summarize)
     tables = {"table": attach_columns(given.frame, sides | outcomes), "groups": groups}
-    return Pairs(tables, summary, settings | {"criterion": criterion, "layout": given.layout})
+    credit = pd.DataFrame(
+        {"item": item, "credit": outcomes["tie"].astype("Float64") / 2 + outcomes["correct"], "chance": 0.5}
+    )
+    return Pairs(tables, summary, settings | {"criterion": criterion, "layout": given.layout}, item_arrays(credit))
 
 
 def _summarize(outcomes: pd.DataFrame) -> dict[str, Any]:

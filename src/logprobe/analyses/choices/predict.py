@@ -10,6 +10,7 @@ import pandas as pd
 
 from logprobe.analyses.choices.words import NO_START, encode_after, search_words, whole_word_logprobs
 from logprobe.analyses.options import PredictionOptions, conflict
+from logprobe.analyses.several import for_several_models
 from logprobe.core.arrays import changes
 from logprobe.core.errors import LogprobeError, Place, check_unicode, warn
 from logprobe.core.options import whole_number
@@ -61,6 +62,7 @@ class Prompt(NamedTuple):
         return self.before + separator(self.before, word, None) if self.after is None else self.before
 
 
+@for_several_models
 def predict(
     model: ModelLike,
     text: str | Iterable[str | None],
@@ -83,6 +85,7 @@ def predict(
     """Return the likeliest tokens or words after each text or, for a masked model, the fillers of its "___".
 
     Args:
+        model: One, or a list, for which the table gains a first column `model`.
         text: A string, strings, or what `logprobe.read` returns, whose columns then follow along. A
             conversation goes on in its last message if that is the assistant's, and else in a new turn. A space at the
             end belongs to what follows. A table's prompt or filled template is continued, and never its answer.

@@ -137,9 +137,13 @@ class Comparison(ResultWithPage):
 
 def verdict_lines(models: pd.DataFrame, summary: dict[str, Any]) -> Lines:
     """Return the verdict on each later model, and whether the limits were kept."""
-    lines = [(row.verdict, row.sentence) for row in models.iloc[1:].itertuples()]
+    return [(row.verdict, row.sentence) for row in models.iloc[1:].itertuples()] + gate_lines(summary)
+
+
+def gate_lines(summary: dict[str, Any]) -> Lines:
+    """Return the first of a summary's `breaches`, or else the `limits` that were kept."""
     breaches = summary["breaches"]
-    lines += [("FAILED", sentence) for sentence in breaches[:_MOST_BREACHES]]
+    lines = [("FAILED", sentence) for sentence in breaches[:_MOST_BREACHES]]
     if len(breaches) > _MOST_BREACHES:
         lines.append(("FAILED", f"And {len(breaches) - _MOST_BREACHES:,} more."))
     if summary["limits"] and not breaches:

@@ -19,7 +19,7 @@ from logprobe.results.settings import Settings
 Limits = dict[str, float]
 Advantages = tuple[str, str]  # why a model is spared what the first is charged for, and the reverse; or ""
 
-_NOT_COMPARABLE = "not comparable"
+NOT_COMPARABLE = "not comparable"
 _ROUNDING = 1e-5  # bits per byte
 _STRAY = 2e-5  # a share of the text: at 32 bits each, so few characters move a figure by less than 0.001
 _DIFFERENCE = ["delta_bits_per_byte", "ci_low", "ci_high"]
@@ -79,15 +79,21 @@ def check_same_texts(first: Scores, other: Scores) -> None:
     raise LogprobeError(wording, kind="different texts", place=place, fix=fix)
 
 
+def loses_text(scores: Scores) -> bool:
+    """Tell whether a model's tokenizer has dropped or changed enough of the text to matter."""
+    unknown = scores.summary["n_unknown"] / max(scores.summary["n_bytes"], 1)
+    return max(Settings.of(scores.settings).share_lost or 0, unknown) > _STRAY
+
+
 def _advantage(own: Scores, other: Scores) -> str:
     """Return why a model is spared some of what the other is charged for, or "" if it is not."""
     if has_gaps(own.texts, own.tokens).any():
         return "its server gave no value for the tokens that it found least likely"
+    if not loses_text(own):
+        return ""
     n_unknown = own.summary["n_unknown"]
     runs = [Settings.of(each.settings) for each in (own, other)]
     lost = [run.share_lost for run in runs]
-    if max(lost[0] or 0, n_unknown / max(own.summary["n_bytes"], 1)) <= _STRAY:
-        return ""
     # A corpus run takes its samples otherwise, and an older run has none.
     tokenizers = {run.identity["tokenizer"] if run.identity else run.fingerprint["vocabulary"] for run in runs}
     is_lost_alike = (lost[0] == lost[1] is not None) or (len(tokenizers) == 1 and lost[1] != 0)
@@ -133,10 +139,10 @@ def verdict_of(figures: Any, unfair: Advantages) -> str:
     own, firsts = unfair
     if np.isinf(delta) or figures.ci_low > _ROUNDING or figures.ci_high < -_ROUNDING:
         if delta > 0:
-            return _NOT_COMPARABLE if firsts else "worse"
-        return _NOT_COMPARABLE if own else "better"
+            return NOT_COMPARABLE if firsts else "worse"
+        return NOT_COMPARABLE if own else "better"
     if own or firsts:
-        return _NOT_COMPARABLE
+        return NOT_COMPARABLE
     is_impossible = np.isinf(figures.bits_per_byte)
     return "too little text" if np.isnan(figures.ci_low) and not is_impossible else "no clear difference"
 
@@ -153,7 +159,7 @@ def judge(models: pd.DataFrame, i: int, decisive: pd.Series, unfair: Advantages)
     relative = f", or {delta / first.bits_per_byte:+.1%}" if 0 < first.bits_per_byte < np.inf else ""
     amount = f"{delta:+.2g} bits per byte{interval}{relative}"
     word = verdict_of(decisive, unfair)
-    if word == _NOT_COMPARABLE:
+    if word == NOT_COMPARABLE:
         return word, _why_not_comparable(first.model, own.model, unfair)
     if not np.isfinite(delta):
         culprits = " and ".join(row.model for row in (first, own) if np.isinf(row.bits_per_byte))

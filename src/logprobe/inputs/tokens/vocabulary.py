@@ -74,6 +74,7 @@ class Vocabulary:
         self.plain = _plain_copy(tokenizer.backend_tokenizer) if has_rules else None  # which adds and cuts nothing
         self.prefix, self.suffix = self._find_special_tokens()
         self._made_from = _state_of(tokenizer)
+        self._shared: dict[Any, Pieces] | None = None
 
     def current(self) -> "Vocabulary":
         """Return this vocabulary, unless the tokenizer's owner has since given it other tokens or rules."""
@@ -81,6 +82,20 @@ class Vocabulary:
 
     def tokenize(self, strings: list[str], markers: bool = False) -> Pieces:
         """Tokenize the strings, and add no token. Only with `markers` is a typed special token read as that token."""
+        if self._shared is None:
+            return self._tokenize_afresh(strings, markers)
+        if (key := (self.digest, markers, *strings)) not in self._shared:
+            self._shared[key] = self._tokenize_afresh(strings, markers)
+        return copy.deepcopy(self._shared[key])
+
+    def sharing(self, tokenized: dict[Any, Pieces]) -> "Vocabulary":
+        """Return a copy that keeps all that it tokenizes in this dict, where an equal tokenizer will find it."""
+        other = copy.copy(self)
+        other.digest = self.digest
+        other._shared = tokenized
+        return other
+
+    def _tokenize_afresh(self, strings: list[str], markers: bool) -> Pieces:
         if not markers and sum(map(len, strings)) >= _WORTH_CHUNKING and self._chunks_are_exact:
             return Pieces(*in_chunks(self._in_batches, strings))
         return Pieces(*self._in_batches(strings, markers))
@@ -210,6 +225,8 @@ class Vocabulary:
 
     def agrees_with(self, other: "Vocabulary") -> bool:
         """Tell whether every id that both have is the same token. A fine-tuned model may have added some."""
+        if self.fingerprint == other.fingerprint:
+            return True
         smaller, larger = sorted((self.tokenizer.get_vocab(), other.tokenizer.get_vocab()), key=len)
         if smaller.items() <= larger.items():
             return True

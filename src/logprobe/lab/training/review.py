@@ -4,26 +4,29 @@ import copy
 import inspect
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import torch
 from torch import nn
 from transformers.trainer_callback import CallbackHandler, TrainerCallback
 
-from logprobe.analyses.comparing.compare import compare_models
-from logprobe.analyses.comparing.comparison import Comparison, group_names
+from logprobe.analyses.evaluating.evaluate import Evaluator
+from logprobe.analyses.evaluating.limits import MEAN
+from logprobe.analyses.evaluating.reading import names_tasks, read_plain_texts, read_tasks
+from logprobe.analyses.evaluating.tasks import PSEUDO, Figure
+from logprobe.analyses.several import repeatable
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.options import whole_number
+from logprobe.engine.checkpoints import Checkpoint
 from logprobe.engine.loading import load
 from logprobe.engine.protocol import Model
 from logprobe.engine.torch.modules import device_and_dtype, shared_copy
 from logprobe.engine.torch.numerics import seeded
 from logprobe.results.settings import ScoringOptions
 
-_FIGURES = ("bits_per_byte", "delta_bits_per_byte", "kl")
-_BITS, _DELTA = "review_bits_per_byte", "review_delta_bits_per_byte"
-_SAME_BASE = 0.01  # bits per byte by which other hardware may move its figure
+_REVIEW, _DELTA = "review_", "review_delta_"  # how the names in the log begin
+_SAME_BASE = 0.01  # by which other hardware may move its bits per byte or its accuracy
 _NAME_THE_BASE = "Name the model that the run began with: ReviewCallback(…, reference=…)."
 _LAUNCHED_SHARDED = ("ACCELERATE_USE_FSDP", "ACCELERATE_USE_DEEPSPEED")
 # peft's other ways to start an adapter, such as PiSSA and LoftQ, may take it out of the base's weights.
@@ -31,12 +34,13 @@ _STARTS_THAT_KEEP_THE_BASE = (True, False, "gaussian", "eva", "orthogonal")
 
 
 class ReviewCallback(TrainerCallback):  # type: ignore[misc]
-    """Make transformers' `Trainer` log bits per byte on your texts, and KL from the base, as training goes on.
+    """Make transformers' `Trainer` log the figures of `logprobe.evaluate`, and KL from the base, as it trains.
 
     The run itself stays exactly as it would have been.
 
     Args:
-        texts: What `logprobe.compare` takes: strings, conversations, or what `logprobe.read` returns.
+        texts: The tasks that `logprobe.evaluate` takes. Or held-out text: strings, conversations, or what
+            `logprobe.read` returns.
         group: Also log the figures by group: columns of the table that was read, or a label for each text.
         reference: The base, as a model, a module, a name or a folder. By default a peft model with its adapter
             switched off, or else a copy of the weights at the start.
@@ -49,7 +53,7 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
 
     def __init__(
         self,
-        texts: str | Iterable[Any],
+        texts: str | os.PathLike[str] | Iterable[Any],
         *,
         group: Any = None,
         reference: Model | nn.Module | str | os.PathLike[str] | None = None,
@@ -59,9 +63,13 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
         window: int | None = None,
         align: Literal["start", "end"] = "start",
     ) -> None:
-        self._texts = _repeatable(texts)
-        self._group = _repeatable(group)
-        self._options = ScoringOptions(eos=eos, window=window, align=align)
+        texts, group = repeatable(texts), repeatable(group)
+        scoring = ScoringOptions(eos=eos, window=window, align=align).changed()
+        if names_tasks(texts):
+            self._tasks = read_tasks(texts, group, scoring)
+        else:
+            self._tasks = [read_plain_texts(texts, group, scoring)]
+        self._evaluator: Evaluator | None = None  # which holds the base's results
         self._reference = reference
         self._every = None if every is None else whole_number("every", every, 1)
         self._tokenizer = tokenizer
@@ -82,7 +90,9 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
         _refuse_sharded(args, module)
         self._is_training = True
         self._reviewed_step = None
-        self._earlier_row = next((row for row in reversed(state.log_history) if _BITS in row), None)
+        self._evaluator = None
+        reviews = (row for row in reversed(state.log_history) if any(key.startswith(_REVIEW) for key in row))
+        self._earlier_row = next(reviews, None)
         if not state.is_world_process_zero:
             return
         if state.global_step == 0:
@@ -129,7 +139,7 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
             return
         self._reviewed_step = step
         try:
-            figures = _figures(self._compare(given["model"], given["processing_class"]))
+            figures = _log_names(self._evaluate(given["model"], given["processing_class"]))
         except LogprobeError as error:
             if not self._has_worked:
                 raise
@@ -143,12 +153,20 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
                 return
         _log(figures, args, state, control)
 
-    def _compare(self, module: nn.Module, processor: Any) -> Comparison:
+    def _evaluate(self, module: nn.Module, processor: Any) -> list[Figure]:
         tokenizer = self._tokenizer or getattr(processor, "tokenizer", processor)
         with seeded(0, {weight.device for weight in module.parameters()}):
             model = load(module, tokenizer=tokenizer, name="model")
             base = self._base(module, model.tokenizer)
-            return compare_models([base, model], self._texts, self._options, group=self._group, progress=False)
+            evaluator = self._evaluator or Evaluator(self._tasks)
+            if evaluator is not self._evaluator:
+                evaluator.figures(Checkpoint(base, "base", None, "base"))
+            figures = evaluator.figures(Checkpoint(model, "model", None, "model"), first=base)
+        if evaluator.failures:
+            self._evaluator = None
+            raise next(iter(evaluator.failures.values()))
+        self._evaluator = evaluator
+        return figures
 
     def _base(self, module: nn.Module, tokenizer: Any) -> Model:
         if isinstance(self._reference, str | os.PathLike):
@@ -167,32 +185,30 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
         raise LogprobeError(wording, kind="unknown base", option="reference")
 
 
-def _repeatable(values: Any) -> Any:
-    """Return an iterator's values as a list, because every review reads them again."""
-    return list(values) if isinstance(values, Iterator) else values
-
-
-def _figures(comparison: Comparison) -> dict[str, float]:
-    """Return the figures under their names in the log, without those that don't exist, such as KL across tokenizers."""
-    overall = comparison.models.iloc[1]
-    figures = {f"review_{name}": overall[name] for name in _FIGURES}
-    groups = comparison.groups
-    for number, label in enumerate(group_names(groups)):
-        figures |= {f"review_{name}/{label}": groups[name].iloc[number] for name in _FIGURES}
-    return {name: float(value) for name, value in figures.items() if not math.isnan(value)}
+def _log_names(figures: list[Figure]) -> dict[str, float]:
+    """Return the figures and their differences under their names in the log, without those that don't exist."""
+    logged: dict[str, float] = {}
+    for each in figures:
+        metric = "bits_per_byte" if each.metric == PSEUDO else each.metric
+        task = [] if each.task in ("", MEAN) else [each.task]
+        name = "/".join([metric, *task, *([] if each.group is None else [each.group])])
+        logged |= {_REVIEW + name: each.value, _DELTA + name: each.delta}
+    return {name: float(value) for name, value in logged.items() if not math.isnan(value)}
 
 
 def _check_same_base(earlier: dict[str, Any], figures: dict[str, float], is_named: bool) -> None:
     """Refuse a base that we have guessed wrongly. Every later figure would hide what the run has forgotten."""
-    then, now = (row.get(_BITS, math.nan) - row.get(_DELTA, math.nan) for row in (earlier, figures))
-    if abs(now - then) > _SAME_BASE:
-        changed = (
-            f"The base had {then:.3f} bits per byte before this run was resumed, and has {now:.3f} now, "
-            "so it or the texts have changed."
-        )
-        if not is_named:
-            raise LogprobeError(f"{changed} {_NAME_THE_BASE}", kind="changed base", option="reference")
-        warn(changed, kind="changed base")
+    for delta in (name for name in figures if name.startswith(_DELTA) and name in earlier):
+        name = delta.replace(_DELTA, _REVIEW, 1)
+        then, now = (row[name] - row[delta] for row in (earlier, figures))
+        if abs(now - then) > _SAME_BASE:
+            changed = (
+                f"The base had {then:.3f} for {name} before this run was resumed, and has {now:.3f} now, "
+                "so it or the texts have changed."
+            )
+            if not is_named:
+                raise LogprobeError(f"{changed} {_NAME_THE_BASE}", kind="changed base", option="reference")
+            return warn(changed, kind="changed base")
 
 
 def _without_adapter(module: Any) -> nn.Module | None:
@@ -245,7 +261,7 @@ def _refuse_sharded(args: Any, module: nn.Module) -> None:
     if is_asked or is_launched or is_spread:
         raise LogprobeError(
             "ReviewCallback needs the whole model in one process, which FSDP, DeepSpeed and tensor parallelism don't "
-            "leave it. Remove the callback, and run logprobe compare on the checkpoints.",
+            "leave it. Remove the callback, and run logprobe evaluate on the checkpoints.",
             kind="sharded model",
         )
 
@@ -271,4 +287,4 @@ def _calling_handler() -> CallbackHandler:
         if frame.f_code.co_name == "call_event" and isinstance(handler := frame.f_locals.get("self"), CallbackHandler):
             return handler
         frame = frame.f_back
-    raise LogprobeError("ReviewCallback was not called by a Trainer. In a loop of your own, use logprobe.compare.")
+    raise LogprobeError("ReviewCallback was not called by a Trainer. In a loop of your own, use logprobe.evaluate.")

@@ -84,6 +84,11 @@ def shorten(label: str, most: int = 32) -> str:
     return printable(label)
 
 
+def line_style(i: int) -> dict[str, Any]:
+    """Return the colour and the marker of the line with this index."""
+    return {"color": COLOURS[i % len(COLOURS)], "marker": MARKERS[i % len(MARKERS)]}
+
+
 def style_axes(axes: "Axes", grid: Any) -> None:
     """Remove the frame's top and right, and draw grid lines for the axis `grid`: x, y or both."""
     axes.spines[["top", "right"]].set_visible(False)

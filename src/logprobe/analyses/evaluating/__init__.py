@@ -1,0 +1,1 @@
+"""`logprobe.evaluate`: many models on many tasks."""

@@ -1,0 +1,255 @@
+"""The result of `logprobe.evaluate`, with its summary, its curves and its page."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.analyses.comparing.comparison import gate_lines
+from logprobe.analyses.evaluating import contamination
+from logprobe.analyses.evaluating.limits import MEAN
+from logprobe.analyses.evaluating.tasks import Task
+from logprobe.analyses.several import failure_lines
+from logprobe.core.errors import warn
+from logprobe.core.wording import number, plural
+from logprobe.results.base import Lines, ResultWithPage
+from logprobe.results.display import report
+from logprobe.results.display.drawing import finish_figure, line_style, new_figure, shorten, style_axes
+from logprobe.results.display.paths import short_names, without_paths
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_VALUE = ["value", "ci_low", "ci_high", "n"]
+_CHANGE = ["delta", "delta_low", "delta_high", "verdict"]
+_BESIDE = ("accuracy_norm", contamination.METRIC)  # metrics that get no panel of their own
+_MARKS = {"better": " ▲", "worse": " ▼"}
+_MOST_PANELS, _MOST_GROUPS = 72, 30
+
+
+class Evaluation(ResultWithPage):
+    """What `logprobe.evaluate` returns. Its plot has a panel for each task, by step.
+
+    Attributes:
+        table: A row for each `model`, `task` and `metric`, with the `step`, the `value`, its 95% interval and the
+            number `n` of items. The task "mean" has the metric `above_chance`.
+        differences: Each later model's `delta` from the first, paired by item, with its interval and a `verdict`.
+        groups: Both of those, for each group of a task's items.
+        contamination: The rows of `table` that have that metric, with a `verdict`.
+        models: Each model's `step`, and the `run` that it is a checkpoint of.
+        tasks: What `kind` of items each task was taken to hold, any `layout` that was recognised, and the
+            accuracy of `chance`.
+        summary: The `reference`, the `limits`, their `breaches` in words, and any `failures` with their causes.
+    """
+
+    table: pd.DataFrame
+    differences: pd.DataFrame
+    groups: pd.DataFrame
+    contamination: pd.DataFrame
+    models: pd.DataFrame
+    tasks: pd.DataFrame
+
+    @property
+    def passed(self) -> bool:
+        """Whether every model was run on every task, and has kept within the limits."""
+        return not (self.summary["breaches"] or self.summary["failures"])
+
+    def overview(self) -> pd.DataFrame:
+        """Return each model's main figure on each task, in words. ▲ is better than the first model, and ▼ worse."""
+        rows = self._main_rows()
+        cells = [_shown(row.metric, row.value) + _MARKS.get(row.verdict, "") for row in rows.itertuples()]
+        wide = rows.assign(cell=cells).pivot(index="model", columns="panel", values="cell")
+        wide = wide.reindex(index=rows.model.unique(), columns=rows.panel.unique()).fillna(number(None))
+        wide = wide.rename(index=self._short_names())
+        wide = wide.T.rename_axis("task") if wide.shape[1] > max(6, len(wide)) else wide
+        return wide.rename_axis(columns=None).reset_index(allow_duplicates=True)
+
+    def lines(self) -> Lines:
+        """Return the last model's figure and verdict on each task, and whether the gate was passed."""
+        first, last = (self._short_names()[name] for name in self.models.model.iloc[[0, -1]])
+        lines = [("model", last) if first == last else ("models", f"{len(self.models)}; {last} against {first}")]
+        tasks = self.tasks.set_index("task")
+        layouts = (", read as " + tasks.layout).fillna("")
+        rows = self._main_rows()
+        for row in rows[rows.model == self.models.model.iloc[-1]].itertuples():
+            items = ""
+            if row.task != MEAN:
+                items = f" on {plural(row.n, tasks.kind[row.task].removesuffix('s'))}{layouts[row.task]}"
+            figure = f"{row.metric} {_shown(row.metric, row.value)} ({_range(row.metric, row.ci_low, row.ci_high)})"
+            change = "" if pd.isna(row.delta) else f", {_shown(row.metric, row.delta, '+')}"
+            lines.append((row.task, figure + items + ("" if pd.isna(row.verdict) else f": {row.verdict}{change}")))
+        return lines + self._contamination_lines() + self._gate_lines()
+
+    def _contamination_lines(self) -> Lines:
+        lines = []
+        for row in self.contamination[self.contamination.verdict == contamination.FLAGGED].itertuples():
+            share = f"{row.value:.0%} ({row.ci_low:.0%} to {row.ci_high:.0%})"
+            sentence = f"seems to have been trained on data like {row.task}, though perhaps not on these very items"
+            lines.append(("contamination", f"{self._short_names()[row.model]} {sentence}: {share}."))
+        counts = ", ".join(f"{verdict} in {n:,}" for verdict, n in self.contamination.verdict.value_counts().items())
+        return lines + [("contamination", f"Of {plural(len(self.contamination), 'test')}: {counts}.")] * bool(counts)
+
+    def _gate_lines(self) -> Lines:
+        gate = gate_lines(self.summary) if self.passed or self.summary["breaches"] else []
+        lines = gate + failure_lines(self.summary["failures"])
+        return [(label, without_paths(sentence, short_names(self.models.model))) for label, sentence in lines]
+
+    def _short_names(self) -> dict[str, str]:
+        return {name: name for name in self.models.model} | short_names(self.models.model)
+
+    def _rows(self) -> pd.DataFrame:
+        """Return the table with the differences beside it."""
+        changes = self.differences.rename(columns={"ci_low": "delta_low", "ci_high": "delta_high"})
+        return self.table.merge(changes, "left", ["model", "task", "metric"])
+
+    def _main_rows(self) -> pd.DataFrame:
+        """Return the rows of each task's main metric. A masked model's bits have a `panel` apart from the others'."""
+        rows = self._rows()
+        rows = rows[~rows.metric.isin(_BESIDE)]
+        return rows.assign(panel=rows.task.mask(rows.metric.str.startswith("pseudo"), rows.task + " (masked)"))
+
+    def _figure(self) -> "Figure":
+        rows = self._main_rows().merge(self.models[["model", "run"]])
+        panels = list(rows.groupby("panel", sort=False))
+        if len(panels) > _MOST_PANELS:
+            warn(f"The plot shows the first {_MOST_PANELS} tasks. The table has them all.", kind="plot cut")
+            panels = panels[:_MOST_PANELS]
+        n_columns = len(panels) if len(panels) <= 3 else math.ceil(math.sqrt(len(panels)))
+        n_rows = math.ceil(len(panels) / n_columns)
+        figure = new_figure(max(5, 3.3 * n_columns), 2.7 * n_rows + 0.5)
+        chances = self.tasks.set_index("task").chance.to_dict() | {MEAN: 0}
+        lines = self._lines_of_models()
+        handles: dict[str, Any] = {}
+        for i, (title, own) in enumerate(panels):
+            axes = figure.add_subplot(n_rows, n_columns, i + 1)
+            handles |= _draw_panel(axes, own, lines, has_steps=self.models.step.notna().any())
+            metric = own.metric.iloc[0]
+            if "bits" not in metric:
+                axes.axhline(chances[own.task.iloc[0]], color="gray", linestyle=":", linewidth=1)
+                axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:.4g}%")
+            axes.set_title(shorten(str(title), 40), fontsize=10)
+            axes.set_ylabel(metric.replace("_", " ").capitalize())
+            style_axes(axes, "y")
+        if len(handles) > 1:
+            labels = [shorten(label, 40) for label in handles]
+            figure.legend(handles.values(), labels, loc="outside upper center", ncols=n_columns, frameon=False)
+        return finish_figure(figure)
+
+    def _lines_of_models(self) -> dict[str, list[str]]:
+        """Return the models of each line of a panel, by its label: a run's checkpoints, or one model without a step."""
+        short = self._short_names() | short_names(self.models.run)
+        lines: dict[str, list[str]] = {}
+        for row in self.models.itertuples():
+            is_alone = pd.isna(row.step) or (self.models.run == row.run).sum() == 1
+            name = row.model if is_alone else row.run
+            lines.setdefault(short.get(name, name), []).append(row.model)
+        return lines
+
+    def _page(self, most_tokens: int | None) -> str:
+        return report.report("Evaluation", self._parts())
+
+    def _parts(self) -> Iterator[report.Part]:
+        for label, sentence in self._gate_lines():
+            yield report.verdict(label.capitalize(), sentence, "good" if self.passed else "bad")
+        short = self._short_names()
+        first = short[self.summary["reference"]]
+        yield report.picture(self._figure(), "Each task's figure by model, with its 95% interval")
+        yield report.paragraph(
+            f"Intervals are 95%, and a dotted line is chance. Changes are from {first}, paired by item: "
+            "▲ is better, and ▼ worse."
+        )
+        yield report.table(self.overview())
+        if len(self.contamination):
+            yield report.heading("Contamination")
+            yield report.paragraph(
+                "This is the share of a task's items that get less likely after another of its items. A share over "
+                f"{contamination.THRESHOLD:.0%} shows training on such data, and not on the very items."
+            )
+            yield report.table(_in_words(self.contamination, short, ["model", "task"]))
+        rows = self._rows()
+        for task, own in rows[rows.metric != contamination.METRIC].groupby("task", sort=False):
+            yield report.heading(str(task))
+            yield report.table(_in_words(own.sort_values("metric", kind="stable"), short, ["model", "metric"]))
+            groups = self.groups[(self.groups.task == task) & (self.groups.model == own.model.iloc[-1])]
+            if len(groups := groups[~groups.metric.isin(_BESIDE)]):
+                order = ["delta", "value"]
+                worst = groups.sort_values(order, ascending="bits" not in groups.metric.iloc[0]).head(_MOST_GROUPS)
+                yield report.heading(f"The worst {len(worst)} of {plural(len(groups), 'group')}, for the last model", 3)
+                yield report.table(_in_words(worst.assign(group=worst.group.map(without_paths)), short, ["group"]))
+
+
+def tables_of(figures: pd.DataFrame, models: pd.DataFrame, tasks: list[Task]) -> dict[str, pd.DataFrame]:
+    """Return an evaluation's tables, from a row for each model and `Figure`."""
+    whole = figures[figures.group.isna()]
+    is_contamination = whole.metric == contamination.METRIC
+    differences = whole[whole.verdict.notna() & ~is_contamination][["model", "task", "metric", *_CHANGE]]
+    described = pd.DataFrame([{"task": each.name, "kind": each.kind, "layout": each.layout} for each in tasks])
+    described = described.astype("str").drop_duplicates("task")
+    tables = {
+        "table": whole[["model", "step", "task", "metric", *_VALUE]],
+        "differences": differences.rename(columns={"delta_low": "ci_low", "delta_high": "ci_high"}),
+        "groups": figures[figures.group.notna()][["model", "step", "task", "group", "metric", *_VALUE, *_CHANGE]],
+        "contamination": whole[is_contamination][["model", "step", "task", "metric", *_VALUE, "verdict"]],
+        "models": models,
+        "tasks": described.assign(chance=described.task.map(whole.groupby("task").chance.first())),
+    }
+    return {name: table.reset_index(drop=True) for name, table in tables.items()}
+
+
+def _shown(metric: str, value: float, sign: str = "") -> str:
+    if pd.isna(value):
+        return number(None)
+    return f"{value:{sign}.3f}" if "bits" in metric else f"{value:{sign}.1%}"
+
+
+def _range(metric: str, low: float, high: float, sign: str = "") -> str:
+    return number(None) if pd.isna(low) else f"{_shown(metric, low, sign)} to {_shown(metric, high, sign)}"
+
+
+def _in_words(rows: pd.DataFrame, short: dict[str, str], keys: list[str]) -> pd.DataFrame:
+    """Return the key columns, and the figures as a page shows them."""
+    shown = rows.assign(model=rows.model.map(short))[keys]
+    shown["value"] = list(map(_shown, rows.metric, rows.value))
+    shown["interval"] = list(map(_range, rows.metric, rows.ci_low, rows.ci_high))
+    shown["n"] = rows.n
+    if "delta" in rows and rows.delta.notna().any():
+        shown["change"] = [_shown(row.metric, row.delta, "+") for row in rows.itertuples()]
+        shown["its interval"] = [_range(row.metric, row.delta_low, row.delta_high, "+") for row in rows.itertuples()]
+    return shown.assign(verdict=rows.verdict.fillna("")) if rows.verdict.notna().any() else shown
+
+
+def _draw_panel(axes: "Axes", rows: pd.DataFrame, lines: dict[str, list[str]], has_steps: bool) -> dict[str, Any]:
+    """Draw a curve for each run and a level line for each other model, or without any steps a dot for each model."""
+    handles: dict[str, Any] = {}
+    for i, (label, models) in enumerate(lines.items()):
+        own = rows[rows.model.isin(models)]
+        style = line_style(i)
+        if own.empty:
+            continue
+        if has_steps and own.step.isna().all():
+            handles[label] = axes.axhline(own.value.iloc[0], color=style["color"], linestyle="dashed", linewidth=1.2)
+            continue
+        x = own.step.to_numpy(float) if has_steps else np.array([i], float)
+        [handles[label]] = axes.plot(x, own.value, markersize=4, **style)
+        if len(own) > 1:
+            axes.fill_between(x, own.ci_low, own.ci_high, color=style["color"], alpha=0.15, linewidth=0)
+        else:
+            axes.vlines(x, own.ci_low, own.ci_high, color=style["color"], linewidth=1)
+    steps = rows.step.dropna().drop_duplicates()
+    if not has_steps:
+        axes.set(
+            xticks=[],
+            xlim=(-0.6, len(lines) - 0.4),
+            xlabel="Model" if len(lines) > 1 else shorten(next(iter(lines)), 40),
+        )
+        return handles
+    if len(steps) > 2 and steps.max() > 10 * steps.median() > 0:  # they were saved at growing distances
+        axes.set_xscale("symlog", linthresh=steps[steps > 0].min())
+    else:
+        axes.locator_params(axis="x", nbins=4, integer=True)
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.set_xlabel("Step")
+    return handles
