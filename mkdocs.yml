@@ -42,6 +42,7 @@ nav:
       - layers.md
       - length.md
   - Judge a model:
+      - evaluating.md
       - fine-tunes.md
       - comparing.md
       - choosing.md
