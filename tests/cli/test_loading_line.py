@@ -29,7 +29,8 @@ def said(typed, monkeypatch):
 
 @pytest.mark.parametrize("verb", sorted(EXAMPLES.keys() - {"train", "view", "filter"}))
 def test_every_verb_says_what_it_loads(said, verb):
-    line = {"corpus": "corpus a.txt -o out", "regress": "regress a.csv --times rt"}.get(verb, verb)
+    needed = {"corpus": "a.txt -o out", "regress": "a.csv --times rt", "evaluate": "a.csv"}
+    line = f"{verb} {needed.get(verb, '')}"
     assert said(line) == f"Loading {DEFAULT}..."
     assert said(f"{line} -m mine") == "Loading mine..."
     assert said(line, is_terminal=False) == ""
