@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.error import HTTPError
+from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
@@ -270,3 +271,64 @@ def test_a_continuation_is_the_librarys(viewer, causal):
     with send(at(viewer()[0], "generate"), {"text": "The keys"} | options) as response:
         found = last(list(map(json.loads, response)), "continuation")
     assert [found["text"]] == lp.generate(causal, "The keys", **options).continuations
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"text": "a", "seed": -1}, "seed must be a whole number from 0 to"),
+        ({"text": "a", "seed": 1.5}, ", not 1.5."),
+        ({"text": "a", "tokens": [-1]}, "tokens must be a list of whole numbers of 0 or more, not -1."),
+        (
+            {"text": "a", "bias_scale": "x" * 500},
+            "bias_scale must be at least -10 and at most 10, not 'xxxxxxxxxxxx...",
+        ),
+        ({"text": "a", "colour": 1}, "There is no field 'colour'."),
+        ({}, "one JSON object that has a text"),
+        (b"[", "one JSON object that has a text"),
+    ],
+)
+def test_a_bad_field_is_refused_in_plain_words(viewer, body, message):
+    assert message in json.load(send(at(viewer()[0], "score"), body))["error"]
+
+
+def test_a_bad_flag_is_refused_in_plain_words(typed):
+    assert "'--palette': 'red' is not one of" in typed(["view", "--palette", "red"]).err
+    assert "'--seed': '1.5' is not a whole number." in typed(["score", "-t", "a", "--seed", "1.5"]).err
+    assert read_options(None, {"gray": "#abc"}).gray == (0xAA, 0xBB, 0xCC)
+
+
+def stalled_client(address, body, declared=None):
+    """Send a request, or its beginning, from a socket that takes in next to nothing."""
+    client = socket.socket()
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+    client.connect(("127.0.0.1", urlsplit(address).port))
+    data = json.dumps(body).encode()
+    head = "POST /api/score?token=sesame HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    client.sendall(f"{head}Content-Length: {declared or len(data)}\r\n\r\n".encode() + data)
+    return client
+
+
+def test_a_client_that_stops_reading_holds_no_model_and_then_no_place(viewer, masked_folder, monkeypatch):
+    def flood(analysis, form, probability):  # more than the system's buffers take
+        yield from [{"event": "progress", "task": "." * 1_000_000}] * (12 if form.text == "flood" else 0)
+        yield {"event": "summary"}
+
+    monkeypatch.setattr(worker.Analysis, "events", flood)
+    address, app = viewer(max_models=1)
+    with stalled_client(address, {"text": "flood"}):
+        assert eventually(lambda: hasattr(app.state, "worker") and app.state.worker.slots)
+        assert last(events(address, text="tea", model=str(masked_folder)), "summary")
+        assert eventually(lambda: app.state.requests == 1)
+    assert eventually(lambda: app.state.requests == 0)
+    monkeypatch.setattr("logprobe.viewer.app.STALLED_SECONDS", 0.2)
+    with stalled_client(address, {"text": "flood"}):
+        assert eventually(lambda: app.state.requests == 1)
+        assert eventually(lambda: app.state.requests == 0)
+
+
+def test_a_client_that_drops_leaves_no_traceback(viewer, capfd):
+    address, _ = viewer()
+    stalled_client(address, {"text": "tea"}, declared=500).close()
+    assert last(events(address, text="tea"), "summary")
+    assert "Traceback" not in capfd.readouterr().err

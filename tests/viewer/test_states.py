@@ -169,6 +169,17 @@ def test_an_encoder_decoder_gets_a_source(page, viewer, tmp_path):
     )
     expect(page.locator("#continue")).to_be_hidden()
 
+    page.select_option("#examples", index=1)
+    example = page.input_value("#input")
+    page.locator("#source").press("End")
+    page.keyboard.type("!")
+    page.keyboard.press("Control+z")
+    expect(page.locator("#source")).to_have_value("Tea?")
+    assert page.input_value("#input") == example
+    page.reload()
+    expect(page.locator("#text .context")).to_have_text("Tea?")
+    expect(page.locator("#source")).to_have_value("Tea?")
+
 
 @pytest.mark.needs("kenlm")
 def test_a_model_that_shows_only_its_targets(page, viewer, tmp_path):

@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import Annotated, Any
 
 import typer
+from pydantic import ValidationError
 
 from logprobe.cli.audit import audit
 from logprobe.cli.bias import bias, generate
@@ -74,6 +75,7 @@ def main(args: list[str] | None = None) -> None:
     command = with_examples(typer.main.get_command(app))
     words = sys.argv[1:] if args is None else args
     _announce_loading(_verb_of(command, words))
+    _reword_bad_values(_verb_of(command, words))
     options = {each.name: max(each.opts, key=len) for each in _flags_of(command, words)}
     said: set[str] = set()
 
@@ -119,6 +121,24 @@ def _refuse_repeats(command: Any, args: list[str]) -> None:
             fix = " For several models, run it for each." * (flag.name == "model")
             raise LogprobeError(f"{max(flag.opts, key=len)} takes one value, and is given twice. Give it once.{fix}")
         seen[flag.name] = name
+
+
+def _reword_bad_values(verb: Any) -> None:
+    """Make the verb's parser say plainly what is wrong with a value. typer passes on the words of its validator."""
+    parse = verb.parse_args
+
+    def reworded(context: Any, args: list[str]) -> Any:
+        try:
+            return parse(context, args)
+        except typer.BadParameter as error:
+            if isinstance(error.__cause__, ValidationError):
+                first = error.__cause__.errors()[0]
+                wanted = {"int": "a whole number", "float": "a number"}.get(first["type"].partition("_")[0])
+                plain = error.message.removeprefix("Value error, ")
+                error.message = f"{first['input']!r} is not {wanted}." if wanted else plain
+            raise
+
+    verb.parse_args = reworded
 
 
 def _announce_loading(verb: Any) -> None:

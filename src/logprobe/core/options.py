@@ -43,7 +43,7 @@ class Options(BaseModel):
             name = str(error.errors()[0]["loc"][0])
             if name not in type(self).model_fields:
                 raise TypeError(f"There is no option {name!r}.") from None
-            raise _refusal(name, _allowed(type(self).model_fields[name]), given.get(name)) from None
+            raise _refusal(name, describe_allowed(type(self).model_fields[name]), given.get(name)) from None
 
     @field_validator("*", mode="before")
     @classmethod
@@ -76,7 +76,7 @@ def _members(annotation: Any) -> list[Any]:
     return [each for each in get_args(annotation) if each is not NoneType] if is_union else [annotation]
 
 
-def _allowed(field: FieldInfo) -> str:
+def describe_allowed(field: FieldInfo) -> str:
     """Return what an option takes, in words."""
     bounds = {name: getattr(each, name) for each in field.metadata for name in _BOUNDS if hasattr(each, name)}
     limits = " and ".join(f"{_BOUNDS[name]} {bound:,}" for name, bound in bounds.items())

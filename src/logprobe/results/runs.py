@@ -52,7 +52,9 @@ def run_names(settings: list[dict[str, Any]]) -> list[str]:
         twins = [other for other in runs if other.model == run.model]
         details = [str(run.dtype)] if len({other.dtype for other in runs}) > 1 else []
         for key in ("revision", "temperature", "window", "bias_scale", "word_boundary"):
-            if len({getattr(twin, key) for twin in twins}) > 1:
+            # A scaled bias can turn a verdict, so it is named beside any model that lacks it.
+            others = runs if key == "bias_scale" and run.bias else twins
+            if len({getattr(other, key) for other in others}) > 1:
                 shown = str(getattr(run, key))
                 details.append(f"{key} {shown[:8] if key == 'revision' else shown}")
         names.append(f"{run.model} ({', '.join(details)})" if details else run.model)

@@ -185,6 +185,19 @@ class Analysis:
         return tabulate(self.job, token, output, order, sampled)
 
 
+def describe_model(backend: Backend) -> Event:
+    """Return the event that tells a page which controls apply to a model, before one that doesn't can fail."""
+    fields = ["temperature"] if backend.abilities.has("distribution") else []
+    if backend.abilities.has("states"):
+        from logprobe.analyses.bias.biases import has_bias  # which needs torch
+
+        fields += ["bias_scale"] * has_bias(backend)
+    # WordPiece writes a space before each word, but reads "(a" and "( a" alike.
+    vocabulary = backend.vocabulary
+    ignores_spaces = np.array_equal(vocabulary.tokenize(["(a"]).ids, vocabulary.tokenize(["( a"]).ids)
+    return {"event": "model", "kind": backend.kind, "takes": fields, "ignores_spaces": ignores_spaces}
+
+
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
     if len(cache) >= 16:
         del cache[next(iter(cache))]

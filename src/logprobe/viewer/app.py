@@ -6,7 +6,7 @@ import logging
 import os
 import secrets
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -16,12 +16,13 @@ from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException as AnyHTTPException
-from starlette.types import Receive, Scope, Send
+from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive, Scope, Send
 
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io.writing.values import to_json
 from logprobe.results.display.page import page
-from logprobe.viewer.options import GenerateRequest, ScoreRequest, ViewerOptions
+from logprobe.viewer.options import MASKED_MODEL, GenerateRequest, ScoreRequest, ViewerOptions, explain_invalid
 
 if TYPE_CHECKING:
     from logprobe.viewer.worker import Worker
@@ -32,6 +33,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+STALLED_SECONDS = 60  # a client that reads nothing for so long loses its place in the queue
 _BYTES_A_CHARACTER = 20  # 12 for an escaped emoji, and 8 to ask for its token by number
 _PROSE = (
     "The ferry left the harbor at dawn, and the gulls followed it past the lighthouse and out to the open sea. "
@@ -91,6 +93,10 @@ def page_app(document: Callable[[], str], guard: Guard) -> FastAPI:
     async def refuse(request: Request, error: AnyHTTPException) -> JSONResponse:
         return JSONResponse({"error": error.detail}, error.status_code, HEADERS | dict(error.headers or {}))
 
+    @app.exception_handler(ClientDisconnect)
+    async def let_go(request: Request, error: ClientDisconnect) -> JSONResponse:
+        return JSONResponse({"error": "The request was cut short."}, 400, HEADERS)
+
     @app.get("/")
     def index() -> HTMLResponse:
         return HTMLResponse(document(), headers=HEADERS)
@@ -100,12 +106,13 @@ def page_app(document: Callable[[], str], guard: Guard) -> FastAPI:
 
 def live_app(options: ViewerOptions, guard: Guard, text: str | None = None) -> FastAPI:
     """Return the app that scores what is typed. If it is shared, it offers only the models in its options."""
-    from logprobe.viewer.downloads import masked_model_among  # saved scores needn't wait for the hub's client
+    from logprobe.viewer.downloads import kind_of  # saved scores needn't wait for the hub's client
 
     any_model = not guard.shared
     offered = {"models": options.models, "any_model": any_model, "max_characters": options.max_characters}
     slider = {"mask_probability": options.mask_probability, "mask_probability_range": options.mask_probability_range}
-    server = offered | {"text": text, "examples": _examples(masked_model_among(options.models, any_model))}
+    server = offered | {"text": text, "examples": _examples(MASKED_MODEL if any_model else None)}
+    server |= {"kinds": {name: kind_of(name) for name in options.models}}
     document = page({"options": options.look.for_page() | slider, "server": server})
     app = page_app(lambda: document, guard)
     app.state.requests = 0
@@ -155,7 +162,7 @@ def live_app(options: ViewerOptions, guard: Guard, text: str | None = None) -> F
         try:
             form = kind.model_validate_json(body)
         except ValidationError as error:
-            raise HTTPException(422, _explain(error)) from error
+            raise HTTPException(422, explain_invalid(kind, error)) from error
         if len(form.text) + len(getattr(form, "context", "")) > options.max_characters:
             raise HTTPException(413, too_long)
         name = form.model or options.models[0]
@@ -174,19 +181,39 @@ def live_app(options: ViewerOptions, guard: Guard, text: str | None = None) -> F
 
 
 class _Stream(StreamingResponse):
-    """JSON lines that stop being computed when the client leaves, and always give their place in the queue back."""
+    """JSON lines that stop being computed when the client leaves, and always give their place in the queue back.
+
+    They are computed at the model's pace and not at the client's, so that a client that stops reading holds no model.
+    """
 
     def __init__(self, lines: AsyncGenerator[str], leave: Callable[[], None]) -> None:
-        super().__init__(lines, media_type="application/x-ndjson", headers=HEADERS)
         self.lines = lines
         self.leave = leave
+        self.unsent: asyncio.Queue[str | None] = asyncio.Queue()  # None ends them
+        super().__init__(self._computed(), media_type="application/x-ndjson", headers=HEADERS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_in_time(message: Message) -> None:
+            async with asyncio.timeout(STALLED_SECONDS):
+                await send(message)
+
+        computing = asyncio.create_task(self._compute())
         try:
-            await super().__call__(scope, receive, send)
+            with suppress(ClientDisconnect, TimeoutError):
+                await super().__call__(scope, receive, send_in_time)
         finally:
+            computing.cancel()
             self.leave()
-            await self.lines.aclose()
+
+    async def _compute(self) -> None:
+        async with aclosing(self.lines):
+            async for line in self.lines:
+                self.unsent.put_nowait(line)
+        self.unsent.put_nowait(None)
+
+    async def _computed(self) -> AsyncGenerator[str]:
+        while (line := await self.unsent.get()) is not None:
+            yield line
 
 
 def _may_be_named(model: str) -> bool:
@@ -208,14 +235,7 @@ async def _read_json(request: Request, limit: int, refusal: str) -> bytes:
     return bytes(body)
 
 
-def _explain(error: ValidationError) -> str:
-    first = error.errors()[0]
-    if "surrogate" in first["msg"] or "end of hex escape" in first["msg"]:
-        return "The JSON holds half of a character, such as a cut emoji. Remove it."
-    return ": ".join([*map(str, first["loc"][:1]), first["msg"]]) + "."
-
-
 def _examples(masked_model: str | None) -> list[dict[str, Any]]:
-    """Return the examples. The one for masked models switches to `masked_model`, if there is one."""
+    """Return the examples. The one for masked models switches to an offered one, or else to `masked_model`."""
     side_by_side = {"title": "Masking at 0.2 and at 0.8", "text": _PROSE, "compare": [0.2, 0.8], "model": masked_model}
     return [*({"title": title, "text": text.rstrip(" ")} for title, text in _EXAMPLES.items()), side_by_side]

@@ -14,7 +14,7 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.viewer.options import MASKED_MODEL
+from logprobe.viewer.options import USUAL_MODELS
 
 Fetch = Callable[[str, str], str | None]  # from a model's and a file's name to its path, if there is such a file
 
@@ -87,20 +87,23 @@ def is_hub_name(name: str) -> bool:
     return ":" not in name and not os.path.exists(os.path.expanduser(name))
 
 
-def masked_model_among(models: tuple[str, ...], any_model: bool) -> str | None:
-    """Return the first model that is known to be a masked one without asking the hub."""
-    default = MASKED_MODEL if any_model else None
-    return next(filter(_is_masked, models), default)
-
-
-def _is_masked(name: str) -> bool:
-    if name == MASKED_MODEL:
-        return True
-    config = _cached_file(name, "config.json") or Path(name, "config.json").expanduser()
+def kind_of(name: str) -> str | None:
+    """Return a model's kind, if that is known without loading it or asking the hub."""
+    if name in USUAL_MODELS:
+        return USUAL_MODELS[name]
+    path = Path(name).expanduser()
+    if ":" in name or os.path.isfile(path):  # a server, a GGUF file or an n-gram model
+        return "causal"
     try:
-        return "ForMaskedLM" in str(json.loads(Path(config).read_bytes()).get("architectures"))
-    except (OSError, ValueError):
-        return False
+        config = json.loads(Path(_cached_file(name, "config.json") or path / "config.json").read_bytes())
+        classes = str(config.get("architectures"))
+    except (OSError, ValueError, AttributeError):
+        return None
+    if config.get("is_encoder_decoder"):
+        return "encoder-decoder"
+    if "ForMaskedLM" in classes:
+        return "masked"
+    return "causal" if "ForCausalLM" in classes or "GPT2LMHeadModel" in classes else None
 
 
 def _cached_file(name: str, file: str) -> str | None:

@@ -1,20 +1,38 @@
 """The viewer's options, from flags and one TOML file, and the forms of the requests that it takes."""
 
 import math
+import reprlib
 import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.core.options import Options, option
+from logprobe.core.options import Options, describe_allowed, option
 from logprobe.engine.options import DEFAULT_MODEL, LoadOptions
 from logprobe.results.display.palette import GRAY, Look
 from logprobe.results.settings import ScoringOptions
 
 MASKED_MODEL = "google-bert/bert-base-cased"
+
+# The models that are offered by default, with their kinds. Each has another with which it can be compared.
+USUAL_MODELS = {
+    DEFAULT_MODEL: "causal",
+    "distilbert/distilgpt2": "causal",
+    MASKED_MODEL: "masked",
+    "distilbert/distilbert-base-cased": "masked",
+}
 
 _Share = Annotated[float, Field(ge=0.01, le=1, multiple_of=0.01)]
 _Channel = Annotated[int, Field(ge=0, le=255)]
@@ -22,6 +40,11 @@ _ALLOWED = {
     "mask_probability": (_Share, "from 0.01 to 1, in steps of 0.01"),
     "mask_probability_range": (tuple[_Share, _Share], "two numbers from 0.01 to 1, in steps of 0.01"),
     "gray": (tuple[_Channel, _Channel, _Channel], "three whole numbers from 0 to 255"),
+}
+_FIELDS_TAKE = {  # where a request's declaration doesn't put it into words
+    **dict.fromkeys(("model", "versus"), "a name of 1 to 1,000 characters"),
+    "tokens": "a list of whole numbers of 0 or more",
+    "media": "the data: URL of an image or a recording",
 }
 
 
@@ -33,7 +56,7 @@ def _same_as(options: type[Options], name: str) -> Any:
 class ViewerOptions(Options):
     """Which models the viewer offers, how its page starts, and how much it takes on."""
 
-    models: tuple[str, ...] = Field(default=(DEFAULT_MODEL, MASKED_MODEL), min_length=1)  # the verb has its flag
+    models: tuple[str, ...] = Field(default=tuple(USUAL_MODELS), min_length=1)  # the verb has its flag
     tokenizer: str | None = option(None, "The first model's, if it is a server or has none.", "Model")
     device: str | None = _same_as(LoadOptions, "device")
     dtype: str | None = _same_as(LoadOptions, "dtype")
@@ -60,12 +83,13 @@ class ViewerOptions(Options):
     @field_validator(*_ALLOWED, mode="before")
     @classmethod
     def _parse_numbers(cls, value: Any, info: Any) -> Any:
-        """Take "200,200,200" as a flag gives it. A colour may also be "rgb(200, 200, 200)" or "#c8c8c8"."""
+        """Take "200,200,200" as a flag gives it. A colour may also be "rgb(200, 200, 200)", "#c8c8c8" or "#ccc"."""
         kind, allowed = _ALLOWED[name := info.field_name]
         with suppress(ValueError):
             numbers = value
             if isinstance(value, str):
-                numbers = tuple(bytes.fromhex(value[1:])) if value[:1] == "#" else value.strip("rgb() ").split(",")
+                digits = "".join(2 * digit for digit in value[1:]) if len(value) == 4 else value[1:]
+                numbers = tuple(bytes.fromhex(digits)) if value[:1] == "#" else value.strip("rgb() ").split(",")
             return TypeAdapter(kind).validate_python(numbers)
         raise LogprobeError(f"{name} must be {allowed}, not {value!r}.", kind="bad value", option=name)
 
@@ -113,7 +137,7 @@ class TextRequest(BaseModel):
     model: str | None = Field(None, min_length=1, max_length=1000)
     temperature: float = _same_as(ScoringOptions, "temperature")
     bias_scale: float = Field(1.0, ge=-10, le=10)
-    seed: int = _same_as(ScoringOptions, "seed")
+    seed: int = Field(0, ge=0, le=2**64 - 1)
 
 
 class GenerateRequest(TextRequest):
@@ -128,3 +152,17 @@ class ScoreRequest(TextRequest):
     up_to: float = Field(0, ge=0, le=1)
     tokens: list[NonNegativeInt] = []
     select: str = _same_as(ScoringOptions, "select")
+
+
+def explain_invalid(form: type[TextRequest], error: ValidationError) -> str:
+    """Return what is wrong with a request, and what would be right."""
+    first = error.errors()[0]
+    if "surrogate" in first["msg"] or "end of hex escape" in first["msg"]:
+        return "The JSON holds half of a character, such as a cut emoji. Remove it."
+    if not first["loc"] or first["type"] == "missing":
+        return 'Send one JSON object that has a text, such as {"text": "The keys are here."}.'
+    name = str(first["loc"][0])
+    if name not in form.model_fields:
+        return f"There is no field {name!r}. The fields are {', '.join(form.model_fields)}."
+    allowed = _FIELDS_TAKE.get(name) or describe_allowed(form.model_fields[name])
+    return f"{name} must be {allowed}, not {reprlib.repr(first['input'])}."

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from logprobe.engine.loading import load
 from logprobe.engine.protocol import Model, backend_of
 from logprobe.results.scores import Scores
-from logprobe.viewer.analysis import Analysis, Event
+from logprobe.viewer.analysis import Analysis, Event, describe_model
 from logprobe.viewer.downloads import Download, is_hub_name
 from logprobe.viewer.options import GenerateRequest, ScoreRequest, ViewerOptions
 
@@ -70,6 +70,8 @@ class Worker:
 
     def _score_text(self, form: ScoreRequest, scored: list[Scores], slot: _Slot) -> Iterator[Event]:
         """Yield the first model's events, and leave its scores in `scored` if a second is to be compared."""
+        assert slot.model is not None
+        yield describe_model(backend_of(slot.model))
         analysis = slot.analysis_of(form, form.bias_scale)
         whole = form.model_copy(update={"up_to": 1}) if form.versus else form
         yield from analysis.events(whole, self.options.mask_probability)

@@ -55,6 +55,19 @@ def usual_bias(backend: Backend, scale: float) -> str | None:
     return None if scale == 1 or find_biases(as_torch(backend, "bias_scale")) else "mean_hidden"
 
 
+def has_bias(backend: Backend) -> bool:
+    """Return whether `bias_scale` has something to scale in this model without a corpus."""
+    try:
+        own = as_torch(backend, "bias_scale")
+        return bool(find_biases(own)) or _has_mean_hidden(own)
+    except LogprobeError:
+        return False
+
+
+def _has_mean_hidden(backend: TorchBackend) -> bool:
+    return not sees_ahead(backend) and output_layer(backend.module) is not None
+
+
 def resolve_bias(backend: TorchBackend, bias: BiasLike) -> Bias:
     """Return the bias of this model that the argument `bias=` stands for."""
     if isinstance(bias, Unigrams):
@@ -73,7 +86,7 @@ def resolve_bias(backend: TorchBackend, bias: BiasLike) -> Bias:
     name = bias.name if isinstance(bias, Bias) else bias or next(iter(own), "mean_hidden")
     if name in own:
         return own[name]
-    if name == "mean_hidden" and not sees_ahead(backend) and output_layer(backend.module) is not None:
+    if name == "mean_hidden" and _has_mean_hidden(backend):
         if bias is None:
             wording = "The head of {model} has no bias, so its mean hidden state is scaled: bias=mean_hidden."
             warn(wording, kind="head without a bias", option="bias", model=backend.name)

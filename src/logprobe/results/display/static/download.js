@@ -50,7 +50,7 @@ function csvColumns(result, id, shows, { baseline_perplexity: baseline }) {
     const cell = result.cellAt("word", i);
     return cell?.first === i ? value(cell) : null;
   };
-  const { rival, data: { words } } = result;
+  const { rival, data: { words, settings } } = result;
   let nWords = 0;
   const wordIndex = words.start.map((at, i) => (at === words.end[i] ? -1 : nWords++)); // an end marker is no word
   return {
@@ -69,8 +69,11 @@ function csvColumns(result, id, shows, { baseline_perplexity: baseline }) {
     n_pieces: (i) => result.cellAt("token", i).stop - result.cellAt("token", i).first,
     word_index: (i) => wordIndex[word[i]] ?? -1,
     [result.corrected ? "word_surprisal_corrected_bits" : "word_surprisal_bits"]: ofWord((cell) => result.measure(cell, shows)?.bits),
+    model: () => rival?.first.model ?? settings.model,
+    temperature: () => settings.temperature ?? 1,
+    bias: () => settings.bias,
+    bias_scale: () => settings.bias_scale ?? 1,
     ...(rival && {
-      model: () => rival.first.model,
       other_model: () => rival.model,
       other_word_surprisal_bits: ofWord((cell) => result.rivalBits(cell)),
       other_word_delta_bits: ofWord((cell) => result.difference(cell)),

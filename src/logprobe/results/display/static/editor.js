@@ -66,10 +66,10 @@ class Editor {
     this.store();
   }
 
-  /** The browser undoes typing, back to the last replacement. From there on the steps are ours. */
+  /** The browser undoes typing, back to the last replacement. From there on the steps are ours. Other boxes have their own. */
   onKey(event) {
     const key = event.key.toLowerCase();
-    if (!(event.ctrlKey || event.metaKey) || !["z", "y"].includes(key) || event.target.matches("input")) return;
+    if (!(event.ctrlKey || event.metaKey) || !["z", "y"].includes(key) || event.target.matches("input, #source")) return;
     if (this.now.text !== this.placed) return;
     const button = $(key === "y" || event.shiftKey ? "redo" : "undo");
     if (button.hidden) return;

@@ -48,7 +48,7 @@ const visible = (token) => token.replaceAll(" ", "·").replace(/\r?\n/g, "↵").
 
 /** Each way to colour: a cell's place on the scale from 0 to 1, and the legend's labels at even steps. */
 const METRICS = {
-  surprisal: { title: "Perplexity", place: (cell) => cell.bits / 16, ticks: ["1", "16", "256", "4k", "66k+"] },
+  surprisal: { title: "Surprisal, bits", place: (cell) => cell.bits / 16, ticks: ["0", "4", "8", "12", "16+"] },
   rank: { title: "Rank", place: (cell) => Math.log10(cell.rank) / 4, ticks: ["1", "10", "100", "1k", "10k+"] },
   entropy: { title: "Entropy, bits", place: (cell) => cell.entropy / 12, ticks: ["0", "3", "6", "9", "12+"] },
 };

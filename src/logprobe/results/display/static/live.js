@@ -3,44 +3,85 @@
 const TYPING_PAUSE_MS = 250;
 const OTHER_MODEL = "\u0000other";
 const STORED_CHOICES = "logprobe.choices";
-const KEPT_FOR_BACK = ["versus", "temperature", "bias", "source", "probability", "select", "seed"];
+const KEPT_CHOICES = ["versus", "temperature", "bias", "source", "probability", "select", "seed"];
+const SLIDERS = { temperature: "temperature", bias: "bias_scale" }; // each one's field in a request
+const SPACED_LETTER = /(?!\p{Script=Han})[\p{L}\p{N}]/u; // of a script whose words are parted by spaces
 const NO_MODEL = "Type a hub name or a folder beside “Another model…” and press Enter, or choose a model from the list.";
 
 class Live {
   constructor(viewer, server) {
     Object.assign(this, { viewer, server, controller: null, shownFor: null, seed: -1 });
     viewer.live = this;
+    this.about = new Map(Object.entries(server.kinds).map(([name, kind]) => [name, { kind }])); // the `model` event tells more
     $("model").append(...server.models.map((name) => new Option(name, name)));
     $("versus").append(...server.models.map((name) => new Option(name, name)));
-    if (server.any_model) $("model").append(new Option("Another model…", OTHER_MODEL));
+    if (server.any_model) for (const id of ["model", "versus"]) $(id).append(new Option("Another model…", OTHER_MODEL));
     $("examples").append(...server.examples.map((example, i) => new Option(example.title, i)));
     this.editor = new Editor(server.text ?? server.examples[0].text, (how) => (how?.typing ? this.requestSoon() : this.request()));
     this.listen();
-    if (performance.getEntriesByType("navigation")[0]?.type === "back_forward") this.restoreChoices();
+    if (performance.getEntriesByType("navigation")[0]?.type !== "navigate") this.restoreChoices();
     this.request();
   }
 
   storeChoices() {
-    const values = Object.fromEntries(KEPT_FOR_BACK.map((id) => [id, $(id).value]));
+    const values = Object.fromEntries(KEPT_CHOICES.map((id) => [id, $(id).value]));
+    values.versus = this.versus;
     sessionStorage.setItem(STORED_CHOICES, JSON.stringify({ offered: this.server.models, model: this.model, values }));
   }
 
-  /** After the browser's Back, set the controls as they were left, before anything is scored. */
+  /** After a reload or the browser's Back, set the controls as they were left, before anything is scored. */
   restoreChoices() {
     const { offered, model, values } = JSON.parse(sessionStorage.getItem(STORED_CHOICES)) ?? {};
     if (String(offered) !== String(this.server.models)) return;
     if (values.versus) this.listModel(values.versus);
     this.useModel(model);
-    for (const id of KEPT_FOR_BACK) $(id).value = values[id];
-    this.viewer.offerRivals([values.versus].filter(Boolean));
+    for (const id of KEPT_CHOICES) $(id).value = values[id];
   }
 
   get model() {
     return $("model").value === OTHER_MODEL ? $("other-model").value.trim() : $("model").value;
   }
 
+  get versus() {
+    return $("versus").value === OTHER_MODEL ? $("other-versus").value.trim() : $("versus").value;
+  }
+
+  /** An offered model that is masked, or one to fetch. */
+  maskedModel(example) {
+    return this.server.models.find((name) => this.about.get(name).kind === "masked") ?? example.model;
+  }
+
+  /** Show only the controls that apply to the model, as far as it is known. */
+  fitControls() {
+    const { kind, takes = Object.values(SLIDERS) } = this.about.get(this.model) ?? {};
+    for (const [id, field] of Object.entries(SLIDERS)) $(id).closest("label").hidden = !takes.includes(field);
+    const rivals = [...$("versus").options].slice(1);
+    for (const option of rivals) {
+      const other = this.about.get(option.value)?.kind;
+      const isIdle = option.value === this.model && this.sliders.bias_scale === 1; // it would be compared with itself
+      option.hidden = option.disabled = isIdle || Boolean(kind && other && kind !== other);
+      if (option.hidden && option.selected) $("versus").value = "";
+    }
+    $("versus").closest("label").hidden = rivals.every((option) => option.hidden);
+    $("other-versus").hidden = $("versus").value !== OTHER_MODEL;
+    const mayBeMasked = this.server.models.some((name) => !this.about.get(name).kind);
+    this.server.examples.forEach((example, i) => {
+      const option = $("examples").options[i + 1];
+      option.hidden = option.disabled = Boolean(example.compare) && !this.maskedModel(example) && !mayBeMasked;
+    });
+  }
+
+  /** Colour by the difference from this model, or with "" by the first model's own scores. */
+  showRival(name) {
+    if (name === $("rival").value) return;
+    if (!$("rival").value) this.ownUnit = $("unit").value; // differences are per word
+    if (!name) $("unit").value = this.ownUnit;
+    this.viewer.offerRivals([name].filter(Boolean));
+    this.viewer.layOut();
+  }
+
   get choices() {
-    return { ...this.sliders, context: $("source").value, versus: $("versus").value || null, select: $("select").value, seed: Number($("seed").value) };
+    return { ...this.sliders, context: $("source").value, versus: this.versus || null, select: $("select").value, seed: Number($("seed").value) };
   }
 
   /** All that decides the scores. What is shown for another key is old. */
@@ -83,6 +124,8 @@ class Live {
   }
 
   async request() {
+    this.fitControls();
+    this.showRival(this.versus);
     const { viewer, model, choices, key } = this;
     const { text } = this.editor.now;
     const subject = JSON.stringify([model, text]);
@@ -101,6 +144,7 @@ class Live {
       let isWhole = false;
       for await (const event of this.events("score", { model, text, ...choices, ...wanted }, signal)) {
         this.handle(event, key);
+        if (event.event === "model" && this.key !== key) return this.request(); // a control has turned out not to apply
         isWhole ||= event.event === (choices.versus ? "versus" : "summary");
       }
       if (!isWhole) throw new Error(NO_SERVER);
@@ -133,7 +177,8 @@ class Live {
   }
 
   get sliders() {
-    return { temperature: Number($("temperature").value), bias_scale: Number($("bias").value) };
+    const value = (id) => ($(id).closest("label").hidden ? 1 : Number($(id).value));
+    return Object.fromEntries(Object.entries(SLIDERS).map(([id, field]) => [field, value(id)]));
   }
 
   showSliders() {
@@ -165,6 +210,10 @@ class Live {
     const { viewer } = this;
     if (event === "error") throw new Error(content.error);
     if (event === "progress") return this.working(content.task, content.total ? content.done / content.total : null);
+    if (event === "model") {
+      this.about.set(JSON.parse(key)[0], content);
+      this.fitControls();
+    }
     if (event === "tokens" && key !== this.shownFor) {
       this.listModel(JSON.parse(key)[0]);
       this.shownFor = key;
@@ -175,6 +224,7 @@ class Live {
       this.wantsMasked = false;
     }
     if (event === "versus") {
+      this.listModel(JSON.parse(key)[2].versus);
       viewer.result.data.versus = [content];
       viewer.layOut();
     }
@@ -206,6 +256,7 @@ class Live {
       this.shownFor = null;
       this.viewer.show(null);
     }
+    if (!this.viewer.result?.rival) this.showRival(""); // a comparison that failed would leave every word gray
     this.viewer.busy = false;
     $("status").textContent = status;
     $("progress").hidden = $("cancel").hidden = true;
@@ -227,7 +278,8 @@ class Live {
     const opensLine = text[start] !== " " && (start === 0 || text[start - 1] === "\n");
     this.viewer.attend(null);
     if (markers[label] === true) return this.editor.replace(text.slice(0, start));
-    const typed = opensLine && label.trim() ? label.replace(/^ /, "") : label;
+    let typed = opensLine && label.trim() ? label.replace(/^ /, "") : label;
+    if (this.about.get(this.model)?.ignores_spaces) typed = spacedBetween(text.slice(0, start), label, text.slice(start, end), text.slice(end));
     this.editor.replace(text.slice(0, start) + typed + text.slice(end));
   }
 
@@ -263,9 +315,8 @@ class Live {
     $("source").oninput = () => this.requestSoon();
     $("resume").onclick = () => this.request();
     $("versus").onchange = () => {
-      viewer.offerRivals([$("versus").value].filter(Boolean));
-      viewer.layOut();
       this.request();
+      $("other-versus").focus();
     };
     $("cancel").onclick = () => {
       this.stop();
@@ -293,7 +344,8 @@ class Live {
       $("examples").value = "";
       $("compare").checked = Boolean(example.compare);
       if (example.compare) $("compared").value = example.compare.join(", ");
-      if (example.model && !viewer.result?.masked) this.useModel(example.model);
+      const masked = example.compare && this.maskedModel(example);
+      if (masked && !viewer.result?.masked) this.useModel(masked);
       this.wantsMasked = Boolean(example.compare) && !viewer.result?.masked;
       this.shownFor = null;
       this.editor.replace(example.text, []);
@@ -326,5 +378,17 @@ class Live {
   listModel(name) {
     if (!this.isListed(name)) for (const id of ["model", "versus"]) $(id).add(new Option(name, name), id === "model" ? 0 : null);
     if (name === this.model) this.useModel(name);
+    if (name === this.versus) [$("versus").value, $("other-versus").value] = [name, ""];
+    this.fitControls();
   }
+}
+
+/** An alternative in place of `old`, for a tokenizer whose labels have spaces that say nothing of the text's own. */
+function spacedBetween(before, label, old, after) {
+  const bare = label.trimStart();
+  const joins = (left, right) => SPACED_LETTER.test([...left.slice(-2)].at(-1) ?? "") && SPACED_LETTER.test([...right.slice(0, 2)][0] ?? "");
+  const clings = bare === label || /^[.,;:!?)\]}%]$/.test(bare); // the rest of a word, or a closing mark
+  const lead = !clings && (old[0] === " " || joins(before, bare));
+  const trail = !LETTER.test(old) && joins(bare, after);
+  return `${lead ? " " : ""}${bare}${trail ? " " : ""}`;
 }

@@ -40,7 +40,7 @@ function rivalFigures(rivals, name) {
 function runNotes({ settings, n_unknown: unknown, cut }) {
   return [
     unknown && `The tokenizer has no token for ${count(unknown)} of the text's parts, which makes scores too good.`,
-    settings.bias && `The head's ${settings.bias} bias is scaled by ${settings.bias_scale}.`,
+    settings.bias && `In the head of ${settings.model}, the ${settings.bias} bias is scaled by ${settings.bias_scale}.`,
     cut && `This page holds the first ${count(cut.tokens)} of ${count(cut.of)} tokens. To see them all, save the scores and open them with logprobe view.`,
   ];
 }

@@ -77,7 +77,7 @@ class Viewer {
     for (const [metric, column] of [["rank", "rank"], ["entropy", "entropy_bits"]]) {
       $("metric").querySelector(`[value=${metric}]`).disabled = !result.tokens[column];
     }
-    if ($("metric").selectedOptions[0].disabled) $("metric").value = "surprisal";
+    if ($("metric").selectedOptions[0].matches(":disabled, [hidden]")) $("metric").value = "surprisal";
     this.layOut();
     if (!anew) return;
     const [view] = this.views;
