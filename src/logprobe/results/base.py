@@ -1,6 +1,9 @@
 """The base of every result: tables, a summary and settings, which can be shown, exported, saved and plotted."""
 
 import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -12,9 +15,10 @@ from logprobe.core.wording import printable
 from logprobe.io.writing import export
 from logprobe.io.writing.atomic import check_no_input, saved_files, write_text
 from logprobe.results import store
+from logprobe.results.display import report
 from logprobe.results.display.drawing import save_figure
 from logprobe.results.display.page import as_iframe
-from logprobe.results.display.paths import short_names, without_paths
+from logprobe.results.display.paths import short_name, short_names, with_short_files, without_paths
 from logprobe.results.settings import Settings
 
 if TYPE_CHECKING:
@@ -79,6 +83,36 @@ class Result(store.Contents):
     def _figure(self) -> "Figure":
         raise LogprobeError(f"A result of the kind {type(self).__name__} has no plot. Export its table.")
 
+    def to_html(self, path: AnyPath) -> None:
+        """Write the result's page, as one file that works offline."""
+        write_text(self._check_output(path), self._page(None))
+
+    def _repr_html_(self) -> str | None:
+        return as_iframe(self._page(_NOTEBOOK_TOKENS))
+
+    def _page(self, most_tokens: int | None) -> str:
+        """Return the HTML. A notebook's is brief, and holds at most `most_tokens` tokens."""
+        return report.report(self._title(), self._parts(), is_brief=most_tokens is not None)
+
+    def _title(self) -> str:
+        kind = re.sub("(?<=.)(?=[A-Z])", " ", type(self).__name__).capitalize()
+        return f"{kind}: {short_name(model)}" if (model := self.settings.get("model")) else kind
+
+    def _parts(self) -> Iterable[report.Part]:
+        """Return what the page shows: by default the summary, any plot, and the main table."""
+        yield self._facts(self.lines())
+        with suppress(LogprobeError):  # there is nothing to plot
+            yield report.picture(self._figure(), self._title())
+        yield report.table(with_short_files(self.table_by()), "table")
+
+    def _facts(self, lines: Lines) -> report.Part:
+        return report.facts(self._with_short_names(lines))
+
+    def _with_short_names(self, lines: Lines) -> Lines:
+        runs = [self.settings, *(part.settings for part in self.parts), *self.settings.get("other_runs", ())]
+        models = short_names(run[role] for run in runs for role in ("model", "reference", "judge") if run.get(role))
+        return [(label, each if isinstance(each, Verbatim) else without_paths(each, models)) for label, each in lines]
+
     def _check_output(self, path: AnyPath) -> Path:
         """Refuse the file that was scored, even if we wrote it ourselves, or an earlier process read it."""
         target = Path(path).expanduser()
@@ -87,14 +121,9 @@ class Result(store.Contents):
         return target
 
     def __repr__(self) -> str:
-        runs = [self.settings, *(part.settings for part in self.parts), *self.settings.get("other_runs", ())]
-        models = short_names(run[role] for run in runs for role in ("model", "reference", "judge") if run.get(role))
-        lines = self.lines()
+        lines = self._with_short_names(self.lines())
         width = max(len(label) for label, _ in lines) + 2
-        shown = [type(self).__name__]
-        for label, value in lines:
-            shown.append(f"  {label:<{width}}{value if isinstance(value, Verbatim) else without_paths(value, models)}")
-        return printable("\n".join(shown))
+        return printable("\n".join([type(self).__name__, *(f"  {label:<{width}}{value}" for label, value in lines)]))
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in (*self.optional_tables, *vars(self).get("tables", ())):  # export and save would not see it
@@ -109,18 +138,3 @@ class Result(store.Contents):
         def __getattr__(self, name):
             named = dict.fromkeys(self.optional_tables) | vars(self).get("tables", {}) | vars(self).get("arrays", {})
             return named[name] if name in named else object.__getattribute__(self, name)
-
-
-class ResultWithPage(Result):
-    """A result that can also be shown as a web page, in a file or in a notebook."""
-
-    def to_html(self, path: AnyPath) -> None:
-        """Write the result's page, as one file that works offline."""
-        write_text(self._check_output(path), self._page(None))
-
-    def _page(self, most_tokens: int | None) -> str:
-        """Return the HTML. A page that shows tokens holds at most `most_tokens` of them."""
-        raise NotImplementedError
-
-    def _repr_html_(self) -> str | None:
-        return as_iframe(self._page(_NOTEBOOK_TOKENS))

@@ -7,52 +7,34 @@ import numpy as np
 import pandas as pd
 
 from logprobe.core.arrays import changes
-from logprobe.io.writing.values import sheet_cells
 from logprobe.results.base import Result
+from logprobe.results.display.columns import describe_column, json_cells
 from logprobe.results.display.paths import with_short_files
 from logprobe.results.groups import users_columns
 from logprobe.results.rows import text_id_columns
 from logprobe.results.runs import perplexity_name
 from logprobe.results.settings import InputSettings, Settings
 
-_WORDS = ("text", "most_surprising_word")
-_MOST_CHOICES = 30
-_LONGEST_CHOICE = 60  # characters
-_LARGEST = 1e308  # JSON has no infinity
-_EXACT = 2**53  # JavaScript rounds a larger whole number
-_NUMBER = r"\s*(?:[-+]?(?:\d{1,15}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|NA|NaN|nan)?\s*"
+_MOST_IN_FRONT = 3  # of the user's columns of labels
 
 
 @dataclass(frozen=True)
 class Listing:
     """The table of texts, as the page lists them."""
 
-    table: pd.DataFrame  # a row for each text. It begins with `row`, `text` and the main measure.
+    table: pd.DataFrame  # a row for each text. It begins with `row` and `text`.
     users: list[str]  # those of its columns that the user brought
     landmarks: list[dict[str, Any]]  # texts and words that are one click away
+    totals: dict[str, list[str]]  # what the figures of some texts are made from: a column to sum, and any weights
 
     def outline(self) -> dict[str, Any]:
         """Return what the page needs to lay the table out, without its cells."""
-        columns = []
-        for name, column in self.table.items():
-            is_numeric = name not in _WORDS and _is_numeric(column)
-            choices = None if is_numeric or name in _WORDS else self._choices(str(name))
-            columns.append({"name": name, "numeric": is_numeric, "own": name in self.users, "choices": choices})
-        return {"size": len(self.table), "columns": columns, "landmarks": self.landmarks}
+        columns = [describe_column(str(name), column, name in self.users) for name, column in self.table.items()]
+        return {"size": len(self.table), "columns": columns, "landmarks": self.landmarks, "totals": self.totals}
 
     def values(self, name: str, rows: slice | list[int]) -> list[Any]:
         """Return cells of a column as JSON values. The user's stay as they are, and our measures are rounded."""
-        column = self.table[name].iloc[rows]
-        return [_for_json(value, exact=name in self.users) for value in sheet_cells(column)]
-
-    def _choices(self, name: str) -> list[str] | None:
-        """Return the values of a column of a few short labels, such as conditions."""
-        if len(set(self.values(name, slice(200)))) > _MOST_CHOICES:
-            return None
-        labels = {str(value) for value in set(self.values(name, slice(None))) - {None} if str(value).strip()}
-        if len(labels) > _MOST_CHOICES or any(len(label) > _LONGEST_CHOICE for label in labels):
-            return None
-        return sorted(labels)
+        return json_cells(self.table[name].iloc[rows], name in self.users)
 
 
 @dataclass(frozen=True)
@@ -61,7 +43,7 @@ class Differences:
 
     texts: pd.DataFrame  # its columns, which begin with the second model's change
     words: pd.Series  # that model's change in bits
-    first: str  # the first model's name
+    models: list[str]  # the names, with the first model's first
 
 
 def listing_of(scores: Result, n_texts: int, differences: Differences | None = None) -> Listing:
@@ -81,7 +63,7 @@ def listing_of(scores: Result, n_texts: int, differences: Differences | None = N
     ]
     if differences is not None:
         front = front.join(differences.texts)
-        measure += f": {differences.first}"
+        measure += f": {differences.models[0]}"
         disputed = _largest_in_each_text(words, differences.words.abs())
         landmarks += _text_landmark("Most changed text", front.iloc[:, 2].abs())
         landmarks += _word_landmark("Most changed word", disputed)
@@ -90,13 +72,20 @@ def listing_of(scores: Result, n_texts: int, differences: Differences | None = N
     back = back.join(texts.drop(columns=["text", "perplexity", "text_id"])).assign(text_id=texts.text_id)
     if "column" in back:
         front["column"] = back.pop("column")
-    if differences is not None:
+    totals = {name: [name] for name in ("n_tokens", "n_scored", "logprob", "n_bytes")}
+    if differences is None:
+        totals["bits"] = ["bits_per_byte", "n_bytes"]
+    else:
         back = back.drop(columns="bits_per_byte")
+        totals |= {f"bits {name}": [f"bits per byte: {name}", "n_bytes"] for name in differences.models}
 
     users = _users_table(scores, {*front, *back}).reindex(texts.index)
     for landmark in landmarks:
         landmark["row"] = int(front.row[landmark["text_id"]])
-    return Listing(pd.concat([front, users, back], axis=1), list(users), landmarks)
+    labels = [name for name, column in users.items() if describe_column(name, column, True)["choices"]]
+    labels = sorted(labels, key=lambda name: users[name].nunique())[:_MOST_IN_FRONT]  # groups, which must stay in sight
+    pieces = [front.iloc[:, :2], users[labels], front.iloc[:, 2:], users.drop(columns=labels), back]
+    return Listing(pd.concat(pieces, axis=1), list(users), landmarks, totals)
 
 
 def _users_table(scores: Result, taken: set[Any]) -> pd.DataFrame:
@@ -138,23 +127,3 @@ def _text_landmark(title: str, size: pd.Series) -> list[dict[str, Any]]:
 def _word_landmark(title: str, words: pd.DataFrame) -> list[dict[str, Any]]:
     largest = words.reset_index().nlargest(1, "size")[["text_id", "word_index", "word"]]
     return [word | {"title": title} for word in largest.to_dict("records")]
-
-
-def _is_numeric(column: pd.Series) -> bool:
-    """Return whether a column should be sorted as numbers, which a csv file's cells hold as text."""
-    if column.dtype.kind in "iuf":
-        return not (column.dtype.kind != "f" and (column.abs() > _EXACT).any())
-    filled = column.dropna()
-    samples = (each.astype(str).str.fullmatch(_NUMBER).all() for each in (filled.head(20), filled))
-    return len(filled) > 0 and all(samples)
-
-
-def _for_json(value: Any, exact: bool) -> Any:
-    if isinstance(value, float):
-        value = max(-_LARGEST, min(value, _LARGEST))
-        if exact:
-            return value
-        return round(value, 4) if abs(value) >= 1 else float(f"{value:.5g}")
-    if value is None or (type(value) is int and abs(value) <= _EXACT):
-        return value
-    return str(value)

@@ -1,5 +1,6 @@
 """Scores as the data that the page draws. docs/routes.md describes it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from logprobe.results.base import Result
 from logprobe.results.display.page import pack_json, pack_numbers, page
 from logprobe.results.display.palette import Look
 from logprobe.results.display.paths import short_name, short_names, without_paths
+from logprobe.results.display.report import Part
 from logprobe.results.listing import Differences, Listing, listing_of
 from logprobe.results.settings import Settings
 from logprobe.results.tables import Tables, split_end_markers
@@ -36,7 +38,6 @@ class LaterModels:
     models: pd.DataFrame
     words: list[pd.DataFrame]  # each later model's
     differences: Differences
-    review: dict[str, Any]
 
 
 def saved_page(
@@ -46,8 +47,10 @@ def saved_page(
     look: Look,
     most_tokens: int | None = None,
     later: LaterModels | None = None,
+    parts: Iterable[Part] = (),
+    title: str = "",
 ) -> str:
-    """Return a page that holds its scores, or their beginning if they have more than `most_tokens`."""
+    """Return a page that holds its scores under any `parts`: all of them, or their first `most_tokens` tokens."""
     n_tokens = len(tables["tokens"])
     if most_tokens is None and n_tokens > MOST_TOKENS:
         warn(
@@ -61,14 +64,14 @@ def saved_page(
     if later is None:
         tables = tables_for_page(tables, settings)
     data = packed_data(Result(tables, summary, settings), most_tokens or MOST_TOKENS, later)
-    return page({"data": data, "options": _page_options(settings, look)})
+    return page({"data": data} | _frame(settings, look, parts, title))
 
 
-def served_page(scores: Result, run_id: str, listing: Listing, look: Look) -> str:
+def served_page(scores: Result, run_id: str, listing: Listing, look: Look, parts: Iterable[Part] = ()) -> str:
     """Return a page that holds no scores, and asks the viewer for what comes into sight."""
     run = _heading(scores.summary, scores.settings, scores.tables["texts"])
     run |= {"id": run_id, "listing": listing.outline()}
-    return page({"run": run, "options": _page_options(scores.settings, look)})
+    return page({"run": run} | _frame(scores.settings, look, parts))
 
 
 def tables_for_page(tables: Tables, settings: dict[str, Any]) -> Tables:
@@ -92,8 +95,10 @@ def packed_data(scores: Result, most_tokens: int, later: LaterModels | None = No
     if later is None:
         numbers["words"] |= dict(held["words"].filter(["logprob_corrected"]).items())
     else:
-        data["review"] = later.review
-        data["versus"] = [versus_figures(later.models, i + 1) for i in range(len(later.words))]
+        data["versus"] = [
+            versus_figures(later.models, i + 1) | {"reach": _reach(words.logprob - tables["words"].logprob)}
+            for i, words in enumerate(later.words)
+        ]
         for i, words in enumerate(later.words):
             numbers[f"versus {i}"] = {"rival": words.logprob.head(len(held["words"]))}
     if len(tables["texts"]) > 1:
@@ -153,10 +158,19 @@ def _heading(summary: dict[str, Any] | None, settings: dict[str, Any], texts: pd
     return facts | {"summary": without_infinities(summary), "settings": shown}
 
 
-def _page_options(settings: dict[str, Any], look: Look) -> dict[str, Any]:
-    """Return the page's options. The slider, if there is one, reaches up to the share that was analysed."""
-    share = float(np.ceil(round(100 * (Settings.of(settings).mask_probability or 1), 6)) / 100)  # its steps are 0.01
-    return look.for_page() | {"mask_probability": share, "mask_probability_range": [0.01, share]}
+def _frame(settings: dict[str, Any], look: Look, parts: Iterable[Part], title: str = "") -> dict[str, Any]:
+    """Return the page's title, parts and options. The slider, if there is one, reaches to the share analysed."""
+    run = Settings.of(settings)
+    share = float(np.ceil(round(100 * (run.mask_probability or 1), 6)) / 100)  # its steps are 0.01
+    options = look.for_page() | {"mask_probability": share, "mask_probability_range": [0.01, share]}
+    scored = short_name(run.input.source) if run.input and run.input.source else "Scores"
+    return {"title": title or f"{scored} by {short_name(run.model)}", "parts": list(parts), "options": options}
+
+
+def _reach(differences: pd.Series) -> float:
+    """Return the bits at which the colours of these differences in nats end, so that all texts have one scale."""
+    sizes = differences[np.isfinite(differences)].abs() / np.log(2)
+    return max(0.01, float(f"{sizes.quantile(0.95):.1g}")) if len(sizes) else 1
 
 
 def _text_starts(tables: Tables) -> Any:

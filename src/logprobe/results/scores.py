@@ -8,9 +8,10 @@ import pandas as pd
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of
 from logprobe.io.columns import Names
-from logprobe.results.base import AnyPath, Lines, ResultWithPage
+from logprobe.results.base import AnyPath, Lines, Result
 from logprobe.results.display.drawing import save_figure
 from logprobe.results.display.palette import Look
+from logprobe.results.display.report import Part
 from logprobe.results.effects import effects, interactions, observations, region_labels
 from logprobe.results.lines import prediction_lines, summary_lines
 from logprobe.results.methods import describe_methods, with_references
@@ -39,7 +40,7 @@ NO_PAIRS = (
 )
 
 
-class Scores(ResultWithPage):
+class Scores(Result):
     """Tables of scores as pandas DataFrames, in which an unscored entry is null and never 0.
 
     Attributes:
@@ -165,7 +166,11 @@ class Scores(ResultWithPage):
     def _page(self, most_tokens: int | None) -> str:
         if not has_tokens(self):
             raise LogprobeError("These scores have no words or tokens, and so no page. Export their table.")
-        return saved_page(self.tables, self.summary, self.settings, Look(), most_tokens)
+        return saved_page(self.tables, self.summary, self.settings, Look(), most_tokens, parts=self._parts())
+
+    def _parts(self) -> Iterable[Part]:
+        """Return what the page shows above the texts."""
+        return []
 
 
 def has_tokens(scores: Scores) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import number, plural
-from logprobe.results.base import Lines, Result, ResultWithPage, Verbatim
+from logprobe.results.base import Lines, Result, Verbatim
 from logprobe.results.display import report
 from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, log_scale, new_figure, style_axes
 from logprobe.results.display.paths import short_name
@@ -56,7 +56,7 @@ class Bias:
         return f"Bias({self.name!r})"
 
 
-class HeadBias(ResultWithPage):
+class HeadBias(Result):
     """The result of `logprobe.head_bias`. Pass it as `bias=`, or pick one: `result["output"]`, `result["frequency"]`.
 
     Its plot has each bias's effect against frequency, and the predicted against the true frequency. Its page has the

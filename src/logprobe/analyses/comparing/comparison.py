@@ -9,7 +9,8 @@ import pandas as pd
 
 from logprobe.core.arrays import Floats
 from logprobe.core.wording import number
-from logprobe.results.base import Lines, Result, ResultWithPage
+from logprobe.results.base import Lines, Result
+from logprobe.results.display import report
 from logprobe.results.display.drawing import COLOURS, finish_figure, log_scale, new_figure, shorten, style_axes
 from logprobe.results.display.palette import Look
 from logprobe.results.display.paths import file_names, short_names, with_short_files, without_paths
@@ -31,7 +32,7 @@ _MOST_GROUPS, _MOST_GROUP_LINES, _MOST_TEXTS, _MOST_BREACHES = 30, 100, 5, 10
 Table = tuple[str, pd.DataFrame]  # with its title
 
 
-class Comparison(ResultWithPage):
+class Comparison(Result):
     """What `logprobe.compare` returns. Every difference is a later model's figure minus the first one's.
 
     Attributes:
@@ -110,14 +111,14 @@ class Comparison(ResultWithPage):
         shown = self._without_paths()
         first = self.scores[0]
         name = shown.models.model[0].removesuffix(f" ({Settings.of(first.settings).dtype})")
-        tables = review_tables(shown.groups, shown.texts)
-        review = {
-            "verdicts": verdict_lines(shown.models, shown.summary),
-            "tables": [{"title": title} | table.astype(str).to_dict("split", index=False) for title, table in tables],
-        }
+        parts = [
+            report.verdict(label.capitalize(), sentence, tone_of(label))
+            for label, sentence in verdict_lines(shown.models, shown.summary)
+        ]
+        parts += [report.table(table, title=title) for title, table in review_tables(shown.groups, shown.texts)]
         own, *others = (split_end_markers(each.tables, each.settings) for each in self.scores)
-        later = LaterModels(shown.models, [each["words"] for each in others], shown._differences(), review)
-        return saved_page(own, first.summary, first.settings | {"model": name}, Look(), most_tokens, later)
+        later = LaterModels(shown.models, [each["words"] for each in others], shown._differences())
+        return saved_page(own, first.summary, first.settings | {"model": name}, Look(), most_tokens, later, parts)
 
     def _differences(self) -> Differences:
         """Return what the page adds to the first model's table of texts."""
@@ -132,12 +133,17 @@ class Comparison(ResultWithPage):
         for name, scores in zip(later, self.scores[1:], strict=True):
             costs[f"{perplexity_name(scores.settings)}: {name}"] = scores.texts.perplexity
         words = self.words[self.words.model == later[0]].reset_index(drop=True)
-        return Differences(pd.DataFrame(changes | costs), words.delta_bits.mask(words.straddles), first)
+        return Differences(pd.DataFrame(changes | costs), words.delta_bits.mask(words.straddles), [first, *later])
 
 
 def verdict_lines(models: pd.DataFrame, summary: dict[str, Any]) -> Lines:
     """Return the verdict on each later model, and whether the limits were kept."""
     return [(row.verdict, row.sentence) for row in models.iloc[1:].itertuples()] + gate_lines(summary)
+
+
+def tone_of(label: str) -> report.Tone:
+    """Return whether a verdict, or the label of a gate's line, is good or bad news."""
+    return "good" if label in ("better", "passed") else "bad" if label in ("worse", "FAILED", "ERROR") else "plain"
 
 
 def gate_lines(summary: dict[str, Any]) -> Lines:

@@ -14,7 +14,7 @@ from logprobe.analyses.evaluating.tasks import Task
 from logprobe.analyses.several import failure_lines
 from logprobe.core.errors import warn
 from logprobe.core.wording import number, plural
-from logprobe.results.base import Lines, ResultWithPage
+from logprobe.results.base import Lines, Result
 from logprobe.results.display import report
 from logprobe.results.display.drawing import finish_figure, line_style, new_figure, shorten, style_axes
 from logprobe.results.display.paths import short_names, without_paths
@@ -30,7 +30,7 @@ _MARKS = {"better": " ▲", "worse": " ▼"}
 _MOST_PANELS, _MOST_GROUPS = 72, 30
 
 
-class Evaluation(ResultWithPage):
+class Evaluation(Result):
     """What `logprobe.evaluate` returns. Its plot has a panel for each task, by step.
 
     Attributes:

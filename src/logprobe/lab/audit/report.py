@@ -11,7 +11,7 @@ from rich.text import Text
 from logprobe.core.arrays import Bools, Floats
 from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import number
-from logprobe.results.base import Lines, ResultWithPage
+from logprobe.results.base import Lines, Result
 from logprobe.results.display import report
 from logprobe.results.display.paths import short_name
 
@@ -53,7 +53,7 @@ class Check:
     output: str | None = None
 
 
-class Audit(ResultWithPage):
+class Audit(Result):
     """This is what `logprobe.audit` returns. Print it for the report.
 
     Attributes:

@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike
 from logprobe.core.wording import WIDEST_INTERVAL
 
 _SCRIPTS = (
-    "format packing result text tooltip curve table summary review sources histogram dataset download viewer editor "
-    "live main"
+    "format state packing result text tooltip curve table listing chart parts summary sources histogram dataset "
+    "download viewer editor live main"
 )
 # A value is kept as a whole number: itself times its column's scale, by default 1.
 _SCALES = {"logprob": -1e5, "logprob_corrected": -1e5, "rival": -1e5, "entropy_bits": 1e3, "top_logprob": -1e3}
@@ -30,22 +30,23 @@ _RULES = {"scales": _SCALES, "rising": _RISING, "widest_interval": WIDEST_INTERV
 
 def page(boot: dict[str, Any]) -> str:
     """Return the page, whose script is given `boot`. With "<" escaped, no text in that can close its element."""
-    before, after = _template()
+    head, body, after = _template()
     data = json.dumps(boot | {"rules": _RULES}, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    return before + data.replace("<", "\\u003c") + after
+    title = html.escape(" · ".join(filter(None, [boot.get("title"), "logprobe"])))
+    return head + title + body + data.replace("<", "\\u003c") + after
 
 
 def as_iframe(document: str) -> str:
     """Return a page for a notebook, walled off from the notebook's own scripts and styles."""
     return (
-        '<iframe sandbox="allow-scripts allow-downloads" title="Scores" style="width:100%;height:640px;border:0" '
+        '<iframe sandbox="allow-scripts allow-downloads" title="Result" style="width:100%;height:640px;border:0" '
         f'srcdoc="{html.escape(document)}"></iframe>'
     )
 
 
 @cache
-def _template() -> tuple[str, str]:
-    """Return the page's HTML before and after its data."""
+def _template() -> tuple[str, str, str]:
+    """Return the page's HTML before its title, between that and its data, and after those."""
 
     def read(name: str) -> str:
         return files("logprobe.results.display").joinpath("static", name).read_text(encoding="utf-8")
@@ -59,14 +60,16 @@ def _template() -> tuple[str, str]:
     policy = (
         f"default-src 'none'; script-src {digest(script)}; style-src {digest(style)}; img-src data:; connect-src 'self'"
     )
-    before = (
+    head = (
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f'<title>logprobe</title>\n<link rel="icon" href="data:,">\n<style>{style}</style>\n</head>\n<body>\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n<title>'
+    )
+    body = (
+        f'</title>\n<link rel="icon" href="data:,">\n<style>{style}</style>\n</head>\n<body>\n'
         f'{read("page.html")}<script id="boot" type="application/json">'
     )
-    return before, f'</script>\n<script type="module">{script}</script>\n</body>\n</html>\n'
+    return head, body, f'</script>\n<script type="module">{script}</script>\n</body>\n</html>\n'
 
 
 def pack_numbers(name: str, values: ArrayLike) -> str:

@@ -1,132 +1,186 @@
-"""Reports: one HTML file of sentences, tables, plots and coloured text, with no script and nothing to fetch.
+"""The parts that a result's page is made of: a verdict, a chart, a table, and texts in colour.
 
-Every function here escapes what it is given, and only their results can be put in a report. Titles, sentences
-and facts lose the folders of any absolute path. Tables, tokens and coloured text stay exact.
+A part is plain data, which static/parts.js draws. Titles, sentences and facts lose the folders of any absolute path.
+Tables, tokens and coloured texts stay exact.
+
+All parts share one state, which maps names to strings and is kept in the address. A table called `items` reads
+`items.search`, `items.sort`, `items.open` (a row's position) and, as a column's filter, `items:COLUMN`. A click on a
+chart's point or a table's row `sets` such names, and a `group` can wait for them.
 """
 
 import base64
-import html
-from collections.abc import Iterable
-from dataclasses import dataclass
-from importlib.resources import files
-from numbers import Number
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from logprobe.core.wording import number, printable
+from logprobe.core.wording import printable
+from logprobe.results.display.columns import describe_column, json_cells
 from logprobe.results.display.drawing import render, stack_panels
-from logprobe.results.display.palette import INK, colour
+from logprobe.results.display.page import page
+from logprobe.results.display.palette import Look
 from logprobe.results.display.paths import without_paths
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_NARROW_COLUMNS = 3  # as many as fit on a phone
-_SHORT_CELL = 14  # characters, which are never broken over lines
+Part = dict[str, Any]
+State = Mapping[str, object]  # None takes a name out of the state
+Tone = Literal["good", "bad", "plain"]
+
+MOST_ROWS = 20_000  # of a table
+_NOTEBOOK_ROWS = 500  # a notebook stores what it shows
+_MOST_BITS = 1000  # JSON has no infinity
 
 
-@dataclass(frozen=True)
-class Part:
-    """A piece of a report, whose text has been escaped."""
-
-    markup: str
-
-
-def report(title: str, parts: Iterable[Part]) -> str:
-    """Return the whole document."""
-    style = files("logprobe.results.display").joinpath("static", "report.css").read_text(encoding="utf-8")
-    return (
-        '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; """
-        'img-src data:">\n<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        f'<title>{_prose(title)}</title>\n<link rel="icon" href="data:,">\n<style>{style}</style>\n</head>\n'
-        f"<body>\n<h1>{_prose(title)}</h1>\n" + "\n".join(part.markup for part in parts) + "\n</body>\n</html>\n"
-    )
+def report(title: str, parts: Iterable[Part], is_brief: bool = False) -> str:
+    """Return the page that has these parts. If it `is_brief`, its tables have only their first rows."""
+    shown = list(map(_brief, parts) if is_brief else parts)
+    return page({"title": _prose(title), "parts": shown, "options": Look().for_page()})
 
 
 def heading(text: str, level: int = 2) -> Part:
-    return Part(f"<h{level:d}>{_prose(text)}</h{level:d}>")
+    return {"part": "heading", "text": _prose(text), "level": level}
 
 
 def paragraph(text: str) -> Part:
-    return Part(f"<p>{_prose(text)}</p>")
+    return {"part": "paragraph", "text": _prose(text)}
 
 
-def verdict(headline: str, sentence: str = "", tone: Literal["good", "bad", "plain"] = "plain") -> Part:
+def verdict(headline: str, sentence: str = "", tone: Tone = "plain") -> Part:
     """Return the finding, set off from the rest."""
-    return Part(f'<p class="verdict {_text(tone)}"><strong>{_prose(headline)}</strong> {_prose(sentence)}</p>')
+    return {"part": "verdict", "headline": _prose(headline), "sentence": _prose(sentence), "tone": tone}
 
 
 def facts(lines: Iterable[tuple[str, str]]) -> Part:
     """Return a list of labels and their values."""
-    entries = [f"<dt>{_text(label)}</dt><dd>{_prose(value)}</dd>" for label, value in lines]
-    return Part(f"<dl>{''.join(entries)}</dl>")
+    return {"part": "facts", "lines": [[printable(label), _prose(value)] for label, value in lines]}
 
 
 def tokens(label: str, each: Iterable[str]) -> Part:
-    """Return tokens by themselves, with their whitespace made visible as in the viewer."""
-    signs = str.maketrans(" \n\t", "·↵⇥")
-    pieces = [f'<bdi class="token">{_text(token.translate(signs))}</bdi>' for token in each]
-    return Part(f"<p>{_text(label)} {' '.join(pieces)}</p>")
+    """Return tokens by themselves, with their whitespace made visible."""
+    return {"part": "tokens", "label": label, "tokens": list(map(printable, each))}
 
 
-def table(frame: pd.DataFrame) -> Part:
-    """Return a table, which a phone shows as a block for each row if it is wide."""
-    labels = [_text(str(name)) for name in frame.columns]
-    are_numbers = [all(isinstance(cell, Number) for cell in column.dropna()) for _, column in frame.items()]
+def group(parts: Iterable[Part], *, when: State | None = None, side_by_side: bool = False) -> Part:
+    """Return parts that belong together, which are shown only `when` the state has those values."""
+    return {"part": "group", "parts": list(parts), "when": when or {}, "side_by_side": side_by_side}
 
-    def cell(value: Any, label: str, is_number: bool) -> str:
-        kind = "short" if len(str(value)) <= _SHORT_CELL else "long"
-        return f'<td class="{"number" if is_number else kind}" data-label="{label}">{_cell(value)}</td>'
 
-    head = [
-        f'<th class="{"number" * is_number}">{label}</th>' for label, is_number in zip(labels, are_numbers, strict=True)
+def choice(name: str, label: str, options: Iterable[str]) -> Part:
+    """Return a menu that sets one name of the state. It begins with its first option."""
+    return {"part": "choice", "name": name, "label": label, "options": list(options)}
+
+
+def table(
+    frame: pd.DataFrame,
+    name: str | None = None,
+    *,
+    title: str = "",
+    noun: str = "row",
+    own: Collection[object] = (),
+    percent: Collection[str] = (),
+    details: Callable[[int], Iterable[Part]] | None = None,
+    sets: Sequence[State] | None = None,
+) -> Part:
+    """Return a table that can be sorted and downloaded, and searched and filtered if it is long.
+
+    Args:
+        name: Its name in the state and of its download. By default tables are numbered.
+        noun: What a row is.
+        own: The user's own columns, whose numbers are shown as they are.
+        percent: The columns of shares.
+        details: Gives the parts that are shown under the table for the row at a position, once that is chosen.
+        sets: For each row, what choosing it sets in the state.
+    """
+    held = frame.head(MOST_ROWS)
+    columns = [
+        describe_column(str(label), column, label in own) | {"percent": label in percent}
+        for label, column in held.items()
     ]
-    rows = [f"<tr>{''.join(map(cell, row, labels, are_numbers))}</tr>" for row in frame.itertuples(index=False)]
-    kind = "wide" if len(labels) > _NARROW_COLUMNS else "narrow"
-    return Part(f'<table class="{kind}"><thead><tr>{"".join(head)}</tr></thead><tbody>{"".join(rows)}</tbody></table>')
+    return {
+        "part": "table",
+        "name": name,
+        "title": _prose(title),
+        "noun": noun,
+        "columns": columns,
+        "cells": [json_cells(column, label in own) for label, column in held.items()],
+        "total": len(frame),
+        "details": details and [list(details(i)) for i in range(len(held))],
+        "sets": sets and list(sets[: len(held)]),
+    }
+
+
+def chart(
+    points: pd.DataFrame,
+    title: str,
+    *,
+    x_label: str = "",
+    y_label: str = "",
+    percent: bool = False,
+    rule: float | None = None,
+    across: bool = False,
+) -> Part:
+    """Return a chart of values with their intervals, in which each series is a line.
+
+    Args:
+        points: The columns `x` (numbers or labels) and `y`, and any of `low`, `high`, `series`, and `sets`, which is
+            what choosing the point sets in the state. A point without an `x` is a level line.
+        percent: The values are shares.
+        rule: A value to mark with a dotted line, such as chance.
+        across: The labels go down the side, and the points are not joined.
+    """
+    columns = {name: json_cells(column, False) for name, column in points.filter(["y", "low", "high"]).items()}
+    columns |= {name: json_cells(column, True) for name, column in points.filter(["x", "series"]).items()}
+    if "sets" in points:
+        columns["sets"] = list(points.sets)
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    labels = {"title": _prose(title), "x_label": x_label, "y_label": y_label}
+    marked = None if pd.isna(rule) else rule
+    return {"part": "chart", "points": rows, "percent": percent, "rule": marked, "across": across} | labels
 
 
 def picture(figure: "Figure", description: str) -> Part:
-    """Return the figure as it is, and stacked for a screen on which its labels would shrink. It is left stacked."""
+    """Return a plot as it is, and stacked for a screen on which its labels would shrink. It is left stacked."""
 
     def address() -> str:
         return f"data:image/svg+xml;base64,{base64.b64encode(render(figure, 'svg')).decode()}"
 
     least_pixels = round(figure.get_figwidth() * 85)  # of 96 an inch
-    wide = f'<img alt="{_prose(description)}" src="{address()}">'
+    wide = address()
     stack_panels(figure)
-    narrow = f'<source media="(max-width: {least_pixels}px)" srcset="{address()}">'
-    return Part(f"<p><picture>{narrow}{wide}</picture></p>")
+    return {"part": "picture", "alt": _prose(description), "wide": wide, "narrow": address(), "least": least_pixels}
 
 
-def coloured(text: str, spans: Iterable[tuple[int, int, float]]) -> Part:
-    """Return a text with its spans coloured. They ascend, and each is (start, end, surprisal in bits)."""
-    pieces = []
+def coloured(text: str, spans: Iterable[tuple[int, int, float]], *, label: str = "", context: str = "") -> Part:
+    """Return a text in colour, after any context in gray. The spans ascend, as (start, end, surprisal in bits)."""
+    pieces: list[Any] = []
     at = 0
     for start, end, bits in spans:
-        start = max(start, at)
-        style = f"background:rgb{colour(bits)};color:rgb{INK}"
-        piece = text[start:end]
-        kind = ' class="break"' if piece.isspace() and "\n" in piece else ""
-        span = f'<span{kind} style="{style}" title="{number(bits)} bits">{_text(piece)}</span>'
-        pieces += [_text(text[at:start]), span]
+        if start > at:
+            pieces.append(printable(text[at:start]))
+        shown = None if math.isnan(bits) else round(min(bits, _MOST_BITS), 2)
+        pieces.append([printable(text[max(start, at) : end].replace("\r", "")), shown])
         at = max(end, at)
-    return Part(f'<p class="text" dir="auto">{"".join(pieces)}{_text(text[at:])}</p>')
+    if text[at:]:
+        pieces.append(printable(text[at:]))
+    return {"part": "coloured", "pieces": pieces, "label": label, "context": printable(context)}
 
 
-def _cell(value: Any) -> str:
-    if value is None or value is pd.NA:
-        return number(None)
-    if isinstance(value, float):
-        return number(value)
-    return f"{value:,}" if type(value) is int else _text(str(value))
+def legend() -> Part:
+    """Return the key to the colours of `coloured` texts."""
+    return {"part": "legend"}
+
+
+def _brief(part: Part) -> Part:
+    if part["part"] == "group":
+        return part | {"parts": list(map(_brief, part["parts"]))}
+    if part["part"] != "table":
+        return part
+    by_row = {name: part[name] and part[name][:_NOTEBOOK_ROWS] for name in ("details", "sets")}
+    return part | by_row | {"cells": [column[:_NOTEBOOK_ROWS] for column in part["cells"]]}
 
 
 def _prose(text: str) -> str:
-    return _text(without_paths(text))
-
-
-def _text(text: str) -> str:
-    return html.escape(printable(text.replace("\r\n", "\n")))
+    return printable(without_paths(text).replace("\r\n", "\n"))

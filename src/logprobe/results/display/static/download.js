@@ -1,28 +1,33 @@
-// What is on the screen, as a file. A live page has no `source`, and a page of one text no `dataSet`.
+// What is on the screen, as a file. A live page has no `source`, a page of one text no `dataSet`, and one of parts alone no `viewer`.
 
 const PRISTINE_PAGE = document.documentElement.cloneNode(true);
 
 function offerDownloads(viewer, source, dataSet) {
+  $("downloads").hidden = Boolean(viewer);
+  $("download-csv").hidden = !viewer;
   $("download-html").onclick = async () => {
-    const options = { ...viewer.snapshot(), text: dataSet?.chosen };
-    const data = source ? (await source.held()).data : await packText(viewer.result.data);
+    const { server, run, ...boot } = { ...BOOT, state: Object.fromEntries(state.values) };
+    if (server) Object.assign(boot, { data: await packText(viewer.result.data), options: viewer.snapshot(), state: viewer.controls });
+    if (run) boot.data = (await source.held()).data;
     const page = PRISTINE_PAGE.cloneNode(true);
-    page.querySelector("#boot").textContent = JSON.stringify({ data, options, rules: BOOT.rules }).replaceAll("<", "\\u003c");
-    download("scores.html", "text/html", [`<!doctype html>\n${page.outerHTML}`]);
+    page.querySelector("#boot").textContent = JSON.stringify(boot).replaceAll("<", "\\u003c");
+    download(viewer ? "scores.html" : "result.html", "text/html", [`<!doctype html>\n${page.outerHTML}`]);
   };
   $("download-csv").onclick = async () => {
     const held = await source?.held();
     const { n, of } = viewer.result.pooled(viewer.shows);
     const partial = held?.data.cut ? [held.data.cut.tokens, held.data.cut.of] : of && [n, of];
+    const ids = dataSet?.listing.ids.filter((id) => id < held.size) ?? [0];
+    const own = dataSet?.columns.filter((column) => column.own || ["row", "column"].includes(column.name)) ?? [];
     const lines = [];
-    for (let id = 0; id < (held?.size ?? 1); id++) {
+    for (const id of ids) {
       const result = dataSet ? new Result(held.text(id)) : viewer.result;
       if (dataSet) result.compareWith(result.data.versus[$("rival").selectedIndex]);
       const columns = csvColumns(result, id, dataSet ? (i) => result.selected(i, viewer.probability) : viewer.shows, viewer.options);
       if (partial) columns.partial = () => `only ${partial[0]} of ${partial[1]} tokens have scores here`;
-      const cells = Object.values(columns);
-      if (id === 0) lines.push(`${Object.keys(columns).join(",")}\n`);
-      for (let i = 0; i < result.size; i++) lines.push(`${cells.map((cell) => csvCell(cell(i))).join(",")}\n`);
+      const theirs = own.map(({ name }) => held.column(name)[id]);
+      if (!lines.length) lines.push(csvLine([...Object.keys(columns), ...own.map(({ name }) => (Object.hasOwn(columns, name) ? `input_${name}` : name))]));
+      for (let i = 0; i < result.size; i++) lines.push(csvLine([...Object.values(columns).map((cell) => cell(i)), ...theirs]));
     }
     download(partial ? `tokens-partial-${partial.join("-of-")}.csv` : "tokens.csv", "text/csv", [lines.join("")]);
   };
@@ -78,7 +83,10 @@ function csvColumns(result, id, shows, { baseline_perplexity: baseline }) {
   };
 }
 
+const csvLine = (cells) => `${cells.map(csvCell).join(",")}\n`;
+
 function csvCell(value) {
+  if (typeof value === "number" && Math.abs(value) >= HUGE) return value * Infinity;
   if (typeof value !== "string") return value ?? "";
   return `"${wouldCall(value) ? "'" : ""}${value.replaceAll('"', '""')}"`;
 }

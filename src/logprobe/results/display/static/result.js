@@ -80,8 +80,19 @@ class Result {
     return word >= 0 && start[word] === end[word];
   }
 
+  overlaps(cell, ranges) {
+    return ranges.some(([start, end]) => this.unit(cell.end) > start && this.unit(cell.start) < end);
+  }
+
   isWritten(cell) {
-    return (this.data.written ?? []).some(([start, end]) => this.unit(cell.end) > start && this.unit(cell.start) < end);
+    return this.overlaps(cell, this.data.written ?? []);
+  }
+
+  /** Whether the cell has any of what is searched for. */
+  isFound(cell) {
+    const { string, sought } = this.data;
+    this.found ??= sought ? Array.from(string.matchAll(sought), (match) => [match.index, match.index + match[0].length]) : [];
+    return this.overlaps(cell, this.found);
   }
 
   /** Whether token i is among the first ⌈p·n⌉ of the text's order. Without an order, every token is. */
@@ -135,8 +146,9 @@ class Result {
       if (own && rival.logprob[word] !== null) this.differences[word] = nullable(this.rivalBits(cell) - own.bits);
     }
     // The scale fits the models: a quantised copy differs by hundredths of a bit, and another model by several.
+    // A saved comparison brings one scale for all its texts.
     const sizes = this.differences.filter(Number.isFinite).map(Math.abs).sort((a, b) => a - b);
-    this.reach = Math.max(0.01, Number((sizes[Math.floor(0.95 * sizes.length)] ?? 1).toPrecision(1)));
+    this.reach = rival?.reach ?? Math.max(0.01, Number((sizes[Math.floor(0.95 * sizes.length)] ?? 1).toPrecision(1)));
   }
 
   /** How many more bits the other model needs for a cell's word, or null. */

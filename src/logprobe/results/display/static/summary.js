@@ -45,7 +45,27 @@ function runNotes({ settings, n_unknown: unknown, cut }) {
   ];
 }
 
-function drawOverview(data) {
+/** The figures of the texts that pass the filters, from their sums. Those give no interval, and so no verdict. */
+function listedFigures({ summary, versus }, name, sums) {
+  const ratio = (total, of) => (of ? total / of : null);
+  const counts = [["Texts", count(sums.n_texts), `of ${count(summary.n_texts)}`], ["Tokens", count(sums.n_tokens)]];
+  if (!versus) {
+    return [
+      [`${name} of the listed texts`, number(sums.n_scored ? Math.exp(-sums.logprob / sums.n_scored) : null)],
+      summary.bits_per_byte && ["Bits per byte", number(ratio(sums.bits, sums.n_bytes), 3)],
+      ...counts,
+    ];
+  }
+  const [first, ...later] = [versus[0].first, ...versus].map(({ model }) => ({ model, cost: ratio(sums[`bits ${model}`], sums.n_bytes) }));
+  return [
+    ...[first, ...later].map(({ model, cost }) => [model, number(cost, 3), "bits per byte"]),
+    ...later.map(({ model, cost }) => [`Change with ${model}`, cost === null ? "–" : signed(cost - first.cost), "in the listed texts"]),
+    ...counts,
+  ];
+}
+
+/** `sums` are those of the listed texts, unless all are listed. */
+function drawOverview(data, sums) {
   const { summary, settings, versus, cut } = data;
   const name = perplexityName(settings);
   const detail = summary.representative === false ? "not representative" : interval(summary);
@@ -55,8 +75,8 @@ function drawOverview(data) {
   ];
   const scored = summary.n_scored < summary.n_tokens && `${count(summary.n_scored)} scored`;
   const counts = [["Texts", count(summary.n_texts)], ["Tokens", count(summary.n_tokens), scored]];
-  drawFigures($("overview"), [...(versus ? rivalFigures(versus, name) : plain), ...counts]);
-  drawNotes($("run-notes"), [...runNotes(data), cut && "The figures above are of the whole run, and the table lists the texts that are here."]);
+  drawFigures($("overview"), sums ? listedFigures(data, name, sums) : [...(versus ? rivalFigures(versus, name) : plain), ...counts]);
+  drawNotes($("run-notes"), [...runNotes(data), cut && !sums && "The figures above are of the whole run, and the table lists the texts that are here."]);
 }
 
 /** `uneven` says why the shown tokens are not a fair sample, if they are not. */
@@ -91,14 +111,18 @@ function drawSummary(result, shows, { probability, uneven, busy, stale, comparin
     data.settings.kind === "encoder-decoder" && !data.contexts.text.length && "This model scores the answer to a source, and there is none.",
     data.written?.length && "The model wrote the underlined text.",
     comparing && !rival && !busy && "The second model has given no scores, so nothing is compared.",
-    isCompared && !data.review && rival.sentence,
+    isCompared && !BOOT.parts?.length && rival.sentence,
   ]);
 }
 
-function drawLegend({ title, ticks }, stops, gray) {
+function colourScale(ticks, stops) {
   const scale = element("div", { className: "scale" }, ...ticks.map((tick) => element("span", {}, tick)));
   scale.style.background = `linear-gradient(90deg, ${stops.map(rgb).join(", ")})`;
+  return scale;
+}
+
+function drawLegend({ title, ticks }, stops, gray) {
   const swatch = gray && element("span", { className: "swatch" }, "Not analyzed");
   if (swatch) paint(swatch, gray);
-  $("legend").replaceChildren(title, scale, swatch || "");
+  $("legend").replaceChildren(title, colourScale(ticks, stops), swatch || "");
 }

@@ -59,6 +59,7 @@ class TextView {
       const span = element("span", { className: "token", textContent: result.slice(cell.start, cell.end) });
       if (/^\s*\n\s*$/.test(span.textContent)) span.classList.add("break");
       if (result.isWritten(cell)) span.classList.add("written");
+      if (result.isFound(cell)) span.classList.add("found");
       span.dataset.cell = i;
       this.spans.set(i, span);
       this.paint(i, span);

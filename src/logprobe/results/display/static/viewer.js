@@ -2,7 +2,7 @@
 
 const HOVER_PATIENCE_MS = 300; // the pointer may cross other cells, or none, on its way to the tooltip
 const HOVER_REST_MS = 90;
-const KEPT_CONTROLS = ["metric", "unit", "compare", "compared"]; // in a downloaded page
+const KEPT_CONTROLS = ["metric", "unit", "rival", "safe", "compare", "compared", "probability"]; // in a saved page's state
 const MOST_PANELS = 4;
 
 class Viewer {
@@ -211,6 +211,7 @@ class Viewer {
     if (event.key === "Escape") return this.attend(null);
     if (!this.result || event.ctrlKey || event.metaKey || event.altKey) return;
     if (event.target.matches("textarea, select, input:not([type=checkbox])")) return;
+    if (event.target.closest(".listing, .chart") && event.key.startsWith("Arrow")) return;
     const focused = this.views.find((view) => view.container === event.target);
     const view = focused ?? this.views.at(-1);
     const index = Math.min(this.cursor ?? -1, view.cells.length - 1);
@@ -300,8 +301,18 @@ class Viewer {
     };
   }
 
-  restore(controls) {
-    for (const [id, state] of Object.entries(controls)) Object.assign($(id), state);
+  /** Let the state decide how a saved page's text looks. */
+  follow() {
+    for (const id of KEPT_CONTROLS) state.bind(id, $(id), id === "compared" ? "change" : "input");
+    state.watch(KEPT_CONTROLS, () => {
+      if (this.differing && !$("rival").length) $("metric").value = "surprisal";
+      this.layOut();
+    });
+  }
+
+  /** The state in which a saved page opens as this live one looks now. A rival's name may be a path, and stays out. */
+  get controls() {
+    return Object.fromEntries(["metric", "unit", "compare", "compared"].map((id) => [id, controlValue($(id))]));
   }
 
   /** The options under which a saved page opens as this one looks now. Its slider ends where its scores do. */
@@ -311,10 +322,6 @@ class Viewer {
     return {
       ...{ palettes, gray, baseline_perplexity, picked: [...this.picked], all: this.all },
       palette: $("safe").checked ? "colorblind" : "classic",
-      controls: {
-        ...Object.fromEntries(KEPT_CONTROLS.map((id) => [id, { value: $(id).value, checked: $(id).checked }])),
-        rival: { selectedIndex: $("rival").selectedIndex }, // its value may be a path
-      },
       mask_probability: this.probability,
       mask_probability_range: [Math.min(range[0], most), most],
     };
