@@ -15,6 +15,7 @@ from .analyses.choices.choose import choose as choose
 from .analyses.choices.pairs import Pairs as Pairs
 from .analyses.choices.pairs import pairs as pairs
 from .analyses.choices.predict import predict as predict
+from .analyses.choices.predictions import Predictions as Predictions
 from .analyses.comparing.comparison import Comparison as Comparison
 from .analyses.evaluating.evaluate import evaluate as evaluate
 from .analyses.evaluating.evaluation import Evaluation as Evaluation

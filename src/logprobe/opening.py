@@ -24,7 +24,7 @@ def open(folder: AnyPath) -> Any:
             tokens. Or a file of an API's replies with their logprobs, which opens as `Scores`.
     """
     path = Path(folder).expanduser()
-    if _is_calibration(path):
+    if is_calibration(path):
         return logprobe.Calibration.open(path)
     if path.is_file() and path.name != store.MANIFEST:
         return load_replies(path)
@@ -35,7 +35,7 @@ def open(folder: AnyPath) -> Any:
     return store.load(path, _result_class)
 
 
-def _is_calibration(path: Path) -> bool:
+def is_calibration(path: Path) -> bool:
     with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
         is_small = path.is_file() and path.stat().st_size < _LARGEST_CALIBRATION
         return is_small and json.loads(path.read_bytes())["format"] == LENGTH.name

@@ -11,18 +11,22 @@ import pandas as pd
 
 from logprobe.analyses.choices.accuracy import Accuracies
 from logprobe.core.errors import LogprobeError, first_line, warn
+from logprobe.core.wording import plural
 from logprobe.engine.checkpoints import Listed, list_models, model_names
 from logprobe.engine.loading import ModelLike
 from logprobe.engine.options import LoadOptions
 from logprobe.results.base import AnyPath, Lines, Result, Verbatim
+from logprobe.results.display import report
 from logprobe.results.display.drawing import save_figure
 from logprobe.results.display.paths import short_names
 from logprobe.results.effects import observations
+from logprobe.results.listing import row_numbers
 from logprobe.results.methods import describe_methods, with_references
 from logprobe.results.plots import draw_regions_by_model, draw_roc, draw_sentences
 from logprobe.results.roc import split_by_label
-from logprobe.results.runs import stacked
+from logprobe.results.runs import is_pseudo, stacked
 from logprobe.results.scores import Scores
+from logprobe.results.spans import colouring, span_tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -102,6 +106,20 @@ class ByModel(Result):
         quoted = dict.fromkeys(line for line in every if isinstance(line[1], Verbatim))
         return [*(line for line in every if line not in quoted), *quoted, *failure_lines(self.summary["failures"])]
 
+    def _title(self) -> str:
+        return f"{type(self.parts[0]).__name__} of {plural(len(self.parts), 'model')}"
+
+    def _parts(self) -> Iterator[report.Part]:
+        for label, sentence in self._with_short_names(failure_lines(self.summary["failures"])):
+            yield report.verdict(label.capitalize(), sentence, "bad")
+        models = self._by_short_name()
+        if isinstance(self.parts[0], Scores):
+            yield from _scores_side_by_side(models)
+        elif all("items" in each.tables for each in self.parts):
+            yield from _answers_side_by_side(models)
+        figures = self.models.iloc[:, 1:].dropna(axis="columns", how="all")
+        yield report.table(figures.set_axis(list(models)).reset_index(names="model"), "models", noun="model")
+
     def _by_short_name(self) -> dict[str, Any]:
         short = short_names(self.settings["models"])
         return {short.get(name, name): part for name, part in zip(self.settings["models"], self.parts, strict=True)}
@@ -110,6 +128,45 @@ class ByModel(Result):
         if not isinstance(self.parts[0], Scores):
             raise LogprobeError("That is for the result of logprobe.score.", kind="no scores")
         return self._by_short_name()
+
+
+def _scores_side_by_side(models: dict[str, Scores]) -> Iterator[report.Part]:
+    """Yield what each model's own page has above its texts, and then the texts in each model's colours."""
+    own = {name: list(each._parts()) for name, each in models.items()}
+    if any(own.values()):
+        yield report.choice("model", "Model", own)
+        yield from (report.group(parts, when={"model": name}) for name, parts in own.items())
+    labels = {name: name + " (masked)" * is_pseudo(each.settings) for name, each in models.items()}
+    points = pd.DataFrame({"x": labels.values(), "y": [each.summary["bits_per_byte"] for each in models.values()]})
+    title = "Bits per byte: lower is better. For a verdict, with an interval, use logprobe compare."
+    yield report.chart(points, title, rule=0, across=True)
+    first = next(iter(models.values()))
+    listed = pd.DataFrame({"row": row_numbers(first), "text": first.texts.text})
+    for name, each in models.items():
+        listed[f"bits per byte: {labels[name]}"] = each.texts.bits_per_byte
+    colours = {labels[name]: colouring(span_tables(each.tables)) for name, each in models.items()}
+    yield report.table(listed, "texts", noun="text", details=lambda i: [own(i, name) for name, own in colours.items()])
+    yield report.legend()
+
+
+def _answers_side_by_side(models: dict[str, Accuracies]) -> Iterator[report.Part]:
+    """Yield each model's accuracy, and the items, first those on which the models differ."""
+    tables = {name: each._listed() for name, each in models.items()}
+    listed = next(iter(tables.values()))
+    if "outcome" in listed:
+        yield Accuracies.chart(models)
+    answer = "outcome" if "outcome" in listed else "chosen"
+    answers = pd.DataFrame({f"{answer}: {name}": own[answer] for name, own in tables.items()})
+    answers.insert(0, "models", (answers.nunique(axis="columns") > 1).map({True: "differ", False: "agree"}))
+    shared = listed.filter(["row", "group", "context", "question", "good", "bad", "word", "right answer"])
+    order = shared.iloc[:, :1].join([answers, shared.iloc[:, 1:]]).sort_values("models", ascending=False, kind="stable")
+    each_model = [each._details(f"{name} · ") for name, each in models.items()]
+
+    def details(i: int) -> list[report.Part]:
+        return [part for own in each_model for part in own(order.index[i])]
+
+    yield report.table(order, "items", title="Where the models differ first", noun="item", details=details)
+    yield report.legend()
 
 
 @contextmanager

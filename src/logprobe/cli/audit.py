@@ -43,7 +43,7 @@ def audit(
     if target and model:
         raise LogprobeError("Both {target} and -m {model} name a model. Give one.", target=target, model=model)
     _check_example_flags(wanted, options.separator)
-    destination = out.checked(more_formats=("html",))
+    destination = out.checked()
 
     with redirect_stdout(sys.stderr), seeded(options.seed):  # what the user's code prints is not data
         task = load_task(loading.replace(model=target or model or DEFAULT_MODEL))

@@ -28,7 +28,7 @@ def bias(
     from logprobe.results.display import terminal
 
     texts = source.read()
-    destination = out.checked(more_formats=("html",))
+    destination = out.checked()
     result = logprobe.head_bias(model, texts, **scoring.changed(), progress=progress)
     shown = result.table[["bias", "spearman", "kl_with", "kl_without", "isotropy_with", "isotropy_without"]]
     destination.deliver_result(result, by, picture=lambda: terminal.rows(shown))

@@ -3,11 +3,9 @@
 from functools import partial
 from typing import Annotated, Any, Literal
 
-import typer
-
 import logprobe
 from logprobe.analyses.options import ChoiceOptions, PairOptions, PredictionOptions, conflict
-from logprobe.cli.groups import CONTEXTS, TABLES, TEXTS, WINDOWS, Output, ResultOutput, Source
+from logprobe.cli.groups import CONTEXTS, TABLES, TEXTS, WINDOWS, ResultOutput, SavedOutput, Source
 from logprobe.cli.models import Models, exit_if_failed, run_models
 from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.core.errors import check_unicode
@@ -119,15 +117,13 @@ def predict(
     choice: Models,
     options: PredictionOptions,
     scoring: Annotated[ScoringOptions, _IN_ONE_WINDOW | {"word_boundary"}],
-    out: Output,
+    out: SavedOutput,
     progress: Progress = None,
 ) -> None:
     """List the likeliest next tokens or words, or the fillers of a ___, or weigh your own candidates."""
-    from logprobe.analyses.choices.predict import norms_lines, predict_documents
-    from logprobe.analyses.several import describe_failures, failure_lines, run_each
+    from logprobe.analyses.choices.predict import predict_documents
+    from logprobe.analyses.several import describe_failures, run_each
     from logprobe.inputs.documents import make_documents
-    from logprobe.results.lines import first_prompt, input_lines
-    from logprobe.results.runs import stacked
 
     choice, source = choice.with_strays(source)
     models = choice.each()
@@ -136,15 +132,9 @@ def predict(
     if options.candidates:
         options = options.replace(candidates=_split_at_commas(options.candidates))
     tables, failures = run_each(models, lambda model: predict_documents(model, prompts, options, scoring, progress))
-    lines = []
-    for name, table in tables.items():
-        lines += [("model", name), *(norms_lines(table) if options.norms else [])]
-    lines += input_lines(prompts.settings | {"first_text": first_prompt(prompts)})
-    if len(models) > 1:
-        table = stacked(list(tables), list(tables.values()))
-    destination.deliver(table, lines + failure_lines(describe_failures(failures)))
-    if failures:
-        raise typer.Exit(2)
+    result = logprobe.Predictions.of(tables, describe_failures(failures), prompts, options.unit, options.norms)
+    destination.deliver_result(result)
+    exit_if_failed(result)
 
 
 def _accuracies(result: "logprobe.ByModel") -> Any:

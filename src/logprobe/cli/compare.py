@@ -60,7 +60,7 @@ def compare(
     if asked.by == "region" and texts is not None and not arrangement_of(texts).has_regions:
         wording = "These texts have no regions. Read them with --order, --region-marker or --position."
         raise LogprobeError(wording, kind="no regions", option="by")
-    destination = out.checked(more_formats=("html",))
+    destination = out.checked()
 
     options = source.contexts | scoring.changed()
     result = logprobe.compare(
@@ -92,13 +92,12 @@ def _overview(result: "logprobe.Comparison") -> "RenderableType":
     from rich.console import Group
     from rich.text import Text
 
-    from logprobe.analyses.comparing.comparison import review_tables, verdict_lines
     from logprobe.results.display import terminal
     from logprobe.results.lines import input_lines
 
-    lines = verdict_lines(result.models, result.summary) + input_lines(result.scores[0].settings)
+    lines = result.verdict_lines() + input_lines(result.scores[0].settings)
     parts: list[RenderableType] = [terminal.figures(lines)]
-    for title, table in review_tables(result.groups, result.texts):
+    for title, table in result.review_tables():
         parts.append(Group(Text(title, "bold"), terminal.rows(table)))
     models = result.models.sort_values("rank").rename(columns={"delta_bits_per_byte": "delta"})
     parts.append(terminal.rows(models[["rank", "model", "bits_per_byte", "delta", "ci_low", "ci_high", "perplexity"]]))

@@ -41,7 +41,7 @@ def evaluate(
     if not source.inputs:
         raise LogprobeError("Those are all models. Give a task too, such as a file of questions.", kind="no input")
     models = choice.each(open_runs=True)
-    destination = out.checked(more_formats=("html",))
+    destination = out.checked()
     if options.folder:
         reserve(Path(options.folder).expanduser(), "--folder")
     options = options.replace(contamination=options.contamination or by == "contamination")

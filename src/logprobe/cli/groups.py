@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import logprobe
 from logprobe.cli.options import Only
@@ -99,6 +99,7 @@ def _unescaped(typed: str | None) -> str | None:
 class Output(Options):
     """Where a verb's table goes."""
 
+    _page_formats: ClassVar[tuple[str, ...]] = ()
     output: Path | None = option(None, "A file to write. Its suffix picks the format.", "Output", "--output", "-o")
     format: Literal["csv", "tsv", "jsonl", "parquet", "xlsx"] | None = option(
         None, "The format for standard output. A pipe gets tsv by default.", "Output", "--format"
@@ -116,7 +117,7 @@ class Output(Options):
 
         Args:
             inputs: Paths that no output may replace. Files that the command reads need not be listed.
-            more_formats: Those in which the result writes itself: "html", or "json" for a calibration.
+            more_formats: Those in which the result saves itself, as a calibration does in "json".
             tables: The names of the tables that --save will write, as far as they can be foreseen.
         """
         from logprobe.cli.output import Destination
@@ -124,19 +125,27 @@ class Output(Options):
 
         for path in (each for each in inputs if isinstance(each, str | Path)):
             note_input(Path(path).expanduser())
-        destination = Destination(**dict(self), more_formats=more_formats)
+        destination = Destination(**dict(self), more_formats=(*more_formats, *self._page_formats))
         destination.check(tables)
         return destination
 
 
-class PlottedOutput(Output):
+class PageOutput(Output):
+    """Where a result goes. Each has a page, which -o FILE.html writes."""
+
+    _page_formats = ("html",)
+
+
+class SavedOutput(PageOutput):
+    save: Path | None = option(None, "Keep it all in this folder, for logprobe view and logprobe.open.", "Output")
+
+
+class PlottedOutput(PageOutput):
     plot: Path | None = option(None, "Draw a plot to this png, svg or pdf file.", "Output")
 
 
-class ResultOutput(PlottedOutput):
+class ResultOutput(SavedOutput, PlottedOutput):
     """Where a verb's result goes."""
-
-    save: Path | None = option(None, "Keep all the tables in this folder, for logprobe.open.", "Output")
 
 
 class StudyOutput(ResultOutput):

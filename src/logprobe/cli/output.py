@@ -92,7 +92,7 @@ class Destination:
             plot: Draws the plot, if that is not `result.plot`.
         """
         summary = result.lines() if lines is None else lines
-        own: Any = result  # a verb offers pages and methods only if its result has them
+        own: Any = result  # a verb offers methods only if its result has them
 
         def save() -> None:
             if self.save is not None:
@@ -105,7 +105,7 @@ class Destination:
 
         def write() -> None:
             if self.is_page:
-                writer = own.to_html if "html" in self.more_formats else result.save
+                writer = result.save if self.output and self._format_of(self.output) == "json" else result.to_html
                 return self._deliver_page(writer, result.table_by(), summary)
             with rescuing(result):
                 chosen = table() if table else result.table_by(by)

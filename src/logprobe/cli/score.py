@@ -102,7 +102,7 @@ def score(
     if len(batches) > 1 and asked.by == "word" and _has_columns(arrangement_of(batches.sample)):
         batches = scan(batch_bytes=None)  # which of the user's columns stand beside the words depends on all rows
     read = arrangement_of(batches.sample)  # all rows, or of a large input some from all over
-    destination = out.checked(more_formats=("html",) * is_one, tables=_foreseen_tables(asked, read))
+    destination = out.checked(tables=_foreseen_tables(asked, read))
     _check(asked, adding, read, destination)
 
     additions = _read_additions(adding)

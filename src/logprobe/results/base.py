@@ -110,6 +110,7 @@ class Result(store.Contents):
 
     def _with_short_names(self, lines: Lines) -> Lines:
         runs = [self.settings, *(part.settings for part in self.parts), *self.settings.get("other_runs", ())]
+        runs += [{"model": name} for name in self.settings.get("models", ())]
         models = short_names(run[role] for run in runs for role in ("model", "reference", "judge") if run.get(role))
         return [(label, each if isinstance(each, Verbatim) else without_paths(each, models)) for label, each in lines]
 

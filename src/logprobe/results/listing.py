@@ -15,7 +15,7 @@ from logprobe.results.rows import text_id_columns
 from logprobe.results.runs import perplexity_name
 from logprobe.results.settings import InputSettings, Settings
 
-_MOST_IN_FRONT = 3  # of the user's columns of labels
+_MOST_IN_FRONT = 2  # of the user's columns of labels
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,16 @@ class Listing:
 
     table: pd.DataFrame  # a row for each text. It begins with `row` and `text`.
     users: list[str]  # those of its columns that the user brought
+    groups: list[str]  # those by which the texts were grouped
     landmarks: list[dict[str, Any]]  # texts and words that are one click away
     totals: dict[str, list[str]]  # what the figures of some texts are made from: a column to sum, and any weights
 
     def outline(self) -> dict[str, Any]:
         """Return what the page needs to lay the table out, without its cells."""
-        columns = [describe_column(str(name), column, name in self.users) for name, column in self.table.items()]
+        columns = [
+            describe_column(str(name), column, name in self.users, name in self.groups)
+            for name, column in self.table.items()
+        ]
         return {"size": len(self.table), "columns": columns, "landmarks": self.landmarks, "totals": self.totals}
 
     def values(self, name: str, rows: slice | list[int]) -> list[Any]:
@@ -44,6 +48,8 @@ class Differences:
     texts: pd.DataFrame  # its columns, which begin with the second model's change
     words: pd.Series  # that model's change in bits
     models: list[str]  # the names, with the first model's first
+    n_bytes: pd.Series  # of each text, that all the models have scored
+    groups: pd.DataFrame  # each text's keys
 
 
 def listing_of(scores: Result, n_texts: int, differences: Differences | None = None) -> Listing:
@@ -56,7 +62,7 @@ def listing_of(scores: Result, n_texts: int, differences: Differences | None = N
     bits = "surprisal_corrected_bits" if is_corrected else "surprisal_bits"
     hardest = _largest_in_each_text(words, words[bits])
 
-    front = pd.DataFrame({"row": _row_numbers(scores), "text": texts.text}, texts.index)
+    front = pd.DataFrame({"row": row_numbers(scores), "text": texts.text}, texts.index)
     landmarks = [
         *_text_landmark("Most surprising text", texts.perplexity),
         *_word_landmark("Most surprising word", hardest),
@@ -72,20 +78,25 @@ def listing_of(scores: Result, n_texts: int, differences: Differences | None = N
     back = back.join(texts.drop(columns=["text", "perplexity", "text_id"])).assign(text_id=texts.text_id)
     if "column" in back:
         front["column"] = back.pop("column")
-    totals = {name: [name] for name in ("n_tokens", "n_scored", "logprob", "n_bytes")}
+    totals = {name: [name] for name in ("n_tokens", "n_scored", "logprob")} | {"n_bytes": ["n_scored_bytes"]}
     if differences is None:
-        totals["bits"] = ["bits_per_byte", "n_bytes"]
+        n_bytes = (-texts.logprob / np.log(2) / texts.bits_per_byte).round()
+        back["n_scored_bytes"] = n_bytes.fillna(texts.n_bytes.where(texts.n_scored > 0, 0))
+        totals["bits"] = ["bits_per_byte", "n_scored_bytes"]
     else:
-        back = back.drop(columns="bits_per_byte")
-        totals |= {f"bits {name}": [f"bits per byte: {name}", "n_bytes"] for name in differences.models}
+        back = back.drop(columns="bits_per_byte").assign(n_scored_bytes=differences.n_bytes)
+        totals |= {f"bits {name}": [f"bits per byte: {name}", "n_scored_bytes"] for name in differences.models}
 
     users = _users_table(scores, {*front, *back}).reindex(texts.index)
+    groups = [] if differences is None else [name for name in differences.groups if name not in {*front, *back}]
+    if differences is not None:
+        users = users.assign(**differences.groups[groups])
     for landmark in landmarks:
         landmark["row"] = int(front.row[landmark["text_id"]])
     labels = [name for name, column in users.items() if describe_column(name, column, True)["choices"]]
-    labels = sorted(labels, key=lambda name: users[name].nunique())[:_MOST_IN_FRONT]  # groups, which must stay in sight
+    labels = groups or sorted(labels, key=lambda name: users[name].nunique())[:_MOST_IN_FRONT]  # these stay in sight
     pieces = [front.iloc[:, :2], users[labels], front.iloc[:, 2:], users.drop(columns=labels), back]
-    return Listing(pd.concat(pieces, axis=1), list(users), landmarks, totals)
+    return Listing(pd.concat(pieces, axis=1), list(users), groups, landmarks, totals)
 
 
 def _users_table(scores: Result, taken: set[Any]) -> pd.DataFrame:
@@ -100,7 +111,7 @@ def _users_table(scores: Result, taken: set[Any]) -> pd.DataFrame:
     return users.rename(columns={name: f"input_{name}" for name in users if name in taken})
 
 
-def _row_numbers(scores: Result) -> pd.Series:
+def row_numbers(scores: Result) -> pd.Series:
     """Return each text's first row in what was read, counted from 1."""
     if (roles := Settings.of(scores.settings).input) is None:
         return scores.tables["texts"].text_id + 1

@@ -16,7 +16,7 @@ from logprobe.results.base import Result
 from logprobe.results.display.page import pack_json, pack_numbers, page
 from logprobe.results.display.palette import Look
 from logprobe.results.display.paths import short_name, short_names, without_paths
-from logprobe.results.display.report import Part
+from logprobe.results.display.report import Part, brief
 from logprobe.results.listing import Differences, Listing, listing_of
 from logprobe.results.settings import Settings
 from logprobe.results.tables import Tables, split_end_markers
@@ -64,7 +64,7 @@ def saved_page(
     if later is None:
         tables = tables_for_page(tables, settings)
     data = packed_data(Result(tables, summary, settings), most_tokens or MOST_TOKENS, later)
-    return page({"data": data} | _frame(settings, look, parts, title))
+    return page({"data": data} | _frame(settings, look, parts if most_tokens is None else map(brief, parts), title))
 
 
 def served_page(scores: Result, run_id: str, listing: Listing, look: Look, parts: Iterable[Part] = ()) -> str:
@@ -163,8 +163,9 @@ def _frame(settings: dict[str, Any], look: Look, parts: Iterable[Part], title: s
     run = Settings.of(settings)
     share = float(np.ceil(round(100 * (run.mask_probability or 1), 6)) / 100)  # its steps are 0.01
     options = look.for_page() | {"mask_probability": share, "mask_probability_range": [0.01, share]}
-    scored = short_name(run.input.source) if run.input and run.input.source else "Scores"
-    return {"title": title or f"{scored} by {short_name(run.model)}", "parts": list(parts), "options": options}
+    source = run.input and run.input.source
+    scored = f"Scores of {short_name(source)}" if source and "." in source else "Scores"  # a file, not "the table"
+    return {"title": title or scored, "model": short_name(run.model), "parts": list(parts), "options": options}
 
 
 def _reach(differences: pd.Series) -> float:

@@ -96,6 +96,14 @@ def load(folder: Path, class_named: Callable[[str], type[Opened]], skip: Collect
         return _unflatten(manifest, "", tables, class_named)
 
 
+def saved_kind(folder: Path) -> str | None:
+    """Return the name of a saved result's class, or None if that is no saved result."""
+    if not (folder / MANIFEST).is_file():
+        return None
+    with explain_damage(folder):
+        return str(SCORES.read(folder / MANIFEST)["kind"])
+
+
 @contextmanager
 def explain_damage(folder: Path) -> Iterator[None]:
     """Turn whatever reading a damaged folder may raise into one error."""

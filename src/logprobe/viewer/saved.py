@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -14,6 +14,7 @@ import pyarrow as pa
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 
+from logprobe import opening
 from logprobe.core.errors import LogprobeError
 from logprobe.io.writing.parquet import read_parquet
 from logprobe.results import store
@@ -41,9 +42,9 @@ class _ServedRun:
         self._tokens = cache(decode_tokens)
         self._decoding = Lock()
         if len(scores.texts) <= 1 or scores.summary["n_tokens"] <= _FEW_TOKENS:
-            self.page = saved_page(self.tables, scores.summary, scores.settings, look)
+            self.page = saved_page(self.tables, scores.summary, scores.settings, look, parts=scores._parts())
         else:
-            self.page = served_page(scores, self.id, self.listing, look)
+            self.page = served_page(scores, self.id, self.listing, look, scores._parts())
 
     @property
     def tables(self) -> Tables:
@@ -69,6 +70,8 @@ class _ServedRun:
 
 def saved_app(path: Path, look: Look, guard: Guard) -> FastAPI:
     """Return the app for a saved run. A page shows the run as it was when the page was loaded, and no other state."""
+    if _is_other_result(path):
+        return _result_app(path, guard)
     states, served = _read_run(path, look)
     reading = Lock()
 
@@ -123,6 +126,21 @@ def saved_app(path: Path, look: Look, guard: Guard) -> FastAPI:
     return app
 
 
+def _is_other_result(path: Path) -> bool:
+    return opening.is_calibration(path) or store.saved_kind(path) not in (None, Scores.__name__)
+
+
+def _result_app(path: Path, guard: Guard) -> FastAPI:
+    """Return the app for a result that is not scores. Its page holds it whole, as it was last saved."""
+
+    @lru_cache(maxsize=1)
+    def page_of(states: object) -> str:
+        return str(opening.open(path)._page(None))
+
+    page_of(_file_states(path))  # so that a damaged result is refused now
+    return page_app(lambda: page_of(_file_states(path)), guard)
+
+
 def _read_run(path: Path, look: Look) -> tuple[object, _ServedRun]:
     """Read a saved run or a file of replies, and again if it changed meanwhile. Return its files' states too."""
     while True:
@@ -156,16 +174,16 @@ def _load(path: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
 
 def _scores_class(kind: str) -> type[Scores]:
     if kind != Scores.__name__:
-        wording = "The viewer shows scores, and this folder holds a result of the kind {found}. Use logprobe.open."
+        wording = "This folder now holds a result of the kind {found}. Start logprobe view again."
         raise LogprobeError(wording, kind="not scores", found=kind)
     return Scores
 
 
 def _file_states(path: Path) -> object:
     """Return what changes whenever a run is saved, or None if it has gone."""
-    files = [path / name for name in (store.MANIFEST, "texts.parquet", "tokens.parquet")] if path.is_dir() else [path]
+    files = [path / store.MANIFEST, *sorted(path.glob("*.parquet"))] if path.is_dir() else [path]
     with suppress(OSError):
-        return [(state.st_ino, state.st_size, state.st_mtime_ns) for state in map(Path.stat, files)]
+        return tuple((state.st_ino, state.st_size, state.st_mtime_ns) for state in map(Path.stat, files))
     return None
 
 

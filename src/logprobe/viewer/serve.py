@@ -29,11 +29,12 @@ def app_for(source: str | None, text: str | None, options: ViewerOptions, guard:
     """Return the app that shows saved scores or an API's replies. Any other file is a text to start with."""
     if source is None:
         return live_app(options, guard, text)
+    from logprobe.opening import is_calibration
     from logprobe.results import replies  # pandas takes a while to import, and an empty page needn't wait
     from logprobe.viewer.saved import saved_app
 
     path = Path(source).expanduser()
-    if path.is_dir() or (path.is_file() and replies.is_reply(path)):
+    if path.is_dir() or is_calibration(path) or (path.is_file() and replies.is_reply(path)):
         return saved_app(path, options.look, guard)
     if path.is_file():
         _refuse_results(path)

@@ -1,6 +1,6 @@
 """Accuracy, overall and by group. Minimal pairs and multiple choice count it, print it and draw it alike."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -9,17 +9,20 @@ import pandas as pd
 from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import plural
 from logprobe.results.base import Lines, Result
+from logprobe.results.display import report
 from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, shorten, style_axes
 from logprobe.results.display.paths import with_short_files
 from logprobe.results.groups import group_numbers
 from logprobe.results.lines import model_line
-from logprobe.results.rows import attach_columns
+from logprobe.results.rows import attach_columns, our_column
+from logprobe.results.spans import colouring
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TIE = 1e-4  # nats: a smaller difference is rounding
 _MOST_PRINTED, _MOST_DRAWN = 100, 200  # groups
+_OUTCOMES = ["wrong", "tie", "right", "left out"]  # as the page lists them
 
 
 class Accuracies(Result):
@@ -30,12 +33,15 @@ class Accuracies(Result):
     _items: ClassVar[str]  # what is counted, such as "pairs"
     _interval: ClassVar[str]  # how the names of the ends of the accuracy's interval begin
 
+    def _group_labels(self) -> np.ndarray:
+        keys = with_short_files(self.groups.iloc[:, : -len(self.summary)])
+        return np.array([", ".join(map(str, row)) for row in keys.to_numpy()], object)
+
     def _accuracies(self) -> pd.DataFrame:
         """Return the label and the main figures of each group that has an accuracy, and last those of all items."""
         n_keys = self.groups.shape[1] - len(self.summary)
         figures = self.groups.iloc[:, n_keys:].set_axis(list(self.summary), axis=1)
-        keys = with_short_files(self.groups.iloc[:, :n_keys])
-        figures["label"] = [", ".join(map(str, row)) for row in keys.to_numpy()]
+        figures["label"] = self._group_labels()
         groups = figures.dropna(subset="accuracy").to_dict("records") if n_keys else []
         names = {f"n_{self._items}": "n", f"{self._interval}_low": "low", f"{self._interval}_high": "high"}
         return pd.DataFrame([*groups, self.summary | {"label": f"All {self._items}"}]).rename(columns=names)
@@ -52,6 +58,78 @@ class Accuracies(Result):
     def _copies_note(self) -> str:
         n_copies = self.summary["n_copies"]
         return f"; copies count once ({plural(n_copies, 'more row')})" if n_copies else ""
+
+    def _outcomes(self) -> pd.DataFrame:
+        """Return the page's columns for each item, ending with a margin, which is lowest where it did worst."""
+        raise NotImplementedError
+
+    def _sides(self) -> Callable[[int], list[tuple[int, str]]]:
+        """Return a function that gives the number and a label for each of the texts to show of an item."""
+        raise NotImplementedError
+
+    def _ours(self, name: str) -> pd.Series:
+        return self.table[our_column(self.table, name)].reset_index(drop=True)
+
+    def _listed(self) -> pd.DataFrame:
+        """Return the page's table of items, in the order of `table`."""
+        listed = self._outcomes()
+        if self.groups.shape[1] > len(self.summary):
+            listed.insert(0, "group", self._group_labels()[self.tables["items"].group.to_numpy()])
+        if self.summary["accuracy"] is not None:
+            outcome = self._ours("correct").map({True: "right", False: "wrong"}).astype("str")
+            is_tie = self._ours("tie").fillna(False) & outcome.notna()
+            listed.insert(0, "outcome", outcome.mask(is_tie, "tie").fillna("left out"))
+        listed.insert(0, "row", np.arange(1, len(listed) + 1))
+        return listed
+
+    def _details(self, prefix: str = "") -> Callable[[int], list[report.Part]]:
+        """Return a function that gives an item's texts in colour."""
+        coloured, sides = colouring(self.tables), self._sides()
+        return lambda item: [coloured(number, prefix + label) for number, label in sides(item)]
+
+    def _parts(self) -> Iterator[report.Part]:
+        if "items" not in self.tables:  # it was saved without its tokens
+            yield from super()._parts()
+            return
+        listed = self._listed()
+        order = listed.sort_values(listed.columns[-1], kind="stable")
+        title = "The least sure first"
+        if "outcome" in listed:
+            order = order.sort_values("outcome", kind="stable", key=lambda outcome: outcome.map(_OUTCOMES.index))
+            title = "The wrong ones first"
+            yield self._verdict()
+        details = self._details()
+        noun = self._items.removesuffix("s")
+        yield report.table(order, "items", title=title, noun=noun, details=lambda i: details(order.index[i]))
+        yield report.legend()
+        if "group" in listed and "outcome" in listed:
+            yield self.chart({"": self})
+        yield self._facts(self.lines()[len(self._accuracies()[:-1].head(_MOST_PRINTED)) :])
+
+    def _verdict(self) -> report.Part:
+        row = self._accuracies().iloc[-1]
+        if not row.n:
+            return report.verdict("No accuracy.", f"None of the {self._items} could be judged.")
+        chance = self.summary.get("chance", 0.5)
+        sentence = f"That is of {row.n:,} {self._items}, with a 95% interval from {row.low:.1%} to {row.high:.1%}."
+        if not chance:
+            return report.verdict(f"{row.accuracy:.1%} right.", sentence)
+        side = "above" if row.low > chance else "below" if row.high < chance else "not clearly different from"
+        tone: report.Tone = "good" if side == "above" else "bad" if side == "below" else "plain"
+        return report.verdict(f"{row.accuracy:.1%} right.", f"{sentence} It is {side} chance, {chance:.1%}.", tone)
+
+    @staticmethod
+    def chart(by_model: Mapping[str, "Accuracies"]) -> report.Part:
+        """Return the chart of each group's accuracy, the worst first. A point lists its group's items."""
+        first = next(iter(by_model.values()))
+        rows = first._accuracies()
+        labels = [rows.label.iloc[-1], *rows[:-1].sort_values("accuracy").label.head(_MOST_DRAWN)]
+        own = {name: each._accuracies().drop_duplicates("label").set_index("label") for name, each in by_model.items()}
+        points = pd.concat({name: each.reindex(labels) for name, each in own.items()}, names=["series", "x"])
+        points = points.reset_index().rename(columns={"accuracy": "y"})
+        points["sets"] = [{"items:group": None if x == labels[0] else x, "items.open": None} for x in points.x]
+        title = "Accuracy, with its 95% interval" + ". Choose a point to list its group." * (len(labels) > 1)
+        return report.chart(points, title, percent=True, rule=first.summary.get("chance", 0.5), across=True)
 
     def _figure(self) -> "Figure":
         return self.draw({"": self})
@@ -114,6 +192,11 @@ def item_arrays(outcomes: pd.DataFrame) -> dict[str, np.ndarray]:
     """Return what pairs one model's outcomes with another's: each row's `item`, `credit` and `chance`."""
     names = outcomes.columns.intersection(["item", "credit", "credit_norm", "chance"])
     return {name: outcomes[name].to_numpy(float, na_value=np.nan) for name in names}
+
+
+def item_table(keys: pd.DataFrame) -> pd.DataFrame:
+    """Return for each item its row in the table of groups."""
+    return pd.DataFrame({"group": group_numbers(keys)[0] if keys.shape[1] else np.zeros(len(keys), np.int64)})
 
 
 def null_if_unscored(flags: pd.Series, scores: pd.Series) -> pd.Series:

@@ -1,7 +1,7 @@
 """`logprobe.choose`: multiple choice, classifying, reranking, and a passage's last word."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from logprobe.analyses.choices.accuracy import (
     Accuracies,
     format_accuracy,
     item_arrays,
+    item_table,
     null_if_unscored,
     summarize_groups,
 )
@@ -31,8 +32,9 @@ from logprobe.inputs.tokens.tokenizing import check_markers
 from logprobe.io.columns import Names
 from logprobe.io.table import renumber_rows
 from logprobe.results.base import Lines, Verbatim
+from logprobe.results.display.drawing import shorten
 from logprobe.results.lines import first_text, input_lines
-from logprobe.results.rows import attach_columns
+from logprobe.results.rows import attach_columns, our_column
 from logprobe.results.settings import ScoringOptions
 
 _MOST_TIED = 5  # of the likeliest tokens, among which a last word's ties are counted
@@ -86,6 +88,35 @@ class Choices(Accuracies):
         if "perplexity" in summary:
             lines.append(("perplexity", f"{number(summary['perplexity'])} a last word"))
         return lines + input_lines(settings)
+
+    def _outcomes(self) -> pd.DataFrame:
+        items, texts = self.tables["items"], self.tables["texts"]
+        listed = pd.DataFrame({"question": items.best.map(texts.context)})
+        if "perplexity" in self.summary:
+            return listed.assign(word=self._ours("word"), logprob=self._ours("logprob"))
+        choices = self.choices[our_column(self.choices, "choice_text")].reset_index(drop=True)
+        listed["chosen"] = self._ours("chosen_text")
+        if self.summary["accuracy"] is not None:
+            is_answer = self.choices[our_column(self.choices, "is_answer")].to_numpy(bool)
+            listed["right answer"] = choices[is_answer].groupby(texts.item[is_answer]).first()
+        listed = listed.assign(probability=self._ours("probability"), margin=items.margin)
+        return listed if texts.context.any() else listed.drop(columns="question")
+
+    def _sides(self) -> Callable[[int], list[tuple[int, str]]]:
+        items = self.tables["items"]
+        shown = items[["best", "rival"]].fillna(-1).to_numpy(int)
+        if "perplexity" in self.summary:
+            return lambda item: [(i, "The last word") for i in shown[item, :1] if i >= 0]
+        names = ["choice_text", "logprob", "probability"] + ["is_answer"] * (self.summary["accuracy"] is not None)
+        text, logprob, probability, *right = (self.choices[our_column(self.choices, name)].tolist() for name in names)
+
+        def label(i: int, is_best: bool) -> str:
+            role = "Chosen" if is_best and not math.isnan(probability[i]) else "Not chosen"
+            truth = "".join(", right" if each[i] else ", wrong" for each in right)
+            figures = f"probability {number(probability[i])}, logprob {number(logprob[i])}"
+            return f"{role}{truth}: “{shorten(text[i], 60)}” ({figures})"
+
+        return lambda item: [(i, label(i, place == 0)) for place, i in enumerate(shown[item]) if i >= 0]
 
 
 def _describe_corrections(settings: dict[str, Any]) -> str:
@@ -198,7 +229,7 @@ def take_exam(
     prompts = build_prompts(exam, options, backend, scoring.window)
     contexts, texts = prompts.contexts, prompts.texts
     check_markers(backend.vocabulary, Documents(texts, contexts), backend.name, scoring.markers)
-    scored, settings = score_choices(backend, contexts, texts, scoring, progress)
+    scored, settings, spans = score_choices(backend, contexts, texts, scoring, progress)
     if options.rotate:
         scored = _average_rotations(scored, prompts.choice)
     settings |= asked.settings | exam.settings | {"first_text": first_text(contexts[0], texts[0])}
@@ -218,7 +249,7 @@ def take_exam(
         criteria["norm"] = scored.logprob / np.array(list(map(len, asked.texts)))
         if options.pmi and any(contexts):
             text, distinct = pd.factorize(np.array(texts, object))
-            alone, _ = score_choices(backend, [""] * len(distinct), list(distinct), scoring, progress, quiet=True)
+            alone, *_ = score_choices(backend, [""] * len(distinct), list(distinct), scoring, progress, quiet=True)
             criteria["pmi"] = scored.logprob - alone.logprob.to_numpy()[text]
     if asked.last_word:
         outcomes, choices = _judge_last_words(asked, scored), None
@@ -230,7 +261,30 @@ def take_exam(
     summary, groups = summarize_groups(outcomes.assign(item=exam.item), exam.keys, _summarize)
     table = attach_columns(asked.frame, dict(outcomes.filter(regex="^(?!credit_|chance|brier)").items()))
     tables = {"table": table, "choices": table if choices is None else choices, "groups": groups}
+    tables |= {name: own[own.text_id < len(asked.question)] for name, own in spans.items()}  # without the rotations
+    tables["texts"] = tables["texts"].assign(item=asked.question)
+    tables["items"] = item_table(exam.keys).join(_contests(asked, None if asked.last_word else main, exam.right))
     return Choices(tables, summary, settings, item_arrays(outcomes.assign(item=exam.item)))
+
+
+def _contests(asked: Questions, scores: pd.Series | None, right: Bools | None) -> pd.DataFrame:
+    """Return for each question its `best` choice, the `rival` to show beside that, and the right one's `margin`.
+
+    The rival is the best of the right choices if the best is wrong, and else the best of the wrong ones. Without
+    answers it is the runner-up.
+    """
+    choices = pd.DataFrame({"question": asked.question, "score": np.nan if scores is None else scores})
+    choices = choices.sort_values("score", ascending=False, kind="stable").reset_index(names="choice")
+    is_right = ~choices.question.duplicated().to_numpy()
+    if right is not None:
+        is_right = np.where(asked.has_any(right)[choices.question], right[choices.choice], is_right)
+    best, good, bad = (
+        own.drop_duplicates("question").set_index("question").reindex(range(len(asked.frame)))
+        for own in (choices, choices[is_right], choices[~is_right])
+    )
+    rival = good.choice.mask(best.choice == good.choice, bad.choice)
+    contests = pd.DataFrame({"best": best.choice, "rival": rival}).astype("Int64")
+    return contests.assign(margin=good.score - bad.score)
 
 
 def _average_rotations(scored: pd.DataFrame, choice: Ints) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from logprobe.analyses.choices.accuracy import (
     Accuracies,
     format_accuracy,
     item_arrays,
+    item_table,
     null_if_unscored,
     summarize_groups,
 )
@@ -38,6 +39,7 @@ from logprobe.results.lines import input_lines
 from logprobe.results.rows import attach_columns
 from logprobe.results.scores import Scores, has_gaps, items_of
 from logprobe.results.settings import ScoringOptions, Settings
+from logprobe.results.spans import span_tables
 from logprobe.scoring.driver import score_documents
 from logprobe.scoring.in_step import start_alike
 from logprobe.scoring.measures.frequency import Frequency, Unigrams, pen_lp
@@ -83,6 +85,29 @@ class Pairs(Accuracies):
         if "margin" in summary:
             lines.append(("margin", f"{number(summary['margin'])} nats a pair, against {run.reference}"))
         return lines + input_lines(settings)
+
+    def _outcomes(self) -> pd.DataFrame:
+        texts = self.tables["texts"]
+        listed = pd.DataFrame({"good": texts.text.array[::2], "bad": texts.text.array[1::2]})
+        if texts.context.any():
+            listed.insert(0, "context", texts.context.array[::2])
+        return listed.assign(margin=self._ours("difference"))
+
+    def _sides(self) -> Callable[[int], list[tuple[int, str]]]:
+        criterion = self.settings["criterion"]
+        values = [self._ours(f"{criterion}_{side}").to_numpy() for side in ("good", "bad")]
+        margin = self._ours("difference").to_numpy()
+
+        def sides(item: int) -> list[tuple[int, str]]:
+            leads = [margin[item], -margin[item]]
+            notes = [f", chosen by a margin of {number(lead)}" * bool(lead > TIE) for lead in leads]
+            labels = zip(("The good text", "The bad text"), values, notes, strict=True)
+            return [
+                (2 * item + i, f"{side}: {criterion} {number(own[item])}{note}")
+                for i, (side, own, note) in enumerate(labels)
+            ]
+
+        return sides
 
 
 @for_several_models
@@ -310,6 +335,7 @@ def _compare_sides(runs: list[Scores], criterion: str, given: Sides) -> Pairs:
     item = numbered(zip(items[::2], items[1::2], strict=True))
     summary, groups = summarize_groups(pd.DataFrame(outcomes).assign(item=item), given.keys, _summarize)
     tables = {"table": attach_columns(given.frame, sides | outcomes), "groups": groups}
+    tables |= span_tables(scores.tables) | {"items": item_table(given.keys)}
     credit = pd.DataFrame(
         {"item": item, "credit": outcomes["tie"].astype("Float64") / 2 + outcomes["correct"], "chance": 0.5}
     )

@@ -14,7 +14,6 @@ from logprobe.analyses.several import for_several_models
 from logprobe.core.arrays import changes
 from logprobe.core.errors import LogprobeError, Place, check_unicode, warn
 from logprobe.core.options import whole_number
-from logprobe.core.wording import number, plural
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback
 from logprobe.inputs.arrangement import Arrangement
@@ -33,9 +32,8 @@ from logprobe.inputs.tokens.tokenizing import (
 )
 from logprobe.io.columns import Names, as_names, find_column, fold_name
 from logprobe.io.numbers import parse_numbers
-from logprobe.results.base import Lines
 from logprobe.results.display.terminal import progress_bar
-from logprobe.results.rows import beside_rows, our_column
+from logprobe.results.rows import beside_rows
 from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.driver import score_tokens
 from logprobe.scoring.job import check_ids
@@ -153,17 +151,6 @@ def predict_documents(
         return found
     table = replace(source.table, frame=source.table.frame.drop(columns=candidate_columns))
     return beside_rows(replace(source, table=table), found)
-
-
-def norms_lines(predictions: pd.DataFrame) -> Lines:
-    """Return the lines that say how well the model's probabilities agree with people's shares."""
-    names = ["text_id", "share", "probability"]
-    table = predictions[[our_column(predictions, name) for name in names]].set_axis(names, axis=1).dropna()
-    pearson, spearman = (table.corr(method).share.probability for method in ("pearson", "spearman"))
-    return [
-        ("input", f"{plural(table.text_id.nunique(), 'text')}, {plural(len(table), 'completion')}"),
-        ("correlation", f"of share and probability: Pearson {number(pearson)}, Spearman {number(spearman)}"),
-    ]
 
 
 def _text_prompts(

@@ -19,6 +19,8 @@ from logprobe.engine.protocol import Backend
 from logprobe.inputs.documents import documents_after
 from logprobe.results.scores import has_gaps
 from logprobe.results.settings import ScoringOptions
+from logprobe.results.spans import span_tables
+from logprobe.results.tables import Tables
 from logprobe.scoring.driver import score_documents
 from logprobe.scoring.objectives import sees_ahead, usual_window
 
@@ -131,8 +133,8 @@ def score_choices(
     options: ScoringOptions,
     progress: bool | None,
     quiet: bool = False,
-) -> tuple[pd.DataFrame, dict[str, Any]]:
-    """Return a row of totals for each text, and the settings.
+) -> tuple[pd.DataFrame, dict[str, Any], Tables]:
+    """Return a row of totals for each text, the settings, and the `span_tables`.
 
     Whitespace at the end of a context is scored with the text. A start token that the tokenizer doesn't add is given
     only to texts without a context, so there may be two runs.
@@ -146,6 +148,7 @@ def score_choices(
             needs_start = np.array([not lead for lead in leads], bool) & bool(backend.vocabulary.start_ids)
             options = options.replace(bos=False)
     tables = []
+    spans: Tables = {}
     for is_in_run, own in [(needs_start, options.replace(bos=True)), (~needs_start, options)]:
         if len(numbers := np.flatnonzero(is_in_run)):
             documents = documents_after([texts[i] for i in numbers], [leads[i] for i in numbers])
@@ -155,7 +158,10 @@ def score_choices(
             if options.rank:
                 table["credit"] = _greedy_chances(scores.tokens).groupby(scores.tokens.text_id).prod()
             tables.append(table.set_axis(numbers))
-    return pd.concat(tables).sort_index(), scores.settings
+            for name, own_spans in span_tables(scores.tables).items():
+                both = pd.concat([spans.get(name), own_spans.assign(text_id=numbers[own_spans.text_id])])
+                spans[name] = both.sort_values("text_id", kind="stable", ignore_index=True)
+    return pd.concat(tables).sort_index(), scores.settings, spans
 
 
 def _greedy_chances(tokens: pd.DataFrame) -> pd.Series:

@@ -1,5 +1,7 @@
 """The result of `logprobe.compare`, with its summary, page and plot."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 from textwrap import fill
 from typing import TYPE_CHECKING, Any
@@ -8,14 +10,15 @@ import numpy as np
 import pandas as pd
 
 from logprobe.core.arrays import Floats
-from logprobe.core.wording import number
+from logprobe.core.wording import number, plural
 from logprobe.results.base import Lines, Result
 from logprobe.results.display import report
+from logprobe.results.display.columns import json_cells
 from logprobe.results.display.drawing import COLOURS, finish_figure, log_scale, new_figure, shorten, style_axes
 from logprobe.results.display.palette import Look
 from logprobe.results.display.paths import file_names, short_names, with_short_files, without_paths
 from logprobe.results.lines import input_lines
-from logprobe.results.listing import Differences
+from logprobe.results.listing import Differences, row_numbers
 from logprobe.results.page import LaterModels, saved_page, with_short_names
 from logprobe.results.runs import perplexity_name, stacked_runs
 from logprobe.results.scores import Scores
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 _AROUND = 40  # characters shown before a word
 _EXCERPT = 80  # characters shown of a text
 _MOST_GROUPS, _MOST_GROUP_LINES, _MOST_TEXTS, _MOST_BREACHES = 30, 100, 5, 10
+_MARKUP = re.compile(r"(?:<\|[^<>]*\|>|<(?:start|end)_of_turn>|\[/?INST\]|</?s>)(?:(?:user|assistant|system|model)\b)?")
 
 Table = tuple[str, pd.DataFrame]  # with its title
 
@@ -80,13 +84,46 @@ class Comparison(Result):
         return stacked_runs(self.scores, by) if by in ("row", "region") else super().table_by(by)
 
     def lines(self) -> Lines:
-        lines = [("reference", self.models.sentence[0]), *verdict_lines(self.models, self.summary)]
+        lines = [("reference", self.models.sentence[0]), *self.verdict_lines()]
         lines += input_lines(self.scores[0].settings)
         for name, row in zip(group_names(self.groups)[:_MOST_GROUP_LINES], self.groups.itertuples(), strict=False):
             interval = f" ({_interval(row.ci_low, row.ci_high)})" if row.ci_low <= row.ci_high else ""
             change = f"{row.delta_bits_per_byte:+.2g} bits per byte{interval}"
             lines.append((f"  {name:.30}", f"{row.model}: {row.verdict}, {change}"))
         return lines
+
+    def verdict_lines(self) -> Lines:
+        """Return the verdict on each later model, with any group that contradicts it, and on the limits."""
+        groups = self.groups.assign(name=group_names(self.groups) or None).dropna(subset="name")
+        lines = []
+        for row in self.models.iloc[1:].itertuples():
+            worse = list(groups.name[(groups.model == row.model) & (groups.verdict == "worse")])
+            if row.verdict == "worse" or not worse:
+                lines.append((row.verdict, row.sentence))
+                continue
+            more = f", and {len(worse) - _MOST_TEXTS:,} more" * (len(worse) > _MOST_TEXTS)
+            named = f"{plural(len(worse), 'group')}: {'; '.join(worse[:_MOST_TEXTS])}{more}"
+            lines.append((f"{row.verdict} overall", f"{row.sentence} But it is clearly worse on {named}."))
+        return lines + gate_lines(self.summary)
+
+    def review_tables(self) -> list[Table]:
+        """Return the groups, and the texts that got worse most. A lone later model goes unnamed."""
+        tables = [_worst_groups(self.groups), self._worst_texts()]
+        dropped = ["model"] if len(self.models) == 2 else []
+        return [(title, table.drop(columns=dropped)) for title, table in tables if len(table)]
+
+    def _worst_texts(self) -> Table:
+        """Return the texts that got worse most, under the numbers of their rows and indexed by text_id."""
+        worst = self.texts[self.texts.delta_bits_per_byte > 0].nlargest(_MOST_TEXTS, "delta_bits_per_byte")
+        worst = worst.set_index("text_id")
+        first = self.scores[0]
+        shown = pd.DataFrame({"model": worst.model, "change": worst.delta_bits_per_byte.map(_signed)})
+        shown.insert(1, "row", row_numbers(first)[worst.index].to_numpy())
+        if (contexts := first.tables.get("contexts")) is not None:
+            prompts = contexts.groupby("text_id").context.first().reindex(worst.index, fill_value="")
+            shown["prompt"] = [_prompt(each, _EXCERPT) for each in prompts]
+        shown["text"] = [shorten(text, _EXCERPT) for text in worst.text]
+        return "The texts that got worse most, in bits per byte", shown
 
     def __repr__(self) -> str:
         return Result.__repr__(self._without_paths())
@@ -111,14 +148,60 @@ class Comparison(Result):
         shown = self._without_paths()
         first = self.scores[0]
         name = shown.models.model[0].removesuffix(f" ({Settings.of(first.settings).dtype})")
-        parts = [
-            report.verdict(label.capitalize(), sentence, tone_of(label))
-            for label, sentence in verdict_lines(shown.models, shown.summary)
-        ]
-        parts += [report.table(table, title=title) for title, table in review_tables(shown.groups, shown.texts)]
         own, *others = (split_end_markers(each.tables, each.settings) for each in self.scores)
         later = LaterModels(shown.models, [each["words"] for each in others], shown._differences())
-        return saved_page(own, first.summary, first.settings | {"model": name}, Look(), most_tokens, later, parts)
+        title = f"Comparison with {', '.join(shown.models.model[1:])}"
+        return saved_page(
+            own, first.summary, first.settings | {"model": name}, Look(), most_tokens, later, shown._parts(), title
+        )
+
+    def _parts(self) -> Iterator[report.Part]:
+        for label, sentence in self.verdict_lines():
+            yield report.verdict(f"{label.capitalize()}.", sentence, tone_of(label))
+        if names := group_names(self.groups):
+            yield self._group_chart(names)
+        if len(self.scores[0].texts) > 1 and len((worst := self._worst_texts())[1]):
+            title, texts = worst
+            sets = [{"texts.open": i, "texts.at": None} for i in texts.index]
+            yield report.table(
+                texts.iloc[:, int(len(self.models) == 2) :], "worst", title=title, noun="text", sets=sets
+            )
+        if all(each.turns is not None for each in self.scores):
+            yield self._turn_table()
+
+    def _keys(self) -> list[str]:
+        return list(self.groups.columns[1 : self.groups.columns.get_loc("n_texts")])
+
+    def _group_chart(self, names: list[str]) -> report.Part:
+        """Return the chart of each group's change, the worst first. A point lists its group's texts."""
+        groups = self.groups
+        points = pd.DataFrame({"x": names, "series": groups.model, "y": groups.delta_bits_per_byte})
+        points = points.assign(low=groups.ci_low, high=groups.ci_high)
+        keys = {f"texts:{key}": json_cells(groups[key], True) for key in self._keys()}
+        points["sets"] = [{name: own[i] for name, own in keys.items()} | {"texts.open": None} for i in points.index]
+        worst = points.sort_values("y", ascending=False)
+        worst = worst[worst.x.isin(worst.x.unique()[:_MOST_GROUPS])]
+        some = f", for the worst {_MOST_GROUPS}" * (points.x.nunique() > _MOST_GROUPS)
+        title = f"The change by group{some}, with its 95% interval. Choose a point to list its texts."
+        return report.chart(worst, title, y_label="Bits per byte (lower is better)", rule=0, across=True)
+
+    def _turn_table(self) -> report.Part:
+        """Return every turn with its change, the worst first. A row opens its conversation at that turn."""
+        first, *later = self.scores
+        turns = first.table_by("turn")
+        shown = pd.DataFrame({"row": turns.text_id.map(row_numbers(first))})
+        shown["turn"] = turns.groupby("text_id").cumcount() + 1
+        for name, scores in zip(self.models.model[1:], later, strict=True):
+            shown[f"change in bits: {name}"] = (turns.logprob - scores.table_by("turn").logprob) / np.log(2)
+        if (contexts := first.tables.get("contexts")) is not None:
+            prompts = turns[["text_id", "start"]].merge(contexts.drop_duplicates(["text_id", "start"]), "left")
+            shown["prompt"] = [_prompt(each, 4 * _EXCERPT) for each in prompts.context.fillna("")]
+        places = list(zip(turns.text_id, turns.start, turns.end, strict=True))
+        texts = first.texts.text.tolist()
+        shown["text"] = [shorten(texts[i][start:end], 4 * _EXCERPT) for i, start, end in places]
+        shown = shown.sort_values(shown.columns[2], ascending=False, kind="stable")
+        sets = [{"texts.open": places[i][0], "texts.at": places[i][1]} for i in shown.index]
+        return report.table(shown, "turns", title="The turns, the worst first", noun="turn", sets=sets)
 
     def _differences(self) -> Differences:
         """Return what the page adds to the first model's table of texts."""
@@ -133,12 +216,10 @@ class Comparison(Result):
         for name, scores in zip(later, self.scores[1:], strict=True):
             costs[f"{perplexity_name(scores.settings)}: {name}"] = scores.texts.perplexity
         words = self.words[self.words.model == later[0]].reset_index(drop=True)
-        return Differences(pd.DataFrame(changes | costs), words.delta_bits.mask(words.straddles), [first, *later])
-
-
-def verdict_lines(models: pd.DataFrame, summary: dict[str, Any]) -> Lines:
-    """Return the verdict on each later model, and whether the limits were kept."""
-    return [(row.verdict, row.sentence) for row in models.iloc[1:].itertuples()] + gate_lines(summary)
+        n_bytes = own.get("n_bytes", self.scores[0].texts.n_bytes)
+        groups = with_short_files(own.filter(self._keys())).rename(columns=str)
+        by_word = words.delta_bits.mask(words.straddles)
+        return Differences(pd.DataFrame(changes | costs), by_word, [first, *later], n_bytes, groups)
 
 
 def tone_of(label: str) -> report.Tone:
@@ -166,13 +247,6 @@ def group_names(groups: pd.DataFrame) -> list[str]:
     return [", ".join("(none)" if pd.isna(key) else str(key) for key in row) for row in keys.to_numpy()]
 
 
-def review_tables(groups: pd.DataFrame, texts: pd.DataFrame) -> list[Table]:
-    """Return the tables of a report: the groups, and the texts that got worse most. A lone later model goes unnamed."""
-    tables = [_worst_groups(groups), _worst_texts(texts)]
-    dropped = ["model"] if groups.model.nunique() == 1 else []
-    return [(title, table.drop(columns=dropped)) for title, table in tables if len(table)]
-
-
 def _worst_groups(groups: pd.DataFrame) -> Table:
     names = group_names(groups)
     shown = groups[: len(names)].assign(name=names).sort_values("delta_bits_per_byte", ascending=False)[:_MOST_GROUPS]
@@ -185,11 +259,10 @@ def _worst_groups(groups: pd.DataFrame) -> Table:
     return f"By group, in bits per byte{some}", pd.DataFrame(columns)
 
 
-def _worst_texts(texts: pd.DataFrame) -> Table:
-    shown = texts[texts.delta_bits_per_byte > 0].nlargest(_MOST_TEXTS, "delta_bits_per_byte")
-    excerpts = [text if len(text) <= _EXCERPT else f"{text[:_EXCERPT]}…" for text in shown.text]
-    columns = {"model": shown.model, "text_id": shown.text_id, "change": shown.delta_bits_per_byte.map(_signed)}
-    return "The texts that got worse most, in bits per byte", pd.DataFrame(columns | {"text": excerpts})
+def _prompt(context: str, most: int) -> str:
+    """Return the end of what came before a text, without a chat template's markers and roles."""
+    words = " ".join(_MARKUP.sub(" ", context).split())
+    return words if len(words) <= most else f"…{words[1 - most :]}"
 
 
 def _signed(value: float) -> str:

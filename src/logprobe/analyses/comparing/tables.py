@@ -73,12 +73,14 @@ def compare_scores(
         "breaches": verdicts.find_breaches(limits, decisive_models, decisive_groups, group_names(groups)),
     }
     per_text = bits_per_byte_by_text(stretches, len(first.texts))
+    texts = first.texts[["text_id", "text"]]
+    texts = texts.assign(n_bytes=np.bincount(stretches.text, stretches.n_bytes, len(texts)).astype(np.int64))
     words = [split_end_markers(each.tables, each.settings)["words"] for each in scores]
     users, labels = _users_columns(scores, keys)
     tables = {
         "models": models,
         "groups": groups,
-        "texts": _join(stack({i: _text_rows(first.texts, per_text[:, 0], per_text[:, i]) for i in later}), users),
+        "texts": _join(stack({i: _text_rows(texts, per_text[:, 0], per_text[:, i]) for i in later}), users),
         "words": _join(stack({i: _word_rows(words[0], words[i]) for i in later}), labels),
         "tokens": _join(stack(in_step or {0: no_tokens}), labels),
     }
@@ -86,8 +88,7 @@ def compare_scores(
 
 
 def _text_rows(texts: pd.DataFrame, first: Floats, other: Floats) -> pd.DataFrame:
-    rows = texts[["text_id", "text"]]
-    return rows.assign(bits_per_byte_first=first, bits_per_byte=other, delta_bits_per_byte=other - first)
+    return texts.assign(bits_per_byte_first=first, bits_per_byte=other, delta_bits_per_byte=other - first)
 
 
 def _word_rows(first: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:

@@ -7,16 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from logprobe.analyses.evaluating.cells import KeptCells, digest_of_loaded
 from logprobe.analyses.evaluating.contamination import Contamination
-from logprobe.analyses.evaluating.evaluation import Evaluation, tables_of
+from logprobe.analyses.evaluating.evaluation import Evaluation, items_of, tables_of
 from logprobe.analyses.evaluating.limits import ABOVE_CHANCE, MEAN, Limit, check_limits, parse_limits
 from logprobe.analyses.evaluating.reading import read_tasks
 from logprobe.analyses.evaluating.tasks import PSEUDO, Figure, Task, TextTask, with_gain
 from logprobe.analyses.options import EvaluationOptions
 from logprobe.analyses.several import Failures, describe_failures, recording_failure
+from logprobe.core.arrays import Floats
 from logprobe.core.statistics import mean_of_estimates
 from logprobe.engine.checkpoints import Checkpoint, digest_of_stored, file_stamps, find_checkpoints
 from logprobe.engine.loading import ModelLike, as_backend
@@ -81,6 +83,7 @@ class Evaluator:
     def __init__(self, tasks: list[Task], kept: KeptCells | None = None, progress: bool | None = False) -> None:
         self.tasks = tasks
         self.failures: Failures = {}
+        self.item_values: dict[Task, dict[str, Floats]] = {}  # by the model's name
         self.n_scored = 0  # cells that were not kept
         self._kept = kept
         self._progress = progress
@@ -101,6 +104,8 @@ class Evaluator:
             for task, cell, first_cell in self._cells(checkpoint, first):
                 with recording_failure(f"{checkpoint.name} on {task.name}", self.failures):
                     figures += list(task.figures(cell, first_cell))
+                    if (values := task.item_values(cell)) is not None:
+                        self.item_values.setdefault(task, {})[checkpoint.name] = values.astype(np.float32)
                     if not self._first_cells:
                         cells[task] = cell
         self._first_cells = self._first_cells or cells
@@ -206,4 +211,6 @@ def _gather(by_model: dict[Checkpoint, list[Figure]], evaluator: Evaluator, limi
         "n_cells_scored": evaluator.n_scored,
     }
     settings = {"models": list(models.model), "versions": {"logprobe": __version__}}
-    return Evaluation(tables_of(figures, models, evaluator.tasks), summary, settings)
+    items, values = items_of(evaluator.item_values, list(models.model))
+    tables = tables_of(figures, models, evaluator.tasks) | {"items": items}
+    return Evaluation(tables, summary, settings, {"item_values": values})

@@ -12,11 +12,14 @@ from logprobe.analyses.evaluating import contamination
 from logprobe.analyses.evaluating.limits import MEAN
 from logprobe.analyses.evaluating.tasks import Task
 from logprobe.analyses.several import failure_lines
+from logprobe.core.arrays import Floats
 from logprobe.core.errors import warn
 from logprobe.core.wording import number, plural
 from logprobe.results.base import Lines, Result
 from logprobe.results.display import report
+from logprobe.results.display.columns import json_cells
 from logprobe.results.display.drawing import finish_figure, line_style, new_figure, shorten, style_axes
+from logprobe.results.display.page import pack_json
 from logprobe.results.display.paths import short_names, without_paths
 
 if TYPE_CHECKING:
@@ -27,7 +30,8 @@ _VALUE = ["value", "ci_low", "ci_high", "n"]
 _CHANGE = ["delta", "delta_low", "delta_high", "verdict"]
 _BESIDE = ("accuracy_norm", contamination.METRIC)  # metrics that get no panel of their own
 _MARKS = {"better": " ▲", "worse": " ▼"}
-_MOST_PANELS, _MOST_GROUPS = 72, 30
+_MOST_PANELS = 72
+_EXCERPT = 500  # characters that are kept of an item
 
 
 class Evaluation(Result):
@@ -42,6 +46,8 @@ class Evaluation(Result):
         models: Each model's `step`, and the `run` that it is a checkpoint of.
         tasks: What `kind` of items each task was taken to hold, any `layout` that was recognised, and the
             accuracy of `chance`.
+        items: The `task`, `row`, `group` and the beginning of the `text` of each item.
+        item_values: An array [items, models] of each item's credit or bits per byte.
         summary: The `reference`, the `limits`, their `breaches` in words, and any `failures` with their causes.
     """
 
@@ -148,20 +154,22 @@ class Evaluation(Result):
             lines.setdefault(short.get(name, name), []).append(row.model)
         return lines
 
-    def _page(self, most_tokens: int | None) -> str:
-        return report.report("Evaluation", self._parts())
-
     def _parts(self) -> Iterator[report.Part]:
         for label, sentence in self._gate_lines():
             yield report.verdict(label.capitalize(), sentence, "good" if self.passed else "bad")
         short = self._short_names()
         first = short[self.summary["reference"]]
-        yield report.picture(self._figure(), "Each task's figure by model, with its 95% interval")
+        main = self._main_rows()
+        if len(self.models) > 1:
+            yield self._verdict(main)
+        yield report.group(self._charts(main), side_by_side=True)
         yield report.paragraph(
             f"Intervals are 95%, and a dotted line is chance. Changes are from {first}, paired by item: "
-            "▲ is better, and ▼ worse."
+            "▲ is better, and ▼ worse." + " Choose a point to see the items that changed." * (len(self.models) > 1)
         )
-        yield report.table(self.overview())
+        if len(self.models) > 1 and len(self.tables.get("items", ())):
+            yield self._changes(main)
+        yield report.table(self.overview(), "overview")
         if len(self.contamination):
             yield report.heading("Contamination")
             yield report.paragraph(
@@ -170,15 +178,66 @@ class Evaluation(Result):
             )
             yield report.table(_in_words(self.contamination, short, ["model", "task"]))
         rows = self._rows()
-        for task, own in rows[rows.metric != contamination.METRIC].groupby("task", sort=False):
-            yield report.heading(str(task))
-            yield report.table(_in_words(own.sort_values("metric", kind="stable"), short, ["model", "metric"]))
-            groups = self.groups[(self.groups.task == task) & (self.groups.model == own.model.iloc[-1])]
-            if len(groups := groups[~groups.metric.isin(_BESIDE)]):
-                order = ["delta", "value"]
-                worst = groups.sort_values(order, ascending="bits" not in groups.metric.iloc[0]).head(_MOST_GROUPS)
-                yield report.heading(f"The worst {len(worst)} of {plural(len(groups), 'group')}, for the last model", 3)
-                yield report.table(_in_words(worst.assign(group=worst.group.map(without_paths)), short, ["group"]))
+        yield _figure_table(rows[rows.metric != contamination.METRIC], short, "figure", "All the figures")
+        if len(groups := self.groups[~self.groups.metric.isin(_BESIDE)]):
+            is_cost = groups.metric.str.contains("bits")
+            groups = groups.assign(
+                gain=groups.delta.mask(is_cost, -groups.delta), group=groups.group.map(without_paths)
+            )
+            yield _figure_table(groups.sort_values(["gain", "value"]), short, "group", "By group, the worst first")
+
+    def _verdict(self, main: pd.DataFrame) -> report.Part:
+        """Return on which tasks the last model is clearly worse and clearly better than the first."""
+        first, last = self.models.model.iloc[[0, -1]]
+        rows = main[(main.model == last) & (main.task != MEAN)]
+        tasks = {side: list(rows.task[rows.verdict == side]) for side in ("worse", "better")}
+        found = {side: own for side, own in tasks.items() if own}
+        first, last = (self._short_names()[name] for name in (first, last))
+        if not found:
+            return report.verdict("No clear difference.", f"No task tells {last} from {first}.")
+        headline = ", ".join(f"{side} on {plural(len(own), 'task')}" for side, own in found.items()).capitalize()
+        sides = "; and ".join(f"{side} on {', '.join(own)}" for side, own in found.items())
+        tone: report.Tone = "bad" if "worse" in found else "good"
+        return report.verdict(f"{headline}.", f"Against {first}, {last} is clearly {sides}.", tone)
+
+    def _charts(self, main: pd.DataFrame) -> Iterator[report.Part]:
+        """Yield a chart for each task: a curve for each run, or without any steps a point for each model."""
+        short = self._short_names()
+        line = {model: label for label, models in self._lines_of_models().items() for model in models}
+        chances = self.tasks.set_index("task").chance.to_dict() | {MEAN: 0}
+        has_steps = self.models.step.notna().any()
+        for title, own in main.groupby("panel", sort=False):
+            points = pd.DataFrame({"x": own.model.map(short), "y": own.value, "low": own.ci_low, "high": own.ci_high})
+            if has_steps:
+                points = points.assign(x=own.step, series=own.model.map(line))
+            task, metric = own.task.iloc[0], own.metric.iloc[0]
+            if task != MEAN and len(self.models) > 1:
+                shared = {"changes.task": task, "changes.open": None}
+                points["sets"] = [shared | {"changes.model": short[model]} for model in own.model]
+            axes: Any = {"x_label": "Step", "y_label": metric.replace("_", " ").capitalize(), "across": not has_steps}
+            is_share = "bits" not in metric
+            yield report.chart(points, str(title), percent=is_share, rule=chances[task] if is_share else None, **axes)
+
+    def _changes(self, main: pd.DataFrame) -> report.Part:
+        """Return the part that lists the items on which two models differ. It holds those on which any two do."""
+        models = self.models.model
+        metrics = main.pivot_table("metric", "model", "task", "first").reindex(models)
+        tasks = []
+        for task, items in self.tables["items"].groupby("task", sort=False):
+            values = pd.DataFrame(self.arrays["item_values"][items.index].astype(float), items.index)
+            varies = values.max(axis="columns") > values.min(axis="columns")
+            shown = items[varies].drop(columns="task").assign(group=items.group.map(without_paths, na_action="ignore"))
+            held = {
+                "items": list(zip(*(json_cells(column, True) for _, column in shown.items()), strict=True)),
+                "values": [json_cells(column, False) for _, column in values[varies].items()],
+            }
+            tasks.append({"name": task, "metrics": json_cells(metrics[task], True), "packed": pack_json(held)})
+        numbers = pd.Series(range(len(models)))
+        previous = numbers.groupby(self.models.run.where(self.models.step.notna()), dropna=False).shift().fillna(0)
+        names = [self._short_names()[name] for name in models]
+        worse = main.task[(main.model == models.iloc[-1]) & (main.verdict == "worse") & (main.task != MEAN)]
+        opening = {"model": names[-1], "task": next(iter(worse), tasks[0]["name"])}
+        return {"part": "changes", "models": names, "tasks": tasks, "previous": list(previous.astype(int))} | opening
 
 
 def tables_of(figures: pd.DataFrame, models: pd.DataFrame, tasks: list[Task]) -> dict[str, pd.DataFrame]:
@@ -199,14 +258,30 @@ def tables_of(figures: pd.DataFrame, models: pd.DataFrame, tasks: list[Task]) ->
     return {name: table.reset_index(drop=True) for name, table in tables.items()}
 
 
+def items_of(values: dict[Task, dict[str, Floats]], models: list[str]) -> tuple[pd.DataFrame, Floats]:
+    """Return the table of all tasks' items, and their values as an array [items, models]."""
+    tables = [pd.DataFrame({"task": "", "row": 0, "group": "", "text": "", "note": ""}, [])]
+    arrays = [np.empty((0, len(models)), np.float32)]
+    for task, own in values.items():
+        shown = task.item_table().map(lambda text: shorten(text, _EXCERPT))
+        tables.append(shown.assign(task=task.name, row=shown.index + 1, group=task.labels))
+        arrays.append(pd.DataFrame(own).reindex(columns=models).to_numpy(np.float32))
+    return pd.concat(tables, ignore_index=True).astype({"group": "str"}), np.concatenate(arrays)
+
+
+def _figure_table(rows: pd.DataFrame, short: dict[str, str], noun: str, title: str) -> report.Part:
+    shown = rows.filter(["task", "group", "model", "step", "metric", *_VALUE, *_CHANGE]).dropna(axis=1, how="all")
+    return report.table(shown.assign(model=rows.model.map(short)), f"{noun}s", title=title, noun=noun)
+
+
 def _shown(metric: str, value: float, sign: str = "") -> str:
     if pd.isna(value):
         return number(None)
     return f"{value:{sign}.3f}" if "bits" in metric else f"{value:{sign}.1%}"
 
 
-def _range(metric: str, low: float, high: float, sign: str = "") -> str:
-    return number(None) if pd.isna(low) else f"{_shown(metric, low, sign)} to {_shown(metric, high, sign)}"
+def _range(metric: str, low: float, high: float) -> str:
+    return number(None) if pd.isna(low) else f"{_shown(metric, low)} to {_shown(metric, high)}"
 
 
 def _in_words(rows: pd.DataFrame, short: dict[str, str], keys: list[str]) -> pd.DataFrame:
@@ -215,10 +290,7 @@ def _in_words(rows: pd.DataFrame, short: dict[str, str], keys: list[str]) -> pd.
     shown["value"] = list(map(_shown, rows.metric, rows.value))
     shown["interval"] = list(map(_range, rows.metric, rows.ci_low, rows.ci_high))
     shown["n"] = rows.n
-    if "delta" in rows and rows.delta.notna().any():
-        shown["change"] = [_shown(row.metric, row.delta, "+") for row in rows.itertuples()]
-        shown["its interval"] = [_range(row.metric, row.delta_low, row.delta_high, "+") for row in rows.itertuples()]
-    return shown.assign(verdict=rows.verdict.fillna("")) if rows.verdict.notna().any() else shown
+    return shown.assign(verdict=rows.verdict)
 
 
 def _draw_panel(axes: "Axes", rows: pd.DataFrame, lines: dict[str, list[str]], has_steps: bool) -> dict[str, Any]:

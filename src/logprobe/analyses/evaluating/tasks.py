@@ -18,7 +18,7 @@ from logprobe.analyses.choices.questions import join_contexts
 from logprobe.analyses.comparing import verdicts
 from logprobe.analyses.comparing.compare import compare_models
 from logprobe.analyses.comparing.difference import Stretches, pooled_differences, shared_stretches
-from logprobe.core.arrays import changes
+from logprobe.core.arrays import Floats, changes
 from logprobe.core.errors import LogprobeError
 from logprobe.core.statistics import independent_units, margin, paired_interval, ratio_of_sums, wilson
 from logprobe.engine.checkpoints import digest_of_stored
@@ -88,6 +88,14 @@ class Task(ABC):
     def passages(self) -> list[str]:
         """Return each item as a model might have met it in training: a question, a good sentence or a text."""
 
+    def item_values(self, cell: Any) -> Floats | None:
+        """Return the main metric for each item, or None if items have no figure of their own."""
+        return None
+
+    def item_table(self) -> pd.DataFrame:
+        """Return each item's `text`, and a `note` such as its answer, by which a page shows it."""
+        return pd.DataFrame({"text": self.passages(), "note": ""})
+
     @cached_property
     def digest(self) -> str:
         return digest_of([self.kind, _plain(self.content())])
@@ -126,6 +134,9 @@ class AccuracyTask(Task):
     @property
     def metrics(self) -> tuple[str, ...]:
         return ("accuracy", "accuracy_norm") if self.kind == "questions" else ("accuracy",)
+
+    def item_values(self, cell: Result) -> Floats | None:
+        return cell.arrays.get("credit")
 
     def figures(self, cell: Result, first: Result | None) -> Iterator[Figure]:
         items = pd.DataFrame(cell.arrays)
@@ -188,6 +199,17 @@ class ChoiceTask(AccuracyTask):
             return [join_contexts(asked.contexts[i], asked.texts[i]) for i in firsts]
         return without_ending([asked.contexts[i] for i in firsts])
 
+    def item_table(self) -> pd.DataFrame:
+        table = super().item_table()
+        if isinstance(self.items, Sides):
+            return table.assign(note=[f"Rather than: {bad}" for bad in _strings_of(self.items.documents)[1::2]])
+        asked, right = self.items.asked, self.items.right
+        table = table.set_axis(np.unique(asked.question)).reindex(range(len(asked.frame)), fill_value="")
+        if right is None or asked.last_word:
+            return table
+        answers = pd.Series(asked.choices)[right].groupby(asked.question[right]).first()
+        return table.assign(note=("Answer: " + answers).reindex(table.index, fill_value=""))
+
 
 def _strings_of(documents: Documents) -> list[str]:
     if documents.conversations is None:
@@ -224,6 +246,9 @@ class TextTask(Task):
 
     def passages(self) -> list[str]:
         return _strings_of(self.documents)
+
+    def item_values(self, cell: Scores) -> Floats:
+        return cell.texts.bits_per_byte.to_numpy(float)
 
     def figures(self, cell: Scores, first: Scores | None) -> Iterator[Figure]:
         metric = PSEUDO if is_pseudo(cell.settings) else "bits_per_byte"

@@ -44,7 +44,7 @@ def answer_requests(
             found = answer_tokens(backend, _encode(backend.vocabulary, batch, bos), progress)
         else:
             contexts, texts = map(list, zip(*batch, strict=True))
-            scored, _ = score_choices(backend, contexts, texts, ScoringOptions(rank=True, top_k=2), progress)
+            scored, *_ = score_choices(backend, contexts, texts, ScoringOptions(rank=True, top_k=2), progress)
             found = list(zip(scored.logprob.fillna(-np.inf).tolist(), (scored.credit == 1).tolist(), strict=True))
         answers |= zip(batch, found, strict=True)
     return [answers[pair] for pair in pairs]

@@ -1,6 +1,6 @@
 """`logprobe.fit_reading_times`: how much longer people take over a word that surprises the model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,7 +22,9 @@ from logprobe.core.statistics import jackknife_margin, resampling_units
 from logprobe.core.wording import plural
 from logprobe.inputs.checks import are_centred
 from logprobe.results.base import Lines, Result
+from logprobe.results.display import report
 from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, new_figure, shorten, style_axes
+from logprobe.results.display.paths import short_names
 from logprobe.results.lines import input_lines
 from logprobe.results.methods import describe_methods, with_references
 from logprobe.results.rows import attach_columns
@@ -91,6 +93,38 @@ class ReadingTimes(Result):
                     value, low, high = (format(row[name + end], form) for end in ("", "_low", "_high"))
                     lines.append((f"  {label}", f"{value} {unit.format_map(summary)} ({low} to {high})"))
         return lines + input_lines(self.settings)
+
+    def _parts(self) -> Iterator[report.Part]:
+        short = short_names(self.table.model)
+        table, slopes = (each.assign(model=each.model.replace(short)) for each in (self.table, self.slopes))
+        unit = self.summary["unit"]
+        for i, row in enumerate(table.itertuples()):
+            helps = row.delta_loglik_low > 0
+            sentence = (
+                f"With {row.model}, a bit of surprisal costs {row.slope:#.3g} {unit} at the word "
+                f"(95% interval {row.slope_low:#.3g} to {row.slope_high:#.3g})"
+            )
+            sentence += f", and {row.spillover:#.3g} after it." if self.summary["lags"] else "."
+            if i:
+                side = "better" if row.versus_first_low > 0 else "worse" if row.versus_first_high < 0 else None
+                sentence += f" It predicts {f'{side} than' if side else 'about as well as'} {table.model[0]}."
+            headline = "Surprisal predicts the times." if helps else "No clear gain over length and frequency."
+            yield report.verdict(headline, sentence, "good" if helps else "plain")
+        by_lag = slopes.rename(columns={"model": "series", "slope": "y", "slope_low": "low", "slope_high": "high"})
+        gains = table[["model", "delta_loglik", "delta_loglik_low", "delta_loglik_high"]]
+        gains = gains.set_axis(["x", "y", "low", "high"], axis=1)
+        axes: Any = {"x_label": "Words since the surprising word", "y_label": f"{unit} a bit"}
+        charts = [
+            report.chart(by_lag.assign(x=slopes.lag.astype(str)), "Slope, with its 95% interval", rule=0, **axes),
+            report.chart(gains, "Held-out gain in log-likelihood", y_label="Nats a row", rule=0, across=True),
+        ]
+        yield report.group(charts, side_by_side=True)
+        yield report.table(table, "models", noun="model")
+        yield report.table(slopes, "slopes", noun="slope")
+        yield self._facts(self.lines()[:3] + input_lines(self.settings))
+
+    def _title(self) -> str:
+        return f"Regression of {self.summary['times']} on surprisal"
 
     def _figure(self) -> "Figure":
         table, slopes, unit = self.table, self.slopes, self.summary["unit"]

@@ -16,11 +16,14 @@ _WHOLE = r"(?:\d{1,15}|[1-9]\d{0,2}(?:,\d{3}){1,4})"
 _NUMBER = rf"\s*(?:[-+]?(?:{_WHOLE}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|NA|NaN|nan)?\s*"
 
 
-def describe_column(name: str, column: pd.Series, is_own: bool) -> dict[str, Any]:
-    """Return what a column holds: numbers, `prose` to be searched, or labels, which are `choices` if they are few."""
+def describe_column(name: str, column: pd.Series, is_own: bool, is_group: bool = False) -> dict[str, Any]:
+    """Return what a column holds: numbers, `prose` to be searched, or labels, which are `choices` if they are few.
+
+    The labels of a column that `is_group` are choices however many they are.
+    """
     is_numeric = name != "text" and _is_numeric(column)
-    is_prose = name in ("text", "context") or (not is_numeric and _is_prose(column))
-    choices = None if is_numeric or is_prose else _choices(column)
+    is_prose = not (is_numeric or is_group) and (name in ("text", "context", "prompt") or _is_prose(column))
+    choices = None if is_numeric or is_prose else _labels(column) if is_group else _choices(column)
     return {"name": name, "numeric": is_numeric, "prose": is_prose, "own": is_own, "choices": choices}
 
 
@@ -49,10 +52,13 @@ def _choices(column: pd.Series) -> list[str] | None:
     """Return the values of a column of a few short labels, such as conditions."""
     if len(set(json_cells(column.head(_SAMPLE), True))) > _MOST_CHOICES:
         return None
-    labels = {str(value) for value in set(json_cells(column, True)) - {None} if str(value).strip()}
-    if len(labels) > _MOST_CHOICES or any(len(label) > _LONGEST_CHOICE for label in labels):
-        return None
-    return sorted(labels)
+    labels = _labels(column)
+    is_few = len(labels) <= _MOST_CHOICES and all(len(label) <= _LONGEST_CHOICE for label in labels)
+    return labels if is_few else None
+
+
+def _labels(column: pd.Series) -> list[str]:
+    return sorted({str(value) for value in set(json_cells(column, True)) - {None} if str(value).strip()})
 
 
 def _for_json(value: Any, exact: bool) -> Any:

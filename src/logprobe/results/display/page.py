@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike
 from logprobe.core.wording import WIDEST_INTERVAL
 
 _SCRIPTS = (
-    "format state packing result text tooltip curve table listing chart parts summary sources histogram dataset "
-    "download viewer editor live main"
+    "format state packing result text tooltip curve table listing chart parts changes summary sources "
+    "histogram dataset download viewer editor live main"
 )
 # A value is kept as a whole number: itself times its column's scale, by default 1.
 _SCALES = {"logprob": -1e5, "logprob_corrected": -1e5, "rival": -1e5, "entropy_bits": 1e3, "top_logprob": -1e3}
@@ -32,7 +32,7 @@ def page(boot: dict[str, Any]) -> str:
     """Return the page, whose script is given `boot`. With "<" escaped, no text in that can close its element."""
     head, body, after = _template()
     data = json.dumps(boot | {"rules": _RULES}, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    title = html.escape(" · ".join(filter(None, [boot.get("title"), "logprobe"])))
+    title = html.escape(" · ".join(filter(None, [boot.get("title"), boot.get("model"), "logprobe"])))
     return head + title + body + data.replace("<", "\\u003c") + after
 
 

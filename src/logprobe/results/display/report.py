@@ -30,13 +30,14 @@ State = Mapping[str, object]  # None takes a name out of the state
 Tone = Literal["good", "bad", "plain"]
 
 MOST_ROWS = 20_000  # of a table
-_NOTEBOOK_ROWS = 500  # a notebook stores what it shows
+_MOST_PIECES = 1_000_000  # coloured tokens, in the details of a table's rows
+_NOTEBOOK_ROWS, _NOTEBOOK_PIECES = 500, 20_000  # a notebook stores what it shows
 _MOST_BITS = 1000  # JSON has no infinity
 
 
 def report(title: str, parts: Iterable[Part], is_brief: bool = False) -> str:
     """Return the page that has these parts. If it `is_brief`, its tables have only their first rows."""
-    shown = list(map(_brief, parts) if is_brief else parts)
+    shown = list(map(brief, parts) if is_brief else parts)
     return page({"title": _prose(title), "parts": shown, "options": Look().for_page()})
 
 
@@ -95,8 +96,12 @@ def table(
         sets: For each row, what choosing it sets in the state.
     """
     held = frame.head(MOST_ROWS)
+    by_row = None
+    if details is not None:
+        by_row = _as_many_as_fit((list(details(i)) for i in range(len(held))), _MOST_PIECES)
+        held = held.head(len(by_row))
     columns = [
-        describe_column(str(label), column, label in own) | {"percent": label in percent}
+        describe_column(str(label), column, label in own, label == "group") | {"percent": label in percent}
         for label, column in held.items()
     ]
     return {
@@ -107,7 +112,7 @@ def table(
         "columns": columns,
         "cells": [json_cells(column, label in own) for label, column in held.items()],
         "total": len(frame),
-        "details": details and [list(details(i)) for i in range(len(held))],
+        "details": by_row,
         "sets": sets and list(sets[: len(held)]),
     }
 
@@ -173,13 +178,27 @@ def legend() -> Part:
     return {"part": "legend"}
 
 
-def _brief(part: Part) -> Part:
+def brief(part: Part) -> Part:
+    """Return a part as a notebook shows it, with only the first rows of any table."""
     if part["part"] == "group":
-        return part | {"parts": list(map(_brief, part["parts"]))}
+        return part | {"parts": list(map(brief, part["parts"]))}
     if part["part"] != "table":
         return part
-    by_row = {name: part[name] and part[name][:_NOTEBOOK_ROWS] for name in ("details", "sets")}
-    return part | by_row | {"cells": [column[:_NOTEBOOK_ROWS] for column in part["cells"]]}
+    details = part["details"] and _as_many_as_fit(part["details"][:_NOTEBOOK_ROWS], _NOTEBOOK_PIECES)
+    n_rows = len(details) if details else _NOTEBOOK_ROWS
+    cells = [column[:n_rows] for column in part["cells"]]
+    return part | {"cells": cells, "details": details, "sets": part["sets"] and part["sets"][:n_rows]}
+
+
+def _as_many_as_fit(details: Iterable[list[Part]], most_pieces: int) -> list[list[Part]]:
+    """Return the details of the first rows, up to the one that brings their coloured tokens past that number."""
+    held = []
+    for parts in details:
+        held.append(parts)
+        most_pieces -= sum(len(part.get("pieces", ())) for part in parts)
+        if most_pieces < 0:
+            break
+    return held
 
 
 def _prose(text: str) -> str:

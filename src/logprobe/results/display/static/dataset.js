@@ -15,6 +15,7 @@ class DataSet {
     $("measure").value = measures.find(({ own }) => !own).name;
     state.bind("histogram", $("measure"));
     $("landmarks").append(...landmarks.map((landmark) => this.buttonFor(landmark)));
+    listing.bar.parentNode.dataset.name = "texts:";
     $("dataset").hidden = $("place").hidden = false;
     drawOverview(source.data);
   }
@@ -22,7 +23,7 @@ class DataSet {
   async start() {
     await this.listing.start();
     state.watch(["histogram"], () => this.drawHistogram());
-    await state.watch(["texts.open"], () => this.open());
+    await state.watch(["texts.open", "texts.at"], () => this.open().then(() => this.viewer.goToPlace()));
   }
 
   buttonFor({ title, text_id: id, row, word, word_index: index }) {
@@ -50,13 +51,13 @@ class DataSet {
     const column = this.columns.find(({ name }) => name === $("measure").value);
     const values = await this.listing.values(column.name);
     if (ids !== this.listing.ids) return;
-    const onPick = (condition) => state.set({ [`texts:${column.name}`]: condition }, { step: true });
+    const onPick = (condition) => state.set({ [`texts:${column.name}`]: condition, "texts.open": null }, { step: true });
     drawHistogram(ids.map((id) => values[id]), onPick, (value) => printed(value, column));
   }
 
   /** Open a text, and go to it, or to one of its words. */
   async choose(id, word) {
-    state.set({ "texts.open": id, ...(word !== undefined && { unit: "word" }) }, { step: true });
+    state.set({ "texts.open": id, "texts.at": null, ...(word !== undefined && { unit: "word" }) }, { step: true });
     await this.open();
     $("reader").scrollIntoView({ block: "nearest" });
     const first = this.viewer.result.tokens.word.indexOf(word);

@@ -15,7 +15,7 @@ class Listing {
     Object.assign(this, { source, name, noun, size, columns, onChoose, onList, isPlain, loaded: new Map(), ids: [] });
     this.filters = columns.map((column) => `${name}:${column.name}`);
     this.narrowing = [`${name}.search`, ...this.filters];
-    this.search = state.bind(`${name}.search`, element("input", { type: "search", className: "search", ariaLabel: `Search the ${noun}s`, placeholder: "Search" }));
+    this.search = this.bindNarrowing(`${name}.search`, element("input", { type: "search", className: "search", ariaLabel: `Search the ${noun}s`, placeholder: "Search" }));
     this.search.hidden = !isFiltered || !columns.some(({ prose }) => prose);
     this.status = element("span", { className: "muted", role: "status" });
     this.clear = element("button", { hidden: true, onclick: () => state.set(this.unfiltered(), { step: true }) }, "Show all");
@@ -36,6 +36,12 @@ class Listing {
     state.watch([`${this.name}.open`], () => this.markChosen());
   }
 
+  /** The source now has other rows. */
+  reload(size) {
+    Object.assign(this, { size, loaded: new Map() });
+    return this.update();
+  }
+
   /** The row that the state names, or else the first that is listed. */
   get chosen() {
     const named = state.get(`${this.name}.open`);
@@ -51,7 +57,14 @@ class Listing {
       ? element("select", {}, new Option("all", ""), ...choices.map((choice) => new Option(choice, choice)))
       : element("input", { size: 1, placeholder: numeric ? ">0 <9" : "contains" });
     filter.ariaLabel = `Filter ${name}`;
-    return state.bind(`${this.name}:${name}`, filter);
+    return this.bindNarrowing(`${this.name}:${name}`, filter);
+  }
+
+  /** A new filter or search closes the open row, which may not pass it. */
+  bindNarrowing(name, control) {
+    state.bind(name, control);
+    control.addEventListener("input", () => state.set({ [`${this.name}.open`]: null }));
+    return control;
   }
 
   /** A whole column, as numbers if it holds them, and with null where it has no value. */

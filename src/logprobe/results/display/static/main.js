@@ -23,6 +23,7 @@ if (server) {
   offerDownloads(viewer, source, dataSet);
   if (dataSet) await dataSet.start();
   else if (source.size) viewer.show(new Result(source.text(0)));
+  if (source.size === 1) state.watch(["texts.at"], () => viewer.goToPlace());
 } else {
   offerDownloads();
 }

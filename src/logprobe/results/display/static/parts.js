@@ -5,12 +5,12 @@ let nTables = 0;
 const drawParts = (parts) => parts.map((part) => PARTS[part.part](part));
 const paletteStops = () => BOOT.options.palettes[state.get("safe") === "true" ? "colorblind" : "classic"];
 
-/** Set the state, and bring into sight the table that it is about. */
+/** Set the state, and bring into sight the first thing that the change is about. */
 function choose(changes) {
   state.set(changes, { step: true });
-  const names = Object.keys(changes).map((name) => name.split(/[.:]/)[0]);
+  const [name] = Object.keys(changes);
   const shown = [...document.querySelectorAll("[data-name]")].filter((node) => node.offsetParent);
-  shown.find((node) => names.includes(node.dataset.name))?.scrollIntoView({ block: "nearest" });
+  shown.find((node) => name.startsWith(node.dataset.name))?.scrollIntoView({ block: "nearest" });
 }
 
 const PARTS = {

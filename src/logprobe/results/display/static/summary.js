@@ -115,6 +115,15 @@ function drawSummary(result, shows, { probability, uneven, busy, stale, comparin
   ]);
 }
 
+/** What a turn costs, and how much more it costs any other model. */
+function turnFigure(result, cells, shows) {
+  const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0);
+  const bits = sum(cells.map((cell) => result.measure(cell, shows)?.bits));
+  const words = new Map(cells.map((cell) => [result.tokens.word[cell.first], result.difference(cell)]));
+  const change = result.rival ? `, and ${signed(sum([...words.values()]), 3)} with ${result.rival.model}` : "";
+  return cells.length ? `The turn below: ${number(bits, 1)} bits${change}` : "";
+}
+
 function colourScale(ticks, stops) {
   const scale = element("div", { className: "scale" }, ...ticks.map((tick) => element("span", {}, tick)));
   scale.style.background = `linear-gradient(90deg, ${stops.map(rgb).join(", ")})`;

@@ -76,6 +76,12 @@ class TextView {
     paint(span, colour);
   }
 
+  /** Write a figure under each context, for the cells between it and the next. */
+  labelTurns(figureOf) {
+    const openers = this.blocks.filter(({ before }) => before.length);
+    openers.forEach(({ before, first }, i) => (before.at(-1).dataset.figure = figureOf(this.cells.slice(first, openers[i + 1]?.first))));
+  }
+
   repaint() {
     this.spans.forEach((span, index) => this.paint(index, span));
   }

@@ -149,6 +149,7 @@ class Viewer {
       line.textContent = [`Pseudo-perplexity ${number(perplexity)}`, ...remarks.filter(Boolean)].join(", ");
     });
     const last = this.views.at(-1);
+    if (result.data.settings.chat) last.labelTurns((cells) => turnFigure(result, cells, last.shows));
     this.bits = last.cells.map((cell) => this.height(cell, last.shows));
     this.tour = null;
     this.table.show(result, $("unit").value, shows, this.look);
@@ -308,6 +309,12 @@ class Viewer {
       if (this.differing && !$("rival").length) $("metric").value = "surprisal";
       this.layOut();
     });
+  }
+
+  /** Go to the token at an offset in the text, if the state names one. */
+  goToPlace() {
+    const { start } = this.result.tokens;
+    if (state.get("texts.at")) this.goToToken(firstWhere(start.length, (i) => start[i] >= Number(state.get("texts.at"))));
   }
 
   /** The state in which a saved page opens as this live one looks now. A rival's name may be a path, and stays out. */
