@@ -165,7 +165,9 @@ def _answers_side_by_side(models: dict[str, Accuracies]) -> Iterator[report.Part
     def details(i: int) -> list[report.Part]:
         return [part for own in each_model for part in own(order.index[i])]
 
-    yield report.table(order, "items", title="Where the models differ first", noun="item", details=details)
+    yield report.table(
+        order, "items", title="First those on which the models differ", noun="item", details=details, tally="models"
+    )
     yield report.legend()
 
 

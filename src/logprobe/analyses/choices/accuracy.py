@@ -10,9 +10,10 @@ from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import plural
 from logprobe.results.base import Lines, Result
 from logprobe.results.display import report
+from logprobe.results.display.columns import describe_column
 from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, shorten, style_axes
 from logprobe.results.display.paths import with_short_files
-from logprobe.results.groups import group_numbers
+from logprobe.results.groups import group_numbers, label_columns
 from logprobe.results.lines import model_line
 from logprobe.results.rows import attach_columns, our_column
 from logprobe.results.spans import colouring
@@ -59,8 +60,13 @@ class Accuracies(Result):
         n_copies = self.summary["n_copies"]
         return f"; copies count once ({plural(n_copies, 'more row')})" if n_copies else ""
 
+    @property
+    def _first_column(self) -> str:
+        """The first of our columns in `table`, after the user's."""
+        raise NotImplementedError
+
     def _outcomes(self) -> pd.DataFrame:
-        """Return the page's columns for each item, ending with a margin, which is lowest where it did worst."""
+        """Return the page's columns for each item, first a margin, which is lowest where it did worst."""
         raise NotImplementedError
 
     def _sides(self) -> Callable[[int], list[tuple[int, str]]]:
@@ -74,13 +80,18 @@ class Accuracies(Result):
         """Return the page's table of items, in the order of `table`."""
         listed = self._outcomes()
         if self.groups.shape[1] > len(self.summary):
-            listed.insert(0, "group", self._group_labels()[self.tables["items"].group.to_numpy()])
+            listed.insert(1, "group", self._group_labels()[self.tables["items"].group.to_numpy()])
         if self.summary["accuracy"] is not None:
             outcome = self._ours("correct").map({True: "right", False: "wrong"}).astype("str")
             is_tie = self._ours("tie").fillna(False) & outcome.notna()
             listed.insert(0, "outcome", outcome.mask(is_tie, "tie").fillna("left out"))
         listed.insert(0, "row", np.arange(1, len(listed) + 1))
-        return listed
+        users = self.table.iloc[:, : self.table.columns.get_loc(our_column(self.table, self._first_column))]
+        users = with_short_files(label_columns(users.loc[:, ~users.columns.duplicated()].rename(columns=str)))
+        is_label = {name: not describe_column(name, column, True)["prose"] for name, column in users.items()}
+        return listed.join(
+            users[[name for name in users if is_label[name] and name not in listed]].set_axis(listed.index)
+        )
 
     def _details(self, prefix: str = "") -> Callable[[int], list[report.Part]]:
         """Return a function that gives an item's texts in colour."""
@@ -92,15 +103,22 @@ class Accuracies(Result):
             yield from super()._parts()
             return
         listed = self._listed()
-        order = listed.sort_values(listed.columns[-1], kind="stable")
+        order = listed.sort_values("margin" if "margin" in listed else "logprob", kind="stable")
         title = "The least sure first"
         if "outcome" in listed:
             order = order.sort_values("outcome", kind="stable", key=lambda outcome: outcome.map(_OUTCOMES.index))
             title = "The wrong ones first"
             yield self._verdict()
         details = self._details()
-        noun = self._items.removesuffix("s")
-        yield report.table(order, "items", title=title, noun=noun, details=lambda i: details(order.index[i]))
+        yield report.table(
+            order,
+            "items",
+            title=title,
+            noun=self._items.removesuffix("s"),
+            own=set(map(str, self.table)) - {"margin", "probability", "logprob"},
+            details=lambda i: details(order.index[i]),
+            tally="outcome" if "outcome" in listed else None,
+        )
         yield report.legend()
         if "group" in listed and "outcome" in listed:
             yield self.chart({"": self})
@@ -111,12 +129,13 @@ class Accuracies(Result):
         if not row.n:
             return report.verdict("No accuracy.", f"None of the {self._items} could be judged.")
         chance = self.summary.get("chance", 0.5)
-        sentence = f"That is of {row.n:,} {self._items}, with a 95% interval from {row.low:.1%} to {row.high:.1%}."
+        sentence = f"The 95% interval runs from {row.low:.1%} to {row.high:.1%}"
+        headline = f"{row.accuracy:.1%} right, of {plural(row.n, self._items.removesuffix('s'))}."
         if not chance:
-            return report.verdict(f"{row.accuracy:.1%} right.", sentence)
-        side = "above" if row.low > chance else "below" if row.high < chance else "not clearly different from"
+            return report.verdict(headline, f"{sentence}.")
+        side = "above" if row.low > chance else "below" if row.high < chance else "not clear of"
         tone: report.Tone = "good" if side == "above" else "bad" if side == "below" else "plain"
-        return report.verdict(f"{row.accuracy:.1%} right.", f"{sentence} It is {side} chance, {chance:.1%}.", tone)
+        return report.verdict(headline, f"{sentence}, which is {side} chance ({chance:.1%}).", tone)
 
     @staticmethod
     def chart(by_model: Mapping[str, "Accuracies"]) -> report.Part:

@@ -89,17 +89,22 @@ class Choices(Accuracies):
             lines.append(("perplexity", f"{number(summary['perplexity'])} a last word"))
         return lines + input_lines(settings)
 
+    @property
+    def _first_column(self) -> str:
+        return "word" if "perplexity" in self.summary else "n_choices"
+
     def _outcomes(self) -> pd.DataFrame:
         items, texts = self.tables["items"], self.tables["texts"]
-        listed = pd.DataFrame({"question": items.best.map(texts.context)})
+        question = items.best.map(texts.context)
         if "perplexity" in self.summary:
-            return listed.assign(word=self._ours("word"), logprob=self._ours("logprob"))
+            return pd.DataFrame({"logprob": self._ours("logprob"), "word": self._ours("word"), "question": question})
+        listed = pd.DataFrame({"margin": items.margin, "question": question})
         choices = self.choices[our_column(self.choices, "choice_text")].reset_index(drop=True)
         listed["chosen"] = self._ours("chosen_text")
         if self.summary["accuracy"] is not None:
             is_answer = self.choices[our_column(self.choices, "is_answer")].to_numpy(bool)
             listed["right answer"] = choices[is_answer].groupby(texts.item[is_answer]).first()
-        listed = listed.assign(probability=self._ours("probability"), margin=items.margin)
+        listed = listed.assign(probability=self._ours("probability"))
         return listed if texts.context.any() else listed.drop(columns="question")
 
     def _sides(self) -> Callable[[int], list[tuple[int, str]]]:

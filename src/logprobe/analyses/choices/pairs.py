@@ -61,6 +61,7 @@ class Pairs(Accuracies):
     """
 
     _items, _interval = "pairs", "ci"
+    _first_column = "logprob_good"
 
     @property
     def accuracy(self) -> float:
@@ -88,10 +89,10 @@ class Pairs(Accuracies):
 
     def _outcomes(self) -> pd.DataFrame:
         texts = self.tables["texts"]
-        listed = pd.DataFrame({"good": texts.text.array[::2], "bad": texts.text.array[1::2]})
+        listed = pd.DataFrame({"margin": self._ours("difference")})
         if texts.context.any():
-            listed.insert(0, "context", texts.context.array[::2])
-        return listed.assign(margin=self._ours("difference"))
+            listed["context"] = texts.context.array[::2]
+        return listed.assign(good=texts.text.array[::2], bad=texts.text.array[1::2])
 
     def _sides(self) -> Callable[[int], list[tuple[int, str]]]:
         criterion = self.settings["criterion"]

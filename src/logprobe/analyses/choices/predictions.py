@@ -77,9 +77,9 @@ class Predictions(Result):
 
         def details(i: int) -> Iterator[report.Part]:
             own = points.iloc[rows.get(i, [])].sort_values("y", ascending=False, kind="stable")
-            own = own[own.x.isin(own.x.unique()[:_MOST_DRAWN])].sort_values("series", kind="stable")
+            own = own[own.x.isin(own.x.unique()[:_MOST_DRAWN])]
             yield report.coloured(shown.text[i], [])
-            yield report.chart(own, "What may come there", y_label="Probability", percent=True, rule=0, across=True)
+            yield report.chart(own, "Probability", percent=True, rule=0, across=True, series=list(series))
 
         shares = [name for name in shown if name.startswith("probability")]
         yield report.table(shown, "prompts", noun="prompt", percent=shares, details=details)

@@ -169,7 +169,7 @@ class Evaluation(Result):
         )
         if len(self.models) > 1 and len(self.tables.get("items", ())):
             yield self._changes(main)
-        yield report.table(self.overview(), "overview")
+        yield report.table(self.overview(), "overview", title="Overview")
         if len(self.contamination):
             yield report.heading("Contamination")
             yield report.paragraph(

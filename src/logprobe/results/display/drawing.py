@@ -61,10 +61,16 @@ def save_figure(figure: "Figure", path: str | os.PathLike[str] | None) -> "Figur
 
 def stack_panels(figure: "Figure") -> None:
     """Lay a finished figure out again for a phone: one panel above another, with labels of the same size."""
+    from matplotlib.ticker import LogLocator
+
     panels = [axes for axes in figure.axes if axes.get_subplotspec() is not None]  # which leaves out colour bars
     grid = figure.add_gridspec(max(1, len(panels)), 1)
     for i, axes in enumerate(panels):
         axes.set_subplotspec(grid[i])
+        if axes.get_xscale() == "log":  # there is room for about five labels
+            low, high = axes.xaxis.get_view_interval()
+            steps = (1,) if high > 60 * low else (1, 3) if high > 15 * low else _tick_steps(low, 3 * high)
+            axes.xaxis.set_major_locator(LogLocator(subs=steps, numticks=6))
     height = _PANEL_HEIGHT * grid.nrows + 0.4 * (len(figure.axes) - len(panels))
     for legend in list(figure.legends):
         labels = [text.get_text() for text in legend.get_texts()]

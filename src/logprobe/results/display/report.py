@@ -30,8 +30,8 @@ State = Mapping[str, object]  # None takes a name out of the state
 Tone = Literal["good", "bad", "plain"]
 
 MOST_ROWS = 20_000  # of a table
-_MOST_PIECES = 1_000_000  # coloured tokens, in the details of a table's rows
-_NOTEBOOK_ROWS, _NOTEBOOK_PIECES = 500, 20_000  # a notebook stores what it shows
+_MOST_PIECES = 1_000_000  # coloured tokens or points, in the details of a table's rows
+_NOTEBOOK_ROWS, _NOTEBOOK_PIECES, _NOTEBOOK_BYTES = 500, 20_000, 2_000_000  # a notebook stores what it shows
 _MOST_BITS = 1000  # JSON has no infinity
 
 
@@ -84,6 +84,7 @@ def table(
     percent: Collection[str] = (),
     details: Callable[[int], Iterable[Part]] | None = None,
     sets: Sequence[State] | None = None,
+    tally: str | None = None,
 ) -> Part:
     """Return a table that can be sorted and downloaded, and searched and filtered if it is long.
 
@@ -94,6 +95,7 @@ def table(
         percent: The columns of shares.
         details: Gives the parts that are shown under the table for the row at a position, once that is chosen.
         sets: For each row, what choosing it sets in the state.
+        tally: A column whose labels are counted over the rows that are listed.
     """
     held = frame.head(MOST_ROWS)
     by_row = None
@@ -112,6 +114,7 @@ def table(
         "columns": columns,
         "cells": [json_cells(column, label in own) for label, column in held.items()],
         "total": len(frame),
+        "tally": tally,
         "details": by_row,
         "sets": sets and list(sets[: len(held)]),
     }
@@ -126,6 +129,7 @@ def chart(
     percent: bool = False,
     rule: float | None = None,
     across: bool = False,
+    series: Sequence[str] = (),
 ) -> Part:
     """Return a chart of values with their intervals, in which each series is a line.
 
@@ -135,13 +139,15 @@ def chart(
         percent: The values are shares.
         rule: A value to mark with a dotted line, such as chance.
         across: The labels go down the side, and the points are not joined.
+        series: Their order, if it is not that in which they first appear.
     """
     columns = {name: json_cells(column, False) for name, column in points.filter(["y", "low", "high"]).items()}
     columns |= {name: json_cells(column, True) for name, column in points.filter(["x", "series"]).items()}
     if "sets" in points:
         columns["sets"] = list(points.sets)
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    labels = {"title": _prose(title), "x_label": x_label, "y_label": y_label}
+    names = list(series or dict.fromkeys(columns.get("series", [""])))
+    labels = {"title": _prose(title), "x_label": x_label, "y_label": y_label, "series": names}
     marked = None if pd.isna(rule) else rule
     return {"part": "chart", "points": rows, "percent": percent, "rule": marked, "across": across} | labels
 
@@ -158,30 +164,39 @@ def picture(figure: "Figure", description: str) -> Part:
     return {"part": "picture", "alt": _prose(description), "wide": wide, "narrow": address(), "least": least_pixels}
 
 
-def coloured(text: str, spans: Iterable[tuple[int, int, float]], *, label: str = "", context: str = "") -> Part:
-    """Return a text in colour, after any context in gray. The spans ascend, as (start, end, surprisal in bits)."""
+def coloured(
+    text: str, spans: Iterable[tuple[int, int, float]], *, label: str = "", context: str = "", reach: float = 0
+) -> Part:
+    """Return a text in colour, after any context in gray.
+
+    Args:
+        spans: They ascend, and each is (start, end, surprisal in bits).
+        reach: The values are differences in nats instead, and the colours end this far from 0.
+    """
     pieces: list[Any] = []
     at = 0
     for start, end, bits in spans:
         if start > at:
             pieces.append(printable(text[at:start]))
-        shown = None if math.isnan(bits) else round(min(bits, _MOST_BITS), 2)
+        shown = None if math.isnan(bits) else float(f"{max(-_MOST_BITS, min(bits, _MOST_BITS)):.4g}")
         pieces.append([printable(text[max(start, at) : end].replace("\r", "")), shown])
         at = max(end, at)
     if text[at:]:
         pieces.append(printable(text[at:]))
-    return {"part": "coloured", "pieces": pieces, "label": label, "context": printable(context)}
+    return {"part": "coloured", "pieces": pieces, "label": label, "context": printable(context), "reach": reach}
 
 
-def legend() -> Part:
-    """Return the key to the colours of `coloured` texts."""
-    return {"part": "legend"}
+def legend(title: str = "Surprisal, bits", reach: float = 0) -> Part:
+    """Return the key to the colours of `coloured` texts that have this `reach`."""
+    return {"part": "legend", "title": title, "reach": reach}
 
 
 def brief(part: Part) -> Part:
     """Return a part as a notebook shows it, with only the first rows of any table."""
     if part["part"] == "group":
         return part | {"parts": list(map(brief, part["parts"]))}
+    if sum(len(task["packed"]) for task in part.get("tasks", ())) > _NOTEBOOK_BYTES:
+        return paragraph("The items that changed are too many for a notebook. The page of to_html has them.")
     if part["part"] != "table":
         return part
     details = part["details"] and _as_many_as_fit(part["details"][:_NOTEBOOK_ROWS], _NOTEBOOK_PIECES)
@@ -191,11 +206,11 @@ def brief(part: Part) -> Part:
 
 
 def _as_many_as_fit(details: Iterable[list[Part]], most_pieces: int) -> list[list[Part]]:
-    """Return the details of the first rows, up to the one that brings their coloured tokens past that number."""
+    """Return the details of the first rows, up to the one that brings their tokens and points past that number."""
     held = []
     for parts in details:
         held.append(parts)
-        most_pieces -= sum(len(part.get("pieces", ())) for part in parts)
+        most_pieces -= sum(len(part.get("pieces") or part.get("points", ())) for part in parts)
         if most_pieces < 0:
             break
     return held

@@ -40,10 +40,13 @@ function placesAxis(places, most) {
   return { ticks: powers, share: (place) => share(Math.log1p(place / unit)) };
 }
 
+/** A point stays chosen whichever of its rows is open. */
+const isChosen = (sets) => state.has(Object.fromEntries(Object.entries(sets).filter(([name]) => !name.endsWith(".open"))));
+
 function drawChart(part) {
   const isFinite = (value) => typeof value === "number" && Math.abs(value) < HUGE;
   const points = part.points.filter(({ y }) => isFinite(y)).map((point) => ({ ...point, hasInterval: isFinite(point.low) && isFinite(point.high) }));
-  const names = [...new Set(part.points.map(({ series }) => series))];
+  const names = part.series;
   const colourOf = (name) => SERIES_COLOURS[names.indexOf(name) % SERIES_COLOURS.length];
   const key = (name) => element("span", {}, shape("svg", { width: 12, height: 10 }, shape("circle", { cx: 5, cy: 5, r: 4, fill: colourOf(name) })), element("bdi", {}, name));
   const plot = element("div");
@@ -51,14 +54,14 @@ function drawChart(part) {
   const draw = () => plot.clientWidth && plot.replaceChildren(points.length ? plotted(part, points, colourOf, plot.clientWidth) : "There is no finite value to draw.");
   let width;
   new ResizeObserver(() => width !== (width = plot.clientWidth) && requestAnimationFrame(draw)).observe(plot);
-  const markChosen = () => plot.querySelectorAll("[role=button]").forEach((mark) => mark.classList.toggle("chosen", state.has(mark.sets)));
-  state.watch([...new Set(points.flatMap(({ sets }) => Object.keys(sets ?? {})))], markChosen);
+  const markChosen = () => plot.querySelectorAll("[role=button]").forEach((mark) => mark.classList.toggle("chosen", isChosen(mark.sets)));
+  const watched = [...new Set(points.flatMap(({ sets }) => Object.keys(sets ?? {})))];
+  if (watched.length) state.watch(watched, markChosen);
   return element("figure", { className: "card chart" }, element("figcaption", {}, part.title), keys, plot);
 }
 
-function plotted({ title, x_label: xLabel, y_label: yLabel, percent: isShare, rule, across }, points, colourOf, width) {
+function plotted({ title, x_label: xLabel, y_label: yLabel, percent: isShare, rule, across, series: names }, points, colourOf, width) {
   const places = [...new Set(points.map(({ x }) => x))].filter((x) => x !== null);
-  const names = [...new Set(points.map(({ series }) => series))];
   const longest = LETTER_WIDTH * Math.max(0, ...places.map((place) => String(place).length));
   const [left, top] = across ? [Math.min(longest + 14, 0.45 * width), 4] : [52, 20];
   const [wide, high] = [width - left - 14, across ? places.length * (14 + 8 * names.length) : 170];
@@ -90,11 +93,12 @@ function plotted({ title, x_label: xLabel, y_label: yLabel, percent: isShare, ru
     const stroke = colourOf(name);
     const aside = ((i - (names.length - 1) / 2) * (across ? 8 : 4)) / (across ? high : wide); // so that intervals don't hide each other
     const along = ({ x }) => (x === null ? 0.98 : axis.share(across ? String(x) : x) + aside);
-    const own = points.filter(({ series }) => series === name).sort((a, b) => along(a) - along(b));
-    if (!across) svg.append(path(own.map((point) => at(along(point), point.y)), { stroke, "stroke-width": 1.5 }));
+    const own = points.filter(({ series = "" }) => series === name).sort((a, b) => along(a) - along(b));
+    if (!across && own.length) svg.append(path(own.map((point) => at(along(point), point.y)), { stroke, "stroke-width": 1.5 }));
     for (const point of own) {
       if (point.x === null) svg.append(path([at(0, point.y), at(1, point.y)], { stroke, "stroke-dasharray": "6 4" }));
       if (point.hasInterval) svg.append(path([point.low, point.high].map((end) => at(along(point), end)), { stroke, opacity: 0.7 }));
+      else if (across && rule !== null) svg.append(path([rule, point.y].map((end) => at(along(point), end)), { stroke, "stroke-width": 5, opacity: 0.35 }));
       const range = point.hasInterval ? ` (${say(point.low)} to ${say(point.high)})` : "";
       const words = `${[name, point.x].filter((each) => (each ?? "") !== "").join(", ")}: ${say(point.y)}${range}`;
       const [cx, cy] = at(along(point), point.y);
@@ -110,7 +114,7 @@ function plotted({ title, x_label: xLabel, y_label: yLabel, percent: isShare, ru
 function choosable(mark, sets) {
   mark.setAttribute("role", "button");
   mark.setAttribute("tabindex", -1);
-  mark.classList.toggle("chosen", state.has(sets));
+  mark.classList.toggle("chosen", isChosen(sets));
   mark.onclick = () => choose(sets);
   mark.onkeydown = (event) => {
     const marks = [...mark.parentNode.querySelectorAll("[role=button]")];

@@ -33,6 +33,7 @@ class DataSet {
 
   async refresh() {
     const { ids, size } = this.listing;
+    showError(null);
     const sums = {};
     const sum = async (name, weights) => {
       const [values, by] = await Promise.all([this.listing.values(name), weights && this.listing.values(weights)]);
@@ -66,10 +67,10 @@ class DataSet {
 
   /** Show the chosen text in colour, unless it is shown or on its way. */
   open() {
-    const { chosen = 0, sought } = this.listing;
+    const { chosen = this.opening?.chosen ?? 0, sought } = this.listing;
     const key = `${chosen} ${sought}`;
     if (key === this.opening?.key) return this.opening.shown;
-    const opening = (this.opening = { key });
+    const opening = (this.opening = { key, chosen });
     opening.shown = Promise.all([this.source.text(chosen), this.source.rows([chosen])]).then(
       ([data, [cells]]) => opening === this.opening && this.show(chosen, { ...data, sought }, cells),
       (error) => {
@@ -84,7 +85,6 @@ class DataSet {
     const names = this.columns.flatMap((column, i) => (column.own || column.name === "column" ? [`${column.name}: ${printed(cells[i], column)}`] : []));
     const link = element("a", { href: `#texts.open=${id}`, title: "A link to this text" }, `Row ${count(cells[0])}`);
     $("place").replaceChildren(link, ...names.slice(0, 6).map((name) => element("bdi", {}, name)));
-    showError(null);
     this.viewer.show(new Result(data), { anew: true });
   }
 }

@@ -7,7 +7,7 @@ function offerDownloads(viewer, source, dataSet) {
   $("download-csv").hidden = !viewer;
   $("download-html").onclick = async () => {
     const { server, run, ...boot } = { ...BOOT, state: Object.fromEntries(state.values) };
-    if (server) Object.assign(boot, { data: await packText(viewer.result.data), options: viewer.snapshot(), state: viewer.controls });
+    if (server) Object.assign(boot, { data: await packText(viewer.result.data), options: viewer.snapshot(), state: { ...boot.state, ...viewer.controls } });
     if (run) boot.data = (await source.held()).data;
     const page = PRISTINE_PAGE.cloneNode(true);
     page.querySelector("#boot").textContent = JSON.stringify(boot).replaceAll("<", "\\u003c");

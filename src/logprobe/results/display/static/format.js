@@ -35,7 +35,7 @@ function figure(value) {
   if (value === null) return "–";
   if (size >= HUGE) return value > 0 ? "∞" : "−∞";
   if (size >= 1e9 || (size > 0 && size < 1e-3)) return value.toExponential(2);
-  return number(value, Number.isInteger(value) ? 0 : [10, 100, 1000].filter((limit) => size < limit).length);
+  return number(value, Number.isInteger(value) ? 0 : [0.1, 10, 100, 1000].filter((limit) => size < limit).length);
 }
 
 function percent(logprob) {

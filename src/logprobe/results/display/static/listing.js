@@ -21,7 +21,7 @@ class Listing {
     this.clear = element("button", { hidden: true, onclick: () => state.set(this.unfiltered(), { step: true }) }, "Show all");
     this.download = element("button", { onclick: () => this.save() }, "Download table");
     this.problem = element("p", { className: "problem", role: "alert", hidden: true });
-    const headings = columns.map((column) => sortingHeading(column.name, !column.numeric, () => this.sortBy(column)));
+    const headings = columns.map((column) => sortingHeading(column.name, !column.numeric, () => sortBy(name, column.name, !column.numeric || column.name === "row")));
     const filters = element("tr", { hidden: !isFiltered }, ...columns.map((column) => element("td", {}, this.filterFor(column))));
     this.body = element("tbody", { onkeydown: (event) => this.onKey(event) });
     this.table = element("table", { ariaLabel: `${noun}s` }, element("thead", {}, element("tr", {}, ...headings), filters), this.body);
@@ -77,17 +77,6 @@ class Listing {
     return this.loaded.get(name);
   }
 
-  get sorting() {
-    const [, way, name] = state.get(`${this.name}.sort`).match(/^(up|down) (.*)$/s) ?? [];
-    return { index: this.columns.findIndex((column) => column.name === name), direction: way === "up" ? 1 : -1 };
-  }
-
-  sortBy(column) {
-    const { index, direction } = this.sorting;
-    const isUp = this.columns[index] === column ? direction < 0 : !column.numeric || column.name === "row";
-    state.set({ [`${this.name}.sort`]: `${isUp ? "up" : "down"} ${column.name}` });
-  }
-
   /** The rows that pass the filters and the search, in order. */
   async matching() {
     let ids = Array.from({ length: this.size }, (_, id) => id);
@@ -102,7 +91,7 @@ class Listing {
       const searched = await Promise.all(this.columns.filter(({ prose }) => prose).map(({ name }) => this.values(name)));
       ids = ids.filter((id) => searched.some((values) => values[id] !== null && passes(values[id])));
     }
-    const { index, direction } = this.sorting;
+    const { index, direction } = sortingOf(this.name, this.columns);
     return index < 0 ? ids : sortedBy(ids, asDates(await this.values(this.columns[index].name)), direction);
   }
 
@@ -129,7 +118,8 @@ class Listing {
     this.clear.hidden = state.has(this.unfiltered());
     if (failure) return;
     this.ids = ids;
-    markSorted(this.table, this.sorting.index, this.sorting.direction);
+    const { index, direction } = sortingOf(this.name, this.columns);
+    markSorted(this.table, index, direction);
     this.body.replaceChildren(...rows.map((cells, i) => this.row(ids[i], cells)));
     this.frame.scrollTop = 0;
     this.status.textContent = (ids.length === this.size ? "" : `${count(ids.length)} of `) + plural(this.size, this.noun);

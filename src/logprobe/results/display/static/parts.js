@@ -29,6 +29,34 @@ const PARTS = {
     return element("label", {}, label, state.bind(name, element("select", {}, ...options.map((option) => new Option(option, option)))));
   },
 
+  /** An answer whose sentences can be chosen, beside its sources, which light up by what they are worth to that one. */
+  sources({ sentences, sources, measure }) {
+    const pick = (i) => state.set({ sentence: i }, { step: true });
+    const buttons = sentences.map(({ text, supported }, i) => {
+      const className = supported === false ? "sentence unsupported" : "sentence";
+      const button = element("span", { className, role: "button", tabIndex: 0, onclick: () => pick(i) }, text);
+      button.addEventListener("keydown", ({ key }) => key === "Enter" && pick(i));
+      return button;
+    });
+    const boxes = sources.map((text) => element("p", { className: "source block" }, element("small"), text));
+    const list = element("div", { className: "parts sources", tabIndex: 0, ariaLabel: "Sources" }, ...boxes);
+    const finding = element("p", { className: "muted" });
+    state.watch(["sentence"], () => {
+      const chosen = sentences[state.get("sentence")] ? Number(state.get("sentence")) : 0;
+      const { need, alone, source, finding: words } = sentences[chosen];
+      const worth = need.map((bits, i) => Math.max(0, bits ?? 0, alone[i] ?? 0));
+      buttons.forEach((button, i) => (button.ariaPressed = i === chosen));
+      boxes.forEach((box, i) => {
+        box.firstChild.textContent = `Source ${i}: ${measure} ${number(need[i], 1)} bits, saves ${number(alone[i], 1)} alone`;
+        box.style.setProperty("--share", `${sentences[chosen].supported ? (45 * worth[i]) / Math.max(1, ...worth) : 0}%`);
+      });
+      finding.textContent = words;
+      requestAnimationFrame(() => boxes[source] && (list.scrollTop = boxes[source].offsetTop - list.clientHeight / 3));
+    });
+    const answer = element("p", { className: "text block" }, ...buttons.flatMap((button) => [button, " "]));
+    return element("div", { className: "side-by-side" }, element("div", { className: "parts" }, answer, finding), list);
+  },
+
   /** Its parts are drawn when they are first shown. */
   group({ parts, when, side_by_side: isRow }) {
     const node = element("div", { className: isRow ? "side-by-side" : "parts" });
@@ -41,10 +69,14 @@ const PARTS = {
     return node;
   },
 
-  coloured({ pieces, label, context }) {
+  coloured({ pieces, label, context, reach }) {
     const span = ([text, bits]) => {
       const made = element("span", { className: /^\s*\n\s*$/.test(text) ? "token break" : "token" }, text);
-      made.title = bits === null ? "Not scored" : `${number(bits, 2)} bits`;
+      made.title = bits === null ? "Not scored" : reach ? `${signed(bits, 3)} nats` : `${number(bits, 2)} bits`;
+      if (reach && bits !== null) {
+        paint(made, blend(DIVERGING, 0.5 + bits / reach / 2));
+        return made;
+      }
       made.dataset.bits = bits ?? "";
       return paintBits(made);
     };
@@ -53,17 +85,18 @@ const PARTS = {
     return element("div", {}, label ? element("p", { className: "muted" }, label) : null, text);
   },
 
-  legend() {
+  legend({ title, reach }) {
+    if (reach) return element("div", { className: "legend" }, title, colourScale([signed(-reach), "0", signed(reach)], DIVERGING));
     const key = element("div", { className: "legend" });
     const safe = element("label", {}, state.bind("safe", element("input", { type: "checkbox" })), "Color-blind safe");
     state.watch(["safe"], () => {
-      key.replaceChildren("Surprisal, bits", colourScale(["0", "4", "8", "12", "16+"], paletteStops()));
+      key.replaceChildren(title, colourScale(["0", "4", "8", "12", "16+"], paletteStops()));
       document.querySelectorAll("[data-bits]").forEach(paintBits);
     });
     return element("div", { className: "row" }, key, safe);
   },
 
-  table({ name, title, noun, columns, cells, total, details, sets }) {
+  table({ name, title, noun, columns, cells, total, details, sets, tally }) {
     name ??= `table${++nTables}`;
     const size = cells[0]?.length ?? 0;
     const source = {
@@ -73,11 +106,15 @@ const PARTS = {
     const below = element("div", { className: "parts details", ariaLive: "polite" });
     const showDetails = () => details && below.replaceChildren(...drawParts(details[listing.chosen] ?? []));
     const open = (id) => {
-      state.set({ [`${name}.open`]: id }, { step: true });
+      state.set({ [`${name}.open`]: id, sentence: null }, { step: true });
       below.scrollIntoView({ block: "nearest" });
     };
     const onChoose = sets ? (id) => choose(sets[id]) : details && open;
-    const listing = new Listing(source, { name, noun, size, columns, onChoose, onList: showDetails, isPlain: !details });
+    const onList = (ids) => {
+      if (tally) listing.status.append(tallied(source.column(tally), ids));
+      showDetails();
+    };
+    const listing = new Listing(source, { name, noun, size, columns, onChoose, onList, isPlain: !details });
     listing.start().then(() => state.watch([`${name}.open`], showDetails));
     if (title) listing.bar.prepend(element("h2", {}, title));
     const cut = size < total ? element("p", { className: "muted" }, `These are the first ${count(size)} of ${plural(total, noun)}. The exported table has them all.`) : null;
@@ -86,6 +123,13 @@ const PARTS = {
     return node;
   },
 };
+
+/** How many of the listed rows have each label. */
+function tallied(labels, ids) {
+  const counts = new Map();
+  for (const id of ids) counts.set(labels[id], (counts.get(labels[id]) ?? 0) + 1);
+  return ids.length ? `: ${Array.from(counts, ([label, n]) => `${count(n)} ${label}`).join(", ")}` : "";
+}
 
 function paintBits(span) {
   const { bits } = span.dataset;

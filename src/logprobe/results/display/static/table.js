@@ -9,6 +9,18 @@ function sortedBy(ids, values, direction) {
   return ids.sort((i, j) => (values[i] === null) - (values[j] === null) || direction * order(values[i], values[j]));
 }
 
+/** Which of a table's columns the state sorts it by, or -1, and which way. */
+function sortingOf(table, columns) {
+  const [, way, name] = state.get(`${table}.sort`).match(/^(up|down) (.*)$/s) ?? [];
+  return { index: columns.findIndex((column) => column.name === name), direction: way === "down" ? -1 : 1 };
+}
+
+/** Sort a table by a column, or the other way if it is sorted so already. */
+function sortBy(table, column, isUpFirst) {
+  const [first, second] = (isUpFirst ? ["up", "down"] : ["down", "up"]).map((way) => `${way} ${column}`);
+  state.set({ [`${table}.sort`]: state.get(`${table}.sort`) === first ? second : first });
+}
+
 function sortingHeading(name, isWords, onclick) {
   return element("th", { className: isWords ? "words" : "" }, element("button", { onclick }, name));
 }
@@ -20,7 +32,9 @@ function markSorted(table, index, direction) {
 
 class TokenTable {
   constructor(onPick) {
-    Object.assign(this, { onPick, sortedBy: "#", direction: 1, limit: PAGE_ROWS });
+    Object.assign(this, { onPick, limit: PAGE_ROWS });
+    state.defaults.set("tokens.sort", "up #");
+    state.watch(["tokens.sort"], () => this.result && this.draw());
     $("more").onclick = () => {
       this.limit *= 4;
       this.draw();
@@ -59,22 +73,16 @@ class TokenTable {
 
   draw() {
     const columns = this.columns();
-    const sorted = Math.max(0, columns.findIndex((column) => column.name === this.sortedBy));
-    const order = sortedBy([...this.cells.keys()], this.cells.map(columns[sorted].value), this.direction);
+    const { index, direction } = sortingOf("tokens", columns);
+    const sorted = Math.max(0, index);
+    const order = sortedBy([...this.cells.keys()], this.cells.map(columns[sorted].value), direction);
     const head = $("table").tHead;
     const focused = [...head.querySelectorAll("button")].indexOf(document.activeElement);
-    head.replaceChildren(element("tr", {}, ...columns.map((column) => sortingHeading(column.name, column.words, () => this.sortBy(column)))));
-    markSorted($("table"), sorted, this.direction);
+    head.replaceChildren(element("tr", {}, ...columns.map((column) => sortingHeading(column.name, column.words, () => sortBy("tokens", column.name, column.words || column.name === "#")))));
+    markSorted($("table"), sorted, direction);
     head.querySelectorAll("button")[focused]?.focus({ preventScroll: true });
     $("table").tBodies[0].replaceChildren(...order.slice(0, this.limit).map((i) => this.row(i, columns)));
     $("more").hidden = order.length <= this.limit;
-  }
-
-  sortBy({ name, words }) {
-    const first = words || name === "#" ? 1 : -1;
-    this.direction = name === this.sortedBy ? -this.direction : first;
-    this.sortedBy = name;
-    this.draw();
   }
 
   row(i, columns) {

@@ -2,7 +2,7 @@
 
 const HOVER_PATIENCE_MS = 300; // the pointer may cross other cells, or none, on its way to the tooltip
 const HOVER_REST_MS = 90;
-const KEPT_CONTROLS = ["metric", "unit", "rival", "safe", "compare", "compared", "probability"]; // in a saved page's state
+const KEPT_CONTROLS = ["metric", "unit", "rival", "safe", "compare", "compared"]; // in a saved page's state
 const MOST_PANELS = 4;
 
 class Viewer {
@@ -304,7 +304,9 @@ class Viewer {
 
   /** Let the state decide how a saved page's text looks. */
   follow() {
-    for (const id of KEPT_CONTROLS) state.bind(id, $(id), id === "compared" ? "change" : "input");
+    for (const id of KEPT_CONTROLS) state.bind(id, Object.assign($(id), { onchange: null }), "change");
+    state.bind("probability", $("probability"));
+    state.watch(["probability"], () => this.refresh());
     state.watch(KEPT_CONTROLS, () => {
       if (this.differing && !$("rival").length) $("metric").value = "surprisal";
       this.layOut();
