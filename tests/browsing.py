@@ -1,5 +1,9 @@
 """Steps that the tests of the page share."""
 
+import json
+import re
+
+import pandas as pd
 from playwright.sync_api import expect
 
 GRAY = "rgb(200, 200, 200)"
@@ -44,3 +48,21 @@ def downloaded(page, button, path):
 
 def shown(value):
     return f"{value:,.1f}" if value < 1000 else f"{value:,.0f}"
+
+
+def boot(path):
+    """The data of a page that was written."""
+    return json.loads(re.search('<script id="boot" type="application/json">(.*?)</script>', path.read_text())[1])
+
+
+def cells(table, name):
+    """The cells of a column, in a table that has been drawn."""
+    expect(table.locator("thead")).to_contain_text(name)
+    names = table.locator("thead tr:first-child > *").all_text_contents()
+    return table.locator(f"tbody td:nth-child({names.index(name) + 1})")
+
+
+def downloaded_table(page, within):
+    with page.expect_download() as started:
+        within.get_by_role("button", name="Download table").click()
+    return pd.read_csv(started.value.path())

@@ -1,7 +1,6 @@
 """`logprobe filter`, as it is typed."""
 
 import gzip
-import html
 import io
 import os
 import re
@@ -9,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from browsing import boot
 
 import logprobe as lp
 from logprobe.corpus import ranking
@@ -183,22 +184,31 @@ def test_compression_is_kept(codec, cli, scored):
     assert pa.input_stream("kept/a.packed", compression=codec).read() == b"Two words\n"
 
 
-def texts_under(page, title):
-    section = re.split("<h[2-4]>", page.split(f">{title}</h")[1])[0]
-    return [html.unescape(re.sub("<[^>]*>", "", text)) for text in re.findall('<p class="text".*?</p>', section)]
+def after(parts, title):
+    return parts[[part.get("text") for part in parts].index(title) + 1 :]
+
+
+def texts_under(parts, title):
+    section = takewhile(lambda part: part["part"] != "heading", after(parts, title))
+    texts = [part["pieces"] for part in section if part["part"] == "coloured"]
+    return ["".join(piece if isinstance(piece, str) else piece[0] for piece in pieces) for pieces in texts]
+
+
+def n_coloured(path):
+    return sum(isinstance(piece, list) for part in boot(Path(path))["parts"] for piece in part.get("pieces", ()))
 
 
 def test_the_report_shows_the_nearest_documents_on_either_side(cli, run):
     ran = cli("filter", run[0], "--max-percentile", 90, "--within", "file", "-o", "kept", "--report", "kept/a.html")
     assert "note" not in ran.err
-    page, ranked = Path("kept/a.html").read_text(), run[1].sort_values("bits_per_byte").text.tolist()
-    cut = page.partition("<h3>--max-percentile 90</h3>")[2]
+    page, ranked = boot(Path("kept/a.html"))["parts"], run[1].sort_values("bits_per_byte").text.tolist()
+    cut = after(page, "--max-percentile 90")
     assert texts_under(cut, "Just removed") == ranked[108:110]
     assert texts_under(cut, "Just passed") == ranked[107:105:-1]
     assert len(set(texts_under(page, "Kept")) & set(ranked[:108])) == 3
     assert len(set(texts_under(page, "Removed by --max-percentile 90")) & set(ranked[108:])) == 3
-    assert page.count("<img") == 1
-    assert page.count("background:rgb") > 100
+    assert [part["part"] for part in page].count("picture") == 1
+    assert n_coloured("kept/a.html") > 100
 
 
 def test_the_report_holds_no_path_of_this_machine(causal_folder, documents, jsonl, tmp_path):
@@ -218,8 +228,9 @@ def test_the_report_keeps_text_as_text_and_does_without_a_lost_model(cli, scored
     ran = cli("filter", "out", "--thirds", "--within", "kind", "--report", "a.html", "-m", masked_folder)
     assert "no colours" in ran.err
     page = Path("a.html").read_text()
-    assert "&lt;script&gt;" in page
-    assert not re.search("<script|<b>|background:rgb", page)
+    assert "\\u003cscript>alert" in page
+    assert not re.search("<script>|<b>", page)
+    assert n_coloured("a.html") == 0
 
 
 @pytest.mark.parametrize(
@@ -270,7 +281,7 @@ def test_format_1_is_filtered_and_coloured_without_torch():
     assert b"2 of 4 documents, besides 1 record set aside" in ran.stderr
     assert Path("kept/a.jsonl").read_text() == '{"text": "The ferry left at dawn.", "language": "en"}\n'
     assert Path("kept/b.csv").read_text() == 'language,text\nfr,"Le chien dort, le chat aussi."\n'
-    assert "background:rgb" in Path("a.html").read_text()
+    assert n_coloured("a.html") > 0
 
 
 def test_a_decimal_comma_in_one_shard_holds_for_all(scored, jsonl):

@@ -1,15 +1,21 @@
 """Every kind of result is saved, opened whole, shown and exported in the same way."""
 
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
 from samples import sentences
 from tiny import STORY, causal_tokenizer, module
 
 import logprobe as lp
+from logprobe.inputs.documents import make_documents
+from logprobe.viewer.app import Guard
+from logprobe.viewer.options import ViewerOptions
+from logprobe.viewer.serve import app_for
 
 TEXTS = sentences(24, 14)
 
@@ -20,6 +26,10 @@ def reading_times(model):
     words["rt"] = np.random.default_rng(0).normal(300, 20, len(words))
     scores = lp.score(model, lp.read(words, column="word", group="item", order="zone"))
     return lp.fit_reading_times(scores, times="rt", lags=1)
+
+
+def predictions(model):
+    return lp.Predictions.of({model.name: lp.predict(model, TEXTS)}, {}, make_documents(TEXTS), "token", False)
 
 
 def sweep(model):
@@ -33,6 +43,7 @@ MAKERS = {
     "Scores": lambda model: lp.score(model, TEXTS, top_k=2),
     "Pairs": lambda model: lp.pairs(model, TEXTS[:12], TEXTS[12:], group=["a", "b"] * 6),
     "Choices": lambda model: lp.choose(model, [TEXTS[:3], TEXTS[3:6]], answer=[0, 2]),
+    "Predictions": predictions,
     "Comparison": lambda model: lp.compare([model, model], TEXTS, limits={"kl": 1.0}),
     "ByModel": lambda model: lp.score([model, model], TEXTS),
     "Evaluation": lambda model: lp.evaluate([model, model], {"tales": TEXTS}, contamination=True),
@@ -68,10 +79,13 @@ def test_a_saved_result_opens_whole_and_without_torch(kind, causal, tmp_path):
     assert_same(opened, result)
     assert repr(opened) == repr(result)
     opened.export(tmp_path / "table.csv")
-    if kind != "Generation":
+    if kind not in ("Generation", "Predictions"):
         assert opened.plot().axes
-    if hasattr(opened, "to_html"):
-        assert opened._repr_html_().startswith("<iframe")
+    assert opened._repr_html_().startswith("<iframe")
+    opened.to_html(tmp_path / "page.html")
+    with TestClient(app_for(str(path), None, ViewerOptions(), Guard("sesame", shared=True))) as client:
+        title = re.search("<title>.* · logprobe</title>", (tmp_path / "page.html").read_text())[0]
+        assert title in client.get("/?token=sesame").text
     check = "import sys, logprobe; repr(logprobe.open(sys.argv[1])); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", check, path], check=True)
 

@@ -1,38 +1,21 @@
-import html
-import re
-
 import pandas as pd
-from matplotlib.figure import Figure
 
 from logprobe.core.wording import perplexity_interval
 from logprobe.results.display import report
 
-MARKUP = '</p><img src=x onerror="alert(1)">'
-
-
-def test_users_text_stays_text_in_every_part():
-    parts = [
-        report.heading(MARKUP),
-        report.paragraph(MARKUP),
-        report.table(pd.DataFrame({MARKUP: [MARKUP]})),
-        report.picture(Figure(), MARKUP),
-        report.coloured(MARKUP, []),
-        report.verdict(MARKUP, MARKUP),
-        report.facts([(MARKUP, MARKUP)]),
-        report.tokens(MARKUP, [MARKUP]),
-    ]
-    page = report.report(MARKUP, parts)
-    assert "<img src=x" not in page
-    assert page.count(html.escape(MARKUP)) == 14
-
 
 def test_overlapping_spans_show_each_character_once():
-    markup = report.coloured("a 🦊 b", [(0, 1, 1.0), (1, 3, 2.0), (2, 3, float("nan"))]).markup
-    assert re.sub("<.*?>", "", markup) == "a 🦊 b"
+    part = report.coloured("a 🦊 b", [(0, 1, 1.0), (1, 3, 2.0), (2, 3, float("nan"))])
+    assert part["pieces"] == [["a", 1.0], [" 🦊", 2.0], ["", None], " b"]
 
 
-def test_tokens_show_their_whitespace_as_in_the_viewer():
-    assert re.sub("<.*?>", "", report.tokens("Most:", [" the", "\n", "\t"]).markup) == "Most: ·the ↵ ⇥"
+def test_a_table_holds_the_rows_whose_texts_fit(monkeypatch):
+    monkeypatch.setattr(report, "_MOST_PIECES", 10)
+    monkeypatch.setattr(report, "_NOTEBOOK_PIECES", 2)
+    text = report.coloured("abc", [(i, i + 1, 1.0) for i in range(3)])
+    table = report.table(pd.DataFrame({"n": range(9)}), details=lambda i: [text])
+    for part, n_rows in ((table, 4), (report.brief(table), 1)):
+        assert (part["cells"], len(part["details"]), part["total"]) == ([list(range(n_rows))], n_rows, 9)
 
 
 def test_an_interval_that_tells_nothing_reads_as_too_little_text():

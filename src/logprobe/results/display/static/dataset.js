@@ -2,9 +2,11 @@
 
 class DataSet {
   constructor(source, viewer) {
-    const { size, columns, landmarks } = source.data.listing;
+    const { size, columns, landmarks, totals } = source.data.listing;
     const onChoose = (id) => this.choose(id);
-    const listing = new Listing(source, { name: "texts", noun: "text", size, columns, onChoose, onList: () => this.refresh(), isFiltered: true });
+    const onList = () => this.refresh();
+    const needs = (ids) => [...new Set([$("measure").value, ...(ids.length < size ? Object.values(totals).flat() : [])])];
+    const listing = new Listing(source, { name: "texts", noun: "text", size, columns, onChoose, onList, needs, isFiltered: true });
     Object.assign(this, { source, viewer, listing, columns });
     const nodes = { search: listing.search, listed: listing.status, clear: listing.clear, texts: listing.table, listing: listing.frame };
     for (const [id, node] of Object.entries(nodes)) node.id = id;
@@ -32,18 +34,12 @@ class DataSet {
   }
 
   async refresh() {
-    const { ids, size } = this.listing;
+    const { ids, size, loaded } = this.listing;
+    const { data } = this.source;
+    const sum = (names) => ids.reduce((total, id) => total + names.reduce((product, name) => product * loaded.get(name)[id], 1), 0);
+    const sums = ids.length < size && Object.fromEntries(Object.entries(data.listing.totals).map(([key, names]) => [key, sum(names)]));
     showError(null);
-    const sums = {};
-    const sum = async (name, weights) => {
-      const [values, by] = await Promise.all([this.listing.values(name), weights && this.listing.values(weights)]);
-      return ids.reduce((total, id) => total + (values[id] ?? 0) * (by ? by[id] : 1), 0);
-    };
-    if (ids.length < size) {
-      for (const [key, names] of Object.entries(this.source.data.listing.totals)) sums[key] = await sum(...names);
-    }
-    if (ids !== this.listing.ids) return;
-    drawOverview(this.source.data, ids.length < size && { ...sums, n_texts: ids.length });
+    drawOverview(data, sums && { ...sums, n_texts: ids.length });
     await Promise.all([this.drawHistogram(), this.open()]);
   }
 

@@ -9,10 +9,11 @@ const MONTH = /\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d{4
 class Listing {
   /**
    * The `source` gives `rows(ids)` and a whole `column(name)`. Rows can be chosen if there is an `onChoose(id)`.
-   * `onList(ids)` hears which rows pass the filters. In a table that `isPlain`, no row is shown as the open one.
+   * `onList(ids)` hears which rows pass the filters, once the columns that it `needs(ids)` have come.
+   * In a table that `isPlain`, no row is shown as the open one.
    */
-  constructor(source, { name, noun, size, columns, onChoose, onList, isPlain = false, isFiltered = size > FEW_ROWS }) {
-    Object.assign(this, { source, name, noun, size, columns, onChoose, onList, isPlain, loaded: new Map(), ids: [] });
+  constructor(source, { name, noun, size, columns, onChoose, onList, needs = () => [], isPlain = false, isFiltered = size > FEW_ROWS }) {
+    Object.assign(this, { source, name, noun, size, columns, onChoose, onList, needs, isPlain, loaded: new Map(), ids: [] });
     this.filters = columns.map((column) => `${name}:${column.name}`);
     this.narrowing = [`${name}.search`, ...this.filters];
     this.search = this.bindNarrowing(`${name}.search`, element("input", { type: "search", className: "search", ariaLabel: `Search the ${noun}s`, placeholder: "Search" }));
@@ -107,6 +108,7 @@ class Listing {
     let [ids, rows, failure] = [];
     try {
       ids = await this.matching();
+      await Promise.all(this.needs(ids).map((name) => this.values(name)));
       rows = ids.length ? await this.source.rows(ids.slice(0, ROWS_AT_ONCE)) : [];
     } catch (error) {
       failure = error;
