@@ -8,6 +8,7 @@ import tiny_files
 from browsing import cells, downloaded, downloaded_table, shown
 from matplotlib.figure import Figure
 from playwright.sync_api import expect
+from sample_files.answers import rollouts
 from samples import sentences
 
 import logprobe as lp
@@ -259,3 +260,29 @@ def test_predictions_are_written_saved_and_viewed(page, cli, serve_app, causal):
     cells(part(page, "prompts"), "text").nth(1).click()
     expected = [f"{share:.1%}" for share in lp.predict(causal, GOOD[1]).probability]
     expect(page.locator(".chart circle title")).to_contain_text(expected)
+
+
+def test_a_sentence_lights_up_its_sources(page, show, causal):
+    result = lp.attribute(causal, "She drank tea. The dog slept.", GOOD[:3], question="Who left?")
+    result.sentences["supported"] = pd.array([False, True], "boolean")
+    links = result.links
+    links[["delta_bits", "alone_bits"]] = 0.0
+    links.loc[(links.source_id == 2) & (links.word_index >= 3), "delta_bits"] = 2.0
+    show(result)
+    expect(page.locator(".sentence.unsupported")).to_have_text("She drank tea.")
+    page.get_by_role("button", name="The dog slept.").press("Enter")
+    page.reload()
+    expect(page.locator(".source").nth(2)).to_contain_text("costs 6.0 bits")
+    shares = page.locator(".source").evaluate_all("all => all.map(e => e.style.getPropertyValue('--share'))")
+    assert shares == ["0%", "0%", "45%"]
+
+
+def test_a_replay_names_the_cause_and_colours_the_gap(page, show, causal):
+    result = lp.replay(causal, rollouts(causal.module, [[0, 9], [0, 80], [0, 20]], temperature=0.7))
+    show(result)
+    expect(page.locator(".verdict")).to_contain_text("temperature of 0.7")
+    tokens = result.tokens[result.tokens.text_id == result.texts.mean_abs_gap.idxmax()]
+    titles = page.locator(".details .text").first.locator(".token")
+    expect(titles).to_have_count(len(tokens))
+    gaps = [float(title.split()[0].replace("−", "-")) for title in titles.evaluate_all("all => all.map(e => e.title)")]
+    assert gaps == pytest.approx(list(tokens.gap), rel=0.01)

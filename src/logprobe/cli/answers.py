@@ -125,7 +125,7 @@ def score_replies(source: Source, out: StudyOutput, asked: Any, *others: Options
             flag="--" + name.replace("_", "-"),
         )
     scores = load_replies(*source.sources)
-    destination = out.checked(more_formats=("html",), tables=scores.tables)
+    destination = out.checked(tables=scores.tables)
     if asked.roc:
         if asked.by or destination.is_page:
             raise conflict("--roc writes a table of its own. Leave out --by, and write it to no page.", "roc")

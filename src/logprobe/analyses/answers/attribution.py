@@ -1,5 +1,6 @@
 """The result of `logprobe.attribute`, with its verdict and its plot."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,10 +8,15 @@ import pandas as pd
 
 from logprobe.core.errors import warn
 from logprobe.core.options import one_of, whole_number
-from logprobe.core.wording import plural
+from logprobe.core.wording import number, plural
 from logprobe.results.base import AnyPath, Lines, Result, Verbatim
+from logprobe.results.display import report
+from logprobe.results.display.columns import json_cells
 from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, save_figure, shorten, style_axes
+from logprobe.results.display.paths import with_short_files
+from logprobe.results.groups import label_columns
 from logprobe.results.lines import model_line
+from logprobe.results.rows import our_column
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -81,6 +87,40 @@ class Attribution(Result):
             )
         return f"The answer rests most on {named}, and costs {best.delta_bits:.1f} more bits without it."
 
+    def _parts(self) -> Iterator[report.Part]:
+        summary = self.summary
+        n_unsupported = summary["n_unsupported"]
+        headline = f"{n_unsupported:,} of {plural(summary['n_sentences'], 'sentence')} unsupported."
+        is_whole = not n_unsupported and self.sentences.supported.notna().all()
+        tone: report.Tone = "bad" if n_unsupported else "good" if is_whole else "plain"
+        yield report.verdict(headline, self._verdict() if summary["n_answers"] == 1 else "", tone)
+        yield report.paragraph("Choose a sentence, and its sources light up. A wavy line marks one that has none.")
+        names = ("table", "sentences", "words", "links")
+        rows = {name: self.tables[name].groupby("text_id").indices for name in names}
+
+        def sources(i: int) -> report.Part:
+            return _sources_part(self._measure, **{name: self.tables[name].iloc[rows[name][i]] for name in names})
+
+        if summary["n_answers"] == 1:
+            yield report.group([sources(0)])
+            yield report.table(self.table.drop(columns="text_id"), "sources", noun="source", percent=["share"])
+        else:
+            ours = {name: self.texts[our_column(self.texts, name)] for name in ("n_unsupported", "text", "gain_bits")}
+            listed = pd.DataFrame({"row": range(1, len(self.texts) + 1)} | {k: own.array for k, own in ours.items()})
+            users = label_columns(self.texts.iloc[:, : self.texts.columns.get_loc(our_column(self.texts, "text_id"))])
+            listed = listed.join(with_short_files(users).reset_index(drop=True), rsuffix="_input")
+            order = listed.sort_values("n_unsupported", ascending=False, kind="stable")
+            title = "The least supported first"
+            yield report.table(
+                order,
+                "answers",
+                title=title,
+                noun="answer",
+                own=users.columns,
+                details=lambda i: [sources(order.index[i])],
+            )
+        yield self._facts(self.lines()[:2])
+
     def plot(self, path: AnyPath | None = None, *, text_id: int = 0) -> "Figure":
         """Draw what each source of one answer is worth to each of its words, and to all of it."""
         whole_number("text_id", text_id, 0, self.summary["n_answers"] - 1)
@@ -93,6 +133,26 @@ _ALL_SUPPORTED = "The sources support every sentence."
 
 def _quoted(text: str, most: int = 60) -> str:
     return f"“{shorten(' '.join(text.split()), most)}”"
+
+
+def _sources_part(
+    measure: str, table: pd.DataFrame, sentences: pd.DataFrame, words: pd.DataFrame, links: pd.DataFrame
+) -> report.Part:
+    """Return one answer for the page: its sources, and what each is worth to the words of each sentence."""
+    sentence = links.word_index.map(words.set_index("word_index").sentence_index)
+    worth = links.groupby([sentence, "source_id"])[[measure, "alone_bits"]].sum(skipna=False)
+    shown = []
+    for row in sentences.to_dict("records"):
+        own = worth.reindex([(row["sentence_index"], source) for source in table.source_id])
+        supported, source = (None if pd.isna(row[name]) else row[name] for name in ("supported", "source_id"))
+        finding = "No source supports this sentence." if supported is False else "It rests most on source {source_id}."
+        if supported is None or (supported and source is None):
+            finding = "No one source can be named for this sentence."
+        finding = finding.format_map(row) + f" All the sources together save {number(row['gain_bits'])} bits."
+        bits = {"need": json_cells(own[measure], False), "alone": json_cells(own.alone_bits, False)}
+        shown.append({"text": row["sentence"], "supported": supported, "source": source, "finding": finding} | bits)
+    words_for = {"delta_bits": "leaving it out costs", "weight_bits": "its words' weights add up to"}
+    return {"part": "sources", "sentences": shown, "sources": list(table.source), "measure": words_for[measure]}
 
 
 def _draw(

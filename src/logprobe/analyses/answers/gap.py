@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from logprobe.core.arrays import bounds_of
 from logprobe.core.wording import number, plural
 from logprobe.results.base import Lines, Result, Verbatim
+from logprobe.results.display import report
 from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, new_figure, style_axes
 from logprobe.results.lines import model_line
+from logprobe.results.rows import our_column
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,21 +68,67 @@ class Replay(Result):
             lines += [("failed", each) for each in self.breaches] or [("passed", "Every limit is kept.")]
         return lines
 
+    def _parts(self) -> Iterator[report.Part]:
+        summary = self.summary
+        causes = summary["causes"]
+        sentence = " ".join([*(each for _, each in _cause_lines(summary)), _verdict(summary)])
+        tone: report.Tone = "good" if not causes else "bad" if "unexplained" in causes else "plain"
+        yield report.verdict(f"Cause: {', '.join(causes) or 'rounding'}.", sentence, tone)
+        yield from (report.verdict("Failed.", breach, "bad") for breach in self.breaches)
+        points = pd.concat(
+            {label: gaps.rename("y") for label, gaps in self._by_position().items()}, names=["series", "x"]
+        )
+        title = "The mean size of the gap. Up to the dotted line it may be rounding."
+        axes: Any = {"x_label": "Position in the completion", "y_label": "Nats"}
+        yield report.chart(points.reset_index(), title, rule=summary["tolerance"], **axes)
+        yield from self._rollouts()
+        yield self._facts(self.lines()[:5])
+
+    def _rollouts(self) -> Iterator[report.Part]:
+        """Yield the table of rollouts, where the gap is least explained first, with their tokens coloured by it."""
+        texts, tokens = self.texts, self.tokens
+        order = texts.sort_values([our_column(texts, name) for name in ("stands_out", "mean_abs_gap")], ascending=False)
+        rows = tokens.groupby("text_id").indices
+        sizes = tokens.gap.abs()
+        reach = float(f"{max(self.summary['tolerance'], sizes[np.isfinite(sizes)].quantile(0.95)):.1g}")
+
+        def details(i: int) -> Iterator[report.Part]:
+            own = tokens.iloc[rows.get(order.index[i], [])]
+            edges = bounds_of(own.token.str.len().to_numpy(int)).tolist()
+            for label, column in self._series().items():
+                spans = zip(edges, edges[1:], own[column], strict=False)
+                yield report.coloured("".join(own.token), spans, label=label, reach=reach)
+
+        users = texts.columns[: texts.columns.get_loc(our_column(texts, "text_id"))]
+        shown = order[[*order.columns.drop(users), *users]]
+        yield report.table(
+            shown, "rollouts", title="The largest gaps first", noun="rollout", own=users, details=details
+        )
+        yield report.legend("The sampler's log-probability less the model's, in nats", reach)
+
+    def _series(self) -> dict[str, str]:
+        """Return the columns of gaps that are worth showing, by their labels."""
+        has_cause = set(self.summary["causes"]) - {"unexplained"}
+        return {"As scored": "gap"} | ({"With the causes applied": "residual"} if has_cause else {})
+
+    def _by_position(self) -> dict[str, pd.Series]:
+        """Return the mean size of each of those in bins of positions."""
+        tokens = self.tokens.dropna(subset="gap")
+        width = tokens.position.max() // _MOST_BINS + 1
+        middle = tokens.position // width * width + (width - 1) / 2
+        return {label: tokens[column].abs().groupby(middle).mean() for label, column in self._series().items()}
+
     def _figure(self) -> "Figure":
         tokens = self.tokens.dropna(subset="gap")
         causes = self.summary["causes"]
-        series = {"As scored": "gap"}
-        if set(causes) - {"unexplained"}:
-            series["With the causes applied"] = "residual"
+        by_position = self._by_position()
         figure = new_figure(9.5, 4.1)
         left, right = figure.subplots(1, 2)
         points = tokens.sample(min(len(tokens), _MOST_POINTS), random_state=0)
-        width = tokens.position.max() // _MOST_BINS + 1
-        middle = tokens.position // width * width + (width - 1) / 2
-        for i, (label, column) in enumerate(series.items()):
+        for i, (label, column) in enumerate(self._series().items()):
             style: dict[str, Any] = {"color": COLOURS[i], "marker": MARKERS[i]}
             left.scatter(points.sampler_logprob - points[column], points.sampler_logprob, 8, alpha=0.5, **style)
-            right.plot(tokens[column].abs().groupby(middle).mean(), markersize=3, label=label, **style)
+            right.plot(by_position[label], markersize=3, label=label, **style)
         left.axline((0, 0), slope=1, color="gray", linestyle=":", linewidth=1)
         left.set(xlabel="The model's log-probability", ylabel="The sampler's log-probability")
         right.axhspan(0, self.summary["tolerance"], color="gray", alpha=0.15, linewidth=0, label="Rounding")

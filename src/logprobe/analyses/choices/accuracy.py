@@ -87,11 +87,12 @@ class Accuracies(Result):
             listed.insert(0, "outcome", outcome.mask(is_tie, "tie").fillna("left out"))
         listed.insert(0, "row", np.arange(1, len(listed) + 1))
         users = self.table.iloc[:, : self.table.columns.get_loc(our_column(self.table, self._first_column))]
-        users = with_short_files(label_columns(users.loc[:, ~users.columns.duplicated()].rename(columns=str)))
-        is_label = {name: not describe_column(name, column, True)["prose"] for name, column in users.items()}
-        return listed.join(
-            users[[name for name in users if is_label[name] and name not in listed]].set_axis(listed.index)
-        )
+        users = users.loc[:, ~users.columns.duplicated()].rename(columns=str).reset_index(drop=True)
+        users = users.drop(columns=[*listed, *map(str, self.groups.columns[: -len(self.summary)])], errors="ignore")
+        labels = [
+            name for name, own in label_columns(users).items() if not describe_column(str(name), own, True)["prose"]
+        ]
+        return listed.join(with_short_files(users[labels]))
 
     def _details(self, prefix: str = "") -> Callable[[int], list[report.Part]]:
         """Return a function that gives an item's texts in colour."""
@@ -133,7 +134,7 @@ class Accuracies(Result):
         headline = f"{row.accuracy:.1%} right, of {plural(row.n, self._items.removesuffix('s'))}."
         if not chance:
             return report.verdict(headline, f"{sentence}.")
-        side = "above" if row.low > chance else "below" if row.high < chance else "not clear of"
+        side = "above" if row.low > chance else "below" if row.high < chance else "not clearly different from"
         tone: report.Tone = "good" if side == "above" else "bad" if side == "below" else "plain"
         return report.verdict(headline, f"{sentence}, which is {side} chance ({chance:.1%}).", tone)
 

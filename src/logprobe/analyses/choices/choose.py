@@ -38,6 +38,7 @@ from logprobe.results.rows import attach_columns, our_column
 from logprobe.results.settings import ScoringOptions
 
 _MOST_TIED = 5  # of the likeliest tokens, among which a last word's ties are counted
+_BEFORE_QUESTION = r"(?s)^.*\n\n(.{20})"  # an instruction and examples, and the start of what follows them
 # Each way of choosing has a suffix for its columns and figures, and a label in the summary.
 _WAYS = {"": "accuracy", "_norm": "by character", "_pmi": "by PMI", "_first_pass": "first pass alone"}
 
@@ -95,7 +96,7 @@ class Choices(Accuracies):
 
     def _outcomes(self) -> pd.DataFrame:
         items, texts = self.tables["items"], self.tables["texts"]
-        question = items.best.map(texts.context)
+        question = items.best.map(texts.context.str.replace(_BEFORE_QUESTION, r"\1", regex=True))
         if "perplexity" in self.summary:
             return pd.DataFrame({"logprob": self._ours("logprob"), "word": self._ours("word"), "question": question})
         listed = pd.DataFrame({"margin": items.margin, "question": question})
