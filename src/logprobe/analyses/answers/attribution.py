@@ -105,11 +105,12 @@ class Attribution(Result):
             yield report.group([sources(0)])
             yield report.table(self.table.drop(columns="text_id"), "sources", noun="source", percent=["share"])
         else:
-            ours = {name: self.texts[our_column(self.texts, name)] for name in ("n_unsupported", "text", "gain_bits")}
-            listed = pd.DataFrame({"row": range(1, len(self.texts) + 1)} | {k: own.array for k, own in ours.items()})
+            listed = pd.DataFrame({"row": range(1, len(self.texts) + 1)})
+            listed["unsupported"] = self.texts[our_column(self.texts, "n_unsupported")].array
+            listed["text"] = self.sentences.groupby("text_id").sentence.agg(" ".join)
             users = label_columns(self.texts.iloc[:, : self.texts.columns.get_loc(our_column(self.texts, "text_id"))])
             listed = listed.join(with_short_files(users).reset_index(drop=True), rsuffix="_input")
-            order = listed.sort_values("n_unsupported", ascending=False, kind="stable")
+            order = listed.sort_values("unsupported", ascending=False, kind="stable")
             title = "The least supported first"
             yield report.table(
                 order,
