@@ -286,3 +286,20 @@ def test_a_replay_names_the_cause_and_colours_the_gap(page, show, causal):
     expect(titles).to_have_count(len(tokens))
     gaps = [float(title.split()[0].replace("−", "-")) for title in titles.evaluate_all("all => all.map(e => e.title)")]
     assert gaps == pytest.approx(list(tokens.gap), rel=0.01)
+
+
+def test_a_notebook_shows_a_page_that_works(page, models, tmp_path):
+    (tmp_path / "notebook.html").write_text(lp.pairs(models[0], GOOD, BAD, group=GROUPS)._repr_html_())
+    page.goto((tmp_path / "notebook.html").as_uri())
+    frame = page.frame_locator("iframe")
+    frame.get_by_label("Filter group").select_option("land")
+    expect(frame.locator("[data-name=items]").get_by_role("status")).to_contain_text("10 of 30 pairs")
+
+
+def test_the_least_supported_answer_of_a_table_comes_first(page, show, causal):
+    frame = pd.DataFrame({"question": GOOD[:3], "answer": BAD[:3], "passages": [GOOD[3:5]] * 3})
+    result = lp.attribute(causal, frame)
+    result.texts["n_unsupported"] = [0, 0, 1]
+    show(result)
+    expect(page.locator(".sentence")).to_have_text([BAD[2]])
+    expect(cells(part(page, "answers"), "question").first).to_have_text(GOOD[2])

@@ -97,8 +97,7 @@ def _overview(result: "logprobe.Comparison") -> "RenderableType":
 
     lines = result.verdict_lines() + input_lines(result.scores[0].settings)
     parts: list[RenderableType] = [terminal.figures(lines)]
-    for title, table in result.review_tables():
-        parts.append(Group(Text(title, "bold"), terminal.rows(table)))
+    parts += [Group(Text(title, "bold"), terminal.rows(table)) for title, table in result.review_tables() if len(table)]
     models = result.models.sort_values("rank").rename(columns={"delta_bits_per_byte": "delta"})
     parts.append(terminal.rows(models[["rank", "model", "bits_per_byte", "delta", "ci_low", "ci_high", "perplexity"]]))
     if len(shared_vocabulary := models.dropna(subset="kl_max")):

@@ -27,7 +27,10 @@ _OUTCOMES = ["wrong", "tie", "right", "left out"]  # as the page lists them
 
 
 class Accuracies(Result):
-    """A result whose items are right or wrong. Its `groups` have their keys, and then the figures of its summary."""
+    """A result whose items are right or wrong. Its `groups` have their keys, and then the figures of its summary.
+
+    For its page it keeps the `span_tables` of what was scored, and a row for each item in `items`.
+    """
 
     table: pd.DataFrame
     groups: pd.DataFrame

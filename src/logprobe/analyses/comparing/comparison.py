@@ -107,10 +107,10 @@ class Comparison(Result):
         return lines + gate_lines(self.summary)
 
     def review_tables(self) -> list[Table]:
-        """Return the groups, and the texts that got worse most. A lone later model goes unnamed."""
+        """Return the groups, and the texts that got worse most. Either may be empty. A lone model goes unnamed."""
         tables = [_worst_groups(self.groups), self._worst_texts()]
         dropped = ["model"] if len(self.models) == 2 else []
-        return [(title, table.drop(columns=dropped)) for title, table in tables if len(table)]
+        return [(title, table.drop(columns=dropped)) for title, table in tables]
 
     def _worst_texts(self) -> Table:
         """Return the texts that got worse most, under the numbers of their rows and indexed by text_id."""
@@ -158,14 +158,13 @@ class Comparison(Result):
     def _parts(self) -> Iterator[report.Part]:
         for label, sentence in self.verdict_lines():
             yield report.verdict(f"{label.capitalize()}.", sentence, tone_of(label))
+        (by_group, groups), (worst, texts) = self.review_tables()
         if names := group_names(self.groups):
-            yield self._group_chart(names)
-        if len(self.scores[0].texts) > 1 and len((worst := self._worst_texts())[1]):
-            title, texts = worst
+            table = report.table(groups, "groups", title=by_group, noun="group")
+            yield report.group([self._group_chart(names), table], side_by_side=True)
+        if len(texts) and len(self.scores[0].texts) > 1:
             sets = [{"texts.open": i, "texts.at": None} for i in texts.index]
-            yield report.table(
-                texts.iloc[:, int(len(self.models) == 2) :], "worst", title=title, noun="text", sets=sets
-            )
+            yield report.table(texts, "worst", title=worst, noun="text", sets=sets)
         if all(each.turns is not None for each in self.scores):
             yield self._turn_table()
 

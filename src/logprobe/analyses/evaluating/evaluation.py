@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from logprobe.analyses.comparing.comparison import gate_lines
+from logprobe.analyses.comparing.verdicts import NOT_COMPARABLE
 from logprobe.analyses.evaluating import contamination
 from logprobe.analyses.evaluating.limits import MEAN
 from logprobe.analyses.evaluating.tasks import Task
@@ -192,13 +193,18 @@ class Evaluation(Result):
         rows = main[(main.model == last) & (main.task != MEAN)]
         tasks = {side: list(rows.task[rows.verdict == side]) for side in ("worse", "better")}
         found = {side: own for side, own in tasks.items() if own}
+        groups = self.groups[(self.groups.model == last) & ~self.groups.metric.isin(_BESIDE)]
+        n_worse = (groups.verdict[~groups.task.isin(tasks["worse"])] == "worse").sum()
+        but = f" In tasks that are not worse overall, it is clearly worse on {plural(n_worse, 'group')}." * bool(
+            n_worse
+        )
         first, last = (self._short_names()[name] for name in (first, last))
         if not found:
-            return report.verdict("No clear difference.", f"No task tells {last} from {first}.")
+            return report.verdict("No clear difference.", f"No task shows {last} better or worse than {first}.{but}")
         headline = ", ".join(f"{side} on {plural(len(own), 'task')}" for side, own in found.items()).capitalize()
         sides = "; and ".join(f"{side} on {', '.join(own)}" for side, own in found.items())
-        tone: report.Tone = "bad" if "worse" in found else "good"
-        return report.verdict(f"{headline}.", f"Against {first}, {last} is clearly {sides}.", tone)
+        tone: report.Tone = "bad" if "worse" in found else "plain" if n_worse else "good"
+        return report.verdict(f"{headline}.", f"Against {first}, {last} is clearly {sides}.{but}", tone)
 
     def _charts(self, main: pd.DataFrame) -> Iterator[report.Part]:
         """Yield a chart for each task: a curve for each run, or without any steps a point for each model."""
@@ -221,7 +227,8 @@ class Evaluation(Result):
     def _changes(self, main: pd.DataFrame) -> report.Part:
         """Return the part that lists the items on which two models differ. It holds those on which any two do."""
         models = self.models.model
-        metrics = main.pivot_table("metric", "model", "task", "first").reindex(models)
+        metrics = main.assign(metric=main.metric.mask(main.verdict == NOT_COMPARABLE))
+        metrics = metrics.pivot(index="model", columns="task", values="metric").reindex(models)
         tasks = []
         for task, items in self.tables["items"].groupby("task", sort=False):
             values = pd.DataFrame(self.arrays["item_values"][items.index].astype(float), items.index)

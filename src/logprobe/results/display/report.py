@@ -95,7 +95,7 @@ def table(
         percent: The columns of shares.
         details: Gives the parts that are shown under the table for the row at a position, once that is chosen.
         sets: For each row, what choosing it sets in the state.
-        tally: A column whose labels are counted over the rows that are listed.
+        tally: A column whose labels are counted over the rows that are listed, unless the table had to be cut.
     """
     held = frame.head(MOST_ROWS)
     by_row = None

@@ -78,8 +78,9 @@ class DataSet {
   }
 
   show(id, data, cells) {
-    const names = this.columns.flatMap((column, i) => (column.own || column.name === "column" ? [`${column.name}: ${printed(cells[i], column)}`] : []));
-    const link = element("a", { href: `#texts.open=${id}`, title: "A link to this text" }, `Row ${count(cells[0])}`);
+    const names = this.columns.flatMap((column, i) => ((column.own && !column.prose) || column.name === "column" ? [`${column.name}: ${printed(cells[i], column)}`] : []));
+    const link = element("a", {}, `Row ${count(cells[0])}`);
+    if (location.protocol !== "about:") Object.assign(link, { href: `#texts.open=${id}`, title: "A link to this text" }); // a notebook has no address
     $("place").replaceChildren(link, ...names.slice(0, 6).map((name) => element("bdi", {}, name)));
     this.viewer.show(new Result(data), { anew: true });
   }

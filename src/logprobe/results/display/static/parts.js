@@ -111,7 +111,7 @@ const PARTS = {
     };
     const onChoose = sets ? (id) => choose(sets[id]) : details && open;
     const onList = (ids) => {
-      if (tally) listing.status.append(tallied(source.column(tally), ids));
+      if (tally && size === total) listing.status.append(tallied(source.column(tally), ids));
       showDetails();
     };
     const listing = new Listing(source, { name, noun, size, columns, onChoose, onList, isPlain: !details });
