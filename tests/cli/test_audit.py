@@ -76,7 +76,8 @@ def test_an_inconclusive_audit_is_status_2_and_never_green(audit, tmp_path):
     assert ran.status == 2
     assert "INCONCLUSIVE" in ran.err
     page = (tmp_path / "a.html").read_text()
-    assert 'class="verdict plain"><strong>INCONCLUSIVE' in page
+    assert '"headline":"INCONCLUSIVE"' in page
+    assert '"tone":"plain"' in page
     assert "No leak" not in page + ran.err
     assert "Inconclusive" in (tmp_path / "a.svg").read_text()
     assert table(audit("blind")).leaks.isna().all()
