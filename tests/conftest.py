@@ -14,6 +14,7 @@ import interpreter  # noqa: F401
 import pytest
 import samples
 import tiny
+import tiny_media
 import uvicorn
 from hypothesis import settings
 
@@ -100,6 +101,26 @@ def causal_folder(causal, tmp_path_factory):
 @pytest.fixture(scope="session")
 def masked_folder(masked, tmp_path_factory):
     return saved(masked, tmp_path_factory.mktemp("masked"))
+
+
+@pytest.fixture(scope="session")
+def seeing_folder(tmp_path_factory):
+    return tiny_media.save("idefics3", tmp_path_factory.mktemp("seeing"))
+
+
+@pytest.fixture(scope="session")
+def hearing_folder(tmp_path_factory):
+    return tiny_media.save("whisper", tmp_path_factory.mktemp("hearing"))
+
+
+@pytest.fixture(scope="session")
+def seeing(seeing_folder):
+    return lp.load(seeing_folder)
+
+
+@pytest.fixture(scope="session")
+def hearing(hearing_folder):
+    return lp.load(hearing_folder)
 
 
 @dataclass

@@ -15,6 +15,7 @@ from logprobe.core.options import whole_number
 from logprobe.engine.loading import ModelLike, as_backend, load_with_reference
 from logprobe.inputs.batches import stream_batches
 from logprobe.inputs.documents import make_documents
+from logprobe.inputs.media import GivenMedia
 from logprobe.inputs.roles import ColumnOptions
 from logprobe.inputs.tokens.tokenizing import tokenize_documents
 from logprobe.io.columns import Names
@@ -38,6 +39,9 @@ def score(
     texts: str | Iterable[Any],
     *,
     context: str | Iterable[str | None] | None = None,
+    image: Any = None,
+    audio: Any = None,
+    language: str | None = None,
     joiner: str | None = None,
     context_gain: bool = False,
     window: int | None = None,
@@ -76,8 +80,13 @@ def score(
             returns. Any length will do, and an empty text gets a row of nulls.
         context: What comes before the texts and is not scored: one, or one for each text. After a list of messages, a
             string is the assistant's answer. A blank at its end is where the text goes. "" leaves out a table's prompt.
+        image: An image that comes before the context: one, or one for each text. It is a path, an address, a file's
+            bytes, an array, a PIL image or a data set's cell.
+        audio: The same for a recording. An array comes with its rate, as (samples, rate).
+        language: Whisper: the recordings' language, such as "en". By default each one's is detected.
         joiner: What goes between a context and its text, or between rows. By default a space, where one is due.
-        context_gain: Also score each text without its context, and add how many bits the context saves.
+        context_gain: Also score each text without its context, and add how many bits the context saves. With an
+            image or a recording, how many that saves.
         window: The most tokens that the model sees at once. By default its context length, at most 4,096.
         stride: How many tokens apart the windows of a long text begin. By default half a window.
         align: Causal models: lay windows from a text's "start" or from its "end".
@@ -140,7 +149,7 @@ def score(
         bias=bias,
         bias_scale=bias_scale,
     )
-    documents = make_documents(texts, context, joiner, as_typed)
+    documents = make_documents(texts, context, joiner, as_typed, media=GivenMedia(image, audio, language))
     backend, reference_backend = load_with_reference(model, reference)
     options = prefer_word_boundary_in_studies(options, backend, documents.source)
     return score_documents(backend, documents, options, measures_for(additions, reference_backend), progress=progress)
@@ -210,6 +219,9 @@ def compare(
     group: str | Iterable[Any] | None = None,
     limits: Mapping[str, float] | None = None,
     context: str | Iterable[str | None] | None = None,
+    image: Any = None,
+    audio: Any = None,
+    language: str | None = None,
     joiner: str | None = None,
     window: int | None = None,
     stride: int | None = None,
@@ -248,6 +260,7 @@ def compare(
         group=group,
         limits=limits,
         context=context,
+        media=GivenMedia(image, audio, language),
         joiner=joiner,
         as_typed=as_typed,
         progress=progress,

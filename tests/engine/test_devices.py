@@ -2,11 +2,13 @@
 
 import json
 import warnings
+from functools import partial
 
 import httpx
 import numpy as np
 import pytest
 import tiny
+import tiny_media
 import torch
 import transformers
 from imitation import imitating
@@ -43,6 +45,8 @@ def folders(tmp_path_factory):
     for name, module in modules.items():
         module.to(torch.float32 if name == "gpt2" else torch.bfloat16).save_pretrained(root / name)
         (tiny.masked_tokenizer() if name == "bert" else tiny.causal_tokenizer()).save_pretrained(root / name)
+    for family in ("qwen2_5_vl", "whisper"):
+        tiny_media.save(family, root / family)
     return root
 
 
@@ -74,6 +78,13 @@ def generate(load, _):
     return lp.generate(load("llama"), TEXTS[:2], max_new_tokens=4, temperature=0).texts.continuation.str.len()
 
 
+def after_media(family, load, _):
+    media = {tiny_media.keyword(family): [tiny_media.medium(family, i % 2) for i in range(4)]}
+    scores = lp.score(load(family), sentences(4, 3), **media)
+    assert "cached prompts" in scores.settings["engine"]
+    return scores.texts.logprob
+
+
 VERBS = {
     "score": everything,
     "context": lambda load, _: lp.score(load("llama"), TEXTS * 8, context=STORY).texts.logprob,
@@ -81,6 +92,8 @@ VERBS = {
     "experts": lambda load, _: lp.score(load("mixtral"), TEXTS).texts.logprob,
     "masked": lambda load, _: lp.score(load("bert"), TEXTS[:3], top_k=2).texts.logprob,
     "encoder-decoder": lambda load, _: lp.score(load("t5"), TEXTS, context=TEXTS[::-1]).texts.logprob,
+    "image": partial(after_media, "qwen2_5_vl"),
+    "recording": partial(after_media, "whisper"),
     "half": lambda load, _: lp.score(load("llama", dtype="bfloat16"), TEXTS).summary["n_scored"],
     "pairs": lambda load, _: lp.pairs(load("llama"), TEXTS[:6], TEXTS[6:]).summary["accuracy"],
     "choose": lambda load, _: lp.choose(load("llama"), [TEXTS[:3]], context="So").choices.logprob,

@@ -6,7 +6,7 @@ import typer
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import CONTEXTS, TEXTS, WINDOWS, ResultOutput, Source, refuse_for_saved
+from logprobe.cli.groups import CONTEXTS, MEDIA, TEXTS, WINDOWS, ResultOutput, Source, refuse_for_saved
 from logprobe.cli.models import ModelsOrRuns
 from logprobe.cli.options import Only, with_groups
 from logprobe.core.errors import LogprobeError, warn
@@ -36,7 +36,7 @@ class Verdicts(Options):
 @with_groups
 def compare(
     *,
-    source: Annotated[Source, TEXTS | CONTEXTS | _LAYOUT],
+    source: Annotated[Source, TEXTS | CONTEXTS | MEDIA | _LAYOUT],
     choice: ModelsOrRuns,
     scoring: Annotated[ScoringOptions, Only({*WINDOWS, "eos"})],
     asked: Verdicts,
@@ -52,7 +52,7 @@ def compare(
     is_saved = [isinstance(each, logprobe.Scores) for each in models]
     has_input = bool(source.inputs or source.text)
     if not has_input and all(is_saved):
-        refuse_for_saved(scoring, **{name: name in source.changed() for name in sorted(CONTEXTS | _LAYOUT)})
+        refuse_for_saved(scoring, **{name: name in source.changed() for name in sorted(CONTEXTS | MEDIA | _LAYOUT)})
     group = asked.group
     if source.order:  # then the groups are the texts
         source, group = source.replace(group=group), None
@@ -62,7 +62,7 @@ def compare(
         raise LogprobeError(wording, kind="no regions", option="by")
     destination = out.checked(more_formats=("html",))
 
-    options = source.contexts | scoring.changed()
+    options = source.contexts | source.media | scoring.changed()
     result = logprobe.compare(
         models, texts, group=group, limits=limits, as_typed=source.as_typed, progress=progress, **options
     )

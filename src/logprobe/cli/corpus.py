@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 import logprobe
-from logprobe.cli.groups import CONTEXTS, TABLES, Output, Source, Steering
+from logprobe.cli.groups import CONTEXTS, MEDIA_COLUMNS, TABLES, Output, Source, Steering
 from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.cli.score import load_additions
 from logprobe.core.errors import LogprobeError
@@ -26,7 +26,7 @@ def corpus(
     ],
     options: CorpusOptions,
     cluster: ClusterOptions,
-    source: Annotated[Source, TABLES | CONTEXTS | {"split"}],
+    source: Annotated[Source, TABLES | CONTEXTS | MEDIA_COLUMNS | {"split"}],
     model: LoadOptions,
     scoring: ScoringOptions,
     adding: Annotated[Steering, Only(AdditionOptions.model_fields.keys() - {"layers"})],
@@ -41,7 +41,9 @@ def corpus(
     from logprobe.results.lines import input_lines
     from logprobe.results.runs import perplexity_name
 
-    keywords: dict[str, Any] = source.contexts | {"model": model.model, "progress": progress is not False}
+    keywords: dict[str, Any] = (
+        source.contexts | source.media | {"model": model.model, "progress": progress is not False}
+    )
     for group in (options, cluster, source.columns, source.reading, model, scoring, load_additions(adding, model)):
         keywords |= group.changed()
     summary = logprobe.score_corpus(inputs=inputs, output=output, **keywords)

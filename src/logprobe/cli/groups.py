@@ -24,6 +24,8 @@ WINDOWS = ("window", "stride", "align", "markers", "bos", "method")  # what the 
 TABLES = Only({"encoding", "sheet", "delimiter", "quoting", "header_row", "as_typed"})
 TEXTS = TABLES | {"inputs", "text", "split", "column"}
 CONTEXTS = Only({"context", "joiner", "context_column", "context_template"})
+MEDIA_COLUMNS = Only({"image_column", "audio_column", "language", "fetch"})
+MEDIA = MEDIA_COLUMNS | {"image", "audio"}
 REGIONS = Only({"group", "order", "region_marker"})
 STEERING = Only({"bias", "bias_scale", "bias_corpus"})
 
@@ -41,6 +43,9 @@ class Source(ColumnOptions, ReadOptions):
         "Input",
         flag_type=str | None,
     )
+    image: list[str] | None = option(None, "An image that comes before the texts: one, or one for each.", "Input")
+    audio: list[str] | None = option(None, "A recording that comes before the texts: one, or one for each.", "Input")
+    language: str | None = option(None, "For Whisper, such as en. By default it is detected.", "Input")
     joiner: str | None = option(None, "What goes between the parts of a text. By default a space, if needed.", "Input")
 
     @property
@@ -67,6 +72,11 @@ class Source(ColumnOptions, ReadOptions):
         """The keywords `context` and `joiner`. A context may hold LaTeX or a path, whose backslashes are its own."""
         is_literal = re.search(r"\$|\\[^n\\]", self.context or "")
         return {"context": self.context if is_literal else _unescaped(self.context), "joiner": _unescaped(self.joiner)}
+
+    @property
+    def media(self) -> dict[str, Any]:
+        """Those of the keywords `image`, `audio` and `language` that are given."""
+        return {name: value for name in ("image", "audio", "language") if (value := getattr(self, name))}
 
     def read(self) -> "Texts":
         return logprobe.read(self.sources, **self.columns.changed(), **self.reading.changed())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import CONTEXTS, REGIONS, TEXTS, Source, Steering, StudyOutput
+from logprobe.cli.groups import CONTEXTS, MEDIA, REGIONS, TEXTS, Source, Steering, StudyOutput
 from logprobe.cli.models import Models, exit_if_failed, run_models
 from logprobe.cli.options import with_groups
 from logprobe.core.errors import LogprobeError, LogprobeWarning, merge_notes, warn
@@ -66,7 +66,7 @@ class Asked(Design):
 @with_groups
 def score(
     *,
-    source: Annotated[Source, TEXTS | CONTEXTS | REGIONS | {"position", "transcript"}],
+    source: Annotated[Source, TEXTS | CONTEXTS | MEDIA | REGIONS | {"position", "transcript"}],
     choice: Models,
     out: StudyOutput,
     progress: shared.Progress = None,
@@ -80,6 +80,7 @@ def score(
     from logprobe.engine.protocol import Model
     from logprobe.inputs.arrangement import arrangement_of
     from logprobe.inputs.batches import BATCH_BYTES, read_batches
+    from logprobe.inputs.media import GivenMedia
     from logprobe.io.sources import copy_pipes
     from logprobe.scoring.boundary import prefer_word_boundary_in_studies
     from logprobe.scoring.driver import check_batches, score_batches, score_documents
@@ -97,7 +98,8 @@ def score(
         raise LogprobeError("The plot of layers is for one model. Leave out --plot.", kind="no plot", option="plot")
     in_parts = is_one and _can_write_in_parts(asked, out)
     sources = copy_pipes(source.sources) if in_parts else source.sources  # so that they can be read again
-    scan = partial(read_batches, sources, source.columns, source.reading, **source.contexts)
+    media = GivenMedia(**source.media)
+    scan = partial(read_batches, sources, source.columns, source.reading, **source.contexts, media=media)
     batches = scan(batch_bytes=BATCH_BYTES if in_parts else None)
     if len(batches) > 1 and asked.by == "word" and _has_columns(arrangement_of(batches.sample)):
         batches = scan(batch_bytes=None)  # which of the user's columns stand beside the words depends on all rows

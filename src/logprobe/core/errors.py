@@ -14,7 +14,8 @@ from typing import Any
 from logprobe.core.wording import plural
 
 _PACKAGE = str(Path(__file__).parent.parent)
-_PACKAGES = {"llama-cpp": "gguf llama-cpp-python"}  # for an extra whose modules are not named as their packages
+# For an extra whose modules are not named as their packages.
+_PACKAGES = {"llama-cpp": "gguf llama-cpp-python", "media": "pillow soundfile"}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from logprobe.core.errors import LogprobeError, Place, first_line
-from logprobe.corpus.manifest import Column, Manifest, manifest_path, read_manifest
+from logprobe.corpus.manifest import MEDIA_DIGEST, Column, Manifest, manifest_path, read_manifest
 from logprobe.inputs.conversations import ChatColumns
 from logprobe.io.columns import find_column, find_field
 from logprobe.io.names import SIDE_FOLDER, shard_path
@@ -85,6 +85,8 @@ class ScoredCorpus:
         names = manifest.user_schema.names
         columns: list[Column] = [(manifest.column,)]
         columns += [find_field(names, name, str(self.folder)) for name in manifest.reading.named[1:]]
+        if manifest.settings.media_columns:
+            columns.append((manifest.columns[MEDIA_DIGEST],))
         if manifest.settings.chat:
             columns += [(name,) for name in ChatColumns.among(names, [manifest.column], []).names]
         return columns

@@ -22,6 +22,8 @@ from logprobe.results.settings import ScoringOptions
 
 Column = tuple[str, ...]  # a column as a file spells it, and the keys of any field inside
 
+MEDIA_DIGEST = "media_digest"  # the column that tells whether two documents have the same image or recording
+
 _MOST_CHANGES = 10  # that an error lists
 
 
@@ -96,6 +98,10 @@ class Manifest(BaseModel):
     @property
     def column(self) -> str:
         return self.reading.named[0]
+
+    @property
+    def has_context(self) -> bool:
+        return bool(self.reading.named[1:] or self.settings.context or self.settings.media_columns)
 
     def shards(self) -> list[list[tuple[Input, Piece]]]:
         shards: dict[int, list[tuple[Input, Piece]]] = {}

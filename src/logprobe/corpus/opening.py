@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from logprobe.corpus.folder import ScoredCorpus, column_values, open_corpus, open_shard
-from logprobe.corpus.manifest import manifest_path
+from logprobe.corpus.manifest import MEDIA_DIGEST, manifest_path
 from logprobe.corpus.records import ParsedRecord, context_names, to_documents
 from logprobe.inputs.cells import text_of
 from logprobe.io import limits
+from logprobe.io.media import NOUNS
 from logprobe.io.names import shard_path
 from logprobe.results.lines import first_text
 from logprobe.results.rows import attach_columns
@@ -50,6 +51,7 @@ def describe_input(corpus: ScoredCorpus) -> dict[str, Any]:
     if settings.chat or not len(first):
         return described
     text, *cells = (text_of(column_values(first, column).to_pylist()[0]) for column in corpus.scored_columns())
+    described["media"] = " and ".join(f"the {NOUNS[kind]}s of {name!r}" for kind, name in settings.media_columns)
     documents = to_documents([ParsedRecord(text, {}, 0, contexts=tuple(cells))], settings)
     return described | {"first_text": first_text((documents.leads or [""])[0], documents.texts[0])}
 
@@ -74,6 +76,11 @@ def _settings(corpus: ScoredCorpus, table: pa.Table) -> dict[str, Any]:
         cells = [column_values(table, column).to_pylist() for column in contexts]
         context_hash = hashlib.sha256(repr([how, cells]).encode()).hexdigest()[:16]
     columns = {"column": [corpus.manifest.column], "context_column": [column[0] for column in contexts]}
+    for kind, name in settings.media_columns:
+        columns[f"{kind}_column"] = [name]
+        columns["context_column"] = [
+            each for each in columns["context_column"] if each != corpus.manifest.columns[MEDIA_DIGEST]
+        ]
     return settings.model_dump(exclude_unset=True) | {
         "model": model["name"],
         **{name: model[name] for name in ("revision", "kind", "dtype")},

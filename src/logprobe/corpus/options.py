@@ -39,6 +39,20 @@ class ContextOptions(Options):
     context: str | None = None
     joiner: str | None = None
     as_typed: bool = False
+    image_column: str | None = None
+    audio_column: str | None = None
+    language: str | None = None
+    fetch: bool = False
+
+    @property
+    def media_columns(self) -> list[tuple[Any, str]]:
+        """Each medium that has a column, with its name."""
+        return [(kind, name) for kind, name in (("image", self.image_column), ("audio", self.audio_column)) if name]
+
+    @field_validator("image_column", "audio_column", mode="before")
+    @classmethod
+    def _take_one_name(cls, value: Any) -> Any:
+        return value[0] if isinstance(value, list) and len(value) == 1 else value
 
     @field_validator("context", "joiner", mode="before")
     @classmethod

@@ -5,20 +5,22 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from logprobe.core.errors import LogprobeError
 from logprobe.corpus.manifest import Column
 from logprobe.corpus.options import ContextOptions
-from logprobe.inputs.cells import NotText, clean_cell, clean_file_text, fault_of, text_of
+from logprobe.inputs.cells import NotText, clean_cell, clean_file_text, fault_of, is_blank, text_of
 from logprobe.inputs.columns import infer_context
 from logprobe.inputs.conversations import ChatColumns, Conversation, is_conversation, parse_conversation
-from logprobe.inputs.documents import Documents, add_prompts, documents_from_cells
+from logprobe.inputs.documents import Documents, add_prompts, documents_from_cells, with_media
+from logprobe.inputs.media import Attached, MediaReader, span_columns
 from logprobe.inputs.names import REPLY_NAMES, may_have_context
 from logprobe.inputs.roles import ContextTemplate, Roles
-from logprobe.io.columns import field_at, fold_name, listed
+from logprobe.io.columns import field_at, find_field, fold_name, listed
+from logprobe.io.media import Medium
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import read_records
 from logprobe.io.record import Layout, Record, too_long
@@ -27,6 +29,9 @@ from logprobe.io.table import Origin, Table, make_frame
 
 _FIRST_RECORDS = 200  # that show which columns are the context
 _BYTES_A_RECORD = 16  # of work, which even an empty document makes
+_BYTES_A_MEDIUM = 500  # few enough that the texts of one image are seldom parted
+_HELD_TO_A_BYTE = 500  # a file that is held in memory counts too, so that a batch holds at most some 60 MB
+_MEDIA_KNOWN = 64
 
 
 class BadRecord(Exception):
@@ -39,6 +44,51 @@ class ParsedRecord(NamedTuple):
     weight: int  # the work that it makes, in bytes
     conversation: Conversation | None = None
     contexts: tuple[str, ...] = ()  # the cells of the context's columns
+    media: Attached = ()
+
+
+class RecordMedia:
+    """Finds the images and recordings of one file's records."""
+
+    def __init__(self, source: Source, layout: Layout, options: ContextOptions) -> None:
+        self._file = source.url
+        self._layout = layout
+        self._columns = options.media_columns
+        self._reader = MediaReader(options.language, options.fetch, protects_files=False)
+        for _, name in self._columns if layout.header else ():
+            find_field(layout.header, name, source.name)
+
+    def add_to(self, parsed: ParsedRecord, record: Record) -> ParsedRecord:
+        """Return a record with its media, which have been decoded, or raise `BadRecord`."""
+        if not self._columns and parsed.conversation is None:
+            return parsed
+        self._reader.forget_beyond(_MEDIA_KNOWN)
+        conversation, media = parsed.conversation, cast(Attached, ())
+        try:
+            for kind, name in self._columns:
+                media += self._read(kind, name, record)
+            if conversation is not None:
+                conversation, media = self._reader.attach(conversation, media, self._file)
+        except LogprobeError as error:
+            raise BadRecord(str(error).removeprefix("it: ").rstrip(".")) from None
+        held = sum(len(each.source) for each in media if isinstance(each.source, bytes))
+        weight = parsed.weight + _BYTES_A_MEDIUM * len(media) + held // _HELD_TO_A_BYTE
+        return parsed._replace(conversation=conversation, media=media, weight=weight)
+
+    def _read(self, kind: Medium, name: str, record: Record) -> Attached:
+        names = self._layout.header or record.cells
+        column = find_field(names, name, "the record")
+        edges = span_columns(names if kind == "audio" else ())
+        fields = _read_fields(record, self._layout, [column, *((each,) for each in edges if each is not None)])
+        start, end = (_seconds(each, fields.get(each)) for each in edges)
+        return self._reader.read(kind, field_at(fields, column), self._file, (start, end))
+
+
+def _seconds(name: Any, cell: Any) -> float | None:
+    try:
+        return None if is_blank(cell) else float(str(cell).replace(",", "."))
+    except ValueError:
+        raise BadRecord(f"the field {name!r} is no number of seconds") from None
 
 
 @dataclass(frozen=True)
@@ -49,6 +99,7 @@ class RecordParser:
     field: Column  # of the text
     contexts: Sequence[Column]
     reading: ReadOptions
+    media: RecordMedia | None = None
 
     def parse(self, record: Record) -> ParsedRecord:
         """Return a record's text and context, or raise `BadRecord`."""
@@ -79,7 +130,8 @@ class RecordParser:
             contexts = tuple(map(clean_cell, contexts))
         elif layout.format == "text" and not self.reading.as_typed:
             text = clean_file_text(text)
-        return ParsedRecord(text, fields, size + _BYTES_A_RECORD, conversation, contexts)
+        parsed = ParsedRecord(text, fields, size + _BYTES_A_RECORD, conversation, contexts)
+        return parsed if self.media is None else self.media.add_to(parsed, record)
 
     def _apply_doubts(self, cell: Any, record: Record, column: Column) -> Any:
         """Refuse a cell that the reader found faulty, and empty one that it found missing."""
@@ -172,6 +224,11 @@ def with_inferred_context(options: ContextOptions, source: Source, reading: Read
 
 def to_documents(records: list[ParsedRecord], options: ContextOptions) -> Documents:
     """Return records, which are all texts or all conversations, as a batch for the driver."""
+    media = [each.media for each in records]
+    return with_media(_without_media(records, options), media if options.media_columns or any(media) else None)
+
+
+def _without_media(records: list[ParsedRecord], options: ContextOptions) -> Documents:
     if conversations := [each.conversation for each in records if each.conversation is not None]:
         Roles([], context_template=options.context_template).check_no_template("A conversation")
         if options.context:

@@ -216,7 +216,7 @@ def _colour_excerpts(
     if all(path.exists() for path in paths):
         found = [_read_rows(path, ["text_id", *_SPAN], "text_id", text_ids) for path, text_ids in paths.items()]
         tokens = pa.concat_tables(found).to_pandas()
-    elif manifest.reading.named[1:] or settings.context or settings.bias:
+    elif manifest.has_context or settings.bias:
         return  # the text alone would get other colours
     else:
         try:

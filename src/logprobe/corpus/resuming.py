@@ -52,7 +52,7 @@ def resume_run(
 
 def _describe_reading_changes(cluster: Cluster, manifest: Manifest) -> list[str]:
     """Read the inputs through again, and say where that gives other records or columns than the manifest has."""
-    survey = partial(survey_file, reading=manifest.reading, shard_bytes=inf)
+    survey = partial(survey_file, reading=manifest.reading, shard_bytes=inf, options=manifest.settings)
     surveys = cluster.map_files("Reading", survey, [each.source for each in manifest.inputs])
     changes = [
         f"{old.source.name} had {old.n_records:,} records and is now read as {new.input.n_records:,}"

@@ -69,7 +69,7 @@ def begin_run(
     cluster: Cluster, folder: Path, sources: list[Source], reading: ReadOptions, config: ScorerConfig, shard_bytes: int
 ) -> Manifest:
     """Read every file through, and write the manifest."""
-    survey = partial(survey_file, reading=reading, shard_bytes=shard_bytes)
+    survey = partial(survey_file, reading=reading, shard_bytes=shard_bytes, options=config.contexts)
     # The first file, and then the model, so that a mistake in either shows before a long reading.
     surveys = cluster.map_files("Reading", survey, sources[:1])
     if len(sources) == 1:
@@ -81,7 +81,9 @@ def begin_run(
     check_losses(surveys, description.why_no_chat)
     has_conversations = any(each.n_conversations for each in surveys)
     settings = description.chat_settings if has_conversations else description.text_settings
-    if config.additions.needs_context and not (settings.chat or reading.named[1:] or settings.context):
+    if config.additions.needs_context and not (
+        settings.chat or reading.named[1:] or settings.context or settings.media_columns
+    ):
         wording = "'ifd' and context_gain need a context or a conversation. Name one with context_column=."
         raise LogprobeError(wording, kind="no context", option="context_column")
     warn_of_guesses(surveys)
@@ -179,7 +181,7 @@ def _warn_of_counts(manifest: Manifest, total: Counts) -> None:
     for name, (kind, option, wording) in _NOTES.items():
         if count := getattr(total, name):
             warn(wording, kind=kind, count=count, option=option, run=manifest.for_workers())
-    if manifest.model["kind"] == "encoder-decoder" and not (manifest.reading.named[1:] or manifest.settings.context):
+    if manifest.model["kind"] == "encoder-decoder" and not manifest.has_context:
         wording = "An encoder-decoder scores the answer to a source, and there is none. Name it with context_column=."
         warn(wording, kind="no source", option="context_column")
 

@@ -41,6 +41,9 @@ def score_corpus(
     column: str = "text",
     context_column: Names = None,
     context_template: str | None = None,
+    image_column: str | None = None,
+    audio_column: str | None = None,
+    fetch: bool = False,
     split: Split | None = None,
     encoding: str | None = None,
     quoting: Quoting | None = None,
@@ -60,6 +63,7 @@ def score_corpus(
     tokenizer: Any = None,
     context_length: int | None = None,
     context: str | None = None,
+    language: str | None = None,
     joiner: str | None = None,
     context_gain: bool = False,
     window: int | None = None,
@@ -116,6 +120,10 @@ def score_corpus(
         context=context,
         joiner=joiner,
         as_typed=as_typed,
+        image_column=image_column,
+        audio_column=audio_column,
+        language=language,
+        fetch=fetch,
     )
     reading = ReadOptions(
         named=(column, *context_names(contexts)),

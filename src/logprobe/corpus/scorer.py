@@ -7,14 +7,14 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
 from logprobe.analyses.additions import measures_for, record_of
-from logprobe.core.errors import LogprobeError, gathering_notes
+from logprobe.core.errors import LogprobeError, Place, gathering_notes
 from logprobe.corpus.cluster import Cluster
-from logprobe.corpus.manifest import Manifest, RunSettings
+from logprobe.corpus.manifest import MEDIA_DIGEST, Manifest, RunSettings
 from logprobe.corpus.options import ContextOptions
 from logprobe.corpus.records import ParsedRecord, context_names, to_documents
 from logprobe.engine.identity import digest_of
@@ -24,6 +24,8 @@ from logprobe.engine.protocol import Model
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.chat_template import RefusedConversation
+from logprobe.inputs.tokens.processors import Processor
+from logprobe.io.media import Media
 from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.driver import score_batches, score_documents
 from logprobe.scoring.job import tokenize
@@ -90,6 +92,9 @@ class Scorer:
         empty = ParsedRecord("", {}, 0, contexts=("",) * len(context_names(config.contexts)))
         scores = score_documents(self.backend, self._documents([empty]), config.options, self._measures, quiet=True)
         used = scores.settings
+        for kind, _ in config.contexts.media_columns:  # so that a wrong one is not every record's fault
+            blank = Media(kind, None, language=config.contexts.language if kind == "audio" else None)
+            cast(Processor, self.backend.with_media().processor).check((blank,), Place("document", 0))
         model = {"name": self.backend.name} | {key: used[key] for key in ("revision", "kind", "dtype")}
         reference = used.get("reference_identity")
         settings = RunSettings(
@@ -107,6 +112,7 @@ class Scorer:
             wording = "A corpus has a column 'repetition' already. Give your measure another name."
             raise LogprobeError(wording, kind="bad value", option="measures")
         columns = [*scores.texts.columns.drop(["text_id", "text"]), "repetition"]
+        columns += [MEDIA_DIGEST] * bool(config.contexts.media_columns)
         model |= asdict(identity) | self._how_to_load()
         return Description(model, used["versions"], columns, settings, chat_settings, why_no_chat)
 
@@ -119,8 +125,10 @@ class Scorer:
     def _chat_defaults(self) -> dict[str, Any]:
         """Return the defaults that differ for conversations, or raise the reason why none can be scored."""
         with gathering_notes():
-            settings = tokenize(self.backend, Documents([], conversations=[]), self.config.options).settings
-            greeting = self._documents([ParsedRecord("", {}, 0, Conversation(_GREETING))])
+            nothing = Documents([], conversations=[], media=[] if self.config.contexts.media_columns else None)
+            settings = tokenize(self.backend, nothing, self.config.options).settings
+            messages = _GREETING if self.backend.processor is None else []  # an answer would need its medium
+            greeting = self._documents([ParsedRecord("", {}, 0, Conversation(messages))])
             with suppress(RefusedConversation):
                 job = tokenize(self.backend, greeting, self.config.options)
                 for measure in self._measures:

@@ -19,8 +19,8 @@ import pyarrow.parquet as pq
 
 from logprobe.core.errors import LogprobeError
 from logprobe.corpus.folder import Counts, named_rows, set_aside_path, shard_footer, tokens_path
-from logprobe.corpus.manifest import Input, Manifest, Piece, manifest_path
-from logprobe.corpus.records import BadRecord, ParsedRecord, RecordParser
+from logprobe.corpus.manifest import MEDIA_DIGEST, Input, Manifest, Piece, manifest_path
+from logprobe.corpus.records import BadRecord, ParsedRecord, RecordMedia, RecordParser
 from logprobe.corpus.schema import columns_of_rows, convert_column
 from logprobe.corpus.scorer import Scorer, ScorerConfig, scorer_for
 from logprobe.io.formats.arrow import take_rows
@@ -183,7 +183,8 @@ def _gather_batches(run: Run, scorer: Scorer, entries: Iterable[_Entry]) -> Iter
     why_no_chat = scorer.description.why_no_chat
     batch = _Batch()
     for each, own in groupby(entries, itemgetter(0)):
-        parser = RecordParser(each.layout, each.field, each.contexts, run.manifest.reading)
+        media = RecordMedia(each.source, each.layout, run.config.contexts)
+        parser = RecordParser(each.layout, each.field, each.contexts, run.manifest.reading, media)
         for entry in own:
             if batch.n_bytes >= most_bytes or len(batch.set_aside) >= _MOST_SET_ASIDE:
                 yield batch
@@ -307,6 +308,7 @@ def _document_table(manifest: Manifest, batch: _Batch, texts: pd.DataFrame) -> p
         "text_id": pa.array([each.text_id for each in entries], pa.int64()),
         "line": pa.array([each.record.line for each in entries], pa.int64()),
         "repetition": pa.array([repetition(text) for text in texts.text.tolist()], pa.float64()),
+        MEDIA_DIGEST: pa.array([" ".join(one.digest for one in each.media) for each in batch.parsed], pa.string()),
         **{name: _to_arrow(column) for name, column in texts.drop(columns=["text_id", "text"]).items()},
     }
     users = _user_table(manifest, batch)

@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from logprobe.core.errors import LogprobeError, Place, warn
 from logprobe.corpus.manifest import Column, Input, Piece
-from logprobe.corpus.records import BadRecord, RecordParser
+from logprobe.corpus.options import ContextOptions
+from logprobe.corpus.records import BadRecord, RecordMedia, RecordParser
 from logprobe.corpus.schema import Types, field_types, merge_types, shape_of, storable_type
 from logprobe.inputs.cells import CellNotes
 from logprobe.io import limits
@@ -43,11 +44,11 @@ class Survey:
     first_conversation: Place | None = None
 
 
-def survey_file(source: Source, reading: ReadOptions, shard_bytes: float) -> Survey:
+def survey_file(source: Source, reading: ReadOptions, shard_bytes: float, options: ContextOptions) -> Survey:
     layout, records = read_records(source, reading)
     first_records = list(islice(records, _FIRST_RECORDS if "json" in layout.format else 0))
     text, *contexts = find_columns(source, layout, first_records, reading.named)
-    parser = RecordParser(layout, text, contexts, reading)
+    parser = RecordParser(layout, text, contexts, reading, RecordMedia(source, layout, options))
     survey = Survey(Input(source, None, "", layout, text, [], contexts))
     columns = _ColumnTypes(source, layout)
     unfilled = dict(zip(reading.named[1:], contexts, strict=True))  # the contexts that no record has had so far

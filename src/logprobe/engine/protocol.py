@@ -13,6 +13,7 @@ from logprobe.core.errors import LogprobeError
 from logprobe.engine.identity import Identity
 from logprobe.engine.plans.causal import Packing
 from logprobe.engine.plans.plan import Plan
+from logprobe.inputs.tokens.processors import Processor
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 Kind = Literal["causal", "masked", "encoder-decoder"]
@@ -140,6 +141,7 @@ class Backend(ABC):
     revision: str | None = None  # the hub's commit
     stored_dtype: str | None = None  # the checkpoint's, if it says
     encoder: Encoder | None = None
+    processor: Processor | None = None  # if set, every text follows images or recordings
     module: Any = None  # the object that computes, such as a torch module
 
     def read(self, plan: Plan, request: OutputRequest, report: ProgressCallback = ignore_progress) -> ModelOutput:
@@ -217,6 +219,15 @@ class Backend(ABC):
     def current(self) -> Self:
         """Return the back end for the model as it is now. Its owner may have resized or adapted it since loading."""
         return self
+
+    def with_media(self) -> "Backend":
+        """Return the back end for texts that follow images or recordings, which has a `processor`."""
+        raise LogprobeError(
+            "{model} takes text alone here, and no image or recording. Use a model of transformers such as "
+            "HuggingFaceTB/SmolVLM-256M-Instruct for an image, or openai/whisper-tiny for a recording.",
+            kind="text model",
+            model=self.name,
+        )
 
     def optimized_for(self, window: int) -> Self:
         """Return the back end for one job, at its fastest for windows of this length."""

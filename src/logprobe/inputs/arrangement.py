@@ -197,6 +197,8 @@ def is_study(source: Arrangement) -> bool:
         return False
     if source.has_regions:
         return True
+    if source.roles.media_columns:  # whose files repeat as the levels of a factor do
+        return False
     first = source.strings[:200]
     if table.plain or 2 * sum(map(is_stimulus, first)) <= len(first):
         return False

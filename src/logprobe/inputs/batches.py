@@ -13,7 +13,8 @@ from logprobe.core.errors import LogprobeError, gathering_notes
 from logprobe.inputs.arrangement import Arrangement, Texts, arrange
 from logprobe.inputs.cells import FIRST_CELLS, CellNotes
 from logprobe.inputs.conversations import check_has_turns
-from logprobe.inputs.documents import Documents, make_batch, make_documents
+from logprobe.inputs.documents import Documents, add_media, make_batch, make_documents
+from logprobe.inputs.media import NO_MEDIA, GivenMedia
 from logprobe.inputs.read import named_columns, read_texts, table_to_texts
 from logprobe.inputs.roles import ColumnOptions
 from logprobe.io.columns import find_column
@@ -52,6 +53,7 @@ def read_batches(
     joiner: str | None = None,
     batch_bytes: int | None = BATCH_BYTES,
     scan: bool = True,
+    media: GivenMedia = NO_MEDIA,
 ) -> Batches:
     """Read what `logprobe.read` reads, in batches. Every error and note about the input comes before this returns.
 
@@ -67,11 +69,12 @@ def read_batches(
     if batch_bytes and not is_whole and columns.transcript is None:
         parts = read_parts(source, reading.replace(named=named_columns(columns)), batch_bytes)
     if parts is None:
-        return _one_batch(make_documents(read_texts(source, columns, reading), context, joiner, needs_turns=scan))
+        texts = read_texts(source, columns, reading)
+        return _one_batch(make_documents(texts, context, joiner, needs_turns=scan, media=media))
 
     def interpret(table: Table, missing: CellNotes) -> Documents:
         texts = table_to_texts(table, columns, reading.as_typed, missing)
-        return make_documents(texts, context, joiner, needs_turns=False)
+        return make_documents(texts, context, joiner, needs_turns=False, media=media)
 
     sampler = _Sampler(parts)
     scans_at_once = scan and sum(file.size for file in parts.files) > parts.part_bytes
@@ -81,7 +84,7 @@ def read_batches(
         try:
             if scans_at_once and not sampler.n_parts:
                 first = interpret(table, CellNotes())
-            n_texts += 0 if first is None else _batch_like(first, table, n_texts).n_texts
+            n_texts += 0 if first is None else _batch_like(first, table, n_texts, media).n_texts
         except LogprobeError:  # if the sample reads the cells alike, the scan below meets it again
             first = None
         sampler.add(table)
@@ -90,7 +93,7 @@ def read_batches(
     def read_again() -> Iterator[Documents]:
         first_id = 0
         for table in _without_notes(iter(parts)):
-            yield (documents := _batch_like(sample, table, first_id))
+            yield (documents := _batch_like(sample, table, first_id, media))
             first_id += documents.n_texts
 
     batches = _one_batch(sample)
@@ -132,7 +135,8 @@ def stream_batches(
     n_texts = first.n_texts
     for batch in batches:
         given = batch if first.source is None else _arrange_rows(batch, first.source, n_items)
-        yield (documents := make_batch(given, first.settings["context"], joiner, as_typed, n_texts, like=first))
+        documents = make_batch(given, first.settings["context"], joiner, as_typed, n_texts, like=first)
+        yield add_media(documents)
         n_items += len(batch)
         n_texts += documents.n_texts
 
@@ -142,13 +146,13 @@ def _one_batch(documents: Documents) -> Batches:
     return Batches(Texts(documents.source), 1, documents.n_texts, lambda: iter([documents]))
 
 
-def _batch_like(sample: Documents, table: Table, first_id: int) -> Documents:
+def _batch_like(sample: Documents, table: Table, first_id: int, media: GivenMedia) -> Documents:
     """Return the documents of a part of the input, read as the sample was."""
     assert sample.source is not None
     settings = sample.settings
     source = arrange(table, sample.source.given[1], sample.source)
     documents = make_batch(source, settings["context"], settings["joiner"], sample.as_typed, first_id)
-    return replace(documents, settings=documents.settings | {"input": settings["input"]})
+    return add_media(replace(documents, settings=documents.settings | {"input": settings["input"]}), media)
 
 
 def _interpretation(sample: Documents) -> tuple[Any, ...]:

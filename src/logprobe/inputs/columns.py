@@ -114,6 +114,7 @@ def _unused(table: Table, roles: Roles, key: Any) -> list[Any]:
     """Return the columns that have no role yet."""
     orders = [] if "order" in roles.inferred else roles.orders
     used = [*scored_columns(table, roles), *roles.group, *orders, *roles.position, table.file_column, key]
+    used += [*roles.image_column, *roles.audio_column]
     return [name for name in table.frame.columns if name not in used]
 
 

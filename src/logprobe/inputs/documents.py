@@ -26,6 +26,7 @@ from logprobe.inputs.conversations import (
     prepend_prompt,
 )
 from logprobe.inputs.joining import before_blank, join_regions, separator
+from logprobe.inputs.media import NO_MEDIA, Attached, GivenMedia, describe_media, find_media
 from logprobe.inputs.roles import ContextTemplate
 from logprobe.inputs.words import RegionSpans, counted_words, is_spaced_by_hand
 from logprobe.io.frames import restore_integers
@@ -50,6 +51,7 @@ class Documents:
     contexts: list[str] | None = None  # the leads without their separators
     as_typed: bool = False
     first_id: int = 0  # how many documents of the input come before this batch
+    media: list[Attached] | None = None  # the images and recordings before each text
 
     @property
     def n_texts(self) -> int:
@@ -58,6 +60,8 @@ class Documents:
     @property
     def has_context(self) -> bool:
         """Tell whether the texts are given with contexts, though some or all may be empty."""
+        if self.media is not None:
+            return True
         if self.leads is not None:
             return any(self.leads) or self.settings.get("context") != ""
         return self.context_ids is not None or self.conversations is not None
@@ -72,17 +76,25 @@ class Documents:
 
     def without_contexts(self) -> "Documents":
         """Return the texts with nothing before them. Conversations keep their prompts."""
-        return replace(self, leads=None, contexts=None, context_ids=None)
+        return replace(self, leads=None, contexts=None, context_ids=None, media=None)
+
+    def text_only(self, verb: str) -> "Documents":
+        """Return these documents for a verb that can't show a model images or recordings, or refuse those."""
+        if self.media is not None:
+            raise LogprobeError(f"{verb} takes text alone. Leave out the images and recordings.", kind="text only")
+        return self
 
     def take(self, indices: Sequence[int]) -> "Documents":
         """Return some of the documents, without the user's rows. They are numbered on from the first of them."""
         columns = {name: getattr(self, name) for name in _COLUMNS}
         taken: Any = {name: column and [column[index] for index in indices] for name, column in columns.items()}
+        if self.conversations is not None and not any(taken["media"] or ()):
+            taken["media"] = None
         first_id = self.first_id + int(next(iter(indices), 0))
         return replace(self, source=None, parts=None, first_id=first_id, **taken)
 
 
-_COLUMNS = ("texts", "leads", "contexts", "conversations", "ids", "context_ids")
+_COLUMNS = ("texts", "leads", "contexts", "conversations", "ids", "context_ids", "media")
 
 
 def make_documents(
@@ -92,6 +104,7 @@ def make_documents(
     as_typed: bool = False,
     use: Use = "texts",
     needs_turns: bool = True,
+    media: GivenMedia = NO_MEDIA,
 ) -> Documents:
     """Return all that was passed as one batch, and check it. For pairs, the texts are good and bad in turn.
 
@@ -106,7 +119,24 @@ def make_documents(
             check_has_turns(documents.conversations)
     elif documents.ids is None and not documents.as_typed:
         _check_slips(documents, context, use)
-    return documents
+    return add_media(documents, media)
+
+
+def add_media(documents: Documents, given: GivenMedia = NO_MEDIA) -> Documents:
+    """Put before the texts the images and recordings of a verb's arguments, of their table and of their messages."""
+    media, conversations = find_media(
+        given, documents.source, documents.conversations, documents.n_texts, documents.first_id
+    )
+    return with_media(replace(documents, conversations=conversations), media)
+
+
+def with_media(documents: Documents, media: list[Attached] | None) -> Documents:
+    """Return the documents after media that have been read. Those are a part of the contexts' digest."""
+    if media is None:
+        return documents
+    digests = [documents.settings.get("context_hash"), [[each.digest for each in own] for own in media]]
+    about = {"context_hash": _hash(digests), "media": describe_media(media)}
+    return replace(documents, media=media, settings=documents.settings | about)
 
 
 def make_batch(

@@ -12,6 +12,10 @@ from logprobe.io.columns import listed
 Message = dict[str, Any]
 
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")  # each template reads one of them
+# A user's message with images or recordings has a mark in its content for each, and under this key their parts.
+MEDIA = "_media"
+MARKS = {"image": "\ufdd0", "audio": "\ufdd1"}  # Unicode keeps these from ever being characters
+_MEDIA_PARTS = {form.format(kind): kind for kind in MARKS for form in ("{}", "{}_url", "input_{}")}
 _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "tool", "function", "ipython")}
 _ROLES |= {"environment": "environment", "human": "user", "prompter": "user"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "bot", "ai", "chatbot"), "assistant")
@@ -78,8 +82,10 @@ def _normalize(stored: Any) -> list[Message]:
 
     if _ROLES[named] in ("tool", "function", "ipython") and not _is_text(content):
         content = json.dumps(content, ensure_ascii=False, default=str)
-    parts = _Content(content)
+    parts = _Content(content, takes_media=_ROLES[named] == "user")
     message = fields | {"role": _ROLES[named], "content": "".join(parts.texts)}
+    if parts.media:
+        message[MEDIA] = parts.media
     if calls := calls + parts.calls:
         message["tool_calls"] = list(map(_normalize_call, calls))
     if reasoning := next(filter(None, thoughts), "") or "".join(parts.thoughts):
@@ -108,7 +114,9 @@ def drop_null_padding(messages: list[Any]) -> list[Any]:
 class _Content:
     """A message's content, which may be a list of parts, sorted by kind."""
 
-    def __init__(self, content: Any) -> None:
+    def __init__(self, content: Any, takes_media: bool = False) -> None:
+        self._takes_media = takes_media
+        self.media: list[tuple[str, Any]] = []
         self.texts: list[str] = []
         self.thoughts: list[str] = []
         self.calls: list[Any] = []
@@ -126,6 +134,9 @@ class _Content:
             kind = repr(kind)
         if kind in _TEXT_PARTS:
             self.texts.append(_text_of_part(part))
+        elif kind in _MEDIA_PARTS and self._takes_media:
+            self.texts.append(MARKS[_MEDIA_PARTS[kind]])
+            self.media.append((_MEDIA_PARTS[kind], part))
         elif kind in ("thinking", "reasoning"):
             self.thoughts.append(_text_of_part(part))
         elif kind == "redacted_thinking":  # it is encrypted, and no model but its writer could read it
@@ -139,7 +150,8 @@ class _Content:
             self.results.append({"role": "tool", "tool_call_id": part.get("tool_use_id"), "content": result})
         else:
             raise BadCell(
-                "{subject} has a part of the type {type!r}, and only text can be scored. Leave that conversation out.",
+                "{subject} has a part of the type {type!r}, and only text can be scored, after a user's text, images "
+                "and recordings. Leave that conversation out.",
                 type=kind,
             )
 

@@ -18,7 +18,8 @@ from logprobe.io.sources import copy_pipes
 from logprobe.io.table import Table
 from logprobe.io.tables import read_table, with_fields
 
-_ROLES = ("column", "context_column", "group", "order", "position")  # the options that name columns
+# The options that name columns.
+_ROLES = ("column", "context_column", "image_column", "audio_column", "group", "order", "position")
 
 
 def read(
@@ -27,6 +28,9 @@ def read(
     column: Names = None,
     context_column: Names = None,
     context_template: str | None = None,
+    image_column: Names = None,
+    audio_column: Names = None,
+    fetch: bool = False,
     group: Names = None,
     order: Names = None,
     region_marker: str | None = None,
@@ -53,6 +57,10 @@ def read(
             default the prompt or question of an answer or of choices, and with "" none.
         context_template: A context made of a row's cells, which are trimmed, such as "Question: {query}\\nAnswer:".
             For `predict` and `generate` it is the whole prompt, unless a text column is named.
+        image_column: The column of the images that come before the texts, or one for each text column. A cell holds
+            what `image` of `logprobe.score` takes. A path starts from the folder of the table's file.
+        audio_column: The same for recordings. Columns called `start` and `end` give the seconds of a row's part.
+        fetch: Fetch the images and recordings whose addresses stand in cells or messages. By default none is contacted.
         group: Columns that say which rows are the words or regions of one text.
         order: Columns of numbers that put those rows in order. By default a column that is plainly their position.
             Rows that agree in group, order and word, as several readers' do, are one word and get the same scores.
@@ -72,6 +80,9 @@ def read(
         column=column,
         context_column=context_column,
         context_template=context_template,
+        image_column=image_column,
+        audio_column=audio_column,
+        fetch=fetch,
         group=group,
         order=order,
         region_marker=region_marker,
@@ -199,6 +210,9 @@ def _stated_roles(table: Table, columns: ColumnOptions, as_typed: bool) -> Roles
         context_template=columns.context_template,
         inferred=inferred,
         as_typed=as_typed,
+        image_column=found["image_column"],
+        audio_column=found["audio_column"],
+        fetch=columns.fetch,
     )
     if conflict := _conflict(roles):
         raise LogprobeError(conflict, kind="conflicting options")

@@ -21,6 +21,9 @@ class ColumnOptions(Options):
     context_template: str | None = option(
         None, r"A context made of cells, such as 'Q: {query}\nA:', where \n is a line break.", "Tables"
     )
+    image_column: Any = _names("A column of images. Paths start from the table's folder.")
+    audio_column: Any = _names("A column of recordings. Columns called start and end give the seconds of a part.")
+    fetch: bool = option(False, "Fetch the images and recordings whose addresses stand in the data.", "Tables")
     group: Any = _names("Rows that agree here are one text. May be repeated.")
     order: Any = _names("A column of numbers that puts a text's rows in order. May be repeated.")
     region_marker: str | None = option(None, "What separates regions inside a text, such as '*'.", "Tables")
@@ -47,6 +50,14 @@ class Roles:
     ending: Any = None  # a column that is scored after each of the text columns, which are then its beginnings
     inferred: list[str] = field(default_factory=list)  # which of these fields the user has left to us
     as_typed: bool = False
+    image_column: list[Any] = field(default_factory=list)
+    audio_column: list[Any] = field(default_factory=list)
+    fetch: bool = False
+
+    @property
+    def media_columns(self) -> list[tuple[Any, list[Any]]]:
+        """Each medium that has columns, with their names."""
+        return [(kind, names) for kind, names in (("image", self.image_column), ("audio", self.audio_column)) if names]
 
     @property
     def orders(self) -> list[Any]:

@@ -85,6 +85,8 @@ def input_lines(settings: dict[str, Any]) -> Lines:
         contexts = f" after {listed(roles.context_column)}" if roles.context_column else ""
         order = f" in the order of {roles.order!r}" if roles.order else ""
         lines.append(("columns", Verbatim(texts + contexts + order)))
+    if run.media:
+        lines.append(("given", Verbatim(run.media + (f", language {run.language}" if run.language else ""))))
     if run.first_text and (lines or run.context_hash or run.context):
         lines.append(("first text", Verbatim(run.first_text.replace("\n", "↵"))))
     return lines

@@ -188,10 +188,14 @@ def _conversations(settings: Settings) -> list[str]:
 def _objective(settings: Settings) -> list[str]:
     if settings.kind == "masked":
         return _masking(settings)
-    if settings.chat:
-        return []
     sentences = []
-    if settings.kind != "causal":
+    if settings.processor:
+        where = "in the prompt" if settings.kind == "causal" else "to the encoder"
+        sentences.append(f"Each text's image or recording was prepared by the model's processor, and given {where}.")
+        sentences += [f"The model was told the language ({settings.language})."] * bool(settings.language)
+    if settings.chat:
+        return sentences
+    if settings.kind != "causal" and not settings.processor:
         sentences.append("The encoder read the context as its source, and the decoder scored the text as the target.")
     elif settings.start_token:
         sentences.append(f"The start token {settings.start_token} came first, so that every token was scored.")

@@ -16,6 +16,7 @@ from logprobe.results.display.page import pack_json, pack_numbers, page
 from logprobe.results.display.palette import Look
 from logprobe.results.display.paths import short_name, short_names, without_paths
 from logprobe.results.listing import Differences, Listing, listing_of
+from logprobe.results.media import shown_media
 from logprobe.results.settings import Settings
 from logprobe.results.tables import Tables, split_end_markers
 
@@ -86,7 +87,7 @@ def packed_data(scores: Result, most_tokens: int, later: LaterModels | None = No
         data["cut"] = {"tokens": most_tokens, "of": len(tables["tokens"]), "last": int(tables["texts"].n_tokens[last])}
     numbers = {name: dict(columns.items()) for name, columns in _places(held).items()}
     numbers["tokens"] |= dict(held["tokens"].filter(["logprob", "entropy_bits", "rank"]).items())
-    rest: dict[str, Any] = {"contexts": _contexts(held)}
+    rest: dict[str, Any] = {"contexts": _contexts(held), "media": _media(held)}
     if "top_tokens" in held["tokens"]:
         rest["labels"], numbers["tokens"]["n_top"], numbers["top"] = _alternatives(held["tokens"])
     if later is None:
@@ -114,7 +115,7 @@ def page_data(tables: Tables, settings: dict[str, Any]) -> dict[str, Any]:
     places = {name: {key: plain_values(own) for key, own in each.items()} for name, each in _places(tables).items()}
     places["tokens"] |= score_columns(tables["tokens"])
     places["words"] |= score_columns(tables["words"].filter(["logprob_corrected"]))
-    joined = {"string": "\n".join(tables["texts"].text), "contexts": _contexts(tables)}
+    joined = {"string": "\n".join(tables["texts"].text), "contexts": _contexts(tables), "media": _media(tables)}
     return _heading(None, settings, tables["texts"]) | joined | {"length": len(joined["string"])} | places
 
 
@@ -192,6 +193,15 @@ def _contexts(tables: Tables) -> dict[str, list[Any]]:
     contexts = contexts[contexts.text_id < len(tables["texts"])]
     start = contexts.start + _text_starts(tables)[contexts.text_id]
     return {"start": start.tolist(), "text": contexts.context.tolist()}
+
+
+def _media(tables: Tables) -> dict[str, list[Any]]:
+    """Return the distinct images and recordings, and for each use of one its text and its place among those."""
+    if (media := tables.get("media")) is None:
+        return {"shown": [], "text": [], "index": []}
+    media = media[media.text_id < len(tables["texts"])]
+    shown, index = shown_media(media)
+    return {"shown": shown, "text": media.text_id.tolist(), "index": index}
 
 
 def _alternatives(tokens: pd.DataFrame) -> tuple[list[str], pd.Series, dict[str, pd.Series]]:

@@ -174,11 +174,14 @@ def has_tokens(scores: Scores) -> bool:
 
 
 def items_of(scores: Scores) -> list[tuple[str, ...]]:
-    """Return each text with its contexts, which tell whether it is a copy of another."""
+    """Return each text with its contexts and media, which tell whether it is a copy of another."""
     items: list[tuple[str, ...]] = [(text,) for text in scores.texts.text]
     if (contexts := scores.tables.get("contexts")) is not None:
         for number, context in zip(contexts.text_id, contexts.context, strict=True):
             items[number] += (context,)
+    if (media := scores.tables.get("media")) is not None:
+        for number, digest in zip(media.text_id, media.digest, strict=True):
+            items[number] += (digest,)
     return items
 
 

@@ -87,6 +87,8 @@ class InputSettings(_Record):
     column: list[Any] = Field(default_factory=list)
     context_column: list[Any] = Field(default_factory=list)
     context_template: str | None = None
+    image_column: list[Any] = Field(default_factory=list)
+    audio_column: list[Any] = Field(default_factory=list)
     group: list[Any] = Field(default_factory=list)
     order: Any = None
     position: list[Any] = Field(default_factory=list)
@@ -136,6 +138,9 @@ class Settings(_Record, ScoringOptions):
     chat: bool = False
     chat_template: str | None = None  # a digest
     template_date: str | None = None
+    media: str | None = None  # how many images or recordings, in words
+    processor: str | None = None  # a digest of the settings that turn those into the model's input
+    language: str | None = None  # Whisper's, as given or detected. Several have commas between them.
 
     # The texts
     input: InputSettings | None = None

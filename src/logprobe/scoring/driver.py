@@ -139,7 +139,7 @@ def check_batches(backend: Backend, batches: Iterable[Documents], options: Scori
     vocabulary = backend.vocabulary
     starts = set()
     for documents in batches:
-        if documents.conversations is not None or documents.ids is not None or backend.encoder is not None:
+        if documents.conversations is not None or documents.ids is not None or documents.media or backend.encoder:
             with gathering_notes():
                 tokenize(backend, documents, options)
         elif vocabulary.tokenizer.chat_template:

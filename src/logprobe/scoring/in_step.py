@@ -85,3 +85,5 @@ def _model_input(job: Job) -> Iterator[np.ndarray]:
         yield encoded.word  # which decides what is masked
     if encoded.sources is not None:
         yield encoded.sources.ids
+    if encoded.prompts is not None:
+        yield np.array([f"{prompt.text}{prompt.ids}{prompt.n_tokens}" for prompt in encoded.prompts], object)

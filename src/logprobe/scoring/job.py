@@ -29,7 +29,7 @@ from logprobe.results.lines import first_text
 from logprobe.results.rows import check_positions
 from logprobe.results.settings import ScoringOptions, Settings
 from logprobe.results.tables import Outline, outline_of
-from logprobe.scoring.objectives import Objective, can_end, objective_for, optimize_for_length
+from logprobe.scoring.objectives import Objective, can_end, objective_for, optimize_for_length, ready_for_media
 from logprobe.version import __version__
 
 Tables = dict[str, pd.DataFrame]
@@ -130,15 +130,16 @@ def tokenize(
         start: The start tokens, if they were chosen for a larger input of which these documents are a part.
     """
     check_markers(backend.vocabulary, documents, backend.name, options.markers)
-    is_chat = documents.conversations is not None
-    if options.eos is None and is_chat:
+    if options.eos is None and documents.conversations is not None:
         options = options.replace(eos=can_end(backend))
+    backend, documents = ready_for_media(backend, documents)
+    is_chat = documents.conversations is not None
     if start is None:
         start = choose_start_ids(backend.vocabulary, documents, options.markers)
     objective = objective_for(backend.starting_with(start), options, documents.has_context)
     for option, level in objective.request.needs.items():
         backend.require(option, level)
-    overrides_bos = objective.options.bos != bool(start)
+    overrides_bos = objective.options.bos != bool(start) and backend.processor is None
     if is_chat and (objective.sees_ahead or objective.options.word_boundary or overrides_bos):
         wording = "A conversation needs a causal chat model, with bos and word_boundary left unset."
         raise LogprobeError(wording, kind="no chat")

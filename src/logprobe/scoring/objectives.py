@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
 
-from logprobe.core.arrays import Bools, Floats, Ints
-from logprobe.core.errors import LogprobeError
+from logprobe.core.arrays import Bools, Floats, Ints, bounds_of, owners
+from logprobe.core.errors import LogprobeError, Place
 from logprobe.core.options import one_of, whole_number
 from logprobe.engine.plans import sampling
 from logprobe.engine.plans.causal import Packing, plan_causal
@@ -16,8 +17,10 @@ from logprobe.engine.plans.masks import Framing, plan_draws, plan_words
 from logprobe.engine.plans.plan import Plan, Sources
 from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback
 from logprobe.inputs.documents import Documents
-from logprobe.inputs.tokens.encoding import Encoded, Tokenized, strip_special_tokens
+from logprobe.inputs.tokens.encoding import Encoded, MediaPrompt, Tokenized, strip_special_tokens
+from logprobe.inputs.tokens.processors import Processor, place_of
 from logprobe.inputs.tokens.tokenizing import encode_sources, fit_sources, tokenize_documents
+from logprobe.io.media import NOUNS
 from logprobe.results.settings import ScoringOptions
 from logprobe.results.summary import Sampling
 from logprobe.scoring.boundary import boundary_classes
@@ -27,6 +30,7 @@ _WITHOUT_LIMIT = 2**17  # for a text after a context, under a model that states 
 _MASKING_METHODS = ("word-l2r", "original", "whole-word", "random")
 _DEFAULT_MASK_PROBABILITY = 0.15
 _FIRST_PASS_DRAWS = 4
+_ENCODER_STATES = 1500  # as Whisper has. Each row of a batch holds keys for them.
 
 
 @dataclass(frozen=True)
@@ -199,6 +203,70 @@ class EncoderDecoder(Causal):
         return self._describe_start(self.start, "decoder")
 
 
+@dataclass(frozen=True)
+class AfterMedia(Causal):
+    """Each text follows a prompt with images or recordings, which is run once for all its texts."""
+
+    prompt: MediaPrompt | None = None  # for tokens that bring none
+
+    @classmethod
+    def fill_defaults(cls, backend: Backend, options: ScoringOptions) -> tuple[ScoringOptions, int]:
+        _refuse_masking(backend, options)
+        if options.bos is False:
+            wording = (
+                "After an image or a recording, the model's processor decides on the start tokens. Leave bos unset."
+            )
+            raise LogprobeError(wording, kind="unused option", option="bos")
+        return options.replace(method="causal", bos=True), 1
+
+    @property
+    def processor(self) -> Processor:
+        assert self.backend.processor is not None
+        return self.backend.processor
+
+    @property
+    def start(self) -> tuple[int, ...]:
+        """A row's first token stands for its prompt. A chat's sequences have one, and others get one that is no id."""
+        return () if self.processor.takes_turns else (-1,)
+
+    def tokenize(self, documents: Documents) -> Tokenized:
+        tokenized = self.processor.tokenize(documents, bool(self.options.eos), bool(self.options.markers))
+        encoded = tokenized.encoded
+        for first, stop, prompt in zip(encoded.sequences, encoded.sequences[1:], encoded.prompts or [], strict=False):
+            if stop > first:
+                self.check_fits(prompt, stop - first, place_of(documents, encoded.text[first]))
+        return tokenized
+
+    def check_fits(self, prompt: MediaPrompt, n_tokens: int, place: Place) -> None:
+        """Refuse a sequence that would need a second window, in which the model would lose sight of the medium."""
+        has_end = bool(self.options.eos or self.options.word_boundary)
+        if (total := prompt.n_tokens + len(self.start) - 1 + n_tokens + has_end) > self.window:
+            wording = (
+                "With its image or recording, {place} has {count:,} tokens, and a window holds {window:,}. Shorten it."
+            )
+            raise LogprobeError(wording, kind="long text", place=place, count=int(total), window=self.window)
+
+    def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
+        plan = super().plan(encoded, texts, chosen)
+        prompts: list[Any] = encoded.prompts or [self.prompt] * len(texts)
+        by_media: dict[Any, dict[MediaPrompt, None]] = {}
+        for prompt in prompts:
+            by_media.setdefault(prompt.media, {})[prompt] = None
+        numbers = {prompt: number for number, prompt in enumerate(chain.from_iterable(by_media.values()))}
+        of_sequence = np.array([numbers[prompt] for prompt in prompts], np.int64)
+        of_read = of_sequence[owners(np.diff(encoded.sequences))[plan.reads.token]]
+        of_row = np.zeros(len(plan.starts), np.int64)
+        of_row[plan.reads.row] = of_read
+        lengths = np.array([prompt.n_tokens for prompt in numbers], np.int64)
+        reads = replace(plan.reads, visible=plan.reads.visible + lengths[of_read] - 1)
+        widths = lengths + _ENCODER_STATES * (self.backend.encoder is not None)
+        sources = Sources(np.empty(0, np.int64), bounds_of(widths), of_row, list(numbers))
+        return replace(plan, reads=reads, sources=sources)
+
+    def start_settings(self) -> dict[str, Any]:
+        return self._describe_start((), "processor")
+
+
 class Masked(Objective):
     """Each token is hidden, and predicted from those on both sides."""
 
@@ -294,12 +362,30 @@ def _rarity(encoded: Encoded, texts: list[str]) -> Floats:
 _OBJECTIVES: dict[str, type[Objective]] = {"causal": Causal, "masked": Masked, "encoder-decoder": EncoderDecoder}
 
 
+def ready_for_media(backend: Backend, documents: Documents) -> tuple[Backend, Documents]:
+    """Return the back end and the documents as they take one another, where either has to do with media."""
+    if documents.media is None and backend.processor is None:
+        return backend, documents
+    backend = backend.with_media()
+    assert backend.processor is not None
+    kind = backend.processor.kinds[0]
+    if documents.media is None:
+        wording = "{model} scores a text given its {noun}, and there is none. " + f"Give {kind}= or {kind}_column=."
+        raise LogprobeError(wording, kind="no media", option=kind, model=backend.name, noun=NOUNS[kind])
+    if documents.ids is not None:
+        wording = "Texts after an image or a recording must be strings or conversations. Decode the ids."
+        raise LogprobeError(wording, kind="not strings")
+    if documents.conversations is not None and not backend.processor.takes_turns:
+        documents = backend.processor.as_texts(documents)
+    return backend, documents
+
+
 def objective_for(backend: Backend, options: ScoringOptions, has_context: bool = False) -> Objective:
     """Check the options against the model, fill in their defaults, and optimize the back end for them.
 
     With `has_context` a window may be far longer than any text, so call `optimize_for_length` after tokenizing.
     """
-    kind = _OBJECTIVES[backend.kind]
+    kind = _OBJECTIVES[backend.kind] if backend.processor is None else AfterMedia
     options, n_added = kind.fill_defaults(backend, options)
     if options.select != "random" and (options.mask_probability is None or options.method == "random"):
         raise LogprobeError(

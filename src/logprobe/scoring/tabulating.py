@@ -16,6 +16,7 @@ from logprobe.inputs.characters import Characters
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.encoding import Encoded, Turns
 from logprobe.inputs.tokens.vocabulary import Vocabulary
+from logprobe.results.media import media_table
 from logprobe.results.rows import our_column, user_tables
 from logprobe.results.scores import Scores
 from logprobe.results.summary import Sampling, Totals
@@ -45,6 +46,8 @@ class ScoredBatch:
             tables["turns"] = turn_table(turns, job.tokenized.characters, tables["tokens"])
         if (contexts := context_table(vocabulary, documents, turns)) is not None:
             tables["contexts"] = contexts
+        if any(documents.media or ()):
+            tables["media"] = media_table(documents.media or [])
         columns = []
         if (source := documents.source) is not None:
             if len(columns := source.roles.column) > 1:
@@ -57,6 +60,8 @@ class ScoredBatch:
                 for each in [f"{column}_text_id" for column in columns] if is_wide else ["text_id"]:
                     table[our_column(table, each)] += documents.first_id
         settings = job.settings.replace(share_lost=vocabulary.share_lost(job.texts))
+        if "language" in self.tables["texts"]:
+            settings = settings.replace(language=", ".join(self.tables["texts"].language.dropna().unique()) or None)
         return Scores(tables, self.totals.summary(), settings.as_dict())
 
 
@@ -71,7 +76,11 @@ def tabulate(
     """
     tokens = scored_tokens(job.objective, job.encoded, token, output, job.is_end, order)
     sampling = sampling or job.objective.sampling
-    return ScoredBatch(job, *build_tables(job.outline, tokens, job.n_unknown, str(job.settings.method), sampling))
+    tables, totals = build_tables(job.outline, tokens, job.n_unknown, str(job.settings.method), sampling)
+    if job.backend.processor is not None and job.backend.processor.languages:
+        languages = [own[0].language if own else None for own in job.documents.media or []]
+        tables["texts"].insert(2, "language", pd.array(languages, "str"))
+    return ScoredBatch(job, tables, totals)
 
 
 def scored_tokens(

@@ -17,6 +17,9 @@ from logprobe.engine.plans import sampling
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.protocol import Backend, OutputRequest
 from logprobe.inputs.documents import make_documents
+from logprobe.inputs.media import GivenMedia
+from logprobe.io.media import NOUNS
+from logprobe.results.media import media_table
 from logprobe.results.page import page_data, score_columns, versus_figures
 from logprobe.results.scores import Scores
 from logprobe.results.settings import ScoringOptions, Settings
@@ -37,16 +40,30 @@ _FIRST_SCREEN = 64  # tokens of a long causal text that are sent ahead of their 
 class Analysis:
     """The driver's steps for one text, with the plan run in small parts, each of which gives events for the page."""
 
-    def __init__(self, backend: Backend, text: str, temperature: float, bias_scale: float, context: str = "") -> None:
-        self._given = (text, temperature, bias_scale, context)
+    def __init__(
+        self,
+        backend: Backend,
+        text: str,
+        temperature: float,
+        bias_scale: float,
+        context: str = "",
+        media: str | None = None,
+    ) -> None:
+        self._given = (text, temperature, bias_scale, context, media)
+        if media is None and backend.processor is not None:
+            wording = "{model} scores a text given its {noun}. Drop one onto the page."
+            raise LogprobeError(wording, kind="no media", model=backend.name, noun=NOUNS[backend.processor.kinds[0]])
+        given = GivenMedia(audio=media) if media and media.startswith("data:audio") else GivenMedia(image=media)
         top_k = min(_ALTERNATIVES, backend.n_logits) if backend.abilities.has("top") else 0
         has_all = backend.abilities.has("distribution")
         options = ScoringOptions(temperature=temperature, top_k=top_k, entropy=has_all, rank=has_all)
-        source = context if backend.encoder is not None else ""  # a client needn't know the model's kind
+        source = context if backend.encoder is not None or media else ""  # a client needn't know the model's kind
         with gathering_notes():  # the page has its own
-            self.job = tokenize(backend, make_documents(text, source or None, None, as_typed=True), options)
+            self.job = tokenize(
+                backend, make_documents(text, source or None, None, as_typed=True, media=given), options
+            )
         if bias_scale != 1:
-            backend.require("bias_scale", "states")
+            self.job.backend.require("bias_scale", "states")
             from logprobe.analyses.bias.biases import usual_bias  # which needs torch
 
             self.job = ScaledBias(usual_bias(self.job.backend, bias_scale), bias_scale).prepare(self.job)
@@ -105,6 +122,8 @@ class Analysis:
         unscored = self._tabulate(np.zeros_like(chosen), order).tables
         if (contexts := context_table(self.job.backend.vocabulary, self.job.documents, None)) is not None:
             unscored["contexts"] = contexts
+        if self.job.documents.media is not None:  # for the page that is downloaded
+            unscored["media"] = media_table(self.job.documents.media)
         can_write = self.job.backend.abilities.has("states") and not self.job.objective.sees_ahead
         about_model = {"markers": self._markers(), "can_write": can_write}
         yield {"event": "tokens"} | page_data(unscored, settings.as_dict()) | about_model

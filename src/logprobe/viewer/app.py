@@ -21,7 +21,7 @@ from starlette.types import Receive, Scope, Send
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io.writing.values import to_json
 from logprobe.results.display.page import page
-from logprobe.viewer.options import GenerateRequest, ScoreRequest, ViewerOptions
+from logprobe.viewer.options import MOST_MEDIA_BYTES, GenerateRequest, ScoreRequest, ViewerOptions
 
 if TYPE_CHECKING:
     from logprobe.viewer.worker import Worker
@@ -105,7 +105,8 @@ def live_app(options: ViewerOptions, guard: Guard, text: str | None = None) -> F
     any_model = not guard.shared
     offered = {"models": options.models, "any_model": any_model, "max_characters": options.max_characters}
     slider = {"mask_probability": options.mask_probability, "mask_probability_range": options.mask_probability_range}
-    server = offered | {"text": text, "examples": _examples(masked_model_among(options.models, any_model))}
+    server = offered | {"max_media_bytes": MOST_MEDIA_BYTES, "text": text}
+    server |= {"examples": _examples(masked_model_among(options.models, any_model))}
     document = page({"options": options.look.for_page() | slider, "server": server})
     app = page_app(lambda: document, guard)
     app.state.requests = 0
@@ -151,7 +152,8 @@ def live_app(options: ViewerOptions, guard: Guard, text: str | None = None) -> F
         return await accept(request, GenerateRequest)
 
     async def accept(request: Request, kind: type[ScoreRequest] | type[GenerateRequest]) -> StreamingResponse:
-        body = await _read_json(request, 4096 + _BYTES_A_CHARACTER * options.max_characters, too_long)
+        limit = 4096 + _BYTES_A_CHARACTER * options.max_characters + MOST_MEDIA_BYTES * 4 // 3  # in base64
+        body = await _read_json(request, limit, f"{too_long} A file may have {MOST_MEDIA_BYTES:,} bytes.")
         try:
             form = kind.model_validate_json(body)
         except ValidationError as error:

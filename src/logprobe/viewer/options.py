@@ -15,6 +15,7 @@ from logprobe.results.display.palette import GRAY, Look
 from logprobe.results.settings import ScoringOptions
 
 MASKED_MODEL = "google-bert/bert-base-cased"
+MOST_MEDIA_BYTES = 15_000_000
 
 _Share = Annotated[float, Field(ge=0.01, le=1, multiple_of=0.01)]
 _Channel = Annotated[int, Field(ge=0, le=255)]
@@ -121,7 +122,8 @@ class GenerateRequest(TextRequest):
 
 
 class ScoreRequest(TextRequest):
-    context: str = ""  # an encoder-decoder's source
+    context: str = ""  # an encoder-decoder's source, or the question about an image
+    media: str | None = Field(None, pattern="^data:(image|audio)/")  # never a path or an address
     versus: str | None = Field(None, min_length=1, max_length=1000)
     # The rest is for masked models. A causal one ignores it, so that a client needn't know a model's kind.
     mask_probability: float | None = _same_as(ScoringOptions, "mask_probability")

@@ -28,7 +28,7 @@ from logprobe.viewer.app import HEADERS, Guard, page_app
 
 _FEW_TOKENS = 20_000  # a run of up to so many is sent whole
 _MOST_ROWS = 500
-_TABLES_BY_TEXT = ("texts", "words", "tokens", "turns", "contexts")
+_TABLES_BY_TEXT = ("texts", "words", "tokens", "turns", "contexts", "media")
 _EXCERPT = 300  # characters of a cell in a row
 
 

@@ -27,12 +27,13 @@ class _Slot:
 
     users: int = 0
     model: Model | None = None
-    analyses: OrderedDict[tuple[str, float, float, str], Analysis] = field(default_factory=OrderedDict)
+    analyses: OrderedDict[tuple[str, float, float, str, str | None], Analysis] = field(default_factory=OrderedDict)
 
     def analysis_of(self, form: ScoreRequest, bias_scale: float) -> Analysis:
         """Return the analysis of a request's text, with the scores that earlier requests have computed."""
         assert self.model is not None
-        key = (form.text, form.temperature, bias_scale, form.context)
+        media = next((key[-1] for key in self.analyses if key[-1] == form.media), form.media)  # held once
+        key = (form.text, form.temperature, bias_scale, form.context, media)
         if key not in self.analyses:
             self.analyses[key] = Analysis(backend_of(self.model), *key)
         self.analyses.move_to_end(key)

@@ -71,7 +71,7 @@ def generate(
     options = SamplingOptions(
         max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed
     )
-    documents = make_documents(prompts, None, None, as_typed, "prompts")
+    documents = make_documents(prompts, None, None, as_typed, "prompts").text_only("generate")
     backend = as_generator(model, "generate")
     strings, rows = _prompt_rows(backend, documents, markers)
     steered, steering = steer(backend, bias, bias_scale)

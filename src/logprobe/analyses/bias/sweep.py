@@ -59,7 +59,7 @@ def sweep(
     sampling = SamplingOptions(max_new_tokens=max_new_tokens, top_k=top_k, top_p=top_p, seed=seed)
     conditions = [("human", np.nan, sampling), *(("bias_scale", scale, sampling) for scale in options.bias_scales)]
     conditions += [("temperature", each, sampling.replace(temperature=each)) for each in options.temperatures]
-    documents = make_documents(texts, None, None, as_typed)
+    documents = make_documents(texts, None, None, as_typed).text_only("sweep")
     if documents.conversations is not None or documents.ids is not None:
         wording = "A sweep cuts plain texts in two, and goes on from the first part. Give strings."
         raise LogprobeError(wording, kind="not strings")

@@ -16,14 +16,17 @@ from logprobe.core.errors import LogprobeError, Place, check_unicode, warn
 from logprobe.core.options import whole_number
 from logprobe.core.wording import number, plural
 from logprobe.engine.loading import ModelLike, as_backend
-from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback
+from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback, ignore_progress
 from logprobe.inputs.arrangement import Arrangement
 from logprobe.inputs.cells import NotText, text_of
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.checks import check_candidates
 from logprobe.inputs.documents import Documents, as_strings, make_documents
 from logprobe.inputs.joining import BLANK, before_blank, separator
-from logprobe.inputs.tokens.encoding import count_unknown, encode_gaps, strip_special_tokens
+from logprobe.inputs.media import GivenMedia
+from logprobe.inputs.names import CONTEXTS, is_called
+from logprobe.inputs.tokens.encoding import MediaPrompt, count_unknown, encode_gaps, strip_special_tokens
+from logprobe.inputs.tokens.processors import ChatProcessor, place_of
 from logprobe.inputs.tokens.tokenizing import (
     check_markers,
     choose_start_ids,
@@ -39,7 +42,7 @@ from logprobe.results.rows import beside_rows, our_column
 from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.driver import score_tokens
 from logprobe.scoring.job import check_ids
-from logprobe.scoring.objectives import Objective, objective_for, optimize_for_length
+from logprobe.scoring.objectives import AfterMedia, Objective, objective_for, optimize_for_length, ready_for_media
 
 _LONGEST_CANDIDATE = 1024  # tokens, for which the back end makes room
 _LONG_BLANK = re.compile("_{3,}")
@@ -73,6 +76,9 @@ def predict(
     candidate_column: Names = None,
     norms: bool = False,
     context: str | Iterable[str | None] | None = None,
+    image: Any = None,
+    audio: Any = None,
+    language: str | None = None,
     joiner: str | None = None,
     window: int | None = None,
     markers: bool | None = None,
@@ -97,6 +103,8 @@ def predict(
         candidate_column: Columns of the table that was read, which hold each row's own candidates.
         norms: The table is of cloze norms, with columns such as Answer_1 and Percent_1 for each completion. Weigh
             those, and give people's `share` of each.
+        image: As in `logprobe.score`: the text is then the start of the answer, and may be empty. A question is the
+            `context`, or a table's question or prompt. So it is with `audio`.
         word_boundary: Causal models: count the chance that the word ends there too (Pimentel & Meister 2024).
 
     Returns:
@@ -108,7 +116,7 @@ def predict(
     scoring = ScoringOptions(
         window=window, markers=markers, bos=bos, temperature=temperature, word_boundary=word_boundary
     )
-    documents = make_documents(text, context, joiner, as_typed, "prompts")
+    documents = make_documents(text, context, joiner, as_typed, "prompts", media=GivenMedia(image, audio, language))
     return predict_documents(model, documents, options, scoring, progress)
 
 
@@ -131,19 +139,28 @@ def predict_documents(
         wording = "predict takes strings or conversations. Decode the ids, and give markers=True."
         raise LogprobeError(wording, kind="not strings")
 
-    backend = as_backend(model)
-    make_prompts = _text_prompts if documents.conversations is None else _chat_prompts
-    objective, prompts = make_prompts(backend, documents, scoring)
-    lengths = backend.vocabulary.tokenize([before + (after or "") for before, after in prompts.values()]).counts
-    objective = optimize_for_length(objective, int(lengths.max(initial=0)) + _LONGEST_CANDIDATE)
-    with progress_bar("Predicting", progress) as report:
-        if candidates is not None:
-            found = _weigh_candidates(objective, prompts, candidates, whole_words, report)
-        elif whole_words:
-            found = search_words(objective, {i: prompt.lead("a") for i, prompt in prompts.items()}, options.k, report)
-        else:
-            found = _likeliest_tokens(objective, prompts, options.k, report)
+    backend, documents = ready_for_media(as_backend(model), documents)
+    if backend.processor is not None:
+        groups = _media_prompts(backend, documents, scoring, candidates is not None or whole_words)
+    else:
+        make_prompts = _text_prompts if documents.conversations is None else _chat_prompts
+        objective, prompts = make_prompts(backend, documents, scoring)
+        lengths = backend.vocabulary.tokenize([before + (after or "") for before, after in prompts.values()]).counts
+        groups = [(optimize_for_length(objective, int(lengths.max(initial=0)) + _LONGEST_CANDIDATE), prompts)]
 
+    def look(objective: Objective, prompts: dict[int, Prompt], report: ProgressCallback) -> pd.DataFrame:
+        if candidates is not None:
+            return _weigh_candidates(objective, prompts, candidates, whole_words, report)
+        if whole_words:
+            return search_words(objective, {i: prompt.lead("a") for i, prompt in prompts.items()}, options.k, report)
+        return _likeliest_tokens(objective, prompts, options.k, report)
+
+    tables = []
+    with progress_bar("Predicting", progress) as report:
+        for objective, prompts in groups:
+            tables.append(look(objective, prompts, report if len(groups) == 1 else ignore_progress))
+            report(len(tables), len(groups))
+    found = pd.concat(tables).sort_values("text_id", kind="stable", ignore_index=True)
     found = found.assign(probability=np.exp(found.logprob)).rename(columns={"token": options.unit})
     if len(missing := np.setdiff1d(np.arange(documents.n_texts), found.text_id)):
         found = found.astype({name: "Int64" for name in ("rank", "token_id", "n_tokens") if name in found})
@@ -211,6 +228,48 @@ def _chat_prompts(
         for i, (text, conversation) in enumerate(zip(rendered.texts, documents.conversations or [], strict=True))
         if text
     }
+
+
+def _media_prompts(
+    backend: Backend, documents: Documents, scoring: ScoringOptions, before_word: bool
+) -> list[tuple[Objective, dict[int, Prompt]]]:
+    """Return the same for each distinct image or recording. `before_word` keeps the space before a first word."""
+    processor = backend.processor
+    assert processor is not None
+    is_rendered = isinstance(processor, ChatProcessor)
+    objective = objective_for(backend, scoring.replace(markers=is_rendered or scoring.markers), has_context=True)
+    assert isinstance(objective, AfterMedia)
+    if (source := documents.source) is not None and documents.conversations is None and _are_questions(source):
+        asked = list(map(str.__add__, documents.leads or [""] * documents.n_texts, documents.texts))
+        documents = replace(documents, texts=[""] * len(asked), leads=asked, contexts=asked)
+    groups: dict[MediaPrompt, dict[int, Prompt]] = {}
+    for i, media in enumerate(documents.media or []):
+        place, markers = place_of(documents, i), bool(scoring.markers)
+        if documents.conversations is not None:
+            assert isinstance(processor, ChatProcessor)
+            if not (messages := documents.conversations[i].messages):
+                continue
+            shared, before = processor.continuing(documents.conversations[i], media, place, markers)
+            is_begun = messages[-1]["role"] == "assistant"
+        else:
+            text = _split_at_blank(objective, documents.texts[i], place).before.lstrip()
+            if is_rendered and not markers:
+                processor.refuse_typed_markers([text], place)
+            shared, before = processor.opening(media, processor.context_of(documents, i), place, markers)
+            is_begun = bool(text) or (bool(before.strip()) and not is_rendered)
+            before += text
+        objective.check_fits(shared, int(backend.vocabulary.tokenize([before], True).counts[0]) + 1, place)
+        prompt = Prompt(strip_last_space(backend.vocabulary, before), None)
+        if not is_begun:
+            prompt = Prompt(before if before_word or before.strip() else "", "")
+        groups.setdefault(shared, {})[i] = prompt
+    return [(replace(objective, prompt=shared), prompts) for shared, prompts in groups.items()] or [(objective, {})]
+
+
+def _are_questions(source: Arrangement) -> bool:
+    """Tell whether a table's texts are prompts or questions, which a model answers and doesn't continue."""
+    columns = source.given[1].column
+    return not columns or any(is_called(pattern, columns[0]) for pattern in CONTEXTS)
 
 
 def _split_at_blank(objective: Objective, text: str, place: Place) -> Prompt:

@@ -19,6 +19,7 @@ from logprobe.engine.plans.causal import common_packing
 from logprobe.engine.protocol import Backend, OutputRequest, dtype_name
 from logprobe.inputs.arrangement import allows_word_boundary
 from logprobe.inputs.documents import Documents, make_documents
+from logprobe.inputs.media import NO_MEDIA, GivenMedia
 from logprobe.io.table import renumber_rows
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.groups import group_keys, users_columns
@@ -44,6 +45,7 @@ def compare_models(
     group: Any = None,
     limits: Mapping[str, float] | None = None,
     context: Any = None,
+    media: GivenMedia = NO_MEDIA,
     joiner: str | None = None,
     as_typed: bool = False,
     progress: bool | None = None,
@@ -55,13 +57,15 @@ def compare_models(
     recorded = [Settings.of(each.settings) for each in saved]
     for settings in recorded:
         check_measurable(limits, f"the saved run of {settings.model}")
-    if not live and (options.changed() or any(each is not None for each in (texts, context, joiner))):
+    if not live and (
+        options.changed() or any(each is not None for each in (texts, context, joiner, *vars(media).values()))
+    ):
         raise LogprobeError("Scores are compared as they are. Give only scores, or else a model among them too.")
 
     documents = None
     if live:
         given = _saved_texts(saved) if texts is None else texts
-        documents = make_documents(given, context, joiner, as_typed or texts is None)
+        documents = make_documents(given, context, joiner, as_typed or texts is None, media=media)
     keys = _group_keys(documents, saved, group, as_typed if documents is None else documents.as_typed)
     fresh = [] if documents is None else _run(live, documents, _inherit(options, recorded), limits, recorded, progress)
     runs = [(each, None) if isinstance(each, Scores) else fresh.pop(0) for each in models]

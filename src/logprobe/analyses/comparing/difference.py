@@ -73,7 +73,7 @@ def shared_stretches(scores: list[Scores]) -> Stretches:
     runs = [Settings.of(each.settings) for each in scores]
     start_alone = all(run.bos and not run.context_hash and not run.chat for run in runs)
     first = scores[0]
-    hides_contexts = runs[0].context_hash and "contexts" not in first.tables  # as a corpus run does
+    hides_contexts = runs[0].context_hash and not {"contexts", "media"} & first.tables.keys()  # as a corpus run does
     item = np.arange(len(first.texts)) if hides_contexts else numbered(items_of(first))
     return Stretches(text, n_bytes, bits, changes(text) & (start_alone and has_tokens), item[text])
 

@@ -1,11 +1,12 @@
 """A `Plan` is the one description of work that a back end takes: rows to run and positions to read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from logprobe.core.arrays import Bools, Ints, changes, owners, ranges
+from logprobe.inputs.tokens.encoding import MediaPrompt
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Sources:
     ids: Ints
     bounds: Ints
     of_row: Ints
+    # With images or recordings, source s is prompts[s] and has no ids. A row's first column is its prompt's last.
+    prompts: Sequence[MediaPrompt] = ()
 
 
 @dataclass(frozen=True)

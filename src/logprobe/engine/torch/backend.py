@@ -23,16 +23,20 @@ from logprobe.engine.reduce import read_logits
 from logprobe.engine.tokenizers import decoder_start, target_vocabulary
 from logprobe.engine.torch import architecture, digests
 from logprobe.engine.torch.batches import Shortcuts
-from logprobe.engine.torch.kind import observe_kind
+from logprobe.engine.torch.kind import observe_kind, source_medium, takes_media
 from logprobe.engine.torch.lazy import LazyTensor
 from logprobe.engine.torch.lens import find_blocks, read_layers
+from logprobe.engine.torch.modules import has_open_prefix
 from logprobe.engine.torch.network import ModuleBackend
 from logprobe.engine.torch.placement import has_mapped_weights, make_dense_if_it_fits
 from logprobe.engine.torch.probe import exact_shortcuts, limit_to_window
 from logprobe.engine.torch.products import use_onednn
 from logprobe.engine.torch.runner import run_request, stream_logits
+from logprobe.inputs.tokens import processors
 
 Fact = TypeVar("Fact")
+
+_ENGLISH_WHISPER = 51864  # tokens, in a model that is told no language
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class TorchBackend(ModuleBackend):
     given_context: int | None = None  # the user's context_length
     is_as_stored: bool = False  # it came from a name or a folder, so its facts are worth keeping on disk
     is_dequantised: bool = False  # its weights came from a GGUF file
+    find_processor: Callable[[], Any] = lambda: None  # returns transformers' own, which is loaded when it is needed
+    load_with_vision: Callable[[], "TorchBackend | None"] | None = None  # if the module may be a part for text alone
     _latest: list[_State] = field(default_factory=list)  # at most one, which copies of this back end share
     _fixed: _State | None = None  # the state for which its shortcuts were chosen
 
@@ -87,18 +93,19 @@ class TorchBackend(ModuleBackend):
     @property
     def abilities(self) -> Abilities:
         tokens = self.budget.tokens
-        if self.encoder is not None:  # trees would join rows that have different sources
+        if self.encoder is not None or self.processor is not None:  # trees would join rows that have different sources
             return Abilities("distribution", None, tokens)
         return Abilities("states", self.shortcuts.packing_if_padded, tokens)
 
     def settings(self) -> dict[str, Any]:
         versions = {library.__name__: str(library.__version__) for library in (torch, transformers, tokenizers)}
         engine = self.shortcuts.describe()
-        if self.encoder is not None and self.shortcuts.batching != "none":
+        if self.encoder is not None and self.processor is None and self.shortcuts.batching != "none":
             engine = f"sources encoded once, {engine}"
         if self.is_dequantised:
             engine = f"transformers on dequantised GGUF, {engine}"
-        return {"engine": engine, "tf32": False, "versions": versions}
+        of_media = {} if self.processor is None else {"processor": self.processor.digest}
+        return {"engine": engine, "tf32": False, "versions": versions} | of_media
 
     def current(self) -> Self:
         vocabulary = (self.encoder or self).vocabulary.current()
@@ -108,12 +115,47 @@ class TorchBackend(ModuleBackend):
             target = target_vocabulary(vocabulary)
             encoder = Encoder(vocabulary, decoder_start(self.name, self.module, target))
             now = replace(now, vocabulary=target, encoder=encoder)
+        if has_open_prefix(self.module) or source_medium(getattr(self.module, "config", None)):
+            now = now._with_processor()
         kind, n_logits = now.cached_fact("kind", observe_kind, on_disk=True)
         return replace(now, kind=kind, n_logits=n_logits, n_embeddings=architecture.n_embeddings(self.module))
 
+    def with_media(self) -> Backend:
+        if self.processor is not None:
+            return self
+        if self.encoder is None and takes_media(self.module):
+            return self._with_processor()
+        load = self.load_with_vision if self._state().is_first else None
+        whole = load and self.cached_fact("with vision", lambda _: load())
+        return super().with_media() if whole is None or not takes_media(whole.module) else whole.with_media()
+
+    def _with_processor(self) -> Self:
+        own = self.find_processor()
+        if medium := source_medium(self.module.config):
+            own = getattr(own, "image_processor" if medium == "image" else "feature_extractor", own)
+
+        def make(backend: TorchBackend) -> processors.Processor:
+            given = own, self.vocabulary, self.name
+            if self.encoder is None or medium is None:
+                return (processors.PrefixProcessor if has_open_prefix(self.module) else processors.ChatProcessor)(
+                    *given
+                )
+            config: Any = self.module.config
+            if config.model_type != "whisper":
+                return processors.SourceProcessor(*given, medium, self.encoder.start)
+            stated = getattr(self.module.generation_config, "is_multilingual", None)
+            return processors.WhisperProcessor(
+                *given, config.vocab_size != _ENGLISH_WHISPER if stated is None else stated
+            )
+
+        processor = self.cached_fact(f"processor {processors.digest_settings(own)}", make)
+        made = replace(self, processor=processor, kept_prompts=self.cached_fact("prompts", lambda _: []))
+        return made.starting_with(self.vocabulary.start_ids, processor.end_id)
+
     def optimized_for(self, window: int) -> Self:
         fixed = replace(self, _fixed=self._state())
-        stored = fixed.cached_fact("shortcuts", lambda backend: asdict(exact_shortcuts(backend)), on_disk=True)
+        name = "shortcuts" if self.processor is None else f"shortcuts with processor {self.processor.digest}"
+        stored = fixed.cached_fact(name, lambda backend: asdict(exact_shortcuts(backend)), on_disk=True)
         onednn = self.device.type == "cpu" and use_onednn(self.dtype)
         shortcuts = replace(Shortcuts.from_json(stored), onednn=onednn, streamed=self.checkpoint.is_streamed)
         return replace(fixed, shortcuts=limit_to_window(shortcuts, self.module, window))

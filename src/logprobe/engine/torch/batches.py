@@ -32,6 +32,8 @@ class Shortcuts:
     narrowed: tuple[str, ...] = ()  # late layers that are computed only where a score is read
     packing: Packing = field(default_factory=Packing)
     max_keys: int = 0  # if set, a large tree runs in stages, with its trunk cached and at most this many keys in all
+    encoded_once: bool = False  # an image or a recording goes through its encoder once for all its rows
+    cached_prompts: bool = False  # so does all up to its last token through the model, and rows go on from the cache
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Shortcuts":
@@ -45,13 +47,17 @@ class Shortcuts:
         """Return these shortcuts with the batching that all the models can take, so that they can run one plan."""
         batching = max((each.batching for each in [self, *others]), key=get_args(Batching).index)
         max_keys = min(each.max_keys for each in [self, *others])
-        return replace(self, batching=batching, max_keys=max_keys, streamed=any(each.streamed for each in others))
+        cached_prompts = all(each.cached_prompts for each in [self, *others])
+        streamed = any(each.streamed for each in others)
+        return replace(self, batching=batching, max_keys=max_keys, cached_prompts=cached_prompts, streamed=streamed)
 
     def describe(self) -> str:
         batching = {"none": "one row at a time", "equal": "equal-length batches", "padded": "padded batches"}
         heads = {"full": "full logits", "own": "model's own head", "chunked": "chunked head"}
         taken = {
             batching[self.batching]: True,
+            "media encoded once": self.encoded_once,
+            "cached prompts": self.cached_prompts,
             "prefix trees": self.packing.max_path,
             "cached trunks": self.max_keys,
             "narrowed last layer": self.narrowed,
@@ -156,6 +162,8 @@ def _group_sources(sources: Sources, waiting: Bools, shortcuts: Shortcuts, budge
     """Return the groups of sources that are encoded together, the longest first, and the group of each row."""
     lengths = np.diff(sources.bounds)
     queue = np.unique(sources.of_row[waiting])
+    if sources.prompts:  # each runs alone, and those that share an image are neighbours
+        return list(queue[:, None]), np.searchsorted(queue, sources.of_row)
     queue = queue[np.argsort(-lengths[queue], kind="stable")]
     groups: list[Ints] = []
     group_of_source = np.zeros(len(lengths), np.int64)

@@ -15,9 +15,17 @@ from logprobe.engine.protocol import Backend, Kind
 from logprobe.engine.torch.architecture import TRIAL_LENGTH, n_weights, text_config, why_not_causal_when_long
 from logprobe.engine.torch.digests import layers_digest
 from logprobe.engine.torch.mlp import MLPConfig
-from logprobe.engine.torch.modules import device_and_dtype, forward, may_fail, raise_if_out_of_memory, shared_copy
+from logprobe.engine.torch.modules import (
+    device_and_dtype,
+    forward,
+    forward_arguments,
+    may_fail,
+    raise_if_out_of_memory,
+    shared_copy,
+)
 from logprobe.engine.torch.network import ModuleBackend
 from logprobe.engine.torch.numerics import HALF, exact_inference, rounding_noise, upcast_copy
+from logprobe.io.media import Medium
 
 USE_ANOTHER = "Use a causal model such as openai-community/gpt2, or a masked one such as google-bert/bert-base-cased."
 
@@ -41,8 +49,8 @@ def declared_kind(name: str, config: Any, classes: list[str]) -> Kind | None:
         wording = "{model} is a {model_class}: it has no language-model head. " + USE_ANOTHER
         raise LogprobeError(wording, kind="no head", model=name, model_class=classes[0])
     if has_encoder:
-        if model_type not in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES:
-            wording = "{model} is an encoder-decoder whose source is no text. " + USE_ANOTHER
+        if model_type not in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES and not source_medium(config):
+            wording = "{model} is an encoder-decoder that writes no text for a text, an image or speech. " + USE_ANOTHER
             raise LogprobeError(wording, kind="no text model", model=name)
         return "encoder-decoder"
     decoder = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
@@ -50,7 +58,29 @@ def declared_kind(name: str, config: Any, classes: list[str]) -> Kind | None:
         return "masked"
     if model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or model_type == MLPConfig.model_type:
         return "causal"
-    return "causal" if model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES else None
+    takes_images = model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    return "causal" if takes_images or is_audio_decoder(config) else None
+
+
+def source_medium(config: Any) -> Medium | None:
+    """Return what the encoder of an encoder-decoder reads, unless that is text."""
+    model_type = getattr(config, "model_type", None)
+    reads_text = model_type in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
+    if reads_text or not getattr(config, "is_encoder_decoder", False):
+        return None
+    if model_type in modeling_auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES:
+        return "audio"
+    return "image" if model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES else None
+
+
+def takes_media(module: nn.Module) -> bool:
+    return bool(forward_arguments(module) & {"pixel_values", "image_pixel_values", "input_features", "input_values"})
+
+
+def is_audio_decoder(config: Any) -> bool:
+    """Return whether it is a causal model with recordings among its tokens. transformers lists those as seq2seq."""
+    is_listed = getattr(config, "model_type", None) in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
+    return is_listed and hasattr(config, "audio_config") and not config.is_encoder_decoder
 
 
 def observe_kind(backend: ModuleBackend) -> tuple[Kind, int]:

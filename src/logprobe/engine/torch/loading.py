@@ -1,16 +1,19 @@
 """Make the torch back end from a hub name, a folder or a module, alone or together with other models."""
 
+import copy
+import json
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from transformers import ProcessorMixin
 
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of
@@ -21,7 +24,7 @@ from logprobe.engine.tokenizers import check_same_tokens
 from logprobe.engine.torch.adapters import LoadBase, find_adapter, load_adapted_module
 from logprobe.engine.torch.backend import TorchBackend
 from logprobe.engine.torch.checkpoint import Checkpoint
-from logprobe.engine.torch.kind import declared_kind
+from logprobe.engine.torch.kind import declared_kind, takes_media
 from logprobe.engine.torch.lazy import LazyTensor, ReadOnlyError
 from logprobe.engine.torch.modules import device_and_dtype, forward, shared_copy, unwrap_module
 from logprobe.engine.torch.numerics import exact_inference
@@ -34,6 +37,7 @@ from logprobe.engine.torch.pretrained import (
     load_pretrained_module,
     load_pretrained_tokenizer,
 )
+from logprobe.engine.torch.processors import load_processor
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
 _DTYPES = {name: getattr(torch, name) for name in ("float32", "bfloat16", "float16", "float64")}
@@ -93,7 +97,20 @@ class _Loaded:
 
     def backend(self) -> TorchBackend:
         made = _make_backend(self.module, self.source, self.options, *self.own_tokenizer, self.checkpoint)
-        return replace(made, revision=self.commit)
+        made = replace(made, revision=self.commit)
+        if type(self.module).__name__.endswith("ForCausalLM") and not takes_media(self.module):
+            made = replace(
+                made, load_with_vision=partial(_load_with_vision, self.options.replace(revision=self.commit))
+            )
+        return made
+
+
+def _load_with_vision(options: LoadOptions) -> TorchBackend | None:
+    """Load a vision-language model whole, where its class for text alone was taken. Return None for any other."""
+    source = os.path.expanduser(options.model)
+    if "vision_config" not in json.loads((find_folder(source, options.revision)[0] / "config.json").read_bytes()):
+        return None
+    return _load_together([options], partial(load_pretrained_module, with_vision=True))[0]
 
 
 def _load_onto_host(options: LoadOptions, load_base: LoadBase) -> _Loaded:
@@ -164,13 +181,24 @@ def _make_backend(
     name = options.name or source or type(module).__name__
     kind = declared_kind(name, getattr(module, "config", None), [type(module).__name__])  # which may refuse it
     tokenizer = options.tokenizer
-    if isinstance(tokenizer, str | os.PathLike):
+    find_processor: Callable[[], Any]
+    find_processor = cache(
+        partial(load_processor, getattr(module, "config", None), own_tokenizer, own_revision, options.trust_remote_code)
+    )
+    if isinstance(tokenizer, ProcessorMixin):
+        find_processor, tokenizer = (lambda: options.tokenizer), tokenizer.tokenizer
+    elif isinstance(tokenizer, str | os.PathLike):
         tokenizer = load_pretrained_tokenizer(os.path.expanduser(tokenizer), None, options.trust_remote_code)
     elif tokenizer is None:
         if own_tokenizer is None:
             wording = f"This {name} doesn't say where its tokenizer is. Pass tokenizer=."
             raise LogprobeError(wording, kind="no tokenizer", option="tokenizer")
         tokenizer = load_pretrained_tokenizer(own_tokenizer, own_revision, options.trust_remote_code)
+    if takes_media(module) and tokenizer is not options.tokenizer and not tokenizer.chat_template:
+        with suppress(LogprobeError):  # the template may be the processor's alone
+            if template := getattr(find_processor(), "chat_template", None):
+                tokenizer = copy.copy(tokenizer)
+                tokenizer.chat_template = template
     backend = TorchBackend(
         name=name,
         source=source,
@@ -178,6 +206,7 @@ def _make_backend(
         vocabulary=Vocabulary(tokenizer),
         n_logits=0,  # `current` finds this out, and checks the kind
         kind=kind or "causal",
+        find_processor=find_processor,
         given_context=options.context_length,
         is_as_stored=checkpoint is not None,
         checkpoint=checkpoint or Checkpoint(),

@@ -43,6 +43,11 @@ def n_virtual_tokens(module: nn.Module) -> int:
     return int(getattr(module.active_peft_config, "num_virtual_tokens", 0))
 
 
+def has_open_prefix(module: nn.Module) -> bool:
+    """Return whether it is PaliGemma, whose texts all follow a prefix in which every token sees every other."""
+    return getattr(getattr(module, "config", None), "model_type", None) == "paligemma"
+
+
 def is_hooked(layer: nn.Module) -> bool:
     """Return whether someone has hooked into this layer's forward pass, or replaced it."""
     return bool(layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer))
@@ -65,13 +70,15 @@ def at_positions_of(module: nn.Module, states: Tensor, ids: Tensor) -> Tensor:
 
 def call_module(module: nn.Module, ids: Tensor, **inputs: Any) -> Tensor | None:
     """Return what the module gives as logits. If `inputs` hold a source, `ids` go to the decoder."""
-    if "input_ids" in inputs or "encoder_outputs" in inputs:
-        return _logits_in(module(decoder_input_ids=ids, use_cache=False, **inputs))
+    if inputs and getattr(getattr(module, "config", None), "is_encoder_decoder", False):
+        return _logits_in(module(decoder_input_ids=ids, **{"use_cache": False} | inputs))
     named = forward_arguments(module)
     if "attention_mask" in named:
         inputs.setdefault("attention_mask", torch.ones_like(ids))
     if "use_cache" in named:
         inputs.setdefault("use_cache", False)
+    if has_open_prefix(module):
+        inputs.setdefault("token_type_ids", torch.ones_like(ids))  # which says that none of these is the prefix
     if "input_ids" in named and "inputs" not in named:
         return _logits_in(module(input_ids=ids, **inputs))
     if "targets" in named:  # without them nanoGPT predicts at the last position alone

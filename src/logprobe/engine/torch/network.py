@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 from transformers import DynamicCache
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.pytorch_utils import Conv1D
@@ -36,6 +37,7 @@ from logprobe.engine.torch.modules import (
 )
 from logprobe.engine.torch.placement import Prefetcher, blocks_of, free_memory
 from logprobe.engine.torch.products import Products
+from logprobe.inputs.tokens.encoding import MediaPrompt
 
 _DENSE = 0.9  # when this share of positions is read, gathering them costs more than it saves
 _ACTIVATIONS = 4  # a pass holds about this many outputs of the widest layer at once
@@ -49,6 +51,7 @@ class ModuleBackend(Backend):
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
     shift: LogitShift | None = None
+    kept_prompts: list[Any] = field(default_factory=list)  # see `media.py`
 
     @property
     def device(self) -> torch.device:
@@ -72,8 +75,24 @@ class ModuleBackend(Backend):
         """Return the inputs that give each row of a trial the same source, if the model is an encoder-decoder."""
         if self.encoder is None:
             return {}
+        if self.processor is not None:
+            return for_rows(self.media_inputs(self.processor.trial_prompts()[0]), n_rows)
         ids = torch.from_numpy(self.vocabulary.arbitrary_ids(1, 8).repeat(n_rows, 0)).to(self.device)
         return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+
+    def media_inputs(self, prompt: MediaPrompt) -> dict[str, Any]:
+        """Return the processor's output for a prompt, on the model's device and in its type."""
+        assert self.processor is not None
+        device, dtype = device_and_dtype(self.module)
+        inputs = self.processor.inputs(prompt) if prompt.media else {}
+        return dict(
+            tree_map_only(Tensor, lambda each: each.to(device, dtype if each.is_floating_point() else None), inputs)
+        )
+
+
+def for_rows(inputs: dict[str, Any], n_rows: int) -> dict[str, Any]:
+    """Return the inputs of one row for each of several, without a copy."""
+    return dict(tree_map_only(Tensor, lambda each: each.expand(n_rows, *each.shape[1:]), inputs))
 
 
 class Pass(NamedTuple):

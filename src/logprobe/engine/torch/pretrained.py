@@ -26,7 +26,7 @@ from logprobe.engine.torch.checkpoint import (
     unpack_into,
 )
 from logprobe.engine.torch.digests import digest_lazy_weights
-from logprobe.engine.torch.kind import USE_ANOTHER, declared_kind
+from logprobe.engine.torch.kind import USE_ANOTHER, declared_kind, is_audio_decoder, source_medium
 
 LoadedModule = tuple[nn.Module, Checkpoint]
 
@@ -39,11 +39,17 @@ _LOADING_LOCK = threading.RLock()
 
 
 def load_pretrained_module(
-    name: str, dtype: torch.dtype | str, revision: str | None, trust_remote_code: bool, lazily: bool = True
+    name: str,
+    dtype: torch.dtype | str,
+    revision: str | None,
+    trust_remote_code: bool,
+    lazily: bool = True,
+    with_vision: bool = False,
 ) -> LoadedModule:
     """Load a whole model onto the host, with the class that has its language-model head.
 
-    If `lazily`, its matrices stay in their files as they are stored, and can't be written to.
+    If `lazily`, its matrices stay in their files as they are stored, and can't be written to. A few vision-language
+    models have a class for text alone, which is taken unless `with_vision`.
     """
     folder, commit = find_folder(name, revision)
     options = {"revision": commit, "trust_remote_code": trust_remote_code}
@@ -55,7 +61,7 @@ def load_pretrained_module(
             config.quantization_config["dequantize"] = True
             options["config"] = config
         files = open_weights_files(folder) if commit is None else []  # before loading, so that no change is missed
-        for auto in _auto_classes(name, config):
+        for auto in _auto_classes(name, config)[-1 if with_vision else 0 :]:
             with loading_lazily() if lazily and (not quantisation or method == "compressed-tensors") else nullcontext():
                 module, missing = _from_checkpoint(auto, name, dtype=dtype, **options)
             if not missing:
@@ -91,7 +97,11 @@ def _auto_classes(name: str, config: Any) -> list[Any]:
     if kind is None and not {"AutoModelForCausalLM", "AutoModelForMaskedLM"} & set(remote):
         wording = "{model} is a {model_type} model, not a language model. " + USE_ANOTHER
         raise LogprobeError(wording, kind="no head", model=name, model_type=config.model_type)
-    if kind == "encoder-decoder":
+    if medium := source_medium(config):
+        return [
+            transformers.AutoModelForSpeechSeq2Seq if medium == "audio" else transformers.AutoModelForImageTextToText
+        ]
+    if kind == "encoder-decoder" or is_audio_decoder(config):
         return [transformers.AutoModelForSeq2SeqLM]
     if kind == "masked" or (kind is None and "AutoModelForCausalLM" not in remote):
         return [transformers.AutoModelForMaskedLM]
@@ -108,7 +118,10 @@ def _from_checkpoint(auto: Any, name: str, **options: Any) -> tuple[nn.Module, l
     Without `use_kernels=False`, a model that was moved to a GPU would fetch kernels at its next `train()`.
     """
     module, report = auto.from_pretrained(name, output_loading_info=True, use_kernels=False, **options)
-    return module, sorted(report["missing_keys"])
+    missing = sorted(report["missing_keys"])
+    if unused := [key for key in missing if key.startswith("encoder.pooler.")]:  # TrOCR's, which would be random
+        module.encoder.pooler = None
+    return module, [key for key in missing if key not in unused]
 
 
 def load_gguf_module(path: Path, dtype: torch.dtype | str) -> nn.Module:

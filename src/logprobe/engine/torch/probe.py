@@ -28,6 +28,7 @@ from logprobe.engine.torch.batches import Budget, Shortcuts
 from logprobe.engine.torch.fast_layers import has_slow_layers
 from logprobe.engine.torch.head import LinearLogits, output_layer
 from logprobe.engine.torch.lazy import is_plain
+from logprobe.engine.torch.media import whole_row
 from logprobe.engine.torch.modules import call_module, forward, may_fail, raise_if_out_of_memory, shared_copy
 from logprobe.engine.torch.network import ModuleBackend, padded_sources
 from logprobe.engine.torch.numerics import HALF, exact_inference, fixed_noise, rounding_noise, upcast_copy
@@ -101,6 +102,13 @@ def _candidates(backend: ModuleBackend) -> list[dict[str, Any]]:
         changes.append({"head": "chunked" if has_linear_head else "own"})
     if has_slow_layers(module) and not architecture.selects_keys(module):
         changes.append({"fused": True})
+    if backend.processor is not None:
+        changes.append({"encoded_once": True})
+        if architecture.max_padded_length(module) is not None or architecture.selects_keys(module):
+            return changes  # a row's length, or its place in a cache, may change its scores
+        if getattr(module, "_supports_sdpa", False) and late_layers and backend.encoder is None:
+            changes.append({"narrowed": late_layers})
+        return [*changes, {"cached_prompts": True}, {"batching": "padded"}]
     if backend.encoder is not None:
         if hasattr(module.config, "expert_capacity"):  # a full batch may crowd a token out
             return changes[1:]
@@ -184,7 +192,7 @@ def _make_test(backend: ModuleBackend, dtype: torch.dtype, leeway: float = 1) ->
 
     def passes(shortcuts: Shortcuts) -> bool:
         budgets = [Budget.for_device(backend.device)]
-        if shortcuts.max_keys:
+        if shortcuts.max_keys or shortcuts.cached_prompts:  # the second run finds the prompts kept
             budgets.append(replace(budgets[0], stage=13))
         tried = replace(backend, shortcuts=shortcuts)
         with may_fail():
@@ -200,6 +208,11 @@ def _trial_plan(backend: ModuleBackend, shortcuts: Shortcuts) -> Plan:
     """Plan sequences with a common beginning. Tokens that are not read leave gaps in a narrowed layer, and padding."""
     vocabulary = backend.vocabulary
     start = (vocabulary.anchor_id,)
+    if backend.processor is not None:  # rows of two lengths after one prompt, and a row after another
+        ids, bounds = vocabulary.arbitrary_ids(1, 19)[0], bounds_of([8, 5, 6])
+        plan = plan_windows(ids, bounds, np.arange(19) % 4 != 2, window=16, stride=8, start=start)
+        prompts = backend.processor.trial_prompts()
+        return replace(plan, sources=Sources(ids[:0], bounds_of([0, 0]), np.array([0, 0, 1]), prompts))
     if backend.encoder is not None:  # targets of three lengths, for two sources of which one needs padding
         ids, bounds = vocabulary.arbitrary_ids(1, 42)[0], bounds_of([8, 8, 4, 6])
         plan = plan_windows(ids[:26], bounds, np.ones(26, bool), window=16, stride=8, start=start)
@@ -228,15 +241,20 @@ def _reference_logits(backend: ModuleBackend, plan: Plan) -> Tensor:
     device = backend.device
 
     def logits(row: Ints) -> Tensor:
-        ids = torch.from_numpy(plan.ids(row)).to(device)
-        source = padded_sources(module, plan.sources, plan.sources.of_row[row], device) if plan.sources else {}
+        whole, source = plan.ids(row), {}
+        if plan.sources and plan.sources.prompts:
+            prompt = plan.sources.prompts[plan.sources.of_row[row[0]]]
+            whole, source = whole_row(backend, prompt, backend.media_inputs(prompt), whole[0])
+        elif plan.sources:
+            source = padded_sources(module, plan.sources, plan.sources.of_row[row], device)
+        ids = torch.from_numpy(whole).to(device)
         try:
             found = forward(module, ids, **source)
         except Exception as error:
             blame_length(backend, ids.shape[1], error)
             raise
         assert found is not None
-        return found[0].cpu()
+        return found[0, -plan.lengths[row[0]] :].cpu()
 
     with exact_inference(device):
         rows = {row.item(): logits(row[None]) for row in set(plan.reads.row)}

@@ -19,6 +19,7 @@ from logprobe.engine.torch.batches import Batch, Budget, make_batches
 from logprobe.engine.torch.head import LinearLogits, LogitShift
 from logprobe.engine.torch.lanes import LANES, count_evenly_shared, run_in_lanes, suits_lanes
 from logprobe.engine.torch.lazy import is_plain
+from logprobe.engine.torch.media import network_for
 from logprobe.engine.torch.modules import is_out_of_memory
 from logprobe.engine.torch.network import ModuleBackend, Network, Pass
 from logprobe.engine.torch.numerics import exact_inference
@@ -77,7 +78,7 @@ def run_plan(
     whole_rows: int,
     budget: Budget | None = None,
     report: ProgressCallback = ignore_progress,
-    make_network: MakeNetwork = Network,
+    make_network: MakeNetwork = network_for,
 ) -> ModelOutput:
     """Run the plan through the models in step, and collect what `reader` makes of their predictions.
 
@@ -96,7 +97,7 @@ def run_plan(
     total = int(plan.lengths[waiting].sum())
     has_lanes = total >= budget.tokens and plan.sources is None and not first.shortcuts.streamed
     has_lanes = has_lanes and all(suits_lanes(each.module) for each in backends)
-    onednn = total >= _WORTH_PACKING and any(each.onednn for each in shortcuts)
+    onednn = (total >= _WORTH_PACKING or first.processor is not None) and any(each.onednn for each in shortcuts)
     products = Products.for_run([each.module for each in backends], onednn)
     run = _Run(backends, plan, reader, make_network, budget, has_lanes, products)
 
@@ -249,7 +250,7 @@ def stream_logits(backend: ModuleBackend, plan: Plan) -> Iterator[LogitRows]:
                 logits = network.logits(each.features[each.position[part]], shift=backend.shift)
                 yield each.reads[part], logits.block(slice(None)).cpu().numpy()
 
-    with closing(Network(backend, Products(terms=backend.shortcuts.terms))) as network:
+    with closing(network_for(backend, Products(terms=backend.shortcuts.terms))) as network:
         yield from _checked_inference(rows(network), [backend])
 
 

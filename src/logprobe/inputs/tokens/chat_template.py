@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from logprobe.core.errors import LogprobeError, Place, first_line
 from logprobe.inputs.conversations import Conversation
-from logprobe.inputs.messages import REASONING_KEYS, Message
+from logprobe.inputs.messages import MARKS, MEDIA, REASONING_KEYS, Message
 
 Form = Callable[[Message], Message]  # rewrites a message as some templates want it
 Found = TypeVar("Found")
@@ -68,8 +68,9 @@ class _Refused(Exception):
 class ChatTemplate:
     """A tokenizer's chat template. Each method also returns what the template leaves out, such as "reasoning"."""
 
-    def __init__(self, tokenizer: Any, marker_names: list[str]) -> None:
+    def __init__(self, tokenizer: Any, marker_names: list[str], takes_media: bool = False) -> None:
         self._tokenizer = tokenizer
+        self._takes_media = takes_media  # it is a processor's template
         added = [token.content for token in tokenizer.added_tokens_decoder.values() if token.content.strip()]
         markers = sorted({*added, *marker_names}, key=len, reverse=True)
         self._marker = re.compile("|".join(map(re.escape, markers)) or "(?!)")
@@ -101,9 +102,12 @@ class ChatTemplate:
         self, render: "Callable[[_Renderer], tuple[Found, set[str]]]", conversation: Conversation, place: Place
     ) -> tuple[Found, set[str]]:
         """Render with the first form of messages that loses nothing, or else with the one that loses least."""
+        if not self._takes_media and any(MEDIA in message for message in conversation.messages):
+            wording = "{place:capital} has an image or a recording, and only text is taken here. Leave it out."
+            raise RefusedConversation(wording, kind="refused conversation", place=place)
         results = []
         reasons = []
-        for form in _FORMS:
+        for form in (_in_parts,) if self._takes_media else _FORMS:
             try:
                 results.append(render(_Renderer(self._tokenizer, self._marker, form, conversation)))
             except _Refused as error:
@@ -384,7 +388,12 @@ def _as_openai(message: Message) -> Message:
 
 def _in_parts(message: Message) -> Message:
     """Write the content as a list of parts, as the templates of vision-language models have it."""
-    return message | {"content": [{"type": "text", "text": message["content"]}]}
+    if MEDIA not in message:
+        return message | {"content": [{"type": "text", "text": message["content"]}]}
+    kinds = {mark: kind for kind, mark in MARKS.items()}
+    pieces = list(filter(None, re.split(f"([{''.join(kinds)}])", message["content"]))) or [""]
+    parts = [{"type": kinds[piece]} if piece in kinds else {"type": "text", "text": piece} for piece in pieces]
+    return message | {"content": parts}
 
 
 _FORMS: tuple[Form, ...] = (lambda message: message, _as_openai, _in_parts)  # in the order in which they are tried

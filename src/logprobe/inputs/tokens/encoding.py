@@ -12,10 +12,21 @@ from logprobe.core.errors import LogprobeWarning
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.inputs.words import RegionSpans, words_of
+from logprobe.io.media import Media
 
 _LONGEST_WORD = 48  # characters. The longest in English dictionaries has 45.
 _SEQUENCE = re.compile("(?i:[ACGTUN]{12,})|[A-Z]{25,}")  # of nucleotides, or of amino acids
 _SHORTEST_SEQUENCE = 12
+
+
+@dataclass(frozen=True)
+class MediaPrompt:
+    """Images or recordings, and all that the model reads before the last of them has ended. Texts share one."""
+
+    media: tuple[Media, ...] = ()
+    text: str = ""  # for the processor, with a placeholder for each medium
+    n_tokens: int = 0  # once the processor has expanded those
+    ids: tuple[int, ...] = ()  # the tokens themselves, if there is no medium
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,7 @@ class Encoded:
     word: Ints  # the tokenizer's word, numbered through all texts
     breaks: Ints | None = None  # where a new sequence begins inside a text, as a conversation's later turn may
     sources: SourceTokens | None = None  # of each text, if the model takes its context apart
+    prompts: list[MediaPrompt] | None = None  # of each sequence, if there are images or recordings
 
     @property
     def sequences(self) -> Ints:
@@ -142,6 +154,7 @@ def append_end_token(encoded: Encoded, end_id: int, lengths: Ints) -> tuple[Enco
         shared=np.insert(encoded.shared, at, False),
         word=np.insert(encoded.word, at, encoded.word[at - 1]),
         sources=encoded.sources,
+        prompts=encoded.prompts,
     )
     return extended, np.insert(np.zeros(len(encoded.ids), bool), at, True)
 
@@ -155,7 +168,7 @@ def strip_special_tokens(encoded: Encoded, prefix: tuple[int, ...], suffix: tupl
         places = at[stop - first >= len(frame), None] + np.arange(len(frame))
         kept[places[(encoded.ids[places] == frame).all(1)]] = False
     arrays = {name: getattr(encoded, name)[kept] for name in ("ids", "own", "start", "end", "shared", "word")}
-    return Encoded(bounds=bounds_of(kept)[encoded.bounds], sources=encoded.sources, **arrays)
+    return Encoded(bounds=bounds_of(kept)[encoded.bounds], sources=encoded.sources, prompts=encoded.prompts, **arrays)
 
 
 def count_unknown(encoded: Encoded, vocabulary: Vocabulary, characters: Characters) -> Ints:

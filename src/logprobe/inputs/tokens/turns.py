@@ -1,6 +1,7 @@
 """Conversations as tokens, of which the assistant's turns are the text."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
 from os.path import commonprefix
@@ -8,12 +9,12 @@ from os.path import commonprefix
 import numpy as np
 
 from logprobe.core.arrays import Ints, bounds_of
-from logprobe.core.errors import LogprobeWarning
+from logprobe.core.errors import LogprobeWarning, Place
 from logprobe.inputs.characters import Characters
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.messages import REASONING_KEYS
-from logprobe.inputs.tokens.chat_template import Turn
+from logprobe.inputs.tokens.chat_template import Dialogue, Turn
 from logprobe.inputs.tokens.encoding import Encoded, Tokenized, Turns
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 
@@ -46,13 +47,19 @@ class _Disguise:
 
 
 def render_turns(
-    vocabulary: Vocabulary, documents: Documents, name: str, end_of_turn: bool, markers: bool = False
+    vocabulary: Vocabulary,
+    documents: Documents,
+    name: str,
+    end_of_turn: bool,
+    markers: bool = False,
+    render: Callable[[Conversation, Place], tuple[list[Dialogue], set[str]]] | None = None,
 ) -> Tokenized:
     """Tokenize conversations through the chat template. With `end_of_turn`, a turn includes the marker that ends it.
 
     A conversation's text is its turns, trimmed, with a line break between them that counts as no character.
+    `render` takes the place of the template's `dialogues`.
     """
-    template = vocabulary.chat_template(name)
+    render = render or vocabulary.chat_template(name).dialogues
     disguise = _Disguise([] if markers else vocabulary.marker_names)
     texts: list[str] = []
     spacers: list[int] = []
@@ -63,7 +70,7 @@ def render_turns(
     left_out = []
     base = 0
     for number, conversation in enumerate(documents.conversations or []):
-        dialogues, lost = template.dialogues(disguise.put_on(conversation), documents.place(number, "conversation"))
+        dialogues, lost = render(disguise.put_on(conversation), documents.place(number, "conversation"))
         if end_of_turn and any(turn.end == turn.stop for each in dialogues for turn in each.turns):
             lost.add("a marker that ends a turn")
         text = ""
@@ -157,5 +164,5 @@ def _join_sequences(sequences: list[Ints], n_sequences: list[int], start: tuple[
     ids, own, first, end = np.concatenate([np.empty((0, 4), np.int64), *sequences]).T
     edges = bounds_of([len(each) for each in sequences])
     bounds = edges[bounds_of(n_sequences)]
-    breaks = np.setdiff1d(edges, bounds)
+    breaks = np.delete(edges, bounds_of(n_sequences))
     return Encoded(bounds, ids, own > 0, first, end, np.zeros(len(ids), bool), np.arange(len(ids)), breaks), bos

@@ -113,7 +113,7 @@ def _is_table(given: Any) -> bool:
 
 
 def _to_examples(documents: Documents) -> Sequence[Example]:
-    if documents.ids is not None:
+    if documents.text_only("Training").ids is not None:
         raise LogprobeError("Training takes texts, and these are token ids. Decode them, or name a column of text.")
     if documents.conversations is not None:
         return documents.conversations

@@ -57,7 +57,8 @@ def _template() -> tuple[str, str]:
     script = "\n".join(read(f"{name}.js") for name in _SCRIPTS.split())
     # Even if text did become markup, it could neither run nor load anything.
     policy = (
-        f"default-src 'none'; script-src {digest(script)}; style-src {digest(style)}; img-src data:; connect-src 'self'"
+        f"default-src 'none'; script-src {digest(script)}; style-src {digest(style)}; img-src data:; "
+        "media-src data:; connect-src 'self'"
     )
     before = (
         '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 
 import pandas as pd
 
 from logprobe.core.errors import LogprobeError, gathering_notes
 from logprobe.engine.plans.causal import common_packing
 from logprobe.engine.protocol import Backend
+from logprobe.io.media import Media
 from logprobe.scoring.driver import score_job
 from logprobe.scoring.in_step import share_vocabulary, start_alike, why_not_in_step
 from logprobe.scoring.job import Job, Measure, Tables, scored_rows, tokenize
@@ -23,8 +25,8 @@ class ContextGain(Measure):
 
     def prepare(self, job: Job) -> Job:
         job = super().prepare(job)
-        if job.documents.leads is None:
-            wording = "context_gain needs a context that is a string. Give one."
+        if job.documents.leads is None and job.documents.media is None:
+            wording = "context_gain needs a context that is a string, an image or a recording. Give one."
             raise LogprobeError(wording, kind="no context", option="context_gain")
         return job.with_settings(context_gain=True)
 
@@ -51,7 +53,7 @@ class Ifd(Measure):
     def prepare(self, job: Job) -> Job:
         job = super().prepare(job)
         documents = job.documents
-        if (documents.leads, documents.context_ids, documents.conversations) == (None, None, None):
+        if (documents.leads, documents.context_ids, documents.conversations, documents.media) == (None,) * 4:
             wording = "The measure 'ifd' needs a context or a conversation. Name one with context_column=."
             raise LogprobeError(wording, kind="no context", option="context_column")
         return job
@@ -61,12 +63,19 @@ class Ifd(Measure):
 
 
 def _score_without_context(job: Job) -> Tables:
-    """Score the same texts alone. A conversation's turns are then plain text."""
+    """Score the same texts alone. A conversation's turns are then plain text.
+
+    Where there are images or recordings, only those are taken away, and the words of a question stay.
+    """
     options = job.objective.options.replace(**_ONLY_LOGPROBS)
     if job.documents.conversations is not None:
         options = options.replace(bos=None, eos=job.settings.eos)
     empty = [""] * len(job.texts)
     bare = replace(job.documents, leads=empty, contexts=empty, context_ids=None, conversations=None, source=None)
+    if job.documents.media is not None:
+        blank = cache(lambda kind, language: Media(kind, None, language=language))
+        media = [tuple(blank(each.kind, each.language) for each in own) for own in job.documents.media]
+        bare = replace(job.documents, media=media, source=None)
     with gathering_notes():
         alone = tokenize(job.backend, bare, options, progress=job.progress)
     return score_job(alone, task="Scoring without context").tables

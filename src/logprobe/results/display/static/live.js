@@ -40,12 +40,12 @@ class Live {
   }
 
   get choices() {
-    return { ...this.sliders, context: $("source").value, versus: $("versus").value || null, select: $("select").value, seed: Number($("seed").value) };
+    return { ...this.sliders, context: $("source").value, media: this.attachment?.url, versus: $("versus").value || null, select: $("select").value, seed: Number($("seed").value) };
   }
 
   /** All that decides the scores. What is shown for another key is old. */
   get key() {
-    return JSON.stringify([this.model, this.editor.now.text, this.choices]);
+    return JSON.stringify([this.model, this.editor.now.text, { ...this.choices, media: this.attachment?.id }]);
   }
 
   requestSoon() {
@@ -170,7 +170,7 @@ class Live {
       this.shownFor = key;
       viewer.show(new Result({ ...content, written: this.editor.now.written, unfinished: true }));
       $("continue").hidden = !content.can_write;
-      $("source").hidden = content.settings.kind !== "encoder-decoder";
+      $("source").hidden = content.settings.kind !== "encoder-decoder" && !this.attachment;
       if (this.wantsMasked && !viewer.result.masked) showError("This example needs a masked model, such as BERT. Choose one.");
       this.wantsMasked = false;
     }
@@ -231,8 +231,29 @@ class Live {
     this.editor.replace(text.slice(0, start) + typed + text.slice(end));
   }
 
+  /** Score the text given an image or a recording, or with null alone again. */
+  attach(attachment) {
+    this.attachment = attachment;
+    showMedia($("attached"), attachment ? [attachment] : []);
+    $("attachment").hidden = !attachment;
+    this.sourceHint ??= $("source").placeholder;
+    $("source").placeholder = attachment ? "A question or other context, if there is one" : this.sourceHint;
+    this.request();
+  }
+
   async open(file) {
     try {
+      const suffix = file.name.toLowerCase().match(/\.(flac|ogg|opus|wav|mp3)$/)?.[1]; // to which not every system gives a type
+      const type = suffix ? `audio/${suffix.replace("opus", "ogg")}` : file.type;
+      const kind = type.match(/^(image|audio)\//)?.[1];
+      if (kind && file.size > this.server.max_media_bytes) {
+        throw new Error(`${file.name} has more than the ${count(this.server.max_media_bytes)} bytes that the viewer takes. Use logprobe score -o page.html.`);
+      }
+      if (kind) {
+        const reader = new FileReader();
+        reader.onload = () => this.attach({ kind, name: file.name, url: reader.result, id: performance.now() });
+        return reader.readAsDataURL(file.slice(0, file.size, type));
+      }
       if (file.size > 4 * this.server.max_characters + 4) {
         throw new Error(`${file.name} is longer than the ${count(this.server.max_characters)} characters that the viewer takes. Use logprobe score -o page.html.`);
       }
@@ -261,6 +282,7 @@ class Live {
     };
     addEventListener("pagehide", () => this.storeChoices());
     $("source").oninput = () => this.requestSoon();
+    $("detach").onclick = () => this.attach(null);
     $("resume").onclick = () => this.request();
     $("versus").onchange = () => {
       viewer.offerRivals([$("versus").value].filter(Boolean));

@@ -60,7 +60,7 @@ async function convertColumns(tables, convert) {
 }
 
 /** A live text's data, as a saved page holds them. */
-async function packText({ texts, words, tokens: { top_tokens, top_logprobs, ...tokens }, contexts, versus, ...others }) {
+async function packText({ texts, words, tokens: { top_tokens, top_logprobs, ...tokens }, contexts, media, versus, ...others }) {
   const tables = { texts, words, tokens };
   const labels = [...new Set((top_tokens ?? []).flatMap((row) => row ?? []))];
   if (top_tokens) {
@@ -76,6 +76,6 @@ async function packText({ texts, words, tokens: { top_tokens, top_logprobs, ...t
     ...others,
     versus: versus.map(({ logprob, ...figures }) => figures),
     numbers: await convertColumns(tables, packNumbers),
-    rest: await packJson({ contexts, labels }),
+    rest: await packJson({ contexts, labels, media }),
   };
 }

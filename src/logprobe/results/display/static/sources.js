@@ -92,6 +92,7 @@ class HeldTexts {
       ...(data.listing ? { settings: data.settings } : data),
       ...{ string: this.string(id), length: end - base, tokens, words: part(tables.words, this.firstWord) },
       contexts: { start: start.slice(first, stop).map((offset) => offset - base), text: text.slice(first, stop) },
+      media: { shown: this.media.index.filter((_, i) => this.media.text[i] === id).map((index) => this.media.shown[index]) },
       versus: (data.versus ?? []).map((figures, i) => ({ ...figures, logprob: part(tables[`versus ${i}`], this.firstWord).rival })),
       cutFrom: id === this.size - 1 ? data.cut?.last : undefined,
     };

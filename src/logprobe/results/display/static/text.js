@@ -103,3 +103,14 @@ class TextView {
     this.observer.disconnect();
   }
 }
+
+/** Put images, and players for recordings, into a container. One without a `url` is only named. */
+function showMedia(container, media) {
+  const figure = ({ kind, name, url }) => {
+    const shown = kind === "image" ? element("img", { alt: name }) : element("audio", { controls: true });
+    const parts = url ? [Object.assign(shown, { src: url })] : [];
+    return element("figure", {}, ...parts, element("figcaption", { className: "muted" }, url ? name : `${name} is not in this page`));
+  };
+  container.replaceChildren(...media.map(figure));
+  container.hidden = !media.length;
+}

@@ -73,6 +73,7 @@ class Viewer {
     Object.assign(this, { result, stale: false });
     $("result").hidden = $("downloads").hidden = !result;
     if (!result) return this.attend(null);
+    showMedia($("media"), this.live ? [] : result.data.media.shown); // a live page has it in the editor
     $("masking").hidden = !result.tokens.order;
     for (const [metric, column] of [["rank", "rank"], ["entropy", "entropy_bits"]]) {
       $("metric").querySelector(`[value=${metric}]`).disabled = !result.tokens[column];

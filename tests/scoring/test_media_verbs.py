@@ -1,0 +1,144 @@
+"""Every verb gives a text after an image or a recording the score that `score` gives it."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+import tiny_media
+from numpy.testing import assert_allclose
+from tiny_media import picture, sound
+
+import logprobe as lp
+
+CAPTIONS = ["The ferry left.", "She drank tea", "The ferry left.", "the old dog"]
+
+
+@pytest.fixture
+def captions(tmp_path):
+    (tmp_path / "data").mkdir()
+    for seed in range(3):
+        picture(seed).save(tmp_path / f"data/{seed}.png")
+        soundfile.write(tmp_path / f"data/{seed}.wav", sound(seed, 3), 16_000)
+    columns = {"caption": CAPTIONS, "photo": ["0.png", "0.png", "1.png", "2.png"], "start": 0.5, "end": [2, 2, 2, 1]}
+    pd.DataFrame(columns).assign(clip=lambda table: table.photo.str.replace("png", "wav")).to_csv(
+        tmp_path / "data/captions.csv", index=False
+    )
+    return tmp_path / "data/captions.csv"
+
+
+@pytest.fixture(params=["image", "audio"])
+def either(request, seeing, hearing):
+    """A model, and a function that gives the keyword for the media with these seeds."""
+    if request.param == "image":
+        return seeing, lambda *seeds: {"image": [picture(seed) for seed in seeds]}
+    return hearing, lambda *seeds: {"audio": [(sound(seed), 16_000) for seed in seeds]}
+
+
+def test_predict_agrees_with_score(either):
+    model, given = either
+    starts, media = ["", "The ferry", "The ferry"], given(0, 1, 0)
+    whole = lp.score(model, [f"{start} left".lstrip() for start in starts], top_k=3, **media).tokens
+    last = whole.groupby("text_id").tail(1)
+    assert_allclose(
+        lp.predict(model, starts, k=3, **media).logprob, np.concatenate(last.top_logprobs.tolist()), atol=1e-4
+    )
+    assert_allclose(lp.predict(model, starts, candidates=["left"], **media).logprob, last.logprob, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:The search was cut short")
+def test_predict_finds_words(either):
+    model, given = either
+    found = lp.predict(model, "", k=2, unit="word", **given(0))
+    weighed = lp.predict(model, "", unit="word", candidates=found.word.tolist(), **given(0))
+    assert_allclose(found.logprob, weighed.logprob, atol=1e-4)
+
+
+def test_predict_answers_a_tables_question_and_a_conversation(seeing):
+    wanted = lp.predict(seeing, "", context="What is it?", image=picture(0)).logprob
+    table = lp.read(pd.DataFrame({"question": ["What is it?"], "photo": [picture(0)]}), image_column="photo")
+    assert_allclose(lp.predict(seeing, table).logprob, wanted)
+    assert_allclose(lp.predict(seeing, [{"role": "user", "content": "What is it?"}], image=picture(0)).logprob, wanted)
+
+
+def test_compare_runs_two_models_in_step(either, tmp_path):
+    model, given = either
+    other = tiny_media.save("idefics3" if "image" in given() else "whisper", tmp_path, seed=1)
+    media = given(0, 0, 1, 2) | ({} if "image" in given() else {"language": "de"})
+    compared = lp.compare([model, other], CAPTIONS, **media)
+    assert compared.models.kl[1] > 0
+    assert_allclose(compared.scores[1].texts.logprob, lp.score(other, CAPTIONS, **media).texts.logprob, atol=1e-3)
+    with pytest.raises(lp.LogprobeError, match="differ in context"):
+        lp.compare([lp.score(model, CAPTIONS, **given(0)), lp.score(other, CAPTIONS, **given(1))])
+
+
+@pytest.mark.parametrize(
+    ("model", "column"), [("seeing", {"image_column": "photo"}), ("hearing", {"audio_column": "clip"})]
+)
+def test_corpus_sets_bad_files_aside_and_filter_knows_a_copy(model, column, captions, request, tmp_path):
+    model = request.getfixturevalue(model)
+    wanted = lp.score(model, lp.read(captions, column="caption", **column), context_gain=True).texts
+    (captions.parent / "cut.png").write_bytes((captions.parent / "0.png").read_bytes()[:200])
+    with captions.open("a") as file:
+        file.write("lost,gone.png,0,1,gone.wav\ncut,cut.png,0,3,0.wav\nThe ferry left.,./0.png,0.5,2,./0.wav\n")
+    for _ in range(2):  # the second resumes
+        with pytest.warns(lp.LogprobeWarning, match="gone"):
+            summary = lp.score_corpus(model, captions, tmp_path / "run", column="caption", context_gain=True, **column)
+    assert (summary["n_documents"], summary["n_set_aside"]) == (5, 2)
+    found = lp.open(tmp_path / "run").texts
+    assert_allclose(found[["logprob", "gain_bits"]][:4], wanted[["logprob", "gain_bits"]], atol=1e-3)
+    assert found.get("language", found.text)[:4].tolist() == wanted.get("language", wanted.text).tolist()
+    lp.filter_corpus(
+        tmp_path / "run", drop_duplicates=True, removed=tmp_path / "removed.csv", report=tmp_path / "r.html"
+    )
+    assert pd.read_csv(tmp_path / "removed.csv").photo.tolist() == ["./0.png"]
+
+
+def test_corpus_takes_conversations_and_refuses_a_wrong_model_at_once(seeing, hearing, causal, captions, tmp_path):
+    contents = [[{"type": "image", "path": "0.png"}], "No image", [{"type": "image", "path": "1.png"}]]
+    chats = [[{"role": "user", "content": each}, {"role": "assistant", "content": "tea"}] for each in contents]
+    (path := captions.with_name("chats.jsonl")).write_text(
+        "".join(json.dumps({"messages": each}) + "\n" for each in chats)
+    )
+    lp.score_corpus(seeing, path, tmp_path / "run", column="messages")
+    assert_allclose(lp.open(tmp_path / "run").texts.logprob, lp.score(seeing, lp.read(path)).texts.logprob, atol=1e-3)
+    for model, column in [(causal, "photo"), (hearing, "photo"), (hearing, None)]:
+        with pytest.raises(lp.LogprobeError, match=r"image|recording"):
+            lp.score_corpus(model, captions, tmp_path / "other", column="caption", image_column=column)
+
+
+def test_the_commands(typed, seeing_folder, hearing_folder, seeing, captions):
+    ran = typed(
+        [
+            "score",
+            captions,
+            "--image-column",
+            "photo",
+            "-c",
+            "caption",
+            "-m",
+            seeing_folder,
+            "--context-gain",
+            "-o",
+            "out.csv",
+        ]
+    )
+    assert "3 images (0.png, …)" in ran.err
+    wanted = lp.score(seeing, lp.read(captions, column="caption", image_column="photo")).texts.logprob
+    assert_allclose(pd.read_csv("out.csv").logprob, wanted, atol=1e-3)
+    ran = typed(
+        ["score", captions, "--audio-column", "clip", "-c", "caption", "-m", hearing_folder, "--language", "de"]
+    )
+    assert "language de" in ran.err
+    ran = typed(["score", "-t", "tea", "--image", "data/0.png", "-m", seeing_folder, "--plot", "data/0.png"])
+    assert ran.status == 2
+    assert "input" in ran.err
+    assert "--audio" in typed(["score", "-t", "tea", "-m", hearing_folder]).err
+
+
+def test_a_saved_run_keeps_what_no_file_holds(seeing, captions, tmp_path):
+    lp.score(seeing, ["tea", "sea"], image=[picture(5), captions.with_name("0.png")]).save(tmp_path / "run")
+    media = lp.open(tmp_path / "run").tables["media"]
+    assert media.preview.notna().tolist() == [True, False]
+    assert "image or recording" in lp.open(tmp_path / "run").methods()
