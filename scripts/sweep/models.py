@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import oracle
+import tiny_media
 import torch
 import transformers
 from configs import tiny_config
@@ -15,6 +16,7 @@ GROUPS = {
     "causal": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     "masked": modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES,
     "vision-language": modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+    "with media": tiny_media.FAMILIES,
 }
 _AUTO_CLASSES = {
     "causal": transformers.AutoModelForCausalLM,

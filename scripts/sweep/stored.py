@@ -54,7 +54,7 @@ if __name__ == "__main__":
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     transformers.logging.disable_progress_bar()
     counts: Counter[str] = Counter()
-    for case in chosen_cases():
+    for case in (each for each in chosen_cases() if each.group != "with media"):
         with tempfile.TemporaryDirectory() as folder:
             word, detail = judge(case, folder)
         print(case.group, case.model_type, word, detail, flush=True)

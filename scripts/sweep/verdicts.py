@@ -3,10 +3,12 @@
 import traceback
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import torch
+from media import own_and_found
 from models import Case, build, has_context_length, in_bfloat16, window_of
 from sizes import CONTEXT
 from torch import nn
@@ -43,6 +45,9 @@ class _Run:
 
 def judge(case: Case) -> Iterator[Verdict | None]:
     """A verdict for each precision. None comes before it once the model works, and any failure is logprobe's."""
+    if case.group == "with media":
+        yield from _judge_with_media(case.model_type)
+        return
     masked = case.group == "masked"
     trials = MASKED if masked else CAUSAL
     try:
@@ -64,6 +69,17 @@ def judge(case: Case) -> Iterator[Verdict | None]:
     yield None
     half = _scored(halved, trials, masked)
     yield _judge_bfloat16(half, full, expected, rounded, trials)
+
+
+def _judge_with_media(family: str) -> Iterator[Verdict | None]:
+    trials = [replace(CAUSAL[0], name="texts after media")]
+    yield None
+    expected, found, engine = own_and_found(family, torch.float32)
+    full = _Run([found], engine)
+    yield _judge_float32(full, [expected], trials)
+    yield None
+    rounded, found, engine = own_and_found(family, torch.bfloat16)
+    yield _judge_bfloat16(_Run([found], engine), full, [expected], [rounded], trials)
 
 
 def _own_values(module: nn.Module, trials: list[Trial], masked: bool) -> list[Values]:

@@ -1,6 +1,7 @@
 """Every verb gives a text after an image or a recording the score that `score` gives it."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -142,3 +143,72 @@ def test_a_saved_run_keeps_what_no_file_holds(seeing, captions, tmp_path):
     media = lp.open(tmp_path / "run").tables["media"]
     assert media.preview.notna().tolist() == [True, False]
     assert "image or recording" in lp.open(tmp_path / "run").methods()
+
+
+def test_pairs_of_captions_and_pairs_of_media(either):
+    model, given = either
+    [(kind, (a, b))] = given(0, 1).items()
+    ((a_tea, a_sea), (b_tea, b_sea)) = (
+        lp.score(model, ["tea", "sea"], **{kind: each}).texts.logprob for each in (a, b)
+    )
+    judged = lp.pairs(model, ["tea", "tea"], ["sea", "sea"], **{kind: [a, b]})
+    assert_allclose(judged.table.difference, [a_tea - a_sea, b_tea - b_sea], atol=1e-3)
+    assert judged.summary["n_pairs"] == 2
+    wanted = [a_tea - b_tea, b_sea - a_sea]
+    assert_allclose(lp.pairs(model, ["tea", "sea"], **{kind: [(a, b), (b, a)]}).table.difference, wanted, atol=1e-3)
+    assert_allclose(lp.pairs(model, "tea", **{kind: [a, b]}).table.difference, wanted[:1], atol=1e-3)
+    table = pd.DataFrame({"caption": ["tea", "sea"], "good": [a, b], "bad": [b, a]})
+    read = lp.read(table, **{f"{kind}_column": ["good", "bad"]})
+    assert_allclose(lp.pairs(model, read).table.difference, wanted, atol=1e-3)
+    with pytest.raises(lp.LogprobeError, match="bad texts too"):
+        lp.pairs(model, "tea", **{kind: a})
+
+
+def test_choose_with_a_medium_for_each_question(either):
+    model, given = either
+    answers = ["tea", "the sea"]
+    wanted = lp.score(model, answers * 2, context_gain=True, **given(0, 0, 1, 1)).texts
+    chosen = lp.choose(model, [answers] * 2, answer=[0, 0], **given(0, 1))
+    assert_allclose(chosen.choices.logprob, wanted.logprob, atol=1e-3)
+    assert_allclose(chosen.choices.pmi, wanted.gain_bits * np.log(2), atol=1e-3)
+    assert chosen.summary["n_questions"] == 2
+
+
+def test_classifying_images_never_shows_their_labels(seeing):
+    table = lp.read(pd.DataFrame({"photo": [picture(0), picture(1)], "label": ["cat", "dog"]}), image_column="photo")
+    chosen = lp.choose(seeing, table, choices=["cat", "dog"], context="What is it?")
+    wanted = lp.score(seeing, ["cat", "dog"] * 2, context="What is it?", image=[picture(i // 2) for i in range(4)])
+    assert_allclose(chosen.choices.logprob, wanted.texts.logprob, atol=1e-3)
+    assert chosen.choices.is_answer.tolist() == [True, False, False, True]
+
+
+def test_evaluate_takes_columns_of_images_and_notices_a_changed_one(seeing_folder, captions, tmp_path):
+    rows = [{"question": "What?", "choices": ["tea", "sea"], "answer": 0, "photo": f"{i}.png"} for i in range(3)]
+    captions.with_name("q.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (suite := captions.with_name("suite.toml")).write_text(
+        '[q]\nfile = "q.jsonl"\nimage_column = "photo"\n'
+        '[c]\nfile = "captions.csv"\ncolumn = "caption"\nimage = "0.png"\n'
+    )
+    run = partial(lp.evaluate, seeing_folder, suite, folder=tmp_path / "cells")
+    figures = run().table.set_index("metric")
+    chosen = lp.choose(seeing_folder, lp.read(captions.with_name("q.jsonl"), image_column="photo"))
+    assert (figures.value["accuracy"], figures.n["accuracy"]) == (chosen.summary["accuracy"], 3)
+    scores = lp.score(seeing_folder, list(dict.fromkeys(CAPTIONS)), image=picture(0))
+    assert figures.value["bits_per_byte"] == pytest.approx(scores.summary["bits_per_byte"], abs=1e-4)
+    assert run().summary["n_cells_scored"] == 0
+    picture(7).save(captions.with_name("2.png"))
+    assert run().summary["n_cells_scored"] == 1
+
+
+def test_the_commands_that_choose(typed, seeing_folder, captions):
+    captions.with_name("two.csv").write_text("caption,good_image,bad_image\nthe sea,0.png,1.png\n")
+    lines = [
+        "pairs data/two.csv --image-column good_image --image-column bad_image",
+        "pairs -t sea --image data/0.png --image data/1.png",
+        "choose -t tea -t sea --image data/0.png",
+        "predict data/captions.csv --image-column photo -k 2",
+    ]
+    for line in lines:
+        ran = typed([*line.split(), "-m", seeing_folder])
+        assert ran.status == 0, ran.err
+        assert "image" in ran.err

@@ -30,8 +30,11 @@ class _WithContext(Options):
 
     context: Any = option(None, "What comes before the texts, and is not scored.", "Input", has_flag=False)
     joiner: str | None = option(None, "What goes between a context and its text.", "Input", has_flag=False)
+    image: Any = option(None, "An image that comes before the context.", "Input", has_flag=False)
+    audio: Any = option(None, "A recording that comes before the context.", "Input", has_flag=False)
+    language: str | None = option(None, "The language of the recordings.", "Input", has_flag=False)
 
-    @field_validator("context", "group", "answer", "choices", mode="before", check_fields=False)
+    @field_validator("context", "image", "audio", "group", "answer", "choices", mode="before", check_fields=False)
     @classmethod
     def _keep_items(cls, given: Any) -> Any:
         """These are read more than once."""

@@ -7,7 +7,7 @@ import typer
 
 import logprobe
 from logprobe.analyses.options import ChoiceOptions, PairOptions, PredictionOptions, conflict
-from logprobe.cli.groups import CONTEXTS, TABLES, TEXTS, WINDOWS, Output, ResultOutput, Source
+from logprobe.cli.groups import CONTEXTS, MEDIA, TABLES, TEXTS, WINDOWS, Output, ResultOutput, Source
 from logprobe.cli.models import Models, exit_if_failed, run_models
 from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.core.errors import check_unicode
@@ -20,7 +20,7 @@ _IN_ONE_WINDOW = Only({"window", "markers", "bos", "temperature"})
 @with_groups
 def pairs(
     *,
-    source: Annotated[Source, TABLES | CONTEXTS | {"inputs"}],
+    source: Annotated[Source, TABLES | CONTEXTS | MEDIA | {"inputs"}],
     text: Annotated[list[str] | None, option("Input", "A good text, then its bad twin.", "--text", "-t")] = None,
     good: Annotated[str | None, option("Tables", "The column of good texts. By default the one named so.")] = None,
     bad: Annotated[str | None, option("Tables", "The column of bad texts. By default the one named so.")] = None,
@@ -42,6 +42,8 @@ def pairs(
 
     choice, source = choice.with_strays(source)
     models = choice.each()
+    if text and len(text) == 1 and len(source.image or source.audio or ()) == 2:
+        text *= 2
     if text and (source.inputs or len(text) % 2):
         raise conflict("Give a table, or else -t twice for each pair: the good text, then the bad one.", "text")
     if options.reference is not None and options.unigrams is not None:
@@ -64,6 +66,7 @@ def pairs(
             criterion=options.criterion,
             unigrams=None if corpus is None else logprobe.unigrams(scored_by, corpus),
             **source.contexts,
+            **source.media,
             **scoring.changed(),
             progress=progress,
         )
@@ -81,7 +84,7 @@ def pairs(
 @with_groups
 def choose(
     *,
-    source: Annotated[Source, TEXTS | CONTEXTS],
+    source: Annotated[Source, TEXTS | CONTEXTS | MEDIA],
     options: ChoiceOptions,
     choice: Models,
     scoring: Annotated[ScoringOptions, _IN_ONE_WINDOW | {"eos"}],
@@ -97,7 +100,7 @@ def choose(
     choice, source = choice.with_strays(source)
     models = choice.each()
     questions = source.read()
-    given = options.changed() | scoring.changed() | source.contexts
+    given = options.changed() | scoring.changed() | source.contexts | source.media
     if options.choices:
         given["choices"] = _split_at_commas(options.choices)
     if options.examples is not None:
@@ -115,7 +118,7 @@ def choose(
 @with_groups
 def predict(
     *,
-    source: Annotated[Source, TEXTS | CONTEXTS],
+    source: Annotated[Source, TEXTS | CONTEXTS | MEDIA],
     choice: Models,
     options: PredictionOptions,
     scoring: Annotated[ScoringOptions, _IN_ONE_WINDOW | {"word_boundary"}],
@@ -126,12 +129,13 @@ def predict(
     from logprobe.analyses.choices.predict import norms_lines, predict_documents
     from logprobe.analyses.several import describe_failures, failure_lines, run_each
     from logprobe.inputs.documents import make_documents
+    from logprobe.inputs.media import GivenMedia
     from logprobe.results.lines import first_prompt, input_lines
     from logprobe.results.runs import stacked
 
     choice, source = choice.with_strays(source)
     models = choice.each()
-    prompts = make_documents(source.read(), **source.contexts, use="prompts")
+    prompts = make_documents(source.read(), **source.contexts, use="prompts", media=GivenMedia(**source.media))
     destination = out.checked()
     if options.candidates:
         options = options.replace(candidates=_split_at_commas(options.candidates))

@@ -228,11 +228,11 @@ def _resolve_doubts(table: Table, roles: Roles) -> Table:
 
 
 def _take_context_as_text(table: Table, roles: Roles) -> tuple[Table, Roles]:
-    """Make the last context column the text. A filled template gets a column of its own."""
-    if roles.context_template is None:
+    """Make the last context column the text. A filled template gets a column of its own, and so does no context."""
+    if roles.context_template is None and roles.context_column:
         return table, replace(roles, column=roles.context_column[-1:], context_column=roles.context_column[:-1])
     name = free_name("prompt", table.frame.columns)
-    prompts = make_column(_fill_template(table, roles))
+    prompts = make_column(_fill_template(table, roles) if roles.context_template else [""] * len(table.frame))
     table = replace(table, frame=table.frame.assign(**{name: prompts.array}), has_cells=False, plain=False)
     return table, replace(roles, column=[name], context_template=None)
 

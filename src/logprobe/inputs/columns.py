@@ -130,6 +130,11 @@ def _text_columns(table: Table, roles: Roles, use: Use | None, key: Any) -> list
     if (name := _structured_column(table.frame, unused, use)) is not None:
         return [name]
     answers = [] if roles.grouped else _answers_among(table.frame, unused)
+    if roles.media_columns and use == "prompts" and not (roles.context_column or roles.context_template):
+        asking = [name for pattern in names.CONTEXTS for name in called(pattern, unused)]
+        return asking[-1:] or [name for name in unused if fold_name(name) == "text"]  # the medium may be all the prompt
+    if roles.media_columns and use is None and len(answers or _candidates(table.frame, unused, roles.group, [])) != 1:
+        return []
     if not (roles.context_column or roles.context_template):
         answers = [name for name in answers if _context_columns(table, replace(roles, column=[name]), None, key)]
         return [_only(table, answers) if answers else text_column(table, unused, roles.group)]

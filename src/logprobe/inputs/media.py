@@ -6,12 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError, Place
 from logprobe.core.wording import plural
 from logprobe.inputs.arrangement import Arrangement
@@ -43,6 +45,20 @@ class GivenMedia:
     image: Any = None
     audio: Any = None
     language: str | None = None
+
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> "GivenMedia":
+        return cls(options.get("image"), options.get("audio"), options.get("language"))
+
+    def spread(self, owner: Ints, n_owners: int, unit: str) -> "GivenMedia":
+        """Return for each text the media of its `owner`, where one is given for each question or the like."""
+        spread: dict[str, Any] = {}
+        for kind, cells in self.items():
+            if len(cells) not in (1, n_owners):
+                wording = f"There are {{n:{unit}}} but {{count:{NOUNS[kind]}}}. Give one, or one for each {unit}."
+                raise LogprobeError(wording, kind="bad value", option=kind, count=len(cells), n=n_owners)
+            spread[kind] = [cells[number % len(cells)] for number in owner.tolist()]
+        return replace(self, **spread)
 
     def items(self) -> list[tuple[Medium, list[Any]]]:
         """Return the cells of each medium that is given: one for all texts, or one for each."""
@@ -266,7 +282,11 @@ def find_media(
             raise
         return found
 
-    columns = _cells_of_table(source) if source and in_columns else _cells_of_arguments(arguments, n_texts)
+    columns: list[_Cells] = [
+        (kind, cells, [_WHOLE] * n_texts) for kind, cells in given.spread(np.arange(n_texts), n_texts, "text").items()
+    ]
+    if source is not None and in_columns:
+        columns = _cells_of_table(source)
 
     def beside(text: int) -> Attached:
         file = file_of(text) if in_columns else None
@@ -276,14 +296,6 @@ def find_media(
         return for_each(beside), None
     marked = for_each(lambda text: reader.attach(conversations[text], beside(text), file_of(text)))
     return [own for _, own in marked], [each for each, _ in marked]
-
-
-def _cells_of_arguments(arguments: list[tuple[Medium, list[Any]]], n_texts: int) -> list[_Cells]:
-    for kind, cells in arguments:
-        if len(cells) not in (1, n_texts):
-            wording = "There are {n_texts:text} but {count:" + NOUNS[kind] + "}. Give one, or one for each text."
-            raise LogprobeError(wording, kind="bad value", option=kind, count=len(cells), n_texts=n_texts)
-    return [(kind, cells * n_texts if len(cells) == 1 else cells, [_WHOLE] * n_texts) for kind, cells in arguments]
 
 
 def _cells_of_table(source: Arrangement) -> list[_Cells]:
@@ -311,6 +323,13 @@ def _cells_of_table(source: Arrangement) -> list[_Cells]:
             edges.append([pick(filter(np.isfinite, seconds[own].tolist()), default=None) for own in rows])
         found.append((kind, cells, list(zip(*edges, strict=True))))
     return found
+
+
+def blanked(media: list[Attached], languages: Iterable[str] | None) -> list[Attached]:
+    """Return a white image, or silence in the text's language, for each medium. A chat model is shown nothing."""
+    blank = cache(lambda kind, language: Media(kind, None, language=language if isinstance(language, str) else None))
+    told = zip(media, [None] * len(media) if languages is None else languages, strict=True)
+    return [tuple(blank(each.kind, language) for each in own) for own, language in told]
 
 
 def describe_media(media: list[Attached]) -> str | None:

@@ -1,6 +1,7 @@
 """`logprobe.read`: from files and the user's options to texts."""
 
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from logprobe.core.errors import LogprobeError, gathering_notes, warn
@@ -11,7 +12,7 @@ from logprobe.inputs.names import side_column
 from logprobe.inputs.roles import ColumnOptions, ContextTemplate, Roles
 from logprobe.inputs.tasks import may_be_task, named_texts, pair_table
 from logprobe.inputs.transcripts import align_transcript, note_bare_words
-from logprobe.io.columns import Names, as_names, find_column
+from logprobe.io.columns import Names, as_names, find_column, fold_name, free_name
 from logprobe.io.names import TABLE_SUFFIXES, suffix_of
 from logprobe.io.options import Quoting, ReadOptions, Split
 from logprobe.io.sources import copy_pipes
@@ -132,7 +133,14 @@ def read_pairs(
     sources = copy_pipes(source)
     table = None if good or bad else _read_lines_of_pairs(sources, reading)
     table = table or read_table(sources, reading.replace(named=named, as_table=True))
-    sides = [good or side_column(table.frame.columns, "good"), bad or side_column(table.frame.columns, "bad")]
+    media = [as_names(columns.image_column), as_names(columns.audio_column)]
+    others = [name for name in table.frame if fold_name(name) not in map(fold_name, chain(*media))]
+    try:
+        sides = [good or side_column(others, "good"), bad or side_column(others, "bad")]
+    except LogprobeError:
+        if bad or 2 not in map(len, media):
+            raise
+        return as_pairs(table_to_texts(table, columns.replace(column=good), reading.as_typed), [])
     return table_to_texts(pair_table(table) or table, columns.replace(column=sides), reading.as_typed)
 
 
@@ -152,7 +160,13 @@ def as_pairs(texts: Texts, keys: list[Any]) -> Texts:
     """Return what `read` has read as minimal pairs, if it holds any. `keys` are fields that the caller will use."""
     table, roles = given_of(texts)
     found = pair_table(table)
-    if found is not None and not named_texts(roles):
+    if len(roles.column) == 1 and any(len(names) == 2 for _, names in roles.media_columns):  # one text for both
+        twin = free_name(str(roles.column[0]), table.frame.columns)
+        found = replace(table, frame=table.frame.assign(**{twin: table.frame[roles.column[0]]}))
+        roles = replace(
+            roles, column=[*roles.column, twin], inferred=[role for role in roles.inferred if role != "column"]
+        )
+    elif found is not None and not named_texts(roles):
         sides = [side_column(found.frame.columns, side) for side in ("good", "bad")]
         roles = replace(roles, column=sides, inferred=[role for role in roles.inferred if role != "column"])
     elif len(roles.column) != 2:
@@ -224,7 +238,7 @@ def _conflict(roles: Roles) -> str | None:
     has_template = roles.context_template is not None
     if has_template and roles.context_column:
         return "context_column and context_template are two ways to give a context. Use one."
-    if not (has_template or roles.column or roles.context_column or "column" in roles.inferred):
+    if not (has_template or roles.media_columns or roles.column or roles.context_column or "column" in roles.inferred):
         return "Without a text column the context is the text. Give context_template or context_column."
     if len(set(roles.column)) < len(roles.column):
         return "Name each text column once."

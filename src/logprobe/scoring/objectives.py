@@ -1,8 +1,9 @@
 """Objectives: how each kind of model turns tokens into a plan, and which options apply to it."""
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -375,6 +376,9 @@ def ready_for_media(backend: Backend, documents: Documents) -> tuple[Backend, Do
     if documents.ids is not None:
         wording = "Texts after an image or a recording must be strings or conversations. Decode the ids."
         raise LogprobeError(wording, kind="not strings")
+    if backend.processor.languages:  # which this model is to find out for itself
+        own = cache(copy.copy)
+        documents = replace(documents, media=[tuple(map(own, each)) for each in documents.media])
     if documents.conversations is not None and not backend.processor.takes_turns:
         documents = backend.processor.as_texts(documents)
     return backend, documents

@@ -21,12 +21,14 @@ from logprobe.analyses.choices.prompts import build_prompts, score_choices
 from logprobe.analyses.choices.questions import Questions
 from logprobe.analyses.options import AnswerForm, ChoiceOptions
 from logprobe.analyses.several import for_several_models
-from logprobe.core.arrays import Bools, Ints, numbered
+from logprobe.core.arrays import Bools, Floats, Ints, numbered
 from logprobe.core.statistics import exp, wilson
 from logprobe.core.wording import number, plural
 from logprobe.engine.loading import ModelLike, as_backend
+from logprobe.engine.protocol import Backend
 from logprobe.inputs.arrangement import Texts
 from logprobe.inputs.documents import Documents
+from logprobe.inputs.media import Attached, blanked
 from logprobe.inputs.tokens.tokenizing import check_markers
 from logprobe.io.columns import Names
 from logprobe.io.table import renumber_rows
@@ -118,6 +120,9 @@ def choose(
     weight: float = 1.0,
     pmi: bool = True,
     context: str | Iterable[str | None] | None = None,
+    image: Any = None,
+    audio: Any = None,
+    language: str | None = None,
     joiner: str | None = None,
     window: int | None = None,
     markers: bool | None = None,
@@ -156,6 +161,8 @@ def choose(
         weight: A choice's score is then that plus this times its log-probability.
         pmi: Also score each choice without its context, for `accuracy_pmi`. That takes a second pass.
         context: An instruction that comes before everything, or a context for each question. "" leaves a column out.
+        image: An image before everything: one, or one for each question. The choices are then answers to it, and PMI
+            is against neither image nor context. So it is with `audio`.
         joiner: What goes before a choice. By default a space, unless one is typed there.
         bos: Begin with a start token. By default only if the tokenizer adds one, or there is no context.
 
@@ -179,6 +186,9 @@ def choose(
         first_pass=first_pass,
         weight=weight,
         context=context,
+        image=image,
+        audio=audio,
+        language=language,
         joiner=joiner,
     )
     scoring = ScoringOptions(window=window, markers=markers, bos=bos, eos=eos, temperature=temperature)
@@ -198,7 +208,8 @@ def take_exam(
     prompts = build_prompts(exam, options, backend, scoring.window)
     contexts, texts = prompts.contexts, prompts.texts
     check_markers(backend.vocabulary, Documents(texts, contexts), backend.name, scoring.markers)
-    scored, settings = score_choices(backend, contexts, texts, scoring, progress)
+    media = exam.media and [exam.media[i] for i in prompts.choice]
+    scored, settings = score_choices(backend, contexts, texts, scoring, progress, media=media)
     if options.rotate:
         scored = _average_rotations(scored, prompts.choice)
     settings |= asked.settings | exam.settings | {"first_text": first_text(contexts[0], texts[0])}
@@ -216,10 +227,8 @@ def take_exam(
         criteria["score"] = scored.logprob - criteria.prior
     elif not (asked.varies_context or asked.last_word or exam.letters):
         criteria["norm"] = scored.logprob / np.array(list(map(len, asked.texts)))
-        if options.pmi and any(contexts):
-            text, distinct = pd.factorize(np.array(texts, object))
-            alone, _ = score_choices(backend, [""] * len(distinct), list(distinct), scoring, progress, quiet=True)
-            criteria["pmi"] = scored.logprob - alone.logprob.to_numpy()[text]
+        if options.pmi and (any(contexts) or media):
+            criteria["pmi"] = scored.logprob - _score_alone(backend, texts, media, scored, scoring, progress)
     if asked.last_word:
         outcomes, choices = _judge_last_words(asked, scored), None
     else:
@@ -231,6 +240,23 @@ def take_exam(
     table = attach_columns(asked.frame, dict(outcomes.filter(regex="^(?!credit_|chance|brier)").items()))
     tables = {"table": table, "choices": table if choices is None else choices, "groups": groups}
     return Choices(tables, summary, settings, item_arrays(outcomes.assign(item=exam.item)))
+
+
+def _score_alone(
+    backend: Backend,
+    texts: list[str],
+    media: list[Attached] | None,
+    scored: pd.DataFrame,
+    scoring: ScoringOptions,
+    progress: bool | None,
+) -> Floats:
+    """Return each choice's log-probability without its context or its media. Copies are scored once."""
+    blanks = media and blanked(media, scored.get("language"))
+    text = numbered(zip(texts, blanks or texts, strict=True))
+    firsts = np.unique(text, return_index=True)[1]
+    distinct, blanks = [texts[i] for i in firsts], blanks and [blanks[i] for i in firsts]
+    alone, _ = score_choices(backend, [""] * len(distinct), distinct, scoring, progress, quiet=True, media=blanks)
+    return alone.logprob.to_numpy(float)[text]
 
 
 def _average_rotations(scored: pd.DataFrame, choice: Ints) -> pd.DataFrame:

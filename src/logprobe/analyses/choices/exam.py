@@ -1,6 +1,6 @@
 """All that `choose` reads and checks before it loads a model: questions, their answers and groups, and examples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from string import ascii_uppercase
 from typing import Any
@@ -16,6 +16,7 @@ from logprobe.core.arrays import Bools, Floats, Ints, changes, numbered
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import whole_number
 from logprobe.inputs.arrangement import Texts
+from logprobe.inputs.media import Attached, GivenMedia, find_media
 from logprobe.io.table import renumber_rows
 from logprobe.results.groups import group_keys
 
@@ -42,6 +43,7 @@ class Exam:
     examples: Examples | None
     letters: bool  # the prompt lists the choices, and their letters are scored
     settings: dict[str, Any]
+    media: list[Attached] | None  # the images or recordings before each choice
 
     @property
     def is_original(self) -> Bools:
@@ -68,12 +70,25 @@ def read_exam(questions: Any, options: ChoiceOptions, as_typed: bool) -> Exam:
     settings |= {"joiner": " " if asked.joiner is None else asked.joiner}
     settings |= {"rotate": options.rotate, "remove_prior": options.remove_prior}
     settings["choices"] = None if options.choices is None else asked.choices[: asked.bounds[1]]
-    exam = Exam(asked, right, first_pass, _number_items(asked, right, first_pass), keys, examples, letters, settings)
+    media = _read_media(asked, options)
+    item = _number_items(asked, right, first_pass, media)
+    exam = Exam(asked, right, first_pass, item, keys, examples, letters, settings, media)
     if letters:
         for each in [asked] if examples is None else [asked, examples.questions]:
             _check_letters(each)
     _check_corrections(exam, options)
     return exam
+
+
+def _read_media(asked: Questions, options: ChoiceOptions) -> list[Attached] | None:
+    """Return the media of each choice's row, or those that are given for its question."""
+    given = GivenMedia.among(dict(options)).spread(asked.question, len(asked.frame), "question")
+    by_choice = replace(asked.source, row=asked.row, column=asked.number)
+    media, _ = find_media(given, by_choice, None, len(asked.texts))
+    if media is not None and (options.examples is not None or asked.last_word or asked.varies_context):
+        wording = "After an image or a recording, choices are whole answers. Leave out examples, blanks and last_word."
+        raise conflict(wording, "examples")
+    return media
 
 
 def _read_examples(asked: Questions, options: ChoiceOptions, form: Any, as_typed: bool) -> Examples:
@@ -90,9 +105,11 @@ def _read_examples(asked: Questions, options: ChoiceOptions, form: Any, as_typed
     return Examples(shown, answers)
 
 
-def _number_items(asked: Questions, right: Bools | None, first_pass: Floats | None) -> Ints:
+def _number_items(
+    asked: Questions, right: Bools | None, first_pass: Floats | None, media: list[Attached] | None
+) -> Ints:
     """Return a number for each question, which its copies share: those that agree in all of this, for every choice."""
-    given = [each for each in (right, first_pass) if each is not None]
+    given = [each for each in (right, first_pass, media) if each is not None]
     choices = list(zip(asked.contexts, asked.texts, *given, strict=True))
     spans = zip(asked.headings, pairwise(asked.bounds), strict=True)
     return numbered((heading, *choices[first:stop]) for heading, (first, stop) in spans)

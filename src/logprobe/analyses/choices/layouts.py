@@ -41,7 +41,11 @@ def task_kind(texts: Texts, options: Mapping[str, Any] | None = None) -> TaskKin
         return "last_word"
     if given & {"answer", "answer_is", "choices", "question", "blank"} or holds_questions(table, roles):
         return "questions"
-    if len(named) == 2 or (not named and pair_table(table) is not None):
+    if (
+        len(named) == 2
+        or any(len(names) == 2 for _, names in roles.media_columns)
+        or (not named and pair_table(table) is not None)
+    ):
         return "pairs"
     return "last_word" if named in ([], ["text"]) and passage_table(table) is not None else "text"
 

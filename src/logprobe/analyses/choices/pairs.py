@@ -29,8 +29,10 @@ from logprobe.inputs.arrangement import Texts, arrangement_of
 from logprobe.inputs.cells import as_id_lists, is_ids
 from logprobe.inputs.conversations import Conversation, as_context, check_has_turns, is_conversation
 from logprobe.inputs.documents import Documents, as_items, as_strings, has_messages, make_documents
+from logprobe.inputs.media import GivenMedia, as_cells
 from logprobe.inputs.read import as_pairs
 from logprobe.io.columns import as_names
+from logprobe.io.media import NOUNS
 from logprobe.io.table import renumber_rows
 from logprobe.results.base import Lines
 from logprobe.results.groups import group_keys
@@ -96,6 +98,9 @@ def pairs(
     criterion: Criterion = "logprob",
     unigrams: Unigrams | None = None,
     context: str | Iterable[str | None] | None = None,
+    image: Any = None,
+    audio: Any = None,
+    language: str | None = None,
     joiner: str | None = None,
     window: int | None = None,
     stride: int | None = None,
@@ -122,13 +127,23 @@ def pairs(
             for word frequency too, and need `unigrams`.
         context: What comes before both texts of a pair: one, or one for each pair. A table's prompt or question is
             there by default, and "" leaves it out.
+        image: An image before both texts: one, or one for each pair. Or a good and a bad one for each pair, and then
+            `bad` may be left out, to compare two images for one text. So it is with `audio`, and with two columns.
         eos: Also score the end of each text. By default for preferences: conversations, columns such as `chosen`,
             pairs with a reference, and pairs of which one text is the other cut short.
 
     The other options are those of `logprobe.score`.
     """
     options = PairOptions(
-        context=context, joiner=joiner, group=group, reference=reference, criterion=criterion, unigrams=unigrams
+        context=context,
+        joiner=joiner,
+        group=group,
+        reference=reference,
+        image=image,
+        audio=audio,
+        language=language,
+        criterion=criterion,
+        unigrams=unigrams,
     )
     scoring = ScoringOptions(
         window=window,
@@ -174,7 +189,12 @@ def judge_sides(
 
 def _interleave(good: Any, bad: Any, options: PairOptions, as_typed: bool) -> tuple[Documents, pd.DataFrame]:
     """Return the documents, good and bad in turn, and the user's table with a row for each pair."""
-    texts, frame = _from_columns(good) if bad is None else _from_lists(good, bad)
+    media = GivenMedia.among(dict(options))
+    has_twins = bad is None and not isinstance(good, Texts) and bool(media.items())  # which only their media tell apart
+    texts, frame = (
+        _from_columns(good) if bad is None and not has_twins else _from_lists(good, good if has_twins else bad)
+    )
+    media = _for_each_side(media, len(frame), has_twins)
     as_typed = as_typed or any(arrangement_of(side).roles.as_typed for side in (good, bad) if isinstance(side, Texts))
     context = options.context
     if not (context is None or isinstance(context, str) or is_conversation(context) or is_ids(context)):
@@ -182,12 +202,30 @@ def _interleave(good: Any, bad: Any, options: PairOptions, as_typed: bool) -> tu
             wording = "There are {n_pairs:,} pairs but {count:,} contexts. Give one for each pair."
             raise LogprobeError(wording, kind="unequal lengths", count=len(contexts), n_pairs=len(frame))
         context = [each for each in contexts for _ in range(2)]
-    documents = make_documents(texts, context, options.joiner, as_typed, "pairs")
+    documents = make_documents(texts, context, options.joiner, as_typed, "pairs", media=media)
     if (conversations := documents.conversations) is not None:
         conversations = list(chain.from_iterable(map(_share_prompt, conversations[::2], conversations[1::2])))
         check_has_turns(conversations)
         documents = replace(documents, conversations=conversations)
     return documents, frame
+
+
+def _for_each_side(given: GivenMedia, n_pairs: int, needs_two: bool) -> GivenMedia:
+    """Return the media of the good and the bad texts in turn. A pair's two may be a list, or follow one another."""
+    sides: dict[str, Any] = {}
+    for kind, cells in given.items():
+        if not (cells and all(len(as_cells(cell)) == 2 for cell in cells)):
+            cells = cells if len(cells) == 2 * n_pairs else [each for each in cells for _ in range(2)]
+        else:
+            cells = [each for cell in cells for each in as_cells(cell)]
+        if len(cells) not in (2, 2 * n_pairs):
+            wording = f"There are {{count:pair}}. Give one {NOUNS[kind]} for all, or one or two for each."
+            raise LogprobeError(wording, kind="unequal lengths", option=kind, count=n_pairs)
+        sides[kind] = cells * (2 * n_pairs // len(cells))
+    if needs_two and not any(cells[0] is not cells[1] for cells in sides.values() if cells):
+        wording = "Give the bad texts too, or a good and a bad image or recording for each text."
+        raise LogprobeError(wording, kind="no pairs", option="bad")
+    return replace(given, **sides)
 
 
 def _from_columns(texts: Any) -> tuple[Texts, pd.DataFrame]:
@@ -201,7 +239,10 @@ def _from_columns(texts: Any) -> tuple[Texts, pd.DataFrame]:
 
 def _from_lists(good: Any, bad: Any) -> tuple[list[Any], pd.DataFrame]:
     tables = [arrangement_of(side) for side in (good, bad) if isinstance(side, Texts)]
-    if any(table.roles.context_column or len(table.roles.column) > 1 or table.conversations for table in tables):
+    if any(
+        table.roles.context_column or table.roles.media_columns or len(table.roles.column) > 1 or table.conversations
+        for table in tables
+    ):
         wording = "Read both columns at once, and pass that alone: logprobe.read(…, column=[good, bad])."
         raise LogprobeError(wording, kind="no pairs", option="bad")
     goods, bads = _as_list(good, "good"), _as_list(bad, "bad")

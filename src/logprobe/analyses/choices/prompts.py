@@ -16,7 +16,8 @@ from logprobe.analyses.options import ChoiceOptions
 from logprobe.core.arrays import Ints
 from logprobe.core.options import whole_number
 from logprobe.engine.protocol import Backend
-from logprobe.inputs.documents import documents_after
+from logprobe.inputs.documents import documents_after, with_media
+from logprobe.inputs.media import Attached
 from logprobe.results.scores import has_gaps
 from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.driver import score_documents
@@ -131,6 +132,7 @@ def score_choices(
     options: ScoringOptions,
     progress: bool | None,
     quiet: bool = False,
+    media: list[Attached] | None = None,
 ) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Return a row of totals for each text, and the settings.
 
@@ -140,7 +142,7 @@ def score_choices(
     leads = [context.rstrip() for context in contexts]
     texts = [context[len(lead) :] + text for context, lead, text in zip(contexts, leads, texts, strict=True)]
     needs_start = np.zeros(len(leads), bool)
-    if not sees_ahead(backend):
+    if not sees_ahead(backend) and media is None:
         options = options.replace(align="end")
         if options.bos is None and backend.encoder is None and not backend.vocabulary.prefix:
             needs_start = np.array([not lead for lead in leads], bool) & bool(backend.vocabulary.start_ids)
@@ -149,8 +151,9 @@ def score_choices(
     for is_in_run, own in [(needs_start, options.replace(bos=True)), (~needs_start, options)]:
         if len(numbers := np.flatnonzero(is_in_run)):
             documents = documents_after([texts[i] for i in numbers], [leads[i] for i in numbers])
+            documents = with_media(documents, media and [media[i] for i in numbers])
             scores = score_documents(backend, documents, own, progress=progress, quiet=quiet)
-            table = scores.texts[["n_tokens", "n_unknown"]]
+            table = scores.texts.filter(["n_tokens", "n_unknown", "language"])
             table["logprob"] = scores.texts.logprob.mask(has_gaps(scores.texts, scores.tokens))
             if options.rank:
                 table["credit"] = _greedy_chances(scores.tokens).groupby(scores.tokens.text_id).prod()

@@ -4,6 +4,7 @@ Those that share a vocabulary run "in step": each batch goes through all of them
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -164,6 +165,7 @@ def _run_alone(job: Job) -> Run:
 def _run_in_step(jobs: list[Job]) -> Iterable[Run]:
     """Run one plan through all the models, and yield each one's scores."""
     first, *others = jobs
+    jobs = [replace(job, documents=replace(job.documents, media=first.documents.media)) for job in jobs]  # one language
     plan = first.with_objective(packing=common_packing([job.objective.packing for job in jobs])).plan()
     request = OutputRequest(versus=tuple(job.backend for job in others), classes=first.objective.request.classes)
     with progress_bar("Scoring in step", first.progress) as report:

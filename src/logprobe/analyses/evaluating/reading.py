@@ -23,6 +23,7 @@ from logprobe.engine.options import LoadOptions
 from logprobe.inputs.arrangement import Texts
 from logprobe.inputs.checks import names_file
 from logprobe.inputs.documents import make_documents
+from logprobe.inputs.media import GivenMedia
 from logprobe.inputs.read import read, read_pairs
 from logprobe.inputs.roles import ColumnOptions
 from logprobe.io.columns import as_names, find_column
@@ -45,7 +46,15 @@ _OF_VERB = {
 }
 _OF_VERB["text"] = _OF_VERB["pairs"] - {"reference", "criterion"}  # those of `score` that bear on bits per byte
 _OF_VERB["last_word"] = _OF_VERB["questions"]
-_PATHS = ("file", "examples", "transcript", "reference", "harness")  # which in a suite may start from its folder
+_PATHS = (
+    "file",
+    "examples",
+    "transcript",
+    "reference",
+    "harness",
+    "image",
+    "audio",
+)  # which in a suite may start from its folder
 _HARNESS_NAME = re.compile(r"[\w-]+", re.ASCII)
 _HARDLY_TEXT = re.compile(r"[a-z][\w-]{1,80}", re.ASCII)  # such a name, where a text could stand too
 
@@ -236,6 +245,7 @@ def _make_task(name: str, kind: TaskKind, texts: Any, options: dict[str, Any]) -
     group = options.get("group")
     if kind == "text":
         joining: dict[str, Any] = {key: options.get(key) for key in ("context", "joiner")}
+        joining["media"] = GivenMedia.among(options)
         documents = make_documents(texts, **joining)
         if not (documents.conversations or documents.ids or any(map(str.strip, documents.texts))):
             raise LogprobeError("It has no text. Check the file.", kind="empty input")

@@ -176,7 +176,9 @@ class ChoiceTask(AccuracyTask):
         items = self.items
         source = items.asked.source if isinstance(items, Exam) else items.documents.source
         roles = None if source is None else [source.roles.as_typed, source.roles.column]  # whose names may set `eos`
-        options = {name: value for name, value in self.options if name not in ("group", "examples", "answer")}
+        options = {
+            name: value for name, value in self.options if name not in ("group", "examples", "answer", "image", "audio")
+        }
         return [items, roles, options, self.scoring.changed()]
 
     def passages(self) -> list[str]:
@@ -200,8 +202,8 @@ class TextTask(Task):
     """Held-out text or conversations."""
 
     texts: Any
-    joining: dict[str, Any]  # the options `context` and `joiner`
-    documents: Documents  # made of those two
+    joining: dict[str, Any]  # the options `context` and `joiner`, and any `media`
+    documents: Documents  # made of those
     options: ScoringOptions
 
     @property

@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
-from functools import cache
 
 import pandas as pd
 
 from logprobe.core.errors import LogprobeError, gathering_notes
 from logprobe.engine.plans.causal import common_packing
 from logprobe.engine.protocol import Backend
-from logprobe.io.media import Media
+from logprobe.inputs.media import blanked
 from logprobe.scoring.driver import score_job
 from logprobe.scoring.in_step import share_vocabulary, start_alike, why_not_in_step
 from logprobe.scoring.job import Job, Measure, Tables, scored_rows, tokenize
@@ -31,7 +30,7 @@ class ContextGain(Measure):
         return job.with_settings(context_gain=True)
 
     def add(self, job: Job, tables: Tables) -> dict[str, float]:
-        alone = _score_without_context(job)
+        alone = _score_without_context(job, tables)
         for name in alone.keys() - {"tokens"}:
             tables[name]["logprob_alone"] = alone[name].logprob
             tables[name]["gain_bits"] = (tables[name].logprob - alone[name].logprob) / math.log(2)
@@ -59,10 +58,10 @@ class Ifd(Measure):
         return job
 
     def add(self, job: Job, tables: Tables) -> None:
-        tables["texts"]["ifd"] = tables["texts"].perplexity / _score_without_context(job)["texts"].perplexity
+        tables["texts"]["ifd"] = tables["texts"].perplexity / _score_without_context(job, tables)["texts"].perplexity
 
 
-def _score_without_context(job: Job) -> Tables:
+def _score_without_context(job: Job, tables: Tables) -> Tables:
     """Score the same texts alone. A conversation's turns are then plain text.
 
     Where there are images or recordings, only those are taken away, and the words of a question stay.
@@ -73,9 +72,7 @@ def _score_without_context(job: Job) -> Tables:
     empty = [""] * len(job.texts)
     bare = replace(job.documents, leads=empty, contexts=empty, context_ids=None, conversations=None, source=None)
     if job.documents.media is not None:
-        blank = cache(lambda kind, language: Media(kind, None, language=language))
-        media = [tuple(blank(each.kind, each.language) for each in own) for own in job.documents.media]
-        bare = replace(job.documents, media=media, source=None)
+        bare = replace(job.documents, media=blanked(job.documents.media, tables["texts"].get("language")), source=None)
     with gathering_notes():
         alone = tokenize(job.backend, bare, options, progress=job.progress)
     return score_job(alone, task="Scoring without context").tables
