@@ -33,6 +33,7 @@ nav:
       - scoring.md
       - tables.md
       - conversations.md
+      - media.md
       - models.md
       - output.md
       - viewer.md

@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 from race import timed
 from scipy.signal import resample_poly
-from transformers import AutoModelForImageTextToText, AutoProcessor, WhisperForConditionalGeneration
+from transformers import AutoProcessor, WhisperForConditionalGeneration
 
 import logprobe as lp
 
@@ -58,9 +58,9 @@ def captions(name: str, n_images: int, every: int, repeats: int, batch: int, fol
     from minicons.scorer import VLMScorer
 
     processor = AutoProcessor.from_pretrained(name)
-    processor.image_processor.do_image_splitting = False  # for both: an image is then one tile, and not 13
-    module = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32).eval()
-    scorer = VLMScorer(module, "cpu", tokenizer=processor)
+    processor.image_processor.do_image_splitting = False  # for both: an image is then one tile, and not up to 17
+    scorer = VLMScorer(name, "cpu", dtype=torch.float32)
+    scorer.tokenizer.image_processor.do_image_splitting = False
     model = lp.load(name, tokenizer=processor, device="cpu")
     path = write_images(folder, n_images)
     table = pd.read_csv(path).head(5 * n_images // every)

@@ -231,7 +231,7 @@ def expected(family, module, processor, given, question, text, language="en"):
         start, text = start + tokenizer(f" {question}" * bool(question)).input_ids, f" {text}"
     elif family == "trocr":
         inputs = processor.image_processor(given, return_tensors="pt")
-        start = [2, 0, *tokenizer(question, add_special_tokens=False).input_ids]
+        start = [2, *tokenizer(question, add_special_tokens=False).input_ids]
         text = " " * bool(question) + text
     else:
         media = [] if given is None else [given]

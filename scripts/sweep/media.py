@@ -9,7 +9,12 @@ from trials import Values
 import logprobe as lp
 
 # A medium's seed, a question and a text. Some share a medium, and the longest outgrows a sliding window.
-_ROWS = [(0, "", tiny.STORY[:150]), (1, "the sea", "She drank tea"), (0, "the dog", "The keys are here"), (0, "", "tea")]
+_ROWS = [
+    (0, "", tiny.STORY[:150]),
+    (1, "the sea", "She drank tea"),
+    (0, "the dog", "The keys are here"),
+    (0, "", "tea"),
+]
 
 
 def own_and_found(family: str, dtype: torch.dtype) -> tuple[Values, Values, str]:

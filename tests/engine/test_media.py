@@ -217,3 +217,11 @@ def test_a_text_model_refuses_media(causal, masked, causal_folder):
     for model in (causal, masked, causal_folder):
         with pytest.raises(lp.LogprobeError, match="takes text alone"):
             lp.score(model, "tea", image=picture(0))
+
+
+def test_a_decoder_gets_its_tokenizers_start_token_if_it_would_write_it():
+    module, processor = tiny_media.build("trocr")
+    module.decoder.output_projection.register_forward_hook(lambda layer, args, logits: logits.index_fill(2, first, 50))
+    first = torch.zeros(1, dtype=torch.int64, device=module.device)
+    for model, n_start in [(built("trocr")[2], 1), (lp.load(module, tokenizer=processor), 2)]:
+        assert lp.score(model, "tea", image=picture(0)).tokens.context_length[0] == n_start

@@ -3,6 +3,7 @@
 import json
 from functools import partial
 
+import datasets
 import numpy as np
 import pandas as pd
 import pytest
@@ -193,7 +194,7 @@ def test_evaluate_takes_columns_of_images_and_notices_a_changed_one(seeing_folde
     figures = run().table.set_index("metric")
     chosen = lp.choose(seeing_folder, lp.read(captions.with_name("q.jsonl"), image_column="photo"))
     assert (figures.value["accuracy"], figures.n["accuracy"]) == (chosen.summary["accuracy"], 3)
-    scores = lp.score(seeing_folder, list(dict.fromkeys(CAPTIONS)), image=picture(0))
+    scores = lp.score(seeing_folder, CAPTIONS, image=picture(0))
     assert figures.value["bits_per_byte"] == pytest.approx(scores.summary["bits_per_byte"], abs=1e-4)
     assert run().summary["n_cells_scored"] == 0
     picture(7).save(captions.with_name("2.png"))
@@ -212,3 +213,35 @@ def test_the_commands_that_choose(typed, seeing_folder, captions):
         ran = typed([*line.split(), "-m", seeing_folder])
         assert ran.status == 0, ran.err
         assert "image" in ran.err
+
+
+def test_corpus_sets_aside_a_recording_that_is_too_long(hearing, captions, tmp_path):
+    parts = [{"type": "audio", "path": "0.wav", "end": end} for end in (1, 3, 2)]
+    chats = [[{"role": "user", "content": [part]}, {"role": "assistant", "content": "tea"}] for part in parts]
+    (path := captions.with_name("c.jsonl")).write_text("".join(json.dumps({"messages": each}) + "\n" for each in chats))
+    with pytest.warns(lp.LogprobeWarning, match="hears 2"):
+        lp.score_corpus(hearing, path, tmp_path / "run", column="messages", shard_bytes=1)
+    wanted = lp.score(hearing, "tea", audio={"path": captions.with_name("0.wav"), "end": 2}, eos=True).texts.logprob[0]
+    assert lp.open(tmp_path / "run").texts.logprob[1] == pytest.approx(wanted, abs=1e-3)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, datasets.Dataset.from_dict])
+def test_a_table_that_holds_its_images_can_be_saved_and_shown(make, seeing, tmp_path):
+    table = make({"caption": ["tea", "the sea"], "image": [picture(0), picture(1)]})
+    scores = lp.score(seeing, lp.read(table, image_column="image"))
+    scores.save(tmp_path / "run")
+    for name in ("a.csv", "a.jsonl", "a.parquet"):
+        scores.export(tmp_path / name)
+    lp.open(tmp_path / "run").to_html(tmp_path / "a.html")
+    if make is not pd.DataFrame:
+        lp.score_corpus(seeing, table, tmp_path / "corpus", column="caption", image_column="image")
+        assert_allclose(lp.open(tmp_path / "corpus").texts.logprob, scores.texts.logprob, atol=1e-3)
+
+
+def test_a_table_of_words_gets_the_word_boundary(either):
+    model, given = either
+    words = lp.read(pd.DataFrame({"item": 1, "word": ["She", "drank", "tea"]}), column="word", group="item")
+    found = lp.score(model, words, **given(0))
+    assert found.settings["word_boundary"]
+    assert_allclose(found.words.logprob, lp.score(model, "She drank tea", **given(0)).words.logprob, atol=1e-3)
+    assert np.isfinite(found.words.logprob_corrected.to_numpy(float)).all()

@@ -80,6 +80,8 @@ def begin_run(
     schema = common_schema(surveys)
     check_losses(surveys, description.why_no_chat)
     has_conversations = any(each.n_conversations for each in surveys)
+    if description.why_no_texts and not has_conversations:
+        raise description.why_no_texts
     settings = description.chat_settings if has_conversations else description.text_settings
     if config.additions.needs_context and not (
         settings.chat or reading.named[1:] or settings.context or settings.media_columns
@@ -181,7 +183,7 @@ def _warn_of_counts(manifest: Manifest, total: Counts) -> None:
     for name, (kind, option, wording) in _NOTES.items():
         if count := getattr(total, name):
             warn(wording, kind=kind, count=count, option=option, run=manifest.for_workers())
-    if manifest.model["kind"] == "encoder-decoder" and not manifest.has_context:
+    if manifest.model["kind"] == "encoder-decoder" and not (manifest.has_context or manifest.settings.chat):
         wording = "An encoder-decoder scores the answer to a source, and there is none. Name it with context_column=."
         warn(wording, kind="no source", option="context_column")
 

@@ -59,6 +59,7 @@ class Description:
     text_settings: RunSettings
     chat_settings: RunSettings  # some defaults differ if there are conversations
     why_no_chat: LogprobeError | None
+    why_no_texts: LogprobeError | None  # the model needs an image or a recording, and no column has them
 
 
 class Scorer:
@@ -114,7 +115,9 @@ class Scorer:
         columns = [*scores.texts.columns.drop(["text_id", "text"]), "repetition"]
         columns += [MEDIA_DIGEST] * bool(config.contexts.media_columns)
         model |= asdict(identity) | self._how_to_load()
-        return Description(model, used["versions"], columns, settings, chat_settings, why_no_chat)
+        processor = None if config.contexts.media_columns else self.backend.processor
+        why_no_texts = processor.lack_of_media() if processor else None
+        return Description(model, used["versions"], columns, settings, chat_settings, why_no_chat, why_no_texts)
 
     def _documents(self, records: list[ParsedRecord]) -> Documents:
         contexts = self.config.contexts

@@ -152,7 +152,9 @@ def _batch_like(sample: Documents, table: Table, first_id: int, media: GivenMedi
     settings = sample.settings
     source = arrange(table, sample.source.given[1], sample.source)
     documents = make_batch(source, settings["context"], settings["joiner"], sample.as_typed, first_id)
-    return add_media(replace(documents, settings=documents.settings | {"input": settings["input"]}), media)
+    documents = add_media(documents, media)
+    of_whole = {"input": settings["input"], "media": None}  # a part's count of media would pass for the input's
+    return replace(documents, settings=documents.settings | of_whole)
 
 
 def _interpretation(sample: Documents) -> tuple[Any, ...]:

@@ -33,8 +33,8 @@ _Cells = tuple[Medium, list[Any], list[Span]]  # with an entry for each text
 _WHOLE = (None, None)
 _MOST_FETCHED = 200_000_000  # bytes
 # Where data sets and the chat APIs keep the file, in the order in which we look.
-_KEYS = ("bytes", "array", "data", "base64", "path", "url", "src", "source")
-_KEYS += ("image", "image_url", "audio", "audio_url", "input_audio")
+_KEYS = ["bytes", "array", "data", "base64", "path", "url", "src", "source"]
+_KEYS += ["image", "image_url", "audio", "audio_url", "input_audio"]
 _TYPED_PLACE = {"image": re.compile(r"<image>\n?"), "audio": re.compile(r"<audio>\n?")}  # as in LLaVA's data
 
 

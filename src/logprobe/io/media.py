@@ -4,7 +4,6 @@ import hashlib
 import io
 import math
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -128,7 +127,7 @@ def _decode_image(source: Any) -> Any:
     from PIL import ImageOps
 
     too_large = BadMedia(f"has more than the {MOST_PIXELS:,} pixels that logprobe takes. Scale it down.")
-    with _explaining("JPEG, PNG, WebP, GIF, BMP, TIFF or AVIF file"), warnings.catch_warnings(action="ignore"):
+    with _explaining("JPEG, PNG, WebP, GIF, BMP, TIFF or AVIF file"):
         if isinstance(source, np.ndarray):
             source = images.fromarray(_as_pixels(source))
         images.init()

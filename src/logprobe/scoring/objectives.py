@@ -21,7 +21,6 @@ from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.encoding import Encoded, MediaPrompt, Tokenized, strip_special_tokens
 from logprobe.inputs.tokens.processors import Processor, place_of
 from logprobe.inputs.tokens.tokenizing import encode_sources, fit_sources, tokenize_documents
-from logprobe.io.media import NOUNS
 from logprobe.results.settings import ScoringOptions
 from logprobe.results.summary import Sampling
 from logprobe.scoring.boundary import boundary_classes
@@ -369,16 +368,17 @@ def ready_for_media(backend: Backend, documents: Documents) -> tuple[Backend, Do
         return backend, documents
     backend = backend.with_media()
     assert backend.processor is not None
-    kind = backend.processor.kinds[0]
-    if documents.media is None:
-        wording = "{model} scores a text given its {noun}, and there is none. " + f"Give {kind}= or {kind}_column=."
-        raise LogprobeError(wording, kind="no media", option=kind, model=backend.name, noun=NOUNS[kind])
+    if any(map(str.strip, documents.texts)) or any(each.messages for each in documents.conversations or ()):
+        if documents.media is None:
+            raise backend.processor.lack_of_media()
+    elif documents.media is None:
+        documents = replace(documents, media=[()] * documents.n_texts)
     if documents.ids is not None:
         wording = "Texts after an image or a recording must be strings or conversations. Decode the ids."
         raise LogprobeError(wording, kind="not strings")
     if backend.processor.languages:  # which this model is to find out for itself
         own = cache(copy.copy)
-        documents = replace(documents, media=[tuple(map(own, each)) for each in documents.media])
+        documents = replace(documents, media=[tuple(map(own, each)) for each in documents.media or []])
     if documents.conversations is not None and not backend.processor.takes_turns:
         documents = backend.processor.as_texts(documents)
     return backend, documents

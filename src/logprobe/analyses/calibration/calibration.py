@@ -201,7 +201,7 @@ def _lengths_and_means(texts: pd.DataFrame) -> tuple[Ints, Floats]:
 def _conditions(settings: dict[str, Any]) -> dict[str, Any]:
     """Return those of a run's settings that change what a token costs."""
     run = Settings.of(settings)
-    from_columns = "one for each text" if run.input and run.input.context_column else None
+    from_columns = "one for each text" if run.processor or (run.input and run.input.context_column) else None
     conditions = {name: getattr(run, name) for name in _MODEL + _OPTIONS}
     return conditions | {"markers": bool(run.markers), "context": run.context or from_columns}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import tokenizers
@@ -23,7 +24,7 @@ from logprobe.engine.reduce import read_logits
 from logprobe.engine.tokenizers import decoder_start, target_vocabulary
 from logprobe.engine.torch import architecture, digests
 from logprobe.engine.torch.batches import Shortcuts
-from logprobe.engine.torch.kind import observe_kind, source_medium, takes_media
+from logprobe.engine.torch.kind import observe_kind, observe_start, source_medium, takes_media
 from logprobe.engine.torch.lazy import LazyTensor
 from logprobe.engine.torch.lens import find_blocks, read_layers
 from logprobe.engine.torch.modules import has_open_prefix
@@ -133,24 +134,26 @@ class TorchBackend(ModuleBackend):
         own = self.find_processor()
         if medium := source_medium(self.module.config):
             own = getattr(own, "image_processor" if medium == "image" else "feature_extractor", own)
-
-        def make(backend: TorchBackend) -> processors.Processor:
-            given = own, self.vocabulary, self.name
-            if self.encoder is None or medium is None:
-                return (processors.PrefixProcessor if has_open_prefix(self.module) else processors.ChatProcessor)(
-                    *given
-                )
-            config: Any = self.module.config
-            if config.model_type != "whisper":
-                return processors.SourceProcessor(*given, medium, self.encoder.start)
-            stated = getattr(self.module.generation_config, "is_multilingual", None)
-            return processors.WhisperProcessor(
-                *given, config.vocab_size != _ENGLISH_WHISPER if stated is None else stated
-            )
-
-        processor = self.cached_fact(f"processor {processors.digest_settings(own)}", make)
+        name = f"processor {processors.digest_settings(own)}"
+        processor = self.cached_fact(name, lambda backend: backend._make_processor(own))
         made = replace(self, processor=processor, kept_prompts=self.cached_fact("prompts", lambda _: []))
         return made.starting_with(self.vocabulary.start_ids, processor.end_id)
+
+    def _make_processor(self, own: Any) -> processors.Processor:
+        module: Any = self.module
+        given = own, self.vocabulary, self.name
+        if self.encoder is None:
+            return (processors.PrefixProcessor if has_open_prefix(module) else processors.ChatProcessor)(*given)
+        if module.config.model_type == "whisper":
+            from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+            has_many = getattr(
+                module.generation_config, "is_multilingual", module.config.vocab_size != _ENGLISH_WHISPER
+            )
+            return processors.WhisperProcessor(*given, TO_LANGUAGE_CODE if has_many else {})
+        make = partial(processors.SourceProcessor, *given, source_medium(module.config) or "image")
+        trial = replace(self, processor=make(self.encoder.start))
+        return make(tuple(trial.cached_fact("start", observe_start, on_disk=True)))
 
     def optimized_for(self, window: int) -> Self:
         fixed = replace(self, _fixed=self._state())

@@ -129,6 +129,20 @@ def observe_kind(backend: ModuleBackend) -> tuple[Kind, int]:
     raise LogprobeError(wording, kind="sees the future")
 
 
+def observe_start(backend: ModuleBackend) -> list[int]:
+    """Return the start of a decoder that follows a medium. Its tokenizer's own is a part only if the model writes it.
+
+    TrOCR's published checkpoints were trained without their tokenizer's <s>, and most of their fine-tunes with it.
+    """
+    assert backend.encoder is not None
+    first, *later = backend.encoder.start
+    is_forced = getattr(getattr(backend.module, "generation_config", None), "forced_bos_token_id", None) is not None
+    if not later or is_forced:
+        return [first, *later]
+    ids = torch.tensor([[first]], device=backend.device)
+    return [first, *later] if _checked_logits(backend, ids)[0, 0].argmax().item() == later[0] else [first]
+
+
 def _checked_logits(backend: ModuleBackend, ids: Tensor) -> Tensor:
     """Return the model's logits for a trial input. Refuse a model that fails, gives none, or gives others each time."""
     name, module = backend.name, backend.module

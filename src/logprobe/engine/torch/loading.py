@@ -107,8 +107,8 @@ class _Loaded:
 
 def _load_with_vision(options: LoadOptions) -> TorchBackend | None:
     """Load a vision-language model whole, where its class for text alone was taken. Return None for any other."""
-    source = os.path.expanduser(options.model)
-    if "vision_config" not in json.loads((find_folder(source, options.revision)[0] / "config.json").read_bytes()):
+    config = find_folder(os.path.expanduser(options.model), options.revision)[0] / "config.json"  # an adapter has none
+    if not config.is_file() or "vision_config" not in json.loads(config.read_bytes()):
         return None
     return _load_together([options], partial(load_pretrained_module, with_vision=True))[0]
 

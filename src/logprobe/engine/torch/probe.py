@@ -241,7 +241,8 @@ def _reference_logits(backend: ModuleBackend, plan: Plan) -> Tensor:
     device = backend.device
 
     def logits(row: Ints) -> Tensor:
-        whole, source = plan.ids(row), {}
+        whole = plan.ids(row)
+        source: dict[str, Any] = {}
         if plan.sources and plan.sources.prompts:
             prompt = plan.sources.prompts[plan.sources.of_row[row[0]]]
             whole, source = whole_row(backend, prompt, backend.media_inputs(prompt), whole[0])

@@ -50,7 +50,7 @@ class Processor(ABC):
         self.name = name
         self.digest = digest_settings(own)
         extractors = (getattr(own, part, None) for part in ("feature_extractor", "audio_processor"))
-        self._ear = next((each for each in (own, *extractors) if hasattr(each, "sampling_rate")), None)
+        self._extractor: Any = next((each for each in (own, *extractors) if hasattr(each, "sampling_rate")), None)
         self._lock = threading.Lock()  # a corpus run tokenizes one batch while the model reads another
 
     @property
@@ -76,14 +76,20 @@ class Processor(ABC):
         """The token that ends a text."""
         return self.vocabulary.eos_id
 
+    def lack_of_media(self) -> LogprobeError:
+        """Return the refusal of texts alone, by a model that always needs its medium."""
+        kind = self.kinds[0]
+        wording = "{model} scores a text given its {noun}, and there is none. " + f"Give {kind}= or {kind}_column=."
+        return LogprobeError(wording, kind="no media", option=kind, model=self.name, noun=NOUNS[kind])
+
     def check(self, media: Attached, place: Place) -> None:
         """Refuse media that the model doesn't take, or of which it would hear only the beginning."""
         for each in media:
             if each.kind not in self.kinds:
                 wording = "{model} takes no {noun}, and {place} has one. Use another model."
                 raise LogprobeError(wording, kind="wrong medium", place=place, model=self.name, noun=NOUNS[each.kind])
-            most = getattr(self._ear, "n_samples", None) if each.kind == "audio" else None
-            if most and each.seconds > most / self._ear.sampling_rate:
+            most = getattr(self._extractor, "n_samples", None) if each.kind == "audio" else None
+            if most and each.seconds > most / self._extractor.sampling_rate:
                 raise LogprobeError(
                     "The recording of {place} lasts {seconds:,.2f} seconds, and {model} hears {most:g}. Give the "
                     "seconds of the text's part, in columns called start and end.",
@@ -91,7 +97,7 @@ class Processor(ABC):
                     place=place,
                     seconds=each.seconds,
                     model=self.name,
-                    most=most / self._ear.sampling_rate,
+                    most=most / self._extractor.sampling_rate,
                 )
             if each.language is not None:
                 each.language = self._language_code(each.language)
@@ -193,7 +199,7 @@ class SourceProcessor(Processor):
         if media.kind == "image":
             inputs = self.own(images=media.picture(), return_tensors="pt")
         else:
-            rate = self._ear.sampling_rate
+            rate = self._extractor.sampling_rate
             inputs = self.own(media.samples(rate), sampling_rate=rate, return_tensors="pt")
         return dict(inputs)
 
@@ -208,17 +214,16 @@ class SourceProcessor(Processor):
 class WhisperProcessor(SourceProcessor):
     """Whisper is told the language and the task, and a space comes before its text, as in its training."""
 
-    def __init__(self, own: Any, vocabulary: Vocabulary, name: str, is_multilingual: bool) -> None:
-        from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
-
+    def __init__(self, own: Any, vocabulary: Vocabulary, name: str, codes: dict[str, str]) -> None:
+        """`codes` has the code for the name of each language, and is empty if the model knows only English."""
         ids = vocabulary.tokenizer.get_vocab()
-        names = ["startoftranscript", *["transcribe"] * is_multilingual, "notimestamps"]
+        names = ["startoftranscript", *["transcribe"] * bool(codes), "notimestamps"]
         if missing := [f"<|{each}|>" for each in names if f"<|{each}|>" not in ids]:
             wording = "The tokenizer of {model} has no {token}. Use Whisper's own."
             raise LogprobeError(wording, kind="wrong tokenizer", option="tokenizer", model=name, token=missing[0])
         super().__init__(own, vocabulary, name, "audio", tuple(ids[f"<|{each}|>"] for each in names))
-        self._codes = TO_LANGUAGE_CODE
-        self.languages = {code: ids[f"<|{code}|>"] for code in LANGUAGES if is_multilingual and f"<|{code}|>" in ids}
+        self._codes = {"english": "en"} | codes
+        self.languages = {code: ids[f"<|{code}|>"] for code in codes.values() if f"<|{code}|>" in ids}
 
     def start(self, language: str | None) -> tuple[int, ...]:
         """Without a language, the first stands in for it."""
@@ -246,7 +251,7 @@ class _InlineProcessor(Processor):
 
     def __init__(self, own: Any, vocabulary: Vocabulary, name: str) -> None:
         super().__init__(own, vocabulary, name)
-        has = {"image": hasattr(own, "image_processor"), "audio": self._ear is not None}
+        has = {"image": hasattr(own, "image_processor"), "audio": self._extractor is not None}
         tokens: dict[Any, Any] = {kind: getattr(own, f"{kind}_token", None) for kind in has if has[kind]}
         self._placeholders: dict[Medium, str] = {kind: str(token) for kind, token in tokens.items() if token}
         self._lengths: dict[Any, int] = {}
@@ -263,12 +268,14 @@ class _InlineProcessor(Processor):
     def _process(self, media: Attached, text: str, **options: Any) -> Inputs:
         if pictures := [each.picture() for each in media if each.kind == "image"]:
             options["images"] = [pictures]
-        if sounds := [each.samples(self._ear.sampling_rate) for each in media if each.kind == "audio"]:
-            options |= {"audio": sounds, "sampling_rate": self._ear.sampling_rate}
+        if sounds := [each.samples(self._extractor.sampling_rate) for each in media if each.kind == "audio"]:
+            options |= {"audio": sounds, "sampling_rate": self._extractor.sampling_rate}
         if (bos := self.own.tokenizer.bos_token) and text.startswith(bos):  # as transformers does after a template
             options["add_special_tokens"] = False
-        if self._trial_media in media and getattr(getattr(self.own, "image_processor", 0), "do_image_splitting", 0):
-            options["do_image_splitting"] = False  # or even a trial's small image would be 13 large ones
+        if self._trial_media in media and getattr(
+            getattr(self.own, "image_processor", None), "do_image_splitting", False
+        ):
+            options["do_image_splitting"] = False  # or even a trial's small image would be many large tiles
         with self._lock:
             inputs = self.own(text=[text], return_tensors="pt", **options)
         return {name: value for name, value in inputs.items() if name != "labels"}
@@ -289,7 +296,7 @@ class _InlineProcessor(Processor):
             self._lengths[key] = length
         return MediaPrompt(media, text, length)
 
-    def _entries_after(self, prompt: MediaPrompt, ids: list[int], whole: Inputs) -> Inputs:
+    def _entries_after(self, prompt: MediaPrompt, ids: list[Any], whole: Inputs) -> Inputs:
         """Return `following`, once the processor's own input for a `whole` trial is the prompt and then those ids."""
         expected = self.inputs(prompt)["input_ids"][0].tolist() + ids
         if whole["input_ids"][0].tolist() != expected:
