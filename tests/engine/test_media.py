@@ -144,7 +144,7 @@ def test_eos_is_the_marker_that_ends_a_turn():
 
 def test_a_typed_placeholder_is_text_in_an_answer_and_the_place_of_the_image_in_a_question():
     module, processor, model = built("llava")
-    assert lp.score(model, "tea", context="<image>\nWhat?", image=picture(0), markers=False).texts.logprob[0] == (
+    assert lp.score(model, "tea", context="<image>\nWhat?", image=picture(0)).texts.logprob[0] == (
         pytest.approx(expected("llava", module, processor, picture(0), "What?", "tea").sum(), abs=1e-3)
     )
     with pytest.warns(lp.LogprobeWarning, match="special token"):

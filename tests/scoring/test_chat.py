@@ -88,7 +88,7 @@ def test_a_published_template_and_a_marker_typed_in_a_message():
         ),
         (TURNS, [CHAT[0], CALL | {"content": None}], "writes no tool calls"),
         (TURNS, [CHAT[0], {"role": "tutor", "content": "Go"}, CHAT[1]], "unknown role 'tutor'"),
-        (TURNS, [{"role": "user", "content": [{"type": "image", "url": "a.png"}]}, CHAT[1]], "type 'image'"),
+        (TURNS, [{"role": "user", "content": [{"type": "video", "url": "a.mp4"}]}, CHAT[1]], "type 'video'"),
         (TURNS, [CHAT[0], {"role": "assistant", "text": "Go"}], 'without a "content"'),
         (TURNS, CHAT[:1], "the roles here are 'user'"),
         (TURNS, [{"role": "user", "content": 5}], "not text"),

@@ -122,7 +122,7 @@ def test_a_full_queue_refuses_and_a_client_that_leaves_stops_its_work(viewer, ma
     assert last(events(address, text="Go"), "summary")["n_scored"] > 0
     slot = app.state.worker.slots[str(masked_folder)]
     assert slot.users == 0
-    assert np.isnan(slot.analyses[ENDLESS, 1.0, 1.0, ""].output["logprob"]).mean() > 0.5
+    assert np.isnan(slot.analyses[ENDLESS, 1.0, 1.0, "", None].output["logprob"]).mean() > 0.5
 
 
 @pytest.mark.parametrize(

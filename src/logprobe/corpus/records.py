@@ -8,11 +8,12 @@ from itertools import islice
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 
-from logprobe.core.errors import LogprobeError
+from logprobe.core.errors import LogprobeError, Place
 from logprobe.corpus.manifest import Column
 from logprobe.corpus.options import ContextOptions
-from logprobe.inputs.cells import NotText, clean_cell, clean_file_text, fault_of, is_blank, text_of
+from logprobe.inputs.cells import NotText, clean_cell, clean_file_text, fault_of, text_of
 from logprobe.inputs.columns import infer_context
 from logprobe.inputs.conversations import ChatColumns, Conversation, is_conversation, parse_conversation
 from logprobe.inputs.documents import Documents, add_prompts, documents_from_cells, with_media
@@ -21,6 +22,7 @@ from logprobe.inputs.names import REPLY_NAMES, may_have_context
 from logprobe.inputs.roles import ContextTemplate, Roles
 from logprobe.io.columns import field_at, find_field, fold_name, listed
 from logprobe.io.media import Medium
+from logprobe.io.numbers import parse_numbers
 from logprobe.io.options import ReadOptions
 from logprobe.io.reader import read_records
 from logprobe.io.record import Layout, Record, too_long
@@ -86,9 +88,10 @@ class RecordMedia:
 
 def _seconds(name: Any, cell: Any) -> float | None:
     try:
-        return None if is_blank(cell) else float(str(cell).replace(",", "."))
-    except ValueError:
+        seconds = np.nan if cell is None else parse_numbers(pd.Series([cell]), lambda _: Place("record", 0))[0]
+    except LogprobeError:
         raise BadRecord(f"the field {name!r} is no number of seconds") from None
+    return None if np.isnan(seconds) else float(seconds)
 
 
 @dataclass(frozen=True)

@@ -55,8 +55,9 @@ class GivenMedia:
         spread: dict[str, Any] = {}
         for kind, cells in self.items():
             if len(cells) not in (1, n_owners):
-                wording = f"There are {{n:{unit}}} but {{count:{NOUNS[kind]}}}. Give one, or one for each {unit}."
-                raise LogprobeError(wording, kind="bad value", option=kind, count=len(cells), n=n_owners)
+                wording = "There are {owners} but {media}. Give one, or one for each."
+                counts: Any = {"owners": plural(n_owners, unit), "media": plural(len(cells), NOUNS[kind])}
+                raise LogprobeError(wording, kind="bad value", option=kind, count=len(cells), **counts)
             spread[kind] = [cells[number % len(cells)] for number in owner.tolist()]
         return replace(self, **spread)
 

@@ -188,8 +188,9 @@ def check_tokens(backend: Backend, encoded: Encoded, characters: Characters, fir
 
 
 def check_ids(backend: Backend, encoded: Encoded) -> None:
-    """Refuse token ids that the model's head has no logit for."""
-    if (highest := int(encoded.ids.max(initial=0))) >= backend.n_logits:
+    """Refuse token ids that the model's head has no logit for. An image's placeholder needs none."""
+    ids = encoded.ids if backend.processor is None else encoded.ids[encoded.own]
+    if (highest := int(ids.max(initial=0))) >= backend.n_logits:
         token = backend.vocabulary.tokenizer.convert_ids_to_tokens(highest)
         raise LogprobeError(
             f"The tokenizer gives the id {highest:,} ({token!r}), but {backend.name} has only {backend.n_logits:,} "

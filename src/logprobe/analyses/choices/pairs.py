@@ -214,14 +214,14 @@ def _for_each_side(given: GivenMedia, n_pairs: int, needs_two: bool) -> GivenMed
     """Return the media of the good and the bad texts in turn. A pair's two may be a list, or follow one another."""
     sides: dict[str, Any] = {}
     for kind, cells in given.items():
-        if not (cells and all(len(as_cells(cell)) == 2 for cell in cells)):
-            cells = cells if len(cells) == 2 * n_pairs else [each for each in cells for _ in range(2)]
-        else:
+        if all(len(as_cells(cell)) == 2 for cell in cells):
             cells = [each for cell in cells for each in as_cells(cell)]
+        elif len(cells) != 2 * n_pairs:
+            cells = [each for each in cells for _ in range(2)]
         if len(cells) not in (2, 2 * n_pairs):
-            wording = f"There are {{count:pair}}. Give one {NOUNS[kind]} for all, or one or two for each."
-            raise LogprobeError(wording, kind="unequal lengths", option=kind, count=n_pairs)
-        sides[kind] = cells * (2 * n_pairs // len(cells))
+            wording = "Give one {noun} for all, or one or two for each of the {count:pair}."
+            raise LogprobeError(wording, kind="unequal lengths", option=kind, count=n_pairs, noun=NOUNS[kind])
+        sides[kind] = cells * n_pairs if len(cells) == 2 else cells
     if needs_two and not any(cells[0] is not cells[1] for cells in sides.values() if cells):
         wording = "Give the bad texts too, or a good and a bad image or recording for each text."
         raise LogprobeError(wording, kind="no pairs", option="bad")
