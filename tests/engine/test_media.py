@@ -225,3 +225,18 @@ def test_a_decoder_gets_its_tokenizers_start_token_if_it_would_write_it():
     first = torch.zeros(1, dtype=torch.int64, device=module.device)
     for model, n_start in [(built("trocr")[2], 1), (lp.load(module, tokenizer=processor), 2)]:
         assert lp.score(model, "tea", image=picture(0)).tokens.context_length[0] == n_start
+
+
+def test_no_prompt_is_kept_past_a_hook():
+    module, processor = tiny_media.build("llava")
+    strength = [1.0]
+    module.model.multi_modal_projector.register_forward_hook(lambda layer, args, output: strength[0] * output)
+    model = lp.load(module, tokenizer=processor)
+    for strength[0] in (1.0, -2.0):
+        found = lp.score(model, "tea", image=picture(0)).tokens.logprob
+        assert_allclose(found, expected("llava", module, processor, picture(0), "", "tea"), atol=2e-4)
+
+
+def test_a_candidate_that_outgrows_the_window_is_refused():
+    with pytest.raises(lp.LogprobeError, match="window holds"):
+        lp.predict(built("whisper")[2], "The", candidates=[STORY * 2], audio=medium("whisper", 0))

@@ -85,7 +85,7 @@ class ScoredCorpus:
         names = manifest.user_schema.names
         columns: list[Column] = [(manifest.column,)]
         columns += [find_field(names, name, str(self.folder)) for name in manifest.reading.named[1:]]
-        if manifest.settings.media_columns:
+        if MEDIA_DIGEST in manifest.columns:
             columns.append((manifest.columns[MEDIA_DIGEST],))
         if manifest.settings.chat:
             columns += [(name,) for name in ChatColumns.among(names, [manifest.column], []).names]

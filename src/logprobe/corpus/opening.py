@@ -75,12 +75,9 @@ def _settings(corpus: ScoredCorpus, table: pa.Table) -> dict[str, Any]:
         how = [settings.context, settings.context_template, settings.joiner]
         cells = [column_values(table, column).to_pylist() for column in contexts]
         context_hash = hashlib.sha256(repr([how, cells]).encode()).hexdigest()[:16]
-    columns = {"column": [corpus.manifest.column], "context_column": [column[0] for column in contexts]}
-    for kind, name in settings.media_columns:
-        columns[f"{kind}_column"] = [name]
-        columns["context_column"] = [
-            each for each in columns["context_column"] if each != corpus.manifest.columns[MEDIA_DIGEST]
-        ]
+    named = [column[0] for column in contexts if column[0] != corpus.manifest.columns.get(MEDIA_DIGEST)]
+    columns = {"column": [corpus.manifest.column], "context_column": named}
+    columns |= {f"{kind}_column": [name] for kind, name in settings.media_columns}
     return settings.model_dump(exclude_unset=True) | {
         "model": model["name"],
         **{name: model[name] for name in ("revision", "kind", "dtype")},

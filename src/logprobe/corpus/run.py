@@ -18,7 +18,7 @@ from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.statistics import exp
 from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.folder import Counts, finished_shards, place_of_row, read_set_aside, set_aside_path
-from logprobe.corpus.manifest import Manifest, write_manifest
+from logprobe.corpus.manifest import MEDIA_DIGEST, Manifest, write_manifest
 from logprobe.corpus.resuming import shards_to_keep
 from logprobe.corpus.scorer import ScorerConfig, describe_on
 from logprobe.corpus.shard import ReportProgress, Run, Shard, score_shard
@@ -90,13 +90,14 @@ def begin_run(
         raise LogprobeError(wording, kind="no context", option="context_column")
     warn_of_guesses(surveys)
     taken = {name.lower() for name in schema.names}  # SQL doesn't tell cases apart
+    ours = [*description.columns, *[MEDIA_DIGEST] * any(each.has_media for each in surveys)]
     manifest = Manifest(
         id=secrets.token_hex(16),
         model=description.model,
         settings=settings,
         reading=reading,
         user_schema=schema,
-        columns={name: free_name(name, taken) for name in ["file", "row", "text_id", *description.columns, "line"]},
+        columns={name: free_name(name, taken) for name in ["file", "row", "text_id", *ours, "line"]},
         versions=description.versions,
         inputs=assign_shards(surveys, shard_bytes, folder),
     )

@@ -14,7 +14,7 @@ import pandas as pd
 from logprobe.analyses.additions import measures_for, record_of
 from logprobe.core.errors import LogprobeError, Place, gathering_notes
 from logprobe.corpus.cluster import Cluster
-from logprobe.corpus.manifest import MEDIA_DIGEST, Manifest, RunSettings
+from logprobe.corpus.manifest import Manifest, RunSettings
 from logprobe.corpus.options import ContextOptions
 from logprobe.corpus.records import ParsedRecord, context_names, to_documents
 from logprobe.engine.identity import digest_of
@@ -113,7 +113,6 @@ class Scorer:
             wording = "A corpus has a column 'repetition' already. Give your measure another name."
             raise LogprobeError(wording, kind="bad value", option="measures")
         columns = [*scores.texts.columns.drop(["text_id", "text"]), "repetition"]
-        columns += [MEDIA_DIGEST] * bool(config.contexts.media_columns)
         model |= asdict(identity) | self._how_to_load()
         processor = None if config.contexts.media_columns else self.backend.processor
         why_no_texts = processor.lack_of_media() if processor else None

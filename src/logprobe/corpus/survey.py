@@ -40,6 +40,7 @@ class Survey:
     n_bad: int = 0
     first_bad: Place | None = None
     first_reason: str = ""
+    has_media: bool = False
     n_conversations: int = 0
     first_conversation: Place | None = None
 
@@ -72,6 +73,7 @@ def survey_file(source: Source, reading: ReadOptions, shard_bytes: float, option
             n_zeroed = 0
             weights[-1] += parsed.weight
             columns.add(parsed.fields)
+            survey.has_media |= bool(parsed.media)
             unfilled = {name: each for name, each in unfilled.items() if field_at(parsed.fields, each) is None}
             if parsed.conversation is not None:
                 survey.n_conversations += 1

@@ -237,16 +237,17 @@ class AfterMedia(Causal):
                 self.check_fits(prompt, stop - first, place_of(documents, encoded.text[first]))
         return tokenized
 
-    def check_fits(self, prompt: MediaPrompt, n_tokens: int, place: Place) -> None:
+    def check_fits(self, prompt: MediaPrompt, n_tokens: int, place: Place | None = None) -> None:
         """Refuse a sequence that would need a second window, in which the model would lose sight of the medium."""
         has_end = bool(self.options.eos or self.options.word_boundary)
         if (total := prompt.n_tokens + len(self.start) - 1 + n_tokens + has_end) > self.window:
-            wording = (
-                "With its image or recording, {place} has {count:,} tokens, and a window holds {window:,}. Shorten it."
-            )
-            raise LogprobeError(wording, kind="long text", place=place, count=int(total), window=self.window)
+            wording = "With its image or recording, {what} has {count:,} tokens, and a window holds {window:,}."
+            facts: Any = {"place": place, "what": place or "a text", "count": int(total), "window": self.window}
+            raise LogprobeError(wording + " Shorten it.", kind="long text", **facts)
 
     def plan(self, encoded: Encoded, texts: list[str], chosen: Bools) -> Plan:
+        if self.prompt is not None:
+            self.check_fits(self.prompt, int(np.diff(encoded.bounds).max(initial=0)))
         plan = super().plan(encoded, texts, chosen)
         prompts: list[Any] = encoded.prompts or [self.prompt] * len(texts)
         by_media: dict[Any, dict[MediaPrompt, None]] = {}

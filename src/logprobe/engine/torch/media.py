@@ -14,7 +14,7 @@ from transformers import DynamicCache, EncoderDecoderCache
 from logprobe.core.arrays import Ints, owners
 from logprobe.engine.plans.plan import Plan
 from logprobe.engine.torch.batches import Batch
-from logprobe.engine.torch.modules import forward_arguments
+from logprobe.engine.torch.modules import forward_arguments, is_hooked
 from logprobe.engine.torch.network import ModuleBackend, Network, Pass, for_rows
 from logprobe.engine.torch.products import Products
 from logprobe.inputs.tokens.encoding import MediaPrompt
@@ -66,6 +66,8 @@ class MediaNetwork(Network):
         assert backend.processor is not None
         self._backend = backend
         self._processor = backend.processor
+        # What a hook does may change from one run to the next, unseen.
+        self._kept = [] if any(map(is_hooked, backend.module.modules())) else backend.kept_prompts
         self._latest: tuple[MediaPrompt, Inputs] | None = None
         self._encodings: dict[Any, Any] = {}  # of the latest prompt's media
         self._with_offsets = [vars(layer) for layer in self.module.modules() if _OFFSET in vars(layer)]
@@ -88,7 +90,7 @@ class MediaNetwork(Network):
             yield Pass(batch.reads[row == number], *self._run(whole, np.zeros_like(own), own, inputs), length)
 
     def close(self) -> None:
-        self._latest = None
+        self._latest, self._kept = None, []
         self._encodings.clear()
         super().close()
 
@@ -107,7 +109,8 @@ class MediaNetwork(Network):
         return position, torch.cat([prompt.features, features])
 
     def _run_prompt(self, prompt: MediaPrompt) -> _RunPrompt:
-        kept = self._backend.kept_prompts
+        """Run a prompt, unless it is kept. It is kept under the language that it came with, and the one it was told."""
+        kept = self._kept
         media = tuple((each.digest, each.language) for each in prompt.media)
         key = (media, prompt.text, prompt.ids, self.shortcuts, self.dtype, self.device, self._processor.digest)
         found = next((each for keys, each in kept if key in keys), None)
