@@ -108,7 +108,7 @@ def test_each_verbs_help_has_examples_that_run(shell, monkeypatch):
 
 
 def test_the_library_names_no_flag():
-    of_the_command = ("cli", "viewer")
+    of_the_command = ("cli", "viewer", "options.py", "roles.py")  # an option's declaration holds its flag's help
     for path in (ROOT / "src/logprobe").rglob("*.py"):
         if not set(of_the_command) & set(path.parts):
             source = path.read_text().replace("--long", "").replace("--mixed_precision", "")

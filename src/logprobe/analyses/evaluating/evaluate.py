@@ -18,13 +18,14 @@ from logprobe.analyses.evaluating.tasks import PSEUDO, Figure, Task, TextTask, w
 from logprobe.analyses.options import EvaluationOptions
 from logprobe.analyses.several import Failures, describe_failures, recording_failure
 from logprobe.core.statistics import mean_of_estimates
+from logprobe.core.wording import printable
 from logprobe.engine.checkpoints import Checkpoint, digest_of_stored, file_stamps, find_checkpoints
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.options import LoadOptions
 from logprobe.engine.protocol import Backend, Model
 from logprobe.io.columns import Names
 from logprobe.results.base import AnyPath, Result
-from logprobe.results.display.terminal import has_terminal, printable
+from logprobe.results.display.terminal import has_terminal
 from logprobe.results.settings import Settings
 from logprobe.scoring.in_step import start_aligner
 from logprobe.version import __version__

@@ -93,7 +93,7 @@ class LazyTensor(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> "LazyTensor":
         return self
 
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"LazyTensor({list(self.shape)}, {self.dtype}, {self.device})"
 
 

@@ -182,7 +182,7 @@ def _random_tensor(model: Any, shape: str, vocabulary: int | None) -> Tensor:
             return torch.randn(sizes, dtype=dtype, device=device)
         return torch.randint(vocabulary, sizes, device=device)
     except (RuntimeError, TypeError, ValueError) as error:
-        wording = "Can't use --shape {shape} ({cause}). Give sizes such as 4,16,8."
+        wording = "Can't use the shape {shape} ({cause}). Give sizes such as 4,16,8."
         raise LogprobeError(wording, kind="bad value", option="shape", shape=shape, cause=first_line(error)) from error
 
 
