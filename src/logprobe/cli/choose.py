@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import logprobe
 from logprobe.analyses.options import ChoiceOptions, PairOptions, PredictionOptions, conflict
-from logprobe.cli.groups import CONTEXTS, TABLES, TEXTS, WINDOWS, ResultOutput, SavedOutput, Source
+from logprobe.cli.groups import CONTEXTS, MEDIA, TABLES, TEXTS, WINDOWS, ResultOutput, SavedOutput, Source
 from logprobe.cli.models import Models, exit_if_failed, run_models
 from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.core.errors import check_unicode
@@ -18,7 +18,7 @@ _IN_ONE_WINDOW = Only({"window", "markers", "bos", "temperature"})
 @with_groups
 def pairs(
     *,
-    source: Annotated[Source, TABLES | CONTEXTS | {"inputs"}],
+    source: Annotated[Source, TABLES | CONTEXTS | MEDIA | {"inputs"}],
     text: Annotated[list[str] | None, option("Input", "A good text, then its bad twin.", "--text", "-t")] = None,
     good: Annotated[str | None, option("Tables", "The column of good texts. By default the one named so.")] = None,
     bad: Annotated[str | None, option("Tables", "The column of bad texts. By default the one named so.")] = None,
@@ -40,6 +40,8 @@ def pairs(
 
     choice, source = choice.with_strays(source)
     models = choice.each()
+    if text and len(text) == 1 and len(source.image or source.audio or ()) == 2:
+        text *= 2
     if text and (source.inputs or len(text) % 2):
         raise conflict("Give a table, or else -t twice for each pair: the good text, then the bad one.", "text")
     if options.reference is not None and options.unigrams is not None:
@@ -62,6 +64,7 @@ def pairs(
             criterion=options.criterion,
             unigrams=None if corpus is None else logprobe.unigrams(scored_by, corpus),
             **source.contexts,
+            **source.media,
             **scoring.changed(),
             progress=progress,
         )
@@ -79,7 +82,7 @@ def pairs(
 @with_groups
 def choose(
     *,
-    source: Annotated[Source, TEXTS | CONTEXTS],
+    source: Annotated[Source, TEXTS | CONTEXTS | MEDIA],
     options: ChoiceOptions,
     choice: Models,
     scoring: Annotated[ScoringOptions, _IN_ONE_WINDOW | {"eos"}],
@@ -95,7 +98,7 @@ def choose(
     choice, source = choice.with_strays(source)
     models = choice.each()
     questions = source.read()
-    given = options.changed() | scoring.changed() | source.contexts
+    given = options.changed() | scoring.changed() | source.contexts | source.media
     if options.choices:
         given["choices"] = _split_at_commas(options.choices)
     if options.examples is not None:
@@ -113,7 +116,7 @@ def choose(
 @with_groups
 def predict(
     *,
-    source: Annotated[Source, TEXTS | CONTEXTS],
+    source: Annotated[Source, TEXTS | CONTEXTS | MEDIA],
     choice: Models,
     options: PredictionOptions,
     scoring: Annotated[ScoringOptions, _IN_ONE_WINDOW | {"word_boundary"}],
@@ -124,10 +127,11 @@ def predict(
     from logprobe.analyses.choices.predict import predict_documents
     from logprobe.analyses.several import describe_failures, run_each
     from logprobe.inputs.documents import make_documents
+    from logprobe.inputs.media import GivenMedia
 
     choice, source = choice.with_strays(source)
     models = choice.each()
-    prompts = make_documents(source.read(), **source.contexts, use="prompts")
+    prompts = make_documents(source.read(), **source.contexts, use="prompts", media=GivenMedia(**source.media))
     destination = out.checked()
     if options.candidates:
         options = options.replace(candidates=_split_at_commas(options.candidates))

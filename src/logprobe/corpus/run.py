@@ -18,7 +18,7 @@ from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.statistics import exp
 from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.folder import Counts, finished_shards, place_of_row, read_set_aside, set_aside_path
-from logprobe.corpus.manifest import Manifest, write_manifest
+from logprobe.corpus.manifest import MEDIA_DIGEST, Manifest, write_manifest
 from logprobe.corpus.resuming import shards_to_keep
 from logprobe.corpus.scorer import ScorerConfig, describe_on
 from logprobe.corpus.shard import ReportProgress, Run, Shard, score_shard
@@ -69,7 +69,7 @@ def begin_run(
     cluster: Cluster, folder: Path, sources: list[Source], reading: ReadOptions, config: ScorerConfig, shard_bytes: int
 ) -> Manifest:
     """Read every file through, and write the manifest."""
-    survey = partial(survey_file, reading=reading, shard_bytes=shard_bytes)
+    survey = partial(survey_file, reading=reading, shard_bytes=shard_bytes, options=config.contexts)
     # The first file, and then the model, so that a mistake in either shows before a long reading.
     surveys = cluster.map_files("Reading", survey, sources[:1])
     if len(sources) == 1:
@@ -80,19 +80,24 @@ def begin_run(
     schema = common_schema(surveys)
     check_losses(surveys, description.why_no_chat)
     has_conversations = any(each.n_conversations for each in surveys)
+    if description.why_no_texts and not has_conversations:
+        raise description.why_no_texts
     settings = description.chat_settings if has_conversations else description.text_settings
-    if config.additions.needs_context and not (settings.chat or reading.named[1:] or settings.context):
+    if config.additions.needs_context and not (
+        settings.chat or reading.named[1:] or settings.context or settings.media_columns
+    ):
         wording = "'ifd' and context_gain need a context or a conversation. Name one with context_column=."
         raise LogprobeError(wording, kind="no context", option="context_column")
     warn_of_guesses(surveys)
     taken = {name.lower() for name in schema.names}  # SQL doesn't tell cases apart
+    ours = [*description.columns, *[MEDIA_DIGEST] * any(each.has_media for each in surveys)]
     manifest = Manifest(
         id=secrets.token_hex(16),
         model=description.model,
         settings=settings,
         reading=reading,
         user_schema=schema,
-        columns={name: free_name(name, taken) for name in ["file", "row", "text_id", *description.columns, "line"]},
+        columns={name: free_name(name, taken) for name in ["file", "row", "text_id", *ours, "line"]},
         versions=description.versions,
         inputs=assign_shards(surveys, shard_bytes, folder),
     )
@@ -179,7 +184,7 @@ def _warn_of_counts(manifest: Manifest, total: Counts) -> None:
     for name, (kind, option, wording) in _NOTES.items():
         if count := getattr(total, name):
             warn(wording, kind=kind, count=count, option=option, run=manifest.for_workers())
-    if manifest.model["kind"] == "encoder-decoder" and not (manifest.reading.named[1:] or manifest.settings.context):
+    if manifest.model["kind"] == "encoder-decoder" and not (manifest.has_context or manifest.settings.chat):
         wording = "An encoder-decoder scores the answer to a source, and there is none. Name it with context_column=."
         warn(wording, kind="no source", option="context_column")
 

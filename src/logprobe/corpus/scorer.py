@@ -7,12 +7,12 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 
 from logprobe.analyses.additions import measures_for, record_of
-from logprobe.core.errors import LogprobeError, gathering_notes
+from logprobe.core.errors import LogprobeError, Place, gathering_notes
 from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.manifest import Manifest, RunSettings
 from logprobe.corpus.options import ContextOptions
@@ -24,6 +24,8 @@ from logprobe.engine.protocol import Model
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.tokens.chat_template import RefusedConversation
+from logprobe.inputs.tokens.processors import Processor
+from logprobe.io.media import Media
 from logprobe.results.settings import ScoringOptions
 from logprobe.scoring.driver import score_batches, score_documents
 from logprobe.scoring.job import tokenize
@@ -57,6 +59,7 @@ class Description:
     text_settings: RunSettings
     chat_settings: RunSettings  # some defaults differ if there are conversations
     why_no_chat: LogprobeError | None
+    why_no_texts: LogprobeError | None  # the model needs an image or a recording, and no column has them
 
 
 class Scorer:
@@ -90,6 +93,9 @@ class Scorer:
         empty = ParsedRecord("", {}, 0, contexts=("",) * len(context_names(config.contexts)))
         scores = score_documents(self.backend, self._documents([empty]), config.options, self._measures, quiet=True)
         used = scores.settings
+        for kind, _ in config.contexts.media_columns:  # so that a wrong one is not every record's fault
+            blank = Media(kind, None, language=config.contexts.language if kind == "audio" else None)
+            cast(Processor, self.backend.with_media().processor).check((blank,), Place("document", 0))
         model = {"name": self.backend.name} | {key: used[key] for key in ("revision", "kind", "dtype")}
         reference = used.get("reference_identity")
         settings = RunSettings(
@@ -108,7 +114,9 @@ class Scorer:
             raise LogprobeError(wording, kind="bad value", option="measures")
         columns = [*scores.texts.columns.drop(["text_id", "text"]), "repetition"]
         model |= asdict(identity) | self._how_to_load()
-        return Description(model, used["versions"], columns, settings, chat_settings, why_no_chat)
+        processor = None if config.contexts.media_columns else self.backend.processor
+        why_no_texts = processor.lack_of_media() if processor else None
+        return Description(model, used["versions"], columns, settings, chat_settings, why_no_chat, why_no_texts)
 
     def _documents(self, records: list[ParsedRecord]) -> Documents:
         contexts = self.config.contexts
@@ -119,8 +127,10 @@ class Scorer:
     def _chat_defaults(self) -> dict[str, Any]:
         """Return the defaults that differ for conversations, or raise the reason why none can be scored."""
         with gathering_notes():
-            settings = tokenize(self.backend, Documents([], conversations=[]), self.config.options).settings
-            greeting = self._documents([ParsedRecord("", {}, 0, Conversation(_GREETING))])
+            nothing = Documents([], conversations=[], media=[] if self.config.contexts.media_columns else None)
+            settings = tokenize(self.backend, nothing, self.config.options).settings
+            messages = _GREETING if self.backend.processor is None else []  # an answer would need its medium
+            greeting = self._documents([ParsedRecord("", {}, 0, Conversation(messages))])
             with suppress(RefusedConversation):
                 job = tokenize(self.backend, greeting, self.config.options)
                 for measure in self._measures:

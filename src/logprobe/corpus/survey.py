@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from logprobe.core.errors import LogprobeError, Place, warn
 from logprobe.corpus.manifest import Column, Input, Piece
-from logprobe.corpus.records import BadRecord, RecordParser
+from logprobe.corpus.options import ContextOptions
+from logprobe.corpus.records import BadRecord, RecordMedia, RecordParser
 from logprobe.corpus.schema import Types, field_types, merge_types, shape_of, storable_type
 from logprobe.inputs.cells import CellNotes
 from logprobe.io import limits
@@ -39,15 +40,16 @@ class Survey:
     n_bad: int = 0
     first_bad: Place | None = None
     first_reason: str = ""
+    has_media: bool = False
     n_conversations: int = 0
     first_conversation: Place | None = None
 
 
-def survey_file(source: Source, reading: ReadOptions, shard_bytes: float) -> Survey:
+def survey_file(source: Source, reading: ReadOptions, shard_bytes: float, options: ContextOptions) -> Survey:
     layout, records = read_records(source, reading)
     first_records = list(islice(records, _FIRST_RECORDS if "json" in layout.format else 0))
     text, *contexts = find_columns(source, layout, first_records, reading.named)
-    parser = RecordParser(layout, text, contexts, reading)
+    parser = RecordParser(layout, text, contexts, reading, RecordMedia(source, layout, options))
     survey = Survey(Input(source, None, "", layout, text, [], contexts))
     columns = _ColumnTypes(source, layout)
     unfilled = dict(zip(reading.named[1:], contexts, strict=True))  # the contexts that no record has had so far
@@ -71,6 +73,7 @@ def survey_file(source: Source, reading: ReadOptions, shard_bytes: float) -> Sur
             n_zeroed = 0
             weights[-1] += parsed.weight
             columns.add(parsed.fields)
+            survey.has_media |= bool(parsed.media)
             unfilled = {name: each for name, each in unfilled.items() if field_at(parsed.fields, each) is None}
             if parsed.conversation is not None:
                 survey.n_conversations += 1

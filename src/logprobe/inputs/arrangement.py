@@ -197,6 +197,8 @@ def is_study(source: Arrangement) -> bool:
         return False
     if source.has_regions:
         return True
+    if source.roles.media_columns:  # whose files repeat as the levels of a factor do
+        return False
     first = source.strings[:200]
     if table.plain or 2 * sum(map(is_stimulus, first)) <= len(first):
         return False
@@ -226,11 +228,11 @@ def _resolve_doubts(table: Table, roles: Roles) -> Table:
 
 
 def _take_context_as_text(table: Table, roles: Roles) -> tuple[Table, Roles]:
-    """Make the last context column the text. A filled template gets a column of its own."""
-    if roles.context_template is None:
+    """Make the last context column the text. A filled template gets a column of its own, and so does no context."""
+    if roles.context_template is None and roles.context_column:
         return table, replace(roles, column=roles.context_column[-1:], context_column=roles.context_column[:-1])
     name = free_name("prompt", table.frame.columns)
-    prompts = make_column(_fill_template(table, roles))
+    prompts = make_column(_fill_template(table, roles) if roles.context_template else [""] * len(table.frame))
     table = replace(table, frame=table.frame.assign(**{name: prompts.array}), has_cells=False, plain=False)
     return table, replace(roles, column=[name], context_template=None)
 

@@ -22,7 +22,14 @@ from starlette.types import Message, Receive, Scope, Send
 from logprobe.core.errors import LogprobeError, first_line
 from logprobe.io.writing.values import to_json
 from logprobe.results.display.page import page
-from logprobe.viewer.options import MASKED_MODEL, GenerateRequest, ScoreRequest, ViewerOptions, explain_invalid
+from logprobe.viewer.options import (
+    MASKED_MODEL,
+    MOST_MEDIA_BYTES,
+    GenerateRequest,
+    ScoreRequest,
+    ViewerOptions,
+    explain_invalid,
+)
 
 if TYPE_CHECKING:
     from logprobe.viewer.worker import Worker
@@ -112,7 +119,7 @@ def live_app(options: ViewerOptions, guard: Guard, text: str | None = None) -> F
     offered = {"models": options.models, "any_model": any_model, "max_characters": options.max_characters}
     slider = {"mask_probability": options.mask_probability, "mask_probability_range": options.mask_probability_range}
     server = offered | {"text": text, "examples": _examples(MASKED_MODEL if any_model else None)}
-    server |= {"kinds": {name: kind_of(name) for name in options.models}}
+    server |= {"max_media_bytes": MOST_MEDIA_BYTES, "kinds": {name: kind_of(name) for name in options.models}}
     document = page({"options": options.look.for_page() | slider, "server": server})
     app = page_app(lambda: document, guard)
     app.state.requests = 0
@@ -158,7 +165,8 @@ def live_app(options: ViewerOptions, guard: Guard, text: str | None = None) -> F
         return await accept(request, GenerateRequest)
 
     async def accept(request: Request, kind: type[ScoreRequest] | type[GenerateRequest]) -> StreamingResponse:
-        body = await _read_json(request, 4096 + _BYTES_A_CHARACTER * options.max_characters, too_long)
+        limit = 4096 + _BYTES_A_CHARACTER * options.max_characters + MOST_MEDIA_BYTES * 4 // 3  # in base64
+        body = await _read_json(request, limit, f"{too_long} A file may have {MOST_MEDIA_BYTES:,} bytes.")
         try:
             form = kind.model_validate_json(body)
         except ValidationError as error:

@@ -8,6 +8,7 @@ import pandas as pd
 from logprobe.core.errors import LogprobeError, gathering_notes
 from logprobe.engine.plans.causal import common_packing
 from logprobe.engine.protocol import Backend
+from logprobe.inputs.media import blanked
 from logprobe.scoring.driver import score_job
 from logprobe.scoring.in_step import share_vocabulary, start_alike, why_not_in_step
 from logprobe.scoring.job import Job, Measure, Tables, scored_rows, tokenize
@@ -23,8 +24,8 @@ class ContextGain(Measure):
 
     def prepare(self, job: Job) -> Job:
         job = super().prepare(job)
-        if job.documents.leads is None:
-            wording = "context_gain needs a context that is a string. Give one."
+        if job.documents.leads is None and job.documents.media is None:
+            wording = "context_gain needs a context that is a string, an image or a recording. Give one."
             raise LogprobeError(wording, kind="no context", option="context_gain")
         source = job.documents.source
         if source and source.lists and source.lists.column not in source.roles.column and _has_more_context(job):
@@ -38,7 +39,7 @@ class ContextGain(Measure):
         return job.with_settings(context_gain=True)
 
     def add(self, job: Job, tables: Tables) -> dict[str, float]:
-        alone = _score_without_context(job)
+        alone = _score_without_context(job, tables)
         for name in alone.keys() - {"tokens"}:
             tables[name]["logprob_alone"] = alone[name].logprob
             tables[name]["gain_bits"] = (tables[name].logprob - alone[name].logprob) / math.log(2)
@@ -67,22 +68,27 @@ class Ifd(Measure):
     def prepare(self, job: Job) -> Job:
         job = super().prepare(job)
         documents = job.documents
-        if (documents.leads, documents.context_ids, documents.conversations) == (None, None, None):
+        if (documents.leads, documents.context_ids, documents.conversations, documents.media) == (None,) * 4:
             wording = "The measure 'ifd' needs a context or a conversation. Name one with context_column=."
             raise LogprobeError(wording, kind="no context", option="context_column")
         return job
 
     def add(self, job: Job, tables: Tables) -> None:
-        tables["texts"]["ifd"] = tables["texts"].perplexity / _score_without_context(job)["texts"].perplexity
+        tables["texts"]["ifd"] = tables["texts"].perplexity / _score_without_context(job, tables)["texts"].perplexity
 
 
-def _score_without_context(job: Job) -> Tables:
-    """Score the same texts alone. A conversation's turns are then plain text."""
+def _score_without_context(job: Job, tables: Tables) -> Tables:
+    """Score the same texts alone. A conversation's turns are then plain text.
+
+    Where there are images or recordings, only those are taken away, and the words of a question stay.
+    """
     options = job.objective.options.replace(**_ONLY_LOGPROBS)
     if job.documents.conversations is not None:
         options = options.replace(bos=None, eos=job.settings.eos)
     empty = [""] * len(job.texts)
     bare = replace(job.documents, leads=empty, contexts=empty, context_ids=None, conversations=None, source=None)
+    if job.documents.media is not None:
+        bare = replace(job.documents, media=blanked(job.documents.media, tables["texts"].get("language")), source=None)
     with gathering_notes():
         alone = tokenize(job.backend, bare, options, progress=job.progress)
     return score_job(alone, task="Scoring without context").tables
