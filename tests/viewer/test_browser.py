@@ -205,7 +205,7 @@ def test_the_difference_view_of_a_saved_comparison(page, causal, tmp_path):
     comparison.to_html(tmp_path / "page.html")
     page.goto((tmp_path / "page.html").as_uri())
     page.select_option("#rival", index=1)
-    expect(page.locator("#review")).to_contain_text(comparison.models.sentence[2])
+    expect(page.locator("#parts")).to_contain_text(comparison.models.sentence[2])
     words = comparison.words[comparison.words.model == comparison.models.model[2]].reset_index()
     bluer = [int(blue) > int(red) for red, _, blue in (colour[4:-1].split(", ") for colour in colours(page))]
     clear = words.delta_bits.abs() > 0.5

@@ -80,8 +80,8 @@ def test_after_back_a_saved_page_has_no_stale_control(page, models, tmp_path):
     page.fill("#search", "tea")
     page.get_by_label("Filter text", exact=True).fill("tea")
     there_and_back(page)
-    expect(page.locator("#listed")).to_have_text("2 texts")
-    assert page.locator("#dataset input").evaluate_all("all => all.map(e => e.value).join('')") == ""
+    expect(page.locator("#listed")).to_have_text("1 of 2 texts")
+    assert page.locator("#dataset input").evaluate_all("all => all.map(e => e.value).join('')") == "teatea"
     assert page.locator(":is(input, select, textarea):not([autocomplete=off])").count() == 0
 
 

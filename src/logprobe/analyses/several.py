@@ -26,7 +26,7 @@ from logprobe.results.plots import draw_regions_by_model, draw_roc, draw_sentenc
 from logprobe.results.roc import split_by_label
 from logprobe.results.runs import is_pseudo, stacked
 from logprobe.results.scores import Scores
-from logprobe.results.spans import colouring, span_tables
+from logprobe.results.spans import colouring, media_parts, span_tables
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -113,6 +113,7 @@ class ByModel(Result):
         for label, sentence in self._with_short_names(failure_lines(self.summary["failures"])):
             yield report.verdict(label.capitalize(), sentence, "bad")
         models = self._by_short_name()
+        yield from media_parts(self.parts[0].tables)
         if isinstance(self.parts[0], Scores):
             yield from _scores_side_by_side(models)
         elif all("items" in each.tables for each in self.parts):

@@ -16,7 +16,7 @@ from logprobe.results.display.paths import with_short_files
 from logprobe.results.groups import group_numbers, label_columns
 from logprobe.results.lines import model_line
 from logprobe.results.rows import attach_columns, our_column
-from logprobe.results.spans import colouring
+from logprobe.results.spans import colouring, media_parts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -114,6 +114,7 @@ class Accuracies(Result):
             title = "The wrong ones first"
             yield self._verdict()
         details = self._details()
+        yield from media_parts(self.tables)
         yield report.table(
             order,
             "items",

@@ -25,7 +25,9 @@ class DataSet {
   async start() {
     await this.listing.start();
     state.watch(["histogram"], () => this.drawHistogram());
-    await state.watch(["texts.open", "texts.at"], () => this.open().then(() => this.viewer.goToPlace()));
+    await state.watch(["texts.open", "texts.at"], () => this.open().then(() => this.opening && this.viewer.goToPlace()));
+    const isLink = performance.getEntriesByType("navigation")[0]?.type === "navigate";
+    if (isLink && state.get("texts.open")) $("reader").scrollIntoView({ block: "nearest" });
   }
 
   buttonFor({ title, text_id: id, row, word, word_index: index }) {
@@ -56,6 +58,7 @@ class DataSet {
   async choose(id, word) {
     state.set({ "texts.open": id, "texts.at": null, ...(word !== undefined && { unit: "word" }) }, { step: true });
     await this.open();
+    if (!this.opening) return;
     $("reader").scrollIntoView({ block: "nearest" });
     const first = this.viewer.result.tokens.word.indexOf(word);
     if (first >= 0) this.viewer.goToToken(first);
@@ -71,7 +74,7 @@ class DataSet {
       ([data, [cells]]) => opening === this.opening && this.show(chosen, { ...data, sought }, cells),
       (error) => {
         this.opening = null;
-        throw error;
+        showError(error.message);
       },
     );
     return opening.shown;

@@ -8,8 +8,10 @@ function offerDownloads(viewer, source, dataSet) {
   $("download-html").onclick = async () => {
     const { server, run, ...boot } = { ...BOOT, state: Object.fromEntries(state.values) };
     if (server) Object.assign(boot, { data: await packText(viewer.result.data), options: viewer.snapshot(), state: { ...boot.state, ...viewer.controls } });
+    if (server) boot.title = `Scores of “${excerpt(viewer.result.data.string, 30)}”`;
     if (run) boot.data = (await source.held()).data;
     const page = PRISTINE_PAGE.cloneNode(true);
+    if (server) page.querySelector("title").textContent = `${boot.title} · logprobe`;
     page.querySelector("#boot").textContent = JSON.stringify(boot).replaceAll("<", "\\u003c");
     download(viewer ? "scores.html" : "result.html", "text/html", [`<!doctype html>\n${page.outerHTML}`]);
   };

@@ -1,6 +1,7 @@
 // The parts that results combine. report.py makes their data, and says what each is for.
 
 let nTables = 0;
+let heldMedia = [];
 
 const drawParts = (parts) => parts.map((part) => PARTS[part.part](part));
 const paletteStops = () => BOOT.options.palettes[state.get("safe") === "true" ? "colorblind" : "classic"];
@@ -69,7 +70,12 @@ const PARTS = {
     return node;
   },
 
-  coloured({ pieces, label, context, reach }) {
+  media({ shown }) {
+    heldMedia = shown;
+    return "";
+  },
+
+  coloured({ pieces, label, context, reach, media = [] }) {
     const span = ([text, bits]) => {
       const made = element("span", { className: /^\s*\n\s*$/.test(text) ? "token break" : "token" }, text);
       made.title = bits === null ? "Not scored" : reach ? `${signed(bits, 3)} nats` : `${number(bits, 2)} bits`;
@@ -82,7 +88,9 @@ const PARTS = {
     };
     const before = context ? element("span", { className: "context" }, context) : null;
     const text = element("p", { className: "text block" }, before, ...pieces.map((piece) => (Array.isArray(piece) ? span(piece) : piece)));
-    return element("div", {}, label ? element("p", { className: "muted" }, label) : null, text);
+    const given = element("div", { className: "media" });
+    showMedia(given, media.map((i) => heldMedia[i]));
+    return element("div", {}, label ? element("p", { className: "muted" }, label) : null, given, text);
   },
 
   legend({ title, reach }) {
