@@ -129,7 +129,10 @@ def score(
 
     def score_with(model: LoadOptions) -> "Scores":
         backend, own, measures = load(model)
-        return score_documents(backend, documents, own, measures, progress=progress)
+        scores = score_documents(backend, documents, own, measures, progress=progress)
+        if asked.by in _EFFECTS or asked.part(Design).changed():  # so that its page shows that design, saved too
+            scores.settings["design"] = asked.keywords | {"interaction": asked.by == "interaction"}
+        return scores
 
     result = run_models(models, score_with)
     first = result if is_one else result.parts[0]
@@ -141,6 +144,8 @@ def score(
         picture=partial(_picture, result, adding) if is_one and not asked.roc else None,
         plot=_plotter(asked, result),
     )
+    if destination.is_page and asked.by in _EFFECTS:
+        table(first)  # a page that lacks the effects says why, and so must the exit status
     exit_if_failed(result)
 
 
@@ -254,7 +259,8 @@ def _check(asked: Asked, adding: AdditionOptions, read: "Arrangement", destinati
     """Refuse before the model runs what would fail after."""
     from logprobe.inputs.checks import check_levels
     from logprobe.io.columns import find_column
-    from logprobe.results.scores import NO_PAIRS, NO_REGIONS, NO_TURNS
+    from logprobe.results.effects import NO_PAIRS
+    from logprobe.results.scores import NO_REGIONS, NO_TURNS
 
     if asked.by in (None, "row", "region"):
         destination.check_holds(read.table.frame)

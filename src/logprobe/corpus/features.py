@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from logprobe.core.arrays import Floats, Ints
+from logprobe.core.arrays import Bools, Floats, Ints
 from logprobe.core.errors import LogprobeError, Place, first_line
 from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.folder import ScoredCorpus, column_values, named_rows, place_of_row
 from logprobe.corpus.manifest import Column
-from logprobe.corpus.rules import Selection
+from logprobe.corpus.rules import BoundedMeasure, Selection
 from logprobe.io.names import shard_path
 from logprobe.io.numbers import numbers_or_nan, parse_numbers
 from logprobe.io.writing.atomic import replacing_file
@@ -45,6 +45,26 @@ def extract_features(cluster: Cluster, corpus: ScoredCorpus, selection: Selectio
             yield file.read(use_threads=False)
 
 
+def read_values(corpus: ScoredCorpus, measure: BoundedMeasure) -> Floats:
+    """Return each document's value of one measure, or NaN where it lacks `has_value`. No text is read."""
+    has_commas = _has_decimal_commas(Cluster(False), corpus, measure.column)
+    names = [*(corpus.manifest.columns[name] for name in ("n_tokens", "n_scored")), measure.column[0]]
+    values = []
+    for number in range(corpus.n_shards):
+        table = corpus.read_shard(number, names)
+        own = _read_numbers(corpus, table, measure.column, number, has_commas)
+        values.append(np.where(_is_scored(corpus, table), own, np.nan))
+    return np.concatenate(values)
+
+
+def _is_scored(corpus: ScoredCorpus, table: pa.Table) -> Bools:
+    n_tokens, n_scored = (table[corpus.manifest.columns[name]].to_numpy() for name in ("n_tokens", "n_scored"))
+    is_scored = n_scored > 0
+    if corpus.counts.n_gaps:  # a server has left the worst tokens of some documents without a value
+        is_scored &= n_tokens - n_scored <= int(not corpus.manifest.settings.bos)
+    return is_scored
+
+
 def _shard_features(corpus: ScoredCorpus, selection: Selection, with_commas: set[Column], number: int) -> pa.Table:
     """Return a row for each document of a shard, with these columns beside some of the scores.
 
@@ -68,9 +88,7 @@ def _shard_features(corpus: ScoredCorpus, selection: Selection, with_commas: set
     texts = table[manifest.column]
     n_characters = pc.utf8_length(texts).to_numpy()
     n_tokens = scores["n_tokens"]
-    is_scored = scores["n_scored"] > 0
-    if corpus.counts.n_gaps:  # a server has left the worst tokens of some documents without a value
-        is_scored &= n_tokens - scores["n_scored"] <= int(not manifest.settings.bos)
+    is_scored = _is_scored(corpus, table)
 
     features = {name: scores[name] for name in ("text_id", "n_words", "n_tokens", "n_scored", "repetition")}
     values = [_read_numbers(corpus, table, each.column, number, each.column in with_commas) for each in measures]
@@ -83,14 +101,14 @@ def _shard_features(corpus: ScoredCorpus, selection: Selection, with_commas: set
     features |= {
         "shard": np.full(len(table), number, np.int32),
         "has_value": is_scored & ~np.isnan(values).any(0),
-        "group_name": _group_names(table, selection.group),
+        "group_name": group_names(table, selection.group),
         "padding": padding(texts, is_json=manifest.settings.chat),
         "unknown": np.minimum(scores["n_unknown"] / np.maximum(n_tokens, 1), 1),
         "spelled": (np.minimum(n_tokens, scores["n_bytes"]) - n_characters) / np.maximum(n_tokens, 1),
         "vote": (np.where(n_characters >= 2 * n_tokens, 1, -1) * is_scored).astype(np.int8),
         "digest_high": digests[:, 0],
         "digest_low": digests[:, 1],
-        "draw": _scramble(scores["text_id"]),
+        "draw": scramble(scores["text_id"]),
     }
     return pa.table(features)
 
@@ -150,7 +168,7 @@ def padding(texts: pa.ChunkedArray, is_json: bool = False) -> Floats:
     return n_blanks.to_numpy() / np.maximum(whole, 1)
 
 
-def _group_names(table: pa.Table, column: Column | None) -> pa.ChunkedArray:
+def group_names(table: pa.Table, column: Column | None) -> pa.ChunkedArray:
     if column is None:
         return pa.repeat("all", len(table))
     try:
@@ -170,7 +188,7 @@ def _hash_documents(columns: list[pa.ChunkedArray]) -> np.ndarray:
     return np.frombuffer(joined, np.uint64).reshape(-1, 2)
 
 
-def _scramble(numbers: Ints) -> np.ndarray:
+def scramble(numbers: Ints) -> np.ndarray:
     """Apply the finaliser of SplitMix64, which is one to one."""
     mixed = numbers.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):

@@ -56,13 +56,16 @@ class ScoredCorpus:
         """The runs that it is made of."""
         return [self]
 
+    def shard_file(self, number: int) -> Path:
+        return shard_path(self.folder, number)
+
     def read_shard(self, number: int, columns: list[str] | None = None) -> pa.Table:
-        with open_shard(shard_path(self.folder, number)) as file:
+        with open_shard(self.shard_file(number)) as file:
             return file.read(columns and list(dict.fromkeys(columns)), use_threads=False)
 
     def column(self, name: str, option: str) -> Column:
         """Find a column that has a single value for each document. It may lie inside another, as in meta.language."""
-        with open_shard(shard_path(self.folder, 0)) as file:
+        with open_shard(self.shard_file(0)) as file:
             schema = file.schema_arrow
         first, *keys = find_field(schema.names, name, str(self.folder))
         path = [first]
@@ -88,6 +91,23 @@ class ScoredCorpus:
         if manifest.settings.chat:
             columns += [(name,) for name in ChatColumns.among(names, [manifest.column], []).names]
         return columns
+
+
+@dataclass(frozen=True)
+class UnfinishedCorpus(ScoredCorpus):
+    """The shards that a run has so far, which may be all. They are counted as if there were no others."""
+
+    finished: tuple[int, ...]  # the numbers that they have in the run
+
+    def shard_file(self, number: int) -> Path:
+        return super().shard_file(self.finished[number])
+
+
+def open_so_far(folder: Path) -> UnfinishedCorpus:
+    """Open the finished shards of a run, which may still be going on."""
+    manifest = read_manifest(folder)
+    finished = finished_shards(folder, manifest.id, len(manifest.shards()))
+    return UnfinishedCorpus(folder, manifest, len(finished), sum(finished.values(), Counts()), tuple(finished))
 
 
 def open_corpus(folder: Path) -> ScoredCorpus:

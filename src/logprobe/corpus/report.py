@@ -42,7 +42,7 @@ _MORE_COLOURS = ["#999999", "#7F3C8D", "#8C564B", "#17BECF", "#BCBD22", "#444444
 
 
 @dataclass
-class _Excerpt:
+class Excerpt:
     """The beginning of a document, with the surprisal of its tokens."""
 
     place: str
@@ -60,8 +60,9 @@ def build_report(
     measure = in_words.get(selection.measure, selection.measure)
     samples = list(_choose_samples(outcomes))
     documents = pd.concat([each for each in samples if isinstance(each, pd.DataFrame)])
-    excerpts = _read_excerpts(corpus, documents)
-    _colour_excerpts(corpus, documents, excerpts, model, trust)
+    excerpts = read_excerpts(corpus, documents)
+    if not colour_from_tokens(corpus, documents, excerpts):
+        _colour_with_model(corpus.manifest, excerpts, model, trust)
 
     parts = [*_overview(corpus, selection, outcomes, measure), *_distribution(corpus, selection, outcomes, measure)]
     for each in samples:
@@ -188,7 +189,7 @@ def _describe(row: dict[str, Any], within: str | None, measure: str) -> str:
     )
 
 
-def _read_excerpts(corpus: ScoredCorpus, documents: pd.DataFrame) -> dict[int, _Excerpt]:
+def read_excerpts(corpus: ScoredCorpus, documents: pd.DataFrame) -> dict[int, Excerpt]:
     """Return the excerpts of these documents, by text_id."""
     manifest = corpus.manifest
     ids = _find_id_columns(manifest)[:1]
@@ -200,40 +201,50 @@ def _read_excerpts(corpus: ScoredCorpus, documents: pd.DataFrame) -> dict[int, _
             place = place_of_row(row)
             named = "".join(f" · {name} {found[name][i].as_py()!s:.100}" for name in ids if found[name][i].is_valid)
             where = f"{_without_folders(row['file'])}, {place.unit} {place.number:,}{named}"
-            excerpts[row["text_id"]] = _Excerpt(where, _beginning(row["text"]), len(row["text"]) > _SHOWN_CHARACTERS)
+            excerpts[row["text_id"]] = Excerpt(where, _beginning(row["text"]), len(row["text"]) > _SHOWN_CHARACTERS)
     return excerpts
 
 
-def _colour_excerpts(
-    corpus: ScoredCorpus, documents: pd.DataFrame, excerpts: dict[int, _Excerpt], model: Any, trust: bool
-) -> None:
-    """Give the excerpts their spans, from the stored tokens if there are any, and else from the model."""
-    manifest = corpus.manifest
-    settings = manifest.settings
-    if settings.chat:  # the scores are of the turns, and not of the JSON that is shown
-        return
+def colour_from_tokens(corpus: ScoredCorpus, documents: pd.DataFrame, excerpts: dict[int, Excerpt]) -> bool:
+    """Give the excerpts their spans from the run's stored tokens, and tell whether it has any that fit them."""
     paths = {tokens_path(corpus.folder, shard): own.text_id for shard, own in documents.groupby("shard")}
-    if all(path.exists() for path in paths):
-        found = [_read_rows(path, ["text_id", *_SPAN], "text_id", text_ids) for path, text_ids in paths.items()]
-        tokens = pa.concat_tables(found).to_pandas()
-    elif manifest.reading.named[1:] or settings.context or settings.bias:
+    # A chat's scores are of the turns, and not of the JSON that is shown.
+    if corpus.manifest.settings.chat or not all(path.exists() for path in paths):
+        return False
+    found = [_read_rows(path, ["text_id", *_SPAN], "text_id", text_ids) for path, text_ids in paths.items()]
+    _set_spans(excerpts, pa.concat_tables(found).to_pandas())
+    return True
+
+
+def _colour_with_model(manifest: Manifest, excerpts: dict[int, Excerpt], model: Any, trust: bool) -> None:
+    settings = manifest.settings
+    if settings.chat or manifest.reading.named[1:] or settings.context or settings.bias:
         return  # the text alone would get other colours
-    else:
-        try:
-            tokens = score_tokens_again(manifest, [each.text for each in excerpts.values()], model, trust)
-        except LogprobeError as error:
-            wording = "The samples have no colours. {cause} Say where the model is now, with model=FOLDER."
-            return warn(wording, kind="no colours", option="model", cause=error)
-        tokens = tokens.assign(text_id=tokens.text_id.map(dict(enumerate(excerpts))))
+    try:
+        tokens = score_tokens_again(manifest, [each.text for each in excerpts.values()], model, trust)
+    except LogprobeError as error:
+        wording = "The samples have no colours. {cause} Say where the model is now, with model=FOLDER."
+        return warn(wording, kind="no colours", option="model", cause=error)
+    _set_spans(excerpts, tokens.assign(text_id=tokens.text_id.map(dict(enumerate(excerpts)))))
+
+
+def _set_spans(excerpts: dict[int, Excerpt], tokens: pd.DataFrame) -> None:
     for text_id, own in tokens.groupby("text_id"):
         shown = own[_SPAN][own.end <= len(excerpts[text_id].text)]
         excerpts[text_id].spans = list(shown.itertuples(index=False, name=None))
 
 
 def _read_rows(path: Path, columns: list[str], key: str, wanted: pd.Series) -> pa.Table:
+    """Return the rows that have these keys. Only the row groups in which they may lie are read."""
     with open_shard(path) as file:
-        tables = (file.read_row_group(i, columns) for i in range(file.num_row_groups))
-        return pa.concat_tables([each.filter(pc.is_in(each[key], pa.array(wanted))) for each in tables])
+        groups = [i for i in range(file.num_row_groups) if _may_hold(file.metadata.row_group(i), key, wanted)]
+        table = file.read_row_groups(groups, columns)
+    return table.filter(pc.is_in(table[key], pa.array(wanted)))
+
+
+def _may_hold(group: Any, key: str, wanted: pd.Series) -> bool:
+    known = next(each.statistics for each in map(group.column, range(group.num_columns)) if each.path_in_schema == key)
+    return known is None or not known.has_min_max or bool(wanted.between(known.min, known.max).any())
 
 
 def _find_id_columns(manifest: Manifest) -> list[str]:

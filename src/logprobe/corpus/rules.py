@@ -12,6 +12,7 @@ from logprobe.corpus.manifest import Column
 from logprobe.corpus.options import BOUNDS, FilterOptions
 
 JUNK = {"repetition": 0.5, "padding": 0.1, "unknown": 0.05}  # the shares above which a document is junk
+JUNK_OPTIONS: dict[str, Any] = {"drop_duplicates": True} | {f"max_{kind}": most for kind, most in JUNK.items()}
 COSTS = ("perplexity", "word_perplexity", "bits_per_byte")  # never negative, and the lowest are preferred
 _GAINS = ("ifd", "log_ratio", "log_ratio_per_byte")  # the highest are preferred
 _INPUT_PREFIX = "input."
@@ -164,8 +165,7 @@ def resolve_options(corpus: ScoredCorpus, options: FilterOptions) -> Selection:
         )
     if not selection.uses_ranks:
         return selection
-    usual = {"drop_duplicates": True} | {f"max_{kind}": most for kind, most in JUNK.items()}
-    return replace(selection, options=options.replace(**usual | options.changed()))
+    return replace(selection, options=options.replace(**JUNK_OPTIONS | options.changed()))
 
 
 def _find_measures(corpus: ScoredCorpus, options: FilterOptions) -> tuple[BoundedMeasure, ...]:

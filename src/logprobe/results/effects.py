@@ -23,6 +23,12 @@ from logprobe.results.runs import surprisal_of
 from logprobe.results.settings import InputSettings, Settings
 from logprobe.results.tables import bits
 
+AROUND_CRITICAL = 3  # words on either side of a critical word that are drawn
+NO_PAIRS = (
+    "No item has scores in two conditions. Read a text column for each, or name the condition's column with "
+    "condition=COLUMN and the item's with item=COLUMN."
+)
+
 _CONTRAST = ["condition", "level", "reference"]
 _NO_TABLE = "These scores have no table, and so no regions or conditions. Score what logprobe.read returns."
 
@@ -37,11 +43,13 @@ class Observations:
             the others. Whole texts are region 0.
         n_factors: The condition columns, and one more if there are several text columns.
         first_condition: The reference among the conditions.
+        units: The rows of `data` before any are left out or averaged, each with its `text_id` and its text, `piece`.
     """
 
     data: pd.DataFrame
     n_factors: int
     first_condition: str
+    units: pd.DataFrame
 
 
 def bits_of_texts(scores: Result) -> Floats:
@@ -93,15 +101,16 @@ def observations(
     data["label"] = data.region.astype(str)
     if label is not None:
         data["label"] = _labels(table[find_column(table.columns, label, "The table")])
-    keys = pd.DataFrame({"text": wordings(scores)[data.text_id], "piece": data.pop("piece")})
+    keys = pd.DataFrame({"text": wordings(scores)[data.text_id], "piece": data.piece})
     data["wording"] = pd.util.hash_pandas_object(keys, index=False).to_numpy().view(np.int64)
 
     data = _keep_levels(data, levels)
-    data, first_condition = _with_references(data, reference)
-    data = data.dropna(subset=["bits", "region"])
+    units, first_condition = _with_references(data, reference)
+    units = units.dropna(subset="region")
+    data = units.drop(columns="piece").dropna(subset="bits")
     if item is not None:
         data = _average_cells(data)
-    return Observations(data, len(factors), first_condition)
+    return Observations(data, len(factors), first_condition, units)
 
 
 def region_labels(data: pd.DataFrame) -> pd.Series:
@@ -217,7 +226,7 @@ def means(data: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 def effects(data: pd.DataFrame) -> pd.DataFrame:
     """Return each later level minus the reference, paired by item. The table is empty if items can't be paired."""
-    return means(_differences(data), _CONTRAST).rename(columns={"bits": "delta_bits"})
+    return means(item_differences(data), _CONTRAST).rename(columns={"bits": "delta_bits"})
 
 
 def interactions(found: Observations) -> pd.DataFrame:
@@ -234,7 +243,7 @@ def interactions(found: Observations) -> pd.DataFrame:
     return table.rename(columns={"bits": "delta_bits"})
 
 
-def _differences(data: pd.DataFrame) -> pd.DataFrame:
+def item_differences(data: pd.DataFrame) -> pd.DataFrame:
     """Return each item's score at each later level, minus its score at the reference level."""
     keys = ["condition", "item", "region"]
     data = data.drop_duplicates([*keys, "level", "wording"])
@@ -253,7 +262,7 @@ def _minus(data: pd.DataFrame, other: pd.DataFrame, keys: list[str]) -> pd.DataF
 def _two_factor_effects(data: pd.DataFrame, first_condition: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return each item's effect in the later conditions, and in the first. All have the first's reference level."""
     references = data.reference[data.condition == first_condition]
-    differences = _differences(data.assign(reference=next(iter(references), "")))
+    differences = item_differences(data.assign(reference=next(iter(references), "")))
     is_first = differences.condition == first_condition
     later = differences[~is_first]
     return later.assign(condition=later.condition + f" - {first_condition}"), differences[is_first]
@@ -271,7 +280,7 @@ def _four_level_effects(data: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]
     a, b, c, d = levels
     names = {"level": f"{d} - {c}", "reference": f"{b} - {a}"}
     halves = [data[data["level"].isin(pair)].assign(reference=pair[0]) for pair in ([c, d], [a, b])]
-    later, first = (_differences(half).assign(**names) for half in halves)
+    later, first = (item_differences(half).assign(**names) for half in halves)
     return later, first
 
 

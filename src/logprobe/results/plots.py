@@ -11,7 +11,7 @@ from logprobe.core.errors import LogprobeError, Place, warn
 from logprobe.core.options import whole_number
 from logprobe.results.base import Result
 from logprobe.results.display.drawing import COLOURS, finish_figure, line_style, new_figure, shorten, style_axes
-from logprobe.results.effects import effects, means, region_labels
+from logprobe.results.effects import AROUND_CRITICAL, effects, means, region_labels
 from logprobe.results.roc import ClassValues, curve, roc_table
 from logprobe.results.runs import surprisal_of
 from logprobe.results.settings import Settings
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _MOST_TEXTS, _MOST_WORDS = 4, 60
 _MOST_PANELS, _MOST_LINES = 8, 12
-_AROUND_CRITICAL = 3  # words on either side
 _MOST_LABELS = 80  # more words than this are numbered
 _STYLES = ("solid", "dashed", "dotted")
 
@@ -86,7 +85,7 @@ def _region_tables(scores: Result, data: pd.DataFrame) -> tuple[list[pd.DataFram
     roles = Settings.of(scores.settings).input
     by_position = roles is not None and bool(roles.position)
     if by_position:
-        data = data[data.region.abs() <= _AROUND_CRITICAL]
+        data = data[data.region.abs() <= AROUND_CRITICAL]
     _check_size(data.condition.nunique(), data["level"].nunique())
     tables = [means(data, ["condition", "level"]), effects(data)]
     labels = region_labels(data)

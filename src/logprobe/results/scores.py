@@ -8,16 +8,18 @@ import pandas as pd
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of
 from logprobe.io.columns import Names
+from logprobe.io.writing.atomic import write_text
 from logprobe.results.base import AnyPath, Lines, Result
 from logprobe.results.display.drawing import save_figure
 from logprobe.results.display.palette import Look
 from logprobe.results.display.report import Part
-from logprobe.results.effects import effects, interactions, observations, region_labels
+from logprobe.results.effects import NO_PAIRS, effects, interactions, observations, region_labels
 from logprobe.results.lines import prediction_lines, summary_lines
 from logprobe.results.methods import describe_methods, with_references
 from logprobe.results.page import saved_page
 from logprobe.results.plots import draw_layers, draw_regions, draw_roc, draw_sentences
 from logprobe.results.roc import roc_table, split_by_label
+from logprobe.results.study import study_parts
 from logprobe.results.summary import Totals
 from logprobe.results.tables import empty_tables
 
@@ -34,10 +36,6 @@ _MISSING = {
     "layer": "These scores have no layers. Ask for them with layers=all.",
     "prediction": "These texts have no predictions, because they are no SyntaxGym suite. Choose another table.",
 }
-NO_PAIRS = (
-    "No item has scores in two conditions. Read a text column for each, or name the condition's column with "
-    "condition=COLUMN and the item's with item=COLUMN."
-)
 
 
 class Scores(Result):
@@ -160,17 +158,38 @@ class Scores(Result):
         """Draw a heat map of one text's surprisal, by word and layer."""
         return save_figure(draw_layers(self.table_by("layer"), text_id, len(self.texts)), path)
 
+    def to_html(
+        self,
+        path: AnyPath,
+        *,
+        condition: Names = None,
+        item: Names = None,
+        reference: Names = None,
+        levels: Names = None,
+        interaction: bool = False,
+        label: str | None = None,
+    ) -> None:
+        """Write the page, as one file that works offline. That of a study begins with its effects.
+
+        The options are those of `effects`. Without them, the conditions are the columns that plainly are such.
+        """
+        named = {"condition": condition, "item": item, "reference": reference, "levels": levels, "label": label}
+        design = {name: value for name, value in named.items() if value is not None}
+        design |= {"interaction": True} if interaction else {}
+        write_text(self._check_output(path), self._page(None, design))
+
     def _repr_html_(self) -> str | None:
         return super()._repr_html_() if has_tokens(self) else None  # then a notebook shows the summary
 
-    def _page(self, most_tokens: int | None) -> str:
+    def _page(self, most_tokens: int | None, design: dict[str, Any] | None = None) -> str:
         if not has_tokens(self):
             raise LogprobeError("These scores have no words or tokens, and so no page. Export their table.")
-        return saved_page(self.tables, self.summary, self.settings, Look(), most_tokens, parts=self._parts())
+        parts = study_parts(self, design) if design else self._parts()
+        return saved_page(self.tables, self.summary, self.settings, Look(), most_tokens, parts=parts)
 
     def _parts(self) -> Iterable[Part]:
         """Return what the page shows above the texts."""
-        return []
+        return study_parts(self)
 
 
 def has_tokens(scores: Scores) -> bool:

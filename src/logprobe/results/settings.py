@@ -106,6 +106,8 @@ class Settings(_Record, ScoringOptions):
 
     model_config = ConfigDict(extra="allow")
 
+    design: dict[str, Any] | None = None  # the options of `Scores.effects` that the command was given, for the page
+
     # The model
     model: str = ""
     source: str | None = None  # what `load` takes to load it again

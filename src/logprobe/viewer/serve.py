@@ -17,6 +17,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from logprobe.core.errors import LogprobeError
+from logprobe.io.names import SIDE_FOLDER
 from logprobe.viewer.app import Guard, live_app
 from logprobe.viewer.options import ViewerOptions
 
@@ -26,13 +27,17 @@ _HOW = "--save run, then open that with: logprobe view run"
 
 
 def app_for(source: str | None, text: str | None, options: ViewerOptions, guard: Guard) -> FastAPI:
-    """Return the app that shows saved scores or an API's replies. Any other file is a text to start with."""
+    """Return the app that shows a saved result, a corpus run or an API's replies. Any other file is a text to start with."""
     if source is None:
         return live_app(options, guard, text)
     from logprobe.results import replies  # pandas takes a while to import, and an empty page needn't wait
     from logprobe.viewer.saved import saved_app
 
     path = Path(source).expanduser()
+    if (path / SIDE_FOLDER).is_dir():
+        from logprobe.viewer.corpus import corpus_app
+
+        return corpus_app(path, options.look, guard)
     if path.is_dir() or (path.is_file() and replies.is_reply(path)):
         return saved_app(path, options.look, guard)
     if path.is_file():

@@ -31,7 +31,7 @@ Tone = Literal["good", "bad", "plain"]
 
 MOST_ROWS = 20_000  # of a table
 _NOTEBOOK_ROWS = 500  # a notebook stores what it shows
-_MOST_BITS = 1000  # JSON has no infinity
+_MOST_BITS = 1e300  # JSON has no infinity
 
 
 def report(title: str, parts: Iterable[Part], is_brief: bool = False) -> str:
@@ -121,6 +121,8 @@ def chart(
     percent: bool = False,
     rule: float | None = None,
     across: bool = False,
+    span: Iterable[float] = (),
+    series: Iterable[str] = (),
 ) -> Part:
     """Return a chart of values with their intervals, in which each series is a line.
 
@@ -130,13 +132,16 @@ def chart(
         percent: The values are shares.
         rule: A value to mark with a dotted line, such as chance.
         across: The labels go down the side, and the points are not joined.
+        span: Values that the scale must reach, so that several charts have the same.
+        series: Names in the order of their colours, so that several charts have the same.
     """
     columns = {name: json_cells(column, False) for name, column in points.filter(["y", "low", "high"]).items()}
     columns |= {name: json_cells(column, True) for name, column in points.filter(["x", "series"]).items()}
     if "sets" in points:
         columns["sets"] = list(points.sets)
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    labels = {"title": _prose(title), "x_label": x_label, "y_label": y_label}
+    labels: dict[str, Any] = {"title": _prose(title), "x_label": x_label, "y_label": y_label}
+    labels |= {"span": [each for each in span if math.isfinite(each)], "series": list(series)}
     marked = None if pd.isna(rule) else rule
     return {"part": "chart", "points": rows, "percent": percent, "rule": marked, "across": across} | labels
 
@@ -160,17 +165,31 @@ def coloured(text: str, spans: Iterable[tuple[int, int, float]], *, label: str =
     for start, end, bits in spans:
         if start > at:
             pieces.append(printable(text[at:start]))
-        shown = None if math.isnan(bits) else round(min(bits, _MOST_BITS), 2)
-        pieces.append([printable(text[max(start, at) : end].replace("\r", "")), shown])
+        pieces.append([printable(text[max(start, at) : end].replace("\r", "")), _bits(bits)])
         at = max(end, at)
     if text[at:]:
         pieces.append(printable(text[at:]))
     return {"part": "coloured", "pieces": pieces, "label": label, "context": printable(context)}
 
 
+def aligned(
+    heads: list[str], rows: Iterable[tuple[str, Sequence[tuple[str, float] | None], Any]], marked: int | None
+) -> Part:
+    """Return texts one above the other. A row has a label, a text and its bits in each column, and its bits in all."""
+    lines = [
+        {"label": label, "cells": [cell and [printable(cell[0]), _bits(cell[1])] for cell in cells], "total": _bits(total)}
+        for label, cells, total in rows
+    ]
+    return {"part": "aligned", "heads": heads, "rows": lines, "marked": marked}
+
+
 def legend() -> Part:
     """Return the key to the colours of `coloured` texts."""
     return {"part": "legend"}
+
+
+def _bits(bits: float) -> float | None:
+    return None if pd.isna(bits) else round(min(float(bits), _MOST_BITS), 2)
 
 
 def _brief(part: Part) -> Part:

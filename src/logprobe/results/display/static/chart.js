@@ -44,10 +44,10 @@ function drawChart(part) {
   const isFinite = (value) => typeof value === "number" && Math.abs(value) < HUGE;
   const points = part.points.filter(({ y }) => isFinite(y)).map((point) => ({ ...point, hasInterval: isFinite(point.low) && isFinite(point.high) }));
   const names = [...new Set(part.points.map(({ series }) => series))];
-  const colourOf = (name) => SERIES_COLOURS[names.indexOf(name) % SERIES_COLOURS.length];
+  const colourOf = (name) => SERIES_COLOURS[[...new Set([...part.series, ...names])].indexOf(name) % SERIES_COLOURS.length];
   const key = (name) => element("span", {}, shape("svg", { width: 12, height: 10 }, shape("circle", { cx: 5, cy: 5, r: 4, fill: colourOf(name) })), element("bdi", {}, name));
   const plot = element("div");
-  const keys = names.length > 1 ? element("div", { className: "row muted" }, ...names.map(key)) : null;
+  const keys = Math.max(names.length, part.series.length) > 1 ? element("div", { className: "row muted" }, ...names.map(key)) : null;
   const draw = () => plot.clientWidth && plot.replaceChildren(points.length ? plotted(part, points, colourOf, plot.clientWidth) : "There is no finite value to draw.");
   let width;
   new ResizeObserver(() => width !== (width = plot.clientWidth) && requestAnimationFrame(draw)).observe(plot);
@@ -56,13 +56,13 @@ function drawChart(part) {
   return element("figure", { className: "card chart" }, element("figcaption", {}, part.title), keys, plot);
 }
 
-function plotted({ title, x_label: xLabel, y_label: yLabel, percent: isShare, rule, across }, points, colourOf, width) {
+function plotted({ title, x_label: xLabel, y_label: yLabel, percent: isShare, rule, across, span }, points, colourOf, width) {
   const places = [...new Set(points.map(({ x }) => x))].filter((x) => x !== null);
   const names = [...new Set(points.map(({ series }) => series))];
   const longest = LETTER_WIDTH * Math.max(0, ...places.map((place) => String(place).length));
   const [left, top] = across ? [Math.min(longest + 14, 0.45 * width), 4] : [52, 20];
   const [wide, high] = [width - left - 14, across ? places.length * (14 + 8 * names.length) : 170];
-  const ends = points.flatMap(({ y, low, high: end, hasInterval }) => (hasInterval ? [y, low, end] : [y]));
+  const ends = points.flatMap(({ y, low, high: end, hasInterval }) => (hasInterval ? [y, low, end] : [y])).concat(span);
   const values = linearAxis(rule === null ? ends : [...ends, rule], across ? Math.max(2, wide / 70) : 5);
   const axis = placesAxis(across ? places.map(String) : places, Math.max(2, wide / 70));
   const at = (along, value) => (across ? [left + wide * values.share(value), top + high * along] : [left + wide * along, top + high * (1 - values.share(value))]);
