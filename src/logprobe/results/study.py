@@ -203,7 +203,7 @@ class _Study:
             for number, formula in enumerate((self.roles.predictions or {}).get(suite, ()), 1):
                 holds = own[f"prediction_{number}"]
                 rows.append((suite, number, formula, holds.sum(), holds.count(), holds.astype("Float64").mean()))
-        n_true, n = items.holds.sum(), items.holds.count()
+        n_true, n = int(items.holds.sum()), int(items.holds.count())
         unknown = f" {plural(len(items) - n, 'more item')} can't be judged, for want of a score." * (n < len(items))
         suites = items.suite.unique()
         sentence = f"items bear out all predictions of {suites[0] if len(suites) == 1 else 'their suite'}.{unknown}"
