@@ -31,6 +31,7 @@ from logprobe.corpus.ranking import MOST_GROUPS, Outcomes, open_database
 from logprobe.corpus.report import colour_from_tokens, read_excerpts
 from logprobe.corpus.rules import COSTS, JUNK_OPTIONS, BoundedMeasure, Rule, Selection, resolve_options
 from logprobe.inputs.names import is_called
+from logprobe.io.names import shard_path
 from logprobe.results.display import report
 from logprobe.results.display.paths import short_name, short_names
 from logprobe.results.display.report import Part
@@ -116,8 +117,8 @@ class Thresholds:
         corpus = self.corpus
         skipped = [corpus.manifest.columns["file"], *map(".".join, corpus.scored_columns())]
         names = [name for name, kind in self._fields() if pa.types.is_string(kind) and name not in skipped]
-        with open_shard(corpus.shard_file(0)) as file:
-            first = pa.Table.from_batches([next(file.iter_batches(1000), None)][: file.metadata.num_rows], file.schema_arrow)
+        with open_shard(shard_path(corpus.folder, self._shard[0])) as file:
+            first = pa.Table.from_batches([next(file.iter_batches(1000))])
         most = min(_MOST_SOURCES, max(1, len(first) // 2))
         few = [name for name in names if len(pc.unique(group_names(first, corpus.column(name, "by")))) <= most]
         return sorted([skipped[0], *few], key=lambda name: not is_called(_SOURCE, name))
@@ -174,9 +175,8 @@ class Thresholds:
         """Return the number of each document's source, and the sources' names."""
         column = self.corpus.column(name, "by")
         shards = (self.corpus.read_shard(i, [column[0]]) for i in range(self.corpus.n_shards))
-        coded = pa.table({"source": pa.chunked_array(
-            [chunk for shard in shards for chunk in group_names(shard, column).dictionary_encode().chunks]
-        )}).unify_dictionaries()["source"].combine_chunks()
+        chunks = [chunk for shard in shards for chunk in group_names(shard, column).chunks]
+        coded = pa.chunked_array(chunks).dictionary_encode().combine_chunks()
         if len(coded.dictionary) > MOST_GROUPS:
             wording = "{name!r} has over {most:,} values. Choose a coarser column for the sources."
             raise LogprobeError(wording, kind="too many groups", name=name, most=MOST_GROUPS)
@@ -227,7 +227,8 @@ class Thresholds:
         reasons = []
         for rule, count in zip(selection.rules[:-1], np.bincount(taken_by), strict=False):
             side = f"{'below' if rule.operator == '<' else 'above'} {_typed(rule.threshold)}"
-            reasons += [f"{count:,} {_REASONS.get(rule.column, side)}"] * bool(count)
+            if count:
+                reasons.append(f"{count:,} {_REASONS.get(rule.column, side)}")
         if not reasons:
             return report.verdict(headline)
         share = sources["tokens dropped"].sum() / max(sources.tokens.sum(), 1)
@@ -267,7 +268,7 @@ class Thresholds:
         texts = []
         for row in rows:
             excerpt = excerpts[self._text_id[row]]
-            source = [names[codes[row]]] * (by != self.corpus.manifest.columns["file"])
+            source = [] if by == self.corpus.manifest.columns["file"] else [names[codes[row]]]
             label = " · ".join([f"{measure.name} {number(values[row])}", *source, excerpt.place])
             texts.append(report.coloured(excerpt.text + " …" * excerpt.is_cut, excerpt.spans, label=label))
         return texts
@@ -278,8 +279,9 @@ def _flags(measure: str, selection: Selection) -> list[str]:
     bounds = {name: getattr(selection.measures[0], name) for name in ("min_value", "max_value")}
     flags = ["--measure", measure]
     for name, value in (bounds | {name: getattr(selection.options, name) for name in JUNK_OPTIONS}).items():
+        flag = f"--{name.replace('_', '-')}"
         if value is not None:
-            flags += [f"--{name.replace('_', '-')}", *[_typed(value)] * (value is not True)]
+            flags += [flag] if value is True else [flag, _typed(value)]
     return [*flags, "-o", "kept"]
 
 

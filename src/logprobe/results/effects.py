@@ -29,7 +29,7 @@ NO_PAIRS = (
     "condition=COLUMN and the item's with item=COLUMN."
 )
 
-_CONTRAST = ["condition", "level", "reference"]
+CONTRAST = ["condition", "level", "reference"]
 _NO_TABLE = "These scores have no table, and so no regions or conditions. Score what logprobe.read returns."
 
 
@@ -226,7 +226,7 @@ def means(data: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
 
 def effects(data: pd.DataFrame) -> pd.DataFrame:
     """Return each later level minus the reference, paired by item. The table is empty if items can't be paired."""
-    return means(item_differences(data), _CONTRAST).rename(columns={"bits": "delta_bits"})
+    return means(item_differences(data), CONTRAST).rename(columns={"bits": "delta_bits"})
 
 
 def interactions(found: Observations) -> pd.DataFrame:
@@ -239,7 +239,7 @@ def interactions(found: Observations) -> pd.DataFrame:
     else:
         later, first = _two_factor_effects(found.data, found.first_condition)
     within = _minus(later, first, ["level", "item", "region"])
-    table = means(within, _CONTRAST) if len(within) else _welch(later, first)
+    table = means(within, CONTRAST) if len(within) else _welch(later, first)
     return table.rename(columns={"bits": "delta_bits"})
 
 
@@ -285,11 +285,11 @@ def _four_level_effects(data: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]
 
 
 def _welch(later: pd.DataFrame, first: pd.DataFrame) -> pd.DataFrame:
-    both = _moments(later, _CONTRAST).merge(_moments(first, ["level"]), on=["level", "region"], suffixes=("", "_first"))
+    both = _moments(later, CONTRAST).merge(_moments(first, ["level"]), on=["level", "region"], suffixes=("", "_first"))
     variance = both["sem"] ** 2 + both.sem_first**2
     freedom = variance**2 / (both["sem"] ** 4 / (both["count"] - 1) + both.sem_first**4 / (both.count_first - 1))
     figures = {"count": both["count"] + both.count_first, "mean": both["mean"] - both.mean_first, "sem": variance**0.5}
-    return _with_interval(both[[*_CONTRAST, "region"]].assign(**figures), freedom)
+    return _with_interval(both[[*CONTRAST, "region"]].assign(**figures), freedom)
 
 
 def _moments(data: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -1,23 +1,25 @@
 """The page of a study: its effects, the means by region and condition, a suite's predictions, and each item."""
 
-import re
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 from logprobe.core.errors import LogprobeError, gathering_notes
 from logprobe.core.wording import plural
-from logprobe.inputs.names import CONDITION, ITEM, REGION, called
+from logprobe.inputs.names import ITEM, called
+from logprobe.io.columns import as_names
+from logprobe.io.formats.formulas import Formula
+from logprobe.results.aligning import Aligner
 from logprobe.results.base import Result
+from logprobe.results.design import is_study, plain_conditions, plain_label
 from logprobe.results.display import report
 from logprobe.results.display.paths import file_names
 from logprobe.results.display.report import Part
 from logprobe.results.effects import (
     AROUND_CRITICAL,
+    CONTRAST,
     NO_PAIRS,
-    Observations,
     effects,
     interactions,
     item_differences,
@@ -26,19 +28,14 @@ from logprobe.results.effects import (
     region_labels,
 )
 from logprobe.results.groups import users_columns
-from logprobe.results.runs import require_whole, surprisal_of
+from logprobe.results.runs import surprisal_of
 from logprobe.results.settings import InputSettings, Settings
 
-_MOST_LEVELS = 12  # of a column that is taken for a factor unasked
-_MOST_WORDS = 60  # of a text that is a stimulus, and is lined up word by word
 _MOST_PANELS = 6  # more are shown one at a time
 _MOST_VERDICTS = 6
 _MOST_EFFECT_COLUMNS = 24
-_CONTRAST = ["condition", "level", "reference"]
-_SURE_CONDITION = re.compile("cond.*")
+_TEXT_SHOWN = 300  # characters, in the table of items
 _NO_DESIGN = dict.fromkeys(("condition", "item", "reference", "levels", "label"))
-
-Cells = list[tuple[str, float] | None]  # a text and its bits in each column of an item
 
 
 def study_parts(scores: Result, design: dict[str, Any] | None = None) -> list[Part]:
@@ -50,86 +47,60 @@ def study_parts(scores: Result, design: dict[str, Any] | None = None) -> list[Pa
     if design:
         return list(_Study(scores, design).parts())
     recorded = Settings.of(scores.settings).design
+    if not (recorded or is_study(scores)):
+        return []
     try:
-        with gathering_notes():  # they were given when the effects were asked for
-            return list(_Study(scores, recorded or {}).parts()) if recorded or _is_study(scores) else []
+        with gathering_notes() as notes:
+            parts = list(_Study(scores, recorded or {}).parts())
     except LogprobeError as error:  # the texts are worth showing all the same
-        return [report.verdict("No effects", str(error))] if recorded else []
-
-
-def _is_study(scores: Result) -> bool:
-    """Tell whether the texts are stimuli that have regions or conditions."""
-    run = Settings.of(scores.settings)
-    if run.input is None or run.chat or not len(scores.tables["words"]):
-        return False
-    require_whole(scores.settings, "A study")
-    if "predictions" in scores.tables or run.input.position or run.input.region_marker:
-        return True
-    has_conditions = len(run.input.column) > 1 or bool(_plain_conditions(scores, run.input))
-    is_short = scores.tables["texts"].n_words.max() <= _MOST_WORDS
-    return (has_conditions or is_short) if "regions" in scores.tables else (has_conditions and is_short)
-
-
-def _plain_conditions(scores: Result, roles: InputSettings) -> list[Any]:
-    """Return the columns that are plainly factors: by their name, or because they part an item's versions."""
-    table = scores.tables["regions"] if "regions" in scores.tables else users_columns(scores)
-    if "predictions" in scores.tables:
-        files = [name for name in roles.group if name not in ("item_number", "condition_name")]
-        return [*files, "condition_name"]
-    names = called(CONDITION, table.columns)
-    if not called(ITEM, table.columns):
-        names = called(_SURE_CONDITION, names)  # a `type` or a `version` may be any data set's
-    if items := called(ITEM, roles.group):
-        names = [name for name in roles.group if name not in items] or names
-    return [name for name in names if 1 < table[name].astype(str).nunique() <= _MOST_LEVELS]
-
-
-def _plain_label(scores: Result) -> Any:
-    """Return the column that names the regions in words, if there is one."""
-    table = scores.tables.get("regions", pd.DataFrame())
-    names = (name for name in called(REGION, table.columns) if pd.to_numeric(table[name], "coerce").isna().any())
-    return next(names, None)
+        return [report.verdict("No effects", str(error))]
+    return [*(report.paragraph(str(note)) for note in notes), *parts]
 
 
 class _Study:
     """A run that is laid out by its design. A panel is a value of the `condition`, and a line in it a `level`."""
 
-    def __init__(self, scores: Result, design: dict[str, Any]) -> None:
+    def __init__(self, scores: Result, given: dict[str, Any]) -> None:
         self.scores = scores
         self.roles = Settings.of(scores.settings).input or InputSettings()
         self.has_regions = "regions" in scores.tables
-        self.measure = surprisal_of(scores.settings).name
-        design = _NO_DESIGN | design
-        is_asked = design.pop("interaction", False)
-        design["label"] = design["label"] or _plain_label(scores)
-        self.has_labels = design["label"] is not None
-        design["condition"] = design["condition"] or _plain_conditions(scores, self.roles)
-        self.factors = design["condition"]
-        found = observations(scores, **design)
-        files = file_names(scores.tables["rows"])
-        self.units = found.units.replace({"condition": files})
-        self.data = found.data.replace({"condition": files})
-        self.labels = {name: self._labels(own) for name, own in self.units.groupby("condition", sort=False)}
+        self.design = _NO_DESIGN | given
+        self.design["label"] = self.design["label"] or plain_label(scores)
+        if not self.design["condition"] and not (given and len(self.roles.column) > 1):
+            self.design["condition"] = plain_conditions(scores)
+        wants_interaction = self.design.pop("interaction", False)
+        found = observations(scores, **self.design)
+        self.judged = _judged_texts(scores)
+        names = file_names(scores.tables["rows"])
+        if self.judged is not None and "file" in self.judged:
+            names = dict(zip(self.judged.file, self.judged.suite, strict=True))
+        self.units = found.units.replace({"condition": names})
+        self.data = found.data.replace({"condition": names})
+        panels = dict(iter(self.units.groupby("condition", sort=False)))
+        self.labels = {name: self._labels(units) for name, units in panels.items()}
+        self.critical = {name: self._critical_regions(units) for name, units in panels.items()}
         self.means = means(self.data, ["condition", "level"])
         self.effects = effects(self.data)
-        self.interactions = _interactions(found, is_asked)
-        self.leading = self._leading(self.effects)
+        is_two_by_two = found.n_factors == len(panels) == self.data["level"].nunique() == 2
+        self.interactions = interactions(found) if wants_interaction or is_two_by_two else self.effects[:0]
         self.by_item = self._effects_by_item()
 
     def parts(self) -> Iterator[Part]:
-        yield from self._predictions()
-        if "predictions" not in self.scores.tables:  # a suite says itself which differences matter
-            yield from self._verdicts()
-        yield report.paragraph(self._how())
+        yield from self._verdicts() if self.judged is None else self._predictions()
+        yield report.paragraph(self._method())
         panels = list(self.labels)
-        if len(panels) > _MOST_PANELS and self.has_regions:
+        if not self.has_regions:
+            yield report.group(self._charts_of_whole_texts(), side_by_side=True)
+        elif len(panels) > _MOST_PANELS:
             yield report.choice("panel", "Condition", panels)
-            yield from (report.group(self._charts([name]), when={"panel": name}) for name in panels)
+            yield from (report.group(self._charts_by_region([name]), when={"panel": name}) for name in panels)
         else:
-            yield from self._charts(panels)
-        yield from self._items()
-        tables = {"interactions": self.interactions, "effects": self.effects, "means": self.means}
-        for name, table in tables.items():
+            yield from self._charts_by_region(panels)
+        if self.has_regions and len(self.interactions):
+            yield from self._row_of_charts("Interaction", self.interactions)
+        yield self._items()
+        yield report.legend()
+        for name, table in {"interactions": self.interactions, "effects": self.effects, "means": self.means}.items():
             if len(table):
                 yield report.table(self._tidy(table), name, title=name.capitalize(), noun=name[:-1], own=["region"])
         yield report.heading("All texts")
@@ -137,219 +108,227 @@ class _Study:
     def _labels(self, units: pd.DataFrame) -> dict[Any, str]:
         """Return what each region of a panel is called. No two have the same name."""
         names = region_labels(units)
-        if not self.has_regions:
-            return dict.fromkeys(names.index, "whole text")
         if self.roles.position:
-            return {region: f"{region:+}".replace("-", "−") if region else "critical" for region in names.index}
-        if not self.has_labels:
-            return {region: f"{region:g}" for region in names.index}
-        is_plain = names.is_unique and names.all()
-        return {region: name if is_plain else f"{region:g} {name}".strip() for region, name in names.items()}
+            return {region: f"{region:+}".replace("-", "−") if region else "0" for region in names.index}
+        if self.design["label"] is None:
+            return {region: str(region).removesuffix(".0") for region in names.index}
+        if names.is_unique and names.ne("").all() and self.judged is None:  # a suite's formulas go by the numbers
+            return dict(names.items())
+        return {region: f"{str(region).removesuffix('.0')} {name}".strip() for region, name in names.items()}
 
     def _label(self, row: Any) -> str:
-        return self.labels.get(row.condition, next(iter(self.labels.values()))).get(row.region, str(row.region))
+        """Return the name of a row's region. An interaction belongs to no one panel."""
+        labels = self.labels.get(row.condition) or next(iter(self.labels.values()))
+        return labels.get(row.region, str(row.region))
 
-    def _drawn(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table[table.region.abs() <= AROUND_CRITICAL] if self.roles.position else table
+    def _critical_regions(self, units: pd.DataFrame) -> set[Any]:
+        """Return the regions that the design says matter: the critical word, or those of a suite's formulas."""
+        if self.judged is None:
+            return {0} if self.roles.position else set()
+        suites = self.judged.suite[units.text_id].unique()
+        typed = [formula for suite in suites for formula in (self.roles.predictions or {})[suite]]
+        return {region.number for formula in typed for region in Formula.parse(formula).regions} - {None}
 
     def _leading(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Return a row for each contrast: that of the critical word, or else its largest effect that is clear."""
-        if self.roles.position:
-            return table[table.region == 0]
-        ranked = table.assign(is_clear=(table.ci_low > 0) | (table.ci_high < 0), size=table.delta_bits.abs())
+        """Return each contrast at the critical regions. Without any, return its largest effect, clear ones first."""
+        if critical := set().union(*self.critical.values()):
+            return table.loc[[row.region in self.critical.get(row.condition, critical) for row in table.itertuples()]]
+        ranked = table.assign(is_clear=_is_clear(table), size=table.delta_bits.abs())
         ranked = ranked.sort_values(["is_clear", "size"], ascending=False)
-        return table.loc[ranked.drop_duplicates(_CONTRAST).index].sort_index()
+        return table.loc[ranked.drop_duplicates(CONTRAST).index].sort_index()
 
     def _verdicts(self) -> Iterator[Part]:
         if self.effects.empty and self.data["level"].nunique() > 1:
             yield report.verdict("No effects", NO_PAIRS)
-        rows = [(row, True) for row in self._leading(self.interactions).itertuples()]
-        rows += [(row, False) for row in self.leading.itertuples()]
-        for row, is_interaction in rows[:_MOST_VERDICTS]:
-            yield self._verdict(row, is_interaction)
-        if len(rows) > _MOST_VERDICTS:
-            yield report.paragraph(f"These are {_MOST_VERDICTS} of {len(rows):,} contrasts. The tables have them all.")
+        verdicts = [
+            self._verdict(row, _interaction_claim(row)) for row in self._leading(self.interactions).itertuples()
+        ]
+        verdicts += [self._verdict(row, _effect_claim(row)) for row in self._leading(self.effects).itertuples()]
+        yield from verdicts[:_MOST_VERDICTS]
+        if len(verdicts) > _MOST_VERDICTS:
+            yield report.paragraph(f"These are {_MOST_VERDICTS} of {len(verdicts):,} contrasts. The tables have all.")
 
-    def _verdict(self, row: Any, is_interaction: bool) -> Part:
-        claim = f"{row.level} is {'more' if row.delta_bits > 0 else 'less'} surprising than {row.reference}"
-        if pd.isna(row.ci_low):
-            claim = f"Too few items to tell {row.level} from {row.reference}"
-        elif row.ci_low <= 0 <= row.ci_high:
-            claim = f"No clear difference between {row.level} and {row.reference}"
-        if is_interaction:
-            clarity = "An" if row.ci_low > 0 or row.ci_high < 0 else "No clear"
-            claim = f"{clarity} interaction, ({row.level}) − ({row.reference}),"
-        where = ""
+    def _verdict(self, row: Any, claim: str) -> Part:
         if self.roles.position:
-            where = " at the critical word"
+            claim += " at the critical word"
+        elif self.has_regions and _is_clear(row):
+            claim += f" in region {self._label(row)}, which has the largest clear effect"
         elif self.has_regions:
-            where = f" in region {self._label(row)}, where the difference is largest"
-        interval = "" if pd.isna(row.ci_low) else f"95% interval {row.ci_low:+.2f} to {row.ci_high:+.2f}, "
-        headline = ": ".join(filter(None, [row.condition, f"{row.delta_bits:+.2f} bits"]))
-        return report.verdict(headline, f"{claim}{where}".rstrip(",") + f" ({interval}{plural(row.n, 'item')}).")
-
-    def _how(self) -> str:
-        named = [self.factors] if isinstance(self.factors, str) else list(map(str, self.factors))
-        named += ["the text columns"] * (len(self.roles.column) > 1)
-        conditions = f"The conditions are those of {' and '.join(named)}. " if named else ""
-        pairing = " Effects are paired by item, and not corrected for their number." * bool(len(self.effects))
-        return f"{conditions}Scores are {self.measure} in bits, with 95% intervals over items.{pairing}"
+            claim += f" in any region. The largest is in region {self._label(row)}"
+        interval = "" if pd.isna(row.ci_low) else f"95%: {_signed(row.ci_low)} to {_signed(row.ci_high)}, "
+        headline = ": ".join(filter(None, [row.condition, f"{_signed(row.delta_bits)} bits"]))
+        return report.verdict(headline, f"{claim} ({interval}{plural(row.n, 'item')}).")
 
     def _predictions(self) -> Iterator[Part]:
-        if (items := self.scores.tables.get("predictions")) is None:
-            return
-        rows = []
-        for suite, own in items.groupby("suite", sort=False):
-            for number, formula in enumerate((self.roles.predictions or {}).get(suite, ()), 1):
-                holds = own[f"prediction_{number}"]
-                rows.append((suite, number, formula, holds.sum(), holds.count(), holds.astype("Float64").mean()))
+        items = self.scores.tables["predictions"]
         n_true, n = int(items.holds.sum()), int(items.holds.count())
-        unknown = f" {plural(len(items) - n, 'more item')} can't be judged, for want of a score." * (n < len(items))
         suites = items.suite.unique()
-        sentence = f"items bear out all predictions of {suites[0] if len(suites) == 1 else 'their suite'}.{unknown}"
+        sentence = f"items bear out all predictions of {suites[0] if len(suites) == 1 else 'their suite'}."
+        if n < len(items):
+            sentence += f" {plural(len(items) - n, 'more item')} can't be judged, for want of a score."
         yield report.verdict(f"{n_true:,} of {n:,}", sentence, "good" if 0 < n == n_true else "plain")
-        table = pd.DataFrame(rows, columns=["suite", "prediction", "formula", "holds for", "of", "share"])
-        yield report.table(table, "predictions", title="Predictions", noun="prediction", percent=["share"])
+        lines = []
+        for suite, own in items.groupby("suite", sort=False):
+            for number, formula in enumerate((self.roles.predictions or {})[suite], 1):
+                holds = own[f"prediction_{number}"]
+                lines.append((f"{suite}, {number}: holds for {holds.sum():,} of {holds.count():,}", formula))
+        yield report.facts(lines)
 
-    def _charts(self, panels: list[str]) -> Iterator[Part]:
-        """Yield a row of charts for the means, and one for the effects. The charts of a row have one scale."""
-        x_label = "Word, from the critical word" if self.roles.position else "Region"
-        kinds = {f"Mean {self.measure}": self.means, "Effect": self.effects, "Interaction": self.interactions}
-        whole_texts = []
-        for kind, table in kinds.items():
-            if table is not self.interactions:
-                table = table[table.condition.isin(panels)]
-            if (table := self._drawn(table)).empty:
-                continue
-            is_effect = "delta_bits" in table
-            points = table.rename(columns={"bits": "y", "delta_bits": "y", "ci_low": "low", "ci_high": "high"})
-            if kind == "Effect":
-                points = points.assign(sets=list(map(self._sorting_by, table.itertuples())))
-            options: dict[str, Any] = {"y_label": "Bits", "rule": 0 if is_effect else None}
-            if not self.has_regions:
-                names = points["level"] + " − " + points.reference if is_effect else points["level"]
-                points = points.assign(x=names, series=points.condition)
-                whole_texts.append(report.chart(points, kind, across=True, **options))
-                continue
-            points = points.assign(x=list(map(self._label, table.itertuples())), series=points["level"])
-            ends = points[["y", "low", "high"]].stack()
-            options |= {"x_label": x_label, "span": (ends.min(), ends.max())}
-            charts = []
-            for name, own in points.groupby("condition", sort=False):
-                title = f"{kind}, against {own.reference.iloc[0]}" if kind == "Effect" else kind
-                if kind != "Interaction":  # a level keeps its colour
-                    options["series"] = self.means["level"][self.means.condition == name].unique()
-                own = own.sort_values("region", kind="stable")
-                charts.append(report.chart(own, ": ".join(filter(None, [name, title])), **options))
-            options.pop("series", None)
-            yield report.group(charts, side_by_side=True)
-        if whole_texts:
-            yield report.group(whole_texts, side_by_side=True)
+    def _method(self) -> str:
+        sentences = [f"Scores are {surprisal_of(self.scores.settings).name} in bits, with 95% intervals over items."]
+        factors = list(map(str, as_names(self.design["condition"])))
+        if len(self.roles.column) > 1:
+            factors.append("the text columns")
+        if factors:
+            sentences.append(f"The conditions come from {' and '.join(factors)}.")
+        if len(self.effects):
+            sentences.append("Effects are paired by item, with no correction for multiple comparisons.")
+        return " ".join(sentences)
+
+    def _points(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return a table of means or effects under the names that a chart takes."""
+        if self.roles.position:
+            table = table[table.region.abs() <= AROUND_CRITICAL]
+        points = table.rename(columns={"bits": "y", "delta_bits": "y", "ci_low": "low", "ci_high": "high"})
+        if "reference" in table:
+            points["sets"] = list(map(self._sorting_by, table.itertuples()))
+        return points
+
+    def _charts_of_whole_texts(self) -> Iterator[Part]:
+        for title, table in {"Mean": self.means, "Effect": self.effects, "Interaction": self.interactions}.items():
+            if len(table):
+                points = self._points(table).assign(x=table["level"], series=table.condition)
+                if title != "Mean":
+                    points["x"] = list(map(_contrast, table.itertuples()))
+                yield report.chart(points, title, y_label="Bits", rule=None if title == "Mean" else 0, across=True)
+
+    def _charts_by_region(self, panels: list[str]) -> Iterator[Part]:
+        for title, table in {"Mean": self.means, "Effect": self.effects}.items():
+            yield from self._row_of_charts(title, table[table.condition.isin(panels)])
+
+    def _row_of_charts(self, title: str, table: pd.DataFrame) -> Iterator[Part]:
+        """Yield a chart for each panel. They have one scale, and a level has one colour in all of them."""
+        if (points := self._points(table)).empty:
+            return
+        points = points.assign(x=list(map(self._label, points.itertuples())), series=points["level"])
+        ends = points[["y", "low", "high"]].stack()
+        charts = []
+        for name, own in points.groupby("condition", sort=False):
+            named = f"Effect, against {own.reference.iloc[0]}" if title == "Effect" else title
+            chart = report.chart(
+                own.sort_values("region", kind="stable"),
+                f"{name}: {named}" if name else named,
+                x_label="Word, from the critical word" if self.roles.position else "Region",
+                y_label="Bits",
+                rule=None if title == "Mean" else 0,
+                span=(0, ends.min(), ends.max()),
+                series=self.means["level"][self.means.condition == name].unique(),
+            )
+            charts.append(chart)
+        yield report.group(charts, side_by_side=True)
 
     def _column_of(self, row: Any) -> str:
         """Return the name of the column in which the table of items has an effect."""
-        return f"{row.level} − {row.reference}" + f" at {self._label(row)}" * self.has_regions
+        return f"{_contrast(row)} at {self._label(row)}" if self.has_regions else _contrast(row)
 
     def _sorting_by(self, row: Any) -> dict[str, Any] | None:
         """Return the state in which the items that have most of an effect come first."""
-        if (column := self._column_of(row)) not in self.by_item:
+        if (column := self._column_of(row)) not in self.by_item or row.condition not in self.labels:
             return None
         order = f"{'down' if row.delta_bits >= 0 else 'up'} {column}"
-        return {"items.sort": order, "items.open": None, "items:condition": row.condition or None}
+        panel = row.condition if len(self.labels) > 1 else None
+        return {"items.sort": order, "items.open": None, "items:condition": panel}
 
     def _effects_by_item(self) -> pd.DataFrame:
-        """Return a row for each condition and item, with the leading effects, and the others if they are few."""
-        shown = pd.concat([self.leading, self._drawn(self.effects)])
-        if len(set(map(self._column_of, shown.itertuples()))) > _MOST_EFFECT_COLUMNS:
-            shown = self.leading.head(_MOST_EFFECT_COLUMNS)
-        names = shown[[*_CONTRAST, "region"]].assign(name=list(map(self._column_of, shown.itertuples())))
-        differences = item_differences(self.data).merge(names.drop_duplicates())
+        """Return a row for each panel and item, with the leading effects, and with the others if they are few."""
+        leading = self._leading(self.effects)
+        others = self.effects[self.effects.region.between(0, AROUND_CRITICAL)] if self.roles.position else self.effects
+        shown = pd.concat([leading, others])
+        shown["name"] = list(map(self._column_of, shown.itertuples()))
+        if shown.name.nunique() > _MOST_EFFECT_COLUMNS:
+            shown = shown.head(min(len(leading), _MOST_EFFECT_COLUMNS))
+        differences = item_differences(self.data).merge(shown[[*CONTRAST, "region", "name"]].drop_duplicates())
         table = differences.groupby(["condition", "item", "name"]).bits.first().unstack()
-        return table.reindex(columns=names.name.unique())
+        return table.reindex(columns=shown.name.unique())
 
-    def _items(self) -> Iterator[Part]:
-        first = self.units.drop_duplicates(["condition", "item"]).head(report.MOST_ROWS + 1)
-        table = first[["condition", "item"]].assign(text=self.scores.tables["texts"].text.array[first.text_id])
-        table["text"] = table.text.str.slice(0, 300)
-        table = table.join(self.by_item, on=["condition", "item"]).reset_index(drop=True)
-        predictions = self.scores.tables.get("predictions")
-        if predictions is not None and len(predictions) == len(table):
-            table.insert(2, "predictions", predictions.holds.map({True: "hold", False: "fail"}))
+    def _items(self) -> Part:
+        """Return the table of items, in which a suite's failures come first. An item opens on its versions."""
+        aligner = Aligner(self.scores, self.units)
+        first = self.units.drop_duplicates(["condition", "item"]).reset_index(drop=True)
+        table = self._item_names(first)
+        if aligner.contexts:
+            table["context"] = first.text_id.map(aligner.contexts)
+        table["text"] = self.scores.tables["texts"].text.str.slice(0, _TEXT_SHOWN).array[first.text_id]
+        effects = first[["condition", "item"]].join(self.by_item, on=["condition", "item"]).iloc[:, 2:]
+        own = list(table.columns)
+        table = table.join(effects)
+        if self.judged is not None:
+            table.insert(0, "predictions", first.text_id.map(self.judged.holds).map({True: "hold", False: "fail"}))
             table = table.sort_values("predictions", kind="stable")
-        keys = list(zip(table.condition, table["item"], strict=True))
-        if table["item"].dtype.kind in "iu":  # no column names the items, and rows count from 1
-            table["item"] += 1
-        line_up = self._line_up()
-        table = table.drop(columns=["condition"] * (len(self.labels) == 1))
-        yield report.table(table, "items", title="Items", noun="item", own=["item"], details=lambda i: line_up(*keys[i]))
-        yield report.legend()
 
-    def _line_up(self) -> Callable[[str, Any], list[Part]]:
-        """Return the function that puts the versions of a panel's item one above the other."""
-        units = self.units.drop_duplicates(["condition", "level", "item", "region", "wording"])
-        is_one_design = "predictions" not in self.scores.tables  # the items of two suites share only their numbers
-        by_item = units.groupby("item").indices
-        columns = {name: units[name].to_numpy() for name in ("condition", "level", "text_id")}
-        cells_of = _regions_of(self.units) if self.has_regions else _words_of(self.scores)
-        totals = self.units.groupby("text_id").bits.sum(min_count=1).to_dict()
+        distinct = self.units.drop_duplicates(["condition", "level", "item", "region", "wording"])
+        texts = distinct.drop_duplicates("text_id")
+        rows_of = texts.groupby("item").indices
+        versions = list(zip(texts.text_id, texts.condition, texts["level"], strict=True))
+        keys = list(zip(first.condition[table.index], first["item"][table.index], strict=True))
 
-        def line_up(panel: str, item: Any) -> list[Part]:
-            conditions, levels, texts = (values[by_item[item]] for values in columns.values())
-            versions = {
-                text: ", ".join(filter(None, [condition * is_one_design, level]))
-                for condition, level, text in zip(conditions, levels, texts, strict=True)
-                if is_one_design or condition == panel
-            }
-            own = list(map(cells_of, versions))
-            heads: list[str] = []
-            if self.has_regions:
-                regions = sorted({region for each in own for region in each})
-                heads = [self.labels[panel].get(region, "") for region in regions]
-                rows = [list(map(each.get, regions)) for each in own]
-            else:
-                rows = _pad_middles([list(each.values()) for each in own])
-            lines = zip(versions.values(), rows, map(totals.get, versions), strict=True)
-            return [report.aligned(heads, lines, heads.index("critical") if "critical" in heads else None)]
+        def details(i: int) -> list[Part]:
+            panel, item = keys[i]
+            mine = [versions[row] for row in rows_of[item]]
+            if self.judged is not None:  # the items of two suites share only their numbers
+                mine = [each for each in mine if each[1] == panel]
+            is_one_panel = len({condition for _, condition, _ in mine}) == 1
+            named = {text: level if is_one_panel else f"{condition}, {level}" for text, condition, level in mine}
+            return [aligner.align(named, self.labels[panel], self.critical[panel])]
 
-        return line_up
+        return report.table(table, "items", title="Items", noun="item", own=own, details=details)
+
+    def _item_names(self, first: pd.DataFrame) -> pd.DataFrame:
+        """Return the columns by which the user knows the items that begin with these units."""
+        names = first[["condition", "item"] if len(self.labels) > 1 else ["item"]].copy()
+        if first["item"].dtype.kind not in "iu":
+            return names
+        # No column names the items, so they are counted, from 1. One that has such a name is shown in its place.
+        users = users_columns(self.scores)
+        columns = called(ITEM, users.columns)
+        return names.assign(item=users[columns[0]].array[first.text_id] if columns else first["item"] + 1)
 
     def _tidy(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Return a table of `effects.py` without the columns that the design leaves empty."""
+        """Return a table of means or effects with the regions' names, and without the columns that are empty."""
         table = table.copy()
-        if self.has_labels:
+        if self.design["label"] is not None:
             table.insert(table.columns.get_loc("region") + 1, "label", list(map(self._label, table.itertuples())))
         empty = [name for name in ("condition", "level") if (table[name] == "").all()]
-        return table.drop(columns=empty + ["region"] * (not self.has_regions))
+        return table.drop(columns=empty if self.has_regions else [*empty, "region"])
 
 
-def _interactions(found: Observations, is_asked: bool) -> pd.DataFrame:
-    """Return the interactions if they are asked for or the design is two by two, and else an empty table."""
-    if is_asked:
-        return interactions(found)
-    if found.n_factors == found.data.condition.nunique() == found.data["level"].nunique() == 2:
-        with suppress(LogprobeError):
-            return interactions(found)
-    return effects(found.data[:0])
+def _judged_texts(scores: Result) -> pd.DataFrame | None:
+    """Return for each text_id its item's row of a suite's predictions, with its `file` if there are several."""
+    if (predictions := scores.tables.get("predictions")) is None:
+        return None
+    texts = scores.tables["regions"].drop_duplicates("text_id").set_index("text_id").filter(["file", "item_number"])
+    row = texts.groupby(list(texts.columns), sort=False).ngroup()
+    return predictions.iloc[row].set_axis(texts.index).join(texts.filter(["file"]))
 
 
-def _regions_of(units: pd.DataFrame) -> Callable[[int], dict[Any, tuple[str, float]]]:
-    """Return the function that gives a text's regions, by their numbers."""
-    rows = units.groupby("text_id").indices
-    region, piece, bits = (units[name].to_numpy() for name in ("region", "piece", "bits"))
-    return lambda text: {region[i]: (piece[i], bits[i]) for i in rows.get(text, ())}
+def _is_clear(effect: Any) -> Any:
+    return (effect.ci_low > 0) | (effect.ci_high < 0)
 
 
-def _words_of(scores: Result) -> Callable[[int], dict[Any, tuple[str, float]]]:
-    """Return the function that gives a text's first words, by their numbers."""
-    words = scores.tables["words"]
-    words = words[words.word_index < _MOST_WORDS]
-    names = {"word_index": "region", "word": "piece", surprisal_of(scores.settings).column: "bits"}
-    return _regions_of(words.rename(columns=names))
+def _contrast(row: Any) -> str:
+    """Return the difference that a row is of. That of four levels is one between two differences."""
+    return " − ".join(f"({side})" if " - " in side else side for side in (row.level, row.reference))
 
 
-def _pad_middles(rows: list[Cells]) -> list[Cells]:
-    """Pad the shorter texts before the words with which all end, so that those stand in the same columns."""
-    endings = zip(*([cell and cell[0] for cell in reversed(row)] for row in rows), strict=False)
-    n_shared = next((i for i, words in enumerate(endings) if len(set(words)) > 1), min(map(len, rows)))
-    width = max(map(len, rows))
-    return [[*row[: len(row) - n_shared], *[None] * (width - len(row)), *row[len(row) - n_shared :]] for row in rows]
+def _effect_claim(row: Any) -> str:
+    if _is_clear(row):
+        return f"“{row.level}” is {'more' if row.delta_bits > 0 else 'less'} surprising than “{row.reference}”"
+    return f"No clear difference between “{row.level}” and “{row.reference}”"
+
+
+def _interaction_claim(row: Any) -> str:
+    return f"{'An' if _is_clear(row) else 'No clear'} interaction with {_contrast(row)}"
+
+
+def _signed(bits: float) -> str:
+    return f"{bits:+.2f}".replace("-", "−")

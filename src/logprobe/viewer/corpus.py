@@ -44,7 +44,7 @@ def corpus_app(folder: Path, look: Look, guard: Guard) -> FastAPI:
         min: str = "",
         max: str = "",
         junk: str = "",
-        source: str | None = None,
+        source: str = "",
         samples: str = "",
         run: str = "",
     ) -> JSONResponse:
@@ -55,7 +55,7 @@ def corpus_app(folder: Path, look: Look, guard: Guard) -> FastAPI:
         try:
             measure = measure or own.measures()[0]
             by = by or own.source_columns()[0]
-            question = Question(measure, by, bounds, junk == "true", source, samples == "random")
+            question = Question(measure, by, bounds, junk == "true", source or None, samples == "random")
             return JSONResponse(own.answer(question, typed), headers=HEADERS)
         except LogprobeError as error:
             raise HTTPException(422, str(error)) from error

@@ -158,7 +158,7 @@ def _load(path: Path) -> tuple[Scores, Callable[[], pd.DataFrame]]:
     if not path.is_dir():
         replies = load_replies(path)
         return replies, lambda: replies.tokens
-    scores = store.load(path, _scores_class, skip=("tokens", "regions", "layers", "predictions"))
+    scores = store.load(path, _scores_class, skip=("tokens", "layers"))
     with store.explain_damage(path):
         encoded = (path / "tokens.parquet").read_bytes()
 

@@ -27,7 +27,7 @@ _HOW = "--save run, then open that with: logprobe view run"
 
 
 def app_for(source: str | None, text: str | None, options: ViewerOptions, guard: Guard) -> FastAPI:
-    """Return the app that shows a saved result, a corpus run or an API's replies. Any other file is a text to start with."""
+    """Return the app that shows a saved result, a corpus run or an API's replies. Any other file is a text."""
     if source is None:
         return live_app(options, guard, text)
     from logprobe.opening import is_calibration

@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike
 from logprobe.core.wording import WIDEST_INTERVAL
 
 _SCRIPTS = (
-    "format state packing result text tooltip curve table listing chart parts changes aligned threshold summary sources "
-    "histogram dataset download viewer editor live main"
+    "format state packing result text tooltip curve table listing chart parts changes aligned threshold "
+    "summary sources histogram dataset download viewer editor live main"
 )
 # A value is kept as a whole number: itself times its column's scale, by default 1.
 _SCALES = {"logprob": -1e5, "logprob_corrected": -1e5, "rival": -1e5, "entropy_bits": 1e3, "top_logprob": -1e3}

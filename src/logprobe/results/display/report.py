@@ -178,14 +178,19 @@ def coloured(text: str, spans: Iterable[tuple[int, int, float]], *, label: str =
 
 
 def aligned(
-    heads: list[str], rows: Iterable[tuple[str, Sequence[tuple[str, float] | None], Any]], marked: int | None
+    heads: list[tuple[str, bool]], rows: Iterable[tuple[str, str, Sequence[tuple[str, float] | None], float]]
 ) -> Part:
-    """Return texts one above the other. A row has a label, a text and its bits in each column, and its bits in all."""
-    lines = [
-        {"label": label, "cells": [cell and [printable(cell[0]), _bits(cell[1])] for cell in cells], "total": _bits(total)}
-        for label, cells, total in rows
-    ]
-    return {"part": "aligned", "heads": heads, "rows": lines, "marked": marked}
+    """Return texts one above the other.
+
+    Args:
+        heads: The name of each column, and whether it is marked. There may be none.
+        rows: Each has a label, a context, a piece of text with its bits for each column, and its bits in all.
+    """
+    lines = []
+    for label, context, cells, total in rows:
+        shown = [cell and [printable(cell[0]), _bits(cell[1])] for cell in cells]
+        lines.append({"label": printable(label), "context": printable(context), "cells": shown, "total": _bits(total)})
+    return {"part": "aligned", "heads": heads, "rows": lines}
 
 
 def legend() -> Part:
@@ -215,6 +220,7 @@ def _as_many_as_fit(details: Iterable[list[Part]], most_pieces: int) -> list[lis
     for parts in details:
         held.append(parts)
         most_pieces -= sum(len(part.get("pieces", ())) for part in parts)
+        most_pieces -= sum(len(row["cells"]) for part in parts for row in part.get("rows", ()))
         if most_pieces < 0:
             break
     return held

@@ -1,47 +1,54 @@
 // A corpus's distribution, with two thresholds to drag. The server says what they would drop, and a downloaded page keeps its last answer.
 
 const SLIDER_STEPS = 200;
-const DRAGGING_PAUSE_MS = 60;
+const DRAGGING_MS = 120; // between two questions while a handle is dragged
+const ASKED = ["measure", "by", "min", "max", "junk", "source", "samples"]; // the names in the state that the server is sent
 const NO_BOUND = "none";
 
 class Threshold {
   constructor(part) {
-    Object.assign(this, { part, isFrozen: Boolean(part.answer) });
-    const menu = (name, options) => state.bind(name, element("select", {}, ...options.map((each) => new Option(...[each, each].flat().slice(0, 2)))));
-    const measure = menu("measure", part.measures);
-    measure.addEventListener("input", () => state.set({ min: null, max: null }));
-    const junk = state.bind("junk", element("input", { type: "checkbox" }));
-    const title = "Duplicates, repetition, padding and text that the tokenizer lacks, as logprobe filter removes them when it ranks";
-    this.ends = { min: this.endFor("min", "Drop below"), max: this.endFor("max", "Drop above") };
-    const { min, max } = this.ends;
-    const controls = element("div", { className: "row" }, element("label", {}, "Measure", measure), min.label, max.label, element("label", { title }, junk, "Drop junk too"));
-    const [verdict, bars, ticks, sources, samples] = ["parts", "bars", "ticks muted", "parts", "parts"].map((className) => element("div", { className }));
-    const [command, status] = [element("code", { id: "command" }), element("p", { className: "muted", role: "status" })];
-    const copy = element("button", { onclick: () => this.copy() }, "Copy");
-    const fromAll = element("button", { hidden: true, onclick: () => state.set({ source: null }, { step: true }) });
-    const by = element("label", {}, "Sources by", menu("by", part.columns));
-    const which = menu("samples", [["nearest to the threshold", "nearest"], ["at random", "random"]]);
-    Object.assign(this, { verdict, bars, ticks, sources, samples, command, status, fromAll, by });
-    verdict.ariaLive = "polite";
-    const plot = element("div", { className: "distribution" }, bars, min.shade, max.shade, min.slider, max.slider);
-    const key = part.has_colours ? PARTS.legend() : element("span", { className: "muted" }, "A run with --tokens shows texts in colour.");
-    this.node = element(
-      "div",
-      { className: "parts threshold" },
-      verdict,
-      element("section", { className: "card parts" }, controls, element("div", {}, plot, ticks), status, element("div", { className: "command" }, command, copy)),
-      sources,
-      element("section", { className: "card parts" }, element("div", { className: "row" }, element("h2", {}, "Samples"), element("label", {}, "Chosen", which), fromAll, element("span", { className: "spacer" }), key), samples),
-    );
-    this.asking = [measure, junk, by.lastChild, which, fromAll, min.box, min.slider, max.box, max.slider];
+    Object.assign(this, { part, isFrozen: Boolean(part.answer), scale: { low: 0, high: 1 }, bounds: { min: null, max: null } });
+    for (const name of ["verdict", "sources", "samples"]) this[name] = element("div", { className: "parts", id: name });
+    this.verdict.ariaLive = "polite";
+    this.by = element("label", {}, "Sources by", this.menu("by", part.columns));
+    this.node = element("div", { className: "parts threshold" }, this.verdict, this.plotCard(), this.sources, this.samplesCard());
     if (this.isFrozen) this.freeze();
-    else state.watch(["measure", "by", "min", "max", "junk", "source", "samples"], () => this.askSoon());
+    else state.watch(ASKED, () => this.ask());
+  }
+
+  menu(name, values, labels = values) {
+    return state.bind(name, element("select", { disabled: this.isFrozen }, ...values.map((value, i) => new Option(labels[i], value))));
+  }
+
+  plotCard() {
+    const measure = this.menu("measure", this.part.measures);
+    measure.addEventListener("input", () => state.set({ min: null, max: null }));
+    const junk = state.bind("junk", element("input", { type: "checkbox", disabled: this.isFrozen }));
+    const title = "Duplicates, repetition, padding and text that the tokenizer lacks, as logprobe filter removes them when it ranks";
+    const { min, max } = (this.ends = { min: this.endFor("min", "Drop below"), max: this.endFor("max", "Drop above") });
+    this.bars = element("div", { className: "bars" });
+    this.ticks = element("div", { className: "ticks muted" });
+    this.status = element("p", { className: "muted", role: "status" });
+    this.command = element("code", { id: "command" });
+    this.copying = element("button", { onclick: () => this.copy() }, "Copy");
+    const controls = [element("label", {}, "Measure", measure), min.label, max.label, element("label", { title }, junk, "Drop junk too")];
+    const plot = element("div", { className: "distribution" }, this.bars, min.shade, max.shade, min.slider, max.slider);
+    const command = element("div", { className: "command" }, this.command, this.copying);
+    return element("section", { className: "card parts" }, element("div", { className: "row" }, ...controls), element("div", {}, plot, this.ticks), this.status, command);
+  }
+
+  samplesCard() {
+    const which = element("label", {}, "Chosen", this.menu("samples", ["nearest", "random"], ["nearest to the threshold", "at random"]));
+    this.fromAll = element("button", { hidden: true, disabled: this.isFrozen, onclick: () => state.set({ source: null }, { step: true }) });
+    const key = this.part.has_colours ? PARTS.legend() : element("span", { className: "muted" }, "The texts of a run with --tokens are coloured.");
+    const bar = element("div", { className: "row" }, element("h2", {}, "Samples"), which, this.fromAll, element("span", { className: "spacer" }), key);
+    return element("section", { className: "card parts" }, bar, this.samples);
   }
 
   /** A threshold has a slider over the bars, a box to type it in, and a shade over what it drops. */
   endFor(name, words) {
-    const slider = element("input", { type: "range", max: SLIDER_STEPS, ariaLabel: `${words}, to drag`, className: name });
-    const box = element("input", { inputMode: "decimal", placeholder: "none", autocomplete: "off", id: name });
+    const slider = element("input", { type: "range", max: SLIDER_STEPS, ariaLabel: `${words}, to drag`, className: name, disabled: this.isFrozen });
+    const box = element("input", { inputMode: "decimal", placeholder: "none", autocomplete: "off", id: name, disabled: this.isFrozen });
     slider.oninput = () => this.move(name, this.valueAt(name, Number(slider.value)), true);
     box.onchange = () => {
       const typed = box.value.trim();
@@ -73,7 +80,15 @@ class Threshold {
     const other = name === "min" ? "max" : "min";
     if (bounds.min !== null && bounds.max !== null && bounds.min > bounds.max) Object.assign(bounds, isDragged ? { [name]: bounds[other] } : { [other]: null });
     this.place(bounds);
-    state.set({ min: bounds.min ?? NO_BOUND, max: bounds.max ?? NO_BOUND }, { step: !isDragged });
+    this.setStale(true);
+    const settle = () => {
+      this.dragging = null;
+      const typed = { min: this.bounds.min ?? NO_BOUND, max: this.bounds.max ?? NO_BOUND };
+      if (state.has(typed)) this.ask();
+      else state.set(typed, { step: !isDragged });
+    };
+    if (isDragged) this.dragging ??= setTimeout(settle, DRAGGING_MS);
+    else settle();
   }
 
   place(bounds) {
@@ -82,47 +97,44 @@ class Threshold {
       const value = bounds[name];
       const share = value === null ? Number(name === "max") : this.shareOf(value);
       if (this.valueAt(name, Number(slider.value)) !== value) slider.value = share * SLIDER_STEPS;
-      slider.ariaValueText = box.value = value ?? "";
+      if (box.dataset.shown !== String(value)) box.value = value ?? ""; // else the user may be typing in it
+      box.dataset.shown = value;
+      slider.ariaValueText = value ?? NO_BOUND;
       shade.style.width = `${100 * (name === "min" ? share : 1 - share)}%`;
     }
   }
 
   /** Until the answer is there, the old figures are dimmed and can't be taken away. */
-  askSoon() {
+  async ask() {
     this.controller?.abort();
     const { signal } = (this.controller = new AbortController());
+    const query = Object.fromEntries(ASKED.map((name) => [name, state.get(name)]));
     this.setStale(true);
-    this.status.textContent = state.get("junk") === "true" && !this.knowsJunk ? "Reading every text once, to find the junk…" : "Counting…";
-    setTimeout(async () => {
+    if (query.junk === "true" && !this.knowsJunk) this.status.textContent = "Reading every text once, to find the junk…";
+    try {
+      const answer = await (await ask(`threshold?${new URLSearchParams({ ...query, run: this.part.run })}`, { signal })).json();
       if (signal.aborted) return;
-      const names = ["measure", "by", "min", "max", "junk", "source", "samples"].filter((name) => state.get(name));
-      const query = new URLSearchParams([...names.map((name) => [name, state.get(name)]), ["run", this.part.run]]);
-      try {
-        const answer = await (await ask(`threshold?${query}`, { signal })).json();
-        if (signal.aborted) return;
-        this.knowsJunk ||= query.get("junk") === "true";
-        this.part.answer = { ...answer, command: answer.command_to_share };
-        showError(null);
-        this.draw(answer);
-        this.setStale(false);
-      } catch (error) {
-        if (signal.aborted) return;
-        this.status.textContent = "The figures are those of the last answer.";
-        showError(error.message);
-      }
-    }, DRAGGING_PAUSE_MS);
+      this.knowsJunk ||= query.junk === "true";
+      this.part.answer = { ...answer, command: answer.command_to_share };
+      showError(null);
+      await this.draw(answer);
+      this.setStale(signal.aborted || Boolean(this.dragging));
+    } catch (error) {
+      if (signal.aborted) return;
+      this.status.textContent = this.part.answer ? "The dimmed figures are those of the last answer." : "";
+      showError(error.message);
+    }
   }
 
   setStale(isStale) {
-    for (const node of [this.verdict, this.sources, this.samples, this.command.parentNode]) node.classList.toggle("stale", isStale);
-    $("download-html").disabled = this.command.nextSibling.disabled = this.node.ariaBusy = isStale;
-    if (this.listing) this.listing.download.disabled = isStale;
+    for (const node of [this.verdict, this.sources, this.samples, this.command]) node.classList.toggle("stale", isStale);
+    this.node.ariaBusy = isStale;
+    for (const button of [$("download-html"), this.copying, this.listing?.download]) if (button) button.disabled = isStale;
   }
 
   freeze() {
     this.draw(this.part.answer);
-    for (const control of this.asking) control.disabled = true;
-    this.status.textContent = "This is a copy. To move the thresholds, open the run with logprobe view.";
+    this.status.textContent += " (This page is a copy. To move the thresholds, open the run with logprobe view.)";
   }
 
   draw({ verdict, min, max, scale, bars, command, sources, source, samples }) {
@@ -130,26 +142,31 @@ class Threshold {
     this.verdict.replaceChildren(...drawParts([verdict]));
     this.samples.replaceChildren(...drawParts(samples.length ? samples : [{ part: "paragraph", text: "Set a threshold to see what lies on either side of it." }]));
     this.command.textContent = command;
-    this.status.textContent = "Drag a handle, or type a threshold. This command keeps exactly the blue documents:";
+    const tallest = Math.max(1, ...bars.kept.map((n, i) => n + bars.dropped[i]));
+    this.status.textContent = `The tallest bar has ${plural(tallest, "document")}, and the outer bars take in all beyond them. This command keeps the blue ones.`;
     Object.assign(this.fromAll, { hidden: source === null, textContent: `Only from ${source} ✕` });
-    this.drawBars(bars);
-    this.place({ min, max });
-    this.listSources(sources);
+    this.drawBars(bars, tallest);
+    this.drawTicks();
+    if (!this.dragging) this.place({ min, max });
+    return this.listSources(sources);
   }
 
-  drawBars({ kept, dropped }) {
-    const tallest = Math.max(1, ...kept.map((n, i) => n + dropped[i]));
+  drawBars({ kept, dropped }, tallest) {
     const piece = (className, n) => {
       const made = element("i", { className });
       made.style.height = n ? `max(1px, ${(100 * n) / tallest}%)` : 0;
       return made;
     };
     this.bars.replaceChildren(...kept.map((n, i) => element("div", { title: `${count(n)} kept, ${count(dropped[i])} dropped` }, piece("dropped", dropped[i]), piece("kept", n))));
+  }
+
+  drawTicks() {
     const { low, high, is_log: isLog } = this.scale;
     const most = innerWidth < 640 ? 5 : 10;
-    const rounds = (steps) => ticksBetween(Math.floor(Math.log10(low)), Math.log10(high) + 1, 99).filter(Number.isInteger).flatMap((power) => steps.map((step) => step * 10 ** power));
-    const within = (values) => values.filter((value) => value >= low && value <= high);
-    const values = isLog ? [[1, 2, 5], [1, 3], [1]].map((steps) => within(rounds(steps))).find((each, i) => each.length <= most || i === 2) : ticksBetween(low, high, most);
+    const powers = Array.from({ length: isLog ? Math.log10(high / low) + 2 : 0 }, (_, i) => 10 ** (Math.floor(Math.log10(low)) + i));
+    const rounds = [1, 2, 5].flatMap((step) => powers.map((power) => step * power)).filter((value) => value >= low && value <= high);
+    let values = isLog ? rounds : ticksBetween(low, high, most);
+    if (isLog && rounds.length > most) values = powers.filter((power, i) => rounds.includes(power) && i % Math.ceil(powers.length / (most + 2)) === 0);
     const tick = (value) => {
       const made = element("span", {}, value.toLocaleString("en-US", { maximumSignificantDigits: 6, notation: value >= 1e4 ? "compact" : "standard" }));
       made.style.left = `${100 * this.shareOf(value)}%`;
@@ -162,10 +179,7 @@ class Threshold {
   listSources({ columns, cells }) {
     const isSame = JSON.stringify(cells[0]) === JSON.stringify(this.cells?.[0]);
     this.cells = cells;
-    if (isSame) {
-      this.listing.loaded.clear();
-      return this.listing.update();
-    }
+    if (isSame) return this.listing.reload(cells[0].length);
     const source = {
       rows: (ids) => ids.map((id) => this.cells.map((column) => column[id])),
       column: (wanted) => this.cells[columns.findIndex(({ name }) => name === wanted)],

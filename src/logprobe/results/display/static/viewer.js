@@ -212,7 +212,7 @@ class Viewer {
     if (event.key === "Escape") return this.attend(null);
     if (!this.result || event.ctrlKey || event.metaKey || event.altKey) return;
     if (event.target.matches("textarea, select, input:not([type=checkbox])")) return;
-    if (event.target.closest(".listing, .chart") && event.key.startsWith("Arrow")) return;
+    if (event.target.closest(".listing, .chart, .aligned") && event.key.startsWith("Arrow")) return;
     const focused = this.views.find((view) => view.container === event.target);
     const view = focused ?? this.views.at(-1);
     const index = Math.min(this.cursor ?? -1, view.cells.length - 1);
