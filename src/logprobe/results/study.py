@@ -222,7 +222,7 @@ class _Study:
                 y_label="Bits",
                 rule=None if title == "Mean" else 0,
                 span=(0, ends.min(), ends.max()),
-                series=self.means["level"][self.means.condition == name].unique(),
+                series=self.means["level"][self.means.condition == name].unique().tolist(),
             )
             charts.append(chart)
         yield report.group(charts, side_by_side=True)

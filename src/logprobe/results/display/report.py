@@ -10,6 +10,7 @@ chart's point or a table's row `sets` such names, and a `group` can wait for the
 
 import base64
 import math
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -30,9 +31,9 @@ State = Mapping[str, object]  # None takes a name out of the state
 Tone = Literal["good", "bad", "plain"]
 
 MOST_ROWS = 20_000  # of a table
-_MOST_PIECES = 1_000_000  # coloured tokens, in the details of a table's rows
-_NOTEBOOK_ROWS, _NOTEBOOK_PIECES = 500, 20_000  # a notebook stores what it shows
-_MOST_BITS = 1e300  # JSON has no infinity
+_MOST_PIECES = 1_000_000  # coloured tokens or points, in the details of a table's rows
+_NOTEBOOK_ROWS, _NOTEBOOK_PIECES, _NOTEBOOK_BYTES = 500, 20_000, 2_000_000  # a notebook stores what it shows
+_MOST_BITS = 1000  # JSON has no infinity
 
 
 def report(title: str, parts: Iterable[Part], is_brief: bool = False) -> str:
@@ -84,6 +85,7 @@ def table(
     percent: Collection[str] = (),
     details: Callable[[int], Iterable[Part]] | None = None,
     sets: Sequence[State] | None = None,
+    tally: str | None = None,
 ) -> Part:
     """Return a table that can be sorted and downloaded, and searched and filtered if it is long.
 
@@ -94,6 +96,7 @@ def table(
         percent: The columns of shares.
         details: Gives the parts that are shown under the table for the row at a position, once that is chosen.
         sets: For each row, what choosing it sets in the state.
+        tally: A column whose labels are counted over the rows that are listed.
     """
     held = frame.head(MOST_ROWS)
     by_row = None
@@ -112,6 +115,7 @@ def table(
         "columns": columns,
         "cells": [json_cells(column, label in own) for label, column in held.items()],
         "total": len(frame),
+        "tally": tally,
         "details": by_row,
         "sets": sets and list(sets[: len(held)]),
     }
@@ -126,8 +130,8 @@ def chart(
     percent: bool = False,
     rule: float | None = None,
     across: bool = False,
+    series: Sequence[str] = (),
     span: Iterable[float] = (),
-    series: Iterable[str] = (),
 ) -> Part:
     """Return a chart of values with their intervals, in which each series is a line.
 
@@ -137,16 +141,17 @@ def chart(
         percent: The values are shares.
         rule: A value to mark with a dotted line, such as chance.
         across: The labels go down the side, and the points are not joined.
+        series: Their order, if it is not that in which they first appear.
         span: Values that the scale must reach, so that several charts have the same.
-        series: Names in the order of their colours, so that several charts have the same.
     """
     columns = {name: json_cells(column, False) for name, column in points.filter(["y", "low", "high"]).items()}
     columns |= {name: json_cells(column, True) for name, column in points.filter(["x", "series"]).items()}
     if "sets" in points:
         columns["sets"] = list(points.sets)
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    labels: dict[str, Any] = {"title": _prose(title), "x_label": x_label, "y_label": y_label}
-    labels |= {"span": [each for each in span if math.isfinite(each)], "series": list(series)}
+    names = list(series or dict.fromkeys(columns.get("series", [""])))
+    labels: dict[str, Any] = {"title": _prose(title), "x_label": x_label, "y_label": y_label, "series": names}
+    labels["span"] = [end for end in span if math.isfinite(end)]
     marked = None if pd.isna(rule) else rule
     return {"part": "chart", "points": rows, "percent": percent, "rule": marked, "across": across} | labels
 
@@ -163,18 +168,26 @@ def picture(figure: "Figure", description: str) -> Part:
     return {"part": "picture", "alt": _prose(description), "wide": wide, "narrow": address(), "least": least_pixels}
 
 
-def coloured(text: str, spans: Iterable[tuple[int, int, float]], *, label: str = "", context: str = "") -> Part:
-    """Return a text in colour, after any context in gray. The spans ascend, as (start, end, surprisal in bits)."""
+def coloured(
+    text: str, spans: Iterable[tuple[int, int, float]], *, label: str = "", context: str = "", reach: float = 0
+) -> Part:
+    """Return a text in colour, after any context in gray.
+
+    Args:
+        spans: They ascend, and each is (start, end, surprisal in bits).
+        reach: The values are differences in nats instead, and the colours end this far from 0.
+    """
     pieces: list[Any] = []
     at = 0
     for start, end, bits in spans:
         if start > at:
             pieces.append(printable(text[at:start]))
-        pieces.append([printable(text[max(start, at) : end].replace("\r", "")), _bits(bits)])
+        shown = None if math.isnan(bits) else float(f"{max(-_MOST_BITS, min(bits, _MOST_BITS)):.4g}")
+        pieces.append([printable(text[max(start, at) : end].replace("\r", "")), shown])
         at = max(end, at)
     if text[at:]:
         pieces.append(printable(text[at:]))
-    return {"part": "coloured", "pieces": pieces, "label": label, "context": printable(context)}
+    return {"part": "coloured", "pieces": pieces, "label": label, "context": printable(context), "reach": reach}
 
 
 def aligned(
@@ -186,26 +199,28 @@ def aligned(
         heads: The name of each column, and whether it is marked. There may be none.
         rows: Each has a label, a context, a piece of text with its bits for each column, and its bits in all.
     """
+
+    def rounded(bits: float) -> float | None:
+        return None if pd.isna(bits) else round(min(float(bits), sys.float_info.max), 2)
+
     lines = []
     for label, context, cells, total in rows:
-        shown = [cell and [printable(cell[0]), _bits(cell[1])] for cell in cells]
-        lines.append({"label": printable(label), "context": printable(context), "cells": shown, "total": _bits(total)})
+        shown = [cell and [printable(cell[0]), rounded(cell[1])] for cell in cells]
+        lines.append({"label": printable(label), "context": printable(context), "cells": shown, "total": rounded(total)})
     return {"part": "aligned", "heads": heads, "rows": lines}
 
 
-def legend() -> Part:
-    """Return the key to the colours of `coloured` texts."""
-    return {"part": "legend"}
-
-
-def _bits(bits: float) -> float | None:
-    return None if pd.isna(bits) else round(min(float(bits), _MOST_BITS), 2)
+def legend(title: str = "Surprisal, bits", reach: float = 0) -> Part:
+    """Return the key to the colours of `coloured` texts that have this `reach`."""
+    return {"part": "legend", "title": title, "reach": reach}
 
 
 def brief(part: Part) -> Part:
     """Return a part as a notebook shows it, with only the first rows of any table."""
     if part["part"] == "group":
         return part | {"parts": list(map(brief, part["parts"]))}
+    if sum(len(task["packed"]) for task in part.get("tasks", ())) > _NOTEBOOK_BYTES:
+        return paragraph("The items that changed are too many for a notebook. The page of to_html has them.")
     if part["part"] != "table":
         return part
     details = part["details"] and _as_many_as_fit(part["details"][:_NOTEBOOK_ROWS], _NOTEBOOK_PIECES)
@@ -215,11 +230,11 @@ def brief(part: Part) -> Part:
 
 
 def _as_many_as_fit(details: Iterable[list[Part]], most_pieces: int) -> list[list[Part]]:
-    """Return the details of the first rows, up to the one that brings their coloured tokens past that number."""
+    """Return the details of the first rows, up to the one that brings their tokens and points past that number."""
     held = []
     for parts in details:
         held.append(parts)
-        most_pieces -= sum(len(part.get("pieces", ())) for part in parts)
+        most_pieces -= sum(len(part.get("pieces") or part.get("points", ())) for part in parts)
         most_pieces -= sum(len(row["cells"]) for part in parts for row in part.get("rows", ()))
         if most_pieces < 0:
             break

@@ -9,10 +9,11 @@ const MONTH = /\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d{4
 class Listing {
   /**
    * The `source` gives `rows(ids)` and a whole `column(name)`. Rows can be chosen if there is an `onChoose(id)`.
-   * `onList(ids)` hears which rows pass the filters. In a table that `isPlain`, no row is shown as the open one.
+   * `onList(ids)` hears which rows pass the filters, once the columns that it `needs(ids)` have come.
+   * In a table that `isPlain`, no row is shown as the open one.
    */
-  constructor(source, { name, noun, size, columns, onChoose, onList, isPlain = false, isFiltered = size > FEW_ROWS }) {
-    Object.assign(this, { source, name, noun, size, columns, onChoose, onList, isPlain, loaded: new Map(), ids: [] });
+  constructor(source, { name, noun, size, columns, onChoose, onList, needs = () => [], isPlain = false, isFiltered = size > FEW_ROWS }) {
+    Object.assign(this, { source, name, noun, size, columns, onChoose, onList, needs, isPlain, loaded: new Map(), ids: [] });
     this.filters = columns.map((column) => `${name}:${column.name}`);
     this.narrowing = [`${name}.search`, ...this.filters];
     this.search = this.bindNarrowing(`${name}.search`, element("input", { type: "search", className: "search", ariaLabel: `Search the ${noun}s`, placeholder: "Search" }));
@@ -21,7 +22,7 @@ class Listing {
     this.clear = element("button", { hidden: true, onclick: () => state.set(this.unfiltered(), { step: true }) }, "Show all");
     this.download = element("button", { onclick: () => this.save() }, "Download table");
     this.problem = element("p", { className: "problem", role: "alert", hidden: true });
-    const headings = columns.map((column) => sortingHeading(column.name, !column.numeric, () => this.sortBy(column)));
+    const headings = columns.map((column) => sortingHeading(column.name, !column.numeric, () => sortBy(name, column.name, !column.numeric || column.name === "row")));
     const filters = element("tr", { hidden: !isFiltered }, ...columns.map((column) => element("td", {}, this.filterFor(column))));
     this.body = element("tbody", { onkeydown: (event) => this.onKey(event) });
     this.table = element("table", { ariaLabel: `${noun}s` }, element("thead", {}, element("tr", {}, ...headings), filters), this.body);
@@ -77,17 +78,6 @@ class Listing {
     return this.loaded.get(name);
   }
 
-  get sorting() {
-    const [, way, name] = state.get(`${this.name}.sort`).match(/^(up|down) (.*)$/s) ?? [];
-    return { index: this.columns.findIndex((column) => column.name === name), direction: way === "up" ? 1 : -1 };
-  }
-
-  sortBy(column) {
-    const { index, direction } = this.sorting;
-    const isUp = this.columns[index] === column ? direction < 0 : !column.numeric || column.name === "row";
-    state.set({ [`${this.name}.sort`]: `${isUp ? "up" : "down"} ${column.name}` });
-  }
-
   /** The rows that pass the filters and the search, in order. */
   async matching() {
     let ids = Array.from({ length: this.size }, (_, id) => id);
@@ -102,7 +92,7 @@ class Listing {
       const searched = await Promise.all(this.columns.filter(({ prose }) => prose).map(({ name }) => this.values(name)));
       ids = ids.filter((id) => searched.some((values) => values[id] !== null && passes(values[id])));
     }
-    const { index, direction } = this.sorting;
+    const { index, direction } = sortingOf(this.name, this.columns);
     return index < 0 ? ids : sortedBy(ids, asDates(await this.values(this.columns[index].name)), direction);
   }
 
@@ -118,6 +108,7 @@ class Listing {
     let [ids, rows, failure] = [];
     try {
       ids = await this.matching();
+      await Promise.all(this.needs(ids).map((name) => this.values(name)));
       rows = ids.length ? await this.source.rows(ids.slice(0, ROWS_AT_ONCE)) : [];
     } catch (error) {
       failure = error;
@@ -129,7 +120,8 @@ class Listing {
     this.clear.hidden = state.has(this.unfiltered());
     if (failure) return;
     this.ids = ids;
-    markSorted(this.table, this.sorting.index, this.sorting.direction);
+    const { index, direction } = sortingOf(this.name, this.columns);
+    markSorted(this.table, index, direction);
     this.body.replaceChildren(...rows.map((cells, i) => this.row(ids[i], cells)));
     this.frame.scrollTop = 0;
     this.status.textContent = (ids.length === this.size ? "" : `${count(ids.length)} of `) + plural(this.size, this.noun);
