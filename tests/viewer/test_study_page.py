@@ -144,12 +144,14 @@ def test_suites_stay_apart_and_their_failures_come_first(causal, tmp_path):
         ("a", "are", "is"),
         ("b", "on", "at"),
     }
-    items = table_named(parts, "items")
-    assert items.predictions.is_monotonic_increasing
-    for row, item in items.iterrows():
-        first, second = (version["cells"][2][1] for version in details(parts, row)["rows"])
-        assert (first < second) == (item.predictions == "hold")
-    assert [is_marked for _, is_marked in details(parts, 0)["heads"]] == [False, False, True]
+    for suite in (each["parts"] for each in parts if each.get("when")):
+        items = table_named(suite, "items")
+        assert items.predictions.is_monotonic_increasing
+        for row, item in items.iterrows():
+            first, second = (version["cells"][2][1] for version in details(suite, row)["rows"])
+            assert (first < second) == (item.predictions == "hold")
+        assert [is_marked for _, is_marked in details(suite, 0)["heads"]] == [False, False, True]
+    assert [each["when"] for each in parts if each.get("when")] == [{"panel": "a"}, {"panel": "b"}]
     assert str(tmp_path) not in json.dumps(parts)
 
 

@@ -196,7 +196,7 @@ def read_excerpts(corpus: ScoredCorpus, documents: pd.DataFrame) -> dict[int, Ex
     columns = [*manifest.columns.values(), manifest.column, *ids]
     excerpts = {}
     for shard, own in documents.groupby("shard"):
-        found = _read_rows(shard_path(corpus.folder, shard), columns, manifest.columns["text_id"], own.text_id)
+        found = _read_rows(shard_path(corpus.folder, shard), columns, manifest.columns["text_id"], list(own.text_id))
         for i, row in enumerate(named_rows(manifest, found)):
             place = place_of_row(row)
             named = "".join(f" · {name} {found[name][i].as_py()!s:.100}" for name in ids if found[name][i].is_valid)
@@ -207,7 +207,7 @@ def read_excerpts(corpus: ScoredCorpus, documents: pd.DataFrame) -> dict[int, Ex
 
 def colour_from_tokens(corpus: ScoredCorpus, documents: pd.DataFrame, excerpts: dict[int, Excerpt]) -> bool:
     """Give the excerpts their spans from the run's stored tokens, and tell whether it has any that fit them."""
-    paths = {tokens_path(corpus.folder, shard): own.text_id for shard, own in documents.groupby("shard")}
+    paths = {tokens_path(corpus.folder, shard): list(own.text_id) for shard, own in documents.groupby("shard")}
     # A chat's scores are of the turns, and not of the JSON that is shown.
     if corpus.manifest.settings.chat or not all(path.exists() for path in paths):
         return False
@@ -234,7 +234,7 @@ def _set_spans(excerpts: dict[int, Excerpt], tokens: pd.DataFrame) -> None:
         excerpts[text_id].spans = list(shown.itertuples(index=False, name=None))
 
 
-def _read_rows(path: Path, columns: list[str], key: str, wanted: pd.Series) -> pa.Table:
+def _read_rows(path: Path, columns: list[str], key: str, wanted: list[int]) -> pa.Table:
     """Return the rows that have these keys. Only the row groups in which they may lie are read."""
     with open_shard(path) as file:
         groups = [i for i in range(file.num_row_groups) if _may_hold(file.metadata.row_group(i), key, wanted)]
@@ -242,9 +242,9 @@ def _read_rows(path: Path, columns: list[str], key: str, wanted: pd.Series) -> p
     return table.filter(pc.is_in(table[key], pa.array(wanted)))
 
 
-def _may_hold(group: Any, key: str, wanted: pd.Series) -> bool:
+def _may_hold(group: Any, key: str, wanted: list[int]) -> bool:
     known = next(each.statistics for each in map(group.column, range(group.num_columns)) if each.path_in_schema == key)
-    return known is None or not known.has_min_max or bool(wanted.between(known.min, known.max).any())
+    return known is None or not known.has_min_max or any(known.min <= each <= known.max for each in wanted)
 
 
 def _find_id_columns(manifest: Manifest) -> list[str]:

@@ -10,7 +10,7 @@ from logprobe.results.display import report
 from logprobe.results.runs import surprisal_of
 
 MOST_WORDS = 60  # of a text that is lined up word by word
-_CONTEXT_SHOWN = 100  # characters, from its end
+_CONTEXT_SHOWN = 160  # characters, from its end
 
 Cell = tuple[str, float]  # a text and its bits
 
@@ -23,7 +23,7 @@ class Aligner:
         self._has_regions = "regions" in scores.tables
         self._totals = units.groupby("text_id").bits.sum(min_count=1).to_dict()
         contexts = scores.tables.get("contexts")
-        self.contexts = {} if contexts is None else contexts.groupby("text_id").context.first().map(_end_of).to_dict()
+        self.contexts = {} if contexts is None else contexts.groupby("text_id").context.first().to_dict()
         if not self._has_regions:
             words = scores.tables["words"]
             names = {"word_index": "region", "word": "piece", surprisal_of(scores.settings).column: "bits"}
@@ -42,7 +42,7 @@ class Aligner:
         else:
             rows = _pad_middles([list(cells.values()) for cells in texts])
         lines = [
-            (label, self.contexts.get(text, ""), row, self._totals[text])
+            (label, _end_of(self.contexts.get(text, "")), row, self._totals[text])
             for (text, label), row in zip(versions.items(), rows, strict=True)
         ]
         return report.aligned(heads, lines)
@@ -53,7 +53,9 @@ class Aligner:
 
 
 def _end_of(context: str) -> str:
-    return "…" + context[-_CONTEXT_SHOWN:] if len(context) > _CONTEXT_SHOWN else context
+    if len(context) <= _CONTEXT_SHOWN:
+        return context
+    return "…" + context[-_CONTEXT_SHOWN:].split(" ", 1)[-1]
 
 
 def _pad_middles(rows: list[list[Cell]]) -> list[list[Cell | None]]:

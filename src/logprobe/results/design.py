@@ -13,6 +13,7 @@ from logprobe.results.settings import InputSettings, Settings
 
 _MOST_LEVELS = 12
 _SURE_CONDITION = re.compile("cond.*")  # a `type` or a `version` may be any data set's
+_EXPERIMENT = re.compile("exp(?:t|eriment)?(?: ?(?:id|name))?|file|suite|study")
 _NO_FACTOR = re.compile(f"{GROUP.pattern}|{PART_OF_TEXT.pattern}|(?:subj|participant|reader|list).*|file")
 
 
@@ -27,7 +28,10 @@ def is_study(scores: Result) -> bool:
         return True
     is_short = bool(scores.tables["texts"].n_words.max() <= MOST_WORDS)
     has_conditions = len(run.input.column) > 1 or bool(plain_conditions(scores))
-    return (has_conditions or is_short) if "regions" in scores.tables else (has_conditions and is_short)
+    if "regions" not in scores.tables:
+        return has_conditions and is_short
+    # The rows of a treebank or a story are words of running text, whose means by position say nothing.
+    return has_conditions or (is_short and bool(called(ITEM, run.input.group) or plain_label(scores)))
 
 
 def plain_conditions(scores: Result) -> list[Any]:
@@ -41,6 +45,11 @@ def plain_conditions(scores: Result) -> list[Any]:
         names = [name for name in roles.group if not is_called(ITEM, name) and not is_called(_NO_FACTOR, name)] or names
     names = [name for name in names if name not in (*roles.column, *roles.context_column)]
     return [name for name in names if 1 < table[name].astype(str).nunique() <= _MOST_LEVELS]
+
+
+def parts_experiments(columns: list[Any]) -> bool:
+    """Tell whether a column stands for separate experiments, whose items share nothing but their numbers."""
+    return bool(called(_EXPERIMENT, columns))
 
 
 def plain_label(scores: Result) -> Any:

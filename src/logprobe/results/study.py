@@ -12,7 +12,7 @@ from logprobe.io.columns import as_names
 from logprobe.io.formats.formulas import Formula
 from logprobe.results.aligning import Aligner
 from logprobe.results.base import Result
-from logprobe.results.design import is_study, plain_conditions, plain_label
+from logprobe.results.design import is_study, parts_experiments, plain_conditions, plain_label
 from logprobe.results.display import report
 from logprobe.results.display.paths import file_names
 from logprobe.results.display.report import Part
@@ -31,7 +31,7 @@ from logprobe.results.groups import users_columns
 from logprobe.results.runs import surprisal_of
 from logprobe.results.settings import InputSettings, Settings
 
-_MOST_PANELS = 6  # more are shown one at a time
+_MOST_PANELS = 6  # more are shown one at a time, as separate experiments are
 _MOST_VERDICTS = 6
 _MOST_EFFECT_COLUMNS = 24
 _TEXT_SHOWN = 300  # characters, in the table of items
@@ -81,24 +81,21 @@ class _Study:
         self.critical = {name: self._critical_regions(units) for name, units in panels.items()}
         self.means = means(self.data, ["condition", "level"])
         self.effects = effects(self.data)
-        is_two_by_two = found.n_factors == len(panels) == self.data["level"].nunique() == 2
+        self.shares_items = not parts_experiments(as_names(self.design["condition"]))
+        is_two_by_two = self.shares_items and found.n_factors == len(panels) == self.data["level"].nunique() == 2
         self.interactions = interactions(found) if wants_interaction or is_two_by_two else self.effects[:0]
         self.by_item = self._effects_by_item()
+        self.aligner = Aligner(scores, self.units)
 
     def parts(self) -> Iterator[Part]:
         yield from self._verdicts() if self.judged is None else self._predictions()
         yield report.paragraph(self._method())
         panels = list(self.labels)
-        if not self.has_regions:
-            yield report.group(self._charts_of_whole_texts(), side_by_side=True)
-        elif len(panels) > _MOST_PANELS:
-            yield report.choice("panel", "Condition", panels)
-            yield from (report.group(self._charts_by_region([name]), when={"panel": name}) for name in panels)
+        if len(panels) > (_MOST_PANELS if self.shares_items else 1):
+            yield report.choice("panel", "Show", panels)
+            yield from (report.group(self._charts_and_items([name]), when={"panel": name}) for name in panels)
         else:
-            yield from self._charts_by_region(panels)
-        if self.has_regions and len(self.interactions):
-            yield from self._row_of_charts("Interaction", self.interactions)
-        yield self._items()
+            yield from self._charts_and_items(panels)
         yield report.legend()
         for name, table in {"interactions": self.interactions, "effects": self.effects, "means": self.means}.items():
             if len(table):
@@ -139,7 +136,7 @@ class _Study:
 
     def _verdicts(self) -> Iterator[Part]:
         if self.effects.empty and self.data["level"].nunique() > 1:
-            yield report.verdict("No effects", NO_PAIRS)
+            yield report.paragraph(f"There are means, but no effects. {NO_PAIRS}")
         verdicts = [
             self._verdict(row, _interaction_claim(row)) for row in self._leading(self.interactions).itertuples()
         ]
@@ -194,17 +191,21 @@ class _Study:
             points["sets"] = list(map(self._sorting_by, table.itertuples()))
         return points
 
-    def _charts_of_whole_texts(self) -> Iterator[Part]:
-        for title, table in {"Mean": self.means, "Effect": self.effects, "Interaction": self.interactions}.items():
-            if len(table):
-                points = self._points(table).assign(x=table["level"], series=table.condition)
-                if title != "Mean":
-                    points["x"] = list(map(_contrast, table.itertuples()))
-                yield report.chart(points, title, y_label="Bits", rule=None if title == "Mean" else 0, across=True)
+    def _charts_and_items(self, panels: list[str]) -> Iterator[Part]:
+        tables = {"Mean": self.means, "Effect": self.effects}
+        tables = {title: table[table.condition.isin(panels)] for title, table in tables.items()}
+        tables = {title: table for title, table in (tables | {"Interaction": self.interactions}).items() if len(table)}
+        if self.has_regions:
+            for title, table in tables.items():
+                yield from self._row_of_charts(title, table)
+        else:
+            yield report.group(map(self._chart_of_whole_texts, tables, tables.values()), side_by_side=True)
+        yield self._items(panels)
 
-    def _charts_by_region(self, panels: list[str]) -> Iterator[Part]:
-        for title, table in {"Mean": self.means, "Effect": self.effects}.items():
-            yield from self._row_of_charts(title, table[table.condition.isin(panels)])
+    def _chart_of_whole_texts(self, title: str, table: pd.DataFrame) -> Part:
+        names = table["level"] if title == "Mean" else list(map(_contrast, table.itertuples()))
+        points = self._points(table).assign(x=names, series=table.condition)
+        return report.chart(points, title, y_label="Bits", rule=None if title == "Mean" else 0, across=True)
 
     def _row_of_charts(self, title: str, table: pd.DataFrame) -> Iterator[Part]:
         """Yield a chart for each panel. They have one scale, and a level has one colour in all of them."""
@@ -245,23 +246,22 @@ class _Study:
         others = self.effects[self.effects.region.between(0, AROUND_CRITICAL)] if self.roles.position else self.effects
         shown = pd.concat([leading, others])
         shown["name"] = list(map(self._column_of, shown.itertuples()))
-        if shown.name.nunique() > _MOST_EFFECT_COLUMNS:
-            shown = shown.head(min(len(leading), _MOST_EFFECT_COLUMNS))
+        is_few = shown.groupby("condition").name.transform("nunique").to_numpy() <= _MOST_EFFECT_COLUMNS
+        shown = shown[is_few | shown.index.isin(leading.index)]
         differences = item_differences(self.data).merge(shown[[*CONTRAST, "region", "name"]].drop_duplicates())
         table = differences.groupby(["condition", "item", "name"]).bits.first().unstack()
         return table.reindex(columns=shown.name.unique())
 
-    def _items(self) -> Part:
+    def _items(self, panels: list[str]) -> Part:
         """Return the table of items, in which a suite's failures come first. An item opens on its versions."""
-        aligner = Aligner(self.scores, self.units)
-        first = self.units.drop_duplicates(["condition", "item"]).reset_index(drop=True)
+        first = self.units[self.units.condition.isin(panels)].drop_duplicates(["condition", "item"], ignore_index=True)
         table = self._item_names(first)
-        if aligner.contexts:
-            table["context"] = first.text_id.map(aligner.contexts)
+        if contexts := self.aligner.contexts:
+            table["context"] = [contexts.get(text, "")[:_TEXT_SHOWN] for text in first.text_id]
         table["text"] = self.scores.tables["texts"].text.str.slice(0, _TEXT_SHOWN).array[first.text_id]
         effects = first[["condition", "item"]].join(self.by_item, on=["condition", "item"]).iloc[:, 2:]
         own = list(table.columns)
-        table = table.join(effects)
+        table = table.join(effects.dropna(axis="columns", how="all"))
         if self.judged is not None:
             table.insert(0, "predictions", first.text_id.map(self.judged.holds).map({True: "hold", False: "fail"}))
             table = table.sort_values("predictions", kind="stable")
@@ -275,17 +275,17 @@ class _Study:
         def details(i: int) -> list[Part]:
             panel, item = keys[i]
             mine = [versions[row] for row in rows_of[item]]
-            if self.judged is not None:  # the items of two suites share only their numbers
+            if not self.shares_items:
                 mine = [each for each in mine if each[1] == panel]
             is_one_panel = len({condition for _, condition, _ in mine}) == 1
             named = {text: level if is_one_panel else f"{condition}, {level}" for text, condition, level in mine}
-            return [aligner.align(named, self.labels[panel], self.critical[panel])]
+            return [self.aligner.align(named, self.labels[panel], self.critical[panel])]
 
         return report.table(table, "items", title="Items", noun="item", own=own, details=details)
 
     def _item_names(self, first: pd.DataFrame) -> pd.DataFrame:
         """Return the columns by which the user knows the items that begin with these units."""
-        names = first[["condition", "item"] if len(self.labels) > 1 else ["item"]].copy()
+        names = first[["condition", "item"] if first.condition.nunique() > 1 else ["item"]].copy()
         if first["item"].dtype.kind not in "iu":
             return names
         # No column names the items, so they are counted, from 1. One that has such a name is shown in its place.

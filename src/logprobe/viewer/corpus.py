@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 
 from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import plural
-from logprobe.corpus.folder import UnfinishedCorpus, open_so_far, tokens_path
+from logprobe.corpus.folder import UnfinishedCorpus, open_so_far
 from logprobe.corpus.threshold import Question, Thresholds
 from logprobe.results.display import report
 from logprobe.results.display.page import page
@@ -84,9 +84,12 @@ def _parts(corpus: UnfinishedCorpus, thresholds: Thresholds | None) -> Iterator[
     if counts.n_set_aside:
         yield report.paragraph(f"Not counted, and never kept: {plural(counts.n_set_aside, 'record')} set aside.")
     if thresholds is not None:
-        has_colours = tokens_path(corpus.folder, corpus.finished[0]).exists() and not corpus.manifest.settings.chat
+        key = report.paragraph("")
+        if not corpus.manifest.settings.chat:
+            has_tokens = corpus.manifest.settings.tokens
+            key = report.legend() if has_tokens else report.paragraph("A run with --tokens has them in colour.")
         menus = {"measures": thresholds.measures(), "columns": thresholds.source_columns()}
-        yield {"part": "threshold", "run": _state_of(corpus), "has_colours": has_colours} | menus
+        yield {"part": "threshold", "run": _state_of(corpus), "key": key} | menus
 
 
 def _bound(typed: str) -> float | None:

@@ -206,7 +206,9 @@ def aligned(
     lines = []
     for label, context, cells, total in rows:
         shown = [cell and [printable(cell[0]), rounded(cell[1])] for cell in cells]
-        lines.append({"label": printable(label), "context": printable(context), "cells": shown, "total": rounded(total)})
+        lines.append(
+            {"label": printable(label), "context": printable(context), "cells": shown, "total": rounded(total)}
+        )
     return {"part": "aligned", "heads": heads, "rows": lines}
 
 

@@ -40,7 +40,7 @@ class Threshold {
   samplesCard() {
     const which = element("label", {}, "Chosen", this.menu("samples", ["nearest", "random"], ["nearest to the threshold", "at random"]));
     this.fromAll = element("button", { hidden: true, disabled: this.isFrozen, onclick: () => state.set({ source: null }, { step: true }) });
-    const key = this.part.has_colours ? PARTS.legend() : element("span", { className: "muted" }, "The texts of a run with --tokens are coloured.");
+    const [key] = drawParts([this.part.key]);
     const bar = element("div", { className: "row" }, element("h2", {}, "Samples"), which, this.fromAll, element("span", { className: "spacer" }), key);
     return element("section", { className: "card parts" }, bar, this.samples);
   }
