@@ -232,7 +232,7 @@ class Thresholds:
         if not reasons:
             return report.verdict(headline)
         share = sources["tokens dropped"].sum() / max(sources.tokens.sum(), 1)
-        sentence = f"and {share:.1%} of the tokens: {', '.join(reasons)}."
+        sentence = f"and {share:.1%} of the tokens. Of those documents: {', '.join(reasons)}."
         if len(sources) > 1:
             most = sources.loc[sources["share dropped"].idxmax()]
             sentence += f" The source that loses most is {most.source}, with {most['share dropped']:.1%}."

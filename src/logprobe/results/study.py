@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from logprobe.core.errors import LogprobeError, gathering_notes
@@ -268,6 +269,8 @@ class _Study:
 
         distinct = self.units.drop_duplicates(["condition", "level", "item", "region", "wording"])
         texts = distinct.drop_duplicates("text_id")
+        order = np.lexsort((texts["level"] != texts.reference, pd.factorize(texts.condition)[0]))
+        texts = texts.iloc[order]  # each panel's reference comes first
         rows_of = texts.groupby("item").indices
         versions = list(zip(texts.text_id, texts.condition, texts["level"], strict=True))
         keys = list(zip(first.condition[table.index], first["item"][table.index], strict=True))
