@@ -174,7 +174,7 @@ class Scores(Result):
         The options are those of `effects`. Without them, the conditions are the columns that plainly are such.
         """
         named = {"condition": condition, "item": item, "reference": reference, "levels": levels, "label": label}
-        design = {name: value for name, value in named.items() if value is not None}
+        design: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
         design |= {"interaction": True} if interaction else {}
         write_text(self._check_output(path), self._page(None, design))
 
