@@ -25,7 +25,7 @@ class Live {
 
   storeChoices() {
     const values = Object.fromEntries(KEPT_CHOICES.map((id) => [id, $(id).value]));
-    values.versus = this.versus;
+    if (values.versus === OTHER_MODEL) values.versus = ""; // it has not answered
     sessionStorage.setItem(STORED_CHOICES, JSON.stringify({ offered: this.server.models, model: this.model, values }));
   }
 
@@ -49,6 +49,14 @@ class Live {
   /** An offered model that is masked, or one to fetch. */
   maskedModel(example) {
     return this.server.models.find((name) => this.about.get(name).kind === "masked") ?? example.model;
+  }
+
+  /** Take in what the server says of a model, and tell whether a choice has turned out not to apply to it. */
+  learn(model, about) {
+    const { key } = this;
+    this.about.set(model, about);
+    this.fitControls();
+    return this.key !== key;
   }
 
   /** Show only the controls that apply to the model, as far as it is known. */
@@ -143,8 +151,8 @@ class Live {
       const began = performance.now();
       let isWhole = false;
       for await (const event of this.events("score", { model, text, ...choices, ...wanted }, signal)) {
+        if (event.event === "model" && this.learn(model, event)) return this.request();
         this.handle(event, key);
-        if (event.event === "model" && this.key !== key) return this.request(); // a control has turned out not to apply
         isWhole ||= event.event === (choices.versus ? "versus" : "summary");
       }
       if (!isWhole) throw new Error(NO_SERVER);
@@ -210,10 +218,6 @@ class Live {
     const { viewer } = this;
     if (event === "error") throw new Error(content.error);
     if (event === "progress") return this.working(content.task, content.total ? content.done / content.total : null);
-    if (event === "model") {
-      this.about.set(JSON.parse(key)[0], content);
-      this.fitControls();
-    }
     if (event === "tokens" && key !== this.shownFor) {
       this.listModel(JSON.parse(key)[0]);
       this.shownFor = key;

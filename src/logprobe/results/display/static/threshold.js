@@ -52,8 +52,8 @@ class Threshold {
     slider.oninput = () => this.move(name, this.valueAt(name, Number(slider.value)), true);
     box.onchange = () => {
       const typed = box.value.trim();
-      if (Number.isFinite(readNumber(typed))) this.move(name, typed ? readNumber(typed) : null);
-      else showError(`A threshold must be a number, such as 1.5, not “${typed}”.`);
+      if (Number.isFinite(readNumber(typed)) && !typed.endsWith("%")) this.move(name, typed ? readNumber(typed) : null);
+      else showError(`A threshold must be a value of the measure, such as 1.5, not “${typed}”.`);
     };
     return { slider, box, label: element("label", {}, words, box), shade: element("div", { className: `shade ${name}` }) };
   }
@@ -82,7 +82,8 @@ class Threshold {
     this.place(bounds);
     this.setStale(true);
     const settle = () => {
-      this.dragging = null;
+      this.dragging = isDragged && this.isAsking ? setTimeout(settle, DRAGGING_MS) : null; // a slow server gets no backlog
+      if (this.dragging) return;
       const typed = { min: this.bounds.min ?? NO_BOUND, max: this.bounds.max ?? NO_BOUND };
       if (state.has(typed)) this.ask();
       else state.set(typed, { step: !isDragged });
@@ -100,6 +101,7 @@ class Threshold {
       if (box.dataset.shown !== String(value)) box.value = value ?? ""; // else the user may be typing in it
       box.dataset.shown = value;
       slider.ariaValueText = value ?? NO_BOUND;
+      if (name === "min") slider.style.zIndex = Number(share > 0.5); // where both meet, the one that can leave is on top
       shade.style.width = `${100 * (name === "min" ? share : 1 - share)}%`;
     }
   }
@@ -109,6 +111,7 @@ class Threshold {
     this.controller?.abort();
     const { signal } = (this.controller = new AbortController());
     const query = Object.fromEntries(ASKED.map((name) => [name, state.get(name)]));
+    this.isAsking = true;
     this.setStale(true);
     if (query.junk === "true" && !this.knowsJunk) this.status.textContent = "Reading every text once, to find the junk…";
     try {
@@ -123,6 +126,8 @@ class Threshold {
       if (signal.aborted) return;
       this.status.textContent = this.part.answer ? "The dimmed figures are those of the last answer." : "";
       showError(error.message);
+    } finally {
+      if (!signal.aborted) this.isAsking = false;
     }
   }
 
