@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
+from logprobe.cli.answers import attribute, replay, seems_reply
 from logprobe.cli.audit import audit
 from logprobe.cli.bias import bias, generate
 from logprobe.cli.calibrate import calibrate
@@ -46,6 +47,8 @@ app.command()(regress)
 app.add_typer(calibrate, name="calibrate")
 app.command()(bias)
 app.command()(generate)
+app.command()(attribute)
+app.command()(replay)
 app.command()(audit)
 app.command()(train)
 app.command()(corpus)
@@ -162,6 +165,8 @@ def _to_load(verb: str, flags: dict[str, Any]) -> list[str]:
     if named == DEFAULT_MODEL and verb in ("compare", "regress", "length"):
         folders = [each for each in flags["inputs"] or () if os.path.isdir(os.path.expanduser(each))]
         named = [each for each in folders if is_saved(each)] or named
+    if named == DEFAULT_MODEL and verb == "score" and not flags["column"]:
+        named = [each for each in (flags["inputs"] or ())[:1] if seems_reply(each)] or named
     models = [named] if isinstance(named, str) else list(named)
     return [*models, flags["reference"]] if flags.get("reference") else models
 
@@ -191,6 +196,8 @@ EXAMPLES = {
     "calibrate temperature": ["calibrate temperature book.txt -m openai-community/gpt2"],
     "bias": ["bias book.txt -m openai-community/gpt2 -o bias.html"],
     "generate": ['generate -t "Once upon a time" --bias-scale 0.5 -m openai-community/gpt2'],
+    "attribute": ["attribute rag.jsonl -m HuggingFaceTB/SmolLM2-135M-Instruct --by sentence"],
+    "replay": ["replay rollouts.jsonl -m HuggingFaceTB/SmolLM2-135M-Instruct --plot gap.png"],
     "audit": ["audit openai-community/gpt2"],
     "train": ["train book.txt -o my-model"],
     "corpus": ["corpus data -m distilbert/distilgpt2 -o out"],

@@ -1,5 +1,6 @@
 """`logprobe compare`."""
 
+import os
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -44,8 +45,13 @@ def compare(
     progress: shared.Progress = None,
 ) -> None:
     """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more saved runs."""
+    from logprobe.analyses.comparing.compare import reply_not_comparable
     from logprobe.inputs.arrangement import arrangement_of
+    from logprobe.results.replies import is_reply
 
+    files = [*filter(os.path.isfile, choice.model or ()), *(() if source.column else source.inputs or ())[:1]]
+    if any(map(is_reply, files)):
+        raise reply_not_comparable()
     limits = dict(map(parse_limit, asked.limit or []))
     choice, source = choice.or_saved(source)
     models = choice.models_or_scores(least=2)
@@ -97,8 +103,7 @@ def _overview(result: "logprobe.Comparison") -> "RenderableType":
 
     lines = result.verdict_lines() + input_lines(result.scores[0].settings)
     parts: list[RenderableType] = [terminal.figures(lines)]
-    for title, table in result.review_tables():
-        parts.append(Group(Text(title, "bold"), terminal.rows(table)))
+    parts += [Group(Text(title, "bold"), terminal.rows(table)) for title, table in result.review_tables() if len(table)]
     models = result.models.sort_values("rank").rename(columns={"delta_bits_per_byte": "delta"})
     parts.append(terminal.rows(models[["rank", "model", "bits_per_byte", "delta", "ci_low", "ci_high", "perplexity"]]))
     if len(shared_vocabulary := models.dropna(subset="kl_max")):
