@@ -10,6 +10,7 @@ chart's point or a table's row `sets` such names, and a `group` can wait for the
 
 import base64
 import math
+import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -130,6 +131,7 @@ def chart(
     rule: float | None = None,
     across: bool = False,
     series: Sequence[str] = (),
+    span: Iterable[float] = (),
 ) -> Part:
     """Return a chart of values with their intervals, in which each series is a line.
 
@@ -140,6 +142,7 @@ def chart(
         rule: A value to mark with a dotted line, such as chance.
         across: The labels go down the side, and the points are not joined.
         series: Their order, if it is not that in which they first appear.
+        span: Values that the scale must reach, so that several charts have the same.
     """
     columns = {name: json_cells(column, False) for name, column in points.filter(["y", "low", "high"]).items()}
     columns |= {name: json_cells(column, True) for name, column in points.filter(["x", "series"]).items()}
@@ -147,7 +150,8 @@ def chart(
         columns["sets"] = list(points.sets)
     rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     names = list(series or dict.fromkeys(columns.get("series", [""])))
-    labels = {"title": _prose(title), "x_label": x_label, "y_label": y_label, "series": names}
+    labels: dict[str, Any] = {"title": _prose(title), "x_label": x_label, "y_label": y_label, "series": names}
+    labels["span"] = [end for end in span if math.isfinite(end)]
     marked = None if pd.isna(rule) else rule
     return {"part": "chart", "points": rows, "percent": percent, "rule": marked, "across": across} | labels
 
@@ -186,6 +190,28 @@ def coloured(
     return {"part": "coloured", "pieces": pieces, "label": label, "context": printable(context), "reach": reach}
 
 
+def aligned(
+    heads: list[tuple[str, bool]], rows: Iterable[tuple[str, str, Sequence[tuple[str, float] | None], float]]
+) -> Part:
+    """Return texts one above the other.
+
+    Args:
+        heads: The name of each column, and whether it is marked. There may be none.
+        rows: Each has a label, a context, a piece of text with its bits for each column, and its bits in all.
+    """
+
+    def rounded(bits: float) -> float | None:
+        return None if pd.isna(bits) else round(min(float(bits), sys.float_info.max), 2)
+
+    lines = []
+    for label, context, cells, total in rows:
+        shown = [cell and [printable(cell[0]), rounded(cell[1])] for cell in cells]
+        lines.append(
+            {"label": printable(label), "context": printable(context), "cells": shown, "total": rounded(total)}
+        )
+    return {"part": "aligned", "heads": heads, "rows": lines}
+
+
 def legend(title: str = "Surprisal, bits", reach: float = 0) -> Part:
     """Return the key to the colours of `coloured` texts that have this `reach`."""
     return {"part": "legend", "title": title, "reach": reach}
@@ -211,6 +237,7 @@ def _as_many_as_fit(details: Iterable[list[Part]], most_pieces: int) -> list[lis
     for parts in details:
         held.append(parts)
         most_pieces -= sum(len(part.get("pieces") or part.get("points", ())) for part in parts)
+        most_pieces -= sum(len(row["cells"]) for part in parts for row in part.get("rows", ()))
         if most_pieces < 0:
             break
     return held
