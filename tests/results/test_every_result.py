@@ -30,7 +30,9 @@ def reading_times(model):
 
 
 def predictions(model):
-    return lp.Predictions.of({model.name: lp.predict(model, TEXTS)}, {}, make_documents(TEXTS), "token", False)
+    return lp.Predictions.of(
+        {model.name: lp.predict(model, TEXTS)}, {}, make_documents(TEXTS, None, None), "token", False
+    )
 
 
 def sweep(model):

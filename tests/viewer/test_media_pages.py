@@ -74,3 +74,10 @@ def test_a_request_names_no_file(viewer, tmp_path):
         f"{host}/api/score?{query}", json={"text": "a", "media": str(tmp_path / "a.png")}, trust_env=False
     )
     assert reply.status_code == 422
+
+
+def test_each_side_of_a_pair_has_its_image(page, seeing, tmp_path):
+    lp.pairs(seeing, "tea", image=[picture(1, (70, 30)), picture(0)]).to_html(tmp_path / "a.html")
+    page.goto((tmp_path / "a.html").as_uri())
+    for i, width in enumerate((70, 48)):
+        expect(page.locator(".details img").nth(i)).to_have_js_property("naturalWidth", width)
