@@ -34,6 +34,7 @@ class Listing:
             describe_column(str(name), column, name in self.users, name in self.groups)
             for name, column in self.table.items()
         ]
+        columns = [each | {"choices": None} if each["name"] == "most_surprising_word" else each for each in columns]
         return {"size": len(self.table), "columns": columns, "landmarks": self.landmarks, "totals": self.totals}
 
     def values(self, name: str, rows: slice | list[int]) -> list[Any]:
