@@ -1,4 +1,8 @@
 from . import nn as nn
+from .analyses.answers.attribute import attribute as attribute
+from .analyses.answers.attribution import Attribution as Attribution
+from .analyses.answers.gap import Replay as Replay
+from .analyses.answers.replay import replay as replay
 from .analyses.bias.generate import generate as generate
 from .analyses.bias.generate import logits_processor as logits_processor
 from .analyses.bias.measure import head_bias as head_bias

@@ -108,7 +108,7 @@ def score(
             or "adaptive" (where a cheap first pass finds the text hard). Only the first gives a representative figure.
         seed: Masked models: fixes that choice.
         measures: Columns to add to the texts: any of "min_k", "min_k_plus", "zlib", "fast_detect", "binoculars",
-            "log_ratio", "ifd" and "uid"; or a function of your own, from a text's table of tokens to a number.
+            "log_ratio", "ifd", "uid" and "confidence"; or a function of your own, from a text's tokens to a number.
         reference: The second model of "binoculars" and "log_ratio".
         min_k_share: The share of a text's tokens that "min_k" and "min_k_plus" take.
         layers: Add each word's score at these layers, or at "all". 0 is the embeddings, and -1 the last.

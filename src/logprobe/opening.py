@@ -21,7 +21,8 @@ def open(folder: AnyPath) -> Any:
 
     Args:
         folder: What any result's `save` wrote. Or a finished corpus run, which opens as `Scores` without words and
-            tokens. Or a file of an API's replies with their logprobs, which opens as `Scores`.
+            tokens. Or a file of an API's replies with their logprobs, which opens as `Scores` that say how sure each
+            answer was.
     """
     path = Path(folder).expanduser()
     if _is_calibration(path):

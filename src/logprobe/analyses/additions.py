@@ -8,6 +8,7 @@ from logprobe.analyses.calibration.calibration import LengthAdjustment, as_calib
 from logprobe.engine.identity import digest_of
 from logprobe.engine.protocol import Backend
 from logprobe.scoring.job import Job, Measure
+from logprobe.scoring.measures.confidence import Confidence
 from logprobe.scoring.measures.contrasts import Binoculars, ContextGain, Ifd, LogRatio
 from logprobe.scoring.measures.detection import FastDetect, MinK, MinKPlus, Uid, UserMeasure, Zlib
 from logprobe.scoring.measures.frequency import Frequency
@@ -40,7 +41,7 @@ def measures_for(additions: AdditionOptions, reference: Backend | None) -> list[
 
 def _named_measures(min_k_share: float, reference: Backend | None) -> dict[str, Measure]:
     """Return the measure for each of `MEASURE_NAMES`, less those that need a reference if there is none."""
-    measures = [MinK(min_k_share), MinKPlus(min_k_share), Zlib(), FastDetect(), Ifd(), Uid()]
+    measures = [MinK(min_k_share), MinKPlus(min_k_share), Zlib(), FastDetect(), Ifd(), Uid(), Confidence()]
     if reference is not None:
         measures += [Binoculars(reference), LogRatio(reference)]
     return {each.option: each for each in measures}

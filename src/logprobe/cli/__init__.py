@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from logprobe.cli.answers import attribute, replay
 from logprobe.cli.audit import audit
 from logprobe.cli.bias import bias, generate
 from logprobe.cli.calibrate import calibrate
@@ -45,6 +46,8 @@ app.command()(regress)
 app.add_typer(calibrate, name="calibrate")
 app.command()(bias)
 app.command()(generate)
+app.command()(attribute)
+app.command()(replay)
 app.command()(audit)
 app.command()(train)
 app.command()(corpus)
@@ -171,6 +174,8 @@ EXAMPLES = {
     "calibrate temperature": ["calibrate temperature book.txt -m openai-community/gpt2"],
     "bias": ["bias book.txt -m openai-community/gpt2 -o bias.html"],
     "generate": ['generate -t "Once upon a time" --bias-scale 0.5 -m openai-community/gpt2'],
+    "attribute": ["attribute rag.jsonl -m HuggingFaceTB/SmolLM2-135M-Instruct --by sentence"],
+    "replay": ["replay rollouts.jsonl -m HuggingFaceTB/SmolLM2-135M-Instruct --plot gap.png"],
     "audit": ["audit openai-community/gpt2"],
     "train": ["train book.txt -o my-model"],
     "corpus": ["corpus data -m distilbert/distilgpt2 -o out"],

@@ -50,18 +50,23 @@ def generate(
         str | None, option("Sweep", f"The model whose perplexity is quality. By default {_JUDGE}.")
     ] = None,
     grid: SweepOptions,
+    by: Annotated[
+        Literal["text", "word", "token", "field"] | None, option("Output", "The table to write. By default the texts.")
+    ] = None,
     out: ResultOutput,
     progress: Progress = None,
 ) -> None:
     """Continue prompts, with the head's frequency bias turned down or up."""
     from logprobe.results.display import terminal
 
-    if not sweep and (judge is not None or grid.changed() or out.plot):
-        wording = "--judge, --bias-scales, --temperatures, --prompt-tokens and --plot need --sweep. Add it."
+    if not sweep and (judge is not None or grid.changed()):
+        wording = "--judge, --bias-scales, --temperatures and --prompt-tokens need --sweep. Add it."
         raise conflict(wording, "sweep")
     if sweep and (steering.bias_scale != 1 or sampling.temperature != 1):
         wording = "A sweep sets the scale and the temperature itself. Give --bias-scales and --temperatures."
         raise conflict(wording, "sweep")
+    if sweep and by:
+        raise conflict("A sweep has one table. Leave out --by.", "by")
     texts = source.read()
     destination = out.checked()
     loaded = logprobe.load(**dict(model))
@@ -72,4 +77,4 @@ def generate(
         return destination.deliver_result(swept, picture=lambda: terminal.rows(shown))
     result = logprobe.generate(loaded, texts, bias_scale=steering.bias_scale, markers=scoring.markers, **given)
     prompts = result.texts.prompt.tolist()
-    destination.deliver_result(result, picture=lambda: terminal.continued(prompts, result.continuations))
+    destination.deliver_result(result, by, picture=lambda: terminal.continued(prompts, result.continuations))

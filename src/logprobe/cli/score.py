@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import logprobe
 from logprobe.cli import options as shared
 from logprobe.cli.groups import CONTEXTS, MEDIA, REGIONS, TEXTS, Source, Steering, StudyOutput
+from logprobe.cli.answers import are_replies, score_replies
 from logprobe.cli.models import Models, exit_if_failed, run_models
 from logprobe.cli.options import with_groups
 from logprobe.core.errors import LogprobeError, LogprobeWarning, merge_notes, warn
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from logprobe.inputs.arrangement import Arrangement
     from logprobe.scoring.tabulating import ScoredBatch
 
-By = Literal["text", "word", "token", "row", "region", "effect", "interaction", "prediction", "turn", "layer"]
+By = Literal["text", "word", "token", "row", "region", "effect", "interaction", "prediction", "turn", "layer", "field"]
 
 _WRITTEN_IN_PARTS = (".csv", ".tsv", ".jsonl", ".parquet")
 _EFFECTS = ("effect", "interaction")
@@ -74,7 +75,10 @@ def score(
     scoring: ScoringOptions,
     adding: Steering,
 ) -> None:
-    """Score every token, word and text."""
+    """Score every token, word and text. An API's saved replies bring their own scores, and need no model."""
+    if are_replies(source):
+        return score_replies(source, out, asked, loading, scoring, adding)
+
     from logprobe.analyses.additions import measures_for
     from logprobe.engine.loading import load_with_reference
     from logprobe.engine.protocol import Model
@@ -88,6 +92,8 @@ def score(
     if asked.by == "layer" or (adding.layers and asked.by is None and not asked.roc):
         asked = asked.replace(by="layer")
         adding = adding.replace(layers=adding.layers or "all")
+    if asked.by == "field":
+        adding = adding.replace(measures=[*adding.measures, "confidence"])
     if asked.punctuation_boundary:
         scoring = scoring.replace(word_boundary="punctuation")
 
@@ -149,7 +155,7 @@ def score(
 def _can_write_in_parts(asked: Asked, out: StudyOutput) -> bool:
     """Return whether all that is asked for is one table, in which each text has rows of its own."""
     is_one_table = out.changed().keys() <= {"output", "format", "guard_formulas"}
-    is_pooled = asked.roc or asked.by in _EFFECTS or asked.part(Design).changed()
+    is_pooled = asked.roc or asked.by in (*_EFFECTS, "field") or asked.part(Design).changed()
     return is_one_table and not is_pooled and out.output is not None and out.output.suffix.lower() in _WRITTEN_IN_PARTS
 
 
@@ -272,7 +278,7 @@ def _check(asked: Asked, adding: AdditionOptions, read: "Arrangement", destinati
             check_levels(column, read.table.frame[column])
     if asked.by in _EFFECTS and len(read.roles.column) < 2 and not conditions:
         raise LogprobeError(NO_PAIRS, kind="no paired items", option="condition")
-    if _adds_to_texts(adding) and destination.save is None and asked.by not in (None, "text", "row"):
+    if _adds_to_texts(adding) and destination.save is None and asked.by not in (None, "text", "row", "field"):
         raise LogprobeError(
             "--measures, --calibration, --unigrams and --jacobian add to the table of texts. Write that, or --save.",
             kind="table not written",
@@ -319,6 +325,9 @@ def _picture(scores: "Scores", adding: AdditionOptions) -> "RenderableType":
     from logprobe.results.display import terminal
     from logprobe.results.runs import is_pseudo
 
+    if adding.context_gain and "contexts" in scores.tables:
+        gains = scores.texts[["text_id", "text", "perplexity", "gain_bits"]]
+        return terminal.rows(scores.tables["contexts"][["text_id", "context"]].merge(gains, how="right"))
     if not _adds_to_texts(adding):
         return terminal.coloured_texts(scores.texts, scores.tokens, is_pseudo(scores.settings))
     added = scores.texts.loc[:, "bits_per_byte":].columns[1:]

@@ -65,12 +65,12 @@ def check_has_turns(conversations: Iterable[Conversation]) -> None:
 
 def is_conversation(cell: Any) -> bool:
     """Tell whether a cell is a list of messages, or one as JSON or as pandas writes it to a CSV file."""
-    return are_messages(_as_list(cell))
+    return are_messages(as_list(cell))
 
 
 def parse_messages(cell: Any) -> list[Message]:
     """Return the messages in a cell. An empty cell has none."""
-    stored = _as_list(cell)
+    stored = as_list(cell)
     if stored is None and not is_blank(cell):
         raise BadCell('{subject} is not a list of messages. Write it as [{{"role": "user", "content": "…"}}, …].')
     return normalize_messages(drop_null_padding(to_python(cell if isinstance(cell, np.ndarray) else stored or [])))
@@ -111,7 +111,7 @@ def prepend_prompt(prompt: list[Message], reply: list[Message]) -> list[Message]
 def _parse_tools(cell: Any) -> list[Any] | None:
     if "{" not in str(cell):  # it is empty, or only names them
         return None
-    stored = _as_list(cell)
+    stored = as_list(cell)
     if stored is not None:
         stored = to_python(cell if isinstance(cell, np.ndarray) else stored)
     if stored is None or not all(isinstance(tool, dict) for tool in stored):
@@ -121,7 +121,7 @@ def _parse_tools(cell: Any) -> list[Any] | None:
 
 def _parse_system(cell: Any) -> str:
     """Return a system message's text, which Anthropic's API also takes as a list of parts."""
-    parts = _as_list(cell)
+    parts = as_list(cell)
     if isinstance(cell, str) and not (parts and all(isinstance(part, Mapping) and "text" in part for part in parts)):
         return cell
     if parts is None:
@@ -132,7 +132,7 @@ def _parse_system(cell: Any) -> str:
 def _parse_template_options(cell: Any) -> dict[str, Any]:
     if is_blank(cell):
         return {}
-    options, *_ = (_as_list(f"[{cell}]") if isinstance(cell, str) else None) or [cell]
+    options, *_ = (as_list(f"[{cell}]") if isinstance(cell, str) else None) or [cell]
     if not isinstance(options, Mapping):
         raise BadCell("{subject}: 'chat_template_kwargs' is not a JSON object. Correct it, or rename the column.")
     options = {str(key): to_python(value) for key, value in options.items() if value is not None}
@@ -142,7 +142,7 @@ def _parse_template_options(cell: Any) -> dict[str, Any]:
     return options
 
 
-def _as_list(cell: Any) -> list[Any] | None:
+def as_list(cell: Any) -> list[Any] | None:
     """Return the list that a cell is, or that its string spells, or else None."""
     if isinstance(cell, dict) and are_messages([cell]):  # a reply may be stored as the one message
         return [cell]

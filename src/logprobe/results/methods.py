@@ -5,10 +5,9 @@ import pandas as pd
 from logprobe.inputs.words import UNSPACED
 from logprobe.results.base import Result
 from logprobe.results.runs import run_names
-from logprobe.results.settings import InputSettings, Settings
+from logprobe.results.settings import SAVED_REPLY, InputSettings, Settings
 from logprobe.results.tables import Tables
 
-_SAVED_REPLY = "a saved reply"
 _CITED = {"transformers": "Wolf et al., 2020", "kenlm": "Heafield, 2011"}
 _HIDDEN = {
     "word-l2r": "each token was masked together with the later tokens of its word (Kauf & Ivanova, 2023)",
@@ -80,7 +79,7 @@ def describe_methods(*runs: Result) -> str:
             for sentence in topic:
                 places.setdefault(sentence, place)
                 models.setdefault(sentence, []).append(name)
-    sentences = _reply(settings[0]) if settings[0].engine == _SAVED_REPLY else [_models(settings)]
+    sentences = _reply(settings[0]) if settings[0].engine == SAVED_REPLY else [_models(settings)]
     for sentence in sorted(places, key=places.__getitem__):
         is_shared = len(models[sentence]) == len(runs)
         sentences.append(
@@ -92,7 +91,7 @@ def describe_methods(*runs: Result) -> str:
 def _topics(settings: Settings, tables: Tables) -> list[list[str]]:
     """Return the sentences that follow the one on the model, topic by topic."""
     topics = []
-    if settings.engine != _SAVED_REPLY:
+    if settings.engine != SAVED_REPLY:
         topics = [_logits(settings), _input(settings), _objective(settings), _windows(settings, tables)]
     return [*topics, _units(settings, tables["texts"]), _measures(settings)]
 

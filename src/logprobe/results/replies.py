@@ -1,157 +1,61 @@
-"""Saved replies of an API, with their log-probabilities, as the tables of scores."""
+"""Files of an API's saved replies, with their log-probabilities, as the tables of scores."""
 
-import math
-from dataclasses import dataclass, field
-from numbers import Real
-from pathlib import Path
-from typing import Any
+import os
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from logprobe.core.arrays import owners, ranges
-from logprobe.core.errors import LogprobeError, first_line, warn
-from logprobe.engine.protocol import SERVER_FLOOR
+from logprobe.core.errors import LogprobeError, gathering_notes, warn
 from logprobe.inputs.characters import Characters, spans_of_bytes, surplus_bytes
-from logprobe.io.columns import field_at
+from logprobe.io.columns import free_name
+from logprobe.io.finding import find_files
+from logprobe.io.names import JSON_SUFFIXES, suffix_of
 from logprobe.io.options import ReadOptions
-from logprobe.io.table import Table
+from logprobe.io.reader import read_records
+from logprobe.io.sources import is_pipe, resolve_source
+from logprobe.io.table import make_frame
 from logprobe.io.tables import read_table
+from logprobe.results.answers import REPLY_COLUMNS, Answer, holds_reply, label_of, read_answers
+from logprobe.results.base import AnyPath
+from logprobe.results.confidence import CONFIDENCE, add_confidence
+from logprobe.results.rows import attach_columns
 from logprobe.results.scores import Scores
+from logprobe.results.settings import SAVED_REPLY
 from logprobe.results.tables import ScoredTokens, build_tables, outline_of
 from logprobe.version import __version__
 
-_FIX = "Ask for them with logprobs=True, and save the whole reply."
 _UNKNOWN = ("source", "revision", "tokenizer", "context_length", "window", "stride", "bos", "start_token", "context")
 _UNUSED = ("temperature", "mask_probability", "bias", "context_hash", "joiner")
-# With these columns named, one reply is not taken for a list of its choices.
-_READING = ReadOptions(named=("choices", "output", "logprobs"))
+_READING = ReadOptions(named=REPLY_COLUMNS)
+_FIRST_RECORDS = 20
 
 
-@dataclass
-class _Answer:
-    """One choice of one reply."""
-
-    reply_id: Any
-    index: int
-    model: str
-    text: str = ""  # as the reply gives it
-    pieces: list[bytes] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    top: list[list[tuple[str, float]]] = field(default_factory=list)
-
-    @property
-    def spelled(self) -> str:
-        """The text that the tokens spell."""
-        return b"".join(self.pieces).decode(errors="replace")
+def is_reply(pattern: AnyPath) -> bool:
+    """Return whether a file, or the first of a glob or a folder, holds replies, with or without log-probabilities."""
+    with suppress(LogprobeError), gathering_notes():  # whoever reads the file next reports them
+        for path in [] if is_pipe(pattern) else find_files(os.fspath(pattern), wants_table=True)[:1]:
+            if suffix_of(path) in JSON_SUFFIXES:
+                _, records = read_records(resolve_source(path), _READING)
+                return any(holds_reply(record.cells or {}) for record in islice(records, _FIRST_RECORDS))
+    return False
 
 
-def is_reply(path: Path) -> bool:
-    """Return whether a file holds replies, with or without their log-probabilities."""
-    if not path.is_file() or not {".json", ".jsonl", ".ndjson"} & set(path.suffixes):
-        return False
-    try:
-        replies = _replies(read_table(path, _READING))
-    except LogprobeError:
-        return False
-    return any(_is_choice(choice) for reply in replies[:20] for choice in _choices(reply))
+def load_replies(*patterns: AnyPath) -> Scores:
+    """Read files of replies as scores, with a text for each choice of each reply."""
+    paths = [path for pattern in patterns for path in find_files(os.fspath(pattern), wants_table=True)]
+    tables = (read_table(path, _READING) for path in paths)
+    answers = [answer for table in tables for answer in read_answers(table)]
+    _note_doubts(answers)
+    return _as_scores(paths, answers)
 
 
-def load_replies(path: Path) -> Scores:
-    """Read a file of replies as scores, with a text for each choice of each reply."""
-    table = read_table(path, _READING)
-    answers: dict[Any, _Answer] = {}
-    for row, reply in enumerate(_replies(table)):
-        try:
-            _add_answers(answers, row, reply)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            wording = "{place} is no reply with logprobs ({cause}). " + _FIX
-            raise LogprobeError(wording, kind="bad reply", place=table.place(row), cause=first_line(error)) from None
-    found = list(answers.values())
-    if not any(answer.pieces for answer in found):
-        raise LogprobeError(f"{path} holds no log-probabilities. {_FIX}", kind="no logprobs")
-    _note_doubts(found)
-    return _as_scores(path, found)
-
-
-def _replies(table: Table) -> list[dict[str, Any]]:
-    """Return the replies, out of the responses in which a batch job wraps them."""
-    rows = table.frame.to_dict("records")
-    filled = [{key: value for key, value in row.items() if isinstance(value, dict | list | str | int)} for row in rows]
-    return [row | (field_at(row, ("response", "body")) or {}) for row in filled]
-
-
-def _choices(reply: dict[str, Any]) -> list[Any]:
-    """Return the choices of a chat or a completion, or the texts of the Responses API. Ollama's reply is its own."""
-    if isinstance(reply.get("choices"), list):
-        return reply["choices"]
-    if isinstance(reply.get("output"), list):
-        parts = (part for item in reply["output"] for part in field_at(item, ["content"]) or ())
-        return [part | {"index": i} for i, part in enumerate(filter(_is_choice, parts))]
-    return [reply]
-
-
-def _is_choice(choice: Any) -> bool:
-    return isinstance(choice, dict) and bool({"logprobs", "finish_reason"} & choice.keys())
-
-
-def _add_answers(answers: dict[Any, _Answer], row: int, reply: dict[str, Any]) -> None:
-    """Add a reply's choices to the answers. The chunks of a streamed reply make one answer."""
-    reply_id = reply.get("custom_id", reply.get("id"))
-    for number, choice in enumerate(_choices(reply)):
-        index = choice.get("index", number)
-        key = (reply_id, index) if "delta" in choice else (row, number, None)
-        answer = answers.setdefault(key, _Answer(reply_id, index, str(reply.get("model", "an API"))))
-        said = choice.get("message") or choice.get("delta") or {}
-        written = said.get("content") or said.get("refusal") or choice.get("text") or choice.get("response")
-        answer.text += written if isinstance(written, str) else ""
-        for entry in _entries(choice.get("logprobs")):
-            answer.pieces.append(_bytes(entry))
-            answer.logprobs.append(_value(entry["logprob"]))
-            alternatives = [(_label(each), _value(each["logprob"])) for each in entry.get("top_logprobs") or ()]
-            answer.top.append([each for each in alternatives if not math.isnan(each[1])])
-
-
-def _entries(logprobs: Any) -> list[dict[str, Any]]:
-    """Return each token in the form that a chat reply gives it."""
-    if not isinstance(logprobs, dict):
-        return logprobs or []
-    if "token_logprobs" not in logprobs:
-        return logprobs.get("content") or logprobs.get("refusal") or []
-    tops = logprobs.get("top_logprobs") or [None] * len(logprobs["tokens"])
-    entries = []
-    for token, logprob, top in zip(logprobs["tokens"], logprobs["token_logprobs"], tops, strict=True):
-        likeliest = sorted((top or {}).items(), key=lambda each: -each[1])
-        alternatives = [{"token": label, "logprob": value} for label, value in likeliest]
-        entries.append({"token": token, "logprob": logprob, "top_logprobs": alternatives})
-    return entries
-
-
-def _bytes(entry: dict[str, Any]) -> bytes:
-    if entry.get("bytes") is not None:
-        return bytes(list(entry["bytes"]))
-    token: str = entry["token"]
-    if token.startswith("bytes:"):  # a piece of a character, with its bytes as \xe2
-        return token.removeprefix("bytes:").encode().decode("unicode_escape").encode("latin-1")
-    return token.encode()
-
-
-def _label(entry: dict[str, Any]) -> str:
-    return _bytes(entry).decode(errors="backslashreplace")
-
-
-def _value(logprob: Any) -> float:
-    if logprob is None:
-        return math.nan
-    if not isinstance(logprob, Real) or float(logprob) > 1e-3:
-        raise ValueError(f"{logprob!r:.20} is no log-probability")
-    return math.nan if float(logprob) <= SERVER_FLOOR else min(float(logprob), 0.0)
-
-
-def _note_doubts(answers: list[_Answer]) -> None:
-    if n_empty := sum(not answer.pieces for answer in answers):
-        wording = "Log-probabilities are missing from {count:answer}, whose rows are null."
-        warn(wording, kind="no logprobs", count=n_empty)
+def _note_doubts(answers: list[Answer]) -> None:
+    if empty := [answer for answer in answers if not answer.pieces]:
+        wording = "There is no text in {count:answer} (the first is {place}), as after a failure or a call of a tool."
+        warn(wording + " Their rows are null.", kind="no logprobs", place=empty[0].place, count=len(empty))
     if n_other := sum(answer.text.strip() not in answer.spelled for answer in answers if answer.pieces):
         wording = "The tokens of {count:answer} don't spell its text. What the tokens spell is shown."
         warn(wording, kind="other spelling", count=n_other)
@@ -160,7 +64,7 @@ def _note_doubts(answers: list[_Answer]) -> None:
         warn(wording, kind="several models", count=len(models))
 
 
-def _as_scores(path: Path, answers: list[_Answer]) -> Scores:
+def _as_scores(paths: list[str], answers: list[Answer]) -> Scores:
     texts = [answer.spelled for answer in answers]
     start, end = np.concatenate([spans_of_bytes(answer.pieces) for answer in answers]).T
     counts = np.array([len(answer.pieces) for answer in answers])
@@ -176,16 +80,23 @@ def _as_scores(path: Path, answers: list[_Answer]) -> Scores:
     surplus = surplus_bytes(texts, [sum(map(len, answer.pieces)) for answer in answers])
     outline = outline_of(Characters(texts, surplus=surplus), text, start, end, None)
     tables, totals = build_tables(outline, tokens, np.zeros_like(counts), "causal", "none")
+    add_confidence(tables, [label_of(piece) for answer in answers for piece in answer.pieces])
     tables["texts"] = tables["texts"].assign(
         reply_id=[None if answer.reply_id is None else str(answer.reply_id) for answer in answers],
         choice=[answer.index for answer in answers],
         model=[answer.model for answer in answers],
     )
+    users = make_frame([answer.fields for answer in answers]).reindex(range(len(answers)))
+    if len(paths) > 1:
+        users.insert(0, free_name("file", users.columns), [answer.place.source for answer in answers])
+    tables["rows"] = attach_columns(users, dict(tables["texts"].items()))
     models = dict.fromkeys(answer.model for answer in answers if answer.pieces)
     settings = dict.fromkeys([*_UNKNOWN, *_UNUSED]) | {
         "model": ", ".join(models),
-        "source": str(path),
-        "engine": "a saved reply",
+        "source": paths[0],
+        "input": {"source": paths[0], "column": ["text"]},
+        "measures": [CONFIDENCE],
+        "engine": SAVED_REPLY,
         "kind": "causal",
         "method": "causal",
         "dtype": "as served",

@@ -13,11 +13,12 @@ from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.statistics import margin, wilson
 from logprobe.io.columns import find_column, listed
 from logprobe.results.base import Result
+from logprobe.results.confidence import CONFIDENCE, ENTROPY, FIGURES
 from logprobe.results.groups import users_columns
 from logprobe.results.settings import Settings
 
 # Which way a text lies that a model wrote, or was trained on. For a user's own measure it is "higher".
-_LOWER = ("perplexity", "binoculars", "ifd", "uid")
+_LOWER = ("perplexity", "binoculars", "ifd", "uid", ENTROPY)
 _TRUTHS = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
 _RATES = {"tpr_at_1": 0.01, "tpr_at_5": 0.05}
 
@@ -30,6 +31,10 @@ def split_by_label(scores: Result, label: Any, positive: Any) -> dict[str, Class
     texts = scores.tables["texts"]
     is_positive, is_labelled = _truths(_labels(texts, users_columns(scores), label), positive)
     names = ["perplexity", *Settings.of(scores.settings).measures]
+    if CONFIDENCE in names and "weakest_word" in texts:
+        names.remove(CONFIDENCE)
+        names += [name for name in FIGURES if texts[name].notna().any()]
+        texts = texts.assign(probability=texts.logprob.where(texts.probability.notna()))  # which doesn't underflow
     sides = {}
     for name in names + ["log_ratio_per_byte"] * ("log_ratio" in names):
         values = texts[name].to_numpy(float) * (-1 if name in _LOWER else 1)

@@ -9,6 +9,7 @@ from logprobe.core.errors import LogprobeError
 from logprobe.core.options import one_of
 from logprobe.io.columns import Names
 from logprobe.results.base import AnyPath, Lines, ResultWithPage
+from logprobe.results.confidence import confidence_lines
 from logprobe.results.display.drawing import save_figure
 from logprobe.results.display.palette import Look
 from logprobe.results.effects import effects, interactions, observations, region_labels
@@ -23,7 +24,7 @@ from logprobe.results.tables import empty_tables
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-By = Literal["text", "word", "token", "row", "region", "turn", "layer", "prediction"]
+By = Literal["text", "word", "token", "row", "region", "turn", "layer", "prediction", "field"]
 
 NO_REGIONS = "These texts have no regions. Read them with group=, region_marker or position=."
 NO_TURNS = "These texts have no turns, because they are not conversations. Choose another table."
@@ -31,6 +32,7 @@ _MISSING = {
     "region": NO_REGIONS,
     "turn": NO_TURNS,
     "layer": "These scores have no layers. Ask for them with layers=all.",
+    "field": "These scores have no fields, which need answers in JSON, and from a model measures=confidence.",
     "prediction": "These texts have no predictions, because they are no SyntaxGym suite. Choose another table.",
 }
 NO_PAIRS = (
@@ -50,6 +52,7 @@ class Scores(ResultWithPage):
         turns: A row for each of the assistant's turns that was scored. None unless the texts are conversations.
         layers: A row for each word and layer. None unless `layers` were asked for.
         predictions: A row for each item of a SyntaxGym suite, where `holds` says if all its predictions do. Or None.
+        fields: A row for each value of each JSON answer. None unless they are replies, or have the measure confidence.
         summary: Figures pooled over all texts, with their standard errors.
         settings: All that is needed to repeat the run.
     """
@@ -61,7 +64,8 @@ class Scores(ResultWithPage):
     turns: pd.DataFrame | None
     layers: pd.DataFrame | None
     predictions: pd.DataFrame | None
-    optional_tables = ("regions", "turns", "layers", "predictions")
+    fields: pd.DataFrame | None
+    optional_tables = ("regions", "turns", "layers", "predictions", "fields")
 
     @classmethod
     def from_texts(cls, texts: pd.DataFrame, rows: pd.DataFrame, settings: dict[str, Any]) -> "Scores":
@@ -121,7 +125,7 @@ class Scores(ResultWithPage):
         return with_references(describe_methods(self))
 
     def table_by(self, by: str | None = None) -> pd.DataFrame:
-        """Return the table that has a row for each `by`: text, word, token, row, region, turn, layer or prediction."""
+        """Return the table that has a row for each `by`: text, word, token, row, region, turn, layer and so on."""
         by = one_of("by", by or "row", get_args(By))
         if (table := getattr(self, f"{by}s")) is None:
             raise LogprobeError(_MISSING[by], kind="no such table", option="by")
@@ -129,7 +133,8 @@ class Scores(ResultWithPage):
 
     def lines(self) -> Lines:
         """Return the summary in words, as it is printed: a label and a value for each line."""
-        return summary_lines(self.summary, self.settings) + prediction_lines(self.predictions)
+        lines = summary_lines(self.summary, self.settings)
+        return lines + confidence_lines(self.tables) + prediction_lines(self.predictions)
 
     def plot(self, path: AnyPath | None = None, *, text_id: int | list[int] | None = None) -> "Figure":
         """Draw surprisal word by word, for the given texts or the first few. `path` may end in png, svg or pdf."""

@@ -10,6 +10,8 @@ from pydantic import ConfigDict, Field, field_validator
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import Options, option
 
+SAVED_REPLY = "a saved reply"  # the engine of scores that an API sent
+
 _ANY, _CAUSAL, _MASKED = "Scoring", "Causal models", "Masked models"
 
 

@@ -16,7 +16,7 @@ MeasureLike = str | Callable[["pd.DataFrame"], float]
 AskedMeasures = MeasureLike | Iterable[MeasureLike] | None
 
 MIN_K_SHARE = 0.2
-MEASURE_NAMES = ("min_k", "min_k_plus", "zlib", "fast_detect", "binoculars", "log_ratio", "ifd", "uid")
+MEASURE_NAMES = ("min_k", "min_k_plus", "zlib", "fast_detect", "binoculars", "log_ratio", "ifd", "uid", "confidence")
 _NEED_REFERENCE = ("binoculars", "log_ratio")
 _MEASURES, _FAIR, _BIAS = "Measures", "Fair scores", "Head bias"
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from logprobe.analyses.options import SamplingOptions
 from logprobe.core.arrays import Ints
 from logprobe.core.errors import LogprobeError, Place, warn
 from logprobe.engine.loading import ModelLike, as_backend
-from logprobe.engine.protocol import Model
+from logprobe.engine.protocol import Backend, Model, ProgressCallback
 from logprobe.engine.torch.backend import TorchBackend, as_torch
 from logprobe.engine.torch.generation import Decoding, ShiftProcessor, exact_strategy, generate_rows
 from logprobe.inputs.characters import Characters
@@ -30,11 +31,16 @@ from logprobe.inputs.tokens.tokenizing import (
     typed_marker_notes,
 )
 from logprobe.inputs.tokens.vocabulary import Pieces
+from logprobe.results.confidence import N_ALTERNATIVES
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.lines import first_prompt
 from logprobe.results.rows import beside_rows
+from logprobe.results.settings import ScoringOptions
+from logprobe.results.tables import Tables, build_tables, outline_of
+from logprobe.scoring.driver import score_tokens
 from logprobe.scoring.job import check_tokens, model_settings
-from logprobe.scoring.objectives import check_special_tokens, sees_ahead
+from logprobe.scoring.measures.confidence import add_confidence_of_ids
+from logprobe.scoring.objectives import check_special_tokens, objective_for, optimize_for_length, sees_ahead
 
 
 def generate(
@@ -77,9 +83,12 @@ def generate(
     steered, steering = steer(backend, bias, bias_scale)
     with progress_bar("Generating", progress) as report:
         new = generate_rows(steered, exact_strategy(backend), rows, Decoding(**dict(options)), report)
+    with progress_bar("Scoring", progress) as report:
+        scored = _score_continuations(steered, rows, new, report)
 
     counts = list(map(len, new))
-    columns = {"prompt": strings, "continuation": backend.vocabulary.decode(new), "n_tokens": counts}
+    columns: dict[str, Any] = {"prompt": strings, "continuation": backend.vocabulary.decode(new), "n_tokens": counts}
+    columns |= dict(scored["texts"][["logprob", "perplexity"]].join(scored["texts"].loc[:, "probability":]).items())
     table = texts = pd.DataFrame(columns).reset_index(names="text_id")
     if documents.source is not None and documents.source.has_own_rows:
         table = beside_rows(documents.source, texts.drop(columns="prompt"))
@@ -87,7 +96,22 @@ def generate(
     summary = {"n_prompts": len(rows), "n_tokens": sum(counts)} | figures
     settings = model_settings(backend) | steering | input_settings(documents.source)
     settings |= {"first_text": first_prompt(documents), **dict(options)}
-    return Generation({"table": table, "texts": texts}, summary, settings)
+    return Generation(scored | {"table": table, "texts": texts}, summary, settings)
+
+
+def _score_continuations(backend: Backend, prompts: list[Ints], new: list[Ints], report: ProgressCallback) -> Tables:
+    """Score the very ids that were written, as an API does: before the temperature and any truncation."""
+    backend = backend.starting_with(())  # the prompts have theirs
+    options = ScoringOptions(top_k=min(N_ALTERNATIVES, backend.n_logits))
+    objective = objective_for(backend, options, has_context=True)
+    objective = optimize_for_length(objective, max(map(len, prompts), default=0) + max(map(len, new), default=0))
+    documents = Documents([], ids=new, context_ids=prompts, as_typed=True)
+    characters, texts, encoded = decode_ids(backend.vocabulary, documents, backend.n_logits)
+    tokens = score_tokens(objective, encoded, texts, report)
+    outline = outline_of(characters, tokens.text, tokens.start, tokens.end, None)
+    tables, _ = build_tables(outline, tokens, np.zeros(len(new), np.int64), "causal", "none")
+    add_confidence_of_ids(tables, backend.vocabulary)
+    return tables
 
 
 def logits_processor(model: Model, *, bias: BiasLike = None, bias_scale: float) -> LogitsProcessor:

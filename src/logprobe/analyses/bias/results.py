@@ -9,10 +9,12 @@ import pandas as pd
 from logprobe.core.errors import LogprobeError
 from logprobe.core.wording import number, plural
 from logprobe.results.base import Lines, Result, ResultWithPage, Verbatim
+from logprobe.results.confidence import confidence_lines
 from logprobe.results.display import report
 from logprobe.results.display.drawing import COLOURS, MARKERS, finish_figure, log_scale, new_figure, style_axes
 from logprobe.results.display.paths import short_name
 from logprobe.results.lines import input_lines, model_line
+from logprobe.results.plots import draw_sentences
 from logprobe.results.runs import is_pseudo
 from logprobe.results.settings import Settings
 
@@ -170,16 +172,21 @@ def _draw(tokens: pd.DataFrame, biases: list[Any]) -> "Figure":
 
 
 class Generation(Result):
-    """The result of `logprobe.generate`.
+    """The result of `logprobe.generate`. Its plot has the surprisal of the first continuations, word by word.
 
     Attributes:
-        texts: `text_id`, `prompt`, `continuation` and `n_tokens`.
+        texts: `text_id`, `prompt`, `continuation`, `n_tokens`, and the figures of a saved reply, such as `probability`.
+        tokens: The scores of the new tokens, before the temperature and truncation. So have `words` and `fields`.
         table: The same, with the columns of any table that was read in place of the prompt.
         summary: `n_prompts`, `n_tokens`, `distinct_1` to `distinct_4`, `repetition` and `zipf_slope`.
     """
 
     texts: pd.DataFrame
     table: pd.DataFrame
+    tokens: pd.DataFrame | None
+    words: pd.DataFrame | None
+    fields: pd.DataFrame | None
+    optional_tables = ("tokens", "words", "fields")  # an older saved result has none, and fields need JSON
 
     @property
     def continuations(self) -> list[str]:
@@ -193,8 +200,12 @@ class Generation(Result):
             ("generated", f"{plural(summary['n_tokens'], 'token')} after {plural(summary['n_prompts'], 'prompt')}"),
             ("distinct-1 to -4", ", ".join(number(summary[f"distinct_{n}"]) for n in range(1, 5))),
             ("repetition", number(summary["repetition"])),
+            *confidence_lines(self.tables),
             *input_lines(self.settings),
         ]
+
+    def _figure(self) -> "Figure":
+        return super()._figure() if self.words is None else draw_sentences(self, None)
 
     def __repr__(self) -> str:
         return "\n  ".join([super().__repr__(), *map(repr, self.continuations[:3])]) + " …" * (len(self.texts) > 3)

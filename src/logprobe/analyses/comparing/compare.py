@@ -25,7 +25,7 @@ from logprobe.io.table import renumber_rows
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.groups import group_keys, users_columns
 from logprobe.results.scores import Scores
-from logprobe.results.settings import ScoringOptions, Settings
+from logprobe.results.settings import SAVED_REPLY, ScoringOptions, Settings
 from logprobe.scoring.boundary import prefer_word_boundary
 from logprobe.scoring.driver import score_job
 from logprobe.scoring.in_step import share_vocabulary, start_alike, why_not_in_step
@@ -56,6 +56,12 @@ def compare_models(
     saved = [each for each in models if isinstance(each, Scores)]
     live = [each for each in models if not isinstance(each, Scores)]
     recorded = [Settings.of(each.settings) for each in saved]
+    if 0 < sum(settings.engine == SAVED_REPLY for settings in recorded) < len(models):
+        raise LogprobeError(
+            "A saved reply was scored after its request, which the other runs don't see, so it would always win. To "
+            "check it against a model, save the request beside it, and use logprobe replay.",
+            kind="saved reply",
+        )
     for settings in recorded:
         check_measurable(limits, f"the saved run of {settings.model}")
     if not live and (

@@ -118,15 +118,18 @@ def _typed_contents(conversation: Conversation) -> str:
 # Texts that were given as token ids
 
 
-def decode_ids(vocabulary: Vocabulary, documents: Documents) -> tuple[Characters, list[str], Encoded]:
-    """Spell out the texts that were given as ids. Those may end inside a character, whose bytes count as they are."""
+def decode_ids(vocabulary: Vocabulary, documents: Documents, n_ids: int = 0) -> tuple[Characters, list[str], Encoded]:
+    """Spell out the texts that were given as ids. Those may end inside a character, whose bytes count as they are.
+
+    Ids below `n_ids` are taken even if the tokenizer lacks them, since a model with a wider head may write them.
+    """
     rows = documents.ids or []
     contexts = documents.context_ids or [np.empty(0, np.int64)] * len(rows)
     if not documents.as_typed:
         rows = _without_padding(vocabulary, rows, documents)
         contexts = _without_padding(vocabulary, contexts, documents)
     every = np.unique(np.concatenate([np.empty(0, np.int64), *rows, *contexts]))
-    if len(every) and every[-1] >= vocabulary.size:
+    if len(every) and every[-1] >= max(vocabulary.size, n_ids):
         wording = (
             "The token id {id:,} is beyond the tokenizer's {size:,} tokens. Give ids from this model's own tokenizer."
         )

@@ -27,6 +27,15 @@ class ContextGain(Measure):
         if job.documents.leads is None and job.documents.media is None:
             wording = "context_gain needs a context that is a string, an image or a recording. Give one."
             raise LogprobeError(wording, kind="no context", option="context_gain")
+        source = job.documents.source
+        if source and source.lists and source.lists.column not in source.roles.column and _has_more_context(job):
+            raise LogprobeError(
+                "context_gain would credit each of {passages!r} with what the rest of the context saves. To weigh "
+                "passages beside a question, use logprobe attribute.",
+                kind="shared context",
+                option="context_gain",
+                passages=source.lists.column,
+            )
         return job.with_settings(context_gain=True)
 
     def add(self, job: Job, tables: Tables) -> dict[str, float]:
@@ -42,6 +51,13 @@ class ContextGain(Measure):
         n_words = texts.n_words.mask(is_partial, by_text.count().reindex(texts.index)).where(texts.gain_bits.notna())
         texts["gain_bits_per_word"] = texts.gain_bits / n_words
         return {"gain_bits": float(texts.gain_bits.sum()), "gain_words": float(n_words.sum())}
+
+
+def _has_more_context(job: Job) -> bool:
+    """Return whether the context holds more than the cell of one column."""
+    assert job.documents.source is not None
+    roles = job.documents.source.roles
+    return len(roles.context_column) + len(roles.template_names) + bool(job.settings.context) > 1
 
 
 class Ifd(Measure):

@@ -1,0 +1,126 @@
+"""The result of `logprobe.attribute`, with its verdict and its plot."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from logprobe.core.errors import warn
+from logprobe.core.options import one_of, whole_number
+from logprobe.core.wording import plural
+from logprobe.results.base import AnyPath, Lines, Result, Verbatim
+from logprobe.results.display.drawing import COLOURS, finish_figure, new_figure, save_figure, shorten, style_axes
+from logprobe.results.lines import model_line
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TABLES = {"source": "table", "text": "texts", "sentence": "sentences", "word": "words", "link": "links"}
+_MOST_SOURCES, _MOST_WORDS, _MOST_LISTED = 15, 50, 5
+
+
+class Attribution(Result):
+    """The result of `logprobe.attribute`. With `subsets`, every table has `weight_bits` in place of `delta_bits`.
+
+    Attributes:
+        table: A row for each source. `delta_bits` is how many more bits the answer costs without it, `alone_bits` how
+            many it saves as the only source, and `share` its part of the answer's positive `delta_bits`.
+        sentences: For each sentence, the `source_id` that it needs most with that source's figures, the `gain_bits`
+            of all sources together, and whether it is `supported` by them.
+        words: The same for each word, without `supported`. `source_id` is null where no source saves a bit.
+        texts: The same for each answer, with `n_unsupported`, beside the columns of any table that was read.
+        links: The two figures for every word and every source.
+        summary: `n_answers`, `n_sources`, `n_sentences` and `n_unsupported`.
+    """
+
+    table: pd.DataFrame
+    sentences: pd.DataFrame
+    words: pd.DataFrame
+    texts: pd.DataFrame
+    links: pd.DataFrame
+
+    @property
+    def _measure(self) -> str:
+        return "delta_bits" if "delta_bits" in self.table else "weight_bits"
+
+    def table_by(self, by: str | None = None) -> pd.DataFrame:
+        """Return the table that has a row for each `by`: source, text, sentence, word or link."""
+        return self.tables[_TABLES[one_of("by", by or "source", _TABLES)]]
+
+    def lines(self) -> Lines:
+        summary = self.summary
+        counts = [plural(summary[f"n_{noun}s"], noun) for noun in ("answer", "sentence", "source")]
+        lines = [model_line(self.settings), ("input", ", ".join(counts))]
+        is_one = summary["n_answers"] == 1
+        if is_one:
+            lines.append(("verdict", Verbatim(self._verdict())))
+        else:
+            n_answers = self.sentences[~self.sentences.supported].text_id.nunique()
+            found = f"{plural(summary['n_unsupported'], 'sentence')} in {plural(n_answers, 'answer')}"
+            lines.append(("verdict", f"The sources don't support {found}." if n_answers else _ALL_SUPPORTED))
+        for row in self.sentences[~self.sentences.supported].head(_MOST_LISTED).itertuples():
+            where = "" if is_one else f"answer {row.text_id}: "
+            lines.append(("unsupported", Verbatim(where + _quoted(row.sentence))))
+        return lines
+
+    def _verdict(self) -> str:
+        """Return what the one answer rests on, in words."""
+        supported = self.sentences[self.sentences.supported].dropna(subset="source_id")
+        if self.sentences.supported.isna().all():
+            return "The model gave no score for a token of the answer, so its sources can't be weighed."
+        if supported.empty:
+            return "No source supports the answer."
+        best = self.table.loc[supported.groupby("source_id").gain_bits.sum().idxmax()]
+        named = f"source {best.source_id}, {_quoted(best.source)}"
+        if self._measure == "weight_bits":
+            return f"The answer rests most on {named}, whose weight is {best.weight_bits:.1f} bits."
+        if best.delta_bits < best.alone_bits / 4:
+            return (
+                f"The answer rests on what several sources hold, such as {named}. Alone that saves "
+                f"{best.alone_bits:.1f} bits, but leaving it out costs {best.delta_bits:.1f}."
+            )
+        return f"The answer rests most on {named}, and costs {best.delta_bits:.1f} more bits without it."
+
+    def plot(self, path: AnyPath | None = None, *, text_id: int = 0) -> "Figure":
+        """Draw what each source of one answer is worth to each of its words, and to all of it."""
+        whole_number("text_id", text_id, 0, self.summary["n_answers"] - 1)
+        own = {name: table[table.text_id == text_id] for name, table in self.tables.items() if name != "texts"}
+        return save_figure(_draw(self._measure, **own), path)
+
+
+_ALL_SUPPORTED = "The sources support every sentence."
+
+
+def _quoted(text: str, most: int = 60) -> str:
+    return f"“{shorten(' '.join(text.split()), most)}”"
+
+
+def _draw(
+    measure: str, table: pd.DataFrame, sentences: pd.DataFrame, words: pd.DataFrame, links: pd.DataFrame
+) -> "Figure":
+    """Draw a heat map of sources by words, and bars beside it. The words of unsupported sentences are in colour."""
+    if len(table) > _MOST_SOURCES or len(words) > _MOST_WORDS:
+        warn(f"The plot shows the {_MOST_SOURCES} main sources and the first {_MOST_WORDS} words.", kind="plot cut")
+    table = table.loc[table[[measure, "alone_bits"]].max(axis=1).fillna(0).nlargest(_MOST_SOURCES).index].sort_index()
+    words = words.head(_MOST_WORDS)
+    grid = links.pivot(index="source_id", columns="word_index", values=measure).loc[table.source_id, words.word_index]
+    width = max(3, 0.28 * len(words))
+    figure = new_figure(6.3 + width, 2.3 + 0.36 * len(table))
+    left, right = figure.subplots(1, 2, sharey=True, width_ratios=[width, 2.6])
+    most = np.nanmax(grid.to_numpy(), initial=1)
+    image = left.imshow(grid.to_numpy(), cmap="Blues", vmin=0, vmax=most, aspect="auto")
+    figure.colorbar(image, ax=left, location="top", aspect=40, label="Bits that a word owes to a source")
+    left.set_xticks(range(len(words)), list(map(shorten, words.word)), rotation=50, ha="right", rotation_mode="anchor")
+    left.set_yticks(range(len(table)), [f"{row.source_id}  {_quoted(row.source, 36)}" for row in table.itertuples()])
+    unsupported = words.sentence_index.isin(sentences.sentence_index[~sentences.supported])
+    for label, is_marked in zip(left.get_xticklabels(), unsupported, strict=True):
+        label.set_color(COLOURS[1] if is_marked else "black")
+    if unsupported.any():
+        left.set_xlabel("No source supports the words in this colour", color=COLOURS[1])
+    labels: dict[str, Any] = {"delta_bits": "Lost without it", "weight_bits": "Weight", "alone_bits": "Saved alone"}
+    for offset, name, colour in ((-0.19, measure, COLOURS[0]), (0.19, "alone_bits", COLOURS[4])):
+        right.barh(np.arange(len(table)) + offset, table[name], 0.36, color=colour, label=labels[name])
+    right.set_xlabel("Bits, for the whole answer")
+    right.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
+    style_axes(right, "x")
+    return finish_figure(figure)

@@ -1,0 +1,150 @@
+"""`logprobe attribute` and `logprobe replay`, and what `logprobe score` does with saved replies."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+import logprobe
+from logprobe.analyses.answers.options import AttributionOptions, ReplayOptions
+from logprobe.analyses.options import conflict
+from logprobe.cli.compare import parse_limit
+from logprobe.cli.groups import TABLES, ResultOutput, Source, StudyOutput
+from logprobe.cli.options import Only, Progress, option, with_groups
+from logprobe.core.errors import LogprobeError
+from logprobe.core.options import Options
+from logprobe.core.wording import number
+from logprobe.engine.options import LoadOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from rich.console import RenderableType
+
+_FOR_REPLIES = {"inputs", "by", "roc", "positive"}
+
+
+@with_groups
+def attribute(
+    *,
+    source: Annotated[Source, TABLES | {"inputs", "split"}],
+    model: LoadOptions,
+    answer: Annotated[str | None, option("Sources", "One answer. INPUT is then its sources, and not a table.")] = None,
+    question: Annotated[str | None, option("Sources", "That answer's question.")] = None,
+    passages: Annotated[
+        list[str] | None, option("Sources", "One of its sources. A lone one is cut into sentences.", "--source")
+    ] = None,
+    options: AttributionOptions,
+    by: Annotated[
+        Literal["source", "text", "sentence", "word", "link"] | None,
+        option("Output", "The table to write. By default a row for each source."),
+    ] = None,
+    out: ResultOutput,
+    progress: Progress = None,
+) -> None:
+    """Find which sources an answer rests on. INPUT is a table of answers, questions and sources."""
+    from logprobe.analyses.answers.attribute import attribute_cases
+    from logprobe.analyses.answers.sources import one_case, read_cases
+    from logprobe.inputs.checks import check_file_names
+
+    table = None
+    if answer is not None:
+        check_file_names(passages or [], "The source")
+        texts = [*(source.read() if source.inputs else []), *(passages or [])]
+        cases = [one_case(answer, texts[0] if len(texts) == 1 else texts, question)]
+    elif passages or question is not None or not source.inputs:
+        raise conflict("Give a table of answers, or one --answer with its --question and each --source.", "answer")
+    else:
+        cases, table = read_cases(source.inputs, options, source.reading)
+    destination = out.checked()
+    result = attribute_cases(model, cases, table, options, progress)
+    destination.deliver_result(result, by, picture=partial(_sources_and_sentences, result))
+
+
+def _sources_and_sentences(result: "logprobe.Attribution") -> "RenderableType":
+    """Return what a terminal shows: each sentence with its source, and for one answer its sources before that."""
+    from rich.console import Group
+
+    from logprobe.results.display import terminal
+
+    sentences = result.sentences[["text_id", "sentence", "supported", "source_id", "gain_bits"]]
+    if len(result.texts) > 1:
+        return terminal.rows(sentences)
+    return Group(terminal.rows(result.table.iloc[:, 1:]), "", terminal.rows(sentences.iloc[:, 1:]))
+
+
+@with_groups
+def replay(
+    *,
+    source: Annotated[Source, Only({"inputs"})],
+    model: LoadOptions,
+    limit: Annotated[
+        list[str] | None, option("Output", "Exit with 1 if a figure is past this, as in k3_kl=0.001. May be repeated.")
+    ] = None,
+    by: Annotated[
+        Literal["text", "token", "position"] | None,
+        option("Output", "The table to write. By default a row for each rollout."),
+    ] = None,
+    out: ResultOutput,
+    progress: Progress = None,
+) -> None:
+    """Find why a sampler's log-probabilities differ from the model's. INPUT has rollouts, or saved replies."""
+    from logprobe.analyses.answers.replay import replay_rollouts
+    from logprobe.analyses.answers.rollouts import read_rollouts
+    from logprobe.results.display import terminal
+
+    options = ReplayOptions(limits=dict(map(parse_limit, limit or [])))
+    rollouts = read_rollouts(source.sources)
+    destination = out.checked()
+    result = replay_rollouts(model, rollouts, options, progress)
+    largest = result.tokens.loc[result.tokens.gap.abs().nlargest(5).index].drop(columns="token_id")
+    destination.deliver_result(result, by, picture=lambda: terminal.rows(largest))
+    if not result.passed:
+        raise typer.Exit(1)
+
+
+def are_replies(source: Source) -> bool:
+    """Tell whether `score` was given saved replies. With a column named, that column's text is to be scored afresh."""
+    from logprobe.results.replies import is_reply
+
+    return not source.column and is_reply((source.inputs or ["-"])[0])
+
+
+def score_replies(source: Source, out: StudyOutput, asked: Any, *others: Options) -> None:
+    """Deliver the scores that saved replies hold. No model is loaded, so any option in `others` is refused."""
+    from logprobe.results.display import terminal
+    from logprobe.results.groups import label_columns, users_columns, words_with_users_columns
+    from logprobe.results.replies import load_replies
+
+    for name in (name for group in (*others, source, asked) for name in group.changed() if name not in _FOR_REPLIES):
+        raise LogprobeError(
+            "{file} holds replies, which bring their own scores, so {flag} can't apply. Leave it out. To check them "
+            "against a model, use logprobe replay; to score one field afresh, name it with --column.",
+            kind="needless option",
+            option=name,
+            file=source.sources[0],
+            flag="--" + name.replace("_", "-"),
+        )
+    scores = load_replies(*source.sources)
+    destination = out.checked(more_formats=("html",), tables=scores.tables)
+    if asked.roc:
+        if asked.by or destination.is_page:
+            raise conflict("--roc writes a table of its own. Leave out --by, and write it to no page.", "roc")
+        roc = scores.roc(label=asked.roc, positive=asked.positive)
+        plot = partial(scores.plot_roc, label=asked.roc, positive=asked.positive)
+        lines = [*scores.lines(), ("verdict", _roc_verdict(roc))]
+        return destination.deliver_result(scores, table=lambda: roc, lines=lines, plot=plot)
+
+    table = words_with_users_columns(scores) if asked.by == "word" else scores.table_by(asked.by)
+    shown = scores.texts[["text", "probability", "weakest_word", "min_margin"]]
+    labels = label_columns(users_columns(scores)).select_dtypes(["bool", "number"]).iloc[:, :2]
+    shown = shown.join(labels, rsuffix="_input")
+    destination.deliver_result(scores, asked.by, table=lambda: table, picture=lambda: terminal.rows(shown))
+
+
+def _roc_verdict(roc: "pd.DataFrame") -> str:
+    """Return which figure tells the labels apart best, in either direction."""
+    best = roc.loc[(roc.auroc - 0.5).abs().idxmax()]
+    area = f"AUROC {number(best.auroc)}, 95% interval {number(best.ci_low)} to {number(best.ci_high)}"
+    if best.ci_low <= 0.5 <= best.ci_high:
+        return f"No figure clearly tells the labels apart. The best is {best.measure} ({area})."
+    return f"{best.measure} tells the labels apart best ({area})."
