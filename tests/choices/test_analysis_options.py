@@ -7,6 +7,7 @@ import pytest
 
 import logprobe as lp
 from logprobe.analyses import options
+from logprobe.analyses.answers.options import AttributionOptions, ReplayOptions
 from logprobe.results.settings import ScoringOptions
 
 VERBS = {
@@ -17,6 +18,8 @@ VERBS = {
     options.SweepOptions: lp.sweep,
     options.TemperatureOptions: lp.fit_temperature,
     options.RegressionOptions: lp.fit_reading_times,
+    AttributionOptions: lp.attribute,
+    ReplayOptions: lp.replay,
 }
 
 

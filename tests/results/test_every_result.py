@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from sample_files.answers import rollouts
 from samples import sentences
 from tiny import STORY, causal_tokenizer, module
 
@@ -41,6 +42,8 @@ MAKERS = {
     "Calibration": lambda model: lp.fit_length(lp.score(model, TEXTS)),
     "HeadBias": lambda model: lp.head_bias(model, STORY * 5),
     "Generation": lambda model: lp.generate(model, "The keys", max_new_tokens=4),
+    "Attribution": lambda model: lp.attribute(model, TEXTS[0], TEXTS[1:3], question="Who left?"),
+    "Replay": lambda model: lp.replay(model, rollouts(model.module, [[0, 9], [0, 80]], top_k=5), limits={"k3_kl": 1}),
     "Sweep": sweep,
     "Audit": lp.audit,
 }
@@ -68,8 +71,7 @@ def test_a_saved_result_opens_whole_and_without_torch(kind, causal, tmp_path):
     assert_same(opened, result)
     assert repr(opened) == repr(result)
     opened.export(tmp_path / "table.csv")
-    if kind != "Generation":
-        assert opened.plot().axes
+    assert opened.plot().axes
     if hasattr(opened, "to_html"):
         assert opened._repr_html_().startswith("<iframe")
     check = "import sys, logprobe; repr(logprobe.open(sys.argv[1])); assert 'torch' not in sys.modules"

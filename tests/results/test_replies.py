@@ -59,8 +59,9 @@ def test_replies_without_logprobs(tmp_path):
     bare = {"choices": [{"message": {"content": "Hi"}, "logprobs": None, "finish_reason": "stop"}]}
     with pytest.raises(lp.LogprobeError, match="holds no log-probabilities"):
         opened(tmp_path, bare)
-    with pytest.warns(lp.LogprobeWarning, match="missing from 1 answer"):
-        assert opened(tmp_path, chat(), bare).texts.logprob.isna().tolist() == [False, True]
+    call = {"choices": [{"message": {"content": None, "tool_calls": []}, "logprobs": None}]}
+    with pytest.warns(lp.LogprobeWarning, match="no text in 1 answer"):
+        assert opened(tmp_path, chat(), call).texts.logprob.isna().tolist() == [False, True]
     with pytest.raises(lp.LogprobeError, match="no log-probability"):
         opened(tmp_path, chat([(b"A", 0.7)]))
 

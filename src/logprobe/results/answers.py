@@ -173,6 +173,8 @@ def _add_tokens(answer: Answer, choice: dict[str, Any]) -> None:
     written = said.get("content") or said.get("refusal") or choice.get("text") or choice.get("response")
     answer.text += written if isinstance(written, str) else ""
     entries = _entries(choice)
+    if "id_slot" in choice and choice.get("tokens"):
+        entries = _with_skipped(entries, choice["tokens"])
     ids = choice.get("token_ids") or field_at(choice, ("logprobs", "token_ids")) or ()
     answer.ids += ids if len(ids) == len(entries) else [entry.get("id") for entry in entries]
     for entry in entries:
@@ -203,6 +205,13 @@ def _entries(choice: dict[str, Any]) -> list[dict[str, Any]]:
         alternatives = [{"token": label, "logprob": value} for label, value in likeliest]
         entries.append({"token": token, "logprob": logprob, "top_logprobs": alternatives})
     return entries
+
+
+def _with_skipped(entries: list[dict[str, Any]], ids: list[int]) -> list[dict[str, Any]]:
+    """Return an entry for each id. llama-server gives none for a token that ends inside a character."""
+    waiting = entries[::-1]
+    skipped = {"bytes": [], "logprob": None}
+    return [waiting.pop() if waiting and waiting[-1].get("id") == each else skipped | {"id": each} for each in ids]
 
 
 def _bytes(entry: dict[str, Any]) -> bytes:

@@ -87,8 +87,11 @@ def attribute_cases(
     if options.chat is False and any(case.is_chat for case in cases):
         raise conflict("A conversation needs the chat template. Leave out chat=False.", "chat")
     chat = chat or any(case.is_chat for case in cases)
-    whole = _tokenize(backend, [(case, np.ones(len(case.pieces), bool)) for case in cases], chat)
+    with gathering_notes() as on_prompts:
+        whole = _tokenize(backend, [(case, np.ones(len(case.pieces), bool)) for case in cases], chat)
     _check_fits(whole, cases)
+    for note in on_prompts:
+        warn(note)
 
     each: list[Tables] = []
     with gathering_notes() as notes, progress_bar("Attributing", progress) as report:

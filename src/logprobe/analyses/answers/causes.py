@@ -203,12 +203,12 @@ def diagnose(objective: Causal, rollouts: list[Rollout], gap: Floats, report: Pr
         if np.nanmean(np.abs(best_run.residual(best))) <= EXACT:
             break
 
-    tolerance = float(np.clip(2 * best_run.rounding, _ROUNDING, _MOST_ROUNDING))
-    hot = tolerance / min(1, best.sampler.temperature)  # a low temperature magnifies errors in the logits
-    if best.causes and _is_rounding(best_run.observed, best_run.residual(best), hot):
+    tolerance = float(np.clip(3 * best_run.rounding, _ROUNDING, _MOST_ROUNDING))
+    magnified = tolerance / float(np.clip(best.sampler.temperature, 0.3, 1))  # as errors in the logits are
+    if best.causes and _is_rounding(best_run.observed, best_run.residual(best), magnified):
         residual = best_run.residual(best) if sample is rollouts else _apply(objective, rollouts, best, report)
-        if _is_rounding(observed, residual, hot):
-            return Diagnosis(best, residual, hot, True)
+        if _is_rounding(observed, residual, magnified):
+            return Diagnosis(best, residual, magnified, True)
     return Diagnosis(Explanation(), gap, tolerance, _is_rounding(observed, gap, tolerance))
 
 

@@ -24,7 +24,7 @@ _ALL = {
     "top_p": [1, *np.arange(5, 100) / 100, 0.975, 0.995, 0.999],
     "min_p": [0, *np.arange(1, 51) / 100, 0.001, 0.005],
 }
-_ROUNDS = 3
+_ROUNDS = 2
 _WORTH_A_SETTING = 1.1  # how many times smaller a setting must make the gap
 _EXACT = 1e-4  # nats
 
@@ -120,8 +120,9 @@ def fit_samplers(predictions: Predictions, observed: Floats) -> Iterator[Sampler
         sampler = Sampler(cuts_first=cuts_first)
         for _ in range(_ROUNDS):  # a wrong cut adds much the same to every value, which must not sway the temperature
             sampler = fit.with_cuts(fit.with_temperature(sampler, has_offset=True))
-        both.append(fit.with_temperature(sampler))
-    yield min(both, key=fit.error)
+        both += [sampler, *fit.nearby(sampler, 0.05)]
+    best = min(both, key=fit.error)
+    yield fit.with_temperature(min([best, *fit.nearby(best, 0.01)], key=fit.error))
 
 
 @dataclass(frozen=True)
@@ -147,6 +148,12 @@ class _Fit:
         bounds = np.clip([nearest / 1.2, nearest * 1.2], _TEMPERATURES[0], _TEMPERATURES[-1])
         found = scipy.optimize.minimize_scalar(error_at, bounds=bounds, options={"xatol": 1e-4}).x
         return replace(sampler, temperature=float(min(round(found, 2), found, key=error_at)))
+
+    def nearby(self, sampler: Sampler, step: float) -> list[Sampler]:
+        """Return the best cuts at nearby temperatures. The two can nearly cancel, so moving each in turn may stall."""
+        temperatures = (round(sampler.temperature / step) + np.arange(-2, 3)) * step
+        usable = temperatures[temperatures >= _TEMPERATURES[0]].round(2).tolist()
+        return [self.with_cuts(replace(sampler, temperature=each)) for each in usable]
 
     def with_cuts(self, sampler: Sampler) -> Sampler:
         """Try every usual combination of cuts and every single one, and then move each cut of the best."""
