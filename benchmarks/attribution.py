@@ -59,15 +59,13 @@ def found(model: lp.Model, rows: list[dict]) -> None:
     for name in ("delta_bits", "alone_bits"):
         first = result.table[name].to_numpy().reshape(len(rows), -1).argmax(1)
         print(f"the planted paragraph comes first by {name}: {(first == at).sum()} of {len(rows)}")
-    print(f"called supported: {result.sentences.supported.sum()} of {len(result.sentences)}")
 
 
 def support(model: lp.Model, rows: list[dict]) -> None:
     kinds = {"true": ("answer", "sources"), "contradicted": ("wrong", "sources"), "absent": ("answer", "clean")}
     for kind, (answer, sources) in kinds.items():
         sentences = lp.attribute(model, rows, answer_column=answer, source_column=sources).sentences
-        saved = np.sort(sentences.gain_bits / (sentences.gain_bits + sentences.surprisal_bits))
-        print(f"{kind}: {sentences.supported.sum()} of {len(rows)} called supported; shares saved {saved.round(2)}")
+        print(f"{kind}: {sentences.supported.sum()} of {len(rows)} called supported")
 
 
 @torch.inference_mode()

@@ -127,7 +127,8 @@ def test_what_is_no_json_has_no_fields(text, save):
 
 def test_score_takes_replies_without_a_model(typed, save):
     save(*(reply([("A", -i / 9, -3)], correct=i < 5) for i in range(9)))
-    ran = typed(["score", "replies.jsonl"])
+    ran = typed(["score", "replies.jsonl", "--progress"])
+    assert ran.err.startswith("Loading replies.jsonl")
     assert pd.read_csv(io.StringIO(ran.out), sep="\t").probability.tolist() == pytest.approx(np.exp(-np.arange(9) / 9))
     ran = typed(["score", "replies.jsonl", "--roc", "correct", "--plot", "roc.png"])
     roc = pd.read_csv(io.StringIO(ran.out), sep="\t").set_index("measure")
@@ -147,7 +148,8 @@ def test_replies_are_scored_afresh_only_by_a_named_column(cli, save):
     assert "first text" in cli("score", "replies.jsonl", "-c", "question").err
 
 
-def test_a_reply_is_not_compared_with_a_model_that_lacks_its_request(causal, save):
+def test_a_reply_is_not_compared_with_a_model_that_lacks_its_request(causal, cli, save):
+    assert "logprobe replay" in cli("compare", "-m", save(reply(PIECES))).err
     with pytest.raises(lp.LogprobeError, match="logprobe replay"):
         lp.compare([lp.open(save(reply(PIECES))), causal])
 

@@ -108,9 +108,9 @@ def test_a_cause_from_a_sample_is_checked_on_every_token(model, monkeypatch):
 
 
 def test_one_bad_rollout_is_not_lost_in_the_mean(model, clean):
-    result = lp.replay(model, [*clean * 10, clean[0] | {"logprobs": np.array(clean[0]["logprobs"]) - 0.9}])
+    result = lp.replay(model, [*clean * 3, clean[0] | {"logprobs": np.array(clean[0]["logprobs"]) - 0.3}])
     assert result.summary["causes"] == ["unexplained"]
-    assert result.texts.stands_out.tolist() == [False] * 30 + [True]
+    assert result.texts.stands_out.tolist() == [False] * 9 + [True]
 
 
 def test_the_figures_of_verl_and_the_gate(model, cli, causal, tmp_path):

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from logprobe.cli.answers import attribute, replay
+from logprobe.cli.answers import attribute, replay, seems_reply
 from logprobe.cli.audit import audit
 from logprobe.cli.bias import bias, generate
 from logprobe.cli.calibrate import calibrate
@@ -145,6 +145,8 @@ def _to_load(verb: str, flags: dict[str, Any]) -> list[str]:
     if named == DEFAULT_MODEL and verb in ("compare", "regress", "length"):
         folders = [each for each in flags["inputs"] or () if os.path.isdir(os.path.expanduser(each))]
         named = [each for each in folders if is_saved(each)] or named
+    if named == DEFAULT_MODEL and verb == "score" and not flags["column"]:
+        named = [each for each in (flags["inputs"] or ())[:1] if seems_reply(each)] or named
     models = [named] if isinstance(named, str) else list(named)
     return [*models, flags["reference"]] if flags.get("reference") else models
 

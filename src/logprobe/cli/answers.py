@@ -1,5 +1,8 @@
 """`logprobe attribute` and `logprobe replay`, and what `logprobe score` does with saved replies."""
 
+import os
+import re
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -100,6 +103,15 @@ def replay(
     destination.deliver_result(result, by, picture=lambda: terminal.rows(largest))
     if not result.passed:
         raise typer.Exit(1)
+
+
+def seems_reply(path: str) -> bool:
+    """Guess what `are_replies` will find, before the imports that it needs."""
+    if not (path.endswith((".json", ".jsonl")) and os.path.isfile(path)):
+        return False
+    with suppress(OSError), open(path, "rb") as file:
+        return re.search(rb'"(logprobs|completion_probabilities)": *(\{|\[\s*\{)', file.read(65_536)) is not None
+    return False
 
 
 def are_replies(source: Source) -> bool:

@@ -1,5 +1,6 @@
 """`logprobe compare`."""
 
+import os
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -44,8 +45,13 @@ def compare(
     progress: shared.Progress = None,
 ) -> None:
     """Rank models by bits per byte on the same texts. Without -m, INPUT is two or more saved runs."""
+    from logprobe.analyses.comparing.compare import reply_not_comparable
     from logprobe.inputs.arrangement import arrangement_of
+    from logprobe.results.replies import is_reply
 
+    files = [*filter(os.path.isfile, choice.model or ()), *(() if source.column else source.inputs or ())[:1]]
+    if any(map(is_reply, files)):
+        raise reply_not_comparable()
     limits = dict(map(parse_limit, asked.limit or []))
     choice, source = choice.or_saved(source)
     models = choice.models_or_scores(least=2)

@@ -77,7 +77,7 @@ def score(
 ) -> None:
     """Score every token, word and text. An API's saved replies bring their own scores, and need no model."""
     if are_replies(source):
-        return score_replies(source, out, asked, loading, scoring, adding)
+        return score_replies(source, out, asked, choice, scoring, adding)
 
     from logprobe.analyses.additions import measures_for
     from logprobe.engine.loading import load_with_reference

@@ -25,6 +25,7 @@ _MEASURES = {
     "log_ratio": "the log-probability less that under {reference} (Moore & Lewis, 2010)",
     "ifd": "the perplexity after the context over that without it (Li et al., 2024)",
     "uid": "the variance of word surprisal (Meister et al., 2021)",
+    "confidence": "the probability, the least likely word, and the least lead of a token over a listed alternative",
 }
 _MOST_ADDED = 4  # the start and end tokens that a window may hold besides the text
 _LONGEST_QUOTED = 80

@@ -12,7 +12,7 @@ from logprobe.analyses.answers.attribution import Attribution
 from logprobe.analyses.answers.options import AttributionOptions
 from logprobe.analyses.answers.sources import Case, one_case, read_cases, split_sentences
 from logprobe.analyses.options import conflict
-from logprobe.core.arrays import Bools, Floats, bounds_of
+from logprobe.core.arrays import Bools, Floats, Ints, bounds_of
 from logprobe.core.errors import LogprobeError, gathering_notes, merge_notes, warn
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.protocol import Backend
@@ -26,7 +26,7 @@ from logprobe.scoring.driver import score_job
 from logprobe.scoring.job import Job, Tables, tokenize
 
 _LEAST_BITS = 1.0  # a source that saves less is not named
-_SUPPORTED = 1 / 3  # the share of a sentence's cost that the sources must save
+_SUPPORTED = 0.25  # the share of a sentence's cost that the sources must save, together or one alone
 _LASSO_PENALTY = 0.01  # ContextCite's
 _LASSO_ROUNDS = 1000
 
@@ -159,7 +159,7 @@ def _check_fits(whole: Job, cases: list[Case]) -> None:
         )
 
 
-def _tables(case: Case, text: str, scored: pd.DataFrame, index: Any, kept: Bools, is_fitted: bool) -> Tables:
+def _tables(case: Case, text: str, scored: pd.DataFrame, index: Ints, kept: Bools, is_fitted: bool) -> Tables:
     """Return one answer's tables.
 
     Args:
@@ -188,9 +188,9 @@ def _tables(case: Case, text: str, scored: pd.DataFrame, index: Any, kept: Bools
     table["share"] = useful / useful.sum() if useful.sum() > 0 else np.nan
     sentences = pd.DataFrame({"sentence_index": range(len(pieces)), "sentence": [each.strip() for each in pieces]})
     sentences = sentences.join(spans[~is_word][1:].reset_index(drop=True))
-    saved = sentences.gain_bits / (sentences.gain_bits + sentences.surprisal_bits)
-    sentences["supported"] = ((saved >= _SUPPORTED) & (sentences.gain_bits >= _LEAST_BITS)).astype("boolean")
-    sentences["supported"] = sentences.supported.mask(sentences.gain_bits.isna())
+    saved = np.maximum(with_none - with_all, alone.max(0))  # other sources can distract from one that supports
+    is_supported = pd.Series(saved >= np.maximum(_SUPPORTED * with_none, _LEAST_BITS), dtype="boolean")
+    sentences["supported"] = is_supported.mask(np.isnan(saved))[~is_word][1:].array
     links = words[["word_index"]].merge(table[["source_id"]], how="cross")
     return {
         "table": table,
@@ -206,14 +206,13 @@ def _span_figures(name: str, need: Floats, alone: Floats, with_all: Floats, with
 
     If several sources hold a fact, leaving one out costs little. The one that saves most alone is then named.
     """
-    gain = with_none - with_all
     is_repeated = (need.max(0) < alone.max(0) / 4) & (name == "delta_bits")
     source = np.where(is_repeated, alone.argmax(0), need.argmax(0))
-    is_named = (need.max(0) >= _LEAST_BITS) | (np.minimum(alone.max(0), gain) >= _LEAST_BITS)
+    is_named = np.maximum(need.max(0), alone.max(0)) >= _LEAST_BITS
     figures = {name: need, "alone_bits": alone}
     best = pd.DataFrame({column: values[source, np.arange(len(source))] for column, values in figures.items()})
     best.insert(0, "source_id", pd.array(source, "Int64"))
-    return best.where(pd.Series(is_named), axis=0).assign(surprisal_bits=with_all, gain_bits=gain)
+    return best.where(pd.Series(is_named), axis=0).assign(surprisal_bits=with_all, gain_bits=with_none - with_all)
 
 
 def _fit_weights(kept: Bools, bits: Floats, n_tokens: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """The result of `logprobe.attribute`, with its verdict and its plot."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -57,7 +57,9 @@ class Attribution(Result):
         else:
             n_answers = self.sentences[~self.sentences.supported].text_id.nunique()
             found = f"{plural(summary['n_unsupported'], 'sentence')} in {plural(n_answers, 'answer')}"
-            lines.append(("verdict", f"The sources don't support {found}." if n_answers else _ALL_SUPPORTED))
+            lines.append(
+                ("verdict", f"The sources don't support {found}." if n_answers else "No sentence lacks support.")
+            )
         for row in self.sentences[~self.sentences.supported].head(_MOST_LISTED).itertuples():
             where = "" if is_one else f"answer {row.text_id}: "
             lines.append(("unsupported", Verbatim(where + _quoted(row.sentence))))
@@ -88,9 +90,6 @@ class Attribution(Result):
         return save_figure(_draw(self._measure, **own), path)
 
 
-_ALL_SUPPORTED = "The sources support every sentence."
-
-
 def _quoted(text: str, most: int = 60) -> str:
     return f"“{shorten(' '.join(text.split()), most)}”"
 
@@ -117,7 +116,7 @@ def _draw(
         label.set_color(COLOURS[1] if is_marked else "black")
     if unsupported.any():
         left.set_xlabel("No source supports the words in this colour", color=COLOURS[1])
-    labels: dict[str, Any] = {"delta_bits": "Lost without it", "weight_bits": "Weight", "alone_bits": "Saved alone"}
+    labels = {"delta_bits": "Lost without it", "weight_bits": "Weight", "alone_bits": "Saved alone"}
     for offset, name, colour in ((-0.19, measure, COLOURS[0]), (0.19, "alone_bits", COLOURS[4])):
         right.barh(np.arange(len(table)) + offset, table[name], 0.36, color=colour, label=labels[name])
     right.set_xlabel("Bits, for the whole answer")

@@ -57,11 +57,7 @@ def compare_models(
     live = [each for each in models if not isinstance(each, Scores)]
     recorded = [Settings.of(each.settings) for each in saved]
     if 0 < sum(settings.engine == SAVED_REPLY for settings in recorded) < len(models):
-        raise LogprobeError(
-            "A saved reply was scored after its request, which the other runs don't see, so it would always win. To "
-            "check it against a model, save the request beside it, and use logprobe replay.",
-            kind="saved reply",
-        )
+        raise reply_not_comparable()
     for settings in recorded:
         check_measurable(limits, f"the saved run of {settings.model}")
     if not live and (
@@ -81,6 +77,14 @@ def compare_models(
     comparison = compare_scores([scores for scores, _ in runs], in_step, keys, limits)
     _note_other_settings(comparison.scores, any_saved=bool(saved))
     return comparison
+
+
+def reply_not_comparable() -> LogprobeError:
+    return LogprobeError(
+        "A saved reply was scored after its request, which the other runs don't see, so they can't be compared. To "
+        "check it against a model, save the request beside it, and use logprobe replay.",
+        kind="saved reply",
+    )
 
 
 def _saved_texts(saved: list[Scores]) -> list[str]:
