@@ -47,6 +47,10 @@ nav:
       - fine-tunes.md
       - comparing.md
       - choosing.md
+  - Explain an answer:
+      - confidence.md
+      - attribution.md
+      - replay.md
   - Curate data:
       - corpus.md
       - measures.md

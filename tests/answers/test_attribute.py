@@ -80,7 +80,7 @@ def test_a_repeated_fact_is_found_and_an_unsupported_sentence_stands_out(distilg
     )
     assert result.table.delta_bits.max() < 8 < 20 < result.table.alone_bits[1]
     assert result.sentences.supported.tolist() == [True, False]
-    assert result.words.source_id[0] == 1
+    assert (result.words.source_id[0], result.sentences.source_id.tolist()) == (1, [1, pd.NA])
     assert "several sources" in repr(result)
     assert "unsupported  “Tickets cost nine pounds.”" in repr(result)
 

@@ -176,6 +176,9 @@ def test_a_saved_reply_with_its_request(model):
         assert (result.tokens.token_id.tolist(), result.summary["causes"]) == (tokens.token_id.tolist(), [])
     with pytest.raises(lp.LogprobeError, match="without its request"):
         lp.replay(model, [reply])
+    content[2:4] = [content[3] | {"id": int(tokens.token_id[3]), "bytes": list("é".encode())}]  # as llama-server's
+    with pytest.raises(lp.LogprobeError, match="only the last id"):
+        lp.replay(model, [reply | {"messages": messages}])
     content[0]["bytes"] = list(b"Zanzibar")
     with pytest.raises(lp.LogprobeError, match="'Zanzibar'"):
         lp.replay(model, [reply | {"messages": messages}])

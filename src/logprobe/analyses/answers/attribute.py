@@ -191,6 +191,7 @@ def _tables(case: Case, text: str, scored: pd.DataFrame, index: Ints, kept: Bool
     saved = np.maximum(with_none - with_all, alone.max(0))  # other sources can distract from one that supports
     is_supported = pd.Series(saved >= np.maximum(_SUPPORTED * with_none, _LEAST_BITS), dtype="boolean")
     sentences["supported"] = is_supported.mask(np.isnan(saved))[~is_word][1:].array
+    sentences.loc[~sentences.supported.fillna(False), ["source_id", name, "alone_bits"]] = None
     links = words[["word_index"]].merge(table[["source_id"]], how="cross")
     return {
         "table": table,

@@ -27,7 +27,7 @@ class Attribution(Result):
             many it saves as the only source, and `share` its part of the answer's positive `delta_bits`.
         sentences: For each sentence, the `source_id` that it needs most with that source's figures, the `gain_bits`
             of all sources together, and whether it is `supported` by them.
-        words: The same for each word, without `supported`. `source_id` is null where no source saves a bit.
+        words: The same for each word, without `supported`. `source_id` is null where no source is needed.
         texts: The same for each answer, with `n_unsupported`, beside the columns of any table that was read.
         links: The two figures for every word and every source.
         summary: `n_answers`, `n_sources`, `n_sentences` and `n_unsupported`.

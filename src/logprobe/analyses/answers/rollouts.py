@@ -138,9 +138,7 @@ def as_rollouts(found: list[Rollout | Answer], backend: Backend) -> list[Rollout
     rollouts = []
     for each in found:
         if isinstance(each, Answer):
-            pairs = zip(each.ids, each.pieces, strict=True)
-            ids = [ids_by_bytes().get(piece, piece) if number is None else number for number, piece in pairs]
-            each = _rollout_of_reply(each, ids, backend)
+            each = _rollout_of_reply(each, ids_by_bytes(), backend)
         _check(each, backend)
         rollouts.append(each)
     return rollouts
@@ -154,13 +152,27 @@ def _ids_by_bytes(vocabulary: Vocabulary) -> dict[bytes, int]:
     return by_number | {piece: number for number, piece in enumerate(spelled)}
 
 
-def _rollout_of_reply(answer: Answer, ids: list[Any], backend: Backend) -> Rollout:
-    try:
-        for piece in (each for each in ids if isinstance(each, bytes)):
+def _ids_of_reply(answer: Answer, ids_by_bytes: dict[bytes, int], model: str) -> Ints:
+    ids = []
+    follows_gap = False
+    for given, piece, logprob in zip(answer.ids, answer.pieces, answer.logprobs, strict=True):
+        known = ids_by_bytes.get(piece)
+        token = piece.decode(errors="replace")
+        if given is None and known is None:
             wording = "{subject} has the token {token!r}, which {model} lacks. Replay it on the model that wrote it."
-            raise BadCell(wording, token=piece.decode(errors="replace"), model=backend.name)
-        prompt = _prompt_of_reply(answer, backend)
-        return Rollout(prompt, parse_ids(ids), np.array(answer.logprobs), answer.place, answer.fields)
+            raise BadCell(wording, token=token, model=model)
+        if given not in (None, known) and not (piece.isascii() or follows_gap):
+            wording = "{subject} gives only the last id of {token!r}. Ask llama-server's /completion for return_tokens."
+            raise BadCell(wording, token=token)
+        ids.append(known if given is None else given)
+        follows_gap = bool(np.isnan(logprob))
+    return parse_ids(ids)
+
+
+def _rollout_of_reply(answer: Answer, ids_by_bytes: dict[bytes, int], backend: Backend) -> Rollout:
+    try:
+        ids = _ids_of_reply(answer, ids_by_bytes, backend.name)
+        return Rollout(_prompt_of_reply(answer, backend), ids, np.array(answer.logprobs), answer.place, answer.fields)
     except BadCell as error:
         error.place = error.details["subject"] = answer.place
         raise
