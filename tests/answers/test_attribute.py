@@ -130,6 +130,7 @@ def test_one_answer_on_the_command_line(cli, tmp_path):
         ({"passages": ["Tea.", " "]}, "one that is empty"),
         ({"passages": [{"score": 1}]}, "holds a dict"),
         ({"answer": ""}, "no answer"),
+        ({"question": [{"role": "user", "content": [{"type": "image", "path": "a.png"}]}]}, "has an image"),
         ({"answer": [{"role": "user", "content": "Hi"}]}, "doesn't end in the assistant's"),
         ({"passages": [tiny.STORY] * 9}, "Give fewer sources"),
     ],

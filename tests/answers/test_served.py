@@ -44,7 +44,9 @@ def address(local, tmp_path_factory):
 def test_its_replies_are_replayed_with_the_tokens_that_it_skips(address, local):
     request = {"prompt": [0, 9, 80], "n_predict": 60, "n_probs": 1, "post_sampling_probs": True, "return_tokens": True}
     request |= {"temperature": 0.7, "top_k": 40, "top_p": 1, "min_p": 0, "seed": 0, "ignore_eos": True}
-    reply = json.loads(httpx.post(f"{address}/completion", json=request, trust_env=False).content.decode(errors="replace"))
+    reply = json.loads(
+        httpx.post(f"{address}/completion", json=request, trust_env=False).content.decode(errors="replace")
+    )
     result = lp.replay(local, [{"request": request, "reply": reply}])
     assert result.tokens.token_id.tolist() == reply["tokens"]
     assert result.tokens.gap.isna().any()

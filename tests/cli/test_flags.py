@@ -28,6 +28,7 @@ def test_a_flag_takes_one_kind_of_value_and_has_one_short_form_in_every_verb():
 def test_the_flags_of_a_verb_carry_the_python_names_and_defaults():
     functions = {"score": lp.score, "predict": lp.predict, "pairs": lp.pairs, "compare": lp.compare}
     functions |= {"bias": lp.head_bias, "generate": lp.generate, "train": lp.train, "corpus": lp.score_corpus}
+    functions |= {"replay": lp.replay, "attribute": lp.attribute}
     functions |= {"choose": lp.choose, "filter": lp.filter_corpus, "regress": lp.fit_reading_times}
     functions |= {"evaluate": lp.evaluate}
     for verb, function in (functions | {"calibrate temperature": lp.fit_temperature}).items():

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import logprobe
 from logprobe.cli import options as shared
-from logprobe.cli.groups import CONTEXTS, MEDIA, REGIONS, TEXTS, Source, Steering, StudyOutput
 from logprobe.cli.answers import are_replies, score_replies
+from logprobe.cli.groups import CONTEXTS, MEDIA, REGIONS, TEXTS, Source, Steering, StudyOutput
 from logprobe.cli.models import Models, exit_if_failed, run_models
 from logprobe.cli.options import with_groups
 from logprobe.core.errors import LogprobeError, LogprobeWarning, merge_notes, warn

@@ -192,7 +192,9 @@ def _entries(choice: dict[str, Any]) -> list[dict[str, Any]]:
         logprobs = logprobs.get("content") or logprobs.get("refusal") or []
     if isinstance(logprobs, list) and all(isinstance(entry, dict) for entry in logprobs):
         return logprobs
-    lists = logprobs if isinstance(logprobs, dict) else {"tokens": choice.get("tokens"), "token_logprobs": logprobs}
+    lists: Any = (
+        logprobs if isinstance(logprobs, dict) else {"tokens": choice.get("tokens"), "token_logprobs": logprobs}
+    )
     tokens, values = lists.get("tokens"), lists["token_logprobs"]
     if not isinstance(tokens, list) or not all(isinstance(token, str) for token in tokens):
         raise ValueError("its 'logprobs' are numbers without their 'tokens' (for token ids, use logprobe replay)")
@@ -210,7 +212,7 @@ def _entries(choice: dict[str, Any]) -> list[dict[str, Any]]:
 def _with_skipped(entries: list[dict[str, Any]], ids: list[int]) -> list[dict[str, Any]]:
     """Return an entry for each id. llama-server gives none for a token that ends inside a character."""
     waiting = entries[::-1]
-    skipped = {"bytes": [], "logprob": None}
+    skipped: dict[str, Any] = {"bytes": [], "logprob": None}
     return [waiting.pop() if waiting and waiting[-1].get("id") == each else skipped | {"id": each} for each in ids]
 
 

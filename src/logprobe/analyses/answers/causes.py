@@ -110,7 +110,8 @@ class _Run:
         places = np.flatnonzero(inside & ~np.isnan(self.observed))
         target = self.targets[places + shift, 1 - shift * explanation.keeps_token]
         places, target = places[~np.isnan(target)], target[~np.isnan(target)]
-        return Predictions(None if self.levels is None else self.levels[places + shift], target, self.size), places
+        levels = np.empty((len(places), 0)) if self.levels is None else self.levels[places + shift]
+        return Predictions(levels, target, self.size), places
 
     def residual(self, explanation: Explanation) -> Floats:
         predictions, places = self.aligned(explanation)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from logprobe.analyses.answers.sources import check_text_only
 from logprobe.core.arrays import Bools, Floats, Ints
 from logprobe.core.errors import LogprobeError, Place
 from logprobe.engine.protocol import Backend
@@ -197,6 +198,7 @@ def _prompt_of_reply(answer: Answer, backend: Backend) -> Ints:
     if answer.is_chat or is_conversation(asked):
         columns = ChatColumns.among(fields, [name], [], infers=False)
         conversation = parse_conversation(parse_prompt(asked), fields, columns)
+        check_text_only(conversation)
         string, _ = vocabulary.chat_template(backend.name).prompt(conversation, answer.place)
         return vocabulary.tokenize([string.rstrip(" ")], markers=True).ids
     if not isinstance(asked, str):

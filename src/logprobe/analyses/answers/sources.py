@@ -24,7 +24,7 @@ from logprobe.inputs.conversations import (
     parse_conversation,
     parse_reply,
 )
-from logprobe.inputs.messages import Message
+from logprobe.inputs.messages import MEDIA, Message
 from logprobe.inputs.names import ANSWER, called
 from logprobe.io.columns import find_column, listed
 from logprobe.io.options import ReadOptions
@@ -154,6 +154,7 @@ def _case(answer: Any, sources: Any, row: Mapping[Any, Any], columns: ChatColumn
     messages = conversation.messages
     if not messages or messages[-1]["role"] != "assistant" or not messages[-1]["content"].strip():
         raise BadCell("{subject} doesn't end in the assistant's answer. Add that as the last message.")
+    check_text_only(conversation)
     pieces = _pieces(sources)
     check_unicode(pieces, "source")
     is_chat = not isinstance(answer, str) and len(reply) > 1
@@ -161,6 +162,11 @@ def _case(answer: Any, sources: Any, row: Mapping[Any, Any], columns: ChatColumn
     is_chat |= [each["role"] for each in messages[:-1]] not in ([], ["user"])
     conversation = replace(conversation, messages=[*map(as_context, messages[:-1]), messages[-1] | {"weight": 1}])
     return Case(conversation, pieces, Place("answer", 0), is_chat)
+
+
+def check_text_only(conversation: Conversation) -> None:
+    if any(MEDIA in message for message in conversation.messages):
+        raise BadCell("{subject} has an image or a recording, and only text can be used here. Leave it out.")
 
 
 def _pieces(sources: Any) -> list[str]:

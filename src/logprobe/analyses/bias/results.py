@@ -205,7 +205,7 @@ class Generation(Result):
         ]
 
     def _figure(self) -> "Figure":
-        return super()._figure() if self.words is None else draw_sentences(self, None)
+        return super()._figure() if self.words is None else draw_sentences({"": self}, None)
 
     def __repr__(self) -> str:
         return "\n  ".join([super().__repr__(), *map(repr, self.continuations[:3])]) + " …" * (len(self.texts) > 3)
