@@ -194,3 +194,10 @@ def test_a_corpus_run_keeps_the_columns(causal, save, tmp_path):
     lp.score_corpus(causal, save(*({"text": text} for text in texts)), tmp_path / "out", measures="confidence")
     expected = lp.score(causal, texts, measures="confidence").texts
     pd.testing.assert_frame_equal(lp.open(tmp_path / "out").texts[FIGURES], expected[FIGURES], atol=1e-4)
+
+
+def test_a_generation_that_ends_at_once_has_null_figures(causal, monkeypatch):
+    monkeypatch.setattr("logprobe.analyses.bias.generate.generate_rows", lambda *given: [np.empty(0, np.int64)])
+    made = lp.generate(causal, "The keys")
+    assert made.texts.loc[0, FIGURES].isna().all()
+    assert "least sure" not in repr(made)

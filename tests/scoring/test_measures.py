@@ -133,5 +133,6 @@ def test_on_the_command_line(cli, causal, causal_folder, tmp_path):
 def test_every_name_has_its_measure_and_column(causal):
     scores = lp.score(causal, ["The keys are here."], context="So", measures=MEASURE_NAMES, reference=causal)
     assert scores.settings["measures"] == list(MEASURE_NAMES)
-    assert scores.texts[list(MEASURE_NAMES)].notna().all(axis=None)
+    columns = [name.replace("confidence", "min_margin") for name in MEASURE_NAMES]  # which has several
+    assert scores.texts[columns].notna().all(axis=None)
     assert all(f'"{name}"' in lp.score.__doc__ for name in MEASURE_NAMES)
