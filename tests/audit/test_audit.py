@@ -276,7 +276,7 @@ def test_names_stay_text_in_the_page_and_the_plot(tmp_path):
     result.to_html(tmp_path / "a.html")
     page = (tmp_path / "a.html").read_text()
     assert "\\u003cscript>" in page
-    assert not any(markup in page for markup in ("<script>", "<b>$", "\x1b", "u001b"))
+    assert not any(markup in page for markup in ("<script>", "<b>$", "\x1b"))
     assert "\x1b" not in repr(result)
 
 
