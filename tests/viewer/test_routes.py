@@ -1,3 +1,5 @@
+import base64
+import io
 import json
 import os
 import re
@@ -13,6 +15,10 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import numpy as np
 import pytest
+import soundfile
+import tiny
+import tiny_media
+import transformers
 from fastapi.testclient import TestClient
 from numpy.testing import assert_allclose
 from tiny import STORY
@@ -332,3 +338,26 @@ def test_a_client_that_drops_leaves_no_traceback(viewer, capfd):
     stalled_client(address, {"text": "tea"}, declared=500).close()
     assert last(events(address, text="tea"), "summary")
     assert "Traceback" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("family", ["t5", "bert", "llava", "whisper"])
+def test_the_head_bias_is_offered_just_where_it_works(viewer, masked_folder, tmp_path, family):
+    wish = {"text": "the tea", "model": str(masked_folder if family == "bert" else tmp_path)}
+    if family == "t5":
+        config = transformers.T5Config(vocab_size=600, d_model=16, d_ff=16, num_layers=1, decoder_start_token_id=0)
+        transformers.T5ForConditionalGeneration(config).save_pretrained(tmp_path)
+        tiny.causal_tokenizer().save_pretrained(tmp_path)
+    elif family != "bert":
+        tiny_media.save(family, tmp_path)
+        file = io.BytesIO()
+        if family == "llava":
+            tiny_media.picture(0).save(file, "png")
+        else:
+            soundfile.write(file, np.zeros(8000), 16_000, format="wav")
+        kind = "image/png" if family == "llava" else "audio/wav"
+        wish["media"] = f"data:{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+    address = viewer()[0]
+    assert events(address, **wish)[-1]["event"] != "error"
+    found = events(address, bias_scale=0.5, **wish)
+    assert ("bias_scale" in last(found, "model")["takes"]) == (found[-1]["event"] != "error"), found[-1]
+    assert last(found, "model")["ignores_spaces"] == (family == "bert")

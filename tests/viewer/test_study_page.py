@@ -4,6 +4,7 @@ import json
 
 import pandas as pd
 import pytest
+import tiny_media
 from browsing import downloaded
 from numpy.testing import assert_allclose
 from playwright.sync_api import expect
@@ -183,3 +184,13 @@ def test_effects_that_cant_be_had_are_an_error_for_a_page_too(cli, causal, tmp_p
     assert "No item has scores in two conditions" in (tmp_path / "a.html").read_text()
     with pytest.raises(lp.LogprobeError, match="nothing"):
         lp.score(causal, lp.read(GARDEN, column="control")).to_html(tmp_path / "b.html", condition="nothing")
+
+
+def test_one_text_under_different_images_is_no_copy(tmp_path):
+    tiny_media.save("llava", tmp_path / "model")
+    for i in range(6):
+        tiny_media.picture(i).save(tmp_path / f"{i}.png")
+    rows = [(i // 2, "ab"[i % 2], "the tea", str(tmp_path / f"{i}.png")) for i in range(6)]
+    table = pd.DataFrame(rows, columns=["item", "condition", "text", "image"])
+    scores = lp.score(tmp_path / "model", lp.read(table, column="text", image_column="image"))
+    assert table_named(study_parts(scores), "effects").n.tolist() == [3]

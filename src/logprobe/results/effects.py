@@ -60,7 +60,7 @@ def bits_of_texts(scores: Result) -> Floats:
 
 
 def wordings(scores: Result) -> Ints:
-    """Return a number for each text, which it shares with its copies: the same words after the same context."""
+    """Return a number that each text shares with its copies: the same words after the same context and media."""
     settings = Settings.of(scores.settings)
     roles = settings.input or InputSettings()
     texts = scores.tables["texts"]
@@ -76,6 +76,8 @@ def wordings(scores: Result) -> Ints:
     else:
         text = table[our_column(table, "text_id")].to_numpy()
     keys = [texts.text]
+    if (media := scores.tables.get("media")) is not None:
+        keys.append(media.groupby("text_id").digest.sum().reindex(texts.index))
     for name in names:
         cells = _labels(table[find_column(table.columns, name, "The table")])
         keys.append(cells.mask(cells == "").groupby(text).first().reindex(texts.index))

@@ -204,13 +204,14 @@ class Analysis:
         return tabulate(self.job, token, output, order, sampled)
 
 
-def describe_model(backend: Backend) -> Event:
+def describe_model(backend: Backend, has_media: bool) -> Event:
     """Return the event that tells a page which controls apply to a model, before one that doesn't can fail."""
     fields = ["temperature"] if backend.abilities.has("distribution") else []
-    if backend.abilities.has("states"):
+    if backend.abilities.has("states") and not has_media:
         from logprobe.analyses.bias.biases import has_bias  # which needs torch
 
-        fields += ["bias_scale"] * has_bias(backend)
+        if has_bias(backend):
+            fields.append("bias_scale")
     # WordPiece writes a space before each word, but reads "(a" and "( a" alike.
     vocabulary = backend.vocabulary
     ignores_spaces = np.array_equal(vocabulary.tokenize(["(a"]).ids, vocabulary.tokenize(["( a"]).ids)

@@ -72,7 +72,7 @@ class Worker:
     def _score_text(self, form: ScoreRequest, scored: list[Scores], slot: _Slot) -> Iterator[Event]:
         """Yield the first model's events, and leave its scores in `scored` if a second is to be compared."""
         assert slot.model is not None
-        yield describe_model(backend_of(slot.model))
+        yield describe_model(backend_of(slot.model), has_media=form.media is not None)
         analysis = slot.analysis_of(form, form.bias_scale)
         whole = form.model_copy(update={"up_to": 1}) if form.versus else form
         yield from analysis.events(whole, self.options.mask_probability)
