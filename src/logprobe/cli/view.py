@@ -20,7 +20,7 @@ def view(
         str | None,
         typer.Argument(
             metavar="[SAVED]",
-            help="A saved result or an API reply to open, or a text file to start with.",
+            help="A saved result, a corpus run or an API reply to open, or a text file to start with.",
             show_default=False,
         ),
     ] = None,
