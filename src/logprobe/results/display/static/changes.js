@@ -38,7 +38,7 @@ PARTS.changes = ({ models, tasks, task, model, previous }) => {
     const changed = isComparable ? [...items.keys()].filter(gain).sort((k, l) => gain(k) - gain(l)) : [];
     rows = changed.map((k) => [items[k][0], gain(k) > 0 ? "better" : "worse", ...items[k].slice(1), values[i][k], values[j][k]]);
     const nBetter = changed.filter((k) => gain(k) > 0).length;
-    const unit = metrics[j] === "accuracy" ? "1 is right, and 0 is wrong" : "The figures are bits per byte";
+    const unit = metrics[j] === "accuracy" ? "A right answer counts 1, and a wrong one 0" : "The figures are bits per byte";
     summary.textContent = `Against ${models[i]}, ${after} is worse on ${plural(rows.length - nBetter, "item")} and better on ${count(nBetter)}. ${unit}.`;
     if (i === j) summary.textContent = `That compares ${after} with itself. Choose another model.`;
     if (!isComparable) summary.textContent = `${after} can't be compared with ${models[i]} on this task.`;
