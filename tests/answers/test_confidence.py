@@ -146,6 +146,9 @@ def test_replies_are_scored_afresh_only_by_a_named_column(cli, save):
     save(reply(PIECES, question="When was it?"))
     assert "bring their own scores" in cli("score", "replies.jsonl").err
     assert "first text" in cli("score", "replies.jsonl", "-c", "question").err
+    with pytest.raises(lp.LogprobeError) as raised:
+        lp.read("replies.jsonl")
+    assert raised.value.kind == "saved replies"
 
 
 def test_a_reply_is_not_compared_with_a_model_that_lacks_its_request(causal, cli, save):

@@ -22,8 +22,6 @@ ModelOutput = dict[str, NDArray[Any]]  # each array has an entry for each read o
 LogitRows = tuple[Ints, NDArray[np.float32]]  # the indices of some reads, and a row of logits for each
 ProgressCallback = Callable[[int, int], None]  # receives the work done and the total
 
-SERVER_FLOOR = -9999.0  # servers give this log-probability for a token whose true one they don't tell
-
 _LEVEL_WORDS = {
     "target": "the probability of the text's own tokens",
     "top": "the likeliest few tokens",

@@ -8,7 +8,9 @@ from logprobe.core.errors import LogprobeError, gathering_notes, warn
 from logprobe.inputs.arrangement import Texts, Unarranged, arrange, given_of
 from logprobe.inputs.cells import CellNotes
 from logprobe.inputs.columns import infer_roles, scored_columns
+from logprobe.inputs.messages import to_python
 from logprobe.inputs.names import side_column
+from logprobe.inputs.replies import holds_reply
 from logprobe.inputs.roles import ColumnOptions, ContextTemplate, Roles
 from logprobe.inputs.tasks import may_be_task, named_texts, pair_table
 from logprobe.inputs.transcripts import align_transcript, note_bare_words
@@ -201,6 +203,15 @@ def _stated_roles(table: Table, columns: ColumnOptions, as_typed: bool) -> Roles
         wording = "{table} is empty. Give a table with a header and rows."
         raise LogprobeError(wording, kind="empty input", table=table.name)
     stated = {role: as_names(getattr(columns, role)) for role in _ROLES}
+    first_rows = (to_python(row) for row in table.frame.head(1).to_dict("records"))
+    if not named_columns(columns) and any(map(holds_reply, first_rows)):
+        raise LogprobeError(
+            "{table} holds an API's replies, which would be scored afresh and without their requests. For their own "
+            "scores use logprobe.open or logprobe score. To score one of their fields, name it with column=.",
+            kind="saved replies",
+            option="column",
+            table=table.name,
+        )
     if (presets := table.presets) is not None:
         usual: dict[str, Names] = {"column": presets.column}
         if not (columns.region_marker or stated["position"]):

@@ -10,6 +10,7 @@ import pyarrow as pa
 from logprobe.core.arrays import owners, ranges
 from logprobe.core.errors import LogprobeError, gathering_notes, warn
 from logprobe.inputs.characters import Characters, spans_of_bytes, surplus_bytes
+from logprobe.inputs.replies import REPLY_COLUMNS, Answer, holds_reply, label_of, read_answers
 from logprobe.io.columns import free_name
 from logprobe.io.finding import find_files
 from logprobe.io.names import JSON_SUFFIXES, suffix_of
@@ -18,7 +19,6 @@ from logprobe.io.reader import read_records
 from logprobe.io.sources import is_pipe, resolve_source
 from logprobe.io.table import make_frame
 from logprobe.io.tables import read_table
-from logprobe.results.answers import REPLY_COLUMNS, Answer, holds_reply, label_of, read_answers
 from logprobe.results.base import AnyPath
 from logprobe.results.confidence import CONFIDENCE, add_confidence
 from logprobe.results.rows import attach_columns

@@ -15,8 +15,8 @@ from logprobe.core.errors import LogprobeError
 from logprobe.core.statistics import exp
 from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.protocol import Backend
+from logprobe.inputs.replies import Answer
 from logprobe.io.table import make_frame
-from logprobe.results.answers import Answer
 from logprobe.results.display.terminal import progress_bar
 from logprobe.results.groups import label_columns
 from logprobe.results.rows import attach_columns

@@ -16,13 +16,13 @@ from logprobe.core.errors import LogprobeError, Place
 from logprobe.engine.protocol import Backend
 from logprobe.inputs.cells import BadCell, is_blank, is_ids, parse_ids, parse_rows
 from logprobe.inputs.conversations import ChatColumns, as_list, is_conversation, parse_conversation, parse_prompt
+from logprobe.inputs.replies import REPLY_COLUMNS, Answer, checked_logprob, holds_reply, read_answers
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.io.columns import field_at, free_name, listed
 from logprobe.io.finding import find_files
 from logprobe.io.options import ReadOptions
 from logprobe.io.table import Table
 from logprobe.io.tables import read_table
-from logprobe.results.answers import REPLY_COLUMNS, Answer, checked_logprob, holds_reply, read_answers
 
 # Ours, then the names of TRL, verl and vLLM.
 _PROMPTS = ("prompt_ids", "prompts", "prompt_token_ids")

@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 
 from logprobe.core.errors import LogprobeError, first_line
-from logprobe.engine.protocol import SERVER_FLOOR
+from logprobe.inputs.replies import SERVER_FLOOR
 from logprobe.inputs.tokens.vocabulary import Vocabulary
 from logprobe.io.web import is_retryable, retry_delay
 

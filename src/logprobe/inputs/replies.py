@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 
 from logprobe.core.errors import LogprobeError, Place, first_line
-from logprobe.engine.protocol import SERVER_FLOOR
 from logprobe.inputs.messages import to_python
 from logprobe.io.columns import field_at, listed
 from logprobe.io.table import Table
 
+SERVER_FLOOR = -9999.0  # servers give this log-probability for a token whose true one they don't tell
 # With these columns named, one reply is not taken for a list of its choices.
 REPLY_COLUMNS = ("choices", "output", "logprobs", "completion_probabilities")
 
