@@ -30,7 +30,7 @@ def seen(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     prompts, score = [], choose.score_choices
 
-    def record(backend, contexts, texts, *more, quiet=False):
+    def record(backend, contexts, texts, *more, quiet=False, **others):
         if not quiet:
             prompts[:] = map("|".join, zip(contexts, texts, strict=True))
         return score(backend, contexts, texts, *more, quiet=quiet)
