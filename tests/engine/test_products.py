@@ -8,6 +8,7 @@ import tiny
 import torch
 from numpy.testing import assert_allclose
 from tiny import STORY
+from torch.nn.utils import prune
 
 import logprobe as lp
 from logprobe.engine.torch import fast_layers, products
@@ -51,6 +52,18 @@ def test_masked_and_two_models_in_step(packed, masked, causal):
     other = lp.load(tiny.module("gpt2", noise=0.2), tokenizer=causal.tokenizer)
     found = lp.compare([causal, other], TEXTS).scores[1]
     assert_allclose(oracle.logprobs(found, 3), oracle.causal(other.module, other.tokenizer, TEXTS[3]), atol=2e-4)
+
+
+def test_a_weight_that_a_hook_makes_for_each_pass_is_not_kept(packed):
+    """Its address goes to another layer's weight in the next pass."""
+    module = tiny.module("llama")
+    for layer in module.model.layers.modules():
+        if isinstance(layer, torch.nn.Linear):
+            prune.l1_unstructured(layer, "weight", 0.3)
+    model = lp.load(module, tokenizer=tiny.causal_tokenizer())
+    scores = lp.score(model, [text + STORY for text in TEXTS])
+    assert 0 < len(packed) <= 2 * 2  # the head's blocks alone
+    assert_allclose(oracle.logprobs(scores, 7), oracle.causal(module, model.tokenizer, TEXTS[7] + STORY), atol=2e-4)
 
 
 def test_each_weight_is_packed_once_a_run_and_no_change_is_missed(packed):

@@ -33,6 +33,7 @@ from logprobe.engine.torch.modules import (
     device_and_dtype,
     forward,
     forward_arguments,
+    is_hooked,
     shared_copy,
 )
 from logprobe.engine.torch.placement import Prefetcher, blocks_of, free_memory
@@ -125,22 +126,23 @@ class Network:
 
         if shortcuts.fused:
             fuse_layers(self.module)
+        self.output_layer = output_layer(self.module) if shortcuts.head != "full" else None
+        if products.onednn or products.terms or shortcuts.head == "own":
+            self._route_linear_layers()
         for name in shortcuts.narrowed:
             layer = self.module.get_submodule(name)
             layer.register_forward_pre_hook(self._gather)
             layer.register_forward_hook(self._scatter, prepend=True)
-        self.output_layer = output_layer(self.module) if shortcuts.head != "full" else None
         if self.output_layer is not None:
             self.output_layer.register_forward_pre_hook(self._intercept, prepend=True)
-        if products.onednn or products.terms or shortcuts.head == "own":
-            self._route_linear_layers()
         is_at_head = lambda: self._head_input is not None  # noqa: E731
         self._prefetcher = Prefetcher(self.module, is_at_head) if shortcuts.streamed else None
 
     def _route_linear_layers(self) -> None:
+        """Multiply through `products`, but not where a hook may make a new weight for each pass, as pruning does."""
         in_head = set(self.output_layer.modules()) if self.output_layer is not None else set()
         for layer in self.module.modules():
-            if type(layer) in (nn.Linear, Conv1D) and "forward" not in vars(layer):
+            if type(layer) in (nn.Linear, Conv1D) and not is_hooked(layer):
                 vars(layer)["forward"] = partial(self._linear, layer, layer in in_head)
 
     def _linear(self, layer: Any, is_in_head: bool, inputs: Tensor) -> Tensor:
