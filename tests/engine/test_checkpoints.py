@@ -1,7 +1,10 @@
 """Weights stay in their files as they are stored, and give the numbers of a model that was loaded in float32."""
 
+import copy
+import gc
 import json
 import os
+import pickle
 import shutil
 
 import oracle
@@ -111,6 +114,32 @@ def test_the_module_is_an_ordinary_one_that_may_be_changed_and_saved(tmp_path):
     (tmp_path / "model.safetensors").write_bytes(b"")
     module.save_pretrained(tmp_path)
     assert_scores_as(model, plain(tmp_path))
+
+
+def test_a_module_that_is_first_asked_for_in_inference_mode_may_be_trained(tmp_path):
+    model, ids = lp.load(saved(tmp_path)), torch.tensor([[5, 6, 7]])
+    with torch.inference_mode():
+        model.module(ids)
+    model.module(ids, labels=ids).loss.backward()
+    assert model.module.lm_head.weight.grad.any()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+def test_a_copy_outlives_the_model(dtype, tmp_path):
+    model = copy.deepcopy(lp.load(saved(tmp_path, dtype=dtype)))
+    gc.collect()
+    assert_scores_as(model, plain(tmp_path))
+
+
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_a_pickle_holds_the_stored_weights_and_needs_no_file(family, tmp_path):
+    backend = backend_of(lp.load(saved(tmp_path, family, tie_word_embeddings=True)))
+    pickled = pickle.dumps((backend.module, backend.checkpoint))
+    module, checkpoint = pickle.loads(pickled)
+    assert len(pickled) < 1.5 * (tmp_path / "model.safetensors").stat().st_size
+    assert module.lm_head.weight is module.model.embed_tokens.weight
+    assert not checkpoint.files
+    assert_scores_as(lp.load(module), plain(tmp_path))
 
 
 def test_a_module_that_would_not_fit_runs_and_refuses_writes(tmp_path, monkeypatch):

@@ -266,6 +266,20 @@ def test_mps_gives_its_memory_back(folders):
     assert devices.counts["emptied"]
 
 
+def test_mps_streams_without_cuda_and_writes_no_product_into_a_slice(folders, monkeypatch):
+    expected = lp.score(folders / "llama", TEXTS).texts.logprob
+    size = (folders / "llama/model.safetensors").stat().st_size
+    monkeypatch.setattr(placement, "free_memory", lambda device: size // 3)
+    monkeypatch.setattr("logprobe.engine.torch.lazy._BLOCK_ELSEWHERE", 16 * 32)
+    monkeypatch.setattr(torch._utils, "_get_available_device_type", lambda: "mps")  # which torch.cuda.stream asks
+    mm, outs = torch.mm, []
+    monkeypatch.setattr(torch, "mm", lambda *both, **rest: outs.append(rest.get("out")) or mm(*both, **rest))
+    with imitating("mps"), pytest.warns(lp.LogprobeWarning, match="fetched from the host"):
+        found = lp.score(folders / "llama", TEXTS).texts.logprob
+    assert_allclose(found, expected, atol=1e-3)
+    assert all(out is None or out.is_contiguous() for out in outs)
+
+
 def test_an_optimiser_that_does_not_fit_is_an_error_with_the_fix(tmp_path, monkeypatch):
     def fail(*args, **options):
         raise torch.OutOfMemoryError("CUDA out of memory")

@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,12 @@ class Checkpoint:
     dtype: torch.dtype | None = None  # as its config says
     files: list[MappedFile] = field(default_factory=list)  # those that weights are still read from
     is_streamed: bool = False  # the weights don't fit in the device's memory
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Checkpoint":
+        return replace(self)  # a copy's lazy weights are read from the same files, which must stay open
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"files": []}  # a pickle holds the weights themselves
 
     def check_unchanged(self) -> None:
         """Refuse to go on with weights whose file was written to. They may be anything now, or gone."""
@@ -117,7 +123,8 @@ def unpack_into(module: nn.Module, dtype: torch.dtype) -> None:
 
 def make_dense(module: nn.Module, only: Callable[[Tensor], bool] = lambda weight: True) -> None:
     """Give lazy weights memory of their own, so that they can be written to."""
-    replace_weights(module.modules(), lambda weight: dense(weight) if only(weight) else weight, {})
+    with torch.inference_mode(False):  # or they could never be trained, nor changed outside such a block
+        replace_weights(module.modules(), lambda weight: dense(weight) if only(weight) else weight, {})
 
 
 def replace_weights(layers: Iterable[nn.Module], change: Callable[[Tensor], Tensor], done: dict[int, Any]) -> None:

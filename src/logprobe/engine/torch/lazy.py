@@ -93,6 +93,11 @@ class LazyTensor(Tensor):
     def __deepcopy__(self, memo: dict[int, Any]) -> "LazyTensor":
         return self
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if isinstance(self, nn.Parameter):
+            return as_parameter, (self.detach(), self.requires_grad)
+        return LazyTensor, (self.parts, self.dtype, self.device, self.make, self.shape)
+
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"LazyTensor({list(self.shape)}, {self.dtype}, {self.device})"
 
@@ -217,6 +222,8 @@ def as_parameter(weight: Tensor, requires_grad: bool) -> nn.Parameter:
 
 
 def _multiply(inputs: Tensor, weight: Tensor, bias: Tensor | None, out: Tensor) -> Tensor:
+    if out.is_mps and not out.is_contiguous():  # https://github.com/pytorch/pytorch/issues/104832
+        return out.copy_(nn.functional.linear(inputs, weight, bias))
     return torch.mm(inputs, weight.T, out=out) if bias is None else torch.addmm(bias, inputs, weight.T, out=out)
 
 

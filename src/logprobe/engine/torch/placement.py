@@ -232,18 +232,18 @@ class Prefetcher:
             layer._parameters = own
 
     def _fetch(self, weights: list[Tensor]) -> dict[int, Tensor]:
-        """Return the weights as they are on their device, by the id of each. On a CPU, just read their pages in."""
+        """Return the weights as they are on their device, by the id of each. Without CUDA, just read their pages in."""
         device = weights[0].device
-        if device.type == "cpu":
+        if device.type != "cuda":
             for part in (part for weight in weights for part in stored_parts(weight) if is_plain(part)):
-                if part.is_contiguous() and part.ndim:
+                if part.is_cpu and part.is_contiguous() and part.ndim:
                     part.detach().view(-1).view(torch.uint8).numpy()[:: mmap.PAGESIZE].max(initial=0)
             return {}
         if 2 * _n_bytes(weights) > free_memory(device):  # each weight is then fetched alone, when it is used
             return {}
-        if device.type == "cuda" and device not in self._streams:
+        if device not in self._streams:
             self._streams[device] = torch.cuda.Stream(device)
-        with torch.cuda.stream(self._streams.get(device)):  # each copy is through when its call returns
+        with torch.cuda.stream(self._streams[device]):  # each copy is through when its call returns
             return {id(each): each.moved(device, with_parts=True) for each in weights if isinstance(each, LazyTensor)}
 
     def close(self) -> None:
