@@ -20,7 +20,7 @@ from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.options import whole_number
 from logprobe.engine.checkpoints import Checkpoint
 from logprobe.engine.loading import load
-from logprobe.engine.protocol import Model
+from logprobe.engine.protocol import Model, backend_of
 from logprobe.engine.torch.modules import device_and_dtype, shared_copy
 from logprobe.engine.torch.numerics import seeded
 from logprobe.results.settings import ScoringOptions
@@ -173,7 +173,7 @@ class ReviewCallback(TrainerCallback):  # type: ignore[misc]
             device, dtype = device_and_dtype(module)
             self._reference = load(self._reference, tokenizer=tokenizer, device=device, dtype=dtype, name="base")
         reference = self._reference
-        if reference is module or (isinstance(reference, Model) and reference.module is module):
+        if reference is module or (isinstance(reference, Model) and backend_of(reference).module is module):
             wording = "The reference is the very model that is trained. Leave it out, or load it again."
             raise LogprobeError(wording, kind="bad value", option="reference")
         if isinstance(reference, Model):
