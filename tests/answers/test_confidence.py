@@ -134,6 +134,8 @@ def test_score_takes_replies_without_a_model(typed, save):
     roc = pd.read_csv(io.StringIO(ran.out), sep="\t").set_index("measure")
     assert roc.auroc.to_dict() == dict.fromkeys(["perplexity", *FIGURES[:1], *FIGURES[2:]], 1)
     assert "tells the labels apart best" in ran.err
+    assert typed(["score", "replies.jsonl", "--roc", "correct", "-o", "roc.html"]).status == 0
+    assert "tells the labels apart best" in Path("roc.html").read_text()
     save(reply(PIECES), name="more.jsonl")
     assert typed(["score", "*.jsonl", "-o", "all.csv"]).status == 0
     assert pd.read_csv("all.csv").file.map(lambda path: Path(path).stem).tolist() == ["more"] + ["replies"] * 9

@@ -3,10 +3,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
 from tiny import STORY
 
 import logprobe as lp
 from logprobe.cli import main
+from logprobe.viewer.app import Guard
+from logprobe.viewer.options import ViewerOptions
+from logprobe.viewer.serve import app_for
 
 LINES = [STORY[i:].strip() for i in range(0, 150, 6)]
 
@@ -46,6 +50,17 @@ def test_calibrate_and_score_fairly(cli, causal_folder, causal):
     texts = piped(cli("score", "-t", "The keys", "--calibration", "fit.json", "--unigrams", "corpus.csv", "--jacobian"))
     assert texts[["percentile", "slor", "log_perplexity_code"]].notna().all(axis=None)
     assert "slor_good" in piped(cli("pairs", "-t", "a", "-t", "b", "--criterion", "slor", "--unigrams", "corpus.csv"))
+
+
+def test_a_saved_calibration_serves_as_its_file_does(cli, typed, causal_folder):
+    for _ in range(2):
+        ran = typed(["calibrate", "length", "corpus.csv", "-m", causal_folder, "-o", "fit.json", "--save", "fit"])
+        assert ran.status == 0, ran.err
+    tables = [piped(cli("score", "-t", "The keys", "--calibration", saved)) for saved in ("fit.json", "fit")]
+    pd.testing.assert_frame_equal(*tables)
+    for saved in ("fit.json", "fit"):
+        with TestClient(app_for(saved, None, ViewerOptions(), Guard("sesame", shared=True))) as client:
+            assert "A usual text has perplexity" in client.get("/?token=sesame").text
 
 
 def test_bias_and_generate(cli, causal):

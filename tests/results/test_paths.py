@@ -5,7 +5,9 @@ import re
 import shutil
 import zlib
 
+import pandas as pd
 import pytest
+import tiny_media
 from samples import sentences
 from tiny import STORY
 
@@ -79,3 +81,27 @@ def test_a_repr_shortens_the_path_of_a_second_model(private):
     shown = repr(lp.pairs(private / "one" / "final", ["A cat"], ["A cats"], reference=private / "two" / "final"))
     assert "Secret" not in shown
     assert "against two/final" in shown
+
+
+@pytest.mark.filterwarnings("ignore::logprobe.LogprobeWarning")
+@pytest.mark.parametrize("as_cell", [str, lambda path: [str(path)], lambda path: {"path": str(path)}])
+def test_no_page_holds_an_images_path(as_cell, seeing, tmp_path):
+    (folder := tmp_path / "Secret").mkdir()
+    for seed in range(2):
+        tiny_media.picture(seed).save(folder / f"{seed}.png")
+    photos = [as_cell(folder / f"{seed % 2}.png") for seed in range(6)]
+    table = pd.DataFrame({"good": "She drank tea", "bad": "She tea", "photo": photos})
+    scores = lp.score(seeing, lp.read(table, column="good", image_column="photo"))
+    pairs = lp.pairs(seeing, lp.read(table, column=["good", "bad"], image_column="photo"))
+    for page in (contents(each._repr_html_()) for each in (scores, pairs)):
+        assert "1.png" in page
+        assert "Secret" not in page
+
+
+def test_no_page_holds_the_path_of_a_replys_model(tmp_path):
+    choice = {"message": {"content": "A"}, "logprobs": {"content": [{"token": "A", "logprob": -1}]}}
+    reply = json.dumps({"model": "/home/Secret/m.gguf", "choices": [choice]})
+    (tmp_path / "replies.jsonl").write_text(f"{reply}\n{reply}\n")
+    page = contents(lp.open(tmp_path / "replies.jsonl")._repr_html_())
+    assert "m.gguf" in page
+    assert "Secret" not in page

@@ -128,6 +128,11 @@ def test_on_the_command_line(cli, causal, causal_folder, tmp_path):
     ran = cli("score", *asked, "--positive", "model", "--plot", "roc.png")
     assert ran.out.startswith("measure\tdirection\tauroc")
     assert (tmp_path / "roc.png").stat().st_size > 5000
+    assert "--positive" in cli("score", *asked, "-o", "roc.html").err
+    assert cli("score", *asked, "--positive", "model", "-o", "roc.html", "--save", "run").status == 0
+    for page in ((tmp_path / "roc.html").read_text(), lp.open("run")._repr_html_()):
+        assert "No figure clearly tells the labels apart" in page
+        assert "tpr_at_5" in page
 
 
 def test_every_name_has_its_measure_and_column(causal):

@@ -245,3 +245,25 @@ def test_a_table_of_words_gets_the_word_boundary(either):
     assert found.settings["word_boundary"]
     assert_allclose(found.words.logprob, lp.score(model, "She drank tea", **given(0)).words.logprob, atol=1e-3)
     assert np.isfinite(found.words.logprob_corrected.to_numpy(float)).all()
+
+
+@pytest.mark.filterwarnings("ignore::logprobe.LogprobeWarning")
+@pytest.mark.parametrize("cell", ["0.png", ["0.png"], {"bytes": b"...", "path": None}])
+def test_images_that_a_model_could_see_are_never_left_out_in_silence(cell, seeing, causal):
+    questions = pd.DataFrame([{"question": "What?", "choices": ["tea", "a dog"], "answer": 0, "image": cell}])
+    texts = pd.DataFrame([{"text": "The ferry left.", "image": cell}])
+    for verb, table in ((lp.choose, questions), (lp.score, texts)):
+        for run in (verb, lambda model, read: lp.evaluate(model, {"task": read})):
+            with pytest.raises(lp.LogprobeError, match="'image' holds images"):
+                run(seeing, lp.read(table))
+        assert len(verb(causal, lp.read(table)).table_by()) == 1
+        assert len(verb(seeing, lp.read(table.assign(image="A1"))).table_by()) == 1
+    assert len(lp.score(seeing, lp.read(texts, as_typed=True)).texts) == 1
+
+
+def test_the_page_of_predict_shows_the_image(typed, seeing_folder, captions, tmp_path):
+    asked = [captions, "-c", "caption", "--image-column", "photo", "-m", seeing_folder]
+    assert typed(["predict", *asked, "-o", "page.html"]).status == 0
+    page = (tmp_path / "page.html").read_text()
+    assert page.count("data:image/jpeg") == 3
+    assert '"media":[2]' in page

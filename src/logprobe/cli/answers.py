@@ -16,11 +16,9 @@ from logprobe.cli.groups import TABLES, ResultOutput, Source, StudyOutput
 from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.core.errors import LogprobeError
 from logprobe.core.options import Options
-from logprobe.core.wording import number
 from logprobe.engine.options import LoadOptions
 
 if TYPE_CHECKING:
-    import pandas as pd
     from rich.console import RenderableType
 
 _FOR_REPLIES = {"inputs", "by", "roc", "positive"}
@@ -126,6 +124,7 @@ def score_replies(source: Source, out: StudyOutput, asked: Any, *others: Options
     from logprobe.results.display import terminal
     from logprobe.results.groups import label_columns, users_columns, words_with_users_columns
     from logprobe.results.replies import load_replies
+    from logprobe.results.roc import roc_verdict
 
     for name in (name for group in (*others, source, asked) for name in group.changed() if name not in _FOR_REPLIES):
         raise LogprobeError(
@@ -139,11 +138,12 @@ def score_replies(source: Source, out: StudyOutput, asked: Any, *others: Options
     scores = load_replies(*source.sources)
     destination = out.checked(tables=scores.tables)
     if asked.roc:
-        if asked.by or destination.is_page:
-            raise conflict("--roc writes a table of its own. Leave out --by, and write it to no page.", "roc")
+        if asked.by:
+            raise conflict("--roc writes a table of its own. Leave out --by.", "roc")
+        scores.settings["roc"] = {"label": asked.roc, "positive": asked.positive}
         roc = scores.roc(label=asked.roc, positive=asked.positive)
         plot = partial(scores.plot_roc, label=asked.roc, positive=asked.positive)
-        lines = [*scores.lines(), ("verdict", _roc_verdict(roc))]
+        lines = [*scores.lines(), ("verdict", roc_verdict(roc))]
         return destination.deliver_result(scores, table=lambda: roc, lines=lines, plot=plot)
 
     table = words_with_users_columns(scores) if asked.by == "word" else scores.table_by(asked.by)
@@ -151,12 +151,3 @@ def score_replies(source: Source, out: StudyOutput, asked: Any, *others: Options
     labels = label_columns(users_columns(scores)).select_dtypes(["bool", "number"]).iloc[:, :2]
     shown = shown.join(labels, rsuffix="_input")
     destination.deliver_result(scores, asked.by, table=lambda: table, picture=lambda: terminal.rows(shown))
-
-
-def _roc_verdict(roc: "pd.DataFrame") -> str:
-    """Return which figure tells the labels apart best, in either direction."""
-    best = roc.loc[(roc.auroc - 0.5).abs().idxmax()]
-    area = f"AUROC {number(best.auroc)}, 95% interval {number(best.ci_low)} to {number(best.ci_high)}"
-    if best.ci_low <= 0.5 <= best.ci_high:
-        return f"No figure clearly tells the labels apart. The best is {best.measure} ({area})."
-    return f"{best.measure} tells the labels apart best ({area})."

@@ -7,7 +7,7 @@ import typer
 
 import logprobe
 from logprobe.analyses.options import TemperatureOptions
-from logprobe.cli.groups import CONTEXTS, TEXTS, WINDOWS, PlottedOutput, ResultOutput, Source, refuse_for_saved
+from logprobe.cli.groups import CONTEXTS, TEXTS, WINDOWS, ResultOutput, Source, refuse_for_saved
 from logprobe.cli.options import Only, Progress, option, with_groups
 from logprobe.engine.options import LoadOptions
 from logprobe.results.settings import ScoringOptions
@@ -43,7 +43,7 @@ def length(
     source: Annotated[Source, TEXTS],
     model: LoadOptions,
     scoring: Annotated[ScoringOptions, Only({*WINDOWS, "temperature", "eos"})],
-    out: PlottedOutput,
+    out: ResultOutput,
     progress: Progress = None,
 ) -> None:
     """Learn how perplexity depends on length. -o FILE.json keeps that for score --calibration.

@@ -150,12 +150,10 @@ class SavedOutput(PageOutput):
     save: Path | None = option(None, "Keep it all in this folder, for logprobe view and logprobe.open.", "Output")
 
 
-class PlottedOutput(PageOutput):
-    plot: Path | None = option(None, "Draw a plot to this png, svg or pdf file.", "Output")
-
-
-class ResultOutput(SavedOutput, PlottedOutput):
+class ResultOutput(SavedOutput):
     """Where a verb's result goes."""
+
+    plot: Path | None = option(None, "Draw a plot to this png, svg or pdf file.", "Output")
 
 
 class StudyOutput(ResultOutput):

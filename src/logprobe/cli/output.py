@@ -97,7 +97,7 @@ class Destination:
         def save() -> None:
             if self.save is not None:
                 with rescuing(result):
-                    result.save(self.save)
+                    Result.save(result, self.save)  # a folder, though a calibration's own save writes a file
 
         def write_methods() -> None:
             if self.methods_file is not None:

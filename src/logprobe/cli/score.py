@@ -140,6 +140,8 @@ def score(
         scores = score_documents(backend, documents, own, measures, progress=progress)
         if asked.by in _EFFECTS or asked.part(Design).changed():  # so that its page shows that design, saved too
             scores.settings["design"] = asked.keywords | {"interaction": asked.by == "interaction"}
+        if asked.roc:
+            scores.settings["roc"] = {"label": asked.roc, "positive": asked.positive}
         return scores
 
     result = run_models(models, score_with)
@@ -152,8 +154,8 @@ def score(
         picture=partial(_picture, result, adding) if is_one and not asked.roc else None,
         plot=_plotter(asked, result),
     )
-    if destination.is_page and asked.by in _EFFECTS:
-        table(first)  # a page that lacks the effects says why, and so must the exit status
+    if destination.is_page and (asked.roc or asked.by in _EFFECTS):
+        table(first)  # a page that lacks that table says why, and so must the exit status
     exit_if_failed(result)
 
 
@@ -290,9 +292,8 @@ def _check(asked: Asked, adding: AdditionOptions, read: "Arrangement", destinati
             kind="table not written",
             option="by",
         )
-    if asked.roc and (asked.by or destination.is_page):
-        wording = "--roc writes a table of its own. Leave out --by, and write it to no page."
-        raise LogprobeError(wording, kind="unused option", option="roc")
+    if asked.roc and asked.by:
+        raise LogprobeError("--roc writes a table of its own. Leave out --by.", kind="unused option", option="roc")
 
 
 def _table(asked: Asked, read: "Arrangement", scores: "Scores") -> "pd.DataFrame":

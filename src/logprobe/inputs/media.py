@@ -4,7 +4,7 @@ import base64
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Real
@@ -20,6 +20,7 @@ from logprobe.inputs.arrangement import Arrangement
 from logprobe.inputs.cells import BadCell
 from logprobe.inputs.conversations import Conversation
 from logprobe.inputs.messages import MARKS, MEDIA, Message
+from logprobe.inputs.names import called
 from logprobe.io.columns import fold_name
 from logprobe.io.media import NOUNS, BadMedia, Media, Medium, Span
 from logprobe.io.names import is_local, without_secrets
@@ -36,6 +37,11 @@ _MOST_FETCHED = 200_000_000  # bytes
 _KEYS = ["bytes", "array", "data", "base64", "path", "url", "src", "source"]
 _KEYS += ["image", "image_url", "audio", "audio_url", "input_audio"]
 _TYPED_PLACE = {"image": re.compile(r"<image>\n?"), "audio": re.compile(r"<audio>\n?")}  # as in LLaVA's data
+_COLUMN_NAMES: dict[Medium, re.Pattern[str]] = {
+    "image": re.compile(r"images?(?: ?(?:path|file|url|1))?"),
+    "audio": re.compile(r"audios?"),
+}
+_FILE_NAME = re.compile(r"(?i)^data:|^https?:|\.(?:jpe?g|png|webp|gif|bmp|tiff?|avif|wav|flac|ogg|mp3)\s*$")
 
 
 @dataclass(frozen=True)
@@ -240,6 +246,22 @@ def span_columns(columns: Iterable[Any]) -> list[Any]:
     """Return the columns called start and end, with None for one that is missing."""
     folded = {fold_name(name): name for name in columns}
     return [folded.get("start"), folded.get("end")]
+
+
+def unnamed_media(source: Arrangement | None) -> Iterator[tuple[Medium, Any]]:
+    """Yield the medium and the name of each column that plainly holds such files, if the user has named none."""
+    if source is None or source.roles.as_typed or source.roles.media_columns:
+        return
+    frame = source.table.frame
+    for kind, pattern in _COLUMN_NAMES.items():
+        for name in called(pattern, frame.columns):
+            cells = (_content(each, _WHOLE)[0] for cell in frame[name].dropna().head() for each in as_cells(cell))
+            if any(_FILE_NAME.search(cell) if isinstance(cell, str) else _is_file(cell) for cell in cells):
+                yield kind, name
+
+
+def _is_file(content: Any) -> bool:
+    return isinstance(content, bytes | tuple) or hasattr(content, "getbands")
 
 
 def find_media(

@@ -55,7 +55,7 @@ class Differences:
 
 def listing_of(scores: Result, n_texts: int, differences: Differences | None = None) -> Listing:
     """Return the listing of the first `n_texts` texts."""
-    texts = scores.tables["texts"].head(n_texts).drop(columns="method", errors="ignore")
+    texts = with_short_files(scores.tables["texts"].head(n_texts).drop(columns="method", errors="ignore"))
     words = scores.tables["words"]
     words = words.head(words.text_id.searchsorted(n_texts))
     measure = perplexity_name(scores.settings)
@@ -105,7 +105,7 @@ def _users_table(scores: Result, taken: set[Any]) -> pd.DataFrame:
     roles = Settings.of(scores.settings).input or InputSettings()
     users = users_columns(scores).rename(columns=str)
     users = users.drop(columns=list(map(str, roles.column)), errors="ignore")
-    users = with_short_files(users.loc[:, ~users.columns.duplicated()])
+    users = with_short_files(users.loc[:, ~users.columns.duplicated()], roles.image_column + roles.audio_column)
     contexts = scores.tables.get("contexts")
     if contexts is not None and not roles.context_column and "context" not in users:
         users["context"] = contexts.groupby("text_id").context.sum()

@@ -11,6 +11,7 @@ import scipy  # whose parts load at their first use
 from logprobe.core.arrays import Bools, Floats
 from logprobe.core.errors import LogprobeError, warn
 from logprobe.core.statistics import margin, wilson
+from logprobe.core.wording import number
 from logprobe.io.columns import find_column, listed
 from logprobe.results.base import Result
 from logprobe.results.confidence import CONFIDENCE, ENTROPY, FIGURES
@@ -55,6 +56,15 @@ def roc_table(sides: dict[str, ClassValues]) -> pd.DataFrame:
         counts = {"n_positive": len(positives), "n_negative": len(negatives)}
         rows.append(row | {"auroc": area, "ci_low": low, "ci_high": high} | rates | counts)
     return pd.DataFrame(rows)
+
+
+def roc_verdict(roc: pd.DataFrame) -> str:
+    """Return which figure tells the labels apart best, in either direction."""
+    best = roc.loc[(roc.auroc - 0.5).abs().idxmax()]
+    area = f"AUROC {number(best.auroc)}, 95% interval {number(best.ci_low)} to {number(best.ci_high)}"
+    if best.ci_low <= 0.5 <= best.ci_high:
+        return f"No figure clearly tells the labels apart. The best is {best.measure} ({area})."
+    return f"{best.measure} tells the labels apart best ({area})."
 
 
 def curve(positives: Floats, negatives: Floats) -> tuple[Floats, Floats]:

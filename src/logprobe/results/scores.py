@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import pandas as pd
 
-from logprobe.core.errors import LogprobeError
+from logprobe.core.errors import LogprobeError, gathering_notes
 from logprobe.core.options import one_of
 from logprobe.io.columns import Names
 from logprobe.io.writing.atomic import write_text
 from logprobe.results.base import AnyPath, Lines, Result
 from logprobe.results.confidence import confidence_lines
+from logprobe.results.display import report
 from logprobe.results.display.drawing import save_figure
 from logprobe.results.display.palette import Look
 from logprobe.results.display.report import Part
@@ -19,7 +20,8 @@ from logprobe.results.lines import prediction_lines, summary_lines
 from logprobe.results.methods import describe_methods, with_references
 from logprobe.results.page import saved_page
 from logprobe.results.plots import draw_layers, draw_regions, draw_roc, draw_sentences
-from logprobe.results.roc import roc_table, split_by_label
+from logprobe.results.roc import roc_table, roc_verdict, split_by_label
+from logprobe.results.settings import Settings
 from logprobe.results.study import study_parts
 from logprobe.results.summary import Totals
 from logprobe.results.tables import empty_tables
@@ -194,7 +196,24 @@ class Scores(Result):
 
     def _parts(self) -> Iterable[Part]:
         """Return what the page shows above the texts."""
-        return study_parts(self)
+        return [*self._roc_parts(), *study_parts(self)]
+
+    def _roc_parts(self) -> list[Part]:
+        """Return the verdict, the curves and the table of `roc`, if the command was asked for it."""
+        if (labels := Settings.of(self.settings).roc) is None:
+            return []
+        try:
+            with gathering_notes() as notes:
+                sides = split_by_label(self, **labels)
+        except LogprobeError as error:  # the texts are worth showing all the same
+            return [report.verdict("No ROC curve", str(error))]
+        roc = roc_table(sides)
+        return [
+            report.verdict(f"Detecting {labels['label']}", roc_verdict(roc)),
+            *(report.paragraph(str(note)) for note in notes),
+            report.picture(draw_roc(sides), "ROC curves"),
+            report.table(roc, "roc", noun="measure", percent=["tpr_at_1", "tpr_at_5"]),
+        ]
 
 
 def has_tokens(scores: Scores) -> bool:

@@ -111,6 +111,7 @@ class Settings(_Record, ScoringOptions):
     model_config = ConfigDict(extra="allow")
 
     design: dict[str, Any] | None = None  # the options of `Scores.effects` that the command was given, for the page
+    roc: dict[str, Any] | None = None  # likewise those of `Scores.roc`
 
     # The model
     model: str = ""

@@ -28,17 +28,22 @@ def media_parts(tables: Tables) -> list[report.Part]:
     return [{"part": "media", "shown": shown_media(tables["media"])[0]}] if "media" in tables else []
 
 
+def media_places(tables: Tables) -> dict[int, list[int]]:
+    """Return each text's images and recordings, by their places in `media_parts`."""
+    media: dict[int, list[int]] = {}
+    if "media" in tables:
+        for i, place in zip(tables["media"].text_id, pd.factorize(tables["media"].digest)[0].tolist(), strict=True):
+            media.setdefault(i, []).append(place)
+    return media
+
+
 def colouring(tables: Tables) -> Callable[[int, str], report.Part]:
     """Return a function that gives a text of such tables in colour, by its number and under a label."""
     texts, contexts = (tables["texts"][name].tolist() for name in ("text", "context"))
     tokens = tables["tokens"]
     bounds = tokens.text_id.searchsorted(range(len(texts) + 1))
     columns = [tokens[name].to_numpy() for name in ("start", "end", "surprisal_bits")]
-
-    media: dict[int, list[int]] = {}  # each text's, by their places in `media_parts`
-    if "media" in tables:
-        for i, place in zip(tables["media"].text_id, pd.factorize(tables["media"].digest)[0].tolist(), strict=True):
-            media.setdefault(i, []).append(place)
+    media = media_places(tables)
 
     def coloured(i: int, label: str) -> report.Part:
         spans = zip(*(column[bounds[i] : bounds[i + 1]].tolist() for column in columns), strict=True)

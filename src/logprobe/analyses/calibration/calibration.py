@@ -17,6 +17,7 @@ from logprobe.core.wording import number, plural
 from logprobe.engine.identity import describe_changes, describe_model_changes
 from logprobe.io.migrations import DAMAGED_MANIFEST, LENGTH
 from logprobe.io.writing.atomic import note_input, write_text
+from logprobe.results import store
 from logprobe.results.base import AnyPath, Lines, Result
 from logprobe.results.display.drawing import COLOURS, finish_figure, log_scale, new_figure, style_axes
 from logprobe.results.runs import is_pseudo, require_whole
@@ -61,7 +62,9 @@ class Calibration(Result):
 
     @classmethod
     def open(cls, path: AnyPath) -> "Calibration":
-        """Read the file that `save` wrote."""
+        """Read the file that `save` wrote, or the folder of `logprobe calibrate length --save`."""
+        if store.saved_kind(folder := Path(path).expanduser()) == cls.__name__:
+            return store.load(folder, lambda kind: cls)
         try:
             stored = LENGTH.read(Path(path).expanduser())
             fields: Any = {k: np.array(v, float) if isinstance(v, list) else v for k, v in stored["curve"].items()}

@@ -16,6 +16,7 @@ from logprobe.results.display.paths import with_short_files
 from logprobe.results.groups import group_numbers, label_columns
 from logprobe.results.lines import model_line
 from logprobe.results.rows import attach_columns, our_column
+from logprobe.results.settings import InputSettings, Settings
 from logprobe.results.spans import colouring, media_parts
 
 if TYPE_CHECKING:
@@ -95,7 +96,8 @@ class Accuracies(Result):
         labels = [
             name for name, own in label_columns(users).items() if not describe_column(str(name), own, True)["prose"]
         ]
-        return listed.join(with_short_files(users[labels]))
+        roles = Settings.of(self.settings).input or InputSettings()
+        return listed.join(with_short_files(users[labels], roles.image_column + roles.audio_column))
 
     def _details(self, prefix: str = "") -> Callable[[int], list[report.Part]]:
         """Return a function that gives an item's texts in colour."""

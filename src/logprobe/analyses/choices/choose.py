@@ -38,6 +38,7 @@ from logprobe.results.display.drawing import shorten
 from logprobe.results.lines import first_text, input_lines
 from logprobe.results.rows import attach_columns, our_column
 from logprobe.results.settings import ScoringOptions
+from logprobe.scoring.objectives import refuse_unnamed_media
 
 _MOST_TIED = 5  # of the likeliest tokens, among which a last word's ties are counted
 _BEFORE_QUESTION = r"(?s)^.*\n\n(.{20})"  # an instruction and examples, and the start of what follows them
@@ -242,6 +243,8 @@ def take_exam(
     if asked.last_word:
         scoring = scoring.replace(rank=True, top_k=_MOST_TIED)
     backend = as_backend(model)
+    if exam.media is None:
+        refuse_unnamed_media(backend, asked.source)
     prompts = build_prompts(exam, options, backend, scoring.window)
     contexts, texts = prompts.contexts, prompts.texts
     check_markers(backend.vocabulary, Documents(texts, contexts), backend.name, scoring.markers)

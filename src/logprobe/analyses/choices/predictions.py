@@ -11,8 +11,10 @@ from logprobe.results.base import Lines, Result
 from logprobe.results.display import report
 from logprobe.results.display.paths import short_names
 from logprobe.results.lines import first_prompt, input_lines
+from logprobe.results.media import media_table
 from logprobe.results.rows import our_column
 from logprobe.results.runs import stacked
+from logprobe.results.spans import media_parts, media_places
 
 _MOST_DRAWN = 30  # continuations of a prompt
 _PEOPLE = "people"
@@ -44,7 +46,8 @@ class Predictions(Result):
         prompts = pd.DataFrame({"text_id": range(len(texts)), "prompt": pd.array(texts, "str")})
         settings = documents.settings | {"first_text": first_prompt(documents), "unit": unit, "norms": norms}
         summary = {"failures": failures, "n_rows": {name: len(own) for name, own in tables.items()}}
-        return cls({"table": table, "prompts": prompts}, summary, settings | {"models": list(tables)})
+        media = {"media": media_table(documents.media)} if documents.media and any(documents.media) else {}
+        return cls({"table": table, "prompts": prompts} | media, summary, settings | {"models": list(tables)})
 
     def lines(self) -> Lines:
         lines = []
@@ -74,14 +77,16 @@ class Predictions(Result):
         points = pd.concat(series, names=["series"]).reset_index(0)
         points["x"] = points.x.str.translate(str.maketrans(" \n\t", "·↵⇥"))
         rows = points.groupby("text_id").indices
+        media = media_places(self.tables)
 
         def details(i: int) -> Iterator[report.Part]:
             own = points.iloc[rows.get(i, [])].sort_values("y", ascending=False, kind="stable")
             own = own[own.x.isin(own.x.unique()[:_MOST_DRAWN])]
-            yield report.coloured(shown.text[i], [])
+            yield report.coloured(shown.text[i], []) | {"media": media.get(i, [])}
             yield report.chart(own, "Probability", percent=True, rule=0, across=True, series=list(series))
 
         shares = [name for name in shown if name.startswith("probability")]
+        yield from media_parts(self.tables)
         yield report.table(shown, "prompts", noun="prompt", percent=shares, details=details)
         yield self._facts(self.lines())
 

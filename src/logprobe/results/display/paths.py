@@ -3,14 +3,14 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
 
 import pandas as pd
 
 _ROOT = r"(?:[A-Za-z]:[/\\]|\\\\|/)"
-_FILE_COLUMN = re.compile(r"(lp_|input_)*file")  # the column that is added when several files are read
+_FILE_COLUMN = re.compile(r"(lp_|input_)*(file|model)")  # as when several files are read, and in an API's replies
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:
@@ -46,20 +46,25 @@ def short_name(name: str) -> str:
     return without_paths(name, short_names([name]))
 
 
-def with_short_files(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the table with short names in its column of input files."""
-    short = file_names(table)
-    columns = _file_columns(table) if short else []
+def with_short_files(table: pd.DataFrame, media: Collection[object] = ()) -> pd.DataFrame:
+    """Return the table with short names in its columns of input files and models, and in those of `media`.
+
+    A column of media is left out unless it holds only names, since a data set's cell may have a path or a whole file.
+    """
+    named = {str(name) for name in media}.intersection(table.columns)
+    table = table.drop(columns=[name for name in named if pd.api.types.infer_dtype(table[name]) != "string"])
+    short = file_names(table, named)
+    columns = _file_columns(table, named) if short else []
     return table.assign(**{name: table[name].map(lambda cell: _renamed(cell, short)) for name in columns})
 
 
-def file_names(table: pd.DataFrame) -> dict[str, str]:
+def file_names(table: pd.DataFrame, media: Collection[str] = ()) -> dict[str, str]:
     """Return the `short_names` of the table's input files."""
-    return short_names(cell for name in _file_columns(table) for cell in table[name] if isinstance(cell, str))
+    return short_names(cell for name in _file_columns(table, media) for cell in table[name] if isinstance(cell, str))
 
 
-def _file_columns(table: pd.DataFrame) -> list[str]:
-    return [name for name in table.columns if isinstance(name, str) and _FILE_COLUMN.fullmatch(name)]
+def _file_columns(table: pd.DataFrame, media: Collection[str]) -> list[str]:
+    return [name for name in table.columns if isinstance(name, str) and (name in media or _FILE_COLUMN.fullmatch(name))]
 
 
 def _renamed(cell: object, short: dict[str, str]) -> object:
