@@ -229,10 +229,10 @@ def test_an_argument_that_is_not_utf_8_is_refused(typed, verb):
 
 
 def test_a_terminal_without_utf_8_gets_what_it_can_show():
-    command = [sys.executable, "-m", "logprobe", "score", "--help"]
+    command = [sys.executable, "-m", "logprobe", "choose", "--help"]
     ran = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert ran.returncode == 0
-    assert b"mps?" in ran.stdout
+    assert b"B?" in ran.stdout
 
 
 def test_a_table_that_cannot_be_written_after_the_work_is_kept_elsewhere(shell, tmp_path, monkeypatch):

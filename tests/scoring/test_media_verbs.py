@@ -261,6 +261,13 @@ def test_images_that_a_model_could_see_are_never_left_out_in_silence(cell, seein
     assert len(lp.score(seeing, lp.read(texts, as_typed=True)).texts) == 1
 
 
+def test_a_corpus_is_not_scored_without_the_images_that_its_model_could_see(seeing, tmp_path):
+    (path := tmp_path / "a.csv").write_text("text,image\nThe ferry left.,0.png\n")
+    with pytest.raises(lp.LogprobeError, match="'image' holds images"):
+        lp.score_corpus(seeing, path, tmp_path / "run")
+    assert lp.score_corpus(seeing, path, tmp_path / "run", as_typed=True)["n_documents"] == 1
+
+
 def test_the_page_of_predict_shows_the_image(typed, seeing_folder, captions, tmp_path):
     asked = [captions, "-c", "caption", "--image-column", "photo", "-m", seeing_folder]
     assert typed(["predict", *asked, "-o", "page.html"]).status == 0

@@ -211,6 +211,15 @@ def with_inferred_context(options: ContextOptions, source: Source, reading: Read
     column = reading.named[0]
     if context_names(options) or not (options.context or may_have_context(column)):
         return options
+    if (frame := first_records(source, reading)) is None:
+        return options
+    table = Table(frame, [Origin("", "", [])])
+    columns, template, context = infer_context(table, column, options.context, options.as_typed)
+    return options.replace(context_column=columns, context_template=template, context=context)
+
+
+def first_records(source: Source, reading: ReadOptions) -> pd.DataFrame | None:
+    """Return a file's first good records with all their fields, or None for plain text."""
     layout, records = read_records(source, reading)
     rows = []
     with closing(records):
@@ -218,11 +227,7 @@ def with_inferred_context(options: ContextOptions, source: Source, reading: Read
             with suppress(BadRecord):
                 if not record.fault:
                     rows.append(_read_fields(record, layout, [(name,) for name in layout.header]))
-    if layout.format == "text":
-        return options
-    table = Table(make_frame(rows), [Origin("", "", [])])
-    columns, template, context = infer_context(table, column, options.context, options.as_typed)
-    return options.replace(context_column=columns, context_template=template, context=context)
+    return None if layout.format == "text" else make_frame(rows)
 
 
 def to_documents(records: list[ParsedRecord], options: ContextOptions) -> Documents:

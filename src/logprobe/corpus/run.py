@@ -19,14 +19,18 @@ from logprobe.core.statistics import exp
 from logprobe.corpus.cluster import Cluster
 from logprobe.corpus.folder import Counts, finished_shards, place_of_row, read_set_aside, set_aside_path
 from logprobe.corpus.manifest import MEDIA_DIGEST, Manifest, write_manifest
+from logprobe.corpus.records import first_records
 from logprobe.corpus.resuming import shards_to_keep
-from logprobe.corpus.scorer import ScorerConfig, describe_on
+from logprobe.corpus.scorer import ScorerConfig, describe_on, scorer_for
 from logprobe.corpus.shard import ReportProgress, Run, Shard, score_shard
 from logprobe.corpus.survey import assign_shards, check_losses, common_schema, survey_file, warn_of_guesses
+from logprobe.inputs.media import plain_media_columns
 from logprobe.io.columns import free_name
+from logprobe.io.media import Medium
 from logprobe.io.options import ReadOptions
 from logprobe.io.sources import Source
 from logprobe.results.display.terminal import has_terminal, hidden_bar
+from logprobe.scoring.objectives import refuse_unnamed_media
 
 _LOG_SECONDS = 30
 
@@ -76,6 +80,10 @@ def begin_run(
         common_schema(surveys)
     check_losses(surveys)
     description = describe_on(cluster, config)
+    if not (config.contexts.as_typed or config.contexts.media_columns):
+        frame = first_records(sources[0], reading)
+        if unnamed := [] if frame is None else list(plain_media_columns(frame)):
+            cluster.call(partial(_refuse_unnamed_media, config, unnamed))
     surveys += cluster.map_files("Reading", survey, sources[1:])
     schema = common_schema(surveys)
     check_losses(surveys, description.why_no_chat)
@@ -219,3 +227,8 @@ def _show_progress(n_records: int, missing: list[Shard], show: bool) -> Iterator
         if show and is_terminal:
             bar.start()
         yield report
+
+
+def _refuse_unnamed_media(config: ScorerConfig, columns: list[tuple[Medium, Any]]) -> None:
+    with scorer_for(config) as scorer:
+        refuse_unnamed_media(scorer.backend, columns)

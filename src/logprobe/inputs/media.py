@@ -248,11 +248,15 @@ def span_columns(columns: Iterable[Any]) -> list[Any]:
     return [folded.get("start"), folded.get("end")]
 
 
-def unnamed_media(source: Arrangement | None) -> Iterator[tuple[Medium, Any]]:
-    """Yield the medium and the name of each column that plainly holds such files, if the user has named none."""
+def unnamed_media(source: Arrangement | None) -> list[tuple[Medium, Any]]:
+    """Return the columns that plainly hold images or recordings, if the user has named none."""
     if source is None or source.roles.as_typed or source.roles.media_columns:
-        return
-    frame = source.table.frame
+        return []
+    return list(plain_media_columns(source.table.frame))
+
+
+def plain_media_columns(frame: pd.DataFrame) -> Iterator[tuple[Medium, Any]]:
+    """Yield the medium and the name of each column that plainly holds such files."""
     for kind, pattern in _COLUMN_NAMES.items():
         for name in called(pattern, frame.columns):
             cells = (_content(each, _WHOLE)[0] for cell in frame[name].dropna().head() for each in as_cells(cell))

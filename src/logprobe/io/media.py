@@ -134,7 +134,7 @@ def _decode_image(source: Any) -> Any:
         try:
             is_open = isinstance(source, images.Image)
             image = source if is_open else images.open(_as_file(source), formats=list(images.OPEN.keys() & _FORMATS))
-        except images.DecompressionBombError:
+        except (images.DecompressionBombError, images.DecompressionBombWarning):
             raise too_large from None
         if image.width * image.height > MOST_PIXELS:
             raise too_large

@@ -17,13 +17,12 @@ from logprobe.engine.plans.causal import Packing, plan_causal
 from logprobe.engine.plans.masks import Framing, plan_draws, plan_words
 from logprobe.engine.plans.plan import Plan, Sources
 from logprobe.engine.protocol import Backend, OutputRequest, ProgressCallback
-from logprobe.inputs.arrangement import Arrangement
 from logprobe.inputs.documents import Documents
 from logprobe.inputs.media import unnamed_media
 from logprobe.inputs.tokens.encoding import Encoded, MediaPrompt, Tokenized, strip_special_tokens
 from logprobe.inputs.tokens.processors import Processor, place_of
 from logprobe.inputs.tokens.tokenizing import encode_sources, fit_sources, tokenize_documents
-from logprobe.io.media import NOUNS
+from logprobe.io.media import NOUNS, Medium
 from logprobe.results.settings import ScoringOptions
 from logprobe.results.summary import Sampling
 from logprobe.scoring.boundary import boundary_classes
@@ -366,17 +365,17 @@ def _rarity(encoded: Encoded, texts: list[str]) -> Floats:
 _OBJECTIVES: dict[str, type[Objective]] = {"causal": Causal, "masked": Masked, "encoder-decoder": EncoderDecoder}
 
 
-def refuse_unnamed_media(backend: Backend, source: Arrangement | None) -> None:
+def refuse_unnamed_media(backend: Backend, columns: list[tuple[Medium, Any]]) -> None:
     """Refuse a table whose images or recordings the model could take, but would not be shown."""
-    for kind, column in unnamed_media(source):
+    for kind, column in columns:
         try:
             backend.with_media()
         except LogprobeError:  # so the text alone is meant
             return
         raise LogprobeError(
             "The column {column!r} holds {noun}s, which {model} would not get. "
-            f"Name it with {kind}_column=, or give as_typed=True for the text alone. "
-            "To evaluate it, give that option in a TOML suite.",
+            + f"Name it with {kind}_column=, or give as_typed=True for the text alone. "
+            + "To evaluate it, give that option in a TOML suite.",
             kind="unclear column",
             option=f"{kind}_column",
             column=column,
@@ -388,7 +387,7 @@ def refuse_unnamed_media(backend: Backend, source: Arrangement | None) -> None:
 def ready_for_media(backend: Backend, documents: Documents) -> tuple[Backend, Documents]:
     """Return the back end and the documents as they take one another, where either has to do with media."""
     if documents.media is None and backend.processor is None:
-        refuse_unnamed_media(backend, documents.source)
+        refuse_unnamed_media(backend, unnamed_media(documents.source))
         return backend, documents
     backend = backend.with_media()
     assert backend.processor is not None

@@ -29,7 +29,7 @@ from logprobe.engine.loading import ModelLike, as_backend
 from logprobe.engine.protocol import Backend
 from logprobe.inputs.arrangement import Texts
 from logprobe.inputs.documents import Documents
-from logprobe.inputs.media import Attached, blanked
+from logprobe.inputs.media import Attached, blanked, unnamed_media
 from logprobe.inputs.tokens.tokenizing import check_markers
 from logprobe.io.columns import Names
 from logprobe.io.table import renumber_rows
@@ -244,7 +244,7 @@ def take_exam(
         scoring = scoring.replace(rank=True, top_k=_MOST_TIED)
     backend = as_backend(model)
     if exam.media is None:
-        refuse_unnamed_media(backend, asked.source)
+        refuse_unnamed_media(backend, unnamed_media(asked.source))
     prompts = build_prompts(exam, options, backend, scoring.window)
     contexts, texts = prompts.contexts, prompts.texts
     check_markers(backend.vocabulary, Documents(texts, contexts), backend.name, scoring.markers)
