@@ -134,7 +134,7 @@ def test_a_terminal_gets_the_picture(audit, capsys, monkeypatch, length, first_r
     ("args", "message"),
     [
         (["centred"], "needs an example"),
-        (["centred", "--shape", "2,four"], "--shape 2,four"),
+        (["centred", "--shape", "2,four"], "shape 2,four"),
         (["centred", "--shape", "2,4,9", "--time-dim", 3], "[2, 4, 9]"),
         (["centred", "--vocabulary", 5], "--shape and --vocabulary"),
         (["centred", "--packed", "--padding"], "in another run"),

@@ -69,7 +69,7 @@ def test_predict(cli, causal):
 )
 def test_bad_input_is_refused_before_a_model_is_loaded(cli, args, message):
     Path("pairs.csv").write_text(PAIRS)
-    ran = cli(*args, "-m", "./no such model")
+    ran = cli(*args, "-m", "no such model")
     assert (ran.status, os.listdir()) == (2, ["pairs.csv"])
     assert message in ran.err
 

@@ -41,7 +41,7 @@ def test_it_has_the_options_that_apply_to_a_document():
     ours = inspect.signature(lp.score_corpus).parameters
     theirs = {name for each in (lp.read, lp.score, lp.load) for name in inspect.signature(each).parameters}
     of_rows = {"group", "order", "region_marker", "position", "transcript", "layers"}
-    assert theirs - ours.keys() == {"source", "texts", "name", *of_rows}
+    assert theirs - ours.keys() == {"source", "texts", "image", "audio", "name", *of_rows}
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".parquet", ".arrow"])

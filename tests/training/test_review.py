@@ -216,7 +216,7 @@ def test_only_a_first_review_that_fails_stops_the_run(tmp_path, monkeypatch):
     with pytest.raises(lp.LogprobeError, match="the very model"):
         trainer_of(module, tmp_path, lp.ReviewCallback(TEXTS, reference=module)).train()
 
-    def once(models, texts, _, **options):
+    def once(models, texts, _, media, **options):
         return lp.compare(models, texts, window=0 if trainer.state.global_step else None, **options)
 
     monkeypatch.setattr(tasks, "compare_models", once)
