@@ -19,6 +19,7 @@ def megabytes(field: str) -> float:
 
 def measure(name: str, wikitext: Path) -> None:
     model = lp.load(name, device="cpu")
+    model.module.eval()  # asking for the module converts all weights
     text = corpora.first_tokens(corpora.wikitext(wikitext), model.tokenizer, WORKLOADS[name])
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak of loading
     loaded = megabytes("VmRSS")

@@ -112,8 +112,12 @@ def on_cpu():
     return {}
 
 
-@pytest.mark.parametrize("machine", MACHINES)
-@pytest.mark.parametrize("verb", VERBS)
+ALIKE = ["half", "pairs", "choose", "predict", "sweep", "corpus", "masked"]  # the others take every path that these do
+
+
+@pytest.mark.parametrize(
+    ("verb", "machine"), [(verb, each) for verb in VERBS for each in (["one GPU"] if verb in ALIKE else MACHINES)]
+)
 def test_a_verb_gives_the_numbers_of_the_cpu(verb, machine, folders, on_cpu, tmp_path_factory, monkeypatch):
     def run(**where):
         load = lambda name, **options: lp.load(folders / name, **where, **options)  # noqa: E731
