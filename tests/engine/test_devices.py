@@ -85,6 +85,12 @@ def after_media(family, load, _):
     return scores.texts.logprob
 
 
+def replay(load, folder):
+    rollout = {"prompt_ids": [0, 50, 60], "completion_ids": [70, 80, 90], "logprobs": [-2.0, -3.0, -1.0]}
+    (folder / "rollouts.jsonl").write_text(json.dumps(rollout) + "\n")
+    return lp.replay(load("llama"), folder / "rollouts.jsonl").tokens.gap
+
+
 VERBS = {
     "score": everything,
     "context": lambda load, _: lp.score(load("llama"), TEXTS * 8, context=STORY).texts.logprob,
@@ -104,6 +110,9 @@ VERBS = {
     "generate": generate,
     "sweep": sweep,
     "corpus": corpus,
+    "evaluate": lambda load, _: lp.evaluate([load("llama"), load("other")], {"text": TEXTS}).table.value,
+    "attribute": lambda load, _: lp.attribute(load("llama"), TEXTS[0], TEXTS[1:3], question="Why?").table.delta_bits,
+    "replay": replay,
 }
 
 
@@ -112,7 +121,8 @@ def on_cpu():
     return {}
 
 
-ALIKE = ["half", "pairs", "choose", "predict", "sweep", "corpus", "masked"]  # the others take every path that these do
+# The other verbs take every path through the engine that these do.
+ALIKE = ["half", "pairs", "choose", "predict", "sweep", "corpus", "masked", "evaluate", "attribute", "replay"]
 
 
 @pytest.mark.parametrize(
