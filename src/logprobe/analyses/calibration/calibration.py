@@ -62,7 +62,7 @@ class Calibration(Result):
 
     @classmethod
     def open(cls, path: AnyPath) -> "Calibration":
-        """Read the file that `save` wrote, or the folder of `logprobe calibrate length --save`."""
+        """Read the file that `save` wrote, or a folder in which the command line has saved one."""
         if store.saved_kind(folder := Path(path).expanduser()) == cls.__name__:
             return store.load(folder, lambda kind: cls)
         try:
